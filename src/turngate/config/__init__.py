@@ -1,0 +1,1 @@
+"""Layered TOML configuration, and the home that holds it."""

@@ -1,0 +1,1 @@
+"""Wire types of the app-server protocol, one module a family, for what is served."""

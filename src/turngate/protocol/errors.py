@@ -1,0 +1,42 @@
+"""Errors that a client sees. Clients parse the messages, so `data.reason` is there to rely on."""
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+OVERLOADED = -32001
+
+
+class RpcError(Exception):
+    """Raise it in a handler to answer with an error. Further keywords go into `data`."""
+
+    def __init__(
+        self, message: str, reason: str, code: int = INVALID_REQUEST, **data: object
+    ) -> None:
+        super().__init__(message)
+        self.message, self.reason, self.code = message, reason, code
+        self.data = {"reason": reason, **data}
+
+
+def invalid_params(problem: object) -> RpcError:
+    return RpcError(f"Invalid params: {problem}", "invalidParams", INVALID_PARAMS)
+
+
+def invalid_cursor(cursor: str) -> RpcError:
+    return RpcError(f"invalid cursor: {cursor}", "invalidCursor")
+
+
+def overloaded(limit: str) -> RpcError:
+    # The official SDK retries only when it finds this marker in the data.
+    return RpcError(
+        "Server overloaded; retry later.",
+        "serverOverloaded",
+        OVERLOADED,
+        codexErrorInfo="server_overloaded",
+        limit=limit,
+    )
+
+
+def shutting_down() -> RpcError:
+    return RpcError("the server is shutting down", "serverShuttingDown")

@@ -1,0 +1,37 @@
+"""`initialize`, and notices that belong to no family."""
+
+from turngate.protocol.wire import Notification, Params, Wire
+
+
+class ClientInfo(Wire):
+    name: str
+    version: str
+
+
+class Capabilities(Wire):
+    experimental_api: bool | None = None
+    opt_out_notification_methods: frozenset[str] | None = None
+
+
+class InitializeParams(Params):
+    client_info: ClientInfo
+    capabilities: Capabilities | None = None
+
+
+class InitializeResult(Wire):
+    user_agent: str
+    codex_home: str
+    platform_family: str
+    platform_os: str
+
+
+class WarningNotice(Notification):
+    method = "warning"
+    message: str
+    thread_id: str | None = None
+
+
+class ConfigWarning(Notification):
+    method = "configWarning"
+    summary: str
+    path: str | None = None

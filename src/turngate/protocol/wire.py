@@ -1,0 +1,43 @@
+"""What all wire types share."""
+
+import os
+import time
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+
+Json = dict[str, Any]
+AbsolutePath = Annotated[str, msgspec.Meta(pattern=r"^/[^\x00]*$")]
+PageSize = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Wire(msgspec.Struct, rename="camel"):
+    """Fields are camelCase on the wire, and unknown ones are ignored."""
+
+
+class Params(Wire):
+    """The params of a request."""
+
+    experimental_fields: ClassVar[tuple[str, ...]] = ()
+    """Attributes that only a client with the `experimentalApi` capability may set."""
+
+
+class Notification(Wire):
+    method: ClassVar[str]
+
+
+class ServerRequest(Wire):
+    """A request from the server to a client."""
+
+    method: ClassVar[str]
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def new_id() -> str:
+    """A UUIDv7, which the standard library offers only from Python 3.14."""
+    stamp, noise = f"{now_ms():012x}", os.urandom(10).hex()
+    variant = "89ab"[int(noise[3], 16) & 3]
+    return f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-{variant}{noise[4:7]}-{noise[8:]}"

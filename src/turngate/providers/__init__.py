@@ -1,0 +1,1 @@
+"""Model providers, and the neutral history that they all read."""

@@ -1,0 +1,105 @@
+"""The seam between the agent and a model: one request in, typed events out.
+
+A provider classifies its errors and never retries. The agent decides on that.
+"""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Literal, Protocol
+
+import msgspec
+
+from turngate.protocol.wire import Json
+from turngate.providers.history import Entry, Message, Reasoning, ToolCall
+
+
+class ToolSpec(msgspec.Struct, frozen=True):
+    name: str
+    description: str
+    parameters: Json
+
+
+class ModelRequest(msgspec.Struct, kw_only=True):
+    model: str
+    instructions: str
+    history: Sequence[Entry]
+    """Every call in it has its output, and a step's outputs follow its last call."""
+    thread_id: str
+    turn_id: str
+    tools: Sequence[ToolSpec] = ()
+    effort: str | None = None
+    summary: str | None = None
+    verbosity: str | None = None
+    service_tier: str | None = None
+    output_schema: Json | None = None
+
+
+class TextDelta(msgspec.Struct):
+    """Fragments of the open message that arrived together. The first opens the message."""
+
+    fragments: list[str]
+    phase: str | None = None
+
+
+class ReasoningDelta(msgspec.Struct):
+    """Fragments of one part of the open reasoning. The first opens the reasoning."""
+
+    fragments: list[str]
+    kind: Literal["summary", "content"]
+    index: int = 0
+
+
+class Finished(msgspec.Struct):
+    """A whole entry. A message or a reasoning closes the open one of its kind, if there is one."""
+
+    entry: Message | Reasoning | ToolCall
+
+
+class Usage(msgspec.Struct):
+    """Cached and cache-write tokens are part of the input, and reasoning is part of the output."""
+
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    cache_write_input_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_output_tokens: int = 0
+
+
+class Completed(msgspec.Struct):
+    """The last event of every stream that does not raise."""
+
+    response_id: str | None
+    usage: Usage | None
+    stop: Literal["end", "length", "filtered"] = "end"
+
+
+Event = TextDelta | ReasoningDelta | Finished | Completed
+FailureKind = Literal[
+    "unreachable",
+    "streamCut",
+    "rateLimited",
+    "overloaded",
+    "serverError",
+    "unauthorized",
+    "quotaExceeded",
+    "modelNotFound",
+    "contextOverflow",
+    "badRequest",
+]
+
+
+class ProviderError(Exception):
+    """The message holds the provider's own words, and never a credential."""
+
+    def __init__(
+        self,
+        kind: FailureKind,
+        message: str,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.status, self.retry_after = kind, status, retry_after
+
+
+class Provider(Protocol):
+    def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]: ...

@@ -1,0 +1,1 @@
+"""JSON-RPC over any transport: framing, connections, outboxes and the method registry."""

@@ -1,0 +1,108 @@
+"""One request, from its place in the queue to its only reply."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.protocol.wire import Params
+from turngate.rpc.envelope import RequestId, error_frame, result_frame
+from turngate.rpc.registry import Method
+from turngate.runtime import DeadlockError, Job
+
+if TYPE_CHECKING:
+    from turngate.rpc.connection import Connection
+
+S = TypeVar("S")
+log = logging.getLogger(__name__)
+
+
+class Call(Generic[S]):
+    __slots__ = ("_after", "_answered", "_id", "_job", "_method", "_params", "_size", "connection")
+
+    def __init__(
+        self,
+        connection: "Connection",
+        request_id: RequestId,
+        method: Method,
+        params: Params,
+        size: int,
+    ) -> None:
+        self.connection = connection
+        self._id, self._method, self._params, self._size = request_id, method, params, size
+        self._after: Callable[[], object] | None = None
+        self._answered = False
+        self._job: Job | None = None
+
+    @property
+    def services(self) -> S:
+        services: S = self.connection.hub.services
+        return services
+
+    def after_reply(self, action: Callable[[], object]) -> None:
+        """Act right behind a successful handler's reply, with nothing in between."""
+        self._after = action
+
+    def detach(self) -> None:
+        """Free this request's place in its queue and its gate, and reply later.
+
+        What remains of the handler belongs to the connection, and is cancelled when that ends.
+        """
+        assert self._job
+        assert self._job.task
+        self.connection.hub.scheduler.release(self._job)
+        self.connection.own(self._job.task)
+
+    def submit(self) -> None:
+        connection, name = self.connection, self._method.name
+        scope = self._method.scope_of(self._params)
+        if scope and scope.per_connection:
+            scope = scope._replace(key=(*scope.key, connection.id))
+        self._job = Job(name, scope, self._run, connection.tasks, connection.gate, self._ended)
+        connection.hub.scheduler.submit(self._job)
+        connection.pending_requests += 1
+        connection.pending_bytes += self._size
+
+    async def _run(self) -> None:
+        try:
+            result = await self._method.handler(self, self._params)
+            frame = result_frame(self._id, result)
+        except Exception as error:
+            self._reply(error_frame(self._id, as_rpc_error(error, self._method.name)))
+            return
+        if len(frame) > (limit := self.connection.hub.limits.reply_bytes):
+            self._reply(error_frame(self._id, reply_too_large(limit)))
+        else:
+            self._reply(frame)
+        if self._after:
+            self._after()
+
+    def _reply(self, frame: bytes) -> None:
+        self._answered = True
+        self.connection.outbox.send(frame)
+
+    def _ended(self) -> None:
+        assert self._job
+        if self._job.task and not self._answered:
+            error = RpcError(f"{self._method.name} was cancelled", "cancelled", INTERNAL_ERROR)
+            self._reply(error_frame(self._id, error))
+        self._job = self._after = None  # they refer back here; without the cycle no GC run is due
+        self.connection.pending_requests -= 1
+        self.connection.pending_bytes -= self._size
+
+
+def reply_too_large(limit: int) -> RpcError:
+    return RpcError(
+        f"the reply exceeds {limit} bytes; for history, pass excludeTurns and read smaller pages"
+        " with thread/turns/list and thread/items/list",
+        "replyTooLarge",
+    )
+
+
+def as_rpc_error(error: Exception, method: str) -> RpcError:
+    if isinstance(error, RpcError):
+        return error
+    if isinstance(error, DeadlockError):
+        return RpcError(str(error), "deadlock", INTERNAL_ERROR)
+    log.error("%s failed", method, exc_info=error)
+    return RpcError(f"{method} failed: {error}", "internalError", INTERNAL_ERROR)

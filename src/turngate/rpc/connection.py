@@ -1,0 +1,139 @@
+"""One client. Requests are queued straight from the read loop: arrival order is queue order."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from turngate.protocol.errors import (
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    RpcError,
+    invalid_params,
+    overloaded,
+)
+from turngate.protocol.handshake import Capabilities, ClientInfo, InitializeParams
+from turngate.protocol.wire import Notification
+from turngate.rpc import envelope
+from turngate.rpc.call import Call, as_rpc_error
+from turngate.rpc.envelope import Envelope, RequestId
+from turngate.rpc.holdings import Holdings
+from turngate.rpc.outbox import Outbox, Sink
+from turngate.rpc.question import Question
+from turngate.runtime import Gate
+
+if TYPE_CHECKING:
+    from turngate.rpc.hub import Hub
+
+log = logging.getLogger(__name__)
+
+
+class Connection:
+    def __init__(self, hub: "Hub", connection_id: int, sink: Sink) -> None:
+        self.hub, self.id = hub, connection_id
+        self.gate = Gate()
+        self.outbox = Outbox(sink, hub.limits.backlog_bytes)
+        self.tasks = hub.tasks.child(str(connection_id))
+        self.holdings = Holdings()
+        self.client: ClientInfo | None = None
+        self.experimental_api = False
+        self.muted: frozenset[str] = frozenset()
+        """Notification methods that the client opted out of."""
+        self.pending_requests = self.pending_bytes = 0
+        self._questions: dict[RequestId, Question] = {}
+
+    def receive(self, frame: bytes) -> None:
+        """Take one frame from the transport. Whatever it holds, this neither raises nor waits."""
+        try:
+            message = envelope.decode(frame, self.hub.limits)
+        except RpcError as error:
+            self.refuse(frame, error)
+            return
+        request_id = message.id
+        if message.method is None and (message.result or message.error):
+            # Answers bypass the queues, and the gate: a turn in its grace period may need one.
+            if isinstance(request_id, int) and (question := self._questions.get(request_id)):
+                question.settle(message)
+        elif message.method is None or request_id is None:
+            problem = "Invalid request: it needs a method, and an integer or a string as its id"
+            self.refuse(frame, RpcError(problem, "invalidRequest"))
+        elif request_id is not msgspec.UNSET and not self.gate.closed:
+            try:
+                self._dispatch(request_id, message.method, message, len(frame))
+            except Exception as error:
+                failure = as_rpc_error(error, message.method)
+                self.outbox.send(envelope.error_frame(request_id, failure))
+
+    def refuse(self, frame: bytes, error: RpcError) -> None:
+        """Answer a frame that cannot be taken. Its two ends are enough to give here."""
+        request_id = None if error.code == PARSE_ERROR else envelope.salvage_id(frame)
+        if request_id is not None and (question := self._questions.get(request_id)):
+            question.settle(Envelope())  # it was an answer, and its asker must not wait on
+            request_id = None
+        self.outbox.send(envelope.error_frame(request_id, error))
+
+    def notify(self, notification: Notification) -> None:
+        if notification.method not in self.muted:
+            self.outbox.send(envelope.notification_frame(notification))
+
+    def ask(self, question: Question) -> None:
+        self._questions[question.id] = question
+        question.answer.add_done_callback(lambda _: self._questions.pop(question.id, None))
+        self.outbox.send(question.frame)
+
+    def own(self, task: asyncio.Task[Any]) -> None:
+        """Cancel this task when the connection's holdings are released."""
+        name = str(id(task))
+        self.holdings.add(name, _OwnedTask(task))
+        task.add_done_callback(lambda _: self.holdings.release(_OwnedTask, name))
+
+    def close(self) -> None:
+        """The transport has lost the client. Returns at once; the hub owns the clean-up."""
+        self.outbox.close()
+        self.hub.disconnected(self)
+
+    async def drain(self, timeout: float) -> None:
+        """Close the gate, wait for running handlers without cancelling them, release the rest."""
+        try:
+            await self.gate.drain(timeout)
+        finally:
+            if self.gate.running:
+                log.warning("handlers outlast their connection: %s", ", ".join(self.tasks.names()))
+            self.holdings.release_all()
+
+    def _dispatch(self, request_id: RequestId, name: str, message: Envelope, size: int) -> None:
+        if name == "initialize":
+            self._initialize(request_id, message.params)
+            return
+        if self.client is None:
+            raise RpcError("Not initialized", "notInitialized")
+        if (method := self.hub.registry.find(name)) is None:
+            raise RpcError(f"Method not found: {name}", "methodNotFound", METHOD_NOT_FOUND)
+        if self.pending_requests >= self.hub.limits.pending_requests:
+            raise overloaded("pendingRequests")
+        if self.pending_bytes + size > self.hub.limits.pending_bytes:
+            raise overloaded("pendingBytes")
+        params = method.parse(message.params, self.experimental_api)
+        Call(self, request_id, method, params, size).submit()
+
+    def _initialize(self, request_id: RequestId, raw: msgspec.Raw) -> None:
+        if self.client:
+            raise RpcError("Already initialized", "alreadyInitialized")
+        try:
+            params = msgspec.json.decode(raw or b"{}", type=InitializeParams)
+        except msgspec.DecodeError as error:
+            raise invalid_params(error) from None
+        capabilities = params.capabilities or Capabilities()
+        self.client = params.client_info
+        self.experimental_api = bool(capabilities.experimental_api)
+        self.muted = capabilities.opt_out_notification_methods or frozenset()
+        self.outbox.send(envelope.result_frame(request_id, self.hub.greet(self, self.client)))
+
+
+class _OwnedTask:
+    def __init__(self, task: asyncio.Task[Any]) -> None:
+        self._task = task
+
+    def close(self) -> None:
+        self._task.cancel()

@@ -1,0 +1,99 @@
+"""Frames to envelopes and back. A frame is measured before any of it becomes Python objects."""
+
+import contextlib
+import itertools
+import re
+
+import msgspec
+from msgspec import UNSET, Raw, UnsetType
+
+from turngate.protocol.errors import PARSE_ERROR, RpcError
+from turngate.protocol.wire import Notification, ServerRequest, now_ms
+from turngate.rpc.limits import Limits
+
+RequestId = int | str
+encode = msgspec.json.Encoder().encode
+
+
+class Envelope(msgspec.Struct, gc=False):
+    """A request, a notification or an answer. Absent raw parts are empty."""
+
+    id: RequestId | UnsetType | None = UNSET
+    method: str | None = None
+    params: Raw = Raw()
+    result: Raw = Raw()
+    error: Raw = Raw()
+
+
+_decode_envelope = msgspec.json.Decoder(Envelope).decode
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_ID = rb'\s*"id"\s*:\s*("[^"\\]*"|-?\d+)\s*'
+_PLAIN_MEMBER = rb'\s*"\w+"\s*:\s*"[^"\\]*"\s*'
+_LEADING_ID = re.compile(rb"^\s*\{(?:%s,)*%s[,}]" % (_PLAIN_MEMBER, _ID))
+_TRAILING_ID = re.compile(rb",%s(?:,%s)*\}\s*$" % (_ID, _PLAIN_MEMBER))
+ID_WINDOW = 256
+"""How much of each end of a refused frame is searched for its id."""
+
+
+def decode(frame: bytes, limits: Limits) -> Envelope:
+    if len(frame) > limits.message_bytes:
+        raise too_large(limits)
+    if len(frame) > min(limits.message_depth, limits.message_values):
+        _check_shape(frame, limits)
+    try:
+        if not frame.isascii():
+            frame.decode()  # msgspec does not check the text that it skips
+        return _decode_envelope(frame)
+    except msgspec.ValidationError as error:
+        raise RpcError(f"Invalid request: {error}", "invalidRequest") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise RpcError(f"Parse error: {error}", "parseError", PARSE_ERROR) from None
+
+
+def too_large(limits: Limits) -> RpcError:
+    return RpcError(f"message exceeds {limits.message_bytes} bytes", "messageTooLarge")
+
+
+def _check_shape(frame: bytes, limits: Limits) -> None:
+    most = limits.message_values
+    unescaped = frame.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # A value has at most two strings, its key and itself, and each has two quotes.
+    pieces = unescaped.split(b'"', 4 * most)
+    structure = b"".join(pieces[::2])
+    brackets = structure.translate(None, _NOT_BRACKETS)
+    if len(pieces) > 4 * most or max(structure.count(b","), len(brackets) // 2) >= most:
+        raise RpcError(f"message holds more than {most} values", "tooManyValues")
+    if (
+        max(itertools.accumulate(map(_STEP.__getitem__, brackets), initial=0))
+        > limits.message_depth
+    ):
+        raise RpcError(f"message nests deeper than {limits.message_depth}", "nestingTooDeep")
+
+
+def salvage_id(frame: bytes) -> RequestId | None:
+    """The id of a frame that was refused unparsed, so that its caller need not wait forever."""
+    if found := _LEADING_ID.search(frame[:ID_WINDOW]) or _TRAILING_ID.search(frame[-ID_WINDOW:]):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            request_id: RequestId = msgspec.json.decode(found[1])
+            return request_id
+    return None
+
+
+def result_frame(request_id: RequestId, result: object) -> bytes:
+    return encode({"id": request_id, "result": {} if result is None else result})
+
+
+def error_frame(request_id: RequestId | None, error: RpcError) -> bytes:
+    # A message may quote a file name that is not valid Unicode.
+    message = error.message.encode(errors="replace").decode()
+    body = {"code": error.code, "message": message, "data": error.data}
+    return encode({"id": request_id, "error": body})
+
+
+def notification_frame(notification: Notification) -> bytes:
+    return encode({"method": notification.method, "params": notification, "emittedAtMs": now_ms()})
+
+
+def request_frame(request_id: int, request: ServerRequest) -> bytes:
+    return encode({"id": request_id, "method": request.method, "params": request})

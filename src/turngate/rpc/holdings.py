@@ -1,0 +1,49 @@
+"""What a connection holds (watches, processes, subscriptions), to be released when it ends."""
+
+import logging
+from typing import Protocol, TypeVar, cast
+
+log = logging.getLogger(__name__)
+
+
+class Holding(Protocol):
+    def close(self) -> None: ...
+
+
+H = TypeVar("H", bound=Holding)
+
+
+class Holdings:
+    """Keyed by class and name, so that a watch and a process may have the same name."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[type, str], Holding] = {}
+        self._released = False
+
+    def add(self, name: str, holding: Holding) -> None:
+        """Hold something, in place of any namesake. A late handler's is released at once."""
+        self.release(type(holding), name)
+        if self._released:
+            holding.close()
+        else:
+            self._held[type(holding), name] = holding
+
+    def get(self, kind: type[H], name: str) -> H | None:
+        return cast(H | None, self._held.get((kind, name)))
+
+    def count(self, kind: type[Holding]) -> int:
+        return sum(held is kind for held, _ in self._held)
+
+    def release(self, kind: type[Holding], name: str) -> bool:
+        if (holding := self._held.pop((kind, name), None)) is None:
+            return False
+        holding.close()
+        return True
+
+    def release_all(self) -> None:
+        self._released = True
+        for kind, name in list(self._held):
+            try:
+                self.release(kind, name)
+            except Exception:
+                log.exception("could not release %s %s", kind.__name__, name)

@@ -1,0 +1,73 @@
+"""The connections of one server, and what they share. It knows no methods."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from turngate.protocol.errors import overloaded, shutting_down
+from turngate.protocol.handshake import ClientInfo, InitializeResult
+from turngate.protocol.wire import Notification, ServerRequest
+from turngate.rpc.connection import Connection
+from turngate.rpc.envelope import notification_frame
+from turngate.rpc.limits import Limits
+from turngate.rpc.outbox import Sink
+from turngate.rpc.question import Question, first_question_id
+from turngate.rpc.registry import Registry
+from turngate.runtime import Scheduler, Supervisor
+
+
+class Hub:
+    services: Any = None
+    """What handlers find as `call.services`."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        tasks: Supervisor,
+        limits: Limits,
+        greet: Callable[[Connection, ClientInfo], InitializeResult],
+    ) -> None:
+        self.registry, self.tasks, self.limits, self.greet = registry, tasks, limits, greet
+        self.scheduler = Scheduler()
+        self.connections: set[Connection] = set()
+        self.ready = True
+        """False from the first stage of shutdown on."""
+        self.accepting = True
+        """False once shutdown has closed the gates."""
+        self._connection_ids = itertools.count(1)
+        self._question_ids = itertools.count(first_question_id())
+
+    def connect(self, sink: Sink) -> Connection:
+        """Open a connection, or raise an `RpcError` that says why not."""
+        if not self.accepting:
+            raise shutting_down()
+        if len(self.connections) >= self.limits.connections:
+            raise overloaded("connections")
+        connection = Connection(self, next(self._connection_ids), sink)
+        self.connections.add(connection)
+        return connection
+
+    def disconnected(self, connection: Connection) -> None:
+        if connection not in self.connections:
+            return
+        self.connections.remove(connection)
+        connection.gate.close()
+        if connection.gate.running:
+            self.tasks.spawn(f"drain {connection.id}", connection.drain(self.limits.drain_seconds))
+        else:
+            connection.holdings.release_all()
+
+    def question(self, request: ServerRequest) -> Question:
+        return Question(next(self._question_ids), request)
+
+    def broadcast(self, notification: Notification) -> None:
+        send(notification, (each for each in self.connections if each.client))
+
+
+def send(notification: Notification, audience: Iterable[Connection]) -> None:
+    """Encode once, for everyone who has not opted out."""
+    frame = notification_frame(notification)
+    # A copy, because an overflowing client leaves the audience in mid-send.
+    for connection in list(audience):
+        if notification.method not in connection.muted:
+            connection.outbox.send(frame)

@@ -1,0 +1,23 @@
+"""The server's bounds on size and time. docs/limits.md says what happens past each."""
+
+import msgspec
+
+MIB = 1 << 20
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    message_bytes: int = 32 * MIB
+    message_depth: int = 128
+    message_values: int = 500_000
+    reply_bytes: int = 48 * MIB
+    backlog_bytes: int = 64 * MIB
+    pending_requests: int = 8192
+    pending_bytes: int = 128 * MIB
+    connections: int = 1024
+
+    drain_seconds: float = 30
+    turn_grace_seconds: float = 15
+    background_seconds: float = 10
+    thread_close_seconds: float = 10
+    flush_seconds: float = 1
+    shutdown_seconds: float = 25

@@ -1,0 +1,24 @@
+"""A request to clients. Any of those asked may answer, and the first answer wins."""
+
+import asyncio
+import time
+
+from turngate.protocol.wire import ServerRequest
+from turngate.rpc.envelope import Envelope, request_frame
+
+
+class Question:
+    def __init__(self, question_id: int, request: ServerRequest) -> None:
+        self.id = question_id
+        self.frame = request_frame(question_id, request)
+        self.answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        """The client's result as JSON, or None if it answered with an error."""
+
+    def settle(self, envelope: Envelope) -> None:
+        if not self.answer.done():
+            self.answer.set_result(bytes(envelope.result) or None)
+
+
+def first_question_id() -> int:
+    """Ids go on from the clock, so that an answer meant for an earlier process matches nothing."""
+    return time.time_ns() // 1000

@@ -1,0 +1,16 @@
+"""Queues, gates and task ownership, on the standard library alone."""
+
+from turngate.runtime.gate import Gate
+from turngate.runtime.scheduler import DeadlockError, Job, Scheduler, Scope, exclusive, shared
+from turngate.runtime.supervisor import Supervisor
+
+__all__ = [
+    "DeadlockError",
+    "Gate",
+    "Job",
+    "Scheduler",
+    "Scope",
+    "Supervisor",
+    "exclusive",
+    "shared",
+]

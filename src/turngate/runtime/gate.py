@@ -1,0 +1,45 @@
+"""The gate answers one question: may this connection still start work?"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+
+class Gate:
+    def __init__(self) -> None:
+        self.closed = False
+        self.running = 0
+        self._drained = asyncio.Event()
+        self._on_close: set[Callable[[], None]] = set()
+
+    def admit(self) -> bool:
+        """Check and count in one step, so that no close falls between the two."""
+        if self.closed:
+            return False
+        self.running += 1
+        return True
+
+    def leave(self) -> None:
+        self.running -= 1
+        if self.closed and not self.running:
+            self._drained.set()
+
+    def when_closed(self, callback: Callable[[], None]) -> None:
+        """Call back at the close, once, however often the same callback is given."""
+        self._on_close.add(callback)
+
+    def close(self) -> None:
+        """Admit nothing more. What runs is left alone."""
+        self.closed = True
+        while self._on_close:
+            self._on_close.pop()()
+        if not self.running:
+            self._drained.set()
+
+    async def drain(self, timeout: float | None = None) -> bool:
+        """Close, then wait for what runs. False if some of it outlasts the timeout."""
+        self.close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._drained.wait()
+        return not self.running

@@ -1,0 +1,76 @@
+"""The owner of tasks. Every task is held, named and joined by one node of a tree."""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Coroutine, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, name: str, parent: "Supervisor | None" = None) -> None:
+        self.name = name
+        self._parent = parent
+        self._tasks: set[asyncio.Task[Any]] = set()
+        # A parent holds only children with work, so an idle one needs no removal.
+        self._busy_children: set[Supervisor] = set()
+
+    def child(self, name: str) -> "Supervisor":
+        return Supervisor(f"{self.name}/{name}", self)
+
+    def spawn(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a task in a context of its own. Its failure is logged and harms no sibling."""
+        # Not create_task: a host's eager factory would run the task before it is registered.
+        task = asyncio.Task(work, name=name, context=contextvars.Context())
+        if not self._tasks:
+            self._attach()
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def names(self) -> list[str]:
+        """What still runs here and below."""
+        return sorted(f"{owner.name}: {task.get_name()}" for owner, task in self._walk())
+
+    def cancel(self) -> None:
+        """Ask every task here and below to stop. `join` sees them stopped."""
+        for _, task in list(self._walk()):
+            task.cancel()
+
+    async def join(self, timeout: float | None = None) -> list[str]:
+        """Wait for the tasks, and any that they start. Returns those that outlast the timeout."""
+        try:
+            async with asyncio.timeout(timeout):
+                while tasks := [task for _, task in self._walk()]:
+                    await asyncio.wait(tasks)
+        except TimeoutError:
+            return self.names()
+        return []
+
+    async def stop(self, timeout: float | None = None) -> list[str]:
+        self.cancel()
+        return await self.join(timeout)
+
+    def _walk(self) -> Iterator[tuple["Supervisor", asyncio.Task[Any]]]:
+        yield from ((self, task) for task in self._tasks)
+        for child in self._busy_children:
+            yield from child._walk()
+
+    def _attach(self) -> None:
+        if self._parent and self not in self._parent._busy_children:
+            self._parent._busy_children.add(self)
+            self._parent._attach()
+
+    def _detach_if_idle(self) -> None:
+        if self._parent and not self._tasks and not self._busy_children:
+            self._parent._busy_children.discard(self)
+            self._parent._detach_if_idle()
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        self._detach_if_idle()
+        if not task.cancelled() and (error := task.exception()):
+            log.error("%s: %s failed", self.name, task.get_name(), exc_info=error)

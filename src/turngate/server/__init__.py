@@ -1,0 +1,1 @@
+"""The server: wiring, the in-process client and the staged shutdown."""

@@ -1,0 +1,99 @@
+"""Every test gets a throwaway home, and fails on a leak or on an error in the log."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+
+import hypothesis
+import psutil
+import pytest
+
+from tests.support.client import DirectClient
+from tests.support.schema import Schema
+from turngate import AppServer
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "logs_errors: the test makes the server log an error")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # keeps the collection after each test short
+
+
+@pytest.fixture(autouse=True)
+async def nothing_leaks(request, caplog):
+    tasks, children = asyncio.all_tasks(), set(psutil.Process().children(recursive=True))
+    yield
+    gc.collect()  # a ResourceWarning belongs to the test that caused it
+    assert asyncio.all_tasks() - tasks - {asyncio.current_task()} == set()
+    assert set(psutil.Process().children(recursive=True)) - children == set()
+    if not request.node.get_closest_marker("logs_errors"):
+        records = [*caplog.get_records("call"), *caplog.records]
+        assert [each.getMessage() for each in records if each.levelno >= logging.ERROR] == []
+
+
+@pytest.fixture(scope="session")
+def schema(tmp_path_factory):
+    return Schema(tmp_path_factory.mktemp("schema"))
+
+
+@pytest.fixture
+def home(tmp_path):
+    """The server's `$CODEX_HOME`."""
+    (path := tmp_path / "user" / ".codex").mkdir(parents=True)
+    return path
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    (path := tmp_path / "workspace").mkdir()
+    monkeypatch.chdir(path)
+    return path
+
+
+@pytest.fixture
+def environ(home):
+    """The server's whole environment."""
+    path = os.environ["PATH"]
+    return {"PATH": path, "HOME": str(home.parent), "CODEX_HOME": str(home), "LANG": "C.UTF-8"}
+
+
+@pytest.fixture
+async def start_app(environ, workspace):
+    """Starts servers in this process, with `AppServer`'s options, and stops them afterwards."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(**options):
+            return await stack.enter_async_context(AppServer(environ=environ, **options))
+
+        yield start
+
+
+@pytest.fixture
+async def app(start_app):
+    return await start_app()
+
+
+@pytest.fixture
+def connect(schema):
+    """Opens initialized connections to a server in this process."""
+    clients = []
+
+    async def open_client(app, **capabilities):
+        clients.append(client := DirectClient(schema, app))
+        await client.initialize(**capabilities)
+        return client
+
+    yield open_client
+    assert [problem for client in clients for problem in client.problems] == []
+
+
+@pytest.fixture
+async def client(app, connect):
+    return await connect(app)

@@ -1,0 +1,28 @@
+"""Programs that tests run. The reference contacts its vendor, so it never sees a real network."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import codex_cli_bin
+import pytest
+
+CODEX = str(codex_cli_bin.bundled_codex_path())
+TURNGATE = str(Path(sys.executable).with_name("turngate"))
+
+
+def require(program):
+    """The program's path. Without it a test skips, but in CI it fails."""
+    if path := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"):
+        return path
+    if os.environ.get("CI"):
+        pytest.fail(f"{program} is not installed")
+    pytest.skip(f"{program} is not installed")
+
+
+def offline(*argv):
+    """The command line that runs `argv` where loopback is the only interface."""
+    flags = "-n" if os.geteuid() == 0 else "-rn"
+    script = f'{require("ip")} link set lo up && exec "$@"'
+    return [require("unshare"), flags, "sh", "-c", script, "sh", *argv]

@@ -1,0 +1,61 @@
+"""Checks messages against the schema that the reference generates at test time."""
+
+import functools
+import json
+import subprocess
+
+import jsonschema
+
+from tests.support.programs import CODEX, offline
+
+# The schema ties a method to its params. Its result has the same name with "Response", or this.
+RESULTS = {
+    "config/value/write": "ConfigWriteResponse",
+    "config/batchWrite": "ConfigWriteResponse",
+    "configRequirements/read": "ConfigRequirementsReadResponse",
+    "account/logout": "LogoutAccountResponse",
+    "config/mcpServer/reload": "McpServerRefreshResponse",
+}
+
+
+class Schema:
+    def __init__(self, folder):
+        command = [CODEX, "app-server", "generate-json-schema", "--experimental", "--out", folder]
+        env = {"HOME": str(folder), "CODEX_HOME": str(folder), "PATH": "/usr/bin:/bin"}
+        subprocess.run(offline(*command), env=env, check=True, capture_output=True)
+        bundle = json.loads((folder / "codex_app_server_protocol.schemas.json").read_text())
+        self._definitions = bundle["definitions"]
+        self.requests = self._params_by_method("ClientRequest")
+        self._sent = self._params_by_method("ServerNotification")
+        self._sent |= self._params_by_method("ServerRequest")
+
+    def _params_by_method(self, union):
+        return {
+            variant["properties"]["method"]["enum"][0]: variant["properties"].get("params", {})
+            for variant in self._definitions[union]["oneOf"]
+        }
+
+    @functools.cache  # noqa: B019 (one schema lives for the whole run)
+    def _validator(self, reference):
+        return jsonschema.Draft7Validator({"$ref": reference, "definitions": self._definitions})
+
+    def _problems(self, method, reference, value):
+        error = jsonschema.exceptions.best_match(self._validator(reference).iter_errors(value))
+        return [f"{method}: {error.json_path}: {error.message[:300]}"] if error else []
+
+    def problems_in_message(self, message):
+        """Of a notification or a request from the server."""
+        method = message["method"]
+        if method not in self._sent:
+            return [f"{method} is not in the protocol"]
+        return self._problems(method, self._sent[method]["$ref"], message["params"])
+
+    def problems_in_result(self, method, result):
+        if method not in self.requests:
+            return []  # a test's own method
+        if method in RESULTS:
+            reference = f"#/definitions/v2/{RESULTS[method]}"
+        else:
+            params = self.requests[method]
+            reference = params.get("anyOf", [params])[0]["$ref"].replace("Params", "Response")
+        return self._problems(method, reference, result)
