@@ -1,0 +1,143 @@
+"""One source of settings, put into the form in which layers are merged."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from turngate.config.document import Document
+from turngate.config.errors import ConfigError
+from turngate.config.overrides import KeyPath, join_key
+from turngate.config.tables import leaves, lookup, merged, nested, replaced, version_of
+from turngate.protocol.config import (
+    ConfigWarning,
+    LayerMetadata,
+    LayerSource,
+    ProjectSource,
+    TextPosition,
+    TextRange,
+)
+from turngate.protocol.wire import Json
+
+T = TypeVar("T")
+
+NOT_FOR_PROJECTS = (
+    *("model_provider", "model_providers", "openai_base_url", "chatgpt_base_url", "notify", "otel"),
+    *("profile", "profiles", "projects", "project_root_markers", "apps_mcp_product_sku"),
+    *("responses_api_metadata", "experimental_realtime_ws_base_url"),
+    "experimental_realtime_webrtc_call_base_url",
+)
+_TABLES_OF_TABLES = ("model_providers", "projects", "profiles")
+_OFTEN_MISPLACED = {"approval_policy", "sandbox_mode", "default_permissions", "model_provider"}
+_OFTEN_MISPLACED |= {"model", "model_reasoning_effort", "developer_instructions"}
+_MAY_HOLD_SUCH_KEYS = {"profiles", "agents", "apps", "plugins", "desktop", "auto_review"}
+
+
+class Layer:
+    def __init__(
+        self, source: LayerSource, raw: Json, document: Document | None = None, under: KeyPath = ()
+    ) -> None:
+        """`raw` is the table at `under` in `document`, or overrides if there is no document."""
+        self.raw, self.document, self._under = raw, document, under
+        self.metadata = LayerMetadata(source, version_of(raw))
+        self.table: Json = {}
+        """What takes effect: nothing until `enable`."""
+        self.disabled_reason: str | None = None
+        self.warnings: list[ConfigWarning] = []
+
+    def enable(self, folder: Path, user: Path) -> None:
+        """Relative paths start at `folder`, and `~` is `user`."""
+        self.table = self.raw
+        if isinstance(self.metadata.name, ProjectSource):
+            for key in NOT_FOR_PROJECTS:
+                if key in self.table:
+                    self._ignore((key,), "a project cannot set it; move it to your own config")
+        self._ignore_misplaced()
+        if self.table.get("approval_policy") == "on-failure":
+            self.table = replaced(self.table, ("approval_policy",), "on-request")
+        if isinstance(lookup(self.table, ("tools", "web_search")), bool):
+            self.table = replaced(self.table, ("tools", "web_search"), None)  # clients refuse it
+        self._anchor_paths(folder, user)
+
+    def place(self, key: KeyPath) -> str:
+        if not self.document:
+            return "overrides"
+        return f"{self.document.path}:{self.document.line_of((*self._under, *key))}"
+
+    def _ignore_misplaced(self) -> None:
+        if not isinstance(self.table.get("hooks", {}), dict):
+            self._ignore(("hooks",), "it must be a table of events, as in [[hooks.Stop]]")
+        for name in _TABLES_OF_TABLES:
+            if isinstance(entries := self.table.get(name), dict):
+                for key in [key for key, entry in entries.items() if not isinstance(entry, dict)]:
+                    self._ignore((name, key), f"only tables belong directly in [{name}]")
+        for path, _ in leaves(self.table):
+            meant = path[-1].lower().replace("-", "_")
+            if len(path) == 1 and meant != path[0] and meant in _OFTEN_MISPLACED:
+                self._warn(path, f"write `{meant}`")
+            elif len(path) > 1 and path[-1] in _OFTEN_MISPLACED:
+                if path[0] not in _MAY_HOLD_SUCH_KEYS and path[-2] not in ("env", "set"):
+                    self._warn(path, f"to set `{meant}`, move it above the first [table]")
+
+    def _ignore(self, key: KeyPath, advice: str) -> None:
+        self._warn(key, advice)
+        self.table = replaced(self.table, key, None)
+
+    def _warn(self, key: KeyPath, advice: str) -> None:
+        place = self.place(key)
+        warning = ConfigWarning(f"{place}: `{join_key(*key)}` has no effect: {advice}")
+        if self.document:
+            start = TextPosition(int(place.rpartition(":")[2]), 1)
+            warning.path, warning.range = str(self.document.path), TextRange(start, start)
+        self.warnings.append(warning)
+
+    def _anchor_paths(self, folder: Path, user: Path) -> None:
+        def anchored(value: Any) -> Any:
+            if isinstance(value, list):
+                return [anchored(each) for each in value]
+            if isinstance(value, dict) and "path" in value:
+                return value | {"path": anchored(value["path"])}
+            if not isinstance(value, str) or not value:
+                return value  # the type check reports it
+            in_home = value.partition("/")[0] == "~"
+            return os.path.normpath(f"{user}{value[1:]}" if in_home else folder / value)
+
+        for path, value in list(leaves(self.table)):
+            match path:
+                case (
+                    ("sandbox_workspace_write", "writable_roots")
+                    | ("skills", "config")
+                    | ("model_providers", _, "auth", "cwd")
+                ):
+                    self.table = replaced(self.table, path, anchored(value))
+
+
+def origin_of(layers: Sequence[Layer], key: KeyPath) -> Layer | None:
+    """The strongest layer that sets the key."""
+    return next((each for each in reversed(layers) if lookup(each.table, key) is not None), None)
+
+
+def convert(layers: Sequence[Layer], shape: type[T]) -> T:
+    """Merge the layers, weakest first, and check them. An error names the line at fault."""
+    table = merged(*(layer.table for layer in layers))
+    try:
+        return msgspec.convert(table, shape)
+    except msgspec.ValidationError as error:
+        message = str(error)
+
+    def fails_alike(key: KeyPath) -> bool:
+        try:
+            msgspec.convert(nested(key, lookup(table, key)), shape)
+        except msgspec.ValidationError as error:
+            return str(error) == message
+        return False
+
+    key: KeyPath = ()
+    while isinstance(node := lookup(table, key), dict) and (
+        deeper := next((path for name in node if fails_alike(path := (*key, name))), None)
+    ):
+        key = deeper
+    place = (origin_of(layers, key) or layers[-1]).place(key)
+    raise ConfigError(place, f"`{join_key(*key)}`: {message.partition(' - at `')[0]}")

@@ -1,0 +1,85 @@
+"""Configuration as it is on disk now. Every load checks the files, off the loop."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+
+from turngate.config.errors import ConfigError
+from turngate.config.home import Home
+from turngate.config.resolved import Config
+from turngate.config.stack import Stack
+from turngate.protocol.config import ConfigEdit, ConfigWriteResult
+from turngate.protocol.errors import invalid_params
+
+CACHED_CONFIGS = 64
+_Key = tuple[str | None, bytes]
+_Outcome = Config | ConfigError
+
+
+class ConfigLoader:
+    def __init__(
+        self, home: Home, overrides: Mapping[str, Any], environ: Mapping[str, str]
+    ) -> None:
+        self._home, self._overrides = home, overrides
+        self._readers = ThreadPoolExecutor(2, "turngate-config")
+        self._writer = ThreadPoolExecutor(1, "turngate-config-write")
+        self._loads: dict[_Key, tuple[Future[_Outcome], asyncio.Future[_Outcome]]] = {}
+        self._cache: dict[_Key, tuple[Stack, Config]] = {}
+        self._cache_lock = threading.Lock()
+
+    async def load(
+        self, cwd: str | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> Config:
+        """With the project layers of `cwd`, and a thread's `overrides` above the server's own."""
+        if cwd and "\0" in cwd:
+            raise invalid_params("cwd must not contain NUL")
+        key = (cwd if cwd is None else os.path.abspath(cwd), msgspec.json.encode(overrides or {}))
+        job, waiter = self._loads.get(key, (None, None))
+        # A flood shares one job, but only until it starts: after that it could miss an edit.
+        if not job or not waiter or job.running() or job.done():
+            job = self._readers.submit(self._load, key, overrides or {})
+            waiter = asyncio.wrap_future(job)
+            self._loads[key] = job, waiter
+            waiter.add_done_callback(lambda _: self._loads.pop(key, None))
+        outcome = await asyncio.shield(waiter)
+        if isinstance(outcome, ConfigError):
+            raise ConfigError(outcome.place, outcome.problem)
+        return outcome
+
+    async def write(
+        self,
+        edits: Sequence[ConfigEdit],
+        file_path: str | None = None,
+        expected_version: str | None = None,
+    ) -> ConfigWriteResult:
+        """Apply all the edits or none. Call it while holding the `config` scope."""
+
+        def work() -> ConfigWriteResult:
+            from turngate.config.writer import write_edits  # tomlkit and filelock are heavy
+
+            return write_edits(self._home, self._overrides, edits, file_path, expected_version)
+
+        return await asyncio.wrap_future(self._writer.submit(work))
+
+    def close(self) -> None:
+        for pool in (self._readers, self._writer):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _load(self, key: _Key, overrides: Mapping[str, Any]) -> _Outcome:
+        if (cached := self._cache.get(key)) and cached[0].is_current():
+            return cached[1]
+        stack = Stack(self._home)
+        try:
+            config = stack.resolve(key[0], self._overrides, overrides)
+        except ConfigError as error:
+            return error  # not raised: every waiter may be gone
+        with self._cache_lock:
+            self._cache[key] = stack, config
+            if len(self._cache) > CACHED_CONFIGS:
+                del self._cache[next(iter(self._cache))]
+        return config

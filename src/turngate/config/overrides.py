@@ -1,0 +1,49 @@
+"""`-c key=value`, and the dotted key paths that overrides and writes share."""
+
+import re
+from typing import Any
+
+KeyPath = tuple[str, ...]
+
+_SEGMENT = re.compile(r""""((?:[^"\\]|\\.)+)"|'([^']+)'|([^."'][^."]*)""", re.DOTALL)
+_KEY = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^="'])*""", re.DOTALL)
+MAX_DEPTH = 32
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """The value is read as TOML, and as a plain string if it is not TOML."""
+    import tomllib  # only a start with -c pays for it
+
+    key = match[0] if (match := _KEY.match(text)) else ""
+    if not text.startswith("=", len(key)):
+        raise ValueError(f"invalid override {text!r}: write key=value, such as model=my-model")
+    key, value = key.strip(), text[len(key) + 1 :].strip()
+    split_key(key)
+    try:
+        table = tomllib.loads(f"value = {value}")
+    except (ValueError, RecursionError):
+        return key, value
+    return key, table["value"] if len(table) == 1 else value
+
+
+def split_key(key: str) -> KeyPath:
+    """`a."b.c"` is `("a", "b.c")`. In double quotes, a backslash escapes the next character."""
+    segments, position = [], 0
+    while match := _SEGMENT.match(key, position):
+        quoted, literal, bare = match.groups()
+        segments.append(re.sub(r"(?s)\\(.)", r"\1", quoted) if quoted else literal or bare)
+        if len(segments) > MAX_DEPTH:
+            raise ValueError(f"a key has at most {MAX_DEPTH} segments")
+        if match.end() == len(key):
+            return tuple(segments)
+        if key[match.end()] != ".":
+            break
+        position = match.end() + 1
+    raise ValueError(f"invalid key {key!r}: segments must not be empty, and quotes must be closed")
+
+
+def join_key(*segments: str) -> str:
+    return ".".join(
+        each if re.fullmatch(r"[\w-]+", each) else '"' + re.sub(r'(["\\])', r"\\\1", each) + '"'
+        for each in segments
+    )

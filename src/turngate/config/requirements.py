@@ -1,0 +1,108 @@
+"""An administrator's `requirements.toml`. What we cannot enforce stops work; it is never skipped."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from turngate.config.document import Document
+from turngate.config.layer import Layer, convert
+from turngate.config.tables import without_nulls
+from turngate.protocol.config import ConfigRequirements, SystemSource
+from turngate.protocol.errors import RpcError
+from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
+from turngate.protocol.wire import Json
+
+Confinement = SandboxMode | Literal["external-sandbox"]
+PROFILES: dict[str, SandboxMode] = {
+    ":read-only": "read-only",
+    ":workspace": "workspace-write",
+    ":danger-full-access": "danger-full-access",
+}
+"""The permission profiles that we can honour, strictest first."""
+
+_ABOUT_WHAT_WE_LACK = {
+    *("allowed_web_search_modes", "allow_appshots", "allow_browser_and_computer_use", "apps"),
+    *("allow_remote_control", "browser_use", "computer_use", "in_app_browser", "feedback"),
+    *("windows", "check_for_update_on_startup", "chatgpt_base_url", "log_dir"),
+}
+
+
+class Rules(msgspec.Struct, frozen=True):
+    allowed_approval_policies: list[ApprovalPolicy | Literal["on-failure"]] | None = None
+    allowed_approvals_reviewers: list[Reviewer] | None = None
+    allowed_sandbox_modes: list[Confinement] | None = None
+    allowed_permission_profiles: dict[str, bool] | None = None
+    allowed_login_methods: list[str] | None = None
+    additional_developer_instructions: str | None = None
+    default_permissions: str | None = None
+    allow_login_shell: bool | None = None
+    model_provider: str | None = None
+    model_providers: dict[str, Json] | None = None
+    features: dict[str, bool] | None = None
+
+
+class Requirements:
+    def __init__(self, document: Document, managed: Json) -> None:
+        """`managed` is `managed_config.toml`, whose policies bind as requirements do."""
+        self.path = document.path
+        self.layer = Layer(SystemSource(str(self.path)), document.table, document)
+        self.layer.table = _implied_by(managed) | document.table
+        self.rules = rules = convert([self.layer], Rules)
+        self._unenforceable = sorted(
+            document.table.keys() - set(Rules.__struct_fields__) - _ABOUT_WHAT_WE_LACK
+        )
+        if rules.allowed_login_methods is not None and "api" not in rules.allowed_login_methods:
+            self._unenforceable.append("allowed_login_methods")
+        self.approval_policies: list[ApprovalPolicy] | None = None
+        if (policies := rules.allowed_approval_policies) is not None:
+            self.approval_policies = ["on-request" if p == "on-failure" else p for p in policies]
+        pins = ("allow_login_shell", "model_provider", "model_providers", "features")
+        self.pinned: Json = without_nulls({key: getattr(rules, key) for key in pins})
+        """Settings that no layer can change."""
+
+    def allows_sandbox(self, mode: Confinement) -> bool:
+        modes, profiles = self.rules.allowed_sandbox_modes, self.rules.allowed_permission_profiles
+        return (modes is None or mode in modes) and (
+            profiles is None
+            or any(PROFILES.get(name) == mode for name in profiles if profiles[name])
+        )
+
+    def check_enforceable(self) -> None:
+        if self._unenforceable:
+            raise RpcError(
+                f"{self.path} sets {', '.join(self._unenforceable)}, which turngate cannot enforce,"
+                " so it runs nothing; ask your administrator",
+                "requirementUnsupported",
+            )
+
+    def refusal(self, setting: str, value: Any) -> RpcError:
+        return RpcError(
+            f"{setting} {msgspec.json.encode(value).decode()} is not allowed by the requirements"
+            f" in {self.path.parent}; configRequirements/read lists what is",
+            "forbiddenByRequirements",
+        )
+
+    def describe(self) -> ConfigRequirements | None:
+        rules, modes = self.rules, self.rules.allowed_sandbox_modes
+        if not self.layer.table:
+            return None
+        return ConfigRequirements(
+            self.approval_policies,
+            rules.allowed_approvals_reviewers,
+            None if modes is None else [mode for mode in modes if mode != "external-sandbox"],
+            rules.allowed_permission_profiles,
+            rules.default_permissions,
+            rules.allow_login_shell,
+            rules.model_provider,
+            rules.additional_developer_instructions,
+            rules.features,
+        )
+
+
+def _implied_by(managed: Json) -> Json:
+    implied: Json = {}
+    if policy := managed.get("approval_policy"):
+        implied["allowed_approval_policies"] = [policy]
+    if mode := managed.get("sandbox_mode"):
+        implied["allowed_sandbox_modes"] = ["read-only", mode]
+    return implied

@@ -1,0 +1,227 @@
+"""The configuration in force in one folder. It is shared between callers, so never change it."""
+
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from turngate.config.errors import ConfigError
+from turngate.config.layer import Layer, convert, origin_of
+from turngate.config.providers import MAX_RETRIES, ProviderConfig, built_in_providers
+from turngate.config.requirements import PROFILES, Confinement, Requirements
+from turngate.config.settings import Settings, Trust
+from turngate.config.tables import leaves, lookup, merged, replaced
+from turngate.protocol.config import ConfigLayer, ConfigWarning, LayerMetadata
+from turngate.protocol.errors import RpcError
+from turngate.protocol.policy import (
+    ApprovalPolicy,
+    DangerFullAccess,
+    ExternalSandbox,
+    ReadOnly,
+    Reviewer,
+    SandboxMode,
+    SandboxPolicy,
+    WorkspaceWrite,
+)
+from turngate.protocol.wire import Json
+
+_MODES = list(PROFILES.values())
+_CONFINEMENT: dict[type, Confinement] = {
+    ReadOnly: "read-only",
+    WorkspaceWrite: "workspace-write",
+    DangerFullAccess: "danger-full-access",
+    ExternalSandbox: "external-sandbox",
+}
+
+
+class Config:
+    def __init__(
+        self,
+        layers: list[Layer],
+        requirements: Requirements,
+        project_root: Path | None,
+        trust: Trust | None,
+    ) -> None:
+        self.layers = layers
+        """Weakest first."""
+        self.requirements, self.project_root, self.trust = requirements, project_root, trust
+        self.warnings = [warning for layer in layers for warning in layer.warnings]
+        self.warnings += [
+            ConfigWarning(layer.disabled_reason, path=str(layer.document.path))
+            for layer in layers
+            if layer.disabled_reason and layer.raw and layer.document
+        ]
+        self.settings = self._settings()
+        self.approval_policy, self.reviewer = self._approval_policy(), self._reviewer()
+        if written := self.settings.sandbox_mode:
+            self._warn_if_replaced("sandbox_mode", written, self._permitted(written))
+
+    def sandbox_policy(self, mode: SandboxMode | None = None) -> SandboxPolicy:
+        match mode or self._permitted(self._default_mode()):
+            case "read-only":
+                return ReadOnly()
+            case "workspace-write":
+                return WorkspaceWrite(**asdict(self.settings.sandbox_workspace_write))
+            case "danger-full-access":
+                return DangerFullAccess()
+
+    def permission_profile(self, profile_id: str) -> SandboxPolicy:
+        return self.sandbox_policy(_mode_of(profile_id))
+
+    def check_allowed(
+        self, approval_policy: ApprovalPolicy, reviewer: Reviewer, sandbox_policy: SandboxPolicy
+    ) -> None:
+        requirements = self.requirements
+        policies = requirements.approval_policies
+        reviewers = requirements.rules.allowed_approvals_reviewers
+        if policies is not None and approval_policy not in policies:
+            raise requirements.refusal("approval policy", approval_policy)
+        if reviewers is not None and reviewer not in reviewers:
+            raise requirements.refusal("approvals reviewer", reviewer)
+        self.check_sandbox_allowed(sandbox_policy)
+
+    def check_sandbox_allowed(self, policy: SandboxPolicy) -> None:
+        """For a command that runs outside any turn."""
+        self.requirements.check_enforceable()
+        if not self.requirements.allows_sandbox(mode := _CONFINEMENT[type(policy)]):
+            raise self.requirements.refusal("sandbox mode", mode)
+
+    def provider(self, provider_id: str) -> ProviderConfig:
+        if self.requirements.rules.model_provider not in (None, provider_id):
+            raise self.requirements.refusal("model provider", provider_id)
+        built_in = built_in_providers(self.settings.openai_base_url)
+        provider = (known := built_in | self.settings.model_providers).get(provider_id)
+        if not provider:
+            raise RpcError(
+                f"Model provider `{provider_id}` not found; choose from {', '.join(known)},"
+                f" or add [model_providers.{provider_id}]",
+                "unknownProvider",
+            )
+        if not provider.base_url and not provider.requires_openai_auth:
+            raise RpcError(f"set base_url in [model_providers.{provider_id}]", "invalidProvider")
+        return replace(
+            provider,
+            name=provider.name or provider_id,
+            base_url=provider.base_url or built_in["openai"].base_url,
+            request_max_retries=min(provider.request_max_retries, MAX_RETRIES),
+            stream_max_retries=min(provider.stream_max_retries, MAX_RETRIES),
+        )
+
+    @cached_property
+    def secret_variables(self) -> frozenset[str]:
+        """Also those of providers that a stronger layer or an unused profile hides."""
+        names = {provider.env_key for provider in built_in_providers().values()}
+        for table in (*(layer.table for layer in self.layers), self.requirements.pinned):
+            for path, value in leaves(table):
+                match path:
+                    case (*_, "model_providers", _, "env_key") | (
+                        *_, "model_providers", _, "env_http_headers", _
+                    ):  # fmt: skip
+                        names.add(str(value))
+        return frozenset(filter(None, names))
+
+    @cached_property
+    def table(self) -> Json:
+        """Every key in force, the unknown ones included, as `config/read` gives it."""
+        table = merged(*(layer.table for layer in self._binding_layers))
+        settings = self.settings
+        # Clients send these back as their choice, so they must be ones that are allowed.
+        if settings.sandbox_mode:
+            table["sandbox_mode"] = self._permitted(settings.sandbox_mode)
+        if settings.approval_policy and settings.approval_policy != self.approval_policy:
+            table["approval_policy"] = self.approval_policy
+        if settings.approvals_reviewer:
+            table["approvals_reviewer"] = self.reviewer
+        return table
+
+    @cached_property
+    def origins(self) -> dict[str, LayerMetadata]:
+        origins = {}
+        for layer in self.layers:
+            for path, value in leaves(layer.table):
+                if origin_of(self._binding_layers, path) is layer:
+                    items = range(len(value)) if isinstance(value, list) else ()
+                    for key in [(*path, str(index)) for index in items] or [path]:
+                        origins[".".join(key)] = layer.metadata
+        return origins
+
+    @cached_property
+    def listed_layers(self) -> list[ConfigLayer]:
+        return [
+            ConfigLayer(each.metadata.name, each.metadata.version, each.raw, each.disabled_reason)
+            for each in reversed(self.layers)
+        ]
+
+    @cached_property
+    def _binding_layers(self) -> list[Layer]:
+        """The layers with the pinned settings on top. No layer adds to a pinned provider."""
+        required = self.requirements.layer
+        pins = Layer(required.metadata.name, required.raw, required.document)
+        pins.table = self.requirements.pinned
+        for name in pins.table.get("model_providers", ()):
+            for layer in self.layers:
+                layer.table = replaced(layer.table, ("model_providers", name), None)
+        return [*self.layers, pins]
+
+    def _settings(self) -> Settings:
+        settings = convert(self._binding_layers, Settings)
+        if layer := origin_of(self._binding_layers, reserved := ("model_providers", "openai")):
+            advice = "the id `openai` is reserved; rename the provider, or set openai_base_url"
+            raise ConfigError(layer.place(reserved), advice)
+        shell, filters = (
+            settings.shell_environment_policy,
+            settings.shell_environment_policy.filters,
+        )
+        shell.exclude.extend(name for name in filters if filters[name] == "exclude")
+        shell.include_only.extend(name for name in filters if filters[name] == "include")
+        if required := self.requirements.rules.additional_developer_instructions:
+            both = filter(None, (settings.developer_instructions, required))
+            settings = replace(settings, developer_instructions="\n\n".join(both))
+        return settings
+
+    def _approval_policy(self) -> ApprovalPolicy:
+        written, allowed = self.settings.approval_policy, self.requirements.approval_policies
+        policy = written or ("untrusted" if self.trust == "untrusted" else "on-request")
+        # Whoever wrote `untrusted` gets a refusal rather than a policy that asks less.
+        if allowed and policy not in allowed and written != "untrusted":
+            self._warn_if_replaced("approval_policy", written, policy := allowed[0])
+        return policy
+
+    def _reviewer(self) -> Reviewer:
+        written = self.settings.approvals_reviewer
+        reviewer, allowed = written or "user", self.requirements.rules.allowed_approvals_reviewers
+        if allowed and reviewer not in allowed:
+            self._warn_if_replaced("approvals_reviewer", written, reviewer := allowed[0])
+        return reviewer
+
+    def _default_mode(self) -> SandboxMode:
+        """The strongest layer with either key decides; if it has both, the stricter does."""
+        for layer in reversed(self.layers):
+            mode, profile = (
+                lookup(layer.table, (key,)) for key in ("sandbox_mode", "default_permissions")
+            )
+            modes: list[SandboxMode] = [*filter(None, (mode, profile and _mode_of(profile)))]
+            if modes:
+                return min(modes, key=_MODES.index)
+        if required := self.requirements.rules.default_permissions:
+            return _mode_of(required)
+        return "workspace-write" if self.trust else "read-only"
+
+    def _permitted(self, mode: SandboxMode) -> SandboxMode:
+        """The nearest mode that the requirements allow, but never a looser one."""
+        no_looser = _MODES[_MODES.index(mode) :: -1]
+        return next(filter(self.requirements.allows_sandbox, no_looser), mode)
+
+    def _warn_if_replaced(self, key: str, written: object, used: object) -> None:
+        if written and written != used:
+            summary = f"the requirements do not allow this `{key}`, so `{used}` applies"
+            self.warnings.append(ConfigWarning(summary, path=str(self.requirements.path)))
+
+
+def _mode_of(profile_id: str) -> SandboxMode:
+    if profile_id not in PROFILES:
+        raise RpcError(
+            f"permission profile `{profile_id}` is not supported; choose from {', '.join(PROFILES)}",
+            "unsupportedPermissionProfile",
+        )
+    return PROFILES[profile_id]

@@ -1,0 +1,79 @@
+"""The keys that turngate acts on, named as in TOML. Others pass through `config/read` untouched."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from turngate.config.providers import Count, ProviderConfig
+from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
+
+Trust = Literal["trusted", "untrusted"]
+
+
+class WorkspaceWriteSettings(Struct, frozen=True):
+    writable_roots: list[Annotated[str, Meta(pattern=r"^[^\x00]+$")]] = field(default_factory=list)
+    network_access: bool = False
+    exclude_tmpdir_env_var: bool = False
+    exclude_slash_tmp: bool = False
+
+
+class ShellEnvironmentPolicy(Struct, frozen=True):
+    inherit: Literal["all", "core", "none"] = "all"
+    ignore_default_excludes: bool = True
+    exclude: list[str] = field(default_factory=list)
+    set: dict[str, str] = field(default_factory=dict)
+    include_only: list[str] = field(default_factory=list)
+    filters: dict[str, Literal["include", "exclude"]] = field(default_factory=dict)
+    """Another way to write the two lists. In loaded settings they hold these patterns too."""
+
+
+class SkillSwitch(Struct, frozen=True):
+    name: str | None = None
+    path: str | None = None
+    enabled: bool = True
+
+
+class SkillSettings(Struct, frozen=True):
+    config: list[SkillSwitch] = field(default_factory=list)
+
+
+class ProjectSettings(Struct, frozen=True):
+    trust_level: Trust | None = None
+
+
+class Discovery(Struct, frozen=True):
+    """The keys that decide which further layers load."""
+
+    profile: Annotated[str, Meta(pattern=r"^[^/\x00]+$")] | None = None
+    projects: dict[str, ProjectSettings] = field(default_factory=dict)
+    project_root_markers: list[str] = field(default_factory=lambda: [".git"])
+
+
+class Settings(Discovery, frozen=True):
+    model: str | None = None
+    model_provider: str | None = None
+    model_providers: dict[str, ProviderConfig] = field(default_factory=dict)
+    openai_base_url: str | None = None
+    model_reasoning_effort: Annotated[str, Meta(min_length=1)] | None = None
+    model_reasoning_summary: Literal["auto", "concise", "detailed", "none"] | None = None
+    model_verbosity: Literal["low", "medium", "high"] | None = None
+    service_tier: str | None = None
+    model_context_window: Count | None = None
+    model_auto_compact_token_limit: Count | None = None
+    compact_prompt: str | None = None
+    review_model: str | None = None
+    developer_instructions: str | None = None
+
+    approval_policy: ApprovalPolicy | None = None
+    approvals_reviewer: Reviewer | None = None
+    sandbox_mode: SandboxMode | None = None
+    default_permissions: str | None = None
+    sandbox_workspace_write: WorkspaceWriteSettings = field(default_factory=WorkspaceWriteSettings)
+    shell_environment_policy: ShellEnvironmentPolicy = field(default_factory=ShellEnvironmentPolicy)
+    allow_login_shell: bool = True
+
+    project_doc_max_bytes: Count = 32_768
+    project_doc_fallback_filenames: list[str] = field(default_factory=list)
+    thread_unload_delay_secs: Annotated[float, Meta(ge=0)] = 60.0
+    features: dict[str, Any] = field(default_factory=dict)
+    skills: SkillSettings = field(default_factory=SkillSettings)

@@ -1,0 +1,64 @@
+"""Nested tables as plain data. Nothing here changes its arguments."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from turngate.config.overrides import KeyPath
+from turngate.protocol.wire import Json
+
+
+def merged(*tables: Json) -> Json:
+    """Later tables win. Tables merge key by key, and anything else is replaced."""
+    result: Json = {}
+    for table in tables:
+        for key, value in table.items():
+            both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = merged(result[key], value) if both_tables else value
+    return result
+
+
+def nested(path: KeyPath, value: Any) -> Any:
+    for key in reversed(path):
+        value = {key: value}
+    return value
+
+
+def lookup(table: Any, path: KeyPath) -> Any:
+    """None if the key is not set: TOML has no null."""
+    for key in path:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def replaced(table: Json, path: KeyPath, value: Any) -> Json:
+    """With `value` at `path`, or without that key if it is None."""
+    key, rest = path[0], path[1:]
+    if value is None and lookup(table, path) is None:
+        return table
+    if rest:
+        if not isinstance(child := table.get(key, {}), dict):
+            raise ValueError(f"`{key}` is not a table, so it cannot hold `{rest[0]}`")
+        value = replaced(child, rest, value)
+    return {name: each for name, each in {**table, key: value}.items() if each is not None}
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return [without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Every value that is not a table, with its path."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from leaves(each, (*path, key))
+    else:
+        yield path, value
+
+
+def version_of(content: object) -> str:
+    return "sha256:" + hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()

@@ -1,0 +1,79 @@
+"""Reading and writing configuration, and what it allows."""
+
+from turngate.config.requirements import PROFILES
+from turngate.methods.services import Call
+from turngate.protocol.config import (
+    ConfigBatchWriteParams,
+    ConfigEdit,
+    ConfigReadParams,
+    ConfigReadResult,
+    ConfigRequirementsResult,
+    ConfigValueWriteParams,
+    ConfigWriteResult,
+    FeatureListParams,
+    FeatureListResult,
+    PermissionProfile,
+    PermissionProfileListParams,
+    PermissionProfileListResult,
+)
+from turngate.protocol.errors import invalid_cursor
+from turngate.protocol.wire import Params
+from turngate.rpc.registry import Registry
+from turngate.runtime import exclusive, shared
+
+family = Registry()
+
+_DESCRIPTIONS = {
+    "read-only": "Commands can read files, but change none and reach no network.",
+    "workspace-write": "Commands can also change files in the workspace.",
+    "danger-full-access": "Commands run with no sandbox.",
+}
+
+
+@family.method("config/read", scope=shared("config"))
+async def read(call: Call, params: ConfigReadParams) -> ConfigReadResult:
+    config = await call.services.config.load(params.cwd)
+    layers = config.listed_layers if params.include_layers else None
+    return ConfigReadResult(config.table, config.origins, layers)
+
+
+@family.method("configRequirements/read", scope=shared("config"))
+async def read_requirements(call: Call, params: Params) -> ConfigRequirementsResult:
+    return ConfigRequirementsResult((await call.services.config.load()).requirements.describe())
+
+
+@family.method("config/value/write", scope=exclusive("config"))
+async def write_value(call: Call, params: ConfigValueWriteParams) -> ConfigWriteResult:
+    edit = ConfigEdit(params.key_path, params.value, params.merge_strategy)
+    return await call.services.config.write([edit], params.file_path, params.expected_version)
+
+
+@family.method("config/batchWrite", scope=exclusive("config"))
+async def write_batch(call: Call, params: ConfigBatchWriteParams) -> ConfigWriteResult:
+    return await call.services.config.write(params.edits, params.file_path, params.expected_version)
+
+
+@family.method("permissionProfile/list", scope=shared("config"))
+async def list_profiles(
+    call: Call, params: PermissionProfileListParams
+) -> PermissionProfileListResult:
+    requirements, ids = (await call.services.config.load(params.cwd)).requirements, [*PROFILES]
+    if params.cursor is not None and params.cursor not in ids:
+        raise invalid_cursor(params.cursor)
+    rest = ids[ids.index(params.cursor) :] if params.cursor else ids
+    size = len(rest) if params.limit is None else max(params.limit, 1)
+    page = [
+        PermissionProfile(
+            name, _DESCRIPTIONS[PROFILES[name]], requirements.allows_sandbox(PROFILES[name])
+        )
+        for name in rest[:size]
+    ]
+    return PermissionProfileListResult(page, rest[size] if size < len(rest) else None)
+
+
+@family.method("experimentalFeature/list", scope=exclusive("config"))
+async def list_features(call: Call, params: FeatureListParams) -> FeatureListResult:
+    """No behaviour of turngate sits behind a feature switch, so there is none to offer."""
+    if params.cursor is not None:
+        raise invalid_cursor(params.cursor)
+    return FeatureListResult([], None)

@@ -1,0 +1,146 @@
+"""Reading and writing configuration."""
+
+from typing import Any, ClassVar, Literal
+
+from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
+from turngate.protocol.wire import Json, Notification, PageSize, Params, Wire
+
+MergeStrategy = Literal["replace", "upsert"]
+
+
+class SystemSource(Wire, tag="system"):
+    file: str
+
+
+class UserSource(Wire, tag="user"):
+    file: str
+    profile: str | None = None
+
+
+class ProjectSource(Wire, tag="project"):
+    dot_codex_folder: str
+
+
+class FlagsSource(Wire, tag="sessionFlags"):
+    pass
+
+
+class ManagedSource(Wire, tag="legacyManagedConfigTomlFromFile"):
+    file: str
+
+
+LayerSource = SystemSource | UserSource | ProjectSource | FlagsSource | ManagedSource
+
+
+class LayerMetadata(Wire):
+    name: LayerSource
+    version: str
+
+
+class ConfigLayer(LayerMetadata, omit_defaults=True):
+    config: Json
+    disabled_reason: str | None = None
+
+
+class TextPosition(Wire):
+    line: int
+    column: int
+
+
+class TextRange(Wire):
+    start: TextPosition
+    end: TextPosition
+
+
+class ConfigWarning(Notification):
+    method: ClassVar[str] = "configWarning"
+    summary: str
+    details: str | None = None
+    path: str | None = None
+    range: TextRange | None = None
+
+
+class ConfigReadParams(Params):
+    cwd: str | None = None
+    include_layers: bool = False
+
+
+class ConfigReadResult(Wire, omit_defaults=True):
+    config: Json
+    origins: dict[str, LayerMetadata]
+    layers: list[ConfigLayer] | None = None
+
+
+class ConfigEdit(Wire):
+    key_path: str
+    value: Any
+    merge_strategy: MergeStrategy
+
+
+class ConfigValueWriteParams(Params):
+    key_path: str
+    value: Any
+    merge_strategy: MergeStrategy
+    file_path: str | None = None
+    expected_version: str | None = None
+
+
+class ConfigBatchWriteParams(Params):
+    edits: list[ConfigEdit]
+    file_path: str | None = None
+    expected_version: str | None = None
+
+
+class Overridden(Wire):
+    message: str
+    overriding_layer: LayerMetadata
+    effective_value: Any
+
+
+class ConfigWriteResult(Wire):
+    status: Literal["ok", "okOverridden"]
+    version: str
+    file_path: str
+    overridden_metadata: Overridden | None
+
+
+class ConfigRequirements(Wire):
+    allowed_approval_policies: list[ApprovalPolicy] | None
+    allowed_approvals_reviewers: list[Reviewer] | None
+    allowed_sandbox_modes: list[SandboxMode] | None
+    allowed_permission_profiles: dict[str, bool] | None
+    default_permissions: str | None
+    allow_login_shell: bool | None
+    model_provider: str | None
+    additional_developer_instructions: str | None
+    feature_requirements: dict[str, bool] | None
+
+
+class ConfigRequirementsResult(Wire):
+    requirements: ConfigRequirements | None
+
+
+class PermissionProfileListParams(Params):
+    cwd: str | None = None
+    cursor: str | None = None
+    limit: PageSize | None = None
+
+
+class PermissionProfile(Wire):
+    id: str
+    description: str
+    allowed: bool
+
+
+class PermissionProfileListResult(Wire):
+    data: list[PermissionProfile]
+    next_cursor: str | None
+
+
+class FeatureListParams(Params):
+    cursor: str | None = None
+
+
+class FeatureListResult(Wire):
+    data: list[Json]
+    next_cursor: str | None
