@@ -1,0 +1,1 @@
+"""The `turngate` command: arguments, signals and exit codes. One module a subcommand."""

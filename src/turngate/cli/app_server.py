@@ -1,0 +1,76 @@
+"""`turngate app-server`."""
+
+import argparse
+import logging
+import math
+import os
+import shlex
+from pathlib import Path
+
+from turngate.cli import process, settings, ws_auth
+from turngate.config.home import Home
+from turngate.rpc.limits import Limits
+from turngate.server.app import AppServer
+from turngate.transports.listen import STDIO, listen, socket_path
+
+_SECONDS_AFTER_GRACE = 10
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen",
+        default=STDIO,
+        metavar="URL",
+        help="stdio:// (the default), ws://IP:PORT or unix://[PATH]",
+    )
+    parser.add_argument(
+        "--shutdown-grace",
+        type=seconds,
+        metavar="SECONDS",
+        help=f"how long running turns may go on after a signal ({Limits().turn_grace_seconds})",
+    )
+    settings.add_arguments(parser)
+    ws_auth.add_arguments(parser)
+
+
+def seconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+async def run(arguments: argparse.Namespace) -> int:
+    auth = ws_auth.from_arguments(arguments)
+    socket = socket_path(arguments.listen, Home(None, os.environ).socket)
+    private: list[Path | None] = [arguments.ws_token_file, arguments.ws_shared_secret_file, socket]
+    app = AppServer(
+        config=settings.overrides(arguments),
+        limits=_limits(arguments.shutdown_grace),
+        private_paths=[path.absolute() for path in private if path],
+    )
+
+    def announce(url: str) -> None:
+        if url != STDIO:
+            log.setLevel(logging.INFO)
+            token = " --remote-auth-token-env VARIABLE" if auth else ""
+            attach = f"codex --remote {shlex.quote(url)}{token}"
+            log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
+
+    if not hasattr(app, "serve"):  # SHIM
+        async with app:
+            listener = await listen(arguments.listen, app.hub, app.home.socket, auth)
+            process.on_stop_signals(listener.finished.set)
+            announce(listener.url)
+            await listener.finished.wait()
+            await listener.close(1)
+        return 0
+    process.on_stop_signals(app.stop)
+    await app.serve(arguments.listen, auth=auth, on_ready=announce)
+    return 0
+
+
+def _limits(grace: float | None) -> Limits:
+    if grace is None:
+        return Limits()
+    return Limits(turn_grace_seconds=grace, shutdown_seconds=grace + _SECONDS_AFTER_GRACE)

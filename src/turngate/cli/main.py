@@ -1,0 +1,62 @@
+"""The entry point. A subcommand is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+import argparse
+import gc
+import importlib
+import sys
+from typing import Any, NoReturn
+
+from turngate.version import PROTOCOL_VERSION, RELEASE
+
+COMMANDS = {
+    "app-server": "serve the app-server protocol on stdio or a socket",
+    "exec": "run one turn in the terminal",
+    "trust": "let a project's own configuration load",
+}
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """Imports its subcommand only once that is chosen."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        module = importlib.import_module(f"turngate.cli.{self.get_default('module')}")
+        _add_config_option(self, "later_config")
+        module.add_arguments(self)
+        self.set_defaults(run=module.run)
+        return super().parse_known_args(args, namespace)
+
+
+def _add_config_option(parser: argparse.ArgumentParser, dest: str) -> None:
+    parser.add_argument(
+        "-c",
+        "--config",
+        dest=dest,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a setting; the value is TOML, or else plain text",
+    )
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "turngate", description="An agent server for the Codex app-server protocol."
+    )
+    version = f"turngate {RELEASE} (app-server protocol {PROTOCOL_VERSION})"
+    parser.add_argument("-V", "--version", action="version", version=version)
+    _add_config_option(parser, "config")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_CommandParser)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(module=name.replace("-", "_"))
+    arguments = parser.parse_args(argv)
+    arguments.config += arguments.later_config
+    return arguments
+
+
+def main() -> NoReturn:
+    gc.disable()  # imports make no garbage worth looking for; `process.run` turns it back on
+    arguments = parse(sys.argv[1:])
+    from turngate.cli import process
+
+    process.run(lambda: arguments.run(arguments))

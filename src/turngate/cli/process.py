@@ -1,0 +1,83 @@
+"""What the command does to its process, and the library must not: loop, signals, log and exit."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn
+
+import uvloop
+
+from turngate.cli.log import StderrLog
+from turngate.protocol.errors import RpcError
+from turngate.transports.listen import ListenError
+
+FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+_OPEN_FILES = 65_536
+
+
+class UsageError(Exception):
+    """The command line cannot work. The message says what to change."""
+
+
+def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
+    _fill_standard_descriptors()
+    _raise_file_limit()
+    log = StderrLog()
+    logging.basicConfig(handlers=[log], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.captureWarnings(True)
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    gc.enable()
+    try:
+        status = uvloop.new_event_loop().run_until_complete(command())
+    except (UsageError, ListenError, RpcError, OSError) as error:
+        log.say(f"turngate: {error}")
+        status = BAD_USAGE if isinstance(error, UsageError) else FAILED
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except Exception:
+        logging.getLogger(__name__).exception("turngate failed")
+        status = FAILED
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    log.finish(timeout=0.3)
+    os._exit(status)  # a normal exit would wait for a pool thread that is stuck
+
+
+def on_stop_signals(stop: Callable[[], None]) -> None:
+    """Call `stop` for each SIGINT and SIGTERM. A hang-up counts only as the first signal."""
+    stopping = False
+
+    def handle(number: int) -> None:
+        nonlocal stopping
+        if not (stopping and number == signal.SIGHUP):
+            stopping = True
+            stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
+        if not under_nohup:
+            asyncio.get_running_loop().add_signal_handler(number, handle, number)
+
+
+def _fill_standard_descriptors() -> None:
+    """Started with one closed, we would take the next file that we open for it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(1, "w")
+
+
+def _raise_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,59 @@
+"""The flags that stand for settings, as configuration overrides."""
+
+import argparse
+from typing import Any
+from urllib.parse import urlsplit
+
+from turngate.cli.process import UsageError
+
+PROVIDER = "command-line"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument("-m", "--model", help="the model to use")
+    group.add_argument("-p", "--profile", metavar="NAME", help="the configuration profile to use")
+    group.add_argument(
+        "--base-url", metavar="URL", help="an OpenAI-compatible server, as http://localhost:8080/v1"
+    )
+    group.add_argument(
+        "--api-key-env", metavar="NAME", help="the variable with its key (default: send no key)"
+    )
+    group.add_argument("--wire-api", choices=["chat", "responses"], help="its API (default: chat)")
+
+
+def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Dotted keys and their values, in the order in which they apply."""
+    found: dict[str, Any] = {}
+    for key, value in [*map(_parse, arguments.config), *_from_flags(arguments).items()]:
+        found.pop(key, None)
+        found[key] = value
+    return found
+
+
+def _parse(assignment: str) -> tuple[str, Any]:
+    from turngate.config.overrides import parse_override
+
+    try:
+        return parse_override(assignment)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _from_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+    flags = {"model": arguments.model, "profile": arguments.profile}
+    if (url := arguments.base_url) is not None:
+        if not url.lower().startswith(("http://", "https://")):
+            raise UsageError(
+                f"--base-url must start with http:// or https://, and {url!r} does not"
+            )
+        flags |= {
+            "model_provider": PROVIDER,
+            f"model_providers.{PROVIDER}.name": urlsplit(url).hostname,
+            f"model_providers.{PROVIDER}.base_url": url,
+            f"model_providers.{PROVIDER}.wire_api": arguments.wire_api or "chat",
+            f"model_providers.{PROVIDER}.env_key": arguments.api_key_env,
+        }
+    elif arguments.api_key_env or arguments.wire_api:
+        raise UsageError("--api-key-env and --wire-api describe the server of --base-url: add that")
+    return {key: value for key, value in flags.items() if value is not None}

@@ -1,0 +1,96 @@
+"""WebSocket frames (RFC 6455), a server's side, without I/O.
+
+The libraries hold a whole message in memory, and hang up on one that is too large. Here a message
+passes through in pieces, so that its sender gets an error reply and keeps the connection.
+"""
+
+import struct
+from typing import Protocol
+
+CONTINUATION, TEXT, BINARY, CLOSE, PING, PONG = 0, 1, 2, 8, 9, 10
+GOING_AWAY, PROTOCOL_ERROR, TRY_AGAIN_LATER = 1001, 1002, 1013
+_FINAL = _MASKED = 0x80
+_SHORT = 125
+_EXTRA_LENGTH_BYTES = {126: 2, 127: 8}
+_medium_header = struct.Struct("!BBH").pack
+_long_header = struct.Struct("!BBQ").pack
+
+
+class FrameError(Exception):
+    pass
+
+
+class Receiver(Protocol):
+    def data(self, piece: bytes, last: bool) -> None: ...
+
+    def control(self, opcode: int, payload: bytes) -> None: ...
+
+
+def encode(payloads: list[bytes], opcode: int = TEXT) -> bytes:
+    first, parts = _FINAL | opcode, []
+    for payload in payloads:
+        size = len(payload)
+        if size <= _SHORT:
+            parts.append(bytes((first, size)))
+        elif size < 1 << 16:
+            parts.append(_medium_header(first, 126, size))
+        else:
+            parts.append(_long_header(first, 127, size))
+        parts.append(payload)
+    return b"".join(parts)
+
+
+class FrameReader:
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._unread = b""
+        """An incomplete header or control frame."""
+        self._remaining = 0
+        self._mask = b""
+        self._final = True
+        """Whether the latest data frame ends its message."""
+
+    def feed(self, data: bytes) -> None:
+        data, at = self._unread + data, 0
+        while at < len(data):
+            after = self._payload(data, at) if self._remaining else self._frame(data, at)
+            if after == at:
+                break
+            at = after
+        self._unread = data[at:]
+
+    def _frame(self, data: bytes, at: int) -> int:
+        if len(data) < at + 2:
+            return at
+        final, opcode, size = data[at] >= _FINAL, data[at] & 0x7F, data[at + 1] & 0x7F
+        if data[at + 1] < _MASKED:
+            raise FrameError("a client must mask its frames")
+        start = at + 6 + _EXTRA_LENGTH_BYTES.get(size, 0)
+        if len(data) < start:
+            return at
+        mask = data[start - 4 : start]
+        if opcode in (CLOSE, PING, PONG) and final and size <= _SHORT:
+            if len(data) < start + size:
+                return at
+            self._receiver.control(opcode, _unmask(data[start : start + size], mask))
+            return start + size
+        if opcode not in ((TEXT, BINARY) if self._final else (CONTINUATION,)):
+            raise FrameError("unexpected frame")
+        self._remaining = size if size <= _SHORT else int.from_bytes(data[at + 2 : start - 4])
+        self._mask, self._final = mask, final
+        return self._payload(data, start)
+
+    def _payload(self, data: bytes, at: int) -> int:
+        piece = _unmask(data[at : at + self._remaining], self._mask)
+        self._remaining -= len(piece)
+        if self._remaining:
+            turn = len(piece) % 4
+            self._mask = self._mask[turn:] + self._mask[:turn]
+        self._receiver.data(piece, self._final and not self._remaining)
+        return at + len(piece)
+
+
+def _unmask(data: bytes, mask: bytes) -> bytes:
+    size = len(data)
+    key = (mask * (size // 4 + 1))[:size]
+    return (int.from_bytes(data) ^ int.from_bytes(key)).to_bytes(size)

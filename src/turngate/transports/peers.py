@@ -1,0 +1,133 @@
+"""Who is at the other end of a local socket, as Linux tells it. These calls block.
+
+A peer is let in only when it is found: a process of our user, in our PID namespace. Every
+sandboxed command has a PID namespace of its own, whichever server started it, and cannot leave it.
+So one that hides, by forking or by passing its descriptor on, is refused like any stranger.
+"""
+
+import contextlib
+import errno
+import os
+import re
+import select
+import socket
+import struct
+import sys
+from collections import deque
+from collections.abc import Iterator
+
+Address = tuple[str, int]
+
+# From linux/netlink.h, linux/sock_diag.h, linux/inet_diag.h and asm-generic/socket.h.
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
+_HEADER = struct.Struct("=IHHII")
+_QUERY = struct.Struct("=BBxxI2s2s16s16sIQ")
+_ANSWER = struct.Struct("=xB62xII")
+_ESTABLISHED, _LISTEN = 1, 10
+_ALL_STATES, _NO_COOKIE = 2**32 - 1, 2**64 - 1
+_SO_PEERPIDFD = 77
+_CREDENTIALS = struct.Struct("=iII")
+
+
+class Peers:
+    def __init__(self) -> None:
+        self._recent: deque[str] = deque(maxlen=8)
+        """A client that connects again is found without a search through every process."""
+
+    def knowable(self, listener: socket.socket) -> bool:
+        """Whether this system can tell who connects to the listener."""
+        if sys.platform != "linux":
+            return listener.family == socket.AF_UNIX  # no sandbox there: the file's mode decides
+        try:
+            if os.readlink("/proc/self") != str(os.getpid()) or not _is_neighbour("self"):
+                return False
+            if listener.family == socket.AF_UNIX:
+                return True
+            here = listener.getsockname()[:2]
+            return _tcp_socket(here, (here[0], 0))[0] == _LISTEN
+        except OSError:
+            return False
+
+    def trusts(self, accepted: socket.socket) -> bool:
+        try:
+            if accepted.family == socket.AF_UNIX:
+                return _trusts_unix(accepted)
+            state, user, inode = _tcp_socket(accepted.getpeername()[:2], accepted.getsockname()[:2])
+            return state == _ESTABLISHED and user == os.geteuid() and self._find_holder(inode)
+        except OSError:
+            return False
+
+    def _find_holder(self, inode: int) -> bool:
+        for pid in self._candidates():
+            with contextlib.suppress(OSError):  # it has ended, or is not ours to look at
+                if _is_neighbour(pid, holding=f"socket:[{inode}]"):
+                    if pid not in self._recent:
+                        self._recent.appendleft(pid)
+                    return True
+        return False
+
+    def _candidates(self) -> Iterator[str]:
+        yield from self._recent.copy()
+        yield from filter(str.isdigit, reversed(os.listdir("/proc")))
+
+
+def _trusts_unix(accepted: socket.socket) -> bool:
+    if sys.platform != "linux":
+        return True
+    credentials = accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    pid, user, _ = _CREDENTIALS.unpack(credentials)
+    return user == os.geteuid() and _is_neighbour(str(pid)) and not _has_ended(accepted)
+
+
+def _has_ended(accepted: socket.socket) -> bool:
+    """If the process that connected is gone, its id may be another's by now."""
+    try:
+        process = accepted.getsockopt(socket.SOL_SOCKET, _SO_PEERPIDFD)
+    except OSError as error:
+        return error.errno != errno.ENOPROTOOPT  # before Linux 6.5
+    try:
+        watch = select.poll()
+        watch.register(process, select.POLLIN)
+        return bool(watch.poll(0))
+    finally:
+        os.close(process)
+
+
+def _is_neighbour(pid: str, holding: str | None = None) -> bool:
+    """Whether the process is in our PID namespace, and holds that socket."""
+    # Through one descriptor, so that both answers are about the same process.
+    folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if holding and holding not in _open_files(folder):
+            return False
+        with open(os.open("status", os.O_RDONLY, dir_fd=folder), "rb") as status:
+            # It has one id for each level of namespaces, from ours down.
+            return re.search(rb"\nNSpid:\t\d+\n", status.read()) is not None
+    finally:
+        os.close(folder)
+
+
+def _open_files(process_folder: int) -> Iterator[str]:
+    folder = os.open("fd", os.O_RDONLY | os.O_DIRECTORY, dir_fd=process_folder)
+    try:
+        for name in reversed(os.listdir(folder)):  # a new socket is most often the last
+            with contextlib.suppress(FileNotFoundError):
+                yield os.readlink(name, dir_fd=folder)
+    finally:
+        os.close(folder)
+
+
+def _tcp_socket(local: Address, remote: Address) -> tuple[int, int, int]:
+    """The state, user and inode of the socket with these addresses: one kernel table lookup."""
+    family = socket.AF_INET6 if ":" in local[0] else socket.AF_INET
+    ports = [port.to_bytes(2, "big") for _, port in (local, remote)]
+    hosts = [socket.inet_pton(family, host) for host, _ in (local, remote)]
+    query = _QUERY.pack(family, socket.IPPROTO_TCP, _ALL_STATES, *ports, *hosts, 0, _NO_COOKIE)
+    header = _HEADER.pack(_HEADER.size + len(query), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.connect((0, 0))  # from here on, only the kernel can write to it
+        kernel.send(header + query)
+        answer = kernel.recv(4096, socket.MSG_DONTWAIT)
+    if _HEADER.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:
+        raise FileNotFoundError("no such socket")
+    return _ANSWER.unpack_from(answer, _HEADER.size)

@@ -1,0 +1,153 @@
+"""A listener on TCP or on a unix socket. Both carry WebSocket; this decides who gets one."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from pathlib import Path
+from typing import Self
+
+from turngate.rpc.hub import Hub
+from turngate.runtime import Supervisor
+from turngate.transports import binding, frames
+from turngate.transports.listen import ListenError
+from turngate.transports.peers import Peers
+from turngate.transports.tokens import Auth
+from turngate.transports.upgrade import PlainReply, Request
+from turngate.transports.websocket import WebSocket
+
+_READ_BYTES = 1 << 16
+_ADD_TOKEN = "add --ws-auth capability-token --ws-token-file PATH"
+_STRANGER = (
+    "only the server's own user may connect, and not from a sandbox, container or tunnel;"
+    " for those, start the server with --ws-auth on a ws:// address"
+)
+log = logging.getLogger(__name__)
+
+
+class SocketListener:
+    reconnects = True
+    _server: asyncio.Server
+
+    def __init__(self, url: str, hub: Hub, auth: Auth | None) -> None:
+        self.url, self.hub, self._auth = url, hub, auth
+        self.finished = asyncio.Event()
+        # Not under the hub's: shutdown stops those tasks while probes must still be answered.
+        self.tasks = Supervisor("listener")
+        self.read_buffer = memoryview(bytearray(_READ_BYTES))
+        """Small, so that one client's flood is cut into short steps of the loop."""
+        self._peers: Peers | None = None
+        self._lookups = ThreadPoolExecutor(1, "turngate-peers")
+        self._file: binding.SocketFile | None = None
+        self._sockets: set[WebSocket] = set()
+        self._waiting: dict[WebSocket, None] = {}
+        """Those that are not admitted, oldest first."""
+        self._all_left = asyncio.Event()
+
+    @classmethod
+    async def on_tcp(cls, url: str, hub: Hub, auth: Auth | None) -> Self:
+        host, port = binding.tcp_address(url)
+        if not (auth or host.is_loopback):
+            raise ListenError(f"other machines could reach {url}: use 127.0.0.1, or {_ADD_TOKEN}")
+        bound = binding.bind_tcp(str(host), port)
+        name = f"[{host}]" if host.version == 6 else host
+        self = cls(f"ws://{name}:{bound.getsockname()[1]}", hub, auth)
+        if not auth:
+            self._identify_peers(bound)
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: WebSocket(self), sock=bound, backlog=binding.BACKLOG
+        )
+        return self
+
+    @classmethod
+    async def on_unix(cls, path: Path, hub: Hub, auth: Auth | None) -> Self:
+        self = cls(f"unix://{path}", hub, auth)
+        self._file = await asyncio.to_thread(binding.SocketFile, path)
+        self._identify_peers(self._file.socket)
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: WebSocket(self), sock=self._file.socket, backlog=binding.BACKLOG
+        )
+        return self
+
+    async def admit(self, request: Request, transport: asyncio.Transport) -> bytes:
+        """The handshake's reply for a client that may come in. Anything else is a `PlainReply`."""
+        if "origin" in request.headers:
+            raise PlainReply(HTTPStatus.FORBIDDEN, "web pages may not connect: send no Origin")
+        if request.path == b"/readyz" and not self.hub.ready:
+            raise PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, "shutting down")
+        if request.path in (b"/readyz", b"/healthz"):
+            raise PlainReply(HTTPStatus.OK, "ok")
+        acceptance = request.acceptance()
+        if self._auth and not self._auth.accepts(request.token):
+            text = "send a valid token as Authorization: Bearer TOKEN"
+            raise PlainReply(HTTPStatus.UNAUTHORIZED, text, "WWW-Authenticate: Bearer")
+        if self._peers and not await self._is_trusted(self._peers, transport):
+            log.warning("refused a client: %s", _STRANGER)
+            raise PlainReply(HTTPStatus.FORBIDDEN, _STRANGER)
+        return acceptance
+
+    def arrived(self, client: WebSocket) -> None:
+        self._sockets.add(client)
+        self._waiting[client] = None
+        if len(self._waiting) > max(self.hub.limits.connections, binding.BACKLOG):
+            # The oldest goes, so that idle sockets cannot keep a real client out.
+            del self._waiting[oldest := next(iter(self._waiting))]
+            oldest.transport.abort()
+
+    def admitted(self, client: WebSocket) -> None:
+        self._waiting.pop(client, None)
+
+    def left(self, client: WebSocket) -> None:
+        self._waiting.pop(client, None)
+        self._sockets.remove(client)
+        if not self._sockets:
+            self._all_left.set()
+
+    async def close(self, timeout: float) -> None:
+        if self._file:
+            self._file.remove()
+        self._server.close()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    for client in self._sockets:
+                        self.tasks.spawn("goodbye", _see_off(client))
+                    await self._until_all_left()
+        finally:
+            for client in list(self._sockets):
+                client.transport.abort()
+            await self.tasks.stop()
+            await self._until_all_left()
+            self._lookups.shutdown(wait=False, cancel_futures=True)
+            self.finished.set()
+
+    def _identify_peers(self, bound: socket.socket) -> None:
+        if (peers := Peers()).knowable(bound):
+            self._peers = peers
+        elif not self._auth:
+            if self._file:
+                self._file.remove()
+            bound.close()
+            raise ListenError(f"this system cannot tell who connects to {self.url}: {_ADD_TOKEN}")
+
+    async def _is_trusted(self, peers: Peers, transport: asyncio.Transport) -> bool:
+        if transport.is_closing():
+            return False
+        # A copy, because the loop may close its descriptor and give the number to another client.
+        copy = socket.socket(fileno=socket.dup(transport.get_extra_info("socket").fileno()))
+        lookup = self._lookups.submit(peers.trusts, copy)
+        lookup.add_done_callback(lambda _: copy.close())
+        return await asyncio.wrap_future(lookup)
+
+    async def _until_all_left(self) -> None:
+        while self._sockets:
+            self._all_left.clear()
+            await self._all_left.wait()
+
+
+async def _see_off(client: WebSocket) -> None:
+    if client.connection:
+        await client.connection.outbox.flushed()
+    client.say_goodbye(frames.GOING_AWAY, "the server is shutting down")

@@ -1,0 +1,171 @@
+"""One socket, from its HTTP request to its closing frame."""
+
+import asyncio
+import logging
+from http import HTTPStatus
+from typing import TYPE_CHECKING, cast
+
+from turngate.protocol.errors import RpcError
+from turngate.rpc.connection import Connection
+from turngate.transports import frames
+from turngate.transports.inbox import Inbox
+from turngate.transports.upgrade import HEAD_BYTES, PlainReply, Request
+
+if TYPE_CHECKING:
+    from turngate.transports.sockets import SocketListener
+
+HANDSHAKE_SECONDS = 10
+GOODBYE_SECONDS = 30
+"""A client that was dropped for not reading gets this long to read why."""
+log = logging.getLogger(__name__)
+
+
+class WebSocket(asyncio.BufferedProtocol):
+    reconnects = True
+    transport: asyncio.Transport
+
+    def __init__(self, listener: "SocketListener") -> None:
+        self.connection: Connection | None = None
+        self._listener = listener
+        self._head = b""
+        self._reader: frames.FrameReader | None = None
+        self._ending = self._full = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._pong: bytes | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._abort_in(HANDSHAKE_SECONDS)
+        self._listener.arrived(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end()
+        self._abort_in(None)
+        self._listener.left(self)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._listener.read_buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        data = bytes(self._listener.read_buffer[:nbytes])
+        if self._reader:
+            try:
+                self._reader.feed(data)
+            except frames.FrameError as error:
+                self._reader = None
+                self.say_goodbye(frames.PROTOCOL_ERROR, str(error))
+                self._finish_writing()
+        elif not self._ending:
+            self._read_head(data)
+
+    def pause_writing(self) -> None:
+        self._full = True
+        if self.connection:
+            self.connection.outbox.pause()
+
+    def resume_writing(self) -> None:
+        self._full = False
+        if self.connection:
+            self.connection.outbox.resume()
+            self._send_pong()
+
+    def write(self, payloads: list[bytes], /) -> None:
+        self._send(frames.encode(payloads))
+
+    def overflowed(self) -> None:
+        log.warning("dropped a client that stopped reading")
+        self.say_goodbye(frames.TRY_AGAIN_LATER, "too far behind: reconnect and resume the thread")
+
+    def data(self, piece: bytes, last: bool) -> None:
+        if self.connection:
+            (self._inbox.finish if last else self._inbox.add)(piece)
+
+    def control(self, opcode: int, payload: bytes) -> None:
+        if opcode == frames.PING:
+            self._pong = payload
+            self._send_pong()
+        elif opcode == frames.CLOSE:
+            if not self._ending:
+                self._send(frames.encode([payload[:2]], frames.CLOSE))
+                self._end()
+            self.transport.close()
+
+    def say_goodbye(self, code: int, reason: str) -> None:
+        """Drop the client. The socket stays open for its answer: a reset would lose our reason."""
+        if self.connection:
+            self._send(frames.encode([code.to_bytes(2) + reason.encode()], frames.CLOSE))
+            self._end()
+        else:
+            self.transport.close()
+
+    def _read_head(self, data: bytes) -> None:
+        self._head += data
+        head, complete, rest = self._head.partition(b"\r\n\r\n")
+        if len(self._head) > HEAD_BYTES:
+            self._reply(PlainReply(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "request too large"))
+        elif complete:
+            self.transport.pause_reading()
+            self._listener.tasks.spawn("handshake", self._shake_hands(head, rest))
+
+    async def _shake_hands(self, head: bytes, early_data: bytes) -> None:
+        try:
+            acceptance = await self._listener.admit(Request(head), self.transport)
+            if early_data:
+                raise PlainReply(HTTPStatus.BAD_REQUEST, "wait for the handshake before sending")
+            if not self.transport.is_closing():
+                self._open(acceptance)
+        except RpcError as error:
+            self._reply(PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, _why_not(error)))
+        except PlainReply as reply:
+            self._reply(reply)
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+
+    def _open(self, acceptance: bytes) -> None:
+        self.connection = self._listener.hub.connect(self)
+        self._inbox, self._reader = Inbox(self.connection), frames.FrameReader(self)
+        self._head = b""
+        self._abort_in(None)
+        self._listener.admitted(self)
+        self._send(acceptance)
+
+    def _reply(self, reply: PlainReply) -> None:
+        self._ending = True
+        self._send(reply.encode(with_body=not self._head.startswith(b"HEAD ")))
+        self._finish_writing()
+
+    def _send_pong(self) -> None:
+        # Only the latest ping needs an answer, so pings cannot grow the backlog.
+        if self._pong is not None and self.connection and not self._full:
+            pong, self._pong = self._pong, None
+            self._send(frames.encode([pong], frames.PONG))
+
+    def _send(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def _finish_writing(self) -> None:
+        if not self.transport.is_closing():
+            try:
+                self.transport.write_eof()
+            except OSError:
+                self.transport.abort()
+
+    def _end(self) -> None:
+        self._ending = True
+        if connection := self.connection:
+            self.connection = None
+            del self._inbox
+            connection.close()
+            self._abort_in(GOODBYE_SECONDS)
+
+    def _abort_in(self, seconds: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if seconds is not None:
+            self._timer = asyncio.get_running_loop().call_later(seconds, self.transport.abort)
+
+
+def _why_not(error: RpcError) -> str:
+    return "too many connections: retry later" if "limit" in error.data else error.message
