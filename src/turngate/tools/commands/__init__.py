@@ -1,0 +1,20 @@
+"""What can be told about a shell script without running it, and the user's rules for commands."""
+
+from turngate.tools.commands.actions import describe
+from turngate.tools.commands.prefixes import proposed_prefix
+from turngate.tools.commands.reading import only_reads
+from turngate.tools.commands.rule_files import RulesError, add_allow_rule, load_rules
+from turngate.tools.commands.rules import Rules, Verdict
+from turngate.tools.commands.words import simple_commands
+
+__all__ = [
+    "Rules",
+    "RulesError",
+    "Verdict",
+    "add_allow_rule",
+    "describe",
+    "load_rules",
+    "only_reads",
+    "proposed_prefix",
+    "simple_commands",
+]

@@ -1,0 +1,56 @@
+"""The user's prefix rules, applied to a script."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from turngate.tools.commands.mentions import mentioned_commands
+from turngate.tools.commands.words import simple_commands
+
+Decision = Literal["allow", "prompt", "forbidden"]
+
+
+class Verdict(NamedTuple):
+    decision: Decision
+    justification: str | None = None
+
+
+class Rule(NamedTuple):
+    pattern: list[list[str]]
+    """The alternatives for each leading word."""
+    verdict: Verdict
+
+    def matches(self, argv: list[str]) -> bool:
+        pairs = zip(argv, self.pattern, strict=False)
+        return len(argv) >= len(self.pattern) and all(word in choices for word, choices in pairs)
+
+
+@dataclass
+class Rules:
+    rules: list[Rule] = field(default_factory=list)
+    executables: dict[str, str] = field(default_factory=dict)
+    """Paths that the user has declared to be a program, each with that program's name."""
+
+    def judge(self, script: str) -> Verdict | None:
+        """The strictest match. `allow` needs a simple script with every command allowed."""
+        if not self.rules:
+            return None
+        commands = simple_commands(script) or []
+        if strict := [rule for rule in self.rules if rule.verdict.decision != "allow"]:
+            longest, prompt = max(len(rule.pattern) for rule in strict), None
+            mentioned = (words[at : at + longest] for words, at in mentioned_commands(script))
+            for argv in (*commands, *mentioned):
+                for rule in _matching(strict, argv, os.path.basename(argv[0])):
+                    if rule.verdict.decision == "forbidden":
+                        return rule.verdict
+                    prompt = prompt or rule.verdict
+            if prompt:
+                return prompt
+        # A program is not allowed by its base name alone: anyone can call a file `git`.
+        found = [_matching(self.rules, argv, self.executables.get(argv[0])) for argv in commands]
+        return found[0][0].verdict if found and all(found) else None
+
+
+def _matching(rules: list[Rule], argv: list[str], alias: str | None) -> list[Rule]:
+    aliased = [alias or argv[0], *argv[1:]]
+    return [rule for rule in rules if rule.matches(argv) or rule.matches(aliased)]

@@ -1,0 +1,8 @@
+"""Patches in the `*** Begin Patch` format: planned, approved, then applied. All of it blocks."""
+
+from turngate.tools.patch.apply import apply_plan
+from turngate.tools.patch.diff import TurnDiff
+from turngate.tools.patch.parse import PatchError, patch_in_command
+from turngate.tools.patch.plan import Plan, plan_patch
+
+__all__ = ["PatchError", "Plan", "TurnDiff", "apply_plan", "patch_in_command", "plan_patch"]

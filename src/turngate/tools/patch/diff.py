@@ -1,0 +1,106 @@
+"""Everything that a turn's patches changed, as one diff that `git apply` accepts."""
+
+import base64
+import contextlib
+import hashlib
+import os
+import re
+import string
+import zlib
+from pathlib import Path
+
+from turngate.tools.patch.disk import Entry
+from turngate.tools.patch.plan import Plan
+from turngate.tools.patch.unified import unified_hunks
+
+MAX_DIFF_CHARACTERS = 1 << 20
+MAX_KEPT_BYTES = 64 << 20
+_NEEDS_ESCAPE = re.compile('[\0-\x1f\x7f"\\\\\udc80-\udcff]')
+
+
+class TurnDiff:
+    """A file past the bounds is left out whole, and a first line counts such files."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._originals: dict[Path, Entry | None] = {}
+        self._kept_bytes = 0
+        self._diffs: dict[Path, str] = {}
+        self._left_out: set[Path] = set()
+
+    def add(self, plan: Plan) -> None:
+        root = os.path.realpath(self._root)
+        for path, (before, after) in plan.edits.items():
+            if path not in self._originals:
+                size = len(before.data) if before else 0
+                if path in self._left_out or self._kept_bytes + size > MAX_KEPT_BYTES:
+                    self._left_out.add(path)
+                    continue
+                self._originals[path] = before
+                self._kept_bytes += size
+            self._diffs.pop(path, None)
+            diff = _file_diff(os.path.relpath(path, root), self._originals[path], after)
+            if sum(map(len, self._diffs.values())) + len(diff) > MAX_DIFF_CHARACTERS:
+                self._left_out.add(path)
+            else:
+                self._left_out.discard(path)
+                self._diffs[path] = diff
+
+    def render(self) -> str:
+        note = f"# Files too large to show: {len(self._left_out)}\n" if self._left_out else ""
+        return note + "".join(diff for _, diff in sorted(self._diffs.items()))
+
+
+def _file_diff(name: str, before: Entry | None, after: Entry | None) -> str:
+    if before and after and before.is_link != after.is_link:
+        return _file_diff(name, before, None) + _file_diff(name, None, after)
+    old, new = before.data if before else b"", after.data if after else b""
+    old_mode, new_mode = _git_mode(before), _git_mode(after)
+    if (old, old_mode) == (new, new_mode):
+        return ""
+    a, b = _quoted(f"a/{name}"), _quoted(f"b/{name}")
+    head = f"diff --git {a} {b}\n"
+    if not before:
+        head += f"new file mode {new_mode}\n"
+    elif not after:
+        head += f"deleted file mode {old_mode}\n"
+    elif old_mode != new_mode:
+        head += f"old mode {old_mode}\nnew mode {new_mode}\n"
+    head += f"index {_blob_id(before)}..{_blob_id(after)}"
+    head += f" {old_mode}\n" if old_mode == new_mode else "\n"
+    if old == new:
+        return head
+    if b"\0" not in old and b"\0" not in new:
+        with contextlib.suppress(UnicodeDecodeError):
+            tab = "\t" if " " in name else ""
+            a, b = a + tab if before else "/dev/null", b + tab if after else "/dev/null"
+            return f"{head}--- {a}\n+++ {b}\n{unified_hunks(old, new).decode()}"
+    return head + _binary(new)
+
+
+def _git_mode(entry: Entry | None) -> str | None:
+    if entry is None:
+        return None
+    return "120000" if entry.is_link else "100755" if (entry.mode or 0) & 0o100 else "100644"
+
+
+def _blob_id(entry: Entry | None) -> str:
+    if entry is None:
+        return "0" * 40
+    blob = b"blob %d\0%s" % (len(entry.data), entry.data)
+    return hashlib.sha1(blob, usedforsecurity=False).hexdigest()
+
+
+def _quoted(name: str) -> str:
+    escaped = _NEEDS_ESCAPE.sub(lambda found: f"\\{ord(found[0]) & 0xFF:03o}", name)
+    return name if escaped == name else f'"{escaped}"'
+
+
+def _binary(data: bytes) -> str:
+    """Git's own form for bytes that a JSON string cannot carry."""
+    packed, lengths = zlib.compress(data), string.ascii_uppercase + string.ascii_lowercase
+    rows = (packed[start : start + len(lengths)] for start in range(0, len(packed), len(lengths)))
+    body = "".join(
+        f"{lengths[len(row) - 1]}{base64.b85encode(row, True).decode()}\n" for row in rows
+    )
+    return f"GIT binary patch\nliteral {len(data)}\n{body}\n"
