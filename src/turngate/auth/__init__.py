@@ -1,0 +1,1 @@
+"""Credentials, and which provider each belongs to."""

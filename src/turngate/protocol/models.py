@@ -1,0 +1,31 @@
+"""`model/*`."""
+
+from turngate.protocol.wire import PageSize, Params, Wire
+
+
+class ModelListParams(Params):
+    cursor: str | None = None
+    limit: PageSize | None = None
+    model_provider: str | None = None
+
+
+class ReasoningEffortOption(Wire):
+    reasoning_effort: str
+    description: str
+
+
+class Model(Wire):
+    id: str
+    model: str
+    display_name: str
+    description: str
+    supported_reasoning_efforts: list[ReasoningEffortOption]
+    default_reasoning_effort: str
+    is_default: bool
+    hidden: bool = False
+    input_modalities: tuple[str, ...] = ("text", "image")
+
+
+class ModelListResult(Wire):
+    data: list[Model]
+    next_cursor: str | None

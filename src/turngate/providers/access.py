@@ -1,0 +1,96 @@
+"""Finds a provider's credential, and builds the headers that carry it."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from turngate.auth.credentials import Credentials, NoCredentialError
+from turngate.providers.model import ProviderError
+from turngate.version import RELEASE
+
+if TYPE_CHECKING:
+    from turngate.config.providers import ProviderConfig
+    from turngate.exec.launcher import Launcher
+
+_MAX_TOKEN_BYTES = 64 << 10
+_SHORTEST_SECRET = 8
+
+
+class Access:
+    """One provider's. Nothing here can reach another provider's credential."""
+
+    def __init__(
+        self,
+        provider: "ProviderConfig",
+        credentials: Credentials,
+        launcher: "Launcher",
+        environ: Mapping[str, str],
+    ) -> None:
+        self.provider = provider
+        self._credentials, self._launcher, self._environ = credentials, launcher, environ
+        self._minting = asyncio.Lock()
+        self._minted: tuple[str, float] | None = None
+
+    @property
+    def uses_openai_key(self) -> bool:
+        """Only by the provider's own settings, whatever its name."""
+        provider = self.provider
+        has_own = provider.auth or provider.experimental_bearer_token
+        wanted = provider.requires_openai_auth and provider.env_key in (None, "OPENAI_API_KEY")
+        return wanted and not has_own
+
+    async def token(self) -> str | None:
+        """None if the provider needs none."""
+        provider = self.provider
+        if provider.auth:
+            return await self._command_token()
+        if provider.env_key and (key := self._environ.get(provider.env_key, "").strip()):
+            return key
+        if provider.experimental_bearer_token:
+            return provider.experimental_bearer_token.strip()
+        if self.uses_openai_key:
+            try:
+                return await self._credentials.openai_key()
+            except NoCredentialError as error:
+                raise ProviderError("unauthorized", str(error)) from None
+        if provider.env_key:
+            raise ProviderError("unauthorized", f"There is no key. Set {provider.env_key}.")
+        return None
+
+    def forget_token(self) -> None:
+        self._minted = None
+
+    def headers(self, token: str | None) -> dict[str, str]:
+        headers = {"user-agent": f"turngate/{RELEASE}"}
+        if self.provider.wire_api == "anthropic":
+            headers["anthropic-version"] = "2023-06-01"
+        if token and self.provider.wire_api == "anthropic" and self.provider.env_key:
+            headers["x-api-key"] = token
+        elif token:
+            headers["authorization"] = f"Bearer {token}"
+        return headers | self._configured_headers()
+
+    def secrets(self, token: str | None) -> list[str]:
+        """What an error must not repeat. Any header or query value can be a key."""
+        values = [*self._configured_headers().values(), *self.provider.query_params.values()]
+        words = [word for value in values for word in value.split()]
+        return [*filter(None, [token]), *(word for word in words if len(word) >= _SHORTEST_SECRET)]
+
+    def _configured_headers(self) -> dict[str, str]:
+        headers = {name.lower(): value for name, value in self.provider.http_headers.items()}
+        for name, variable in self.provider.env_http_headers.items():
+            if value := self._environ.get(variable, "").strip():
+                headers[name.lower()] = value
+        return headers
+
+    async def _command_token(self) -> str:
+        assert self.provider.auth
+        lifetime = self.provider.auth.refresh_interval_ms / 1000 or float("inf")
+        async with self._minting:
+            if self._minted is None or time.monotonic() - self._minted[1] >= lifetime:
+                self._minted = (await self._run_command(), time.monotonic())
+            return self._minted[0]
+
+    async def _run_command(self) -> str:
+        raise NotImplementedError

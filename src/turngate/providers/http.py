@@ -1,0 +1,155 @@
+"""The one HTTP session of a server. Importing this module is slow, so do it off the loop."""
+
+import asyncio
+import contextlib
+import io
+import ipaddress
+from collections.abc import AsyncIterator, Mapping
+from urllib.parse import quote, quote_plus, unquote, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+
+from turngate.providers import failures
+from turngate.providers.access import Access
+from turngate.providers.model import ProviderError
+
+_CONNECT_SECONDS = 15
+_LINGER_SECONDS = 2
+_ONE_WRITE_BYTES = 1 << 20
+_MAX_ERROR_BYTES = 1 << 20
+_MAX_MESSAGE_CHARS = 4000
+
+
+class Http:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._lingering: dict[aiohttp.ClientResponse, asyncio.TimerHandle] = {}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+        )
+
+    async def close(self) -> None:
+        for response in list(self._lingering):
+            self._let_go(response)
+        await self._session.close()
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, access: Access, path: str, body: bytes | None, patience: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A good reply. Each failure, also in the block, leaves as a `ProviderError`."""
+        token, response = await access.token(), None
+        url = urlsplit(access.provider.base_url)
+        url = url._replace(path=url.path.rstrip("/") + path)
+        place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        proxy = self._proxy(url.scheme, url.hostname or "", url.netloc)
+        try:
+            async with asyncio.timeout(patience):
+                response = await self._send(access, token, url.geturl(), body, proxy)
+                if response.status != 200:
+                    raise await _refusal(response, place)
+            yield response
+        except (ProviderError, aiohttp.ClientError, OSError, ValueError) as error:
+            failure = _as_failure(error, place, patience, answered=response is not None)
+            if failure.status == 401:
+                access.forget_token()
+            passwords = [url.password, urlsplit(proxy or "").password]
+            raise _without([*access.secrets(token), *filter(None, passwords)], failure) from None
+        finally:
+            if response is not None and response not in self._lingering:
+                response.close()  # an unfinished body's connection closes, which stops the model
+
+    def linger(self, response: aiohttp.ClientResponse) -> None:
+        """Give the end of a body time to arrive, so that its connection can be used again."""
+        if not response.content.is_eof():
+            loop = asyncio.get_running_loop()
+            self._lingering[response] = loop.call_later(_LINGER_SECONDS, self._let_go, response)
+            response.content.on_eof(lambda: self._let_go(response))
+
+    def _let_go(self, response: aiohttp.ClientResponse) -> None:
+        if timer := self._lingering.pop(response, None):
+            timer.cancel()
+            response.close()
+
+    async def _send(
+        self, access: Access, token: str | None, url: str, body: bytes | None, proxy: str | None
+    ) -> aiohttp.ClientResponse:
+        headers = access.headers(token)
+        if body:
+            headers = {"content-type": "application/json", "accept": "text/event-stream"} | headers
+        return await self._session.request(
+            "POST" if body else "GET",
+            url,
+            params=access.provider.query_params,
+            headers=headers,
+            # aiohttp writes plain bytes in one piece, and warns when they are many.
+            data=io.BytesIO(body) if body and len(body) > _ONE_WRITE_BYTES else body,
+            proxy=proxy,
+            allow_redirects=False,
+        )
+
+    def _proxy(self, scheme: str, host: str, netloc: str) -> str | None:
+        def setting(name: str) -> str:
+            return self._environ.get(name, self._environ.get(name.upper(), ""))
+
+        proxy = setting(f"{scheme}_proxy") or setting("all_proxy")
+        if not proxy or _is_loopback(host):
+            return None
+        if proxy_bypass_environment(netloc.rpartition("@")[2], {"no": setting("no_proxy")}):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    try:
+        return await response.content.readexactly(limit)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
+
+
+async def _refusal(response: aiohttp.ClientResponse, place: str) -> ProviderError:
+    if 300 <= response.status < 400:
+        target = response.headers.get("location", "").partition("?")[0]
+        advice = "Redirects are not followed; if you trust that address, put it in base_url."
+        return ProviderError(
+            "badRequest", f"{place} redirects to {target}. {advice}", response.status
+        )
+    body = await read_up_to(response, _MAX_ERROR_BYTES)
+    error = failures.from_reply(response.status, body, response.headers)
+    if error.kind == "badRequest" and response.status in (404, 405):
+        error.args = (f"{error} (at {place}; check the provider's base_url and wire_api)",)
+    return error
+
+
+def _as_failure(error: Exception, place: str, patience: float, answered: bool) -> ProviderError:
+    if isinstance(error, ProviderError):
+        return error
+    if isinstance(error, aiohttp.ClientSSLError):
+        return ProviderError("badRequest", f"TLS with {place} failed: {error}")
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return ProviderError("unreachable", f"Cannot reach {place}: {error}")
+    if isinstance(error, TimeoutError):
+        return ProviderError("streamCut", f"{place} sent nothing for {patience:g} s.")
+    if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError) and not answered:
+        return ProviderError(
+            "badRequest", f"Check the address, key and headers of {place}: {error}"
+        )
+    return ProviderError("streamCut", f"The connection to {place} broke: {error}")
+
+
+def _without(secrets: list[str], error: ProviderError) -> ProviderError:
+    message = str(error)
+    for secret in sorted(secrets, key=len, reverse=True):
+        for form in (secret, quote(secret), quote_plus(secret), unquote(secret)):
+            message = message.replace(form, "[redacted]")
+    return ProviderError(error.kind, message[:_MAX_MESSAGE_CHARS], error.status, error.retry_after)

@@ -1,0 +1,106 @@
+"""What the three stream readers share: gathering fragments into deltas and whole entries."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall
+from turngate.providers.model import Completed, Event, Finished, ReasoningDelta, TextDelta
+
+
+class Reader:
+    """Turns one response's event data into `events`, which the caller takes after each chunk."""
+
+    def __init__(self, origin: str, history: Sequence[Entry]) -> None:
+        self.events: list[Event] = []
+        self.done = False
+        self.phase: str | None = None
+        self._origin, self._history = origin, history
+        self._text: list[str] = []
+        self._thoughts: dict[tuple[str, int], list[str]] = {}
+        self._call_ids: set[str] | None = None
+
+    def read(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def read_end(self) -> None:
+        """The body has ended. Unless that completes the response, the stream was cut."""
+
+    def take(self) -> list[Event]:
+        events, self.events = self.events, []
+        return events
+
+    def say(self, fragment: str) -> None:
+        if not fragment:
+            return
+        self._text.append(fragment)
+        if self.events and type(last := self.events[-1]) is TextDelta:
+            last.fragments.append(fragment)
+        else:
+            self.events.append(TextDelta([fragment], self.phase))
+
+    def think(self, fragment: str, kind: Literal["summary", "content"], index: int = 0) -> None:
+        if not fragment:
+            return
+        self._thoughts.setdefault((kind, index), []).append(fragment)
+        last = self.events[-1] if self.events else None
+        if type(last) is ReasoningDelta and (last.kind, last.index) == (kind, index):
+            last.fragments.append(fragment)
+        else:
+            self.events.append(ReasoningDelta([fragment], kind, index))
+
+    def thoughts(self, kind: str) -> list[str]:
+        return ["".join(parts) for key, parts in self._thoughts.items() if key[0] == kind]
+
+    def finish_message(self, whole: str = "") -> None:
+        if text := whole or "".join(self._text):
+            self.events.append(Finished(Message("assistant", [Text(text)], self.phase)))
+        self._text, self.phase = [], None
+
+    def finish_reasoning(
+        self, opaque: object, summary: Sequence[str] = (), content: Sequence[str] = ()
+    ) -> None:
+        entry = Reasoning(
+            list(summary) or self.thoughts("summary"),
+            list(content) or self.thoughts("content"),
+            self._origin,
+            msgspec.Raw(msgspec.json.encode(opaque)),
+        )
+        self.events.append(Finished(entry))
+        self._thoughts = {}
+
+    def unique_id(self, call_id: str | None) -> str:
+        """Some servers give a call no id, and some count from zero in every response."""
+        if self._call_ids is None:
+            self._call_ids = {each.call_id for each in self._history if type(each) is ToolCall}
+        if not call_id or call_id in self._call_ids:
+            call_id = f"call_{os.urandom(12).hex()}"
+        self._call_ids.add(call_id)
+        return call_id
+
+    def finish_call(self, call_id: str, name: str, arguments: str) -> None:
+        self.events.append(Finished(ToolCall(call_id, name, arguments or "{}")))
+
+    def complete(self, completed: Completed) -> None:
+        if self._thoughts:
+            self._origin = ""  # cut short, so no provider would take it back
+            self.finish_reasoning(None)
+        self.finish_message()
+        self.events.append(completed)
+        self.done = True
+
+
+def count(usage: object, *path: str) -> int:
+    """A token count. Any step of its path can be absent or null."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return int(usage) if isinstance(usage, int | float) else 0
+
+
+def as_text(arguments: object) -> str:
+    """Some servers send a call's arguments as an object instead of as text."""
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return msgspec.json.encode(arguments).decode()

@@ -1,0 +1,114 @@
+"""Makes a history fit to send, whichever provider wrote it."""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+import msgspec
+
+from turngate.protocol.wire import Json
+from turngate.providers.history import Entry, Image, Message, Part, Reasoning, Text, ToolCall
+
+CONTINUE = Message("user", [Text("Continue.")])
+"""Stands in where an API needs the user to speak first or last."""
+
+
+def sendable(history: Sequence[Entry], origin: str) -> list[Entry]:
+    """Without blank messages, others' reasoning, and reasoning that led to nothing."""
+    kept: list[Entry] = []
+    answered = False
+    for entry in reversed(history):
+        if type(entry) is Message:
+            for part in entry.content:
+                if not isinstance(part, Text) or (part.text and not part.text.isspace()):
+                    break
+            else:
+                continue
+            answered = entry.role == "assistant"
+        elif type(entry) is Reasoning:
+            if not answered or entry.origin != origin:
+                continue
+        else:
+            answered = type(entry) is ToolCall
+        kept.append(entry)
+    kept.reverse()
+    return kept
+
+
+def by_model(entry: Entry) -> bool:
+    if type(entry) is Message:
+        return entry.role == "assistant"
+    return type(entry) is ToolCall or type(entry) is Reasoning
+
+
+def alternate(history: Sequence[Entry], origin: str) -> tuple[list[str], list[list[Entry]]]:
+    """The leading developer notes, then runs that take turns, the user's first and last."""
+    entries, notes = sendable(history, origin), []
+    for entry in entries:
+        if not isinstance(entry, Message) or entry.role != "developer":
+            break
+        if any(isinstance(part, Image) for part in entry.content):
+            break
+        notes += [part.text for part in spoken(entry) if isinstance(part, Text)]
+    runs = [list(run) for _, run in itertools.groupby(entries[len(notes) :], by_model)]
+    if not runs or by_model(runs[0][0]):
+        runs.insert(0, [CONTINUE])
+    if by_model(runs[-1][0]):
+        runs.append([CONTINUE])
+    return notes, runs
+
+
+def encode_run(run: list[Entry], wire: str, render: Callable[[list[Entry]], list[Json]]) -> bytes:
+    """The run's messages, comma-separated. Kept on its last entry until the run changes."""
+    memory, before = run[-1].__dict__, run[:-1]
+    kept: tuple[list[Entry], bytes] | None = memory.get(wire)
+    if kept is None or kept[0] != before:
+        kept = (before, msgspec.json.encode(render(run))[1:-1])
+        if run[-1] is not CONTINUE:
+            memory[wire] = kept
+    return kept[1]
+
+
+def encode_body(fields: Json, name: str, items: Iterable[bytes]) -> bytes:
+    """The fields that have a value, and the encoded `items` as a list under `name`."""
+    head = msgspec.json.encode({key: value for key, value in fields.items() if value is not None})
+    return b'%b,"%b":[%b]}' % (head[:-1], name.encode(), b",".join(items))
+
+
+def spoken(message: Message) -> list[Part]:
+    """Its parts, neighbouring texts joined. A developer's are tagged, for lack of such a role."""
+    parts: list[Part] = []
+    for is_text, group in itertools.groupby(message.content, lambda part: isinstance(part, Text)):
+        if not is_text:
+            parts += group
+        elif (text := "\n".join(part.text for part in group if isinstance(part, Text))).strip():
+            tagged = message.role == "developer"
+            parts.append(Text(f"<developer>\n{text}\n</developer>" if tagged else text))
+    return parts
+
+
+def parse_arguments(arguments: str) -> Json | None:
+    try:
+        return msgspec.json.decode(arguments, type=Json)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def object_arguments(call: ToolCall) -> str:
+    """Servers parse past calls, so one that is no JSON object would fail every later request."""
+    if parse_arguments(call.arguments) is not None:
+        return call.arguments
+    wrapped = {"invalid_arguments": call.arguments} if call.arguments.strip() else {}
+    return msgspec.json.encode(wrapped).decode()
+
+
+def tool_name(call: ToolCall) -> str:
+    """A model can make up a name that no API takes back."""
+    return re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "unnamed"
+
+
+def fitting_id(call_id: str, pattern: str) -> str:
+    if re.fullmatch(pattern, call_id, re.ASCII):
+        return call_id
+    return "call_" + hashlib.sha256(call_id.encode()).hexdigest()[:24]

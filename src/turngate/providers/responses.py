@@ -1,0 +1,152 @@
+"""OpenAI's Responses API, used without stored state: each request carries the whole history."""
+
+from typing import Any
+
+import msgspec
+
+from turngate.protocol.wire import Json
+from turngate.providers import failures, reader, replay
+from turngate.providers.history import Entry, Message, Part, Reasoning, Text, ToolCall, text_of
+from turngate.providers.model import Completed, ModelRequest, Usage
+
+PATH = "/responses"
+_CALL_ID = r".{1,64}"
+
+
+def encode(request: ModelRequest, origin: str) -> bytes:
+    reasoning, text = {}, dict[str, object]()
+    if request.effort:
+        reasoning["effort"] = request.effort
+    if request.summary not in (None, "none"):
+        reasoning["summary"] = str(request.summary)
+    if request.verbosity:
+        text["verbosity"] = request.verbosity
+    if (schema := request.output_schema) is not None:
+        text["format"] = {"type": "json_schema", "name": "output", "strict": True, "schema": schema}
+    tools = [
+        # Strict is this API's default, and would make every optional parameter required.
+        {"type": "function", **msgspec.structs.asdict(tool), "strict": False}
+        for tool in request.tools
+    ]
+    fields = {
+        "model": request.model,
+        "instructions": request.instructions or None,
+        "tools": tools or None,
+        "parallel_tool_calls": True if tools else None,
+        "reasoning": reasoning or None,
+        "text": text or None,
+        "service_tier": request.service_tier,
+        "stream": True,
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+        "prompt_cache_key": request.thread_id,
+    }
+    entries = replay.sendable(request.history, origin)
+    items = [entry.__dict__.get("responses") or _encode_entry(entry) for entry in entries]
+    return replay.encode_body(fields, "input", items)
+
+
+def _encode_entry(entry: Entry) -> bytes:
+    encoded = entry.__dict__["responses"] = msgspec.json.encode(_item(entry))
+    return encoded
+
+
+def _item(entry: Entry) -> object:
+    if isinstance(entry, Reasoning):
+        return entry.opaque
+    if isinstance(entry, Message):
+        item: Json = {"type": "message", "role": entry.role}
+        if entry.role != "assistant":
+            return item | {"content": [_part(part) for part in entry.content]}
+        item["content"] = [{"type": "output_text", "text": text_of(entry.content)}]
+        return item | {"phase": entry.phase} if entry.phase else item
+    call_id = replay.fitting_id(entry.call_id, _CALL_ID)
+    if isinstance(entry, ToolCall):
+        name, arguments = replay.tool_name(entry), replay.object_arguments(entry)
+        return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+    plain = all(isinstance(part, Text) for part in entry.content)
+    output = text_of(entry.content) if plain else [_part(part) for part in entry.content]
+    return {"type": "function_call_output", "call_id": call_id, "output": output}
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}
+
+
+class _Outcome(msgspec.Struct):
+    id: str | None = None
+    usage: Json | None = None
+    error: Any = None
+    incomplete_details: Json | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    delta: Any = None
+    summary_index: int = 0
+    content_index: int = 0
+    item: Json | None = None
+    response: _Outcome | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class Reader(reader.Reader):
+    def read(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            return
+        event = _decode(data)
+        match event.type:
+            case "response.output_text.delta" | "response.refusal.delta":
+                self.say(event.delta)
+            case "response.reasoning_summary_text.delta":
+                self.think(event.delta, "summary", event.summary_index)
+            case "response.reasoning_text.delta":
+                self.think(event.delta, "content", event.content_index)
+            case "response.output_item.added" if event.item and event.item["type"] == "message":
+                self.phase = event.item.get("phase")
+            case "response.output_item.done" if event.item:
+                self._read_item(event.item)
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._read_outcome(event.type, event.response or _Outcome())
+            case kind if kind == "error" or event.error:
+                raise failures.classify(msgspec.json.decode(data))
+
+    def _read_item(self, item: Json) -> None:
+        status = item.pop("status", None)
+        if item["type"] == "message":
+            self.phase = item.get("phase") or self.phase
+            self.finish_message("".join(_texts(item.get("content"))))
+        elif item["type"] == "reasoning":
+            opaque = {key: value for key, value in item.items() if value is not None}
+            self.finish_reasoning(opaque, _texts(item.get("summary")), _texts(item.get("content")))
+        elif item["type"] == "function_call" and status != "incomplete":
+            call_id = self.unique_id(item.get("call_id"))
+            self.finish_call(call_id, item["name"], reader.as_text(item.get("arguments")))
+
+    def _read_outcome(self, kind: str, outcome: _Outcome) -> None:
+        if outcome.error or kind == "response.failed":
+            raise failures.classify(outcome.error or "The response failed, with no reason given.")
+        completed = Completed(outcome.id, _usage(outcome.usage) if outcome.usage else None)
+        reason = (outcome.incomplete_details or {}).get("reason")
+        if reason or kind == "response.incomplete":
+            completed.stop = "filtered" if reason == "content_filter" else "length"
+        self.complete(completed)
+
+
+def _texts(parts: list[Json] | None) -> list[str]:
+    return [part.get("text") or part.get("refusal") or "" for part in parts or ()]
+
+
+def _usage(usage: Json) -> Usage:
+    return Usage(
+        reader.count(usage, "input_tokens"),
+        reader.count(usage, "input_tokens_details", "cached_tokens"),
+        reader.count(usage, "input_tokens_details", "cache_write_tokens"),
+        reader.count(usage, "output_tokens"),
+        reader.count(usage, "output_tokens_details", "reasoning_tokens"),
+    )

@@ -1,0 +1,123 @@
+"""The scripted model's Responses API."""
+
+from turngate.protocol.wire import Json
+from turngate.providers.history import (
+    Entry,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolOutput,
+)
+from turngate.testing.steps import Failure, Refusal, Tokens
+from turngate.testing.wire import Api, Request, event, halves, new_id, require
+
+
+class ResponsesApi(Api):
+    name = "responses"
+    call_id_pattern = r".{1,64}"
+    overflow = Refusal(
+        400, "Your input exceeds the context window of this model.", "context_length_exceeded"
+    )
+    _index = -1
+    _item: Json
+
+    def decode(self, request: Request) -> None:
+        request.instructions = request.body.get("instructions", "")
+        for tool in request.body.get("tools", ()):
+            require(tool["type"] == "function", f"unknown tool type {tool['type']}")
+            request.tools.append(tool["name"])
+        request.history = history = [self._entry(item) for item in request.body["input"]]
+        for entry, following in zip(history, [*history[1:], None], strict=False):
+            if isinstance(entry, Reasoning):
+                said = isinstance(following, Message) and following.role == "assistant"
+                acted = isinstance(following, ToolCall | Reasoning)
+                require(said or acted, "reasoning lacks the item that followed it")
+
+    def _entry(self, item: Json) -> Entry:
+        kind = item.get("type", "message")
+        if kind == "reasoning":
+            require(item.get("encrypted_content") in self.issued, "reasoning from elsewhere")
+            return Reasoning([part["text"] for part in item["summary"]], [], "scripted")
+        if kind == "function_call":
+            return ToolCall(item["call_id"], item["name"], item["arguments"])
+        if kind == "function_call_output":
+            return ToolOutput(item["call_id"], _parts(item["output"], "input_text"))
+        require(kind == "message", f"unknown item type {kind}")
+        role = "developer" if item["role"] == "system" else item["role"]
+        require(role in ("developer", "user", "assistant"), f"unknown role {role}")
+        text_type = "output_text" if role == "assistant" else "input_text"
+        return Message(role, _parts(item["content"], text_type), item.get("phase"))  # type: ignore[arg-type]
+
+    def start(self) -> bytes:
+        return event("response.created", response={"id": self.id, "status": "in_progress"})
+
+    def open(self, kind: str) -> bytes:
+        if kind == "text":
+            return self._add(type="message", id=new_id("msg"), role="assistant", content=[])
+        return self._add(type="reasoning", id=new_id("rs"), summary=[])
+
+    def fragment(self, kind: str, text: str) -> bytes:
+        if kind == "text":
+            return self._delta("output_text", text, content_index=0)
+        return self._delta("reasoning_summary_text", text, summary_index=0)
+
+    def close(self, kind: str, whole: str) -> bytes:
+        if kind == "text":
+            return self._done(content=[{"type": "output_text", "text": whole, "annotations": []}])
+        self.issued.add(proof := new_id("encrypted"))
+        return self._done(
+            summary=[{"type": "summary_text", "text": whole}], encrypted_content=proof
+        )
+
+    def call(self, call_id: str, name: str, arguments: str) -> bytes:
+        added = self._add(
+            type="function_call", id=new_id("fc"), call_id=call_id, name=name, arguments=""
+        )
+        deltas = [self._delta("function_call_arguments", half) for half in halves(arguments)]
+        return b"".join([added, *deltas, self._done(arguments=arguments)])
+
+    def fail(self, failure: Failure) -> bytes:
+        error = {"code": failure.code, "message": failure.message}
+        return event("response.failed", response={"id": self.id, "error": error})
+
+    def end(self, tokens: Tokens, at_limit: bool) -> bytes:
+        usage = {
+            "input_tokens": tokens.input,
+            "input_tokens_details": {"cached_tokens": tokens.cached},
+            "output_tokens": tokens.output,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": tokens.input + tokens.output,
+        }
+        status = "incomplete" if at_limit else "completed"
+        details = {"reason": "max_output_tokens"} if at_limit else None
+        response = {"id": self.id, "status": status, "usage": usage, "incomplete_details": details}
+        return event(f"response.{status}", response=response)
+
+    def _add(self, **item: object) -> bytes:
+        self._item, self._index = item, self._index + 1
+        return event("response.output_item.added", output_index=self._index, item=item)
+
+    def _delta(self, of: str, text: str, **place: int) -> bytes:
+        where = {"item_id": self._item["id"], "output_index": self._index, **place}
+        return event(f"response.{of}.delta", delta=text, **where)
+
+    def _done(self, **fields: object) -> bytes:
+        item = self._item | fields | {"status": "completed"}
+        return event("response.output_item.done", output_index=self._index, item=item)
+
+
+def _parts(content: str | list[Json], text_type: str) -> list[Part]:
+    if isinstance(content, str):
+        return [Text(content)]
+    parts: list[Part] = []
+    for part in content:
+        if part["type"] == "input_image" and text_type == "input_text":
+            detail = part.get("detail")
+            parts.append(Image(part["image_url"], None if detail == "auto" else detail))
+        else:
+            require(part["type"] == text_type, f"{part['type']} is not allowed here")
+            parts.append(Text(part["text"]))
+    return parts

@@ -1,0 +1,142 @@
+"""What the scripted model's three APIs share: the record of a request, and the common rules."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from turngate.protocol.wire import Json
+from turngate.providers.history import Entry, Message, Part, Text, ToolCall, ToolOutput, text_of
+from turngate.testing.steps import Failure, Refusal, Tokens
+
+
+@dataclass
+class Request:
+    wire_api: str
+    body: Json = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    query: Mapping[str, str] = field(repr=False)
+    instructions: str = field(default="", repr=False)
+    tools: list[str] = field(default_factory=list)
+    history: list[Entry] = field(default_factory=list)
+    """Decoded into the neutral form, so that one test can serve every API."""
+
+    def texts(self, role: str) -> list[str]:
+        """The text of each message of a role."""
+        messages = [entry for entry in self.history if isinstance(entry, Message)]
+        return [text_of(message.content) for message in messages if message.role == role]
+
+    @property
+    def outputs(self) -> list[str]:
+        """The text of each tool output."""
+        return [text_of(each.content) for each in self.history if isinstance(each, ToolOutput)]
+
+
+class RejectedError(Exception):
+    """The real API would answer 400."""
+
+
+class Api:
+    """One exchange on one API. Methods that return bytes give the next events of the stream."""
+
+    name: ClassVar[str]
+    call_id_pattern: ClassVar[str]
+    overflow: ClassVar[Refusal]
+
+    def __init__(self, issued: set[str]) -> None:
+        self.issued = issued
+        """Proof of the reasoning that this model has given out."""
+        self.id = new_id("resp")
+
+    def decode(self, request: Request) -> None:
+        raise NotImplementedError
+
+    def error(self, refusal: Refusal) -> Json:
+        kind = "invalid_request_error" if refusal.status < 500 else "server_error"
+        return {"error": {"message": refusal.message, "type": kind, "code": refusal.code}}
+
+    def start(self) -> bytes:
+        raise NotImplementedError
+
+    def open(self, kind: str) -> bytes:
+        return b""
+
+    def fragment(self, kind: str, text: str) -> bytes:
+        raise NotImplementedError
+
+    def close(self, kind: str, whole: str) -> bytes:
+        return b""
+
+    def call(self, call_id: str, name: str, arguments: str) -> bytes:
+        raise NotImplementedError
+
+    def fail(self, failure: Failure) -> bytes:
+        raise NotImplementedError
+
+    def end(self, tokens: Tokens, at_limit: bool) -> bytes:
+        raise NotImplementedError
+
+    def check(self, request: Request) -> None:
+        require(request.body["model"] and request.body["stream"], "model and stream must be set")
+        require(request.history, "the conversation is empty")
+        require(len(set(request.tools)) == len(request.tools), "tool names must be unique")
+        calls = [entry for entry in request.history if isinstance(entry, ToolCall)]
+        for name in [*request.tools, *(each.name for each in calls)]:
+            require(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name), f"bad tool name {name!r}")
+        for each in calls:
+            require(re.fullmatch(self.call_id_pattern, each.call_id), f"bad id {each.call_id!r}")
+            require(isinstance(json.loads(each.arguments), dict), "arguments must be an object")
+        require(len({each.call_id for each in calls}) == len(calls), "call ids must be unique")
+        waiting: set[str] = set()
+        answering = False
+        for entry in request.history:
+            if isinstance(entry, ToolOutput):
+                require(entry.call_id in waiting, f"no call for the output {entry.call_id}")
+                waiting.remove(entry.call_id)
+            elif answering or (isinstance(entry, Message) and entry.role != "assistant"):
+                require(not waiting, f"no output for the calls {sorted(waiting)}")
+            if isinstance(entry, ToolCall):
+                waiting.add(entry.call_id)
+            answering = isinstance(entry, ToolOutput)
+        require(not waiting, f"no output for the calls {sorted(waiting)}")
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise RejectedError(problem)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def event(kind: str, /, **fields: object) -> bytes:
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
+
+
+def halves(text: str) -> tuple[str, str]:
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+_NOTE = re.compile(r"<developer>\n(.*?)\n</developer>", re.DOTALL)
+
+
+def read_system(request: Request, system: str) -> None:
+    """Parts the instructions from the developer's notes that follow them."""
+    request.instructions = _NOTE.sub("", system).removesuffix("\n\n" * len(_NOTE.findall(system)))
+    request.history += [Message("developer", [Text(note)]) for note in _NOTE.findall(system)]
+
+
+def split_messages(parts: list[Part]) -> list[Message]:
+    """Undoes the merging of messages into one user message: each text starts a new one."""
+    messages: list[Message] = []
+    for part in parts:
+        if isinstance(part, Text) and (note := _NOTE.fullmatch(part.text)):
+            messages.append(Message("developer", [Text(note[1])]))
+        elif isinstance(part, Text) or not messages:
+            messages.append(Message("user", [part]))
+        else:
+            messages[-1].content.append(part)
+    return messages

@@ -1,0 +1,31 @@
+import pytest
+
+from turngate.testing import ScriptedModel
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture(params=["responses", "chat", "anthropic"])
+def wire(request):
+    return request.param
+
+
+@pytest.fixture
+def open_provider(start_app):
+    """The provider that a server with these overrides would use."""
+
+    async def open_(overrides):
+        services = (await start_app(config=overrides)).services
+        config = await services.config.load()
+        return services.providers.get(config, await services.providers.default_provider(config))
+
+    return open_
+
+
+@pytest.fixture
+async def provider(open_provider, model, wire):
+    return await open_provider(model.config(wire))

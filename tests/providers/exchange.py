@@ -1,0 +1,68 @@
+"""Short ways to ask a provider, and a server that sends exactly the bytes that it is given."""
+
+import contextlib
+import json
+
+import pytest
+from aiohttp import web
+
+from turngate.providers.history import Message, Text
+from turngate.providers.model import Finished, ModelRequest, ProviderError, ToolSpec
+
+READ = ToolSpec(
+    "read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}}
+)
+
+
+def said(role, text):
+    return Message(role, [Text(text)])
+
+
+def request(*history, **options):
+    options = {"model": "scripted-model", "instructions": "Be brief.", "tools": [READ]} | options
+    history = history or [said("user", "hi")]
+    return ModelRequest(history=history, thread_id="thread", turn_id="turn", **options)
+
+
+async def ask(provider, *history, **options):
+    return [event async for event in provider.stream(request(*history, **options))]
+
+
+async def failure(provider, *history):
+    with pytest.raises(ProviderError) as caught:
+        await ask(provider, *history)
+    return caught.value
+
+
+def entries(events):
+    return [event.entry for event in events if isinstance(event, Finished)]
+
+
+def sse(*events):
+    lines = (each if isinstance(each, str) else json.dumps(each) for each in events)
+    return "".join(f"data: {line}\n\n" for line in lines).encode()
+
+
+def streaming(body):
+    async def handler(request):
+        return web.Response(body=body, content_type="text/event-stream")
+
+    return handler
+
+
+@contextlib.asynccontextmanager
+async def serving(handler):
+    server = web.Server(handler, access_log=None, handler_cancellation=True)
+    await (runner := web.ServerRunner(server)).setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+def custom(url, wire_api="responses", **settings):
+    settings |= {"base_url": url, "wire_api": wire_api}
+    return {"model_provider": "custom"} | {
+        f"model_providers.custom.{key}": value for key, value in settings.items()
+    }
