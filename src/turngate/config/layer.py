@@ -32,7 +32,7 @@ NOT_FOR_PROJECTS = (
 _TABLES_OF_TABLES = ("model_providers", "projects", "profiles")
 _OFTEN_MISPLACED = {"approval_policy", "sandbox_mode", "default_permissions", "model_provider"}
 _OFTEN_MISPLACED |= {"model", "model_reasoning_effort", "developer_instructions"}
-_MAY_HOLD_SUCH_KEYS = {"profiles", "agents", "apps", "plugins", "desktop", "auto_review"}
+_MAY_HOLD_THEM = {"profiles", "agents", "apps", "plugins", "desktop", "auto_review", "env", "set"}
 
 
 class Layer:
@@ -77,9 +77,8 @@ class Layer:
             meant = path[-1].lower().replace("-", "_")
             if len(path) == 1 and meant != path[0] and meant in _OFTEN_MISPLACED:
                 self._warn(path, f"write `{meant}`")
-            elif len(path) > 1 and path[-1] in _OFTEN_MISPLACED:
-                if path[0] not in _MAY_HOLD_SUCH_KEYS and path[-2] not in ("env", "set"):
-                    self._warn(path, f"to set `{meant}`, move it above the first [table]")
+            elif len(path) > 1 and path[-1] in _OFTEN_MISPLACED and not _MAY_HOLD_THEM & {*path}:
+                self._warn(path, f"to set `{meant}`, move it above the first [table]")
 
     def _ignore(self, key: KeyPath, advice: str) -> None:
         self._warn(key, advice)

@@ -1,7 +1,6 @@
 """Configuration as it is on disk now. Every load checks the files, off the loop."""
 
 import asyncio
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -38,7 +37,7 @@ class ConfigLoader:
         """With the project layers of `cwd`, and a thread's `overrides` above the server's own."""
         if cwd and "\0" in cwd:
             raise invalid_params("cwd must not contain NUL")
-        key = (cwd if cwd is None else os.path.abspath(cwd), msgspec.json.encode(overrides or {}))
+        key = (cwd, msgspec.json.encode(overrides or {}))
         job, waiter = self._loads.get(key, (None, None))
         # A flood shares one job, but only until it starts: after that it could miss an edit.
         if not job or not waiter or job.running() or job.done():

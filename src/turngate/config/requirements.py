@@ -1,4 +1,4 @@
-"""An administrator's `requirements.toml`. What we cannot enforce stops work; it is never skipped."""
+"""An administrator's `requirements.toml`. What we cannot enforce stops all work."""
 
 from typing import Any, Literal
 

@@ -221,7 +221,7 @@ class Config:
 def _mode_of(profile_id: str) -> SandboxMode:
     if profile_id not in PROFILES:
         raise RpcError(
-            f"permission profile `{profile_id}` is not supported; choose from {', '.join(PROFILES)}",
+            f"permission profile `{profile_id}` is not supported; use {', '.join(PROFILES)}",
             "unsupportedPermissionProfile",
         )
     return PROFILES[profile_id]
