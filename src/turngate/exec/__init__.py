@@ -1,0 +1,1 @@
+"""Child processes, their terminals and their sandbox."""

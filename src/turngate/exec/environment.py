@@ -1,0 +1,63 @@
+"""The environment and the shell that a command gets."""
+
+import os
+import pwd
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Protocol
+
+_CORE = ("HOME", "LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER")
+_SECRET_LOOKING = ("*KEY*", "*SECRET*", "*TOKEN*")
+_POSIX_SHELLS = ("bash", "zsh", "sh", "dash", "ksh", "ash")
+
+
+class EnvironmentPolicy(Protocol):
+    """The `shell_environment_policy` table."""
+
+    @property
+    def inherit(self) -> str | None: ...
+    @property
+    def ignore_default_excludes(self) -> bool | None: ...
+    @property
+    def exclude(self) -> Sequence[str] | None: ...
+    @property
+    def set(self) -> Mapping[str, str] | None: ...
+    @property
+    def include_only(self) -> Sequence[str] | None: ...
+
+
+def command_environment(
+    environ: Mapping[str, str], policy: EnvironmentPolicy, secret_variables: Collection[str]
+) -> dict[str, str]:
+    """Inherit, exclude, set, then keep only what is included. No policy lets a secret through."""
+    inherited = {"none": (), "core": _CORE}.get(policy.inherit or "all", ("*",))
+    excluded = [*(policy.exclude or ())]
+    if not policy.ignore_default_excludes:
+        excluded += _SECRET_LOOKING
+    chosen = {
+        name: value
+        for name, value in environ.items()
+        if _matches(name, inherited) and not _matches(name, excluded)
+    }
+    return {
+        name: value
+        for name, value in {**chosen, **(policy.set or {})}.items()
+        if name not in secret_variables and _matches(name, policy.include_only or ("*",))
+    }
+
+
+def user_shell(environ: Mapping[str, str]) -> str:
+    """The user's shell if it speaks the POSIX syntax that models write, or else bash or sh."""
+    try:
+        preferred = environ.get("SHELL") or pwd.getpwuid(os.getuid()).pw_shell
+    except KeyError:  # a container may run as a user without an entry
+        preferred = ""
+    for shell in (preferred, "/bin/bash", "/usr/bin/bash"):
+        known = os.path.isabs(shell) and os.path.basename(shell) in _POSIX_SHELLS
+        if known and os.access(shell, os.X_OK):
+            return shell
+    return "/bin/sh"
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name.upper(), pattern.upper()) for pattern in patterns)

@@ -1,0 +1,201 @@
+"""A program of its own, which forks a keeper for each command that the server sends it.
+
+A keeper is its command's parent and adopts every orphan below it, so neither `setsid` nor a double
+fork leaves the tree. It ends the tree when its line to the server closes, for whatever reason.
+On the line it reports the pid or a negated errno, then the exit code; it hangs up when the tree is
+gone. To stay small this file imports little, and nothing of turngate.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import ctypes
+import errno
+import fcntl
+import marshal
+import os
+import select
+import stat
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+GRACE_SECONDS = 0.5
+_PR_SET_CHILD_SUBREAPER = 36
+_STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
+
+class Keeper:
+    def __init__(self, line: int) -> None:
+        self.line = line
+        self.pid = 0
+        self.exit_code: int | None = None
+        self.placeholders: dict[bytes, int] = {}
+        self.child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+
+    def start(self, order: int, descriptors: list[int]) -> None:
+        with open(order, "rb") as file:
+            argv, cwd, env, terminal, placeholders = marshal.loads(file.read())
+        for path in placeholders:
+            self.placeholders[path] = hold_placeholder(path)
+        os.chdir(cwd)
+        os.putenv(b"PATH", env.get(b"PATH", os.defpath))
+        # They arrived in rising order, above 2, so no copy overwrites one that is still needed.
+        actions: list[tuple[int | bytes, ...]] = [
+            (os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(descriptors)
+        ]
+        if terminal:  # the first terminal that a session's leader opens becomes its own
+            actions.append((os.POSIX_SPAWN_OPEN, 0, terminal, os.O_RDWR, 0))
+        signals = signal.valid_signals()
+        self.pid = os.posix_spawnp(
+            argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=signals, setsigmask=()
+        )
+        os.chdir("/")
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    def watch(self) -> None:
+        """Return when the tree is gone, or the server has hung up."""
+        reported = False
+        while self.reap():
+            if self.exit_code is not None and not reported:
+                # A sandbox takes a moment to fold. Its placeholders should go before the report.
+                if self.placeholders and self.gone_within(0.05):
+                    return
+                self.report(self.exit_code)
+                reported = True
+            if self.line in select.select([self.line, self.child_ended], [], [])[0]:
+                return
+
+    def end_tree(self) -> None:
+        if self.reap():
+            signal_descendants(signal.SIGTERM, signal.SIGCONT)
+            patience = GRACE_SECONDS
+            # Again and again, since one may fork between the listing and the signal.
+            while not self.gone_within(patience) and signal_descendants(signal.SIGKILL):
+                patience = 0.05
+
+    def gone_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self.reap():
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            select.select([self.child_ended], [], [], left)
+        return True
+
+    def reap(self) -> bool:
+        """Collect the dead. True if any child is left."""
+        if select.select([self.child_ended], [], [], 0)[0]:
+            os.read(self.child_ended, 1 << 16)
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid and self.exit_code is None:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self.exit_code = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            return False
+        return True
+
+    def report(self, number: int) -> None:
+        attempt(os.write, self.line, b"%d\n" % number)
+
+
+def attempt(action: "Callable[..., object]", *arguments: object) -> bool:
+    try:
+        action(*arguments)
+    except OSError:
+        return False
+    return True
+
+
+def signal_descendants(*numbers: int) -> bool:
+    """False if none of them could be signalled, as when all that is left belongs to root."""
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                parent = int(file.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue
+        children.setdefault(parent, []).append(int(name))
+    tree = children.pop(os.getpid(), [])
+    for pid in tree:
+        tree += children.pop(pid, [])
+    return sum(attempt(os.kill, pid, number) for pid in tree for number in numbers) > 0
+
+
+def hold_placeholder(path: bytes) -> int:
+    """Make or share an empty folder to mount over. The sticky bit marks it as one of ours."""
+    for _ in range(200):
+        attempt(os.mkdir, path, stat.S_ISVTX | 0o777)
+        try:
+            folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except FileNotFoundError:
+            continue
+        # Its last user may be removing it right now.
+        locked = attempt(fcntl.flock, folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        if locked and os.fstat(folder).st_nlink and os.path.lexists(path):
+            return folder
+        os.close(folder)
+        time.sleep(0.005)
+    raise OSError(errno.EBUSY, "no placeholder")
+
+
+def drop_placeholder(path: bytes, folder: int) -> None:
+    """Only the last user removes it, since that lifts the mount in every sandbox."""
+    fcntl.flock(folder, fcntl.LOCK_UN)
+    if attempt(fcntl.flock, folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        status = os.fstat(folder)
+        if status.st_nlink and status.st_mode & stat.S_ISVTX:
+            attempt(os.rmdir, path)
+    os.close(folder)
+
+
+def keep(line: int, order: int, *descriptors: int) -> None:
+    keeper = Keeper(line)
+    failure = None
+    try:
+        keeper.start(order, list(descriptors))
+        keeper.report(keeper.pid)
+        keeper.watch()
+    except OSError as error:
+        failure = -(error.errno or errno.EIO)
+    finally:
+        keeper.end_tree()
+        for path, folder in keeper.placeholders.items():
+            drop_placeholder(path, folder)
+    if (outcome := failure or keeper.exit_code) is not None:
+        keeper.report(outcome)
+
+
+def main() -> None:
+    prctl = ctypes.CDLL(None).prctl
+    for number in (*_STOP_SIGNALS, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_IGN)
+    server = _socket.socket(fileno=0)
+    while True:
+        message, rights, _, _ = server.recvmsg(1, 256, _socket.MSG_CMSG_CLOEXEC)
+        if not message:
+            break
+        descriptors = list(memoryview(rights[0][2]).cast("i"))
+        try:
+            if os.fork() == 0:
+                try:
+                    os.dup2(1, 0)  # the server must notice if the guardian dies
+                    prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+                    keep(*descriptors)
+                finally:
+                    os._exit(0)
+        except OSError as error:
+            attempt(os.write, descriptors[0], b"%d\n" % -(error.errno or errno.EIO))
+        for descriptor in descriptors:
+            os.close(descriptor)
+    attempt(os.wait)  # with SIGCHLD ignored, this waits for every keeper
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

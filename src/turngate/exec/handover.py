@@ -1,0 +1,123 @@
+"""The server's side of guardian.py: starts it on first need and hands it commands."""
+
+import asyncio
+import contextlib
+import marshal
+import os
+import socket
+import subprocess
+import sys
+import termios
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from turngate.exec.bubblewrap import Wrapped
+from turngate.exec.command import Command
+from turngate.exec.process import Process, Stream
+
+_PROGRAM = str(Path(__file__).with_name("guardian.py"))
+
+
+class Guardian:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._env = {name: environ[name] for name in ("LD_LIBRARY_PATH",) if name in environ}
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    async def send(self, descriptors: Sequence[int]) -> None:
+        if self._running and self._running[0].poll() is not None:
+            self._running[1].close()
+            self._running = None
+        _, channel = self._running = self._running or self._start()
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                socket.send_fds(channel, [b"."], descriptors)
+                return
+            await asyncio.sleep(0.005)  # hundreds of commands are ahead of this one
+
+    async def close(self) -> None:
+        """For when every command has ended."""
+        if self._running:
+            (process, channel), self._running = self._running, None
+            with channel:
+                channel.shutdown(socket.SHUT_WR)
+                try:
+                    with contextlib.suppress(TimeoutError, ConnectionError):
+                        async with asyncio.timeout(0.2):
+                            await asyncio.get_running_loop().sock_recv(channel, 1)
+                finally:
+                    process.kill()
+                    process.wait()
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(ours).setblocking(False)
+            # Popen uses vfork, where uvloop's own spawn would copy the server.
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", _PROGRAM],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env=self._env,
+                start_new_session=True,
+            )
+            on_failure.pop_all()
+        return process, ours
+
+
+def connect(
+    command: Command, cwd: str, wrapped: Wrapped, sent: contextlib.ExitStack
+) -> tuple[Process, list[int]]:
+    """Both ends of a command: ours, and the descriptors for its keeper, which `sent` closes."""
+
+    def theirs(descriptor: int) -> int:
+        sent.callback(os.close, descriptor)
+        return descriptor
+
+    def ours(descriptor: int) -> int:
+        on_failure.callback(os.close, descriptor)
+        os.set_blocking(descriptor, False)
+        return descriptor
+
+    def output(stream: Stream) -> int:
+        reading, writing = os.pipe()
+        outputs[ours(reading)] = stream
+        return theirs(writing)
+
+    def memory_file(content: bytes) -> int:
+        os.pwrite(descriptor := theirs(os.memfd_create("turngate")), content, 0)
+        return descriptor
+
+    outputs: dict[int, Stream] = {}
+    stdin = tty = terminal = None
+    with contextlib.ExitStack() as on_failure:
+        if command.tty:
+            master, slave = os.openpty()
+            tty, stdio = ours(master), [theirs(slave)] * 3
+            termios.tcsetwinsize(tty, command.tty)
+            stdin, outputs[ours(os.dup(tty))] = ours(os.dup(tty)), "stdout"
+            terminal = None if command.sandbox else os.fsencode(os.ttyname(slave))
+        else:
+            if command.stdin:
+                reading, writing = os.pipe()
+                stdin = ours(writing)
+            else:
+                reading = os.open(os.devnull, os.O_RDONLY)
+            stdio = [theirs(reading), output("stdout")]
+            stdio.append(stdio[1] if command.merge_stderr else output("stderr"))
+        files = [
+            memory_file(each) for each in (_order(command, cwd, wrapped, terminal), *wrapped.files)
+        ]
+        line, far_end = socket.socketpair()
+        line.setblocking(False)
+        descriptors = [theirs(far_end.detach()), files[0], *stdio, *files[1:]]
+        on_failure.pop_all()
+    return Process(line, stdin, outputs, tty), descriptors
+
+
+def _order(command: Command, cwd: str, wrapped: Wrapped, terminal: bytes | None) -> bytes:
+    encode = os.fsencode
+    env = {} if command.sandbox else {encode(k): encode(v) for k, v in command.env.items()}
+    argv, placeholders = [*map(encode, wrapped.argv)], [*map(encode, wrapped.placeholders)]
+    return marshal.dumps((argv, encode(cwd), env, terminal, placeholders))

@@ -1,0 +1,67 @@
+"""The system-call filter, for the ways out that namespaces and read-only mounts leave open."""
+
+import errno
+import socket
+import struct
+import termios
+from typing import NamedTuple
+
+
+class Machine(NamedTuple):
+    audit_arch: int
+    ioctl: int
+    socket: int
+    socketpair: int
+    keyring: tuple[int, ...]
+
+
+MACHINES = {
+    "x86_64": Machine(0xC000003E, 16, 41, 53, (248, 249, 250)),
+    "aarch64": Machine(0xC00000B7, 29, 198, 199, (217, 218, 219)),
+}
+_IO_URING = (425, 426, 427)  # it can open and connect sockets without these system calls
+_FIRST_X32_CALL = 0x40000000
+_SOCKET_TYPE_MASK = 0xF
+
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_NUMBER, _ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
+
+
+def _step(code: int, operand: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+    return struct.pack("=HBBI", code, skip_if_true, skip_if_false, operand)
+
+
+_ALLOW = _step(_RETURN, 0x7FFF0000)
+_REFUSE = _step(_RETURN, 0x00050000 | errno.EPERM)
+_ABSENT = _step(_RETURN, 0x00050000 | errno.ENOSYS)
+_KILL = _step(_RETURN, 0x80000000)
+
+
+def _when(values: tuple[int, ...], *steps: bytes) -> bytes:
+    body = b"".join(steps)
+    return b"".join(_step(_IF_EQUAL, value, 0, len(body) // 8) + body for value in values)
+
+
+def seccomp_filter(machine: Machine, network: bool) -> bytes:
+    injection = (termios.TIOCSTI, termios.TIOCLINUX)
+    program = [
+        _step(_LOAD, _ARCH),
+        _step(_IF_EQUAL, machine.audit_arch, 1),
+        _KILL,  # another architecture's calls have other numbers
+        _step(_LOAD, _NUMBER),
+        _step(_IF_AT_LEAST, _FIRST_X32_CALL, 0, 1),
+        _ABSENT,
+        _when((*_IO_URING, *machine.keyring), _ABSENT),
+        _when((machine.ioctl,), _step(_LOAD, _SECOND_ARGUMENT), _when(injection, _REFUSE), _ALLOW),
+    ]
+    if not network:
+        # The empty network namespace confines these families, but not unix or VM sockets.
+        confined = _when((socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK), _ALLOW)
+        # Half of a datagram pair could still send to any path.
+        connected = _when((socket.SOCK_STREAM, socket.SOCK_SEQPACKET), _ALLOW)
+        socket_type = _step(_LOAD, _SECOND_ARGUMENT) + _step(_AND, _SOCKET_TYPE_MASK)
+        program += [
+            _when((machine.socket,), _step(_LOAD, _FIRST_ARGUMENT), confined, _REFUSE),
+            _when((machine.socketpair,), socket_type, connected, _REFUSE),
+        ]
+    return b"".join([*program, _ALLOW])
