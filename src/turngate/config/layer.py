@@ -10,7 +10,15 @@ import msgspec
 from turngate.config.document import Document
 from turngate.config.errors import ConfigError
 from turngate.config.overrides import KeyPath, join_key
-from turngate.config.tables import leaves, lookup, merged, nested, replaced, version_of
+from turngate.config.tables import (
+    leaves,
+    lookup,
+    merged,
+    nested,
+    replaced,
+    version_of,
+    without_nulls,
+)
 from turngate.protocol.config import (
     ConfigWarning,
     LayerMetadata,
@@ -29,6 +37,7 @@ NOT_FOR_PROJECTS = (
     *("responses_api_metadata", "experimental_realtime_ws_base_url"),
     "experimental_realtime_webrtc_call_base_url",
 )
+_WEB_SEARCH_KEYS = ("allowed_domains", "context_size", "location")
 _TABLES_OF_TABLES = ("model_providers", "projects", "profiles")
 _OFTEN_MISPLACED = {"approval_policy", "sandbox_mode", "default_permissions", "model_provider"}
 _OFTEN_MISPLACED |= {"model", "model_reasoning_effort", "developer_instructions"}
@@ -57,8 +66,10 @@ class Layer:
         self._ignore_misplaced()
         if self.table.get("approval_policy") == "on-failure":
             self.table = replaced(self.table, ("approval_policy",), "on-request")
-        if isinstance(lookup(self.table, ("tools", "web_search")), bool):
-            self.table = replaced(self.table, ("tools", "web_search"), None)  # clients refuse it
+        if (search := lookup(self.table, ("tools", "web_search"))) is not None:
+            # Clients refuse the old `true` here, and any key that strays in.
+            known = {key: lookup(search, (key,)) for key in _WEB_SEARCH_KEYS}
+            self.table = replaced(self.table, ("tools", "web_search"), without_nulls(known) or None)
         self._anchor_paths(folder, user)
 
     def place(self, key: KeyPath) -> str:

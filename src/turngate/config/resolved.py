@@ -182,9 +182,11 @@ class Config:
     def _approval_policy(self) -> ApprovalPolicy:
         written, allowed = self.settings.approval_policy, self.requirements.approval_policies
         policy = written or ("untrusted" if self.trust == "untrusted" else "on-request")
-        # Whoever wrote `untrusted` gets a refusal rather than a policy that asks less.
-        if allowed and policy not in allowed and written != "untrusted":
-            self._warn_if_replaced("approval_policy", written, policy := allowed[0])
+        if allowed is None or policy in allowed:
+            return policy
+        # A policy that the user wrote is refused, rather than traded for one that asks less.
+        stricter = (each for each in allowed if written in (None, "never") or each == "untrusted")
+        self._warn_if_replaced("approval_policy", written, policy := next(stricter, policy))
         return policy
 
     def _reviewer(self) -> Reviewer:

@@ -75,5 +75,7 @@ class Settings(Discovery, frozen=True):
     project_doc_max_bytes: Count = 32_768
     project_doc_fallback_filenames: list[str] = field(default_factory=list)
     thread_unload_delay_secs: Annotated[float, Meta(ge=0)] = 60.0
+    web_search: Literal["disabled", "cached", "indexed", "live"] | None = None
+    """Only checked: clients decode it strictly."""
     features: dict[str, Any] = field(default_factory=dict)
     skills: SkillSettings = field(default_factory=SkillSettings)

@@ -1,0 +1,197 @@
+"""A config write: read, edit, check and replace the files under a lock that servers share."""
+
+import codecs
+import contextlib
+import os
+import stat
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from turngate.config.document import MAX_BYTES, Document, read_file
+from turngate.config.editing import rewrite
+from turngate.config.errors import ConfigError, refused_write
+from turngate.config.home import Home
+from turngate.config.layer import origin_of
+from turngate.config.overrides import KeyPath, split_key
+from turngate.config.requirements import PROFILES
+from turngate.config.resolved import Config
+from turngate.config.routing import apply_edit, edit_table
+from turngate.config.stack import Stack, user_version
+from turngate.config.tables import leaves, lookup, nested, version_of, without_nulls
+from turngate.protocol.config import ConfigEdit, ConfigWriteResult, Overridden
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.protocol.wire import Json
+
+LOCK_SECONDS = 10
+MAX_EDITS = 1000
+
+
+def write_edits(
+    home: Home,
+    overrides: Mapping[str, Any],
+    edits: Sequence[ConfigEdit],
+    file_path: str | None,
+    expected_version: str | None,
+) -> ConfigWriteResult:
+    named = Path(os.path.realpath(file_path)) if file_path and "\0" not in file_path else None
+    if file_path and named not in (home.config.resolve(), home.own_config.resolve()):
+        message = f"Only writes to the user config are allowed: {home.config}"
+        raise refused_write(message, "configLayerReadonly")
+    if len(edits) > MAX_EDITS:
+        raise refused_write(f"a batch holds at most {MAX_EDITS} edits")
+    with _locked(home):
+        old = [Document(path, read_file(path)) for path in (home.config, home.own_config)]
+        if expected_version not in (None, user_version(*old)):
+            message = "Configuration was modified since last read. Read it again and retry."
+            raise refused_write(message, "configVersionConflict")
+        try:
+            keys = [_writable_key(edit.key_path) for edit in edits]
+            new = _edited(old, keys, edits, only_own=named == home.own_config.resolve())
+            config = Stack(home, {each.path: each for each in new}).resolve(None, overrides)
+            if overrides:  # they must not hide a value that the next start would fail on
+                _check_alone(home, old, new)
+        except ValueError as error:
+            raise refused_write(str(error)) from None
+        except ConfigError as error:
+            raise refused_write(f"Invalid configuration: {error.place}: {error.problem}") from None
+        for key, edit in zip(keys, edits, strict=True):
+            _check_requirements(config, key, edit.value)
+        changed = [each for each, was in zip(new, old, strict=True) if each is not was]
+        _save(changed)
+    hidden = next(filter(None, (_overridden(config, key, new) for key in keys)), None)
+    file = (changed[0].path if changed else home.config).resolve()
+    return ConfigWriteResult(
+        "okOverridden" if hidden else "ok", user_version(*new), str(file), hidden
+    )
+
+
+@contextlib.contextmanager
+def _locked(home: Home) -> Iterator[None]:
+    try:
+        lock = home.make_state() / "config.lock"
+        with filelock.FileLock(lock, LOCK_SECONDS, poll_interval=0.005):
+            yield
+    except filelock.Timeout:
+        message = f"another server has been writing {home.config} for {LOCK_SECONDS} s; retry"
+        raise RpcError(message, "configLocked", INTERNAL_ERROR) from None
+    except OSError as error:
+        message = f"could not write the configuration in {home.root}: {error}"
+        raise RpcError(message, "configWriteFailed", INTERNAL_ERROR) from None
+
+
+def _writable_key(key_path: str) -> KeyPath:
+    key = split_key(key_path)
+    if key[0] in ("profile", "profiles"):
+        raise ValueError(f"`{key[0]}` cannot be written; use --profile NAME with NAME.config.toml")
+    return key
+
+
+def _edited(
+    old: list[Document], keys: list[KeyPath], edits: Sequence[ConfigEdit], only_own: bool
+) -> list[Document]:
+    shared, own = (document.table for document in old)
+    for key, edit in zip(keys, edits, strict=True):
+        _check_value(value := without_nulls(edit.value), in_list=False)
+        if only_own:
+            own = edit_table(own, key, value, edit.merge_strategy)
+        else:
+            shared, own = apply_edit(shared, own, key, value, edit.merge_strategy)
+    return [_holding(table, was) for table, was in zip((shared, own), old, strict=True)]
+
+
+def _check_value(value: Any, in_list: bool) -> None:
+    if value is None and in_list:
+        raise ValueError("a list cannot hold null in TOML")
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{value} does not fit in a TOML integer")
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            _check_value(each, in_list=True)
+
+
+def _holding(table: Json, old: Document) -> Document:
+    if (text := rewrite(old.text, old.table, table)) == old.text:
+        return old
+    mark = codecs.BOM_UTF8 if (old.content or b"").startswith(codecs.BOM_UTF8) else b""
+    if len(content := mark + text.encode()) > MAX_BYTES:
+        raise ValueError(f"{old.path} would be larger than {MAX_BYTES >> 20} MiB")
+    new = Document(old.path, content)
+    if version_of(sorted(leaves(new.table))) != version_of(sorted(leaves(table))):
+        raise ValueError(f"this edit would change other settings; make it in {old.path} by hand")
+    return new
+
+
+def _check_alone(home: Home, old: list[Document], new: list[Document]) -> None:
+    try:
+        Stack(home, {each.path: each for each in old}).resolve(None)
+    except ConfigError:
+        return  # the files already rely on the overrides
+    Stack(home, {each.path: each for each in new}).resolve(None)
+
+
+def _check_requirements(config: Config, key: KeyPath, value: Any) -> None:
+    requirements = config.requirements
+    policies, reviewers = (
+        requirements.approval_policies,
+        requirements.rules.allowed_approvals_reviewers,
+    )
+    modes = [mode for mode in PROFILES.values() if requirements.allows_sandbox(mode)]
+    choices: dict[KeyPath, Sequence[object] | None] = {
+        ("approval_policy",): None if isinstance(value, dict) else policies,
+        ("approvals_reviewer",): reviewers,
+        ("sandbox_mode",): modes,
+        ("default_permissions",): [name for name in PROFILES if PROFILES[name] in modes],
+    }
+    choices |= {path: [pinned] for path, pinned in leaves(requirements.pinned)}
+    for path, written in leaves(nested(key, value)):
+        allowed = choices.get(path)
+        if written is not None and allowed is not None and written not in allowed:
+            message = requirements.refusal(".".join(path), written).message
+            raise refused_write(message, "configRequirementReadonly")
+
+
+def _overridden(config: Config, key: KeyPath, files: list[Document]) -> Overridden | None:
+    user = [each for each in config.layers if any(each.raw is file.table for file in files)]
+    stronger = config.layers[config.layers.index(user[-1]) + 1 :]
+    for layer in stronger:
+        for path, _ in leaves(lookup(layer.table, key), key):
+            winner, writer = origin_of(stronger, path), origin_of(user, path)
+            if not winner or (path != key and not writer):
+                continue
+            if not writer or lookup(writer.table, path) != lookup(winner.table, path):
+                by = winner.place(path) if winner.document else "session flags"
+                return Overridden(f"Overridden by {by}", winner.metadata, lookup(config.table, key))
+    return None
+
+
+def _save(documents: list[Document]) -> None:
+    """All are written in full before any replaces its file, so a full disk changes none."""
+    with contextlib.ExitStack() as cleanup:
+        moves = []
+        for document in documents:
+            target = document.path.resolve()
+            descriptor, draft = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+            cleanup.callback(Path(draft).unlink, missing_ok=True)
+            with open(descriptor, "wb") as file:
+                if target.exists():
+                    _copy_access(target, descriptor)
+                file.write(document.content or b"")
+                file.flush()
+                os.fsync(descriptor)
+            moves.append((draft, target))
+        for draft, target in moves:
+            os.replace(draft, target)
+            folder = os.open(target.parent, os.O_RDONLY)
+            cleanup.callback(os.close, folder)
+            os.fsync(folder)
+
+
+def _copy_access(source: Path, descriptor: int) -> None:
+    status = source.stat()
+    with contextlib.suppress(PermissionError):  # only root may give a file away
+        os.fchown(descriptor, status.st_uid, status.st_gid)
+    os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
