@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import shlex
+import shutil
 from pathlib import Path
 
 from turngate.cli import process, settings, ws_auth
@@ -45,7 +46,7 @@ async def run(arguments: argparse.Namespace) -> int:
     socket = socket_path(arguments.listen, Home(None, os.environ).socket)
     private: list[Path | None] = [arguments.ws_token_file, arguments.ws_shared_secret_file, socket]
     app = AppServer(
-        config=settings.overrides(arguments),
+        config=settings.overrides(arguments.config, settings.from_flags(arguments)),
         limits=_limits(arguments.shutdown_grace),
         private_paths=[path.absolute() for path in private if path],
     )
@@ -54,7 +55,7 @@ async def run(arguments: argparse.Namespace) -> int:
         if url != STDIO:
             log.setLevel(logging.INFO)
             token = " --remote-auth-token-env VARIABLE" if auth else ""
-            attach = f"codex --remote {shlex.quote(url)}{token}"
+            attach = shlex.join([shutil.which("codex") or "codex", "--remote", url]) + token
             log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
 
     if not hasattr(app, "serve"):  # SHIM

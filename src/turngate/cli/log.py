@@ -2,30 +2,13 @@
 
 import contextlib
 import logging
-import os
 import queue
-import select
 import threading
+
+from turngate.cli.text import printable, write_all
 
 _WAITING_LINES = 1000
 _LINE_CHARACTERS = 16_000
-_CONTROLS = {
-    code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
-}
-
-
-def printable(text: str) -> str:
-    """The text with its control characters spelled out, so that it cannot drive a terminal."""
-    return text.replace("\r\n", "\n").translate(_CONTROLS)
-
-
-def write_all(descriptor: int, text: str) -> None:
-    data = memoryview(text.encode(errors="backslashreplace"))
-    while data:
-        try:
-            data = data[os.write(descriptor, data) :]
-        except BlockingIOError:  # whoever shares the stream made it non-blocking
-            select.select([], [descriptor], [])
 
 
 class StderrLog(logging.Handler):

@@ -22,10 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--wire-api", choices=["chat", "responses"], help="its API (default: chat)")
 
 
-def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+def overrides(assignments: list[str], flags: dict[str, Any] | None = None) -> dict[str, Any]:
     """Dotted keys and their values, in the order in which they apply."""
     found: dict[str, Any] = {}
-    for key, value in [*map(_parse, arguments.config), *_from_flags(arguments).items()]:
+    for key, value in [*map(_parse, assignments), *(flags or {}).items()]:
         found.pop(key, None)
         found[key] = value
     return found
@@ -40,7 +40,7 @@ def _parse(assignment: str) -> tuple[str, Any]:
         raise UsageError(str(error)) from None
 
 
-def _from_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+def from_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     flags = {"model": arguments.model, "profile": arguments.profile}
     if (url := arguments.base_url) is not None:
         if not url.lower().startswith(("http://", "https://")):

@@ -9,7 +9,7 @@ from turngate.cli.process import UsageError
 if TYPE_CHECKING:
     from turngate.transports.tokens import Auth
 
-_MODES = {
+_MODES: dict[str, list[tuple[str, type, str, str]]] = {
     "capability-token": [
         ("--ws-token-file", Path, "PATH", "the file that holds the token"),
         ("--ws-token-sha256", str, "HEX", "or the token's SHA-256 digest"),

@@ -10,6 +10,7 @@ from http import HTTPStatus
 HEAD_BYTES = 16_384
 _HANDSHAKE_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _REQUEST_LINE = re.compile(rb"([A-Z]+) ([^ ?]+)\S* HTTP/1\.[01]")
+_FIELD = re.compile(rb"[!-9;-~]+:.*")
 
 
 class PlainReply(Exception):  # noqa: N818
@@ -37,7 +38,7 @@ class Request:
             self.headers = http.client.parse_headers(io.BytesIO(fields))
         except http.client.HTTPException:
             raise PlainReply(HTTPStatus.BAD_REQUEST, "too many headers") from None
-        if self.headers.defects:  # the parser stops there, and would miss a later Origin
+        if not all(map(_FIELD.fullmatch, fields.splitlines())):  # it may hide a later Origin
             raise PlainReply(HTTPStatus.BAD_REQUEST, "malformed header")
 
     @property

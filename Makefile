@@ -1,0 +1,25 @@
+PYTHON ?= python3
+LISTEN ?= unix://
+BIN := .venv/bin
+
+.PHONY: run test lint
+
+# Prints the line that attaches the official UI, which the environment holds too.
+run: .venv/.installed
+	@PATH="$$PATH:$$($(BIN)/python -c 'import codex_cli_bin as c; print(c.bundled_codex_path().parent)')" \
+		exec $(BIN)/turngate app-server --listen '$(LISTEN)' $(ARGS)
+
+test: .venv/.installed
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("turngate needs Python 3.11 or later: run make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@

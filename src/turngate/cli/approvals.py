@@ -1,0 +1,79 @@
+"""Answers the server's requests for `turngate exec`. Only a person at the terminal says yes."""
+
+import asyncio
+import os
+import termios
+import textwrap
+
+from turngate.cli.text import explicit, write_all
+from turngate.cli.transcript import STDERR, Message, describe
+
+_COMMAND = "item/commandExecution/requestApproval"
+_FILES = "item/fileChange/requestApproval"
+_DECISIONS = {
+    **dict.fromkeys(["y", "yes"], "accept"),
+    **dict.fromkeys(["a", "always"], "acceptForSession"),
+    **dict.fromkeys(["q", "quit"], "cancel"),
+}
+_REFUSALS: dict[str, Message] = {
+    "item/tool/requestUserInput": {"answers": {}},
+    "item/permissions/requestApproval": {"permissions": {}},
+    "item/tool/call": {"contentItems": [], "success": False},
+    "mcpServer/elicitation/request": {"action": "decline"},
+}
+
+
+class Approvals:
+    def __init__(self) -> None:
+        self._changes: dict[str, list[Message]] = {}
+        """Those of each open patch: its approval request does not repeat them."""
+
+    def observe(self, message: Message) -> None:
+        match message:
+            case {"method": "item/started", "params": {"item": {"type": "fileChange", **item}}}:
+                self._changes[item["id"]] = item["changes"]
+            case {"method": "item/completed", "params": {"item": item}}:
+                self._changes.pop(item["id"], None)
+
+    async def answer(self, request: Message) -> Message:
+        method = request["method"]
+        if method in (_COMMAND, _FILES):
+            question = self._question(method, request["params"])
+            return {"decision": await asyncio.to_thread(_ask, question)}
+        note = f"declined {method}, which only an interactive client can answer\n"
+        await asyncio.to_thread(write_all, STDERR, note)
+        return _REFUSALS.get(method, {})
+
+    def _question(self, method: str, params: Message) -> str:
+        if method == _COMMAND:
+            title, body = f"Run this command in {params.get('cwd')}?", params.get("command") or ""
+        else:
+            changes = self._changes.get(params["itemId"], [])
+            title = "Apply these changes?"
+            body = "\n".join(f"{describe(each)}\n{each['diff'].rstrip()}" for each in changes)
+        # Every line of the model's is marked, so that none can pass for ours. What would run
+        # comes last, where a long reason cannot push it off the screen.
+        reason = f"Reason:\n{_quote(params['reason'])}\n" if params.get("reason") else ""
+        return f"\n{reason}{explicit(' '.join(title.splitlines()))}\n{_quote(body)}\n"
+
+
+def _quote(text: str) -> str:
+    return textwrap.indent(explicit(text), "  | ", lambda _: True)
+
+
+def _ask(question: str) -> str:
+    try:
+        terminal = os.open("/dev/tty", os.O_RDWR)  # stdin may have been the prompt
+    except OSError:
+        advice = "run in a terminal, or allow more with --sandbox"
+        write_all(STDERR, f"{question}Declined, as there is no terminal to ask on: {advice}.\n")
+        return "decline"
+    try:
+        write_all(terminal, question)
+        termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer to this
+        write_all(terminal, "[y]es, [a]lways in this run, [N]o, [q]uit: ")
+        return _DECISIONS.get(os.read(terminal, 4096).decode("latin-1").strip().lower(), "decline")
+    except (OSError, termios.error):  # the terminal has hung up
+        return "decline"
+    finally:
+        os.close(terminal)

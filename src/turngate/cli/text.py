@@ -1,0 +1,26 @@
+"""Text on its way to a terminal. What a model or a command wrote must not be able to drive it."""
+
+import os
+import select
+
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+_CONTROLS |= str.maketrans({"\n": "\n", "\t": "\t", "\r": ""})
+
+
+def printable(text: str) -> str:
+    """For reading: control characters are spelled out."""
+    return text.translate(_CONTROLS)
+
+
+def explicit(text: str) -> str:
+    """For approving: so is everything else that is invisible or reorders what is shown."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def write_all(descriptor: int, text: str) -> None:
+    data = memoryview(text.encode(errors="backslashreplace"))
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:  # whoever shares the stream made it non-blocking
+            select.select([], [descriptor], [])

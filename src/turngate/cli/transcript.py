@@ -1,0 +1,96 @@
+"""A turn's events as text: the answer for stdout, and the work behind it for stderr."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from turngate.cli.text import printable
+
+STDOUT, STDERR = 1, 2
+Message = dict[str, Any]
+Output = tuple[int, str]
+
+_DELTAS = {
+    "item/agentMessage/delta": STDOUT,
+    "item/reasoning/summaryTextDelta": STDERR,
+    "item/reasoning/textDelta": STDERR,
+    "item/commandExecution/outputDelta": STDERR,
+}
+
+
+def as_json(message: Message) -> Iterator[Output]:
+    yield STDOUT, json.dumps(message, separators=(",", ":")) + "\n"
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._streamed: set[str] = set()
+        self._open_lines: set[int] = set()
+        self._usage = ""
+
+    def render(self, message: Message) -> Iterator[Output]:
+        method, params = message["method"], message["params"]
+        if stream := _DELTAS.get(method):
+            self._streamed.add(params["itemId"])
+            if stream == STDOUT:
+                yield from self._end_line(STDERR)
+            yield from self._text(stream, params["delta"])
+        elif method == "item/completed":
+            yield from self._rest_of(params["item"])
+        elif method == "thread/tokenUsage/updated":
+            total = params["tokenUsage"]["total"]
+            self._usage = f"tokens: {total['inputTokens']:,} in, {total['outputTokens']:,} out"
+        elif method == "turn/completed":
+            yield from self._note(self._usage)
+        yield from self._note(_news(method, params))
+
+    def _rest_of(self, item: Message) -> Iterator[Output]:
+        stream = STDOUT if item["type"] == "agentMessage" else STDERR
+        if item["id"] not in self._streamed:
+            yield from self._text(stream, item.get("text") or item.get("aggregatedOutput") or "")
+        self._streamed.discard(item["id"])
+        yield from self._end_line(stream)
+
+    def _text(self, stream: int, text: str) -> Iterator[Output]:
+        if text := printable(text):
+            (self._open_lines.discard if text.endswith("\n") else self._open_lines.add)(stream)
+            yield stream, text
+
+    def _end_line(self, stream: int) -> Iterator[Output]:
+        if stream in self._open_lines:
+            yield from self._text(stream, "\n")
+
+    def _note(self, line: str) -> Iterator[Output]:
+        if line:
+            yield from self._end_line(STDERR)
+            yield from self._text(STDERR, line + "\n")
+
+
+def _news(method: str, params: Message) -> str:
+    match method, params:
+        case "item/started", {"item": {"type": "commandExecution", "command": command}}:
+            return f"$ {command}"
+        case "item/completed", {"item": {"type": "commandExecution", **item}}:
+            if item["status"] in ("failed", "declined"):
+                code = item.get("exitCode")
+                return f"(exit status {code})" if code else f"({item['status']})"
+        case "item/completed", {"item": {"type": "fileChange", **item}}:
+            return "\n".join(f"{describe(each)} ({item['status']})" for each in item["changes"])
+        case "item/completed", {"item": {"tool": tool, "status": status}}:
+            return f"tool {tool} ({status})"
+        case "error", {"willRetry": True, "error": error}:
+            return f"retrying: {explain(error)}"
+        case "warning", {"message": text}:
+            return f"warning: {text}"
+        case "configWarning", {"summary": summary}:
+            return f"warning: {summary} {params.get('details') or ''}".rstrip()
+    return ""
+
+
+def describe(change: Message) -> str:
+    moved = change["kind"].get("move_path")
+    return f"{change['kind']['type']} {change['path']}" + (f" -> {moved}" if moved else "")
+
+
+def explain(error: Message) -> str:
+    return "\n".join(filter(None, [error["message"], error.get("additionalDetails")]))

@@ -1,0 +1,27 @@
+"""`turngate trust`."""
+
+import argparse
+import os
+
+from turngate.cli import settings
+from turngate.cli.text import explicit
+from turngate.config.trust import trust_project
+from turngate.server.app import AppServer
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "directory",
+        nargs="?",
+        default=".",
+        type=os.path.abspath,
+        metavar="DIR",
+        help="a folder of the project (default: this one)",
+    )
+
+
+async def run(arguments: argparse.Namespace) -> int:
+    async with AppServer(config=settings.overrides(arguments.config)) as app:
+        root = await trust_project(app.services.config, arguments.directory)
+    print(f"Trusted {explicit(str(root))}: its .codex/config.toml now applies there.")
+    return 0
