@@ -146,3 +146,14 @@ async def test_the_shared_file_never_names_a_provider_that_has_left_it(write, ho
     assert table(home / "config.toml") == {}
     expected = {"model_provider": "relay", "model_providers": {"relay": chat}}
     assert table(home / "turngate.toml") == expected
+
+
+async def test_a_slow_readers_replies_neither_pile_up_nor_delay_a_write(app, client, connect, home):
+    (home / "config.toml").write_text(f'long = "{"x" * 100_000}"\n')
+    slow = await connect(app)
+    slow.connection.outbox.pause()
+    reads = [slow.request("config/read") for _ in range(40)]
+    await client.call("config/value/write", **edit("long", None))
+    assert slow.connection.outbox.backlog < 2 << 20
+    slow.connection.outbox.resume()
+    assert all("long" in reply["result"]["config"] for reply in await asyncio.gather(*reads))

@@ -122,7 +122,7 @@ def _split(text: str) -> Iterator[_Statement]:
             yield _Statement(line, None)
             continue
         opened, pending = bool(pending), pending + line
-        if opened and not re.search(r"""["'\]}]""", line):
+        if opened and not re.search(r"""["']{3}|[\]}]""", line):
             continue  # nothing here could close the value
         try:
             table = tomllib.loads(pending)

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,6 +20,11 @@ _Key = tuple[str | None, bytes]
 _Outcome = Config | ConfigError
 
 
+class _Load(NamedTuple):
+    job: Future[_Outcome]
+    ended: asyncio.Event
+
+
 class ConfigLoader:
     def __init__(
         self, home: Home, overrides: Mapping[str, Any], environ: Mapping[str, str]
@@ -27,7 +32,7 @@ class ConfigLoader:
         self._home, self._overrides = home, overrides
         self._readers = ThreadPoolExecutor(2, "turngate-config")
         self._writer = ThreadPoolExecutor(1, "turngate-config-write")
-        self._loads: dict[_Key, tuple[Future[_Outcome], asyncio.Future[_Outcome]]] = {}
+        self._loads: dict[_Key, _Load] = {}
         self._cache: dict[_Key, tuple[Stack, Config]] = {}
         self._cache_lock = threading.Lock()
 
@@ -38,14 +43,12 @@ class ConfigLoader:
         if cwd and "\0" in cwd:
             raise invalid_params("cwd must not contain NUL")
         key = (cwd, msgspec.json.encode(overrides or {}))
-        job, waiter = self._loads.get(key, (None, None))
+        load = self._loads.get(key)
         # A flood shares one job, but only until it starts: after that it could miss an edit.
-        if not job or not waiter or job.running() or job.done():
-            job = self._readers.submit(self._load, key, overrides or {})
-            waiter = asyncio.wrap_future(job)
-            self._loads[key] = job, waiter
-            waiter.add_done_callback(lambda _: self._loads.pop(key, None))
-        outcome = await asyncio.shield(waiter)
+        if not load or load.job.running() or load.job.done():
+            load = self._loads[key] = self._start(key, overrides or {})
+        await load.ended.wait()
+        outcome = load.job.result()
         if isinstance(outcome, ConfigError):
             raise ConfigError(outcome.place, outcome.problem)
         return outcome
@@ -68,6 +71,16 @@ class ConfigLoader:
     def close(self) -> None:
         for pool in (self._readers, self._writer):
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _start(self, key: _Key, overrides: Mapping[str, Any]) -> _Load:
+        load = _Load(self._readers.submit(self._load, key, overrides), asyncio.Event())
+
+        def end(_: object) -> None:
+            self._loads.pop(key, None)
+            load.ended.set()
+
+        asyncio.wrap_future(load.job).add_done_callback(end)
+        return load
 
     def _load(self, key: _Key, overrides: Mapping[str, Any]) -> _Outcome:
         if (cached := self._cache.get(key)) and cached[0].is_current():

@@ -33,6 +33,9 @@ _DESCRIPTIONS = {
 @family.method("config/read", scope=shared("config"))
 async def read(call: Call, params: ConfigReadParams) -> ConfigReadResult:
     config = await call.services.config.load(params.cwd)
+    # A flood's replies are encoded only as the client takes them, and keep no writer waiting.
+    call.detach()
+    await call.connection.outbox.writable()
     layers = config.listed_layers if params.include_layers else None
     return ConfigReadResult(config.table, config.origins, layers)
 
