@@ -1,5 +1,7 @@
 """Commands that any script appears to run. A guess, so it may restrict but never allow."""
 
+# ruff: noqa: SIM905
+
 import os
 import re
 from collections.abc import Iterator
@@ -8,8 +10,8 @@ from turngate.tools.commands.words import ASSIGNMENT, KEYWORDS, unquote
 
 SHELLS = frozenset("ash bash csh dash eval fish ksh sh su tcsh trap watch zsh".split())
 WRAPPERS = frozenset(
-    "builtin busybox chroot command doas env exec find flock ionice nice noglob nohup nsenter pkexec"
-    " setsid stdbuf strace sudo time timeout unshare xargs".split()
+    "builtin busybox chroot command doas env exec find flock ionice nice noglob nohup nsenter"
+    " pkexec setsid stdbuf strace sudo time timeout unshare xargs".split()
 )
 _TOKEN = re.compile(
     r"""(?P<redirection>(?:(?<!\d)\d++|&)?[<>]++[&|]?+(?!\())

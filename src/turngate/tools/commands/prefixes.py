@@ -1,5 +1,7 @@
 """Which prefix may be offered as "do not ask again": none that would allow any program at all."""
 
+# ruff: noqa: SIM905
+
 import os
 import re
 
@@ -17,7 +19,7 @@ _RUNS_ITS_OPERAND = frozenset(["dlx", "eval", "exec", "run", "x"])
 
 
 def proposed_prefix(script: str, suggested: list[str] | None) -> list[str] | None:
-    """The model's suggestion if it is a fit prefix of the command, else the whole command if fit."""
+    """The model's suggestion if it is a narrow prefix, else the whole command if that is."""
     commands = simple_commands(script)
     if commands is None or len(commands) != 1:
         return None

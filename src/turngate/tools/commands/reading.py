@@ -1,12 +1,14 @@
-"""Commands known to only read. Where some flag writes or runs a program, the safe ones are listed."""
+"""Commands known to only read. Where a flag can write or run a program, safe ones are listed."""
+
+# ruff: noqa: SIM905
 
 import re
 
 from turngate.tools.commands.words import simple_commands
 
 _WITH_ANY_FLAGS = frozenset(
-    "basename cat cd cmp comm cut df diff dirname du echo egrep false fgrep grep head id ls nl paste"
-    " pwd readlink realpath rev seq stat tac tail tr true uname wc which whoami".split()
+    "basename cat cd cmp comm cut df diff dirname du echo egrep false fgrep grep head id ls nl"
+    " paste pwd readlink realpath rev seq stat tac tail tr true uname wc which whoami".split()
 )
 
 

@@ -1,4 +1,4 @@
-"""`*.rules` files. They are Starlark, of which we read calls with literal arguments and run nothing."""
+"""`*.rules` files. Of their Starlark we read calls with literal arguments, and run nothing."""
 
 import ast
 import fcntl

@@ -1,5 +1,7 @@
 """The part of the shell's language whose meaning is certain: literal words and their joints."""
 
+# ruff: noqa: SIM905
+
 import re
 from collections.abc import Collection
 
