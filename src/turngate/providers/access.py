@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from turngate.auth.credentials import Credentials, NoCredentialError
+from turngate.exec.command import Command
 from turngate.providers.model import ProviderError
 from turngate.version import RELEASE
 
 if TYPE_CHECKING:
-    from turngate.config.providers import ProviderConfig
+    from turngate.config.providers import AuthCommand, ProviderConfig
     from turngate.exec.launcher import Launcher
 
 _MAX_TOKEN_BYTES = 64 << 10
@@ -44,7 +45,7 @@ class Access:
         """None if the provider needs none."""
         provider = self.provider
         if provider.auth:
-            return await self._command_token()
+            return await self._command_token(provider.auth)
         if provider.env_key and (key := self._environ.get(provider.env_key, "").strip()):
             return key
         if provider.experimental_bearer_token:
@@ -61,15 +62,18 @@ class Access:
     def forget_token(self) -> None:
         self._minted = None
 
-    def headers(self, token: str | None) -> dict[str, str]:
-        headers = {"user-agent": f"turngate/{RELEASE}"}
+    def headers(self, token: str | None, own: dict[str, str]) -> dict[str, str]:
+        headers = {"user-agent": f"turngate/{RELEASE}", **own}
         if self.provider.wire_api == "anthropic":
             headers["anthropic-version"] = "2023-06-01"
         if token and self.provider.wire_api == "anthropic" and self.provider.env_key:
             headers["x-api-key"] = token
         elif token:
             headers["authorization"] = f"Bearer {token}"
-        return headers | self._configured_headers()
+        configured = self._configured_headers()
+        if "anthropic-beta" in own and "anthropic-beta" in configured:
+            configured["anthropic-beta"] += f",{own['anthropic-beta']}"
+        return headers | configured
 
     def secrets(self, token: str | None) -> list[str]:
         """What an error must not repeat. Any header or query value can be a key."""
@@ -84,13 +88,31 @@ class Access:
                 headers[name.lower()] = value
         return headers
 
-    async def _command_token(self) -> str:
-        assert self.provider.auth
-        lifetime = self.provider.auth.refresh_interval_ms / 1000 or float("inf")
+    async def _command_token(self, auth: "AuthCommand") -> str:
+        lifetime = auth.refresh_interval_ms / 1000 or float("inf")
         async with self._minting:
             if self._minted is None or time.monotonic() - self._minted[1] >= lifetime:
-                self._minted = (await self._run_command(), time.monotonic())
+                self._minted = (await self._run(auth), time.monotonic())
             return self._minted[0]
 
-    async def _run_command(self) -> str:
-        raise NotImplementedError
+    async def _run(self, auth: "AuthCommand") -> str:
+        # Not the server's own folder, where an untrusted project could shadow a script.
+        cwd = Path(self._environ.get("HOME") or "/", auth.cwd or "")
+        command = Command([auth.command, *auth.args], cwd, self._environ)
+        try:
+            finished = await self._launcher.run(command, auth.timeout_ms / 1000, _MAX_TOKEN_BYTES)
+        except TimeoutError:
+            problem = f"took over {auth.timeout_ms} ms (auth.timeout_ms)"
+        except OSError as error:
+            problem = f"could not start: {error}"
+        else:
+            words = finished.stdout.decode("utf-8-sig", "replace").split()
+            if finished.exit_code:
+                problem = f"exited with {finished.exit_code}"
+            elif len(words) != 1 or len(finished.stdout) == _MAX_TOKEN_BYTES:
+                problem = "did not print one token"
+            else:
+                return words[0]
+        # Its output stays out of the message, since it can hold the token.
+        advice = "Run it by hand to see why."
+        raise ProviderError("unauthorized", f"The auth command {auth.command} {problem}. {advice}")

@@ -43,6 +43,7 @@ _STATUSES: dict[int, FailureKind] = {
 _OVERFLOW = re.compile(
     r"(prompt|input) is too long|maximum (context|prompt|model) length"
     r"|exceed\w* [\w' ]{0,30}context (window|size|length|limit)|context (length|size) of only"
+    r"|context size has been exceeded"
     r"|greater than the context length|exceeds the maximum number of tokens",
     re.IGNORECASE,
 )

@@ -9,6 +9,7 @@ from urllib.parse import quote, quote_plus, unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
+from yarl import URL
 
 from turngate.providers import failures
 from turngate.providers.access import Access
@@ -38,7 +39,12 @@ class Http:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, access: Access, path: str, body: bytes | None, patience: float
+        self,
+        access: Access,
+        path: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        patience: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A good reply. Each failure, also in the block, leaves as a `ProviderError`."""
         token, response = await access.token(), None
@@ -48,7 +54,16 @@ class Http:
         proxy = self._proxy(url.scheme, url.hostname or "", url.netloc)
         try:
             async with asyncio.timeout(patience):
-                response = await self._send(access, token, url.geturl(), body, proxy)
+                response = await self._session.request(
+                    "POST" if body else "GET",
+                    url.geturl(),
+                    params=access.provider.query_params,
+                    headers=access.headers(token, headers),
+                    # aiohttp writes plain bytes in one piece, and warns when they are many.
+                    data=io.BytesIO(body) if body and len(body) > _ONE_WRITE_BYTES else body,
+                    proxy=proxy,
+                    allow_redirects=False,
+                )
                 if response.status != 200:
                     raise await _refusal(response, place)
             yield response
@@ -73,23 +88,6 @@ class Http:
         if timer := self._lingering.pop(response, None):
             timer.cancel()
             response.close()
-
-    async def _send(
-        self, access: Access, token: str | None, url: str, body: bytes | None, proxy: str | None
-    ) -> aiohttp.ClientResponse:
-        headers = access.headers(token)
-        if body:
-            headers = {"content-type": "application/json", "accept": "text/event-stream"} | headers
-        return await self._session.request(
-            "POST" if body else "GET",
-            url,
-            params=access.provider.query_params,
-            headers=headers,
-            # aiohttp writes plain bytes in one piece, and warns when they are many.
-            data=io.BytesIO(body) if body and len(body) > _ONE_WRITE_BYTES else body,
-            proxy=proxy,
-            allow_redirects=False,
-        )
 
     def _proxy(self, scheme: str, host: str, netloc: str) -> str | None:
         def setting(name: str) -> str:
@@ -147,9 +145,13 @@ def _as_failure(error: Exception, place: str, patience: float, answered: bool) -
     return ProviderError("streamCut", f"The connection to {place} broke: {error}")
 
 
+def _in_query(value: str) -> str:
+    return URL().with_query(v=value).raw_query_string.removeprefix("v=")
+
+
 def _without(secrets: list[str], error: ProviderError) -> ProviderError:
     message = str(error)
     for secret in sorted(secrets, key=len, reverse=True):
-        for form in (secret, quote(secret), quote_plus(secret), unquote(secret)):
+        for form in (secret, quote(secret), quote_plus(secret), unquote(secret), _in_query(secret)):
             message = message.replace(form, "[redacted]")
     return ProviderError(error.kind, message[:_MAX_MESSAGE_CHARS], error.status, error.retry_after)

@@ -39,13 +39,12 @@ class Providers:
         if self._http:
             await self._http.close()
 
-    async def default_provider(self, config: "Config") -> str:
+    async def default_provider(self, config: "Config", model: str | None = None) -> str:
         """The configured one, else the one whose key there is."""
         if config.settings.model_provider:
             return config.settings.model_provider
         if self._environ.get("ANTHROPIC_API_KEY", "").strip():
-            model = config.settings.model
-            if model:
+            if model := model or config.settings.model:
                 return "anthropic" if model.startswith("claude") else "openai"
             try:
                 await self._credentials.openai_key()
@@ -58,7 +57,7 @@ class Providers:
     ) -> tuple[str, str]:
         """The provider and the model, with what is missing filled in."""
         default = await self.default_provider(config)
-        provider_id = provider_id or default
+        provider_id = provider_id or await self.default_provider(config, model)
         config.provider(provider_id)  # refuses an unknown id
         if provider_id == default:  # the configured model means nothing to another provider
             model = model or config.settings.model

@@ -7,7 +7,15 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from turngate.providers import catalog, failures, responses
+from turngate.providers import (
+    anthropic_request,
+    anthropic_stream,
+    catalog,
+    chat_request,
+    chat_stream,
+    failures,
+    responses,
+)
 from turngate.providers.access import Access
 from turngate.providers.http import Http, read_up_to
 from turngate.providers.model import Event, ModelRequest, ProviderError
@@ -18,6 +26,8 @@ _LIST_SECONDS = 5
 _MAX_JSON_BYTES = 16 << 20
 _WIRES: dict[str, tuple[str, Callable[[ModelRequest, str], bytes], type[Reader]]] = {
     "responses": (responses.PATH, responses.encode, responses.Reader),
+    "chat": (chat_request.PATH, chat_request.encode, chat_stream.Reader),
+    "anthropic": (anthropic_request.PATH, anthropic_request.encode, anthropic_stream.Reader),
 }
 
 
@@ -31,7 +41,10 @@ async def stream(
     request = msgspec.structs.replace(request, effort=catalog.effort_to_send(request.effort))
     reader, splitter = reader_type(origin, request.history), EventSplitter()
     patience = provider.stream_idle_timeout_ms / 1000
-    async with http.open(access, path, encode(request, origin), patience) as response:
+    headers = {"content-type": "application/json", "accept": "text/event-stream"}
+    if provider.wire_api == "anthropic":
+        headers |= anthropic_request.beta(request)
+    async with http.open(access, path, headers, encode(request, origin), patience) as response:
         if response.content_type in ("application/json", "text/html"):
             raise await _not_a_stream(response, patience)
         while not reader.done:
@@ -85,7 +98,7 @@ class _Listing(msgspec.Struct):
 
 
 async def list_models(http: Http, access: Access) -> list[str]:
-    async with http.open(access, "/models", None, _LIST_SECONDS) as response:
+    async with http.open(access, "/models", {}, None, _LIST_SECONDS) as response:
         async with asyncio.timeout(_LIST_SECONDS):
             body = await read_up_to(response, _MAX_JSON_BYTES)
         try:

@@ -10,12 +10,16 @@ from typing import Any, Self
 
 from aiohttp import web
 
+from turngate.testing.anthropic import AnthropicApi
+from turngate.testing.chat import ChatApi
 from turngate.testing.responses import ResponsesApi
 from turngate.testing.steps import Call, Failure, Fragments, Refusal, Step, Tokens, say
 from turngate.testing.wire import Api, RejectedError, Request, new_id
 
 _APIS: dict[str, type[Api]] = {
     "/v1/responses": ResponsesApi,
+    "/v1/chat/completions": ChatApi,
+    "/v1/messages": AnthropicApi,
 }
 
 

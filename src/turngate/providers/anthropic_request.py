@@ -1,0 +1,121 @@
+"""Requests to Anthropic's Messages API."""
+
+import re
+
+import msgspec
+
+from turngate.protocol.wire import Json
+from turngate.providers import replay
+from turngate.providers.history import Entry, Message, Part, Reasoning, Text, ToolCall, ToolOutput
+from turngate.providers.model import ModelRequest
+
+PATH = "/messages"
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_CALL_ID = r"[\w-]{1,64}"
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_BEFORE_ADAPTIVE = re.compile(r"claude-(3|[a-z]+-4([-.][015]\b|-\d{8}|$))")
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
+_LARGEST_BUDGET = 16_384
+
+
+def _is_adaptive(model: str) -> bool:
+    """From version 4.6 on, Claude takes an effort in place of a budget for thinking."""
+    return "claude" in model and not _BEFORE_ADAPTIVE.search(model)
+
+
+def beta(request: ModelRequest) -> dict[str, str]:
+    return {"anthropic-beta": _BINDING_BETA} if _is_adaptive(request.model) else {}
+
+
+def encode(request: ModelRequest, origin: str) -> bytes:
+    notes, runs = replay.alternate(request.history, origin)
+    # The cache is looked up near its marks, so the end of the last request gets one as well.
+    marked = (len(runs) - 1, len(runs) - 3)
+    messages = [
+        _encode_marked(run) if at in marked else replay.encode_run(run, "anthropic", _messages)
+        for at, run in enumerate(runs)
+    ]
+    system = "\n\n".join(filter(None, [request.instructions, *notes]))
+    tools = [
+        {
+            "name": tool.name,
+            "description": tool.description,
+            "input_schema": {"type": "object"} | tool.parameters,
+        }
+        for tool in request.tools
+    ]
+    output: Json = {}
+    if request.effort and _is_adaptive(request.model):
+        output["effort"] = "low" if request.effort == "minimal" else request.effort
+    if request.output_schema is not None:
+        output["format"] = {"type": "json_schema", "schema": request.output_schema}
+    fields = {
+        "model": request.model,
+        "max_tokens": 64_000 if _is_adaptive(request.model) else 32_000,
+        "system": [{"type": "text", "text": system, **_CACHE}] if system.strip() else None,
+        "tools": tools or None,
+        "thinking": _thinking(request, runs),
+        "output_config": output or None,
+        "stream": True,
+    }
+    return replay.encode_body(fields, "messages", messages)
+
+
+def _encode_marked(run: list[Entry]) -> bytes:
+    (message,) = _messages(run)
+    message["content"][-1] |= _CACHE
+    return msgspec.json.encode(message)
+
+
+def _thinking(request: ModelRequest, runs: list[list[Entry]]) -> Json | None:
+    if _is_adaptive(request.model):
+        return {
+            "type": "adaptive",
+            "display": "omitted" if request.summary == "none" else "summarized",
+            # Thinking is bound to all that preceded it, which a compaction or a new tool changes.
+            "block_binding": {"prefix_mismatch_behavior": "drop_block"},
+        }
+    if not request.effort:
+        return None
+    start = len(runs) - 1
+    while start and isinstance(runs[start][0], ToolOutput):
+        start -= 2
+    if start < len(runs) - 1 and not isinstance(runs[start + 1][0], Reasoning):
+        return None  # a run of tool calls that began without thinking must end without it
+    return {"type": "enabled", "budget_tokens": _BUDGETS.get(request.effort, _LARGEST_BUDGET)}
+
+
+def _messages(run: list[Entry]) -> list[Json]:
+    if replay.by_model(run[0]):
+        # Only thinking must keep its place; text after a call would part it from its result.
+        last = max((at for at, each in enumerate(run) if isinstance(each, Reasoning)), default=0)
+        run = run[:last] + sorted(run[last:], key=lambda entry: isinstance(entry, ToolCall))
+    role = "assistant" if replay.by_model(run[0]) else "user"
+    return [{"role": role, "content": [block for entry in run for block in _blocks(entry)]}]
+
+
+def _blocks(entry: Entry) -> list[object]:
+    if isinstance(entry, Message):
+        return [_part(part) for part in replay.spoken(entry)]
+    if isinstance(entry, Reasoning):
+        return [entry.opaque]
+    call_id = replay.fitting_id(entry.call_id, _CALL_ID)
+    if isinstance(entry, ToolCall):
+        name, arguments = replay.tool_name(entry), msgspec.Raw(replay.object_arguments(entry))
+        return [{"type": "tool_use", "id": call_id, "name": name, "input": arguments}]
+    parts = [part for part in entry.content if not isinstance(part, Text) or part.text.strip()]
+    result: Json = {"type": "tool_result", "tool_use_id": call_id}
+    if parts:
+        result["content"] = [_part(part) for part in parts]
+        result["is_error"] = entry.failed  # which the API refuses on an empty result
+    return [result]
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if not part.url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": part.url}}
+    header, _, data = part.url.removeprefix("data:").partition(",")
+    source = {"type": "base64", "media_type": header.partition(";")[0].lower(), "data": data}
+    return {"type": "image", "source": source}

@@ -1,0 +1,112 @@
+"""The stream of Anthropic's Messages API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from turngate.protocol.wire import Json
+from turngate.providers import failures, reader, replay
+from turngate.providers.history import Entry
+from turngate.providers.model import Completed, Usage
+
+
+class _Delta(msgspec.Struct, gc=False):
+    text: str = ""
+    thinking: str = ""
+    signature: str = ""
+    partial_json: str = ""
+    stop_reason: str | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: Json | None = None
+    message: Json | None = None
+    usage: Json | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class Reader(reader.Reader):
+    def __init__(self, origin: str, history: Sequence[Entry]) -> None:
+        super().__init__(origin, history)
+        self._completed = Completed(None, None)
+        self._usage: Json = {}
+        self._blocks: dict[int, tuple[Json, list[str]]] = {}
+        """Each open block, and the pieces of its signature or its input."""
+        self._held: tuple[Json, str] | None = None
+        """The last call, until we know that the token limit did not cut it."""
+
+    def read(self, data: bytes) -> None:
+        event = _decode(data)
+        match event.type:
+            case "content_block_delta" if delta := event.delta:
+                self.say(delta.text)
+                if not delta.text:
+                    self.think(delta.thinking, "summary")
+                    self._blocks[event.index][1].append(delta.signature or delta.partial_json)
+            case "content_block_start" if block := event.content_block:
+                self._release_call()
+                self._blocks[event.index] = (block, [])
+                self.say(block.get("text", ""))
+                self.think(block.get("thinking", ""), "summary")
+            case "content_block_stop" if event.index in self._blocks:
+                self._finish_block(*self._blocks.pop(event.index))
+            case "message_start" if event.message:
+                self._completed.response_id = event.message.get("id")
+                self._usage = event.message.get("usage") or {}
+            case "message_delta":
+                self._usage |= {key: value for key, value in (event.usage or {}).items() if value}
+                self._read_stop(event.delta.stop_reason if event.delta else None)
+            case "message_stop":
+                self._release_call()
+                self._completed.usage = _usage(self._usage) if self._usage else None
+                self.complete(self._completed)
+            case kind if kind == "error" or event.error:
+                raise failures.classify(msgspec.json.decode(data))
+
+    def _finish_block(self, block: Json, pieces: list[str]) -> None:
+        self._release_call()
+        if block["type"] == "text":
+            self.finish_message()
+        elif block["type"] == "thinking":
+            signature = "".join(pieces) or block.get("signature", "")
+            thinking = "".join(self.thoughts("summary"))
+            self.finish_reasoning(
+                {"type": "thinking", "thinking": thinking, "signature": signature}
+            )
+        elif block["type"] == "redacted_thinking":
+            self.finish_reasoning(block)
+        elif block["type"] == "tool_use":
+            self._held = (block, "".join(pieces) or reader.as_text(block.get("input") or None))
+
+    def _read_stop(self, reason: str | None) -> None:
+        if reason in ("max_tokens", "model_context_window_exceeded", "refusal"):
+            self._completed.stop = "filtered" if reason == "refusal" else "length"
+            if self._held and replay.parse_arguments(self._held[1]) is None:
+                self._held = None
+        elif reason == "schema_enforcement_failed":
+            raise failures.classify("The model's answer does not fit the output schema.")
+
+    def _release_call(self) -> None:
+        if self._held:
+            (block, arguments), self._held = self._held, None
+            self.finish_call(self.unique_id(block.get("id")), block["name"], arguments)
+
+
+def _usage(usage: Json) -> Usage:
+    """This API counts cached tokens beside the input, not in it."""
+    cached = reader.count(usage, "cache_read_input_tokens")
+    written = reader.count(usage, "cache_creation_input_tokens")
+    return Usage(
+        reader.count(usage, "input_tokens") + cached + written,
+        cached,
+        written,
+        reader.count(usage, "output_tokens"),
+        reader.count(usage, "output_tokens_details", "thinking_tokens"),
+    )

@@ -1,0 +1,176 @@
+"""Chat Completions' stream, as its many servers send it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from turngate.protocol.wire import Json
+from turngate.providers import failures, reader, replay
+from turngate.providers.chat_request import Echo
+from turngate.providers.history import Entry
+from turngate.providers.model import Completed, Usage
+
+
+class _Function(msgspec.Struct):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _CallDelta(msgspec.Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Json | None = None
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | list[Json] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_CallDelta] | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    id: str | None = None
+    choices: list[_Choice] | None = None
+    usage: Json | None = None
+    error: Any = None
+
+
+class _Call(msgspec.Struct):
+    id: str | None = None
+    name: str = ""
+    fragments: list[str] = []
+    extra: Json | None = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+class Reader(reader.Reader):
+    def __init__(self, origin: str, history: Sequence[Entry]) -> None:
+        super().__init__(origin, history)
+        self._completed, self._echo = Completed(None, None), Echo()
+        self._finish_reason: str | None = None
+        self._thinking = False
+        self._calls: list[_Call] = []
+        self._slots: dict[int | None, _Call] = {}
+
+    def read(self, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            self._complete()
+            return
+        chunk = _decode(data)
+        if chunk.error:
+            raise failures.classify(chunk.error)
+        if chunk.id:
+            self._completed.response_id = chunk.id
+        if chunk.usage:
+            self._completed.usage = _usage(chunk.usage)
+        for choice in chunk.choices or ():
+            if choice.delta:
+                self._read_delta(choice.delta)
+            if choice.error or choice.finish_reason in ("error", "insufficient_system_resource"):
+                raise failures.classify(choice.error or f"Ended with {choice.finish_reason}.")
+            self._finish_reason = choice.finish_reason or self._finish_reason
+
+    def read_end(self) -> None:
+        if self._finish_reason:
+            self._complete()
+
+    def _read_delta(self, delta: _Delta) -> None:
+        if thought := delta.reasoning_content or delta.reasoning:
+            self._echo.field = "reasoning_content" if delta.reasoning_content else "reasoning"
+            self._think(thought)
+        for detail in delta.reasoning_details or ():
+            _merge_detail(self._echo.details, detail)
+        if isinstance(delta.content, list):  # Mistral's reasoning models
+            for part in delta.content:
+                for inner in part.get("thinking", ()):
+                    self._think(inner.get("text", ""))
+                self._say(part.get("text"))
+        else:
+            self._say(delta.content or delta.refusal)
+        for piece in delta.tool_calls or ():
+            self._read_call(piece)
+
+    def _think(self, fragment: str) -> None:
+        self._thinking = True
+        self.think(fragment, "content")
+
+    def _say(self, fragment: str | None) -> None:
+        if fragment:
+            if self._thinking:
+                self._finish_thinking(Echo(self._echo.field))
+            self.say(fragment)
+
+    def _finish_thinking(self, echo: Echo) -> None:
+        self.finish_reasoning(echo)
+        self._thinking, self._echo.field = False, None
+
+    def _read_call(self, piece: _CallDelta) -> None:
+        function = piece.function or _Function()
+        fragment, call = reader.as_text(function.arguments), self._slots.get(piece.index)
+        if call is None or (function.name and call.name and _is_another(call, piece.id, fragment)):
+            call = self._slots[piece.index] = _Call()
+            self._calls.append(call)
+        call.id, call.name = call.id or piece.id, call.name or function.name or ""
+        call.extra = piece.extra_content or call.extra
+        call.fragments.append(fragment)
+
+    def _complete(self) -> None:
+        if self._finish_reason in ("length", "model_length", "content_filter"):
+            self._completed.stop = (
+                "filtered" if self._finish_reason == "content_filter" else "length"
+            )
+            self._calls = [call for call in self._calls if _is_whole(call)]
+        ids = [self.unique_id(call.id) for call in self._calls]
+        calls = dict(zip(ids, self._calls, strict=True))
+        self._echo.extras = {call_id: call.extra for call_id, call in calls.items() if call.extra}
+        if self._thinking or self._echo.details or self._echo.extras:
+            self._finish_thinking(self._echo)
+        self.finish_message()
+        for call_id, call in calls.items():
+            self.finish_call(call_id, call.name, "".join(call.fragments))
+        self.complete(self._completed)
+
+
+def _is_whole(call: _Call) -> bool:
+    return replay.parse_arguments("".join(call.fragments)) is not None
+
+
+def _is_another(call: _Call, call_id: str | None, fragment: str) -> bool:
+    """Some servers give every call the same index, or none; others repeat a call's name."""
+    if call_id and call.id and call_id != call.id:
+        return True
+    return fragment.startswith("{") and _is_whole(call)
+
+
+def _merge_detail(details: list[Json], detail: Json) -> None:
+    """A detail's text streams in pieces, and must go back as one beside its signature."""
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+    if key and details and all(details[-1].get(k) == detail.get(k) for k in ("type", "index")):
+        text = (details[-1].get(key) or "") + (detail.get(key) or "")
+        details[-1] |= {name: value for name, value in detail.items() if value} | {key: text}
+    else:
+        details.append(detail)
+
+
+def _usage(usage: Json) -> Usage:
+    return Usage(
+        reader.count(usage, "prompt_tokens"),
+        reader.count(usage, "prompt_tokens_details", "cached_tokens")
+        or reader.count(usage, "prompt_cache_hit_tokens"),
+        reader.count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        reader.count(usage, "completion_tokens"),
+        reader.count(usage, "completion_tokens_details", "reasoning_tokens"),
+    )

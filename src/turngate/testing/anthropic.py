@@ -1,0 +1,158 @@
+"""The scripted model's Messages API."""
+
+import json
+
+from turngate.protocol.wire import Json
+from turngate.providers.history import (
+    Entry,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolOutput,
+)
+from turngate.testing.steps import Failure, Refusal, Tokens
+from turngate.testing.wire import (
+    Api,
+    Request,
+    event,
+    halves,
+    new_id,
+    read_system,
+    require,
+    split_messages,
+)
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    500: "api_error",
+    529: "overloaded_error",
+}
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+
+
+class AnthropicApi(Api):
+    name = "anthropic"
+    call_id_pattern = r"[a-zA-Z0-9_-]+"
+    overflow = Refusal(400, "prompt is too long: 208310 tokens > 200000 maximum")
+    _index = -1
+    _called = False
+
+    def decode(self, request: Request) -> None:
+        body, thinking = request.body, request.body.get("thinking", {})
+        require("anthropic-version" in request.headers, "anthropic-version: header is required")
+        require(body["max_tokens"] > thinking.get("budget_tokens", 0), "max_tokens is too low")
+        has_beta = "thinking-binding-controls" in request.headers.get("anthropic-beta", "")
+        require(has_beta or "block_binding" not in thinking, "block_binding needs its beta")
+        for tool in body.get("tools", ()):
+            require(tool.get("type", "custom") == "custom", f"unknown tool type {tool.get('type')}")
+            require(tool["input_schema"]["type"] == "object", "input_schema must be an object")
+            request.tools.append(tool["name"])
+        read_system(request, "\n".join(_text(block) for block in _blocks(body.get("system", []))))
+        roles = [message["role"] for message in body["messages"]]
+        require(roles == ["user", "assistant"] * (len(roles) // 2) + ["user"], f"roles: {roles}")
+        marks = 0
+        for message in body["messages"]:
+            blocks = _blocks(message["content"])
+            require(blocks, "a message must have content")
+            marks += sum("cache_control" in block for block in blocks)
+            request.history += (
+                _user(blocks) if message["role"] == "user" else map(self._said, blocks)
+            )
+        require(marks < 4, "too many blocks have cache_control")
+
+    def _said(self, block: Json) -> Entry:
+        if block["type"] == "thinking":
+            require(block["signature"] + block["thinking"] in self.issued, "invalid signature")
+            return Reasoning([block["thinking"]], [], "scripted")
+        if block["type"] == "tool_use":
+            return ToolCall(block["id"], block["name"], json.dumps(block["input"]))
+        return Message("assistant", [Text(_text(block))])
+
+    def error(self, refusal: Refusal) -> Json:
+        kind = refusal.code or _ERROR_TYPES.get(refusal.status, "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": refusal.message}}
+
+    def start(self) -> bytes:
+        message = {"id": self.id, "role": "assistant", "content": [], "usage": {"output_tokens": 0}}
+        return event("message_start", message=message) + event("ping")
+
+    def open(self, kind: str) -> bytes:
+        if kind == "text":
+            return self._start(type="text", text="")
+        return self._start(type="thinking", thinking="", signature="")
+
+    def fragment(self, kind: str, text: str) -> bytes:
+        if kind == "text":
+            return self._delta(type="text_delta", text=text)
+        return self._delta(type="thinking_delta", thinking=text)
+
+    def close(self, kind: str, whole: str) -> bytes:
+        stop = event("content_block_stop", index=self._index)
+        if kind != "thought":
+            return stop
+        self.issued.add((signature := new_id("signature")) + whole)
+        return self._delta(type="signature_delta", signature=signature) + stop
+
+    def call(self, call_id: str, name: str, arguments: str) -> bytes:
+        self._called = True
+        start = self._start(type="tool_use", id=call_id, name=name, input={})
+        deltas = [self._delta(type="input_json_delta", partial_json=h) for h in halves(arguments)]
+        return b"".join([start, *deltas, self.close("call", arguments)])
+
+    def fail(self, failure: Failure) -> bytes:
+        return event("error", error={"type": failure.code, "message": failure.message})
+
+    def end(self, tokens: Tokens, at_limit: bool) -> bytes:
+        reason = "max_tokens" if at_limit else "tool_use" if self._called else "end_turn"
+        usage = {
+            "input_tokens": tokens.input - tokens.cached,
+            "cache_read_input_tokens": tokens.cached,
+            "output_tokens": tokens.output,
+        }
+        return event("message_delta", delta={"stop_reason": reason}, usage=usage) + event(
+            "message_stop"
+        )
+
+    def _start(self, **block: object) -> bytes:
+        self._index += 1
+        return event("content_block_start", index=self._index, content_block=block)
+
+    def _delta(self, **delta: str) -> bytes:
+        return event("content_block_delta", index=self._index, delta=delta)
+
+
+def _blocks(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _user(blocks: list[Json]) -> list[Entry]:
+    results = [block for block in blocks if block["type"] == "tool_result"]
+    require(blocks[: len(results)] == results, "tool results must come first")
+    entries: list[Entry] = []
+    for result in results:
+        parts = [_part(block) for block in _blocks(result.get("content", []))]
+        failed = result.get("is_error", False)
+        require(parts or not failed, "an error result must have content")
+        entries.append(ToolOutput(result["tool_use_id"], parts, failed))
+    return [*entries, *split_messages([_part(block) for block in blocks[len(results) :]])]
+
+
+def _text(block: Json) -> str:
+    require(block["type"] == "text", f"{block['type']} is not allowed here")
+    require(block["text"].strip(), "text blocks must not be blank")
+    return str(block["text"])
+
+
+def _part(block: Json) -> Part:
+    if block["type"] != "image":
+        return Text(_text(block))
+    if (source := block["source"])["type"] == "url":
+        return Image(source["url"])
+    require(source["media_type"] in _IMAGE_TYPES, f"unknown media type {source['media_type']}")
+    return Image(f"data:{source['media_type']};base64,{source['data']}")

@@ -1,0 +1,135 @@
+"""The scripted model's Chat Completions API, with the rules of a strict chat template."""
+
+import json
+
+from turngate.protocol.wire import Json
+from turngate.providers.chat_request import BRIDGE, IMAGES_OF
+from turngate.providers.history import (
+    Entry,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolOutput,
+    text_of,
+)
+from turngate.testing.steps import Failure, Refusal, Tokens
+from turngate.testing.wire import Api, Request, halves, read_system, require, split_messages
+
+_MAY_FOLLOW = {
+    None: ("user",),
+    "user": ("assistant",),
+    "assistant": ("user", "tool"),
+    "tool": ("tool", "assistant"),
+}
+
+
+class ChatApi(Api):
+    name = "chat"
+    call_id_pattern = r".{1,40}"
+    overflow = Refusal(
+        400, "This model's maximum context length is 8192 tokens.", "context_length_exceeded"
+    )
+    _calls = 0
+    _wants_usage = False
+
+    def decode(self, request: Request) -> None:
+        body = request.body
+        self._wants_usage = body.get("stream_options", {}).get("include_usage", False)
+        require(body.get("tools") != [], "tools must not be empty")
+        for tool in body.get("tools", ()):
+            require(tool["type"] == "function", f"unknown tool type {tool['type']}")
+            request.tools.append(tool["function"]["name"])
+        messages, previous = body["messages"], None
+        if messages[0]["role"] == "system":
+            read_system(request, messages[0]["content"])
+            messages = messages[1:]
+        for message in messages:
+            role = message["role"]
+            require(role in _MAY_FOLLOW[previous], f"role {role} cannot follow {previous}")
+            previous = role
+            if role == "assistant":
+                request.history += self._assistant(message)
+            elif role == "tool":
+                require(isinstance(message["content"], str), "a tool's message must be text")
+                request.history.append(
+                    ToolOutput(message["tool_call_id"], [Text(message["content"])])
+                )
+            else:
+                _read_user(request.history, message["content"])
+        require(previous != "assistant", "the last message must be the user's or a tool's")
+
+    def _assistant(self, message: Json) -> list[Entry]:
+        require(message.get("content") or message.get("tool_calls"), "empty assistant message")
+        entries: list[Entry] = []
+        if thought := message.get("reasoning_content"):
+            require(any(thought.startswith(own) for own in self.issued), "reasoning from elsewhere")
+            entries.append(Reasoning([], [thought], "scripted"))
+        if message.get("content") not in (None, "", BRIDGE):
+            entries.append(Message("assistant", [Text(message["content"])]))
+        for call in message.get("tool_calls", ()):
+            function = call["function"]
+            entries.append(ToolCall(call["id"], function["name"], function["arguments"]))
+        return entries
+
+    def start(self) -> bytes:
+        return self._delta(role="assistant", content="")
+
+    def fragment(self, kind: str, text: str) -> bytes:
+        return self._delta(content=text) if kind == "text" else self._delta(reasoning_content=text)
+
+    def close(self, kind: str, whole: str) -> bytes:
+        if kind == "thought":
+            self.issued.add(whole)
+        return b""
+
+    def call(self, call_id: str, name: str, arguments: str) -> bytes:
+        pieces: list[Json] = [
+            {"id": call_id, "type": "function", "function": {"name": name, "arguments": ""}},
+            *({"function": {"arguments": half}} for half in halves(arguments)),
+        ]
+        index, self._calls = self._calls, self._calls + 1
+        return b"".join(self._delta(tool_calls=[{"index": index, **piece}]) for piece in pieces)
+
+    def fail(self, failure: Failure) -> bytes:
+        return self._chunk(error={"message": failure.message, "code": failure.code})
+
+    def end(self, tokens: Tokens, at_limit: bool) -> bytes:
+        reason = "length" if at_limit else "tool_calls" if self._calls else "stop"
+        usage = {
+            "prompt_tokens": tokens.input,
+            "prompt_tokens_details": {"cached_tokens": tokens.cached},
+            "completion_tokens": tokens.output,
+            "total_tokens": tokens.input + tokens.output,
+        }
+        counted = self._chunk(choices=[], usage=usage) if self._wants_usage else b""
+        return self._delta(reason) + counted + b"data: [DONE]\n\n"
+
+    def _delta(self, finish_reason: str | None = None, /, **delta: object) -> bytes:
+        return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
+
+    def _chunk(self, **fields: object) -> bytes:
+        chunk = {"id": self.id, "object": "chat.completion.chunk", **fields}
+        return f"data: {json.dumps(chunk)}\n\n".encode()
+
+
+def _read_user(history: list[Entry], content: str | list[Json]) -> None:
+    parts = [Text(content)] if isinstance(content, str) else [_part(each) for each in content]
+    outputs = {IMAGES_OF + each.call_id: each for each in history if isinstance(each, ToolOutput)}
+    for message in split_messages([*parts]):
+        if output := outputs.get(text_of(message.content)):
+            output.content = [
+                *(part for part in output.content if part != Text("")),
+                *message.content[1:],
+            ]
+        else:
+            history.append(message)
+
+
+def _part(part: Json) -> Part:
+    if part["type"] == "image_url":
+        return Image(part["image_url"]["url"], part["image_url"].get("detail"))
+    require(part["type"] == "text", f"unknown part type {part['type']}")
+    return Text(part["text"])
