@@ -57,6 +57,7 @@ def test_allow_needs_every_command_allowed_and_the_strictest_match_wins(rules, s
         "if true; then git \\\n push -f; fi",
         'echo "it: $(git push -f)"',
         "echo `git push -f`",
+        "cat <(git push -f)",
         "sudo -u me timeout 5 git push -f",
         "env A=1 bash -lc 'cd a && sh -c \"git push -f\"'",
         "# don't\ngit push -f # won't",

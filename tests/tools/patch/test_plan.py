@@ -97,6 +97,8 @@ def test_the_wrapping_of_a_patch_makes_no_difference(text):
         ("*** Update File: f\n a", "changes nothing"),
         ("*** Update File: f\n-z", "copy its lines exactly:\nz"),
         ("*** Update File: f\n@@ z\n-a", "the line 'z'"),
+        ("*** Update File: f\n-a\n-b\n@@ b\n-a", "the line 'b'"),
+        pytest.param(f"*** Add File: {'g/' * 200}h", "too deep", id="deep"),
         ("*** Update File: f\n-b\n@@\n-a\n-b", "file order"),
         ("*** Update File: f\n-b\n*** End of File", "not its last lines"),
         ("*** Update File: f\n@@ -3 +3 @@\n-a", "occur twice"),

@@ -14,7 +14,7 @@ WRAPPERS = frozenset(
     " pkexec setsid stdbuf strace sudo time timeout unshare xargs".split()
 )
 _TOKEN = re.compile(
-    r"""(?P<redirection>(?:(?<!\d)\d++|&)?[<>]++[&|]?+(?!\())
+    r"""(?P<redirection>(?:(?<!\d)\d++|&)?[<>]++[&|]?)
       | (?P<joint>[;&|()`\n])
       | \#[^\n]*
       | (?P<word>(?:[^\s;&|()`<>'"\\] | \\. | '[^']*+' | "(?:[^"\\]|\\.)*+")++)""",

@@ -65,8 +65,11 @@ def apply_hunks(data: bytes, hunks: list[Hunk], name: str) -> bytes:
     result: list[tuple[str, str]] = []
     cursor = 0
     appended: list[str] = []
+    inside: list[str] = []
     for hunk in hunks:
-        start, signed = _locate(finder, hunk, cursor, name)
+        below_anchors = _pass_anchors(finder, hunk, cursor, inside, name)
+        start, signed = _locate(finder, hunk, cursor, below_anchors, name)
+        inside = hunk.anchors or inside
         if start == len(lines):
             appended += [text for _, text in signed]  # later hunks may still match above
             continue
@@ -105,10 +108,10 @@ def _split(data: bytes) -> tuple[str, list[str], list[str]]:
 
 
 def _locate(
-    finder: _Finder, hunk: Hunk, cursor: int, name: str
+    finder: _Finder, hunk: Hunk, cursor: int, start: int, name: str
 ) -> tuple[int, list[tuple[str, str]]]:
     """Where the hunk starts, and its lines less any blank ones that only spaced out the patch."""
-    start, signed, size = _pass_anchors(finder, hunk, cursor, name), hunk.lines, len(finder.lines)
+    signed, size = hunk.lines, len(finder.lines)
     old = [text for sign, text in signed if sign != "+"]
     if not old and (size == 0 or not hunk.numbered):
         return (start if hunk.anchors and not hunk.at_end else size), signed
@@ -135,13 +138,13 @@ def _locate(
     raise PatchError(f"Could not find these lines in {name}. {advice}:\n{_quote(old)}")
 
 
-def _pass_anchors(finder: _Finder, hunk: Hunk, cursor: int, name: str) -> int:
+def _pass_anchors(finder: _Finder, hunk: Hunk, cursor: int, inside: list[str], name: str) -> int:
     has_context = any(sign != "+" for sign, _ in hunk.lines)
     for anchor in hunk.anchors:
         if (found := finder.anchor(anchor, cursor)) is not None:
             cursor = found + 1
-        # Two hunks in one function may both name it.
-        elif not has_context or finder.anchor(anchor, 0) is None:
+        # Two hunks in one function may both name it. Any other line above would misplace it.
+        elif not has_context or anchor not in inside:
             raise PatchError(
                 f"Could not find the line {anchor[:200]!r} in {name}. After @@ put a line of the"
                 " file that comes above the change and below the previous hunk, or nothing."

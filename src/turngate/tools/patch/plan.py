@@ -92,8 +92,8 @@ class _Draft:
         if os.path.basename(name) in ("", ".", ".."):
             raise PatchError(f"{name} names a folder. Name a file.")
         path = self._cwd / name
-        if len(os.fsencode(path)) > 4096:
-            raise PatchError(f"The path {name[:200]}... is too long.")
+        if len(os.fsencode(path)) > 4096 or len(path.parts) > 128:
+            raise PatchError(f"The path {name[:200]}... is too long or too deep.")
         if any(_resolve_folders(parent) in self.edits for parent in path.parents):
             raise PatchError(f"A folder of {name} is a file in this patch. Use two patches.")
         return _resolve_folders(path)
