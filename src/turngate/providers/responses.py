@@ -84,7 +84,7 @@ class _Outcome(msgspec.Struct):
 
 class _Event(msgspec.Struct, gc=False):
     type: str = ""
-    delta: Any = None
+    delta: str = ""
     summary_index: int = 0
     content_index: int = 0
     item: Json | None = None
