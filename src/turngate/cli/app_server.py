@@ -3,13 +3,11 @@
 import argparse
 import logging
 import math
-import os
 import shlex
 import shutil
 from pathlib import Path
 
 from turngate.cli import process, settings, ws_auth
-from turngate.config.home import Home
 from turngate.rpc.limits import Limits
 from turngate.server.app import AppServer
 from turngate.transports.listen import STDIO, listen, socket_path
@@ -43,7 +41,7 @@ def seconds(text: str) -> float:
 
 async def run(arguments: argparse.Namespace) -> int:
     auth = ws_auth.from_arguments(arguments)
-    socket = socket_path(arguments.listen, Home(None, os.environ).socket)
+    socket = socket_path(arguments.listen)
     private: list[Path | None] = [arguments.ws_token_file, arguments.ws_shared_secret_file, socket]
     app = AppServer(
         config=settings.overrides(arguments.config, settings.from_flags(arguments)),

@@ -24,9 +24,10 @@ from turngate.server.client import Client
 _LIMITS = Limits(turn_grace_seconds=0)
 _LAST_WORDS_SECONDS = 2
 _STATUS = {"completed": 0, "failed": process.FAILED, "interrupted": process.INTERRUPTED}
-_NO_MODEL = """no model is set up. Do one of these:
-  for OpenAI:            export OPENAI_API_KEY=...
-  for any other server:  turngate exec --base-url http://localhost:8080/v1 -m MODEL "PROMPT\""""
+_OTHER_MODELS = (
+    "Or use any OpenAI-compatible server, with --api-key-env NAME if it needs a key:\n"
+    '  turngate exec --base-url http://localhost:8080/v1 -m MODEL "PROMPT"'
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +53,8 @@ async def run(arguments: argparse.Namespace) -> int:
     async with app, app.connect(name="turngate-exec") as client:
         loaded = await app.services.config.load(arguments.cd)
         if problem := await app.services.providers.problem(loaded):
-            raise UsageError(problem)
+            chosen = loaded.settings.model_provider
+            raise UsageError(problem if chosen else f"{problem}\n{_OTHER_MODELS}")
         turn = _Turn(client, as_json if arguments.json else Transcript().render)
         process.on_stop_signals(turn.stop)
         return await turn.run(prompt, arguments.cd, arguments.sandbox)

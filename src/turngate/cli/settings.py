@@ -1,6 +1,7 @@
 """The flags that stand for settings, as configuration overrides."""
 
 import argparse
+import contextlib
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -43,13 +44,9 @@ def _parse(assignment: str) -> tuple[str, Any]:
 def from_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     flags = {"model": arguments.model, "profile": arguments.profile}
     if (url := arguments.base_url) is not None:
-        if not url.lower().startswith(("http://", "https://")):
-            raise UsageError(
-                f"--base-url must start with http:// or https://, and {url!r} does not"
-            )
         flags |= {
             "model_provider": PROVIDER,
-            f"model_providers.{PROVIDER}.name": urlsplit(url).hostname,
+            f"model_providers.{PROVIDER}.name": _host(url),
             f"model_providers.{PROVIDER}.base_url": url,
             f"model_providers.{PROVIDER}.wire_api": arguments.wire_api or "chat",
             f"model_providers.{PROVIDER}.env_key": arguments.api_key_env,
@@ -57,3 +54,10 @@ def from_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     elif arguments.api_key_env or arguments.wire_api:
         raise UsageError("--api-key-env and --wire-api describe the server of --base-url: add that")
     return {key: value for key, value in flags.items() if value is not None}
+
+
+def _host(url: str) -> str:
+    with contextlib.suppress(ValueError):
+        if (parts := urlsplit(url)).scheme in ("http", "https") and parts.hostname:
+            return parts.hostname
+    raise UsageError(f"--base-url takes an address like http://localhost:8080/v1, not {url!r}")

@@ -17,6 +17,7 @@ from turngate.transports.listen import ListenError
 
 BACKLOG = 1024
 _LOCK_SECONDS = 2
+_IDLE_SECONDS = 60
 _LONGEST_PATH = 107 if sys.platform == "linux" else 103
 
 
@@ -33,10 +34,16 @@ def tcp_address(url: str) -> tuple[ipaddress.IPv4Address | ipaddress.IPv6Address
 def bind_tcp(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+        bound = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = os.strerror(error.errno or errno.EINVAL)
         raise ListenError(f"cannot listen on {host}, port {port}: {cause}; pick another") from None
+    # Accepted sockets inherit these. Keep-alive finds a client whose machine has vanished.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":
+        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _IDLE_SECONDS)
+    return bound
 
 
 class SocketFile:

@@ -1,6 +1,7 @@
 """From a URL to a listener. Only the transport that is asked for is imported."""
 
 import asyncio
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -9,7 +10,7 @@ from turngate.rpc.hub import Hub
 if TYPE_CHECKING:
     from turngate.transports.tokens import Auth
 
-STDIO = "stdio://"
+STDIO, UNIX = "stdio://", "unix://"
 
 
 class ListenError(Exception):
@@ -27,11 +28,11 @@ class Listener(Protocol):
         """Give clients this long to take what is left, then drop them."""
 
 
-def socket_path(url: str, default: Path) -> Path | None:
-    """The file that a `unix://` URL names."""
-    if not url.startswith("unix://"):
+def socket_path(url: str) -> Path | None:
+    """The file that a `unix://PATH` URL names."""
+    if url == UNIX or not url.startswith(UNIX):
         return None
-    return Path(url.removeprefix("unix://") or default).absolute()
+    return Path(os.path.expanduser(url.removeprefix(UNIX))).absolute()
 
 
 async def listen(url: str, hub: Hub, default_socket: Path, auth: "Auth | None" = None) -> Listener:
@@ -43,8 +44,8 @@ async def listen(url: str, hub: Hub, default_socket: Path, auth: "Auth | None" =
         return Stdio(hub)
     from turngate.transports.sockets import SocketListener
 
-    if path := socket_path(url, default_socket):
-        return await SocketListener.on_unix(path, hub, auth)
+    if url.startswith(UNIX):
+        return await SocketListener.on_unix(socket_path(url) or default_socket, hub, auth)
     if url.startswith("ws://"):
         return await SocketListener.on_tcp(url, hub, auth)
     raise ListenError(f"cannot listen on {url}: use stdio://, ws://IP:PORT or unix://[PATH]")

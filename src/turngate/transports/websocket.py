@@ -32,6 +32,7 @@ class WebSocket(asyncio.BufferedProtocol):
         self._ending = self._full = False
         self._timer: asyncio.TimerHandle | None = None
         self._pong: bytes | None = None
+        self._handshake: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -41,6 +42,8 @@ class WebSocket(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._end()
         self._abort_in(None)
+        if self._handshake:
+            self._handshake.cancel()
         self._listener.left(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -55,6 +58,10 @@ class WebSocket(asyncio.BufferedProtocol):
                 self._reader = None
                 self.say_goodbye(frames.PROTOCOL_ERROR, str(error))
                 self._finish_writing()
+            if nbytes == len(self._listener.read_buffer) and not self.transport.is_closing():
+                # Or uvloop would read megabytes of a flood before anything else gets to run.
+                self.transport.pause_reading()
+                asyncio.get_running_loop().call_soon(self._resume_reading)
         elif not self._ending:
             self._read_head(data)
 
@@ -105,7 +112,7 @@ class WebSocket(asyncio.BufferedProtocol):
             self._reply(PlainReply(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "request too large"))
         elif complete:
             self.transport.pause_reading()
-            self._listener.tasks.spawn("handshake", self._shake_hands(head, rest))
+            self._handshake = self._listener.tasks.spawn("handshake", self._shake_hands(head, rest))
 
     async def _shake_hands(self, head: bytes, early_data: bytes) -> None:
         try:
@@ -118,6 +125,9 @@ class WebSocket(asyncio.BufferedProtocol):
             self._reply(PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, _why_not(error)))
         except PlainReply as reply:
             self._reply(reply)
+        self._resume_reading()
+
+    def _resume_reading(self) -> None:
         if not self.transport.is_closing():
             self.transport.resume_reading()
 

@@ -1,0 +1,52 @@
+import asyncio
+import os
+import subprocess
+from typing import NamedTuple
+
+import pytest
+
+from tests.support.programs import TURNGATE
+from turngate.testing import ScriptedModel
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    log: str
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as scripted:
+        yield scripted
+    assert scripted.rejections == []
+
+
+@pytest.fixture
+def launch(environ, workspace):
+    """Starts the command, away from the terminal that runs the tests."""
+
+    def start(*arguments, program=(TURNGATE,), env=None):
+        return asyncio.create_subprocess_exec(
+            *program,
+            *map(os.fspath, arguments),
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+            env={**environ, **(env or {})},
+            start_new_session=True,
+        )
+
+    return start
+
+
+@pytest.fixture
+def turngate(launch):
+    """Runs the command to its end."""
+
+    async def run(*arguments, stdin=b"", **options):
+        process = await launch(*arguments, **options)
+        process.stdin.write(stdin)
+        process.stdin.close()
+        out, log = await process.communicate()
+        return Outcome(process.returncode, out.decode(), log.decode())
+
+    return run

@@ -1,0 +1,157 @@
+import asyncio
+import json
+import os
+import pty
+import signal
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.programs import TURNGATE
+from turngate.cli.approvals import Approvals
+from turngate.cli.text import explicit, printable
+from turngate.testing import call, pause, refuse, say, think
+
+ASK = ("-c", "approval_policy=untrusted", "-s", "danger-full-access")
+PATCH = "*** Begin Patch\n*** Add File: made\n+by a patch\n*** End Patch"
+WITH_TERMINAL = """
+import fcntl, os, sys, termios
+terminal = os.open(sys.argv[1], os.O_RDWR)
+os.set_inheritable(terminal, True)
+fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+@pytest.fixture
+def command(model):
+    return "exec", "--base-url", model.url, "-m", "scripted-model"
+
+
+class Terminal:
+    def __init__(self):
+        self.keyboard, self.device = pty.openpty()
+        self.program = [sys.executable, "-Sc", WITH_TERMINAL, os.ttyname(self.device), TURNGATE]
+
+    def type(self, keys):
+        os.write(self.keyboard, keys)
+
+    async def question(self):
+        shown, chunks, loop = b"", asyncio.Queue(), asyncio.get_running_loop()
+        loop.add_reader(self.keyboard, lambda: chunks.put_nowait(os.read(self.keyboard, 4096)))
+        while not shown.endswith(b"[q]uit: "):
+            shown += await chunks.get()
+        loop.remove_reader(self.keyboard)
+        return shown.decode()
+
+
+@pytest.fixture
+def terminal():
+    yield (made := Terminal())
+    os.close(made.keyboard)
+    os.close(made.device)
+
+
+@pytest.mark.parametrize("flags", [(), ("--wire-api", "responses")])
+async def test_only_the_answer_is_on_stdout_and_no_key_is_sent(turngate, command, model, flags):
+    model.reply(think("Let me see."), say("Hel", "lo\x1b]0;title\x07"))
+    status, out, log = await turngate(*command, *flags, "hi", env={"OPENAI_API_KEY": "private"})
+    assert (status, out) == (0, "Hello\\x1b]0;title\\x07\n")
+    assert log == "Let me see.\ntokens: 10 in, 5 out\n"
+    (request,) = model.requests
+    assert request.wire_api == ("responses" if flags else "chat")
+    assert "authorization" not in request.headers
+
+
+async def test_piped_input_joins_the_prompt_and_the_named_key_is_sent(turngate, command, model):
+    model.key, piped = "right", "\ufeffcafé\r\nbar\r\n".encode()
+    flags = ("--api-key-env", "KEY", "Review")
+    assert (await turngate(*command, *flags, stdin=piped, env={"KEY": "right"})).status == 0
+    assert model.requests[0].texts("user")[-1] == "Review\n\ncafé\nbar"
+
+
+async def test_a_command_runs_in_the_chosen_folder(turngate, command, model, tmp_path):
+    model.reply(call("exec_command", cmd=r"printf 'a\033[2J'; touch made; exit 3"))
+    status, out, log = await turngate(*command, "-C", tmp_path, "-s", "danger-full-access", "go")
+    assert (status, out, (tmp_path / "made").exists()) == (0, "ok\n", True)
+    assert "\na\\x1b[2J\n(exit status 3)\n" in log
+
+
+async def test_json_prints_the_wire_events(turngate, command, model, schema):
+    model.reply(say("a\x9b"))
+    status, out, _ = await turngate(*command, "--json", "hi")
+    events = [json.loads(line) for line in out.splitlines()]
+    assert (status, out.isascii(), events[-1]["method"]) == (0, True, "turn/completed")
+    assert [each["params"]["delta"] for each in events if "delta" in each["params"]] == ["a\x9b"]
+    assert [problem for each in events for problem in schema.problems_in_message(each)] == []
+
+
+async def test_a_failed_turn_gives_its_cause_and_status_1(turngate, command, model):
+    model.reply(refuse(400, "no such model"))
+    status, out, log = await turngate(*command, "hi")
+    assert (status, out, log.count("no such model")) == (1, "", 1)
+
+
+async def test_ctrl_c_interrupts_a_turn_that_has_streamed_so_far(launch, command, model):
+    model.reply(say("so far"), pause(asyncio.Event()))
+    process = await launch(*command, "hi")
+    process.stdin.close()
+    await process.stdout.readuntil(b"so far")
+    process.send_signal(signal.SIGINT)
+    _, log = await process.communicate()
+    assert (process.returncode, log) == (130, b"turngate: turn interrupted\n")
+
+
+async def test_without_a_model_three_lines_say_how_to_get_one(turngate):
+    status, out, log = await turngate("exec", "hi")
+    assert (status, out, log.count("\n")) == (2, "", 3)
+    assert ("OPENAI_API_KEY" in log, "--base-url" in log) == (True, True)
+
+
+@pytest.mark.parametrize(("stdin", "advice"), [(b" \n", "give a prompt"), (b"\xff", "not UTF-8")])
+async def test_an_unusable_prompt_is_explained(turngate, command, stdin, advice):
+    status, _, log = await turngate(*command, stdin=stdin)
+    assert (status, advice in log) == (2, True)
+
+
+async def test_without_a_terminal_an_approval_is_declined(turngate, command, model, workspace):
+    model.reply(call("exec_command", cmd="touch made"))
+    status, _, log = await turngate(*command, *ASK, stdin=b"y\n")
+    assert (status, "no terminal" in log, (workspace / "made").exists()) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    ("step", "shown", "keys", "status", "made"),
+    [
+        (call("exec_command", cmd="touch made #\u202e"), r"touch made #\u202e", b"Y\n", 0, True),
+        (call("exec_command", cmd="touch made"), "touch made", b"\n", 0, False),
+        (call("exec_command", cmd="touch made"), "touch made", b"\x03", 130, False),
+        (call("apply_patch", input=PATCH), "by a patch", b"y\n", 0, True),
+    ],
+)
+async def test_the_person_at_the_terminal_decides(
+    launch, command, model, workspace, terminal, step, shown, keys, status, made
+):
+    model.reply(step)
+    terminal.type(b"y\n")  # ahead of the question, so it must not count
+    process = await launch(*command, *ASK, program=terminal.program)
+    process.stdin.write(b"a prompt from stdin")
+    process.stdin.close()
+    assert shown in await terminal.question()
+    terminal.type(keys)
+    await process.communicate()
+    assert (process.returncode, (workspace / "made").exists()) == (status, made)
+
+
+async def test_a_question_that_is_no_approval_is_declined(capfd):
+    answer = await Approvals().answer({"method": "mcpServer/elicitation/request", "params": {}})
+    assert answer == {"action": "decline"}
+    assert "declined mcpServer/elicitation/request" in capfd.readouterr().err
+
+
+@given(st.text(st.characters(max_codepoint=0x2070)))
+def test_no_text_can_drive_the_terminal(text):
+    assert not any((c < " " or "\x7f" <= c <= "\x9f") and c not in "\n\t" for c in printable(text))
+    assert explicit(text).replace("\n", "").replace("\t", "").isprintable()
