@@ -1,11 +1,14 @@
 """`account/read`."""
 
+import logging
+
 from turngate.auth.credentials import NoCredentialError
 from turngate.methods.services import Call
 from turngate.protocol.account import ApiKeyAccount, GetAccountParams, GetAccountResult
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive
 
+log = logging.getLogger(__name__)
 family = Registry()
 
 
@@ -18,6 +21,7 @@ async def read_account(call: Call, params: GetAccountParams) -> GetAccountResult
         return GetAccountResult(None, requires_openai_auth=False)
     try:
         await services.credentials.openai_key()
-    except NoCredentialError:
+    except NoCredentialError as error:
+        log.warning("%s", error)  # the reply has no place for the reason
         return GetAccountResult(None, requires_openai_auth=True)
     return GetAccountResult(ApiKeyAccount(), requires_openai_auth=True)

@@ -41,7 +41,10 @@ class Echo(msgspec.Struct, omit_defaults=True):
 
 def encode(request: ModelRequest, origin: str) -> bytes:
     notes, runs = replay.alternate(request.history, origin)
-    messages = [replay.encode_run(run, "chat", _messages) for run in runs]
+    wire, render = ("chat", _messages)
+    if "deepseek" in request.model.lower():
+        wire, render = ("deepseek", _deepseek_messages)
+    messages = [replay.encode_run(run, wire, render) for run in runs]
     if system := "\n\n".join(filter(None, [request.instructions, *notes])):
         messages.insert(0, msgspec.json.encode({"role": "system", "content": system}))
     fields: Json = {
@@ -79,6 +82,12 @@ def _messages(run: list[Entry]) -> list[Json]:
     elif parts:
         messages.append({"role": "user", "content": [_part(part) for part in parts]})
     return messages
+
+
+def _deepseek_messages(run: list[Entry]) -> list[Json]:
+    """DeepSeek refuses a step without this field, even one in which it did not think."""
+    blank = {"reasoning_content": ""}
+    return [blank | each if each["role"] == "assistant" else each for each in _messages(run)]
 
 
 def _assistant(run: list[Entry]) -> Json:
