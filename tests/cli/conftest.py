@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support.programs import TURNGATE
+from tests.support.servers import socket_folder, start_server  # noqa: F401
 from turngate.testing import ScriptedModel
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from turngate.cli import process, settings, ws_auth
 from turngate.rpc.limits import Limits
 from turngate.server.app import AppServer
-from turngate.transports.listen import STDIO, listen, socket_path
+from turngate.transports.listen import STDIO, socket_path
 
 _SECONDS_AFTER_GRACE = 10
 log = logging.getLogger(__name__)
@@ -56,14 +56,6 @@ async def run(arguments: argparse.Namespace) -> int:
             attach = shlex.join([shutil.which("codex") or "codex", "--remote", url]) + token
             log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
 
-    if not hasattr(app, "serve"):  # SHIM
-        async with app:
-            listener = await listen(arguments.listen, app.hub, app.home.socket, auth)
-            process.on_stop_signals(listener.finished.set)
-            announce(listener.url)
-            await listener.finished.wait()
-            await listener.close(1)
-        return 0
     process.on_stop_signals(app.stop)
     await app.serve(arguments.listen, auth=auth, on_ready=announce)
     return 0

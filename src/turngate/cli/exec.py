@@ -123,7 +123,7 @@ class _Turn:
         except BrokenPipeError:  # as after `| head`
             return process.INTERRUPTED
         except OSError as error:
-            return RpcError(f"cannot write the output: {error.strerror}", "outputFailed")
+            return RpcError(f"cannot write the output: {error}", "outputFailed")
         return RpcError("the server stopped before the turn ended", "serverShuttingDown")
 
     async def _start(self, prompt: str, cwd: str, sandbox: str | None) -> str:
