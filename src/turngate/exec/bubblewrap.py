@@ -24,8 +24,7 @@ class Wrapped(NamedTuple):
 
 def find_program(name: str, package: str, search_path: str, sandbox: Sandbox) -> str:
     """From the server's PATH, the system's own first, and never one that a command could plant."""
-    roots = (*sandbox.workspace_roots, *sandbox.writable_roots, *sandbox.scratch)
-    unsafe = [os.path.realpath(root) for root in roots if root != Path("/")]
+    unsafe = [os.path.realpath(root) for root in sandbox.untrusted if root != Path("/")]
     folders = filter(os.path.isabs, search_path.split(os.pathsep))
     for folder in sorted(folders, key=lambda each: each not in _SYSTEM_FOLDERS):
         if found := shutil.which(name, path=folder):
@@ -72,16 +71,18 @@ def wrap(
 
 def _check_startable(program: str, cwd: str, env: Mapping[str, str]) -> None:
     """Bubblewrap would report these as a mere exit code."""
+    if not os.path.isdir(cwd):
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
     folders = [""] if "/" in program else os.get_exec_path(env)
     candidates = [os.path.join(cwd, folder, program) for folder in folders]
-    if not (os.path.isdir(cwd) and any(map(shutil.which, candidates))):
+    if not any(map(shutil.which, candidates)):
         code = errno.EACCES if any(map(os.path.exists, candidates)) else errno.ENOENT
         raise OSError(code, os.strerror(code))
 
 
 def _mounts(sandbox: Sandbox, layout: Layout) -> list[str]:
     mounts = {
-        path: ["--bind" if access == "write" else "--ro-bind", str(path), str(path)]
+        path: ["--bind-try" if access == "write" else "--ro-bind", str(path), str(path)]
         for path, access in layout.rules.items()
     }
     mounts[Path("/dev")] = ["--dev", "/dev"]

@@ -171,10 +171,17 @@ def keep(line: int, order: int, *descriptors: int) -> None:
         keeper.report(outcome)
 
 
+def reap_keepers(options: int) -> None:
+    while os.waitpid(-1, options)[0]:
+        pass
+
+
 def main() -> None:
     prctl = ctypes.CDLL(None).prctl
-    for number in (*_STOP_SIGNALS, signal.SIGCHLD):
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    # Not SIG_IGN, which would drop the commands' CPU time from the server's account.
+    signal.signal(signal.SIGCHLD, lambda *_: attempt(reap_keepers, os.WNOHANG))
     server = _socket.socket(fileno=0)
     while True:
         message, rights, _, _ = server.recvmsg(1, 256, _socket.MSG_CMSG_CLOEXEC)
@@ -193,7 +200,7 @@ def main() -> None:
             attempt(os.write, descriptors[0], b"%d\n" % -(error.errno or errno.EIO))
         for descriptor in descriptors:
             os.close(descriptor)
-    attempt(os.wait)  # with SIGCHLD ignored, this waits for every keeper
+    attempt(reap_keepers, 0)
     os._exit(0)
 
 

@@ -55,7 +55,7 @@ class Guardian:
             # Popen uses vfork, where uvloop's own spawn would copy the server.
             process = subprocess.Popen(
                 [sys.executable, "-I", "-S", _PROGRAM],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",

@@ -74,10 +74,9 @@ class Launcher:
         """What keeps bubblewrap from working, and what to do about it. Only success is cached."""
         if self._sandbox_works:
             return None
-        trial = self._sandbox(ReadOnly(), [os.curdir])
-        if sandbox:
-            roots = (*sandbox.workspace_roots, *sandbox.writable_roots, *sandbox.scratch)
-            trial = replace(trial, workspace_roots=roots)
+        trial = self._sandbox(
+            ReadOnly(), [*map(str, sandbox.untrusted)] if sandbox else [os.curdir]
+        )
         try:
             async with asyncio.timeout(10):
                 process = await self._start(Command(["/bin/sh", "-c", ":"], "/", {}, trial))
@@ -120,7 +119,7 @@ class Launcher:
         return Sandbox(policy.network_access, *roots, self._read_only, self._hidden)
 
     async def _start(self, command: Command) -> Process:
-        cwd = os.fspath(Path(command.cwd).absolute())
+        cwd = str(*_absolute([command.cwd]))
         process = None
         try:
             wrapped = Wrapped(list(command.argv), [], [])

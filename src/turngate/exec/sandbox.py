@@ -28,6 +28,11 @@ class Sandbox:
     read_only: tuple[Path, ...]
     hidden: tuple[Path, ...]
 
+    @property
+    def untrusted(self) -> tuple[Path, ...]:
+        """Where a repository or a command could have put a program."""
+        return (*self.workspace_roots, *self.writable_roots, *self.scratch)
+
     def may_write(self, real_path: Path) -> bool:
         return Layout(self).access(real_path) == "write"
 
@@ -46,15 +51,18 @@ class Layout:
         roots = _honest_roots([*sandbox.writable_roots, *sandbox.scratch])
         self.rules |= dict.fromkeys(roots, "write")
         protected = [*sandbox.read_only]
-        for root in sandbox.writable_roots:
+        for root in filter(os.path.isdir, sandbox.writable_roots):
             protected += [root / name for name in PROTECTED_NAMES]
             protected += _git_folders(root / ".git")
         protected += [link for folder in protected for link in _linked_files(folder)]
-        self.rules |= {real: "read" for real in map(_real, protected) if real in self.rules}
-        for path in protected:
-            self._protect(path)
-        for path in sandbox.hidden:
-            self._hold_in_place(path)
+        ways = [list(_steps(path)) for path in protected]
+        ends = sorted({way[-1] for way in ways})
+        # All of these first: what follows adds writable rules, and none may land inside them.
+        unplaceable = [end for end in ends if not self._protect(end)]
+        for end in unplaceable:
+            self._freeze(end.parent)
+        for way in (*ways, *(list(_steps(path)) for path in sandbox.hidden)):
+            self._hold_in_place(way)
         self.rules = {path: rule for path, rule in self.rules.items() if not self._is_hidden(path)}
 
     def access(self, path: Path) -> Access:
@@ -73,33 +81,29 @@ class Layout:
         )
         return own and not shared
 
-    def _protect(self, path: Path) -> None:
-        end = self._hold_in_place(path)
-        if self._rule(end) != "write":
-            return
+    def _protect(self, path: Path) -> bool:
+        """False if it is missing and no placeholder can be made."""
+        if self._rule(path) != "write" or os.path.islink(path):
+            return True
         try:
-            status = end.lstat()
+            mode = path.lstat().st_mode
         except OSError:
-            if not os.access(end.parent, os.W_OK | os.X_OK):
-                self._freeze(end.parent)
-                return
-            self.placeholders.add(end)
+            if not os.access(path.parent, os.W_OK | os.X_OK):
+                return False
+            self.placeholders.add(path)
         else:
-            if stat.S_ISLNK(status.st_mode):
-                return
-            if stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX:
-                self.placeholders.add(end)  # another command's, to be shared
-        self.rules[end] = "read"
+            if stat.S_ISDIR(mode) and mode & stat.S_ISVTX:
+                self.placeholders.add(path)  # another command's, to be shared
+        self.rules[path] = "read"
+        return True
 
-    def _hold_in_place(self, path: Path) -> Path:
-        """Let no step on the way to `path` be swapped. Returns where the way ends."""
-        steps = list(_steps(path))
-        for step in steps:
+    def _hold_in_place(self, way: list[Path]) -> None:
+        """Let no step on the way to a protected path be swapped for another."""
+        for step in way:
             if os.path.islink(step):
                 self._freeze(step.parent)
-            elif step != steps[-1] and self._rule(step) == "write":
+            elif step != way[-1] and self._rule(step) == "write":
                 self.rules[step] = "write"  # a mount point cannot be renamed or removed
-        return steps[-1]
 
     def _freeze(self, folder: Path) -> None:
         """Fix a folder's names, but not what they hold. Nothing can be mounted over a link."""

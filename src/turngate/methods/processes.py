@@ -1,0 +1,181 @@
+"""`command/exec` runs under the sandbox policy, `process/spawn` on the host as it is."""
+
+import os
+
+from msgspec import UNSET
+
+from turngate.config.resolved import Config
+from turngate.exec.environment import command_environment
+from turngate.methods.client_process import ClientProcess
+from turngate.methods.services import Call
+from turngate.protocol import processes as wire
+from turngate.protocol.errors import RpcError, invalid_params
+from turngate.protocol.policy import DangerFullAccess, SandboxPolicy
+from turngate.protocol.wire import new_id
+from turngate.rpc.limits import MIB
+from turngate.rpc.registry import Registry
+from turngate.runtime import Scope, exclusive
+
+DEFAULT_TIMEOUT_MS = 10_000
+DEFAULT_OUTPUT_BYTES = MIB
+MOST_BUFFERED_BYTES = 16 * MIB
+
+family = Registry()
+
+
+class ExecProcess(ClientProcess):
+    duplicate = "duplicate active command/exec process id:"
+    missing = "no active command/exec for process id"
+
+
+class SpawnedProcess(ClientProcess):
+    duplicate = "duplicate active process handle:"
+    missing = "no active process for process handle"
+
+
+def _by_id(params: wire.CommandExecParams | wire.CommandExecTerminateParams) -> Scope | None:
+    if params.process_id is None:
+        return None
+    return exclusive("command", params.process_id, per_connection=True)
+
+
+def _by_handle(params: wire.ProcessKillParams) -> Scope:
+    return exclusive("process", params.process_handle, per_connection=True)
+
+
+@family.method("command/exec", scope=_by_id)
+async def execute(call: Call, params: wire.CommandExecParams) -> wire.CommandExecResponse:
+    _check_combination(params)
+    name = new_id() if params.process_id is None else params.process_id
+    process = ExecProcess(call.connection, name, params)
+    cap = DEFAULT_OUTPUT_BYTES if params.output_bytes_cap is None else params.output_bytes_cap
+    timeout = DEFAULT_TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
+    wanted = None if params.disable_output_cap else cap
+    affordable = _affordable(process, wanted)
+    try:
+        await _start_under_policy(call, process, params)
+        call.detach()
+        exit_code, stdout, stderr = await process.finish(
+            None if params.disable_timeout else timeout,
+            affordable,
+            wire.CommandExecOutputDelta,
+            stop_at_cap=affordable != wanted,
+        )
+    finally:
+        process.release()
+    if affordable != wanted and (stdout.cap_reached or stderr.cap_reached):
+        raise RpcError(
+            f"the command was stopped, as its output exceeds {MOST_BUFFERED_BYTES} bytes;"
+            " use streamStdoutStderr, or a smaller outputBytesCap",
+            "outputTooLarge",
+        )
+    return wire.CommandExecResponse(exit_code, stdout.text(), stderr.text())
+
+
+@family.method("command/exec/write", scope=_by_id)
+async def write(call: Call, params: wire.CommandExecWriteParams) -> None:
+    process = ExecProcess.find(call.connection, params.process_id)
+    call.detach()  # a command that does not read must not hold up its own termination
+    await process.write(params)
+
+
+@family.method("command/exec/terminate", scope=_by_id)
+async def terminate(call: Call, params: wire.CommandExecTerminateParams) -> None:
+    ExecProcess.find(call.connection, params.process_id).close()
+
+
+@family.method("command/exec/resize", scope=_by_id)
+async def resize(call: Call, params: wire.CommandExecResizeParams) -> None:
+    ExecProcess.find(call.connection, params.process_id).resize(params.size)
+
+
+@family.method("process/spawn", scope=_by_handle, experimental=True)
+async def spawn(call: Call, params: wire.ProcessSpawnParams) -> None:
+    services, connection, handle = call.services, call.connection, params.process_handle
+    if not handle:
+        raise RpcError("processHandle must not be empty", "emptyProcessHandle")
+    process = SpawnedProcess(connection, handle, params)
+    try:
+        config = await services.config.load(params.cwd)
+        config.check_sandbox_allowed(DangerFullAccess())
+        secrets = config.secret_variables
+        environ = {name: value for name, value in services.environ.items() if name not in secrets}
+        await process.start(services.launcher, params.cwd, environ, None)
+    except BaseException:
+        process.release()
+        raise
+    # Nothing is awaited from here to the reply, so the reply precedes all that this task sends.
+    connection.own(connection.tasks.spawn(f"process {handle}", _report(call, process, params)))
+
+
+@family.method("process/writeStdin", scope=_by_handle, experimental=True)
+async def write_stdin(call: Call, params: wire.ProcessWriteStdinParams) -> None:
+    process = SpawnedProcess.find(call.connection, params.process_handle)
+    call.detach()
+    await process.write(params)
+
+
+@family.method("process/kill", scope=_by_handle, experimental=True)
+async def kill(call: Call, params: wire.ProcessKillParams) -> None:
+    SpawnedProcess.find(call.connection, params.process_handle).close()
+
+
+@family.method("process/resizePty", scope=_by_handle, experimental=True)
+async def resize_pty(call: Call, params: wire.ProcessResizePtyParams) -> None:
+    SpawnedProcess.find(call.connection, params.process_handle).resize(params.size)
+
+
+def _check_combination(params: wire.CommandExecParams) -> None:
+    if params.process_id is None and (
+        params.tty or params.stream_stdin or params.stream_stdout_stderr
+    ):
+        problem = "command/exec tty or streaming requires a client-supplied processId"
+        raise RpcError(problem, "processIdRequired")
+    if params.sandbox_policy and params.permission_profile is not None:
+        problem = "`permissionProfile` cannot be combined with `sandboxPolicy`"
+        raise RpcError(problem, "conflictingPermissions")
+    if params.disable_timeout and params.timeout_ms is not None:
+        raise invalid_params("command/exec cannot set both timeoutMs and disableTimeout")
+    if params.disable_output_cap and params.output_bytes_cap is not None:
+        raise invalid_params("command/exec cannot set both outputBytesCap and disableOutputCap")
+
+
+async def _start_under_policy(
+    call: Call, process: ExecProcess, params: wire.CommandExecParams
+) -> None:
+    services, cwd = call.services, _from_server_folder(params.cwd)
+    config = await services.config.load(cwd)
+    policy = params.sandbox_policy or _configured_policy(config, params.permission_profile)
+    config.check_sandbox_allowed(policy)
+    rules = config.settings.shell_environment_policy
+    environ = command_environment(services.environ, rules, config.secret_variables)
+    sandbox = await services.launcher.sandbox(policy, [cwd])
+    await process.start(services.launcher, cwd, environ, sandbox)
+
+
+def _from_server_folder(path: str | None) -> str:
+    return os.path.abspath(path or os.curdir)
+
+
+def _configured_policy(config: Config, profile: str | None) -> SandboxPolicy:
+    return config.sandbox_policy() if profile is None else config.permission_profile(profile)
+
+
+def _affordable(process: ClientProcess, cap: int | None) -> int | None:
+    """Output that is not streamed waits in memory, whatever the client asks for."""
+    if process.streams:
+        return cap
+    return MOST_BUFFERED_BYTES if cap is None else min(cap, MOST_BUFFERED_BYTES)
+
+
+async def _report(call: Call, process: SpawnedProcess, params: wire.ProcessSpawnParams) -> None:
+    timeout = DEFAULT_TIMEOUT_MS if params.timeout_ms is UNSET else params.timeout_ms
+    cap = DEFAULT_OUTPUT_BYTES if params.output_bytes_cap is UNSET else params.output_bytes_cap
+    try:
+        exit_code, stdout, stderr = await process.finish(
+            timeout, _affordable(process, cap), wire.ProcessOutputDelta
+        )
+    finally:
+        process.release()
+    output = stdout.text(), stdout.cap_reached, stderr.text(), stderr.cap_reached
+    call.connection.notify(wire.ProcessExited(params.process_handle, exit_code, *output))

@@ -1,0 +1,86 @@
+import os
+import socket
+import sys
+
+import pytest
+
+from tests.support.processes import read_all
+from turngate.exec.launcher import Command
+from turngate.protocol.policy import ReadOnly
+
+
+@pytest.fixture
+def python(launcher, workspace, sandbox):
+    """The last line that a script prints in a sandbox, be it an error."""
+
+    async def run(script, network=False, **options):
+        confined = await launcher.sandbox(ReadOnly(network), [str(workspace)])
+        argv = [sys.executable, "-IS", "-c", f"from socket import *\n{script}\nprint('done')"]
+        command = Command(argv, workspace, {}, confined, merge_stderr=True, **options)
+        return (await launcher.run(command, 20)).stdout.decode().splitlines()[-1]
+
+    return run
+
+
+@pytest.mark.parametrize("kind", ["tcp", "path", "abstract"])
+async def test_the_hosts_sockets_need_the_network(python, workspace, kind):
+    family, address = {
+        "tcp": (socket.AF_INET, ("127.0.0.1", 0)),
+        "path": (socket.AF_UNIX, "test.sock"),
+        "abstract": (socket.AF_UNIX, f"\0turngate-test-{os.getpid()}"),
+    }[kind]
+    with socket.socket(family) as listener:
+        listener.bind(address)
+        listener.listen()
+        script = f"socket({family:d}).connect({listener.getsockname()!r})"
+        assert "Error" in await python(script)
+        assert await python(script, network=True) == "done"
+
+
+async def test_the_servers_socket_is_hidden_even_with_the_network(python, home, workspace):
+    (home / "turngate").mkdir()
+    for path in ("../server.sock", "../user/.codex/turngate/app-server.sock"):
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(path)
+            listener.listen()
+            assert "Error" in await python(f"socket(AF_UNIX).connect({path!r})", network=True)
+
+
+async def test_a_command_may_talk_to_itself(python):
+    pair = "a, b = socketpair(); a.send(b'x'); assert b.recv(1) == b'x'"
+    loopback = "s = create_server(('127.0.0.1', 0)); create_connection(s.getsockname())"
+    assert await python(f"{pair}; {loopback}") == "done"
+
+
+async def test_there_is_no_way_round_the_socket_filter(python):
+    assert "PermissionError" in await python("socketpair(type=SOCK_DGRAM)")
+    io_uring = "ctypes.CDLL(None, use_errno=True).syscall(425, 0, 0)"
+    script = f"import ctypes, errno; {io_uring}; assert ctypes.get_errno() == errno.ENOSYS"
+    assert await python(script) == "done"
+
+
+async def test_a_command_cannot_type_into_its_terminal(python):
+    script = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSTI, b'x')"
+    assert "PermissionError" in await python(script, tty=(24, 80))
+
+
+async def test_a_command_has_no_privilege_and_its_own_namespaces(launcher, shell, sandbox):
+    script = "grep -E '^(Cap(Eff|Prm)|NoNewPrivs)' /proc/self/status; readlink /proc/self/ns/*"
+    script += "; test -w /proc/sys/kernel/hostname; echo writable:$?; ls /proc/$$/fd"
+    words = (await launcher.run(shell(script, sandbox=sandbox), 20)).stdout.decode().split()
+    assert words[1:6:2] == ["0" * 16, "0" * 16, "1"]
+    assert words[-4:] == ["writable:1", "0", "1", "2"]
+    for kind in ("pid", "user", "net", "ipc"):
+        assert any(word.startswith(f"{kind}:") for word in words)
+        assert os.readlink(f"/proc/self/ns/{kind}") not in words
+
+
+async def test_a_sandboxed_job_outlives_its_command_and_is_asked_to_stop(
+    launcher, shell, sandbox, workspace
+):
+    job = "(trap 'echo >asked; exit' TERM; echo >ready; while :; do sleep 0.01; done) &"
+    script = f"mkfifo ready; {job} read a <ready; echo started"
+    process = await launcher.start(shell(script, sandbox=sandbox))
+    assert (await read_all(process), await process.wait()) == (b"started\n", 0)
+    await launcher.close()
+    assert sorted(os.listdir(workspace)) == ["asked", "ready"]
