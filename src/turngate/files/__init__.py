@@ -1,0 +1,1 @@
+"""Files on the server's machine: reading and changing them, watching them, finding them by name."""

@@ -1,0 +1,54 @@
+"""What a path looks like now, cheap to compare with what it looked like before."""
+
+import contextlib
+import os
+import stat
+from typing import NamedTuple
+
+from turngate.files.operations import list_directory
+
+Stamp = tuple[int, int, int, int]
+
+CLOCK_TICK_SECONDS = 0.012
+"""File times advance in steps of up to 10 ms. Two writes within one step can leave one stamp."""
+
+
+def stamp(status: os.stat_result) -> Stamp:
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+
+
+class Snapshot(NamedTuple):
+    stamps: dict[str, Stamp]
+    """Of the path itself and, for a directory, of its direct children."""
+    anchors: frozenset[str]
+    """The real directories in which the OS reports a change to these."""
+
+    def differences(self, other: "Snapshot") -> list[str]:
+        paths = self.stamps.keys() | other.stamps.keys()
+        return sorted(path for path in paths if self.stamps.get(path) != other.stamps.get(path))
+
+
+def take_snapshot(path: str) -> Snapshot:
+    """Raises `OSError` for a directory that cannot be listed."""
+    stamps: dict[str, Stamp] = {}
+    anchors = {_nearest_directory(path)}
+    if os.path.islink(path):
+        anchors.add(_nearest_directory(os.path.dirname(path)))
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        stamps[path] = _own_stamp(status := os.stat(path))
+        for entry in list_directory(path) if stat.S_ISDIR(status.st_mode) else ():
+            with contextlib.suppress(FileNotFoundError):
+                stamps[entry.path] = _own_stamp(entry.stat(follow_symlinks=False))
+    return Snapshot(stamps, frozenset(anchors))
+
+
+def _own_stamp(status: os.stat_result) -> Stamp:
+    # A directory's times follow its children, and those are no change of its own.
+    return (0, 0, 0, status.st_ino) if stat.S_ISDIR(status.st_mode) else stamp(status)
+
+
+def _nearest_directory(path: str) -> str:
+    path = os.path.realpath(path)
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return path

@@ -1,0 +1,103 @@
+"""`fuzzyFileSearch`, once or as a session that walks its roots once and answers many queries."""
+
+import asyncio
+
+from turngate.files.index import MAX_PATHS, PathIndex
+from turngate.methods.services import Call
+from turngate.protocol import file_search as wire
+from turngate.protocol.errors import RpcError
+from turngate.protocol.handshake import WarningNotice
+from turngate.rpc.connection import Connection
+from turngate.rpc.registry import Registry
+from turngate.runtime import Scope, exclusive
+
+family = Registry()
+
+MAX_SEARCHES = 16
+"""Of each kind, sessions and single searches, for one connection."""
+_PROGRESS_SECONDS = 0.2
+
+
+class _Search:
+    """Owns the walk of its roots, which ends with it."""
+
+    def __init__(self, call: Call, name: str, roots: list[str]) -> None:
+        self._connection: Connection = call.connection
+        holdings, kind = call.connection.holdings, type(self)
+        if not holdings.get(kind, name) and holdings.count(kind) >= MAX_SEARCHES:
+            message = f"a connection can run {MAX_SEARCHES} file searches; let one end first"
+            raise RpcError(message, "tooManySearches")
+        self._tasks = call.connection.tasks.child("file search")
+        self.index = PathIndex(roots, call.services.file_pool)
+        self.walk = self._tasks.spawn("walk", self._walk())
+        holdings.add(name, self)
+
+    def close(self) -> None:
+        self._tasks.cancel()
+
+    async def _walk(self) -> None:
+        await self.index.fill()
+        if self.index.truncated:
+            message = f"File search covers only the first {MAX_PATHS} paths; pick a smaller folder."
+            self._connection.notify(WarningNotice(message))
+
+
+class _Session(_Search):
+    _answering: asyncio.Task[None] | None = None
+
+    def ask(self, session_id: str, query: str) -> None:
+        if self._answering:
+            self._answering.cancel()  # nobody wants the files of an older query
+        if not self._connection.gate.closed:
+            self._answering = self._tasks.spawn("answer", self._answer(session_id, query))
+
+    async def _answer(self, session_id: str, query: str) -> None:
+        while True:
+            await asyncio.wait([self.walk], timeout=_PROGRESS_SECONDS)
+            complete = self.walk.done()
+            files = await self.index.search(query)
+            self._connection.notify(wire.SearchSessionUpdated(session_id, query, files))
+            if complete:
+                self._connection.notify(wire.SearchSessionCompleted(session_id))
+                return
+
+
+@family.method("fuzzyFileSearch")
+async def search(call: Call, params: wire.FuzzyFileSearchParams) -> wire.FuzzyFileSearchResponse:
+    holdings, token = call.connection.holdings, params.cancellation_token
+    name = f"call {id(call)}" if token is None else f"token {token}"
+    # It takes the place of an earlier search with the same token, and so cancels its walk.
+    single = _Search(call, name, params.roots if params.query.strip() else [])
+    call.detach()
+    try:
+        await asyncio.wait([single.walk])
+        if single.walk.cancelled():
+            return wire.FuzzyFileSearchResponse([])
+        single.walk.result()
+        return wire.FuzzyFileSearchResponse(await single.index.search(params.query))
+    finally:
+        if holdings.get(_Search, name) is single:
+            holdings.release(_Search, name)
+
+
+def _scope(params: wire.SearchSessionParams) -> Scope:
+    return exclusive("file search", params.session_id)
+
+
+@family.method("fuzzyFileSearch/sessionStart", scope=_scope, experimental=True)
+async def start_session(call: Call, params: wire.SearchSessionStartParams) -> None:
+    session = _Session(call, params.session_id, params.roots)
+    call.after_reply(lambda: session.ask(params.session_id, ""))
+
+
+@family.method("fuzzyFileSearch/sessionUpdate", scope=_scope, experimental=True)
+async def update_session(call: Call, params: wire.SearchSessionUpdateParams) -> None:
+    if (session := call.connection.holdings.get(_Session, params.session_id)) is None:
+        message = f"fuzzy file search session not found: {params.session_id}"
+        raise RpcError(message, "searchSessionNotFound")
+    call.after_reply(lambda: session.ask(params.session_id, params.query))
+
+
+@family.method("fuzzyFileSearch/sessionStop", scope=_scope, experimental=True)
+async def stop_session(call: Call, params: wire.SearchSessionParams) -> None:
+    call.connection.holdings.release(_Session, params.session_id)

@@ -1,0 +1,112 @@
+"""`fs/*`: a client's own access to files, outside any sandbox."""
+
+import asyncio
+import contextlib
+import errno
+import io
+import os
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from turngate.files import operations
+from turngate.files.operations import RefusedError, printable
+from turngate.files.watcher import Watch
+from turngate.methods.services import Call
+from turngate.protocol import fs
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.rpc.registry import Registry
+from turngate.runtime import Scope, exclusive
+
+T = TypeVar("T")
+family = Registry()
+
+MAX_WATCHES = 256
+
+
+@contextlib.contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        raise RpcError(printable(str(error)), error.reason) from None
+    except OSError as error:
+        name = errno.errorcode.get(error.errno or 0)
+        raise RpcError(printable(str(error)), "ioError", INTERNAL_ERROR, errno=name) from None
+
+
+async def _run(call: Call, work: Callable[..., T], path: str, *arguments: object) -> T:
+    loop, pool = asyncio.get_running_loop(), call.services.file_pool
+    with _reported():
+        return await loop.run_in_executor(pool, work, _tidy(path), *arguments)
+
+
+def _tidy(path: str) -> str:
+    """Without a final slash, which would turn an action on a symlink into one on its target."""
+    return os.path.normpath(path)
+
+
+@family.method("fs/readFile")
+async def read_file(call: Call, params: fs.FsPathParams) -> fs.FsReadFileResponse:
+    limit = call.services.hub.limits.reply_bytes * 2 // 3  # base64 adds a third
+    return fs.FsReadFileResponse(await _run(call, operations.read_file, params.path, limit))
+
+
+@family.method("fs/writeFile")
+async def write_file(call: Call, params: fs.FsWriteFileParams) -> None:
+    await _run(call, operations.write_file, params.path, io.BytesIO(params.data_base64))
+
+
+@family.method("fs/createDirectory")
+async def create_directory(call: Call, params: fs.FsCreateDirectoryParams) -> None:
+    await _run(call, operations.create_directory, params.path, params.recursive is not False)
+
+
+@family.method("fs/getMetadata")
+async def get_metadata(call: Call, params: fs.FsPathParams) -> fs.FsGetMetadataResponse:
+    return await _run(call, operations.metadata, params.path)
+
+
+@family.method("fs/readDirectory")
+async def read_directory(call: Call, params: fs.FsPathParams) -> fs.FsReadDirectoryResponse:
+    return fs.FsReadDirectoryResponse(await _run(call, operations.read_directory, params.path))
+
+
+@family.method("fs/remove")
+async def remove(call: Call, params: fs.FsRemoveParams) -> None:
+    recursive, force = params.recursive is not False, params.force is not False
+    await _run(call, operations.remove, params.path, recursive, force)
+
+
+@family.method("fs/copy")
+async def copy(call: Call, params: fs.FsCopyParams) -> None:
+    destination = _tidy(params.destination_path)
+    await _run(call, operations.copy, params.source_path, destination, params.recursive)
+
+
+def _watch_scope(params: fs.FsUnwatchParams) -> Scope:
+    return exclusive("watch", params.watch_id, per_connection=True)
+
+
+@family.method("fs/watch", scope=_watch_scope)
+async def watch(call: Call, params: fs.FsWatchParams) -> fs.FsWatchResponse:
+    connection, watch_id, path = call.connection, params.watch_id, _tidy(params.path)
+    if connection.holdings.get(Watch, watch_id):
+        raise RpcError(f"watchId already exists: {watch_id}", "watchExists")
+
+    def changed(paths: list[str]) -> None:
+        connection.notify(fs.FsChanged(watch_id, [printable(each) for each in paths]))
+
+    with _reported():
+        started = await call.services.watcher.watch(path, changed)
+    # Counted only now, since the connection's other watches start at the same time.
+    if connection.holdings.count(Watch) >= MAX_WATCHES:
+        started.close()
+        message = f"a connection can hold {MAX_WATCHES} watches; end one with fs/unwatch"
+        raise RpcError(message, "tooManyWatches")
+    connection.holdings.add(watch_id, started)
+    return fs.FsWatchResponse(path)
+
+
+@family.method("fs/unwatch", scope=_watch_scope)
+async def unwatch(call: Call, params: fs.FsUnwatchParams) -> None:
+    call.connection.holdings.release(Watch, params.watch_id)
