@@ -1,0 +1,39 @@
+"""`skills/*`."""
+
+import os
+
+from turngate.config.settings import SkillSwitch
+from turngate.methods.services import Call
+from turngate.protocol import skills as wire
+from turngate.protocol.errors import invalid_params
+from turngate.rpc.registry import Registry
+from turngate.runtime import exclusive, shared
+from turngate.skills.switches import listed_path, write_switch
+
+family = Registry()
+
+
+@family.method("skills/list", scope=shared("config"))
+async def list_skills(call: Call, params: wire.SkillsListParams) -> wire.SkillsListResponse:
+    entries = []
+    for cwd in params.cwds or [os.getcwd()]:
+        config = await call.services.config.load(folder := os.path.abspath(cwd))  # noqa: ASYNC240
+        found = await call.services.skills.load(folder, config, params.force_reload)
+        entries.append(wire.SkillsListEntry(cwd, found.skills, found.errors))
+    return wire.SkillsListResponse(entries)
+
+
+@family.method("skills/extraRoots/set", scope=exclusive("config"))
+async def set_extra_roots(call: Call, params: wire.SkillsExtraRootsSetParams) -> None:
+    call.services.skills.set_extra_roots(params.extra_roots)
+
+
+@family.method("skills/config/write", scope=exclusive("config"))
+async def write_config(
+    call: Call, params: wire.SkillsConfigWriteParams
+) -> wire.SkillsConfigWriteResponse:
+    name = (params.name or "").strip() or None
+    if bool(name) == bool(params.path):
+        raise invalid_params("skills/config/write requires exactly one of path or name")
+    wanted = SkillSwitch(name, params.path and listed_path(params.path), params.enabled)
+    return wire.SkillsConfigWriteResponse(await write_switch(call.services.config, wanted))

@@ -1,0 +1,70 @@
+"""A server's skills: what applies in a folder, and word to clients when that changes."""
+
+from collections.abc import Callable, Sequence
+
+from turngate.config.home import Home
+from turngate.config.resolved import Config
+from turngate.files.watcher import Watcher
+from turngate.protocol.skills import SkillsChanged
+from turngate.protocol.wire import Notification
+from turngate.runtime import Supervisor
+from turngate.skills.follower import Follower, Registration
+from turngate.skills.roots import Root, skill_roots
+from turngate.skills.scan import Scans
+from turngate.skills.skill_set import SkillSet
+from turngate.skills.switches import skill_switches
+from turngate.skills.throttle import Throttle
+
+THROTTLE_SECONDS = 10
+_CACHED_SETS = 64
+
+
+class Skills:
+    def __init__(
+        self,
+        tasks: Supervisor,
+        home: Home,
+        watcher_factory: Callable[[], Watcher],
+        notify: Callable[[Notification], None],
+    ) -> None:
+        self._home, self._notify = home, notify
+        self._scans = Scans()
+        self._sets: dict[str, SkillSet] = {}
+        self._throttle = Throttle(THROTTLE_SECONDS, lambda _: notify(SkillsChanged()))
+        self._follower = Follower(tasks, self._scans, watcher_factory, self._changed)
+        self._extra = self._follower.register(())
+
+    @property
+    def polling(self) -> bool:
+        """Whether changes are found by polling, because the OS refuses to watch."""
+        return self._follower.polling
+
+    def watch(self, cwd: str, config: Config) -> Registration:
+        """Send `skills/changed` for this folder's roots until the registration is closed."""
+        return self._follower.register(skill_roots(self._home, cwd, config))
+
+    async def load(self, cwd: str, config: Config, force: bool = False) -> SkillSet:
+        """As the disk has them now."""
+        roots = [*skill_roots(self._home, cwd, config), *self._extra.roots]
+        scans, switches = await self._scans.current(roots, force), skill_switches(config)
+        known = self._sets.get(cwd)
+        if not known or known.scans != scans or known.switches != switches:
+            known = self._sets[cwd] = SkillSet(scans, switches)
+            if len(self._sets) > _CACHED_SETS:
+                del self._sets[next(iter(self._sets))]
+        return known
+
+    def set_extra_roots(self, paths: Sequence[str]) -> None:
+        old = self._extra  # released second, so that a root in both stays watched
+        self._extra = self._follower.register(Root(path, "user") for path in dict.fromkeys(paths))
+        old.close()
+        self._notify(SkillsChanged())
+
+    async def close(self) -> None:
+        await self._follower.close()
+        self._throttle.close()
+
+    def _changed(self, paths: set[str]) -> None:
+        # Codex unpacks its bundled skills there at each start.
+        system = f"{self._home.root}/skills/.system/"
+        self._throttle.add(path for path in paths if not path.startswith(system))

@@ -1,0 +1,146 @@
+"""Keeps up with the skill roots that anyone has registered, and says which files changed.
+
+The watcher only prompts a new scan; comparing scans gives the changes. A slow poll covers what is
+not watched, such as a root that does not exist, so a user with no skills never starts the watcher.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+
+from turngate.files.watcher import POLL_SECONDS, Watch, Watcher
+from turngate.runtime import Supervisor
+from turngate.skills.roots import Root
+from turngate.skills.scan import Scan, Scans
+
+MAX_WATCHES_PER_ROOT = 256
+_POLLED_PATHS_PER_SECOND = 200
+
+
+class Registration:
+    def __init__(self, follower: "Follower", roots: Iterable[Root]) -> None:
+        self._follower, self.roots = follower, tuple(roots)
+
+    def close(self) -> None:
+        roots, self.roots = self.roots, ()
+        for root in roots:
+            self._follower._release(root)
+
+
+class _Followed:
+    def __init__(self, scan: Scan | None) -> None:
+        self.holders = 0
+        self.since = time.time_ns()
+        self.scan = scan
+        """The state that clients are taken to know."""
+        self.watches: dict[str, Watch] = {}
+
+    def changes(self, scan: Scan) -> set[str]:
+        old, self.scan = self.scan, scan
+        if old:
+            return {path for path, _ in old.contents.items() ^ scan.contents.items()}
+        return {path for path in scan.contents if (scan.stamps[path] or (0,))[0] >= self.since}
+
+    def keep_only(self, paths: Iterable[str]) -> None:
+        for path in self.watches.keys() - paths:
+            self.watches.pop(path).close()
+
+
+class Follower:
+    def __init__(
+        self,
+        tasks: Supervisor,
+        scans: Scans,
+        watcher_factory: Callable[[], Watcher],
+        changed: Callable[[set[str]], None],
+    ) -> None:
+        self._tasks, self._scans, self._changed = tasks, scans, changed
+        self._watcher_factory = watcher_factory
+        self._followed: dict[Root, _Followed] = {}
+        self._due: set[Root] = set()
+        self._wake = asyncio.Event()
+        self._running = False
+
+    @property
+    def polling(self) -> bool:
+        watching = any(each.watches for each in self._followed.values())
+        return watching and self._watcher_factory().polling
+
+    def register(self, roots: Iterable[Root]) -> Registration:
+        registration = Registration(self, roots)
+        for root in registration.roots:
+            if root not in self._followed:
+                self._followed[root] = _Followed(self._scans.latest.get(root))
+                self._prompt(root)
+            self._followed[root].holders += 1
+        if self._followed and not self._running:
+            self._running = True
+            self._tasks.spawn("follow skills", self._follow())
+        return registration
+
+    async def close(self) -> None:
+        await self._tasks.stop()
+        while self._followed:
+            self._followed.popitem()[1].keep_only(())
+
+    def _release(self, root: Root) -> None:
+        if followed := self._followed.get(root):
+            followed.holders -= 1
+            if not followed.holders:
+                self._followed.pop(root).keep_only(())
+        if not self._followed:
+            self._wake.set()
+
+    def _prompt(self, root: Root) -> None:
+        self._due.add(root)
+        self._wake.set()
+
+    async def _follow(self) -> None:
+        loop = asyncio.get_running_loop()
+        polled_at = loop.time()
+        try:
+            while self._followed:
+                self._wake.clear()
+                due, self._due = self._due, set()
+                await self._check([root for root in due if root in self._followed])
+                # The more there is to poll, the more rarely, so that an idle server stays idle.
+                paths = sum(len(each.scan.stamps) for each in self._followed.values() if each.scan)
+                pause = max(POLL_SECONDS, paths / _POLLED_PATHS_PER_SECOND)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(polled_at + pause):
+                        await self._wake.wait()
+                if not self._wake.is_set() or loop.time() >= polled_at + pause:
+                    polled_at = loop.time()
+                    self._due.update(self._followed)
+        finally:
+            self._running = False
+
+    async def _check(self, roots: list[Root]) -> None:
+        changed: set[str] = set()
+        scans = await self._scans.current(roots)
+        for scan in scans:
+            if followed := self._followed.get(scan.root):
+                changed |= followed.changes(scan)
+        self._changed(changed)
+        for scan in scans:
+            if followed := self._followed.get(scan.root):
+                await self._watch(scan, followed)
+
+    async def _watch(self, scan: Scan, followed: _Followed) -> None:
+        # Of a tree that is too large, only the root and the skills themselves.
+        whole = not scan.truncated and len(scan.stamps) <= MAX_WATCHES_PER_ROOT
+        wanted = list(scan.stamps) if whole else [scan.root.path, *scan.contents]
+        wanted = [path for path in wanted if scan.stamps[path]][:MAX_WATCHES_PER_ROOT]
+        followed.keep_only(wanted)
+        if missing := [path for path in wanted if path not in followed.watches]:
+            starts = [self._start(path, scan.root, followed) for path in missing]
+            await asyncio.wait([self._tasks.spawn("start a watch", each) for each in starts])
+
+    async def _start(self, path: str, root: Root, followed: _Followed) -> None:
+        with contextlib.suppress(OSError):  # the poll covers it
+            watch = await self._watcher_factory().watch(path, lambda _: self._prompt(root))
+            followed.watches[path] = watch
+            self._prompt(root)  # for what changed between the scan and now
+            if not followed.holders:
+                followed.keep_only(())

@@ -1,0 +1,39 @@
+"""Where skills are looked for."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from turngate.config.home import Home
+from turngate.config.resolved import Config
+from turngate.config.tables import lookup
+from turngate.protocol.skills import SkillScope
+
+
+class Root(NamedTuple):
+    path: str
+    scope: SkillScope
+
+
+def skill_roots(home: Home, cwd: str, config: Config) -> list[Root]:
+    """The roots that apply in a folder. They need not exist."""
+    roots = [Root(f"{home.user}/.agents/skills", "user"), Root(f"{home.root}/skills", "user")]
+    if lookup(config.table, ("skills", "bundled", "enabled")) is not False:
+        roots.append(Root(f"{home.root}/skills/.system", "system"))
+    roots.append(Root(f"{home.system}/skills", "admin"))
+    known = {root.path for root in roots}  # a project in the home folder leaves these the user's
+    return roots + [
+        Root(path, "repo")
+        for folder in _project_folders(cwd, config.project_root)
+        for name in (".codex", ".agents")
+        if (path := os.path.join(folder, name, "skills")) not in known
+    ]
+
+
+def _project_folders(cwd: str, project_root: Path | None) -> list[str]:
+    """From `cwd` up to the project's root, which has no symlink in its path."""
+    top = str(project_root or cwd)
+    folders = [top if cwd == top else os.path.realpath(cwd)]
+    while len(folders[-1]) > len(top):
+        folders.append(os.path.dirname(folders[-1]))
+    return folders

@@ -1,0 +1,151 @@
+"""Finds the skills under a root. A scan remembers all that it looked at, to tell when it is old."""
+
+import asyncio
+import itertools
+import os
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from turngate.files.operations import printable, read_file
+from turngate.files.snapshot import CLOCK_TICK_SECONDS, Stamp, stamp
+from turngate.protocol.skills import SkillErrorInfo
+from turngate.skills.roots import Root
+from turngate.skills.skill import EXTRAS, MAX_FILE_BYTES, Skill, parse_skill, with_extras
+
+MAX_DEPTH = 6
+MAX_DIRECTORIES = 2000
+_NEVER_SKILLS = ("node_modules", "__pycache__")
+_CACHED_SCANS = 4096
+_STAMPS_ON_THE_LOOP = 64
+"""Checking this many takes less time than handing the work to a thread."""
+
+
+class Scan:
+    def __init__(self, root: Root) -> None:
+        """Blocks."""
+        self.root = root
+        self.skills: list[Skill] = []
+        self.errors: list[SkillErrorInfo] = []
+        self.stamps: dict[str, Stamp | None] = {}
+        self.contents: dict[str, int] = {}
+        """A hash for each file that was read."""
+        self.truncated = False
+        self._visited: set[str] = set()
+        started = time.time_ns()
+        self._walk()
+        # A file written within the current clock tick can change again and keep its stamp.
+        self._settled = all(
+            abs(each[0] - started) > CLOCK_TICK_SECONDS * 1e9
+            for each in self.stamps.values()
+            if each
+        )
+
+    def is_current(self) -> bool:
+        return self._settled and all(_stamp_of(path) == old for path, old in self.stamps.items())
+
+    def _walk(self) -> None:
+        # The root's folders take turns, so that a link to a huge tree crowds out no other.
+        branches = deque(deque([(path, 1)]) for path in self._visit(self.root.path))
+        while branches and len(self.stamps) - len(self.contents) < MAX_DIRECTORIES:
+            path, depth = (branch := branches.popleft()).popleft()
+            inner = self._visit(path)
+            if depth < MAX_DEPTH:
+                branch.extend((each, depth + 1) for each in inner[: MAX_DIRECTORIES - len(branch)])
+            if branch:
+                branches.append(branch)
+        if branches or self.truncated:
+            self.truncated = True
+            problem = f"only {MAX_DIRECTORIES} directories are searched for skills"
+            self._fail(self.root.path, f"{problem}; move large trees out of this folder")
+
+    def _visit(self, directory: str) -> list[str]:
+        """Load the directory's skill, if it is one, and return its subdirectories."""
+        if not self._remember(directory) or (real := os.path.realpath(directory)) in self._visited:
+            return []
+        self._visited.add(real)
+        try:
+            with os.scandir(directory) as listing:
+                entries = list(itertools.islice(listing, MAX_DIRECTORIES + 1))
+        except NotADirectoryError:
+            return []
+        except OSError as error:
+            self._fail(directory, error)
+            return []
+        if len(entries) > MAX_DIRECTORIES:
+            self.truncated = True
+        entries.sort(key=lambda entry: entry.name)
+        named = (entry.path for entry in entries if entry.name.lower() == "skill.md")
+        if os.path.lexists(file := next(named, f"{directory}/SKILL.md")):
+            self._load(file, directory)
+        return [
+            entry.path
+            for entry in entries
+            if (entry.is_symlink() or entry.is_dir())
+            and not (entry.name.startswith(".") or entry.name in _NEVER_SKILLS)
+        ]
+
+    def _load(self, file: str, directory: str) -> None:
+        path, name = printable(os.path.realpath(file)), printable(os.path.basename(directory))
+        try:
+            skill = parse_skill(self._read(file), path, name, self.root.scope)
+        except (OSError, ValueError) as error:
+            self._fail(file, error)
+            return
+        if os.path.lexists(extras := f"{directory}/{EXTRAS}"):
+            try:
+                skill = with_extras(skill, self._read(extras))
+            except (OSError, ValueError) as error:
+                self._fail(extras, error)
+                skill = skill._replace(implicit=False)  # that may be what the file says
+        self.skills.append(skill)
+
+    def _read(self, path: str) -> bytes:
+        self._remember(path)
+        self.contents[path] = 0
+        content = read_file(path, MAX_FILE_BYTES)
+        self.contents[path] = hash(content)
+        return content
+
+    def _remember(self, path: str) -> Stamp | None:
+        """Call it before reading, so that a change in between makes the scan old."""
+        return self.stamps.setdefault(path, _stamp_of(path))
+
+    def _fail(self, path: str, problem: object) -> None:
+        message = str(problem).encode(errors="replace").decode()
+        self.errors.append(SkillErrorInfo(printable(path), message))
+
+
+def _stamp_of(path: str) -> Stamp | None:
+    try:
+        return stamp(os.stat(path))
+    except OSError:
+        return None
+
+
+class Scans:
+    """A cache that checks the disk on every use, so no answer waits for a watcher to be fresh."""
+
+    def __init__(self) -> None:
+        self.latest: dict[Root, Scan] = {}
+        self._scanning = asyncio.Lock()
+
+    async def current(self, roots: Sequence[Root], force: bool = False) -> list[Scan]:
+        known = [scan for root in roots if not force and (scan := self.latest.get(root))]
+        cheap = (
+            len(known) == len(roots) and sum(len(s.stamps) for s in known) <= _STAMPS_ON_THE_LOOP
+        )
+        if cheap and all(scan.is_current() for scan in known):
+            return known
+        async with self._scanning:  # many threads that miss at once share one scan
+            cached = [None if force else self.latest.get(root) for root in roots]
+            scans = await asyncio.to_thread(_refreshed, roots, cached)
+            self.latest.update(zip(roots, scans, strict=True))
+            while len(self.latest) > _CACHED_SCANS:
+                del self.latest[next(iter(self.latest))]
+        return scans
+
+
+def _refreshed(roots: Sequence[Root], cached: list[Scan | None]) -> list[Scan]:
+    pairs = zip(roots, cached, strict=True)
+    return [scan if scan and scan.is_current() else Scan(root) for root, scan in pairs]

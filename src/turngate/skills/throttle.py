@@ -1,0 +1,33 @@
+"""Merges changed paths into batches: the first goes out at once, the rest an interval apart."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+
+class Throttle:
+    def __init__(self, seconds: float, deliver: Callable[[set[str]], None]) -> None:
+        self._seconds, self._deliver = seconds, deliver
+        self._waiting: set[str] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, paths: Iterable[str]) -> None:
+        self._waiting.update(paths)
+        if not self._timer:
+            self._open_window()
+
+    def close(self) -> None:
+        """Hand over the last batch."""
+        if self._timer:
+            self._timer.cancel()
+        self._flush()
+
+    def _open_window(self) -> None:
+        self._timer = None
+        if self._waiting:
+            self._timer = asyncio.get_running_loop().call_later(self._seconds, self._open_window)
+            self._flush()
+
+    def _flush(self) -> None:
+        batch, self._waiting = self._waiting, set()
+        if batch:
+            self._deliver(batch)
