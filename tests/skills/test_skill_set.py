@@ -53,3 +53,11 @@ async def test_an_item_picks_a_listed_skill_by_path_and_no_other_file(load, home
     items = [("twin", str(picked)), ("other", str(other))]
     (invocation,) = await (await load()).invoked(["$twin"], items)
     assert f"<path>{picked}</path>\n{picked.read_text()}" in invocation.text
+
+
+async def test_a_file_that_has_stopped_being_a_skill_is_not_passed_on(load, home, write_skill):
+    path, found = write_skill(home / "skills" / "a"), await load()
+    path.write_text('{"key": "private"}')
+    (invocation,) = await found.invoked(["$a"], [])
+    assert "could not be read" in invocation.text
+    assert "private" not in invocation.text

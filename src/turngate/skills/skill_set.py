@@ -13,7 +13,7 @@ from turngate.files.operations import read_file
 from turngate.protocol.skills import SkillMetadata, SkillScope
 from turngate.skills.front_matter import decode
 from turngate.skills.scan import Scan
-from turngate.skills.skill import MAX_FILE_BYTES
+from turngate.skills.skill import MAX_FILE_BYTES, parse_skill
 from turngate.skills.switches import listed_path
 
 CATALOG_CHARACTERS = 16_000
@@ -102,7 +102,10 @@ def _catalog_line(skill: SkillMetadata, length: int) -> str:
 
 def _invoke(skill: SkillMetadata) -> Invocation:
     try:
-        content = decode(read_file(skill.path, MAX_FILE_BYTES))
+        data = read_file(skill.path, MAX_FILE_BYTES)
+        # Since the scan, a sandboxed command may have made the path a link to a private file.
+        parse_skill(data, skill.path, skill.name, skill.scope)
+        content = decode(data)
     except (OSError, ValueError) as error:
         content = f"The file could not be read ({error}). Tell the user so."
     head = f"<name>{skill.name}</name>\n<path>{skill.path}</path>"

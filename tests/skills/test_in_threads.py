@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from turngate.testing import ScriptedModel
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+async def app(model, start_app):
+    return await start_app(config=model.config())
+
+
+async def test_the_model_gets_the_list_and_only_the_files_called_on(
+    client, model, home, write_skill
+):
+    paths = {
+        name: write_skill(home / "skills" / name, f"About {name}.", f"Body of {name}.")
+        for name in ("mentioned", "picked", "unused")
+    }
+    said = [
+        {"type": "text", "text": "Use $mentioned."},
+        {"type": "skill", "name": "picked", "path": str(paths["picked"])},
+    ]
+    started = await client.call("turn/start", threadId=await client.start_thread(), input=said)
+    assert (await client.turn_end(started["turn"]["id"]))["status"] == "completed"
+    sent = json.dumps(model.requests[0].body)
+    assert all(f"About {name}. (file: {path})" in sent for name, path in paths.items())
+    assert [name for name in paths if f"Body of {name}." in sent] == ["mentioned", "picked"]
+
+
+async def test_an_edit_reaches_clients_and_the_next_turn(client, model, listed, home, write_skill):
+    write_skill(folder := home / "skills" / "a", "Before the edit.")
+    await client.turn(thread := await client.start_thread(), "one")
+    write_skill(folder, "After the edit.")
+    await client.notified("skills/changed")
+    assert (await listed())[0][0]["description"] == "After the edit."
+    await client.turn(thread, "two")
+    assert "After the edit." in json.dumps(model.requests[1].body)
+
+
+async def test_unloading_a_thread_releases_its_watches(app, client, checked, home, write_skill):
+    write_skill(home / "skills" / "a")
+    await client.turn(thread := await client.start_thread(), "one")
+    await checked(lambda: app.hub.services.watcher.paths)
+    await client.call("thread/archive", threadId=thread)
+    assert app.hub.services.watcher.paths == []
