@@ -24,19 +24,26 @@ async def model():
 
 
 @pytest.fixture
-def launch(environ, workspace):
+async def launch(environ, workspace):
     """Starts the command, away from the terminal that runs the tests."""
+    processes = []
 
-    def start(*arguments, program=(TURNGATE,), env=None):
-        return asyncio.create_subprocess_exec(
+    async def start(*arguments, program=(TURNGATE,), env=None):
+        process = await asyncio.create_subprocess_exec(
             *program,
             *map(os.fspath, arguments),
             **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
             env={**environ, **(env or {})},
             start_new_session=True,
         )
+        processes.append(process)
+        return process
 
-    return start
+    yield start
+    for process in processes:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
 
 
 @pytest.fixture

@@ -139,7 +139,7 @@ async def test_the_person_at_the_terminal_decides(
     process = await launch(*command, *ASK, program=terminal.program)
     process.stdin.write(b"a prompt from stdin")
     process.stdin.close()
-    assert shown in await terminal.question()
+    assert shown in await asyncio.wait_for(terminal.question(), 30)
     terminal.type(keys)
     await process.communicate()
     assert (process.returncode, (workspace / "made").exists()) == (status, made)

@@ -29,11 +29,11 @@ class Approvals:
         """Those of each open patch: its approval request does not repeat them."""
 
     def observe(self, message: Message) -> None:
-        match message:
-            case {"method": "item/started", "params": {"item": {"type": "fileChange", **item}}}:
-                self._changes[item["id"]] = item["changes"]
-            case {"method": "item/completed", "params": {"item": item}}:
-                self._changes.pop(item["id"], None)
+        item = message["params"].get("item")
+        if message["method"] == "item/started" and item["type"] == "fileChange":
+            self._changes[item["id"]] = item["changes"]
+        elif message["method"] == "item/completed":
+            self._changes.pop(item["id"], None)
 
     async def answer(self, request: Message) -> Message:
         method = request["method"]

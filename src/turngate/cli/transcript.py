@@ -70,11 +70,13 @@ def _news(method: str, params: Message) -> str:
     match method, params:
         case "item/started", {"item": {"type": "commandExecution", "command": command}}:
             return f"$ {command}"
-        case "item/completed", {"item": {"type": "commandExecution", **item}}:
+        case "item/completed", {"item": {"type": "commandExecution"}}:
+            item = params["item"]
             if item["status"] in ("failed", "declined"):
                 code = item.get("exitCode")
                 return f"(exit status {code})" if code else f"({item['status']})"
-        case "item/completed", {"item": {"type": "fileChange", **item}}:
+        case "item/completed", {"item": {"type": "fileChange"}}:
+            item = params["item"]
             return "\n".join(f"{describe(each)} ({item['status']})" for each in item["changes"])
         case "item/completed", {"item": {"tool": tool, "status": status}}:
             return f"tool {tool} ({status})"
