@@ -7,7 +7,6 @@ import pytest
 
 from tests.support.programs import TURNGATE
 from tests.support.servers import socket_folder, start_server  # noqa: F401
-from turngate.testing import ScriptedModel
 
 
 class Outcome(NamedTuple):
@@ -17,22 +16,17 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-async def model():
-    async with ScriptedModel() as scripted:
-        yield scripted
-    assert scripted.rejections == []
-
-
-@pytest.fixture
 async def launch(environ, workspace):
     """Starts the command, away from the terminal that runs the tests."""
     processes = []
 
-    async def start(*arguments, program=(TURNGATE,), env=None):
+    async def start(*arguments, program=(TURNGATE,), env=None, stdout=subprocess.PIPE):
         process = await asyncio.create_subprocess_exec(
             *program,
             *map(os.fspath, arguments),
-            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
             env={**environ, **(env or {})},
             start_new_session=True,
         )

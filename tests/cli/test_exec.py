@@ -155,3 +155,17 @@ async def test_a_question_that_is_no_approval_is_declined(capfd):
 def test_no_text_can_drive_the_terminal(text):
     assert not any((c < " " or "\x7f" <= c <= "\x9f") and c not in "\n\t" for c in printable(text))
     assert explicit(text).replace("\n", "").replace("\t", "").isprintable()
+
+
+@pytest.mark.parametrize("end", ["signal", "reader leaves"])
+async def test_output_that_nobody_reads_does_not_hold_the_exit(launch, command, model, end):
+    model.reply(say("x" * 1_000_000), pause(asyncio.Event()))
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb", 0) as reader:
+        process = await launch(*command, "hi", stdout=write_end)
+        os.close(write_end)
+        process.stdin.close()
+        await asyncio.to_thread(reader.read, 1)
+        process.terminate() if end == "signal" else reader.close()
+        _, log = await process.communicate()
+    assert (process.returncode, log) == (130, b"")
