@@ -22,7 +22,7 @@ async def test_a_forbidden_default_gives_way_to_an_allowed_one(load, client):
         'approval_policy = "never"\nsandbox_mode = "danger-full-access"\nallow_login_shell = true'
     )
     assert (config.approval_policy, config.sandbox_policy()) == ("on-request", WorkspaceWrite())
-    assert (config.settings.allow_login_shell, len(config.warnings)) == (False, 2)
+    assert (config.table["allow_login_shell"], len(config.warnings)) == (False, 2)
     config.check_allowed(config.approval_policy, config.reviewer, config.sandbox_policy())
     assert (await client.call("config/read"))["config"]["sandbox_mode"] == "workspace-write"
     listed = (await client.call("configRequirements/read"))["requirements"]

@@ -108,6 +108,12 @@ class Config:
         )
 
     @cached_property
+    def folders(self) -> list[Path]:
+        """Those whose configuration is in force, weakest first. Rules and hooks lie beside it."""
+        files = (each.document for each in self.layers if not each.disabled_reason)
+        return list(dict.fromkeys(document.path.parent for document in files if document))
+
+    @cached_property
     def secret_variables(self) -> frozenset[str]:
         """Also those of providers that a stronger layer or an unused profile hides."""
         names = {provider.env_key for provider in built_in_providers().values()}

@@ -70,7 +70,6 @@ class Settings(Discovery, frozen=True):
     default_permissions: str | None = None
     sandbox_workspace_write: WorkspaceWriteSettings = field(default_factory=WorkspaceWriteSettings)
     shell_environment_policy: ShellEnvironmentPolicy = field(default_factory=ShellEnvironmentPolicy)
-    allow_login_shell: bool = True
 
     project_doc_max_bytes: Count = 32_768
     project_doc_fallback_filenames: list[str] = field(default_factory=list)

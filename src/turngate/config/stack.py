@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +31,14 @@ T = TypeVar("T")
 def user_version(shared: Document, own: Document) -> str:
     """A write may go to either file, so one version covers both."""
     return version_of([shared.table, own.table] if own.table else shared.table)
+
+
+def _is_marker(path: Path) -> bool:
+    """The sandbox puts a sticky folder in place of a missing `.git` while a command runs."""
+    try:
+        return not path.lstat().st_mode & stat.S_ISVTX
+    except OSError:
+        return False
 
 
 class Stack:
@@ -121,7 +130,7 @@ class Stack:
             depth
             for depth, folder in enumerate(folders)
             for marker in discovery.project_root_markers
-            if self._look(os.path.lexists, folder / marker)
+            if self._look(_is_marker, folder / marker)
         )
         folders = folders[next(marked, 0) :: -1]
         levels: dict[str, Trust] = {}

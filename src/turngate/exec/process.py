@@ -32,6 +32,11 @@ class Process:
         self._writing = asyncio.Lock()
         self._mid_line = False
 
+    @property
+    def gone(self) -> bool:
+        """Whether the command has ended, and all that it started too."""
+        return self._line.fileno() < 0
+
     async def read(self) -> tuple[Stream, bytes] | None:
         """The next output, or None after the last that came before the exit. Safe to cancel."""
         while self.exit_code is None:

@@ -12,7 +12,7 @@ class RpcError(Exception):
     """Raise it in a handler to answer with an error. Further keywords go into `data`."""
 
     def __init__(
-        self, message: str, reason: str, code: int = INVALID_REQUEST, **data: object
+        self, message: str, /, reason: str, code: int = INVALID_REQUEST, **data: object
     ) -> None:
         super().__init__(message)
         self.message, self.reason, self.code = message, reason, code

@@ -29,9 +29,3 @@ class WarningNotice(Notification):
     method = "warning"
     message: str
     thread_id: str | None = None
-
-
-class ConfigWarning(Notification):
-    method = "configWarning"
-    summary: str
-    path: str | None = None

@@ -1,6 +1,7 @@
-"""What a connection holds (watches, processes, subscriptions), to be released when it ends."""
+"""What a connection or a thread holds (watches, processes), to be released when it ends."""
 
 import logging
+from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,12 @@ class Holdings:
 
     def get(self, kind: type[H], name: str) -> H | None:
         return cast(H | None, self._held.get((kind, name)))
+
+    def one(self, kind: type[H], make: Callable[[], H]) -> H:
+        """The only holding of its class, made on first use."""
+        if (holding := self.get(kind, "")) is None:
+            self.add("", holding := make())
+        return holding
 
     def count(self, kind: type[Holding]) -> int:
         return sum(held is kind for held, _ in self._held)

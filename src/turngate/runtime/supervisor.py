@@ -42,17 +42,22 @@ class Supervisor:
 
     async def join(self, timeout: float | None = None) -> list[str]:
         """Wait for the tasks, and any that they start. Returns those that outlast the timeout."""
+        return await self._until_empty(timeout, cancel=False)
+
+    async def stop(self, timeout: float | None = None) -> list[str]:
+        """Like `join`, but cancel them, and any that start in their place."""
+        return await self._until_empty(timeout, cancel=True)
+
+    async def _until_empty(self, timeout: float | None, cancel: bool) -> list[str]:
         try:
             async with asyncio.timeout(timeout):
                 while tasks := [task for _, task in self._walk()]:
+                    if cancel:
+                        self.cancel()
                     await asyncio.wait(tasks)
         except TimeoutError:
             return self.names()
         return []
-
-    async def stop(self, timeout: float | None = None) -> list[str]:
-        self.cancel()
-        return await self.join(timeout)
 
     def _walk(self) -> Iterator[tuple["Supervisor", asyncio.Task[Any]]]:
         yield from ((self, task) for task in self._tasks)

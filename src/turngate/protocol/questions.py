@@ -1,0 +1,135 @@
+"""What a turn asks of its clients, their answers, and the automatic review that can stand in."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from turngate.protocol.changes import CommandAction
+from turngate.protocol.threads import ThreadEvent
+from turngate.protocol.turns import TurnEvent
+from turngate.protocol.wire import Json, ServerRequest, Wire
+
+PlainDecision = Literal["accept", "acceptForSession", "decline", "cancel"]
+
+
+class RuleAmendment(msgspec.Struct):
+    execpolicy_amendment: list[str]
+
+
+class AmendingDecision(Wire):
+    """Any other amendment, such as one for a single host, reads as one with nothing to accept."""
+
+    accept_with_execpolicy_amendment: RuleAmendment | None = None
+
+
+Decision = PlainDecision | AmendingDecision
+
+
+class ApprovalAnswer(Wire):
+    decision: Decision
+
+
+class TurnRequest(ServerRequest):
+    thread_id: str
+    turn_id: str
+
+
+class ApprovalRequest(TurnRequest):
+    item_id: str
+    started_at_ms: int
+    reason: str | None
+
+
+class CommandApproval(ApprovalRequest):
+    method = "item/commandExecution/requestApproval"
+    command: str
+    cwd: str
+    command_actions: list[CommandAction]
+    available_decisions: list[Decision]
+    proposed_execpolicy_amendment: list[str] | None = None
+    kind: Literal["command", "writeStdin"] = "command"
+    approval_id: str | None = None
+
+
+class FileChangeApproval(ApprovalRequest):
+    method = "item/fileChange/requestApproval"
+
+
+class Option(Wire):
+    label: str
+    description: str = ""
+
+
+class UserQuestion(Wire):
+    id: str
+    header: str
+    question: str
+    options: list[Option] | None
+    is_other: bool = True
+
+
+class UserInputRequest(TurnRequest):
+    method = "item/tool/requestUserInput"
+    item_id: str
+    questions: list[UserQuestion]
+    is_blocking: bool = True
+
+
+class Chosen(Wire):
+    answers: list[str]
+
+
+class UserInputAnswer(Wire):
+    answers: dict[str, Chosen]
+
+
+class ClientToolRequest(TurnRequest):
+    method = "item/tool/call"
+    call_id: str
+    tool: str
+    namespace: str | None
+    arguments: Any
+
+
+class TextContent(Wire, tag="inputText"):
+    text: str
+
+
+class ImageContent(Wire, tag="inputImage"):
+    image_url: str
+
+
+class ClientToolAnswer(Wire):
+    success: bool
+    content_items: list[TextContent | ImageContent]
+
+
+Risk = Literal["low", "medium", "high", "critical"]
+Authorization = Literal["unknown", "low", "medium", "high"]
+
+
+class AutoReview(Wire):
+    status: Literal["inProgress", "approved", "denied", "timedOut", "aborted"]
+    rationale: str | None = None
+    risk_level: Risk | None = None
+    user_authorization: Authorization | None = None
+
+
+class AutoReviewStarted(TurnEvent):
+    method = "item/autoApprovalReview/started"
+    review_id: str
+    target_item_id: str
+    action: Json
+    started_at_ms: int
+    review: AutoReview
+
+
+class AutoReviewCompleted(AutoReviewStarted):
+    method = "item/autoApprovalReview/completed"
+    completed_at_ms: int
+    decision_source: Literal["agent"] = "agent"
+
+
+class GuardianWarning(ThreadEvent):
+    method = "guardianWarning"
+    message: str

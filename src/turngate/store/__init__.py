@@ -1,0 +1,1 @@
+"""The only truth about threads: one SQLite database that any number of servers can share."""

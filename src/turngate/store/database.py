@@ -1,0 +1,149 @@
+"""One connection on a thread of its own. Jobs run in order, and adjacent writes share a commit."""
+
+import asyncio
+import contextlib
+import itertools
+import queue
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import apsw
+
+from turngate.store.locks import Locks
+from turngate.store.records import StoreError
+from turngate.store.schema import MIGRATIONS
+
+T = TypeVar("T")
+BUSY_SECONDS = 30
+_BUSY_STEP = 0.005
+
+
+class _Job(NamedTuple):
+    work: Callable[[apsw.Connection], Any]
+    writes: bool
+    outcome: asyncio.Future[Any]
+
+
+class Database:
+    def __init__(self, folder: Path | None) -> None:
+        """With no folder, the data lives in memory."""
+        self._folder = folder
+        self.locks = Locks(folder / "locks") if folder else None
+        """For use inside jobs."""
+        self._loop = asyncio.get_running_loop()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._connection: apsw.Connection | None = None
+        self._closing = False
+        self._closed = asyncio.Event()
+        threading.Thread(target=self._serve, name="turngate-store", daemon=True).start()
+
+    def read(self, work: Callable[[apsw.Connection], T]) -> asyncio.Future[T]:
+        return self._submit(work, writes=False)
+
+    def write(self, work: Callable[[apsw.Connection], T]) -> asyncio.Future[T]:
+        """Done once it is on disk. `work` may run again if a job in the same commit fails."""
+        return self._submit(work, writes=True)
+
+    async def close(self) -> None:
+        self._closing = True
+        self._jobs.put(None)
+        await self._closed.wait()
+
+    def _submit(self, work: Callable[[apsw.Connection], T], writes: bool) -> asyncio.Future[T]:
+        if self._closing:
+            raise StoreError("it is closed")
+        outcome = self._loop.create_future()
+        self._jobs.put(_Job(work, writes, outcome))
+        return outcome
+
+    def _serve(self) -> None:
+        while self._serve_waiting():
+            pass
+        if self.locks:
+            self.locks.release_all()
+        if self._connection:
+            self._connection.close(force=True)
+        self._tell_loop(self._closed.set)
+
+    def _serve_waiting(self) -> bool:
+        waiting = [self._jobs.get(), *(self._jobs.get() for _ in range(self._jobs.qsize()))]
+        for writes, adjacent in itertools.groupby(filter(None, waiting), lambda job: job.writes):
+            for jobs in [list(adjacent)] if writes else ([job] for job in adjacent):
+                self._run(jobs)
+        return None not in waiting
+
+    def _run(self, jobs: list[_Job]) -> None:
+        results: list[Any]
+        try:
+            connection = self._connection = self._connection or self._open()
+            with connection if jobs[0].writes else contextlib.nullcontext():
+                results = [job.work(connection) for job in jobs]
+        except Exception as error:
+            if len(jobs) > 1 and not isinstance(error, apsw.BusyError):
+                for job in jobs:
+                    self._run([job])
+                return
+            failure = StoreError(error) if isinstance(error, apsw.Error | OSError) else error
+            results = [failure] * len(jobs)
+        self._tell_loop(_deliver, [job.outcome for job in jobs], results)
+
+    def _tell_loop(self, callback: Callable[..., object], *arguments: object) -> None:
+        with contextlib.suppress(RuntimeError):  # a shutdown that ran out of time closed the loop
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _open(self) -> apsw.Connection:
+        if not (self._folder and self.locks):
+            return self._prepare(apsw.Connection(":memory:"))
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self._folder / "locks").mkdir(exist_ok=True)
+        # Two servers that switch a new file to WAL at once fail without calling the busy handler.
+        self.locks.take("opening", wait=True)
+        try:
+            return self._prepare(apsw.Connection(str(self._folder / "store.sqlite")))
+        finally:
+            self.locks.release("opening")
+
+    def _prepare(self, connection: apsw.Connection) -> apsw.Connection:
+        try:
+            connection.set_busy_handler(self._keep_waiting)
+            connection.transaction_mode = "IMMEDIATE"
+            connection.pragma("journal_mode", "wal")
+            connection.pragma("synchronous", "full")
+            connection.pragma("journal_size_limit", 16 << 20)
+            connection.create_scalar_function("casefold", _casefold, 1, deterministic=True)
+            _migrate(connection)
+        except BaseException:
+            connection.close(force=True)
+            raise
+        return connection
+
+    def _keep_waiting(self, attempts: int) -> bool:
+        time.sleep(_BUSY_STEP)
+        return attempts * _BUSY_STEP < BUSY_SECONDS and not self._closing
+
+
+def _casefold(*values: object) -> str:
+    return str(values[0]).casefold()
+
+
+def _migrate(connection: apsw.Connection) -> None:
+    version = connection.pragma("user_version")
+    if version > len(MIGRATIONS):
+        raise StoreError(f"its format {version} is from a newer turngate; upgrade this one")
+    for number, step in enumerate(MIGRATIONS[version:], version + 1):
+        with connection:
+            connection.execute(step)
+            connection.pragma("user_version", number)
+
+
+def _deliver(outcomes: list[asyncio.Future[Any]], results: list[Any]) -> None:
+    for outcome, result in zip(outcomes, results, strict=True):
+        if outcome.cancelled():
+            continue
+        if isinstance(result, Exception):
+            outcome.set_exception(result)
+        else:
+            outcome.set_result(result)
