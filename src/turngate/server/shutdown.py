@@ -1,0 +1,114 @@
+"""A shutdown that ends. Each stage has a budget; one that runs out names what remains."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from turngate.methods.services import Services
+from turngate.transports.listen import Listener
+
+if TYPE_CHECKING:
+    from turngate.threads.thread import Thread
+
+log = logging.getLogger(__name__)
+
+# The overall deadline always leaves this much to stages 4 and 5, and this much to stage 5.
+_KEPT_FOR_RECORDING, _KEPT_FOR_FLUSHING = 7, 3
+
+
+class Shutdown:
+    def __init__(self, services: Services) -> None:
+        self._services, self._hub, self._limits = services, services.hub, services.hub.limits
+        self._deadline = math.inf
+        self._hurried = False
+        self._wait: asyncio.Timeout | None = None
+
+    def hurry(self) -> None:
+        self._hurried = True
+        if self._wait and not self._wait.expired():
+            self._wait.reschedule(0)
+
+    async def run(self, listener: Listener | None) -> None:
+        if not self._hub.ready:
+            return
+        self._deadline = asyncio.get_running_loop().time() + self._limits.shutdown_seconds
+        self._hub.ready = False
+        if listener and listener.reconnects:
+            await self._let_turns_finish()
+        await self._drain_connections()
+        await self._stop_background_work()
+        await self._close_threads()
+        await self._flush(listener)
+
+    async def _let_turns_finish(self) -> None:
+        if threads := self._services.loaded_threads():
+            grace = self._limits.turn_grace_seconds
+            await self._patiently(grace, self._services.threads.turns_finished())
+            _report("turns did not finish", [thread.id for thread in threads if thread.turn])
+
+    async def _drain_connections(self) -> None:
+        self._hub.accepting = False
+        drains = self._hub.tasks.child("closing")
+        for connection in self._hub.connections:
+            connection.gate.close()
+            drains.spawn(f"drain {connection.id}", connection.drain(self._limits.drain_seconds))
+        await self._patiently(self._limits.drain_seconds, drains.join())
+        await drains.stop()
+
+    async def _stop_background_work(self) -> None:
+        services = self._services
+        services.workers.cancel()
+        await self._patiently(self._limits.background_seconds, services.background.join())
+        _report("background work did not finish", services.background.names())
+        services.background.cancel()
+        self._hub.tasks.cancel()
+
+    async def _close_threads(self) -> None:
+        closing, refused = self._services.tasks.child("closing"), []
+
+        async def close(thread: "Thread") -> None:
+            if not await self._services.threads.wind_down(thread):
+                refused.append(thread.id)
+
+        for thread in self._services.loaded_threads():
+            closing.spawn(thread.id, close(thread))
+        seconds = self._left(self._limits.thread_close_seconds, _KEPT_FOR_FLUSHING)
+        _report("threads timed out", await closing.join(seconds))
+        _report("threads refused to stop", refused)
+        closing.cancel()
+
+    async def _flush(self, listener: Listener | None) -> None:
+        services, last_second = self._services, self._limits.flush_seconds
+        closing = services.tasks.child("flushing")
+        for name, close in list(services.closers.items()):
+            closing.spawn(name, _close(close))
+        _report("parts did not close", await closing.join(self._left(math.inf, 1 + last_second)))
+        if listener:
+            await listener.close(last_second)
+        _report("tasks did not stop", await services.tasks.stop(self._left(1, 0)))
+
+    async def _patiently(self, seconds: float, waiting: Awaitable[object]) -> None:
+        """A wait of stages 1 to 3, which `hurry` cuts short."""
+        seconds = 0 if self._hurried else self._left(seconds, _KEPT_FOR_RECORDING)
+        try:
+            async with asyncio.timeout(seconds) as self._wait:
+                await waiting
+        except TimeoutError:
+            pass
+        finally:
+            self._wait = None
+
+    def _left(self, budget: float, kept: float) -> float:
+        return max(0, min(budget, self._deadline - kept - asyncio.get_running_loop().time()))
+
+
+async def _close(close: Callable[[], Awaitable[None] | None]) -> None:
+    if closing := close():
+        await closing
+
+
+def _report(problem: str, names: list[str]) -> None:
+    if names:
+        log.warning("shutdown: %s: %s", problem, ", ".join(names))

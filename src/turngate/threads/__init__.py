@@ -1,0 +1,1 @@
+"""Loaded threads, their subscribers and their turns."""

@@ -1,0 +1,36 @@
+"""Text of bounded length. Past the bound it loses its middle, where least is usually said."""
+
+from collections import deque
+
+
+class Clipped:
+    def __init__(self, limit: int) -> None:
+        self.length = 0
+        """Of all that was added."""
+        self._half = limit // 2
+        self._head: list[str] = []
+        self._tail: deque[str] = deque()
+        self._tail_length = 0
+
+    def add(self, text: str) -> None:
+        room = max(0, self._half - self.length)
+        self.length += len(text)
+        if room:
+            self._head.append(text[:room])
+        if rest := text[room:]:
+            self._tail.append(rest)
+            self._tail_length += len(rest)
+            while self._tail and self._tail_length - len(self._tail[0]) >= self._half:
+                self._tail_length -= len(self._tail.popleft())
+
+    def __str__(self) -> str:
+        head, tail = "".join(self._head), "".join(self._tail)
+        if (omitted := self.length - 2 * self._half) <= 0:
+            return head + tail
+        return f"{head}\n[{omitted} characters left out]\n{tail[len(tail) - self._half :]}"
+
+
+def clip(text: str, limit: int) -> str:
+    clipped = Clipped(limit)
+    clipped.add(text)
+    return str(clipped)

@@ -1,0 +1,159 @@
+"""How a turn begins and ends. Whatever its work does, it ends once, with every item closed."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from turngate.protocol.errors import RpcError
+from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPosition
+from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted, TurnStatus
+from turngate.protocol.wire import now_ms
+from turngate.providers.history import Message, Text
+from turngate.store.records import StoreError
+from turngate.threads.input import Input
+from turngate.threads.settings import Settings
+from turngate.threads.thread import Thread
+from turngate.threads.turn import Backend, Turn, TurnFailedError
+from turngate.threads.views import turn_view
+
+Work = Callable[[Turn], Awaitable[None]]
+log = logging.getLogger(__name__)
+
+PREVIEW_CHARS = 1000
+STOP_SECONDS = 3
+_INTERRUPTED = (
+    "The previous turn was interrupted before it was done. Its commands were stopped, possibly"
+    " half-way, so check their effects before you rely on them."
+)
+
+
+async def running_turn(thread: Thread) -> Turn | None:
+    """The turn that can still take input. One that is already ending is waited for."""
+    if (turn := thread.turn) and turn.over.is_set():
+        await turn.ended.wait()
+    return thread.turn
+
+
+async def stop_turn(thread: Thread) -> None:
+    if turn := thread.turn:
+        turn.interrupt()
+        await turn.ended.wait()
+
+
+async def record_start(turn: Turn, given: Input | None, settings: Settings) -> None:
+    """Put a new turn on disk with its input and the thread's settings, or raise and do nothing."""
+    thread, now = turn.thread, turn.record.started_ms
+    await thread.load_history()  # first, or it would hold input that the turn has yet to take
+    fields: dict[str, Any] = {"updated_ms": now, "recency_ms": now, "listed": True}
+    if given and not thread.record.preview:
+        fields["preview"] = given.text.strip()[:PREVIEW_CHARS]
+    fields |= _changes(thread, settings)
+    await thread.commit(turn.record, *(turn.inbox.put(given) if given else ()), **fields)
+
+
+def launch(turn: Turn, backend: Backend, first: Work | None = None) -> None:
+    """Run `first`, then the backend for as long as there is input."""
+    thread = turn.thread
+    thread.turn = turn
+    thread.refresh_status()
+    thread.notify(TurnStarted(thread.id, turn_view(turn.record)))
+    work = turn.tasks.spawn(f"{turn.kind} {turn.id}", _work(turn, backend, first))
+    work.add_done_callback(lambda _: turn.interrupt())  # it was cancelled, unless it is over
+    thread.tasks.spawn(f"end of {turn.id}", _end(turn))
+
+
+async def steer(turn: Turn, given: Input, settings: Settings) -> None:
+    if turn.kind in ("compact", "review"):
+        info = {"activeTurnNotSteerable": {"turnKind": turn.kind}}
+        message = f"cannot steer a {turn.kind} turn"
+        # The official UI reads the data as a turn error, and then queues the input itself.
+        raise RpcError(message, "turnNotSteerable", codexErrorInfo=info, message=message)
+    try:
+        await turn.thread.commit(*turn.inbox.put(given), **_changes(turn.thread, settings))
+    except StoreError:
+        turn.inbox.withdraw(given)
+        raise
+
+
+def _changes(thread: Thread, settings: Settings) -> dict[str, Any]:
+    return {} if settings == thread.settings else settings.columns()
+
+
+async def _work(turn: Turn, backend: Backend, first: Work | None) -> None:
+    try:
+        if first:
+            await first(turn)
+        while turn.inbox and not turn.over.is_set():
+            await _answer(turn, backend)
+    except Exception as error:
+        if not turn.over.is_set():
+            turn.error = _turn_error(error)
+    turn.over.set()
+
+
+async def _answer(turn: Turn, backend: Backend) -> None:
+    waiting = turn.inbox.item_seqs
+    await backend.run_turn(turn)
+    if waiting <= turn.inbox.item_seqs:  # a backend that read the history instead
+        turn.take_input()
+
+
+def _turn_error(error: Exception) -> TurnError:
+    if isinstance(error, TurnFailedError):
+        return error.error
+    if not isinstance(error, RpcError):
+        log.error("a turn failed", exc_info=error)
+    return TurnError(str(error).encode(errors="replace").decode() or type(error).__name__)
+
+
+async def _end(turn: Turn) -> None:
+    thread = turn.thread
+    await turn.over.wait()
+    if not turn.interrupted:
+        turn.tasks.cancel()
+    if remaining := await turn.tasks.join(STOP_SECONDS):
+        turn.refused_to_stop = True
+        log.warning("tasks ignore the end of their turn: %s", ", ".join(remaining))
+    _close_items(turn)
+    _record_end(turn)
+    if unread := turn.last_message and not thread.ephemeral:
+        first = thread.record.read_state.first_unread or UnreadPosition("turn", turn.id)
+        thread.update(read_state=ReadState(turn.id, first))
+    try:
+        await turn.save()
+    except StoreError as error:
+        turn.error = TurnError(error.message)
+        _record_end(turn)
+
+    thread.turn = None
+    if turn.error:
+        thread.notify(TurnFailure(*turn.ids, turn.error, will_retry=False))
+    if unread:
+        thread.announce(ReadStateChanged(thread.id, thread.record.read_state))
+    thread.refresh_status(failed=bool(turn.error))
+    summary = [turn.last_message.record] if turn.last_message else []
+    view = turn_view(turn.record, summary, "summary" if summary else "notLoaded")
+    thread.notify(TurnCompleted(thread.id, view))
+    turn.ended.set()
+
+
+def _close_items(turn: Turn) -> None:
+    for question in turn.thread.questions:
+        question.answer.cancel()
+    for item in list(turn.thread.open_items.values()):
+        if not item.outlives_turn:
+            item.complete()
+    turn.take_input()
+    if turn.interrupted and turn.kind != "compact":
+        turn.remember(Message("user", [Text(_INTERRUPTED)], topic="interruption"))
+
+
+def _record_end(turn: Turn) -> None:
+    status: TurnStatus = (
+        "failed" if turn.error else "interrupted" if turn.interrupted else "completed"
+    )
+    turn.record = replace(turn.record, status=status, completed_ms=now_ms(), error=turn.error)
+    turn.thread.log.append(turn.record)
+    turn.thread.update(updated_ms=turn.record.completed_ms)

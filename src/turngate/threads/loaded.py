@@ -1,0 +1,176 @@
+"""The threads that this server has loaded, and so is the only writer of.
+
+Callers hold the thread's queue while they load, change or unload it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import AsyncIterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+
+from turngate.protocol.errors import RpcError, shutting_down
+from turngate.protocol.threads import StatusChanged, ThreadClosed
+from turngate.rpc.holdings import Holdings
+from turngate.rpc.hub import Hub
+from turngate.runtime import Scope, Supervisor, exclusive
+from turngate.store.records import HistoryRecord, StoreError, ThreadRecord
+from turngate.store.sqlite import Store
+from turngate.threads.lifecycle import STOP_SECONDS, stop_turn
+from turngate.threads.log import Log
+from turngate.threads.reader import Reader
+from turngate.threads.thread import Subscription, Thread
+from turngate.threads.views import NOT_LOADED
+
+log = logging.getLogger(__name__)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_RETRY_UNLOAD_SECONDS = 60
+NOT_STORED = "no rollout found for thread id"
+
+
+def thread_scope(thread_id: str) -> Scope:
+    return exclusive("thread", thread_id)
+
+
+def not_found(thread_id: str, wording: str) -> RpcError:
+    """Clients know each method's wording from the reference. The reason is the same for all."""
+    if not _UUID.fullmatch(thread_id):
+        return RpcError(f"invalid thread id: {thread_id}", "invalidThreadId")
+    return RpcError(f"{wording} {thread_id}", "threadNotFound")
+
+
+class Threads:
+    def __init__(self, hub: Hub, tasks: Supervisor, folder: Path) -> None:
+        self.loaded: dict[str, Thread] = {}
+        self.store = Store(folder)
+        self._hub, self._tasks = hub, tasks
+        self._stores = [self.store]
+        self._idle_timers: dict[str, asyncio.TimerHandle] = {}
+        self._activity = asyncio.Event()
+
+    @cached_property
+    def _memory_store(self) -> Store:
+        self._stores.append(store := Store(None))
+        return store
+
+    def get(self, thread_id: str) -> Thread:
+        if (thread := self.loaded.get(thread_id)) is None:
+            raise not_found(thread_id, "thread not found:")
+        return thread
+
+    def check_open(self) -> None:
+        if not self._hub.ready:
+            raise shutting_down()
+
+    async def create(
+        self, record: ThreadRecord, ephemeral: bool, history: Sequence[HistoryRecord] = ()
+    ) -> Thread:
+        store = self._memory_store if ephemeral else self.store
+        await store.create(record, history)
+        last_seq = max((each.seq for each in history), default=0)
+        thread = self._thread(record, store, last_seq)
+        thread.history = None if history else []
+        return self.keep(thread)
+
+    @contextlib.asynccontextmanager
+    async def writing(self, thread_id: str) -> AsyncIterator[Thread]:
+        """A thread to change. One that is not loaded is claimed for the block, unless kept."""
+        if thread := self.loaded.get(thread_id):
+            yield thread
+            return
+        if (claimed := await self.store.claim(thread_id)) is None:
+            raise not_found(thread_id, NOT_STORED)
+        try:
+            yield self._thread(claimed[0], self.store, claimed[1])
+        finally:
+            if thread_id not in self.loaded:
+                await self.store.release(thread_id)
+
+    def keep(self, thread: Thread) -> Thread:
+        self.loaded[thread.id] = thread
+        self._stirred(thread)
+        return thread
+
+    async def reader(self, thread_id: str, wording: str = "thread not loaded:") -> Reader:
+        limit = self._hub.limits.reply_bytes
+        if thread := self.loaded.get(thread_id):
+            return Reader(thread.record, thread.log.store, thread, limit)
+        if (record := await self.store.thread(thread_id)) is None:
+            raise not_found(thread_id, wording)
+        return Reader(record, self.store, None, limit)
+
+    async def wind_down(self, thread: Thread) -> bool:
+        """End a thread's turn and all that it holds, and save it. False if work refused to stop."""
+        turn = thread.turn
+        await stop_turn(thread)
+        thread.holdings.release_all()
+        if await thread.tasks.join(STOP_SECONDS):
+            thread.tasks.cancel()
+        thread.holdings = Holdings()  # if it cannot be saved, it stays loaded and goes on working
+        for item in list(thread.open_items.values()):
+            item.complete()
+        await thread.log.commit()
+        return not (turn and turn.refused_to_stop)
+
+    async def unload(self, thread: Thread, *, delete: bool = False) -> None:
+        await self.wind_down(thread)
+        if delete or thread.ephemeral:
+            await thread.log.store.delete(thread.id)
+        await thread.log.store.release(thread.id)
+        if not self.loaded.pop(thread.id, None):
+            return
+        self._stirred(thread)
+        thread.announce(StatusChanged(thread.id, NOT_LOADED))
+        self._hub.broadcast(ThreadClosed(thread.id))
+        for connection in list(thread.subscribers):
+            connection.holdings.release(Subscription, thread.id)
+
+    async def turns_finished(self) -> None:
+        """Wait for the running turns, but not for one whose question nobody is there to answer."""
+        while any(
+            thread.turn and (thread.subscribers or not thread.questions)
+            for thread in self.loaded.values()
+        ):
+            self._activity.clear()
+            await self._activity.wait()
+
+    async def close(self) -> None:
+        while self._idle_timers:
+            self._idle_timers.popitem()[1].cancel()
+        for store in self._stores:
+            await store.close()
+
+    def _thread(self, record: ThreadRecord, store: Store, last_seq: int) -> Thread:
+        writer, tasks = Log(store, record.id, last_seq), self._tasks.child(record.id)
+        return Thread(record, writer, store is not self.store, self._hub, tasks, self._stirred)
+
+    def _stirred(self, thread: Thread, delay: float | None = None) -> None:
+        self._activity.set()
+        if timer := self._idle_timers.pop(thread.id, None):
+            timer.cancel()
+        if self.loaded.get(thread.id) is thread and not thread.turn and self._hub.ready:
+            delay = thread.idle_seconds if delay is None else delay
+            timer = asyncio.get_running_loop().call_later(delay, self._idled, thread)
+            self._idle_timers[thread.id] = timer
+
+    def _idled(self, thread: Thread) -> None:
+        del self._idle_timers[thread.id]
+        rest, scope = partial(self._rest, thread), thread_scope(thread.id)
+        self._tasks.spawn(
+            f"idle {thread.id}", self._hub.scheduler.run("idle unload", scope, rest, self._tasks)
+        )
+
+    async def _rest(self, thread: Thread) -> None:
+        """Unload an idle thread. If a client watches it, only free its history."""
+        stirred = thread.turn or thread.id in self._idle_timers  # while this waited in the queue
+        if stirred or self.loaded.get(thread.id) is not thread or not self._hub.ready:
+            return
+        thread.history = None
+        if not thread.subscribers:
+            try:
+                await self.unload(thread)
+            except StoreError as error:
+                log.warning("thread %s stays loaded: %s", thread.id, error)
+                self._stirred(thread, _RETRY_UNLOAD_SECONDS)

@@ -1,0 +1,47 @@
+"""The writing end of one claimed thread. A change that could not be saved is kept and retried."""
+
+import contextlib
+from collections.abc import Iterator
+
+from turngate.store.records import Change, Erase, Field, HistoryRecord
+from turngate.store.sqlite import Store
+
+Pending = Field | HistoryRecord | Erase
+
+
+class Log:
+    def __init__(self, store: Store, thread_id: str, last_seq: int) -> None:
+        self.store, self.last_seq = store, last_seq
+        self._thread_id = thread_id
+        self._unsaved: dict[tuple[type, int | str], Pending] = {}
+        self._taps: dict[int, list[Pending]] = {}
+
+    def next_seq(self) -> int:
+        self.last_seq += 1
+        return self.last_seq
+
+    def append(self, change: Pending) -> None:
+        """Note what has happened. The next commit saves it."""
+        key = type(change), change.name if isinstance(change, Field) else change.seq
+        self._unsaved[key] = change
+        for tap in self._taps.values():
+            tap.append(change)
+
+    async def commit(self, *proposed: Change) -> None:
+        """Save what was appended, and with it changes that happen only if they are saved."""
+        saving = dict(self._unsaved)
+        if saving or proposed:
+            await self.store.write(self._thread_id, [*saving.values(), *proposed])
+        for key, change in saving.items():
+            if self._unsaved.get(key) is change:
+                del self._unsaved[key]
+
+    @contextlib.contextmanager
+    def tap(self) -> Iterator[list[Pending]]:
+        """Collects all that a read of the store may miss if it starts now."""
+        changes = list(self._unsaved.values())
+        self._taps[id(changes)] = changes
+        try:
+            yield changes
+        finally:
+            del self._taps[id(changes)]

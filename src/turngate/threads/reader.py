@@ -1,0 +1,164 @@
+"""Reads a thread's history, whole or by the page. A page costs the same at any length.
+
+A cursor names the sequence number to start at. It expires when the thread is reverted.
+"""
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec import Raw
+
+from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params
+from turngate.protocol.listing import ItemAnchor, ItemEntry, ItemsListParams, ItemsPage
+from turngate.protocol.threads import Direction, TurnsPage
+from turngate.protocol.turns import ItemsView, Turn
+from turngate.rpc.call import reply_too_large
+from turngate.store.records import Erase, ItemRecord, Span, ThreadRecord, TurnRecord
+from turngate.store.sqlite import Store
+from turngate.threads.thread import Thread
+from turngate.threads.views import turn_view
+
+DEFAULT_PAGE, LARGEST_PAGE = 25, 1000
+
+
+def page_size(limit: int | None) -> int:
+    return DEFAULT_PAGE if limit is None else min(max(limit, 1), LARGEST_PAGE)
+
+
+def end_cursor(thread: Thread) -> str | None:
+    """Where paging backwards starts, for turns and items alike, if it starts now."""
+    return _cursor(thread.record, thread.log.last_seq) if thread.log.last_seq else None
+
+
+def _cursor(record: ThreadRecord, seq: int) -> str:
+    return f"{record.reverts}.{seq}"
+
+
+class Reader:
+    def __init__(
+        self, record: ThreadRecord, store: Store, loaded: Thread | None, max_bytes: int
+    ) -> None:
+        self.record, self.store, self.loaded = record, store, loaded
+        self._id, self._max_bytes = record.id, max_bytes
+
+    async def snapshot(self, since: int = 0, view: ItemsView = "full") -> list[Turn]:
+        """The turns from a sequence number on, with open items, as of the moment of return."""
+        thread = self.loaded
+        with contextlib.ExitStack() as stack:
+            missed = stack.enter_context(thread.log.tap()) if thread else []
+            turns = {turn.seq: turn for turn in await self.store.turns(self._id, Span(since))}
+            items = {item.seq: item for item in await self._all_items(Span(since))}
+        for change in missed:
+            if isinstance(change, TurnRecord):
+                turns[change.seq] = change
+            elif isinstance(change, ItemRecord):
+                items[change.seq] = change
+            elif isinstance(change, Erase):
+                items.pop(change.seq, None)
+        if thread:
+            for seq in self._unannounced():
+                items.pop(seq, None)
+            items |= {seq: item.snapshot() for seq, item in thread.open_items.items()}
+        wanted = (turns[seq] for seq in sorted(turns) if seq >= since)
+        return _assemble(wanted, (items[seq] for seq in sorted(items)), view)
+
+    async def turns(
+        self, cursor: str | None, limit: int | None, order: Direction | None, view: ItemsView | None
+    ) -> TurnsPage:
+        await self.catch_up()
+        size, view = page_size(limit), view or "summary"
+        span = Span(descending=order != "asc", limit=size + 1)
+        if cursor is not None:
+            _start_at(span, self._position(cursor))
+        found = await self.store.turns(self._id, span)
+        turns, items = found[:size], []
+        if turns and view != "notLoaded":
+            first, last = sorted((turns[0], turns[-1]), key=lambda turn: turn.seq)
+            within = Span(first.seq, (await self.turn_span(last.id)).high)
+            items = self._settled(await self._all_items(within, view == "summary"))
+        return TurnsPage(
+            _assemble(turns, items, view), self._first(found[size:]), self._first(found)
+        )
+
+    async def items(self, params: ItemsListParams) -> ItemsPage:
+        await self.catch_up()
+        span = await self.turn_span(params.turn_id) if params.turn_id else Span()
+        size = page_size(params.limit)
+        span.descending, span.limit = params.sort_direction == "desc", size + 1
+        step = -1 if span.descending else 1
+        if isinstance(cursor := params.cursor, ItemAnchor):
+            if not params.turn_id:
+                raise invalid_params("an item as `cursor` needs a `turnId`")
+            if (seq := await self.store.item_seq(self._id, span, cursor.item_id)) is None:
+                raise invalid_cursor(cursor.item_id)
+            _start_at(span, seq + step)
+        elif cursor is not None:
+            _start_at(span, self._position(cursor))
+        budget = self._max_bytes // 4
+        found = await self.store.items(self._id, span, budget)
+        following = self._first(found[size:])
+        if not following and sum(len(item.body) for item in found) > budget:
+            following = _cursor(self.record, found[-1].seq + step)
+        entries = [
+            ItemEntry(item.turn_id, Raw(item.body), item.started_ms, item.completed_ms)
+            for item in self._settled(found[:size])
+        ]
+        return ItemsPage(entries, following, self._first(found))
+
+    async def turn_span(self, turn_id: str) -> Span:
+        if (span := await self.store.turn_span(self._id, turn_id)) is None:
+            raise RpcError(f"turn not found: {turn_id}", "turnNotFound")
+        return span
+
+    async def catch_up(self) -> None:
+        """Let the store see what a running turn has done. A full disk must not stop a read."""
+        if self.loaded:
+            await self.loaded.save_if_possible()
+
+    def _first(self, rows: Sequence[TurnRecord | ItemRecord]) -> str | None:
+        return _cursor(self.record, rows[0].seq) if rows else None
+
+    def _position(self, cursor: str) -> int:
+        if (parsed := re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,18})", cursor)) is None:
+            raise invalid_cursor(cursor)
+        if int(parsed[1]) != self.record.reverts:
+            raise RpcError(f"invalid cursor: {cursor} is from before a revert", "cursorExpired")
+        return int(parsed[2])
+
+    async def _all_items(self, span: Span, messages_only: bool = False) -> list[ItemRecord]:
+        found = await self.store.items(self._id, span, self._max_bytes, messages_only=messages_only)
+        if sum(len(item.body) for item in found) > self._max_bytes:
+            raise reply_too_large(self._max_bytes)
+        return found
+
+    def _unannounced(self) -> set[int]:
+        return self.loaded.turn.inbox.item_seqs if self.loaded and self.loaded.turn else set()
+
+    def _settled(self, items: list[ItemRecord]) -> list[ItemRecord]:
+        """Pages leave out what subscribers are still to get as events."""
+        waiting = self._unannounced()
+        return [item for item in items if item.completed_ms and item.seq not in waiting]
+
+
+def _start_at(span: Span, seq: int) -> None:
+    if span.descending:
+        span.high = min(span.high, seq)
+    else:
+        span.low = max(span.low, seq)
+
+
+def _assemble(
+    turns: Iterable[TurnRecord], items: Iterable[ItemRecord], view: ItemsView
+) -> list[Turn]:
+    by_turn: dict[str, list[ItemRecord]] = defaultdict(list)
+    for item in items:
+        by_turn[item.turn_id].append(item)
+    if view == "notLoaded":
+        by_turn.clear()
+    elif view == "summary":
+        for held in by_turn.values():
+            said = [item for item in held if item.kind == "userMessage"]
+            held[:] = said[:1] + [item for item in held if item.kind == "agentMessage"][-1:]
+    return [turn_view(turn, by_turn[turn.id], view) for turn in turns]

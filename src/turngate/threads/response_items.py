@@ -1,0 +1,75 @@
+"""Items in the Responses API's shape, which clients hand in, as entries of the neutral history."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from turngate.providers.history import Entry, Image, Message, Part, Text, ToolCall, ToolOutput
+
+
+class _InputText(msgspec.Struct, tag="input_text"):
+    text: str
+
+
+class _OutputText(_InputText, tag="output_text"):
+    pass
+
+
+class _InputImage(msgspec.Struct, tag="input_image"):
+    image_url: str
+    detail: str | None = None
+
+
+_Content = str | list[_InputText | _OutputText | _InputImage]
+
+
+class _Message(msgspec.Struct, tag="message"):
+    role: Literal["user", "assistant", "developer", "system"]
+    content: _Content
+    phase: str | None = None
+
+
+class _Call(msgspec.Struct, tag="function_call"):
+    call_id: str
+    name: str
+    arguments: str
+
+
+class _CustomCall(msgspec.Struct, tag="custom_tool_call"):
+    call_id: str
+    name: str
+    input: str
+
+
+class _Output(msgspec.Struct, tag="function_call_output"):
+    call_id: str
+    output: _Content
+
+
+class _CustomOutput(_Output, tag="custom_tool_call_output"):
+    pass
+
+
+def parts_of(content: Any) -> list[Part]:
+    """Raises `msgspec.ValidationError` for content that no model of ours can be given."""
+    content = msgspec.convert(content, _Content)
+    if isinstance(content, str):
+        return [Text(content)]
+    return [
+        Image(part.image_url, part.detail) if isinstance(part, _InputImage) else Text(part.text)
+        for part in content
+    ]
+
+
+def entry_of(raw: Any) -> Entry:
+    """Raises `msgspec.ValidationError` for an item that has no neutral form."""
+    item = msgspec.convert(raw, _Message | _Call | _CustomCall | _Output | _CustomOutput)
+    if isinstance(item, _Message):
+        role = "developer" if item.role == "system" else item.role
+        return Message(role, parts_of(item.content), item.phase)
+    if isinstance(item, _Call):
+        return ToolCall(item.call_id, item.name, item.arguments)
+    if isinstance(item, _CustomCall):
+        arguments = msgspec.json.encode({"input": item.input}).decode()
+        return ToolCall(item.call_id, item.name, arguments)
+    return ToolOutput(item.call_id, parts_of(item.output))

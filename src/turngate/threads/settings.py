@@ -1,0 +1,171 @@
+"""The settings that a thread keeps, and how a request changes them."""
+
+import os
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from turngate.config.loader import ConfigLoader
+from turngate.config.resolved import Config
+from turngate.protocol import settings as wire
+from turngate.protocol.errors import invalid_params
+from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxPolicy
+from turngate.protocol.wire import Json
+from turngate.providers.pool import Providers
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    cwd: str
+    model: str
+    model_provider: str
+    approval_policy: ApprovalPolicy
+    approvals_reviewer: Reviewer
+    sandbox_policy: SandboxPolicy
+    permissions: str | None = None
+    runtime_workspace_roots: list[str] | None = None
+    has_workspace: bool = True
+    """False when the client chose no environment: no tool may touch this machine."""
+    effort: str | None = None
+    summary: str | None = None
+    service_tier: str | None = None
+    mode: wire.Mode = "default"
+    mode_instructions: str | None = None
+    base_instructions: str | None = None
+    developer_instructions: str | None = None
+    dynamic_tools: list[wire.ClientTool] = msgspec.field(default_factory=list)
+    disabled_plugin_ids: list[str] = msgspec.field(default_factory=list)
+    config: Json = msgspec.field(default_factory=dict)
+    """Dotted keys that override the configuration files for this thread."""
+
+    @property
+    def workspace_roots(self) -> list[str]:
+        return [self.cwd] if self.runtime_workspace_roots is None else self.runtime_workspace_roots
+
+    def check_against(self, config: Config) -> None:
+        config.check_allowed(self.approval_policy, self.approvals_reviewer, self.sandbox_policy)
+
+    def columns(self) -> dict[str, Any]:
+        """As fields of the thread's record."""
+        listed = {"cwd": self.cwd, "model": self.model, "provider": self.model_provider}
+        return {**listed, "effort": self.effort, "settings": msgspec.json.encode(self)}
+
+    def on_wire(self) -> wire.ThreadSettings:
+        mode_settings = wire.ModeSettings(self.model, self.effort, self.mode_instructions)
+        return wire.ThreadSettings(
+            self.cwd,
+            self.model,
+            self.model_provider,
+            self.approval_policy,
+            self.approvals_reviewer,
+            self.sandbox_policy,
+            wire.PermissionProfile(self.permissions) if self.permissions else None,
+            wire.CollaborationMode(self.mode, mode_settings),
+            self.effort,
+            self.summary,
+            self.service_tier,
+            self.disabled_plugin_ids,
+        )
+
+
+decode_settings = msgspec.json.Decoder(Settings).decode
+
+# A kept setting is taken from the configuration again only if the request overrides one of these.
+_CONFIG_KEYS = {
+    "approval_policy": {"approval_policy"},
+    "approvals_reviewer": {"approvals_reviewer"},
+    "sandbox_policy": {"sandbox_mode", "sandbox_workspace_write", "default_permissions"},
+    "effort": {"model_reasoning_effort"},
+    "summary": {"model_reasoning_summary"},
+    "service_tier": {"service_tier"},
+}
+
+
+async def set_up(
+    kept: Settings | None, params: wire.ThreadSetup, loader: ConfigLoader, providers: Providers
+) -> tuple[Settings, Config]:
+    """The settings of a thread that starts, or that resumes or forks from `kept`."""
+    overrides = {**(kept.config if kept else {}), **(params.config or {})}
+    cwd = _cwd(params) or (kept.cwd if kept else os.getcwd())
+    config = await loader.load(cwd, overrides)
+    touched = {key.partition(".")[0] for key in params.config or ()}
+
+    provider, model = params.model_provider, params.model
+    if kept and "model_provider" not in touched:
+        provider = provider or kept.model_provider
+        if provider == kept.model_provider and "model" not in touched:
+            model = model or kept.model
+    if not (kept and provider == kept.model_provider and model):  # history needs no provider
+        provider, model = await providers.select(config, provider, model)
+
+    configured: dict[str, Any] = {
+        "approval_policy": config.approval_policy,
+        "approvals_reviewer": config.reviewer,
+        "sandbox_policy": config.sandbox_policy(),
+        "effort": config.settings.model_reasoning_effort,
+        "summary": config.settings.model_reasoning_summary,
+        "service_tier": config.settings.service_tier,
+    }
+    fields = {
+        name: value
+        for name, value in configured.items()
+        if not kept or _CONFIG_KEYS[name] & touched
+    }
+    if kept and provider != kept.model_provider:  # another provider may refuse these values
+        fields = {"effort": None, "service_tier": None} | fields
+    if "sandbox_policy" in fields:
+        fields["permissions"] = None
+    fields |= {"cwd": cwd, "model": model, "model_provider": provider, "config": overrides}
+    fields |= _given(params, "base_instructions", "developer_instructions", "dynamic_tools")
+    settings = replace(kept, **fields) if kept else Settings(**fields)
+    policy = config.sandbox_policy(params.sandbox) if params.sandbox else None
+    return _overridden(settings, params, policy, config), config
+
+
+async def changed(
+    settings: Settings, params: wire.SettingsChange, loader: ConfigLoader
+) -> tuple[Settings, Config]:
+    fields = _given(params, "model", "effort", "summary", "disabled_plugin_ids")
+    if mode := params.collaboration_mode:
+        fields["model"] = mode.settings.model or fields.get("model", settings.model)
+        fields["effort"] = mode.settings.reasoning_effort
+        fields |= {"mode": mode.mode, "mode_instructions": mode.settings.developer_instructions}
+    if (cwd := _cwd(params)) and cwd != settings.cwd:
+        roots = settings.runtime_workspace_roots
+        moved = roots and [cwd if root == settings.cwd else root for root in roots]
+        fields |= {"cwd": cwd, "runtime_workspace_roots": moved}
+    settings = replace(settings, **fields)
+    config = await loader.load(settings.cwd, settings.config)
+    return _overridden(settings, params, params.sandbox_policy, config), config
+
+
+def _overridden(
+    settings: Settings, params: wire.Overrides, policy: SandboxPolicy | None, config: Config
+) -> Settings:
+    fields = _given(params, "approval_policy", "approvals_reviewer", "runtime_workspace_roots")
+    if params.permissions and policy:
+        raise invalid_params("`permissions` cannot be combined with a sandbox")
+    if params.permissions:
+        policy = config.permission_profile(params.permissions)
+    if policy:
+        fields |= {"sandbox_policy": policy, "permissions": params.permissions}
+    if params.service_tier is not msgspec.UNSET:
+        fields["service_tier"] = params.service_tier
+    if params.environments is not None:
+        fields["has_workspace"] = bool(params.environments)
+        if params.environments:
+            fields |= _given(params.environments[0], "runtime_workspace_roots")
+    settings = replace(settings, **fields)
+    settings.check_against(config)
+    return settings
+
+
+def _cwd(params: wire.Overrides) -> str | None:
+    cwd = params.environments[0].cwd if params.environments else params.cwd
+    if cwd and "\0" in cwd:
+        raise invalid_params("`cwd` holds a NUL character")
+    return os.path.abspath(cwd) if cwd else None
+
+
+def _given(params: object, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(params, name)) is not None}

@@ -1,0 +1,57 @@
+"""Stored records as clients see them."""
+
+from collections.abc import Iterable
+
+from msgspec import Raw
+
+from turngate.protocol import threads as wire
+from turngate.protocol.turns import ItemsView, Turn
+from turngate.store.records import ItemRecord, ThreadRecord, TurnRecord
+from turngate.threads.thread import Thread
+from turngate.version import PROTOCOL_VERSION
+
+NOT_LOADED = wire.ThreadStatus("notLoaded")
+
+
+def thread_view(
+    record: ThreadRecord, loaded: Thread | None, turns: Iterable[Turn] = ()
+) -> wire.Thread:
+    return wire.Thread(
+        id=record.id,
+        session_id=record.id,
+        forked_from_id=record.forked_from_id,
+        name=record.name,
+        preview=record.preview,
+        status=loaded.status if loaded else NOT_LOADED,
+        ephemeral=bool(loaded and loaded.ephemeral),
+        history_mode=record.history_mode,
+        cwd=record.cwd,
+        model=record.model,
+        model_provider=record.provider,
+        reasoning_effort=record.effort,
+        created_at=record.created_ms // 1000,
+        updated_at=record.updated_ms // 1000,
+        recency_at=record.recency_ms // 1000,
+        source=record.source,
+        thread_source=record.thread_source,
+        originator=record.originator,
+        git_info=record.git_info,
+        cli_version=PROTOCOL_VERSION,
+        turns=list(turns),
+    )
+
+
+def turn_view(
+    record: TurnRecord, items: Iterable[ItemRecord] = (), view: ItemsView = "notLoaded"
+) -> Turn:
+    ended = record.completed_ms
+    return Turn(
+        id=record.id,
+        status=record.status,
+        items=[Raw(item.body) for item in items],
+        items_view=view,
+        error=record.error,
+        started_at=record.started_ms // 1000,
+        completed_at=ended and ended // 1000,
+        duration_ms=ended and ended - record.started_ms,
+    )
