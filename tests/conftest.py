@@ -11,9 +11,12 @@ import psutil
 import pytest
 
 from tests.support.client import DirectClient
+from tests.support.events import assert_well_formed
 from tests.support.schema import Schema
 from turngate import AppServer
+from turngate.testing import ScriptedModel
 
+pytest_plugins = ["tests.support.servers"]
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -70,7 +73,9 @@ async def start_app(environ, workspace):
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(**options):
-            return await stack.enter_async_context(AppServer(environ=environ, **options))
+            app = AppServer(environ=environ, **options)
+            app.home.system = workspace.parent / "etc"
+            return await stack.enter_async_context(app)
 
         yield start
 
@@ -97,3 +102,32 @@ def connect(schema):
 @pytest.fixture
 async def client(app, connect):
     return await connect(app)
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as scripted:
+        yield scripted
+    assert scripted.rejections == []
+
+
+@pytest.fixture
+async def start_agent(model, start_app, connect):
+    """Starts a server on the scripted model and gives a client, whose `app` is that server."""
+    clients = []
+
+    async def start(wire_api="responses", limits=None, **config):
+        app = await start_app(config=model.config(wire_api) | config, limits=limits)
+        clients.append(client := await connect(app))
+        return client
+
+    yield start
+    for client in clients:
+        await client.app.__aexit__()
+        await client.connection.outbox.flushed()
+        assert_well_formed(client.messages, finished=not client.closed)
+
+
+@pytest.fixture
+async def user(start_agent):
+    return await start_agent()

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import pytest
 
 from tests.support.programs import TURNGATE
-from tests.support.servers import socket_folder, start_server  # noqa: F401
 
 
 class Outcome(NamedTuple):

@@ -2,14 +2,6 @@ import json
 
 import pytest
 
-from turngate.testing import ScriptedModel
-
-
-@pytest.fixture
-async def model():
-    async with ScriptedModel() as scripted:
-        yield scripted
-
 
 @pytest.fixture
 async def app(model, start_app):

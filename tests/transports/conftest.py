@@ -2,12 +2,12 @@ import contextlib
 
 import pytest
 
-from tests.support.servers import Endpoint, remote, server, socket_folder, start_server  # noqa: F401
+from tests.support.servers import Endpoint
 from turngate.transports.listen import listen
 
 
 @pytest.fixture
-async def open_listener(start_app, schema, socket_folder):  # noqa: F811
+async def open_listener(start_app, schema, socket_folder):
     """Listens for a server in this process. The endpoint has its `app` and `listener`."""
     async with contextlib.AsyncExitStack() as stack:
 

@@ -4,12 +4,17 @@ FAMILIES = {
     f"{__name__}.{module}": prefixes
     for module, prefixes in {
         "account": ("account/",),
-        "config": ("config/", "configRequirements/"),
+        "config": ("config/", "configRequirements/", "experimentalFeature/", "permissionProfile/"),
         "diagnostics": ("server/",),
         "file_search": ("fuzzyFileSearch",),
         "fs": ("fs/",),
         "models": ("model/",),
         "processes": ("command/", "process/"),
         "skills": ("skills/",),
+        "threads": ("thread/",),
+        "thread_history": ("thread/",),
+        "thread_edits": ("thread/", "collaborationMode/"),
+        "turns": ("turn/", "review/", "thread/compact/"),
+        "terminals": ("thread/shellCommand", "thread/backgroundTerminals/"),
     }.items()
 }

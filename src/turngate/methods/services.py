@@ -1,9 +1,8 @@
 """The parts of one server. Each is imported and made on first use, to keep start-up short."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +12,15 @@ from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
 
 if TYPE_CHECKING:
+    from turngate.agent.agent import Agent
     from turngate.auth.credentials import Credentials
     from turngate.config.loader import ConfigLoader
     from turngate.exec.launcher import Launcher
     from turngate.files.watcher import Watcher
     from turngate.providers.pool import Providers
+    from turngate.skills.catalog import Skills
+    from turngate.threads.loaded import Threads
+    from turngate.threads.thread import Thread
 
 
 class Services:
@@ -35,8 +38,8 @@ class Services:
         """Endless work, which shutdown cancels."""
         self.background = tasks.child("background")
         """Finite work, which shutdown waits for."""
-        self.closers = contextlib.AsyncExitStack()
-        """Run after the threads have closed, the last added first."""
+        self.closers: dict[str, Callable[[], Awaitable[None] | None]] = {}
+        """How to close each part that was made. They run side by side, after the threads end."""
         self._overrides = overrides
         self._private_paths = private_paths
 
@@ -45,7 +48,7 @@ class Services:
         from turngate.config.loader import ConfigLoader
 
         loader = ConfigLoader(self.home, self._overrides, self.environ)
-        self.closers.callback(loader.close)
+        self.closers["configuration"] = loader.close
         return loader
 
     @cached_property
@@ -59,7 +62,7 @@ class Services:
         from turngate.providers.pool import Providers
 
         providers = Providers(self.credentials, self.launcher, self.environ)
-        self.closers.push_async_callback(providers.close)
+        self.closers["providers"] = providers.close
         return providers
 
     @cached_property
@@ -72,7 +75,7 @@ class Services:
             hidden=[*self.home.private_paths, *self._private_paths],
             read_only=[self.home.root],
         )
-        self.closers.push_async_callback(launcher.close)
+        self.closers["processes"] = launcher.close
         return launcher
 
     @cached_property
@@ -80,15 +83,42 @@ class Services:
         from turngate.files.watcher import Watcher
 
         watcher = Watcher(self.tasks.child("watcher"))
-        self.closers.push_async_callback(watcher.close)
+        self.closers["watcher"] = watcher.close
         return watcher
 
     @cached_property
     def file_pool(self) -> ThreadPoolExecutor:
         """For clients' file work, so that a flood of it cannot stall a turn."""
         pool = ThreadPoolExecutor(8, "turngate-files")
-        self.closers.callback(pool.shutdown, wait=False, cancel_futures=True)
+        self.closers["file pool"] = partial(pool.shutdown, wait=False, cancel_futures=True)
         return pool
+
+    @cached_property
+    def skills(self) -> "Skills":
+        from turngate.skills.catalog import Skills
+
+        tasks = self.tasks.child("skills")
+        skills = Skills(tasks, self.home, lambda: self.watcher, self.hub.broadcast)
+        self.closers["skills"] = skills.close
+        return skills
+
+    @cached_property
+    def threads(self) -> "Threads":
+        from turngate.threads.loaded import Threads
+
+        threads = Threads(self.hub, self.tasks.child("threads"), self.home.state)
+        self.closers["store"] = threads.close
+        return threads
+
+    @cached_property
+    def agent(self) -> "Agent":
+        from turngate.agent.agent import Agent
+
+        parts = self.config, self.providers, self.launcher, self.skills
+        return Agent(self.home, self.environ, *parts)
+
+    def loaded_threads(self) -> "list[Thread]":
+        return list(self.threads.loaded.values()) if "store" in self.closers else []
 
 
 Call = call.Call[Services]

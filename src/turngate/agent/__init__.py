@@ -1,0 +1,1 @@
+"""The default backend: a coding agent on any provider."""

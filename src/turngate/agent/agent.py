@@ -1,0 +1,70 @@
+"""The built-in backend. It reads the configuration afresh for each turn."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+
+from turngate.agent.auto_review import judge
+from turngate.agent.compaction import compact
+from turngate.agent.context import preamble
+from turngate.agent.conversation import Conversation
+from turngate.agent.model import Model, turn_failure
+from turngate.config.home import Home
+from turngate.config.loader import ConfigLoader
+from turngate.exec.launcher import Launcher
+from turngate.providers.model import ProviderError
+from turngate.providers.pool import Providers
+from turngate.skills.catalog import Skills
+from turngate.threads.turn import Turn
+from turngate.tools.bench import Bench
+from turngate.tools.terminals import Terminals
+from turngate.tools.toolbox import Toolbox, tools_for
+
+
+class Agent:
+    def __init__(
+        self,
+        home: Home,
+        environ: Mapping[str, str],
+        loader: ConfigLoader,
+        providers: Providers,
+        launcher: Launcher,
+        skills: Skills,
+    ) -> None:
+        self._home, self._environ, self._loader = home, environ, loader
+        self._providers, self._launcher, self._skills = providers, launcher, skills
+
+    async def run_turn(self, turn: Turn) -> None:
+        await self.converse(turn, since=0)
+
+    async def converse(self, turn: Turn, since: int) -> None:
+        """Work with a model that reads the history from index `since` on."""
+        first = turn.take_input()
+        try:
+            await (await self._conversation(turn)).run(first, since)
+        except ProviderError as error:
+            raise turn_failure(error) from None
+        except asyncio.CancelledError:
+            await turn.thread.holdings.one(Terminals, Terminals).stop_turn(turn.id)
+            raise
+
+    async def compact(self, turn: Turn) -> None:
+        config = await self._loader.load(turn.settings.cwd, turn.settings.config)
+        try:
+            await compact(
+                turn, Model(turn, config, self._providers), config.settings.compact_prompt, []
+            )
+        except ProviderError as error:
+            raise turn_failure(error) from None
+
+    async def _conversation(self, turn: Turn) -> Conversation:
+        settings = turn.settings
+        config = await self._loader.load(settings.cwd, settings.config)
+        settings.check_against(config)
+        model = Model(turn, config, self._providers)
+        sandbox = await self._launcher.sandbox(settings.sandbox_policy, settings.workspace_roots)
+        review = partial(judge, turn, model)
+        bench = Bench(turn, config, self._home, self._environ, self._launcher, sandbox, review)
+        skills = await self._skills.load(settings.cwd, config)
+        opening = await preamble(bench, skills.catalog_text() if settings.has_workspace else None)
+        return Conversation(bench, model, Toolbox(bench, tools_for(turn)), skills, opening)

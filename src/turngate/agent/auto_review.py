@@ -1,0 +1,72 @@
+"""A model's judgement in place of the user's approval. Whatever goes wrong, the answer is no."""
+
+import asyncio
+from typing import Literal, get_args
+
+import msgspec
+
+from turngate.agent import prompts
+from turngate.agent.model import Model
+from turngate.agent.transcript import transcript
+from turngate.protocol.questions import Authorization, AutoReview, Risk
+from turngate.protocol.wire import Json
+from turngate.providers.history import Entry, Message, ToolCall
+from turngate.providers.model import ProviderError
+from turngate.threads.turn import Turn
+
+REVIEW_SECONDS = 90
+_LARGEST_ACTION = 60_000
+_RECENT = 20
+_FIELDS: Json = {
+    "risk_level": {"type": "string", "enum": list(get_args(Risk))},
+    "user_authorization": {"type": "string", "enum": list(get_args(Authorization))},
+    "rationale": {"type": "string"},
+    "outcome": {"type": "string", "enum": ["allow", "deny"]},
+}
+_SCHEMA = {
+    "type": "object",
+    "properties": _FIELDS,
+    "required": [*_FIELDS],
+    "additionalProperties": False,
+}
+
+
+class _Verdict(msgspec.Struct):
+    outcome: Literal["allow", "deny"]
+    rationale: str = "No reason was given."
+    risk_level: Risk | None = None
+    user_authorization: Authorization | None = None
+
+
+async def judge(
+    turn: Turn, model: Model, call_id: str, action: Json, reason: str | None
+) -> AutoReview:
+    calls = (entry for entry in reversed(turn.history) if isinstance(entry, ToolCall))
+    arguments = next((call.arguments for call in calls if call.call_id == call_id), None)
+    subject = msgspec.json.encode(
+        {"action": action, "arguments": arguments, "why": reason}
+    ).decode()
+    if len(subject) > _LARGEST_ACTION:  # it is never judged by a part of it
+        return AutoReview("denied", "The action is too large to review. Split it.")
+    story = transcript(_evidence(turn.history), 2000, 40_000)
+    try:
+        async with asyncio.timeout(REVIEW_SECONDS):
+            answer = await model.ask(
+                prompts.APPROVAL_JUDGE, f"{story}\nTo judge:\n{subject}", _SCHEMA
+            )
+        bare = answer.strip().removeprefix("```json").strip("`")
+        verdict = msgspec.json.decode(bare, type=_Verdict)
+    except TimeoutError:
+        return AutoReview("timedOut", f"The reviewer gave no verdict in {REVIEW_SECONDS} seconds.")
+    except (ProviderError, msgspec.DecodeError) as error:
+        return AutoReview("denied", f"The reviewer gave no valid verdict: {error}")
+    status: Literal["approved", "denied"] = "approved" if verdict.outcome == "allow" else "denied"
+    return AutoReview(status, verdict.rationale, verdict.risk_level, verdict.user_authorization)
+
+
+def _evidence(history: list[Entry]) -> list[Entry]:
+    """The latest entries, and what the user said before them."""
+    said = [
+        each for each in history[:-_RECENT] if isinstance(each, Message) and each.role == "user"
+    ]
+    return [*said[-_RECENT:], *history[-_RECENT:]]

@@ -1,0 +1,59 @@
+"""Replaces a long history with the user's latest words and a summary of the rest."""
+
+from turngate.agent import prompts
+from turngate.agent.model import Model
+from turngate.agent.transcript import CHARS_PER_TOKEN, estimate_tokens, transcript, without_images
+from turngate.protocol.items import ContextCompaction
+from turngate.protocol.turns import TokenCounts
+from turngate.protocol.wire import new_id
+from turngate.providers.history import Entry, Message, Text
+from turngate.providers.model import ProviderError
+from turngate.threads.turn import Turn, TurnFailedError
+
+_ASSUMED_WINDOW = 128_000
+_SMALLEST_TRANSCRIPT = 2000
+_KEPT_USER_TOKENS = 8000
+
+
+async def compact(turn: Turn, model: Model, request: str | None, unanswered: list[Entry]) -> None:
+    """`unanswered` is input that the model has yet to see. It stays as it is, at the end."""
+    shown = turn.start(ContextCompaction(new_id()))
+    length, fresh = len(turn.history), {id(entry) for entry in unanswered}
+    old = [entry for entry in turn.history if id(entry) not in fresh]
+    if old:
+        summary, room = await _summarize(model, old, request or prompts.SUMMARIZE)
+        notes = Message("user", [Text(f"{prompts.SUMMARY_FOLLOWS}\n\n{summary}")], topic="summary")
+        kept = _latest_user_words(old, min(_KEPT_USER_TOKENS, room // CHARS_PER_TOKEN // 4))
+        # A command of the user's may have added to the history during the wait.
+        turn.thread.restart_history([*kept, notes, *turn.history[length:], *unanswered])
+        turn.count_tokens(TokenCounts(), model.window, estimate_tokens(turn.history))
+    shown.complete()
+    await turn.save()
+
+
+async def _summarize(model: Model, history: list[Entry], request: str) -> tuple[str, int]:
+    """The summary, and a number of characters that the model has shown it can read."""
+    room = (model.window or _ASSUMED_WINDOW) * CHARS_PER_TOKEN * 2 // 3
+    while True:
+        text = transcript(history, room // 16, room)
+        try:
+            summary = await model.ask(prompts.SUMMARIZER, f"{text}\n{request}")
+        except ProviderError as error:
+            room = min(room, len(text)) // 2
+            if error.kind != "contextOverflow" or room < _SMALLEST_TRANSCRIPT:
+                raise
+            continue
+        if not summary.strip():
+            raise TurnFailedError("The model wrote no summary, so the history stays as it was.")
+        return summary, room
+
+
+def _latest_user_words(history: list[Entry], tokens: int) -> list[Entry]:
+    kept = []
+    for entry in reversed(history):
+        if isinstance(entry, Message) and entry.role == "user" and not entry.topic:
+            words = without_images(entry)
+            if (tokens := tokens - estimate_tokens([words]) - 1) < 0:
+                break
+            kept.append(words)
+    return kept[::-1]

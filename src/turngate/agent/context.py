@@ -1,0 +1,80 @@
+"""What stands before the conversation in each request.
+
+It is built anew for each turn and never stored, so it is always current and survives compaction.
+While nothing changes it is the same text, and providers' prompt caches hold.
+"""
+
+import asyncio
+import time
+from html import escape
+
+from turngate.agent import prompts
+from turngate.agent.project_docs import read_docs
+from turngate.exec.environment import user_shell
+from turngate.protocol.policy import ExternalSandbox, Granular, ReadOnly, WorkspaceWrite
+from turngate.providers.history import Entry, Message, Part, Text
+from turngate.threads.settings import Settings
+from turngate.tools.bench import Bench
+
+
+async def preamble(bench: Bench, skill_catalog: str | None) -> list[Entry]:
+    settings = bench.turn.settings
+    private = bench.sandbox or await bench.launcher.sandbox(ReadOnly(), [])
+    assert private
+    docs = await asyncio.to_thread(read_docs, bench.home, settings, bench.config, private.may_read)
+    if docs.problems:
+        bench.turn.thread.warn("\n".join(docs.problems))
+
+    mode = settings.mode_instructions or (prompts.PLAN_MODE if settings.mode == "plan" else None)
+    rules = [
+        settings.developer_instructions or bench.config.settings.developer_instructions,
+        _permissions(settings) if settings.has_workspace else None,
+        mode,
+        skill_catalog,
+    ]
+    facts: list[Part] = [
+        Text(f'<instructions from="{escape(_shown(path))}">\n{text}\n</instructions>')
+        for path, text in docs.texts.items()
+    ]
+    facts.append(Text(_environment(bench)))
+    return [
+        Message("developer", [Text(rule) for rule in rules if rule], topic="rules"),
+        Message("user", facts, topic="environment"),
+    ]
+
+
+def _shown(path: object) -> str:
+    return str(path).encode(errors="replace").decode()
+
+
+def _environment(bench: Bench) -> str:
+    facts = {"date": time.strftime("%Y-%m-%d"), "timezone": time.strftime("%Z")}
+    if bench.turn.settings.has_workspace:
+        facts = {"cwd": bench.turn.settings.cwd, "shell": user_shell(bench.environ), **facts}
+    lines = "".join(f"<{name}>{escape(value, False)}</{name}>\n" for name, value in facts.items())
+    return f"<environment>\n{lines}</environment>"
+
+
+def _permissions(settings: Settings) -> str:
+    policy, approvals = settings.sandbox_policy, settings.approval_policy
+    if isinstance(policy, ExternalSandbox):
+        return (
+            f"Commands run in the host's own sandbox, where the network is {policy.network_access}."
+        )
+    if not isinstance(policy, ReadOnly | WorkspaceWrite):
+        return "Commands run with no sandbox, with all of the user's own access."
+    writes = "write nothing"
+    if isinstance(policy, WorkspaceWrite):
+        roots = ", ".join([*settings.workspace_roots, *policy.writable_roots])
+        writes = f"write only in {roots}, where .git, .codex and .agents stay read-only"
+    network = "The network is open." if policy.network_access else "There is no network."
+    escalation = (
+        "If a command needs more, or failed because of these limits, run it with"
+        ' sandbox_permissions="require_escalated" and a justification, and the user is asked.'
+        " A patch outside the limits asks by itself."
+    )
+    if approvals == "never" or (
+        isinstance(approvals, Granular) and not approvals.granular.sandbox_approval
+    ):
+        escalation = "Nobody can approve more. If the task needs more, say so."
+    return f"Commands run in a sandbox: they can read files and {writes}. {network} {escalation}"

@@ -1,0 +1,153 @@
+"""A turn's model: requests, retries, and what a failure is called on the wire."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from msgspec.structs import asdict
+
+from turngate.config.resolved import Config
+from turngate.protocol.turns import TokenCounts, TurnError, TurnFailure
+from turngate.protocol.wire import Json
+from turngate.providers.history import Entry, Message, Text, text_of
+from turngate.providers.model import (
+    Completed,
+    Event,
+    FailureKind,
+    Finished,
+    ModelRequest,
+    ProviderError,
+    ToolSpec,
+)
+from turngate.providers.pool import Providers
+from turngate.threads.turn import Turn, TurnFailedError
+
+FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.25, 30, 300
+_RETRIED = {"unreachable", "streamCut", "rateLimited", "overloaded", "serverError"}
+_NAMES: dict[FailureKind, str] = {
+    "overloaded": "serverOverloaded",
+    "serverError": "internalServerError",
+    "unauthorized": "unauthorized",
+    "quotaExceeded": "usageLimitExceeded",
+    "modelNotFound": "modelNotFound",
+    "contextOverflow": "contextWindowExceeded",
+    "badRequest": "badRequest",
+}
+_NAMES_WITH_STATUS: dict[FailureKind, str] = {
+    "unreachable": "httpConnectionFailed",
+    "streamCut": "responseStreamDisconnected",
+    "rateLimited": "responseTooManyFailedAttempts",
+}
+
+
+class Listener(Protocol):
+    def hear(self, event: Event) -> None: ...
+
+    def start_over(self) -> None:
+        """The stream failed, and the same request is sent again."""
+
+
+def turn_failure(error: ProviderError) -> TurnFailedError:
+    if name := _NAMES.get(error.kind):
+        return TurnFailedError(str(error), name)
+    info = {_NAMES_WITH_STATUS[error.kind]: {"httpStatusCode": error.status}}
+    return TurnFailedError(str(error), info)
+
+
+class Model:
+    def __init__(self, turn: Turn, config: Config, providers: Providers) -> None:
+        provider_id, self.name = turn.settings.model_provider, turn.settings.model
+        if turn.kind == "review":
+            self.name = config.settings.review_model or self.name
+        self.window = providers.context_window(config, provider_id, self.name)
+        self._turn, self._config = turn, config
+        self._provider, self._limits = (
+            providers.get(config, provider_id),
+            config.provider(provider_id),
+        )
+
+    def request(
+        self,
+        instructions: str,
+        history: Sequence[Entry],
+        tools: Sequence[ToolSpec] = (),
+        output_schema: Json | None = None,
+    ) -> ModelRequest:
+        settings = self._turn.settings
+        return ModelRequest(
+            model=self.name,
+            instructions=instructions,
+            history=history,
+            thread_id=self._turn.thread.id,
+            turn_id=self._turn.id,
+            tools=tools,
+            effort=settings.effort,
+            summary=settings.summary,
+            verbosity=self._config.settings.model_verbosity,
+            service_tier=settings.service_tier,
+            output_schema=output_schema,
+        )
+
+    async def stream(
+        self, request: ModelRequest, listener: Listener, context: Callable[[], int] | None = None
+    ) -> Completed:
+        """`context` gives the history's size in tokens, if this request is not the history."""
+        for attempt in itertools.count(1):
+            try:
+                completed = await self._attempt(request, listener)
+                break
+            except ProviderError as error:
+                await asyncio.sleep(self._announce_retry(error, attempt))
+                listener.start_over()
+        if usage := completed.usage:
+            used = TokenCounts(usage.input_tokens + usage.output_tokens, **asdict(usage))
+            self._turn.count_tokens(used, self.window, context() if context else None)
+        return completed
+
+    async def ask(self, instructions: str, text: str, output_schema: Json | None = None) -> str:
+        """One answer on the side, which neither the clients nor the history see."""
+        request = self.request(instructions, [Message("user", [Text(text)])], (), output_schema)
+        answer, usage = _Answer(), self._turn.thread.record.usage
+        await self.stream(request, answer, lambda: usage.last.total_tokens)
+        return answer.text
+
+    async def _attempt(self, request: ModelRequest, listener: Listener) -> Completed:
+        completed = None
+        async with contextlib.aclosing(self._provider.stream(request)) as events:
+            async for event in events:
+                if isinstance(event, Completed):
+                    completed = event
+                else:
+                    listener.hear(event)
+                    await self._turn.thread.keep_pace()
+        if completed is None:
+            raise ProviderError("streamCut", "The model's answer ended before it was complete.")
+        return completed
+
+    def _announce_retry(self, error: ProviderError, attempt: int) -> float:
+        """How long to wait. Raises the error instead if there is to be no further attempt."""
+        limits, asked = self._limits, error.retry_after or 0
+        most = (
+            limits.stream_max_retries if error.kind == "streamCut" else limits.request_max_retries
+        )
+        if error.kind not in _RETRIED or attempt > most or asked > LONGEST_RETRY_AFTER:
+            raise error
+        info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
+        notice = TurnError(f"Reconnecting... {attempt}/{most}", info, str(error))
+        self._turn.thread.notify(TurnFailure(*self._turn.ids, notice, will_retry=True))
+        backoff: float = min(FIRST_DELAY * 2 ** (attempt - 1), LONGEST_DELAY)
+        return max(asked, backoff * 0.75) + random.uniform(0, backoff / 2)
+
+
+class _Answer:
+    text = ""
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, Finished) and isinstance(event.entry, Message):
+            self.text = text_of(event.entry.content)
+
+    def start_over(self) -> None:
+        self.text = ""

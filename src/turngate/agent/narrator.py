@@ -1,0 +1,113 @@
+"""Turns one model step into items for clients and entries for the history.
+
+A retry sends the same request again, so the new answer may begin with text that clients have
+already seen. That text is held back. If the answer goes on from it, so does the same item; if it
+departs from it, the cut message ends as commentary and a new one begins.
+"""
+
+from collections import deque
+
+from turngate.agent.passage import Passage
+from turngate.protocol import items
+from turngate.protocol.wire import new_id
+from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall, text_of
+from turngate.providers.model import Event, Finished, ReasoningDelta, TextDelta
+from turngate.threads.open_item import OpenItem
+from turngate.threads.turn import Turn
+
+
+class Narrator:
+    def __init__(self, turn: Turn) -> None:
+        self.entries: list[Entry] = []
+        """What the current attempt has finished."""
+        self._turn = turn
+        self._passage: Passage | None = None
+        self._shown: list[Passage] = []
+        self._seen_before: deque[Passage] = deque()
+        self._held = ""
+        self._reasoning: OpenItem[items.Reasoning] | None = None
+        self._has_reasoned = self._hides_reasoning = False
+
+    def hear(self, event: Event) -> None:
+        match event:
+            case TextDelta(fragments, phase):
+                self._write(fragments, phase)
+            case ReasoningDelta(fragments, kind, index) if not self._hides_reasoning:
+                self._open_reasoning().append(fragments, (kind, index))
+            case Finished(entry):
+                self.entries.append(entry)
+                if isinstance(entry, Message):
+                    self._finish_message(text_of(entry.content), entry.phase)
+                elif isinstance(entry, Reasoning):
+                    self._finish_reasoning(entry)
+
+    def start_over(self) -> None:
+        self._end_reasoning()
+        self._hides_reasoning = self._has_reasoned
+        self._seen_before = deque([*self._shown, *self._seen_before])
+        self.entries, self._shown, self._passage, self._held = [], [], None, ""
+
+    def close(self, *, complete: bool) -> list[Entry]:
+        """What the history gets. Of an answer that was cut off: its text, and none of its calls."""
+        self._end_reasoning()
+        entries = self.entries
+        if not complete:
+            entries = [entry for entry in entries if not isinstance(entry, ToolCall)]
+            for passage in [self._passage] if self._passage else self._seen_before:
+                entries.append(Message("assistant", [Text(passage.text)]))
+        if self._passage:
+            self._passage.close()
+        self._forget_earlier_attempts()
+        return entries
+
+    def _write(self, fragments: list[str], phase: str | None) -> None:
+        if not self._passage and self._seen_before:
+            self._held += "".join(fragments)
+            earlier = self._seen_before[0]
+            if earlier.text.startswith(self._held):
+                return
+            fragments, self._held = [self._held], ""
+            if earlier.is_open and fragments[0].startswith(earlier.text):
+                fragments = [fragments[0].removeprefix(earlier.text)]
+                self._go_on_with(self._seen_before.popleft())
+            else:
+                self._forget_earlier_attempts()
+        (self._passage or self._go_on_with(Passage(self._turn, phase))).write(fragments)
+
+    def _finish_message(self, text: str, phase: str | None) -> None:
+        if not self._passage and self._seen_before:
+            if text == self._seen_before[0].text:
+                self._go_on_with(self._seen_before.popleft())
+            elif self._seen_before[0].text.startswith(text):
+                self._forget_earlier_attempts()
+        self._held, streamed = "", self._passage.text if self._passage else ""
+        if len(text) > len(streamed) and text.startswith(streamed):
+            self._write([text[len(streamed) :]], phase)
+        if self._passage:
+            self._passage.close(phase)
+            self._passage = None
+
+    def _go_on_with(self, passage: Passage) -> Passage:
+        self._passage = passage
+        self._shown.append(passage)
+        return passage
+
+    def _forget_earlier_attempts(self) -> None:
+        while self._seen_before:
+            self._seen_before.popleft().close("commentary")
+
+    def _open_reasoning(self) -> OpenItem[items.Reasoning]:
+        self._has_reasoned = True
+        self._reasoning = self._reasoning or self._turn.start(items.Reasoning(new_id()))
+        return self._reasoning
+
+    def _finish_reasoning(self, entry: Reasoning) -> None:
+        if not (self._reasoning or self._hides_reasoning) and (entry.summary or entry.content):
+            item = self._open_reasoning().item
+            item.summary, item.content = entry.summary, entry.content
+        self._end_reasoning()
+
+    def _end_reasoning(self) -> None:
+        if self._reasoning:
+            self._reasoning.complete()
+            self._reasoning = None

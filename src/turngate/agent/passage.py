@@ -1,0 +1,76 @@
+"""A message of the model's, as clients see it. In plan mode, its plan is an item apart."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from turngate.protocol.items import AgentMessage, Plan
+from turngate.protocol.wire import new_id
+from turngate.threads.open_item import STREAMED_CHARS, OpenItem
+from turngate.threads.turn import Turn, TurnFailedError
+
+_TAGS = {False: "<proposed_plan>", True: "</proposed_plan>"}
+
+
+class PlanSplitter:
+    """Tells the plan from the text around it, however the tags are split over fragments."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._inside = False
+
+    def feed(self, text: str, *, last: bool = False) -> Iterator[tuple[bool, str]]:
+        """Pieces of text, each with whether it is part of the plan."""
+        text, self._held = self._held + text, ""
+        while text:
+            tag = _TAGS[self._inside]
+            before, found, text = text.partition(tag)
+            if not (found or last) and tag.startswith(before[(start := before.rfind("<")) :]):
+                before, self._held = before[:start], before[start:]
+            if before:
+                yield self._inside, before
+            self._inside ^= bool(found)
+
+
+class Passage:
+    def __init__(self, turn: Turn, phase: str | None) -> None:
+        self.is_open = True
+        self._turn, self._phase = turn, phase
+        self._written: list[str] = []
+        self._length = 0
+        self._splitter = PlanSplitter() if turn.settings.mode == "plan" else None
+        self._items: dict[bool, OpenItem[Any]] = {}
+
+    @property
+    def text(self) -> str:
+        self._written = ["".join(self._written)]
+        return self._written[0]
+
+    def write(self, fragments: Sequence[str]) -> None:
+        self._written.append(text := "".join(fragments))
+        self._length += len(text)
+        if self._length > STREAMED_CHARS:
+            raise TurnFailedError(f"The model's message passed {STREAMED_CHARS} characters.")
+        if self._splitter:
+            self._route(self._splitter.feed(text))
+        else:
+            self._item(False).append(fragments)
+
+    def close(self, phase: str | None = None) -> None:
+        if self._splitter:
+            self._route(self._splitter.feed("", last=True))
+        if message := self._items.get(False):
+            message.item.phase = phase or self._phase
+        for item in self._items.values():
+            item.complete()
+        self.is_open = False
+
+    def _route(self, pieces: Iterator[tuple[bool, str]]) -> None:
+        for is_plan, text in pieces:
+            if text := text if is_plan in self._items else text.lstrip():
+                self._item(is_plan).append([text])
+
+    def _item(self, is_plan: bool) -> OpenItem[Any]:
+        if is_plan not in self._items:
+            item = Plan(new_id()) if is_plan else AgentMessage(new_id(), phase=self._phase)
+            self._items[is_plan] = self._turn.start(item)
+        return self._items[is_plan]

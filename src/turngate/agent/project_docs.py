@@ -1,0 +1,67 @@
+"""AGENTS.md files: the user's own, then one a folder from the project's root down. It blocks."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from turngate.config.home import Home
+from turngate.config.resolved import Config
+from turngate.threads.settings import Settings
+
+_NAMES = ("AGENTS.override.md", "AGENTS.md")
+
+
+class Docs(NamedTuple):
+    texts: dict[Path, str]
+    problems: list[str]
+
+
+def find_docs(home: Home, settings: Settings, config: Config) -> list[Path]:
+    found = [*_first_doc(home.root, _NAMES)]
+    if settings.has_workspace and config.trust != "untrusted":
+        cwd, names = Path(settings.cwd), (*_NAMES, *config.settings.project_doc_fallback_filenames)
+        root = config.project_root or cwd
+        if not cwd.is_relative_to(root):
+            cwd = cwd.resolve()
+        for folder in reversed([cwd, *(up for up in cwd.parents if up.is_relative_to(root))]):
+            found += _first_doc(folder, names)
+    return list(dict.fromkeys(found))
+
+
+def read_docs(
+    home: Home, settings: Settings, config: Config, may_read: Callable[[Path], bool]
+) -> Docs:
+    docs, room = Docs({}, []), config.settings.project_doc_max_bytes
+    for path in find_docs(home, settings, config) if room else ():
+        try:
+            # A cloned repository can link the name to the server's own secrets.
+            if path.is_symlink() and not may_read(path.resolve()):
+                raise ValueError("it links to a file that is private to the server")
+            with path.open("rb") as file:
+                data = file.read(room + 1)
+            if b"\0" in data:
+                raise ValueError("it is not UTF-8 text; save it as UTF-8")
+        except (OSError, ValueError) as error:
+            docs.problems.append(f"{path} was left out: {error}")
+            continue
+        if len(data) > room:
+            docs.problems.append(f"{path} was cut short; raise project_doc_max_bytes to fit it")
+        text = data[:room].decode("utf-8-sig", "replace")
+        room -= min(len(data), room)
+        if text := "\n".join(text.splitlines()).strip():
+            docs.texts[path] = text
+    return docs
+
+
+def _first_doc(folder: Path, names: tuple[str, ...]) -> Iterator[Path]:
+    try:
+        present = os.listdir(folder)
+    except OSError:
+        return
+    for name in names:
+        spellings = [each for each in present if each.lower() == name.lower()]
+        for path in (folder / each for each in sorted(spellings, key=name.__ne__)):
+            if os.path.isfile(path) and os.path.getsize(path):
+                yield path
+                return

@@ -1,0 +1,54 @@
+"""A history as plain text, for a model that reads about the conversation and is not part of it."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from turngate.providers.history import Entry, Image, Message, Part, Reasoning, Text, ToolCall
+from turngate.threads.clipped import Clipped, clip
+
+CHARS_PER_TOKEN = 4
+_IMAGE_TOKENS = 1500
+
+
+def transcript(history: Iterable[Entry], entry_chars: int, total_chars: int) -> str:
+    """A JSON line an entry, so that no text in it can pass for another speaker."""
+    lines = Clipped(total_chars)
+    for entry in history:
+        if isinstance(entry, Reasoning):
+            continue
+        if isinstance(entry, ToolCall):
+            role, text = f"call of {entry.name}", entry.arguments
+        elif isinstance(entry, Message):
+            by_server = entry.topic and entry.role == "user"
+            role, text = f"note ({entry.topic})" if by_server else entry.role, _plain(entry.content)
+        else:
+            role, text = "tool output", _plain(entry.content)
+        line = {"role": role, "text": clip(text, entry_chars)}
+        lines.add(msgspec.json.encode(line).decode() + "\n")
+    return str(lines)
+
+
+def estimate_tokens(entries: Iterable[Entry]) -> int:
+    tokens = 0
+    for entry in entries:
+        if isinstance(entry, ToolCall):
+            tokens += len(entry.arguments) // CHARS_PER_TOKEN
+        elif not isinstance(entry, Reasoning):
+            tokens += sum(
+                len(part.text) // CHARS_PER_TOKEN if isinstance(part, Text) else _IMAGE_TOKENS
+                for part in entry.content
+            )
+    return tokens
+
+
+def without_images(entry: Entry) -> Entry:
+    if isinstance(entry, Reasoning | ToolCall) or not any(
+        isinstance(p, Image) for p in entry.content
+    ):
+        return entry
+    return msgspec.structs.replace(entry, content=[Text(_plain(entry.content))])
+
+
+def _plain(content: list[Part]) -> str:
+    return "\n".join(part.text if isinstance(part, Text) else "[an image]" for part in content)

@@ -1,0 +1,35 @@
+"""The server's gauges."""
+
+import os
+
+from turngate.methods.services import Call
+from turngate.protocol.diagnostics import Diagnostics, Gauge, ProcessFigures
+from turngate.protocol.wire import Params
+from turngate.rpc.registry import Registry
+
+family = Registry()
+
+
+@family.method("server/diagnostics", experimental=True)
+async def diagnostics(call: Call, params: Params) -> Diagnostics:
+    hub, threads = call.services.hub, call.services.loaded_threads()
+    pending = sum(connection.pending_requests for connection in hub.connections)
+    queued = hub.scheduler.queued
+    gauges = {
+        "app.requests.in_flight": pending,
+        "app.requests.queued": queued,
+        "app.server_requests.pending": sum(len(thread.questions) for thread in threads),
+        "core.mailbox.pending": sum(len(thread.turn.inbox) for thread in threads if thread.turn),
+        "core.threads.live": len(threads),
+        "core.turns.active": sum(bool(thread.turn) for thread in threads),
+    }
+    process = ProcessFigures(os.getpid(), _resident_bytes())
+    return Diagnostics(process, [Gauge(*gauge) for gauge in sorted(gauges.items())])
+
+
+def _resident_bytes() -> int | None:
+    try:
+        with open("/proc/self/statm") as figures:
+            return int(figures.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return None

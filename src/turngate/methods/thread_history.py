@@ -1,0 +1,101 @@
+"""Listing threads and reading their history. None of it loads a thread."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import Literal, TypeVar
+
+from turngate.methods.services import Call
+from turngate.protocol import listing
+from turngate.protocol.errors import invalid_cursor
+from turngate.protocol.threads import TurnsPage
+from turngate.rpc.registry import Registry
+from turngate.store.records import ThreadQuery, ThreadRecord
+from turngate.threads.loaded import thread_scope
+from turngate.threads.reader import page_size
+from turngate.threads.views import thread_view
+
+T = TypeVar("T")
+family = Registry()
+
+_ORDER: dict[str | None, Literal["created_ms", "updated_ms", "recency_ms"]] = {
+    "updated_at": "updated_ms",
+    "recency_at": "recency_ms",
+}
+_INTERACTIVE = ["cli", "vscode"]
+
+
+@family.method("thread/read", scope=lambda params: thread_scope(params.thread_id))
+async def read(call: Call, params: listing.ThreadReadParams) -> listing.ThreadReadResult:
+    reader = await call.services.threads.reader(params.thread_id)
+    turns = await reader.snapshot() if params.include_turns else []
+    view = thread_view(reader.record, reader.loaded, turns)
+    return listing.ThreadReadResult(view, reader.record.read_state)
+
+
+@family.method("thread/turns/list")
+async def list_turns(call: Call, params: listing.TurnsListParams) -> TurnsPage:
+    reader = await call.services.threads.reader(params.thread_id)
+    return await reader.turns(params.cursor, params.limit, params.sort_direction, params.items_view)
+
+
+@family.method("thread/items/list")
+async def list_items(call: Call, params: listing.ItemsListParams) -> listing.ItemsPage:
+    return await (await call.services.threads.reader(params.thread_id)).items(params)
+
+
+@family.method("thread/loaded/list")
+async def list_loaded(call: Call, params: listing.PageParams) -> listing.LoadedListResult:
+    return listing.LoadedListResult(*page_of(call.services.threads.loaded, str, params))
+
+
+@family.method("thread/list")
+async def list_threads(call: Call, params: listing.ThreadListParams) -> listing.ThreadListResult:
+    relations = params.parent_thread_id, params.ancestor_thread_id, params.attached_to_thread_id
+    if any((*relations, params.project_id, params.section_id)):
+        return listing.ThreadListResult([], {})  # no thread here has a parent, project or section
+    threads, query = call.services.threads, _query(params)
+    found = await threads.store.threads(query)
+    page = found[: query.limit - 1]
+
+    def cursor(records: list[ThreadRecord]) -> str | None:
+        return f"{getattr(records[0], query.order)}.{records[0].id}" if records else None
+
+    return listing.ThreadListResult(
+        [thread_view(record, threads.loaded.get(record.id)) for record in page],
+        {record.id: record.read_state for record in page},
+        cursor(found[len(page) :]),
+        cursor(page),
+    )
+
+
+def page_of(
+    things: Iterable[T], key: Callable[[T], str], params: listing.PageParams
+) -> tuple[list[T], str | None]:
+    """A page of what is in memory, by a unique key, and the cursor of the next page."""
+    rest = sorted((thing for thing in things if key(thing) >= (params.cursor or "")), key=key)
+    size = len(rest) if params.limit is None else max(params.limit, 1)
+    return rest[:size], key(rest[size]) if size < len(rest) else None
+
+
+def _query(params: listing.ThreadListParams) -> ThreadQuery:
+    start = None
+    if params.cursor is not None:
+        if (parsed := re.fullmatch(r"([0-9]{1,18})\.([0-9a-f-]{36})", params.cursor)) is None:
+            raise invalid_cursor(params.cursor)
+        start = int(parsed[1]), parsed[2]
+    cwds = [params.cwd] if isinstance(params.cwd, str) else params.cwd or []
+    return ThreadQuery(
+        order=_ORDER.get(params.sort_key, "created_ms"),
+        descending=params.sort_direction != "asc",
+        start=start,
+        limit=page_size(params.limit) + 1,
+        archived=bool(params.archived),
+        text=params.search_term or "",
+        cwds=[os.path.abspath(cwd) for cwd in cwds],
+        providers=params.model_providers or [],
+        sources=params.source_kinds or _INTERACTIVE,
+        originators=params.originators or [],
+        ids=params.included_thread_ids,
+        excluded_ids=params.excluded_thread_ids or [],
+    )

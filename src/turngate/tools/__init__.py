@@ -1,0 +1,1 @@
+"""What the model can do, and the approvals that guard it."""

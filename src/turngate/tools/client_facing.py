@@ -1,0 +1,109 @@
+"""Tools that show the user something, ask them something, or are run by the client itself."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from turngate.protocol import questions as wire
+from turngate.protocol.items import DynamicToolCall, ImageView
+from turngate.protocol.settings import ClientNamespace, ClientTool
+from turngate.protocol.turns import PlanStep, PlanUpdated
+from turngate.protocol.wire import Json
+from turngate.providers.history import Image, Part, Text, text_of
+from turngate.providers.model import ToolSpec
+from turngate.threads.images import image_url
+from turngate.tools.tool import Tool, ToolCall, ToolError, about, flat_name, tool
+
+
+class _Step(msgspec.Struct):
+    step: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class _Question(msgspec.Struct):
+    id: str
+    header: Annotated[str, about("A label of a word or two.")]
+    question: str
+    options: Annotated[list[wire.Option], about("The user can always type another answer.")]
+
+
+async def update_plan(call: ToolCall, plan: list[_Step], explanation: str = "") -> str:
+    """Show the user your checklist for a task of several steps. Send the whole list each time."""
+    steps = [PlanStep(each.step, each.status.replace("_p", "P")) for each in plan]
+    call.bench.turn.thread.notify(PlanUpdated(*call.bench.turn.ids, steps, explanation or None))
+    return "The user sees the new plan."
+
+
+async def view_image(call: ToolCall, path: str) -> list[Part]:
+    """Look at a PNG, JPEG, GIF or WebP file."""
+    named = call.bench.path(path)
+
+    def read() -> str:
+        if not call.bench.may_read(real := Path(os.path.realpath(named))):
+            raise ValueError(f"{named} is out of bounds")
+        return image_url(real)
+
+    try:
+        url = await asyncio.to_thread(read)
+    except (OSError, ValueError) as error:
+        raise ToolError(str(error)) from None
+    call.bench.turn.show(ImageView(call.id, str(named)))
+    return [Image(url)]
+
+
+async def request_user_input(
+    call: ToolCall, questions: Annotated[list[_Question], msgspec.Meta(min_length=1)]
+) -> str:
+    """Ask the user up to three short questions and wait. Only for what you cannot find out."""
+    turn = call.bench.turn
+    asked = [
+        wire.UserQuestion(each.id, each.header, each.question, each.options or None)
+        for each in questions
+    ]
+    request = wire.UserInputRequest(*turn.ids, call.id, asked)
+    answer = await turn.ask(request, wire.UserInputAnswer, "waitingOnUserInput")
+    if not (answer and answer.answers):
+        raise ToolError("The user gave no answer. Go on with your best judgement, and say so.")
+    return msgspec.json.encode(answer).decode()
+
+
+UPDATE_PLAN = tool(update_plan)
+VIEW_IMAGE = replace(tool(view_image), only_reads=lambda _: True)
+REQUEST_USER_INPUT = tool(request_user_input)
+
+
+def client_tools(declared: Iterable[ClientTool]) -> Iterator[Tool]:
+    for each in declared:
+        namespace = each.name if isinstance(each, ClientNamespace) else None
+        for function in each.tools if isinstance(each, ClientNamespace) else [each]:
+            name = flat_name(*filter(None, [namespace]), function.name)
+            spec = ToolSpec(name, function.description, {"type": "object"} | function.input_schema)
+            yield Tool(spec, partial(_call_client, namespace, function.name))
+
+
+async def _call_client(
+    namespace: str | None, name: str, call: ToolCall, arguments: Json
+) -> list[Part]:
+    turn, started = call.bench.turn, time.monotonic()
+    shown = turn.start(item := DynamicToolCall(call.id, name, namespace, arguments))
+    request = wire.ClientToolRequest(*turn.ids, call.id, name, namespace, arguments)
+    answer = await turn.ask(request, wire.ClientToolAnswer, None)
+    answer = answer or wire.ClientToolAnswer(False, [wire.TextContent("No valid answer.")])
+    item.success, item.content_items = answer.success, answer.content_items
+    item.status = "completed" if answer.success else "failed"
+    item.duration_ms = round((time.monotonic() - started) * 1000)
+    shown.complete()
+    content: list[Part] = [
+        Text(part.text) if isinstance(part, wire.TextContent) else Image(part.image_url)
+        for part in answer.content_items
+    ]
+    if not answer.success:
+        raise ToolError(text_of(content) or "The tool failed.")
+    return content

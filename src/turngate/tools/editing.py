@@ -1,0 +1,103 @@
+"""`apply_patch`. The server writes the files itself, so it holds them to the sandbox's rules."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+from turngate.protocol.items import FileChange
+from turngate.protocol.questions import FileChangeApproval
+from turngate.protocol.turns import DiffUpdated
+from turngate.protocol.wire import now_ms
+from turngate.runtime import exclusive
+from turngate.threads.open_item import OpenItem
+from turngate.tools.approval import Need, require_approval
+from turngate.tools.bench import Bench
+from turngate.tools.patch import PatchError, Plan, apply_plan, plan_patch
+from turngate.tools.tool import ToolCall, ToolError, about, tool
+
+_FORMAT = """The whole patch, like this:
+*** Begin Patch
+*** Add File: notes/new.txt
++each line of a new file
+*** Update File: src/app.py
+*** Move to: src/main.py
+@@ def greet():
+     a line of context
+-    a line to remove
++    a line to add
+*** Delete File: old.txt
+*** End Patch
+`Move to` is optional. Start each hunk with @@, and give enough context to make it unique."""
+
+
+async def apply_patch(call: ToolCall, input: Annotated[str, about(_FORMAT)]) -> str:
+    """Create, change, move or delete files. The patch applies wholly or not at all."""
+    return await edit(call, input, call.bench.path(""))
+
+
+APPLY_PATCH = tool(apply_patch)
+
+
+async def edit(call: ToolCall, patch: str, cwd: Path) -> str:
+    bench, turn = call.bench, call.bench.turn
+    if turn.settings.mode == "plan" or turn.kind == "review":
+        raise ToolError("Files cannot be changed while you plan or review.")
+    plan, outside = await asyncio.to_thread(_plan, bench, patch, cwd)
+    shown = turn.start(FileChange(call.id, plan.changes))
+    try:
+        if outside or turn.settings.approval_policy == "untrusted":
+            await require_approval(bench, shown.item, _need(call, plan, outside))
+        await turn.save()
+        # One at a time in the whole server, or two could both find a file unchanged.
+        scheduled = turn.thread.hub.scheduler.run(
+            "patch", exclusive("patch"), lambda: _apply(bench, plan, shown), turn.thread.tasks
+        )
+        applying = turn.thread.tasks.spawn("patch", scheduled)
+        try:
+            problem = await asyncio.shield(applying)
+        except (
+            asyncio.CancelledError
+        ):  # an interrupt cannot stop it, so the item must tell the truth
+            await asyncio.wait([applying])
+            raise
+    finally:
+        shown.complete()
+    if problem:
+        raise ToolError(problem)
+    return f"Done:\n{plan.summary}"
+
+
+def _plan(bench: Bench, patch: str, cwd: Path) -> tuple[Plan, list[Path]]:
+    """The plan, and those of its targets that the sandbox does not let a command write."""
+    try:
+        plan = plan_patch(patch, cwd, bench.may_read)
+    except PatchError as error:
+        raise ToolError(str(error)) from None
+    outside = [path for path in plan.targets if bench.sandbox and not bench.sandbox.may_write(path)]
+    if outside and not bench.config.requirements.allows_sandbox("danger-full-access"):
+        raise ToolError(f"The administrator's requirements do not allow writing {outside[0]}.")
+    return plan, outside
+
+
+def _need(call: ToolCall, plan: Plan, outside: list[Path]) -> Need:
+    turn = call.bench.turn
+    reason = f"The sandbox does not allow writing {outside[0]}." if outside else None
+    request = FileChangeApproval(*turn.ids, call.id, now_ms(), reason)
+    action = {"type": "applyPatch", "cwd": turn.settings.cwd, "files": [*map(str, plan.edits)]}
+    return Need(request, action, frozenset(plan.edits), "sandbox_approval")
+
+
+async def _apply(bench: Bench, plan: Plan, shown: OpenItem[FileChange]) -> str | None:
+    def work() -> str:
+        apply_plan(plan)
+        bench.diff.add(plan)
+        return bench.diff.render()
+
+    try:
+        diff = await asyncio.to_thread(work)
+    except PatchError as error:
+        return str(error)
+    shown.item.status = "completed"
+    shown.complete()
+    bench.turn.thread.notify(DiffUpdated(*bench.turn.ids, diff))
+    return None

@@ -1,0 +1,203 @@
+"""`exec_command` and `write_stdin`: where a command runs, and who has to agree first."""
+
+import asyncio
+import contextlib
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from turngate.exec.environment import command_environment, user_shell
+from turngate.exec.launcher import Command, SandboxUnavailableError
+from turngate.protocol.items import CommandExecution
+from turngate.protocol.policy import DangerFullAccess
+from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
+from turngate.protocol.turns import TerminalInteraction
+from turngate.protocol.wire import new_id, now_ms
+from turngate.threads.open_item import OpenItem
+from turngate.tools import commands
+from turngate.tools.approval import Need, require_approval
+from turngate.tools.bench import Bench
+from turngate.tools.editing import edit
+from turngate.tools.patch import patch_in_command
+from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal, Terminals
+from turngate.tools.tool import ToolCall, ToolError, about, tool
+
+_LONGEST_WAIT_MS = 600_000
+_CHARS_PER_TOKEN = 4
+_TERMINAL_SIZE = 40, 160
+_CTRL_C = "\x03"
+# A pager would wait for a key, and colours cost tokens.
+_UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "NO_COLOR": "1", "TERM": "dumb"}
+_Wait = Annotated[float, about("How long to wait for it to end, in milliseconds.")]
+_Budget = Annotated[int, about("Longer output loses its middle.")]
+
+
+async def exec_command(
+    call: ToolCall,
+    cmd: Annotated[str, about("A shell script.")],
+    workdir: Annotated[str, about("Defaults to the working directory.")] = "",
+    tty: Annotated[bool, about("Attach a terminal. Needed to send input later.")] = False,
+    yield_time_ms: _Wait = 10_000,
+    max_output_tokens: _Budget = 10_000,
+    sandbox_permissions: Annotated[
+        Literal["use_default", "require_escalated"],
+        about("require_escalated asks for approval to run outside the sandbox."),
+    ] = "use_default",
+    justification: Annotated[str, about("With require_escalated: why, for the user.")] = "",
+    prefix_rule: Annotated[
+        tuple[str, ...],
+        about("With require_escalated: first words that the user may always allow."),
+    ] = (),
+) -> str:
+    """Run a shell command and get its output. One that outlasts the wait goes on running, and you
+    get a session ID for write_stdin."""
+    bench, turn = call.bench, call.bench.turn
+    if patch := patch_in_command(cmd):
+        return await edit(call, patch[0], bench.path(str(Path(workdir, patch[1] or ""))))
+    cwd, argv = bench.path(workdir), [user_shell(bench.environ), "-c", cmd]
+    item = CommandExecution(call.id, shlex.join(argv), str(cwd), commands.describe(cmd, cwd))
+    terminals = turn.thread.holdings.one(Terminals, Terminals)
+    shown = turn.start(item)
+    try:
+        escalate = bool(bench.sandbox) and sandbox_permissions == "require_escalated"
+        unconfined, asked = await _clear(bench, item, cmd, escalate, justification, [*prefix_rule])
+        terminal_id = terminals.reserve()
+        await turn.save()
+        policy, secrets = (
+            bench.config.settings.shell_environment_policy,
+            bench.config.secret_variables,
+        )
+        env = command_environment(bench.environ, policy, secrets) | _UNATTENDED
+        sandbox, size = None if unconfined else bench.sandbox, _TERMINAL_SIZE if tty else None
+        process = await bench.launcher.start(
+            Command(argv, cwd, env, sandbox, size, merge_stderr=True)
+        )
+    except (ToolError, OSError, SandboxUnavailableError) as error:
+        _show_refusal(shown, error)
+        raise ToolError(str(error)) from None
+    item.source, item.process_id = "unifiedExecStartup", str(terminal_id)
+    free_under = None if unconfined or asked else turn.settings.sandbox_policy
+    terminal = terminals.add(turn.thread, Terminal(terminal_id, process, shown, free_under))
+    return await _report(terminal, yield_time_ms, max_output_tokens)
+
+
+async def write_stdin(
+    call: ToolCall,
+    session_id: int,
+    chars: Annotated[str, about("What to type. Empty only reads; \\u0003 interrupts.")] = "",
+    yield_time_ms: _Wait = 2000,
+    max_output_tokens: _Budget = 10_000,
+) -> str:
+    """Type into a command that is still running, and get its new output."""
+    turn = call.bench.turn
+    terminal = turn.thread.holdings.one(Terminals, Terminals).get(session_id)
+    if not terminal.finished.is_set():
+        if chars not in ("", _CTRL_C):
+            await _clear_typing(call.bench, terminal, chars)
+        item_id = terminal.shown.item.id
+        turn.thread.notify(TerminalInteraction(*turn.ids, item_id, str(session_id), chars))
+        await _type(terminal, chars)
+    return await _report(terminal, yield_time_ms, max_output_tokens)
+
+
+EXEC_COMMAND = replace(
+    tool(exec_command), only_reads=lambda given: commands.only_reads(str(given.get("cmd")))
+)
+WRITE_STDIN = tool(write_stdin)
+
+
+async def _clear(
+    bench: Bench, item: CommandExecution, script: str, escalate: bool, why: str, prefix: list[str]
+) -> tuple[bool, bool]:
+    """Whether the command leaves the sandbox, and whether it needed approval. Raises if refused."""
+    turn, reason = bench.turn, None
+    if escalate:
+        reason = f"It would run outside the sandbox. {why}".strip()
+    elif bench.sandbox and (problem := await bench.launcher.sandbox_problem(bench.sandbox)):
+        reason = f"It would run with no sandbox: {problem}"
+    unconfined = reason is not None
+    decision, justification = await asyncio.to_thread(_judge, bench, script) or (None, None)
+    if decision == "forbidden":
+        item.status = "declined"
+        raise ToolError(f"A rule of the user's forbids this command. {justification or ''}")
+    if unconfined and not bench.config.requirements.allows_sandbox("danger-full-access"):
+        item.status = "declined"
+        raise ToolError(f"The administrator's requirements do not allow this. {reason}")
+    if decision == "prompt":
+        reason = " ".join(filter(None, ("A rule asks for approval.", justification, reason)))
+    elif decision == "allow":
+        return unconfined, False
+    # Git obeys a repository's config, which may name programs, so it reads safely only at home.
+    harmless = commands.only_reads(script) and (bench.sandbox or item.cwd == turn.settings.cwd)
+    if not reason and (turn.settings.approval_policy != "untrusted" or harmless):
+        return False, False
+
+    amendment = None if decision else commands.proposed_prefix(script, prefix or None)
+    choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
+    if amendment:
+        choices.insert(2, AmendingDecision(RuleAmendment(amendment)))
+    asking = *turn.ids, item.id, now_ms(), reason
+    request = CommandApproval(
+        *asking, item.command, item.cwd, item.command_actions, choices, amendment
+    )
+    action = {"type": "command", "source": "unifiedExec", "command": item.command, "cwd": item.cwd}
+    key = script, item.cwd, unconfined or not bench.sandbox
+    switch: Literal["rules", "sandbox_approval"] = "sandbox_approval" if unconfined else "rules"
+    await require_approval(bench, item, Need(request, action, frozenset([key]), switch))
+    return unconfined, True
+
+
+def _judge(bench: Bench, script: str) -> commands.Verdict | None:
+    try:
+        return commands.load_rules([each / "rules" for each in bench.config.folders]).judge(script)
+    except commands.RulesError as error:
+        raise ToolError(f"No command can run until the user mends this rule: {error}") from None
+
+
+async def _clear_typing(bench: Bench, terminal: Terminal, chars: str) -> None:
+    """An approved shell must not become a way around the next approval."""
+    settings, item = bench.turn.settings, terminal.shown.item
+    same_bounds = settings.sandbox_policy in (terminal.free_under, DangerFullAccess())
+    if same_bounds and settings.approval_policy != "untrusted":
+        return
+    approval_id, reason = new_id(), f"It would type into `{item.command}`, which needed approval."
+    command = shlex.join(["write_stdin", "--session-id", str(terminal.id), chars])
+    choices: list[Decision] = ["accept", "decline", "cancel"]
+    request = CommandApproval(
+        *bench.turn.ids,
+        item.id,
+        now_ms(),
+        reason,
+        command,
+        item.cwd,
+        [],
+        choices,
+        None,
+        "writeStdin",
+        approval_id,
+    )
+    action = {"type": "writeStdin", "approvalId": approval_id, "processId": str(terminal.id)}
+    action |= {"cwd": item.cwd, "stdin": chars}
+    await require_approval(bench, None, Need(request, action, frozenset(), "sandbox_approval"))
+
+
+async def _type(terminal: Terminal, chars: str) -> None:
+    try:
+        with contextlib.suppress(TimeoutError):  # it does not read; its output will show that
+            async with asyncio.timeout(10):
+                await terminal.process.write(chars.encode())
+    except BrokenPipeError:
+        if chars != _CTRL_C:
+            raise ToolError("That command takes no input. Start it again with tty=true.") from None
+        terminal.close()
+
+
+async def _report(terminal: Terminal, wait_ms: float, tokens: int) -> str:
+    chars = min(max(tokens, 50) * _CHARS_PER_TOKEN, MAX_REPORT_CHARS)
+    return await terminal.report(min(max(wait_ms, 50), _LONGEST_WAIT_MS) / 1000, chars)
+
+
+def _show_refusal(shown: OpenItem[CommandExecution], error: Exception) -> None:
+    shown.item.aggregated_output = str(error)
+    shown.complete()

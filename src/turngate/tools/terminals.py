@@ -1,0 +1,129 @@
+"""A thread's running commands. They may outlive their turn, but never their thread."""
+
+import asyncio
+import codecs
+import contextlib
+import itertools
+import time
+
+from turngate.exec.launcher import Process
+from turngate.protocol.items import CommandExecution
+from turngate.protocol.listing import BackgroundTerminal
+from turngate.protocol.policy import SandboxPolicy
+from turngate.threads.clipped import Clipped, clip
+from turngate.threads.open_item import OpenItem
+from turngate.threads.thread import Thread
+from turngate.tools.tool import ToolError
+
+MAX_TERMINALS = 64
+MAX_REPORT_CHARS = 200_000
+
+
+class Terminal:
+    def __init__(
+        self,
+        terminal_id: int,
+        process: Process,
+        shown: OpenItem[CommandExecution],
+        free_under: SandboxPolicy | None,
+    ) -> None:
+        self.id, self.process, self.shown = terminal_id, process, shown
+        self.free_under = free_under
+        """The policy under which typing into it needs no approval, if there is one."""
+        self.finished = asyncio.Event()
+        self.reported = False
+        """Whether the model knows that it has ended."""
+        self._unread = Clipped(MAX_REPORT_CHARS)
+        self._started = time.monotonic()
+
+    async def pump(self, thread: Thread) -> None:
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        while chunk := await self.process.read():
+            self._add(decode(chunk[1]))
+            await thread.keep_pace()
+        self._add(decode(b"", True))
+        self._complete(await self.process.wait())
+
+    async def report(self, seconds: float, max_chars: int) -> str:
+        """Wait for the end, but no longer than this, and tell the model what is new."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.finished.wait()
+        output, self._unread = clip(str(self._unread), max_chars), Clipped(MAX_REPORT_CHARS)
+        self.reported = self.finished.is_set()
+        if self.reported:
+            return f"Exit code: {self.shown.item.exit_code}\nOutput:\n{output}"
+        self.shown.outlives_turn = True
+        return f"Still running, with session ID {self.id}\nOutput so far:\n{output}"
+
+    def close(self) -> None:
+        self.process.close()
+
+    async def stop(self) -> None:
+        self.close()
+        self._complete(await self.process.wait())
+
+    def describe(self) -> BackgroundTerminal:
+        item = self.shown.item
+        return BackgroundTerminal(str(self.id), item.id, item.command, item.cwd, self.process.pid)
+
+    def _add(self, text: str) -> None:
+        if text:
+            self.shown.append([text])
+            self._unread.add(text)
+
+    def _complete(self, exit_code: int) -> None:
+        item = self.shown.item
+        item.exit_code, item.status = exit_code, "failed" if exit_code else "completed"
+        item.duration_ms = round((time.monotonic() - self._started) * 1000)
+        self.shown.complete()
+        self.finished.set()
+
+
+class Terminals:
+    def __init__(self) -> None:
+        self._terminals: dict[int, Terminal] = {}
+        # From the clock, so that an id from before a restart names nothing new.
+        self._ids = itertools.count(int(time.time()) % 100_000 * 10)
+
+    def reserve(self) -> int:
+        """The id for one more terminal."""
+        ended = [each for each in self._terminals.values() if each.process.gone]
+        if len(self._terminals) - len(ended) >= MAX_TERMINALS:
+            raise ToolError(f"{MAX_TERMINALS} commands are still running. End some of them first.")
+        unreported = [each for each in ended if not each.reported][-MAX_TERMINALS:]
+        for terminal in ended:
+            if terminal not in unreported:
+                del self._terminals[terminal.id]
+        return next(self._ids)
+
+    def add(self, thread: Thread, terminal: Terminal) -> Terminal:
+        self._terminals[terminal.id] = terminal
+        thread.tasks.spawn(f"output of terminal {terminal.id}", self._pump(thread, terminal))
+        return terminal
+
+    def get(self, terminal_id: int) -> Terminal:
+        if (terminal := self._terminals.get(terminal_id)) is None:
+            raise ToolError(f"There is no session {terminal_id}. It may have ended.")
+        return terminal
+
+    def in_background(self) -> list[Terminal]:
+        """Those that nobody waits for, including one that ended and left a child running."""
+        running = (each for each in self._terminals.values() if not each.process.gone)
+        return [each for each in running if each.shown.outlives_turn or each.reported]
+
+    async def stop_turn(self, turn_id: str) -> None:
+        stopping = [each for each in self._terminals.values() if each.shown.turn_id == turn_id]
+        for terminal in stopping:
+            terminal.close()
+        for terminal in stopping:
+            await terminal.stop()
+
+    def close(self) -> None:
+        while self._terminals:
+            self._terminals.popitem()[1].close()
+
+    async def _pump(self, thread: Thread, terminal: Terminal) -> None:
+        await terminal.pump(thread)
+        if terminal.shown.outlives_turn and not thread.turn:
+            await thread.save_if_possible()

@@ -1,0 +1,97 @@
+"""A tool is a spec for the model and a function. `tool` makes both from one annotated function."""
+
+import hashlib
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from turngate.protocol.wire import Json
+from turngate.providers.history import Part
+from turngate.providers.model import ToolSpec
+
+if TYPE_CHECKING:
+    from turngate.tools.bench import Bench
+
+Result = str | list[Part]
+_LONGEST_NAME = 64
+
+
+class ToolError(Exception):
+    """The call failed. The model reads the message, and the turn goes on."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    bench: "Bench"
+
+
+@dataclass(frozen=True)
+class Tool:
+    spec: ToolSpec
+    run: Callable[[ToolCall, Json], Awaitable[Result]]
+    only_reads: Callable[[Json], bool] = lambda _: False
+    """Whether a call with these arguments may run beside its neighbours that only read too."""
+
+
+def about(description: str) -> msgspec.Meta:
+    """Describes a parameter to the model: `path: Annotated[str, about("...")]`."""
+    return msgspec.Meta(description=description)
+
+
+def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
+    """From `async def name(call: ToolCall, ...)`, whose docstring the model reads."""
+    _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
+    fields: list[Any] = [
+        (
+            each.name,
+            each.annotation,
+            msgspec.NODEFAULT if each.default is each.empty else each.default,
+        )
+        for each in parameters
+    ]
+    shape = msgspec.defstruct(function.__name__, fields, kw_only=True)
+
+    async def run(call: ToolCall, arguments: Json) -> Result:
+        # Models write null for what they mean to leave out, and quote numbers.
+        given = {name: value for name, value in arguments.items() if value is not None}
+        try:
+            parsed = msgspec.convert(given, shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise ToolError(f"Invalid arguments: {error}") from None
+        return await function(call, **msgspec.structs.asdict(parsed))
+
+    (schema,), definitions = msgspec.json.schema_components([shape], ref_template="{name}")
+    description = " ".join((function.__doc__ or "").split())
+    return Tool(ToolSpec(function.__name__, description, _inlined(schema, definitions)), run)
+
+
+def _inlined(schema: Any, definitions: Json) -> Any:
+    """Without references, which several model servers do not follow."""
+    if isinstance(schema, list):
+        return [_inlined(each, definitions) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if name := schema.get("$ref"):
+        rest = {key: value for key, value in definitions.items() if key != name}
+        target = definitions.get(name, {"type": "object"})  # a type that holds itself ends here
+        schema = {
+            key: value for key, value in (target | schema).items() if key not in ("$ref", "title")
+        }
+        definitions = rest
+    return {key: _inlined(value, definitions) for key, value in schema.items()}
+
+
+def flat_name(*parts: str) -> str:
+    """A name that every provider takes. Different parts never give the same one."""
+    joined = "__".join(parts)
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", joined)
+    ambiguous = len(parts) > 1 and any(re.search(r"^_|__|_$", part) for part in parts)
+    if plain == joined and 0 < len(plain) <= _LONGEST_NAME and not ambiguous:
+        return plain
+    digest = hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:12]
+    return f"{plain[: _LONGEST_NAME - len(digest) - 1]}_{digest}"

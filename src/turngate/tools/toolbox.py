@@ -1,0 +1,89 @@
+"""Runs the calls of one model step: in order, but neighbours that only read side by side."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Iterable
+
+import msgspec
+
+from turngate.protocol.errors import RpcError
+from turngate.protocol.wire import Json
+from turngate.providers import history
+from turngate.threads.clipped import clip
+from turngate.threads.turn import Turn
+from turngate.tools.bench import Bench
+from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, VIEW_IMAGE, client_tools
+from turngate.tools.editing import APPLY_PATCH
+from turngate.tools.shell import EXEC_COMMAND, WRITE_STDIN
+from turngate.tools.terminals import MAX_REPORT_CHARS
+from turngate.tools.tool import Result, Tool, ToolCall, ToolError
+
+log = logging.getLogger(__name__)
+_SIDE_BY_SIDE = 8
+
+
+def tools_for(turn: Turn) -> list[Tool]:
+    tools = []
+    if turn.settings.has_workspace:
+        tools += [EXEC_COMMAND, WRITE_STDIN, VIEW_IMAGE]
+        if turn.kind != "review" and turn.settings.mode != "plan":
+            tools.append(APPLY_PATCH)
+    if turn.kind != "review":
+        tools += [UPDATE_PLAN, REQUEST_USER_INPUT, *client_tools(turn.settings.dynamic_tools)]
+    return tools
+
+
+class Toolbox:
+    def __init__(self, bench: Bench, tools: Iterable[Tool]) -> None:
+        """Of two tools with one name, the later counts."""
+        self._bench = bench
+        self._tools = {tool.spec.name: tool for tool in tools}
+        self.specs = [tool.spec for tool in self._tools.values()]
+
+    async def run(self, calls: list[history.ToolCall]) -> None:
+        """Add an output for each call to the history."""
+        turn = self._bench.turn
+        for only_read, neighbours in itertools.groupby(calls, self._only_reads):
+            while batch := list(itertools.islice(neighbours, _SIDE_BY_SIDE if only_read else 1)):
+                if turn.over.is_set():  # the answer to an approval was to cancel the turn
+                    return
+                running = [turn.tasks.spawn(call.name, self._answer(call)) for call in batch]
+                await asyncio.wait(running)
+                await turn.save()
+
+    def _only_reads(self, call: history.ToolCall) -> bool:
+        try:
+            return self._tool(call).only_reads(_arguments(call))
+        except ToolError:
+            return False
+
+    def _tool(self, call: history.ToolCall) -> Tool:
+        if (tool := self._tools.get(call.name)) is None:
+            raise ToolError(f"There is no tool {call.name!r}. Use one of: {', '.join(self._tools)}")
+        return tool
+
+    async def _answer(self, call: history.ToolCall) -> None:
+        result: Result
+        try:
+            tool, context = self._tool(call), ToolCall(call.call_id, self._bench)
+            result, failed = await tool.run(context, _arguments(call)), False
+        except Exception as error:
+            if not isinstance(error, ToolError | RpcError):
+                log.error("the tool %s failed", call.name, exc_info=error)
+            result, failed = str(error).encode(errors="replace").decode() or repr(error), True
+        content = [history.Text(result)] if isinstance(result, str) else result
+        bounded = [
+            history.Text(clip(part.text, 2 * MAX_REPORT_CHARS))
+            if isinstance(part, history.Text)
+            else part
+            for part in content
+        ]
+        self._bench.turn.remember(history.ToolOutput(call.call_id, bounded, failed))
+
+
+def _arguments(call: history.ToolCall) -> Json:
+    try:
+        return msgspec.json.decode(call.arguments.strip() or "{}", type=Json)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ToolError(f"The arguments must be one JSON object: {error}") from None

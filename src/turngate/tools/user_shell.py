@@ -1,0 +1,68 @@
+"""A command that the user typed. It runs with no sandbox, and the model is told what came of it."""
+
+import asyncio
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from turngate.config.loader import ConfigLoader
+from turngate.exec.environment import command_environment, user_shell
+from turngate.exec.launcher import Command, Launcher
+from turngate.protocol.errors import RpcError
+from turngate.protocol.items import CommandExecution
+from turngate.protocol.policy import DangerFullAccess
+from turngate.protocol.turns import ShellCommandParams
+from turngate.protocol.wire import new_id
+from turngate.providers.history import Message, Text
+from turngate.threads.turn import Turn
+from turngate.tools.commands import describe
+from turngate.tools.terminals import Terminal, Terminals
+from turngate.tools.tool import ToolError
+
+_DEFAULT_MS = 3_600_000
+_REPORT_CHARS = 40_000
+
+
+async def run_user_command(
+    params: ShellCommandParams,
+    loader: ConfigLoader,
+    launcher: Launcher,
+    environ: Mapping[str, str],
+    turn: Turn,
+    beside: bool = False,
+) -> None:
+    """As the work of a turn of its own, or beside a running turn, which it may outlive."""
+    thread, script, cwd = turn.thread, params.command, turn.thread.settings.cwd
+    argv = [user_shell(environ), "-c", script]
+    item = CommandExecution(
+        new_id(), shlex.join(argv), cwd, describe(script, Path(cwd)), "userShell"
+    )
+    shown, terminals = turn.start(item), thread.holdings.one(Terminals, Terminals)
+    shown.outlives_turn = beside
+    try:
+        config = await loader.load(cwd, thread.settings.config)
+        config.check_sandbox_allowed(DangerFullAccess())
+        policy, terminal_id = config.settings.shell_environment_policy, terminals.reserve()
+        env = command_environment(environ, policy, config.secret_variables)
+        await turn.save()
+        process = await launcher.start(Command(argv, cwd, env, merge_stderr=True))
+    except (RpcError, ToolError, OSError) as error:
+        item.aggregated_output = str(error)
+        shown.complete()
+        return
+    terminal = terminals.add(thread, Terminal(terminal_id, process, shown, None))
+    try:
+        async with asyncio.timeout(
+            (_DEFAULT_MS if params.timeout_ms is None else params.timeout_ms) / 1000
+        ):
+            await terminal.finished.wait()
+    except TimeoutError:
+        shown.append(["\n[stopped at its time limit]\n"])
+    finally:
+        if not terminal.finished.is_set():
+            await terminal.stop()
+        report = (
+            f"I ran this command myself:\n{script}\n\n{await terminal.report(0, _REPORT_CHARS)}"
+        )
+        thread.remember(Message("user", [Text(report)], topic="userShell"))
+    await thread.save_if_possible()

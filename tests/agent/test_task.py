@@ -1,0 +1,263 @@
+"""The agent's work, on each wire API."""
+
+import asyncio
+
+import pytest
+
+from tests.support.programs import require
+from turngate.agent.prompts import BASE
+from turngate.providers.history import Image, Reasoning, ToolOutput, text_of
+from turngate.testing import ScriptedModel, call, length_stop, pause, raw_call, refuse, say, think
+
+WIRES = ["responses", "chat", "anthropic"]
+FREE = {"sandbox": "danger-full-access"}
+PATCH = """*** Begin Patch
+*** Update File: sum.sh
+@@
+-echo $((2 - 3))
++echo $((2 + 3))
+*** End Patch"""
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+
+
+def outputs(request):
+    return [text_of(each.content) for each in request.history if isinstance(each, ToolOutput)]
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_a_task_of_read_patch_run_and_answer(start_agent, model, workspace, wire):
+    require("bwrap")
+    (workspace / "sum.sh").write_text("echo $((2 - 3))\n")
+    user = await start_agent(wire)
+    model.reply(
+        think("look"),
+        say("Reading."),
+        call("exec_command", cmd="cat sum.sh"),
+        call("exec_command", cmd="ls"),
+    )
+    model.reply(call("apply_patch", input=PATCH))
+    model.reply(call("exec_command", cmd="sh sum.sh"))
+    model.reply(say("It prints 5."))
+    turn = await user.turn(await user.start_thread(sandbox="workspace-write"), "fix it")
+    assert (turn["status"], turn["items"][0]["text"]) == ("completed", "It prints 5.")
+    read, listing, patched, ran = outputs(model.requests[-1])
+    assert ("2 - 3" in read, "sum.sh" in listing, "M sum.sh" in patched) == (True, True, True)
+    assert ran == "Exit code: 0\nOutput:\n5\n"
+    assert "+echo $((2 + 3))" in user.seen("turn/diff/updated")[-1]["diff"]
+    assert user.items("fileChange")[0]["status"] == "completed"
+
+
+@pytest.mark.parametrize("first", WIRES)
+@pytest.mark.parametrize("second", WIRES)
+async def test_a_thread_changes_provider_in_mid_life(start_agent, model, first, second):
+    async with ScriptedModel() as other:
+        user = await start_agent(first, **other.config(second, "other") | model.config(first))
+        thread = await user.start_thread(**FREE)
+        model.reply(think("private"), call("exec_command", cmd="true"))
+        model.reply(think("more"), call("exec_command", cmd="sleep 60"))
+        turn = await user.start_turn(thread, "go", effort="high")
+        await model.request(1)
+        await user.until(lambda _: len(user.seen("item/started")) == 5)
+        await user.call("turn/interrupt", threadId=thread, turnId=turn)
+        resumed = await user.call("thread/resume", threadId=thread, modelProvider="other")
+        assert resumed["reasoningEffort"] is None
+        assert (await user.turn(thread, "go on"))["status"] == "completed"
+        assert not any(isinstance(entry, Reasoning) for entry in other.requests[0].history)
+        assert len(outputs(other.requests[0])) == 2
+        since = len(user.messages)
+        await user.call("thread/compact/start", threadId=thread)
+        assert (await user.notified("turn/completed", since))["turn"]["status"] == "completed"
+        assert other.rejections == []
+
+
+async def test_a_bad_call_gets_an_explanation_and_the_turn_goes_on(user, model):
+    model.reply(
+        call("no_such_tool"),
+        raw_call("exec_command", "{not json"),
+        call("exec_command", command="ls"),
+        call("apply_patch", input="nonsense"),
+        call("exec_command", cmd="true", workdir="/no/such/folder"),
+        call("exec_command", cmd="echo fine", workdir=None, yield_time_ms="5000"),
+    )
+    assert (await user.turn(await user.start_thread(**FREE), "go"))["status"] == "completed"
+    expected = [
+        "no tool 'no_such_tool'",
+        "JSON object",
+        "`cmd`",
+        "Begin Patch",
+        "/no/such/folder",
+        "fine",
+    ]
+    for output, cause in zip(outputs(model.requests[1]), expected, strict=True):
+        assert cause in output
+
+
+async def test_reads_run_side_by_side_and_a_write_runs_alone(user, model, workspace):
+    model.reply(*(call("exec_command", cmd=cmd) for cmd in ("ls", "pwd", "touch a", "ls")))
+    await user.turn(await user.start_thread(**FREE), "go")
+    events = [
+        message["method"] == "item/started"
+        for message in user.messages
+        if message.get("params", {}).get("item", {}).get("type") == "commandExecution"
+    ]
+    assert events == [True, True, False, False, True, False, True, False]
+    assert [output.partition("Output:\n")[2] for output in outputs(model.requests[1])] == [
+        "",
+        f"{workspace}\n",
+        "",
+        "a\n",
+    ]
+
+
+async def test_the_context_has_agents_md_from_the_root_down_and_the_environment(
+    user, model, home, workspace
+):
+    (deep := workspace / "pkg" / "sub").mkdir(parents=True)
+    (workspace / ".git").mkdir()
+    (workspace.parent / "AGENTS.md").write_text("above the project")
+    (home / "AGENTS.md").write_text("global rule")
+    (workspace / "agents.MD").write_bytes(b"\xef\xbb\xbfroot rule\r\nsecond line\r\n")
+    (deep / "AGENTS.md").write_text("hidden by the override")
+    (deep / "AGENTS.override.md").write_text("deep rule")
+    started = await user.call("thread/start", cwd=str(deep))
+    assert len(started["instructionSources"]) == 3
+    await user.turn(started["thread"]["id"], "hi")
+    context = model.requests[0].texts("user")[0]
+    assert (
+        context.index("global rule")
+        < context.index(">\nroot rule\nsecond line\n<")
+        < context.index("deep rule")
+    )
+    assert ("above" in context, "hidden by" in context, f"<cwd>{deep}</cwd>" in context) == (
+        False,
+        False,
+        True,
+    )
+    assert model.requests[0].instructions == BASE
+    assert len(BASE.encode()) < 6000
+    (deep / "AGENTS.override.md").write_text("edited rule")
+    await user.turn(started["thread"]["id"], "again")
+    assert "edited rule" in model.requests[1].texts("user")[0]
+
+
+@pytest.mark.parametrize("kind", ["secret", "utf-16", "long"])
+async def test_an_agents_md_that_cannot_be_used_whole_is_explained(
+    user, model, home, workspace, kind
+):
+    doc = workspace / "AGENTS.md"
+    if kind == "secret":
+        (home / "auth.json").write_text('{"OPENAI_API_KEY": "marker"}')
+        doc.symlink_to(home / "auth.json")
+    else:
+        doc.write_text("x" * 40_000 + "marker", "utf-16" if kind == "utf-16" else "utf-8")
+    await user.turn(await user.start_thread(), "hi")
+    cause = {"secret": "private", "utf-16": "UTF-8", "long": "project_doc_max_bytes"}[kind]
+    assert cause in user.seen("warning")[0]["message"]
+    assert "marker" not in str(model.requests[0].body)
+
+
+async def test_a_thread_with_no_environment_gets_no_tool_that_touches_the_machine(user, model):
+    await user.turn(await user.start_thread(environments=[]), "hi")
+    assert model.requests[0].tools == ["update_plan", "request_user_input"]
+
+
+async def test_the_checklist_a_question_and_an_image(user, model, workspace):
+    (workspace / "shot.png").write_bytes(PNG)
+    question = {"id": "q", "header": "Tea", "question": "Which?", "options": [{"label": "green"}]}
+    model.reply(
+        call("update_plan", plan=[{"step": "brew", "status": "in_progress"}]),
+        call("request_user_input", questions=[question]),
+        call("view_image", path="shot.png"),
+    )
+    turn = await user.start_turn(await user.start_thread(), "go")
+    asked = await user.message("item/tool/requestUserInput")
+    assert user.seen("thread/status/changed")[-1]["status"]["activeFlags"] == ["waitingOnUserInput"]
+    user.answer(asked, answers={"q": {"answers": ["green"]}})
+    await user.turn_end(turn)
+    assert user.seen("turn/plan/updated")[0]["plan"] == [{"step": "brew", "status": "inProgress"}]
+    assert user.items("imageView")[0]["path"] == str(workspace / "shot.png")
+    assert "green" in outputs(model.requests[1])[1]
+    assert isinstance(model.requests[1].history[-1].content[-1], Image)
+
+
+async def test_an_image_that_the_model_refuses_does_not_spoil_the_thread(user, model, workspace):
+    (workspace / "shot.png").write_bytes(PNG)
+    thread = await user.start_thread()
+    model.reply(call("view_image", path="shot.png"))
+    model.reply(refuse(400, "this model is blind"))
+    assert "blind" in (await user.turn(thread, "look"))["error"]["message"]
+    await user.turn(thread, "never mind")
+    assert "data:image" not in str(model.requests[-1].body)
+
+
+async def test_client_tools_get_flat_names_and_can_change_on_resume(user, model):
+    def function(name):
+        return {
+            "type": "function",
+            "name": name,
+            "description": "d",
+            "inputSchema": {"type": "object"},
+        }
+
+    space = {"type": "namespace", "name": "app", "description": "d", "tools": [function("open")]}
+    thread = await user.start_thread(dynamicTools=[space])
+    model.reply(call("app__open", door=1))
+    turn = await user.start_turn(thread, "go")
+    asked = await user.message(
+        "item/tool/call", namespace="app", tool="open", arguments={"door": 1}
+    )
+    user.answer(asked, success=False, contentItems=[{"type": "inputText", "text": "locked"}])
+    await user.turn_end(turn)
+    assert (user.items("dynamicToolCall")[0]["status"], outputs(model.requests[1])) == (
+        "failed",
+        ["locked"],
+    )
+    await user.call("thread/resume", threadId=thread, dynamicTools=[space, function("close")])
+    await user.turn(thread, "more")
+    assert model.requests[-1].tools[-2:] == ["app__open", "close"]
+
+
+async def test_plan_mode_edits_nothing_and_gives_its_plan_as_an_item(user, model):
+    assert [mode["mode"] for mode in (await user.call("collaborationMode/list"))["data"]] == [
+        "plan",
+        "default",
+    ]
+    mode = {"mode": "plan", "settings": {"model": "scripted-model"}}
+    model.reply(say("Here.\n<propo", "sed_plan>\n1. Do", " it\n</proposed_plan>"))
+    await user.turn(await user.start_thread(), "plan", collaborationMode=mode)
+    assert "apply_patch" not in model.requests[0].tools
+    assert "plan mode" in model.requests[0].texts("developer")[0]
+    assert (user.items("agentMessage")[0]["text"], user.items("plan")[0]["text"]) == (
+        "Here.\n",
+        "1. Do it\n",
+    )
+
+
+async def test_a_review_is_read_only_blind_to_the_past_and_one_turn(user, model):
+    thread = await user.start_thread(sandbox="workspace-write")
+    await user.turn(thread, "earlier talk")
+    go, since = asyncio.Event(), len(user.messages)
+    model.reply(pause(go), say("[P1] off by one"))
+    started = await user.call(
+        "review/start", threadId=thread, target={"type": "baseBranch", "branch": "main"}
+    )
+    request = await model.request(1)
+    error = await user.error("turn/start", threadId=thread, input=[{"type": "text", "text": "x"}])
+    assert error["data"]["codexErrorInfo"] == {"activeTurnNotSteerable": {"turnKind": "review"}}
+    go.set()
+    await user.turn_end(started["turn"]["id"])
+    assert user.seen("turn/started", since)[0]["turn"]["id"] == started["turn"]["id"]
+    assert "earlier talk" not in str(request.body)
+    assert ("write nothing" in request.texts("developer")[0], "apply_patch" in request.tools) == (
+        True,
+        False,
+    )
+    assert user.items("exitedReviewMode")[0]["review"] == "[P1] off by one"
+    await user.turn(thread, "fix that")
+    assert "[P1] off by one" in model.requests[-1].texts("assistant")
+
+
+async def test_an_answer_cut_by_the_output_limit_is_flagged(user, model):
+    model.reply(say("so long"), length_stop())
+    await user.turn(await user.start_thread(), "go")
+    assert "cut off" in user.seen("warning")[0]["message"]

@@ -1,0 +1,184 @@
+import json
+
+import pytest
+
+from tests.support.events import outline
+from tests.support.programs import require
+from turngate.providers.history import text_of
+from turngate.testing import call, refuse, say
+
+COMMAND, FILE = "item/commandExecution/requestApproval", "item/fileChange/requestApproval"
+ESCALATED = {"sandbox_permissions": "require_escalated", "justification": "It must write."}
+GRANULAR = {"sandbox_approval": False, "rules": True, "mcp_elicitations": True}
+
+
+@pytest.fixture(autouse=True)
+def sandbox():
+    require("bwrap")
+
+
+def add(path):
+    return call("apply_patch", input=f"*** Begin Patch\n*** Add File: {path}\n+new\n*** End Patch")
+
+
+def last_output(model):
+    return text_of(model.requests[-1].history[-1].content)
+
+
+async def decide(user, thread, method, decision):
+    since, turn = len(user.messages), await user.start_turn(thread, "go")
+    request = await user.message(method, since)
+    user.answer(request, decision=decision)
+    return request["params"], await user.turn_end(turn)
+
+
+@pytest.mark.parametrize(
+    ("decision", "item", "turn"),
+    [
+        ("accept", "completed", "completed"),
+        ("decline", "declined", "completed"),
+        ("cancel", "declined", "interrupted"),
+        ("nonsense", "failed", "completed"),
+        ({"applyNetworkPolicyAmendment": {}}, "declined", "completed"),
+    ],
+)
+@pytest.mark.parametrize("method", [COMMAND, FILE])
+async def test_only_an_accepted_action_happens_and_each_stays_in_the_history(
+    user, model, workspace, method, decision, item, turn
+):
+    thread = await user.start_thread()
+    model.reply(
+        call("exec_command", cmd="touch made", **ESCALATED) if method == COMMAND else add("made")
+    )
+    _, ended = await decide(user, thread, method, decision)
+    assert (ended["status"], (workspace / "made").exists()) == (turn, decision == "accept")
+    stored = (await user.call("thread/read", threadId=thread, includeTurns=True))["thread"][
+        "turns"
+    ][0]
+    assert stored["items"][1]["status"] == item
+    events = outline(user.messages)
+    assert events[events.index(method) - 1 :][:4] == [
+        "S:waitingOnApproval",
+        method,
+        "serverRequest/resolved",
+        "S:active",
+    ]
+
+
+async def test_accept_for_session_covers_the_same_action_only(user, model):
+    thread, touch = await user.start_thread(), call("exec_command", cmd="touch a", **ESCALATED)
+    model.reply(touch, touch)
+    asked, _ = await decide(user, thread, COMMAND, "acceptForSession")
+    assert ("decline" in asked["availableDecisions"], "It must write." in asked["reason"]) == (
+        True,
+        True,
+    )
+    assert [item["status"] for item in user.items("commandExecution")] == ["completed"] * 2
+    model.reply(call("exec_command", cmd="touch b", **ESCALATED))
+    await decide(user, thread, COMMAND, "decline")
+
+
+async def test_an_amendment_becomes_a_rule_for_later_threads(user, model, workspace):
+    model.reply(call("exec_command", cmd="mkdir -p a", prefix_rule=["mkdir", "-p"], **ESCALATED))
+    amendment = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": ["mkdir", "-p"]}}
+    asked, _ = await decide(user, await user.start_thread(), COMMAND, amendment)
+    assert amendment in asked["availableDecisions"]
+    model.reply(call("exec_command", cmd="mkdir -p b", **ESCALATED))
+    await user.turn(await user.start_thread(), "again")
+    assert sorted(path.name for path in workspace.iterdir()) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [('prefix_rule(pattern=["touch"], decision="forbidden")', "forbids"), ("oops(", "mends")],
+)
+async def test_a_forbidding_or_broken_rule_stops_the_command(
+    user, model, home, workspace, rule, cause
+):
+    (home / "rules").mkdir()
+    (home / "rules" / "mine.rules").write_text(rule)
+    model.reply(call("exec_command", cmd="touch a"))
+    await user.turn(await user.start_thread(sandbox="danger-full-access"), "go")
+    assert (cause in last_output(model), (workspace / "a").exists()) == (True, False)
+
+
+async def test_untrusted_asks_for_all_but_reads_and_keeps_the_sandbox(user, model, workspace):
+    model.reply(call("exec_command", cmd="ls"), call("exec_command", cmd="touch a"))
+    asked, _ = await decide(
+        user, await user.start_thread(approvalPolicy="untrusted"), COMMAND, "accept"
+    )
+    assert asked["command"].endswith("'touch a'")
+    blocked = user.items("commandExecution")[1]
+    assert (blocked["status"], "Read-only" in blocked["aggregatedOutput"]) == ("failed", True)
+
+
+@pytest.mark.parametrize("policy", ["never", {"granular": GRANULAR}])
+async def test_a_policy_that_rules_out_asking_refuses(user, model, workspace, policy):
+    model.reply(call("exec_command", cmd="touch a", **ESCALATED), add("b"))
+    await user.turn(await user.start_thread(approvalPolicy=policy), "go")
+    assert ("rules out asking" in last_output(model), list(workspace.iterdir())) == (True, [])
+
+
+async def test_with_no_sandbox_a_command_asks_or_says_what_to_install(
+    start_agent, environ, model, workspace
+):
+    environ["PATH"] = "/nonexistent"
+    user, write = await start_agent(), call("exec_command", cmd="echo > a")
+    model.reply(write)
+    await user.turn(
+        await user.start_thread(approvalPolicy="never", sandbox="workspace-write"), "go"
+    )
+    assert ("bubblewrap" in last_output(model), (workspace / "a").exists()) == (True, False)
+    model.reply(write)
+    asked, _ = await decide(
+        user, await user.start_thread(sandbox="workspace-write"), COMMAND, "accept"
+    )
+    assert ("no sandbox" in asked["reason"], (workspace / "a").exists()) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "path", [".git/hooks/x", ".codex/config.toml", "link/x", "../outside/x", "store/x"]
+)
+async def test_a_patch_obeys_the_sandbox_through_symlinks_too(user, model, workspace, home, path):
+    (outside := workspace.parent / "outside").mkdir()
+    (workspace / "link").symlink_to(outside)
+    (workspace / "store").symlink_to(home / "turngate")
+    policy = {"type": "workspaceWrite", "excludeSlashTmp": True, "excludeTmpdirEnvVar": True}
+    model.reply(add("fine"), add(path))
+    await user.turn(await user.start_thread(approvalPolicy="never"), "go", sandboxPolicy=policy)
+    assert ((workspace / "fine").exists(), (workspace / path).exists()) == (True, False)
+
+
+async def test_an_administrators_limit_cannot_be_approved_away(start_agent, model, workspace):
+    (etc := workspace.parent / "etc").mkdir()
+    (etc / "requirements.toml").write_text('allowed_sandbox_modes = ["read-only"]')
+    user = await start_agent()
+    model.reply(call("exec_command", cmd="touch a", **ESCALATED), add("b"))
+    await user.turn(await user.start_thread(), "go")
+    assert ("requirements" in last_output(model), list(workspace.iterdir())) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("verdict", "status"),
+    [
+        (
+            say(json.dumps({"outcome": "allow", "risk_level": "low", "rationale": "fine"})),
+            "approved",
+        ),
+        (say('```json\n{"outcome": "deny", "rationale": "no"}\n```'), "denied"),
+        (say("Sure, go ahead!"), "denied"),
+        (refuse(400, "broken"), "denied"),
+    ],
+)
+async def test_automatic_review_never_asks_the_client_and_fails_closed(
+    user, model, workspace, verdict, status
+):
+    model.reply(call("exec_command", cmd="touch a", **ESCALATED))
+    model.reply(verdict)
+    turn = await user.turn(await user.start_thread(approvalsReviewer="auto_review"), "make a")
+    assert (turn["status"], user.seen(COMMAND)) == ("completed", [])
+    assert user.seen("item/autoApprovalReview/completed")[0]["review"]["status"] == status
+    assert (
+        (workspace / "a").exists() == (status == "approved") == (not user.seen("guardianWarning"))
+    )
+    assert all(words in model.requests[1].texts("user")[0] for words in ("make a", "touch a"))
