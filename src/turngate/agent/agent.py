@@ -18,7 +18,7 @@ from turngate.skills.catalog import Skills
 from turngate.threads.turn import Turn
 from turngate.tools.bench import Bench
 from turngate.tools.terminals import Terminals
-from turngate.tools.toolbox import Toolbox, tools_for
+from turngate.tools.toolbox import Toolbox, ToolSource
 
 
 class Agent:
@@ -31,6 +31,7 @@ class Agent:
         launcher: Launcher,
         skills: Skills,
     ) -> None:
+        self.tool_sources: list[ToolSource] = []
         self._home, self._environ, self._loader = home, environ, loader
         self._providers, self._launcher, self._skills = providers, launcher, skills
 
@@ -67,4 +68,4 @@ class Agent:
         bench = Bench(turn, config, self._home, self._environ, self._launcher, sandbox, review)
         skills = await self._skills.load(settings.cwd, config)
         opening = await preamble(bench, skills.catalog_text() if settings.has_workspace else None)
-        return Conversation(bench, model, Toolbox(bench, tools_for(turn)), skills, opening)
+        return Conversation(bench, model, Toolbox(bench, self.tool_sources), skills, opening)

@@ -4,7 +4,6 @@ from turngate.agent import prompts
 from turngate.agent.model import Model
 from turngate.agent.transcript import CHARS_PER_TOKEN, estimate_tokens, transcript, without_images
 from turngate.protocol.items import ContextCompaction
-from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Message, Text
 from turngate.providers.model import ProviderError
@@ -25,8 +24,8 @@ async def compact(turn: Turn, model: Model, request: str | None, unanswered: lis
         notes = Message("user", [Text(f"{prompts.SUMMARY_FOLLOWS}\n\n{summary}")], topic="summary")
         kept = _latest_user_words(old, min(_KEPT_USER_TOKENS, room // CHARS_PER_TOKEN // 4))
         # A command of the user's may have added to the history during the wait.
-        turn.thread.restart_history([*kept, notes, *turn.history[length:], *unanswered])
-        turn.count_tokens(TokenCounts(), model.window, estimate_tokens(turn.history))
+        history = [*kept, notes, *turn.history[length:], *unanswered]
+        turn.restart_history(history, estimate_tokens(history))
     shown.complete()
     await turn.save()
 

@@ -81,10 +81,9 @@ class Conversation:
     async def _step(self) -> list[ToolCall]:
         turn, narrator, completed = self._turn, Narrator(self._turn), None
         instructions = turn.settings.base_instructions or prompts.BASE
+        tools = await self._toolbox.offer()
         history = [*self._preamble, *paired(turn.history[self._since :])]
-        request = self._model.request(
-            instructions, history, self._toolbox.specs, turn.output_schema
-        )
+        request = self._model.request(instructions, history, tools, turn.output_schema)
         try:
             async with turn.inbox.until_steered():
                 completed = await self._model.stream(request, narrator)
@@ -109,5 +108,5 @@ class Conversation:
         history, accepted = self._turn.history, self._measured
         plain = [*history[:accepted], *map(without_images, history[accepted:])]
         if plain != history:
-            self._turn.thread.restart_history(plain)
+            self._turn.restart_history(plain, estimate_tokens(plain))
             self._turn.thread.warn("The model refused the request, so its new images were dropped.")

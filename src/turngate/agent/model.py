@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec.structs import asdict
@@ -23,7 +23,7 @@ from turngate.providers.model import (
     ToolSpec,
 )
 from turngate.providers.pool import Providers
-from turngate.threads.turn import Turn, TurnFailedError
+from turngate.threads.turn import Response, Turn, TurnFailedError
 
 FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.25, 30, 300
 _RETRIED = {"unreachable", "streamCut", "rateLimited", "overloaded", "serverError"}
@@ -92,9 +92,9 @@ class Model:
         )
 
     async def stream(
-        self, request: ModelRequest, listener: Listener, context: Callable[[], int] | None = None
+        self, request: ModelRequest, listener: Listener, *, aside: bool = False
     ) -> Completed:
-        """`context` gives the history's size in tokens, if this request is not the history."""
+        await self._turn.before_request()
         for attempt in itertools.count(1):
             try:
                 completed = await self._attempt(request, listener)
@@ -102,16 +102,18 @@ class Model:
             except ProviderError as error:
                 await asyncio.sleep(self._announce_retry(error, attempt))
                 listener.start_over()
-        if usage := completed.usage:
-            used = TokenCounts(usage.input_tokens + usage.output_tokens, **asdict(usage))
-            self._turn.count_tokens(used, self.window, context() if context else None)
+        usage = completed.usage
+        total = usage.input_tokens + usage.output_tokens if usage else 0
+        used = TokenCounts(total, **asdict(usage)) if usage else None
+        self._turn.responded(
+            Response(completed.response_id, self.name, used), self.window, aside=aside
+        )
         return completed
 
     async def ask(self, instructions: str, text: str, output_schema: Json | None = None) -> str:
         """One answer on the side, which neither the clients nor the history see."""
         request = self.request(instructions, [Message("user", [Text(text)])], (), output_schema)
-        answer, usage = _Answer(), self._turn.thread.record.usage
-        await self.stream(request, answer, lambda: usage.last.total_tokens)
+        await self.stream(request, answer := _Answer(), aside=True)
         return answer.text
 
     async def _attempt(self, request: ModelRequest, listener: Listener) -> Completed:

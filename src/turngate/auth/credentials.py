@@ -1,7 +1,9 @@
 """The user's OpenAI key. Codex's `auth.json` is only ever read."""
 
 import asyncio
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Literal
 
 import msgspec
 
@@ -10,6 +12,16 @@ from turngate.config.home import Home
 
 class NoCredentialError(Exception):
     """The message says why there is none, and what to do."""
+
+
+class Account(msgspec.Struct, frozen=True):
+    """Who is signed in. It holds no secret."""
+
+    mode: Literal["apikey", "chatgptAuthTokens"]
+    fingerprint: str
+    """Differs between accounts, and stays the same when a token is refreshed."""
+    account_id: str | None = None
+    email: str | None = None
 
 
 class _Stored(msgspec.Struct):
@@ -21,6 +33,15 @@ class _Stored(msgspec.Struct):
 class Credentials:
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
         self._file, self._environ = home.root / "auth.json", environ
+        self.on_change: list[Callable[[], None]] = []
+        """Called, without waiting, once a change of account is fully applied."""
+
+    async def account(self) -> Account | None:
+        try:
+            key = await self.openai_key()
+        except NoCredentialError:
+            return None
+        return Account("apikey", hashlib.sha256(key.encode()).hexdigest())
 
     async def openai_key(self) -> str:
         """From the environment, else from the file as it is now."""

@@ -11,6 +11,9 @@ from turngate.version import PROTOCOL_VERSION, RELEASE
 COMMANDS = {
     "app-server": "serve the app-server protocol on stdio or a socket",
     "exec": "run one turn in the terminal",
+    "login": "store an OpenAI API key",
+    "logout": "forget the stored sign-in",
+    "cost": "show what turns have cost",
     "trust": "let a project's own configuration load",
 }
 

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar, cast
 
 from msgspec.structs import asdict, replace
 
@@ -25,6 +26,7 @@ from turngate.protocol.policy import (
 )
 from turngate.protocol.wire import Json
 
+T = TypeVar("T")
 _MODES = list(PROFILES.values())
 _CONFINEMENT: dict[type, Confinement] = {
     ReadOnly: "read-only",
@@ -51,6 +53,7 @@ class Config:
             for layer in layers
             if layer.disabled_reason and layer.raw and layer.document
         ]
+        self._sections: dict[type, object] = {}
         self.settings = self._settings()
         self.approval_policy, self.reviewer = self._approval_policy(), self._reviewer()
         if written := self.settings.sandbox_mode:
@@ -106,6 +109,12 @@ class Config:
             request_max_retries=min(provider.request_max_retries, MAX_RETRIES),
             stream_max_retries=min(provider.stream_max_retries, MAX_RETRIES),
         )
+
+    def section(self, shape: type[T]) -> T:
+        """The keys that a struct names, for a part that keeps its own. An error names the line."""
+        if shape not in self._sections:
+            self._sections[shape] = convert(self._binding_layers, shape)
+        return cast(T, self._sections[shape])
 
     @cached_property
     def folders(self) -> list[Path]:

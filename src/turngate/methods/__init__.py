@@ -4,10 +4,22 @@ FAMILIES = {
     f"{__name__}.{module}": prefixes
     for module, prefixes in {
         "account": ("account/",),
-        "config": ("config/", "configRequirements/", "experimentalFeature/", "permissionProfile/"),
+        "config": (
+            "config/read",
+            "config/value/",
+            "config/batch",
+            "configRequirements/",
+            "experimentalFeature/",
+            "permissionProfile/",
+        ),
+        "costs": ("turngate/cost/",),
         "diagnostics": ("server/",),
         "file_search": ("fuzzyFileSearch",),
         "fs": ("fs/",),
+        "hooks": ("hooks/",),
+        "imports": ("externalAgentConfig/",),
+        "mcp": ("mcpServer", "config/mcpServer/"),
+        "plugins": ("plugin/", "marketplace/"),
         "models": ("model/",),
         "processes": ("command/", "process/"),
         "skills": ("skills/",),

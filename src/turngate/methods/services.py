@@ -1,6 +1,6 @@
 """The parts of one server. Each is imported and made on first use, to keep start-up short."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,10 +15,15 @@ if TYPE_CHECKING:
     from turngate.agent.agent import Agent
     from turngate.auth.credentials import Credentials
     from turngate.config.loader import ConfigLoader
+    from turngate.costs.costs import Costs
     from turngate.exec.launcher import Launcher
     from turngate.files.watcher import Watcher
+    from turngate.mcp.servers import McpServers
+    from turngate.providers.models import ModelCatalog
     from turngate.providers.pool import Providers
     from turngate.skills.catalog import Skills
+    from turngate.store.sqlite import Store
+    from turngate.telemetry.telemetry import Telemetry
     from turngate.threads.loaded import Threads
     from turngate.threads.thread import Thread
 
@@ -40,6 +45,7 @@ class Services:
         """Finite work, which shutdown waits for."""
         self.closers: dict[str, Callable[[], Awaitable[None] | None]] = {}
         """How to close each part that was made. They run side by side, after the threads end."""
+        self.flush_exporters: Callable[[float], Coroutine[Any, Any, None]] | None = None
         self._overrides = overrides
         self._private_paths = private_paths
 
@@ -106,19 +112,67 @@ class Services:
     def threads(self) -> "Threads":
         from turngate.threads.loaded import Threads
 
-        threads = Threads(self.hub, self.tasks.child("threads"), self.home.state)
-        self.closers["store"] = threads.close
+        threads = Threads(self.hub, self.tasks.child("threads"), self.store)
+        threads.observers.append(self.costs)
+        self.closers["threads"] = threads.close
         return threads
+
+    @cached_property
+    def store(self) -> "Store":
+        from turngate.store.sqlite import Store
+
+        store = Store(self.home.state)
+        self.closers["store"] = store.close
+        return store
 
     @cached_property
     def agent(self) -> "Agent":
         from turngate.agent.agent import Agent
 
         parts = self.config, self.providers, self.launcher, self.skills
-        return Agent(self.home, self.environ, *parts)
+        agent = Agent(self.home, self.environ, *parts)
+        agent.tool_sources.append(self.mcp.tools)
+        return agent
+
+    @cached_property
+    def mcp(self) -> "McpServers":
+        from turngate.mcp.servers import McpServers
+
+        tasks = self.tasks.child("mcp")
+        servers = McpServers(self.home, self.environ, tasks, self.launcher, self.credentials)
+        self.closers["MCP servers"] = servers.close
+        return servers
+
+    @cached_property
+    def models(self) -> "ModelCatalog":
+        from turngate.providers.models import ModelCatalog
+
+        return ModelCatalog(self.home, self.workers, self.config, self.providers, self.credentials)
+
+    @cached_property
+    def telemetry(self) -> "Telemetry":
+        from turngate.telemetry.telemetry import Telemetry
+
+        telemetry = Telemetry(
+            self.tasks.child("telemetry"), self.config, self.credentials, self.environ
+        )
+        self.flush_exporters = telemetry.close
+        return telemetry
+
+    @cached_property
+    def costs(self) -> "Costs":
+        from turngate.costs.costs import Costs
+
+        parts = self.config, self.providers, self.credentials, self.telemetry
+        return Costs(self.store, self.workers, self.background, *parts)
+
+    async def start_workers(self) -> None:
+        await self.telemetry.start()
+        self.models.start()
+        self.costs.start()
 
     def loaded_threads(self) -> "list[Thread]":
-        return list(self.threads.loaded.values()) if "store" in self.closers else []
+        return list(self.threads.loaded.values()) if "threads" in self.closers else []
 
 
 Call = call.Call[Services]

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import asdict, replace
 
+from turngate.methods.equipment import equip
 from turngate.methods.services import Call
-from turngate.methods.threads import equip, on_thread
+from turngate.methods.threads import on_thread
 from turngate.protocol import threads as wire
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.settings import ModeListResult, ModePreset, SettingsChange, ThreadParams
@@ -124,9 +125,9 @@ async def update_settings(call: Call, params: SettingsChange) -> None:
     call.services.threads.check_open()
     thread = call.services.threads.get(params.thread_id)
     settings, config = await changed(thread.settings, params, call.services.config)
+    await equip(call.services, thread, config, settings)
     await thread.commit(**settings.columns())
     thread.adopt(settings)
-    equip(call.services, thread, config)
 
 
 @family.method("thread/inject_items", scope=on_thread)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from turngate.agent.project_docs import find_docs
 from turngate.config.resolved import Config
+from turngate.methods.equipment import equip
 from turngate.methods.services import Call, Services
 from turngate.protocol import threads as wire
 from turngate.protocol.errors import RpcError, invalid_params
@@ -54,7 +55,7 @@ async def start(call: Call, params: wire.ThreadStartParams) -> wire.OpenedThread
     record = _new_record(call.connection, settings, params.thread_source)
     record.history_mode = params.history_mode or record.history_mode
     thread = await services.threads.create(record, bool(params.ephemeral))
-    _welcome(call, thread, config)
+    await _welcome(call, thread, config)
     return _opened(thread, docs, [])
 
 
@@ -73,7 +74,7 @@ async def resume(call: Call, params: wire.ThreadResumeParams) -> wire.OpenedThre
             thread.adopt(settings)
         if thread.id not in services.threads.loaded:
             services.threads.keep(thread).announce(wire.StatusChanged(thread.id, thread.status))
-    equip(services, thread, config)
+    await equip(services, thread, config, settings)
     docs = await _instruction_sources(services, settings, config)
     reader = await services.threads.reader(thread.id)
     latest = await thread.log.store.turns(thread.id, Span(descending=True, limit=1))
@@ -105,7 +106,7 @@ async def fork(call: Call, params: wire.ThreadForkParams) -> wire.OpenedThread:
         listed=True,
     )
     thread = await services.threads.create(record, bool(params.ephemeral), history)
-    _welcome(call, thread, config)
+    await _welcome(call, thread, config)
     reader = await services.threads.reader(thread.id)
     return _opened(thread, docs, [] if params.exclude_turns else await reader.snapshot())
 
@@ -116,13 +117,6 @@ async def unsubscribe(call: Call, params: ThreadParams) -> wire.UnsubscribeResul
         return wire.UnsubscribeResult("notLoaded")
     was_subscribed = call.connection.holdings.release(Subscription, params.thread_id)
     return wire.UnsubscribeResult("unsubscribed" if was_subscribed else "notSubscribed")
-
-
-def equip(services: Services, thread: Thread, config: Config) -> None:
-    """Set up what follows from a loaded thread's folder and configuration."""
-    thread.idle_seconds = config.settings.thread_unload_delay_secs
-    if thread.settings.has_workspace:
-        thread.holdings.add("", services.skills.watch(thread.settings.cwd, config))
 
 
 def _thread_id(params: wire.Reopening) -> str:
@@ -152,9 +146,13 @@ async def _instruction_sources(services: Services, settings: Settings, config: C
     ]
 
 
-def _welcome(call: Call, thread: Thread, config: Config) -> None:
-    equip(call.services, thread, config)
+async def _welcome(call: Call, thread: Thread, config: Config) -> None:
     thread.subscribe(call.connection)
+    try:
+        await equip(call.services, thread, config, thread.settings)
+    except RpcError:
+        await call.services.threads.unload(thread, delete=True)
+        raise
     call.after_reply(lambda: thread.notify(wire.ThreadStarted(thread_view(thread.record, thread))))
 
 

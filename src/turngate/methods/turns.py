@@ -5,8 +5,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from turngate.agent.review import review
+from turngate.methods.equipment import equip
 from turngate.methods.services import Call
-from turngate.methods.threads import equip, on_thread
+from turngate.methods.threads import on_thread
 from turngate.protocol import turns as wire
 from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import ThreadParams
@@ -27,7 +28,11 @@ async def start(call: Call, params: wire.TurnStartParams) -> wire.TurnStartResul
     services, thread = call.services, thread_for_work(call, params.thread_id)
     settings, config = await changed(thread.settings, params, services.config)
     given = await read_input(params, settings.cwd)
-    moved = settings.cwd != thread.settings.cwd
+    if (settings.cwd, settings.disabled_plugin_ids) != (
+        thread.settings.cwd,
+        thread.settings.disabled_plugin_ids,
+    ):
+        await equip(services, thread, config, settings)
     if turn := await running_turn(thread):
         if params.output_schema not in (None, turn.output_schema):
             raise RpcError("the running turn has another `outputSchema`", "turnNotSteerable")
@@ -41,8 +46,6 @@ async def start(call: Call, params: wire.TurnStartParams) -> wire.TurnStartResul
             thread.tasks.spawn("git checkout", noting)
         await begin(call, turn, given=given, settings=settings)
     thread.adopt(settings)
-    if moved:
-        equip(services, thread, config)
     return wire.TurnStartResult(turn_view(turn.record))
 
 

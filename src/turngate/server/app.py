@@ -49,7 +49,7 @@ class AppServer:
         self._listener: Listener | None = None
         self._stopping = asyncio.Event()
         self._shutdown = Shutdown(self.services)
-        self._warm = False
+        self._warming: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -72,6 +72,8 @@ class AppServer:
         async with self:
             self._listener = await listen(url, self.hub, self.home.socket, auth)
             self.services.workers.spawn("end of input", self._stop_with(self._listener))
+            if self._listener.reconnects:
+                self._warm_up()
             if on_ready:
                 on_ready(self._listener.url)
             await self._stopping.wait()
@@ -95,12 +97,21 @@ class AppServer:
         await listener.finished.wait()
         self._stopping.set()
 
-    async def _welcome(self, connection: Connection) -> None:
-        """Behind the reply to `initialize`: warn of bad configuration, and load what turns need."""
-        await asyncio.sleep(0)
-        if not self._warm:
+    def _warm_up(self) -> asyncio.Task[None]:
+        """Load what turns need and start the workers, once."""
+
+        async def warm_up() -> None:
             await asyncio.to_thread(importlib.import_module, "turngate.methods.turns")
-            self._warm = True
+            self.services.workers.spawn("load the HTTP client", self.services.providers.warm())
+            await self.services.start_workers()
+
+        self._warming = self._warming or self.services.workers.spawn("warm up", warm_up())
+        return self._warming
+
+    async def _welcome(self, connection: Connection) -> None:
+        """Behind the reply to `initialize`, which on stdio waits for nothing else."""
+        await asyncio.sleep(0)
+        await asyncio.wait([self._warm_up()])
         from turngate.protocol.config import ConfigWarning
 
         try:
@@ -109,7 +120,6 @@ class AppServer:
             warnings = [ConfigWarning(error.message)]
         for warning in warnings:
             connection.notify(warning)
-        await self.services.providers.warm()
 
     def _greet(self, connection: Connection, client: ClientInfo) -> InitializeResult:
         self.services.workers.spawn(f"welcome {connection.id}", self._welcome(connection))

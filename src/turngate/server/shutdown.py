@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # The overall deadline always leaves this much to stages 4 and 5, and this much to stage 5.
 _KEPT_FOR_RECORDING, _KEPT_FOR_FLUSHING = 7, 3
+_GOODBYE_SECONDS = 0.25
 
 
 class Shutdown:
@@ -85,8 +86,11 @@ class Shutdown:
         for name, close in list(services.closers.items()):
             closing.spawn(name, _close(close))
         _report("parts did not close", await closing.join(self._left(math.inf, 1 + last_second)))
+        if exporters := services.flush_exporters:
+            closing.spawn("exporters", exporters(last_second))
         if listener:
-            await listener.close(last_second)
+            closing.spawn("clients", listener.close(last_second))
+        await closing.join(last_second + _GOODBYE_SECONDS)
         _report("tasks did not stop", await services.tasks.stop(self._left(1, 0)))
 
     async def _patiently(self, seconds: float, waiting: Awaitable[object]) -> None:

@@ -14,7 +14,6 @@ import apsw
 
 from turngate.store.locks import Locks
 from turngate.store.records import StoreError
-from turngate.store.schema import MIGRATIONS
 
 T = TypeVar("T")
 BUSY_SECONDS = 30
@@ -130,12 +129,13 @@ def _casefold(*values: object) -> str:
 
 
 def _migrate(connection: apsw.Connection) -> None:
-    version = connection.pragma("user_version")
-    if version > len(MIGRATIONS):
+    """A released step never changes: a new format is a new file at the end."""
+    steps = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+    if (version := connection.pragma("user_version")) > len(steps):
         raise StoreError(f"its format {version} is from a newer turngate; upgrade this one")
-    for number, step in enumerate(MIGRATIONS[version:], version + 1):
+    for number, step in enumerate(steps[version:], version + 1):
         with connection:
-            connection.execute(step)
+            connection.execute(step.read_text())
             connection.pragma("user_version", number)
 
 

@@ -59,6 +59,8 @@ def launch(turn: Turn, backend: Backend, first: Work | None = None) -> None:
     thread.turn = turn
     thread.refresh_status()
     thread.notify(TurnStarted(thread.id, turn_view(turn.record)))
+    for observer in thread.observers:
+        observer.turn_started(turn)
     work = turn.tasks.spawn(f"{turn.kind} {turn.id}", _work(turn, backend, first))
     work.add_done_callback(lambda _: turn.interrupt())  # it was cancelled, unless it is over
     thread.tasks.spawn(f"end of {turn.id}", _end(turn))
@@ -118,6 +120,8 @@ async def _end(turn: Turn) -> None:
         log.warning("tasks ignore the end of their turn: %s", ", ".join(remaining))
     _close_items(turn)
     _record_end(turn)
+    for observer in thread.observers:
+        observer.turn_ending(turn)
     if unread := turn.last_message and not thread.ephemeral:
         first = thread.record.read_state.first_unread or UnreadPosition("turn", turn.id)
         thread.update(read_state=ReadState(turn.id, first))

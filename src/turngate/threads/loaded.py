@@ -8,8 +8,7 @@ import contextlib
 import logging
 import re
 from collections.abc import AsyncIterator, Sequence
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.threads import StatusChanged, ThreadClosed
@@ -22,6 +21,7 @@ from turngate.threads.lifecycle import STOP_SECONDS, stop_turn
 from turngate.threads.log import Log
 from turngate.threads.reader import Reader
 from turngate.threads.thread import Subscription, Thread
+from turngate.threads.turn import Observer
 from turngate.threads.views import NOT_LOADED
 
 log = logging.getLogger(__name__)
@@ -42,18 +42,14 @@ def not_found(thread_id: str, wording: str) -> RpcError:
 
 
 class Threads:
-    def __init__(self, hub: Hub, tasks: Supervisor, folder: Path) -> None:
+    def __init__(self, hub: Hub, tasks: Supervisor, store: Store) -> None:
         self.loaded: dict[str, Thread] = {}
-        self.store = Store(folder)
+        self.store = store
+        self.observers: list[Observer] = []
         self._hub, self._tasks = hub, tasks
-        self._stores = [self.store]
+        self._memory_store: Store | None = None
         self._idle_timers: dict[str, asyncio.TimerHandle] = {}
         self._activity = asyncio.Event()
-
-    @cached_property
-    def _memory_store(self) -> Store:
-        self._stores.append(store := Store(None))
-        return store
 
     def get(self, thread_id: str) -> Thread:
         if (thread := self.loaded.get(thread_id)) is None:
@@ -67,7 +63,9 @@ class Threads:
     async def create(
         self, record: ThreadRecord, ephemeral: bool, history: Sequence[HistoryRecord] = ()
     ) -> Thread:
-        store = self._memory_store if ephemeral else self.store
+        store = self.store
+        if ephemeral:
+            store = self._memory_store = self._memory_store or Store(None)
         await store.create(record, history)
         last_seq = max((each.seq for each in history), default=0)
         thread = self._thread(record, store, last_seq)
@@ -139,12 +137,13 @@ class Threads:
     async def close(self) -> None:
         while self._idle_timers:
             self._idle_timers.popitem()[1].cancel()
-        for store in self._stores:
-            await store.close()
+        if self._memory_store:
+            await self._memory_store.close()
 
     def _thread(self, record: ThreadRecord, store: Store, last_seq: int) -> Thread:
         writer, tasks = Log(store, record.id, last_seq), self._tasks.child(record.id)
-        return Thread(record, writer, store is not self.store, self._hub, tasks, self._stirred)
+        ephemeral = store is not self.store
+        return Thread(record, writer, ephemeral, self._hub, tasks, self.observers, self._stirred)
 
     def _stirred(self, thread: Thread, delay: float | None = None) -> None:
         self._activity.set()

@@ -6,7 +6,7 @@ subscribers. That is why a client can take a snapshot and subscribe with no gap 
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -28,7 +28,7 @@ from turngate.threads.open_item import OpenItem
 from turngate.threads.settings import Settings, decode_settings
 
 if TYPE_CHECKING:
-    from turngate.threads.turn import Turn
+    from turngate.threads.turn import Observer, Turn
 
 _IDLE, _FAILED = ThreadStatus("idle"), ThreadStatus("systemError")
 _decode_entry = msgspec.json.Decoder(Entry).decode
@@ -42,11 +42,12 @@ class Thread:
         ephemeral: bool,
         hub: Hub,
         tasks: Supervisor,
+        observers: Sequence["Observer"],
         on_activity: Callable[["Thread"], None],
     ) -> None:
         self.id, self.record, self.log, self.ephemeral = record.id, record, log, ephemeral
         self.settings = decode_settings(record.settings)
-        self.tasks = tasks
+        self.tasks, self.observers = tasks, observers
         self.holdings = Holdings()
         self.subscribers: dict[Connection, None] = {}
         self.open_items: dict[int, OpenItem[Any]] = {}

@@ -4,6 +4,7 @@ import asyncio
 from typing import Literal, Protocol, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from turngate.protocol.items import AgentMessage, Item
 from turngate.protocol.questions import TurnRequest
@@ -25,6 +26,27 @@ TurnKind = Literal["prompt", "shell", "compact", "review"]
 class Backend(Protocol):
     async def run_turn(self, turn: "Turn") -> None:
         """Answer `turn.take_input()`. An interrupt cancels this; an exception fails the turn."""
+
+
+class Response(msgspec.Struct):
+    """One completed model request."""
+
+    id: str | None
+    model: str
+    used: TokenCounts | None
+
+
+class Observer:
+    """Sees each turn of every thread. Only `before_request` may wait, or raise."""
+
+    def turn_started(self, turn: "Turn") -> None: ...
+
+    async def before_request(self, turn: "Turn") -> None: ...
+
+    def responded(self, turn: "Turn", response: Response) -> None: ...
+
+    def turn_ending(self, turn: "Turn") -> None:
+        """`turn.record` has the outcome. What is appended to the log now is saved with it."""
 
 
 class TurnFailedError(Exception):
@@ -95,20 +117,33 @@ class Turn:
         except msgspec.DecodeError:
             return None
 
-    def count_tokens(
-        self, used: TokenCounts, window: int | None, context: int | None = None
-    ) -> None:
-        """Add one model request. `context` is the history's size, if that is not what it used."""
-        last = used if context is None else TokenCounts(context)
-        usage = TokenUsage(self.thread.record.usage.total + used, last, window)
-        self.thread.update(usage=usage)
-        self.thread.notify(TokenUsageUpdated(*self.ids, usage))
+    async def before_request(self) -> None:
+        """Call before each model request. It raises if the thread's budget is spent."""
+        for observer in self.thread.observers:
+            await observer.before_request(self)
+
+    def responded(self, response: Response, window: int | None, *, aside: bool = False) -> None:
+        """Count a model request. One made `aside` says nothing of the history's size."""
+        if used := response.used:
+            usage = self.thread.record.usage
+            self._show_usage(TokenUsage(usage.total + used, usage.last if aside else used, window))
+        for observer in self.thread.observers:
+            observer.responded(self, response)
+
+    def restart_history(self, entries: list[Entry], tokens: int) -> None:
+        """Give the model another history, of about this size. Clients keep theirs."""
+        self.thread.restart_history(entries)
+        self._show_usage(replace(self.thread.record.usage, last=TokenCounts(tokens)))
 
     def interrupt(self) -> None:
         if not self.over.is_set():
             self.interrupted = True
             self.over.set()
             self.tasks.cancel()
+
+    def _show_usage(self, usage: TokenUsage) -> None:
+        self.thread.update(usage=usage)
+        self.thread.notify(TokenUsageUpdated(*self.ids, usage))
 
     def _check_running(self) -> None:
         if self.thread.turn is not self:

@@ -3,13 +3,14 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import msgspec
 
 from turngate.protocol.errors import RpcError
 from turngate.protocol.wire import Json
 from turngate.providers import history
+from turngate.providers.model import ToolSpec
 from turngate.threads.clipped import clip
 from turngate.threads.turn import Turn
 from turngate.tools.bench import Bench
@@ -19,11 +20,12 @@ from turngate.tools.shell import EXEC_COMMAND, WRITE_STDIN
 from turngate.tools.terminals import MAX_REPORT_CHARS
 from turngate.tools.tool import Result, Tool, ToolCall, ToolError
 
+ToolSource = Callable[[Bench], Awaitable[Iterable[Tool]]]
 log = logging.getLogger(__name__)
 _SIDE_BY_SIDE = 8
 
 
-def tools_for(turn: Turn) -> list[Tool]:
+def _built_in(turn: Turn) -> list[Tool]:
     tools = []
     if turn.settings.has_workspace:
         tools += [EXEC_COMMAND, WRITE_STDIN, VIEW_IMAGE]
@@ -35,11 +37,17 @@ def tools_for(turn: Turn) -> list[Tool]:
 
 
 class Toolbox:
-    def __init__(self, bench: Bench, tools: Iterable[Tool]) -> None:
-        """Of two tools with one name, the later counts."""
-        self._bench = bench
+    def __init__(self, bench: Bench, sources: Sequence[ToolSource]) -> None:
+        self._bench, self._sources = bench, sources
+        self._tools: dict[str, Tool] = {}
+
+    async def offer(self) -> list[ToolSpec]:
+        """The tools of the next step. Of two with one name, the later counts."""
+        tools = _built_in(self._bench.turn)
+        for source in self._sources:
+            tools += await source(self._bench)
         self._tools = {tool.spec.name: tool for tool in tools}
-        self.specs = [tool.spec for tool in self._tools.values()]
+        return [tool.spec for tool in self._tools.values()]
 
     async def run(self, calls: list[history.ToolCall]) -> None:
         """Add an output for each call to the history."""

@@ -1,0 +1,3 @@
+from turngate.rpc.registry import Registry
+
+family = Registry()

@@ -1,0 +1,6 @@
+from typing import Any
+
+
+class ModelCatalog:
+    def __init__(self, *parts: Any) -> None: ...
+    def start(self) -> None: ...

@@ -1,0 +1,104 @@
+"""The two shapes of background worker. Neither ever runs its work twice at once."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from turngate.runtime.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+class Periodic:
+    """Works, then sleeps. It never catches up, and a failure does not end it."""
+
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[], Awaitable[object]],
+        seconds: float,
+        owner: Supervisor,
+        first_delay: float = 0,
+    ) -> None:
+        self.name = name
+        self.last_result: str | None = None
+        """What the work last returned, or how it failed."""
+        self.next_run: float | None = None
+        """On the loop's clock. None while it works."""
+        self._work, self._seconds = work, seconds
+        self._woken = asyncio.Event()
+        self.task = owner.spawn(name, self._run(first_delay))
+
+    def wake(self) -> None:
+        """Work now, or right after the work in progress."""
+        self._woken.set()
+
+    async def _run(self, delay: float) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self.next_run = loop.time() + delay
+            timer = loop.call_later(delay, self.wake)
+            try:
+                await self._woken.wait()
+            finally:
+                timer.cancel()
+            self._woken.clear()
+            self.next_run, delay = None, self._seconds
+            try:
+                self.last_result = str(await self._work() or "ok")
+            except Exception as error:
+                self.last_result = f"failed: {error}"
+                log.warning("%s failed: %s", self.name, error)
+
+
+class Refresher:
+    """Refreshes when marked dirty. Marks carry nothing, so a refresh reads the newest state."""
+
+    def __init__(
+        self, name: str, refresh: Callable[[], Awaitable[object]], owner: Supervisor
+    ) -> None:
+        self.name = name
+        self.dirty = self.closed = False
+        self.last_error: str | None = None
+        self._refresh, self._owner = refresh, owner
+        self._lock = asyncio.Lock()
+        self._prewarmer: asyncio.Task[None] | None = None
+        self._woken = False
+
+    @property
+    def refreshing(self) -> bool:
+        return self._lock.locked()
+
+    def mark(self) -> None:
+        """Mark dirty and refresh in the background. Marks that come together coalesce."""
+        self.dirty = self._woken = True
+        if not self.closed and (self._prewarmer is None or self._prewarmer.done()):
+            self._prewarmer = self._owner.spawn(self.name, self._prewarm())
+
+    async def ensure(self) -> None:
+        """Wait out a refresh in progress, and refresh for as long as the mark is set."""
+        async with self._lock:
+            while self.dirty and not self.closed:
+                self.dirty = False
+                try:
+                    await self._refresh()
+                except BaseException as error:
+                    self.dirty, self.last_error = True, str(error) or type(error).__name__
+                    raise
+                self.last_error = None
+
+    async def close(self) -> None:
+        """Stop and join the prewarmer, then wait for any other refresh. None starts after it."""
+        self.closed = True
+        if self._prewarmer:
+            self._prewarmer.cancel()
+            await asyncio.wait([self._prewarmer])
+        await self.ensure()
+
+    async def _prewarm(self) -> None:
+        while self._woken:  # after a failure, only a new mark is a reason to try again
+            self._woken = False
+            try:
+                await self.ensure()
+            except Exception as error:
+                log.warning("%s failed: %s", self.name, error)
