@@ -7,7 +7,9 @@ from typing import TypeVar, cast
 from msgspec.structs import asdict, replace
 
 from turngate.config.errors import ConfigError
+from turngate.config.json_file import JsonFile
 from turngate.config.layer import Layer, convert, origin_of
+from turngate.config.plugins import Plugin
 from turngate.config.providers import MAX_RETRIES, ProviderConfig, built_in_providers
 from turngate.config.requirements import PROFILES, Confinement, Requirements
 from turngate.config.settings import Settings, Trust
@@ -53,6 +55,10 @@ class Config:
             for layer in layers
             if layer.disabled_reason and layer.raw and layer.document
         ]
+        self.plugins: list[Plugin] = []
+        """Those that are installed and on."""
+        self.hook_files: list[JsonFile] = []
+        """Each `hooks.json` in `folders`."""
         self._sections: dict[type, object] = {}
         self.settings = self._settings()
         self.approval_policy, self.reviewer = self._approval_policy(), self._reviewer()

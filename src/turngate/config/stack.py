@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 from turngate.config.document import Document, read_file
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
+from turngate.config.json_file import read_json
 from turngate.config.layer import Layer, convert, origin_of
 from turngate.config.overrides import split_key
+from turngate.config.plugins import enabled_plugins
 from turngate.config.requirements import Requirements
 from turngate.config.resolved import Config
 from turngate.config.settings import Discovery, Trust
@@ -77,7 +79,12 @@ class Stack:
             root, trust, projects = self._project(folder, convert([*below, *above], Discovery))
             below += projects
         requirements = Requirements(self._document(home.system / "requirements.toml"), forced.table)
-        return Config([*below, *above], requirements, root, trust)
+        config = Config([*below, *above], requirements, root, trust)
+        files = (self._look(read_json, each / "hooks.json") for each in config.folders)
+        config.hook_files = list(filter(None, files))
+        config.plugins = enabled_plugins(home, config.table, self._look)
+        config.warnings += [warning for each in config.plugins for warning in each.warnings]
+        return config
 
     def _look(self, probe: Callable[[Any], T], path: object) -> T:
         self._seen.append((probe, path, result := probe(path)))

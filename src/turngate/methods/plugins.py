@@ -1,3 +1,105 @@
+"""`marketplace/*` and `plugin/*`. A download leaves the `config` queue, and rejoins it to commit."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from turngate.methods.equipment import reload_threads
+from turngate.methods.services import Call, Services
+from turngate.plugins.installer import Installer
+from turngate.plugins.marketplace import Marketplace, origins
+from turngate.protocol import plugins as wire
+from turngate.protocol.errors import RpcError
 from turngate.rpc.registry import Registry
+from turngate.runtime import exclusive
 
 family = Registry()
+
+
+async def add_marketplace(
+    services: Services, source: str, ref: str | None = None, *, holds_config: bool
+) -> wire.MarketplaceAddResponse:
+    """From an absolute path, `owner/repo` or a git URL. Fails with an `RpcError`."""
+    return await _installer(services, holds_config).add(source, ref, ())
+
+
+async def install_plugin(services: Services, plugin_id: str, *, holds_config: bool) -> None:
+    """`name@marketplace`, from a marketplace that has been added. Fails with an `RpcError`."""
+    installer, (name, _, marketplace) = _installer(services, holds_config), plugin_id.partition("@")
+    await installer.install(await installer.marketplace(marketplace), name)
+
+
+def _installer(services: Services, holds_config: bool, call: Call | None = None) -> Installer:
+    def leave_queue() -> None:
+        nonlocal holds_config
+        if call and holds_config:
+            holds_config = False
+            call.detach()
+
+    async def commit(work: Callable[[], Awaitable[None]]) -> None:
+        async def apply() -> None:
+            await work()
+            await reload_threads(services)
+
+        if holds_config:
+            await apply()
+        else:
+            scope = exclusive("config")
+            await services.hub.scheduler.run("change plugins", scope, apply, services.background)
+
+    parts = services.home, services.environ, services.config, services.launcher
+    return Installer(*parts, commit, leave_queue)
+
+
+@family.method("marketplace/add", scope=exclusive("config"))
+async def add(call: Call, params: wire.MarketplaceAddParams) -> wire.MarketplaceAddResponse:
+    installer = _installer(call.services, True, call)
+    return await installer.add(params.source, params.ref_name, params.sparse_paths or ())
+
+
+@family.method("marketplace/remove", scope=exclusive("config"))
+async def remove(
+    call: Call, params: wire.MarketplaceRemoveParams
+) -> wire.MarketplaceRemoveResponse:
+    root = await _installer(call.services, True).remove(params.marketplace_name)
+    return wire.MarketplaceRemoveResponse(params.marketplace_name, str(root) if root else None)
+
+
+@family.method("marketplace/upgrade", scope=exclusive("config"))
+async def upgrade(
+    call: Call, params: wire.MarketplaceUpgradeParams
+) -> wire.MarketplaceUpgradeResponse:
+    added = origins(await call.services.config.load())
+    names = [name for name in added if added[name].source_type == "git"]
+    if (chosen := params.marketplace_name) is not None:
+        if chosen not in names:
+            raise RpcError(f"marketplace `{chosen}` was not added from git", "marketplaceNotFound")
+        names = [chosen]
+    installer = _installer(call.services, True, call)
+    response = wire.MarketplaceUpgradeResponse(names, [], [])
+    for name in names:
+        try:
+            if root := await installer.upgrade(name):
+                response.upgraded_roots.append(str(root))
+        except RpcError as error:
+            response.errors.append(wire.MarketplaceUpgradeError(name, error.message))
+    return response
+
+
+@family.method("plugin/install", scope=exclusive("config"))
+async def install(call: Call, params: wire.PluginParams) -> wire.PluginInstallResponse:
+    installer = _installer(call.services, True, call)
+    offer = await installer.install(await _marketplace(params), params.plugin_name)
+    return wire.PluginInstallResponse(offer.policy.authentication)
+
+
+@family.method("plugin/uninstall", scope=exclusive("config"))
+async def uninstall(call: Call, params: wire.PluginUninstallParams) -> None:
+    await _installer(call.services, True).uninstall(params.plugin_id)
+
+
+async def _marketplace(params: wire.PluginParams) -> Marketplace:
+    if params.remote_marketplace_name or not params.marketplace_path:
+        message = "give a marketplacePath from plugin/list; hosted catalogs are not supported"
+        raise RpcError(message, "marketplaceNotFound")
+    return await asyncio.to_thread(Marketplace, Path(params.marketplace_path))

@@ -1,0 +1,160 @@
+"""A marketplace's manifest, and where marketplaces are found. It blocks."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from turngate.config.home import Home
+from turngate.config.json_file import read_json
+from turngate.config.plugins import NAME, inside
+from turngate.config.resolved import Config
+from turngate.plugins.git import remote_url
+from turngate.protocol.errors import RpcError
+from turngate.protocol.plugins import (
+    AuthPolicy,
+    GitSource,
+    InstallPolicy,
+    LocalSource,
+    MarketplaceInterface,
+)
+from turngate.protocol.wire import Json
+
+MANIFESTS = (
+    ".agents/plugins/marketplace.json",
+    ".agents/plugins/api_marketplace.json",
+    ".claude-plugin/marketplace.json",
+    ".cursor-plugin/marketplace.json",
+)
+
+
+class Origin(msgspec.Struct, omit_defaults=True):
+    """A `[marketplaces.NAME]` table."""
+
+    source_type: str = ""
+    source: str = ""
+    ref: str | None = None
+    sparse_paths: tuple[str, ...] = ()
+
+
+class _Origins(msgspec.Struct):
+    marketplaces: dict[str, Origin] = {}
+
+
+class Policy(msgspec.Struct, frozen=True):
+    installation: InstallPolicy = "AVAILABLE"
+    authentication: AuthPolicy = "ON_INSTALL"
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    source: str | dict[str, str | None]
+    policy: Policy = Policy()
+
+
+class _Manifest(msgspec.Struct):
+    name: str
+    plugins: list[Json]
+    interface: MarketplaceInterface | None = None
+    metadata: Json = {}
+
+
+class Offer(NamedTuple):
+    id: str
+    name: str
+    source: LocalSource | GitSource
+    policy: Policy
+    entry: Json
+    """As written. It stands in for the manifest of a plugin that has none."""
+
+
+class Marketplace:
+    def __init__(self, path: Path) -> None:
+        suffix = next((each for each in MANIFESTS if str(path).endswith(f"/{each}")), None)
+        if not suffix:
+            raise _invalid(path, f"a marketplace's manifest is one of {', '.join(MANIFESTS)}")
+        self.path, self.root = path, path.parents[suffix.count("/")]
+        if not (file := inside(self.root, suffix) and read_json(path)) or file.problem:
+            raise _invalid(path, file.problem if file else "there is no such file in the folder")
+        try:
+            manifest = msgspec.convert(file.table, _Manifest)
+            self.name, self.interface = checked_name(manifest.name), manifest.interface
+        except (ValueError, msgspec.ValidationError) as error:
+            raise _invalid(path, error) from None
+        self._plugin_root = str(manifest.metadata.get("pluginRoot", ""))
+        self.offers: dict[str, Offer] = {}
+        self.unusable: dict[str, str] = {}
+        """Why each other plugin is not on offer."""
+        for raw in manifest.plugins:
+            try:
+                entry = msgspec.convert(raw, _Entry)
+                name, source = checked_name(entry.name), self._source(entry.source)
+                offer = Offer(f"{name}@{self.name}", name, source, entry.policy, raw)
+                self.offers.setdefault(name, offer)
+            except (ValueError, msgspec.ValidationError) as error:
+                name = str(raw.get("name"))
+                self.unusable[name] = f"plugin `{name}` cannot be used: {error}"
+
+    @classmethod
+    def at(cls, root: Path) -> "Marketplace":
+        if not (path := _manifest_in(root)):
+            raise _invalid(root, f"it has no manifest; add one of {', '.join(MANIFESTS)}")
+        return cls(path)
+
+    def offer(self, name: str) -> Offer:
+        if name not in self.offers:
+            missing = f"plugin `{name}` was not found in marketplace `{self.name}`"
+            raise RpcError(self.unusable.get(name, missing), "pluginNotFound")
+        return self.offers[name]
+
+    def _source(self, written: str | dict[str, Any]) -> LocalSource | GitSource:
+        fields = {"source": "local", "path": written} if isinstance(written, str) else written
+        kind, path = fields.get("source"), fields.get("path")
+        if kind in ("url", "git", "git-subdir", "github"):
+            url = remote_url(fields.get("url") or fields.get("repo") or "")
+            return GitSource(url, path, fields.get("ref"), fields.get("sha"))
+        if kind != "local" or not path:
+            raise ValueError("its source must be a folder or a git repository")
+        relative = path if path.startswith(".") else os.path.join(self._plugin_root, path)
+        if not (folder := inside(self.root, relative)):
+            raise ValueError(f"{path!r} leads out of the marketplace's folder")
+        return LocalSource(str(folder))
+
+
+def checked_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise ValueError(f"{name!r} cannot name a folder; use letters, digits, `-`, `_` and `.`")
+    return name
+
+
+def origins(config: Config) -> dict[str, Origin]:
+    added = config.section(_Origins).marketplaces
+    return {name: added[name] for name in sorted(added) if NAME.fullmatch(name)}
+
+
+def clone_folder(home: Home, name: str) -> Path:
+    return home.root / ".tmp" / "marketplaces" / name
+
+
+def root_of(home: Home, name: str, origin: Origin) -> Path:
+    return home.root / origin.source if origin.source_type == "local" else clone_folder(home, name)
+
+
+def marketplace_roots(home: Home, config: Config, cwds: Iterable[str]) -> list[Path]:
+    """Those that were added, then the user's own and those of the folders' repositories."""
+    nearby = [home.user]
+    for cwd in map(Path, cwds):
+        repository = (each for each in (cwd, *cwd.parents) if os.path.exists(each / ".git"))
+        nearby += [cwd, next(repository, cwd)]
+    added = [root_of(home, *each) for each in origins(config).items()]
+    return list(dict.fromkeys([*added, *filter(_manifest_in, nearby)]))
+
+
+def _manifest_in(root: Path) -> Path | None:
+    return next((root / each for each in MANIFESTS if os.path.lexists(root / each)), None)
+
+
+def _invalid(path: Path, problem: object) -> RpcError:
+    return RpcError(f"invalid marketplace {path}: {problem}", "invalidMarketplace")
