@@ -5,6 +5,7 @@ Fixtures: `start_server`, and `server` with its client `remote`, once for each t
 
 import asyncio
 import contextlib
+import json
 import re
 import shutil
 import signal
@@ -248,3 +249,30 @@ async def server(request, start_server):
 async def remote(server):
     """An initialized client of `server`."""
     return await server.connect()
+
+
+@pytest.fixture
+def scripted_home(model, home):
+    """Has every server on this home use the scripted model, with no sandbox."""
+    settings = model.config() | {"sandbox_mode": "danger-full-access"}
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
+    (home / "config.toml").write_text("".join(lines))
+
+
+@pytest.fixture
+async def serve(start_app, schema):
+    """Runs `AppServer.serve` on a WebSocket in this process. It has `app` and `serving`."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(**options):
+            app, ready = await start_app(**options), asyncio.get_running_loop().create_future()
+            serving = asyncio.create_task(app.serve("ws://127.0.0.1:0", on_ready=ready.set_result))
+            endpoint = Endpoint(schema, await ready)
+            endpoint.app, endpoint.serving = app, serving
+            stack.push_async_callback(endpoint.aclose)
+            stack.push_async_callback(asyncio.wait_for, serving, 30)
+            stack.callback(app.stop)
+            stack.callback(app.stop)
+            return endpoint
+
+        yield start

@@ -45,7 +45,7 @@ class Outbox:
     def send_deltas(self, deltas: Deltas) -> None:
         if self._closed:
             return
-        if not self._paused:
+        if not (self._paused and self.sink.reconnects):  # producers wait for the others
             self._queue.append(deltas)
             self._grew(deltas.size)
             return

@@ -72,6 +72,7 @@ class Shutdown:
         async def close(thread: "Thread") -> None:
             if not await self._services.threads.wind_down(thread):
                 refused.append(thread.id)
+            await thread.log.commit()
 
         for thread in self._services.loaded_threads():
             closing.spawn(thread.id, close(thread))

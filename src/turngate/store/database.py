@@ -6,7 +6,7 @@ import itertools
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -78,7 +78,7 @@ class Database:
         results: list[Any]
         try:
             connection = self._connection = self._connection or self._open()
-            with connection if jobs[0].writes else contextlib.nullcontext():
+            with transaction(connection) if jobs[0].writes else contextlib.nullcontext():
                 results = [job.work(connection) for job in jobs]
         except Exception as error:
             if len(jobs) > 1 and not isinstance(error, apsw.BusyError):
@@ -108,7 +108,6 @@ class Database:
     def _prepare(self, connection: apsw.Connection) -> apsw.Connection:
         try:
             connection.set_busy_handler(self._keep_waiting)
-            connection.transaction_mode = "IMMEDIATE"
             connection.pragma("journal_mode", "wal")
             connection.pragma("synchronous", "full")
             connection.pragma("journal_size_limit", 16 << 20)
@@ -124,6 +123,18 @@ class Database:
         return attempts * _BUSY_STEP < BUSY_SECONDS and not self._closing
 
 
+@contextlib.contextmanager
+def transaction(connection: apsw.Connection) -> Iterator[None]:
+    """Not apsw's own: on a full disk SQLite has rolled back already, and apsw reports only that."""
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+
+
 def _casefold(*values: object) -> str:
     return str(values[0]).casefold()
 
@@ -134,7 +145,7 @@ def _migrate(connection: apsw.Connection) -> None:
     if (version := connection.pragma("user_version")) > len(steps):
         raise StoreError(f"its format {version} is from a newer turngate; upgrade this one")
     for number, step in enumerate(steps[version:], version + 1):
-        with connection:
+        with transaction(connection):
             connection.execute(step.read_text())
             connection.pragma("user_version", number)
 

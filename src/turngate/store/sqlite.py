@@ -7,7 +7,7 @@ from typing import TypeVar
 import apsw
 
 from turngate.store import rows
-from turngate.store.database import Database
+from turngate.store.database import Database, transaction
 from turngate.store.records import (
     END,
     Change,
@@ -77,7 +77,7 @@ class Store:
             locks = self._locks
             if locks and thread_id not in locks and db.execute(_HAS_OPEN, (thread_id,)).get:
                 # Claims are made inside a transaction too, so none can meet this brief lock.
-                with db:
+                with transaction(db):
                     if locks.take(thread_id):
                         try:
                             _close_abandoned(db, thread_id)

@@ -100,7 +100,7 @@ class Threads:
         return Reader(record, self.store, None, limit)
 
     async def wind_down(self, thread: Thread) -> bool:
-        """End a thread's turn and all that it holds, and save it. False if work refused to stop."""
+        """End a thread's turn and all that it holds. False if work refused to stop."""
         turn = thread.turn
         await stop_turn(thread)
         thread.holdings.release_all()
@@ -109,13 +109,15 @@ class Threads:
         thread.holdings = Holdings()  # if it cannot be saved, it stays loaded and goes on working
         for item in list(thread.open_items.values()):
             item.complete()
-        await thread.log.commit()
         return not (turn and turn.refused_to_stop)
 
     async def unload(self, thread: Thread, *, delete: bool = False) -> None:
         await self.wind_down(thread)
         if delete or thread.ephemeral:
+            await thread.save_if_possible()  # deleting must work on a full disk
             await thread.log.store.delete(thread.id)
+        else:
+            await thread.log.commit()
         await thread.log.store.release(thread.id)
         if not self.loaded.pop(thread.id, None):
             return
