@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
 _KEYS = {"logs": "exporter", "traces": "trace_exporter", "metrics": "metrics_exporter"}
-_REQUESTS = {
+REQUESTS = {
     "logs": logs_service_pb2.ExportLogsServiceRequest,
     "traces": trace_service_pb2.ExportTraceServiceRequest,
     "metrics": metrics_service_pb2.ExportMetricsServiceRequest,
@@ -35,6 +35,8 @@ class Collector:
         self.answering = asyncio.Event()
         """Clear it, and the collector takes requests but never answers."""
         self.answering.set()
+        self.refusals, self.refused = [], asyncio.Event()
+        """HTTP statuses for the next requests."""
         self._arrived = asyncio.Event()
         self._ssl = ssl
 
@@ -64,8 +66,7 @@ class Collector:
         return [record for record in getattr(self, signal) if record.name == name]
 
     async def wait(self, signal, name, count=1):
-        """The records of that name, once there are `count`. Metrics come once a minute, at a
-        reload and at exit; events and spans within a second."""
+        """The records of that name, once there are `count`. Batches come once a second."""
         async with asyncio.timeout(20):
             while len(found := self.named(signal, name)) < count:
                 self._arrived.clear()
@@ -82,7 +83,10 @@ class Collector:
     async def _export(self, request):
         await self.answering.wait()
         signal, body = request.match_info["signal"], await request.read()
-        message = _REQUESTS[signal]()
+        if self.refusals:
+            self.refused.set()
+            return web.Response(status=self.refusals.pop(0))
+        message = REQUESTS[signal]()
         if request.content_type == "application/x-protobuf":
             message.ParseFromString(body)
         elif request.content_type == "application/json":

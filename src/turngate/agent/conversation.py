@@ -12,6 +12,7 @@ from turngate.providers.history import Entry, Message, Text, ToolCall
 from turngate.providers.model import ProviderError
 from turngate.skills.skill_set import SkillSet
 from turngate.threads.input import Input
+from turngate.threads.report import report
 from turngate.tools.bench import Bench
 from turngate.tools.toolbox import Toolbox
 
@@ -48,6 +49,7 @@ class Conversation:
         for given in inputs:
             named = [(part.name, part.path) for part in given.parts if isinstance(part, SkillInput)]
             invoked = await self._skills.invoked([given.text], named)
+            report(self._turn).prompt(given.text, [each.skill for each in invoked])
             skills = [Message("user", [Text(each.text)], topic="skill") for each in invoked]
             self._turn.remember(*skills)
             self._unanswered += [*given.entries, *skills]

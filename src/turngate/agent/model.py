@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import itertools
 import random
+import time
 from collections.abc import Sequence
 from typing import Protocol
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from turngate.config.resolved import Config
 from turngate.protocol.turns import TokenCounts, TurnError, TurnFailure
@@ -23,6 +24,7 @@ from turngate.providers.model import (
     ToolSpec,
 )
 from turngate.providers.pool import Providers
+from turngate.threads.report import report
 from turngate.threads.turn import Response, Turn, TurnFailedError
 
 FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.25, 30, 300
@@ -97,7 +99,7 @@ class Model:
         await self._turn.before_request()
         for attempt in itertools.count(1):
             try:
-                completed = await self._attempt(request, listener)
+                completed = await self._reported_attempt(request, listener, attempt)
                 break
             except ProviderError as error:
                 await asyncio.sleep(self._announce_retry(error, attempt))
@@ -116,14 +118,32 @@ class Model:
         await self.stream(request, answer := _Answer(), aside=True)
         return answer.text
 
+    async def _reported_attempt(
+        self, request: ModelRequest, listener: Listener, attempt: int
+    ) -> Completed:
+        reporting = report(self._turn)
+        if context := reporting.asking(self._config):
+            request = replace(request, trace=context.headers())
+        facts = self._limits.wire_api, attempt, context, time.time_ns()
+        try:
+            completed = await self._attempt(request, listener)
+        except BaseException as error:
+            reporting.asked(*facts, error)
+            raise
+        reporting.asked(*facts, completed.usage)
+        return completed
+
     async def _attempt(self, request: ModelRequest, listener: Listener) -> Completed:
-        completed = None
+        completed, silent = None, True
         async with contextlib.aclosing(self._provider.stream(request)) as events:
             async for event in events:
                 if isinstance(event, Completed):
                     completed = event
                 else:
                     listener.hear(event)
+                    if silent:
+                        silent = False
+                        report(self._turn).first_output()
                     await self._turn.thread.keep_pace()
         if completed is None:
             raise ProviderError("streamCut", "The model's answer ended before it was complete.")

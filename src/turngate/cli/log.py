@@ -1,35 +1,52 @@
 """The log on stderr. A thread writes it, so a pipe that nobody reads cannot stall the loop."""
 
 import contextlib
+import json
 import logging
 import queue
 import threading
+from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from turngate.cli.text import printable, write_all
 
 _WAITING_LINES = 1000
 _LINE_CHARACTERS = 16_000
+_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "error": logging.ERROR}
 
 
 class StderrLog(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, environ: Mapping[str, str]) -> None:
         super().__init__()
+        self._as_json = environ.get("LOG_FORMAT", "").strip().lower() == "json"
+        level = environ.get("TURNGATE_LOG", "").strip().lower()
+        # Only our own: a library's debug lines may hold headers and payloads.
+        logging.getLogger("turngate").setLevel(_LEVELS.get(level, logging.WARNING))
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._dropped = 0
         self._writer = threading.Thread(target=self._write, name="log", daemon=True)
         self._writer.start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.say(self.format(record))
+        text = logging.Formatter().format(record) if self._as_json else self.format(record)
+        self.say(text, record.levelname, record.name)
 
-    def say(self, line: str) -> None:
+    def say(self, text: str, level: str = "ERROR", target: str = "turngate") -> None:
         if self._lines.qsize() >= _WAITING_LINES:
             self._dropped += 1
             return
         if self._dropped:
-            self._lines.put(f"{self._dropped} log lines were dropped while stderr was not read")
+            notice = f"{self._dropped} log lines were dropped while stderr was not read"
+            self._lines.put(self._line(notice, "WARNING", __name__))
             self._dropped = 0
-        self._lines.put(line[:_LINE_CHARACTERS])
+        self._lines.put(self._line(text[:_LINE_CHARACTERS], level, target))
+
+    def _line(self, text: str, level: str, target: str) -> str:
+        if not self._as_json:
+            return text
+        now, level = datetime.now(UTC).isoformat(), level.replace("WARNING", "WARN")
+        entry = {"timestamp": now, "level": level, "target": target, "fields": {"message": text}}
+        return json.dumps(entry)
 
     def finish(self, timeout: float) -> None:
         self._lines.put(None)

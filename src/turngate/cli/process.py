@@ -28,7 +28,7 @@ class UsageError(Exception):
 def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     _fill_standard_descriptors()
     _raise_file_limit()
-    log = StderrLog()
+    log = StderrLog(os.environ)
     logging.basicConfig(handlers=[log], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.captureWarnings(True)
     gc.freeze()

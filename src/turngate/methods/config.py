@@ -48,12 +48,20 @@ async def read_requirements(call: Call, params: Params) -> ConfigRequirementsRes
 @family.method("config/value/write", scope=exclusive("config"))
 async def write_value(call: Call, params: ConfigValueWriteParams) -> ConfigWriteResult:
     edit = ConfigEdit(params.key_path, params.value, params.merge_strategy)
-    return await call.services.config.write([edit], params.file_path, params.expected_version)
+    return await _write(call, [edit], params.file_path, params.expected_version)
 
 
 @family.method("config/batchWrite", scope=exclusive("config"))
 async def write_batch(call: Call, params: ConfigBatchWriteParams) -> ConfigWriteResult:
-    return await call.services.config.write(params.edits, params.file_path, params.expected_version)
+    return await _write(call, params.edits, params.file_path, params.expected_version)
+
+
+async def _write(
+    call: Call, edits: list[ConfigEdit], file_path: str | None, expected_version: str | None
+) -> ConfigWriteResult:
+    result = await call.services.config.write(edits, file_path, expected_version)
+    call.services.telemetry.reload()
+    return result
 
 
 @family.method("permissionProfile/list", scope=shared("config"))

@@ -111,9 +111,10 @@ class Services:
     @cached_property
     def threads(self) -> "Threads":
         from turngate.threads.loaded import Threads
+        from turngate.threads.report import Reporter
 
         threads = Threads(self.hub, self.tasks.child("threads"), self.store)
-        threads.observers.append(self.costs)
+        threads.observers += [self.costs, Reporter(self.telemetry)]
         self.closers["threads"] = threads.close
         return threads
 
@@ -153,9 +154,9 @@ class Services:
     def telemetry(self) -> "Telemetry":
         from turngate.telemetry.telemetry import Telemetry
 
-        telemetry = Telemetry(
-            self.tasks.child("telemetry"), self.config, self.credentials, self.environ
-        )
+        tasks = self.tasks.child("telemetry")
+        telemetry = Telemetry(tasks, self.config, self.credentials, self.environ, self.home.root)
+        telemetry.watch(self.hub)
         self.flush_exporters = telemetry.close
         return telemetry
 
@@ -166,8 +167,7 @@ class Services:
         parts = self.config, self.providers, self.credentials, self.telemetry
         return Costs(self.store, self.workers, self.background, *parts)
 
-    async def start_workers(self) -> None:
-        await self.telemetry.start()
+    def start_workers(self) -> None:
         self.models.start()
         self.costs.start()
 

@@ -15,6 +15,7 @@ from turngate.rpc.registry import Registry
 from turngate.threads.checkout import note_checkout
 from turngate.threads.input import Input, read_input
 from turngate.threads.lifecycle import Work, launch, record_start, running_turn, steer, stop_turn
+from turngate.threads.report import report
 from turngate.threads.settings import Settings, changed
 from turngate.threads.thread import Thread
 from turngate.threads.turn import Turn
@@ -107,4 +108,5 @@ async def begin(
     """Put a turn on disk, and have it start right behind the reply."""
     backend = call.services.agent
     await record_start(turn, given, settings or turn.settings)
+    report(turn).caused_by(call)
     call.after_reply(partial(launch, turn, backend, first))

@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import io
-import ipaddress
 from collections.abc import AsyncIterator, Mapping
 from urllib.parse import quote, quote_plus, unquote, urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from yarl import URL
@@ -14,6 +12,7 @@ from yarl import URL
 from turngate.providers import failures
 from turngate.providers.access import Access
 from turngate.providers.model import ProviderError
+from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 15
 _LINGER_SECONDS = 2
@@ -51,7 +50,7 @@ class Http:
         url = urlsplit(access.provider.base_url)
         url = url._replace(path=url.path.rstrip("/") + path)
         place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        proxy = self._proxy(url.scheme, url.hostname or "", url.netloc)
+        proxy = proxy_for(place, self._environ)
         try:
             async with asyncio.timeout(patience):
                 response = await self._session.request(
@@ -88,24 +87,6 @@ class Http:
         if timer := self._lingering.pop(response, None):
             timer.cancel()
             response.close()
-
-    def _proxy(self, scheme: str, host: str, netloc: str) -> str | None:
-        def setting(name: str) -> str:
-            return self._environ.get(name, self._environ.get(name.upper(), ""))
-
-        proxy = setting(f"{scheme}_proxy") or setting("all_proxy")
-        if not proxy or _is_loopback(host):
-            return None
-        if proxy_bypass_environment(netloc.rpartition("@")[2], {"no": setting("no_proxy")}):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:

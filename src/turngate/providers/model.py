@@ -3,7 +3,7 @@
 A provider classifies its errors and never retries. The agent decides on that.
 """
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Literal, Protocol
 
 import msgspec
@@ -31,6 +31,8 @@ class ModelRequest(msgspec.Struct, kw_only=True):
     verbosity: str | None = None
     service_tier: str | None = None
     output_schema: Json | None = None
+    trace: Mapping[str, str] = {}
+    """W3C trace context, as headers."""
 
 
 class TextDelta(msgspec.Struct):

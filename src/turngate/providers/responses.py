@@ -11,6 +11,17 @@ from turngate.providers.model import Completed, ModelRequest, Usage
 
 PATH = "/responses"
 _CALL_ID = r".{1,64}"
+_TURN_METADATA = "x-codex-turn-metadata"
+
+
+def headers(request: ModelRequest) -> dict[str, str]:
+    """A backend needs the turn's id to price it."""
+    ids = dict.fromkeys(("session-id", "thread-id", "x-client-request-id"), request.thread_id)
+    return ids | {_TURN_METADATA: _turn_metadata(request)}
+
+
+def _turn_metadata(request: ModelRequest) -> str:
+    return msgspec.json.encode({"turn_id": request.turn_id}).decode()
 
 
 def encode(request: ModelRequest, origin: str) -> bytes:
@@ -40,6 +51,7 @@ def encode(request: ModelRequest, origin: str) -> bytes:
         "store": False,
         "include": ["reasoning.encrypted_content"],
         "prompt_cache_key": request.thread_id,
+        "client_metadata": {"turn_id": request.turn_id, _TURN_METADATA: _turn_metadata(request)},
     }
     entries = replay.sendable(request.history, origin)
     items = [entry.__dict__.get("responses") or _encode_entry(entry) for entry in entries]

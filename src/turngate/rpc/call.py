@@ -1,6 +1,7 @@
 """One request, from its place in the queue to its only reply."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -8,6 +9,7 @@ from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.protocol.wire import Params
 from turngate.rpc.envelope import RequestId, error_frame, result_frame
 from turngate.rpc.registry import Method
+from turngate.rpc.timing import Timing
 from turngate.runtime import DeadlockError, Job
 
 if TYPE_CHECKING:
@@ -18,7 +20,17 @@ log = logging.getLogger(__name__)
 
 
 class Call(Generic[S]):
-    __slots__ = ("_after", "_answered", "_id", "_job", "_method", "_params", "_size", "connection")
+    __slots__ = (
+        "_after",
+        "_answered",
+        "_id",
+        "_job",
+        "_method",
+        "_params",
+        "_size",
+        "connection",
+        "timing",
+    )
 
     def __init__(
         self,
@@ -33,6 +45,7 @@ class Call(Generic[S]):
         self._after: Callable[[], object] | None = None
         self._answered = False
         self._job: Job | None = None
+        self.timing: Timing | None = None
 
     @property
     def services(self) -> S:
@@ -64,14 +77,16 @@ class Call(Generic[S]):
         connection.pending_bytes += self._size
 
     async def _run(self) -> None:
+        if self.timing:
+            self.timing.started_ns = time.time_ns()
         try:
             result = await self._method.handler(self, self._params)
             frame = result_frame(self._id, result)
         except Exception as error:
-            self._reply(error_frame(self._id, as_rpc_error(error, self._method.name)))
+            self._fail(as_rpc_error(error, self._method.name))
             return
         if len(frame) > (limit := self.connection.hub.limits.reply_bytes):
-            self._reply(error_frame(self._id, reply_too_large(limit)))
+            self._fail(reply_too_large(limit))
         else:
             self._reply(frame)
         if self._after:
@@ -81,11 +96,19 @@ class Call(Generic[S]):
         self._answered = True
         self.connection.outbox.send(frame)
 
+    def _fail(self, error: RpcError) -> None:
+        if self.timing:
+            self.timing.failure = error.reason
+        self._reply(error_frame(self._id, error))
+
     def _ended(self) -> None:
         assert self._job
         if self._job.task and not self._answered:
             error = RpcError(f"{self._method.name} was cancelled", "cancelled", INTERNAL_ERROR)
-            self._reply(error_frame(self._id, error))
+            self._fail(error)
+        if self.timing and (on_timed := self.connection.hub.on_timed):
+            self.timing.ended_ns = time.time_ns()
+            on_timed(self.timing)
         self._job = self._after = None  # they refer back here; without the cycle no GC run is due
         self.connection.pending_requests -= 1
         self.connection.pending_bytes -= self._size

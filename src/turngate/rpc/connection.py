@@ -21,6 +21,7 @@ from turngate.rpc.envelope import Envelope, RequestId
 from turngate.rpc.holdings import Holdings
 from turngate.rpc.outbox import Outbox, Sink
 from turngate.rpc.question import Question
+from turngate.rpc.timing import TRACE_BYTES, Timing
 from turngate.runtime import Gate
 
 if TYPE_CHECKING:
@@ -115,7 +116,11 @@ class Connection:
         if self.pending_bytes + size > self.hub.limits.pending_bytes:
             raise overloaded("pendingBytes")
         params = method.parse(message.params, self.experimental_api)
-        Call(self, request_id, method, params, size).submit()
+        call: Call[Any] = Call(self, request_id, method, params, size)
+        if self.hub.on_timed:
+            trace = bytes(message.trace) if len(message.trace) <= TRACE_BYTES else b""
+            call.timing = Timing(name, str(request_id)[:128], self, trace)
+        call.submit()
 
     def _initialize(self, request_id: RequestId, raw: msgspec.Raw) -> None:
         if self.client:

@@ -23,6 +23,7 @@ class Envelope(msgspec.Struct, gc=False):
     params: Raw = Raw()
     result: Raw = Raw()
     error: Raw = Raw()
+    trace: Raw = Raw()
 
 
 _decode_envelope = msgspec.json.Decoder(Envelope).decode

@@ -1,6 +1,7 @@
 """The connections of one server, and what they share. It knows no methods."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from turngate.rpc.limits import Limits
 from turngate.rpc.outbox import Sink
 from turngate.rpc.question import Question, first_question_id
 from turngate.rpc.registry import Registry
+from turngate.rpc.timing import Timing
 from turngate.runtime import Scheduler, Supervisor
 
 
@@ -34,6 +36,9 @@ class Hub:
         """False from the first stage of shutdown on."""
         self.accepting = True
         """False once shutdown has closed the gates."""
+        self.early_timings = deque[Timing](maxlen=1024)
+        """Of the requests that end before it is known whether anything listens."""
+        self.on_timed: Callable[[Timing], None] | None = self.early_timings.append
         self._connection_ids = itertools.count(1)
         self._question_ids = itertools.count(first_question_id())
 

@@ -100,10 +100,15 @@ class AppServer:
     def _warm_up(self) -> asyncio.Task[None]:
         """Load what turns need and start the workers, once."""
 
-        async def warm_up() -> None:
+        async def load() -> None:
             await asyncio.to_thread(importlib.import_module, "turngate.methods.turns")
+            self.services.background.spawn("start telemetry", self.services.telemetry.start())
+
+        async def warm_up() -> None:
+            # Shutdown waits for this part, so that even the shortest run exports its requests.
+            await asyncio.wait([self.services.background.spawn("load", load())])
             self.services.workers.spawn("load the HTTP client", self.services.providers.warm())
-            await self.services.start_workers()
+            self.services.start_workers()
 
         self._warming = self._warming or self.services.workers.spawn("warm up", warm_up())
         return self._warming

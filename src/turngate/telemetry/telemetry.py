@@ -1,16 +1,207 @@
-from collections.abc import Callable, Mapping
-from typing import Any
+"""Where records go: nowhere, to the exporters, or into a wait while those are rebuilt.
 
-Attributes = Mapping[str, str | int | float | bool]
+Records wait from the moment of a change, so none reaches the collector of another account.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from turngate.auth.credentials import Account, Credentials
+from turngate.config.errors import ConfigError
+from turngate.config.loader import ConfigLoader
+from turngate.config.resolved import Config
+from turngate.rpc.hub import Hub
+from turngate.rpc.timing import Timing
+from turngate.runtime import Refresher, Supervisor
+from turngate.telemetry.records import Attributes, Event, Measure, Record, Span, request_span
+from turngate.telemetry.settings import Otel, Section
+
+if TYPE_CHECKING:
+    from turngate.telemetry.exporters import Exporters
+
+log = logging.getLogger(__name__)
+WAITING_RECORDS = 8192
 
 
 class Telemetry:
-    def __init__(self, *parts: Any) -> None:
+    def __init__(
+        self,
+        tasks: Supervisor,
+        loader: ConfigLoader,
+        credentials: Credentials,
+        environ: Mapping[str, str],
+        folder: Path = Path(),
+    ) -> None:
+        """`folder` is where the relative paths of certificates start."""
         self.on_reload: list[Callable[[], None]] = []
+        """Called after each swap of the exporters, but not after the first load."""
+        self.exporters: Exporters | None = None
+        self.dropped = 0
+        self.reloader = Refresher("telemetry reload", self._reload, tasks)
+        self.reloader.dirty = True
+        self._tasks, self._loader, self._credentials = tasks, loader, credentials
+        self._environ, self._folder = environ, folder
+        self._hub: Hub | None = None
+        self._otel: Otel | None = None
+        self._account: Account | None = None
+        self._changed = self._outdated = self._other_account = False
+        self._waiting: list[Record] | None = [Measure("sum", "codex.process.start", 1, {})]
+        self._claimed: list[Record] | None = None
+        """The waiting records whose account and settings a reload has read."""
+        credentials.on_change.append(self._account_changed)
 
-    async def start(self) -> None: ...
-    async def close(self, seconds: float) -> None: ...
-    def event(self, name: str, attributes: Attributes) -> None: ...
-    def count(self, name: str, value: int, attributes: Attributes) -> None: ...
+    @property
+    def on(self) -> bool:
+        """Whether a record may go somewhere. Check it before working one out."""
+        return self._waiting is not None or self.exporters is not None
+
+    def watch(self, hub: Hub) -> None:
+        """Make a span of each request, those that have ended already included."""
+        self._hub = hub
+        while hub.early_timings:
+            self._timed(hub.early_timings.popleft())
+        self._wait_in(self._waiting)
+
+    async def start(self) -> None:
+        self.reloader.mark()
+        await self._settle()
+
+    async def close(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._tasks_end()
+        self.reloader.closed, self.exporters = True, None
+        self._wait_in(None)
+        await self._tasks.stop()
+        if self.dropped:
+            log.warning("%d telemetry records were not delivered", self.dropped)
+
+    def reload(self) -> None:
+        """Take up a change of `[otel]`, if there is one."""
+        if not self.reloader.closed:
+            self._changed = True
+            self._wait_in([] if self._waiting is None else self._waiting)
+            self.reloader.mark()
+
     async def wants_costs(self) -> bool:
+        await self._settle()
+        return bool(self._otel and self._otel.exporters.keys() & {"logs", "metrics"})
+
+    def propagates(self, config: Config) -> bool:
+        """Whether spans are exported. Before the first load has ended, `config` tells."""
+        with contextlib.suppress(ConfigError):
+            return "traces" in (self._otel or config.section(Section).otel).exporters
         return False
+
+    def event(self, name: str, attributes: Attributes) -> None:
+        if self.on:
+            self.record(Event(name, {"originator": self._originator, **attributes}))
+
+    def count(self, name: str, value: int, attributes: Attributes) -> None:
+        if self.on:
+            self.record(Measure("sum", name, value, {"originator": self._originator, **attributes}))
+
+    def record(self, record: Record) -> None:
+        if isinstance(record, Span) and not record.context.sampled:
+            return
+        if self._waiting is None:
+            self._deliver(record)
+        elif len(self._waiting) < WAITING_RECORDS:
+            self._waiting.append(record)
+        elif self.exporters:
+            self.dropped += 1
+
+    @property
+    def _originator(self) -> str:
+        connections = sorted(self._hub.connections if self._hub else (), key=lambda each: each.id)
+        return next((each.client.name for each in connections if each.client), "turngate")
+
+    def _deliver(self, record: Record) -> None:
+        if self.exporters and self._other_account:
+            self.dropped += record.signal in self.exporters.channels
+        elif self.exporters:
+            self.exporters.add(record)
+
+    def _timed(self, timing: Timing) -> None:
+        self.record(request_span(timing))
+
+    def _drop(self, records: int) -> None:
+        self.dropped += records
+
+    def _wait_in(self, waiting: list[Record] | None) -> None:
+        self._waiting = waiting
+        if self._hub:
+            tracing = waiting is not None or (
+                self.exporters and "traces" in self.exporters.channels
+            )
+            self._hub.on_timed = self._timed if tracing else None
+
+    def _account_changed(self) -> None:
+        # If no reload has claimed them, whose these are can no longer be read.
+        orphans = [] if self._waiting is self._claimed else self._waiting or []
+        self._waiting = [
+            each for each in orphans if isinstance(each, Span) and each.kind == "SERVER"
+        ]
+        if self.exporters:
+            self.dropped += len(orphans) - len(self._waiting)
+        self._outdated = True
+        self.reload()
+
+    async def _settle(self) -> None:
+        with contextlib.suppress(Exception):  # the reloader's own task logs it
+            await self.reloader.ensure()
+
+    async def _reload(self) -> None:
+        waiting = self._waiting = self._waiting or []
+        try:
+            account, config = await self._credentials.account(), await self._loader.load()
+            if waiting is self._waiting:  # else the account changed meanwhile: go round again
+                self._claimed = waiting
+                self._other_account = account != self._account
+                await self._swap(config, account)
+        except Exception:
+            self._other_account |= self._outdated and waiting is not self._claimed
+            self._release(waiting)
+            raise
+        self._release(waiting)
+
+    def _release(self, waiting: list[Record]) -> None:
+        if waiting is self._waiting or waiting is self._claimed:
+            for record in waiting:
+                self._deliver(record)
+        if waiting is self._waiting:
+            self._wait_in([] if self.reloader.dirty else None)
+        self._claimed = None
+
+    async def _swap(self, config: Config, account: Account | None) -> None:
+        otel, old = config.section(Section).otel, self.exporters
+        if (otel, account) == (self._otel, self._account) and not self._outdated:
+            return
+        self._outdated, new = False, None
+        if otel.exporters:
+            new = await asyncio.to_thread(self._build, otel, account)
+            new.start(self._tasks)
+        self.exporters, self._otel, self._account, self._other_account = new, otel, account, False
+        if old:
+            self._tasks.spawn("old exporters", old.close())
+        if self._changed:
+            log.info("codex.app_server.otel_reloaded")
+            for listener in self.on_reload:
+                listener()
+
+    def _build(self, otel: Otel, account: Account | None) -> "Exporters":
+        from turngate.telemetry.exporters import Exporters
+
+        return Exporters(otel, account, self._folder, self._environ, self._drop)
+
+    async def _tasks_end(self) -> None:
+        if self._claimed is not None:
+            await self._settle()
+        await self.reloader.close()
+        if self.exporters:
+            await self.exporters.close()
+        await self._tasks.join()

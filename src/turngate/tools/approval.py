@@ -12,6 +12,7 @@ from turngate.protocol import questions
 from turngate.protocol.items import Action
 from turngate.protocol.policy import Granular
 from turngate.protocol.wire import Json, new_id, now_ms
+from turngate.threads.report import report
 from turngate.tools.bench import Bench
 from turngate.tools.commands import add_allow_rule
 from turngate.tools.tool import ToolError
@@ -42,14 +43,18 @@ class _Approved:
 
 async def require_approval(bench: Bench, item: Action | None, need: Need) -> None:
     """Returns if the action may go ahead. Otherwise it marks the item and raises `ToolError`."""
+    decision = "denied"
     try:
         await _decide(bench, need)
+        decision = "approved"
     except _UnansweredError:
         raise
     except (ToolError, asyncio.CancelledError):
         if item:
             item.status = "declined"
         raise
+    finally:
+        report(bench.turn).decided(need.request.item_id, decision)
 
 
 class _UnansweredError(ToolError):

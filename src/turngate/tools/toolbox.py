@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import msgspec
@@ -12,6 +13,7 @@ from turngate.protocol.wire import Json
 from turngate.providers import history
 from turngate.providers.model import ToolSpec
 from turngate.threads.clipped import clip
+from turngate.threads.report import report
 from turngate.threads.turn import Turn
 from turngate.tools.bench import Bench
 from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, VIEW_IMAGE, client_tools
@@ -73,6 +75,7 @@ class Toolbox:
 
     async def _answer(self, call: history.ToolCall) -> None:
         result: Result
+        started_ns = time.time_ns()
         try:
             tool, context = self._tool(call), ToolCall(call.call_id, self._bench)
             result, failed = await tool.run(context, _arguments(call)), False
@@ -87,7 +90,8 @@ class Toolbox:
             else part
             for part in content
         ]
-        self._bench.turn.remember(history.ToolOutput(call.call_id, bounded, failed))
+        self._bench.turn.remember(output := history.ToolOutput(call.call_id, bounded, failed))
+        report(self._bench.turn).tool_ran(call, output, failed, started_ns)
 
 
 def _arguments(call: history.ToolCall) -> Json:

@@ -1,0 +1,66 @@
+"""The `[otel]` table. No environment variable adds to it."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+Signal = Literal["logs", "traces", "metrics"]
+_HeaderName = Annotated[str, msgspec.Meta(pattern=r"^[\w!#$%&'*+.^`|~-]+\Z")]
+_HeaderValue = Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z")]
+
+
+class Tls(msgspec.Struct, frozen=True, rename="kebab"):
+    ca_certificate: str | None = None
+    client_certificate: str | None = None
+    client_private_key: str | None = None
+
+    def files(self, folder: Path) -> list[Path | None]:
+        names = self.ca_certificate, self.client_certificate, self.client_private_key
+        return [folder / Path(name).expanduser() if name else None for name in names]
+
+
+class Collector(msgspec.Struct, frozen=True):
+    endpoint: Annotated[str, msgspec.Meta(pattern=r"^(?i:https?)://[^/\s]")]
+    protocol: Literal["binary", "json"] = "binary"
+    headers: dict[_HeaderName, _HeaderValue] = {}
+    tls: Tls = Tls()
+
+
+class Exporter(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    otlp_http: Collector | None = None
+    otlp_grpc: Collector | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.otlp_http) == bool(self.otlp_grpc):
+            raise ValueError("give either `otlp-http` or `otlp-grpc`")
+
+
+class ToolResult(msgspec.Struct, frozen=True):
+    max_bytes: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+_Choice = Literal["none", "statsig"] | Exporter
+
+
+class Otel(msgspec.Struct, frozen=True):
+    exporter: _Choice = "none"
+    trace_exporter: _Choice = "none"
+    metrics_exporter: _Choice = "none"
+    environment: str = "dev"
+    log_user_prompt: bool = False
+    tool_result: ToolResult = ToolResult()
+    span_attributes: dict[str, str] = {}
+
+    @property
+    def exporters(self) -> dict[Signal, Exporter]:
+        chosen: dict[Signal, _Choice] = {
+            "logs": self.exporter,
+            "traces": self.trace_exporter,
+            "metrics": self.metrics_exporter,
+        }
+        return {signal: each for signal, each in chosen.items() if isinstance(each, Exporter)}
+
+
+class Section(msgspec.Struct):
+    otel: Otel = msgspec.field(default_factory=Otel)

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.support.collector import Collector
+from turngate.telemetry import exporters
+
+
+@pytest.fixture(autouse=True)
+def quick_batches(monkeypatch):
+    monkeypatch.setattr(exporters, "BATCH_SECONDS", 0.01)
+
+
+@pytest.fixture
+async def collector():
+    async with Collector() as listening:
+        yield listening
+
+
+@pytest.fixture
+async def second():
+    async with Collector() as listening:
+        yield listening

@@ -1,0 +1,238 @@
+"""Rebuilding the exporters, and whose records go where."""
+
+import asyncio
+import logging
+import sys
+import threading
+
+import pytest
+import tomlkit
+
+from turngate.auth.credentials import Account
+from turngate.config.home import Home
+from turngate.config.loader import ConfigLoader
+from turngate.runtime import Supervisor
+from turngate.telemetry import exporters
+from turngate.telemetry.telemetry import Telemetry
+
+
+class SignIn:
+    def __init__(self):
+        self.on_change, self.name = [], "ann"
+
+    async def account(self):
+        return Account("chatgptAuthTokens", self.name, self.name, f"{self.name}@example.com")
+
+    def switch(self, name):
+        self.name = name
+        for listener in self.on_change:
+            listener()
+
+
+@pytest.fixture
+def configure(home):
+    return lambda otel: (home / "config.toml").write_text(tomlkit.dumps({"otel": otel}))
+
+
+@pytest.fixture
+def sign_in():
+    return SignIn()
+
+
+@pytest.fixture
+async def telemetry(home, environ, sign_in, collector, second):
+    place = Home(home, environ)
+    place.system = home / "etc"
+    loader = ConfigLoader(place, {}, environ)
+    yield (made := Telemetry(Supervisor("telemetry"), loader, sign_in, environ, home))
+    await made.close(0.1)
+    loader.close()
+
+
+def senders(collector):
+    return [(each.name, each.attributes["user.account_id"]) for each in collector.logs]
+
+
+async def test_each_accounts_events_reach_its_own_collector(
+    telemetry, configure, sign_in, collector, second, caplog
+):
+    caplog.set_level(logging.INFO)
+    telemetry.on_reload.append((reloaded := asyncio.Event()).set)
+    configure(collector.otel())
+    telemetry.event("early", {})
+    await telemetry.start()
+    telemetry.event("before", {})
+    configure(second.otel())
+    assert "otel_reloaded" not in caplog.text
+    sign_in.switch("bob")
+    telemetry.event("during", {})
+    await reloaded.wait()
+    telemetry.event("after", {})
+    await telemetry.close(5)
+    assert senders(collector) == [("early", "ann"), ("before", "ann")]
+    assert senders(second) == [("during", "bob"), ("after", "bob")]
+    assert second.logs[0].attributes["user.email"] == "bob@example.com"
+    assert caplog.messages.count("codex.app_server.otel_reloaded") == 1
+    assert telemetry.dropped == 0
+
+
+async def test_an_account_that_is_gone_before_its_reload_lends_no_events_to_the_next(
+    telemetry, configure, sign_in, collector
+):
+    configure(collector.otel("logs"))
+    await telemetry.start()
+    for name in ("bob", "cyd"):
+        sign_in.switch(name)
+        telemetry.event(f"by {name}", {})
+    await telemetry.wants_costs()
+    await telemetry.close(5)
+    assert (senders(collector), telemetry.dropped) == ([("by cyd", "cyd")], 1)
+
+
+async def test_a_switch_during_a_build_keeps_the_accounts_apart(
+    telemetry, configure, sign_in, collector, second, monkeypatch
+):
+    loop, build = asyncio.get_running_loop(), telemetry._build
+    building, go_on = asyncio.Event(), threading.Event()
+
+    def slow(*parts):
+        loop.call_soon_threadsafe(building.set)
+        go_on.wait(20)
+        return build(*parts)
+
+    monkeypatch.setattr(telemetry, "_build", slow)
+    configure(collector.otel("logs"))
+    telemetry.reload()
+    await building.wait()
+    telemetry.event("first", {})
+    configure(second.otel("logs"))
+    sign_in.switch("bob")
+    telemetry.event("second", {})
+    go_on.set()
+    await telemetry.close(5)
+    assert (senders(collector), senders(second)) == ([("first", "ann")], [("second", "bob")])
+
+
+BROKEN = {
+    "load": {"exporter": "otlp"},
+    "build": {
+        "exporter": {
+            "otlp-http": {"endpoint": "https://127.0.0.1:1", "tls": {"ca-certificate": "none.pem"}}
+        }
+    },
+}
+
+
+@pytest.mark.parametrize("step", BROKEN)
+async def test_a_failed_reload_is_logged_and_keeps_the_old_exporters(
+    telemetry, configure, collector, caplog, step
+):
+    configure(collector.otel("logs"))
+    await telemetry.start()
+    configure(BROKEN[step])
+    telemetry.reload()
+    telemetry.event("during", {})
+    assert await telemetry.wants_costs()
+    telemetry.event("after", {})
+    await collector.wait("logs", "after")
+    assert senders(collector) == [("during", "ann"), ("after", "ann")]
+    assert {"load": "config.toml:2", "build": "PEM files"}[step] in caplog.text
+
+
+@pytest.mark.parametrize("text", ["[otel", *(tomlkit.dumps({"otel": v}) for v in BROKEN.values())])
+async def test_after_a_failed_reload_the_new_accounts_events_are_dropped_and_counted(
+    telemetry, configure, sign_in, collector, second, home, text
+):
+    configure(collector.otel("logs"))
+    await telemetry.start()
+    (home / "config.toml").write_text(text)
+    sign_in.switch("bob")
+    telemetry.event("during", {})
+    await telemetry.wants_costs()
+    telemetry.event("after", {})
+    configure(second.otel("logs"))
+    telemetry.reload()
+    telemetry.event("repaired", {})
+    await second.wait("logs", "repaired")
+    assert (senders(collector), senders(second)) == ([], [("repaired", "bob")])
+    assert telemetry.dropped == 2
+
+
+async def test_old_exporters_do_not_delay_the_swap_and_exit_waits_for_them(
+    telemetry, configure, sign_in, collector, second
+):
+    configure(collector.otel("logs"))
+    await telemetry.start()
+    collector.answering.clear()
+    telemetry.event("old", {})
+    configure(second.otel("logs"))
+    sign_in.switch("bob")
+    telemetry.event("new", {})
+    await second.wait("logs", "new")
+    asyncio.get_running_loop().call_later(0.05, collector.answering.set)
+    await telemetry.close(5)
+    assert (senders(collector), telemetry.dropped) == ([("old", "ann")], 0)
+
+
+async def test_a_silent_collector_costs_bounded_memory(telemetry, configure, collector):
+    configure(collector.otel("logs"))
+    collector.answering.clear()
+    await telemetry.start()
+    for _ in range(exporters.QUEUED_RECORDS + 7):
+        telemetry.event("flood", {})
+    assert telemetry.dropped == 7
+    await telemetry.close(0.05)
+    assert telemetry.dropped == exporters.QUEUED_RECORDS + 7
+
+
+@pytest.mark.parametrize(
+    ("signal", "wanted"), [("logs", True), ("metrics", True), ("traces", False)]
+)
+async def test_costs_need_logs_or_metrics(telemetry, configure, collector, signal, wanted):
+    configure(collector.otel(signal))
+    assert await telemetry.wants_costs() is wanted
+
+
+async def test_statsig_means_off(telemetry, configure):
+    configure({"metrics_exporter": "statsig"})
+    assert (await telemetry.wants_costs(), telemetry.on) == (False, False)
+
+
+async def test_counts_add_up_as_deltas(telemetry, configure, collector):
+    configure(collector.otel("metrics"))
+    await telemetry.start()
+    telemetry.count("spent", 2, {"model": "a"})
+    telemetry.count("spent", 3, {"model": "a"})
+    telemetry.count("spent", 7, {"model": "b"})
+    await collector.wait("metrics", "spent")
+    telemetry.count("spent", 1, {"model": "a"})
+    points = await collector.wait("metrics", "spent", 3)
+    values = [(each.attributes["model"], each.raw.as_int) for each in points]
+    assert values == [("a", 5), ("b", 7), ("a", 1)]
+
+
+@pytest.mark.parametrize(("status", "arrived"), [(503, 1), (429, 1), (400, 0), (500, 0)])
+async def test_only_a_passing_refusal_is_tried_again(
+    telemetry, configure, collector, monkeypatch, caplog, status, arrived
+):
+    monkeypatch.setattr(exporters.random, "uniform", lambda *_: 0)
+    configure(collector.otel("logs", headers={"x-key": "hush"}))
+    collector.refusals.append(status)
+    await telemetry.start()
+    telemetry.event("one", {})
+    await collector.refused.wait()
+    telemetry.event("two", {})
+    await collector.wait("logs", "two")
+    assert (len(collector.named("logs", "one")), telemetry.dropped) == (arrived, 1 - arrived)
+    assert "hush" not in caplog.text
+
+
+async def test_grpc_without_its_extra_says_what_to_install(
+    telemetry, configure, monkeypatch, caplog
+):
+    monkeypatch.setitem(sys.modules, "grpc", None)
+    monkeypatch.delitem(sys.modules, "turngate.telemetry.over_grpc", raising=False)
+    configure({"exporter": {"otlp-grpc": {"endpoint": "http://127.0.0.1:1"}}})
+    await telemetry.start()
+    await telemetry.reloader.close()
+    assert "turngate[grpc]" in telemetry.reloader.last_error
