@@ -52,6 +52,7 @@ async def test_a_turn_that_cannot_be_saved_fails_runs_no_tool_and_is_saved_later
     thread = await user.start_thread()
     model.reply(pause(go), say(LARGE), call("exec_command", cmd="touch ran"))
     turn = await user.start_turn(thread, "go")
+    await model.request(0)
     async with full_disk(user.app):
         steer = {
             "threadId": thread,

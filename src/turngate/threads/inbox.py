@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from turngate.protocol.errors import overloaded
 from turngate.protocol.wire import now_ms
-from turngate.store.records import ContextRecord, Erase, ItemRecord
+from turngate.store.records import Change, Erase
 from turngate.threads.input import Input
 from turngate.threads.open_item import OpenItem, item_record
 from turngate.threads.thread import Thread
@@ -24,6 +24,7 @@ class Inbox:
     def __init__(self, thread: Thread, turn_id: str) -> None:
         self._thread, self._turn_id = thread, turn_id
         self._waiting: list[_Waiting] = []
+        self._saving = asyncio.Lock()
         self._cut: asyncio.Timeout | None = None
 
     def __len__(self) -> int:
@@ -34,18 +35,22 @@ class Inbox:
         """Stored items that no client has been told of."""
         return {waiting.place.seq for waiting in self._waiting}
 
-    def put(self, given: Input) -> list[ItemRecord | ContextRecord]:
-        """Returns the records that hold the input until it is taken."""
+    async def put(self, given: Input, *changes: Change, **fields: Any) -> None:
+        """Commit the input together with these changes. Only then can the turn take it."""
         if len(self._waiting) >= MAX_WAITING:
             raise overloaded("steeredInput")
         log, now = self._thread.log, now_ms()
         item = item_record(log.next_seq(), self._turn_id, given.item, now, now)
         records = self._thread.context_records(given.entries)
-        self._waiting.append(_Waiting(given, Erase(item.seq, log.last_seq + 1)))
-        return [item, *records]
+        waiting = _Waiting(given, Erase(item.seq, log.last_seq + 1))
+        async with self._saving:
+            await self._thread.commit(*changes, item, *records, **fields)
+            self._waiting.append(waiting)
 
-    def withdraw(self, given: Input) -> None:
-        self._waiting = [waiting for waiting in self._waiting if waiting.input is not given]
+    async def has_input(self) -> bool:
+        """Once any that is being saved has been."""
+        async with self._saving:
+            return bool(self._waiting)
 
     def take(self) -> list[Input]:
         """Show the waiting input and add it to the history, behind all that has happened since."""

@@ -50,7 +50,10 @@ async def record_start(turn: Turn, given: Input | None, settings: Settings) -> N
     if given and not thread.record.preview:
         fields["preview"] = given.text.strip()[:PREVIEW_CHARS]
     fields |= _changes(thread, settings)
-    await thread.commit(turn.record, *(turn.inbox.put(given) if given else ()), **fields)
+    if given:
+        await turn.inbox.put(given, turn.record, **fields)
+    else:
+        await thread.commit(turn.record, **fields)
 
 
 def launch(turn: Turn, backend: Backend, first: Work | None = None) -> None:
@@ -72,11 +75,7 @@ async def steer(turn: Turn, given: Input, settings: Settings) -> None:
         message = f"cannot steer a {turn.kind} turn"
         # The official UI reads the data as a turn error, and then queues the input itself.
         raise RpcError(message, "turnNotSteerable", codexErrorInfo=info, message=message)
-    try:
-        await turn.thread.commit(*turn.inbox.put(given), **_changes(turn.thread, settings))
-    except StoreError:
-        turn.inbox.withdraw(given)
-        raise
+    await turn.inbox.put(given, **_changes(turn.thread, settings))
 
 
 def _changes(thread: Thread, settings: Settings) -> dict[str, Any]:
@@ -87,7 +86,7 @@ async def _work(turn: Turn, backend: Backend, first: Work | None) -> None:
     try:
         if first:
             await first(turn)
-        while turn.inbox and not turn.over.is_set():
+        while await turn.inbox.has_input() and not turn.over.is_set():
             await _answer(turn, backend)
     except Exception as error:
         if not turn.over.is_set():
@@ -118,6 +117,7 @@ async def _end(turn: Turn) -> None:
     if remaining := await turn.tasks.join(STOP_SECONDS):
         turn.refused_to_stop = True
         log.warning("tasks ignore the end of their turn: %s", ", ".join(remaining))
+    await turn.inbox.has_input()
     _close_items(turn)
     _record_end(turn)
     for observer in thread.observers:
