@@ -1,0 +1,1 @@
+"""What turns cost: a ledger of requests, estimates from prices, and amounts from a backend."""

@@ -1,3 +1,23 @@
+"""`turngate/cost/read`."""
+
+from turngate.methods.services import Call, Services
+from turngate.protocol.costs import CostParams, CostReport
+from turngate.protocol.errors import RpcError
 from turngate.rpc.registry import Registry
 
 family = Registry()
+
+
+@family.method("turngate/cost/read")
+async def read_cost(call: Call, params: CostParams) -> CostReport:
+    return await cost_report(call.services, params)
+
+
+async def cost_report(services: Services, params: CostParams) -> CostReport:
+    report = await services.costs.read(params)
+    thread_id, turn_id = params.thread_id, params.turn_id
+    if thread_id is not None and not report.total.requests:  # a mistyped id must not read as free
+        reader = await services.threads.reader(thread_id, "thread not found:")
+        if turn_id is not None and not await reader.store.turn_span(thread_id, turn_id):
+            raise RpcError(f"thread {thread_id} has no turn {turn_id}", "turnNotFound")
+    return report

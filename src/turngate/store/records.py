@@ -4,13 +4,15 @@ A thread's turns, items and context share one sequence of numbers, so its histor
 is everything below one number. Writing a change twice is harmless.
 """
 
+from decimal import Decimal
 from typing import Any, Literal
 
 import msgspec
 
+from turngate.protocol.costs import CostStatus, UnsettledReason
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.protocol.threads import GitInfo, HistoryMode, ReadState
-from turngate.protocol.turns import TokenUsage, TurnError, TurnStatus
+from turngate.protocol.turns import TokenCounts, TokenUsage, TurnError, TurnStatus
 
 END = 1 << 62
 """Above every sequence number."""
@@ -82,8 +84,64 @@ class Erase(msgspec.Struct):
     end: int
 
 
+class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Dollars for a million tokens. Cache reads and writes cost like input unless they are set."""
+
+    input: Decimal
+    output: Decimal
+    cached_input: Decimal | None = None
+    cache_write: Decimal | None = None
+
+    def __post_init__(self) -> None:
+        if not all(each is None or is_amount(each) for each in msgspec.structs.astuple(self)):
+            raise ValueError("a price is a number of dollars, 0 or more")
+
+
+class RequestRecord(msgspec.Struct, gc=False):
+    """One model request in the ledger. It holds no text of the thread."""
+
+    turn_ms: int
+    turn_id: str
+    number: int
+    thread_id: str
+    at_ms: int
+    provider: str
+    vendor_url: str | None
+    """The address by which to look up a list price. None if no list can apply."""
+    model: str
+    service_tier: str | None
+    used: TokenCounts | None
+    price: Price | None
+    """As it was configured at the time."""
+    cut: bool = False
+    """It was stopped before the provider could tell its usage."""
+    listed_usd: str | None = None
+    """What it costs by the list, once that has been worked out."""
+
+
+class Settlement(msgspec.Struct, kw_only=True):
+    """An ended turn whose price a backend is to tell."""
+
+    turn_id: str
+    thread_id: str
+    backend: str
+    account: str
+    responses: int
+    interrupted: bool
+    model: str
+    originator: str | None
+    source: str
+    ended_ms: int
+    due_ms: int
+    attempts: int = 0
+    status: CostStatus = "pending"
+    reason: UnsettledReason | None = None
+    usd: str | None = None
+
+
 HistoryRecord = TurnRecord | ItemRecord | ContextRecord
-Change = ThreadRecord | Field | HistoryRecord | Erase
+LedgerRecord = RequestRecord | Settlement
+Change = ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord
 
 
 class ThreadQuery(msgspec.Struct, kw_only=True):
@@ -116,6 +174,10 @@ class Span(msgspec.Struct):
 class StoreError(RpcError):
     def __init__(self, problem: object) -> None:
         super().__init__(f"the thread store failed: {problem}", "storeFailed", INTERNAL_ERROR)
+
+
+def is_amount(usd: Decimal) -> bool:
+    return usd.is_finite() and 0 <= usd < 10**9
 
 
 def already_claimed(thread_id: str) -> RpcError:

@@ -9,12 +9,15 @@ from msgspec.structs import astuple
 
 from turngate.protocol.threads import GitInfo, ReadState
 from turngate.protocol.turns import TokenUsage, TurnError
+from turngate.store import ledger
 from turngate.store.records import (
     Change,
     ContextRecord,
     Erase,
     Field,
     ItemRecord,
+    RequestRecord,
+    Settlement,
     Span,
     ThreadQuery,
     ThreadRecord,
@@ -49,6 +52,8 @@ def apply(db: apsw.Connection, thread_id: str, changes: Iterable[Change]) -> Non
                 db.execute("REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             case Field(name, value):
                 fields[name] = _stored(name, value)
+            case RequestRecord() | Settlement():
+                ledger.add(db, change)
             case Erase():
                 for table in ("turns", "items", "context"):
                     db.execute(

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 
-from turngate.store.records import Change, Erase, Field, HistoryRecord
+from turngate.store.records import Change, Erase, Field, HistoryRecord, LedgerRecord
 from turngate.store.sqlite import Store
 
-Pending = Field | HistoryRecord | Erase
+Pending = Field | HistoryRecord | Erase | LedgerRecord
 
 
 class Log:
@@ -22,8 +22,7 @@ class Log:
 
     def append(self, change: Pending) -> None:
         """Note what has happened. The next commit saves it."""
-        key = type(change), change.name if isinstance(change, Field) else change.seq
-        self._unsaved[key] = change
+        self._unsaved[type(change), _identity(change)] = change
         for tap in self._taps.values():
             tap.append(change)
 
@@ -45,3 +44,10 @@ class Log:
             yield changes
         finally:
             del self._taps[id(changes)]
+
+
+def _identity(change: Pending) -> int | str:
+    """A later change takes the place of one with the same identity. In the ledger none does."""
+    if isinstance(change, LedgerRecord):
+        return id(change)
+    return change.name if isinstance(change, Field) else change.seq

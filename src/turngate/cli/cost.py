@@ -1,0 +1,90 @@
+"""`turngate cost`. It reads the ledger, starts no worker and sends nothing."""
+
+import argparse
+from datetime import date
+from decimal import Decimal
+from typing import get_args
+
+import msgspec
+
+from turngate.cli import settings
+from turngate.cli.text import explicit, write_all
+from turngate.methods.costs import cost_report
+from turngate.protocol.costs import Cost, CostGroup, CostParams, CostReport, Grouping
+from turngate.server.app import AppServer
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--by", choices=get_args(Grouping), default="day", help="what a row is (default: day)")
+    add("--since", type=_day, metavar="DAY", help="the first day, as 2026-01-31")
+    add("--until", type=_day, metavar="DAY", help="the last day")
+    add("--time-zone", metavar="NAME", help="as Europe/Paris (default: this machine's)")
+    add("--thread", metavar="ID", help="only this thread")
+    add("--json", action="store_true", help="print the result of turngate/cost/read")
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no day like 2026-01-31") from None
+
+
+async def run(arguments: argparse.Namespace) -> int:
+    period = arguments.since, arguments.until, arguments.time_zone
+    params = CostParams(arguments.thread, None, *period, arguments.by)
+    async with AppServer(config=settings.overrides(arguments.config)) as app:
+        report = await cost_report(app.services, params)
+    if arguments.json:
+        write_all(1, msgspec.json.encode(report).decode() + "\n")
+    elif report.groups:
+        _print_table(report, arguments.by)
+    else:
+        print("No model requests are on record" + (" for that period." if any(period) else "."))
+    return 0
+
+
+def _print_table(report: CostReport, grouping: str) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000  # a pipe has no edge to wrap at
+    table = Table(box=box.SIMPLE, show_footer=True, show_edge=False, pad_edge=False)
+    table.add_column(grouping.title(), "Total", overflow="fold")
+    headers = "Turns", "Input", "Cached", "Output", "USD"
+    for header, footer in zip(headers, _figures(report.total), strict=True):
+        table.add_column(header, footer, justify="right", no_wrap=True)
+    for group in report.groups:
+        table.add_row(_label(group), *_figures(group.cost))
+    console.print(table)
+    console.print("", *_notes(report), sep="\n")
+
+
+def _label(group: CostGroup) -> str:
+    words = " ".join(filter(None, (group.name, group.status, group.reason))).split()
+    return explicit(" ".join([group.key, *words]))
+
+
+def _figures(cost: Cost) -> list[str]:
+    tokens, known = cost.tokens, Decimal(cost.known_usd)
+    turns = sum(cost.turns.values())
+    counts = turns, tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens
+    usd = "<0.0001" if 0 < known < Decimal("0.0001") else f"{known:,.4f}"
+    if cost.unpriced_requests or cost.cut_requests:
+        usd = f"{usd} + ?" if known else "?"
+    return [*(f"{count:,}" for count in counts), usd]
+
+
+def _notes(report: CostReport) -> list[str]:
+    total = report.total
+    turns = ", ".join(f"{count:,} {status}" for status, count in total.turns.items() if count)
+    notes = [f"Turns: {turns}. Time zone: {explicit(report.time_zone)}."]
+    if count := total.unpriced_requests:
+        notes.append(f"? Requests with no price or no usage: {count:,}. Set [costs.prices].")
+    if count := total.cut_requests:
+        notes.append(f"? Requests that were stopped before their usage came: {count:,}.")
+    return notes

@@ -1,0 +1,152 @@
+"""The backend that prices turns: where it is, and how to ask it."""
+
+import asyncio
+import contextlib
+import copy
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from turngate.auth.credentials import Credentials
+from turngate.config.providers import ProviderConfig
+from turngate.config.resolved import Config
+from turngate.providers.model import ProviderError
+from turngate.providers.pool import Providers
+from turngate.store.records import is_amount
+from turngate.telemetry.settings import Section
+
+REQUEST_SECONDS = 15
+_PATH = "/analytics/codex/turn-costs"
+_MAX_REPLY_BYTES = 16 << 20
+_OPENAI_HEADERS = {"openai-organization", "openai-project"}
+_BEDROCK = re.compile(r"https://bedrock[\w.-]*\.(amazonaws\.com|api\.aws)\b")
+
+
+class NoCredentialsError(Exception):
+    """Nothing was sent."""
+
+
+class TurnCost(msgspec.Struct):
+    turn_id: str
+    status: Literal["pending", "priced"]
+    total_usd: str | None = None
+    event_count: int | None = None
+    responses: list[msgspec.Raw] | None = None
+    model: str | None = None
+    speed: str | None = None
+    reasoning_effort: str | None = None
+
+    def amount(self, responses: int) -> Decimal | None:
+        """None unless it is final, and covers this many responses."""
+        seen = self.event_count if self.responses is None else len(self.responses)
+        if self.status == "priced" and seen is not None and seen >= responses:
+            with contextlib.suppress(InvalidOperation):
+                return usd if is_amount(usd := Decimal(self.total_usd or "")) else None
+        return None
+
+
+class _Reply(msgspec.Struct):
+    turns: list[msgspec.Raw]
+
+
+class _Keys(msgspec.Struct, frozen=True):
+    chatgpt_base_url: str | None = None
+
+
+def parse_reply(body: bytes) -> dict[str, TurnCost]:
+    """An entry that makes no sense is missing, and spoils no other."""
+    try:
+        entries = msgspec.json.decode(body, type=_Reply).turns
+    except (ValueError, RecursionError) as error:
+        raise ProviderError("serverError", f"The reply is no list of turns: {error}") from None
+    costs = {}
+    for entry in entries:
+        with contextlib.suppress(ValueError):
+            cost = msgspec.json.decode(entry, type=TurnCost)
+            costs[cost.turn_id] = cost
+    return costs
+
+
+class Backend:
+    def __init__(
+        self, config: Config, provider_id: str, providers: Providers, credentials: Credentials
+    ) -> None:
+        self.provider_id, self.provider = provider_id, config.provider(provider_id)
+        self.is_openai = provider_id == "openai"
+        self.account = ""
+        """OpenAI's signed-in account, if there is one."""
+        self._providers, self._credentials = providers, credentials
+        self._access = copy.copy(providers.access(config, provider_id))
+        self._access.provider = self._endpoint = _endpoint(config, self.provider, self.is_openai)
+        url = urlsplit(self._endpoint.base_url)
+        self.name = f"{provider_id} {url.netloc.rpartition('@')[2]}"
+
+    @property
+    def identity(self) -> object:
+        return self.provider_id, self.provider, self._endpoint, self.account
+
+    async def ask(self, turn_ids: list[str]) -> dict[str, TurnCost]:
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                return parse_reply(await self._post(msgspec.json.encode({"turn_ids": turn_ids})))
+        except TimeoutError:
+            raise ProviderError("unreachable", f"No reply in {REQUEST_SECONDS} s.") from None
+        except ProviderError as error:
+            if error.kind == "unauthorized" and error.status is None:
+                raise NoCredentialsError(str(error)) from None
+            raise
+
+    async def _post(self, body: bytes) -> bytes:
+        http = await self._providers.http()
+        from turngate.providers.http import read_up_to
+
+        if self._access.uses_openai_key:
+            account = await self._credentials.account()
+            if not account or account.mode != "apikey":
+                raise NoCredentialsError("There is no sign-in with an API key.")
+            if self.is_openai and account.fingerprint != self.account:
+                raise NoCredentialsError("The account has changed.")
+        headers = {"content-type": "application/json"}
+        async with http.open(self._access, _PATH, headers, body, REQUEST_SECONDS) as response:
+            return await read_up_to(response, _MAX_REPLY_BYTES)
+
+
+async def find_backend(
+    config: Config, providers: Providers, credentials: Credentials
+) -> Backend | str:
+    """That of the server's provider, or why there is none. It sends nothing."""
+    # Not asked of the exporters: a turn would wait for them to be built.
+    if not config.section(Section).otel.exporters.keys() & {"logs", "metrics"}:
+        return "no OTLP exporter for logs or metrics is configured"
+    provider_id = await providers.default_provider(config)
+    if provider_id == "amazon-bedrock" or _BEDROCK.match(config.provider(provider_id).base_url):
+        return "Bedrock has no cost backend"
+    redirected = config.settings.openai_base_url and not config.section(_Keys).chatgpt_base_url
+    if provider_id == "openai" and redirected:
+        return "openai_base_url is set, and chatgpt_base_url is not"
+    backend = Backend(config, provider_id, providers, credentials)
+    if backend.is_openai and (account := await credentials.account()):
+        backend.account = account.fingerprint
+    return backend
+
+
+def _endpoint(config: Config, provider: ProviderConfig, is_openai: bool) -> ProviderConfig:
+    own_token = provider.auth or provider.env_key or provider.experimental_bearer_token
+    has_token = own_token or provider.requires_openai_auth
+
+    def sent(headers: dict[str, str]) -> dict[str, str]:
+        names = {name.lower() for name in headers} - ({"authorization"} if has_token else set())
+        names = names & _OPENAI_HEADERS if is_openai else names
+        return {name: value for name, value in headers.items() if name.lower() in names}
+
+    headers, from_environ = sent(provider.http_headers), sent(provider.env_http_headers)
+    provider = replace(provider, http_headers=headers, env_http_headers=from_environ)
+    if not is_openai:
+        return provider
+    url = urlsplit(config.section(_Keys).chatgpt_base_url or "https://chatgpt.com")
+    host = "api.chatgpt.com" if url.hostname in ("chatgpt.com", "chat.openai.com") else url.netloc
+    return replace(provider, base_url=f"{url.scheme}://{host}/v1", query_params={})

@@ -1,0 +1,66 @@
+"""A thread's budget, as one turn sees it. What cannot be priced is never taken to be free."""
+
+import asyncio
+from decimal import Decimal
+
+from msgspec.structs import replace
+
+from turngate.costs.prices import CostSettings, dollars, estimate
+from turngate.costs.report import walk
+from turngate.protocol.turns import TokenCounts
+from turngate.store.ledger import Ledger, Line, Selection
+from turngate.store.records import RequestRecord
+from turngate.threads.turn import TurnFailedError
+
+_KEY = "costs.thread_budget_usd"
+
+
+class Budget:
+    def __init__(self, limit: Decimal, settings: CostSettings) -> None:
+        self._limit, self._settings = limit, settings
+        self._spent = Decimal(0)
+        self._unknown: RequestRecord | None = None
+        self._uncounted: list[RequestRecord] = []
+        self._counting = asyncio.Lock()
+
+    async def open(self, ledger: Ledger, coming: RequestRecord) -> None:
+        """Count the thread's earlier turns, and see that this turn's model has a price."""
+
+        def visit(line: Line, usd: Decimal | None) -> None:
+            self._count(line.request, usd)
+
+        await walk(ledger, Selection(coming.thread_id), self._settings, visit)
+        sample = replace(coming, used=TokenCounts())
+        if await asyncio.to_thread(estimate, sample, self._settings) is None:
+            self._unknown = sample
+
+    def charge(self, request: RequestRecord) -> None:
+        self._uncounted.append(request)
+
+    async def check(self) -> None:
+        async with self._counting:
+            while self._uncounted:
+                usd = await asyncio.to_thread(estimate, self._uncounted[0], self._settings)
+                self._count(self._uncounted.pop(0), usd)
+        if problem := self._problem():
+            raise TurnFailedError(problem, "sessionBudgetExceeded")
+
+    def _count(self, request: RequestRecord, usd: Decimal | None) -> None:
+        if usd is not None:
+            self._spent += usd
+        elif not request.cut:
+            self._unknown = request
+
+    def _problem(self) -> str | None:
+        budget = f"budget of ${dollars(self._limit)}"
+        if self._spent >= self._limit:
+            spent = dollars(self._spent)
+            return f"This thread has spent ${spent} of its {budget}. Raise {_KEY} to go on."
+        if not (request := self._unknown):
+            return None
+        if request.used is None:
+            cause, advice = f"{request.model} answered without token counts", "Start a new thread"
+        else:
+            cause = f"the price of {request.model} is unknown"
+            advice = f'Set it in [costs.prices.{request.provider}."{request.model}"]'
+        return f"This thread's {budget} cannot be kept: {cause}. {advice}, or remove {_KEY}."

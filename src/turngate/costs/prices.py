@@ -1,0 +1,61 @@
+"""`[costs]`, and the estimate for one request. An unknown price is None, never 0."""
+
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+from msgspec import Struct, field
+
+from turngate.config.resolved import Config
+from turngate.store.records import Price, RequestRecord, is_amount
+
+
+class CostSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    thread_budget_usd: Decimal | None = None
+    prices: dict[str, dict[str, Price]] = field(default_factory=dict)
+    """By provider, then by model."""
+
+    def __post_init__(self) -> None:
+        if self.thread_budget_usd is not None and not is_amount(self.thread_budget_usd):
+            raise ValueError("a budget is a number of dollars, 0 or more")
+
+    def price(self, provider: str, model: str) -> Price | None:
+        return self.prices.get(provider, {}).get(model)
+
+
+class _Section(Struct, frozen=True):
+    costs: CostSettings = field(default_factory=CostSettings)
+
+
+def cost_settings(config: Config) -> CostSettings:
+    return config.section(_Section).costs
+
+
+def vendor_url(base_url: str) -> str | None:
+    """Without what can be a secret. No vendor serves plain HTTP, so that needs no look-up."""
+    url = urlsplit(base_url)
+    return f"https://{url.hostname}{url.path}" if url.scheme == "https" else None
+
+
+def estimate(request: RequestRecord, settings: CostSettings) -> Decimal | None:
+    """Off the loop only: it may load the list. It notes a list price in the record."""
+    if (used := request.used) is None:
+        return None
+    if price := request.price or settings.price(request.provider, request.model):
+        read, written = used.cached_input_tokens, used.cache_write_input_tokens
+        return (
+            max(0, used.input_tokens - read - written) * price.input
+            + read * (price.input if price.cached_input is None else price.cached_input)
+            + written * (price.input if price.cache_write is None else price.cache_write)
+            + used.output_tokens * price.output
+        ) / 1_000_000
+    if request.listed_usd is None and request.vendor_url:
+        from turngate.costs.price_list import listed_cost
+
+        if (usd := listed_cost(request, used)) is not None:
+            request.listed_usd = str(usd)
+    return None if request.listed_usd is None else Decimal(request.listed_usd)
+
+
+def dollars(usd: Decimal) -> str:
+    """With no exponent and no trailing zeros."""
+    return f"{usd:.12f}".rstrip("0").rstrip(".")

@@ -1,0 +1,183 @@
+"""The worker that collects each turn's price from the backend, some time after the turn.
+
+What is pending lives in the ledger alone. So a restart loses nothing, and memory holds one batch.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Literal
+
+from turngate.costs.backend import Backend, NoCredentialsError, TurnCost
+from turngate.protocol.errors import RpcError
+from turngate.protocol.wire import new_id, now_ms
+from turngate.providers.model import ProviderError
+from turngate.runtime import Supervisor
+from turngate.runtime.workers import Periodic, Refresher
+from turngate.store.ledger import Ledger
+from turngate.store.records import Settlement
+from turngate.telemetry.telemetry import Telemetry
+from turngate.version import PROTOCOL_VERSION
+
+log = logging.getLogger(__name__)
+State = Literal["off", "probing", "ready", "waiting for sign-in", "disabled"]
+TICK_SECONDS, BATCH, MAX_ATTEMPTS = 150, 100, 5
+_RETRY_MS = TICK_SECONDS * 1000 - 500  # a tick that comes a hair early must still find it due
+
+
+class Settler:
+    def __init__(
+        self,
+        ledger: Ledger,
+        workers: Supervisor,
+        background: Supervisor,
+        telemetry: Telemetry,
+        find: Callable[[], Awaitable[Backend | str]],
+    ) -> None:
+        self.state: State = "off"
+        self.why: str | None = None
+        """Why it is not ready."""
+        self.backend: Backend | None = None
+        self.ticker: Periodic | None = None
+        self._ledger, self._telemetry, self._find = ledger, telemetry, find
+        self._workers, self._background = workers, background
+        self._finder = Refresher("find the cost backend", self._look_for_backend, workers)
+        self._finder.dirty = True
+        self._prober: asyncio.Task[None] | None = None
+        self._signed_in_anew = False
+
+    @property
+    def recording(self) -> bool:
+        return self.state in ("probing", "ready")
+
+    def reconsider(self) -> None:
+        self._finder.mark()
+
+    def account_changed(self) -> None:
+        if not self.backend or self.backend.is_openai:
+            self._signed_in_anew = True
+            self.reconsider()
+
+    async def current(self) -> Backend | None:
+        """The backend by the configuration and the account as they are now. It sends nothing."""
+        self._finder.dirty |= self.backend is not None
+        await self._finder.ensure()
+        return self.backend
+
+    async def _look_for_backend(self) -> None:
+        try:
+            found = await self._find()
+        except (RpcError, ValueError) as error:  # a broken configuration changes nothing
+            self.why = str(error)
+            return
+        old, anew, self._signed_in_anew = self.backend, self._signed_in_anew, False
+        if old and isinstance(found, Backend) and found.identity == old.identity and not anew:
+            return
+        if self._prober:
+            self._prober.cancel()
+        if isinstance(found, str):
+            if self.ticker:
+                self.ticker.task.cancel()
+            self.state, self.why, self.backend, self.ticker = "off", found, None, None
+            return
+        if old and old.name == found.name and old.account != found.account:
+            dropping = self._ledger.give_up(old.name, old.account, "accountChanged")
+            self._background.spawn("drop the old account's turns", dropping)
+        self.state, self.why, self.backend = "probing", None, found
+        self._prober = self._workers.spawn("probe the cost backend", self._probe(found))
+        self.ticker = self.ticker or Periodic(
+            "turn costs", self._tick, TICK_SECONDS, self._workers, first_delay=TICK_SECONDS
+        )
+
+    async def _probe(self, backend: Backend) -> None:
+        try:
+            await backend.ask([new_id()])
+        except NoCredentialsError as error:
+            self.state = "waiting for sign-in" if backend.is_openai else "disabled"
+            self.why = str(error)
+        except ProviderError as error:
+            self.state, self.why = _after_refusal(error.status, backend.is_openai), str(error)
+            if self.state == "disabled":
+                dropping = self._ledger.give_up(backend.name, backend.account, "backendRefused")
+                self._background.spawn("drop the turns that the backend refuses", dropping)
+        else:
+            self.state, self.why = "ready", None
+
+    async def _tick(self) -> str:
+        if not (backend := await self.current()):
+            return self.state
+        if backend.account:
+            # A live server with that other account would have taken them by now.
+            overdue = now_ms() - 2 * TICK_SECONDS * 1000
+            await self._ledger.give_up_others(backend.name, backend.account, overdue)
+        if self.state == "ready":
+            return await self._poll(backend)
+        if self.state == "probing" and self._prober and self._prober.done():
+            self._prober = self._workers.spawn("probe the cost backend", self._probe(backend))
+        return self.state
+
+    async def _poll(self, backend: Backend) -> str:
+        started, asked = now_ms(), 0
+        while self.backend is backend and (
+            due := await self._ledger.take_due(
+                backend.name, backend.account, started, now_ms() + _RETRY_MS, BATCH
+            )
+        ):
+            try:
+                costs = await backend.ask([turn.turn_id for turn in due])
+            except NoCredentialsError as error:
+                return str(error)
+            except ProviderError as error:
+                log.warning("cannot get the cost of %d turns: %s", len(due), error)
+                costs = None
+            # Shutdown cancels this worker, but must not come between a commit and its events.
+            await asyncio.wait([self._background.spawn("settle turns", self._settle(due, costs))])
+            asked += len(due)
+        return f"asked for {asked} turns"
+
+    async def _settle(self, due: list[Settlement], costs: dict[str, TurnCost] | None) -> None:
+        priced = []
+        for turn in due:
+            cost = costs.get(turn.turn_id) if costs else None
+            if cost and (usd := cost.amount(turn.responses)) is not None:
+                turn.status, turn.usd = "settled", str(usd)
+                priced.append((turn, cost, usd))
+            elif turn.attempts + 1 >= MAX_ATTEMPTS:
+                turn.status = "unsettled"
+                turn.reason = "backendFailed" if costs is None else "notPriced"
+        ours = await self._ledger.conclude(due)
+        for turn, cost, usd in priced:
+            # After a change of account, events go to the new account's collector.
+            moved = self._signed_in_anew or (self.backend and self.backend.account != turn.account)
+            if turn.turn_id in ours and not moved:
+                self._announce(turn, cost, usd)
+
+    def _announce(self, turn: Settlement, cost: TurnCost, usd: Decimal) -> None:
+        model = cost.model or turn.model
+        described = {
+            "turn.id": turn.turn_id,
+            "conversation.id": turn.thread_id,
+            "model": model,
+            "speed": cost.speed,
+            "reasoning_effort": cost.reasoning_effort,
+            "originator": turn.originator,
+            "app.version": PROTOCOL_VERSION,
+        }
+        known = {name: value for name, value in described.items() if value is not None}
+        amount = {"slug": model, "usage.estimated_usd": cost.total_usd or ""}
+        interrupted = bool(turn.interrupted)
+        self._telemetry.event(
+            "codex.turn_cost", {**known, **amount, "turn.interrupted": interrupted}
+        )
+        self._telemetry.count(
+            "codex.turn.cost_microusd",
+            int((usd * 1_000_000).to_integral_value(ROUND_HALF_UP)),
+            {**known, "session_source": turn.source, "turn.interrupted": str(interrupted).lower()},
+        )
+
+
+def _after_refusal(status: int | None, is_openai: bool) -> State:
+    if status in (401, 403):
+        return "waiting for sign-in" if is_openai else "probing"
+    return "disabled" if status and 400 <= status < 500 and status != 429 else "probing"

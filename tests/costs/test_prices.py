@@ -1,0 +1,80 @@
+import json
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from turngate.costs.backend import parse_reply
+from turngate.costs.prices import CostSettings, dollars, estimate, vendor_url
+from turngate.protocol.turns import TokenCounts
+from turngate.providers.model import ProviderError
+from turngate.store.records import Price, RequestRecord
+
+OPENAI, ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com/v1"
+DECEMBER_2026 = 1_797_000_000_000
+USED = TokenCounts(0, 100_000, 50_000, 10_000, 1000, 500)
+
+
+def request(url=OPENAI, model="gpt-6.2-sol", tier=None, used=USED, price=None):
+    place = DECEMBER_2026, "turn", 0, "thread", DECEMBER_2026
+    return RequestRecord(*place, "p", vendor_url(url), model, tier, used, price)
+
+
+@pytest.mark.parametrize(
+    ("changes", "usd"),
+    [
+        ({}, "0.12"),  # 40k at 2, 50k read at 0.1, 10k written at 2.5, 1k out at 10
+        ({"tier": "auto"}, "0.12"),
+        ({"tier": "priority"}, "0.24"),
+        ({"url": "https://user:secret@API.openai.com:443/v1?key=k"}, "0.12"),
+        ({"used": TokenCounts(0, 300_000)}, "1.2"),  # a long request has a higher rate
+        ({"url": ANTHROPIC, "model": "claude-haiku-4-5"}, "0.0625"),
+        ({"price": Price(Decimal(1), Decimal(2))}, "0.102"),
+        ({"price": Price(*map(Decimal, (1, 2, 0, 3)))}, "0.072"),
+        ({"price": Price(Decimal(0), Decimal(0))}, "0"),
+        ({"tier": "unheard-of"}, None),
+        ({"model": "unheard-of"}, None),
+        ({"used": None}, None),
+        ({"used": TokenCounts(0, 10, 20)}, None),
+        ({"url": "http://localhost:11434/v1"}, None),
+        ({"url": "https://proxy.example.org/v1"}, None),
+        ({"url": "https://api.openai.com.example.org/v1"}, None),
+    ],
+)
+def test_a_request_has_a_price_only_where_that_is_evidently_right(changes, usd):
+    assert estimate(request(**changes), CostSettings()) == (usd and Decimal(usd))
+
+
+async def test_list_prices_are_by_request_and_are_kept_once_worked_out(app, client):
+    first, second = (request(used=TokenCounts(0, 200_000)) for _ in range(2))
+    second.number = 1
+    await app.services.store.write("thread", [first, second])
+    for _ in range(2):
+        assert (await client.call("turngate/cost/read"))["total"]["usd"] == "0.8"
+    sql = "SELECT count(listed_usd) FROM requests"
+    assert await app.services.store.database.read(lambda db: db.execute(sql).get) == 2
+
+
+@given(st.decimals(0, 10**6, places=9))
+def test_an_amount_goes_on_the_wire_exactly_and_without_an_exponent(usd):
+    assert Decimal(text := dollars(usd)) == usd
+    assert text.replace(".", "", 1).isdigit()
+
+
+values = st.none() | st.integers() | st.text() | st.sampled_from(["priced", "1e999", "sNaN", "1"])
+names = st.sampled_from(["turn_id", "status", "total_usd", "event_count", "responses"])
+
+
+@given(st.lists(values | st.dictionaries(names, values)))
+def test_a_bad_entry_spoils_no_other(entries):
+    good = {"turn_id": "good one", "status": "priced", "total_usd": "2.5", "event_count": 1}
+    costs = parse_reply(json.dumps({"turns": [*entries, good]}).encode())
+    assert costs["good one"].amount(1) == Decimal("2.5")
+    assert all((cost.amount(0) or 0) >= 0 for cost in costs.values())
+
+
+@given(st.binary() | st.sampled_from([b"{}", b'{"turns": null}', b"[]"]))
+def test_a_reply_that_is_no_list_is_an_error(body):
+    with pytest.raises(ProviderError):
+        parse_reply(body)
