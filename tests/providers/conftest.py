@@ -1,5 +1,6 @@
 import pytest
 
+from tests.providers.exchange import dead_end_proxy
 from turngate.testing import ScriptedModel
 
 
@@ -29,3 +30,9 @@ def open_provider(start_app):
 @pytest.fixture
 async def provider(open_provider, model, wire):
     return await open_provider(model.config(wire))
+
+
+@pytest.fixture
+async def outside(environ):
+    async with dead_end_proxy(environ) as asked:
+        yield asked

@@ -1,5 +1,6 @@
 """Short ways to ask a provider, and a server that sends exactly the bytes that it is given."""
 
+import asyncio
 import contextlib
 import json
 
@@ -66,3 +67,18 @@ def custom(url, wire_api="responses", **settings):
     return {"model_provider": "custom"} | {
         f"model_providers.custom.{key}": value for key, value in settings.items()
     }
+
+
+@contextlib.asynccontextmanager
+async def dead_end_proxy(environ):
+    """Keeps a server with this environment off the network. Yields the hosts that it asked for."""
+    asked = asyncio.Queue()
+
+    async def refuse(reader, writer):
+        with contextlib.closing(writer):
+            if words := (await reader.readline()).split():
+                asked.put_nowait(words[1].decode())
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        environ["https_proxy"] = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        yield asked

@@ -8,6 +8,8 @@ from tests.providers.exchange import ask, custom, failure
 from turngate.protocol.errors import RpcError
 from turngate.testing import refuse
 
+pytestmark = pytest.mark.usefixtures("outside")
+
 
 @pytest.fixture
 def pool(start_app):
@@ -94,11 +96,17 @@ async def test_a_commands_token_is_shared_until_it_is_refused(open_provider, mod
     provider = await open_provider(custom(model.url, auth=auth))
     await asyncio.gather(ask(provider), ask(provider))
     model.reply(refuse(401, "expired"))
-    await failure(provider)
     await ask(provider)
-    assert [each.headers["authorization"][-7:] for each in model.requests] == ["token-1"] * 3 + [
-        "token-2"
-    ]
+    sent = [each.headers["authorization"][-1] for each in model.requests]
+    assert sent == ["1", "1", "1", "2"]
+    model.respond = lambda _: refuse(401, "revoked")
+    assert (await failure(provider)).kind == "unauthorized"
+    assert len(model.requests) == 6
+
+
+async def test_a_refused_key_is_not_sent_again(provider, model):
+    model.reply(refuse(401, "revoked"))
+    assert ((await failure(provider)).kind, len(model.requests)) == ("unauthorized", 1)
 
 
 @pytest.mark.parametrize(
@@ -135,10 +143,3 @@ async def test_the_model_list_pages_and_holds_the_configured_model(start_app, co
     rest = await client.call("model/list", cursor=first["nextCursor"])
     assert first["data"] + rest["data"] == (await client.call("model/list"))["data"]
     assert [each["id"] for each in first["data"] + rest["data"] if each["isDefault"]] == ["my-tune"]
-
-
-async def test_a_custom_provider_lists_its_own_models_or_none(start_app, connect, model):
-    client = await connect(await start_app(config=custom(model.url, name="OpenAI")))
-    assert [each["id"] for each in (await client.call("model/list"))["data"]] == ["scripted-model"]
-    model.key = "unknown to the server"
-    assert (await client.call("model/list"))["data"] == []

@@ -1,69 +1,114 @@
-"""The user's OpenAI key. Codex's `auth.json` is only ever read."""
+"""The user's OpenAI credential: a login, else `OPENAI_API_KEY`, else the key that Codex stored.
+
+Every use reads the files anew, so what another process did takes effect and is signalled then.
+"""
 
 import asyncio
-import hashlib
+import logging
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING
 
-import msgspec
-
+from turngate.auth import files
+from turngate.auth.account import Account, NoCredentialError, fingerprint, header_safe
 from turngate.config.home import Home
 
+if TYPE_CHECKING:
+    from turngate.auth.chatgpt import ChatgptTokens
 
-class NoCredentialError(Exception):
-    """The message says why there is none, and what to do."""
-
-
-class Account(msgspec.Struct, frozen=True):
-    """Who is signed in. It holds no secret."""
-
-    mode: Literal["apikey", "chatgptAuthTokens"]
-    fingerprint: str
-    """Differs between accounts, and stays the same when a token is refreshed."""
-    account_id: str | None = None
-    email: str | None = None
-
-
-class _Stored(msgspec.Struct):
-    key: str | None = msgspec.field(name="OPENAI_API_KEY", default=None)
-    auth_mode: str | None = None
-    tokens: object = None
+__all__ = ["Account", "Credentials", "NoCredentialError"]
+log = logging.getLogger(__name__)
 
 
 class Credentials:
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
-        self._file, self._environ = home.root / "auth.json", environ
+        self._home, self._environ = home, environ
         self.on_change: list[Callable[[], None]] = []
         """Called, without waiting, once a change of account is fully applied."""
+        self.announce: Callable[[Account | None], None] = lambda _: None
+        """Tells the clients of a change that none of their requests made."""
+        self._lock = asyncio.Lock()  # or a slow read could undo the login that overtook it
+        self._unstored: str | ChatgptTokens | None = None
+        self._login: files.Login | None = None
+        self._found: str | ChatgptTokens | None = None
+        self._problem = ""
+        self._account: Account | None = None
+        self._looked = False
 
     async def account(self) -> Account | None:
-        try:
-            key = await self.openai_key()
-        except NoCredentialError:
-            return None
-        return Account("apikey", hashlib.sha256(key.encode()).hexdigest())
+        async with self._lock:
+            if await self._look():
+                self.announce(self._account)
+            return self._account
+
+    async def current(self) -> "str | ChatgptTokens":
+        """An API key, or tokens that only the ChatGPT backend may see."""
+        await self.account()
+        if self._found is None:
+            raise NoCredentialError(self._problem)
+        return self._found
 
     async def openai_key(self) -> str:
-        """From the environment, else from the file as it is now."""
-        if key := self._environ.get("OPENAI_API_KEY", "").strip():
-            return key
-        return await asyncio.to_thread(self._stored_key)
+        if isinstance(found := await self.current(), str):
+            return found
+        raise NoCredentialError(
+            "You are signed in with ChatGPT tokens, which go only to the ChatGPT backend"
+            " (chatgpt_base_url). Sign in with an API key to use this address."
+        )
 
-    def _stored_key(self) -> str:
+    async def store_key(self, key: str) -> Account | None:
+        return await self._store(header_safe(key, "API key"))
+
+    async def log_out(self) -> Account | None:
+        """Returns the account that remains, which is that of `OPENAI_API_KEY`."""
+        return await self._store(None)
+
+    async def hold(self, credential: "str | ChatgptTokens") -> Account | None:
+        """Sign in without the disk, until the next login or logout in any process."""
+        if isinstance(credential, str):
+            credential = header_safe(credential, "API key")
+        async with self._lock:
+            await self._look()
+            self._unstored = credential
+            await self._look()
+            return self._account
+
+    async def _store(self, key: str | None) -> Account | None:
+        async with self._lock:
+            await self._look()
+            await asyncio.to_thread(files.write_login, self._home, key)
+            await self._look()
+            return self._account
+
+    async def _look(self) -> bool:
+        """Catch up with the files. If the account has changed, signal that and return True."""
+        login, key, self._problem = await asyncio.to_thread(self._read)
+        if login != self._login:
+            self._login, self._unstored = login, None
+        self._found = found = self._unstored or key
+        before, looked, self._looked = self._account, self._looked, True
+        if isinstance(found, str):
+            self._account = Account("apikey", fingerprint(found))
+        else:
+            self._account = found.account if found else None
+        now = self._account
+        if not looked or (before and before.fingerprint) == (now and now.fingerprint):
+            return False
+        for callback in list(self.on_change):
+            try:
+                callback()
+            except Exception:
+                log.exception("a listener failed on a change of account")
+        return True
+
+    def _read(self) -> tuple[files.Login | None, str | None, str]:
+        """Our file, the key in force, and why there is none."""
         try:
-            stored = msgspec.json.decode(self._file.read_text("utf-8-sig"), type=_Stored)
-        except FileNotFoundError:
-            stored = _Stored()
-        except (OSError, UnicodeError, msgspec.DecodeError) as error:
-            raise NoCredentialError(
-                f"Cannot read {self._file} ({error}). Repair it, or set OPENAI_API_KEY."
-            ) from None
-        # A key left beside a chosen sign-in would bill an account that the user did not pick.
-        if stored.auth_mode in (None, "apikey") and (key := (stored.key or "").strip()):
-            return key
-        if stored.tokens or stored.auth_mode not in (None, "apikey"):
-            raise NoCredentialError(
-                f"{self._file} holds a sign-in ({stored.auth_mode or 'chatgpt'}) that only Codex"
-                " can use. Set OPENAI_API_KEY to an API key."
-            )
-        raise NoCredentialError("There is no OpenAI key. Set OPENAI_API_KEY.")
+            login = files.read_login(self._home)
+            stored = (login and login.api_key) or ""
+            if key := stored.strip() or self._environ.get("OPENAI_API_KEY", "").strip():
+                return login, key, ""
+            if login:
+                return login, None, f"You are logged out. {files.ADVICE}"
+            return None, files.read_codex_key(self._home), ""
+        except NoCredentialError as error:
+            return None, None, str(error)

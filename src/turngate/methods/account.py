@@ -1,27 +1,108 @@
-"""`account/read`."""
+"""`account/*`."""
 
 import logging
+from functools import partial
 
-from turngate.auth.credentials import NoCredentialError
+from turngate.auth import policy
+from turngate.auth.chatgpt import ChatgptTokens
+from turngate.auth.credentials import Account, Credentials, NoCredentialError
 from turngate.methods.services import Call
-from turngate.protocol.account import ApiKeyAccount, GetAccountParams, GetAccountResult
+from turngate.protocol import account as wire
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError, invalid_params
+from turngate.protocol.wire import Params
+from turngate.rpc.hub import Hub
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive
 
 log = logging.getLogger(__name__)
 family = Registry()
+_SCOPE = exclusive("account-auth")
 
 
-@family.method("account/read", scope=exclusive("account-auth"))
-async def read_account(call: Call, params: GetAccountParams) -> GetAccountResult:
-    services = call.services
-    config = await services.config.load()
-    provider_id = await services.providers.default_provider(config)
-    if not services.providers.access(config, provider_id).uses_openai_key:
-        return GetAccountResult(None, requires_openai_auth=False)
+@family.method("account/read", scope=_SCOPE)
+async def read_account(call: Call, params: wire.GetAccountParams) -> wire.GetAccountResult:
+    credentials, providers = _credentials(call), call.services.providers
+    config = await call.services.config.load()
+    if not providers.access(config, await providers.default_provider(config)).uses_openai_key:
+        return wire.GetAccountResult(None, requires_openai_auth=False)
     try:
-        await services.credentials.openai_key()
+        found = await credentials.current()
     except NoCredentialError as error:
         log.warning("%s", error)  # the reply has no place for the reason
-        return GetAccountResult(None, requires_openai_auth=True)
-    return GetAccountResult(ApiKeyAccount(), requires_openai_auth=True)
+        return wire.GetAccountResult(None, requires_openai_auth=True)
+    if isinstance(found, str):
+        return wire.GetAccountResult(wire.ApiKeyAccount(), requires_openai_auth=True)
+    account = wire.ChatgptAccount(found.account.email, found.account.plan or "unknown")
+    return wire.GetAccountResult(account, requires_openai_auth=True)
+
+
+@family.method("account/login/start", scope=_SCOPE)
+async def start_login(call: Call, params: wire.LoginParams) -> wire.LoginResult:
+    try:
+        account = await _log_in(call, params)
+    except NoCredentialError as error:
+        raise invalid_params(error) from None
+    except OSError as error:
+        raise _not_saved("login", error) from None
+
+    def announce() -> None:
+        call.services.hub.broadcast(wire.LoginCompleted())
+        _announce(call.services.hub, account)
+
+    call.after_reply(announce)
+    return wire.LoginResult(params.type)
+
+
+@family.method("account/login/cancel", scope=_SCOPE)
+async def cancel_login(call: Call, params: wire.CancelLoginParams) -> wire.CancelLoginResult:
+    """Each login that we offer is over by its reply, so none is ever waiting."""
+    return wire.CancelLoginResult("notFound")
+
+
+@family.method("account/logout", scope=_SCOPE)
+async def log_out(call: Call, params: Params) -> wire.LogoutResult:
+    try:
+        remaining = await _credentials(call).log_out()
+    except OSError as error:
+        raise _not_saved("logout", error) from None
+    if remaining:
+        log.warning("OPENAI_API_KEY is still in use; restart without it to be logged out")
+    call.after_reply(partial(_announce, call.services.hub, remaining))
+    return wire.LogoutResult()
+
+
+async def _log_in(call: Call, params: wire.LoginParams) -> Account | None:
+    credentials, config = _credentials(call), await call.services.config.load()
+    if params.type == "apiKey":
+        policy.check_method(config, "api")
+        keep = credentials.store_key if policy.may_store_key(config) else credentials.hold
+        return await keep(params.api_key)
+    if params.type == "chatgptAuthTokens":
+        policy.check_method(config, "chatgpt")
+        tokens = ChatgptTokens(call.connection, policy.allowed_workspaces(config))
+        await tokens.accept(
+            wire.Tokens(params.access_token, params.chatgpt_account_id, params.chatgpt_plan_type)
+        )
+        return await credentials.hold(tokens)
+    raise RpcError(
+        "turngate has no browser, device or Bedrock sign-in. Provide an API key (type apiKey, or"
+        " `turngate login --with-api-key`), or tokens that your app holds (chatgptAuthTokens).",
+        "unsupportedLogin",
+    )
+
+
+def _credentials(call: Call) -> Credentials:
+    """Clients hear of changes made elsewhere from the time that one asks about the account."""
+    call.services.credentials.announce = partial(_announce, call.services.hub)
+    return call.services.credentials
+
+
+def _announce(hub: Hub, account: Account | None) -> None:
+    hub.broadcast(
+        wire.AccountUpdated(account.mode, account.plan) if account else wire.AccountUpdated()
+    )
+
+
+def _not_saved(what: str, error: OSError) -> RpcError:
+    message = f"The {what} was not saved ({error}). Make that place writable, and try again."
+    return RpcError(message, "credentialsNotSaved", INTERNAL_ERROR)

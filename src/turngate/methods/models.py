@@ -1,52 +1,44 @@
 """`model/list`."""
 
-import logging
-
 from turngate.methods.services import Call
 from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.models import Model, ModelListParams, ModelListResult, ReasoningEffortOption
-from turngate.providers.catalog import BUNDLED, KnownModel
-from turngate.providers.model import ProviderError
+from turngate.providers.known import BUNDLED, EFFORTS, KnownModel
 from turngate.rpc.registry import Registry
 
-log = logging.getLogger(__name__)
 family = Registry()
-_EFFORTS = {
-    "low": "Thinks briefly and answers soonest",
-    "medium": "Thinks enough for most work",
-    "high": "Thinks hard problems through",
-    "xhigh": "Thinks longer still",
-    "max": "Thinks as long as it can",
-}
 
 
 @family.method("model/list")
 async def list_models(call: Call, params: ModelListParams) -> ModelListResult:
-    config, providers = await call.services.config.load(), call.services.providers
-    default_provider = await providers.default_provider(config)
+    config = await call.services.config.load()
+    default_provider = await call.services.providers.default_provider(config)
     provider_id = params.model_provider or default_provider
-    served_by = f"Served by {config.provider(provider_id).name or provider_id}."
+    bundled = BUNDLED.get(provider_id, ())
     chosen = config.settings.model if provider_id == default_provider else None
-    known = {each.id: each for each in BUNDLED.get(provider_id, ())}
-    ids = list(known)
-    if not ids and not chosen:
-        try:
-            ids = await providers.listed(config, provider_id)
-        except ProviderError as error:  # the official UI exits if this method fails
-            log.warning("cannot list the models of %s: %s", provider_id, error)
-    if chosen and chosen not in ids:
-        ids.insert(0, chosen)
-    start = ids.index(params.cursor) if params.cursor in ids else 0
+    chosen = chosen or next((each.id for each in bundled), None)
+    # Later pages stay with the list that the first one came from.
+    found = await call.services.models.models(
+        config, provider_id, "offline" if params.cursor else "onlineUnlessCached"
+    )
+    models = [each for each in found if params.include_hidden or not each.hidden]
+    if chosen and all(each.id != chosen for each in models):
+        described = (each for each in (*found, *bundled) if each.id == chosen)
+        models.insert(0, next(described, KnownModel(chosen, "", "")))
+    chosen = chosen or next((each.id for each in models if not each.hidden), None)
+    ids = [each.id for each in models]
     if params.cursor and params.cursor not in ids:
         raise invalid_cursor(params.cursor)
+    start = ids.index(params.cursor) if params.cursor else 0
     end = len(ids) if params.limit is None else start + max(params.limit, 1)
-    page = [known.get(each) or KnownModel(each, each, served_by) for each in ids[start:end]]
-    data = [_describe(each, is_default=each.id == (chosen or ids[0])) for each in page]
+    served_by = f"Served by {config.provider(provider_id).name}."
+    data = [_describe(each, served_by, each.id == chosen) for each in models[start:end]]
     return ModelListResult(data, ids[end] if end < len(ids) else None)
 
 
-def _describe(model: KnownModel, is_default: bool) -> Model:
-    efforts = [ReasoningEffortOption(effort, _EFFORTS[effort]) for effort in model.efforts]
+def _describe(model: KnownModel, served_by: str, is_default: bool) -> Model:
+    efforts = [ReasoningEffortOption(effort, EFFORTS[effort]) for effort in model.efforts]
+    words = model.name or model.id, model.description or served_by
     return Model(
-        model.id, model.id, model.name, model.description, efforts, model.default_effort, is_default
+        model.id, model.id, *words, efforts, model.default_effort, is_default, model.hidden
     )

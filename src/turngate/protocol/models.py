@@ -7,6 +7,7 @@ class ModelListParams(Params):
     cursor: str | None = None
     limit: PageSize | None = None
     model_provider: str | None = None
+    include_hidden: bool | None = None
 
 
 class ReasoningEffortOption(Wire):

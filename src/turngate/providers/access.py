@@ -1,17 +1,24 @@
 """Finds a provider's credential, and builds the headers that carry it."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
+from turngate.auth.account import fingerprint
 from turngate.auth.credentials import Credentials, NoCredentialError
 from turngate.exec.command import Command
+from turngate.providers.listing import Listing
 from turngate.providers.model import ProviderError
-from turngate.version import RELEASE
+from turngate.version import PROTOCOL_VERSION, RELEASE
 
 if TYPE_CHECKING:
+    from turngate.auth.chatgpt import ChatgptTokens
     from turngate.config.providers import AuthCommand, ProviderConfig
     from turngate.exec.launcher import Launcher
 
@@ -28,11 +35,17 @@ class Access:
         credentials: Credentials,
         launcher: "Launcher",
         environ: Mapping[str, str],
+        chatgpt_url: str | None = None,
     ) -> None:
-        self.provider = provider
+        """Without `chatgpt_url`, ChatGPT tokens are of no use to this provider."""
+        self.provider, self.chatgpt_url = provider, chatgpt_url
+        self.listing: Listing | None = None
+        self.list_again_at = 0.0
+        """When a turn may next set off a fetch of the missing listing."""
+        self._tokens: ChatgptTokens | None = None
         self._credentials, self._launcher, self._environ = credentials, launcher, environ
         self._minting = asyncio.Lock()
-        self._minted: tuple[str, float] | None = None
+        self._minted: list[tuple[str, float]] = []  # one at most; copies share the list
 
     @property
     def uses_openai_key(self) -> bool:
@@ -43,25 +56,77 @@ class Access:
         return wanted and not has_own
 
     async def token(self) -> str | None:
-        """None if the provider needs none."""
+        """None if the provider needs none. A ChatGPT token comes only through `routed`."""
         provider = self.provider
         if provider.auth:
             return await self._command_token(provider.auth)
-        if provider.env_key and (key := self._environ.get(provider.env_key, "").strip()):
-            return key
-        if provider.experimental_bearer_token:
-            return provider.experimental_bearer_token.strip()
         if self.uses_openai_key:
             try:
                 return await self._credentials.openai_key()
             except NoCredentialError as error:
                 raise ProviderError("unauthorized", str(error)) from None
+        if provider.env_key and (key := self._environ.get(provider.env_key, "").strip()):
+            return key
+        if provider.experimental_bearer_token:
+            return provider.experimental_bearer_token.strip()
         if provider.env_key:
             raise ProviderError("unauthorized", f"There is no key. Set {provider.env_key}.")
         return None
 
     def forget_token(self) -> None:
-        self._minted = None
+        self._minted.clear()
+
+    async def routed(self) -> "Access":
+        """For one request. A ChatGPT token and its address are fixed here, in one step."""
+        if not (self.chatgpt_url and self.uses_openai_key):
+            return self
+        try:
+            found = await self._credentials.current()
+        except NoCredentialError as error:
+            raise ProviderError("unauthorized", str(error)) from None
+        if isinstance(found, str):
+            return self._with(experimental_bearer_token=found, env_key=None)
+        workspace = {"chatgpt-account-id": found.account.account_id}
+        routed = self._with(
+            base_url=self.chatgpt_url,
+            experimental_bearer_token=found.token,
+            env_key=None,
+            http_headers=self.provider.http_headers | workspace,
+            model_catalog_url=f"{self.chatgpt_url}/models?client_version={PROTOCOL_VERSION}",
+        )
+        routed._tokens = found
+        return routed
+
+    async def renew(self) -> bool:
+        """After a 401 on what `routed` gave. True if another try would carry a new token."""
+        if not self._tokens:
+            return self.provider.auth is not None
+        try:
+            await self._tokens.refresh(self.provider.experimental_bearer_token or "")
+        except NoCredentialError as error:
+            raise ProviderError("unauthorized", str(error), 401) from None
+        return True
+
+    def for_listing(self, query: dict[str, str]) -> "Access":
+        """One whose `base_url` is the whole address of the list of models."""
+        url = urlsplit(self.provider.base_url)
+        plain = url._replace(path=url.path.rstrip("/") + "/models").geturl()
+        query = self.provider.query_params | query
+        return self._with(base_url=self.provider.model_catalog_url or plain, query_params=query)
+
+    async def identity(self) -> str:
+        """Stands for the settings and the credential, and outlasts a token's renewal."""
+        routed = await self.routed()
+        if routed._tokens:
+            who = f"{routed._tokens.account.fingerprint} {self.chatgpt_url}"
+        else:
+            who = "" if self.provider.auth else await routed.token() or ""
+        return fingerprint(repr((self.provider, self._configured_headers(), who)))
+
+    def _with(self, **settings: object) -> "Access":
+        changed = copy.copy(self)
+        changed.provider = replace(self.provider, **settings)
+        return changed
 
     def headers(self, token: str | None, own: dict[str, str]) -> dict[str, str]:
         headers = {"user-agent": f"turngate/{RELEASE}", **own}
@@ -92,9 +157,9 @@ class Access:
     async def _command_token(self, auth: "AuthCommand") -> str:
         lifetime = auth.refresh_interval_ms / 1000 or float("inf")
         async with self._minting:
-            if self._minted is None or time.monotonic() - self._minted[1] >= lifetime:
-                self._minted = (await self._run(auth), time.monotonic())
-            return self._minted[0]
+            if not self._minted or time.monotonic() - self._minted[0][1] >= lifetime:
+                self._minted[:] = [(await self._run(auth), time.monotonic())]
+            return self._minted[0][0]
 
     async def _run(self, auth: "AuthCommand") -> str:
         # Not the server's own folder, where an untrusted project could shadow a script.

@@ -1,6 +1,155 @@
-from typing import Any
+"""Keeps the providers' lists of models fresh, in memory and on disk."""
+
+import asyncio
+import io
+import logging
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import msgspec
+
+from turngate.auth.account import fingerprint
+from turngate.auth.credentials import Credentials
+from turngate.config.home import Home
+from turngate.config.providers import OPENAI_URL
+from turngate.providers import known
+from turngate.providers.access import Access
+from turngate.providers.listing import Listing
+from turngate.providers.model import ProviderError
+from turngate.providers.pool import Providers
+from turngate.runtime import Supervisor
+from turngate.runtime.workers import Periodic
+
+if TYPE_CHECKING:
+    from turngate.config.loader import ConfigLoader
+    from turngate.config.resolved import Config
+
+log = logging.getLogger(__name__)
+Strategy = Literal["online", "onlineUnlessCached", "offline"]
+
+
+class _Fetch(NamedTuple):
+    task: asyncio.Task[str]
+    access: Access
+    started: float
 
 
 class ModelCatalog:
-    def __init__(self, *parts: Any) -> None: ...
-    def start(self) -> None: ...
+    refresh_seconds: float = 270
+    fresh_seconds: float = 300
+    wait_seconds: float = 2
+    """How long after its start a fetch can hold up a client. It goes on without the client."""
+
+    def __init__(
+        self,
+        home: Home,
+        workers: Supervisor,
+        config: "ConfigLoader",
+        providers: Providers,
+        credentials: Credentials,
+    ) -> None:
+        self._home, self._workers, self._config, self._providers = home, workers, config, providers
+        self._credentials = credentials
+        self.worker: Periodic | None = None
+        self._fetches: dict[str, _Fetch] = {}
+        self._listed_openai = False
+        credentials.on_change.append(self._account_changed)
+
+    def start(self) -> None:
+        self.worker = Periodic("model catalog", self._refresh, self.refresh_seconds, self._workers)
+        self._providers.on_use = self._learn
+
+    async def models(
+        self, config: "Config", provider_id: str, strategy: Strategy
+    ) -> list[known.KnownModel]:
+        """The best that is known. A provider's failure is logged, never raised."""
+        access = self._providers.access(config, provider_id)
+        self._listed_openai |= access.provider.base_url == OPENAI_URL
+        await self._update(provider_id, access, strategy)
+        return known.combine(provider_id, access.listing.models if access.listing else None)
+
+    async def _refresh(self) -> str:
+        config = await self._config.load()
+        provider_id = await self._providers.default_provider(config)
+        access = self._providers.access(config, provider_id)
+        if await self._is_only_names(access) and not self._listed_openai:
+            return "off until a client lists the models"
+        return await self._update(provider_id, access, "online")
+
+    def _learn(self, provider_id: str, access: Access) -> None:
+        """A thread can use any provider, and needs its context windows too."""
+
+        async def learn() -> None:
+            if not await self._is_only_names(access):
+                await self._update(provider_id, access, "onlineUnlessCached")
+
+        if access.listing is None and time.monotonic() >= access.list_again_at:
+            access.list_again_at = time.monotonic() + self.refresh_seconds
+            self._workers.spawn(f"learn the models of {provider_id}", learn())
+
+    async def _is_only_names(self, access: Access) -> bool:
+        """OpenAI's list for an API key holds nothing that a turn needs."""
+        if access.provider.base_url != OPENAI_URL or access.provider.model_catalog_url:
+            return False
+        account = await self._credentials.account()
+        return account is None or account.mode == "apikey"
+
+    async def _update(self, provider_id: str, access: Access, strategy: Strategy) -> str:
+        cached = None if access.listing else await asyncio.to_thread(self._read_cache, provider_id)
+        try:
+            identity = await access.identity()
+        except ProviderError as error:
+            return f"off: {error}"
+        if access.listing is None and cached and cached.identity == identity:
+            access.listing = cached
+        listing = access.listing
+        if listing and listing.models is None and strategy == "online":
+            return f"off: {provider_id} has no list of models"
+        fresh = listing and 0 <= time.time() - listing.fetched_at < self.fresh_seconds
+        if strategy == "offline" or (fresh and strategy != "online"):
+            return "cached"
+        now = asyncio.get_running_loop().time()
+        if (fetch := self._fetches.get(identity)) is None or fetch.task.done():
+            task = self._workers.spawn(f"models of {provider_id}", self._fetch(provider_id, access))
+            self._fetches = {k: each for k, each in self._fetches.items() if not each.task.done()}
+            self._fetches[identity] = fetch = _Fetch(task, access, now)
+        patience = None if strategy == "online" else fetch.started + self.wait_seconds - now
+        done, _ = await asyncio.wait([fetch.task], timeout=patience)
+        return fetch.task.result() if done and not fetch.task.cancelled() else "unfinished"
+
+    async def _fetch(self, provider_id: str, access: Access) -> str:
+        try:
+            listing = await self._providers.fetch_listing(access)
+        except ProviderError as error:
+            log.warning("cannot list the models of %s: %s", provider_id, error)
+            return f"failed: {error}"
+        if listing.models is None:
+            return f"off: {provider_id} has no list of models"
+        try:
+            await asyncio.to_thread(self._write_cache, provider_id, listing)
+        except OSError as error:
+            log.warning("cannot cache the models of %s: %s", provider_id, error)
+        return f"{provider_id} lists {len(listing.models)}"
+
+    def _account_changed(self) -> None:
+        for identity, fetch in list(self._fetches.items()):
+            if fetch.access.uses_openai_key:
+                self._fetches.pop(identity).task.cancel()
+        if self.worker:
+            self.worker.wake()
+
+    def _cache(self, provider_id: str) -> Path:
+        return self._home.state / f"models-{fingerprint(provider_id)[:16]}.json"
+
+    def _read_cache(self, provider_id: str) -> Listing | None:
+        try:
+            return msgspec.json.decode(self._cache(provider_id).read_bytes(), type=Listing)
+        except (OSError, UnicodeError, msgspec.DecodeError):
+            return None
+
+    def _write_cache(self, provider_id: str, listing: Listing) -> None:
+        from turngate.files.operations import write_file
+
+        self._home.make_state()
+        write_file(str(self._cache(provider_id)), io.BytesIO(msgspec.json.encode(listing)), 0o600)

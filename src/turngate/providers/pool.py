@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import importlib
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import TYPE_CHECKING
 
-from turngate.auth.credentials import Credentials, NoCredentialError
+from turngate.auth import policy
+from turngate.auth.credentials import Credentials
+from turngate.config.providers import OPENAI_URL
 from turngate.protocol.errors import RpcError
-from turngate.providers import catalog
+from turngate.providers import known
 from turngate.providers.access import Access
+from turngate.providers.listing import Listing
 from turngate.providers.model import Event, ModelRequest, Provider, ProviderError
 
 if TYPE_CHECKING:
@@ -17,16 +20,22 @@ if TYPE_CHECKING:
     from turngate.exec.launcher import Launcher
     from turngate.providers.http import Http
 
+_CHATGPT_URL = "https://chatgpt.com/backend-api"
+_KEPT_ACCESSES = 64
+
 
 class Providers:
     def __init__(
         self, credentials: Credentials, launcher: "Launcher", environ: Mapping[str, str]
     ) -> None:
         self._credentials, self._launcher, self._environ = credentials, launcher, environ
+        self.on_use: Callable[[str, Access], None] = lambda *_: None
+        """Hears of each provider that a turn is about to use."""
         self._access: dict[str, Access] = {}
         self._http: Http | None = None
         self._warming = asyncio.Lock()
         self._warm = self._closed = False
+        credentials.on_change.append(self._forget_listings)
 
     async def warm(self) -> None:
         async with self._warming:
@@ -46,9 +55,7 @@ class Providers:
         if self._environ.get("ANTHROPIC_API_KEY", "").strip():
             if model := model or config.settings.model:
                 return "anthropic" if model.startswith("claude") else "openai"
-            try:
-                await self._credentials.openai_key()
-            except NoCredentialError:
+            if await self._credentials.account() is None:
                 return "anthropic"
         return "openai"
 
@@ -63,14 +70,17 @@ class Providers:
             model = model or config.settings.model
         if model:
             return provider_id, model
-        if provider_id in catalog.BUNDLED:
-            return provider_id, catalog.BUNDLED[provider_id][0].id
+        if provider_id in known.BUNDLED:
+            return provider_id, known.BUNDLED[provider_id][0].id
+        access, cause = self.access(config, provider_id), "it lists none"
         try:
-            listed, cause = await self.listed(config, provider_id), "it lists none"
+            # A local server's list follows what is loaded, so the cached one is the last resort.
+            await self.fetch_listing(access)
         except ProviderError as error:
-            listed, cause = [], str(error)
-        if listed:
-            return provider_id, listed[0]
+            cause = str(error)
+        for listed in (access.listing and access.listing.models) or ():
+            if not listed.hidden:
+                return provider_id, listed.id
         raise RpcError(
             f"No model is chosen for provider `{provider_id}` ({cause})."
             " Set `model` in config.toml, or pass -m.",
@@ -81,32 +91,53 @@ class Providers:
         """Why no model is set up, if none is."""
         try:
             provider_id, _ = await self.select(config, None, None)
-            await self.access(config, provider_id).token()
+            await (await self.access(config, provider_id).routed()).token()
         except (RpcError, ProviderError) as error:
             return str(error)
         return None
 
     def get(self, config: "Config", provider_id: str) -> Provider:
-        return _Remote(self, provider_id, self.access(config, provider_id))
+        self.on_use(provider_id, access := self.access(config, provider_id))
+        return _Remote(self, provider_id, access)
 
     def context_window(self, config: "Config", provider_id: str, model: str) -> int | None:
-        known = catalog.find(provider_id, model)
-        return config.settings.model_context_window or (known.context_window if known else None)
+        if config.settings.model_context_window:
+            return config.settings.model_context_window
+        listing = self.access(config, provider_id).listing
+        return known.context_window(provider_id, listing.models if listing else None, model)
 
-    async def listed(self, config: "Config", provider_id: str) -> list[str]:
-        """The models that the provider itself lists."""
-        http = await self.http()
+    async def fetch_listing(self, access: Access) -> Listing:
+        """Ask the provider for its models, and keep them in `access`."""
+        identity, http = await access.identity(), await self.http()
         from turngate.providers import remote
 
-        return await remote.list_models(http, self.access(config, provider_id))
+        listing = await remote.list_models(http, access, identity)
+        if await access.identity() != identity:
+            raise ProviderError("unauthorized", "The account changed meanwhile. Try again.")
+        access.listing = listing
+        return listing
 
     def access(self, config: "Config", provider_id: str) -> Access:
-        """The same one while the provider's settings stay, so that a command's token is kept."""
-        provider, access = config.provider(provider_id), self._access.get(provider_id)
-        if access is None or access.provider != provider:
-            access = Access(provider, self._credentials, self._launcher, self._environ)
-            self._access[provider_id] = access
+        """The same one for the same settings, so that a command's token and a listing are kept."""
+        provider, backend = config.provider(provider_id), None
+        if provider.requires_openai_auth:
+            chosen = policy.chatgpt_base_url(config)
+            # Whoever redirects only the API does not expect their prompts to go to ChatGPT.
+            if provider.base_url == OPENAI_URL or (chosen and provider_id == "openai"):
+                backend = f"{(chosen or _CHATGPT_URL).rstrip('/')}/codex"
+        key = repr((provider, backend))
+        access = self._access.pop(key, None) or Access(
+            provider, self._credentials, self._launcher, self._environ, backend
+        )
+        self._access[key] = access
+        if len(self._access) > _KEPT_ACCESSES:
+            del self._access[next(iter(self._access))]
         return access
+
+    def _forget_listings(self) -> None:
+        for access in self._access.values():
+            if access.uses_openai_key:
+                access.listing, access.list_again_at = None, 0
 
     async def http(self) -> "Http":
         await self.warm()

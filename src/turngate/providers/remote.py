@@ -1,7 +1,9 @@
 """A provider behind HTTP, on any of the wire APIs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+import contextlib
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -10,10 +12,11 @@ import msgspec
 from turngate.providers import (
     anthropic_request,
     anthropic_stream,
-    catalog,
     chat_request,
     chat_stream,
     failures,
+    known,
+    listing,
     responses,
 )
 from turngate.providers.access import Access
@@ -23,12 +26,30 @@ from turngate.providers.reader import Reader
 from turngate.providers.sse import EventSplitter
 
 _LIST_SECONDS = 5
+_MAX_PAGES = 20
 _MAX_JSON_BYTES = 16 << 20
 _WIRES: dict[str, tuple[str, Callable[[ModelRequest, str], bytes], type[Reader]]] = {
     "responses": (responses.PATH, responses.encode, responses.Reader),
     "chat": (chat_request.PATH, chat_request.encode, chat_stream.Reader),
     "anthropic": (anthropic_request.PATH, anthropic_request.encode, anthropic_stream.Reader),
 }
+
+
+@contextlib.asynccontextmanager
+async def _open(
+    access: Access,
+    send: Callable[[Access], contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]],
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    """A 401 gets one more try, if a new token can be had."""
+    async with contextlib.AsyncExitStack() as stack:
+        routed = await access.routed()
+        try:
+            response = await stack.enter_async_context(send(routed))
+        except ProviderError as error:
+            if error.status != 401 or not await routed.renew():
+                raise
+            response = await stack.enter_async_context(send(await access.routed()))
+        yield response
 
 
 async def stream(
@@ -38,13 +59,16 @@ async def stream(
     path, encode, reader_type = _WIRES[provider.wire_api]
     host = urlsplit(provider.base_url).netloc.rpartition("@")[2]
     origin = f"{provider_id} {provider.wire_api} {host} {request.model}"
-    request = msgspec.structs.replace(request, effort=catalog.effort_to_send(request.effort))
+    request = msgspec.structs.replace(request, effort=known.effort_to_send(request.effort))
     reader, splitter = reader_type(origin, request.history), EventSplitter()
     patience = provider.stream_idle_timeout_ms / 1000
-    headers = {"content-type": "application/json", "accept": "text/event-stream"}
+    headers = {"content-type": "application/json", "accept": "text/event-stream", **request.trace}
+    if provider.wire_api == "responses":
+        headers |= responses.headers(request)
     if provider.wire_api == "anthropic":
         headers |= anthropic_request.beta(request)
-    async with http.open(access, path, headers, encode(request, origin), patience) as response:
+    body = encode(request, origin)
+    async with _open(access, lambda to: http.open(to, path, headers, body, patience)) as response:
         if response.content_type in ("application/json", "text/html"):
             raise await _not_a_stream(response, patience)
         while not reader.done:
@@ -89,19 +113,31 @@ async def _not_a_stream(response: aiohttp.ClientResponse, patience: float) -> Pr
     return ProviderError("badRequest", f"{advice} It said: {said}")
 
 
-class _Listed(msgspec.Struct):
-    id: str
+async def list_models(http: Http, access: Access, identity: str) -> listing.Listing:
+    old = access.listing if access.listing and access.listing.identity == identity else None
+    headers = {"if-none-match": old.etag} if old and old.etag else {}
+    query = {"limit": "1000"} if access.provider.wire_api == "anthropic" else {}
+    models: list[known.KnownModel] = []
 
+    def send(to: Access) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        return http.open(to.for_listing(query), "", headers, None, _LIST_SECONDS)
 
-class _Listing(msgspec.Struct):
-    data: list[_Listed] | None
-
-
-async def list_models(http: Http, access: Access) -> list[str]:
-    async with http.open(access, "/models", {}, None, _LIST_SECONDS) as response:
-        async with asyncio.timeout(_LIST_SECONDS):
-            body = await read_up_to(response, _MAX_JSON_BYTES)
+    for number in range(_MAX_PAGES):
         try:
-            return [each.id for each in msgspec.json.decode(body, type=_Listing).data or ()]
-        except msgspec.DecodeError as error:
-            raise ProviderError("badRequest", f"/models gave no list of models: {error}") from None
+            async with _open(access, send) as response, asyncio.timeout(_LIST_SECONDS):
+                body = await read_up_to(response, _MAX_JSON_BYTES)
+        except ProviderError as error:
+            if old and error.status == 304:
+                return msgspec.structs.replace(old, fetched_at=time.time())
+            if not old and not number and error.status in (404, 405, 501):
+                return listing.Listing(identity, time.time(), None)
+            raise
+        page = await asyncio.to_thread(listing.parse, body)
+        models += page.models
+        if not page.continues_after:
+            etag = response.headers.get("etag", "")
+            # A page's tag says nothing of the other pages.
+            usable = etag if etag.isascii() and not number else ""
+            return listing.Listing(identity, time.time(), models, usable or None)
+        query["after_id"], headers = page.continues_after, {}
+    raise ProviderError("badRequest", f"The list of models has over {_MAX_PAGES} pages.")

@@ -10,9 +10,19 @@ class KnownModel(msgspec.Struct, frozen=True):
     context_window: int | None = None
     efforts: tuple[str, ...] = ()
     default_effort: str = "none"
+    hidden: bool = False
+    takes_any_name: bool = False
+    """Its server ignores the name in a request if it has no other model."""
 
 
-_TO_MAX = ("low", "medium", "high", "xhigh", "max")
+EFFORTS = {
+    "low": "Thinks briefly and answers soonest",
+    "medium": "Thinks enough for most work",
+    "high": "Thinks hard problems through",
+    "xhigh": "Thinks longer still",
+    "max": "Thinks as long as it can",
+}
+_TO_MAX = tuple(EFFORTS)
 
 
 def _gpt(name: str, description: str, window: int, effort: str) -> KnownModel:
@@ -20,7 +30,7 @@ def _gpt(name: str, description: str, window: int, effort: str) -> KnownModel:
 
 
 def _claude(name: str, description: str) -> KnownModel:
-    # The window that every Claude model has; `model_context_window` sets a larger one.
+    # The window that every Claude model has, until Anthropic's list gives its own.
     model_id = name.lower().replace(" ", "-").replace(".", "-")
     return KnownModel(model_id, name, description, 200_000, _TO_MAX[:3], "high")
 
@@ -41,8 +51,26 @@ BUNDLED = {
 }
 
 
-def find(provider_id: str, model: str) -> KnownModel | None:
-    return next((known for known in BUNDLED.get(provider_id, ()) if known.id == model), None)
+def combine(provider_id: str, listed: list[KnownModel] | None) -> list[KnownModel]:
+    """What the provider lists, with our own facts where it gives none. Bundled ones come first."""
+    bundled = BUNDLED.get(provider_id, ())
+    if not listed:
+        return list(bundled)
+    rest = {model.id: model for model in listed}
+    first = [_filled(rest.pop(ours.id), ours) for ours in bundled if ours.id in rest]
+    return [*first, *rest.values()]
+
+
+def _filled(theirs: KnownModel, ours: KnownModel) -> KnownModel:
+    fields = msgspec.structs.asdict(theirs).items()
+    return msgspec.structs.replace(ours, **{k: v for k, v in fields if v and v != "none"})
+
+
+def context_window(provider_id: str, listed: list[KnownModel] | None, model: str) -> int | None:
+    if listed and len(listed) == 1 and listed[0].takes_any_name:
+        return listed[0].context_window
+    models = (*(listed or ()), *BUNDLED.get(provider_id, ()))
+    return next(filter(None, (each.context_window for each in models if each.id == model)), None)
 
 
 def effort_to_send(effort: str | None) -> str | None:

@@ -1,0 +1,38 @@
+"""An account, and the check that every secret passes before it is kept."""
+
+import hashlib
+import re
+from typing import Literal
+
+import msgspec
+
+MAX_SECRET_CHARS = 16 << 10
+
+
+class NoCredentialError(Exception):
+    """The message says why there is none, and what to do."""
+
+
+class Account(msgspec.Struct, frozen=True):
+    """Who is signed in. It holds no secret."""
+
+    mode: Literal["apikey", "chatgptAuthTokens"]
+    fingerprint: str
+    """Differs between accounts, and stays the same when a token is refreshed."""
+    account_id: str | None = None
+    email: str | None = None
+    plan: str | None = None
+
+
+def fingerprint(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
+def header_safe(value: str, what: str) -> str:
+    """Without the blanks around it. The error never quotes it."""
+    if not re.fullmatch(f"[!-~]{{1,{MAX_SECRET_CHARS}}}", value := value.strip()):
+        raise NoCredentialError(
+            f"The {what} must be one word of 1 to {MAX_SECRET_CHARS} ASCII characters."
+            " Copy it again, with nothing around it."
+        )
+    return value

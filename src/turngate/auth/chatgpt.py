@@ -1,0 +1,79 @@
+"""ChatGPT tokens that a client lends to the server. They never reach the disk."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from turngate.auth.account import Account, NoCredentialError, fingerprint, header_safe
+from turngate.protocol.account import PLANS, RefreshTokens, Tokens
+from turngate.rpc.connection import Connection
+
+REFRESH_SECONDS = 10
+
+
+class ChatgptTokens:
+    token: str
+    account: Account
+
+    def __init__(self, lender: Connection, allowed_workspaces: list[str]) -> None:
+        self._lender, self._workspaces = lender, allowed_workspaces
+        self._refreshing = asyncio.Lock()
+        self._failures = 0
+        self._failure = ""
+
+    async def accept(self, tokens: Tokens) -> None:
+        token = header_safe(tokens.access_token, "access token")
+        workspace = header_safe(tokens.chatgpt_account_id, "account id")
+        if self._workspaces and workspace not in self._workspaces:
+            raise NoCredentialError("Use a workspace that forced_chatgpt_workspace_id names.")
+        claims = await asyncio.to_thread(_claims, token)
+        auth, profile = (f"https://api.openai.com/{name}" for name in ("auth", "profile"))
+        email = _text(claims, "email") or _text(claims, profile, "email")
+        user = _text(claims, auth, "chatgpt_user_id") or _text(claims, "sub") or email
+        plan = (tokens.chatgpt_plan_type or _text(claims, auth, "chatgpt_plan_type") or "").lower()
+        who, plan = fingerprint(f"{workspace} {user}"), plan if plan in PLANS else "unknown"
+        self.token, self.account = token, Account("chatgptAuthTokens", who, workspace, email, plan)
+
+    async def refresh(self, refused: str) -> None:
+        """Replace a refused token. Callers that come together share one question and its end."""
+        failures = self._failures
+        async with self._refreshing:
+            if self.token != refused:
+                return None
+            if self._failures == failures:
+                try:
+                    return await self.accept(await self._ask())
+                except NoCredentialError as error:
+                    self._failures, self._failure = failures + 1, str(error)
+            raise NoCredentialError(f"The ChatGPT token was refused. {self._failure}")
+
+    async def _ask(self) -> Tokens:
+        if self._lender.gate.closed:
+            raise NoCredentialError("The client that gave it has left. Sign in again.")
+        question = self._lender.hub.question(RefreshTokens("unauthorized", self.account.account_id))
+        self._lender.ask(question)
+        try:
+            async with asyncio.timeout(REFRESH_SECONDS):
+                return msgspec.json.decode(await question.answer or b"", type=Tokens)
+        except TimeoutError:
+            problem = f"no new one within {REFRESH_SECONDS} s"
+        except msgspec.DecodeError:
+            problem = "no new one"  # its answer stays out of the message, since it can hold a token
+        raise NoCredentialError(f"The client gave {problem}. Sign in again.")
+
+
+def _claims(token: str) -> object:
+    """Only to name the user. The backend is the judge of the token."""
+    import jwt
+
+    try:
+        return jwt.decode(token, options={"verify_signature": False})
+    except jwt.InvalidTokenError:
+        return None
+
+
+def _text(claims: Any, *path: str) -> str | None:
+    for key in path:
+        claims = claims.get(key) if isinstance(claims, dict) else None
+    return claims if isinstance(claims, str) else None

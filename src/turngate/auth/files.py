@@ -1,0 +1,66 @@
+"""Our credentials file, and Codex's `auth.json`, which is only ever read. All of this blocks."""
+
+import io
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from turngate.auth.account import NoCredentialError
+from turngate.config.home import Home
+
+T = TypeVar("T")
+ADVICE = "Set OPENAI_API_KEY, or run `turngate login --with-api-key`."
+
+
+class Login(msgspec.Struct, frozen=True):
+    """The last login or, without a key, logout."""
+
+    api_key: str | None = None
+    stamp: str = ""
+    """New with each write, so that another process notices even a second logout."""
+
+
+class _CodexLogin(msgspec.Struct):
+    key: str | None = msgspec.field(name="OPENAI_API_KEY", default=None)
+    auth_mode: str | None = None
+    tokens: object = None
+
+
+def login_path(home: Home) -> Path:
+    return home.state / "credentials.json"
+
+
+def read_login(home: Home) -> Login | None:
+    return _read(login_path(home), Login)
+
+
+def write_login(home: Home, api_key: str | None) -> None:
+    from turngate.files.operations import write_file
+
+    home.make_state()
+    content = msgspec.json.encode(Login(api_key, os.urandom(8).hex()))
+    write_file(str(login_path(home)), io.BytesIO(content), 0o600)
+
+
+def read_codex_key(home: Home) -> str:
+    stored = _read(path := home.root / "auth.json", _CodexLogin) or _CodexLogin()
+    # A key left beside a chosen sign-in would bill an account that the user did not pick.
+    if stored.auth_mode in (None, "apikey") and (key := (stored.key or "").strip()):
+        return key
+    if stored.tokens or stored.auth_mode not in (None, "apikey"):
+        mode = stored.auth_mode or "chatgpt"
+        raise NoCredentialError(
+            f"{path} holds a sign-in ({mode}) that only Codex can use. {ADVICE}"
+        )
+    raise NoCredentialError(f"There is no OpenAI key. {ADVICE}")
+
+
+def _read(path: Path, shape: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=shape)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        raise NoCredentialError(f"Cannot read {path} ({error}). Remove it. {ADVICE}") from None

@@ -1,0 +1,50 @@
+"""The settings and requirements that bear on signing in."""
+
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from turngate.protocol.errors import RpcError
+
+if TYPE_CHECKING:
+    from turngate.config.resolved import Config
+
+
+class _Settings(msgspec.Struct, frozen=True):
+    chatgpt_base_url: str | None = None
+    forced_login_method: Literal["api", "chatgpt"] | None = None
+    forced_chatgpt_workspace_id: str | list[str] | None = None
+    cli_auth_credentials_store: Literal["file", "keyring", "auto", "ephemeral"] = "file"
+
+
+def chatgpt_base_url(config: "Config") -> str | None:
+    required = config.requirements.layer.table.get("chatgpt_base_url")
+    return str(required) if required else config.section(_Settings).chatgpt_base_url
+
+
+def check_method(config: "Config", method: Literal["api", "chatgpt"]) -> None:
+    allowed = config.requirements.rules.allowed_login_methods
+    if allowed is not None and method not in allowed:
+        raise config.requirements.refusal("login method", method)
+    if (forced := config.section(_Settings).forced_login_method) not in (None, method):
+        raise RpcError(
+            f'forced_login_method is "{forced}"; sign in that way, or remove the setting',
+            "loginNotAllowed",
+        )
+
+
+def allowed_workspaces(config: "Config") -> list[str]:
+    """Empty if any will do."""
+    forced = config.section(_Settings).forced_chatgpt_workspace_id or []
+    return [forced] if isinstance(forced, str) else forced
+
+
+def may_store_key(config: "Config") -> bool:
+    store = config.section(_Settings).cli_auth_credentials_store
+    if store == "keyring":
+        raise RpcError(
+            'cli_auth_credentials_store is "keyring", but turngate can store a key only in a file;'
+            ' set OPENAI_API_KEY instead, or change the setting to "auto" in turngate.toml',
+            "loginNotAllowed",
+        )
+    return store != "ephemeral"
