@@ -64,7 +64,7 @@ class Plugin:
 
     def _read(self, relative: str) -> JsonFile | None:
         path = self._inside(relative)
-        file: JsonFile | None = path and self._look(read_json, path)
+        file: JsonFile | None = self._look(read_json, path) if path else None
         if file and file.problem:
             self._warn(file.path, file.problem)
         return file

@@ -1,3 +1,40 @@
+"""`hooks/list`. A client trusts a hook by writing its hash into the user's configuration."""
+
+import asyncio
+import os
+
+from turngate.config.errors import ConfigError
+from turngate.hooks.discovery import Found, discover, has_hooks
+from turngate.methods.services import Call
+from turngate.protocol.hooks import (
+    HookErrorInfo,
+    HooksListEntry,
+    HooksListParams,
+    HooksListResponse,
+)
 from turngate.rpc.registry import Registry
+from turngate.runtime import shared
 
 family = Registry()
+
+
+@family.method("hooks/list", scope=shared("config"))
+async def list_hooks(call: Call, params: HooksListParams) -> HooksListResponse:
+    services, entries = call.services, []
+    own = services.threads.get(params.thread_id).settings if params.thread_id else None
+    overrides, disabled = (own.config, own.disabled_plugin_ids) if own else ({}, [])
+    for cwd in params.cwds or [own.cwd if own else os.getcwd()]:
+        found = Found([], [], [])
+        try:
+            config = await services.config.load(os.path.abspath(cwd), overrides)  # noqa: ASYNC240
+        except ConfigError as error:
+            found.errors.append(HookErrorInfo(error.place, error.problem))
+        else:
+            if has_hooks(config):
+                found = await asyncio.to_thread(discover, services.home, config, disabled)
+            found.warnings.extend(
+                each.summary for each in config.warnings if ": `hooks` has no" in each.summary
+            )
+        hooks = [each.listing for each in found.hooks]
+        entries.append(HooksListEntry(cwd, hooks, found.warnings, found.errors))
+    return HooksListResponse(entries)

@@ -1,12 +1,15 @@
-"""`marketplace/*` and `plugin/*`. A download leaves the `config` queue, and rejoins it to commit."""
+"""`marketplace/*` and `plugin/*`. A download leaves the `config` queue until it commits."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from turngate.hooks.discovery import plugin_origins
+from turngate.hooks.hook import Hook, read_hooks
 from turngate.methods.equipment import reload_threads
 from turngate.methods.services import Call, Services
 from turngate.plugins.installer import Installer
+from turngate.plugins.listing import describe, list_plugins
 from turngate.plugins.marketplace import Marketplace, origins
 from turngate.protocol import plugins as wire
 from turngate.protocol.errors import RpcError
@@ -96,6 +99,42 @@ async def install(call: Call, params: wire.PluginParams) -> wire.PluginInstallRe
 @family.method("plugin/uninstall", scope=exclusive("config"))
 async def uninstall(call: Call, params: wire.PluginUninstallParams) -> None:
     await _installer(call.services, True).uninstall(params.plugin_id)
+
+
+@family.method("plugin/list")
+async def list_all(call: Call, params: wire.PluginListParams) -> wire.PluginListResponse:
+    if "local" not in (params.marketplace_kinds or ["local"]):
+        return wire.PluginListResponse([], [])
+    config = await call.services.config.load()
+    return await asyncio.to_thread(list_plugins, call.services.home, config, params.cwds or ())
+
+
+@family.method("plugin/installed")
+async def list_installed(call: Call, params: wire.PluginListParams) -> wire.PluginListResponse:
+    response = await list_all(call, params)
+    for marketplace in response.marketplaces:
+        marketplace.plugins = [plugin for plugin in marketplace.plugins if plugin.installed]
+    response.marketplaces = [each for each in response.marketplaces if each.plugins]
+    return response
+
+
+@family.method("plugin/read")
+async def read(call: Call, params: wire.PluginParams) -> wire.PluginReadResponse:
+    services, market = call.services, await _marketplace(params)
+    config, offer = await services.config.load(), market.offer(params.plugin_name)
+    summary, plugin = await asyncio.to_thread(describe, services.home, config, offer)
+    about = summary.interface.long_description
+    detail = wire.PluginDetail(market.name, str(market.path), summary, about)
+    if plugin:
+        detail.skills = (await services.skills.of_plugin(plugin, config)).skills
+        detail.mcp_servers = sorted(plugin.mcp_servers)
+        detail.hooks = [
+            wire.PluginHookSummary(hook.key, hook.event.wire_name)
+            for origin in plugin_origins(plugin)
+            for hook in read_hooks(origin)
+            if isinstance(hook, Hook)
+        ]
+    return wire.PluginReadResponse(detail)
 
 
 async def _marketplace(params: wire.PluginParams) -> Marketplace:

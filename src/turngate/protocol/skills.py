@@ -40,6 +40,7 @@ class SkillMetadata(Wire, omit_defaults=True):
     short_description: str | None = None
     interface: SkillInterface | None = None
     dependencies: SkillDependencies | None = None
+    plugin_id: str | None = None
 
 
 class SkillErrorInfo(Wire):

@@ -1,15 +1,16 @@
 """A server's skills: what applies in a folder, and word to clients when that changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from turngate.config.home import Home
+from turngate.config.plugins import Plugin
 from turngate.config.resolved import Config
 from turngate.files.watcher import Watcher
 from turngate.protocol.skills import SkillsChanged
 from turngate.protocol.wire import Notification
 from turngate.runtime import Supervisor
 from turngate.skills.follower import Follower, Registration
-from turngate.skills.roots import Root, skill_roots
+from turngate.skills.roots import Root, plugin_roots, skill_roots
 from turngate.skills.scan import Scans
 from turngate.skills.skill_set import SkillSet
 from turngate.skills.switches import skill_switches
@@ -39,13 +40,21 @@ class Skills:
         """Whether changes are found by polling, because the OS refuses to watch."""
         return self._follower.polling
 
-    def watch(self, cwd: str, config: Config) -> Registration:
+    def watch(
+        self, cwd: str, config: Config, disabled_plugin_ids: Collection[str] = ()
+    ) -> Registration:
         """Send `skills/changed` for this folder's roots until the registration is closed."""
-        return self._follower.register(skill_roots(self._home, cwd, config))
+        return self._follower.register(skill_roots(self._home, cwd, config, disabled_plugin_ids))
 
-    async def load(self, cwd: str, config: Config, force: bool = False) -> SkillSet:
+    async def load(
+        self,
+        cwd: str,
+        config: Config,
+        force: bool = False,
+        disabled_plugin_ids: Collection[str] = (),
+    ) -> SkillSet:
         """As the disk has them now."""
-        roots = [*skill_roots(self._home, cwd, config), *self._extra.roots]
+        roots = [*skill_roots(self._home, cwd, config, disabled_plugin_ids), *self._extra.roots]
         scans, switches = await self._scans.current(roots, force), skill_switches(config)
         known = self._sets.get(cwd)
         if not known or known.scans != scans or known.switches != switches:
@@ -53,6 +62,9 @@ class Skills:
             if len(self._sets) > _CACHED_SETS:
                 del self._sets[next(iter(self._sets))]
         return known
+
+    async def of_plugin(self, plugin: Plugin, config: Config) -> SkillSet:
+        return SkillSet(await self._scans.current(plugin_roots(plugin)), skill_switches(config))
 
     def set_extra_roots(self, paths: Sequence[str]) -> None:
         old = self._extra  # released second, so that a root in both stays watched

@@ -1,10 +1,12 @@
 """Where skills are looked for."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from turngate.config.home import Home
+from turngate.config.plugins import Plugin
 from turngate.config.resolved import Config
 from turngate.config.tables import lookup
 from turngate.protocol.skills import SkillScope
@@ -13,14 +15,25 @@ from turngate.protocol.skills import SkillScope
 class Root(NamedTuple):
     path: str
     scope: SkillScope
+    plugin_id: str | None = None
+    boundary: Path | None = None
+    """No link is followed out of this folder."""
 
 
-def skill_roots(home: Home, cwd: str, config: Config) -> list[Root]:
+def plugin_roots(plugin: Plugin) -> list[Root]:
+    return [Root(str(folder), "user", plugin.id, plugin.root) for folder in plugin.skill_folders]
+
+
+def skill_roots(
+    home: Home, cwd: str, config: Config, disabled_plugin_ids: Collection[str] = ()
+) -> list[Root]:
     """The roots that apply in a folder. They need not exist."""
     roots = [Root(f"{home.user}/.agents/skills", "user"), Root(f"{home.root}/skills", "user")]
     if lookup(config.table, ("skills", "bundled", "enabled")) is not False:
         roots.append(Root(f"{home.root}/skills/.system", "system"))
     roots.append(Root(f"{home.system}/skills", "admin"))
+    for plugin in config.plugins:
+        roots += [] if plugin.id in disabled_plugin_ids else plugin_roots(plugin)
     known = {root.path for root in roots}  # a project in the home folder leaves these the user's
     return roots + [
         Root(path, "repo")

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
+from turngate.config.plugins import inside
 from turngate.files.operations import printable, read_file
 from turngate.files.snapshot import CLOCK_TICK_SECONDS, Stamp, stamp
 from turngate.protocol.skills import SkillErrorInfo
@@ -64,6 +65,8 @@ class Scan:
         if not self._remember(directory) or (real := os.path.realpath(directory)) in self._visited:
             return []
         self._visited.add(real)
+        if not self._within_bounds(directory):
+            return []
         try:
             with os.scandir(directory) as listing:
                 entries = list(itertools.islice(listing, MAX_DIRECTORIES + 1))
@@ -98,11 +101,19 @@ class Scan:
             except (OSError, ValueError) as error:
                 self._fail(extras, error)
                 skill = skill._replace(implicit=False)  # that may be what the file says
+        if plugin_id := self.root.plugin_id:
+            skill.listing.name = f"{plugin_id.partition('@')[0]}:{skill.listing.name}"
+            skill.listing.plugin_id = plugin_id
         self.skills.append(skill)
+
+    def _within_bounds(self, path: str) -> bool:
+        return not self.root.boundary or bool(inside(self.root.boundary, path))
 
     def _read(self, path: str) -> bytes:
         self._remember(path)
         self.contents[path] = 0
+        if not self._within_bounds(path):
+            raise ValueError("it is a link that leads out of the plugin's folder")
         content = read_file(path, MAX_FILE_BYTES)
         self.contents[path] = hash(content)
         return content

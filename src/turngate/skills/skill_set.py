@@ -104,7 +104,7 @@ def _invoke(skill: SkillMetadata) -> Invocation:
     try:
         data = read_file(skill.path, MAX_FILE_BYTES)
         # Since the scan, a sandboxed command may have made the path a link to a private file.
-        parse_skill(data, skill.path, skill.name, skill.scope)
+        parse_skill(data, skill.path, "skill", skill.scope)
         content = decode(data)
     except (OSError, ValueError) as error:
         content = f"The file could not be read ({error}). Tell the user so."

@@ -1,0 +1,159 @@
+"""The hooks of a configuration, and which of them the user trusts."""
+
+import functools
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from turngate.config.home import Home
+from turngate.config.json_file import JsonFile
+from turngate.config.plugins import Plugin
+from turngate.config.resolved import Config
+from turngate.config.tables import lookup, merged
+from turngate.hooks.fingerprint import fingerprint
+from turngate.hooks.hook import Hook, Origin, read_hooks
+from turngate.protocol import config as layers
+from turngate.protocol.hooks import HookErrorInfo, HookMetadata, HookSource, HookTrust
+from turngate.protocol.wire import Json
+
+_SOURCES: dict[type, HookSource] = {
+    layers.SystemSource: "system",
+    layers.UserSource: "user",
+    layers.ProjectSource: "project",
+    layers.FlagsSource: "sessionFlags",
+    layers.ManagedSource: "legacyManagedConfigFile",
+}
+_MANAGED = ("system", "legacyManagedConfigFile")
+_FLAGS_PATH = Path("/<session-flags>/config.toml")
+
+
+class Listed(NamedTuple):
+    hook: Hook
+    listing: HookMetadata
+    variables: dict[str, str]
+
+    @property
+    def runs(self) -> bool:
+        return self.listing.enabled and self.listing.trust_status in ("trusted", "managed")
+
+
+class Found(NamedTuple):
+    hooks: list[Listed]
+    warnings: list[str]
+    errors: list[HookErrorInfo]
+
+
+def has_hooks(config: Config) -> bool:
+    """Without a look at the disk."""
+    return any(True for _ in _origins(config, ()))
+
+
+def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = ()) -> Found:
+    """Blocks."""
+    files = [*config.hook_files, *(f for each in config.plugins for f in each.hook_files.values())]
+    errors = [HookErrorInfo(str(each.path), each.problem) for each in files if each.problem]
+    found, states, hashed = Found([], [], errors), _states(config), functools.cache(fingerprint)
+    for origin in _origins(config, disabled_plugin_ids):
+        for hook in read_hooks(origin):
+            if isinstance(hook, str):
+                found.warnings.append(hook)
+                continue
+            if not hook.event.fires:
+                found.warnings.append(f"{origin.path}: turngate runs no {hook.event.name} hooks")
+            try:
+                whole = f"{hook.hash}/{hashed(origin.plugin.root)}" if origin.plugin else hook.hash
+            except OSError as error:
+                found.errors.append(HookErrorInfo(str(origin.path), f"cannot hash it: {error}"))
+                break
+            found.hooks.append(_listed(home, hook, whole, _state(states, hook), len(found.hooks)))
+    return found
+
+
+def plugin_origins(plugin: Plugin) -> Iterator[Origin]:
+    for name, file in plugin.hook_files.items():
+        yield from _in_file(f"{plugin.id}:{name}", file, "plugin", plugin)
+
+
+def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[Origin]:
+    requirements = config.requirements.layer
+    only_managed = (
+        requirements.table.get("allow_managed_hooks_only")
+        or lookup(config.table, ("features", "hooks")) is False
+    )
+    files = {file.path.parent: file for file in config.hook_files}
+    for layer in (requirements, *config.layers):
+        source = _SOURCES[type(layer.metadata.name)]
+        if layer.disabled_reason or (only_managed and source not in _MANAGED):
+            continue
+        path = layer.document.path if layer.document else _FLAGS_PATH
+        if file := files.pop(path.parent, None):
+            yield from _in_file(str(file.path), file, source)
+        events = layer.table.get("hooks", {})
+        if not isinstance(events, dict) or events.keys() - {"state"}:
+            yield Origin(str(path), path, source, events)
+    for plugin in () if only_managed else config.plugins:
+        if plugin.id not in disabled_plugin_ids:
+            yield from plugin_origins(plugin)
+
+
+def _in_file(
+    name: str, file: JsonFile, source: HookSource, plugin: Plugin | None = None
+) -> Iterator[Origin]:
+    if file.table or file.problem:
+        yield Origin(
+            name, file.path, source, {} if file.problem else file.table.get("hooks"), plugin
+        )
+
+
+def _states(config: Config) -> Json:
+    """Only the user's word counts, or a project could trust its own hooks."""
+    own = (layers.UserSource, layers.FlagsSource)
+    tables = (each.table for each in config.layers if isinstance(each.metadata.name, own))
+    states = (lookup(table, ("hooks", "state")) for table in tables)
+    return merged(*(each for each in states if isinstance(each, dict)))
+
+
+def _state(states: Json, hook: Hook) -> object:
+    """Codex resolves links in `$CODEX_HOME`, so it may know the hook by another path."""
+    folder = hook.origin.path.parent
+    resolved = hook.key.replace(str(folder), os.path.realpath(folder), 1)
+    return states.get(hook.key) or states.get(resolved)
+
+
+def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) -> Listed:
+    origin, handler, trusted = hook.origin, hook.handler, lookup(state, ("trusted_hash",))
+    trust: HookTrust = (
+        "trusted" if trusted == whole_hash else "modified" if trusted else "untrusted"
+    )
+    managed, variables = origin.source in _MANAGED, _variables(home, origin.plugin)
+    listing = HookMetadata(
+        key=hook.key,
+        event_name=hook.event.wire_name,
+        command=re.sub(r"\$\{(\w+)\}", lambda use: variables.get(use[1], use[0]), handler.command),
+        is_async=handler.is_async,
+        matcher=hook.matcher,
+        timeout_sec=hook.seconds,
+        status_message=handler.status_message,
+        additional_context_limit=handler.additional_context_limit,
+        source_path=str(origin.path),
+        source=origin.source,
+        plugin_id=origin.plugin.id if origin.plugin else None,
+        display_order=order,
+        enabled=managed or lookup(state, ("enabled",)) is not False,
+        is_managed=managed,
+        current_hash=whole_hash,
+        trust_status="managed" if managed else trust,
+    )
+    return Listed(hook, listing, variables)
+
+
+def _variables(home: Home, plugin: Plugin | None) -> dict[str, str]:
+    if not plugin:
+        return {}
+    data = home.root / "plugins" / "data" / plugin.id.replace("@", "-")
+    folders = {"PLUGIN_ROOT": str(plugin.root), "PLUGIN_DATA": str(data)}
+    # Python's caches would change the plugin's hash, and so end its trust.
+    names = folders | {f"CLAUDE_{name}": path for name, path in folders.items()}
+    return names | {"PYTHONDONTWRITEBYTECODE": "1"}

@@ -1,0 +1,106 @@
+"""One hook, as a file defines it. Its key and hash are Codex's, so that both share the trust."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+
+from turngate.config.plugins import Plugin
+from turngate.config.tables import version_of, without_nulls
+from turngate.hooks.events import EVENTS, Event
+from turngate.protocol.hooks import HookSource
+
+CONTEXT_TOKENS = 2500
+_SECONDS, _BRIEF_SECONDS, _LONGEST_BRIEF_SECONDS = 600, 1, 3
+_NOT_EVENTS = ("state", "managed_dir", "windows_managed_dir")
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+
+
+class Origin(NamedTuple):
+    name: str
+    """What the keys of its hooks start with."""
+    path: Path
+    source: HookSource
+    events: Any
+    plugin: Plugin | None = None
+
+
+class Handler(msgspec.Struct, rename="camel"):
+    type: Literal["command"]
+    command: Annotated[str, msgspec.Meta(pattern=r"\S")]
+    timeout: _Count | None = None
+    is_async: bool = msgspec.field(default=False, name="async")
+    status_message: str | None = None
+    additional_context_limit: _Count | None = None
+    on_failure: Literal["continue", "block"] | None = None
+
+
+class _Group(msgspec.Struct):
+    hooks: list[dict[str, Any]]
+    matcher: str | None = None
+
+
+class Hook:
+    def __init__(self, origin: Origin, event: Event, place: str, matcher: str | None, raw: Any):
+        self.origin, self.event, self.key = origin, event, f"{origin.name}:{place}"
+        self.matcher = matcher if event.matches else None
+        self._pattern = _pattern(self.matcher)
+        if raw.get("type") != "command":
+            raise ValueError(f"its type is `{raw.get('type')}`, and only `command` hooks can run")
+        self.handler = handler = msgspec.convert(raw, Handler)
+        usual = _BRIEF_SECONDS if event.brief else _SECONDS
+        self.seconds = handler.timeout = usual if handler.timeout is None else handler.timeout or 1
+        if event.brief:
+            self.seconds = handler.timeout = min(self.seconds, _LONGEST_BRIEF_SECONDS)
+        if not event.adds_context:
+            handler.additional_context_limit = None
+        fields = msgspec.to_builtins(handler)
+        if handler.additional_context_limit == CONTEXT_TOKENS:
+            del fields["additionalContextLimit"]
+        identity = {"event_name": event.snake_name, "matcher": self.matcher, "hooks": [fields]}
+        self.hash = version_of(without_nulls(identity))
+
+    def matches(self, names: Iterable[str]) -> bool:
+        return not self._pattern or any(map(self._pattern.search, names))
+
+
+def _pattern(matcher: str | None) -> re.Pattern[str] | None:
+    """Plain names between `|` match exactly. Anything else is a regular expression."""
+    if not matcher or matcher == "*":
+        return None
+    try:
+        return re.compile(f"^(?:{matcher})$" if re.fullmatch(r"[\w|]+", matcher) else matcher)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"its matcher is not a regular expression: {error}") from None
+
+
+def read_hooks(origin: Origin) -> Iterator[Hook | str]:
+    """The hooks, and a warning for each thing that is not one. No fault spoils its neighbours."""
+    if not isinstance(origin.events, dict):
+        yield f'{origin.path}: put the events in an object, as in {{"hooks": {{"Stop": []}}}}'
+        return
+    for name, groups in origin.events.items():
+        if name in EVENTS and not isinstance(groups, list):
+            yield f"{origin.path}: `{name}` is skipped: it must be a list of groups of hooks"
+        elif name not in EVENTS and name not in _NOT_EVENTS:
+            yield f"{origin.path}: `{name}` is skipped: the events are {', '.join(EVENTS)}"
+    for name, event in EVENTS.items():
+        if isinstance(groups := origin.events.get(name), list):
+            for index, group in enumerate(groups):
+                yield from _read_group(origin, event, index, group)
+
+
+def _read_group(origin: Origin, event: Event, index: int, raw: Any) -> Iterator[Hook | str]:
+    skipped = f"{origin.path}: a {event.name} hook in group {index + 1} is skipped"
+    try:
+        group = msgspec.convert(raw, _Group)
+    except msgspec.ValidationError as error:
+        yield f"{skipped}: {error}"
+        return
+    for inner, handler in enumerate(group.hooks):
+        try:
+            yield Hook(origin, event, f"{event.snake_name}:{index}:{inner}", group.matcher, handler)
+        except (ValueError, msgspec.ValidationError) as error:
+            yield f"{skipped}: {error}"

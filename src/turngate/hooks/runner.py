@@ -1,0 +1,145 @@
+"""Runs the trusted hooks of a turn, side by side, and tells the clients of each run."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from turngate.config.resolved import Config
+from turngate.exec.environment import command_environment, user_shell
+from turngate.exec.launcher import Command, Launcher
+from turngate.hooks.discovery import Listed
+from turngate.hooks.verdict import Verdict, failure, read_verdict
+from turngate.protocol.hooks import HookCompleted, HookOutputEntry, HookRun, HookStarted
+from turngate.protocol.wire import Json, new_id, now_ms
+from turngate.providers.history import Message, Text
+from turngate.runtime import Supervisor
+from turngate.threads.settings import Settings
+from turngate.threads.thread import Thread
+
+MAX_SIDE_BY_SIDE = 8
+MAX_IN_BACKGROUND = 16
+
+
+@dataclass
+class Hooks:
+    listed: Sequence[Listed]
+    thread: Thread
+    turn_id: str | None
+    settings: Settings
+    config: Config
+    environ: Mapping[str, str]
+    launcher: Launcher
+    background: Supervisor
+    stopped: bool = False
+    """A hook has asked to end the turn."""
+
+    def has(self, event: str) -> bool:
+        return any(each.hook.event.name == event for each in self.listed)
+
+    async def fire(self, event: str, subject: str = "", **fields: object) -> Verdict:
+        """Run the hooks whose matcher fits `subject`."""
+        return await self.fire_if(event, lambda each: each.hook.matches([subject]), fields)
+
+    async def fire_if(self, event: str, fits: Callable[[Listed], bool], fields: Json) -> Verdict:
+        """Their verdicts as one, in the order of the files. Added context is in the history."""
+        chosen = [each for each in self.listed if each.hook.event.name == event and fits(each)]
+        if not chosen:
+            return Verdict()
+        stdin, room = self._stdin(event, fields), asyncio.Semaphore(MAX_SIDE_BY_SIDE)
+
+        async def in_turn(listed: Listed) -> Verdict:
+            async with room:
+                return await self._run(listed, stdin)
+
+        tasks, running = self.thread.tasks.child(event), []
+        for each in chosen:
+            if each.listing.is_async and not each.hook.event.brief:
+                self._leave_running(each, stdin)
+            else:
+                running.append(tasks.spawn(each.listing.key, in_turn(each)))
+        try:
+            await tasks.join()
+        finally:
+            await tasks.stop()
+        verdict = _combined([each.result() for each in running])
+        self.stopped |= verdict.status == "stopped"
+        if not (event == "UserPromptSubmit" and verdict.objection):  # it may quote the prompt
+            self._remember(verdict)
+        return verdict
+
+    def _leave_running(self, listed: Listed, stdin: bytes) -> None:
+        async def run() -> None:
+            self._remember(await self._run(listed, stdin))
+
+        if len(self.background.names()) < MAX_IN_BACKGROUND:
+            self.background.spawn(listed.listing.key, run())
+        else:
+            self.thread.warn(f"An async hook was skipped: {MAX_IN_BACKGROUND} are still running.")
+
+    def _remember(self, verdict: Verdict) -> None:
+        if texts := verdict.texts("context"):
+            self.thread.remember(Message("developer", [*map(Text, texts)], topic="hook"))
+
+    def _stdin(self, event: str, fields: Json) -> bytes:
+        settings = self.settings
+        mode = "bypassPermissions" if settings.approval_policy == "never" else "default"
+        common = {
+            "session_id": self.thread.id,
+            "turn_id": self.turn_id,
+            "transcript_path": None,
+            "cwd": settings.cwd,
+            "hook_event_name": event,
+            "model": settings.model,
+            "permission_mode": "plan" if settings.mode == "plan" else mode,
+        }
+        return msgspec.json.encode(common | fields) + b"\n"
+
+    async def _run(self, listed: Listed, stdin: bytes) -> Verdict:
+        listing, started = listed.listing, now_ms()
+        run = HookRun(
+            id=new_id(),
+            event_name=listing.event_name,
+            execution_mode="async" if listing.is_async else "sync",
+            scope="thread" if listing.event_name.startswith("session") else "turn",
+            source_path=listing.source_path,
+            source=listing.source,
+            display_order=listing.display_order,
+            status_message=listing.status_message,
+            started_at=started // 1000,
+        )
+        self.thread.notify(HookStarted(self.thread.id, self.turn_id, run))
+        verdict = Verdict([HookOutputEntry("stop", "It was interrupted.")])
+        try:
+            verdict = await self._execute(listed, stdin)
+        finally:
+            run = replace(run, status=verdict.status, entries=verdict.entries)
+            run.completed_at, run.duration_ms = now_ms() // 1000, now_ms() - started
+            self.thread.notify(HookCompleted(self.thread.id, self.turn_id, run))
+        return verdict
+
+    async def _execute(self, listed: Listed, stdin: bytes) -> Verdict:
+        hook, config, cwd = listed.hook, self.config, self.settings.cwd
+        policy = config.settings.shell_environment_policy
+        env = command_environment(self.environ, policy, config.secret_variables)
+        env |= {"CLAUDE_PROJECT_DIR": str(config.project_root or cwd), **listed.variables}
+        if data := listed.variables.get("PLUGIN_DATA"):
+            with contextlib.suppress(OSError):  # a hook that needs it says so itself
+                await asyncio.to_thread(os.makedirs, data, exist_ok=True)
+        command = Command([user_shell(self.environ), "-c", listed.listing.command], cwd, env)
+        try:
+            return read_verdict(hook, await self.launcher.run(command, hook.seconds, stdin=stdin))
+        except TimeoutError:
+            return failure(hook, f"it did not end within {hook.seconds} s")
+        except OSError as error:
+            return failure(hook, f"it could not start: {error}")
+
+
+def _combined(verdicts: Sequence[Verdict]) -> Verdict:
+    updates = [each.updated_input for each in verdicts if each.updated_input is not None]
+    entries = [entry for each in verdicts for entry in each.entries]
+    return Verdict(entries, any(each.allows for each in verdicts), updates[-1] if updates else None)

@@ -1,0 +1,120 @@
+"""What a hook's exit code and output mean."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from turngate.exec.launcher import Finished
+from turngate.hooks.hook import CONTEXT_TOKENS, Hook
+from turngate.protocol.hooks import HookOutputEntry, HookStatus
+from turngate.protocol.wire import Json
+from turngate.threads.clipped import clip
+
+_BLOCKING_EXIT_CODE = 2
+_CHARS_PER_TOKEN = 4
+_MESSAGE_CHARS = 10_000
+_NO_REASON = "The hook gave no reason."
+
+
+@dataclass
+class Verdict:
+    entries: list[HookOutputEntry] = field(default_factory=list)
+    allows: bool = False
+    updated_input: Json | None = None
+
+    def texts(self, *kinds: str) -> list[str]:
+        return [entry.text for entry in self.entries if entry.kind in kinds]
+
+    @property
+    def objection(self) -> str:
+        """Why the hook blocks or stops, if it does."""
+        return "\n".join(self.texts("feedback", "stop"))
+
+    @property
+    def status(self) -> HookStatus:
+        if self.objection:
+            return "stopped" if self.texts("stop") else "blocked"
+        return "failed" if self.texts("error") else "completed"
+
+
+class _Permission(msgspec.Struct, rename="camel"):
+    behavior: Literal["allow", "deny"]
+    message: str | None = None
+    updated_input: Json | None = None
+
+
+class _Specific(msgspec.Struct, rename="camel"):
+    additional_context: str | None = None
+    permission_decision: Literal["allow", "deny", "ask"] | None = None
+    permission_decision_reason: str | None = None
+    updated_input: Json | None = None
+    decision: _Permission | None = None
+
+
+class _Output(msgspec.Struct, rename="camel"):
+    goes_on: bool | None = msgspec.field(default=None, name="continue")
+    stop_reason: str | None = None
+    system_message: str | None = None
+    decision: Literal["approve", "allow", "block", "deny"] | None = None
+    reason: str | None = None
+    hook_specific_output: _Specific | None = None
+
+
+def failure(hook: Hook, problem: str) -> Verdict:
+    problem = clip(problem, _MESSAGE_CHARS)
+    verdict = Verdict([HookOutputEntry("error", problem)])
+    if hook.handler.on_failure == "block" and _can_block(hook):
+        verdict.entries.append(HookOutputEntry("feedback", f"A required hook failed: {problem}"))
+    return verdict
+
+
+def read_verdict(hook: Hook, finished: Finished) -> Verdict:
+    stdout, stderr = (each.decode("utf-8-sig", "replace").strip() for each in finished[1:3])
+    if finished.exit_code == _BLOCKING_EXIT_CODE and _can_block(hook):
+        return _verdict(hook, _Output(decision="block", reason=stderr))
+    if finished.exit_code:
+        return failure(hook, f"it exited with code {finished.exit_code}. {stderr}".strip())
+    if not stdout.startswith("{"):
+        speaks = hook.event.name in ("SessionStart", "UserPromptSubmit")
+        return _verdict(hook, _Output(hook_specific_output=_Specific(stdout if speaks else None)))
+    try:
+        return _verdict(hook, msgspec.json.decode(stdout, type=_Output))
+    except (msgspec.DecodeError, RecursionError) as error:
+        return failure(hook, "its output is too long" if finished.truncated else f"output: {error}")
+
+
+def _can_block(hook: Hook) -> bool:
+    return hook.event.blocks and not hook.handler.is_async
+
+
+def _verdict(hook: Hook, output: _Output) -> Verdict:
+    specific, verdict = output.hook_specific_output or _Specific(), Verdict()
+
+    def add(kind: Literal["warning", "stop", "feedback"], text: str | None) -> None:
+        verdict.entries.append(HookOutputEntry(kind, clip(text or _NO_REASON, _MESSAGE_CHARS)))
+
+    if output.system_message:
+        add("warning", output.system_message)
+    if (context := specific.additional_context) and hook.event.adds_context:
+        tokens = hook.handler.additional_context_limit
+        limit = _CHARS_PER_TOKEN * (CONTEXT_TOKENS if tokens is None else tokens)
+        verdict.entries.append(HookOutputEntry("context", clip(context, limit or 2 * len(context))))
+    if output.goes_on is False and not hook.handler.is_async:
+        add("stop", output.stop_reason)
+    if not _can_block(hook):
+        return verdict
+    permission = specific.decision
+    if output.decision in ("block", "deny"):
+        add("feedback", output.reason)
+    elif specific.permission_decision in ("deny", "ask"):
+        asks = (
+            "It wants the user's consent first. " if specific.permission_decision == "ask" else ""
+        )
+        add("feedback", asks + (specific.permission_decision_reason or ""))
+    elif permission and permission.behavior == "deny":
+        add("feedback", permission.message)
+    # An approval of some other input is no approval of this one.
+    verdict.allows = bool(permission and permission.updated_input is None) and not verdict.objection
+    verdict.updated_input = specific.updated_input
+    return verdict

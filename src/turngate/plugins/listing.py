@@ -1,0 +1,55 @@
+"""Marketplaces and plugins, as clients are shown them. It blocks."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from turngate.config.home import Home
+from turngate.config.plugins import Plugin, installed_root, is_enabled, plugin_folder
+from turngate.config.resolved import Config
+from turngate.plugins.marketplace import Marketplace, Offer, marketplace_roots
+from turngate.protocol import plugins as wire
+from turngate.protocol.errors import RpcError
+
+
+def list_plugins(home: Home, config: Config, cwds: Iterable[str]) -> wire.PluginListResponse:
+    response = wire.PluginListResponse([], [])
+    for root in marketplace_roots(home, config, cwds):
+        try:
+            market = Marketplace.at(root)
+        except RpcError as error:
+            place, problems = root, [error.message]
+        else:
+            place, problems = market.path, list(market.unusable.values())
+            plugins = [describe(home, config, offer)[0] for offer in market.offers.values()]
+            entry = wire.MarketplaceEntry(market.name, str(place), market.interface, plugins)
+            response.marketplaces.append(entry)
+        errors = (wire.MarketplaceLoadError(str(place), problem) for problem in problems)
+        response.marketplace_load_errors.extend(errors)
+    return response
+
+
+def describe(home: Home, config: Config, offer: Offer) -> tuple[wire.PluginSummary, Plugin | None]:
+    """With what it holds, unless that is still in another repository."""
+    installed = installed_root(plugin_folder(home, offer.id))
+    root = Path(offer.source.path) if isinstance(offer.source, wire.LocalSource) else installed
+    plugin = Plugin(offer.id, root, entry=offer.entry) if root else None
+    fields = offer.entry | (plugin.manifest.table if plugin else {})
+    shown = fields.get("interface")
+
+    def text(key: str, otherwise: str = "") -> str | None:
+        values = shown.get(key) if isinstance(shown, dict) else None, fields.get(otherwise or key)
+        return next((each for each in values if isinstance(each, str)), None)
+
+    interface = wire.PluginInterface(
+        text("displayName"),
+        text("shortDescription", "description"),
+        text("longDescription", "description"),
+        text("developerName"),
+        text("category"),
+    )
+    state = bool(installed), bool(installed) and is_enabled(config.table, offer.id)
+    policy = offer.policy.installation, offer.policy.authentication
+    summary = wire.PluginSummary(
+        offer.id, offer.name, offer.source, *state, *policy, text("version"), interface
+    )
+    return summary, plugin
