@@ -58,11 +58,13 @@ async def exec_command(
     cwd, argv = bench.path(workdir), [user_shell(bench.environ), "-c", cmd]
     item = CommandExecution(call.id, shlex.join(argv), str(cwd), commands.describe(cmd, cwd))
     terminals = turn.thread.holdings.one(Terminals, Terminals)
+    # The official UI lists a command among its terminals only if the item starts out this way.
+    item.source, item.process_id = "unifiedExecStartup", str(terminal_id := terminals.new_id())
     shown = turn.start(item)
     try:
         escalate = bool(bench.sandbox) and sandbox_permissions == "require_escalated"
         unconfined, asked = await _clear(bench, item, cmd, escalate, justification, [*prefix_rule])
-        terminal_id = terminals.reserve()
+        terminals.make_room()
         await turn.save()
         policy, secrets = (
             bench.config.settings.shell_environment_policy,
@@ -76,7 +78,6 @@ async def exec_command(
     except (ToolError, OSError, SandboxUnavailableError) as error:
         _show_refusal(shown, error)
         raise ToolError(str(error)) from None
-    item.source, item.process_id = "unifiedExecStartup", str(terminal_id)
     free_under = None if unconfined or asked else turn.settings.sandbox_policy
     terminal = terminals.add(turn.thread, Terminal(terminal_id, process, shown, free_under))
     return await _report(terminal, yield_time_ms, max_output_tokens)

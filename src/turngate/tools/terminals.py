@@ -86,8 +86,10 @@ class Terminals:
         # From the clock, so that an id from before a restart names nothing new.
         self._ids = itertools.count(int(time.time()) % 100_000 * 10)
 
-    def reserve(self) -> int:
-        """The id for one more terminal."""
+    def new_id(self) -> int:
+        return next(self._ids)
+
+    def make_room(self) -> None:
         ended = [each for each in self._terminals.values() if each.process.gone]
         if len(self._terminals) - len(ended) >= MAX_TERMINALS:
             raise ToolError(f"{MAX_TERMINALS} commands are still running. End some of them first.")
@@ -95,7 +97,6 @@ class Terminals:
         for terminal in ended:
             if terminal not in unreported:
                 del self._terminals[terminal.id]
-        return next(self._ids)
 
     def add(self, thread: Thread, terminal: Terminal) -> Terminal:
         self._terminals[terminal.id] = terminal

@@ -42,7 +42,8 @@ async def run_user_command(
     try:
         config = await loader.load(cwd, thread.settings.config)
         config.check_sandbox_allowed(DangerFullAccess())
-        policy, terminal_id = config.settings.shell_environment_policy, terminals.reserve()
+        terminals.make_room()
+        policy = config.settings.shell_environment_policy
         env = command_environment(environ, policy, config.secret_variables)
         await turn.save()
         process = await launcher.start(Command(argv, cwd, env, merge_stderr=True))
@@ -50,7 +51,7 @@ async def run_user_command(
         item.aggregated_output = str(error)
         shown.complete()
         return
-    terminal = terminals.add(thread, Terminal(terminal_id, process, shown, None))
+    terminal = terminals.add(thread, Terminal(terminals.new_id(), process, shown, None))
     try:
         async with asyncio.timeout(
             (_DEFAULT_MS if params.timeout_ms is None else params.timeout_ms) / 1000
