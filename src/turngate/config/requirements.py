@@ -6,6 +6,7 @@ import msgspec
 
 from turngate.config.document import Document
 from turngate.config.layer import Layer, convert
+from turngate.config.mcp import AllowedMcpServer, McpEndpoint
 from turngate.config.tables import without_nulls
 from turngate.protocol.config import ConfigRequirements, SystemSource
 from turngate.protocol.errors import RpcError
@@ -39,6 +40,7 @@ class Rules(msgspec.Struct, frozen=True):
     model_provider: str | None = None
     model_providers: dict[str, Json] | None = None
     features: dict[str, bool] | None = None
+    mcp_servers: dict[str, AllowedMcpServer] | None = None
 
 
 class Requirements:
@@ -65,6 +67,12 @@ class Requirements:
         return (modes is None or mode in modes) and (
             profiles is None
             or any(PROFILES.get(name) == mode for name in profiles if profiles[name])
+        )
+
+    def allows_mcp_server(self, name: str, server: McpEndpoint) -> bool:
+        allowed = self.rules.mcp_servers
+        return not self._unenforceable and (
+            allowed is None or (name in allowed and allowed[name].matches(server))
         )
 
     def check_enforceable(self) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from turngate.config.mcp import McpServerConfig, Port
 from turngate.config.providers import Count, ProviderConfig
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
 
@@ -70,6 +71,12 @@ class Settings(Discovery, frozen=True):
     default_permissions: str | None = None
     sandbox_workspace_write: WorkspaceWriteSettings = field(default_factory=WorkspaceWriteSettings)
     shell_environment_policy: ShellEnvironmentPolicy = field(default_factory=ShellEnvironmentPolicy)
+
+    mcp_servers: dict[str, McpServerConfig] = field(default_factory=dict)
+    mcp_optional_startup_grace_ms: Count = 1000
+    mcp_oauth_callback_port: Port | None = None
+    mcp_oauth_callback_url: str | None = None
+    mcp_oauth_credentials_store: Literal["auto", "file", "keyring"] = "auto"
 
     project_doc_max_bytes: Count = 32_768
     project_doc_fallback_filenames: list[str] = field(default_factory=list)

@@ -22,6 +22,7 @@ async def diagnostics(call: Call, params: Params) -> Diagnostics:
         "core.mailbox.pending": sum(len(thread.turn.inbox) for thread in threads if thread.turn),
         "core.threads.live": len(threads),
         "core.turns.active": sum(bool(thread.turn) for thread in threads),
+        "mcp.connections.live": call.services.mcp.pool.live_connections,
     }
     process = ProcessFigures(os.getpid(), _resident_bytes())
     return Diagnostics(process, [Gauge(*gauge) for gauge in sorted(gauges.items())])

@@ -1,3 +1,117 @@
+"""MCP servers: their status, reloading, logins, and requests that a client makes itself."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping
+
+from turngate.mcp import calls
+from turngate.mcp.caller import Caller
+from turngate.mcp.definition import Definition, definitions, named
+from turngate.mcp.inventory import inventory
+from turngate.mcp.server_set import ServerSet
+from turngate.mcp.servers import wanted_by
+from turngate.methods.equipment import reload_threads
+from turngate.methods.services import Call, Services
+from turngate.protocol import mcp as wire
+from turngate.protocol.errors import invalid_cursor
+from turngate.protocol.wire import Params
 from turngate.rpc.registry import Registry
+from turngate.runtime import Scope, exclusive
+from turngate.threads.loaded import thread_scope
 
 family = Registry()
+_REGISTRY = exclusive("mcp-registry")
+
+
+def on_thread_if_given(params: wire.ToolCallParams | wire.ResourceReadParams) -> Scope | None:
+    return thread_scope(params.thread_id) if params.thread_id else None
+
+
+@family.method("config/mcpServer/reload", scope=_REGISTRY)
+async def reload(call: Call, params: Params) -> None:
+    await reload_threads(call.services, strict=True)
+
+
+@family.method("mcpServerStatus/list", scope=_REGISTRY)
+async def list_status(call: Call, params: wire.StatusListParams) -> wire.StatusPage:
+    held, wanted = await _configured(call.services, params.thread_id)
+    names = sorted(name for name in wanted if params.server_name in (None, name))
+    cursor = params.cursor or "0"
+    if not (cursor.isdecimal() and len(cursor) < 10 and int(cursor) <= len(names)):
+        raise invalid_cursor(cursor)
+    end = int(cursor) + (len(names) if params.limit is None else max(params.limit, 1))
+    page, full = names[int(cursor) : end], params.detail != "toolsAndAuthOnly"
+    call.detach()
+    async with _servers(call.services, held, {name: wanted[name] for name in page}) as servers:
+        data = await inventory(call.services.mcp.pool, servers, page, full=full)
+    for status in () if held else data:
+        status.runtime_status = None
+    return wire.StatusPage(data, str(end) if end < len(names) else None)
+
+
+@family.method("mcpServer/tool/call", scope=on_thread_if_given)
+async def call_tool(call: Call, params: wire.ToolCallParams) -> wire.ToolCallResult:
+    thread = call.services.threads.get(params.thread_id)
+    servers, wanted = await _configured(call.services, thread.id)
+    name = named(wanted, params.server)
+    assert servers
+    call.detach()
+    async with servers.using(name) as server:
+        await calls.offered_tool(server, params.tool)
+        given = params.arguments or {}, params.meta or {}
+        return await calls.call_tool(server, params.tool, *given, Caller(thread))
+
+
+@family.method("mcpServer/resource/read", scope=on_thread_if_given)
+async def read_resource(call: Call, params: wire.ResourceReadParams) -> wire.ResourceContents:
+    held, wanted = await _configured(call.services, params.thread_id)
+    name = named(wanted, params.server)
+    call.detach()
+    async with (
+        _servers(call.services, held, {name: wanted[name]}) as servers,
+        servers.using(name) as server,
+    ):
+        caller = Caller(servers.owner.thread) if servers.owner else None
+        contents = await calls.read_resource(server, params.uri, params.meta, caller)
+    return wire.ResourceContents(contents, params.origin_call_id)
+
+
+@family.method("mcpServer/oauth/login", scope=lambda params: exclusive("mcp login", params.name))
+async def login(call: Call, params: wire.LoginParams) -> wire.LoginStarted:
+    services = call.services
+    if params.thread_id:
+        settings = services.threads.get(params.thread_id).settings
+        config = await services.config.load(settings.cwd, settings.config)
+        wanted = wanted_by(config, settings)
+    else:
+        wanted = definitions(config := await services.config.load(), os.getcwd())
+
+    def completed(outcome: wire.LoginCompleted) -> None:
+        services.hub.broadcast(outcome)
+        if outcome.success:
+            services.mcp.mark(params.name)
+
+    definition = wanted[named(wanted, params.name)]
+    return await services.mcp.logins.start(definition, config.settings, params, completed)
+
+
+async def _configured(
+    services: Services, thread_id: str | None
+) -> tuple[ServerSet | None, Mapping[str, Definition]]:
+    if thread_id is None:
+        return None, definitions(await services.config.load(), os.getcwd())
+    held = services.mcp.held_by(services.threads.get(thread_id))
+    return held, held.wanted if held else {}
+
+
+@contextlib.asynccontextmanager
+async def _servers(
+    services: Services, held: ServerSet | None, wanted: Mapping[str, Definition]
+) -> AsyncIterator[ServerSet]:
+    """The thread's, or else some that run for this request alone."""
+    if held:
+        yield held
+        return
+    with contextlib.closing(ServerSet(services.mcp.pool, None)) as servers:
+        servers.want(wanted)
+        yield servers

@@ -1,0 +1,46 @@
+"""Requests to a server that the caller is `using`."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from turngate.mcp.caller import Caller
+from turngate.mcp.definition import SessionExpiredError
+from turngate.mcp.server_set import Server
+from turngate.protocol.errors import RpcError
+from turngate.protocol.mcp import ToolCallResult
+from turngate.protocol.wire import Json
+
+if TYPE_CHECKING:
+    from turngate.mcp.sdk.session import Session
+
+T = TypeVar("T")
+
+
+async def offered_tool(server: Server, name: str) -> Json:
+    """The tool as the running server describes it."""
+    session = await server.link.connected()
+    if name not in session.tools or not server.definition.config.offers(name):
+        problem = f"MCP server `{server.definition.name}` offers no tool `{name}`"
+        raise RpcError(problem, "mcpToolNotFound")
+    return session.tools[name]
+
+
+async def call_tool(
+    server: Server, name: str, arguments: Json, meta: Json, caller: Caller
+) -> ToolCallResult:
+    meta, seconds = meta | {"threadId": caller.thread.id}, server.definition.config.tool_timeout_sec
+    return await _send(server, lambda each: each.call_tool(name, arguments, meta, caller, seconds))
+
+
+async def read_resource(
+    server: Server, uri: str, meta: Json | None, caller: Caller | None
+) -> list[Json]:
+    seconds = server.definition.config.tool_timeout_sec
+    return await _send(server, lambda session: session.read_resource(uri, meta, caller, seconds))
+
+
+async def _send(server: Server, request: Callable[["Session"], Awaitable[T]]) -> T:
+    try:
+        return await request(await server.link.connected())
+    except SessionExpiredError:  # the only failure after which the request surely had no effect
+        return await request(await server.link.connected())

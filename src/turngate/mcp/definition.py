@@ -1,0 +1,82 @@
+"""Which servers a configuration asks for, and what makes two of them the same."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from turngate.config.mcp import McpEndpoint, McpServerConfig
+from turngate.config.resolved import Config
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+
+log = logging.getLogger(__name__)
+
+
+class McpError(RpcError):
+    def __init__(self, message: str, reason: str = "mcpServerFailed") -> None:
+        super().__init__(message, reason, INTERNAL_ERROR)
+
+
+class LoginRequiredError(McpError):
+    def __init__(self, name: str) -> None:
+        message = f"MCP server `{name}` needs a login; start one with mcpServer/oauth/login"
+        super().__init__(message, "mcpLoginRequired")
+
+
+class SessionExpiredError(McpError):
+    """The server has forgotten the session, so it did not act on the request."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    config: McpServerConfig
+    folder: str
+    """What a relative `cwd` starts from, and where the server runs without one."""
+    plugin_id: str | None
+    why_off: str | None
+
+    @cached_property
+    def key(self) -> bytes:
+        """Equal for definitions that one connection can serve."""
+        endpoint = [getattr(self.config, name) for name in McpEndpoint.__struct_fields__]
+        runs_here = self.config.command and not (self.config.cwd or "").startswith(("/", "~/"))
+        return msgspec.json.encode([self.name, runs_here and self.folder, endpoint], order="sorted")
+
+
+def definitions(
+    config: Config, cwd: str, disabled_plugins: Collection[str] = (), has_workspace: bool = True
+) -> dict[str, Definition]:
+    """By name. The user's own definition wins over a plugin's."""
+    found: dict[str, Definition] = {}
+
+    def add(name: str, server: McpServerConfig, plugin_id: str | None) -> None:
+        why_off = None
+        if not server.enabled:
+            why_off = "its configuration has `enabled = false`"
+        elif not config.requirements.allows_mcp_server(name, server):
+            why_off = f"{config.requirements.path} does not allow it"
+        elif server.command and not has_workspace:
+            why_off = "this thread has no environment to run it in"
+        found.setdefault(name, Definition(name, server, cwd, plugin_id, why_off))
+
+    for name, server in config.settings.mcp_servers.items():
+        add(name, server, None)
+    for plugin in config.plugins:
+        for name, table in plugin.mcp_servers.items() if plugin.id not in disabled_plugins else ():
+            try:
+                server = msgspec.convert(table, McpServerConfig)
+            except msgspec.ValidationError as error:
+                log.warning("MCP server `%s` of plugin %s is left out: %s", name, plugin.id, error)
+            else:
+                add(name, server, plugin.id)
+    return found
+
+
+def named(known: Collection[str], name: str) -> str:
+    if name not in known:
+        advice = f"choose from {', '.join(known)}" if known else "none is configured"
+        raise RpcError(f"unknown MCP server `{name}`; {advice}", "mcpServerNotFound")
+    return name

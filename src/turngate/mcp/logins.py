@@ -1,0 +1,79 @@
+"""The OAuth logins in progress, at most one for each server name."""
+
+import asyncio
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from turngate.config.settings import Settings
+from turngate.mcp.definition import Definition
+from turngate.mcp.pool import Pool
+from turngate.protocol.errors import RpcError
+from turngate.protocol.mcp import LoginCompleted, LoginParams, LoginStarted
+
+if TYPE_CHECKING:
+    from turngate.mcp.sdk.login import Login
+
+
+class Logins:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._running: dict[str, asyncio.Task[None]] = {}
+
+    async def start(
+        self,
+        definition: Definition,
+        settings: Settings,
+        params: LoginParams,
+        completed: Callable[[LoginCompleted], None],
+    ) -> LoginStarted:
+        """It takes the place of an unfinished one. Call it while holding the name's scope."""
+        if problem := _obstacle(definition, settings, params):
+            message = f"cannot log in to MCP server `{params.name}`: {problem}"
+            raise RpcError(message, "mcpLoginUnsupported")
+        connector = await self._pool.connector()
+        module = await asyncio.to_thread(importlib.import_module, "turngate.mcp.sdk.login")
+        if earlier := self._running.pop(params.name, None):
+            earlier.cancel()
+            await asyncio.wait([earlier])
+        login: Login = module.Login(connector.web, definition, settings, params)
+        begun: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
+        work = self._follow(login, params, begun, completed)
+        self._running[params.name] = self._pool.tasks.spawn(f"login to {params.name}", work)
+        if error := await asyncio.shield(begun):
+            raise error
+        return LoginStarted(login.url, login.id)
+
+    async def _follow(
+        self,
+        login: "Login",
+        params: LoginParams,
+        begun: asyncio.Future[Exception | None],
+        completed: Callable[[LoginCompleted], None],
+    ) -> None:
+        problem: Exception | None = RpcError("the login was cancelled", "cancelled")
+        try:
+            async with login.begun():
+                begun.set_result(None)
+            problem = None
+            self._pool.logins[params.name] += 1
+        except Exception as error:
+            problem = error
+        finally:
+            if begun.done():
+                error_text = str(problem) if problem else None
+                completed(
+                    LoginCompleted(params.name, params.thread_id, login.id, not problem, error_text)
+                )
+            else:
+                begun.set_result(problem)
+
+
+def _obstacle(definition: Definition, settings: Settings, params: LoginParams) -> str | None:
+    if not definition.config.url:
+        return "only a streamable HTTP server has a login"
+    if params.client_registration == "cimd":
+        return "turngate publishes no client metadata document; use `auto` or `dcr`"
+    if settings.mcp_oauth_credentials_store == "keyring":
+        return 'tokens can only go in a file; set mcp_oauth_credentials_store = "file"'
+    return definition.why_off

@@ -1,0 +1,70 @@
+"""What the threads of one server have in common: the SDK, shared connections and logins."""
+
+import asyncio
+import weakref
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from turngate.auth.credentials import Credentials
+from turngate.config.home import Home
+from turngate.exec.launcher import Launcher
+from turngate.mcp.caller import Caller
+from turngate.mcp.definition import Definition, McpError
+from turngate.mcp.link import Link
+from turngate.runtime import Supervisor
+
+if TYPE_CHECKING:
+    from turngate.mcp.sdk.connector import Connector
+
+LinkKey = tuple[bytes, int]
+
+
+class Pool:
+    def __init__(
+        self,
+        home: Home,
+        environ: Mapping[str, str],
+        tasks: Supervisor,
+        launcher: Launcher,
+        credentials: Credentials,
+    ) -> None:
+        self.tasks, self.credentials = tasks, credentials
+        self.logins: Counter[str] = Counter()
+        """By server name. A new login needs a new connection, since it may be another user's."""
+        self._parts = home, environ, launcher
+        self._links: weakref.WeakSet[Link] = weakref.WeakSet()
+        self._shared: weakref.WeakValueDictionary[LinkKey, Link] = weakref.WeakValueDictionary()
+        self._loading: asyncio.Task[Connector] | None = None
+
+    @property
+    def live_connections(self) -> int:
+        return sum(link.status == "connected" for link in self._links)
+
+    def key(self, definition: Definition) -> LinkKey:
+        return definition.key, self.logins[definition.name]
+
+    def link(self, definition: Definition, owner: Caller | None) -> Link:
+        key, shared = self.key(definition), definition.config.shared
+        if (link := self._shared.get(key)) and link.in_use:
+            return link
+        tasks = self.tasks.child(definition.name)
+        self._links.add(link := Link(definition, None if shared else owner, self.connector, tasks))
+        if shared:
+            self._shared[key] = link
+        return link
+
+    async def connector(self) -> "Connector":
+        """The first call imports the SDK, off the loop and once for all who wait."""
+
+        def load() -> "Connector":
+            from turngate.mcp.sdk.connector import Connector
+
+            return Connector(*self._parts)
+
+        self._loading = self._loading or self.tasks.spawn("load", asyncio.to_thread(load))
+        if not self._loading.done():
+            await asyncio.wait([self._loading])
+        if error := self._loading.exception():
+            raise McpError(f"the `mcp` package did not load ({error}); install turngate again")
+        return self._loading.result()

@@ -1,0 +1,73 @@
+"""A tool's result, as the model reads it and as the thread's history keeps it."""
+
+import base64
+import contextlib
+
+import msgspec
+
+from turngate.protocol.mcp import ToolResult
+from turngate.protocol.wire import Json
+from turngate.providers.history import Image, Part, Text, text_of
+from turngate.rpc.limits import MIB
+from turngate.threads.clipped import clip
+from turngate.threads.images import _SIGNATURES
+
+_DEFAULT_TOKENS = 10_000
+_CHARS_A_TOKEN = 4
+_MAX_IMAGES = 8
+_MAX_IMAGE_CHARS = 5 * MIB
+
+
+def for_model(result: ToolResult, token_limit: int | None) -> list[Part]:
+    texts: list[str] = []
+    images: list[Part] = []
+    for block in result.content:
+        if block["type"] == "image" and len(images) < _MAX_IMAGES and (url := _image_url(block)):
+            images.append(Image(url))
+        else:
+            texts.append(_describe(block))
+    if (data := result.structured_content) is not None and not any(_says(t, data) for t in texts):
+        texts.append(msgspec.json.encode(data).decode())
+    text = clip("\n".join(texts), (token_limit or _DEFAULT_TOKENS) * _CHARS_A_TOKEN)
+    return [Text(text), *images] if text else images or [Text("The tool returned nothing.")]
+
+
+def for_history(result: ToolResult, seen: list[Part]) -> ToolResult:
+    """A large one is kept as the text that the model saw."""
+    kept = ToolResult(result.content, result.structured_content, result.meta)
+    if len(msgspec.json.encode(kept)) <= MIB:
+        return kept
+    note = "[The whole result is over 1 MiB and was not kept.]"
+    return ToolResult([{"type": "text", "text": f"{clip(text_of(seen), MIB // 8)}\n{note}"}])
+
+
+def _image_url(block: Json) -> str | None:
+    """None for what a provider would refuse, and then go on refusing as part of the history."""
+    try:
+        data = base64.b64decode(block["data"]) if len(block["data"]) <= _MAX_IMAGE_CHARS else b""
+    except ValueError:
+        return None
+    kind = _SIGNATURES.match(data)
+    return f"data:image/{kind.lastgroup};base64,{base64.b64encode(data).decode()}" if kind else None
+
+
+def _describe(block: Json) -> str:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"resource": {"uri": uri, "text": text}}:
+            return f"[resource {uri}]\n{text}"
+        case {"resource": {"uri": uri}}:
+            return f"[resource {uri}: binary, left out]"
+        case {"type": "resource_link", "uri": uri, "name": name}:
+            return f"[link to {name}: {uri}] {block.get('description', '')}".strip()
+    return f"[{block['type']} ({block.get('mimeType')}) left out: the model cannot take it]"
+
+
+def _says(text: str, data: object) -> bool:
+    """Most servers repeat their structured result as text."""
+    if data == {"result": text}:
+        return True
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        return bool(msgspec.json.decode(text) == data)
+    return False

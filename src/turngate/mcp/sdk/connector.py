@@ -1,0 +1,72 @@
+"""Opens a session with a server of either kind. Whatever goes wrong leaves as an `McpError`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+
+from turngate.config.home import Home
+from turngate.exec.launcher import Launcher
+from turngate.mcp.caller import Caller
+from turngate.mcp.definition import Definition, McpError
+from turngate.mcp.sdk.http import Web
+from turngate.mcp.sdk.line import Line
+from turngate.mcp.sdk.session import Session
+from turngate.mcp.sdk.stdio import command_of, stdio_transport
+from turngate.protocol.mcp import AuthStatus
+from turngate.runtime import Supervisor
+
+
+class Connector:
+    def __init__(self, home: Home, environ: Mapping[str, str], launcher: Launcher) -> None:
+        self.web = Web(home, environ)
+        self._home, self._environ, self._launcher = home, environ, launcher
+
+    @contextlib.asynccontextmanager
+    async def connect(
+        self, definition: Definition, owner: Caller | None, tasks: Supervisor
+    ) -> AsyncIterator[Session]:
+        _check_supported(definition)
+        config, seconds = definition.config, definition.config.startup_seconds
+        deadline = asyncio.get_running_loop().time() + seconds
+        for mode in ("auto", "legacy"):
+            line, clock = Line(definition.name), asyncio.timeout_at(deadline)
+            if config.url:
+                transport = self.web.transport(definition, line)
+            else:
+                command = command_of(definition, self._environ, str(self._home.user))
+                transport = stdio_transport(self._launcher, command, line)
+            session = Session(transport, mode, line, owner, tasks)
+            try:
+                async with clock, session.open():
+                    clock.reschedule(None)
+                    yield session
+                return
+            except Exception as error:
+                late = f"it did not start in {seconds:g} s; startup_timeout_sec gives it longer"
+                failure = line.failure(late) if clock.expired() else session.failure(error)
+                # Some older servers exit when the first request is not `initialize`.
+                again = mode == "auto" and line.error and not (session.greeted or clock.expired())
+                line.lose(failure)
+                if not again:
+                    raise failure from None
+            finally:
+                line.lose(line.failure("it was stopped"))
+
+    async def auth_status(self, definition: Definition, otherwise: AuthStatus) -> AuthStatus:
+        """`otherwise` is for a server that could use OAuth and has no tokens."""
+        try:
+            if (oauth := self.web.oauth(definition)) is None:
+                return "bearerToken"
+            state = (await oauth.status()).state
+        except Exception:  # the connection fails for the same cause, and reports it
+            return "unknown"
+        if state == "not_authorized":
+            return otherwise
+        return "oAuth" if state == "authorized" else "notLoggedIn"
+
+
+def _check_supported(definition: Definition) -> None:
+    for key, supported in (("auth", "oauth"), ("environment_id", "local")):
+        if (value := getattr(definition.config, key)) != supported:
+            problem = f'turngate does not support `{key} = "{value}"`; remove it'
+            raise McpError(f"MCP server `{definition.name}`: {problem}")

@@ -1,0 +1,131 @@
+"""A server on streamable HTTP, with a token from the environment or from an OAuth login."""
+
+import contextlib
+import importlib
+import re
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from typing import Any
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import httpx2
+from mcp.client.oauth import FileOAuthStore, OAuthApp, ServerSettings, UserAuth
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+
+from turngate.config.home import Home
+from turngate.mcp.definition import Definition, McpError
+from turngate.mcp.sdk.line import MAX_MESSAGE_BYTES, TOO_LARGE, Line
+
+_CONNECT_SECONDS = 15
+_GOODBYE_SECONDS = 1
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+
+
+class Web:
+    def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
+        """It blocks."""
+        importlib.import_module("httpcore2")  # or the first client would, on the loop
+        self._environ, self._tls = environ, ssl.create_default_context()
+        self._tokens = FileOAuthStore(home.state, encryption_key=None)
+
+    def oauth(self, definition: Definition, **settings: Any) -> UserAuth | None:
+        """None for a server whose configuration says how to authenticate."""
+        config = definition.config
+        if not config.url or httpx2.URL(config.url).userinfo or config.bearer_token_env_var:
+            return None
+        if any(name.lower() == "authorization" for name in self._given_headers(definition)):
+            return None
+        settings = {"scopes": config.scopes, "resource": config.oauth_resource} | settings
+        app = OAuthApp(
+            "turngate",
+            store=self._tokens,
+            server_settings={config.url: ServerSettings(**settings)},
+            http_client_factory=partial(self._client, config.url),
+        )
+        return app.auth(config.url, user_id=definition.name)
+
+    @contextlib.asynccontextmanager
+    async def transport(self, definition: Definition, line: Line) -> AsyncIterator[Any]:
+        url = definition.config.url or ""
+        hooks = {"request": [_hurry_goodbye], "response": [partial(_inspect, line)]}
+        options = {"headers": self._headers(definition), "auth": self.oauth(definition)}
+        async with (
+            self._client(url, event_hooks=hooks, **options) as client,
+            streamable_http_client(
+                url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES
+            ) as streams,
+        ):
+            yield streams
+
+    def _client(self, url: str, **options: Any) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            verify=self._tls,
+            trust_env=False,
+            proxy=self._proxy(httpx2.URL(url)),
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),  # each request has its own
+            **options,
+        )
+
+    def _proxy(self, url: httpx2.URL) -> str | None:
+        scheme, fallback, exempt = (
+            self._environ.get(name, self._environ.get(name.upper(), ""))
+            for name in (f"{url.scheme}_proxy", "all_proxy", "no_proxy")
+        )
+        local = re.fullmatch(r"localhost|::1|127(\.\d+){3}", url.host)
+        if local or proxy_bypass_environment(url.netloc.decode(), {"no": exempt}):
+            return None
+        proxy = scheme or fallback
+        return f"http://{proxy}" if proxy and "://" not in proxy else proxy or None
+
+    def _given_headers(self, definition: Definition) -> dict[str, str]:
+        config = definition.config
+        return config.http_headers | {
+            header: value
+            for header, variable in config.env_http_headers.items()
+            if (value := self._environ.get(variable, "").strip())
+        }
+
+    def _headers(self, definition: Definition) -> dict[str, str]:
+        given = {
+            name.lower(): text.strip() for name, text in self._given_headers(definition).items()
+        }
+        if variable := definition.config.bearer_token_env_var:
+            if not (token := self._environ.get(variable, "").strip()):
+                raise McpError(f"MCP server `{definition.name}` needs a token: set {variable}")
+            given["authorization"] = f"Bearer {token}"
+        for name, value in given.items():
+            if not _HEADER_VALUE.fullmatch(value):  # the library's own error would quote the value
+                problem = f"the header {name} must be one line of ASCII"
+                raise McpError(f"MCP server `{definition.name}`: {problem}")
+        return given | {"accept-encoding": "identity"}  # so that the bound on size is a true one
+
+
+async def _hurry_goodbye(request: httpx2.Request) -> None:
+    if request.method == "DELETE":
+        request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
+
+
+async def _inspect(line: Line, response: httpx2.Response) -> None:
+    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        response.stream = _Bounded(response.stream, line)
+    if response.request.method == "POST":
+        line.note = f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
+        # Many servers say 400 where the standard says 404, once they have forgotten a session.
+        if response.status_code == 400 and MCP_SESSION_ID in response.request.headers:
+            line.lose(line.failure("it refused the session"))
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any, line: Line) -> None:
+        self._stream, self._line = stream, line
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise self._line.failure(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

@@ -1,0 +1,36 @@
+"""What a transport knows of its own health, which the SDK's errors do not carry."""
+
+import asyncio
+
+from mcp.shared.exceptions import MCPError
+
+from turngate.mcp.definition import McpError
+from turngate.rpc.limits import MIB
+from turngate.threads.clipped import clip
+
+MAX_MESSAGE_BYTES = 16 * MIB
+TOO_LARGE = f"it sent a message of more than {MAX_MESSAGE_BYTES // MIB} MiB"
+
+
+class Line:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.note = ""
+        """The end of the server's stderr, or its last HTTP status if that was an error."""
+        self.error: McpError | None = None
+        self.lost = asyncio.Event()
+
+    def lose(self, error: McpError) -> None:
+        self.error = self.error or error
+        self.lost.set()
+
+    def failure(self, problem: BaseException | str) -> McpError:
+        while isinstance(problem, BaseExceptionGroup):
+            problem = problem.exceptions[0]
+        if isinstance(problem, McpError):
+            return problem
+        said = clip(str(problem), 2000) or type(problem).__name__
+        if isinstance(problem, MCPError):
+            said += f" (code {problem.code})"
+        note = f"\n{self.note.strip()}" if self.note.strip() else ""
+        return McpError(f"MCP server `{self.name}` failed: {said}{note}")

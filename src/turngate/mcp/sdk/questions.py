@@ -1,0 +1,89 @@
+"""The requests in flight on one connection, and which of them a server's question belongs to."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+
+import mcp_types as types
+
+from turngate.mcp.caller import Caller
+from turngate.protocol.mcp import Elicitation
+from turngate.protocol.wire import Json, new_id
+
+# Clients decode a form strictly, and refuse the whole of one that has any other key.
+_FIELD_KEYS = {
+    *("type", "title", "description", "default", "format", "minLength", "maxLength"),
+    *("minimum", "maximum", "enum", "enumNames", "oneOf", "items", "minItems", "maxItems"),
+}
+
+
+class _Request:
+    def __init__(self, caller: Caller | None, seconds: float) -> None:
+        self.caller, self.clock = caller, asyncio.timeout(seconds)
+        self._seconds, self._questions = seconds, 0
+
+    def count_question(self, change: int) -> None:
+        """The clock stands while the user is asked, and starts afresh at the answer."""
+        self._questions += change
+        if not self.clock.expired():
+            now = asyncio.get_running_loop().time()
+            self.clock.reschedule(None if self._questions else now + self._seconds)
+
+
+# The SDK keeps a request's context for a question that arrives in reply to that request.
+_current: ContextVar[_Request | None] = ContextVar("MCP request", default=None)
+
+
+class Requests:
+    def __init__(self, server: str, owner: Caller | None) -> None:
+        self._server, self._owner = server, owner
+        self._open: list[_Request] = []
+
+    @contextlib.asynccontextmanager
+    async def one(self, caller: Caller | None, seconds: float) -> AsyncIterator[None]:
+        self._open.append(request := _Request(caller, seconds))
+        token = _current.set(request)
+        try:
+            async with request.clock:
+                yield
+        finally:
+            _current.reset(token)
+            self._open.remove(request)
+            if caller:
+                caller.tasks.cancel()
+
+    async def elicit(
+        self, context: object, params: types.ElicitRequestParams
+    ) -> types.ElicitResult:
+        known = _current.get()
+        suspects = [each for each in self._open if known in (None, each)]
+        caller = suspects[0].caller if len(suspects) == 1 else self._owner
+        if caller is None:
+            return types.ElicitResult(action="decline")
+        for request in suspects:
+            request.count_question(+1)
+        try:
+            answer = await caller.elicit(self._question(caller, params))
+        finally:
+            for request in suspects:
+                if request in self._open:
+                    request.count_question(-1)
+        content = answer.content if answer.action == "accept" else None
+        return types.ElicitResult(action=answer.action, content=content)
+
+    def _question(self, caller: Caller, params: types.ElicitRequestParams) -> Elicitation:
+        # Without the server's `_meta`, with which it could pose as one of our approvals.
+        subject = caller.thread.id, caller.turn_id, self._server, params.mode, params.message, None
+        if isinstance(params, types.ElicitRequestURLParams):
+            own_id = params.elicitation_id or new_id()
+            return Elicitation(*subject, url=params.url, elicitation_id=own_id)
+        return Elicitation(*subject, _form(params.requested_schema))
+
+
+def _form(schema: Json) -> Json:
+    fields = {
+        name: {key: value for key, value in field.items() if key in _FIELD_KEYS}
+        for name, field in schema.get("properties", {}).items()
+    }
+    return {"type": "object", "properties": fields, "required": schema.get("required")}

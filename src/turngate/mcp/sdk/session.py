@@ -1,0 +1,182 @@
+"""One connection to a server. Results leave it as plain JSON, and failures as `McpError`."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, cast
+
+import mcp_types as types
+import msgspec
+from mcp import Client
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from turngate.mcp.caller import Caller
+from turngate.mcp.definition import LoginRequiredError, McpError, SessionExpiredError
+from turngate.mcp.sdk.line import Line
+from turngate.mcp.sdk.questions import Requests
+from turngate.protocol.mcp import ToolCallResult
+from turngate.protocol.wire import Json
+from turngate.runtime import Refresher, Supervisor
+from turngate.version import RELEASE
+
+log = logging.getLogger(__name__)
+_MAX_PAGES = 100
+_MAX_ENTRIES = 10_000
+_LIST_SECONDS = 30
+_LISTEN_AGAIN_SECONDS = 5
+
+
+class Session:
+    def __init__(
+        self, transport: Any, mode: str, line: Line, owner: Caller | None, tasks: Supervisor
+    ) -> None:
+        self.tools: dict[str, Json] = {}
+        self.info: Json | None = None
+        self.capabilities: Json = {}
+        self.greeted = self.has_answered = False
+        self._line, self._tasks = line, tasks.child("session")
+        self._requests = Requests(line.name, owner)
+        self._tool_list = Refresher(f"tool list of {line.name}", self._list_again, self._tasks)
+        self._client = Client(
+            transport,
+            mode=mode,
+            client_info=types.Implementation(name="turngate", version=RELEASE),
+            elicitation_callback=self._requests.elicit,
+            message_handler=self._notified,
+            validate_tool_results=False,  # the tool has run, so its result must be shown
+            cache=None,
+        )
+
+    @property
+    def lost(self) -> bool:
+        return self._line.lost.is_set()
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        async with self._client as client:
+            try:
+                self.greeted, self.capabilities = True, _plain(client.server_capabilities)
+                self.info = _plain(client.server_info) if client.server_info else None
+                await self._list_tools()
+                changes = self.capabilities.get("tools", {}).get("listChanged")
+                if changes and client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                    self._tasks.spawn("changes", self._listen())
+                yield
+            finally:
+                self._tool_list.closed = True
+                self._tasks.cancel()
+
+    async def until_lost(self) -> None:
+        await self._line.lost.wait()
+        assert self._line.error
+        raise self._line.error
+
+    async def call_tool(
+        self, name: str, arguments: Json, meta: Json, caller: Caller, seconds: float
+    ) -> ToolCallResult:
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            if caller.on_progress:
+                caller.on_progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
+
+        async with self._request(caller, seconds):
+            result = await self._client.call_tool(
+                name, arguments, progress_callback=report, meta=cast(Any, meta)
+            )
+        self.has_answered = True
+        with contextlib.suppress(TimeoutError, McpError):  # for the model's very next step
+            async with asyncio.timeout(1):
+                await self._tool_list.ensure()
+        return msgspec.convert(_plain(result), ToolCallResult)
+
+    async def read_resource(
+        self, uri: str, meta: Json | None, caller: Caller | None, seconds: float
+    ) -> list[Json]:
+        async with self._request(caller, seconds):
+            result = await self._client.read_resource(uri, meta=cast(Any, meta))
+        self.has_answered = True
+        return [_plain(each) for each in result.contents]
+
+    async def resources(self, seconds: float) -> list[Json]:
+        async with self._request(None, seconds):
+            return await _all(self._client.list_resources, "resources")
+
+    async def resource_templates(self, seconds: float) -> list[Json]:
+        async with self._request(None, seconds):
+            return await _all(self._client.list_resource_templates, "resource_templates")
+
+    def failure(self, error: BaseException) -> McpError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, AuthorizationRequiredError):
+            return LoginRequiredError(self._line.name)
+        if isinstance(error, SessionNotFoundError):
+            return SessionExpiredError(f"MCP server `{self._line.name}` has ended the session")
+        if isinstance(error, ConnectionClosedError) and self._line.error:
+            return self._line.error
+        return self._line.failure(error)
+
+    @contextlib.asynccontextmanager
+    async def _request(self, caller: Caller | None, seconds: float) -> AsyncIterator[None]:
+        if self._line.error:
+            raise McpError(self._line.error.message, self._line.error.reason)
+        try:
+            async with self._requests.one(caller, seconds):
+                yield
+        except TimeoutError:
+            late = f"MCP server `{self._line.name}` did not answer in {seconds:g} s"
+            raise McpError(f"{late}; the request may still take effect", "mcpTimeout") from None
+        except Exception as error:
+            if isinstance(error, ConnectionClosedError):  # the owner task is about to learn why
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._line.lost.wait(), 1)
+            failure = self.failure(error)
+            if isinstance(failure, LoginRequiredError | SessionExpiredError):
+                self._line.lose(failure)
+            raise failure from None
+
+    async def _list_tools(self) -> None:
+        if "tools" in self.capabilities:
+            listed = await _all(self._client.list_tools, "tools")
+            self.tools = {tool["name"]: tool for tool in listed}
+
+    async def _list_again(self) -> None:
+        try:
+            await asyncio.wait_for(self._list_tools(), _LIST_SECONDS)
+        except Exception as error:
+            raise self.failure(error) from None
+
+    async def _notified(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._tool_list.mark()
+
+    async def _listen(self) -> None:
+        """From protocol 2026-07-28 on, a server tells of changes only when asked to."""
+        while True:
+            try:
+                async with self._client.listen(tools_list_changed=True) as changes:
+                    self._tool_list.mark()  # for what changed before it listened
+                    async for _ in changes:
+                        self._tool_list.mark()
+            except Exception as error:
+                log.debug("%s does not report changes: %s", self._line.name, error)
+            await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
+
+
+def _plain(model: Any) -> Json:
+    return cast(Json, model.model_dump(by_alias=True, mode="json", exclude_none=True))
+
+
+async def _all(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Json]:
+    entries: list[Json] = []
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        page = await fetch(cursor=cursor)
+        entries += map(_plain, getattr(page, field))
+        if len(entries) > _MAX_ENTRIES:
+            break
+        if not (cursor := page.next_cursor):
+            return entries
+    raise ValueError(f"its list of {field} exceeds {_MAX_PAGES} pages or {_MAX_ENTRIES} entries")

@@ -1,0 +1,105 @@
+"""A server on standard input and output. The launcher starts it, so its whole tree ends with it."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import AsyncIterator, Mapping
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from turngate.config.settings import ShellEnvironmentPolicy
+from turngate.exec.environment import command_environment
+from turngate.exec.launcher import Command, Launcher, Process
+from turngate.mcp.definition import Definition
+from turngate.mcp.sdk.line import MAX_MESSAGE_BYTES, TOO_LARGE, Line
+
+Incoming = SessionMessage | Exception
+Streams = tuple[MemoryObjectReceiveStream[Incoming], MemoryObjectSendStream[SessionMessage]]
+
+_GOODBYE_SECONDS = 0.5
+_KEPT_STDERR_CHARS = 1000
+_QUEUED_MESSAGES = 64
+_NOISE_BYTES_A_SECOND = 4 << 20
+
+
+def command_of(definition: Definition, environ: Mapping[str, str], user: str) -> Command:
+    config = definition.config
+    passed = (each if isinstance(each, str) else each.name for each in config.env_vars)
+    env = command_environment(environ, ShellEnvironmentPolicy(inherit="core"), ())
+    env |= {name: environ[name] for name in passed if name in environ} | config.env
+    cwd = config.cwd or ""
+    cwd = user + cwd[1:] if cwd.partition("/")[0] == "~" else os.path.join(definition.folder, cwd)
+    return Command([config.command or "", *config.args], cwd, env, stdin=True)
+
+
+@contextlib.asynccontextmanager
+async def stdio_transport(
+    launcher: Launcher, command: Command, line: Line
+) -> AsyncIterator[Streams]:
+    process = await launcher.start(command)
+    received, incoming = anyio.create_memory_object_stream[Incoming]()
+    # With room, so that a server that has stopped reading does not hold up a cancellation.
+    outgoing, unsent = anyio.create_memory_object_stream[SessionMessage](_QUEUED_MESSAGES)
+    try:
+        with received, incoming, outgoing, unsent:
+            async with anyio.create_task_group() as pumps:
+                pumps.start_soon(_read, process, received, line)
+                pumps.start_soon(_write, process, unsent)
+                yield incoming, outgoing
+                pumps.cancel_scope.cancel()
+    finally:
+        with contextlib.closing(process), contextlib.suppress(TimeoutError):
+            process.close_stdin()
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                await process.wait()
+        await process.wait()
+
+
+async def _write(process: Process, unsent: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    async for each in unsent:
+        text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+        try:
+            await process.write(f"{text}\n".encode())
+        except BrokenPipeError:  # it can never be asked again, and the reader reports its end
+            process.close()
+
+
+async def _read(process: Process, received: MemoryObjectSendStream[Incoming], line: Line) -> None:
+    partial = bytearray()
+    with received, contextlib.suppress(anyio.BrokenResourceError):
+        while chunk := await process.read():
+            stream, data = chunk
+            noise = 0
+            if stream == "stderr":
+                line.note = (line.note + data.decode(errors="replace"))[-_KEPT_STDERR_CHARS:]
+                noise = len(data)
+            elif len(partial) + len(data.partition(b"\n")[0]) > MAX_MESSAGE_BYTES:
+                line.lose(line.failure(TOO_LARGE))
+                return
+            else:
+                partial += data
+                *whole, partial = partial.split(b"\n") if b"\n" in data else [partial]
+                for text in whole:
+                    if message := parse(text):
+                        await received.send(message)
+                    else:
+                        noise += len(text) + 16
+            await asyncio.sleep(noise / _NOISE_BYTES_A_SECOND)  # a flood slows only its source
+        line.lose(line.failure(f"it exited with status {process.exit_code}"))
+
+
+def parse(text: bytes | bytearray) -> SessionMessage | None:
+    """None for junk. A reply with broken Unicode is mended, or its call would wait in vain."""
+    if b"jsonrpc" not in text:
+        return None
+    with contextlib.suppress(ValueError):
+        return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
+    with contextlib.suppress(ValueError, RecursionError):
+        loose = json.loads(text.decode("utf-8-sig", errors="replace"))
+        mended = json.dumps(loose, ensure_ascii=False).encode(errors="replace")
+        return SessionMessage(jsonrpc_message_adapter.validate_json(mended, by_name=False))
+    return None

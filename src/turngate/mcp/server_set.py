@@ -1,0 +1,163 @@
+"""The servers of one thread: those it wants, and those published for its calls to use.
+
+A change only replaces what is wanted and marks it dirty. One refresh at a time publishes it.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import NamedTuple
+
+from turngate.auth.credentials import Account
+from turngate.mcp.caller import Caller
+from turngate.mcp.definition import Definition, LoginRequiredError, McpError, named
+from turngate.mcp.link import Link
+from turngate.mcp.pool import LinkKey, Pool
+from turngate.protocol.errors import RpcError
+from turngate.protocol.mcp import StartupState, StartupStatusUpdated
+from turngate.runtime import Refresher
+from turngate.threads.thread import Thread
+
+
+class Server(NamedTuple):
+    definition: Definition
+    link: Link
+
+
+class Published(NamedTuple):
+    definitions: Mapping[str, Definition]
+    servers: Mapping[LinkKey, Server]
+    """Those that are switched on."""
+    account: Account | None
+
+    def find(self, name: str) -> Server | None:
+        return next((each for each in self.servers.values() if each.definition.name == name), None)
+
+
+class ServerSet:
+    def __init__(self, pool: Pool, thread: Thread | None) -> None:
+        """Without a thread, it serves one request that names none."""
+        self.wanted: Mapping[str, Definition] = {}
+        self.published = Published({}, {}, None)
+        self.owner = Caller(thread) if thread else None
+        self._pool, self._tasks = pool, thread.tasks if thread else pool.tasks
+        self.refresher = Refresher("MCP refresh", self._refresh, self._tasks)
+        self._graced: set[Link] = set()
+        self._leases: set[asyncio.Timeout] = set()
+
+    def want(self, wanted: Mapping[str, Definition]) -> None:
+        self.wanted = wanted
+        self.refresher.mark()
+
+    async def current(self) -> Published:
+        """Wait out a refresh in progress, and refresh if anything has changed."""
+        await self.refresher.ensure()
+        if self.published.servers:
+            account, published = await self._pool.credentials.account(), self.published
+            keys = {self._pool.key(server.definition) for server in published.servers.values()}
+            if (account, keys) != (published.account, set(published.servers)):
+                self.refresher.mark()
+            await self.refresher.ensure()
+        if self.refresher.closed:
+            raise _closed()
+        return self.published
+
+    @contextlib.asynccontextmanager
+    async def using(self, name: str) -> AsyncIterator[Server]:
+        """A server that no reload or idle timer stops before the block ends. Closing ends it."""
+        published = await self.current()
+        if not (server := published.find(named(published.definitions, name))):
+            why = published.definitions[name].why_off
+            raise RpcError(f"MCP server `{name}` is off: {why}", "mcpServerDisabled")
+        try:
+            with server.link.use(is_call=True):
+                async with asyncio.timeout(None) as lease:
+                    self._leases.add(lease)
+                    try:
+                        yield server
+                    finally:
+                        self._leases.discard(lease)
+        except TimeoutError:
+            raise _closed() from None
+
+    async def wait_for_required(self) -> None:
+        if not any(each.config.required for each in self.wanted.values()):
+            return
+        for definition, link in (await self.current()).servers.values():
+            if definition.config.required:
+                await link.settled()
+                if link.error:
+                    message = f"a required MCP server did not start: {link.error.message}"
+                    raise McpError(message, "requiredMcpServerFailed")
+
+    async def after_grace(self, seconds: float) -> Published:
+        """Give each new server its grace, once. The time to load the SDK does not count."""
+        servers = (await self.current()).servers.values()
+        new = [each for each in servers if not (each.link.session or each.link in self._graced)]
+        for definition, link in new:
+            if definition.config.required:
+                await link.settled()
+        await self.settle((each.link for each in new), seconds)
+        self._graced = {each.link for each in servers}
+        return await self.current() if new else self.published
+
+    async def settle(self, links: Iterable[Link], seconds: float | None) -> None:
+        if starting := [link for link in links if link.status == "starting" and seconds != 0]:
+            await self._pool.connector()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    for link in starting:
+                        await link.settled()
+
+    def close(self) -> None:
+        self.refresher.closed = True
+        while self._leases:
+            self._leases.pop().reschedule(0)
+        if self.owner:
+            self.owner.tasks.cancel()
+        self._tasks.spawn("close MCP servers", self._close())
+
+    async def _close(self) -> None:
+        try:
+            await self.refresher.close()
+        finally:
+            dropped = self._publish(Published({}, {}, None))
+        for link in dropped:
+            if not link.holders:
+                await link.tasks.join()
+
+    async def _refresh(self) -> None:
+        account = await self._pool.credentials.account()
+        servers, before = {}, self.published.servers
+        for definition in self.wanted.values():
+            if not definition.why_off:
+                key = self._pool.key(definition)
+                link = (
+                    before[key].link if key in before else self._pool.link(definition, self.owner)
+                )
+                link.definition = definition
+                servers[key] = Server(definition, link)
+        self._publish(Published(self.wanted, servers, account))
+
+    def _publish(self, published: Published) -> list[Link]:
+        """Returns the links that it let go of."""
+        before, self.published = self.published.servers, published
+        dropped = [server.link for key, server in before.items() if key not in published.servers]
+        for link in dropped:
+            link.release(self._announce)
+        for server in published.servers.values():
+            server.link.hold(self._announce)
+        return dropped
+
+    def _announce(self, link: Link, state: StartupState) -> None:
+        if self.owner:
+            thread, error = self.owner.thread, link.error
+            news = StartupStatusUpdated(thread.id, link.definition.name, state)
+            news.error = error.message if error else None
+            if isinstance(error, LoginRequiredError):
+                news.failure_reason = "reauthenticationRequired"
+            thread.notify(news)
+
+
+def _closed() -> McpError:
+    return McpError("the thread has unloaded, and its MCP servers with it", "cancelled")
