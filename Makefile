@@ -2,7 +2,7 @@ PYTHON ?= python3
 LISTEN ?= unix://
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 # Prints the line that attaches the official UI, which the environment holds too.
 run: .venv/.installed
@@ -11,6 +11,9 @@ run: .venv/.installed
 
 test: .venv/.installed
 	$(BIN)/pytest -n 2 $(ARGS)
+
+bench: .venv/.installed
+	$(BIN)/python -m bench $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check

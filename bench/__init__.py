@@ -1,0 +1,1 @@
+"""Black-box benchmarks of turngate beside the reference server. `make bench` runs them."""

@@ -1,0 +1,73 @@
+"""Runs the two sides of each scenario in turn, so that both meet the same machine."""
+
+import argparse
+import asyncio
+import sys
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+import codex_cli_bin
+
+from bench import report
+from bench.growth import GROWTH, SIZES
+from bench.launcher import isolate, mock_model, open_lab
+from bench.scenarios import SCENARIOS, Scenario
+
+REFERENCE = [str(codex_cli_bin.bundled_codex_path())]
+TURNGATE = [str(Path(sys.executable).with_name("turngate"))]
+Side = tuple[list[str], Scenario]
+
+
+async def run(
+    pairs: Mapping[str, tuple[Side, Side]], options: argparse.Namespace, url: str
+) -> report.Runs:
+    runs: report.Runs = defaultdict(lambda: ([], []))
+    for name, sides in pairs.items():
+        if not name.startswith(tuple(options.only or [""])):
+            continue
+        print(name, file=sys.stderr)
+        for _ in range(options.repeat):
+            for index, (command, scenario) in enumerate(sides):
+                async with open_lab(command, url) as lab:
+                    for figure, value in (await asyncio.wait_for(scenario(lab), 300)).items():
+                        runs[f"{name}.{figure}"][index].append(value)
+    return runs
+
+
+async def compare(options: argparse.Namespace, url: str) -> None:
+    pairs = {name: ((REFERENCE, each), (TURNGATE, each)) for name, each in SCENARIOS.items()}
+    if runs := await run(pairs, options, url):
+        print(report.comparison(runs, {name: report.Row(name) for name in runs}))
+    if options.publish and report.SHOWN.keys() <= runs.keys():
+        report.publish("comparison", report.comparison(runs, report.SHOWN))
+        report.PAGE.with_suffix(".svg").write_text(report.chart(runs))
+
+
+async def grow(options: argparse.Namespace, url: str) -> None:
+    pairs = {
+        name: ((TURNGATE, small), (TURNGATE, large)) for name, (small, large) in GROWTH.items()
+    }
+    if runs := await run(pairs, options, url):
+        print(table := report.growth(runs, SIZES))
+        if options.publish and not options.only:
+            report.publish("growth", table)
+
+
+PARTS = {"compare": compare, "grow": grow}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
+    parser.add_argument("--part", action="append", choices=PARTS, help="by default, all")
+    parser.add_argument("--only", action="append", metavar="PREFIX", help="of scenario names")
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--publish", action="store_true", help="write docs/benchmarks.md")
+    options = parser.parse_args()
+    isolate()
+    with mock_model() as url:
+        for part in options.part or PARTS:
+            asyncio.run(PARTS[part](options, url))
+
+
+main()

@@ -1,0 +1,98 @@
+"""Results as Markdown tables and a chart, written into the benchmark page between its markers."""
+
+import math
+import re
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+Runs = dict[str, tuple[list[float], list[float]]]
+PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+
+
+class Row(NamedTuple):
+    label: str
+    goal: float | None = None
+    """The ratio that we aim for."""
+
+
+SHOWN = {
+    "stream_stdio.deltas_per_s": Row("Streaming on stdio, deltas/s", 8),
+    "stream_ws.deltas_per_s": Row("Streaming on a WebSocket, deltas/s", 8),
+    "fan_out.deliveries_per_s": Row("One stream to 20 clients, deliveries/s", 4),
+    "concurrent.total_cpu_s": Row("100 streaming turns, CPU s", 6),
+    "concurrent.lag_p99_ms": Row("100 streaming turns, p99 lag ms", 20),
+    "pipelined_stdio.window_ok_per_s": Row("Pipelined requests on stdio, per s", 3),
+    "round_trip_stdio.cheap_p50_ms": Row("Round trip on stdio, ms", 1.5),
+    "round_trip_ws.cheap_p50_ms": Row("Round trip on a WebSocket, ms"),
+    "config_read.read_p50_ms": Row("config/read, ms", 4),
+    "thread_start.start_p50_ms": Row("thread/start, ms", 5),
+    "turn.plain_p50_ms": Row("A plain turn, ms", 5),
+    "turn.shell_p50_ms": Row("A turn with a command, ms", 2),
+    "many_threads.list50_p50_ms": Row("thread/list of 50, ms", 10),
+    "many_threads.anon_per_thread_mb": Row("Memory a loaded thread, MiB", 5),
+    "long_history.resume_ms": Row("Resuming 200 turns, ms", 5),
+    "idle.one_turn_rss_mb": Row("Resident memory after a turn, MiB", 2),
+    "idle.one_turn_anon_mb": Row("Anonymous memory after a turn, MiB"),
+    "startup.used_home_ms": Row("Start-up, ms", 0.3),
+    "first_turn.used_home_ms": Row("Start-up to the first answer, ms", 0.33),
+}
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def advantage(name: str, runs: Runs) -> float:
+    """Above 1, turngate is better."""
+    reference, ours = map(median, runs[name])
+    better, worse = (ours, reference) if name.endswith("_per_s") else (reference, ours)
+    return better / worse if worse > 0 else math.nan
+
+
+def comparison(runs: Runs, rows: dict[str, Row]) -> str:
+    lines = [
+        "| Figure | Reference | turngate | Ratio | Goal |",
+        "| --- | ---: | ---: | ---: | ---: |",
+    ]
+    for name, row in rows.items():
+        cells = [number(median(side)) for side in runs[name]]
+        ratio = f"{advantage(name, runs):.3g}"
+        lines.append(f"| {row.label} | {' | '.join(cells)} | {ratio} | {row.goal or ''} |")
+    return "\n".join(lines)
+
+
+def growth(runs: Runs, sizes: dict[str, int]) -> str:
+    lines = ["| Figure | Size | At that size | At ten times it |", "| --- | ---: | ---: | ---: |"]
+    for name, sides in runs.items():
+        cells = " | ".join(number(median(side)) for side in sides)
+        lines.append(f"| `{name}` | {sizes[name.partition('.')[0]]:,} | {cells} |")
+    return "\n".join(lines)
+
+
+def chart(runs: Runs) -> str:
+    """Bars on a log scale, to the right of the axis for a win and to its left for a loss."""
+    axis, decade, step = 400, 150, 24
+    height = step * len(SHOWN) + 50
+    parts = [f'<rect width="760" height="{height}" fill="white"/>']
+    for index, (name, row) in enumerate(SHOWN.items()):
+        ratio, y = advantage(name, runs), 12 + step * index
+        end = axis + decade * math.log10(ratio)
+        colour = "#2166ac" if ratio >= 1 else "#b2182b"
+        parts += [
+            f'<text x="285" y="{y + 13}" text-anchor="end">{row.label}</text>',
+            f'<path d="M{axis} {y + 9}H{end:.0f}" stroke="{colour}" stroke-width="17"/>',
+            f'<text x="{max(axis, end) + 5:.0f}" y="{y + 13}">{ratio:.2g}&#215;</text>',
+        ]
+    parts += [
+        f'<path d="M{axis} 6V{height - 36}" stroke="black"/>',
+        f'<text x="{axis - 8}" y="{height - 16}" text-anchor="end">the reference is better</text>',
+        f'<text x="{axis + 8}" y="{height - 16}">turngate is better (log scale)</text>',
+    ]
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {height}"'
+    return "\n".join([f'{head} font-family="sans-serif" font-size="13">', *parts, "</svg>\n"])
+
+
+def publish(section: str, text: str) -> None:
+    markers = rf"(?s)(?<=<!-- {section} -->\n).*?(?=<!-- end -->)"
+    PAGE.write_text(re.sub(markers, lambda _: text + "\n", PAGE.read_text()))
