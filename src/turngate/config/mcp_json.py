@@ -14,9 +14,8 @@ _PLACEHOLDER = re.compile(r"\$\{[^}]*\}?")
 _PLUGIN_ROOT = re.compile(r"\$\{(?:CLAUDE_|CURSOR_)?PLUGIN_ROOT\}")
 _TRANSPORTS = {"stdio": "command", "http": "url", "streamablehttp": "url"}
 _SAME_IN_TOML = {
-    *("cwd", "env_vars", "bearer_token_env_var", "http_headers", "env_http_headers", "scopes"),
-    *("oauth_resource", "startup_timeout_sec", "tool_timeout_sec", "enabled_tools"),
-    "disabled_tools",
+    *("cwd", "bearer_token_env_var", "scopes", "oauth_resource"),
+    *("startup_timeout_sec", "tool_timeout_sec", "enabled_tools", "disabled_tools"),
 }
 _Scalar = str | bool | int | float
 
@@ -40,6 +39,8 @@ class _Server(msgspec.Struct):
     env_vars: list[str] = []
     url: str = ""
     headers: dict[str, _Scalar] = {}
+    http_headers: dict[str, _Scalar] = {}
+    env_http_headers: dict[str, str] = {}
     enabled: bool = True
     disabled: bool = False
 
@@ -102,7 +103,9 @@ def _stdio(server: _Server) -> Json:
 
 def _http(server: _Server) -> Json:
     table: Json = {"url": server.url}
-    for name, value in server.headers.items():
+    if server.env_http_headers:
+        table["env_http_headers"] = dict(server.env_http_headers)
+    for name, value in (server.http_headers | server.headers).items():
         match = _VARIABLE.fullmatch(_text(value))
         if match and not match[1]:
             table.setdefault("env_http_headers", {})[name] = match[2]

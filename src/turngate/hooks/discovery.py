@@ -132,7 +132,7 @@ def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) 
         key=hook.key,
         event_name=hook.event.wire_name,
         command=re.sub(r"\$\{(\w+)\}", lambda use: variables.get(use[1], use[0]), handler.command),
-        is_async=handler.is_async,
+        is_async=handler.is_async and hook.event.name != "SessionEnd",
         matcher=hook.matcher,
         timeout_sec=hook.seconds,
         status_message=handler.status_message,

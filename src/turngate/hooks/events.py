@@ -11,6 +11,8 @@ class Event(NamedTuple):
     matches: bool = False
     """Whether a matcher counts."""
     blocks: bool = False
+    stops: bool = True
+    """Whether a hook can end the turn."""
     adds_context: bool = False
     brief: bool = False
     """Something is waiting to end, so a hook gets seconds."""
@@ -28,19 +30,19 @@ class Event(NamedTuple):
 EVENTS = {
     event.name: event
     for event in (
-        Event("PreModelRequest", fires=False),
-        Event("PostModelRequest", fires=False),
+        Event("PreModelRequest", stops=False),
+        Event("PostModelRequest", stops=False),
         Event("PreToolUse", matches=True, blocks=True, adds_context=True),
         Event("PermissionRequest", matches=True, blocks=True),
         Event("PostToolUse", matches=True, blocks=True, adds_context=True),
         Event("PreCompact", matches=True),
         Event("PostCompact", matches=True),
         Event("SessionStart", matches=True, adds_context=True),
-        Event("SessionEnd", matches=True, brief=True),
+        Event("SessionEnd", matches=True, brief=True, stops=False),
         Event("UserPromptSubmit", blocks=True, adds_context=True),
         Event("SubagentStart", matches=True, adds_context=True, fires=False),
         Event("SubagentStop", matches=True, fires=False),
         Event("Stop", blocks=True),
-        Event("Interrupt", brief=True),
+        Event("Interrupt", brief=True, stops=False),
     )
 }

@@ -58,7 +58,7 @@ class Hooks:
 
         tasks, running = self.thread.tasks.child(event), []
         for each in chosen:
-            if each.listing.is_async and not each.hook.event.brief:
+            if each.listing.is_async:
                 self._leave_running(each, stdin)
             else:
                 running.append(tasks.spawn(each.listing.key, in_turn(each)))
@@ -90,6 +90,7 @@ class Hooks:
         mode = "bypassPermissions" if settings.approval_policy == "never" else "default"
         common = {
             "session_id": self.thread.id,
+            "thread_id": self.thread.id,
             "turn_id": self.turn_id,
             "transcript_path": None,
             "cwd": settings.cwd,

@@ -100,7 +100,7 @@ def _verdict(hook: Hook, output: _Output) -> Verdict:
         tokens = hook.handler.additional_context_limit
         limit = _CHARS_PER_TOKEN * (CONTEXT_TOKENS if tokens is None else tokens)
         verdict.entries.append(HookOutputEntry("context", clip(context, limit or 2 * len(context))))
-    if output.goes_on is False and not hook.handler.is_async:
+    if output.goes_on is False and hook.event.stops and not hook.handler.is_async:
         add("stop", output.stop_reason)
     if not _can_block(hook):
         return verdict
