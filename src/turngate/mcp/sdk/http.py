@@ -7,7 +7,6 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from typing import Any
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx2
 from mcp.client.oauth import FileOAuthStore, OAuthApp, ServerSettings, UserAuth
@@ -16,6 +15,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from turngate.config.home import Home
 from turngate.mcp.definition import Definition, McpError
 from turngate.mcp.sdk.line import MAX_MESSAGE_BYTES, TOO_LARGE, Line
+from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 15
 _GOODBYE_SECONDS = 1
@@ -62,21 +62,10 @@ class Web:
         return httpx2.AsyncClient(
             verify=self._tls,
             trust_env=False,
-            proxy=self._proxy(httpx2.URL(url)),
+            proxy=proxy_for(url, self._environ),
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),  # each request has its own
             **options,
         )
-
-    def _proxy(self, url: httpx2.URL) -> str | None:
-        scheme, fallback, exempt = (
-            self._environ.get(name, self._environ.get(name.upper(), ""))
-            for name in (f"{url.scheme}_proxy", "all_proxy", "no_proxy")
-        )
-        local = re.fullmatch(r"localhost|::1|127(\.\d+){3}", url.host)
-        if local or proxy_bypass_environment(url.netloc.decode(), {"no": exempt}):
-            return None
-        proxy = scheme or fallback
-        return f"http://{proxy}" if proxy and "://" not in proxy else proxy or None
 
     def _given_headers(self, definition: Definition) -> dict[str, str]:
         config = definition.config
