@@ -6,9 +6,10 @@ import subprocess
 from tests.hooks.hooking import group, listed, trust, write_hooks
 from tests.plugins.markets import install, market, plugin_skills, write
 from tests.support.programs import CODEX, offline
-from tests.support.reference import QUIET
 from tests.support.servers import StdioClient
+from turngate.config.hook_trust import with_hashes_split
 from turngate.hooks.events import EVENTS
+from turngate.protocol.config import ConfigEdit
 
 OPTIONS = [
     {},
@@ -21,7 +22,7 @@ OPTIONS = [
 
 async def test_trust_and_plugins_hold_for_both_programs(client, home, tmp_path, environ, schema):
     (home / "config.toml").write_text(
-        f'{QUIET}[[hooks.Stop]]\nhooks = [{{type = "command", command = "true"}}]\n'
+        '[[hooks.Stop]]\nhooks = [{type = "command", command = "true"}]\n'
     )
     groups = [group("true", "Bash", **each) for each in OPTIONS]
     write_hooks(home, **dict.fromkeys(EVENTS, groups))
@@ -30,7 +31,11 @@ async def test_trust_and_plugins_hold_for_both_programs(client, home, tmp_path, 
     )
     await client.call("marketplace/add", source=str(shop))
     await install(client, shop)
-    await trust(client)
+    hooks = (await listed(client))["hooks"]
+    state = {each["key"]: {"trusted_hash": each["currentHash"]} for each in hooks}
+    await client.app.services.config.write(
+        with_hashes_split([ConfigEdit("hooks.state", state, "upsert")])
+    )
     ours = {each["key"]: each for each in (await listed(client))["hooks"]}
 
     process = await asyncio.create_subprocess_exec(

@@ -147,3 +147,11 @@ async def test_a_repositorys_marketplace_is_listed_from_a_folder_in_it(client, s
     (shop / ".git").mkdir()
     listed = await client.call("plugin/list", cwds=[str(shop / "kit")])
     assert [each["name"] for each in listed["marketplaces"]] == ["shop"]
+
+
+async def test_a_plugins_mcp_server_is_started_in_a_loaded_thread(user, shop):
+    await user.start_thread()
+    await install(user, write(shop, {"kit/.mcp.json": {"tool": {"command": "true"}}}))
+    await user.notified("mcpServer/startupStatus/updated", name="tool", status="starting")
+    await user.call("plugin/uninstall", pluginId="kit@shop")
+    assert (await user.call("mcpServerStatus/list"))["data"] == []

@@ -4,6 +4,7 @@ import pytest
 
 from turngate.files import watcher
 from turngate.skills import follower
+from turngate.skills.roots import Root
 from turngate.skills.throttle import Throttle
 
 
@@ -73,7 +74,10 @@ async def test_a_change_to_system_skills_alone_is_ignored(
 ):
     write_skill((system := home / "skills" / ".system") / "a")
     await register()
-    added, followed = write_skill(system / "b"), skills._follower._followed[str(system), "system"]
+    added, followed = (
+        write_skill(system / "b"),
+        skills._follower._followed[Root(str(system), "system")],
+    )
     await checked(lambda: str(added) in followed.scan.contents)
     await client.call("skills/list")
     assert client.seen("skills/changed") == []

@@ -9,9 +9,11 @@ from turngate.agent.compaction import compact
 from turngate.agent.context import preamble
 from turngate.agent.conversation import Conversation
 from turngate.agent.model import Model, turn_failure
+from turngate.agent.screening import screen_leftovers
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.exec.launcher import Launcher
+from turngate.hooks.session import Sessions
 from turngate.providers.model import ProviderError
 from turngate.providers.pool import Providers
 from turngate.skills.catalog import Skills
@@ -34,27 +36,32 @@ class Agent:
         self.tool_sources: list[ToolSource] = []
         self._home, self._environ, self._loader = home, environ, loader
         self._providers, self._launcher, self._skills = providers, launcher, skills
+        self._sessions = Sessions(home, environ, loader, launcher)
 
     async def run_turn(self, turn: Turn) -> None:
         await self.converse(turn, since=0)
 
     async def converse(self, turn: Turn, since: int) -> None:
         """Work with a model that reads the history from index `since` on."""
-        first = turn.take_input()
+        first, conversation = turn.take_input(), None
         try:
-            await (await self._conversation(turn)).run(first, since)
+            conversation = await self._conversation(turn)
+            await conversation.run(first, since)
         except ProviderError as error:
             raise turn_failure(error) from None
         except asyncio.CancelledError:
+            if conversation:
+                conversation.hooks.fire_aside("Interrupt", {})
             await turn.thread.holdings.one(Terminals, Terminals).stop_turn(turn.id)
             raise
 
     async def compact(self, turn: Turn) -> None:
         config = await self._loader.load(turn.settings.cwd, turn.settings.config)
+        hooks = await self._sessions.hooks(turn, config)
+        await screen_leftovers(turn, hooks, [])
+        model = Model(turn, config, self._providers, hooks)
         try:
-            await compact(
-                turn, Model(turn, config, self._providers), config.settings.compact_prompt, []
-            )
+            await compact(turn, model, config.settings.compact_prompt, [])
         except ProviderError as error:
             raise turn_failure(error) from None
 
@@ -62,10 +69,13 @@ class Agent:
         settings = turn.settings
         config = await self._loader.load(settings.cwd, settings.config)
         settings.check_against(config)
-        model = Model(turn, config, self._providers)
+        hooks = await self._sessions.hooks(turn, config)
+        model = Model(turn, config, self._providers, hooks)
         sandbox = await self._launcher.sandbox(settings.sandbox_policy, settings.workspace_roots)
         review = partial(judge, turn, model)
-        bench = Bench(turn, config, self._home, self._environ, self._launcher, sandbox, review)
-        skills = await self._skills.load(settings.cwd, config)
+        bench = Bench(
+            turn, config, self._home, self._environ, self._launcher, sandbox, review, hooks
+        )
+        skills = await self._skills.load(settings.cwd, config, False, settings.disabled_plugin_ids)
         opening = await preamble(bench, skills.catalog_text() if settings.has_workspace else None)
         return Conversation(bench, model, Toolbox(bench, self.tool_sources), skills, opening)

@@ -16,6 +16,9 @@ _KEPT_USER_TOKENS = 8000
 
 async def compact(turn: Turn, model: Model, request: str | None, unanswered: list[Entry]) -> None:
     """`unanswered` is input that the model has yet to see. It stays as it is, at the end."""
+    hooks, trigger = model.hooks, "manual" if turn.kind == "compact" else "auto"
+    if (await hooks.fire("PreCompact", trigger, trigger=trigger)).objection:
+        return
     shown = turn.start(ContextCompaction(new_id()))
     length, fresh = len(turn.history), {id(entry) for entry in unanswered}
     old = [entry for entry in turn.history if id(entry) not in fresh]
@@ -28,6 +31,8 @@ async def compact(turn: Turn, model: Model, request: str | None, unanswered: lis
         turn.restart_history(history, estimate_tokens(history))
     shown.complete()
     await turn.save()
+    await hooks.fire("PostCompact", trigger, trigger=trigger)
+    await hooks.fire("SessionStart", "compact", source="compact")
 
 
 async def _summarize(model: Model, history: list[Entry], request: str) -> tuple[str, int]:

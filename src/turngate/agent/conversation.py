@@ -5,7 +5,9 @@ from turngate.agent.compaction import compact
 from turngate.agent.model import Model
 from turngate.agent.narrator import Narrator
 from turngate.agent.pairing import paired
+from turngate.agent.screening import screen, screen_leftovers
 from turngate.agent.transcript import estimate_tokens, without_images
+from turngate.hooks.session import start_session
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.items import SkillInput
 from turngate.providers.history import Entry, Message, Text, ToolCall
@@ -16,6 +18,8 @@ from turngate.threads.report import report
 from turngate.tools.bench import Bench
 from turngate.tools.toolbox import Toolbox
 
+MAX_CONTINUATIONS = 8
+"""How often Stop hooks may send the model on in one turn."""
 _STOPS = {
     "length": "The answer was cut off at the model's limit on output.",
     "filtered": "The provider's content filter stopped the answer.",
@@ -28,6 +32,8 @@ class Conversation:
     ) -> None:
         self._turn, self._config = bench.turn, bench.config.settings
         self._model, self._toolbox, self._skills, self._preamble = model, toolbox, skills, preamble
+        self.hooks, self._continuations = bench.hooks, 0
+        self._cut_short = False
         self._since = 0
         """Where in the history the model starts to read."""
         self._measured = len(self._turn.history)
@@ -35,24 +41,49 @@ class Conversation:
         self._unanswered: list[Entry] = []
 
     async def run(self, first: list[Input], since: int) -> None:
-        self._since = since
+        turn, hooks = self._turn, self.hooks
         self._measured -= sum(len(given.entries) for given in first)
-        await self._take(first)
-        while True:
+        is_new = not (self._measured if first else since)
+        removed = await screen_leftovers(turn, hooks, first)
+        self._since, self._measured = max(0, since - removed), self._measured - removed
+        await start_session(hooks, is_new)
+        has_work = await self._take(first) or not first
+        while has_work and not hooks.stopped:
             calls = await self._step_with_room()
             await self._toolbox.run(calls)
-            if not (calls or self._turn.inbox):
-                return
-            await self._take(self._turn.take_input())
+            has_work = bool(calls) or self._cut_short
+            if turn.inbox and not hooks.stopped:
+                has_work |= await self._take(turn.take_input())
+            has_work = has_work or await self._is_sent_on()
 
-    async def _take(self, inputs: list[Input]) -> None:
-        for given in inputs:
+    async def _is_sent_on(self) -> bool:
+        """Whether a Stop hook has more for the model to do."""
+        turn = self._turn
+        if turn.kind == "review" or self.hooks.stopped:
+            return False
+        said = turn.last_message.item.text if turn.last_message else None
+        again = self._continuations > 0
+        verdict = await self.hooks.fire("Stop", last_assistant_message=said, stop_hook_active=again)
+        if verdict.status != "blocked":
+            return False
+        if self._continuations == MAX_CONTINUATIONS:
+            turn.thread.warn(f"A Stop hook still objects after {MAX_CONTINUATIONS} more answers.")
+            return False
+        self._continuations += 1
+        feedback = Text(f"A hook of the user's asks you to go on: {verdict.objection}")
+        turn.remember(Message("user", [feedback], topic="hook"))
+        return True
+
+    async def _take(self, inputs: list[Input]) -> bool:
+        """Whether any of them has got past its hooks."""
+        for given in (passed := await screen(self._turn, self.hooks, inputs)):
             named = [(part.name, part.path) for part in given.parts if isinstance(part, SkillInput)]
             invoked = await self._skills.invoked([given.text], named)
             report(self._turn).prompt(given.text, [each.skill for each in invoked])
             skills = [Message("user", [Text(each.text)], topic="skill") for each in invoked]
             self._turn.remember(*skills)
             self._unanswered += [*given.entries, *skills]
+        return bool(passed)
 
     async def _step_with_room(self) -> list[ToolCall]:
         if self._is_nearly_full():
@@ -64,7 +95,7 @@ class Conversation:
                 if error.kind != "contextOverflow":
                     raise
             await self._compact()
-        return await self._step()
+        return [] if self.hooks.stopped else await self._step()
 
     def _is_nearly_full(self) -> bool:
         window, turn = self._model.window, self._turn
@@ -96,6 +127,7 @@ class Conversation:
         finally:
             entries = narrator.close(complete=bool(completed))
             turn.remember(*entries)
+        self._cut_short = not completed
         if completed:
             self._unanswered, self._measured = [], len(turn.history)
             if notice := _STOPS.get(completed.stop):

@@ -6,13 +6,16 @@ import itertools
 import random
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
 from msgspec.structs import asdict, replace
 
 from turngate.config.resolved import Config
+from turngate.hooks.model_requests import watched
+from turngate.hooks.runner import Hooks
 from turngate.protocol.turns import TokenCounts, TurnError, TurnFailure
-from turngate.protocol.wire import Json
+from turngate.protocol.wire import Json, new_id
 from turngate.providers.history import Entry, Message, Text, text_of
 from turngate.providers.model import (
     Completed,
@@ -60,12 +63,12 @@ def turn_failure(error: ProviderError) -> TurnFailedError:
 
 
 class Model:
-    def __init__(self, turn: Turn, config: Config, providers: Providers) -> None:
+    def __init__(self, turn: Turn, config: Config, providers: Providers, hooks: Hooks) -> None:
         provider_id, self.name = turn.settings.model_provider, turn.settings.model
         if turn.kind == "review":
             self.name = config.settings.review_model or self.name
         self.window = providers.context_window(config, provider_id, self.name)
-        self._turn, self._config = turn, config
+        self._turn, self._config, self.hooks = turn, config, hooks
         self._provider, self._limits = (
             providers.get(config, provider_id),
             config.provider(provider_id),
@@ -97,9 +100,11 @@ class Model:
         self, request: ModelRequest, listener: Listener, *, aside: bool = False
     ) -> Completed:
         await self._turn.before_request()
+        facts = {"kind": "aside" if aside else "sampling", "request_id": new_id()}
         for attempt in itertools.count(1):
+            send = partial(self._reported_attempt, request, listener, attempt)
             try:
-                completed = await self._reported_attempt(request, listener, attempt)
+                completed = await watched(self.hooks, send, **facts, attempt_number=attempt)
                 break
             except ProviderError as error:
                 await asyncio.sleep(self._announce_retry(error, attempt))

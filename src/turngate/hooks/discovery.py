@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turngate.config.home import Home
+from turngate.config.hook_trust import trusted_hash
 from turngate.config.json_file import JsonFile
 from turngate.config.plugins import Plugin
 from turngate.config.resolved import Config
@@ -123,7 +124,7 @@ def _state(states: Json, hook: Hook) -> object:
 
 
 def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) -> Listed:
-    origin, handler, trusted = hook.origin, hook.handler, lookup(state, ("trusted_hash",))
+    origin, handler, trusted = hook.origin, hook.handler, trusted_hash(state)
     trust: HookTrust = (
         "trusted" if trusted == whole_hash else "modified" if trusted else "untrusted"
     )

@@ -45,6 +45,12 @@ class Hooks:
         """Run the hooks whose matcher fits `subject`."""
         return await self.fire_if(event, lambda each: each.hook.matches([subject]), fields)
 
+    def fire_aside(self, event: str, fields: Json) -> None:
+        """For hooks that nothing waits for. They may outlast the turn, but not the thread."""
+        for each in self.listed:
+            if each.hook.event.name == event:
+                self._leave_running(each, self._stdin(event, fields))
+
     async def fire_if(self, event: str, fits: Callable[[Listed], bool], fields: Json) -> Verdict:
         """Their verdicts as one, in the order of the files. Added context is in the history."""
         chosen = [each for each in self.listed if each.hook.event.name == event and fits(each)]
@@ -79,7 +85,7 @@ class Hooks:
         if len(self.background.names()) < MAX_IN_BACKGROUND:
             self.background.spawn(listed.listing.key, run())
         else:
-            self.thread.warn(f"An async hook was skipped: {MAX_IN_BACKGROUND} are still running.")
+            self.thread.warn(f"A hook was skipped: {MAX_IN_BACKGROUND} others are still running.")
 
     def _remember(self, verdict: Verdict) -> None:
         if texts := verdict.texts("context"):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
@@ -15,20 +15,26 @@ from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 from turngate.threads.turn import Turn
 
+_GRACE_SECONDS = 1
+"""For hooks that still run when their thread is unloaded, as that of an interrupt does."""
+
 
 class Session:
-    def __init__(self, thread: Thread, end: Callable[[Thread], Awaitable[None]]) -> None:
+    def __init__(
+        self, thread: Thread, end: Callable[[Thread], Coroutine[None, None, None]]
+    ) -> None:
         self.background = thread.tasks.child("hooks")
         self.started = False
         self.warned_of: list[str] = []
         self._thread, self._end = thread, end
 
     def close(self) -> None:
-        async def end() -> None:
-            await self._end(self._thread)
+        self._thread.tasks.spawn("SessionEnd hooks", self._end(self._thread))
+        self._thread.tasks.spawn("last hooks", self._stop_background())
 
+    async def _stop_background(self) -> None:
+        await self.background.join(_GRACE_SECONDS)
         self.background.cancel()
-        self._thread.tasks.spawn("SessionEnd hooks", end())
 
 
 class Sessions:

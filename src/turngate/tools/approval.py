@@ -15,6 +15,7 @@ from turngate.protocol.wire import Json, new_id, now_ms
 from turngate.threads.report import report
 from turngate.tools.bench import Bench
 from turngate.tools.commands import add_allow_rule
+from turngate.tools.hooked import approved_by_hook
 from turngate.tools.tool import ToolError
 
 
@@ -69,7 +70,7 @@ async def _decide(bench: Bench, need: Need) -> None:
         refusal = "Not done: it needs approval, and the approval policy rules out asking."
         raise ToolError(f"{refusal} {need.request.reason or ''}")
     approved = turn.thread.holdings.one(_Approved, _Approved).keys
-    if need.keys and need.keys <= approved:
+    if (need.keys and need.keys <= approved) or await approved_by_hook():
         return
     if turn.settings.approvals_reviewer != "user":
         await _review(bench, need)

@@ -10,6 +10,7 @@ from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.exec.launcher import Launcher
 from turngate.exec.sandbox import Sandbox
+from turngate.hooks.runner import Hooks
 from turngate.protocol.questions import AutoReview
 from turngate.protocol.wire import Json
 from turngate.threads.turn import Turn
@@ -27,6 +28,7 @@ class Bench:
     sandbox: Sandbox | None
     review: Callable[[str, Json, str | None], Awaitable[AutoReview]]
     """Has a model judge a call, given its id, its action and why that needs approval."""
+    hooks: Hooks
 
     @cached_property
     def diff(self) -> TurnDiff:

@@ -18,6 +18,7 @@ from turngate.threads.turn import Turn
 from turngate.tools.bench import Bench
 from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, VIEW_IMAGE, client_tools
 from turngate.tools.editing import APPLY_PATCH
+from turngate.tools.hooked import run_hooked
 from turngate.tools.shell import EXEC_COMMAND, WRITE_STDIN
 from turngate.tools.terminals import MAX_REPORT_CHARS
 from turngate.tools.tool import Result, Tool, ToolCall, ToolError
@@ -78,7 +79,7 @@ class Toolbox:
         started_ns = time.time_ns()
         try:
             tool, context = self._tool(call), ToolCall(call.call_id, self._bench)
-            result, failed = await tool.run(context, _arguments(call)), False
+            result, failed = await run_hooked(tool, context, _arguments(call)), False
         except Exception as error:
             if not isinstance(error, ToolError | RpcError):
                 log.error("the tool %s failed", call.name, exc_info=error)
