@@ -1,3 +1,103 @@
+"""`externalAgentConfig/*`: import from Claude Code and Cursor."""
+
+import asyncio
+import contextlib
+import importlib
+from functools import partial
+from typing import TYPE_CHECKING
+
+from turngate.config.errors import ConfigError
+from turngate.methods.services import Call, Services
+from turngate.protocol import imports as wire
+from turngate.protocol.errors import RpcError, shutting_down
+from turngate.protocol.wire import Params, new_id
 from turngate.rpc.registry import Registry
+from turngate.runtime import exclusive, shared
+
+if TYPE_CHECKING:
+    from turngate.importer.plan import Market
+    from turngate.store.imports import Imports
 
 family = Registry()
+_MEMORY_SWITCH = "external_agent_memory_import"
+
+
+@family.method("externalAgentConfig/detect", scope=exclusive("external-agent-detect"))
+async def detect(call: Call, params: wire.DetectParams) -> wire.DetectResult:
+    services, store = call.services, await _ready(call.services)
+    from turngate.importer import detection
+
+    known = await _wants_memory(services), await store.stamps(), await store.histories()
+    found = services.file_pool.submit(detection.detect, services.home, params, *known)
+    return wire.DetectResult(await asyncio.wrap_future(found))
+
+
+@family.method("externalAgentConfig/import", scope=exclusive("config"))
+async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResult:
+    services, store, import_id = call.services, await _ready(call.services), new_id()
+    from turngate.importer.run import Host, Import
+    from turngate.methods.equipment import reload_threads
+
+    if not services.hub.ready:
+        raise shutting_down()
+    kinds = {item.item_type for item in params.migration_items}
+    if "MEMORY" in kinds and not await _wants_memory(services):
+        message = f"importing memory is off; set features.{_MEMORY_SWITCH} = true in config.toml"
+        raise RpcError(message, "featureDisabled")
+    if kinds:
+        host = Host(
+            services.home,
+            services.hub,
+            services.background,
+            services.file_pool,
+            services.config,
+            services.providers,
+            services.threads,
+            store,
+            services.telemetry,
+            install=partial(_install, services),
+            reload_threads=partial(reload_threads, services),
+        )
+        await (run := Import(host, import_id, params)).do_quick_items()
+        call.after_reply(run.go_on)
+    return wire.ImportResult(import_id)
+
+
+@family.method("externalAgentConfig/import/readHistories", scope=shared("config"))
+async def read_histories(call: Call, params: Params) -> wire.HistoriesResult:
+    return wire.HistoriesResult(await (await _ready(call.services)).histories())
+
+
+@family.method("externalAgentConfig/import/recordHistory", scope=exclusive("config"))
+async def record_history(call: Call, params: wire.RecordHistoryParams) -> wire.ImportResult:
+    store = await _ready(call.services)
+    from turngate.importer.report import history_of
+
+    history = history_of(new_id(), params.provider_id, params.item_type_results)
+    await store.save_history(history, finished=True)
+    return wire.ImportResult(history.import_id)
+
+
+async def _ready(services: Services) -> "Imports":
+    """The store of imports, once the importer, which is heavy, has been loaded off the loop."""
+    for module in ("turngate.importer.run", "turngate.methods.plugins"):
+        await asyncio.to_thread(importlib.import_module, module)
+    from turngate.store.imports import Imports
+
+    return Imports(services.store.database)
+
+
+async def _wants_memory(services: Services) -> bool:
+    with contextlib.suppress(ConfigError):  # the items that need the file will report it
+        return (await services.config.load()).settings.features.get(_MEMORY_SWITCH) is True
+    return False
+
+
+async def _install(services: Services, plugin_id: str, market: "Market") -> None:
+    from turngate.methods.plugins import add_marketplace, install_plugin
+
+    holds = not market.is_remote
+    if market.source:  # its manifest may give it another name
+        added = await add_marketplace(services, market.source, market.ref, holds_config=holds)
+        plugin_id = f"{plugin_id.partition('@')[0]}@{added.marketplace_name}"
+    await install_plugin(services, plugin_id, holds_config=holds)

@@ -1,0 +1,117 @@
+"""Finds chat histories, and the folder that each was held in. All of it blocks."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from turngate.importer.place import Place
+from turngate.importer.plan import Plan, Reported
+from turngate.importer.transcript import TOO_LONG, UNREADABLE, Position, Transcript, stamp_of
+from turngate.protocol.imports import DetectParams, Session
+
+MAX_AGE_DAYS, MAX_SESSIONS = 30, 50
+_TITLE_BYTES = 64 << 10
+_EMPTY = "it holds no message"
+
+
+def recent_chats(
+    plan: Plan, params: DetectParams, stamps: Mapping[str, str | None], reported: Reported
+) -> tuple[list[Session], int]:
+    """Those with something new, newest first, and how many more the limits hide."""
+    place, changed = plan.place, []
+    days, most = params.max_session_age_days, params.max_sessions
+    days, most = MAX_AGE_DAYS if days is None else days, MAX_SESSIONS if most is None else most
+    for project in place.entries(place.folder / "projects"):
+        with plan.trying(project):
+            for path in _files(place, project):
+                with plan.trying(path):
+                    status = os.stat(real := chat_path(place, str(path)))
+                    if stamps.get(real) != stamp_of(status):
+                        unfinished = stamps.get(real, "") is None
+                        changed.append((unfinished, status.st_mtime, real, path))
+    sessions: list[Session] = []
+    for index, (unfinished, modified, real, path) in enumerate(sorted(changed, reverse=True)):
+        if len(sessions) >= most or (time.time() - modified > days * 86400 and not unfinished):
+            return sessions, len(changed) - index
+        try:
+            sessions.append(Session(str(path), *look_into(place, real)))
+        except (OSError, ValueError) as error:
+            plan.leave_out(path, error)
+            if str(error) != _EMPTY and (None, plan.omissions[-1].message) not in reported:
+                sessions.append(Session(str(path), str(path.parent)))  # so its import says why
+    return sessions, 0
+
+
+def chat_path(place: Place, path: str) -> str:
+    """The real path of a chat history, which is its key in the ledger."""
+    projects, real = place.readable(place.folder / "projects"), place.readable(Path(path))
+    if not (real.is_relative_to(projects) and real.suffix == ".jsonl" and real.is_file()):
+        raise ValueError(f"it is no .jsonl file under {projects}")
+    return str(real)
+
+
+def look_into(place: Place, path: str) -> tuple[str, str]:
+    """A chat's folder and title, from its start and its end."""
+    head = Transcript(path, position := Position())
+    while not head.read():
+        if head.at_end:
+            damage = next((each for each in (UNREADABLE, TOO_LONG) if each in head.left_out), None)
+            raise ValueError(f"{_EMPTY}, only {damage}" if damage else _EMPTY)
+    if not head.at_end:
+        tail = Position(max(position.offset, os.path.getsize(path) - _TITLE_BYTES))
+        rest = Transcript(path, tail)
+        for _ in range(10):
+            if not rest.at_end:
+                rest.read()
+        position.custom_title = tail.custom_title or position.custom_title
+        position.ai_title = tail.ai_title or position.ai_title
+    project = Path(path).relative_to(place.readable(place.folder / "projects")).parts[0]
+    return position.cwd or _folder_named(project), position.title
+
+
+def project_cwd(place: Place, project: Path) -> str:
+    for path in _files(place, project):
+        try:
+            return look_into(place, chat_path(place, str(path)))[0]
+        except (OSError, ValueError):
+            continue
+    return _folder_named(project.name)
+
+
+def _files(place: Place, project: Path) -> list[Path]:
+    found = place.entries(project / "agent-transcripts" if place.is_cursor else project)
+    if place.is_cursor:
+        nested = (each / f"{each.name}.jsonl" for each in found)
+        found += [each for each in nested if os.path.lexists(each)]
+    return [each for each in found if each.suffix == ".jsonl"]
+
+
+def _folder_named(encoded: str) -> str:
+    """Both agents write a path with `-` for `/` and other signs, so only the disk can tell."""
+    found = sorted(_spelled("/", _words(encoded))) if _words(encoded) else []
+    exact = [path for path in found if path.replace("/", "-").strip("-") == encoded.strip("-")]
+    if len(found := exact or found) > 1:
+        raise ValueError(f"its folder could be {' or '.join(found)}; rename one for the import")
+    if not found:
+        raise ValueError(f"it names no folder, and none on this machine is spelled like {encoded}")
+    return found[0]
+
+
+def _spelled(folder: str, words: list[str]) -> Iterator[str]:
+    if not words:
+        yield folder
+        return
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return
+    for name in names:
+        own, path = _words(name), os.path.join(folder, name)
+        if own and own == words[: len(own)] and name.isprintable() and os.path.isdir(path):
+            yield from _spelled(path, words[len(own) :])
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[A-Za-z0-9]+", name)

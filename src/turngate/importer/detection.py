@@ -1,0 +1,152 @@
+"""Makes plans, and describes them as the items that a client chooses from. All of it blocks."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from turngate.config.errors import ConfigError
+from turngate.config.home import Home
+from turngate.importer import documents, hooks, plugins, settings
+from turngate.importer.chats import recent_chats
+from turngate.importer.place import Place
+from turngate.importer.plan import Plan, Reported
+from turngate.protocol.imports import (
+    Details,
+    DetectParams,
+    History,
+    ItemType,
+    MarketPlugins,
+    MigrationItem,
+    Named,
+    Session,
+)
+
+_KINDS: dict[ItemType, tuple[str, Callable[[Plan], None]]] = {
+    "CONFIG": ("settings", settings.config),
+    "SKILLS": ("skills", documents.skills),
+    "AGENTS_MD": ("instructions", documents.instructions),
+    "PLUGINS": ("plugins, for use in every folder,", plugins.plugins),
+    "MCP_SERVER_CONFIG": ("MCP servers", settings.mcp_servers),
+    "SUBAGENTS": ("subagents", documents.subagents),
+    "HOOKS": ("hooks", hooks.hooks),
+    "COMMANDS": ("commands, as skills,", documents.commands),
+    "MEMORY": ("memory files", documents.memory),
+}
+_NAMED: dict[ItemType, str] = {
+    "SKILLS": "skills",
+    "MCP_SERVER_CONFIG": "mcp_servers",
+    "SUBAGENTS": "subagents",
+    "HOOKS": "hooks",
+    "COMMANDS": "commands",
+}
+_DESCRIBED_OMISSIONS = 10
+
+
+def _plan(place: Place, kind: ItemType, chosen: Collection[str] | None = None) -> Plan:
+    """Raises `ConfigError` if it depends on a config.toml that is broken."""
+    plan = Plan(place, chosen)
+    with plan.trying(place.folder):
+        _KINDS[kind][1](plan)
+    return plan
+
+
+def chosen_plan(place: Place, item: MigrationItem) -> Plan:
+    """For the names in the item's details, or for all if it has none."""
+    plan = _plan(place, item.item_type, chosen := _chosen_names(item))
+    if chosen is not None:
+        plan.steps = [step for step in plan.steps if step.names[0] in chosen]
+    return plan
+
+
+def _chosen_names(item: MigrationItem) -> set[str] | None:
+    """None if the item does not narrow its type down."""
+    if not (details := item.details):
+        return None
+    if item.item_type == "PLUGINS":
+        return {
+            f"{name}@{at.marketplace_name}" for at in details.plugins for name in at.plugin_names
+        }
+    if field := _NAMED.get(item.item_type):
+        return {each.name for each in getattr(details, field)}
+    return {*details.memory} if item.item_type == "MEMORY" else None
+
+
+def detect(
+    home: Home,
+    params: DetectParams,
+    with_memory: bool,
+    stamps: Mapping[str, str | None],
+    histories: list[History],
+) -> list[MigrationItem]:
+    """An item with nothing to import is listed only until an import has reported why."""
+    items, reported = [], set(_reported(histories))
+    for place in _places(home, params):
+        for kind, (noun, _) in _KINDS.items():
+            if kind == "MEMORY" and not with_memory:
+                continue
+            try:
+                plan = _plan(place, kind)
+            except ConfigError as error:
+                text = f"Repair {error.place} to import {noun} from {place.folder}: {error.problem}"
+                items.append(MigrationItem(kind, text, place.cwd))
+                continue
+            if plan.steps or any((place.cwd, why) not in reported for _, why in plan.omissions):
+                text = _described(plan, noun, bool(plan.steps))
+                items.append(MigrationItem(kind, text, place.cwd, _details(kind, plan)))
+        if not place.cwd:
+            items += _chats(Plan(place), params, stamps, reported)
+    return items
+
+
+def _reported(histories: list[History]) -> Iterator[tuple[str | None, str]]:
+    for history in histories:
+        yield from ((each.cwd, each.message) for each in history.failures)
+        for each in history.successes:
+            yield from ((each.cwd, f"{each.source}: {note}") for note in each.left_out)
+
+
+def _places(home: Home, params: DetectParams) -> list[Place]:
+    places = {}
+    for cwd in [None] * params.include_home + [*filter(None, params.cwds or [])]:
+        try:
+            place = Place(home, params.migration_source, cwd)
+        except ValueError:
+            continue  # the home or no folder at all, so no repository
+        places[place.cwd] = place
+    return list(places.values())
+
+
+def _chats(
+    plan: Plan, params: DetectParams, stamps: Mapping[str, str | None], reported: Reported
+) -> Iterator[MigrationItem]:
+    sessions, hidden = list[Session](), 0
+    with plan.trying(plan.place.folder):
+        sessions, hidden = recent_chats(plan, params, stamps, reported)
+    if hidden:
+        plan.leave_out(f"{hidden} older chats", "raise maxSessionAgeDays or maxSessions for them")
+    if sessions:
+        text = _described(plan, "recent chats", True)
+        yield MigrationItem("SESSIONS", text, None, Details(sessions=sessions))
+
+
+def _described(plan: Plan, noun: str, any_work: bool) -> str:
+    text = f"Import {noun} from" if any_work else "Nothing to import from"
+    notes = [each.message for each in plan.omissions]
+    notes += [f"{step.names[0]}: {note}" for step in plan.steps for note in step.left_out]
+    if (more := len(notes) - _DESCRIBED_OMISSIONS) > 0:
+        notes[_DESCRIBED_OMISSIONS:] = [f"and {more} more"]
+    return f"{text} {plan.place.folder}" + (f". Left out: {'; '.join(notes)}" if notes else "")
+
+
+def _details(kind: ItemType, plan: Plan) -> Details | None:
+    names, details = [name for step in plan.steps for name in step.names], Details()
+    if kind == "PLUGINS":
+        markets: dict[str, list[str]] = {}
+        for name, _, market in (each.partition("@") for each in names):
+            markets.setdefault(market, []).append(name)
+        details.plugins = [MarketPlugins(*each) for each in markets.items()]
+    elif kind == "MEMORY":
+        details.memory = names
+    elif kind in _NAMED:
+        setattr(details, _NAMED[kind], [Named(name) for name in names])
+    else:
+        return None
+    return details

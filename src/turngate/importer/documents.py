@@ -1,0 +1,194 @@
+"""Plans for what is written in Markdown: instructions, skills, commands, subagents and memory."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from turngate.files.operations import printable
+from turngate.importer.chats import project_cwd
+from turngate.importer.plan import NO_EQUIVALENT, NewFile, Plan, Step
+from turngate.skills.front_matter import parse_document
+from turngate.skills.skill import EXTRAS, MAX_FILE_BYTES, MAX_NAME_CHARACTERS, parse_skill
+
+_ONLY_ON_REQUEST = "disable-model-invocation"
+_SKILL_KEYS = {"name", "description", "metadata", "license", "version", _ONLY_ON_REQUEST}
+_COMMAND_KEYS = {"name", "description", "argument-hint", "arguments", _ONLY_ON_REQUEST}
+_SANDBOXES = {"acceptEdits": "workspace-write", "readOnly": "read-only", "plan": "read-only"}
+_EFFORTS = {"max": "xhigh", **{each: each for each in ("low", "medium", "high", "xhigh")}}
+_USAGE = {
+    r"\$ARGUMENTS(?!\.?\w|\[)": "`$ARGUMENTS` stands for the user's words after the skill's name.",
+    r"\$ARGUMENTS\[": "`$ARGUMENTS[N]` stands for the user's argument number N, counted from 0.",
+    r"\{\{[^{}\n]+\}\}": "`{{...}}` stands for a value to take from the user's request.",
+    r"!`": "Run each command written as !`command`, and read its output in its place.",
+    r"(?<!\S)@[\w./~]": "Read each file that is named as `@path`.",
+}
+
+
+def instructions(plan: Plan) -> None:
+    place = plan.place
+    if place.is_cursor:
+        sources = [place.root / ".cursorrules"] if place.cwd else []
+        if place.entries(place.folder / "rules"):
+            plan.leave_out(place.folder / "rules", f"{NO_EQUIVALENT}; move them to AGENTS.md")
+    else:
+        sources = [place.root / "CLAUDE.md"] if place.cwd else []
+        sources.append(place.folder / "CLAUDE.md")
+    target, taken = (place.root if place.cwd else place.target) / "AGENTS.md", None
+    for source in sources:
+        with plan.trying(source):
+            if not place.read(source).strip():
+                continue
+            if taken:
+                raise ValueError(f"{taken} becomes AGENTS.md; add this one to it by hand")
+            taken = source
+            if plan.is_new(file := NewFile(target, source)):
+                plan.steps.append(Step([str(source)], [file], target))
+
+
+def skills(plan: Plan) -> None:
+    place, seen = plan.place, set()
+    roots = ["skills", "skills-cursor"] if place.is_cursor and not place.cwd else ["skills"]
+    for folder in (each for root in roots for each in place.entries(place.folder / root)):
+        with plan.trying(folder):
+            if folder.name in seen:
+                raise ValueError("another skill has this name")
+            seen.add(folder.name)
+            _skill(plan, folder)
+
+
+def _skill(plan: Plan, folder: Path) -> None:
+    place, source, target = plan.place, folder / "SKILL.md", plan.place.skills / folder.name
+    if not source.exists():
+        raise ValueError("it holds no SKILL.md")
+    if not plan.is_new(main := NewFile(target / "SKILL.md", source)):
+        return
+    parse_skill(content := place.read(source), str(source), folder.name, "user")
+    fields = _fields(content)[0]
+    left_out = _unused(fields, _SKILL_KEYS)
+    found = place.walk(folder, lambda path, why: left_out.append(printable(f"{path}: {why}")))
+    files = [NewFile(target / path.relative_to(folder), path) for path in found if path != source]
+    plan.steps.append(Step([folder.name], [*files, *_policy(fields, target), main], None, left_out))
+
+
+def commands(plan: Plan) -> None:
+    top, seen = plan.place.folder / "commands", set()
+    for source in _markdown(plan, top):
+        with plan.trying(source):
+            command = "-".join(source.relative_to(top).with_suffix("").parts)
+            if (name := _skill_name(command)) in seen:
+                raise ValueError(f"another command becomes the skill {name}; rename one")
+            seen.add(name)
+            fields, body = _fields(plan.place.read(source))
+            if len(content := _command_skill(name, command, fields, body)) > MAX_FILE_BYTES:
+                raise ValueError(f"a skill holds at most {MAX_FILE_BYTES} bytes")
+            if plan.is_new(main := NewFile(plan.place.skills / name / "SKILL.md", content)):
+                files = [*_policy(fields, main.path.parent), main]
+                plan.steps.append(Step([name], files, None, _unused(fields, _COMMAND_KEYS)))
+
+
+def _skill_name(command: str) -> str:
+    name = "source-command-" + re.sub(r"[^\w-]+", "-", command)
+    if len(name) <= MAX_NAME_CHARACTERS:
+        return name
+    return f"{name[: MAX_NAME_CHARACTERS - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _command_skill(name: str, command: str, fields: dict[str, Any], body: str) -> bytes:
+    if not body.strip():
+        raise ValueError("it holds no text")
+    description = _prose(fields.get("description")) or f"Use when asked for the /{command} command."
+    notes = [note for pattern, note in _USAGE.items() if re.search(pattern, body)]
+    if numbers := sorted(set(re.findall(r"\$(\d)\b", body))):
+        named = ", ".join(f"`${number}`" for number in numbers)
+        notes.append(f"{named}: the user's arguments by position, from ${min(numbers[0], '1')} on.")
+    arguments = fields.get("arguments") or []
+    for each in arguments if isinstance(arguments, list) else _prose(arguments).split():
+        argument = each if isinstance(each, dict) else {"name": each}
+        word, meaning = _prose(argument.get("name")), _prose(argument.get("description"))
+        note = f"`$ARGUMENTS.{word}` or `${word}` stands for the user's argument `{word}`."
+        notes.append(f"{note} {meaning}".strip())
+    if hint := fields.get("argument-hint"):
+        notes.append(f"The user gives the arguments as: {_prose(hint)}")
+    usage = "".join(f"- {note}\n" for note in notes)
+    usage = usage and f"How to read the instructions below:\n\n{usage}\n"
+    quoted = json.dumps(description, ensure_ascii=False)
+    return f"---\nname: {name}\ndescription: {quoted}\n---\n\n{usage}{body}".encode()
+
+
+def subagents(plan: Plan) -> None:
+    place, seen = plan.place, set()
+    for source in _markdown(plan, place.folder / "agents"):
+        with plan.trying(source):
+            if source.stem in seen:
+                raise ValueError("another subagent has this file name; rename one")
+            seen.add(source.stem)
+            fields, body = _fields(place.read(source))
+            table = {key: _prose(fields.get(key)) for key in ("name", "description")}
+            if not (all(table.values()) and body.strip()):
+                raise ValueError("a subagent needs a `name`, a `description` and a body")
+            used = {*table}
+            if effort := _EFFORTS.get(_prose(fields.get("effort"))):
+                table["model_reasoning_effort"] = effort
+                used.add("effort")
+            if sandbox := _SANDBOXES.get(_prose(fields.get("permissionmode"))):
+                table["sandbox_mode"] = sandbox
+                used.add("permissionmode")
+            if _prose(fields.get("readonly")).lower() == "true":
+                table["sandbox_mode"] = "read-only"
+                used.add("readonly")
+            text = tomlkit.dumps(table | {"developer_instructions": body.strip()})
+            file = NewFile(place.target / "agents" / f"{source.stem}.toml", text.encode())
+            if plan.is_new(file):
+                plan.steps.append(Step([table["name"]], [file], None, _unused(fields, used)))
+
+
+def memory(plan: Plan) -> None:
+    place = plan.place
+    resources = place.target / "memories_v2/extensions/external_agent_import/resources"
+    for project in [] if place.cwd or place.is_cursor else place.entries(place.folder / "projects"):
+        top, target, files = project / "memory", resources / project.name, []
+        with plan.trying(top):
+            for source in place.walk(top, plan.leave_out):
+                with plan.trying(source):
+                    if plan.is_new(file := NewFile(target / source.relative_to(top), source)):
+                        files.append(file)
+            if files:
+                scope = json.dumps({"cwd": project_cwd(place, project)}).encode()
+                files.insert(0, NewFile(target / "scope.json", scope))
+                plan.steps.append(Step([project.name], files, resources))
+
+
+def _markdown(plan: Plan, top: Path) -> list[Path]:
+    found = plan.place.walk(top, plan.leave_out)
+    return [
+        each for each in found if each.suffix.lower() == ".md" and each.stem.lower() != "readme"
+    ]
+
+
+def _fields(content: bytes) -> tuple[dict[str, Any], str]:
+    fields, body = parse_document(content)
+    return {key.lower(): value for key, value in (fields or {}).items()}, body
+
+
+def _prose(value: Any) -> str:
+    """A value as text, also one such as `[file]` that YAML took for a list."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_prose, value))}]"
+    text = str(value or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return " ".join(text.split())
+
+
+def _unused(fields: dict[str, Any], used: Collection[str]) -> list[str]:
+    return [f"`{_prose(key)}`: {NO_EQUIVALENT}" for key in fields if key not in used]
+
+
+def _policy(fields: dict[str, Any], folder: Path) -> list[NewFile]:
+    """What only the user could call on there, the model must not start by itself here."""
+    if _prose(fields.get(_ONLY_ON_REQUEST)).lower() != "true":
+        return []
+    return [NewFile(folder / EXTRAS, b"policy:\n  allow_implicit_invocation: false\n")]

@@ -1,0 +1,148 @@
+"""Where the other agent keeps its files, in the home or in one repository, and where ours go.
+
+Every path that an import reads or writes passes through `readable` or `writable`. All of it blocks.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from turngate.config.document import Document
+from turngate.config.document import read_file as read_config
+from turngate.config.home import Home
+from turngate.config.tables import merged
+from turngate.files.operations import printable, read_file
+from turngate.protocol.wire import Json
+
+MAX_FILE_BYTES = 32 << 20
+MAX_FOLDER_ENTRIES = 5000
+
+
+class Place:
+    def __init__(self, home: Home, source: str | None, cwd: str | None) -> None:
+        self.home, self.is_cursor = home, (source or "").lower() == "cursor"
+        self.root = _repository(cwd, home) if cwd else home.user
+        self.cwd = str(self.root) if cwd else None
+        self.folder = self.root / (".cursor" if self.is_cursor else ".claude")
+        self.target = self.root / ".codex" if cwd else home.root
+        self.config = self.target / "config.toml"
+        self.skills = self.root / ".agents" / "skills"
+
+    @cached_property
+    def at_home(self) -> "Place":
+        return Place(self.home, "cursor" if self.is_cursor else None, None)
+
+    @property
+    def settings_files(self) -> list[Path]:
+        """Weakest first."""
+        if self.is_cursor:
+            return [self.folder / ("cli.json" if self.cwd else "cli-config.json")]
+        return [self.folder / "settings.json", self.folder / "settings.local.json"]
+
+    @cached_property
+    def settings(self) -> list[Json]:
+        """Of the files that can be read. The CONFIG item reports the others."""
+        tables = []
+        for path in self.settings_files:
+            try:
+                tables.append(self.read_json(path))
+            except (OSError, ValueError):
+                continue
+        return tables
+
+    def configured(self) -> Json:
+        """What our own configuration here holds already."""
+        paths = [self.writable(self.config)] if self.cwd else [self.config, self.home.own_config]
+        return merged(*(Document(path, read_config(path)).table for path in paths))
+
+    def readable(self, path: Path) -> Path:
+        """The real path, if it is one to read."""
+        beside = not self.cwd and path.parent == self.root
+        return _within(path, self.root if self.cwd or beside else self.folder)
+
+    def writable(self, path: Path) -> Path:
+        own = self.skills if path.is_relative_to(self.skills) else self.target
+        real = _within(path, self.root if self.cwd else own)
+        for source in (self.root / ".claude", self.root / ".cursor"):
+            if real.is_relative_to(os.path.realpath(source)):
+                raise ValueError(f"{path} leads into {source}, which an import never changes")
+        if self.cwd and ".git" in real.relative_to(os.path.realpath(self.root)).parts:
+            raise ValueError(f"{path} leads into .git, which an import never changes")
+        return real
+
+    def read(self, path: Path) -> bytes:
+        """Empty if there is no such file."""
+        if not os.path.lexists(path):
+            return b""
+        return read_file(str(self.readable(path)), MAX_FILE_BYTES)
+
+    def read_json(self, path: Path) -> Json:
+        return parse_json(self.read(path))
+
+    def entries(self, folder: Path) -> list[Path]:
+        names = os.listdir(self.readable(folder)) if os.path.isdir(folder) else []
+        return [folder / name for name in sorted(names) if not name.startswith(".")]
+
+    def walk(self, top: Path, skipped: Callable[[Path, Exception], None]) -> Iterator[Path]:
+        """The regular files below a folder."""
+        pending: list[tuple[Path, tuple[Path, ...]]] = [(top, ())] if os.path.lexists(top) else []
+        for _ in range(MAX_FOLDER_ENTRIES):
+            if not pending:
+                return
+            path, above = pending.pop()
+            try:
+                if (real := self.readable(path)).is_file():
+                    yield path
+                elif real in above:
+                    raise ValueError("a link to a folder that holds it")
+                else:
+                    names = sorted(set(os.listdir(real)) - {".git"}, reverse=True)
+                    pending += [(path / name, (*above, real)) for name in names]
+            except (OSError, ValueError) as error:
+                skipped(path, error)
+        raise ValueError(f"{top} holds over {MAX_FOLDER_ENTRIES} files; copy it by hand")
+
+
+def parse_json(content: bytes) -> Json:
+    try:
+        value = json.loads(content) if content.strip() else {}
+        msgspec.json.encode(value)  # refuses half a surrogate pair, which no reply could carry
+    except json.JSONDecodeError as error:
+        before, rest = error.doc[: error.pos + 1], error.doc[error.pos + 1 :].lstrip()
+        if before.endswith(("}", "]")):
+            before, rest = before[:-1].rstrip(), before[-1]
+        if before.endswith(",") and rest.startswith(("}", "]")):
+            line = before.count("\n") + 1
+            raise ValueError(f"line {line} has a trailing comma; remove it") from None
+        raise ValueError(f"invalid JSON on line {error.lineno}: {error.msg}") from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+    if not isinstance(value, dict):
+        raise ValueError("it must hold a JSON object")
+    return value
+
+
+def _within(path: Path, folder: Path) -> Path:
+    if not (real := Path(os.path.realpath(path))).is_relative_to(os.path.realpath(folder)):
+        raise ValueError(f"{path} leads outside {folder}; copy what it links to by hand")
+    if printable(str(real)) != str(real) or printable(str(path)) != str(path):
+        raise ValueError("its name is not UTF-8; rename it")
+    return real
+
+
+def _repository(cwd: str, home: Home) -> Path:
+    if not os.path.isdir(cwd):
+        raise ValueError(f"{cwd} is not a folder")
+    start, user = Path(os.path.abspath(cwd)), os.path.realpath(home.user)
+    for folder in (start, *start.parents):
+        if os.path.realpath(folder) == user:  # a repository of dotfiles is no project
+            break
+        if os.path.lexists(folder / ".git"):
+            return folder
+    if os.path.realpath(start) == user:
+        raise ValueError(f"{cwd} is the home folder; import it with no `cwd`")
+    return start

@@ -1,0 +1,93 @@
+"""The plan for plugins: which are on in the other agent, and where their marketplaces are."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import msgspec
+
+from turngate.config.plugins import installed_root, plugin_folder
+from turngate.config.tables import lookup, merged
+from turngate.importer.place import Place
+from turngate.importer.plan import Market, Plan, Step
+from turngate.plugins.marketplace import Marketplace
+from turngate.protocol.errors import RpcError
+from turngate.protocol.plugins import LocalSource
+from turngate.protocol.wire import Json
+
+_OFFICIAL = {
+    "claude-plugins-official": {"source": "github", "repo": "anthropics/claude-plugins-official"}
+}
+
+
+class _Source(msgspec.Struct):
+    source: str = ""
+    repo: str = ""
+    url: str = ""
+    path: str = ""
+    ref: str | None = None
+
+
+def plugins(plan: Plan) -> None:
+    place = plan.place
+    wanted = _of_cursor(plan) if place.is_cursor else _of_claude(plan)
+    configured = place.at_home.configured() if wanted else {}
+    for plugin_id, known in wanted.items():
+        name, _, market = plugin_id.partition("@")
+        with plan.trying(plugin_id):
+            if not (folder := plugin_folder(place.home, plugin_id)):
+                raise ValueError("a plugin's id is name@marketplace")
+            if installed_root(folder):
+                continue
+            if lookup(configured, ("plugins", plugin_id, "enabled")) is False:
+                raise ValueError(f"you switched it off in {place.home.config}")
+            if lookup(configured, ("marketplaces", market)):
+                plan.steps.append(Step([plugin_id], Market(market, None)))
+            else:
+                plan.steps.append(Step([plugin_id], _market(place, market, known, name)))
+
+
+def _of_claude(plan: Plan) -> dict[str, object]:
+    """What is known of each plugin's marketplace, by the plugin's id."""
+    place, home, known = plan.place, plan.place.at_home, dict[str, object](_OFFICIAL)
+    enabled = msgspec.convert(merged(*place.settings).get("enabledPlugins") or {}, Json)
+    if not enabled:
+        return {}
+    with plan.trying(path := home.folder / "plugins" / "known_marketplaces.json"):
+        known |= home.read_json(path)
+    for table in (*home.settings, *place.settings):
+        known = merged(known, msgspec.convert(table.get("extraKnownMarketplaces") or {}, Json))
+    for plugin_id in (each for each in enabled if not enabled[each]):
+        plan.leave_out(plugin_id, "it is switched off")
+    return {each: known.get(each.partition("@")[2]) for each in enabled if enabled[each]}
+
+
+def _of_cursor(plan: Plan) -> dict[str, object]:
+    place, wanted = plan.place, dict[str, object]()
+    top = place.folder / "plugins"
+    for cache in [] if place.cwd else place.entries(top / "cache"):
+        with plan.trying(cache):
+            folder = place.readable(top / "marketplaces" / cache.name)
+            known = {"installLocation": str(folder)}
+            wanted |= {f"{each.name}@{cache.name}": known for each in place.entries(cache)}
+    return wanted
+
+
+def _market(place: Place, name: str, known: object, plugin: str) -> Market:
+    entry = msgspec.convert(known or {}, Json)
+    nested = entry.get("source")
+    source = msgspec.convert(nested if isinstance(nested, dict) else entry, _Source)
+    if source.source in ("github", "git") and (url := source.repo or source.url):
+        return Market(name, f"file://{url}" if url.startswith("/") else url, source.ref)
+    path = source.path if source.source in ("directory", "local") else entry.get("installLocation")
+    if isinstance(path, str) and path.startswith("~/"):
+        path = str(place.home.user / path[2:])
+    if not path or not os.path.isdir(folder := place.root / str(path)):
+        raise ValueError(f"marketplace `{name}` is neither a folder nor a known git repository")
+    return Market(name, os.path.abspath(folder), None, _needs_download(folder, plugin))
+
+
+def _needs_download(folder: Path, plugin: str) -> bool:
+    with contextlib.suppress(RpcError):  # the installation will say what is wrong
+        return not isinstance(Marketplace.at(folder).offer(plugin).source, LocalSource)
+    return False

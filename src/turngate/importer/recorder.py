@@ -1,0 +1,178 @@
+"""Turns what happened in a conversation elsewhere into a thread's records, a batch at a time.
+
+Every record is closed as it is made, and made again if a later event adds to it. So the thread is
+whole after any batch, and `Recorder.state` is all that it takes to go on later.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from turngate.protocol import items
+from turngate.protocol.questions import TextContent
+from turngate.protocol.wire import new_id
+from turngate.providers.history import Entry, Message, Text, ToolCall, ToolOutput
+from turngate.providers.replay import parse_arguments
+from turngate.rpc.envelope import encode
+from turngate.store.records import ContextRecord, HistoryRecord, TurnRecord
+from turngate.threads.open_item import item_record
+from turngate.tools.commands import describe
+
+CONTEXT_BYTES = 4 << 20
+"""The model keeps at least this much of the end, and at most twice that: more than any window."""
+BYTES_PER_TOKEN = 4
+NO_RESULT = "The imported history holds no result for this call."
+_AWAITED_CALLS, _AWAITED_CHARS = 256, 4 << 20
+_DESCRIBED_CHARS = 4000
+
+
+class Event(msgspec.Struct):
+    at_ms: int
+
+
+class Prompt(Event):
+    """Starts a turn."""
+
+    text: str
+
+
+class Answer(Event):
+    text: str
+
+
+class Call(Event):
+    id: str | None
+    """What its result names. None: no result will come."""
+    name: str
+    arguments: str
+    command: str | None = None
+    """The script, if the tool is a shell."""
+
+
+class Result(Event):
+    id: str
+    text: str
+    failed: bool
+
+
+class Summary(Event):
+    """From here on the model sees this in place of all that came before."""
+
+    text: str
+
+
+class Interruption(Event):
+    pass
+
+
+class _Awaited(msgspec.Struct):
+    call: Call
+    seq: int
+    item_id: str
+
+
+class State(msgspec.Struct):
+    turn: TurnRecord | None = None
+    awaited: dict[str, _Awaited] = msgspec.field(default_factory=dict)
+    context_bytes: int = 0
+    """The size of the model's history."""
+    mark: int = 0
+    """Where the model's history is to start once it has grown too long."""
+    bytes_since_mark: int = 0
+
+
+class Recorder:
+    def __init__(self, cwd: str, next_seq: Callable[[], int], state: State) -> None:
+        self.state, self._cwd, self._next_seq = state, cwd, next_seq
+        self.shortened = False
+        """Whether the model's history lost its start."""
+        self.stray_results = 0
+        self._records: dict[tuple[type, int], HistoryRecord] = {}
+
+    def take(self) -> list[HistoryRecord]:
+        """The records made since the last call."""
+        records, self._records = self._records, {}
+        return list(records.values())
+
+    def add(self, event: Event) -> None:
+        state, at = self.state, event.at_ms
+        if isinstance(event, Result) and event.id not in state.awaited:
+            self.stray_results += 1
+            return
+        if isinstance(event, Prompt) or not state.turn:
+            state.turn = TurnRecord(self._next_seq(), new_id(), "completed", at, at)
+            state.awaited.clear()
+        state.turn = replace(state.turn, completed_ms=max(at, state.turn.completed_ms or at))
+        match event:
+            case Prompt(_, text):
+                self._show(items.UserMessage(new_id(), [items.TextInput(text)]), at)
+                self._remember(Message("user", [Text(text)]))
+            case Answer(_, text):
+                self._show(items.AgentMessage(new_id(), text), at)
+                self._remember(Message("assistant", [Text(text)]))
+            case Call():
+                self._call(event)
+            case Result():
+                self._close(state.awaited.pop(event.id), event)
+            case Summary(_, text):
+                self._keep(ContextRecord(self._show(items.ContextCompaction(new_id()), at), None))
+                state.context_bytes = state.mark = state.bytes_since_mark = 0
+                self._remember(Message("user", [Text(text)], topic="summary"))
+            case Interruption():
+                state.turn.status = "interrupted"
+        self._keep(state.turn)
+
+    def _call(self, call: Call) -> None:
+        # Ids of our own, since a provider refuses one that comes twice.
+        item_id, awaited = f"call_{new_id().replace('-', '')}", self.state.awaited
+        seq = self._show(self._call_item(item_id, call, NO_RESULT, True), call.at_ms)
+        self._remember(ToolCall(item_id, call.name, call.arguments))
+        if call.id is None:
+            self._remember(ToolOutput(item_id, [Text(NO_RESULT)]))
+            return
+        while len(awaited) >= _AWAITED_CALLS or (
+            sum(len(each.call.arguments) for each in awaited.values()) > _AWAITED_CHARS
+        ):
+            del awaited[next(iter(awaited))]
+        awaited[call.id] = _Awaited(call, seq, item_id)
+
+    def _close(self, awaited: _Awaited, result: Result) -> None:
+        assert self.state.turn
+        item = self._call_item(awaited.item_id, awaited.call, result.text, result.failed)
+        times = awaited.call.at_ms, max(awaited.call.at_ms, result.at_ms)
+        self._keep(item_record(awaited.seq, self.state.turn.id, item, *times))
+        self._remember(ToolOutput(awaited.item_id, [Text(result.text)], result.failed))
+
+    def _call_item(self, item_id: str, call: Call, output: str, failed: bool) -> items.Item:
+        status: items.Outcome = "failed" if failed else "completed"
+        if (script := call.command) is not None:
+            actions = describe(script, Path(self._cwd)) if len(script) < _DESCRIBED_CHARS else []
+            return items.CommandExecution(
+                item_id, script, self._cwd, actions, aggregated_output=output, status=status
+            )
+        arguments = parse_arguments(call.arguments)
+        shown = call.arguments if arguments is None else arguments
+        return items.DynamicToolCall(
+            item_id, call.name, None, shown, [TextContent(output)], not failed, status=status
+        )
+
+    def _show(self, item: items.Item, at: int) -> int:
+        state, seq = self.state, self._next_seq()
+        assert state.turn
+        self._keep(item_record(seq, state.turn.id, item, at, at))
+        if state.bytes_since_mark > CONTEXT_BYTES:
+            if state.mark:  # an item's number is free among the context records
+                self._keep(ContextRecord(state.mark, None))
+                state.context_bytes, self.shortened = state.bytes_since_mark, True
+            state.mark, state.bytes_since_mark = seq, 0
+        return seq
+
+    def _remember(self, entry: Entry) -> None:
+        self._keep(ContextRecord(self._next_seq(), body := encode(entry)))
+        self.state.context_bytes += len(body)
+        self.state.bytes_since_mark += len(body)
+
+    def _keep(self, record: HistoryRecord) -> None:
+        self._records[type(record), record.seq] = record

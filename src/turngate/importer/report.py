@@ -1,0 +1,83 @@
+"""The results of one import, as they go to the clients and into the history."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Container, Sequence
+from typing import get_args
+
+from turngate.config.errors import ConfigError
+from turngate.files.operations import printable
+from turngate.protocol.errors import RpcError
+from turngate.protocol.imports import Failure, History, ItemType, Success, TypeResult
+from turngate.protocol.wire import now_ms
+from turngate.store.imports import Imports
+from turngate.store.records import StoreError
+
+log = logging.getLogger(__name__)
+Outcome = Success | Failure
+LEFT_OUT = "left_out"
+"""The stage of what was passed over on purpose, or could not be read."""
+
+
+def failure(kind: ItemType, stage: str, problem: object, **details: str | None) -> Failure:
+    return Failure(kind, stage, printable(str(problem)) or type(problem).__name__, **details)
+
+
+def item_failure(kind: ItemType, error: Exception, cwd: str | None, source: str | None) -> Failure:
+    log_if_unexpected(error)
+    stage, error_type = "import_request_failed", "external_agent_config_import_error"
+    if isinstance(error, ConfigError):
+        error_type = "invalid_existing_config"
+    elif kind == "PLUGINS" and isinstance(error, RpcError):
+        stage, error_type = "plugin_import", re.sub("(?=[A-Z])", "_", error.reason).lower()
+    elif kind == "MEMORY":
+        stage = "memory_import"
+    return failure(kind, stage, error, cwd=cwd, source=source, error_type=error_type)
+
+
+def log_if_unexpected(error: Exception) -> None:
+    if not isinstance(error, OSError | ValueError | RpcError):
+        log.error("an import failed", exc_info=error)
+
+
+def by_type(outcomes: Sequence[Outcome], kinds: Container[ItemType]) -> list[TypeResult]:
+    results = {kind: TypeResult(kind, [], []) for kind in get_args(ItemType) if kind in kinds}
+    for outcome in outcomes:
+        if isinstance(outcome, Success):
+            results[outcome.item_type].successes.append(outcome)
+        else:
+            results[outcome.item_type].failures.append(outcome)
+    return list(results.values())
+
+
+def history_of(import_id: str, provider_id: str | None, results: list[TypeResult]) -> History:
+    successes = [each for result in results for each in result.successes]
+    failures = [each for result in results for each in result.failures]
+    return History(import_id, provider_id, now_ms(), successes, failures)
+
+
+class Report:
+    def __init__(
+        self, import_id: str, provider_id: str | None, kinds: list[ItemType], store: Imports
+    ) -> None:
+        self._id, self._provider_id, self._store = import_id, provider_id, store
+        self.outcomes: list[Outcome] = []
+        self.unfinished = Counter(kinds)
+        """How much work is still to end, by its type."""
+
+    def results(self) -> list[TypeResult]:
+        """As they stand if the import ends now."""
+        message = "the server stopped during this import; run it again to finish it"
+        cut = [
+            failure(kind, "import_interrupted", message, error_type="interrupted")
+            for kind in +self.unfinished
+        ]
+        return by_type([*self.outcomes, *cut], self.unfinished)
+
+    async def save(self, *, finished: bool = False) -> None:
+        history = history_of(self._id, self._provider_id, self.results())
+        try:
+            await self._store.save_history(history, finished=finished)
+        except StoreError as error:
+            log.warning("import %s is missing from the history: %s", self._id, error)

@@ -1,0 +1,217 @@
+"""One import: the quick items before the reply, then chats and downloads side by side."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from typing import NamedTuple, ParamSpec, TypeVar
+
+from turngate.config.home import Home
+from turngate.config.loader import ConfigLoader
+from turngate.config.overrides import join_key
+from turngate.config.tables import leaves
+from turngate.importer import sessions
+from turngate.importer.chats import chat_path, look_into
+from turngate.importer.detection import chosen_plan
+from turngate.importer.place import Place
+from turngate.importer.plan import Market, Step, create_files
+from turngate.importer.report import (
+    LEFT_OUT,
+    Outcome,
+    Report,
+    by_type,
+    failure,
+    item_failure,
+    log_if_unexpected,
+)
+from turngate.importer.settings import add_to_repository
+from turngate.protocol import imports as wire
+from turngate.protocol.config import ConfigEdit
+from turngate.protocol.errors import RpcError
+from turngate.providers.pool import Providers
+from turngate.rpc.hub import Hub
+from turngate.runtime import Supervisor, exclusive
+from turngate.store.imports import Imports
+from turngate.telemetry.telemetry import Telemetry
+from turngate.threads.loaded import Threads, thread_scope
+from turngate.threads.thread import Thread
+
+P = ParamSpec("P")
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+_RECONFIGURING = {"CONFIG", "SKILLS", "MCP_SERVER_CONFIG", "HOOKS", "COMMANDS", "PLUGINS"}
+
+
+class Host(NamedTuple):
+    """The parts of the server that an import uses."""
+
+    home: Home
+    hub: Hub
+    tasks: Supervisor
+    pool: Executor
+    config: ConfigLoader
+    providers: Providers
+    threads: Threads
+    store: Imports
+    telemetry: Telemetry
+    install: Callable[[str, Market], Awaitable[None]]
+    reload_threads: Callable[[], Awaitable[None]]
+
+
+class Import:
+    def __init__(self, host: Host, import_id: str, params: wire.ImportParams) -> None:
+        self._host, self._id, self._params = host, import_id, params
+        self._tasks = host.tasks.child(f"import {import_id}")
+        self._kinds = [item.item_type for item in params.migration_items]
+        self._report = Report(import_id, params.provider_id, self._kinds, host.store)
+        self._early: list[wire.TypeResult] = []
+        self._downloads: list[tuple[Place, Step]] = []
+        self._chats: list[str] = []
+
+    async def do_quick_items(self) -> None:
+        """Call it while holding the `config` queue."""
+        report = self._report
+        await report.save()
+        for item in self._params.migration_items:
+            if item.item_type == "SESSIONS":
+                paths = [each.path for each in item.details.sessions] if item.details else []
+                self._chats += paths
+                report.unfinished["SESSIONS"] += len(paths) - 1
+                continue
+            outcomes = await self._quick_item(item)
+            self._early += by_type(outcomes, [item.item_type])
+            await self._note(item.item_type, outcomes)
+        if _RECONFIGURING.intersection(self._kinds):
+            try:
+                await self._host.reload_threads()
+            except RpcError as error:
+                log.warning("loaded threads keep their configuration: %s", error)
+
+    def go_on(self) -> None:
+        """Call it right behind the reply."""
+        for result in self._early:
+            self._host.hub.broadcast(wire.ImportProgress(self._id, [result]))
+        branches = self._tasks.child("branches")
+        if self._chats:  # one batch at a time, so that two of them never meet on a file
+            scheduler, scope = self._host.hub.scheduler, exclusive("imported chats")
+            branches.spawn("waiting", scheduler.run("chats", scope, self._import_chats, branches))
+        branches.spawn("plugins", self._download_plugins())
+        self._tasks.spawn("end", self._end(branches))
+
+    async def _quick_item(self, item: wire.MigrationItem) -> list[Outcome]:
+        kind, source = item.item_type, self._params.migration_source
+        try:
+            place = await self._off_loop(Place, self._host.home, source, item.cwd)
+            plan = await self._off_loop(chosen_plan, place, item)
+        except Exception as error:
+            return [item_failure(kind, error, item.cwd or None, None)]
+        outcomes: list[Outcome] = [
+            failure(kind, LEFT_OUT, message, cwd=place.cwd, source=source, error_type=LEFT_OUT)
+            for source, message in plan.omissions
+        ]
+        for step in plan.steps:
+            if isinstance(step.work, Market) and step.work.is_remote:
+                self._downloads.append((place, step))
+                self._report.unfinished[kind] += 1
+            else:
+                outcomes += await self._carry_out(kind, place, step)
+        return outcomes
+
+    async def _carry_out(self, kind: wire.ItemType, place: Place, step: Step) -> list[Outcome]:
+        try:
+            if isinstance(step.work, Market):
+                await self._host.install(step.names[0], step.work)
+            elif isinstance(step.work, list):
+                await self._off_loop(create_files, place, step.work)
+            elif place.cwd:
+                await self._off_loop(add_to_repository, place, step.work)
+            else:
+                edits = [ConfigEdit(join_key(*at), new, "upsert") for at, new in leaves(step.work)]
+                await self._host.config.write(edits)
+        except Exception as error:
+            return [item_failure(kind, error, place.cwd, step.names[0])]
+        done = [
+            wire.Success(kind, place.cwd, name, str(step.target or name)) for name in step.names
+        ]
+        done[0].left_out += step.left_out
+        return [*done]
+
+    async def _download_plugins(self) -> None:
+        for place, step in self._downloads:
+            await self._announce("PLUGINS", await self._carry_out("PLUGINS", place, step))
+
+    async def _import_chats(self) -> None:
+        with contextlib.suppress(RpcError):  # another server is at it, or the store is down
+            for path, stamp in (await self._host.store.stamps()).items():
+                if stamp is None:
+                    await self._on_thread_of(path, sessions.drop_if_stranded)
+        for path in self._chats:
+            outcome = await self._chat(path)
+            await self._announce("SESSIONS", [outcome] if outcome else [])
+
+    async def _chat(self, given: str) -> Outcome | None:
+        host, stage = self._host, ("session_missing", "session_not_detected")
+        place = Place(host.home, self._params.migration_source, None)
+        try:
+            path = await self._off_loop(chat_path, place, given)
+            stage = "session_prepare", "failed_to_prepare_session"
+            if not await host.store.session(path):
+                cwd, _ = await self._off_loop(look_into, place, path)
+                record = await sessions.blank_record(cwd, host.config, host.providers)
+                await host.store.begin_session(path, record)
+            stage = "session_persist", "failed_to_append_thread_items"
+            return await self._on_thread_of(path, sessions.extend)
+        except Exception as error:
+            log_if_unexpected(error)
+            problem = f"{given}: {error}"
+            return failure("SESSIONS", stage[0], problem, source=given, sub_error_type=stage[1])
+
+    async def _on_thread_of(
+        self, path: str, work: Callable[[Thread, str, Imports, Executor], Awaitable[T]]
+    ) -> T:
+        host = self._host
+        if not (session := await host.store.session(path)):
+            raise RpcError("its thread was deleted during the import", "threadNotFound")
+
+        async def claimed() -> T:
+            async with host.threads.writing(session.thread_id) as thread:
+                return await work(thread, path, host.store, host.pool)
+
+        scope = thread_scope(session.thread_id)
+        return await host.hub.scheduler.run("import a chat", scope, claimed, self._tasks)
+
+    async def _note(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
+        self._report.outcomes += outcomes
+        self._report.unfinished[kind] -= 1
+        await self._report.save()
+
+    async def _announce(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
+        await self._note(kind, outcomes)
+        self._host.hub.broadcast(wire.ImportProgress(self._id, by_type(outcomes, [kind])))
+
+    async def _end(self, branches: Supervisor) -> None:
+        try:
+            await branches.join()
+            for result in self._report.results():
+                self._account_for(result)
+            await self._report.save(finished=True)
+        finally:  # also when shutdown has no more time to wait
+            self._host.hub.broadcast(wire.ImportCompleted(self._id, self._report.results()))
+
+    def _account_for(self, result: wire.TypeResult) -> None:
+        for each in result.failures:
+            level = logging.INFO if each.failure_stage == LEFT_OUT else logging.WARNING
+            log.log(level, "import %s: %s: %s", self._id, each.item_type, each.message)
+        counts = {"success_count": len(result.successes), "failed_count": len(result.failures)}
+        about = {"import_id": self._id, "type": result.item_type}
+        origin = {
+            "source": self._params.source or "",
+            "provider_id": self._params.provider_id or "",
+        }
+        self._host.telemetry.event(
+            "codex.external_agent_config.import", {**about, **origin, **counts}
+        )
+
+    async def _off_loop(self, work: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
+        return await asyncio.wrap_future(self._host.pool.submit(work, *args, **options))

@@ -1,0 +1,129 @@
+"""Imports one chat history into its thread, or what it has gained since the last time.
+
+Each batch is saved together with the place in the file that it reaches. A new thread is listed
+only with the last one, so nobody sees half of it, and after a crash the next import goes on.
+"""
+
+import asyncio
+from concurrent.futures import Executor
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from turngate.config.loader import ConfigLoader
+from turngate.importer.recorder import BYTES_PER_TOKEN, Event, Recorder, State
+from turngate.importer.transcript import Position, Transcript
+from turngate.protocol.imports import Success
+from turngate.protocol.turns import TokenCounts
+from turngate.protocol.wire import new_id
+from turngate.providers.pool import Providers
+from turngate.store.imports import ImportedSession, Imports
+from turngate.store.records import Field, Span, ThreadRecord
+from turngate.threads.settings import Settings
+from turngate.threads.thread import Thread
+
+
+class _Bookmark(msgspec.Struct):
+    position: Position = msgspec.field(default_factory=Position)
+    state: State = msgspec.field(default_factory=State)
+    title: str | None = None
+    """The name that the import gave the thread. Another one is the user's, and stays."""
+
+
+async def blank_record(cwd: str, loader: ConfigLoader, providers: Providers) -> ThreadRecord:
+    """With the user's own settings. With no model among them, the first resume picks one."""
+    config = await loader.load(cwd)
+    settings = Settings(
+        cwd=cwd,
+        model=config.settings.model or "",
+        model_provider=await providers.default_provider(config),
+        approval_policy=config.approval_policy,
+        approvals_reviewer=config.reviewer,
+        sandbox_policy=config.sandbox_policy(),
+        effort=config.settings.model_reasoning_effort,
+        summary=config.settings.model_reasoning_summary,
+        service_tier=config.settings.service_tier,
+    )
+    times: dict[str, Any] = {"created_ms": 0, "updated_ms": 0, "recency_ms": 0}
+    # The UI's resume picker asks for "vscode".
+    return ThreadRecord(id=new_id(), source="vscode", **times, **settings.columns())
+
+
+async def extend(thread: Thread, path: str, ledger: Imports, pool: Executor) -> Success | None:
+    """Call it while holding the thread's queue. None if the file holds nothing new."""
+    if thread.turn:
+        raise ValueError(f"thread {thread.id} is in the middle of a turn; retry when that ends")
+    await thread.log.commit()
+    session = await ledger.session(path)  # another server may have moved it before our claim
+    assert session
+    bookmark = msgspec.json.decode(session.bookmark, type=_Bookmark)
+    await _follow(thread, bookmark.state)
+    transcript = Transcript(path, bookmark.position)
+    recorder = Recorder(thread.record.cwd, thread.log.next_seq, bookmark.state)
+    grown, start = session.stamp is None, bookmark.position.offset
+    while not transcript.at_end:
+        events = await asyncio.get_running_loop().run_in_executor(pool, transcript.read)
+        for event in events:
+            recorder.add(event)
+        fields, grown = _times(thread.record, events), grown or bool(events)
+        if events:
+            last = TokenCounts(bookmark.state.context_bytes // BYTES_PER_TOKEN)
+            fields["usage"] = replace(thread.record.usage, last=last)
+        if transcript.at_end:
+            fields |= _names(thread.record, bookmark)
+        stamp = transcript.stamp if transcript.at_end else None
+        session = ImportedSession(path, thread.id, stamp, msgspec.json.encode(bookmark))
+        changes = [*recorder.take(), *(Field(*field) for field in fields.items())]
+        await ledger.extend_session(session, changes)
+        thread.history = None
+        for name, value in fields.items():
+            setattr(thread.record, name, value)
+    left_out = _left_out(transcript, recorder)
+    success = Success("SESSIONS", thread.record.cwd, path, thread.id, bookmark.title, left_out)
+    return success if grown or (left_out and bookmark.position.offset > start) else None
+
+
+async def drop_if_stranded(thread: Thread, path: str, ledger: Imports, pool: Executor) -> None:
+    """Delete the half of a new thread that a crash left, if its file can no longer finish it."""
+    if thread.record.listed or not (session := await ledger.session(path)):
+        return
+    position = msgspec.json.decode(session.bookmark, type=_Bookmark).position
+    try:
+        await asyncio.get_running_loop().run_in_executor(pool, Transcript(path, position).read)
+    except (OSError, ValueError):
+        await thread.log.store.delete(thread.id)
+
+
+async def _follow(thread: Thread, state: State) -> None:
+    """If the thread has gone its own way since, what is new starts a turn after its last one."""
+    latest = await thread.log.store.turns(thread.id, Span(descending=True, limit=1))
+    if state.turn and [turn.id for turn in latest] != [state.turn.id]:
+        state.turn, state.awaited, state.mark, state.bytes_since_mark = None, {}, 0, 0
+        state.context_bytes = thread.record.usage.last.total_tokens * BYTES_PER_TOKEN
+
+
+def _times(record: ThreadRecord, events: list[Event]) -> dict[str, Any]:
+    if not events:
+        return {}
+    latest = max(event.at_ms for event in events)
+    return {
+        "created_ms": record.created_ms or events[0].at_ms,
+        "updated_ms": max(record.updated_ms, latest),
+        "recency_ms": max(record.recency_ms, latest),
+    }
+
+
+def _names(record: ThreadRecord, bookmark: _Bookmark) -> dict[str, Any]:
+    position, renamed = bookmark.position, record.name != bookmark.title
+    bookmark.title = position.title
+    name = record.name if renamed else position.title
+    return {"name": name, "preview": record.preview or position.preview, "listed": True}
+
+
+def _left_out(transcript: Transcript, recorder: Recorder) -> list[str]:
+    counts = {**transcript.left_out, "tool results with no call": recorder.stray_results}
+    notes = [f"{what}: {count}" for what, count in counts.items() if count]
+    if recorder.shortened:
+        notes.append("the start of the chat can be read, but is too far back for a model to see")
+    return notes

@@ -1,0 +1,138 @@
+"""Plans for what goes into config.toml: settings and MCP servers."""
+
+import io
+import json
+import os
+from pathlib import Path
+
+import msgspec
+
+from turngate.config.document import Document, read_file
+from turngate.config.mcp_json import convert_mcp_json
+from turngate.config.tables import leaves, lookup, merged, nested, replaced
+from turngate.config.writer import _holding
+from turngate.files.operations import write_file
+from turngate.importer.place import Place
+from turngate.importer.plan import NO_EQUIVALENT, Plan, Step
+from turngate.protocol.wire import Json
+
+_VARIABLES = ("shell_environment_policy", "set")
+_FOR_OTHER_ITEMS = {
+    *("hooks", "disableAllHooks", "enabledPlugins", "extraKnownMarketplaces"),
+    *("enabledMcpjsonServers", "disabledMcpjsonServers", "enableAllProjectMcpServers"),
+}
+_NO_SETTINGS = {"$schema", "version"}
+
+
+class _Switches(msgspec.Struct, rename="camel"):
+    enabled_mcpjson_servers: list[str] | None = None
+    disabled_mcpjson_servers: list[str] | None = None
+    disabled_mcp_servers: list[str] | None = None
+
+
+def config(plan: Plan) -> None:
+    place, settings, files = plan.place, dict[str, object](), list[Path]()
+    for path in place.settings_files:
+        with plan.trying(path):
+            if table := place.read_json(path):
+                settings = merged(settings, table)
+                files.append(path)
+    if not files:
+        return
+    wanted, left_out = _converted(settings)
+    configured, additions = place.configured() if wanted else {}, dict[str, object]()
+    for key, value in wanted.items():
+        kept = lookup(configured, key)
+        if key == ("sandbox_mode",):
+            kept = kept or configured.get("default_permissions")
+        if kept is None:
+            additions = merged(additions, nested(key, value))
+        elif kept != value:
+            left_out.append(f"`{key[-1]}`: your own value in {place.config} is kept")
+    if additions:
+        plan.steps.append(Step([str(files[0])], additions, place.config, left_out))
+    else:
+        for note in left_out:
+            plan.leave_out(files[0], note)
+
+
+def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
+    wanted: dict[tuple[str, ...], str] = {}
+    unused = {key: each for key, each in settings.items() if key not in _FOR_OTHER_ITEMS}
+    left_out = []
+    if isinstance(unused.get("env"), dict):
+        for name, value in unused.pop("env").items():
+            text = value if isinstance(value, str) else json.dumps(value)
+            if not name or "=" in name or "\0" in name + text or isinstance(value, dict | list):
+                left_out.append(f"`env.{name}`: no environment can hold it")
+            elif value is not None:
+                wanted[*_VARIABLES, name] = text
+    if lookup(unused, ("sandbox", "enabled")) is True:
+        wanted["sandbox_mode",] = "workspace-write"
+        unused |= {f"sandbox.{key}": 0 for key in unused.pop("sandbox") if key != "enabled"}
+    if keys := ", ".join(f"`{key}`" for key in unused if key not in _NO_SETTINGS):
+        left_out.append(f"{keys}: {NO_EQUIVALENT}")
+    return wanted, left_out
+
+
+def mcp_servers(plan: Plan) -> None:
+    place, servers, notes = plan.place, dict[str, Json](), dict[str, list[str]]()
+    for path, document, only, disabled in _mcp_documents(plan):
+        converted = convert_mcp_json(document, None, only, disabled)
+        names = document.get("mcpServers", document)
+        for name, reason in converted.left_out:
+            owner = next((each for each in converted.servers if name.startswith(f"{each}.")), None)
+            if owner and name not in names:
+                notes.setdefault(owner, []).append(f"`{name}`: {reason}")
+            else:
+                plan.leave_out(name, f"{reason} (in {path})")
+        servers |= converted.servers
+    configured = place.configured() if servers else {}
+    for name, table in servers.items():
+        if (kept := lookup(configured, key := ("mcp_servers", name))) is None:
+            plan.steps.append(Step([name], nested(key, table), None, notes.get(name, ())))
+        elif kept != table:
+            plan.leave_out(name, f"your own server of this name in {place.config} is kept")
+
+
+def _mcp_documents(plan: Plan) -> list[tuple[Path, Json, list[str], list[str]]]:
+    """Weakest first, each with the only servers to take from it, and those that are off."""
+    place, found = plan.place, list[tuple[Path, Json, list[str], list[str]]]()
+    if place.is_cursor:
+        with plan.trying(path := place.folder / "mcp.json"):
+            found.append((path, place.read_json(path), [], []))
+        return found
+    own: dict[Path, Json] = {}
+    with plan.trying(path := place.root / ".claude.json"):
+        own[path] = place.read_json(path)
+    if place.cwd:
+        with plan.trying(path := place.home.user / ".claude.json"):
+            projects = msgspec.convert(place.at_home.read_json(path).get("projects", {}), Json)
+            entry = projects.get(place.cwd) or projects.get(os.path.realpath(place.cwd)) or {}
+            own[path] = msgspec.convert(entry, Json)
+    only, refused, off = list[str](), list[str](), list[str]()
+    with plan.trying(path := place.root / ".mcp.json"):
+        tables = [*place.settings, *own.values()]
+        for switches in msgspec.convert(tables, list[_Switches]):
+            only += switches.enabled_mcpjson_servers or []
+            refused += switches.disabled_mcpjson_servers or []
+            off += switches.disabled_mcp_servers or []
+        if any(table.get("enableAllProjectMcpServers") is True for table in tables):
+            only = []
+        found.append((path, place.read_json(path), only, refused + off))
+    for path, table in own.items():
+        found.append((path, {"mcpServers": table.get("mcpServers") or {}}, [], off))
+    return found
+
+
+def add_to_repository(place: Place, additions: Json) -> None:
+    """Blocks. A new file is private, since a local setting may hold a secret."""
+    old = Document(path := place.writable(place.config), read_file(path))
+    if any(lookup(old.table, key) is not None for key, _ in leaves(additions)):
+        raise ValueError(f"{path} changed during the import; run it again")
+    table = old.table
+    for key, value in leaves(additions):
+        table = replaced(table, key, value)
+    path.parent.mkdir(exist_ok=True)
+    content = _holding(table, old).content or b""
+    write_file(str(path), io.BytesIO(content), 0o600 if old.content is None else None)
