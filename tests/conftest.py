@@ -1,10 +1,8 @@
 """Every test gets a throwaway home, and fails on a leak or on an error in the log."""
 
 import asyncio
-import contextlib
 import gc
 import logging
-import os
 
 import hypothesis
 import psutil
@@ -13,10 +11,8 @@ import pytest
 from tests.support.client import DirectClient
 from tests.support.events import assert_well_formed
 from tests.support.schema import Schema
-from turngate import AppServer
-from turngate.testing import ScriptedModel
 
-pytest_plugins = ["tests.support.servers"]
+pytest_plugins = ["turngate.testing.fixtures", "tests.support.servers"]
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -47,40 +43,6 @@ def schema(tmp_path_factory):
 
 
 @pytest.fixture
-def home(tmp_path):
-    """The server's `$CODEX_HOME`."""
-    (path := tmp_path / "user" / ".codex").mkdir(parents=True)
-    return path
-
-
-@pytest.fixture
-def workspace(tmp_path, monkeypatch):
-    (path := tmp_path / "workspace").mkdir()
-    monkeypatch.chdir(path)
-    return path
-
-
-@pytest.fixture
-def environ(home):
-    """The server's whole environment."""
-    path = os.environ["PATH"]
-    return {"PATH": path, "HOME": str(home.parent), "CODEX_HOME": str(home), "LANG": "C.UTF-8"}
-
-
-@pytest.fixture
-async def start_app(environ, workspace):
-    """Starts servers in this process, with `AppServer`'s options, and stops them afterwards."""
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def start(**options):
-            app = AppServer(environ=environ, **options)
-            app.home.system = workspace.parent / "etc"
-            return await stack.enter_async_context(app)
-
-        yield start
-
-
-@pytest.fixture
 async def app(start_app):
     return await start_app()
 
@@ -102,13 +64,6 @@ def connect(schema):
 @pytest.fixture
 async def client(app, connect):
     return await connect(app)
-
-
-@pytest.fixture
-async def model():
-    async with ScriptedModel() as scripted:
-        yield scripted
-    assert scripted.rejections == []
 
 
 @pytest.fixture

@@ -1,33 +1,50 @@
-"""An agent server for the Codex app-server protocol.
+"""An agent server for the Codex app-server protocol. docs/library.md describes these names.
 
-Names load on first use, so that the command starts without what it does not need.
+They load on first use, so that the command starts without what it does not need.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from turngate.methods.services import Call
-    from turngate.protocol.errors import RpcError
-    from turngate.protocol.wire import Params
-    from turngate.rpc.limits import Limits
-    from turngate.runtime import exclusive, shared
-    from turngate.server.app import AppServer
+    from turngate.methods.services import Call as Call
+    from turngate.protocol.errors import RpcError as RpcError
+    from turngate.protocol.wire import Params as Params
+    from turngate.providers.model import Provider as Provider
+    from turngate.rpc.limits import Limits as Limits
+    from turngate.runtime import exclusive as exclusive
+    from turngate.runtime import shared as shared
+    from turngate.server.app import AppServer as AppServer
+    from turngate.server.client import Client as Client
+    from turngate.threads.turn import Backend as Backend
+    from turngate.threads.turn import Turn as Turn
+    from turngate.threads.turn import TurnFailedError as TurnFailedError
+    from turngate.tools.tool import ToolCall as ToolCall
+    from turngate.tools.tool import ToolError as ToolError
+    from turngate.tools.tool import about as about
 
-__all__ = ["AppServer", "Call", "Limits", "Params", "RpcError", "exclusive", "shared"]
-
-_MODULES = {
-    "AppServer": "server.app",
-    "Call": "methods.services",
-    "Limits": "rpc.limits",
-    "Params": "protocol.wire",
-    "RpcError": "protocol.errors",
-    "exclusive": "runtime",
-    "shared": "runtime",
+_NAMES = {
+    "methods.services": ["Call"],
+    "protocol.errors": ["RpcError"],
+    "protocol.wire": ["Params"],
+    "providers.model": ["Provider"],
+    "rpc.limits": ["Limits"],
+    "runtime": ["exclusive", "shared"],
+    "server.app": ["AppServer"],
+    "server.client": ["Client"],
+    "threads.turn": ["Backend", "Turn", "TurnFailedError"],
+    "tools.tool": ["ToolCall", "ToolError", "about"],
 }
 
 
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
+def __dir__() -> list[str]:
+    return [name for names in _NAMES.values() for name in names]
+
+
+if not TYPE_CHECKING:  # or a type checker would take any misspelt name for one of ours
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"turngate.{module}"), name)
         raise AttributeError(f"module 'turngate' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"turngate.{_MODULES[name]}"), name)

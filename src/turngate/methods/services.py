@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turngate.config.home import Home
+from turngate.methods.host import Host
 from turngate.rpc import call
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
@@ -37,7 +38,9 @@ class Services:
         overrides: Mapping[str, Any],
         environ: Mapping[str, str],
         private_paths: Sequence[Path],
+        host: Host,
     ) -> None:
+        self.host = host
         self.hub, self.tasks, self.home, self.environ = hub, tasks, home, environ
         self.workers = tasks.child("workers")
         """Endless work, which shutdown cancels."""
@@ -68,6 +71,7 @@ class Services:
         from turngate.providers.pool import Providers
 
         providers = Providers(self.credentials, self.launcher, self.environ)
+        providers.of_host = self.host.provider
         self.closers["providers"] = providers.close
         return providers
 
@@ -78,7 +82,11 @@ class Services:
         launcher = Launcher(
             self.tasks.child("processes"),
             self.environ,
-            hidden=[*self.home.private_paths, *self._private_paths],
+            hidden=[
+                *self.home.private_paths,
+                *self._private_paths,
+                self.store_folder or self.home.state,
+            ],
             read_only=[self.home.root],
         )
         self.closers["processes"] = launcher.close
@@ -118,11 +126,17 @@ class Services:
         self.closers["threads"] = threads.close
         return threads
 
+    @property
+    def store_folder(self) -> Path | None:
+        if self.host.store == ":memory:":
+            return None
+        return Path(self.host.store).expanduser().absolute() if self.host.store else self.home.state
+
     @cached_property
     def store(self) -> "Store":
         from turngate.store.sqlite import Store
 
-        store = Store(self.home.state)
+        store = Store(self.store_folder)
         self.closers["store"] = store.close
         return store
 
@@ -132,7 +146,7 @@ class Services:
 
         parts = self.config, self.providers, self.launcher, self.skills
         agent = Agent(self.home, self.environ, *parts)
-        agent.tool_sources.append(self.mcp.tools)
+        agent.tool_sources += [self.mcp.tools, self.host.tools.offered]
         return agent
 
     @cached_property

@@ -106,7 +106,7 @@ async def begin(
     first: Work | None = None,
 ) -> None:
     """Put a turn on disk, and have it start right behind the reply."""
-    backend = call.services.agent
+    backend = call.services.host.backend or call.services.agent
     await record_start(turn, given, settings or turn.settings)
     report(turn).caused_by(call)
     call.after_reply(partial(launch, turn, backend, first))

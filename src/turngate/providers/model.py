@@ -11,6 +11,9 @@ import msgspec
 from turngate.protocol.wire import Json
 from turngate.providers.history import Entry, Message, Reasoning, ToolCall
 
+HOST_ID, HOST_URL = "host", "host:"
+"""How the configuration names the provider of an embedding program."""
+
 
 class ToolSpec(msgspec.Struct, frozen=True):
     name: str

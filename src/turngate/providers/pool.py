@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib
+import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from turngate.protocol.errors import RpcError
 from turngate.providers import known
 from turngate.providers.access import Access
 from turngate.providers.listing import Listing
-from turngate.providers.model import Event, ModelRequest, Provider, ProviderError
+from turngate.providers.model import HOST_ID, HOST_URL, Event, ModelRequest, Provider, ProviderError
 
 if TYPE_CHECKING:
     from turngate.config.resolved import Config
@@ -31,6 +32,8 @@ class Providers:
         self._credentials, self._launcher, self._environ = credentials, launcher, environ
         self.on_use: Callable[[str, Access], None] = lambda *_: None
         """Hears of each provider that a turn is about to use."""
+        self.of_host: Provider | None = None
+        """What an embedding program gives in place of a provider behind HTTP."""
         self._access: dict[str, Access] = {}
         self._http: Http | None = None
         self._warming = asyncio.Lock()
@@ -97,6 +100,8 @@ class Providers:
         return None
 
     def get(self, config: "Config", provider_id: str) -> Provider:
+        if self.of_host and provider_id == HOST_ID:
+            return self.of_host
         self.on_use(provider_id, access := self.access(config, provider_id))
         return _Remote(self, provider_id, access)
 
@@ -108,6 +113,8 @@ class Providers:
 
     async def fetch_listing(self, access: Access) -> Listing:
         """Ask the provider for its models, and keep them in `access`."""
+        if access.provider.base_url == HOST_URL:
+            return Listing(await access.identity(), time.time(), None)
         identity, http = await access.identity(), await self.http()
         from turngate.providers import remote
 

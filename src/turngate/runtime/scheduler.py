@@ -105,6 +105,17 @@ class Scheduler:
         self, name: str, scope: Scope, work: Callable[[], Awaitable[T]], owner: Supervisor
     ) -> T:
         """Run one of the server's own jobs, which no gate can skip, and return its result."""
+        return await self.queue(name, scope, work, owner, _running_job.get(None))
+
+    def queue(
+        self,
+        name: str,
+        scope: Scope,
+        work: Callable[[], Awaitable[T]],
+        owner: Supervisor,
+        waiter: Job | None = None,
+    ) -> asyncio.Future[T]:
+        """Like `run`, but nobody need wait. A cancelled future skips a job that has not begun."""
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
         async def report() -> None:
@@ -120,8 +131,10 @@ class Scheduler:
                 if not outcome.done():
                     outcome.set_result(result)
 
-        self.submit(Job(name, scope, report, owner, None, outcome.cancel))
-        return await outcome
+        job = Job(name, scope, report, owner, None, outcome.cancel)
+        job.waiter = waiter
+        self.submit(job)
+        return outcome
 
     def release(self, job: Job) -> None:
         """Free a job's place in its queue and its gate. The job itself may run on."""

@@ -5,27 +5,35 @@ import contextlib
 import importlib
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from turngate.config.home import Home
 from turngate.methods import FAMILIES
+from turngate.methods.host import Host
 from turngate.methods.services import Services
-from turngate.protocol.errors import RpcError
+from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.handshake import ClientInfo, InitializeResult
 from turngate.rpc.connection import Connection
 from turngate.rpc.hub import Hub
 from turngate.rpc.limits import Limits
 from turngate.rpc.registry import Registry
-from turngate.runtime import Supervisor
-from turngate.server.client import Client
+from turngate.runtime import Periodic, Scope, Supervisor, exclusive
+from turngate.server.client import Client, RequestHandler
 from turngate.server.shutdown import Shutdown
 from turngate.transports.listen import STDIO, Listener, listen
 from turngate.version import PROTOCOL_VERSION, RELEASE
 
 if TYPE_CHECKING:
+    from turngate.providers.model import Provider
+    from turngate.threads.turn import Backend
+    from turngate.transports.asgi import AsgiEndpoint, Authenticate
     from turngate.transports.tokens import Auth
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Awaitable[object]])
 
 
 class AppServer:
@@ -34,29 +42,92 @@ class AppServer:
         home: str | os.PathLike[str] | None = None,
         *,
         config: Mapping[str, Any] | None = None,
+        backend: "Backend | None" = None,
+        provider: "Provider | None" = None,
+        store: str | os.PathLike[str] | None = None,
         environ: Mapping[str, str] | None = None,
         limits: Limits | None = None,
         private_paths: Sequence[Path] = (),
     ) -> None:
-        """`config` maps dotted keys to values, like `-c`. The sandbox hides `private_paths`."""
+        """It does no I/O. docs/library.md describes each option."""
         environ = os.environ if environ is None else environ
         self.home = Home(home, environ)
         registry, tasks = Registry(FAMILIES), Supervisor("server")
         self.method = registry.method
         self.hub = Hub(registry, tasks.child("connections"), limits or Limits(), self._greet)
-        self.services = Services(self.hub, tasks, self.home, config or {}, environ, private_paths)
+        host = Host(backend, provider, store)
+        overrides = host.overrides() | dict(config or {})
+        self.services = Services(
+            self.hub, tasks, self.home, overrides, environ, private_paths, host
+        )
         self.hub.services = self.services
-        self._listener: Listener | None = None
+        self._listeners: list[Listener] = []
         self._stopping = asyncio.Event()
         self._shutdown = Shutdown(self.services)
         self._warming: asyncio.Task[None] | None = None
+        self._periodic: list[tuple[Callable[[], Awaitable[object]], float]] = []
+        self._entered = False
+
+    def tool(self, *, approval: bool = False, default: bool = True) -> Callable[[F], F]:
+        """Offer `async def name(call: ToolCall, ...)` to the model, described by its docstring.
+
+        With `approval`, each call needs one. Without `default`, only `set_tools` turns it on.
+        """
+
+        def register(function: F) -> F:
+            self.services.host.tools.add(function, approval, default)
+            return function
+
+        return register
+
+    async def set_tools(self, thread_id: str, names: Collection[str] | None) -> None:
+        """Choose the host's tools for a thread's next turns, for good. None: the default ones."""
+        self.services.host.tools.check(names or ())
+        chosen, services = None if names is None else list(names), self.services
+        change = partial(services.threads.set_host_tools, thread_id, chosen)
+        await self.hub.scheduler.run(
+            "set tools", exclusive("thread", thread_id), change, services.background
+        )
+
+    def every(self, seconds: float) -> Callable[[F], F]:
+        """Run `async def work()` at the start, and again this long after each run ends."""
+
+        def register(work: F) -> F:
+            self._periodic.append((work, seconds))
+            if self._entered:
+                self._start_periodic()
+            return work
+
+        return register
+
+    def submit(
+        self, name: str, scope: Scope, work: Callable[[], Awaitable[T]]
+    ) -> asyncio.Future[T]:
+        """Queue a background job. No disconnect skips it, and shutdown waits for it."""
+        if not self.hub.accepting:
+            raise shutting_down()
+        return self.hub.scheduler.queue(name, scope, work, self.services.background)
+
+    def asgi(
+        self, authenticate: "Authenticate", *, origins: Collection[str] = ()
+    ) -> "AsgiEndpoint":
+        """The WebSocket endpoint as an ASGI application. Serve it inside `async with app`."""
+        from turngate.transports.asgi import AsgiEndpoint
+
+        endpoint = AsgiEndpoint(self.hub, self.services.tasks.child("asgi"), authenticate, origins)
+        self._listeners.append(endpoint)
+        return endpoint
 
     async def __aenter__(self) -> Self:
+        if not self.hub.ready:
+            raise RuntimeError("a server runs once: make a new AppServer")
+        self._entered = True
+        self._start_periodic()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._stopping.set()
-        await self._shutdown.run(self._listener)
+        await self._shutdown.run(self._listeners)
         for connection in list(self.hub.connections):
             if isinstance(client := connection.outbox.sink, Client):
                 client.close()
@@ -70,12 +141,12 @@ class AppServer:
     ) -> None:
         """Listen until `stop` or the end of stdin, then shut down. `on_ready` gets the real URL."""
         async with self:
-            self._listener = await listen(url, self.hub, self.home.socket, auth)
-            self.services.workers.spawn("end of input", self._stop_with(self._listener))
-            if self._listener.reconnects:
+            self._listeners.append(listener := await listen(url, self.hub, self.home.socket, auth))
+            self.services.workers.spawn("end of input", self._stop_with(listener))
+            if listener.reconnects:
                 self._warm_up()
             if on_ready:
-                on_ready(self._listener.url)
+                on_ready(listener.url)
             await self._stopping.wait()
 
     def stop(self) -> None:
@@ -85,13 +156,20 @@ class AppServer:
         self._stopping.set()
 
     @contextlib.asynccontextmanager
-    async def connect(self, name: str = "host") -> AsyncIterator[Client]:
+    async def connect(
+        self, name: str = "host", *, on_request: RequestHandler | None = None
+    ) -> AsyncIterator[Client]:
         """A client in this process. It passes the same gate and queues as any other."""
-        with contextlib.closing(Client(self.hub)) as client:
+        with contextlib.closing(Client(self.hub, on_request)) as client:
             info = {"name": name, "version": RELEASE}
             capabilities = {"experimentalApi": True}
             await client.call("initialize", {"clientInfo": info, "capabilities": capabilities})
             yield client
+
+    def _start_periodic(self) -> None:
+        while self._periodic:
+            work, seconds = self._periodic.pop(0)
+            Periodic(work.__name__, work, seconds, self.services.workers)
 
     async def _stop_with(self, listener: Listener) -> None:
         await listener.finished.wait()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Self
 
 import msgspec
@@ -13,6 +13,9 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.wire import Json
 from turngate.rpc.envelope import encode
 from turngate.rpc.hub import Hub
+
+RequestHandler = Callable[[str, Json], Awaitable[object]]
+"""Gets the method and the params of a request from the server, and returns its result."""
 
 
 class Events:
@@ -54,11 +57,12 @@ class Events:
 class Client:
     reconnects = True
 
-    def __init__(self, hub: Hub) -> None:
-        self._connection = hub.connect(self)
+    def __init__(self, hub: Hub, on_request: RequestHandler | None) -> None:
+        self._connection, self._on_request = hub.connect(self), on_request
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
-        self._listeners: set[Events] = set()
+        self._listeners: dict[str | None, set[Events]] = {}
+        self._handlers: dict[int, asyncio.Task[None]] = {}
 
     async def call(self, method: str, params: object = None) -> Any:
         """The result as plain JSON values. Raises `RpcError`, or `ConnectionError` once closed."""
@@ -75,41 +79,92 @@ class Client:
             raise RpcError(error["message"], code=error["code"], **error["data"])
         return reply["result"]
 
+    async def start_thread(self, **params: object) -> str:
+        """`thread/start` with these params, named as on the wire. Gives the thread's id."""
+        return str((await self.call("thread/start", params))["thread"]["id"])
+
+    async def turn(self, thread_id: str, text: str, **params: object) -> AsyncIterator[Json]:
+        """Start a turn and yield the thread's events, up to and with its `turn/completed`.
+
+        If the client has no `on_request`, what the turn asks is declined.
+        """
+        with self.listen(thread_id) as events:
+            await self.call("thread/resume", {"threadId": thread_id, "excludeTurns": True})
+            said = {"threadId": thread_id, "input": [{"type": "text", "text": text}]}
+            turn_id = (await self.call("turn/start", said | params))["turn"]["id"]
+            async for event in events:
+                if "id" in event and not self._on_request:
+                    self.answer(event["id"], {"decision": "decline"})
+                yield event
+                if event["method"] == "turn/completed" and event["params"]["turn"]["id"] == turn_id:
+                    return
+        raise ConnectionError("the connection closed before the turn ended")
+
     def answer(self, request_id: int, result: object) -> None:
         self._connection.receive(encode({"id": request_id, "result": result}))
 
     @contextlib.contextmanager
-    def listen(self) -> Iterator[Events]:
-        self._listeners.add(events := Events(self._connection.hub.limits.backlog_bytes))
+    def listen(self, thread_id: str | None = None) -> Iterator[Events]:
+        """All events from now on, or those of one thread."""
+        listeners = self._listeners.setdefault(thread_id, set())
+        listeners.add(events := Events(self._connection.hub.limits.backlog_bytes))
         try:
             yield events
         finally:
-            self._listeners.remove(events)
+            listeners.remove(events)
+            if not listeners:
+                del self._listeners[thread_id]
 
     def close(self) -> None:
         self._connection.close()
         for answered in self._pending.values():
             if not answered.done():
                 answered.set_exception(ConnectionError("the connection is closed"))
-        for events in self._listeners:
+        for events in itertools.chain(*self._listeners.values()):
             events.end()
 
     def write(self, frames: list[bytes]) -> None:
         for frame in frames:
             head = _decode_head(frame)
             if head.method:
-                for events in self._listeners:
-                    events.put(frame)
+                self._heard(head, frame)
             elif (answered := self._pending.get(head.id or 0)) and not answered.done():
                 answered.set_result(msgspec.json.decode(frame))
 
     def overflowed(self) -> None:
         self.close()
 
+    def _heard(self, head: "_Head", frame: bytes) -> None:
+        for thread_id in {None, head.params.thread_id}:
+            for events in self._listeners.get(thread_id, ()):
+                events.put(frame)
+        if head.method == "serverRequest/resolved":
+            if moot := self._handlers.get(head.params.request_id or 0):
+                moot.cancel()
+        elif (asked := head.id) and self._on_request and asked not in self._handlers:
+            # A task each, so that one that waits for a person holds up nothing else.
+            handling = self._handle(self._on_request, msgspec.json.decode(frame))
+            task = self._handlers[asked] = self._connection.tasks.spawn("on_request", handling)
+            task.add_done_callback(lambda _: self._handlers.pop(asked))
+            self._connection.own(task)
+
+    async def _handle(self, on_request: RequestHandler, request: Json) -> None:
+        try:
+            self.answer(request["id"], await on_request(request["method"], request["params"]))
+        except Exception:
+            self.answer(request["id"], None)  # which approves nothing
+            raise
+
+
+class _Subject(msgspec.Struct, rename="camel", frozen=True):
+    thread_id: str | None = None
+    request_id: int | None = None
+
 
 class _Head(msgspec.Struct):
     id: int | None = None
     method: str | None = None
+    params: _Subject = _Subject()
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode

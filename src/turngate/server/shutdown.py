@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from turngate.methods.services import Services
@@ -31,17 +31,17 @@ class Shutdown:
         if self._wait and not self._wait.expired():
             self._wait.reschedule(0)
 
-    async def run(self, listener: Listener | None) -> None:
+    async def run(self, listeners: Sequence[Listener]) -> None:
         if not self._hub.ready:
             return
         self._deadline = asyncio.get_running_loop().time() + self._limits.shutdown_seconds
         self._hub.ready = False
-        if listener and listener.reconnects:
+        if any(listener.reconnects for listener in listeners):
             await self._let_turns_finish()
         await self._drain_connections()
         await self._stop_background_work()
         await self._close_threads()
-        await self._flush(listener)
+        await self._flush(listeners)
 
     async def _let_turns_finish(self) -> None:
         if threads := self._services.loaded_threads():
@@ -81,7 +81,7 @@ class Shutdown:
         _report("threads refused to stop", refused)
         closing.cancel()
 
-    async def _flush(self, listener: Listener | None) -> None:
+    async def _flush(self, listeners: Sequence[Listener]) -> None:
         services, last_second = self._services, self._limits.flush_seconds
         closing = services.tasks.child("flushing")
         for name, close in list(services.closers.items()):
@@ -89,7 +89,7 @@ class Shutdown:
         _report("parts did not close", await closing.join(self._left(math.inf, 1 + last_second)))
         if exporters := services.flush_exporters:
             closing.spawn("exporters", exporters(last_second))
-        if listener:
+        for listener in listeners:
             closing.spawn("clients", listener.close(last_second))
         await closing.join(last_second + _GOODBYE_SECONDS)
         _report("tasks did not stop", await services.tasks.stop(self._left(1, 0)))

@@ -10,6 +10,8 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.threads import StatusChanged, ThreadClosed
 from turngate.rpc.holdings import Holdings
@@ -85,6 +87,12 @@ class Threads:
         finally:
             if thread_id not in self.loaded:
                 await self.store.release(thread_id)
+
+    async def set_host_tools(self, thread_id: str, names: list[str] | None) -> None:
+        async with self.writing(thread_id) as thread:
+            settings = replace(thread.settings, host_tools=names)
+            await thread.commit(**settings.columns())
+            thread.adopt(settings)
 
     def keep(self, thread: Thread) -> Thread:
         self.loaded[thread.id] = thread

@@ -34,6 +34,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     base_instructions: str | None = None
     developer_instructions: str | None = None
     dynamic_tools: list[wire.ClientTool] = msgspec.field(default_factory=list)
+    host_tools: list[str] | None = None
+    """Which of an embedding program's tools it has. None: those that are on by default."""
     disabled_plugin_ids: list[str] = msgspec.field(default_factory=list)
     config: Json = msgspec.field(default_factory=dict)
     """Dotted keys that override the configuration files for this thread."""

@@ -1,17 +1,18 @@
 """A running turn, as a backend sees it. The built-in agent uses nothing more than this."""
 
 import asyncio
+from collections.abc import AsyncIterable
 from typing import Literal, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from turngate.protocol.items import AgentMessage, Item
-from turngate.protocol.questions import TurnRequest
+from turngate.protocol.questions import ApprovalAnswer, CommandApproval, Decision, TurnRequest
 from turngate.protocol.threads import Waiting
 from turngate.protocol.turns import TokenCounts, TokenUsage, TokenUsageUpdated, TurnError
 from turngate.protocol.wire import Json, new_id, now_ms
-from turngate.providers.history import Entry
+from turngate.providers.history import Entry, Message, Text
 from turngate.store.records import TurnRecord
 from turngate.threads.inbox import Inbox
 from turngate.threads.input import Input
@@ -99,6 +100,33 @@ class Turn:
 
     def show(self, item: Item) -> None:
         self.start(item).complete()
+
+    async def say(self, text: str | AsyncIterable[str]) -> None:
+        """Stream one message to the clients and add it to the history, even if it is cut off."""
+        message = self.start(AgentMessage(new_id()))
+        try:
+            if isinstance(text, str):
+                message.append([text])
+            else:
+                async for fragment in text:
+                    message.append([fragment])
+                    await self.thread.keep_pace()
+        finally:
+            message.complete()
+            self.remember(Message("assistant", [Text(message.item.text)]))
+
+    async def confirm(self, action: str, reason: str | None = None) -> bool:
+        """Ask the user for approval. It is no if the thread's policy rules out asking a person."""
+        settings = self.settings
+        if settings.approval_policy == "never" or settings.approvals_reviewer != "user":
+            return False
+        choices: list[Decision] = ["accept", "decline", "cancel"]
+        asking = *self.ids, new_id(), now_ms(), reason
+        request = CommandApproval(*asking, action, settings.cwd, [], choices)
+        answer = await self.ask(request, ApprovalAnswer, "waitingOnApproval")
+        if answer and answer.decision == "cancel":
+            self.interrupt()
+        return bool(answer and answer.decision in ("accept", "acceptForSession"))
 
     def remember(self, *entries: Entry) -> None:
         self._check_running()

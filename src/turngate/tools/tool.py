@@ -29,6 +29,18 @@ class ToolCall:
     id: str
     bench: "Bench"
 
+    @property
+    def thread_id(self) -> str:
+        return self.bench.turn.thread.id
+
+    @property
+    def turn_id(self) -> str:
+        return self.bench.turn.id
+
+    @property
+    def cwd(self) -> str:
+        return self.bench.turn.settings.cwd
+
 
 @dataclass(frozen=True)
 class Tool:

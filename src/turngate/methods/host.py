@@ -1,0 +1,47 @@
+"""What an embedding program brings in place of the server's own parts, or beside them."""
+
+import os
+from collections.abc import AsyncGenerator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from turngate.providers.model import Event, ModelRequest, Provider
+    from turngate.threads.turn import Backend
+    from turngate.tools.of_host import HostTools
+
+
+class Host:
+    def __init__(
+        self,
+        backend: "Backend | None",
+        provider: "Provider | None",
+        store: str | os.PathLike[str] | None,
+    ) -> None:
+        self.backend, self.store = backend, store and os.fspath(store)
+        self.provider = provider or (_NoModel() if backend else None)
+
+    @cached_property
+    def tools(self) -> "HostTools":
+        from turngate.tools.of_host import HostTools
+
+        return HostTools()
+
+    def overrides(self) -> dict[str, Any]:
+        """With these, clients see a model that needs no sign-in."""
+        if not self.provider:
+            return {}
+        from turngate.providers.model import HOST_ID, HOST_URL
+
+        place = {f"model_providers.{HOST_ID}.base_url": HOST_URL}
+        return {"model": HOST_ID, "model_provider": HOST_ID, **place}
+
+
+class _NoModel:
+    """Compaction and review are the built-in agent's. They must not go to some other model."""
+
+    async def stream(self, request: "ModelRequest") -> "AsyncGenerator[Event, None]":
+        from turngate.providers.model import ProviderError
+
+        raise ProviderError("badRequest", "This server's own agent does not offer that.")
+        yield

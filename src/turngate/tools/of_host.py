@@ -1,0 +1,82 @@
+"""An embedding program's tools. Clients see their calls like those of their own tools."""
+
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from turngate.protocol.items import DynamicToolCall
+from turngate.protocol.questions import CommandApproval, Decision, TextContent
+from turngate.protocol.wire import Json, now_ms
+from turngate.providers.history import Image, Text, text_of
+from turngate.threads.clipped import clip
+from turngate.tools.approval import Need, require_approval
+from turngate.tools.bench import Bench
+from turngate.tools.terminals import MAX_REPORT_CHARS
+from turngate.tools.tool import Result, Tool, ToolCall, flat_name, tool
+
+
+class HostTools:
+    def __init__(self) -> None:
+        self._tools: dict[str, Tool] = {}
+        self._defaults: list[str] = []
+
+    def add(self, function: Callable[..., Awaitable[Any]], approval: bool, default: bool) -> None:
+        name, parameters = function.__name__, inspect.signature(function).parameters.values()
+        annotated = all(each.annotation is not each.empty for each in parameters)
+        if not (inspect.iscoroutinefunction(function) and parameters and annotated):
+            raise TypeError(f"write {name} as async def {name}(call: ToolCall, x: SomeType, ...)")
+        if name in self._tools or flat_name(name) != name:
+            raise ValueError(f"a tool needs a name of its own, in ASCII; {name} is not one")
+        plain = tool(function)
+        self._tools[name] = replace(plain, run=partial(_run, plain, approval))
+        if default:
+            self._defaults.append(name)
+
+    def check(self, names: Iterable[str]) -> None:
+        if unknown := sorted(set(names) - self._tools.keys()):
+            raise ValueError(f"no tool is registered as {', '.join(unknown)}")
+
+    async def offered(self, bench: Bench) -> list[Tool]:
+        chosen = bench.turn.settings.host_tools
+        names = self._defaults if chosen is None else chosen
+        return [self._tools[name] for name in names if name in self._tools]
+
+
+async def _run(plain: Tool, approval: bool, call: ToolCall, arguments: Json) -> Result:
+    turn, name, started = call.bench.turn, plain.spec.name, time.monotonic()
+    shown = turn.start(item := DynamicToolCall(call.id, name, None, arguments, success=False))
+    try:
+        if approval:  # the item has no status for a refusal but "failed"
+            await require_approval(call.bench, None, _need(call, name, arguments))
+        await turn.save()
+        result = _as_parts(await plain.run(call, arguments))
+        item.success, item.status, said = True, "completed", text_of(result)
+        return result
+    except BaseException as error:
+        said = str(error)
+        raise
+    finally:
+        item.content_items = [TextContent(clip(said, MAX_REPORT_CHARS))]
+        item.duration_ms = round((time.monotonic() - started) * 1000)
+        shown.complete()
+
+
+def _as_parts(result: object) -> list[Text | Image]:
+    if isinstance(result, list) and result and all(isinstance(p, Text | Image) for p in result):
+        return result
+    return [Text(result if isinstance(result, str) else msgspec.json.encode(result).decode())]
+
+
+def _need(call: ToolCall, name: str, arguments: Json) -> Need:
+    """It is asked like a command, which every client can show."""
+    command = f"{name} {msgspec.json.encode(arguments).decode()}"
+    choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
+    asking = *call.bench.turn.ids, call.id, now_ms(), "This tool needs approval."
+    request = CommandApproval(*asking, command, call.cwd, [], choices)
+    action = {"type": "mcpToolCall", "server": "host", "toolName": name}
+    return Need(request, action, frozenset([("tool", command)]), "rules")

@@ -1,0 +1,118 @@
+"""The WebSocket endpoint as an ASGI application, for a host that has a web server of its own."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, MutableMapping
+from typing import Any
+
+from turngate.protocol.errors import RpcError
+from turngate.rpc.hub import Hub
+from turngate.runtime import Supervisor
+from turngate.transports.frames import GOING_AWAY, TRY_AGAIN_LATER
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+Authenticate = Callable[[Message], Awaitable[bool]]
+"""Gets the connection's ASGI scope. Whoever it lets in can run commands as this process's user."""
+
+_HELD_BYTES = 1 << 20
+
+
+class AsgiEndpoint:
+    url, reconnects = "asgi", True
+
+    def __init__(
+        self, hub: Hub, tasks: Supervisor, authenticate: Authenticate, origins: Collection[str]
+    ) -> None:
+        if not callable(authenticate) or isinstance(origins, str):
+            raise TypeError("pass `async def authenticate(scope) -> bool`, and origins as a list")
+        self.finished = asyncio.Event()
+        self._hub, self._authenticate = hub, authenticate
+        self._origins = {origin.encode() for origin in origins}
+        self._tasks = tasks
+        self._sessions: set[_Session] = set()
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await send({"type": "http.response.start", "status": 426, "headers": []})
+            await send({"type": "http.response.body", "body": b"connect with a WebSocket client\n"})
+        if scope["type"] != "websocket":
+            return
+        await receive()
+        # A browser sends its cookies along from any page, so the host's check alone is not enough.
+        origins = {value for name, value in scope["headers"] if name == b"origin"}
+        if origins <= self._origins and await self._authenticate(scope) is True:
+            with contextlib.suppress(RpcError):  # too many connections, or shutting down
+                await self._serve(_Session(self._hub), receive, send)
+                return
+        await send({"type": "websocket.close"})  # before an accept, the client sees 403
+
+    async def close(self, timeout: float) -> None:
+        for session in self._sessions:
+            self._tasks.spawn("goodbye", session.see_off())
+        await self._tasks.join(timeout)
+        await self._tasks.stop()
+        self.finished.set()
+
+    async def _serve(self, session: "_Session", receive: Receive, send: Send) -> None:
+        self._sessions.add(session)
+        tasks = self._tasks.child(str(session.connection.id))
+        try:
+            await send({"type": "websocket.accept"})
+            both = (
+                tasks.spawn("read", session.read(receive)),
+                tasks.spawn("write", session.pump(send)),
+            )
+            await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._sessions.remove(session)
+            session.connection.close()
+            await tasks.stop()
+
+
+class _Session:
+    reconnects = True
+
+    def __init__(self, hub: Hub) -> None:
+        self.connection = hub.connect(self)
+        self._frames: deque[bytes] = deque()
+        self._held = 0
+        self._news = asyncio.Event()
+        self._goodbye: Message | None = None
+
+    def write(self, frames: list[bytes]) -> None:
+        self._frames += frames
+        self._held += sum(map(len, frames))
+        self._news.set()
+        if self._held > _HELD_BYTES:
+            self.connection.outbox.pause()
+
+    def overflowed(self) -> None:
+        self._frames.clear()
+        self._end(TRY_AGAIN_LATER, "too far behind: reconnect and resume the thread")
+
+    async def see_off(self) -> None:
+        await self.connection.outbox.flushed()
+        self._end(GOING_AWAY, "the server is shutting down")
+
+    async def read(self, receive: Receive) -> None:
+        while (message := await receive())["type"] == "websocket.receive":
+            self.connection.receive(message.get("bytes") or (message.get("text") or "").encode())
+
+    async def pump(self, send: Send) -> None:
+        with contextlib.suppress(OSError):  # how ASGI says that the client has gone
+            while self._frames or not self._goodbye:
+                await self._news.wait()
+                self._news.clear()
+                while self._frames:
+                    self._held -= len(frame := self._frames.popleft())
+                    await send({"type": "websocket.send", "text": frame.decode()})
+                self.connection.outbox.resume()
+            await send(self._goodbye)
+
+    def _end(self, code: int, reason: str) -> None:
+        self.connection.close()
+        self._goodbye = {"type": "websocket.close", "code": code, "reason": reason}
+        self._news.set()
