@@ -1,12 +1,12 @@
 import pytest
 
 from tests.support.collector import Collector
-from turngate.telemetry import exporters
+from turngate.telemetry import signals
 
 
 @pytest.fixture(autouse=True)
 def quick_batches(monkeypatch):
-    monkeypatch.setattr(exporters, "BATCH_SECONDS", 0.01)
+    monkeypatch.setattr(signals, "BATCH_SECONDS", 0.01)
 
 
 @pytest.fixture

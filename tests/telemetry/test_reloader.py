@@ -1,18 +1,24 @@
 """Rebuilding the exporters, and whose records go where."""
 
 import asyncio
+import atexit
+import contextlib
 import logging
+import random
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 import tomlkit
+from opentelemetry import trace
 
 from turngate.auth.credentials import Account
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.runtime import Supervisor
-from turngate.telemetry import exporters
+from turngate.telemetry import channel, signals
 from turngate.telemetry.telemetry import Telemetry
 
 
@@ -49,6 +55,11 @@ async def telemetry(home, environ, sign_in, collector, second):
     loader.close()
 
 
+async def reloaded(telemetry):
+    with contextlib.suppress(Exception):
+        await telemetry.reloader.ensure()
+
+
 def senders(collector):
     return [(each.name, each.attributes["user.account_id"]) for each in collector.logs]
 
@@ -57,7 +68,7 @@ async def test_each_accounts_events_reach_its_own_collector(
     telemetry, configure, sign_in, collector, second, caplog
 ):
     caplog.set_level(logging.INFO)
-    telemetry.on_reload.append((reloaded := asyncio.Event()).set)
+    telemetry.on_reload.append((swapped := asyncio.Event()).set)
     configure(collector.otel())
     telemetry.event("early", {})
     await telemetry.start()
@@ -66,7 +77,7 @@ async def test_each_accounts_events_reach_its_own_collector(
     assert "otel_reloaded" not in caplog.text
     sign_in.switch("bob")
     telemetry.event("during", {})
-    await reloaded.wait()
+    await swapped.wait()
     telemetry.event("after", {})
     await telemetry.close(5)
     assert senders(collector) == [("early", "ann"), ("before", "ann")]
@@ -84,7 +95,7 @@ async def test_an_account_that_is_gone_before_its_reload_lends_no_events_to_the_
     for name in ("bob", "cyd"):
         sign_in.switch(name)
         telemetry.event(f"by {name}", {})
-    await telemetry.wants_costs()
+    await reloaded(telemetry)
     await telemetry.close(5)
     assert (senders(collector), telemetry.dropped) == ([("by cyd", "cyd")], 1)
 
@@ -132,7 +143,8 @@ async def test_a_failed_reload_is_logged_and_keeps_the_old_exporters(
     configure(BROKEN[step])
     telemetry.reload()
     telemetry.event("during", {})
-    assert await telemetry.wants_costs()
+    await reloaded(telemetry)
+    assert "logs" in telemetry.exporters.channels
     telemetry.event("after", {})
     await collector.wait("logs", "after")
     assert senders(collector) == [("during", "ann"), ("after", "ann")]
@@ -148,7 +160,7 @@ async def test_after_a_failed_reload_the_new_accounts_events_are_dropped_and_cou
     (home / "config.toml").write_text(text)
     sign_in.switch("bob")
     telemetry.event("during", {})
-    await telemetry.wants_costs()
+    await reloaded(telemetry)
     telemetry.event("after", {})
     configure(second.otel("logs"))
     telemetry.reload()
@@ -178,27 +190,21 @@ async def test_a_silent_collector_costs_bounded_memory(telemetry, configure, col
     configure(collector.otel("logs"))
     collector.answering.clear()
     await telemetry.start()
-    for _ in range(exporters.QUEUED_RECORDS + 7):
+    for _ in range(channel.QUEUED_RECORDS + 7):
         telemetry.event("flood", {})
     assert telemetry.dropped == 7
     await telemetry.close(0.05)
-    assert telemetry.dropped == exporters.QUEUED_RECORDS + 7
-
-
-@pytest.mark.parametrize(
-    ("signal", "wanted"), [("logs", True), ("metrics", True), ("traces", False)]
-)
-async def test_costs_need_logs_or_metrics(telemetry, configure, collector, signal, wanted):
-    configure(collector.otel(signal))
-    assert await telemetry.wants_costs() is wanted
+    assert telemetry.dropped == channel.QUEUED_RECORDS + 7
 
 
 async def test_statsig_means_off(telemetry, configure):
     configure({"metrics_exporter": "statsig"})
-    assert (await telemetry.wants_costs(), telemetry.on) == (False, False)
+    await telemetry.start()
+    assert (telemetry.exporters, telemetry.on) == (None, False)
 
 
-async def test_counts_add_up_as_deltas(telemetry, configure, collector):
+async def test_counts_add_up_as_deltas(telemetry, configure, collector, monkeypatch):
+    monkeypatch.setattr(signals, "BATCH_SECONDS", 0.3)  # no collection between the first three
     configure(collector.otel("metrics"))
     await telemetry.start()
     telemetry.count("spent", 2, {"model": "a"})
@@ -215,7 +221,7 @@ async def test_counts_add_up_as_deltas(telemetry, configure, collector):
 async def test_only_a_passing_refusal_is_tried_again(
     telemetry, configure, collector, monkeypatch, caplog, status, arrived
 ):
-    monkeypatch.setattr(exporters.random, "uniform", lambda *_: 0)
+    monkeypatch.setattr(random, "uniform", lambda *_: 0)
     configure(collector.otel("logs", headers={"x-key": "hush"}))
     collector.refusals.append(status)
     await telemetry.start()
@@ -225,6 +231,87 @@ async def test_only_a_passing_refusal_is_tried_again(
     await collector.wait("logs", "two")
     assert (len(collector.named("logs", "one")), telemetry.dropped) == (arrived, 1 - arrived)
     assert "hush" not in caplog.text
+
+
+async def test_a_timed_block_goes_into_a_histogram(telemetry, configure, collector):
+    configure(collector.otel("metrics"))
+    await telemetry.start()
+    with telemetry.timed("nap_ms"):
+        await asyncio.sleep(0.02)
+    [point] = await collector.wait("metrics", "nap_ms")
+    assert (point.raw.count, point.raw.sum >= 19) == (1, True)
+
+
+async def test_a_refusing_grpc_collector_is_logged_by_status_and_once(telemetry, configure, caplog):
+    class Refuser(grpc.GenericRpcHandler):
+        def service(self, _):
+            return grpc.unary_unary_rpc_method_handler(
+                lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, "bad key hush")
+            )
+
+    with ThreadPoolExecutor(1) as pool:
+        server = grpc.server(pool, [Refuser()])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            configure({"exporter": {"otlp-grpc": {"endpoint": f"http://127.0.0.1:{port}"}}})
+            await telemetry.start()
+            for _ in range(signals.BATCH_RECORDS + 1):
+                telemetry.event("one", {})
+            await telemetry.close(5)
+        finally:
+            server.stop(None).wait()
+    assert telemetry.dropped == signals.BATCH_RECORDS + 1
+    assert (caplog.text.count("UNAUTHENTICATED"), "hush" in caplog.text) == (1, False)
+
+
+async def test_a_redirect_is_no_delivery_and_the_address_stays_out_of_the_log(
+    telemetry, configure, collector, caplog
+):
+    caplog.set_level(logging.DEBUG)
+    configure(collector.otel("logs", endpoint=f"{collector.url}/v1/logs?key=hush"))
+    collector.refusals.append(307)
+    await telemetry.start()
+    telemetry.event("one", {})
+    await telemetry.close(5)
+    assert (telemetry.dropped, "HTTP 307" in caplog.text) == (1, True)
+    assert "hush" not in caplog.text
+
+
+async def test_long_and_broken_texts_arrive_in_bodies_that_a_collector_takes(
+    telemetry, configure, collector
+):
+    configure(collector.otel("logs"))
+    for _ in range(150):
+        telemetry.event("long", {"text": "\ud800" + "\u00e9" * 20_000})
+    await telemetry.start()
+    await telemetry.close(5)
+    assert [each.attributes["text"] for each in collector.logs] == ["?" + "\u00e9" * 16_383] * 150
+    assert max(int(each["content-length"]) for each in collector.headers) < 4 << 20
+
+
+@pytest.mark.parametrize("answering", [True, False])
+async def test_no_global_provider_exit_hook_or_thread_is_left(
+    telemetry, configure, sign_in, collector, monkeypatch, answering
+):
+    hooks, before = [], set(threading.enumerate())
+    monkeypatch.setattr(atexit, "register", hooks.append)
+    monkeypatch.setattr("opentelemetry.sdk.metrics._internal.register", hooks.append)
+    if not answering:
+        collector.answering.clear()
+    configure(collector.otel())
+    await telemetry.start()
+    sign_in.switch("bob")
+    await reloaded(telemetry)
+    started = [each for each in set(threading.enumerate()) - before if "Otel" in each.name]
+    await telemetry.close(5 if answering else 0.05)
+    collector.answering.set()
+    for thread in started:
+        await asyncio.to_thread(thread.join, 5)
+    assert len(started) >= 3
+    assert [each for each in started if each.is_alive() or not each.daemon] == []
+    assert [each for each in hooks if each.__name__ == "shutdown"] == []
+    assert isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 async def test_grpc_without_its_extra_says_what_to_install(

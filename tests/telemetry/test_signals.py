@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import ssl
 import subprocess
 import threading
@@ -48,6 +49,7 @@ async def test_a_turn_gives_events_spans_and_metrics(collector, start_agent, mod
     model.reply(call("exec_command", cmd="echo hi"), usage(10, 2, cached=4))
     model.reply(say("Done."), usage(20, 3))
     turn = await traced_turn(user, thread := await user.start_thread(**FREE))
+    source = (await user.call("thread/read", threadId=thread))["thread"]["source"]
     await user.app.__aexit__()
 
     assert [each.name.removeprefix("codex.") for each in collector.logs] == [
@@ -60,6 +62,7 @@ async def test_a_turn_gives_events_spans_and_metrics(collector, start_agent, mod
     points = collector.named("metrics", "codex.turn.token_usage")
     tokens = {each.attributes["token_type"]: each.raw.sum for each in points}
     assert (tokens["input"], tokens["cached_input"], tokens["output"]) == (30, 4, 5)
+    assert points[0].attributes["session_source"] == source
     assert collector.named("metrics", "codex.process.start")[0].raw.as_int == 1
 
     [request], [span] = collector.named("traces", "turn/start"), collector.named("traces", "turn")
@@ -73,6 +76,16 @@ async def test_a_turn_gives_events_spans_and_metrics(collector, start_agent, mod
     headers = model.requests[0].headers
     assert headers["traceparent"] == f"00-{TRACE}-{asked.span_id.hex()}-01"
     assert headers["tracestate"] == "acme=1"
+
+
+async def test_configured_tracestate_is_exported_and_passed_on(collector, start_agent, model):
+    user = await start_agent(otel=collector.otel("traces") | {"tracestate": {"us": {"a": "1"}}})
+    model.reply(say("Hi."))
+    await traced_turn(user, await user.start_thread())
+    await user.app.__aexit__()
+    assert model.requests[0].headers["tracestate"] == "us=a:1,acme=1"
+    states = {each.name: each.raw.trace_state for each in collector.traces}
+    assert (states["thread/start"], states["turn"]) == ("us=a:1", "us=a:1,acme=1")
 
 
 async def test_an_unsampled_trace_is_passed_on_but_not_exported(collector, start_agent, model):
@@ -183,6 +196,12 @@ async def test_closing_stdin_right_after_the_first_turn_delivers_all_three_signa
     collector, second, start_server, model
 ):
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": second.url, "OTEL_EXPORTER_OTLP_HEADERS": "x-other=1"}
+    env |= {
+        "OTEL_SDK_DISABLED": "true",
+        "OTEL_TRACES_SAMPLER": "always_off",
+        "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "1",
+        "OTEL_RESOURCE_ATTRIBUTES": "other=1",
+    }
     config = overrides(model.config() | {"otel": collector.otel()})
     server = await start_server("stdio", *config, env=env)
     client = await server.connect()
@@ -194,6 +213,7 @@ async def test_closing_stdin_right_after_the_first_turn_delivers_all_three_signa
     assert collector.traces[0].attributes["rpc.transport"] == "stdio"
     assert len(collector.named("logs", "codex.user_prompt")) == 1
     assert len(collector.named("metrics", "codex.turn.e2e_duration_ms")) == 1
+    assert "other" not in collector.logs[0].resource
     assert (second.headers, any("x-other" in each for each in collector.headers)) == ([], False)
 
 
@@ -236,6 +256,23 @@ async def test_a_dead_collector_holds_up_no_turn_and_exit_for_a_second(
     assert user.app.services.telemetry.dropped > 0
 
 
+@pytest.mark.parametrize("kind", ["otlp-http", "otlp-grpc"])
+async def test_a_process_leaves_a_mute_collector_after_a_second(start_server, kind):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        target = {kind: {"endpoint": f"http://127.0.0.1:{mute.getsockname()[1]}"}}
+        otel = {"trace_exporter": target, "metrics_exporter": target}
+        server = await start_server("stdio", *overrides({"otel": otel}))
+        client = await server.connect()
+        mute.setblocking(False)
+        with (await asyncio.get_running_loop().sock_accept(mute))[0]:
+            await client.call("config/read")
+            began = time.monotonic()
+            client.close()
+            assert await server.exited() == 0
+            assert time.monotonic() - began < 1.5
+    assert "were not delivered" in server.log
+
+
 async def test_the_log_can_be_json(start_server):
     server = await start_server("stdio", env={"LOG_FORMAT": "json", "TURNGATE_LOG": "info"})
     client = await server.connect()
@@ -275,12 +312,14 @@ async def test_http_with_a_private_authority_and_a_client_certificate(start_agen
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-async def test_grpc_carries_all_three_signals(start_agent, model, home, tls, scheme):
+async def test_grpc_carries_all_three_signals(start_agent, model, home, tls, scheme, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-other=1")
     collector, loop, keys = Collector(), asyncio.get_running_loop(), set()
 
     def handler(signal, service):
         def export(request, context):
-            keys.add(dict(context.invocation_metadata())["x-key"])
+            metadata = dict(context.invocation_metadata())
+            keys.add((metadata.get("x-key"), metadata.get("x-other")))
             loop.call_soon_threadsafe(collector.take, signal, request)
             return b""
 
@@ -301,7 +340,9 @@ async def test_grpc_carries_all_three_signals(start_agent, model, home, tls, sch
         try:
             target = {"endpoint": f"{scheme}://127.0.0.1:{port}", "headers": {"X-Key": "k"}}
             names = "exporter", "trace_exporter", "metrics_exporter"
-            user = await start_agent(otel={n: {"otlp-grpc": target | {"tls": tls}} for n in names})
+            otel = {name: {"otlp-grpc": target | {"tls": tls}} for name in names}
+            otel["exporter"]["otlp-grpc"]["headers"] = {}
+            user = await start_agent(otel=otel)
             model.reply(say("Hi."))
             await user.turn(await user.start_thread(), "hello")
             await user.app.__aexit__()
@@ -310,5 +351,5 @@ async def test_grpc_carries_all_three_signals(start_agent, model, home, tls, sch
     assert len(collector.named("logs", "codex.user_prompt")) == 1
     assert len(collector.named("traces", "turn")) == 1
     assert len(collector.named("metrics", "codex.thread.started")) == 1
-    assert keys == {"k"}
+    assert keys == {("k", None), (None, None)}
     assert [each.name for each in threading.enumerate() if "channel_spin" in each.name] == []

@@ -1,64 +1,102 @@
-"""OTLP over HTTP. Unlike a request on a thread, one on the loop can be given up at exit."""
+"""The official OTLP/HTTP exporters, on a session of our own."""
 
-import io
+import base64
+import json
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import aiohttp
+import requests
+from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
+from opentelemetry.exporter.otlp.proto.http import Compression
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from turngate.runtime.proxy import proxy_for
-from turngate.telemetry.exporters import REQUEST_SECONDS, ExportError
-from turngate.telemetry.settings import Collector
-from turngate.version import RELEASE
+from turngate.telemetry import failures
+from turngate.telemetry.channel import REQUEST_SECONDS
+from turngate.telemetry.settings import Collector, Signal
 
-_RETRIED = (429, 502, 503, 504)
+_KINDS: Any = {
+    "logs": (OTLPLogExporter, ExportLogsServiceRequest),
+    "traces": (OTLPSpanExporter, ExportTraceServiceRequest),
+    "metrics": (OTLPMetricExporter, ExportMetricsServiceRequest),
+}
 
 
-class HttpLink:
-    def __init__(self, collector: Collector, folder: Path, environ: Mapping[str, str]) -> None:
-        self.as_json = collector.protocol == "json"
-        self._url, self._proxy = collector.endpoint, proxy_for(collector.endpoint, environ)
-        self._headers = {
-            "user-agent": f"turngate/{RELEASE}",
-            **{name.lower(): value for name, value in collector.headers.items()},
-            "content-type": "application/json" if self.as_json else "application/x-protobuf",
-        }
-        self._tls: ssl.SSLContext | bool = True
-        authority, certificate, key = collector.tls.files(folder)
-        if authority or certificate:
-            try:
-                self._tls = ssl.create_default_context(cafile=authority)
-                if certificate:  # with no password given, OpenSSL would ask on the terminal
-                    self._tls.load_cert_chain(certificate, key, password="")
-            except OSError as error:
-                raise ExportError(f"check the PEM files of `tls` in [otel]: {error}") from None
-        self._session: aiohttp.ClientSession | None = None
+def exporter(signal: Signal, collector: Collector, folder: Path, environ: Mapping[str, str]) -> Any:
+    kind, message = _KINDS[signal]
+    failures.intercept(kind.__module__, "urllib3.connectionpool")
+    session = _Session(collector, message if collector.protocol == "json" else None)
+    proxy = proxy_for(collector.endpoint, environ)
+    session.trust_env, session.proxies = False, {"all": proxy} if proxy else {}
+    made = kind(
+        endpoint=collector.endpoint,
+        timeout=REQUEST_SECONDS,
+        compression=Compression.NoCompression,
+        session=session,
+    )
+    session.use_tls(*collector.tls.files(folder))  # last: the exporter sets it from `OTEL_*`
+    return made
 
-    async def send(self, body: bytes) -> None:
-        self._session = self._session or aiohttp.ClientSession(
-            cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout(REQUEST_SECONDS)
-        )
+
+class _Session(requests.Session):
+    """Left alone, the exporters add the headers of `OTEL_*`, which may be another collector's key,
+    have no JSON, read an answer of any length, and take a redirect for a delivery."""
+
+    def __init__(self, collector: Collector, as_json: Any) -> None:
+        super().__init__()
+        self._as_json = as_json
+        content_type = "application/json" if as_json else "application/x-protobuf"
+        self.headers.update({**collector.all_headers, "content-type": content_type})
+
+    def use_tls(self, authority: Path | None, certificate: Path | None, key: Path | None) -> None:
+        try:  # now, so that a wrong file fails the reload and not each export
+            if authority:
+                ssl.create_default_context(cafile=authority)
+            if certificate:  # with no password given, OpenSSL would ask on the terminal
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(certificate, key, "")
+        except OSError as error:
+            raise ValueError(f"check the PEM files of `tls` in [otel]: {error}") from None
+        system = ssl.get_default_verify_paths()
+        self.verify = str(authority or system.cafile or system.capath or "") or True
+        self.cert = (str(certificate), str(key or certificate)) if certificate else None
+
+    def request(self, method: Any, url: Any, *_: Any, **given: Any) -> requests.Response:
+        body, seconds = given["data"], given["timeout"]
+        if self._as_json:
+            fields = MessageToDict(self._as_json.FromString(body), use_integers_for_enums=True)
+            body = json.dumps(_hex_ids(fields)).encode()
         try:
-            async with self._session.post(
-                self._url,
-                data=io.BytesIO(body),
-                headers=self._headers,
-                ssl=self._tls,
-                proxy=self._proxy,
-                allow_redirects=False,
+            with super().request(
+                method, url, data=body, timeout=seconds, allow_redirects=False, stream=True
             ) as response:
-                await response.content.read(1 << 16)
-        except aiohttp.ClientSSLError:
-            raise ExportError("TLS failed; check `tls` in [otel]") from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise ExportError(f"it did not answer ({type(error).__name__})", 0) from None
-        if not 200 <= response.status < 300:
-            asked = response.headers.get("retry-after", "")
-            delay = float(asked) if asked.isdecimal() else 0
-            problem = f"it answered with HTTP {response.status}"
-            raise ExportError(problem, delay if response.status in _RETRIED else None)
+                next(response.iter_content(1 << 16), None)
+        except requests.exceptions.SSLError:
+            failures.note("TLS failed; check `tls` in [otel]")
+            raise requests.RequestException from None  # which is not tried again
+        except requests.RequestException as error:
+            failures.note(f"it did not answer ({type(error).__name__})")
+            raise
+        failures.note(f"it answered with HTTP {response.status_code}")
+        if 300 <= response.status_code < 400:
+            raise requests.TooManyRedirects
+        return response
 
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+
+def _hex_ids(node: Any) -> Any:
+    """Where OTLP's JSON departs from protobuf's, which has bytes in base64."""
+    if isinstance(node, list):
+        return [*map(_hex_ids, node)]
+    if not isinstance(node, dict):
+        return node
+    ids = "traceId", "spanId", "parentSpanId"
+    return {
+        key: base64.b64decode(value).hex() if key in ids else _hex_ids(value)
+        for key, value in node.items()
+    }

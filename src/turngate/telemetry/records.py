@@ -1,48 +1,43 @@
-"""What is recorded, as plain data, and W3C trace context. Encoding comes later, off the loop."""
+"""What is recorded, as plain data. It can wait for a reload, and needs no OpenTelemetry package."""
 
-import os
-import re
 import time
 from collections.abc import Mapping
-from typing import ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import msgspec
 
 from turngate.rpc.timing import Timing
-from turngate.telemetry.settings import Signal
+from turngate.telemetry.settings import Members, Signal
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import SpanContext
 
 Attributes = Mapping[str, str | int | float | bool]
 TEXT_LIMIT = 16_384
-_TRACEPARENT = re.compile(
-    r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
-)
-_TRACESTATE = re.compile(r"[ -~]{0,512}")
 _TRANSPORTS = {"stdio": "stdio", "websocket": "websocket"}
 
 
-class Context(NamedTuple):
-    """A span's place in its trace. The default is the place above a new trace."""
+class Context(msgspec.Struct):
+    """A span's place in its trace. `w3c.resolve` works out the ids, once something needs them."""
 
-    trace_id: bytes = b""
-    span_id: bytes = b""
-    parent_id: bytes = b""
-    sampled: bool = True
-    state: str = ""
-
-    def child(self) -> "Context":
-        trace_id = self.trace_id or os.urandom(16)
-        return Context(trace_id, os.urandom(8), self.span_id, self.sampled, self.state)
+    parent: "Context | bytes" = b""
+    """A span of ours, or a request's `trace` member."""
+    members: Members = {}
+    """What `headers` adds to the trace's state."""
+    above: "SpanContext | None" = None
+    ids: "SpanContext | None" = None
 
     def headers(self) -> dict[str, str]:
-        parent = f"00-{self.trace_id.hex()}-{self.span_id.hex()}-{self.sampled:02x}"
-        return {"traceparent": parent} | ({"tracestate": self.state} if self.state else {})
+        from turngate.telemetry.w3c import headers
+
+        return headers(self)
 
 
 class Event(msgspec.Struct):
     signal: ClassVar[Signal] = "logs"
     name: str
     attributes: Attributes
-    context: Context = Context()
+    context: Context | None = None
     private: Mapping[str, str] = {}
     """The user's own text, which leaves only if `[otel]` says so."""
     time_ns: int = msgspec.field(default_factory=time.time_ns)
@@ -54,7 +49,6 @@ class Measure(msgspec.Struct):
     name: str
     value: int
     attributes: Attributes
-    time_ns: int = msgspec.field(default_factory=time.time_ns)
 
 
 class Span(msgspec.Struct):
@@ -71,28 +65,9 @@ class Span(msgspec.Struct):
 Record = Event | Measure | Span
 
 
-class _Trace(msgspec.Struct):
-    traceparent: str
-    tracestate: str | None = None
-
-
-def caller_context(raw: bytes) -> Context:
-    """As the standard says, a malformed parent is no error: the trace starts anew."""
-    try:
-        trace = msgspec.json.decode(raw, type=_Trace)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return Context()
-    found = _TRACEPARENT.fullmatch(trace.traceparent.strip())
-    if not found or (found[1] == "00" and found[5]):
-        return Context()
-    state = trace.tracestate if trace.tracestate and _TRACESTATE.fullmatch(trace.tracestate) else ""
-    sampled = bool(int(found[4], 16) & 1)
-    return Context(bytes.fromhex(found[2]), bytes.fromhex(found[3]), b"", sampled, state)
-
-
 def request_context(timing: Timing) -> Context:
     if not isinstance(timing.context, Context):
-        timing.context = (caller_context(timing.trace) if timing.trace else Context()).child()
+        timing.context = Context(timing.trace)
     return timing.context
 
 

@@ -5,9 +5,16 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from turngate.version import RELEASE
+
 Signal = Literal["logs", "traces", "metrics"]
 _HeaderName = Annotated[str, msgspec.Meta(pattern=r"^[\w!#$%&'*+.^`|~-]+\Z")]
 _HeaderValue = Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z")]
+_MemberName = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9][a-z0-9_*/@-]*\Z")]
+_FieldName = Annotated[str, msgspec.Meta(pattern=r"^((?![,;=:])[!-~])+\Z")]
+_FieldValue = Annotated[str, msgspec.Meta(pattern=r"^((?![,;=])[ -~])*(?<! )\Z")]
+Members = dict[_MemberName, dict[_FieldName, _FieldValue]]
+"""Members of a W3C `tracestate`, each made of `field:value;field:value`."""
 
 
 class Tls(msgspec.Struct, frozen=True, rename="kebab"):
@@ -25,6 +32,11 @@ class Collector(msgspec.Struct, frozen=True):
     protocol: Literal["binary", "json"] = "binary"
     headers: dict[_HeaderName, _HeaderValue] = {}
     tls: Tls = Tls()
+
+    @property
+    def all_headers(self) -> dict[str, str]:
+        given = {name.lower(): value for name, value in self.headers.items()}
+        return {"user-agent": f"turngate/{RELEASE}", **given}
 
 
 class Exporter(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
@@ -51,6 +63,7 @@ class Otel(msgspec.Struct, frozen=True):
     log_user_prompt: bool = False
     tool_result: ToolResult = ToolResult()
     span_attributes: dict[str, str] = {}
+    tracestate: Members = {}
 
     @property
     def exporters(self) -> dict[Signal, Exporter]:

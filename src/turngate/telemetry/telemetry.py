@@ -5,8 +5,10 @@ Records wait from the moment of a change, so none reaches the collector of anoth
 
 import asyncio
 import contextlib
+import importlib
 import logging
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,15 +89,12 @@ class Telemetry:
             self._wait_in([] if self._waiting is None else self._waiting)
             self.reloader.mark()
 
-    async def wants_costs(self) -> bool:
-        await self._settle()
-        return bool(self._otel and self._otel.exporters.keys() & {"logs", "metrics"})
-
-    def propagates(self, config: Config) -> bool:
-        """Whether spans are exported. Before the first load has ended, `config` tells."""
+    def tracing(self, config: Config) -> Otel | None:
+        """The settings, if spans are exported. Before the first load has ended, `config` tells."""
         with contextlib.suppress(ConfigError):
-            return "traces" in (self._otel or config.section(Section).otel).exporters
-        return False
+            otel = self._otel or config.section(Section).otel
+            return otel if "traces" in otel.exporters else None
+        return None
 
     def event(self, name: str, attributes: Attributes) -> None:
         if self.on:
@@ -105,9 +104,15 @@ class Telemetry:
         if self.on:
             self.record(Measure("sum", name, value, {"originator": self._originator, **attributes}))
 
+    @contextlib.contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        """Add how long the block takes to a histogram, unless it raises."""
+        began = time.monotonic()
+        yield
+        took = round((time.monotonic() - began) * 1000)
+        self.record(Measure("histogram", name, took, {"originator": self._originator}))
+
     def record(self, record: Record) -> None:
-        if isinstance(record, Span) and not record.context.sampled:
-            return
         if self._waiting is None:
             self._deliver(record)
         elif len(self._waiting) < WAITING_RECORDS:
@@ -194,6 +199,8 @@ class Telemetry:
                 listener()
 
     def _build(self, otel: Otel, account: Account | None) -> "Exporters":
+        # First, as a turn may import it meanwhile: entered at two places, the API can deadlock.
+        importlib.import_module("turngate.telemetry.w3c")
         from turngate.telemetry.exporters import Exporters
 
         return Exporters(otel, account, self._folder, self._environ, self._drop)

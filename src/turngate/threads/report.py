@@ -28,7 +28,8 @@ class Report:
 
     def __init__(self) -> None:
         self._telemetry: Telemetry | None = None
-        self._caller = self._context = Context()
+        self._caller: Context | bytes = b""
+        self._context = Context()
         self._originator, self._announced = "unknown", False
         self._labels: Attributes = {}
         self._common: Attributes = {}
@@ -40,20 +41,21 @@ class Report:
 
     def caused_by(self, call: Call[Any]) -> None:
         """The next turn belongs to this request's client and trace."""
-        self._caller = request_context(call.timing) if call.timing else Context()
+        self._caller = request_context(call.timing) if call.timing else b""
         if client := call.connection.client:
             self._originator = client.name
 
     def begin(self, turn: Turn, telemetry: Telemetry) -> None:
-        caller, self._caller = self._caller, Context()
+        caller, self._caller = self._caller, b""
         self._telemetry = telemetry if telemetry.on else None
         if not self._telemetry:
             return
-        settings, self._context, self._started_ns = turn.settings, caller.child(), time.time_ns()
+        settings, self._context, self._started_ns = turn.settings, Context(caller), time.time_ns()
         self._tool_calls, self._heard, self._used = 0, False, {}
-        self._labels = {"model": settings.model, "originator": self._originator}
+        labels = {"model": settings.model, "originator": self._originator}
+        self._labels = {**labels, "session_source": turn.thread.record.source}
         ids = {"conversation.id": turn.thread.id, "turn.id": turn.id, "slug": settings.model}
-        self._common = {**self._labels, **ids}
+        self._common = {**labels, **ids}
         if not self._announced:
             self._announced, policy = True, settings.approval_policy
             facts = {
@@ -93,8 +95,8 @@ class Report:
 
     def asking(self, config: Config) -> Context | None:
         """The context of a model request, if there is a trace to pass on."""
-        tracing = self._telemetry and self._telemetry.propagates(config)
-        return self._context.child() if tracing else None
+        otel = self._telemetry.tracing(config) if self._telemetry else None
+        return Context(self._context, otel.tracestate) if otel else None
 
     def first_output(self) -> None:
         if self._telemetry and not self._heard:
@@ -151,7 +153,7 @@ class Report:
         facts |= {"success": not failed, "duration_ms": _ms_since(started_ns)}
         text = text_of(output.content)
         self._event("codex.tool_result", facts, arguments=call.arguments, output=text)
-        context, failure = self._context.child(), "failed" if failed else None
+        context, failure = Context(self._context), "failed" if failed else None
         self._telemetry.record(Span("tool", "INTERNAL", facts, context, started_ns, failure))
 
     def _event(self, name: str, facts: Attributes, **private: str) -> None:

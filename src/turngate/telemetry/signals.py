@@ -1,0 +1,166 @@
+"""For each signal, a private SDK provider, and how a record is handed to it.
+
+The SDK reads from `OTEL_*` whatever it is not told, so it is told everything.
+"""
+
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from opentelemetry.logs import SeverityNumber
+from opentelemetry.sdk.logs import LoggerProvider, LogRecordLimits
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, Counter, Histogram, MeterProvider
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanKind, StatusCode
+
+from turngate.telemetry import w3c
+from turngate.telemetry.channel import QUEUED_RECORDS, REQUEST_SECONDS
+from turngate.telemetry.records import TEXT_LIMIT, Attributes, Event, Measure, Span
+from turngate.telemetry.settings import Members, Otel
+from turngate.version import RELEASE
+
+BATCH_RECORDS, BATCH_SECONDS = 512, 1.0
+_BOUNDS = [0, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 100_000, 300_000]
+_REDACTED = "[REDACTED]"
+
+
+class Origin(NamedTuple):
+    """What the records of one account and one `[otel]` table have in common."""
+
+    otel: Otel
+    resource: Resource
+    of_events: Attributes
+    of_metrics: Attributes
+
+
+class Logs:
+    def __init__(self, origin: Origin, exporter: Any) -> None:
+        self._otel, self._common, unset = origin.otel, origin.of_events, LogRecordLimits.UNSET
+        limits = LogRecordLimits(
+            max_attributes=unset,
+            max_attribute_length=unset,
+            max_log_record_attributes=unset,
+            max_log_record_attribute_length=unset,
+        )
+        self.provider = LoggerProvider(
+            origin.resource, shutdown_on_exit=False, log_record_limits=limits
+        )
+        self.provider.add_log_record_processor(BatchLogRecordProcessor(exporter, **_batching()))
+        self._logger = _enabled(self.provider).get_logger("turngate", RELEASE)
+
+    def add(self, event: Event) -> None:
+        when = datetime.fromtimestamp(event.time_ns / 1e9, UTC).isoformat(timespec="milliseconds")
+        own = {"event.name": event.name, "event.timestamp": when.replace("+00:00", "Z")}
+        private = {key: self._disclosed(key, text) for key, text in event.private.items()}
+        self._logger.emit(
+            timestamp=event.time_ns,
+            context=w3c.within(w3c.resolve(event.context) if event.context else None),
+            severity_number=SeverityNumber.INFO,
+            severity_text="INFO",
+            event_name=event.name,
+            attributes=_fit({**self._common, **own, **event.attributes, **private}),
+        )
+
+    def _disclosed(self, key: str, text: str) -> str:
+        if key == "prompt":
+            return text if self._otel.log_user_prompt else _REDACTED
+        most = self._otel.tool_result.max_bytes
+        return text.encode(errors="replace")[:most].decode(errors="ignore") if most else _REDACTED
+
+
+class _Given(IdGenerator, Sampler):
+    """Has the tracer use the ids that a span's children and model requests already name."""
+
+    def __init__(self, members: Members) -> None:
+        self.ids, self._members = INVALID_SPAN_CONTEXT, members
+
+    def generate_span_id(self) -> int:
+        return self.ids.span_id
+
+    def generate_trace_id(self) -> int:
+        return self.ids.trace_id
+
+    def should_sample(self, *_: Any, **__: Any) -> SamplingResult:
+        state = w3c.with_members(self.ids.trace_state, self._members)
+        return SamplingResult(Decision.RECORD_AND_SAMPLE, None, state)
+
+    def get_description(self) -> str:
+        return "turngate"
+
+
+class Traces:
+    """The SDK gets a span when it has ended, so that it goes to the exporter of that moment."""
+
+    def __init__(self, origin: Origin, exporter: Any) -> None:
+        self._common, self._given = origin.otel.span_attributes, _Given(origin.otel.tracestate)
+        self.provider = TracerProvider(
+            self._given,
+            origin.resource,
+            shutdown_on_exit=False,
+            id_generator=self._given,
+            span_limits=SpanLimits(*[SpanLimits.UNSET] * 8),
+        )
+        self.provider.add_span_processor(BatchSpanProcessor(exporter, **_batching()))
+        self._tracer = _enabled(self.provider).get_tracer("turngate", RELEASE)
+
+    def add(self, span: Span) -> None:
+        self._given.ids = w3c.resolve(span.context)
+        parent, facts = w3c.within(span.context.above), _fit({**self._common, **span.attributes})
+        made = self._tracer.start_span(
+            span.name, parent, SpanKind[span.kind], facts, start_time=span.started_ns
+        )
+        if span.failure:
+            made.set_status(StatusCode.ERROR, span.failure)
+        made.end(span.ended_ns)
+
+
+class Metrics:
+    def __init__(self, origin: Origin, exporter: Any) -> None:
+        self._common, self._instruments = origin.of_metrics, dict[str, Any]()
+        series: Any = dict.fromkeys((Counter, Histogram), QUEUED_RECORDS)
+        reader = PeriodicExportingMetricReader(
+            exporter, BATCH_SECONDS * 1000, REQUEST_SECONDS * 1000, series
+        )
+        self.provider = MeterProvider(
+            [reader], origin.resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False
+        )
+        self._meter = _enabled(self.provider).get_meter("turngate", RELEASE)
+
+    def add(self, measure: Measure) -> None:
+        name, unit = measure.name, "ms" if measure.name.endswith("_ms") else ""
+        if name not in self._instruments:
+            self._instruments[name] = (
+                self._meter.create_counter(name, unit).add
+                if measure.kind == "sum"
+                else self._meter.create_histogram(
+                    name, unit, explicit_bucket_boundaries_advisory=_BOUNDS
+                ).record
+            )
+        self._instruments[name](measure.value, _fit({**self._common, **measure.attributes}))
+
+
+def _batching() -> dict[str, Any]:
+    return {
+        "max_queue_size": QUEUED_RECORDS,
+        "max_export_batch_size": BATCH_RECORDS,
+        "schedule_delay_millis": BATCH_SECONDS * 1000,
+        "export_timeout_millis": REQUEST_SECONDS * 1000,
+    }
+
+
+def _enabled(provider: Any) -> Any:
+    provider._disabled = False  # no argument overrides OTEL_SDK_DISABLED
+    return provider
+
+
+def _fit(attributes: Attributes) -> Attributes:
+    """The SDK would log each text that it cuts, and leave out one with a lone surrogate."""
+    return {
+        key: each[:TEXT_LIMIT].encode(errors="replace").decode() if isinstance(each, str) else each
+        for key, each in attributes.items()
+    }
