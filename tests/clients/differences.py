@@ -176,6 +176,11 @@ THREADS = [
         "Lists the current provider's threads.",
         "Lists those of all providers.",
     ),
+    Difference(
+        "`thread/prepareApprovedPlan`",
+        "The prompt points to the plan's file.",
+        "The prompt holds the plan, so `attachmentPath` is not needed.",
+    ),
     Difference("Fork", "Copies the parent's name.", "Has no name."),
     Difference(
         "`thread.path`",

@@ -19,9 +19,10 @@ pytestmark = pytest.mark.timeout(300)
 in_the_ui = pytest.mark.offline("tmux", "bwrap", "git")
 
 POINTER = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+THREAD_IS_OPEN = "skills/list"  # the UI ignores Enter while it opens one, and then asks for this
 INTERRUPTED = "■ Conversation interrupted"
 # The UI asks for these unprompted, and does not show that they are refused.
-OPTIONAL = {"account/bedrock/checkGovCloudRequirements", "hooks/list", "thread/goal/get"}
+OPTIONAL = {"account/bedrock/checkGovCloudRequirements", "thread/goal/get"}
 STALE_READ_STATE = "thread/readState/update", "the read state has changed"  # of two, one loses
 
 
@@ -57,8 +58,9 @@ async def serve(start_server, schema, environ, socket_folder, answers):
             async def open_ui(*arguments):
                 folder = socket_folder / f"ui{next(numbers)}"
                 ui = TerminalUi(folder, environ["PATH"], tap.url, *arguments)
-                await stack.enter_async_context(ui)
-                await ui.shows(r"(?m)^ +\S.* · /")
+                async with tap.until_called(THREAD_IS_OPEN):
+                    await stack.enter_async_context(ui)
+                    await ui.shows(r"(?m)^ +\S.* · /")
                 return Sitting(ui, tap, answers)
 
             return open_ui
@@ -190,7 +192,8 @@ async def test_the_uis_commands_work(serve, model, workspace, home, answers):
     assert any("Hidden notes" in text for text in latest(model).texts("user"))
     assert "second-model" in (home / "config.toml").read_text()
     await user.assert_clean()
-    await user.say("/new")
+    async with user.tap.until_called(THREAD_IS_OPEN):
+        await user.say("/new")
     await user.ui.hides("In the fork")
     await user.say("/resume", until=r"ago .*first")
     await user.press("-l", "first")
@@ -233,3 +236,10 @@ async def test_the_ui_plans_and_keeps_terminals_with_only_a_key(serve, model, wo
     await user.say("/stop", until="Stopping all")
     assert (len(sleepers), (await asyncio.to_thread(psutil.wait_procs, sleepers, 30))[1]) == (2, [])
     await user.assert_clean("Here it is.", "Paint it blue", "Painted")
+
+    await user.say("/plan", until="Plan mode")
+    await user.say("plan more", say("<proposed_plan>\nVarnish it\n</proposed_plan>"), say("Shiny"))
+    await user.choose("Yes, clear context")
+    await user.settles("Shiny")
+    assert (latest(model).outputs, "Varnish it" in latest(model).texts("user")[-1]) == ([], True)
+    await user.assert_clean("Shiny")

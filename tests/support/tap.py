@@ -39,7 +39,7 @@ class SocketTap:
     def __init__(self, schema, target, folder):
         self.recordings = []
         self._schema, self._target, self._path = schema, target, folder / "tap.sock"
-        self._relays = []
+        self._relays, self._news = [], asyncio.Event()
 
     async def __aenter__(self):
         if self._target.startswith("unix:"):
@@ -60,6 +60,15 @@ class SocketTap:
         calls = (call for each in self.recordings for call in each.calls)
         return [call.get("params") for call in calls if call["method"] == method]
 
+    @contextlib.asynccontextmanager
+    async def until_called(self, method):
+        """Ends once a request of this method has come since its start."""
+        before = len(self.called(method))
+        yield
+        while len(self.called(method)) == before:
+            self._news.clear()
+            await self._news.wait()
+
     async def _relay(self, from_client, to_client):
         self._relays.append(asyncio.current_task())
         self.recordings.append(recording := Recording(self._schema))
@@ -68,8 +77,13 @@ class SocketTap:
         else:
             opening = asyncio.open_connection("127.0.0.1", URL(self._target).port)
         from_server, to_server = await opening
+
+        def hear(frame):
+            recording.from_client(frame)
+            self._news.set()
+
         await asyncio.gather(
-            _copy(from_client, to_server, recording.from_client),
+            _copy(from_client, to_server, hear),
             _copy(from_server, to_client, recording.from_server),
         )
 

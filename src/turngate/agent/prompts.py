@@ -41,6 +41,8 @@ user's wishes decide the design. When someone else could carry the plan out with
 decision, give it in Markdown between <proposed_plan> and </proposed_plan>, once, with each tag on \
 a line of its own."""
 
+APPROVED_PLAN = "Carry out this plan, which I have approved."
+
 REVIEW = """\
 Act as a reviewer, and change nothing. Read the change and enough of the code around it to judge \
 it. Report defects that the change brings in and that its author would want to fix: wrong results, \

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import asdict, replace
 
+from turngate.agent.prompts import APPROVED_PLAN
 from turngate.methods.equipment import equip
 from turngate.methods.services import Call
 from turngate.methods.threads import on_thread
@@ -142,6 +143,12 @@ async def inject_items(call: Call, params: InjectItemsParams) -> None:
     await thread.log.commit(*thread.context_records(entries))
     if thread.history is not None:
         thread.history += entries
+
+
+@family.method("thread/prepareApprovedPlan", scope=on_thread, experimental=True)
+async def prepare_plan(call: Call, params: wire.ApprovedPlanParams) -> wire.ApprovedPlanResult:
+    call.services.threads.get(params.thread_id)
+    return wire.ApprovedPlanResult(f"{APPROVED_PLAN}\n\n{params.markdown}")
 
 
 @family.method("collaborationMode/list", experimental=True)

@@ -142,6 +142,14 @@ class RevertParams(ThreadParams):
     before_turn_id: str
 
 
+class ApprovedPlanParams(ThreadParams):
+    markdown: str
+
+
+class ApprovedPlanResult(Wire):
+    prompt: str
+
+
 class GitInfoChange(Wire):
     sha: NotBlank | UnsetType | None = UNSET
     branch: NotBlank | UnsetType | None = UNSET
