@@ -195,7 +195,8 @@ async def test_a_damaged_or_huge_line_costs_only_itself(client, user_home):
     results = await run(client, chats_item(chat(user_home, "".join(lines))))
     [turn] = await turns_of(client, results.successes[0]["target"])
     assert told(turn) == ["cut \ufffd \\ud83d 😀", "end"]
-    assert results.left_out.endswith("UTF-8 JSON: 1\nlines over 16 MiB: 1")
+    assert "UTF-8 JSON: 1\nlines over 16 MiB: 1" in results.left_out
+    assert results.left_out.endswith("is line 3")
 
 
 async def test_the_model_starts_from_the_other_agents_last_summary(user, model, user_home):

@@ -96,6 +96,12 @@ async def test_mcp_servers_are_converted(client, repo, name):
     assert config_of(repo) == {"mcp_servers": SERVERS[name]}
 
 
+async def test_a_mistyped_server_never_reaches_the_configuration(client, repo):
+    put(repo / ".mcp.json", {"bad": echo("1", tool_timeout_sec="soon"), "good": echo("2")})
+    assert "tool_timeout_sec" in (await import_all(client, repo, repo)).left_out
+    assert config_of(repo) == {"mcp_servers": {"good": echo("2")}}
+
+
 async def test_cursors_servers_are_converted_or_reported(client, repo):
     put(repo / ".cursor/mcp.json", sample("cursor/mcp.json"))
     results = await import_all(client, repo, repo, "Cursor")

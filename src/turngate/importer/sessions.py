@@ -124,6 +124,8 @@ def _names(record: ThreadRecord, bookmark: _Bookmark) -> dict[str, Any]:
 def _left_out(transcript: Transcript, recorder: Recorder) -> list[str]:
     counts = {**transcript.left_out, "tool results with no call": recorder.stray_results}
     notes = [f"{what}: {count}" for what, count in counts.items() if count]
+    if transcript.first_lost_line:
+        notes.append(f"the first line that could not be read is line {transcript.first_lost_line}")
     if recorder.shortened:
         notes.append("the start of the chat can be read, but is too far back for a model to see")
     return notes

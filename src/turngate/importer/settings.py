@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from turngate.config.document import Document, read_file
+from turngate.config.mcp import McpServerConfig
 from turngate.config.mcp_json import convert_mcp_json
 from turngate.config.tables import leaves, lookup, merged, nested, replaced
 from turngate.config.writer import _holding
@@ -86,7 +87,10 @@ def mcp_servers(plan: Plan) -> None:
                 notes.setdefault(owner, []).append(f"`{name}`: {reason}")
             else:
                 plan.leave_out(name, f"{reason} (in {path})")
-        servers |= converted.servers
+        for name, table in converted.servers.items():
+            with plan.trying(name):  # a mistyped key would stop the whole configuration
+                msgspec.convert(table, McpServerConfig)
+                servers[name] = table
     configured = place.configured() if servers else {}
     for name, table in servers.items():
         if (kept := lookup(configured, key := ("mcp_servers", name))) is None:

@@ -62,6 +62,7 @@ class Position(msgspec.Struct):
     """How far a file has been read, and what is known of its chat by then."""
 
     offset: int = 0
+    lines: int = 0
     seal: str = ""
     """A digest of the bytes just before `offset`."""
     last_ms: int | None = None
@@ -80,6 +81,7 @@ class Transcript:
     def __init__(self, path: str, position: Position) -> None:
         self._path, self.position = path, position
         self.left_out: Counter[str] = Counter()
+        self.first_lost_line: int | None = None
         self.at_end = False
         self.stamp = ""
         """Of the file as it was before the latest batch."""
@@ -104,19 +106,24 @@ class Transcript:
     def _read_line(self, file: BinaryIO) -> list[Event]:
         line, events = file.readline(MAX_LINE_BYTES + 1), []
         if len(line) > MAX_LINE_BYTES:
-            self.left_out[TOO_LONG] += 1
+            self._lose_line(TOO_LONG)
             while line and not line.endswith(b"\n"):
                 line = file.readline(1 << 20)
         elif line and not line.isspace():
             try:
                 events = self._events(_decode_line(_mended(line)))
             except (ValueError, RecursionError, OverflowError):
-                self.left_out[UNREADABLE] += 1
+                self._lose_line(UNREADABLE)
                 if not line.endswith(b"\n"):  # its writer may still finish it
                     self.at_end = True
                     return []
         self.at_end, self.position.offset = not line, file.tell()
+        self.position.lines += line.endswith(b"\n")
         return events
+
+    def _lose_line(self, reason: str) -> None:
+        self.left_out[reason] += 1
+        self.first_lost_line = self.first_lost_line or self.position.lines + 1
 
     def _events(self, line: _Line) -> list[Event]:
         position, role = self.position, line.role or line.type
