@@ -190,3 +190,11 @@ async def test_closing_stops_the_prewarmer_before_it_can_start_anything(
     await user.call("thread/delete", threadId=thread)
     assert gate.tasks[0].cancelled()
     assert (servers.published.servers, [alive(each) for each in stub.pids]) == ({}, [False])
+
+
+@pytest.mark.parametrize(("reload", "names"), [(True, ["new"]), (False, [])])
+async def test_a_write_reaches_loaded_threads_only_if_asked_to(user, stub, reload, names):
+    thread = await user.start_thread()
+    edit = {"keyPath": "mcp_servers.new", "value": stub(), "mergeStrategy": "replace"}
+    await user.call("config/batchWrite", edits=[edit], reloadUserConfig=reload)
+    assert list(await listed(user, threadId=thread)) == names

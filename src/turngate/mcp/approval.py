@@ -1,14 +1,13 @@
 """Which calls need approval. Clients know the request as an elicitation with an empty form."""
 
 from turngate.config.mcp import ApprovalMode, McpToolConfig
-from turngate.mcp.caller import Caller, may_ask
+from turngate.mcp.caller import Caller
 from turngate.mcp.definition import Definition
 from turngate.protocol.mcp import Elicitation, McpToolCall
-from turngate.protocol.questions import ApprovalRequest
+from turngate.protocol.questions import ApprovalAnswer, ApprovalRequest
 from turngate.protocol.wire import Json, now_ms
-from turngate.tools.approval import Need, _Approved, _review
+from turngate.tools.approval import Need, require_approval
 from turngate.tools.bench import Bench
-from turngate.tools.tool import ToolError
 
 
 def only_reads(tool: Json) -> bool:
@@ -33,30 +32,22 @@ async def approve(bench: Bench, definition: Definition, tool: Json, item: McpToo
     mode = own_mode or config.default_tools_approval_mode
     if not _needs_approval(bench, mode, tool):
         return
-    if not may_ask(turn.settings.approval_policy):
-        raise ToolError(
-            "Not done: it needs approval, and the approval policy rules out asking. The user can"
-            f' set approval_mode = "approve" in [mcp_servers.{item.server}.tools.{item.tool}].'
-        )
-    approved, key = turn.thread.holdings.one(_Approved, _Approved).keys, (definition.key, item.tool)
-    if mode == "auto" and key in approved:
-        return
     reason = f"Let the MCP server {item.server} run its tool {item.tool}?"
-    if turn.settings.approvals_reviewer != "user":
-        action = {"type": "mcpToolCall", "server": item.server, "toolName": item.tool}
-        request = ApprovalRequest(*turn.ids, item.id, now_ms(), reason)
-        await _review(bench, Need(request, action, frozenset(), "rules"))
-        return
-    meta = {"codex_approval_kind": "mcp_tool_call", "tool_params": item.arguments}
-    meta |= {"persist": "session"} if mode == "auto" else {}
-    form = {"type": "object", "properties": {}}
-    await turn.save()
-    question = Elicitation(*turn.ids, item.server, "form", reason, meta, form)
-    if not (answer := await Caller(turn.thread).ask(question)):
-        raise ToolError("Not done: the request for approval got no valid answer.")
-    if answer.action == "cancel":
-        turn.interrupt()
-    if answer.action != "accept":
-        raise ToolError("The user declined this. Do not try to get the same effect another way.")
-    if (answer.meta or {}).get("persist") == "session":
-        approved.add(key)
+
+    async def ask() -> ApprovalAnswer | None:
+        meta = {"codex_approval_kind": "mcp_tool_call", "tool_params": item.arguments}
+        meta |= {"persist": "session"} if mode == "auto" else {}
+        form = {"type": "object", "properties": {}}
+        await turn.save()
+        question = Elicitation(*turn.ids, item.server, "form", reason, meta, form)
+        if not (answer := await Caller(turn.thread).ask(question)):
+            return None
+        lasting = answer.action == "accept" and (answer.meta or {}).get("persist") == "session"
+        return ApprovalAnswer("acceptForSession" if lasting else answer.action)
+
+    why = f"The approval mode of {item.tool} in [mcp_servers.{item.server}] is `{mode}`."
+    request = ApprovalRequest(*turn.ids, item.id, now_ms(), why)
+    action = {"type": "mcpToolCall", "server": item.server, "toolName": item.tool}
+    keys = frozenset([(definition.key, item.tool)] if mode == "auto" else [])
+    # Without the item, since this kind cannot be "declined". It ends as failed.
+    await require_approval(bench, None, Need(request, action, keys, "mcp_elicitations", ask))

@@ -12,7 +12,7 @@ from turngate.threads.thread import Thread
 _OPEN_QUESTIONS = 32
 
 
-def may_ask(policy: ApprovalPolicy) -> bool:
+def _may_ask(policy: ApprovalPolicy) -> bool:
     return policy.granular.mcp_elicitations if isinstance(policy, Granular) else policy != "never"
 
 
@@ -31,7 +31,7 @@ class Caller:
         """Put a server's question to the user, if the thread's policy lets it ask."""
         thread = self.thread
         policy = (thread.turn or thread).settings.approval_policy
-        if not may_ask(policy) or len(thread.questions) >= _OPEN_QUESTIONS:
+        if not _may_ask(policy) or len(thread.questions) >= _OPEN_QUESTIONS:
             return ElicitationAnswer("decline")
         return await self.ask(request) or ElicitationAnswer("cancel")
 

@@ -10,7 +10,7 @@ from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Part, Text, text_of
 from turngate.rpc.limits import MIB
 from turngate.threads.clipped import clip
-from turngate.threads.images import _SIGNATURES
+from turngate.threads.images import IMAGE_SIGNATURES
 
 _DEFAULT_TOKENS = 10_000
 _CHARS_A_TOKEN = 4
@@ -47,7 +47,7 @@ def _image_url(block: Json) -> str | None:
         data = base64.b64decode(block["data"]) if len(block["data"]) <= _MAX_IMAGE_CHARS else b""
     except ValueError:
         return None
-    kind = _SIGNATURES.match(data)
+    kind = IMAGE_SIGNATURES.match(data)
     return f"data:image/{kind.lastgroup};base64,{base64.b64encode(data).decode()}" if kind else None
 
 

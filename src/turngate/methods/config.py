@@ -53,7 +53,12 @@ async def write_value(call: Call, params: ConfigValueWriteParams) -> ConfigWrite
 
 @family.method("config/batchWrite", scope=exclusive("config"))
 async def write_batch(call: Call, params: ConfigBatchWriteParams) -> ConfigWriteResult:
-    return await _write(call, params.edits, params.file_path, params.expected_version)
+    result = await _write(call, params.edits, params.file_path, params.expected_version)
+    if params.reload_user_config:
+        from turngate.methods.equipment import reload_threads  # config/read need not load threads
+
+        await reload_threads(call.services)
+    return result
 
 
 async def _write(

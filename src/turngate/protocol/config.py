@@ -87,6 +87,7 @@ class ConfigValueWriteParams(Params):
 
 class ConfigBatchWriteParams(Params):
     edits: list[ConfigEdit]
+    reload_user_config: bool | None = None
     file_path: str | None = None
     expected_version: str | None = None
 

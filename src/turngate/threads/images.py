@@ -7,7 +7,7 @@ from pathlib import Path
 from turngate.rpc.limits import MIB
 
 MAX_IMAGE_BYTES = 20 * MIB
-_SIGNATURES = re.compile(
+IMAGE_SIGNATURES = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)",
     re.DOTALL,
 )
@@ -21,6 +21,6 @@ def image_url(path: Path) -> str:
         data = file.read(MAX_IMAGE_BYTES + 1)
     if len(data) > MAX_IMAGE_BYTES:
         raise ValueError(f"{path} is larger than {MAX_IMAGE_BYTES // MIB} MiB")
-    if (kind := _SIGNATURES.match(data)) is None:
+    if (kind := IMAGE_SIGNATURES.match(data)) is None:
         raise ValueError(f"{path} is not a PNG, JPEG, GIF or WebP image")
     return f"data:image/{kind.lastgroup};base64,{base64.b64encode(data).decode()}"

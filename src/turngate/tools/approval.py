@@ -4,7 +4,7 @@ Nothing is approved by silence, by an error, or by an answer that makes no sense
 """
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -28,8 +28,10 @@ class Need:
     """As the automatic review describes it."""
     keys: frozenset[Hashable]
     """What `acceptForSession` approves from then on."""
-    switch: Literal["sandbox_approval", "rules"]
+    switch: Literal["sandbox_approval", "rules", "mcp_elicitations"]
     """The switch of a granular policy that allows asking."""
+    ask: Callable[[], Awaitable[questions.ApprovalAnswer | None]] | None = None
+    """For an action that clients know another request for than `request`."""
 
 
 @dataclass
@@ -75,7 +77,10 @@ async def _decide(bench: Bench, need: Need) -> None:
     if turn.settings.approvals_reviewer != "user":
         await _review(bench, need)
         return
-    answer = await turn.ask(need.request, questions.ApprovalAnswer, "waitingOnApproval")
+    if need.ask:
+        answer = await need.ask()
+    else:
+        answer = await turn.ask(need.request, questions.ApprovalAnswer, "waitingOnApproval")
     match answer and answer.decision:
         case "accept":
             pass
