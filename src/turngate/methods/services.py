@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from turngate.costs.costs import Costs
     from turngate.exec.launcher import Launcher
     from turngate.files.watcher import Watcher
+    from turngate.importer.codex.index import CodexThreads
     from turngate.mcp.servers import McpServers
     from turngate.providers.models import ModelCatalog
     from turngate.providers.pool import Providers
@@ -121,7 +122,7 @@ class Services:
         from turngate.threads.loaded import Threads
         from turngate.threads.report import Reporter
 
-        threads = Threads(self.hub, self.tasks.child("threads"), self.store)
+        threads = Threads(self.hub, self.tasks.child("threads"), self.store, self._fetch_thread)
         threads.observers += [self.costs, Reporter(self.telemetry)]
         self.closers["threads"] = threads.close
         return threads
@@ -180,6 +181,24 @@ class Services:
 
         parts = self.config, self.providers, self.credentials, self.telemetry
         return Costs(self.store, self.workers, self.background, *parts)
+
+    @cached_property
+    def codex_threads(self) -> "CodexThreads":
+        from turngate.importer.codex.index import CodexThreads
+
+        parts = self.threads, self.config, self.providers, self.file_pool, self.workers
+        return CodexThreads(self.home.root, *parts)
+
+    @property
+    def has_codex_threads(self) -> bool:
+        folders = (self.home.root / name for name in ("sessions", "archived_sessions"))
+        return "codex_threads" in vars(self) or (
+            not self.host.store and any(map(Path.is_dir, folders))
+        )
+
+    async def _fetch_thread(self, thread_id: str, history: bool) -> None:
+        if self.has_codex_threads:
+            await self.codex_threads.fetch(thread_id, history)
 
     def start_workers(self) -> None:
         self.models.start()

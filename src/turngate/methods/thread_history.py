@@ -27,7 +27,9 @@ _INTERACTIVE = ["cli", "vscode"]
 
 @family.method("thread/read", scope=lambda params: thread_scope(params.thread_id))
 async def read(call: Call, params: listing.ThreadReadParams) -> listing.ThreadReadResult:
-    reader = await call.services.threads.reader(params.thread_id)
+    reader = await call.services.threads.reader(
+        params.thread_id, history=bool(params.include_turns)
+    )
     turns = await reader.snapshot() if params.include_turns else []
     view = thread_view(reader.record, reader.loaded, turns)
     return listing.ThreadReadResult(view, reader.record.read_state)
@@ -55,6 +57,8 @@ async def list_threads(call: Call, params: listing.ThreadListParams) -> listing.
     if any((*relations, params.project_id, params.section_id)):
         return listing.ThreadListResult([], {})  # no thread here has a parent, project or section
     threads, query = call.services.threads, _query(params)
+    if call.services.has_codex_threads:
+        await call.services.codex_threads.before_listing()
     found = await threads.store.threads(query)
     page = found[: query.limit - 1]
 

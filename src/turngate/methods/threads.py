@@ -61,9 +61,14 @@ async def start(call: Call, params: wire.ThreadStartParams) -> wire.OpenedThread
 
 @family.method("thread/resume", scope=on_thread_or_path)
 async def resume(call: Call, params: wire.ThreadResumeParams) -> wire.OpenedThread:
+    call.services.threads.check_open()
+    async with call.services.threads.queue_of(thread_id := await _thread_id(call.services, params)):
+        return await _resume(call, thread_id, params)
+
+
+async def _resume(call: Call, thread_id: str, params: wire.ThreadResumeParams) -> wire.OpenedThread:
     services = call.services
-    services.threads.check_open()
-    async with services.threads.writing(_thread_id(params)) as thread:
+    async with services.threads.writing(thread_id, history=True) as thread:
         if thread.record.archived:
             raise RpcError(f"thread {thread.id} is archived; unarchive it first", "threadArchived")
         settings, config = await set_up(
@@ -92,7 +97,7 @@ async def resume(call: Call, params: wire.ThreadResumeParams) -> wire.OpenedThre
 async def fork(call: Call, params: wire.ThreadForkParams) -> wire.OpenedThread:
     services = call.services
     services.threads.check_open()
-    source = await services.threads.reader(_thread_id(params), NOT_STORED)
+    source = await services.threads.reader(await _thread_id(services, params), NOT_STORED)
     kept = decode_settings(source.record.settings)
     settings, config = await set_up(kept, params, services.config, services.providers)
     history = await _history_to_fork(source, params)
@@ -119,9 +124,9 @@ async def unsubscribe(call: Call, params: ThreadParams) -> wire.UnsubscribeResul
     return wire.UnsubscribeResult("unsubscribed" if was_subscribed else "notSubscribed")
 
 
-def _thread_id(params: wire.Reopening) -> str:
-    if params.path:
-        raise RpcError(f"no rollout found at {params.path}", "threadNotFound")
+async def _thread_id(services: Services, params: wire.Reopening) -> str:
+    if params.path and params.thread_id not in services.threads.loaded:
+        return await services.codex_threads.id_at(params.path)
     return params.thread_id
 
 

@@ -5,8 +5,9 @@ starts the head of the lane while the lane is idle, or while head and runners ar
 """
 
 import asyncio
+import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -89,11 +90,8 @@ class Scheduler:
         if job.scope is None or (job.gate and job.gate.closed):
             self._start(job)
             return
-        key, waiter = job.scope.key, job.waiter
-        while waiter:
-            if waiter.holding and waiter.scope and waiter.scope.key == key:
-                raise DeadlockError(f"{waiter.name} holds {key} and cannot wait for {job.name}")
-            waiter = waiter.waiter
+        if holder := _holder(key := job.scope.key, job.waiter):
+            raise DeadlockError(f"{holder.name} holds {key} and cannot wait for {job.name}")
         if (lane := self._lanes.get(key)) is None:
             lane = self._lanes[key] = _Lane()
         lane.waiting.append(job)
@@ -135,6 +133,27 @@ class Scheduler:
         job.waiter = waiter
         self.submit(job)
         return outcome
+
+    @contextlib.asynccontextmanager
+    async def hold(self, name: str, scope: Scope, owner: Supervisor) -> AsyncIterator[None]:
+        """Take a key for a block of the current task, unless that holds it already."""
+        if _holder(scope.key, _running_job.get(None)):
+            yield
+            return
+        granted, done = asyncio.Event(), asyncio.Event()
+
+        async def keep() -> None:
+            granted.set()
+            await done.wait()
+
+        self.submit(job := Job(name, scope, keep, owner, None, granted.set))
+        token = _running_job.set(job)
+        try:
+            await granted.wait()
+            yield
+        finally:
+            _running_job.reset(token)
+            done.set()
 
     def release(self, job: Job) -> None:
         """Free a job's place in its queue and its gate. The job itself may run on."""
@@ -184,6 +203,13 @@ class Scheduler:
                 else:
                     lane.waiting.append(job)
             self._advance(key, lane)
+
+
+def _holder(key: Key, job: Job | None) -> Job | None:
+    """The job that holds this key, among a job and those that wait for it."""
+    while job and not (job.holding and job.scope and job.scope.key == key):
+        job = job.waiter
+    return job
 
 
 async def _perform(job: Job) -> None:

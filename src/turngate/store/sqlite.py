@@ -55,6 +55,9 @@ class Store:
 
         return await self._claiming(thread_id, work)
 
+    async def last_seq(self, thread_id: str) -> int:
+        return int(await self.database.read(lambda db: db.execute(_LAST_SEQ, (thread_id,)).get))
+
     async def release(self, thread_id: str) -> None:
         if locks := self._locks:
             await self.database.read(lambda _: locks.release(thread_id))

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -44,11 +44,18 @@ def not_found(thread_id: str, wording: str) -> RpcError:
 
 
 class Threads:
-    def __init__(self, hub: Hub, tasks: Supervisor, store: Store) -> None:
+    def __init__(
+        self,
+        hub: Hub,
+        tasks: Supervisor,
+        store: Store,
+        fetch: Callable[[str, bool], Awaitable[None]],
+    ) -> None:
+        """`fetch` brings a thread into the store from elsewhere, with its history or without."""
         self.loaded: dict[str, Thread] = {}
         self.store = store
         self.observers: list[Observer] = []
-        self._hub, self._tasks = hub, tasks
+        self._hub, self._tasks, self._fetch = hub, tasks, fetch
         self._memory_store: Store | None = None
         self._idle_timers: dict[str, asyncio.TimerHandle] = {}
         self._activity = asyncio.Event()
@@ -74,12 +81,22 @@ class Threads:
         thread.history = None if history else []
         return self.keep(thread)
 
+    def queue_of(self, thread_id: str) -> contextlib.AbstractAsyncContextManager[None]:
+        """For a caller that learns of the thread too late to declare it as its scope."""
+        return self._hub.scheduler.hold("hold thread", thread_scope(thread_id), self._tasks)
+
     @contextlib.asynccontextmanager
-    async def writing(self, thread_id: str) -> AsyncIterator[Thread]:
+    async def writing(self, thread_id: str, *, history: bool = False) -> AsyncIterator[Thread]:
         """A thread to change. One that is not loaded is claimed for the block, unless kept."""
         if thread := self.loaded.get(thread_id):
             yield thread
             return
+        await self._fetch(thread_id, history)
+        async with self.claimed(thread_id) as thread:
+            yield thread
+
+    @contextlib.asynccontextmanager
+    async def claimed(self, thread_id: str) -> AsyncIterator[Thread]:
         if (claimed := await self.store.claim(thread_id)) is None:
             raise not_found(thread_id, NOT_STORED)
         try:
@@ -99,7 +116,11 @@ class Threads:
         self._stirred(thread)
         return thread
 
-    async def reader(self, thread_id: str, wording: str = "thread not loaded:") -> Reader:
+    async def reader(
+        self, thread_id: str, wording: str = "thread not loaded:", *, history: bool = True
+    ) -> Reader:
+        if thread_id not in self.loaded:
+            await self._fetch(thread_id, history)
         limit = self._hub.limits.reply_bytes
         if thread := self.loaded.get(thread_id):
             return Reader(thread.record, thread.log.store, thread, limit)

@@ -1,0 +1,85 @@
+"""What a list of threads shows of a rollout. It comes from the start of the file alone."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from turngate.importer.codex.files import UUID, Line, own_lines, whole_history
+from turngate.importer.codex.replay import prompt_of
+from turngate.importer.transcript import stamp_of
+from turngate.protocol.policy import ReadOnly
+from turngate.protocol.threads import GitInfo
+from turngate.store.records import ThreadRecord
+from turngate.store.rollouts import Rollout
+from turngate.threads.lifecycle import PREVIEW_CHARS
+from turngate.threads.settings import Settings
+
+_HEAD_LINES = 200
+_SOURCES = {"cli": "cli", "vscode": "vscode", "exec": "exec", "mcp": "appServer"}
+
+
+class _Git(msgspec.Struct):
+    commit_hash: str | None = None
+    branch: str | None = None
+
+
+class _Meta(msgspec.Struct):
+    id: Annotated[str, msgspec.Meta(pattern=rf"^{UUID}\Z")]
+    cwd: str
+    source: Any = "cli"
+    originator: str | None = None
+    model_provider: str | None = None
+    forked_from_id: str | None = None
+    git: _Git | None = None
+
+
+def read_head(path: str, root: Path, names: dict[str, str]) -> tuple[Rollout, ThreadRecord]:
+    """Raises OSError or ValueError if the file is no rollout."""
+    status, first = os.stat(path), next(own_lines(path), None)
+    if first is None or first.type != "session_meta":
+        raise ValueError(f"{path} does not start with a session_meta record")
+    meta, changed = msgspec.convert(first.payload, _Meta), status.st_mtime_ns // 1_000_000
+    created, model, preview = _opening(whole_history(path, root), meta.id)
+    # The copy gives it the user's own policies, before any turn can run.
+    settings = Settings(
+        cwd=os.path.abspath(meta.cwd),
+        model=model,
+        model_provider=meta.model_provider or "openai",
+        approval_policy="untrusted",
+        approvals_reviewer="user",
+        sandbox_policy=ReadOnly(),
+    )
+    archived = Path(path).is_relative_to(root / "archived_sessions")
+    record = ThreadRecord(
+        id=meta.id,
+        created_ms=created or first.at_ms,
+        updated_ms=changed,
+        recency_ms=changed,
+        source=_SOURCES.get(str(meta.source), "unknown"),
+        originator=meta.originator,
+        forked_from_id=meta.forked_from_id,
+        name=names.get(meta.id),
+        preview=(preview or "").strip()[:PREVIEW_CHARS],
+        listed=preview is not None,
+        archived=archived,
+        git_info=GitInfo(meta.git.commit_hash, meta.git.branch) if meta.git else None,
+        **settings.columns(),
+    )
+    return Rollout(meta.id, path, stamp_of(status), record.name, archived), record
+
+
+def _opening(lines: Iterator[Line], thread_id: str) -> tuple[int, str, str | None]:
+    """When the thread began, its first model and its first prompt."""
+    created, model = 0, ""
+    for line in itertools.islice(lines, _HEAD_LINES):
+        if line.type == "session_meta" and line.payload.get("id") == thread_id:
+            created = created or line.at_ms
+        elif line.type == "turn_context":
+            model = model or str(line.payload.get("model", ""))
+        elif line.type == "event_msg" and (prompt := prompt_of(line.payload)) is not None:
+            return created, model, prompt
+    return created, model, None

@@ -1,0 +1,87 @@
+"""Which of Codex's own threads are known here, and how far each has been copied."""
+
+from collections.abc import Sequence
+
+import apsw
+import msgspec
+from msgspec.structs import astuple
+
+from turngate.store import rows
+from turngate.store.database import Database
+from turngate.store.records import Field, ThreadRecord
+
+
+class Rollout(msgspec.Struct):
+    """A thread as Codex's files had it when we last looked."""
+
+    thread_id: str
+    path: str
+    stamp: str
+    name: str | None
+    archived: bool
+    copied_stamp: str | None = None
+    copied_state: str | None = None
+    """Of our thread right after the copy. Once it differs, the thread has been continued here."""
+
+
+class Rollouts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def all(self) -> dict[str, Rollout]:
+        found = await self._database.read(lambda db: [Rollout(*row) for row in db.execute(_ALL)])
+        return {each.thread_id: each for each in found}
+
+    async def get(self, thread_id: str) -> Rollout | None:
+        return await self._database.read(lambda db: _get(db, thread_id))
+
+    async def note(self, found: Sequence[tuple[Rollout, ThreadRecord]]) -> None:
+        """List new threads. Of known ones, take over only what Codex has changed since."""
+
+        def work(db: apsw.Connection) -> None:
+            for rollout, record in found:
+                known, ours = _get(db, record.id), rows.thread(db, record.id)
+                if known and ours:
+                    rows.apply(db, record.id, _news(known, rollout, ours, record))
+                elif not (known or ours):
+                    rows.apply(db, record.id, [record])
+                db.execute(_NOTE, astuple(rollout)[:5])
+
+        await self._database.write(work)
+
+    async def forget(self, thread_ids: Sequence[str]) -> None:
+        """Their files are gone. One that was never copied has nothing left to show."""
+
+        def work(db: apsw.Connection) -> None:
+            for thread_id in thread_ids:
+                if (known := _get(db, thread_id)) and known.copied_stamp is None:
+                    db.execute("DELETE FROM threads WHERE id = ?", (thread_id,))
+                    db.execute("DELETE FROM rollouts WHERE thread_id = ?", (thread_id,))
+
+        await self._database.write(work)
+
+    async def copied(self, thread_id: str, stamp: str | None, state: str | None) -> None:
+        sql = "UPDATE rollouts SET copied_stamp = ?, copied_state = ? WHERE thread_id = ?"
+        await self._database.write(lambda db: db.execute(sql, (stamp, state, thread_id)).fetchall())
+
+
+def _get(db: apsw.Connection, thread_id: str) -> Rollout | None:
+    found = [Rollout(*row) for row in db.execute(f"{_ALL} WHERE thread_id = ?", (thread_id,))]
+    return found[0] if found else None
+
+
+def _news(known: Rollout, now: Rollout, ours: ThreadRecord, theirs: ThreadRecord) -> list[Field]:
+    fields = [Field(name, max(getattr(ours, name), theirs.updated_ms)) for name in _TIMES]
+    for name in ("name", "archived"):
+        if getattr(known, name) != getattr(now, name):
+            fields.append(Field(name, getattr(now, name)))
+    if theirs.listed and not ours.listed:
+        fields += [Field("listed", True), Field("preview", theirs.preview)]
+    return fields
+
+
+_TIMES = ("updated_ms", "recency_ms")
+_ALL = "SELECT * FROM rollouts"
+_NOTE = """
+    INSERT INTO rollouts (thread_id, path, stamp, name, archived) VALUES (?1, ?2, ?3, ?4, ?5)
+    ON CONFLICT (thread_id) DO UPDATE SET path = ?2, stamp = ?3, name = ?4, archived = ?5"""
