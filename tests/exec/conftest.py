@@ -28,4 +28,4 @@ def shell(workspace, environ):
 async def sandbox(launcher, workspace):
     """Only the workspace is writable."""
     require("bwrap")
-    return await launcher.sandbox(WorkspaceWrite(exclude_slash_tmp=True), [str(workspace)])
+    return launcher.sandbox(WorkspaceWrite(exclude_slash_tmp=True), [str(workspace)])

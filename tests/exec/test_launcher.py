@@ -107,7 +107,7 @@ from turngate.protocol.policy import WorkspaceWrite
 from turngate.runtime import Supervisor
 async def main():
     launcher = Launcher(Supervisor(""), os.environ, [], [])
-    for sandbox in None, await launcher.sandbox(WorkspaceWrite(), ["."]):
+    for sandbox in None, launcher.sandbox(WorkspaceWrite(), ["."]):
         process = await launcher.start(Command(["sh", "-c", {DAEMON!r}], ".", os.environ, sandbox))
         await process.wait()
     print(flush=True)

@@ -37,7 +37,7 @@ def writes(works):
 @pytest.fixture
 async def wide(launcher, tmp_path, sandbox):
     """The workspace holds the home."""
-    return await launcher.sandbox(WorkspaceWrite(), [str(tmp_path)])
+    return launcher.sandbox(WorkspaceWrite(), [str(tmp_path)])
 
 
 async def test_each_policy_writes_only_where_it_says(
@@ -47,12 +47,12 @@ async def test_each_policy_writes_only_where_it_says(
     assert not await writes(sandbox, tmp_path / "outside")
     (workspace / "link").symlink_to(tmp_path)
     assert not await writes(sandbox, workspace / "link" / "outside")
-    assert not await writes(await launcher.sandbox(ReadOnly(), [str(workspace)]), workspace / "b")
+    assert not await writes(launcher.sandbox(ReadOnly(), [str(workspace)]), workspace / "b")
     (extra := tmp_path / "extra").mkdir()
     policy = WorkspaceWrite([str(extra), str(tmp_path / "missing")], exclude_slash_tmp=True)
-    assert await writes(await launcher.sandbox(policy, [str(workspace)]), extra / "c")
+    assert await writes(launcher.sandbox(policy, [str(workspace)]), extra / "c")
     for policy in (DangerFullAccess(), ExternalSandbox()):
-        assert await launcher.sandbox(policy, [str(workspace)]) is None
+        assert launcher.sandbox(policy, [str(workspace)]) is None
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -108,7 +108,7 @@ async def test_the_home_can_be_neither_changed_nor_swapped(wide, writes, works, 
 
 async def test_a_workspace_inside_the_home_is_writable(launcher, sandbox, writes, home):
     (tree := home / "worktrees" / "a").mkdir(parents=True)
-    inside = await launcher.sandbox(WorkspaceWrite(), [str(tree)])
+    inside = launcher.sandbox(WorkspaceWrite(), [str(tree)])
     assert await writes(inside, tree / "file")
     assert not await writes(inside, tree / ".git" / "config")
 
@@ -116,7 +116,7 @@ async def test_a_workspace_inside_the_home_is_writable(launcher, sandbox, writes
 async def test_a_writable_root_may_be_a_file_or_not_exist_yet(launcher, sandbox, writes, workspace):
     (file := workspace.parent / "log").touch()
     policy = WorkspaceWrite([str(file), str(workspace / "cache")], exclude_slash_tmp=True)
-    wider = await launcher.sandbox(policy, [str(workspace)])
+    wider = launcher.sandbox(policy, [str(workspace)])
     assert await writes(wider, file)
     assert await writes(wider, workspace / "cache" / "a")
 
@@ -133,7 +133,7 @@ async def test_a_link_cannot_redirect_a_writable_root(
     (outside := tmp_path / "outside").mkdir()
     (workspace / "cache").symlink_to(outside)
     policy = WorkspaceWrite([str(workspace / "cache")], exclude_slash_tmp=True)
-    assert not await writes(await launcher.sandbox(policy, [str(workspace)]), outside / "a")
+    assert not await writes(launcher.sandbox(policy, [str(workspace)]), outside / "a")
 
 
 @pytest.mark.parametrize("late", [False, True])
@@ -168,7 +168,7 @@ async def test_without_a_working_bubblewrap_nothing_runs(workspace, tmp_path, fo
     (tmp_path / folder / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2; exit 1")
     (tmp_path / folder / "bwrap").chmod(0o755)
     launcher = Launcher(Supervisor("tests"), {"PATH": f".:{tmp_path / folder}"}, [], [])
-    sandbox = await launcher.sandbox(WorkspaceWrite(exclude_slash_tmp=True), [str(workspace)])
+    sandbox = launcher.sandbox(WorkspaceWrite(exclude_slash_tmp=True), [str(workspace)])
     assert advice in await launcher.sandbox_problem()
     with pytest.raises(SandboxUnavailableError, match=advice):
         await launcher.start(Command(["/bin/sh", "-c", ">ran"], workspace, {}, sandbox))

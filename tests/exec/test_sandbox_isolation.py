@@ -14,7 +14,7 @@ def python(launcher, workspace, sandbox):
     """The last line that a script prints in a sandbox, be it an error."""
 
     async def run(script, network=False, **options):
-        confined = await launcher.sandbox(ReadOnly(network), [str(workspace)])
+        confined = launcher.sandbox(ReadOnly(network), [str(workspace)])
         argv = [sys.executable, "-IS", "-c", f"from socket import *\n{script}\nprint('done')"]
         command = Command(argv, workspace, {}, confined, merge_stderr=True, **options)
         return (await launcher.run(command, 20)).stdout.decode().splitlines()[-1]

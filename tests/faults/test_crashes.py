@@ -100,3 +100,21 @@ async def test_whatever_was_acknowledged_survives_a_kill_at_a_random_moment(star
     await client.turn(thread, "last")
     assert set(model.requests[-1].texts("user")) >= set(acknowledged)
     print(f"{KILLS} kills, {len(acknowledged)} acknowledged prompts, {len(turns)} turns")
+
+
+async def test_a_kill_keeps_the_text_of_a_stream_that_had_stalled(start_server, model):
+    client = await (server := await start_server()).connect()
+    thread, reader = await client.start_thread(), await (await start_server()).connect()
+    model.reply(say("so far"), pause(asyncio.Event()))
+    await client.start_turn(thread, "go")
+
+    async def stored():
+        read = await reader.call("thread/read", threadId=thread, includeTurns=True)
+        return read["thread"]["turns"]
+
+    while texts(await stored()) != [["go", "so far"]]:  # noqa: ASYNC110
+        await asyncio.sleep(0.1)
+    await server.stop(signal.SIGKILL)
+    assert [(turn["status"], turn["items"][-1]["text"]) for turn in await stored()] == [
+        ("interrupted", "so far")
+    ]

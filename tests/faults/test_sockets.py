@@ -141,3 +141,27 @@ async def test_a_client_that_reconnects_in_mid_message_goes_on_from_its_cursor(s
     await client.notified("thread/status/changed", status={"type": "idle"})
     missed = await client.call("thread/items/list", threadId=thread, turnId=turn, cursor=anchor)
     assert [entry["item"]["text"] for entry in missed["data"]] == ["first second"]
+
+
+async def test_large_replies_wait_for_the_client_instead_of_dropping_it(serve, workspace):
+    (big := workspace / "big").write_bytes(bytes(2_000_000))
+    client = await (await serve(limits=Limits(backlog_bytes=4_000_000))).connect()
+    replies = await asyncio.gather(
+        *(client.request("fs/readFile", path=str(big)) for _ in range(12))
+    )
+    assert {len(reply["result"]["dataBase64"]) for reply in replies} == {2_666_668}
+
+
+async def test_memory_falls_while_a_client_only_watches_large_threads(start_server, model):
+    server = await start_server("stdio", "-c", "thread_unload_delay_secs=2")
+    client, process = await server.connect(), psutil.Process(server.pid)
+    await client.turn(await client.start_thread(), "warm up")
+    level, threads = process.memory_info().rss, [await client.start_thread() for _ in range(200)]
+    note = {"type": "message", "role": "user", "content": "x" * 100_000}
+    for thread in threads:
+        await client.call("thread/inject_items", threadId=thread, items=[note] * 3)
+    assert process.memory_info().rss > level + 20e6
+    async with asyncio.timeout(30):
+        while process.memory_info().rss > level + 12e6:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+    assert (await client.turn(threads[0], "still there?"))["status"] == "completed"

@@ -103,3 +103,14 @@ async def test_a_store_that_cannot_be_read_is_explained_and_left_alone(
 async def test_the_store_is_the_users_alone(user, home):
     await user.start_thread()
     assert stat.S_IMODE((home / "turngate").stat().st_mode) == 0o700
+
+
+async def test_a_write_that_waits_for_another_process_holds_up_no_read(user, home):
+    thread, other = await user.start_thread(), await user.start_thread()
+    with contextlib.closing(apsw.Connection(str(home / "turngate" / "store.sqlite"))) as holder:
+        holder.set_busy_timeout(10_000)
+        holder.execute("BEGIN IMMEDIATE")
+        naming = user.request("thread/name/set", threadId=thread, name="late")
+        await user.call("thread/read", threadId=other, includeTurns=True)
+        assert ((await user.call("thread/list"))["data"], naming.done()) == ([], False)
+    assert "result" in await naming

@@ -1,10 +1,5 @@
 import pytest
 
-from tests.importer.other_agent import HISTORIES
-from tests.support.schema import RESULTS
-
-RESULTS[HISTORIES] = "ExternalAgentConfigImportHistoriesReadResponse"
-
 
 @pytest.fixture
 def user_home(home):

@@ -42,7 +42,7 @@ async def rig(app, monkeypatch):
     monkeypatch.setattr(asyncio, "to_thread", at_once)  # a thread would let the clock run
     loader = SimpleNamespace(load=lambda: asyncio.sleep(0, config))
     parts = services.workers, loader, services.providers, services.credentials
-    rig.catalog, rig.ids = ModelCatalog(app.home, *parts), ids
+    rig.catalog, rig.ids = ModelCatalog(app.home, *parts, app.services.telemetry), ids
     return rig
 
 

@@ -10,6 +10,7 @@ from tests.support.programs import CODEX, offline
 
 # The schema ties a method to its params. Its result has the same name with "Response", or this.
 RESULTS = {
+    "externalAgentConfig/import/readHistories": "ExternalAgentConfigImportHistoriesReadResponse",
     "config/value/write": "ConfigWriteResponse",
     "config/batchWrite": "ConfigWriteResponse",
     "configRequirements/read": "ConfigRequirementsReadResponse",

@@ -82,6 +82,9 @@ async def test_a_history_too_large_for_one_reply_names_the_paging_methods(start_
     error = await user.error("thread/resume", threadId=thread)
     assert "thread/items/list" in error["message"]
     assert len(await pages(user, "thread/items/list", threadId=thread, limit=100)) == 8
+    assert len(await pages(user, "thread/turns/list", threadId=thread, limit=100)) == 4
+    await user.error("thread/fork", threadId=thread)
+    assert len(await pages(user, "thread/list")) == 1
 
 
 @given(st.lists(st.text("abc", max_size=9), max_size=12), st.integers(0, 10))

@@ -6,6 +6,7 @@ import pytest
 from tests.support.events import outline, texts
 from turngate.providers.history import Image, Message, ToolOutput
 from turngate.testing import call, pause, say, think, usage
+from turngate.threads.turn import Observer
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
@@ -175,3 +176,21 @@ async def test_a_backend_that_raises_fails_only_its_turn(user, monkeypatch):
     assert outline(user.messages)[-3:] == ["error", "S:systemError", "turn/completed"]
     await user.turn(thread, "two")
     assert texts(await history(user, thread)) == [["one"], ["two", "ok"]]
+
+
+@pytest.mark.logs_errors
+async def test_a_turn_ends_even_if_ending_it_raises(user):
+    class Broken(Observer):
+        def turn_ending(self, turn):
+            raise ValueError("boom")
+
+    user.app.services.threads.observers.append(Broken())
+    thread = await user.start_thread()
+    for prompt in ("one", "two"):
+        assert (await user.turn(thread, prompt))["error"]["message"] == "boom"
+
+
+async def test_half_a_character_is_refused_under_its_own_id(user):
+    thread = await user.start_thread()
+    error = await user.error("turn/start", threadId=thread, input=said("cut \ud83d"))
+    assert "lone surrogate" in error["message"]

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -182,3 +183,31 @@ async def test_automatic_review_never_asks_the_client_and_fails_closed(
         (workspace / "a").exists() == (status == "approved") == (not user.seen("guardianWarning"))
     )
     assert all(words in model.requests[1].texts("user")[0] for words in ("make a", "touch a"))
+
+
+@pytest.mark.parametrize("name", ["config.toml", "turngate.toml", "work.config.toml", ".env"])
+async def test_no_sandboxed_command_reads_a_key_from_the_configuration(user, model, home, name):
+    (home / name).write_text("# sk-marker")
+    (home / "AGENTS.md").write_text("plain-marker")
+    model.reply(call("exec_command", cmd=f"grep -r marker {home}"))
+    await user.turn(await user.start_thread(), "go")
+    assert ("plain-marker" in last_output(model), "sk-marker" in last_output(model)) == (
+        True,
+        False,
+    )
+
+
+async def test_a_clients_command_does_not_make_its_own_folder_writable(user, workspace):
+    (workspace / ".git").mkdir()
+    where = {"cwd": str(workspace / ".git"), "sandboxPolicy": {"type": "workspaceWrite"}}
+    assert (
+        "Read-only" in (await user.call("command/exec", command=["touch", "a"], **where))["stderr"]
+    )
+
+
+async def test_a_file_name_that_is_not_utf8_wedges_no_turn(user, model, home):
+    (home / "rules").mkdir()
+    (home / "rules" / os.fsdecode(b"caf\xe9.rules")).write_text("oops(")
+    model.reply(call("exec_command", cmd="true"))
+    assert (await user.turn(await user.start_thread(), "go"))["status"] == "completed"
+    assert "caf?.rules" in user.items("commandExecution")[0]["aggregatedOutput"]

@@ -71,7 +71,7 @@ class Agent:
         settings.check_against(config)
         hooks = await self._sessions.hooks(turn, config)
         model = Model(turn, config, self._providers, hooks)
-        sandbox = await self._launcher.sandbox(settings.sandbox_policy, settings.workspace_roots)
+        sandbox = self._launcher.sandbox(settings.sandbox_policy, settings.workspace_roots)
         review = partial(judge, turn, model)
         bench = Bench(
             turn, config, self._home, self._environ, self._launcher, sandbox, review, hooks

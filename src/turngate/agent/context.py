@@ -19,7 +19,7 @@ from turngate.tools.bench import Bench
 
 async def preamble(bench: Bench, skill_catalog: str | None) -> list[Entry]:
     settings = bench.turn.settings
-    private = bench.sandbox or await bench.launcher.sandbox(ReadOnly(), [])
+    private = bench.sandbox or bench.launcher.sandbox(ReadOnly(), [])
     assert private
     docs = await asyncio.to_thread(read_docs, bench.home, settings, bench.config, private.may_read)
     if docs.problems:

@@ -67,12 +67,18 @@ class Model:
         provider_id, self.name = turn.settings.model_provider, turn.settings.model
         if turn.kind == "review":
             self.name = config.settings.review_model or self.name
-        self.window = providers.context_window(config, provider_id, self.name)
+        self._providers = providers
         self._turn, self._config, self.hooks = turn, config, hooks
         self._provider, self._limits = (
             providers.get(config, provider_id),
             config.provider(provider_id),
         )
+
+    @property
+    def window(self) -> int | None:
+        """Asked anew each time, since the provider's list of models may arrive in mid-turn."""
+        provider_id = self._turn.settings.model_provider
+        return self._providers.context_window(self._config, provider_id, self.name)
 
     def request(
         self,

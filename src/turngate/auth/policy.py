@@ -18,8 +18,7 @@ class _Settings(msgspec.Struct, frozen=True):
 
 
 def chatgpt_base_url(config: "Config") -> str | None:
-    required = config.requirements.layer.table.get("chatgpt_base_url")
-    return str(required) if required else config.section(_Settings).chatgpt_base_url
+    return config.requirements.rules.chatgpt_base_url or config.section(_Settings).chatgpt_base_url
 
 
 def check_method(config: "Config", method: Literal["api", "chatgpt"]) -> None:

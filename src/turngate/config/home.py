@@ -4,6 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+_MAY_HOLD_SECRETS = (
+    *("auth.json", ".credentials.json", ".env", "shell_snapshots"),
+    *("config.toml", "turngate.toml", "*.config.toml"),
+)
+
 
 class Home:
     def __init__(self, root: str | os.PathLike[str] | None, environ: Mapping[str, str]) -> None:
@@ -17,8 +22,8 @@ class Home:
         """The administrator's folder. No variable moves it, or a user could escape its rules."""
         self.state = self.root / "turngate"
         self.socket = self.state / "app-server.sock"
-        self.private_paths = (self.state, self.root / "auth.json", self.root / ".credentials.json")
-        """What no sandboxed command may read."""
+        self.private_paths = (self.state, *(self.root / name for name in _MAY_HOLD_SECRETS))
+        """What no sandboxed command may read. A name that starts with `*` is a pattern."""
 
     def make_state(self) -> Path:
         self.state.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ PROFILES: dict[str, SandboxMode] = {
 _ABOUT_WHAT_WE_LACK = {
     *("allowed_web_search_modes", "allow_appshots", "allow_browser_and_computer_use", "apps"),
     *("allow_remote_control", "browser_use", "computer_use", "in_app_browser", "feedback"),
-    *("windows", "check_for_update_on_startup", "chatgpt_base_url", "log_dir"),
+    *("windows", "check_for_update_on_startup", "log_dir"),
 }
 
 
@@ -41,6 +41,9 @@ class Rules(msgspec.Struct, frozen=True):
     model_providers: dict[str, Json] | None = None
     features: dict[str, bool] | None = None
     mcp_servers: dict[str, AllowedMcpServer] | None = None
+    allow_managed_hooks_only: bool | None = None
+    hooks: Json | None = None
+    chatgpt_base_url: str | None = None
 
 
 class Requirements:
@@ -104,6 +107,7 @@ class Requirements:
             rules.model_provider,
             rules.additional_developer_instructions,
             rules.features,
+            rules.allow_managed_hooks_only,
         )
 
 

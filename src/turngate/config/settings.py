@@ -9,6 +9,8 @@ from turngate.config.providers import Count, ProviderConfig
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
 
 Trust = Literal["trusted", "untrusted"]
+MEMORY_IMPORT = "external_agent_memory_import"
+"""The one key of `[features]` that we act on."""
 
 
 class WorkspaceWriteSettings(Struct, frozen=True):

@@ -15,6 +15,7 @@ from turngate.config.document import MAX_BYTES, Document, read_file
 from turngate.config.editing import rewrite
 from turngate.config.errors import ConfigError, refused_write
 from turngate.config.home import Home
+from turngate.config.hook_trust import with_hashes_split
 from turngate.config.layer import origin_of
 from turngate.config.overrides import KeyPath, split_key
 from turngate.config.requirements import PROFILES
@@ -49,6 +50,7 @@ def write_edits(
             message = "Configuration was modified since last read. Read it again and retry."
             raise refused_write(message, "configVersionConflict")
         try:
+            edits = with_hashes_split(edits)
             keys = [_writable_key(edit.key_path) for edit in edits]
             new = _edited(old, keys, edits, only_own=named == home.own_config.resolve())
             config = Stack(home, {each.path: each for each in new}).resolve(None, overrides)
@@ -100,7 +102,7 @@ def _edited(
             own = edit_table(own, key, value, edit.merge_strategy)
         else:
             shared, own = apply_edit(shared, own, key, value, edit.merge_strategy)
-    return [_holding(table, was) for table, was in zip((shared, own), old, strict=True)]
+    return [holding(table, was) for table, was in zip((shared, own), old, strict=True)]
 
 
 def _check_value(value: Any, in_list: bool) -> None:
@@ -113,7 +115,7 @@ def _check_value(value: Any, in_list: bool) -> None:
             _check_value(each, in_list=True)
 
 
-def _holding(table: Json, old: Document) -> Document:
+def holding(table: Json, old: Document) -> Document:
     if (text := rewrite(old.text, old.table, table)) == old.text:
         return old
     mark = codecs.BOM_UTF8 if (old.content or b"").startswith(codecs.BOM_UTF8) else b""

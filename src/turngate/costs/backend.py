@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.auth.credentials import Credentials
+from turngate.auth.policy import chatgpt_base_url
 from turngate.config.providers import ProviderConfig
 from turngate.config.resolved import Config
 from turngate.providers.model import ProviderError
@@ -51,10 +52,6 @@ class TurnCost(msgspec.Struct):
 
 class _Reply(msgspec.Struct):
     turns: list[msgspec.Raw]
-
-
-class _Keys(msgspec.Struct, frozen=True):
-    chatgpt_base_url: str | None = None
 
 
 def parse_reply(body: bytes) -> dict[str, TurnCost]:
@@ -125,7 +122,7 @@ async def find_backend(
     provider_id = await providers.default_provider(config)
     if provider_id == "amazon-bedrock" or _BEDROCK.match(config.provider(provider_id).base_url):
         return "Bedrock has no cost backend"
-    redirected = config.settings.openai_base_url and not config.section(_Keys).chatgpt_base_url
+    redirected = config.settings.openai_base_url and not chatgpt_base_url(config)
     if provider_id == "openai" and redirected:
         return "openai_base_url is set, and chatgpt_base_url is not"
     backend = Backend(config, provider_id, providers, credentials)
@@ -147,6 +144,6 @@ def _endpoint(config: Config, provider: ProviderConfig, is_openai: bool) -> Prov
     provider = replace(provider, http_headers=headers, env_http_headers=from_environ)
     if not is_openai:
         return provider
-    url = urlsplit(config.section(_Keys).chatgpt_base_url or "https://chatgpt.com")
+    url = urlsplit(chatgpt_base_url(config) or "https://chatgpt.com")
     host = "api.chatgpt.com" if url.hostname in ("chatgpt.com", "chat.openai.com") else url.netloc
     return replace(provider, base_url=f"{url.scheme}://{host}/v1", query_params={})

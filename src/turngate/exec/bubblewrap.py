@@ -90,7 +90,7 @@ def _mounts(sandbox: Sandbox, layout: Layout) -> list[str]:
     sealed = [Path("/proc")]  # root needs no capability to write the kernel's settings
     # A mask is lifted when its file is replaced, and needs the file to exist. So a read-only
     # folder with secrets is rebuilt from its other entries.
-    private = layout.hidden | {_in_real_folder(path) for path in sandbox.hidden}
+    private = layout.hidden | {_in_real_folder(path) for path in layout.hidden_names}
     veiled = {Path(os.path.realpath(folder)) for folder in sandbox.read_only}
     veiled = {each for each in veiled & {path.parent for path in private} if each.is_dir()}
     for folder in veiled:

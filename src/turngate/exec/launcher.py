@@ -60,9 +60,7 @@ class Launcher:
                 self._tasks.spawn(f"stdin of {command.argv[0]}", _feed(process, stdin))
             return await _finish(process, max_bytes)
 
-    async def sandbox(
-        self, policy: SandboxPolicy, workspace_roots: Sequence[str]
-    ) -> Sandbox | None:
+    def sandbox(self, policy: SandboxPolicy, workspace_roots: Sequence[str]) -> Sandbox | None:
         """None if the policy has commands run as they are."""
         return (
             self._sandbox(policy, workspace_roots)

@@ -47,7 +47,8 @@ class Layout:
         self.rules: dict[Path, Access] = {Path("/"): "read"}
         self.placeholders: set[Path] = set()
         """Protected paths that do not exist, and so need something to mount over."""
-        self.hidden = {_real(path) for path in sandbox.hidden}
+        self.hidden_names = [name for path in sandbox.hidden for name in _matching(path)]
+        self.hidden = {_real(path) for path in self.hidden_names}
         roots = _honest_roots([*sandbox.writable_roots, *sandbox.scratch])
         self.rules |= dict.fromkeys(roots, "write")
         protected = [*sandbox.read_only]
@@ -61,7 +62,7 @@ class Layout:
         unplaceable = [end for end in ends if not self._protect(end)]
         for end in unplaceable:
             self._freeze(end.parent)
-        for way in (*ways, *(list(_steps(path)) for path in sandbox.hidden)):
+        for way in (*ways, *(list(_steps(path)) for path in self.hidden_names)):
             self._hold_in_place(way)
         self.rules = {path: rule for path, rule in self.rules.items() if not self._is_hidden(path)}
 
@@ -119,6 +120,10 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
         return list(os.scandir(folder))
     except OSError:
         return []
+
+
+def _matching(path: Path) -> list[Path]:
+    return list(path.parent.glob(path.name)) if path.name.startswith("*") else [path]
 
 
 def _real(path: Path) -> Path:

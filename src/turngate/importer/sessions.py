@@ -20,7 +20,7 @@ from turngate.protocol.wire import new_id
 from turngate.providers.pool import Providers
 from turngate.store.imports import ImportedSession, Imports
 from turngate.store.records import Field, Span, ThreadRecord
-from turngate.threads.settings import Settings
+from turngate.threads.settings import Settings, configured
 from turngate.threads.thread import Thread
 
 
@@ -38,12 +38,7 @@ async def blank_record(cwd: str, loader: ConfigLoader, providers: Providers) -> 
         cwd=cwd,
         model=config.settings.model or "",
         model_provider=await providers.default_provider(config),
-        approval_policy=config.approval_policy,
-        approvals_reviewer=config.reviewer,
-        sandbox_policy=config.sandbox_policy(),
-        effort=config.settings.model_reasoning_effort,
-        summary=config.settings.model_reasoning_summary,
-        service_tier=config.settings.service_tier,
+        **configured(config),
     )
     times: dict[str, Any] = {"created_ms": 0, "updated_ms": 0, "recency_ms": 0}
     # The UI's resume picker asks for "vscode".

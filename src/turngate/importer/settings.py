@@ -11,7 +11,7 @@ from turngate.config.document import Document, read_file
 from turngate.config.mcp import McpServerConfig
 from turngate.config.mcp_json import convert_mcp_json
 from turngate.config.tables import leaves, lookup, merged, nested, replaced
-from turngate.config.writer import _holding
+from turngate.config.writer import holding
 from turngate.files.operations import write_file
 from turngate.importer.place import Place
 from turngate.importer.plan import NO_EQUIVALENT, Plan, Step
@@ -138,5 +138,5 @@ def add_to_repository(place: Place, additions: Json) -> None:
     for key, value in leaves(additions):
         table = replaced(table, key, value)
     path.parent.mkdir(exist_ok=True)
-    content = _holding(table, old).content or b""
+    content = holding(table, old).content or b""
     write_file(str(path), io.BytesIO(content), 0o600 if old.content is None else None)

@@ -1,6 +1,7 @@
 """Reading and writing configuration, and what it allows."""
 
 from turngate.config.requirements import PROFILES
+from turngate.config.settings import MEMORY_IMPORT
 from turngate.methods.services import Call
 from turngate.protocol.config import (
     ConfigBatchWriteParams,
@@ -10,6 +11,7 @@ from turngate.protocol.config import (
     ConfigRequirementsResult,
     ConfigValueWriteParams,
     ConfigWriteResult,
+    Feature,
     FeatureListParams,
     FeatureListResult,
     PermissionProfile,
@@ -53,19 +55,23 @@ async def write_value(call: Call, params: ConfigValueWriteParams) -> ConfigWrite
 
 @family.method("config/batchWrite", scope=exclusive("config"))
 async def write_batch(call: Call, params: ConfigBatchWriteParams) -> ConfigWriteResult:
-    result = await _write(call, params.edits, params.file_path, params.expected_version)
-    if params.reload_user_config:
-        from turngate.methods.equipment import reload_threads  # config/read need not load threads
-
-        await reload_threads(call.services)
-    return result
+    version, reload = params.expected_version, bool(params.reload_user_config)
+    return await _write(call, params.edits, params.file_path, version, reload)
 
 
 async def _write(
-    call: Call, edits: list[ConfigEdit], file_path: str | None, expected_version: str | None
+    call: Call,
+    edits: list[ConfigEdit],
+    file_path: str | None,
+    expected_version: str | None,
+    reload: bool = False,
 ) -> ConfigWriteResult:
     result = await call.services.config.write(edits, file_path, expected_version)
     call.services.telemetry.reload()
+    if reload or any(edit.key_path.startswith("plugins") for edit in edits):
+        from turngate.methods.equipment import reload_threads  # config/read need not load threads
+
+        await reload_threads(call.services)
     return result
 
 
@@ -89,7 +95,10 @@ async def list_profiles(
 
 @family.method("experimentalFeature/list", scope=exclusive("config"))
 async def list_features(call: Call, params: FeatureListParams) -> FeatureListResult:
-    """No behaviour of turngate sits behind a feature switch, so there is none to offer."""
+    """Only the switches that change something here."""
     if params.cursor is not None:
         raise invalid_cursor(params.cursor)
-    return FeatureListResult([], None)
+    enabled = (await call.services.config.load()).settings.features.get(MEMORY_IMPORT) is True
+    return FeatureListResult(
+        [Feature(MEMORY_IMPORT, "Import another agent's memory.", enabled)], None
+    )

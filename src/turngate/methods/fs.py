@@ -48,7 +48,8 @@ def _tidy(path: str) -> str:
 @family.method("fs/readFile")
 async def read_file(call: Call, params: fs.FsPathParams) -> fs.FsReadFileResponse:
     limit = call.services.hub.limits.reply_bytes * 2 // 3  # base64 adds a third
-    return fs.FsReadFileResponse(await _run(call, operations.read_file, params.path, limit))
+    async with call.connection.room_for_bulk():
+        return fs.FsReadFileResponse(await _run(call, operations.read_file, params.path, limit))
 
 
 @family.method("fs/writeFile")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from turngate.config.errors import ConfigError
+from turngate.config.settings import MEMORY_IMPORT
 from turngate.methods.services import Call, Services
 from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError, shutting_down
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from turngate.store.imports import Imports
 
 family = Registry()
-_MEMORY_SWITCH = "external_agent_memory_import"
 
 
 @family.method("externalAgentConfig/detect", scope=exclusive("external-agent-detect"))
@@ -42,7 +42,7 @@ async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResu
         raise shutting_down()
     kinds = {item.item_type for item in params.migration_items}
     if "MEMORY" in kinds and not await _wants_memory(services):
-        message = f"importing memory is off; set features.{_MEMORY_SWITCH} = true in config.toml"
+        message = f"importing memory is off; set features.{MEMORY_IMPORT} = true in config.toml"
         raise RpcError(message, "featureDisabled")
     if kinds:
         host = Host(
@@ -89,7 +89,7 @@ async def _ready(services: Services) -> "Imports":
 
 async def _wants_memory(services: Services) -> bool:
     with contextlib.suppress(ConfigError):  # the items that need the file will report it
-        return (await services.config.load()).settings.features.get(_MEMORY_SWITCH) is True
+        return (await services.config.load()).settings.features.get(MEMORY_IMPORT) is True
     return False
 
 

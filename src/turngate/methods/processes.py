@@ -149,7 +149,7 @@ async def _start_under_policy(
     config.check_sandbox_allowed(policy)
     rules = config.settings.shell_environment_policy
     environ = command_environment(services.environ, rules, config.secret_variables)
-    sandbox = await services.launcher.sandbox(policy, [cwd])
+    sandbox = services.launcher.sandbox(policy, [_from_server_folder(None)])
     await process.start(services.launcher, cwd, environ, sandbox)
 
 

@@ -163,7 +163,8 @@ class Services:
     def models(self) -> "ModelCatalog":
         from turngate.providers.models import ModelCatalog
 
-        return ModelCatalog(self.home, self.workers, self.config, self.providers, self.credentials)
+        parts = self.config, self.providers, self.credentials, self.telemetry
+        return ModelCatalog(self.home, self.workers, *parts)
 
     @cached_property
     def telemetry(self) -> "Telemetry":

@@ -38,12 +38,17 @@ async def read(call: Call, params: listing.ThreadReadParams) -> listing.ThreadRe
 @family.method("thread/turns/list")
 async def list_turns(call: Call, params: listing.TurnsListParams) -> TurnsPage:
     reader = await call.services.threads.reader(params.thread_id)
-    return await reader.turns(params.cursor, params.limit, params.sort_direction, params.items_view)
+    async with call.connection.room_for_bulk():
+        return await reader.turns(
+            params.cursor, params.limit, params.sort_direction, params.items_view
+        )
 
 
 @family.method("thread/items/list")
 async def list_items(call: Call, params: listing.ItemsListParams) -> listing.ItemsPage:
-    return await (await call.services.threads.reader(params.thread_id)).items(params)
+    reader = await call.services.threads.reader(params.thread_id)
+    async with call.connection.room_for_bulk():
+        return await reader.items(params)
 
 
 @family.method("thread/loaded/list")

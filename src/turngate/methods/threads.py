@@ -15,6 +15,7 @@ from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.turns import TokenUsageUpdated, Turn
 from turngate.protocol.wire import new_id, now_ms
+from turngate.rpc.call import reply_too_large
 from turngate.rpc.connection import Connection
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
@@ -101,6 +102,9 @@ async def fork(call: Call, params: wire.ThreadForkParams) -> wire.OpenedThread:
     kept = decode_settings(source.record.settings)
     settings, config = await set_up(kept, params, services.config, services.providers)
     history = await _history_to_fork(source, params)
+    size = sum(len(record.body) for record in history if isinstance(record, ItemRecord))
+    if not params.exclude_turns and size > services.hub.limits.reply_bytes:
+        raise reply_too_large(services.hub.limits.reply_bytes)  # before there is a fork to lose
     docs = await _instruction_sources(services, settings, config)
     record = replace(
         _new_record(call.connection, settings, params.thread_source),
@@ -215,16 +219,11 @@ def _catch_up(
 async def _history_to_fork(source: Reader, params: wire.ThreadForkParams) -> list[HistoryRecord]:
     if params.last_turn_id and params.before_turn_id:
         raise invalid_params("`lastTurnId` cannot be combined with `beforeTurnId`")
-    await source.catch_up()
+    if source.loaded:
+        await source.loaded.log.commit()
     high = END
     if params.last_turn_id:
         high = (await source.turn_span(params.last_turn_id)).high
     elif params.before_turn_id:
         high = (await source.turn_span(params.before_turn_id)).low - 1
-    history = await source.store.history(source.record.id, Span(0, high))
-    for index, record in enumerate(history):
-        if isinstance(record, TurnRecord) and record.status == "inProgress":
-            history[index] = replace(record, status="interrupted")
-        elif isinstance(record, ItemRecord) and record.completed_ms is None:
-            history[index] = abandoned(record)
-    return history
+    return list(map(abandoned, await source.store.history(source.record.id, Span(0, high))))

@@ -115,6 +115,7 @@ class ConfigRequirements(Wire):
     model_provider: str | None
     additional_developer_instructions: str | None
     feature_requirements: dict[str, bool] | None
+    allow_managed_hooks_only: bool | None
 
 
 class ConfigRequirementsResult(Wire):
@@ -142,6 +143,14 @@ class FeatureListParams(Params):
     cursor: str | None = None
 
 
+class Feature(Wire):
+    name: str
+    description: str
+    enabled: bool
+    default_enabled: bool = False
+    stage: str = "stable"
+
+
 class FeatureListResult(Wire):
-    data: list[Json]
+    data: list[Feature]
     next_cursor: str | None

@@ -20,6 +20,7 @@ from turngate.providers.model import ProviderError
 from turngate.providers.pool import Providers
 from turngate.runtime import Supervisor
 from turngate.runtime.workers import Periodic
+from turngate.telemetry.telemetry import Telemetry
 
 if TYPE_CHECKING:
     from turngate.config.loader import ConfigLoader
@@ -48,10 +49,12 @@ class ModelCatalog:
         config: "ConfigLoader",
         providers: Providers,
         credentials: Credentials,
+        telemetry: Telemetry,
     ) -> None:
         self._home, self._workers, self._config, self._providers = home, workers, config, providers
         self._credentials = credentials
         self.worker: Periodic | None = None
+        self._timed = telemetry.timed
         self._fetches: dict[str, _Fetch] = {}
         self._listed_openai = False
         credentials.on_change.append(self._account_changed)
@@ -96,7 +99,10 @@ class ModelCatalog:
         return account is None or account.mode == "apikey"
 
     async def _update(self, provider_id: str, access: Access, strategy: Strategy) -> str:
-        cached = None if access.listing else await asyncio.to_thread(self._read_cache, provider_id)
+        cached = None
+        if not access.listing:
+            with self._timed("codex.remote_models.load_cache.duration_ms"):
+                cached = await asyncio.to_thread(self._read_cache, provider_id)
         try:
             identity = await access.identity()
         except ProviderError as error:
@@ -120,7 +126,8 @@ class ModelCatalog:
 
     async def _fetch(self, provider_id: str, access: Access) -> str:
         try:
-            listing = await self._providers.fetch_listing(access)
+            with self._timed("codex.remote_models.fetch_update.duration_ms"):
+                listing = await self._providers.fetch_listing(access)
         except ProviderError as error:
             log.warning("cannot list the models of %s: %s", provider_id, error)
             return f"failed: {error}"

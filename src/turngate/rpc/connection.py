@@ -1,7 +1,9 @@
 """One client. Requests are queued straight from the read loop: arrival order is queue order."""
 
 import asyncio
+import contextlib
 import logging
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -42,6 +44,7 @@ class Connection:
         self.muted: frozenset[str] = frozenset()
         """Notification methods that the client opted out of."""
         self.pending_requests = self.pending_bytes = 0
+        self._bulk = asyncio.Lock()
         self._questions: dict[RequestId, Question] = {}
 
     def receive(self, frame: bytes) -> None:
@@ -82,6 +85,13 @@ class Connection:
         self._questions[question.id] = question
         question.answer.add_done_callback(lambda _: self._questions.pop(question.id, None))
         self.outbox.send(question.frame)
+
+    @contextlib.asynccontextmanager
+    async def room_for_bulk(self) -> AsyncIterator[None]:
+        """Make a reply that may be large: one at a time, and once the client has read the last."""
+        async with self._bulk:
+            await self.outbox.writable()
+            yield
 
     def own(self, task: asyncio.Task[Any]) -> None:
         """Cancel this task when the connection's holdings are released."""

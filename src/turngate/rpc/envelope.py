@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import re
 
 import msgspec
@@ -12,7 +13,7 @@ from turngate.protocol.wire import Notification, ServerRequest, now_ms
 from turngate.rpc.limits import Limits
 
 RequestId = int | str
-encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder().encode
 
 
 class Envelope(msgspec.Struct, gc=False):
@@ -33,8 +34,17 @@ _ID = rb'\s*"id"\s*:\s*("[^"\\]*"|-?\d+)\s*'
 _PLAIN_MEMBER = rb'\s*"\w+"\s*:\s*"[^"\\]*"\s*'
 _LEADING_ID = re.compile(rb"^\s*\{(?:%s,)*%s[,}]" % (_PLAIN_MEMBER, _ID))
 _TRAILING_ID = re.compile(rb",%s(?:,%s)*\}\s*$" % (_ID, _PLAIN_MEMBER))
+_HALF_A_CHARACTER = re.compile(rb"(?i)\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]")
 ID_WINDOW = 256
 """How much of each end of a refused frame is searched for its id."""
+
+
+def encode(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # it quotes a file name that is not UTF-8, which JSON cannot carry
+        plain = msgspec.to_builtins(value, enc_hook=msgspec.json.decode)
+        return json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def decode(frame: bytes, limits: Limits) -> Envelope:
@@ -49,6 +59,10 @@ def decode(frame: bytes, limits: Limits) -> Envelope:
     except msgspec.ValidationError as error:
         raise RpcError(f"Invalid request: {error}", "invalidRequest") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if _HALF_A_CHARACTER.search(frame):  # it may well be JSON, so its caller gets its id back
+            raise RpcError(
+                "Invalid request: a string holds a lone surrogate", "invalidText"
+            ) from None
         raise RpcError(f"Parse error: {error}", "parseError", PARSE_ERROR) from None
 
 
@@ -86,9 +100,7 @@ def result_frame(request_id: RequestId, result: object) -> bytes:
 
 
 def error_frame(request_id: RequestId | None, error: RpcError) -> bytes:
-    # A message may quote a file name that is not valid Unicode.
-    message = error.message.encode(errors="replace").decode()
-    body = {"code": error.code, "message": message, "data": error.data}
+    body = {"code": error.code, "message": error.message, "data": error.data}
     return encode({"id": request_id, "error": body})
 
 

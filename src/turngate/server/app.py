@@ -198,7 +198,7 @@ class AppServer:
         from turngate.protocol.config import ConfigWarning
 
         try:
-            warnings = (await self.services.config.load(os.getcwd())).warnings
+            warnings = (await self.services.config.load(os.curdir)).warnings
         except RpcError as error:
             warnings = [ConfigWarning(error.message)]
         for warning in warnings:

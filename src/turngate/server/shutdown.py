@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 # The overall deadline always leaves this much to stages 4 and 5, and this much to stage 5.
 _KEPT_FOR_RECORDING, _KEPT_FOR_FLUSHING = 7, 3
 _GOODBYE_SECONDS = 0.25
+_STDIO_DRAIN_SECONDS = 1
+"""A parent that ends its child expects it gone."""
 
 
 class Shutdown:
@@ -38,7 +40,10 @@ class Shutdown:
         self._hub.ready = False
         if any(listener.reconnects for listener in listeners):
             await self._let_turns_finish()
-        await self._drain_connections()
+        on_stdio = any(not listener.reconnects for listener in listeners)
+        await self._drain_connections(
+            _STDIO_DRAIN_SECONDS if on_stdio else self._limits.drain_seconds
+        )
         await self._stop_background_work()
         await self._close_threads()
         await self._flush(listeners)
@@ -49,13 +54,13 @@ class Shutdown:
             await self._patiently(grace, self._services.threads.turns_finished())
             _report("turns did not finish", [thread.id for thread in threads if thread.turn])
 
-    async def _drain_connections(self) -> None:
+    async def _drain_connections(self, seconds: float) -> None:
         self._hub.accepting = False
         drains = self._hub.tasks.child("closing")
         for connection in self._hub.connections:
             connection.gate.close()
-            drains.spawn(f"drain {connection.id}", connection.drain(self._limits.drain_seconds))
-        await self._patiently(self._limits.drain_seconds, drains.join())
+            drains.spawn(f"drain {connection.id}", connection.drain(seconds))
+        await self._patiently(seconds, drains.join())
         await drains.stop()
 
     async def _stop_background_work(self) -> None:

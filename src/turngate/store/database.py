@@ -1,9 +1,12 @@
-"""One connection on a thread of its own. Jobs run in order, and adjacent writes share a commit."""
+"""One connection on a thread of its own. Waiting writes share a commit.
+
+While another process holds the write lock, the writes wait in order and reads go on.
+"""
 
 import asyncio
 import contextlib
-import itertools
 import queue
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,13 +20,14 @@ from turngate.store.records import StoreError
 
 T = TypeVar("T")
 BUSY_SECONDS = 30
-_BUSY_STEP = 0.005
+_BUSY_STEP_MS = 5
 
 
 class _Job(NamedTuple):
     work: Callable[[apsw.Connection], Any]
     writes: bool
     outcome: asyncio.Future[Any]
+    deadline: float
 
 
 class Database:
@@ -55,39 +59,53 @@ class Database:
         if self._closing:
             raise StoreError("it is closed")
         outcome = self._loop.create_future()
-        self._jobs.put(_Job(work, writes, outcome))
+        self._jobs.put(_Job(work, writes, outcome, time.monotonic() + BUSY_SECONDS))
         return outcome
 
     def _serve(self) -> None:
-        while self._serve_waiting():
-            pass
+        held_up: list[_Job] = []
+        closing = False
+        while not closing:
+            count = self._jobs.qsize() or (0 if held_up else 1)
+            arrived = [self._jobs.get() for _ in range(count)]
+            closing, jobs = None in arrived, [*held_up, *filter(None, arrived)]
+            held_up = self._run([job for job in jobs if job.writes], closing)
+            for job in jobs:
+                if not job.writes:
+                    held_up += self._run([job], closing)
         if self.locks:
             self.locks.release_all()
         if self._connection:
             self._connection.close(force=True)
         self._tell_loop(self._closed.set)
 
-    def _serve_waiting(self) -> bool:
-        waiting = [self._jobs.get(), *(self._jobs.get() for _ in range(self._jobs.qsize()))]
-        for writes, adjacent in itertools.groupby(filter(None, waiting), lambda job: job.writes):
-            for jobs in [list(adjacent)] if writes else ([job] for job in adjacent):
-                self._run(jobs)
-        return None not in waiting
-
-    def _run(self, jobs: list[_Job]) -> None:
+    def _run(self, jobs: list[_Job], last_try: bool) -> list[_Job]:
+        """Returns the jobs that are to be tried again, because the database is locked."""
+        if not jobs:
+            return []
         results: list[Any]
         try:
             connection = self._connection = self._connection or self._open()
             with transaction(connection) if jobs[0].writes else contextlib.nullcontext():
                 results = [job.work(connection) for job in jobs]
+        except apsw.BusyError as error:
+            time.sleep(_BUSY_STEP_MS / 1000)
+            late = [job for job in jobs if last_try or time.monotonic() > job.deadline]
+            self._tell_loop(_deliver, late, [self._explained(error)] * len(late))
+            return jobs[len(late) :]
         except Exception as error:
-            if len(jobs) > 1 and not isinstance(error, apsw.BusyError):
-                for job in jobs:
-                    self._run([job])
-                return
-            failure = StoreError(error) if isinstance(error, apsw.Error | OSError) else error
-            results = [failure] * len(jobs)
-        self._tell_loop(_deliver, [job.outcome for job in jobs], results)
+            if len(jobs) > 1:
+                return [left for job in jobs for left in self._run([job], last_try)]
+            results = [self._explained(error) if isinstance(error, apsw.Error | OSError) else error]
+        self._tell_loop(_deliver, jobs, results)
+        return []
+
+    def _explained(self, error: Exception) -> StoreError:
+        """SQLite often calls a full disk an I/O error."""
+        with contextlib.suppress(OSError):
+            if self._folder and shutil.disk_usage(self._folder).free < 1 << 20:
+                return StoreError(f"the disk is full; make room for {self._folder}")
+        return StoreError(f"{error} (in {self._folder or 'memory'})")
 
     def _tell_loop(self, callback: Callable[..., object], *arguments: object) -> None:
         with contextlib.suppress(RuntimeError):  # a shutdown that ran out of time closed the loop
@@ -107,7 +125,7 @@ class Database:
 
     def _prepare(self, connection: apsw.Connection) -> apsw.Connection:
         try:
-            connection.set_busy_handler(self._keep_waiting)
+            connection.set_busy_timeout(_BUSY_STEP_MS)
             connection.pragma("journal_mode", "wal")
             connection.pragma("synchronous", "full")
             connection.pragma("journal_size_limit", 16 << 20)
@@ -117,10 +135,6 @@ class Database:
             connection.close(force=True)
             raise
         return connection
-
-    def _keep_waiting(self, attempts: int) -> bool:
-        time.sleep(_BUSY_STEP)
-        return attempts * _BUSY_STEP < BUSY_SECONDS and not self._closing
 
 
 @contextlib.contextmanager
@@ -150,8 +164,8 @@ def _migrate(connection: apsw.Connection) -> None:
             connection.pragma("user_version", number)
 
 
-def _deliver(outcomes: list[asyncio.Future[Any]], results: list[Any]) -> None:
-    for outcome, result in zip(outcomes, results, strict=True):
+def _deliver(jobs: list[_Job], results: list[Any]) -> None:
+    for (_, _, outcome, _), result in zip(jobs, results, strict=True):
         if outcome.cancelled():
             continue
         if isinstance(result, Exception):

@@ -77,10 +77,7 @@ class Imports:
         await self._database.write(lambda db: _save(db, session, changes))
 
     def _is_running(self, import_id: str) -> bool:
-        if not self._locks or import_id in self._locks or not self._locks.take(import_id):
-            return True
-        self._locks.release(import_id)
-        return False
+        return not self._locks or self._locks.is_taken(import_id)
 
 
 def _session(db: apsw.Connection, path: str) -> ImportedSession | None:

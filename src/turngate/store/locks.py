@@ -3,7 +3,10 @@
 import contextlib
 import fcntl
 import os
+import time
 from pathlib import Path
+
+_TRIES = 5
 
 
 class Locks:
@@ -11,10 +14,19 @@ class Locks:
         self._folder = folder
         self._held: dict[str, int] = {}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._held
+    def is_taken(self, name: str) -> bool:
+        """By any server, this one included."""
+        try:
+            with open(self._folder / name, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
+            return True
+        return False
 
     def take(self, name: str, *, wait: bool = False) -> bool:
+        tries = _TRIES
         while name not in self._held:
             descriptor = os.open(self._folder / name, os.O_RDWR | os.O_CREAT, 0o600)
             try:
@@ -23,7 +35,9 @@ class Locks:
                 if os.fstat(descriptor).st_nlink:
                     self._held[name] = descriptor
             except BlockingIOError:
-                return False
+                if not (tries := tries - 1):
+                    return False
+                time.sleep(0.002)  # it may be only another server's `is_taken`
             finally:
                 if name not in self._held:
                     os.close(descriptor)

@@ -5,9 +5,10 @@ is everything below one number. Writing a change twice is harmless.
 """
 
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from turngate.protocol.costs import CostStatus, UnsettledReason
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
@@ -140,6 +141,7 @@ class Settlement(msgspec.Struct, kw_only=True):
 
 
 HistoryRecord = TurnRecord | ItemRecord | ContextRecord
+R = TypeVar("R", bound=HistoryRecord)
 LedgerRecord = RequestRecord | Settlement
 Change = ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord
 
@@ -184,10 +186,13 @@ def already_claimed(thread_id: str) -> RpcError:
     return RpcError(f"thread {thread_id} already has an active writer", "threadHasWriter")
 
 
-def abandoned(item: ItemRecord) -> ItemRecord:
-    """An item that a dead server left open, closed as it stands."""
-    body = msgspec.json.decode(item.body)
-    if body.get("status") == "inProgress":
-        body["status"] = "failed"
-    closed = msgspec.json.encode(body)
-    return msgspec.structs.replace(item, completed_ms=item.started_ms, body=closed)
+def abandoned(record: R) -> R:
+    """A record as it reads once its writer is gone. An open one is closed as it stands."""
+    if isinstance(record, TurnRecord) and record.status == "inProgress":
+        return replace(record, status="interrupted")
+    if isinstance(record, ItemRecord) and record.completed_ms is None:
+        body = msgspec.json.decode(record.body)
+        if body.get("status") == "inProgress":
+            body["status"] = "failed"
+        return replace(record, completed_ms=record.started_ms, body=msgspec.json.encode(body))
+    return record

@@ -111,8 +111,8 @@ def _within(
     db: apsw.Connection, table: str, thread_id: str, span: Span, condition: str
 ) -> Iterator[tuple[Any, ...]]:
     sql = (
-        f"SELECT * FROM {table} WHERE thread_id = ? AND seq BETWEEN ? AND ? AND {condition}"
-        f" ORDER BY seq {'DESC' if span.descending else 'ASC'} LIMIT ?"
+        f"SELECT * FROM {table} WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND {condition}"
+        f" ORDER BY seq {'DESC' if span.descending else 'ASC'} LIMIT ?4"
     )
     cursor = db.execute(sql, (thread_id, span.low, span.high, span.limit))
     try:

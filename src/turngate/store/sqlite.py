@@ -7,7 +7,7 @@ from typing import TypeVar
 import apsw
 
 from turngate.store import rows
-from turngate.store.database import Database, transaction
+from turngate.store.database import Database
 from turngate.store.records import (
     END,
     Change,
@@ -74,21 +74,12 @@ class Store:
         await self.database.write(work)
 
     async def thread(self, thread_id: str) -> ThreadRecord | None:
-        """Read a thread's record. If its writer died in mid-turn, that turn is closed first."""
+        return await self.database.read(lambda db: rows.thread(db, thread_id))
 
-        def work(db: apsw.Connection) -> ThreadRecord | None:
-            locks = self._locks
-            if locks and thread_id not in locks and db.execute(_HAS_OPEN, (thread_id,)).get:
-                # Claims are made inside a transaction too, so none can meet this brief lock.
-                with transaction(db):
-                    if locks.take(thread_id):
-                        try:
-                            _close_abandoned(db, thread_id)
-                        finally:
-                            locks.release(thread_id)
-            return rows.thread(db, thread_id)
-
-        return await self.database.read(work)
+    async def is_claimed(self, thread_id: str) -> bool:
+        """If not, whatever is open in it was cut off. The next claim records that."""
+        locks = self._locks
+        return await self.database.read(lambda _: bool(locks and locks.is_taken(thread_id)))
 
     async def threads(self, query: ThreadQuery) -> list[ThreadRecord]:
         return await self.database.read(lambda db: rows.threads(db, query))
@@ -110,10 +101,13 @@ class Store:
         return seq
 
     async def items(
-        self, thread_id: str, span: Span, max_bytes: int, *, messages_only: bool = False
+        self, thread_id: str, span: Span, max_bytes: int, *, summary: bool = False
     ) -> list[ItemRecord]:
-        """Items of a span, up to and including the one that passes `max_bytes`."""
-        condition = "kind IN ('userMessage', 'agentMessage')" if messages_only else "true"
+        """Items of a span, up to and including the one that passes `max_bytes`.
+
+        A summary has only each turn's first message from the user and its last from the agent.
+        """
+        condition = _SUMMARY if summary else "true"
 
         def work(db: apsw.Connection) -> list[ItemRecord]:
             found, size = [], 0
@@ -166,12 +160,11 @@ def _close_abandoned(db: apsw.Connection, thread_id: str) -> None:
     rows.apply(db, thread_id, closed)
 
 
-_HAS_OPEN = """
-    SELECT EXISTS (
-        SELECT 1 FROM turns INDEXED BY open_turns WHERE thread_id = ?1 AND status = 'inProgress'
-    ) OR EXISTS (
-        SELECT 1 FROM items INDEXED BY open_items WHERE thread_id = ?1 AND completed_ms IS NULL
-    )"""
+_SUMMARY = """seq IN (
+    SELECT iif(kind = 'userMessage', min(seq), max(seq)) FROM items
+    WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND kind IN ('userMessage', 'agentMessage')
+    GROUP BY turn_id, kind
+)"""
 _LAST_SEQ = """
     SELECT max(
         coalesce((SELECT max(seq) FROM turns WHERE thread_id = ?1), 0),

@@ -1,5 +1,6 @@
 """How a turn begins and ends. Whatever its work does, it ends once, with every item closed."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -11,7 +12,6 @@ from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPositio
 from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted, TurnStatus
 from turngate.protocol.wire import now_ms
 from turngate.providers.history import Message, Text
-from turngate.store.records import StoreError
 from turngate.threads.input import Input
 from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 PREVIEW_CHARS = 1000
 STOP_SECONDS = 3
+SAVE_SECONDS, _SAVED_BYTES_A_SECOND = 2, 100_000
 _INTERRUPTED = (
     "The previous turn was interrupted before it was done. Its commands were stopped, possibly"
     " half-way, so check their effects before you rely on them."
@@ -110,31 +111,44 @@ def _turn_error(error: Exception) -> TurnError:
 
 
 async def _end(turn: Turn) -> None:
-    thread = turn.thread
-    await turn.over.wait()
+    await _save_until_over(turn)
     if not turn.interrupted:
         turn.tasks.cancel()
     if remaining := await turn.tasks.join(STOP_SECONDS):
         turn.refused_to_stop = True
         log.warning("tasks ignore the end of their turn: %s", ", ".join(remaining))
     await turn.inbox.has_input()
-    _close_items(turn)
-    _record_end(turn)
-    for observer in thread.observers:
-        observer.turn_ending(turn)
-    if unread := turn.last_message and not thread.ephemeral:
-        first = thread.record.read_state.first_unread or UnreadPosition("turn", turn.id)
-        thread.update(read_state=ReadState(turn.id, first))
     try:
-        await turn.save()
-    except StoreError as error:
-        turn.error = TurnError(error.message)
+        _close_items(turn)
         _record_end(turn)
+        for observer in turn.thread.observers:
+            observer.turn_ending(turn)
+        await turn.save()
+    except Exception as error:
+        turn.error = _turn_error(error)
+        _record_end(turn)
+    finally:
+        _announce_end(turn)
 
+
+async def _save_until_over(turn: Turn) -> None:
+    """So that a crash costs only the last moments of a turn. Long text is saved less often."""
+    size = 0
+    while not turn.over.is_set():
+        try:
+            async with asyncio.timeout(SAVE_SECONDS + size / _SAVED_BYTES_A_SECOND):
+                await turn.over.wait()
+        except TimeoutError:
+            size = sum(item.checkpoint() for item in turn.thread.open_items.values())
+            await turn.thread.save_if_possible()
+
+
+def _announce_end(turn: Turn) -> None:
+    thread = turn.thread
     thread.turn = None
     if turn.error:
         thread.notify(TurnFailure(*turn.ids, turn.error, will_retry=False))
-    if unread:
+    if thread.record.read_state.revision == turn.id:
         thread.announce(ReadStateChanged(thread.id, thread.record.read_state))
     thread.refresh_status(failed=bool(turn.error))
     summary = [turn.last_message.record] if turn.last_message else []
@@ -161,3 +175,6 @@ def _record_end(turn: Turn) -> None:
     turn.record = replace(turn.record, status=status, completed_ms=now_ms(), error=turn.error)
     turn.thread.log.append(turn.record)
     turn.thread.update(updated_ms=turn.record.completed_ms)
+    if turn.last_message and not turn.thread.ephemeral:
+        first = turn.thread.record.read_state.first_unread or UnreadPosition("turn", turn.id)
+        turn.thread.update(read_state=ReadState(turn.id, first))

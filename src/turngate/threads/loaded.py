@@ -16,7 +16,8 @@ from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.threads import StatusChanged, ThreadClosed
 from turngate.rpc.holdings import Holdings
 from turngate.rpc.hub import Hub
-from turngate.runtime import Scope, Supervisor, exclusive
+from turngate.runtime import Refresher, Scope, Supervisor, exclusive
+from turngate.runtime.memory import return_freed_memory
 from turngate.store.records import HistoryRecord, StoreError, ThreadRecord
 from turngate.store.sqlite import Store
 from turngate.threads.lifecycle import STOP_SECONDS, stop_turn
@@ -59,6 +60,7 @@ class Threads:
         self._memory_store: Store | None = None
         self._idle_timers: dict[str, asyncio.TimerHandle] = {}
         self._activity = asyncio.Event()
+        self._trim = Refresher("return freed memory", return_freed_memory, tasks)
 
     def get(self, thread_id: str) -> Thread:
         if (thread := self.loaded.get(thread_id)) is None:
@@ -126,7 +128,7 @@ class Threads:
             return Reader(thread.record, thread.log.store, thread, limit)
         if (record := await self.store.thread(thread_id)) is None:
             raise not_found(thread_id, wording)
-        return Reader(record, self.store, None, limit)
+        return Reader(record, self.store, None, limit, not await self.store.is_claimed(thread_id))
 
     async def wind_down(self, thread: Thread) -> bool:
         """End a thread's turn and all that it holds. False if work refused to stop."""
@@ -143,7 +145,7 @@ class Threads:
     async def unload(self, thread: Thread, *, delete: bool = False) -> None:
         await self.wind_down(thread)
         if delete or thread.ephemeral:
-            await thread.save_if_possible()  # deleting must work on a full disk
+            await thread.save_if_possible()  # what it cost outlives it
             await thread.log.store.delete(thread.id)
         else:
             await thread.log.commit()
@@ -198,6 +200,7 @@ class Threads:
         if stirred or self.loaded.get(thread.id) is not thread or not self._hub.ready:
             return
         thread.history = None
+        self._trim.mark()
         if not thread.subscribers:
             try:
                 await self.unload(thread)

@@ -49,7 +49,7 @@ class OpenItem(Generic[ItemT]):
     def __init__(self, thread: "Thread", turn_id: str, item: ItemT, seq: int) -> None:
         self.item, self.turn_id = item, turn_id
         self.outlives_turn = False
-        self._thread = thread
+        self._thread, self._grown = thread, False
         self._texts: dict[Section, tuple[DeltaStream, Clipped]] = {}
         self.record = item_record(seq, turn_id, item, now_ms(), None)
         """As it started, and once it is complete, as it ended."""
@@ -59,7 +59,7 @@ class OpenItem(Generic[ItemT]):
 
     @property
     def is_open(self) -> bool:
-        return self.record.completed_ms is None
+        return self._thread.open_items.get(self.record.seq) is self
 
     def append(self, fragments: Sequence[str], section: Section = _ONLY_TEXT) -> None:
         """Stream more text. Each fragment is one notification."""
@@ -71,6 +71,7 @@ class OpenItem(Generic[ItemT]):
         if text.length < STREAMED_CHARS:
             _send_deltas(Deltas(stream, fragments), self._thread.subscribers)
         text.add("".join(fragments))
+        self._grown = True
 
     def complete(self) -> None:
         if not self.is_open:
@@ -78,11 +79,19 @@ class OpenItem(Generic[ItemT]):
         if isinstance(self.item, items.Action) and self.item.status == "inProgress":
             self.item.status = "failed"
         thread, ended = self._thread, now_ms()
+        del thread.open_items[self.record.seq]  # first, in case a backend's item cannot be encoded
         self.record = self.snapshot(ended)
         self._texts.clear()
-        del thread.open_items[self.record.seq]
         thread.log.append(self.record)
         thread.notify(ItemCompleted(thread.id, self.turn_id, Raw(self.record.body), ended))
+
+    def checkpoint(self) -> int:
+        """Log the text so far, if it has grown. Returns how many bytes that was."""
+        if not self._grown:
+            return 0
+        self._grown = False
+        self._thread.log.append(record := self.snapshot())
+        return len(record.body)
 
     def snapshot(self, ended: int | None = None) -> ItemRecord:
         """The item with its text so far."""

@@ -3,6 +3,7 @@
 A cursor names the sequence number to start at. It expires when the thread is reverted.
 """
 
+import asyncio
 import contextlib
 import re
 from collections import defaultdict
@@ -15,12 +16,13 @@ from turngate.protocol.listing import ItemAnchor, ItemEntry, ItemsListParams, It
 from turngate.protocol.threads import Direction, TurnsPage
 from turngate.protocol.turns import ItemsView, Turn
 from turngate.rpc.call import reply_too_large
-from turngate.store.records import Erase, ItemRecord, Span, ThreadRecord, TurnRecord
+from turngate.store.records import Erase, ItemRecord, R, Span, ThreadRecord, TurnRecord, abandoned
 from turngate.store.sqlite import Store
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
 
 DEFAULT_PAGE, LARGEST_PAGE = 25, 1000
+_CATCH_UP_SECONDS = 1
 
 
 def page_size(limit: int | None) -> int:
@@ -38,8 +40,15 @@ def _cursor(record: ThreadRecord, seq: int) -> str:
 
 class Reader:
     def __init__(
-        self, record: ThreadRecord, store: Store, loaded: Thread | None, max_bytes: int
+        self,
+        record: ThreadRecord,
+        store: Store,
+        loaded: Thread | None,
+        max_bytes: int,
+        orphaned: bool = False,
     ) -> None:
+        """`orphaned`: no server writes the thread, so nothing in it is still going on."""
+        self._orphaned = orphaned
         self.record, self.store, self.loaded = record, store, loaded
         self._id, self._max_bytes = record.id, max_bytes
 
@@ -48,8 +57,10 @@ class Reader:
         thread = self.loaded
         with contextlib.ExitStack() as stack:
             missed = stack.enter_context(thread.log.tap()) if thread else []
-            turns = {turn.seq: turn for turn in await self.store.turns(self._id, Span(since))}
-            items = {item.seq: item for item in await self._all_items(Span(since))}
+            turns = {turn.seq: turn for turn in await self._turns(Span(since))}
+            if (stored := await self._items_that_fit(Span(since))) is None:
+                raise reply_too_large(self._max_bytes)
+        items = {item.seq: item for item in stored}
         for change in missed:
             if isinstance(change, TurnRecord):
                 turns[change.seq] = change
@@ -67,23 +78,20 @@ class Reader:
     async def turns(
         self, cursor: str | None, limit: int | None, order: Direction | None, view: ItemsView | None
     ) -> TurnsPage:
-        await self.catch_up()
+        await self._catch_up()
         size, view = page_size(limit), view or "summary"
         span = Span(descending=order != "asc", limit=size + 1)
         if cursor is not None:
             _start_at(span, self._position(cursor))
-        found = await self.store.turns(self._id, span)
-        turns, items = found[:size], []
-        if turns and view != "notLoaded":
-            first, last = sorted((turns[0], turns[-1]), key=lambda turn: turn.seq)
-            within = Span(first.seq, (await self.turn_span(last.id)).high)
-            items = self._settled(await self._all_items(within, view == "summary"))
-        return TurnsPage(
-            _assemble(turns, items, view), self._first(found[size:]), self._first(found)
-        )
+        found = await self._turns(span)
+        while (items := await self._items_of(found[:size], view)) is None:
+            if not (size := min(size, len(found)) // 2):
+                raise reply_too_large(self._max_bytes)
+        data = _assemble(found[:size], items, view)
+        return TurnsPage(data, self._first(found[size:]), self._first(found))
 
     async def items(self, params: ItemsListParams) -> ItemsPage:
-        await self.catch_up()
+        await self._catch_up()
         span = await self.turn_span(params.turn_id) if params.turn_id else Span()
         size = page_size(params.limit)
         span.descending, span.limit = params.sort_direction == "desc", size + 1
@@ -97,7 +105,7 @@ class Reader:
         elif cursor is not None:
             _start_at(span, self._position(cursor))
         budget = self._max_bytes // 4
-        found = await self.store.items(self._id, span, budget)
+        found = self._as_they_stand(await self.store.items(self._id, span, budget))
         following = self._first(found[size:])
         if not following and sum(len(item.body) for item in found) > budget:
             following = _cursor(self.record, found[-1].seq + step)
@@ -112,10 +120,12 @@ class Reader:
             raise RpcError(f"turn not found: {turn_id}", "turnNotFound")
         return span
 
-    async def catch_up(self) -> None:
-        """Let the store see what a running turn has done. A full disk must not stop a read."""
+    async def _catch_up(self) -> None:
+        """Let the store see what a running turn has done. A full or locked store stops no read."""
         if self.loaded:
-            await self.loaded.save_if_possible()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CATCH_UP_SECONDS):
+                    await self.loaded.save_if_possible()
 
     def _first(self, rows: Sequence[TurnRecord | ItemRecord]) -> str | None:
         return _cursor(self.record, rows[0].seq) if rows else None
@@ -127,11 +137,24 @@ class Reader:
             raise RpcError(f"invalid cursor: {cursor} is from before a revert", "cursorExpired")
         return int(parsed[2])
 
-    async def _all_items(self, span: Span, messages_only: bool = False) -> list[ItemRecord]:
-        found = await self.store.items(self._id, span, self._max_bytes, messages_only=messages_only)
-        if sum(len(item.body) for item in found) > self._max_bytes:
-            raise reply_too_large(self._max_bytes)
-        return found
+    async def _turns(self, span: Span) -> list[TurnRecord]:
+        return self._as_they_stand(await self.store.turns(self._id, span))
+
+    async def _items_of(self, turns: list[TurnRecord], view: ItemsView) -> list[ItemRecord] | None:
+        if not turns or view == "notLoaded":
+            return []
+        first, last = sorted((turns[0], turns[-1]), key=lambda turn: turn.seq)
+        within = Span(first.seq, (await self.turn_span(last.id)).high)
+        items = await self._items_that_fit(within, view == "summary")
+        return items and self._settled(items)
+
+    async def _items_that_fit(self, span: Span, summary: bool = False) -> list[ItemRecord] | None:
+        room = self._max_bytes * 15 // 16  # the rest is for what stands around them
+        found = await self.store.items(self._id, span, room, summary=summary)
+        return self._as_they_stand(found) if sum(len(item.body) for item in found) <= room else None
+
+    def _as_they_stand(self, records: list[R]) -> list[R]:
+        return list(map(abandoned, records)) if self._orphaned else records
 
     def _unannounced(self) -> set[int]:
         return self.loaded.turn.inbox.item_seqs if self.loaded and self.loaded.turn else set()

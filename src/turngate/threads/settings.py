@@ -83,12 +83,26 @@ _CONFIG_KEYS = {
 }
 
 
+def configured(config: Config) -> dict[str, Any]:
+    """The settings that a new thread takes from the configuration, but for its model."""
+    return {
+        "approval_policy": config.approval_policy,
+        "approvals_reviewer": config.reviewer,
+        "sandbox_policy": config.sandbox_policy(),
+        "effort": config.settings.model_reasoning_effort,
+        "summary": config.settings.model_reasoning_summary,
+        "service_tier": config.settings.service_tier,
+    }
+
+
 async def set_up(
     kept: Settings | None, params: wire.ThreadSetup, loader: ConfigLoader, providers: Providers
 ) -> tuple[Settings, Config]:
     """The settings of a thread that starts, or that resumes or forks from `kept`."""
     overrides = {**(kept.config if kept else {}), **(params.config or {})}
     cwd = _cwd(params) or (kept.cwd if kept else os.getcwd())
+    if cwd != cwd.encode(errors="replace").decode():
+        raise invalid_params(f"the name of {cwd} is not UTF-8; rename it, or pass another `cwd`")
     config = await loader.load(cwd, overrides)
     touched = {key.partition(".")[0] for key in params.config or ()}
 
@@ -100,17 +114,9 @@ async def set_up(
     if not (kept and provider == kept.model_provider and model):  # history needs no provider
         provider, model = await providers.select(config, provider, model)
 
-    configured: dict[str, Any] = {
-        "approval_policy": config.approval_policy,
-        "approvals_reviewer": config.reviewer,
-        "sandbox_policy": config.sandbox_policy(),
-        "effort": config.settings.model_reasoning_effort,
-        "summary": config.settings.model_reasoning_summary,
-        "service_tier": config.settings.service_tier,
-    }
     fields = {
         name: value
-        for name, value in configured.items()
+        for name, value in configured(config).items()
         if not kept or _CONFIG_KEYS[name] & touched
     }
     if kept and provider != kept.model_provider:  # another provider may refuse these values

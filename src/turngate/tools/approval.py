@@ -93,9 +93,7 @@ async def _decide(bench: Bench, need: Need) -> None:
         case decision:
             if decision == "cancel":
                 turn.interrupt()
-            raise ToolError(
-                "The user declined this. Do not try to get the same effect another way."
-            )
+            raise ToolError("The user declined this.")
 
 
 async def _allow_from_now_on(bench: Bench, prefix: list[str]) -> None:
