@@ -76,7 +76,7 @@ def _origin(settings: Settings) -> object:
 
 
 def _follow(services: Services, thread: Thread, config: Config, settings: Settings) -> None:
-    thread.idle_seconds = config.settings.thread_unload_delay_secs
+    thread.idle_after(config.settings.thread_unload_delay_secs)
     if settings.has_workspace:
         thread.holdings.add(
             "", services.skills.watch(settings.cwd, config, settings.disabled_plugin_ids)

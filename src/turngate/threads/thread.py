@@ -60,6 +60,10 @@ class Thread:
         self._last_warning = ""
         self.hub, self._on_activity = hub, on_activity
 
+    def idle_after(self, seconds: float) -> None:
+        self.idle_seconds = seconds
+        self._on_activity(self)
+
     def notify(self, notification: Notification) -> None:
         send(notification, self.subscribers)
 
