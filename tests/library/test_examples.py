@@ -36,7 +36,12 @@ async def test_the_code_in_the_docs_runs_as_printed(name, scripted_home, environ
     settings = "-oasyncio_mode=auto", "-oasyncio_default_fixture_loop_scope=function"
     runner = ["-m", "pytest", *settings] if "def test_" in code else ["-W", "error"]
     process = await asyncio.create_subprocess_exec(
-        sys.executable, *runner, script, env=environ, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        sys.executable,
+        *runner,
+        script,
+        env=environ | {"PATH": f"{Path(sys.executable).parent}:{environ['PATH']}"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     )
     out, log = await process.communicate()
     assert (process.returncode, log.decode()) == (0, "")
