@@ -42,7 +42,8 @@ async def start(call: Call, params: wire.TurnStartParams) -> wire.TurnStartResul
     else:
         tier = params.service_tier_for_turn or settings.service_tier
         turn = Turn(thread, "prompt", replace(settings, service_tier=tier), params.output_schema)
-        if not thread.record.preview and config.project_root:
+        root = config.project_root
+        if not thread.record.preview and root and (root / ".git").exists():
             noting = note_checkout(thread, settings.cwd, services.launcher, services.environ)
             thread.tasks.spawn("git checkout", noting)
         await begin(call, turn, given=given, settings=settings)
