@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import keyword
 import sys
 from typing import Any, NoReturn
 
@@ -15,6 +16,8 @@ COMMANDS = {
     "logout": "forget the stored sign-in",
     "cost": "show what turns have cost",
     "trust": "let a project's own configuration load",
+    "import": "bring settings and chats over from Claude Code or Cursor",
+    "store": "move threads between stores",
 }
 
 
@@ -51,7 +54,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_CommandParser)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        command.set_defaults(module=name.replace("-", "_"))
+        command.set_defaults(module=name.replace("-", "_") + "_" * keyword.iskeyword(name))
     arguments = parser.parse_args(argv)
     arguments.config += arguments.later_config
     return arguments

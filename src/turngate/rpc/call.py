@@ -11,12 +11,15 @@ from turngate.rpc.envelope import RequestId, error_frame, result_frame
 from turngate.rpc.registry import Method
 from turngate.rpc.timing import Timing
 from turngate.runtime import DeadlockError, Job
+from turngate.runtime.journal import Fate
 
 if TYPE_CHECKING:
     from turngate.rpc.connection import Connection
 
 S = TypeVar("S")
 log = logging.getLogger(__name__)
+STATUS = "turngate/status"
+"""The one method that passes a closed gate and a full queue."""
 
 
 class Call(Generic[S]):
@@ -72,6 +75,11 @@ class Call(Generic[S]):
         if scope and scope.per_connection:
             scope = scope._replace(key=(*scope.key, connection.id))
         self._job = Job(name, scope, self._run, connection.tasks, connection.gate, self._ended)
+        self._job.origin = connection.label
+        if name == STATUS:
+            self._job.owner, self._job.gate = connection.hub.status_tasks, None
+            self._job.origin = ""  # or watching would push out what is to be seen
+            connection.status_requests += 1
         connection.hub.scheduler.submit(self._job)
         connection.pending_requests += 1
         connection.pending_bytes += self._size
@@ -92,14 +100,18 @@ class Call(Generic[S]):
         if self._after:
             self._after()
 
-    def _reply(self, frame: bytes) -> None:
+    def _reply(self, frame: bytes, fate: Fate = "answered") -> None:
+        assert self._job
         self._answered = True
+        self._job.fate = "unheard" if self.connection.closed else fate
         self.connection.outbox.send(frame)
 
     def _fail(self, error: RpcError) -> None:
         if self.timing:
             self.timing.failure = error.reason
-        self._reply(error_frame(self._id, error))
+        assert self._job
+        self._job.reason = error.reason
+        self._reply(error_frame(self._id, error), "failed")
 
     def _ended(self) -> None:
         assert self._job
@@ -110,6 +122,8 @@ class Call(Generic[S]):
             self.timing.ended_ns = time.time_ns()
             on_timed(self.timing)
         self._job = self._after = None  # they refer back here; without the cycle no GC run is due
+        if self._method.name == STATUS:
+            self.connection.status_requests -= 1
         self.connection.pending_requests -= 1
         self.connection.pending_bytes -= self._size
 

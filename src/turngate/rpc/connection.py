@@ -18,23 +18,28 @@ from turngate.protocol.errors import (
 from turngate.protocol.handshake import Capabilities, ClientInfo, InitializeParams
 from turngate.protocol.wire import Notification
 from turngate.rpc import envelope
-from turngate.rpc.call import Call, as_rpc_error
+from turngate.rpc.call import STATUS, Call, as_rpc_error
 from turngate.rpc.envelope import Envelope, RequestId
 from turngate.rpc.holdings import Holdings
 from turngate.rpc.outbox import Outbox, Sink
 from turngate.rpc.question import Question
 from turngate.rpc.timing import TRACE_BYTES, Timing
 from turngate.runtime import Gate
+from turngate.runtime.journal import NAME_CHARACTERS, Fate
 
 if TYPE_CHECKING:
     from turngate.rpc.hub import Hub
 
 log = logging.getLogger(__name__)
+STATUS_REQUESTS = 4
 
 
 class Connection:
     def __init__(self, hub: "Hub", connection_id: int, sink: Sink) -> None:
         self.hub, self.id = hub, connection_id
+        self.label = f"#{connection_id}"
+        """With the client's name, once that is known."""
+        self.closed = False
         self.gate = Gate()
         self.outbox = Outbox(sink, hub.limits.backlog_bytes)
         self.tasks = hub.tasks.child(str(connection_id))
@@ -43,7 +48,7 @@ class Connection:
         self.experimental_api = False
         self.muted: frozenset[str] = frozenset()
         """Notification methods that the client opted out of."""
-        self.pending_requests = self.pending_bytes = 0
+        self.pending_requests = self.pending_bytes = self.status_requests = 0
         self._bulk = asyncio.Lock()
         self._questions: dict[RequestId, Question] = {}
 
@@ -62,11 +67,12 @@ class Connection:
         elif message.method is None or request_id is None:
             problem = "Invalid request: it needs a method, and an integer or a string as its id"
             self.refuse(frame, RpcError(problem, "invalidRequest"))
-        elif request_id is not msgspec.UNSET and not self.gate.closed:
+        elif request_id is not msgspec.UNSET:
             try:
                 self._dispatch(request_id, message.method, message, len(frame))
             except Exception as error:
                 failure = as_rpc_error(error, message.method)
+                self._note(message.method, "refused", failure.reason)
                 self.outbox.send(envelope.error_frame(request_id, failure))
 
     def refuse(self, frame: bytes, error: RpcError) -> None:
@@ -75,6 +81,7 @@ class Connection:
         if request_id is not None and (question := self._questions.get(request_id)):
             question.settle(Envelope())  # it was an answer, and its asker must not wait on
             request_id = None
+        self._note("(unreadable)", "refused", error.reason)
         self.outbox.send(envelope.error_frame(request_id, error))
 
     def notify(self, notification: Notification) -> None:
@@ -101,6 +108,7 @@ class Connection:
 
     def close(self) -> None:
         """The transport has lost the client. Returns at once; the hub owns the clean-up."""
+        self.closed = True
         self.outbox.close()
         self.hub.disconnected(self)
 
@@ -114,6 +122,11 @@ class Connection:
             self.holdings.release_all()
 
     def _dispatch(self, request_id: RequestId, name: str, message: Envelope, size: int) -> None:
+        if self.gate.closed and (self.closed or name not in ("initialize", STATUS)):
+            if self in self.hub.onlookers:
+                raise RpcError(f"this connection serves only {STATUS}", "statusOnly")
+            self._note(name, "dropped")
+            return
         if name == "initialize":
             self._initialize(request_id, message.params)
             return
@@ -121,9 +134,12 @@ class Connection:
             raise RpcError("Not initialized", "notInitialized")
         if (method := self.hub.registry.find(name)) is None:
             raise RpcError(f"Method not found: {name}", "methodNotFound", METHOD_NOT_FOUND)
-        if self.pending_requests >= self.hub.limits.pending_requests:
+        if name == STATUS:
+            if self.status_requests >= STATUS_REQUESTS:
+                raise overloaded("statusRequests")
+        elif self.pending_requests >= self.hub.limits.pending_requests:
             raise overloaded("pendingRequests")
-        if self.pending_bytes + size > self.hub.limits.pending_bytes:
+        elif self.pending_bytes + size > self.hub.limits.pending_bytes:
             raise overloaded("pendingBytes")
         params = method.parse(message.params, self.experimental_api)
         call: Call[Any] = Call(self, request_id, method, params, size)
@@ -131,6 +147,9 @@ class Connection:
             trace = bytes(message.trace) if len(message.trace) <= TRACE_BYTES else b""
             call.timing = Timing(name, str(request_id)[:128], self, trace)
         call.submit()
+
+    def _note(self, method: str, fate: Fate, reason: str | None = None) -> None:
+        self.hub.scheduler.journal.never_queued(method, self.label, fate, reason)
 
     def _initialize(self, request_id: RequestId, raw: msgspec.Raw) -> None:
         if self.client:
@@ -141,6 +160,7 @@ class Connection:
             raise invalid_params(error) from None
         capabilities = params.capabilities or Capabilities()
         self.client = params.client_info
+        self.label = f"{self.client.name[:NAME_CHARACTERS]} #{self.id}"
         self.experimental_api = bool(capabilities.experimental_api)
         self.muted = capabilities.opt_out_notification_methods or frozenset()
         self.outbox.send(envelope.result_frame(request_id, self.hub.greet(self, self.client)))

@@ -17,6 +17,8 @@ from turngate.rpc.registry import Registry
 from turngate.rpc.timing import Timing
 from turngate.runtime import Scheduler, Supervisor
 
+STATUS_CONNECTIONS = 16
+
 
 class Hub:
     services: Any = None
@@ -32,10 +34,16 @@ class Hub:
         self.registry, self.tasks, self.limits, self.greet = registry, tasks, limits, greet
         self.scheduler = Scheduler()
         self.connections: set[Connection] = set()
+        self.draining: set[Connection] = set()
+        """Those whose client has left while a handler ran."""
+        self.onlookers: set[Connection] = set()
+        """Those that may ask only for the status. They have places of their own."""
+        self.status_tasks = tasks.sibling("status")
         self.ready = True
         """False from the first stage of shutdown on."""
         self.accepting = True
         """False once shutdown has closed the gates."""
+        self.shutdown_stage, self.stage_since = 0, 0.0
         self.early_timings = deque[Timing](maxlen=1024)
         """Of the requests that end before it is known whether anything listens."""
         self.on_timed: Callable[[Timing], None] | None = self.early_timings.append
@@ -52,13 +60,25 @@ class Hub:
         self.connections.add(connection)
         return connection
 
+    def connect_for_status(self, sink: Sink) -> Connection:
+        """Open a connection whose gate is closed, also when `connect` would refuse."""
+        if len(self.onlookers) >= STATUS_CONNECTIONS:
+            raise overloaded("connections")
+        self.onlookers.add(connection := Connection(self, next(self._connection_ids), sink))
+        connection.gate.close()
+        return connection
+
     def disconnected(self, connection: Connection) -> None:
+        self.onlookers.discard(connection)
         if connection not in self.connections:
             return
         self.connections.remove(connection)
         connection.gate.close()
         if connection.gate.running:
-            self.tasks.spawn(f"drain {connection.id}", connection.drain(self.limits.drain_seconds))
+            self.draining.add(connection)
+            drain = connection.drain(self.limits.drain_seconds)
+            task = self.tasks.spawn(f"drain {connection.id}", drain)
+            task.add_done_callback(lambda _: self.draining.remove(connection))
         else:
             connection.holdings.release_all()
 

@@ -7,11 +7,13 @@ starts the head of the lane while the lane is idle, or while head and runners ar
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextvars import ContextVar
+from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from turngate.runtime.gate import Gate
+from turngate.runtime.journal import Fate, Journal
 from turngate.runtime.supervisor import Supervisor
 
 T = TypeVar("T")
@@ -41,8 +43,6 @@ class DeadlockError(RuntimeError):
 class Job:
     """Work that waits for its turn. It is a callable, since a dropped coroutine would warn."""
 
-    __slots__ = ("gate", "holding", "name", "on_end", "owner", "scope", "task", "waiter", "work")
-
     def __init__(
         self,
         name: str,
@@ -58,6 +58,15 @@ class Job:
         self.task: asyncio.Task[None] | None = None
         self.holding = False
         self.waiter = _running_job.get(None)
+        self.origin = "server"
+        self.fate: Fate = "ended"
+        self.reason: str | None = None
+        """Like the two above, it is for the journal, and the submitter's to set.
+
+        A job with an empty `origin` stays out of the journal.
+        """
+        self.queued_at = monotonic()
+        self.started_at = self.released_at = 0.0
 
 
 _running_job: ContextVar[Job] = ContextVar("running_job")
@@ -75,6 +84,9 @@ class _Lane:
 class Scheduler:
     def __init__(self) -> None:
         self._lanes: dict[Key, _Lane] = {}
+        self.running: dict[Job, None] = {}
+        """Oldest first, with those that have no key or have released it."""
+        self.journal = Journal()
 
     @property
     def queued(self) -> int:
@@ -84,6 +96,9 @@ class Scheduler:
     @property
     def keys(self) -> list[Key]:
         return list(self._lanes)
+
+    def waiting(self, key: Key) -> Sequence[Job]:
+        return self._lanes[key].waiting
 
     def submit(self, job: Job) -> None:
         """Queue a job. If another job submits it, that one is taken to wait for it."""
@@ -159,7 +174,7 @@ class Scheduler:
         """Free a job's place in its queue and its gate. The job itself may run on."""
         if not job.holding:
             return
-        job.holding = False
+        job.holding, job.released_at = False, monotonic()
         if job.gate:
             job.gate.leave()
         if job.scope:
@@ -181,25 +196,31 @@ class Scheduler:
 
     def _start(self, job: Job) -> bool:
         if job.gate and not job.gate.admit():
-            job.on_end()
+            self._end(job)
             return False
 
         # A callback, because a task cancelled before its first step never runs a `finally`.
         def finished(_: asyncio.Task[Any]) -> None:
+            del self.running[job]
             self.release(job)
-            job.on_end()
+            self._end(job)
 
-        job.holding = True
+        job.holding, job.started_at, self.running[job] = True, monotonic(), None
         job.task = job.owner.spawn(job.name, _perform(job))
         job.task.add_done_callback(finished)
         return True
+
+    def _end(self, job: Job) -> None:
+        job.on_end()
+        if job.origin:
+            self.journal.add(job)
 
     def _drop_closed(self) -> None:
         for key, lane in list(self._lanes.items()):
             jobs, lane.waiting = lane.waiting, deque()
             for job in jobs:
                 if job.gate and job.gate.closed:
-                    job.on_end()
+                    self._end(job)
                 else:
                     lane.waiting.append(job)
             self._advance(key, lane)

@@ -4,7 +4,10 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Coroutine, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from turngate.runtime.workers import Periodic
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -13,6 +16,8 @@ log = logging.getLogger(__name__)
 class Supervisor:
     def __init__(self, name: str, parent: "Supervisor | None" = None) -> None:
         self.name = name
+        self.periodic: list[Periodic] = []
+        """The periodic workers that run here."""
         self._parent = parent
         self._tasks: set[asyncio.Task[Any]] = set()
         # A parent holds only children with work, so an idle one needs no removal.
@@ -20,6 +25,10 @@ class Supervisor:
 
     def child(self, name: str) -> "Supervisor":
         return Supervisor(f"{self.name}/{name}", self)
+
+    def sibling(self, name: str) -> "Supervisor":
+        """One that is not stopped with this one."""
+        return self._parent.child(name) if self._parent else Supervisor(name)
 
     def spawn(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task in a context of its own. Its failure is logged and harms no sibling."""
@@ -33,11 +42,11 @@ class Supervisor:
 
     def names(self) -> list[str]:
         """What still runs here and below."""
-        return sorted(f"{owner.name}: {task.get_name()}" for owner, task in self._walk())
+        return sorted(f"{owner.name}: {task.get_name()}" for owner, task in self.walk())
 
     def cancel(self) -> None:
         """Ask every task here and below to stop. `join` sees them stopped."""
-        for _, task in list(self._walk()):
+        for _, task in list(self.walk()):
             task.cancel()
 
     async def join(self, timeout: float | None = None) -> list[str]:
@@ -51,7 +60,7 @@ class Supervisor:
     async def _until_empty(self, timeout: float | None, cancel: bool) -> list[str]:
         try:
             async with asyncio.timeout(timeout):
-                while tasks := [task for _, task in self._walk()]:
+                while tasks := [task for _, task in self.walk()]:
                     if cancel:
                         self.cancel()
                     await asyncio.wait(tasks)
@@ -59,10 +68,11 @@ class Supervisor:
             return self.names()
         return []
 
-    def _walk(self) -> Iterator[tuple["Supervisor", asyncio.Task[Any]]]:
+    def walk(self) -> Iterator[tuple["Supervisor", asyncio.Task[Any]]]:
+        """Each task here and below, with its owner."""
         yield from ((self, task) for task in self._tasks)
         for child in self._busy_children:
-            yield from child._walk()
+            yield from child.walk()
 
     def _attach(self) -> None:
         if self._parent and self not in self._parent._busy_children:

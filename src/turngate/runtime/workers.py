@@ -23,11 +23,15 @@ class Periodic:
         self.name = name
         self.last_result: str | None = None
         """What the work last returned, or how it failed."""
+        self.failure: type[BaseException] | None = None
+        """Of the last run. Unlike an error's text, its class holds no secret."""
         self.next_run: float | None = None
         """On the loop's clock. None while it works."""
         self._work, self._seconds = work, seconds
         self._woken = asyncio.Event()
         self.task = owner.spawn(name, self._run(first_delay))
+        owner.periodic.append(self)
+        self.task.add_done_callback(lambda _: owner.periodic.remove(self))
 
     def wake(self) -> None:
         """Work now, or right after the work in progress."""
@@ -45,9 +49,9 @@ class Periodic:
             self._woken.clear()
             self.next_run, delay = None, self._seconds
             try:
-                self.last_result = str(await self._work() or "ok")
+                self.last_result, self.failure = str(await self._work() or "ok"), None
             except Exception as error:
-                self.last_result = f"failed: {error}"
+                self.last_result, self.failure = f"failed: {error}", type(error)
                 log.warning("%s failed: %s", self.name, error)
 
 
@@ -60,6 +64,9 @@ class Refresher:
         self.name = name
         self.dirty = self.closed = False
         self.last_error: str | None = None
+        self.failure: type[BaseException] | None = None
+        self.version = 0
+        """How many refreshes have succeeded."""
         self._refresh, self._owner = refresh, owner
         self._lock = asyncio.Lock()
         self._prewarmer: asyncio.Task[None] | None = None
@@ -84,8 +91,10 @@ class Refresher:
                     await self._refresh()
                 except BaseException as error:
                     self.dirty, self.last_error = True, str(error) or type(error).__name__
+                    self.failure = type(error)
                     raise
-                self.last_error = None
+                self.last_error = self.failure = None
+                self.version += 1
 
     async def close(self) -> None:
         """Stop and join the prewarmer, then wait for any other refresh. None starts after it."""

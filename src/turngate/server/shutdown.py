@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,7 @@ class Shutdown:
             return
         self._deadline = asyncio.get_running_loop().time() + self._limits.shutdown_seconds
         self._hub.ready = False
+        self._enter(1)
         if any(listener.reconnects for listener in listeners):
             await self._let_turns_finish()
         on_stdio = any(not listener.reconnects for listener in listeners)
@@ -55,6 +57,7 @@ class Shutdown:
             _report("turns did not finish", [thread.id for thread in threads if thread.turn])
 
     async def _drain_connections(self, seconds: float) -> None:
+        self._enter(2)
         self._hub.accepting = False
         drains = self._hub.tasks.child("closing")
         for connection in self._hub.connections:
@@ -64,6 +67,7 @@ class Shutdown:
         await drains.stop()
 
     async def _stop_background_work(self) -> None:
+        self._enter(3)
         services = self._services
         services.workers.cancel()
         await self._patiently(self._limits.background_seconds, services.background.join())
@@ -72,6 +76,7 @@ class Shutdown:
         self._hub.tasks.cancel()
 
     async def _close_threads(self) -> None:
+        self._enter(4)
         closing, refused = self._services.tasks.child("closing"), []
 
         async def close(thread: "Thread") -> None:
@@ -87,6 +92,7 @@ class Shutdown:
         closing.cancel()
 
     async def _flush(self, listeners: Sequence[Listener]) -> None:
+        self._enter(5)
         services, last_second = self._services, self._limits.flush_seconds
         closing = services.tasks.child("flushing")
         for name, close in list(services.closers.items()):
@@ -98,6 +104,9 @@ class Shutdown:
             closing.spawn("clients", listener.close(last_second))
         await closing.join(last_second + _GOODBYE_SECONDS)
         _report("tasks did not stop", await services.tasks.stop(self._left(1, 0)))
+
+    def _enter(self, stage: int) -> None:
+        self._hub.shutdown_stage, self._hub.stage_since = stage, time.monotonic()
 
     async def _patiently(self, seconds: float, waiting: Awaitable[object]) -> None:
         """A wait of stages 1 to 3, which `hurry` cuts short."""

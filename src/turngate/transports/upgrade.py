@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 HEAD_BYTES = 16_384
 _HANDSHAKE_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-_REQUEST_LINE = re.compile(rb"([A-Z]+) ([^ ?]+)\S* HTTP/1\.[01]")
+_REQUEST_LINE = re.compile(rb"([A-Z]+) ([^ ?]+)(\S*) HTTP/1\.[01]")
 _FIELD = re.compile(rb"[!-9;-~]+:.*")
 
 
@@ -34,6 +34,7 @@ class Request:
         if not (found := _REQUEST_LINE.fullmatch(line)):
             raise PlainReply(HTTPStatus.BAD_REQUEST, "this server speaks WebSocket over HTTP/1.1")
         self.method, self.path = found[1], found[2]
+        self.for_status = b"status" in found[3][1:].split(b"&")
         try:
             self.headers = http.client.parse_headers(io.BytesIO(fields))
         except http.client.HTTPException:

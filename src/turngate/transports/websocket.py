@@ -116,11 +116,11 @@ class WebSocket(asyncio.BufferedProtocol):
 
     async def _shake_hands(self, head: bytes, early_data: bytes) -> None:
         try:
-            acceptance = await self._listener.admit(Request(head), self.transport)
+            acceptance = await self._listener.admit(request := Request(head), self.transport)
             if early_data:
                 raise PlainReply(HTTPStatus.BAD_REQUEST, "wait for the handshake before sending")
             if not self.transport.is_closing():
-                self._open(acceptance)
+                self._open(acceptance, request.for_status)
         except RpcError as error:
             self._reply(PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, _why_not(error)))
         except PlainReply as reply:
@@ -131,8 +131,9 @@ class WebSocket(asyncio.BufferedProtocol):
         if not self.transport.is_closing():
             self.transport.resume_reading()
 
-    def _open(self, acceptance: bytes) -> None:
-        self.connection = self._listener.hub.connect(self)
+    def _open(self, acceptance: bytes, for_status: bool) -> None:
+        hub = self._listener.hub
+        self.connection = hub.connect_for_status(self) if for_status else hub.connect(self)
         self._inbox, self._reader = Inbox(self.connection), frames.FrameReader(self)
         self._head = b""
         self._abort_in(None)

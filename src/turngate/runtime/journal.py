@@ -1,0 +1,60 @@
+"""What became of the latest jobs. It keeps names and times, never a job's input or result."""
+
+from collections import deque
+from collections.abc import Hashable
+from time import monotonic
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from turngate.runtime.scheduler import Job
+
+Fate = Literal["answered", "failed", "refused", "dropped", "unheard", "ended"]
+"""`unheard`: it ran, but its client had left. `ended`: a job that nobody gave another fate."""
+KEPT = 200
+NAME_CHARACTERS = 100
+
+
+class Entry(NamedTuple):
+    """Times are of `time.monotonic`. A job that never started has 0 for the middle two."""
+
+    name: str
+    origin: str
+    queue: str | None
+    shared: bool
+    fate: Fate
+    reason: str | None
+    queued: float
+    started: float
+    released: float
+    ended: float
+
+
+class Journal:
+    def __init__(self) -> None:
+        # Plain tuples, which are much cheaper to make than an `Entry`.
+        self._usual = deque[tuple[object, ...]](maxlen=KEPT)
+        self._unusual = deque[tuple[object, ...]](maxlen=KEPT)
+        """Apart, so that a flood of good requests does not push out the one that was lost."""
+
+    def add(self, job: "Job") -> None:
+        fate = job.fate if job.task else "dropped"
+        queue, shared = (
+            (queue_name(job.scope.key), job.scope.shared) if job.scope else (None, False)
+        )
+        times = job.queued_at, job.started_at, job.released_at, monotonic()
+        kept = self._usual if fate in ("answered", "ended") else self._unusual
+        kept.append((job.name, job.origin, queue, shared, fate, job.reason) + times)  # noqa: RUF005
+
+    def never_queued(self, name: str, origin: str, fate: Fate, reason: str | None = None) -> None:
+        now = monotonic()
+        name = name[:NAME_CHARACTERS]
+        self._unusual.append((name, origin, None, False, fate, reason, now, 0, 0, now))
+
+    def entries(self) -> list[Entry]:
+        """In the order in which they ended."""
+        return sorted(map(Entry._make, [*self._usual, *self._unusual]), key=lambda each: each.ended)
+
+
+def queue_name(key: tuple[Hashable, ...]) -> str:
+    """Short, since a client can make a key as long as a message."""
+    return " ".join([str(part)[:NAME_CHARACTERS] for part in key])
