@@ -85,6 +85,10 @@ class Registry:
                     self._load(module)
         return self._methods.get(name)
 
+    def is_loaded(self, name: str) -> bool:
+        """Whether a client has called into this method's family."""
+        return name in self._methods
+
     def __iter__(self) -> Iterator[Method]:
         for module in list(self._unloaded):
             self._load(module)
