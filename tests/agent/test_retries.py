@@ -46,6 +46,14 @@ async def test_retry_after_is_honoured_unless_it_is_too_long_to_wait(user, model
     assert "tomorrow" in (await user.turn(thread, "hi"))["error"]["message"]
 
 
+async def test_a_rate_limit_that_names_no_wait_gets_a_longer_one(user, model, monkeypatch):
+    monkeypatch.setattr(retrying, "FIRST_DELAY", 0.02)
+    thread, started = await user.start_thread(), time.monotonic()
+    model.reply(refuse(429, "slow down"))
+    await user.turn(thread, "hi")
+    assert time.monotonic() - started >= 0.02 * 16 * 0.75
+
+
 async def test_refused_connections_are_bounded(start_agent):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -184,8 +184,8 @@ async def test_an_image_that_the_model_refuses_does_not_spoil_the_thread(user, m
     (workspace / "shot.png").write_bytes(PNG)
     thread = await user.start_thread()
     model.reply(call("view_image", path="shot.png"))
-    model.reply(refuse(400, "this model is blind"))
-    assert "blind" in (await user.turn(thread, "look"))["error"]["message"]
+    model.reply(refuse(400, "this model takes no image"))
+    assert (await user.turn(thread, "look"))["status"] == "completed"
     await user.turn(thread, "never mind")
     assert "data:image" not in str(model.requests[-1].body)
 

@@ -69,3 +69,19 @@ bodies = st.recursive(
 @given(bodies.map(lambda body: json.dumps(body).encode()) | st.binary(), st.text())
 def test_any_reply_gives_an_error_with_its_status(body, wait):
     assert from_reply(500, body, {"retry-after": wait}).status == 500
+
+
+@pytest.mark.parametrize(
+    ("message", "seconds"),
+    [
+        ("You exceeded your current quota.\nPlease retry in 34.5s.", 34.5),
+        ("Please try again in 1m12.5s. Visit", 72.5),
+        ("Please try again in 2h0m0s.", 7200),
+        ("Please retry after 20 seconds.", 20),
+        ("Please try again in 2 minutes.", 120),
+        ("Please try again in 250ms.", 0.25),
+        ("Please try again in a while.", None),
+    ],
+)
+def test_a_wait_is_read_from_each_servers_wording(message, seconds):
+    assert classify(error(message), 429).retry_after == seconds

@@ -175,7 +175,7 @@ async def test_automatic_review_never_asks_the_client_and_fails_closed(
     user, model, workspace, verdict, status
 ):
     model.reply(call("exec_command", cmd="touch a", **ESCALATED))
-    model.reply(verdict)
+    model.respond = lambda request: say("ok") if request.tools else verdict
     turn = await user.turn(await user.start_thread(approvalsReviewer="auto_review"), "make a")
     assert (turn["status"], user.seen(COMMAND)) == ("completed", [])
     assert user.seen("item/autoApprovalReview/completed")[0]["review"]["status"] == status
@@ -211,3 +211,29 @@ async def test_a_file_name_that_is_not_utf8_wedges_no_turn(user, model, home):
     model.reply(call("exec_command", cmd="true"))
     assert (await user.turn(await user.start_thread(), "go"))["status"] == "completed"
     assert "caf?.rules" in user.items("commandExecution")[0]["aggregatedOutput"]
+
+
+@pytest.mark.parametrize("typed", [["touch made\n"], ["tou", "ch made\r"]])
+@pytest.mark.parametrize("decision", ["forbidden", "prompt"])
+async def test_a_rule_covers_what_is_typed_into_a_shell(
+    user, model, home, workspace, typed, decision
+):
+    (home / "rules").mkdir()
+    (home / "rules/a.rules").write_text(f'prefix_rule(pattern=["touch"], decision="{decision}")')
+    thread = await user.start_thread(sandbox="workspace-write", approvalPolicy="never")
+    model.reply(call("exec_command", cmd="sh", tty=True, yield_time_ms=1))
+    await user.turn(thread, "open a shell")
+    session = int(last_output(model).split("\n")[0].split()[-1])
+    for chars in typed:
+        model.reply(call("write_stdin", session_id=session, chars=chars, yield_time_ms=200))
+    await user.turn(thread, "type")
+    assert ("rule" in last_output(model), (workspace / "made").exists()) == (True, False)
+
+
+async def test_a_tilde_is_the_home_folder_and_never_a_new_one(user, model, environ, workspace):
+    os.makedirs(environ["HOME"], exist_ok=True)
+    model.reply(add("~/notes.txt"), call("exec_command", cmd="pwd", workdir="~"))
+    await user.turn(await user.start_thread(sandbox="danger-full-access"), "go")
+    patched, ran = model.requests[-1].outputs
+    assert ("full path" in patched, (workspace / "~").exists()) == (True, False)
+    assert ran.endswith(f"\n{environ['HOME']}\n")

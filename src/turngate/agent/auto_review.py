@@ -51,9 +51,7 @@ async def judge(
     story = transcript(_evidence(turn.history), 2000, 40_000)
     try:
         async with asyncio.timeout(REVIEW_SECONDS):
-            answer = await model.ask(
-                prompts.APPROVAL_JUDGE, f"{story}\nTo judge:\n{subject}", _SCHEMA
-            )
+            answer = await _ask(model, f"{story}\nTo judge:\n{subject}")
         bare = answer.strip().removeprefix("```json").strip("`")
         verdict = msgspec.json.decode(bare, type=_Verdict)
     except TimeoutError:
@@ -62,6 +60,15 @@ async def judge(
         return AutoReview("denied", f"The reviewer gave no valid verdict: {error}")
     status: Literal["approved", "denied"] = "approved" if verdict.outcome == "allow" else "denied"
     return AutoReview(status, verdict.rationale, verdict.risk_level, verdict.user_authorization)
+
+
+async def _ask(model: Model, case: str) -> str:
+    try:
+        return await model.ask(prompts.APPROVAL_JUDGE, case, _SCHEMA)
+    except ProviderError as error:
+        if error.kind != "badRequest":
+            raise
+    return await model.ask(prompts.APPROVAL_JUDGE, case)  # DeepSeek, for one, takes no schema
 
 
 def _evidence(history: list[Entry]) -> list[Entry]:

@@ -1,17 +1,20 @@
 """The turn loop: take input, ask the model, run its calls, and again until it has no more."""
 
+import msgspec
+
 from turngate.agent import prompts
 from turngate.agent.compaction import compact
 from turngate.agent.model import Model
 from turngate.agent.narrator import Narrator
 from turngate.agent.pairing import paired
+from turngate.agent.refusals import Omission, omissions
 from turngate.agent.screening import screen, screen_leftovers
-from turngate.agent.transcript import estimate_tokens, without_images
+from turngate.agent.transcript import estimate_tokens
 from turngate.hooks.session import start_session
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.items import SkillInput
 from turngate.providers.history import Entry, Message, Text, ToolCall
-from turngate.providers.model import ProviderError
+from turngate.providers.model import ModelRequest, ProviderError
 from turngate.skills.skill_set import SkillSet
 from turngate.threads.input import Input
 from turngate.threads.report import report
@@ -34,6 +37,8 @@ class Conversation:
         self._model, self._toolbox, self._skills, self._preamble = model, toolbox, skills, preamble
         self.hooks, self._continuations = bench.hooks, 0
         self._cut_short = False
+        self._owes_format = False
+        """The model has worked without the output schema, and must still answer in it."""
         self._since = 0
         """Where in the history the model starts to read."""
         self._measured = len(self._turn.history)
@@ -50,6 +55,8 @@ class Conversation:
         has_work = await self._take(first) or not first
         while has_work and not hooks.stopped:
             calls = await self._step_with_room()
+            if self._owes_format and not (calls or self._cut_short or hooks.stopped):
+                calls = await self._step_with_room(formats=True)
             await self._toolbox.run(calls)
             has_work = bool(calls) or self._cut_short
             if turn.inbox and not hooks.stopped:
@@ -85,23 +92,40 @@ class Conversation:
             self._unanswered += [*given.entries, *skills]
         return bool(passed)
 
-    async def _step_with_room(self) -> list[ToolCall]:
+    async def _step_with_room(self, *, formats: bool = False) -> list[ToolCall]:
         if self._is_nearly_full():
             await self._compact()
         else:
             try:
-                return await self._step()
+                return await self._accepted_step(formats)
             except ProviderError as error:
                 if error.kind != "contextOverflow":
                     raise
             await self._compact()
-        return [] if self.hooks.stopped else await self._step()
+        return [] if self.hooks.stopped else await self._accepted_step(formats)
+
+    async def _accepted_step(self, formats: bool) -> list[ToolCall]:
+        """A refused request is sent again only with less in it."""
+        omission, remaining, history = None, None, self._turn.history
+        length = len(history)
+        while True:
+            try:
+                return await self._step(formats, omission)
+            except ProviderError as error:
+                if error.kind != "badRequest" or len(history) > length:  # it had begun to answer
+                    raise
+                remaining = remaining or omissions(history, self._measured, error)
+                if not (omission := next(remaining, None)):
+                    raise
 
     def _is_nearly_full(self) -> bool:
         window, turn = self._model.window, self._turn
         limits = [self._config.model_auto_compact_token_limit, window and window * 9 // 10]
-        used = turn.thread.record.usage.last.total_tokens
-        used += estimate_tokens(turn.history[self._measured :])
+        usage = turn.thread.record.usage
+        if usage.total.input_tokens:
+            used = usage.last.total_tokens + estimate_tokens(turn.history[self._measured :])
+        else:  # the server counts nothing
+            used = estimate_tokens(turn.history[self._since :])
         has_past = len(turn.history) - self._since > max(1, len(self._unanswered))
         return has_past and any(limit and used >= limit for limit in limits)
 
@@ -111,19 +135,32 @@ class Conversation:
         await compact(turn, self._model, self._config.compact_prompt, self._unanswered or task)
         self._since, self._measured = 0, len(turn.history)
 
-    async def _step(self) -> list[ToolCall]:
-        turn, narrator, completed = self._turn, Narrator(self._turn), None
+    async def _request(self, history: list[Entry], formats: bool) -> ModelRequest:
+        turn, schema = self._turn, self._turn.output_schema
+        tools = [] if formats else await self._toolbox.offer()
+        history = [*self._preamble, *paired(history[self._since :])]
+        acts = not formats and self._toolbox.can_act
+        self._owes_format = schema is not None and acts and self._model.schema_bars_calls
+        if formats:
+            history.append(_about_schema(prompts.FORMAT_NOW, schema))
+        elif self._owes_format:
+            history.insert(len(self._preamble), _about_schema(prompts.FORMAT_LATER, schema))
         instructions = turn.settings.base_instructions or prompts.BASE
-        tools = await self._toolbox.offer()
-        history = [*self._preamble, *paired(turn.history[self._since :])]
-        request = self._model.request(instructions, history, tools, turn.output_schema)
+        return self._model.request(
+            instructions, history, tools, None if self._owes_format else schema
+        )
+
+    async def _step(self, formats: bool, omission: Omission | None) -> list[ToolCall]:
+        turn, narrator, completed = self._turn, Narrator(self._turn), None
+        history = omission.apply(turn.history) if omission else turn.history
+        request = await self._request(history, formats)
         try:
             async with turn.inbox.until_steered():
                 completed = await self._model.stream(request, narrator)
-        except ProviderError as error:
-            if error.kind == "badRequest":
-                self._drop_new_images()
-            raise
+            if completed and omission:  # only now is it known to be the cause
+                used = turn.thread.record.usage.last.total_tokens
+                turn.restart_history(omission.apply(turn.history), used)
+                turn.thread.warn(f"The model refused {omission.what}, and goes on without.")
         finally:
             entries = narrator.close(complete=bool(completed))
             turn.remember(*entries)
@@ -137,10 +174,6 @@ class Conversation:
             await turn.save()
         return calls
 
-    def _drop_new_images(self) -> None:
-        """An image that the model refuses would otherwise fail every later turn of the thread."""
-        history, accepted = self._turn.history, self._measured
-        plain = [*history[:accepted], *map(without_images, history[accepted:])]
-        if plain != history:
-            self._turn.restart_history(plain, estimate_tokens(plain))
-            self._turn.thread.warn("The model refused the request, so its new images were dropped.")
+
+def _about_schema(words: str, schema: object) -> Message:
+    return Message("developer", [Text(f"{words}\n{msgspec.json.encode(schema).decode()}")])

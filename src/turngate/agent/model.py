@@ -80,6 +80,11 @@ class Model:
         provider_id = self._turn.settings.model_provider
         return self._providers.context_window(self._config, provider_id, self.name)
 
+    @property
+    def schema_bars_calls(self) -> bool:
+        """vLLM, Ollama and llama.cpp make a grammar of an output schema, and no call fits it."""
+        return self._limits.wire_api == "chat"
+
     def request(
         self,
         instructions: str,
@@ -171,7 +176,9 @@ class Model:
         info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
         notice = TurnError(f"Reconnecting... {attempt}/{most}", info, str(error))
         self._turn.thread.notify(TurnFailure(*self._turn.ids, notice, will_retry=True))
-        backoff: float = min(FIRST_DELAY * 2 ** (attempt - 1), LONGEST_DELAY)
+        # A limit on requests or tokens is counted by the minute, so seconds would not outlast it.
+        is_busy = error.kind in ("rateLimited", "overloaded") and error.retry_after is None
+        backoff: float = min(FIRST_DELAY * 2 ** (attempt + (3 if is_busy else -1)), LONGEST_DELAY)
         return max(asked, backoff * 0.75) + random.uniform(0, backoff / 2)
 
 

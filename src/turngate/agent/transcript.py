@@ -51,4 +51,6 @@ def without_images(entry: Entry) -> Entry:
 
 
 def _plain(content: list[Part]) -> str:
-    return "\n".join(part.text if isinstance(part, Text) else "[an image]" for part in content)
+    return "\n".join(
+        part.text if isinstance(part, Text) else "[an image, left out]" for part in content
+    )

@@ -37,11 +37,7 @@ def encode(request: ModelRequest, origin: str) -> bytes:
     ]
     system = "\n\n".join(filter(None, [request.instructions, *notes]))
     tools = [
-        {
-            "name": tool.name,
-            "description": tool.description,
-            "input_schema": {"type": "object"} | tool.parameters,
-        }
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools
     ]
     output: Json = {}

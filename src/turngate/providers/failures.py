@@ -49,7 +49,11 @@ _OVERFLOW = re.compile(
 )
 _NO_MODEL = re.compile(r"^model:|model\b.{0,200}(not found|not exist)", re.IGNORECASE)
 _FAULTY_REQUEST = re.compile(r"invalid|policy|image|mismatch")
-_WAIT = re.compile(r"try again in (\d+(?:\.\d+)?) ?(ms|s)", re.IGNORECASE)
+# llama.cpp and Ollama answer 500 to these, though no retry can succeed.
+_NO_IMAGES = re.compile(r"image input|failed to (load|process) image", re.IGNORECASE)
+_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)")
+_WAIT = re.compile(rf"(?:try again|retry) (?:in|after) (?:{_SPAN.pattern})+")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def from_reply(status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
@@ -76,8 +80,8 @@ def classify(said: object, status: int | None = None) -> ProviderError:
     if status in (None, 200):
         status = code if isinstance(code := fields.get("code"), int) and 400 <= code < 600 else None
     kind = _kind([str(fields.get("code")), str(fields.get("type"))], message, status)
-    wait = _WAIT.search(message)
-    seconds = float(wait[1]) / (1000 if wait[2] == "ms" else 1) if wait else None
+    wait = _WAIT.search(message.lower().replace("millisecond", "ms"))
+    seconds = sum(float(n) * _SECONDS[unit] for n, unit in _SPAN.findall(wait[0])) if wait else None
     return ProviderError(kind, message, status, seconds)
 
 
@@ -89,6 +93,8 @@ def _kind(codes: list[str], message: str, status: int | None) -> FailureKind:
         return "contextOverflow"
     if "credit balance is too low" in message:
         return "quotaExceeded"
+    if status in (None, 500) and _NO_IMAGES.search(message):
+        return "badRequest"
     if status is None:
         return "badRequest" if _FAULTY_REQUEST.search(" ".join(codes)) else "serverError"
     if status in (400, 404) and _NO_MODEL.search(message):

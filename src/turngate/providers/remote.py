@@ -18,6 +18,7 @@ from turngate.providers import (
     known,
     listing,
     responses,
+    schemas,
 )
 from turngate.providers.access import Access
 from turngate.providers.http import Http, read_up_to
@@ -59,7 +60,8 @@ async def stream(
     path, encode, reader_type = _WIRES[provider.wire_api]
     host = urlsplit(provider.base_url).netloc.rpartition("@")[2]
     origin = f"{provider_id} {provider.wire_api} {host} {request.model}"
-    request = msgspec.structs.replace(request, effort=known.effort_to_send(request.effort))
+    effort, tools = known.effort_to_send(request.effort), [*map(schemas.fitted, request.tools)]
+    request = msgspec.structs.replace(request, effort=effort, tools=tools)
     reader, splitter = reader_type(origin, request.history), EventSplitter()
     patience = provider.stream_idle_timeout_ms / 1000
     headers = {"content-type": "application/json", "accept": "text/event-stream", **request.trace}

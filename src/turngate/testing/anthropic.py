@@ -21,6 +21,7 @@ from turngate.testing.wire import (
     halves,
     new_id,
     read_system,
+    read_tool,
     require,
     split_messages,
 )
@@ -51,8 +52,7 @@ class AnthropicApi(Api):
         require(has_beta or "block_binding" not in thinking, "block_binding needs its beta")
         for tool in body.get("tools", ()):
             require(tool.get("type", "custom") == "custom", f"unknown tool type {tool.get('type')}")
-            require(tool["input_schema"]["type"] == "object", "input_schema must be an object")
-            request.tools.append(tool["name"])
+            read_tool(request, tool["name"], tool["input_schema"])
         read_system(request, "\n".join(_text(block) for block in _blocks(body.get("system", []))))
         roles = [message["role"] for message in body["messages"]]
         require(roles == ["user", "assistant"] * (len(roles) // 2) + ["user"], f"roles: {roles}")

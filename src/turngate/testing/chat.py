@@ -16,7 +16,15 @@ from turngate.providers.history import (
     text_of,
 )
 from turngate.testing.steps import Failure, Refusal, Tokens
-from turngate.testing.wire import Api, Request, halves, read_system, require, split_messages
+from turngate.testing.wire import (
+    Api,
+    Request,
+    halves,
+    read_system,
+    read_tool,
+    require,
+    split_messages,
+)
 
 _MAY_FOLLOW = {
     None: ("user",),
@@ -41,7 +49,7 @@ class ChatApi(Api):
         require(body.get("tools") != [], "tools must not be empty")
         for tool in body.get("tools", ()):
             require(tool["type"] == "function", f"unknown tool type {tool['type']}")
-            request.tools.append(tool["function"]["name"])
+            read_tool(request, tool["function"]["name"], tool["function"]["parameters"])
         messages, previous = body["messages"], None
         if messages[0]["role"] == "system":
             read_system(request, messages[0]["content"])

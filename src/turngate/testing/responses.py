@@ -12,7 +12,7 @@ from turngate.providers.history import (
     ToolOutput,
 )
 from turngate.testing.steps import Failure, Refusal, Tokens
-from turngate.testing.wire import Api, Request, event, halves, new_id, require
+from turngate.testing.wire import Api, Request, event, halves, new_id, read_tool, require
 
 
 class ResponsesApi(Api):
@@ -28,7 +28,7 @@ class ResponsesApi(Api):
         request.instructions = request.body.get("instructions", "")
         for tool in request.body.get("tools", ()):
             require(tool["type"] == "function", f"unknown tool type {tool['type']}")
-            request.tools.append(tool["name"])
+            read_tool(request, tool["name"], tool["parameters"])
         request.history = history = [self._entry(item) for item in request.body["input"]]
         for entry, following in zip(history, [*history[1:], None], strict=False):
             if isinstance(entry, Reasoning):

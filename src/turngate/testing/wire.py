@@ -108,6 +108,23 @@ def require(condition: object, problem: str) -> None:
         raise RejectedError(problem)
 
 
+def read_tool(request: Request, name: str, schema: Json) -> None:
+    is_plain = not schema.keys() & {"allOf", "anyOf", "oneOf", "enum", "not"}
+    require(schema.get("type") == "object" and is_plain, f"{name} must take a plain object")
+    require("properties" in schema, f"the schema of {name} has no properties")
+    _check_schema(schema)
+    request.tools.append(name)
+
+
+def _check_schema(schema: Json | bool) -> None:
+    if isinstance(schema, dict):
+        require(schema.get("type") != "array" or "items" in schema, "an array needs items")
+        has_names = {*map(type, schema.get("enum", ()))} == {str}
+        require("type" in schema or not has_names, "an enum needs a type")
+        for inner in (*schema.get("properties", {}).values(), schema.get("items", True)):
+            _check_schema(inner)
+
+
 def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
 

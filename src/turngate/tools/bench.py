@@ -37,6 +37,8 @@ class Bench:
     def path(self, given: str) -> Path:
         if "\0" in given:
             raise ToolError("A path cannot hold a NUL character.")
+        if given.partition("/")[0] == "~" and (home := self.environ.get("HOME")):
+            given = home + given[1:]
         return Path(os.path.abspath(os.path.join(self.turn.settings.cwd, given)))
 
     def may_read(self, real_path: Path) -> bool:

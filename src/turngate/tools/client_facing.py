@@ -84,7 +84,7 @@ def client_tools(declared: Iterable[ClientTool]) -> Iterator[Tool]:
         namespace = each.name if isinstance(each, ClientNamespace) else None
         for function in each.tools if isinstance(each, ClientNamespace) else [each]:
             name = flat_name(*filter(None, [namespace]), function.name)
-            spec = ToolSpec(name, function.description, {"type": "object"} | function.input_schema)
+            spec = ToolSpec(name, function.description, function.input_schema)
             yield Tool(spec, partial(_call_client, namespace, function.name))
 
 

@@ -1,7 +1,8 @@
-"""`exec_command` and `write_stdin`: where a command runs, and who has to agree first."""
+"""`exec_command` and `write_stdin`: start a command, type into it, and report on it."""
 
 import asyncio
 import contextlib
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +11,10 @@ from typing import Annotated, Literal
 from turngate.exec.environment import command_environment, user_shell
 from turngate.exec.launcher import Command, SandboxUnavailableError
 from turngate.protocol.items import CommandExecution
-from turngate.protocol.policy import DangerFullAccess
-from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
 from turngate.protocol.turns import TerminalInteraction
-from turngate.protocol.wire import new_id, now_ms
 from turngate.threads.open_item import OpenItem
 from turngate.tools import commands
-from turngate.tools.approval import Need, require_approval
-from turngate.tools.bench import Bench
+from turngate.tools.clearance import clear_command, clear_typing
 from turngate.tools.editing import edit
 from turngate.tools.patch import patch_in_command
 from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal, Terminals
@@ -27,6 +24,7 @@ _LONGEST_WAIT_MS = 600_000
 _CHARS_PER_TOKEN = 4
 _TERMINAL_SIZE = 40, 160
 _CTRL_C = "\x03"
+_LINE_END, _LONGEST_LINE = re.compile(r"(?<!\\)[\r\n]|\x03"), 4096
 # A pager would wait for a key, and colours cost tokens.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "NO_COLOR": "1", "TERM": "dumb"}
 _Wait = Annotated[float, about("How long to wait for it to end, in milliseconds.")]
@@ -63,7 +61,9 @@ async def exec_command(
     shown = turn.start(item)
     try:
         escalate = bool(bench.sandbox) and sandbox_permissions == "require_escalated"
-        unconfined, asked = await _clear(bench, item, cmd, escalate, justification, [*prefix_rule])
+        unconfined, asked = await clear_command(
+            bench, item, cmd, escalate, justification, [*prefix_rule]
+        )
         terminals.make_room()
         await turn.save()
         policy, secrets = (
@@ -95,7 +95,7 @@ async def write_stdin(
     terminal = turn.thread.holdings.one(Terminals, Terminals).get(session_id)
     if not terminal.finished.is_set():
         if chars not in ("", _CTRL_C):
-            await _clear_typing(call.bench, terminal, chars)
+            await clear_typing(call.bench, terminal, chars)
         item_id = terminal.shown.item.id
         turn.thread.notify(TerminalInteraction(*turn.ids, item_id, str(session_id), chars))
         await _type(terminal, chars)
@@ -108,82 +108,8 @@ EXEC_COMMAND = replace(
 WRITE_STDIN = tool(write_stdin)
 
 
-async def _clear(
-    bench: Bench, item: CommandExecution, script: str, escalate: bool, why: str, prefix: list[str]
-) -> tuple[bool, bool]:
-    """Whether the command leaves the sandbox, and whether it needed approval. Raises if refused."""
-    turn, reason = bench.turn, None
-    if escalate:
-        reason = f"It would run outside the sandbox. {why}".strip()
-    elif bench.sandbox and (problem := await bench.launcher.sandbox_problem(bench.sandbox)):
-        reason = f"It would run with no sandbox: {problem}"
-    unconfined = reason is not None
-    decision, justification = await asyncio.to_thread(_judge, bench, script) or (None, None)
-    if decision == "forbidden":
-        item.status = "declined"
-        raise ToolError(f"A rule of the user's forbids this command. {justification or ''}")
-    if unconfined and not bench.config.requirements.allows_sandbox("danger-full-access"):
-        item.status = "declined"
-        raise ToolError(f"The administrator's requirements do not allow this. {reason}")
-    if decision == "prompt":
-        reason = " ".join(filter(None, ("A rule asks for approval.", justification, reason)))
-    elif decision == "allow":
-        return unconfined, False
-    # Git obeys a repository's config, which may name programs, so it reads safely only at home.
-    harmless = commands.only_reads(script) and (bench.sandbox or item.cwd == turn.settings.cwd)
-    if not reason and (turn.settings.approval_policy != "untrusted" or harmless):
-        return False, False
-
-    amendment = None if decision else commands.proposed_prefix(script, prefix or None)
-    choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
-    if amendment:
-        choices.insert(2, AmendingDecision(RuleAmendment(amendment)))
-    asking = *turn.ids, item.id, now_ms(), reason
-    request = CommandApproval(
-        *asking, item.command, item.cwd, item.command_actions, choices, amendment
-    )
-    action = {"type": "command", "source": "unifiedExec", "command": item.command, "cwd": item.cwd}
-    key = script, item.cwd, unconfined or not bench.sandbox
-    switch: Literal["rules", "sandbox_approval"] = "sandbox_approval" if unconfined else "rules"
-    await require_approval(bench, item, Need(request, action, frozenset([key]), switch))
-    return unconfined, True
-
-
-def _judge(bench: Bench, script: str) -> commands.Verdict | None:
-    try:
-        return commands.load_rules([each / "rules" for each in bench.config.folders]).judge(script)
-    except commands.RulesError as error:
-        raise ToolError(f"No command can run until the user mends this rule: {error}") from None
-
-
-async def _clear_typing(bench: Bench, terminal: Terminal, chars: str) -> None:
-    """An approved shell must not become a way around the next approval."""
-    settings, item = bench.turn.settings, terminal.shown.item
-    same_bounds = settings.sandbox_policy in (terminal.free_under, DangerFullAccess())
-    if same_bounds and settings.approval_policy != "untrusted":
-        return
-    approval_id, reason = new_id(), f"It would type into `{item.command}`, which needed approval."
-    command = shlex.join(["write_stdin", "--session-id", str(terminal.id), chars])
-    choices: list[Decision] = ["accept", "decline", "cancel"]
-    request = CommandApproval(
-        *bench.turn.ids,
-        item.id,
-        now_ms(),
-        reason,
-        command,
-        item.cwd,
-        [],
-        choices,
-        None,
-        "writeStdin",
-        approval_id,
-    )
-    action = {"type": "writeStdin", "approvalId": approval_id, "processId": str(terminal.id)}
-    action |= {"cwd": item.cwd, "stdin": chars}
-    await require_approval(bench, None, Need(request, action, frozenset(), "sandbox_approval"))
-
-
 async def _type(terminal: Terminal, chars: str) -> None:
+    terminal.typed = _LINE_END.split(terminal.typed + chars)[-1][-_LONGEST_LINE:]
     try:
         with contextlib.suppress(TimeoutError):  # it does not read; its output will show that
             async with asyncio.timeout(10):

@@ -30,6 +30,8 @@ class Terminal:
         self.id, self.process, self.shown = terminal_id, process, shown
         self.free_under = free_under
         """The policy under which typing into it needs no approval, if there is one."""
+        self.typed = ""
+        """The line that has been typed but not yet entered."""
         self.finished = asyncio.Event()
         self.reported = False
         """Whether the model knows that it has ended."""

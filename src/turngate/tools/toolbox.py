@@ -52,6 +52,11 @@ class Toolbox:
         self._tools = {tool.spec.name: tool for tool in tools}
         return [tool.spec for tool in self._tools.values()]
 
+    @property
+    def can_act(self) -> bool:
+        """Whether a tool on offer does more than talk to the user."""
+        return any(tool not in (UPDATE_PLAN, REQUEST_USER_INPUT) for tool in self._tools.values())
+
     async def run(self, calls: list[history.ToolCall]) -> None:
         """Add an output for each call to the history."""
         turn = self._bench.turn

@@ -91,6 +91,8 @@ class _Draft:
         """The path with its folders resolved, but not its last part."""
         if os.path.basename(name) in ("", ".", ".."):
             raise PatchError(f"{name} names a folder. Name a file.")
+        if name.startswith("~/"):
+            raise PatchError(f"A patch does not expand the ~ of {name}. Give the full path.")
         path = self._cwd / name
         if len(os.fsencode(path)) > 4096 or len(path.parts) > 128:
             raise PatchError(f"The path {name[:200]}... is too long or too deep.")

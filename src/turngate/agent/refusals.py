@@ -1,0 +1,45 @@
+"""What to leave out of a history that the model refuses, which would else fail every later turn."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from turngate.agent.transcript import without_images
+from turngate.providers.history import Entry, Reasoning
+from turngate.providers.model import ProviderError
+from turngate.providers.replay import by_model
+
+_OF_REASONING = re.compile(r"encrypted.content|signature|type 'reasoning'", re.IGNORECASE)
+_OF_IMAGES = re.compile(r"image|vision|multi.?modal|download", re.IGNORECASE)
+
+
+class Omission(NamedTuple):
+    what: str
+    apply: Callable[[list[Entry]], list[Entry]]
+    """Every entry keeps its index."""
+
+
+def omissions(history: list[Entry], new_from: int, error: ProviderError) -> Iterator[Omission]:
+    """The smallest first. Entries from `new_from` on have been in no earlier request."""
+    if _OF_REASONING.search(str(error)) and _without_reasoning(history) != history:
+        yield Omission("its earlier reasoning", _without_reasoning)
+    accepted = max((at + 1 for at, entry in enumerate(history) if by_model(entry)), default=0)
+    # Not every server names the cause, so images are suspect too if the last turn got no answer.
+    if not _OF_IMAGES.search(str(error)) and accepted >= new_from:
+        return
+    tried = history
+    for what, start in (("the new images", accepted), ("the thread's images", 0)):
+        if (plain := _without_images(start, history)) != tried:
+            tried = plain
+            yield Omission(what, partial(_without_images, start))
+
+
+def _without_reasoning(history: list[Entry]) -> list[Entry]:
+    return [replace(each, origin="") if isinstance(each, Reasoning) else each for each in history]
+
+
+def _without_images(start: int, history: list[Entry]) -> list[Entry]:
+    return [*history[:start], *map(without_images, history[start:])]

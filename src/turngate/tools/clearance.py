@@ -1,0 +1,105 @@
+"""Who has to agree before a command runs, or before something is typed into one."""
+
+import asyncio
+import shlex
+from typing import Literal
+
+from turngate.protocol.items import CommandExecution
+from turngate.protocol.policy import DangerFullAccess
+from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
+from turngate.protocol.wire import new_id, now_ms
+from turngate.tools import commands
+from turngate.tools.approval import Need, require_approval
+from turngate.tools.bench import Bench
+from turngate.tools.terminals import Terminal
+from turngate.tools.tool import ToolError
+
+
+async def clear_command(
+    bench: Bench, item: CommandExecution, script: str, escalate: bool, why: str, prefix: list[str]
+) -> tuple[bool, bool]:
+    """Whether the command leaves the sandbox, and whether it needed approval. Raises if refused."""
+    turn, reason = bench.turn, None
+    if escalate:
+        reason = f"It would run outside the sandbox. {why}".strip()
+    elif bench.sandbox and (problem := await bench.launcher.sandbox_problem(bench.sandbox)):
+        reason = f"It would run with no sandbox: {problem}"
+    unconfined = reason is not None
+    decision, justification = await _ruling(bench, script, item)
+    if unconfined and not bench.config.requirements.allows_sandbox("danger-full-access"):
+        item.status = "declined"
+        raise ToolError(f"The administrator's requirements do not allow this. {reason}")
+    if decision == "prompt":
+        reason = " ".join(filter(None, ("A rule asks for approval.", justification, reason)))
+    elif decision == "allow":
+        return unconfined, False
+    # Git obeys a repository's config, which may name programs, so it reads safely only at home.
+    harmless = commands.only_reads(script) and (bench.sandbox or item.cwd == turn.settings.cwd)
+    if not reason and (turn.settings.approval_policy != "untrusted" or harmless):
+        return False, False
+
+    amendment = None if decision else commands.proposed_prefix(script, prefix or None)
+    choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
+    if amendment:
+        choices.insert(2, AmendingDecision(RuleAmendment(amendment)))
+    asking = *turn.ids, item.id, now_ms(), reason
+    request = CommandApproval(
+        *asking, item.command, item.cwd, item.command_actions, choices, amendment
+    )
+    action = {"type": "command", "source": "unifiedExec", "command": item.command, "cwd": item.cwd}
+    key = script, item.cwd, unconfined or not bench.sandbox
+    switch: Literal["rules", "sandbox_approval"] = "sandbox_approval" if unconfined else "rules"
+    await require_approval(bench, item, Need(request, action, frozenset([key]), switch))
+    return unconfined, True
+
+
+async def _ruling(
+    bench: Bench, script: str, item: CommandExecution | None = None
+) -> tuple[str | None, str | None]:
+    """The decision of the user's rules and its justification. Raises if they forbid it."""
+    folders = [each / "rules" for each in bench.config.folders]
+    try:
+        verdict = await asyncio.to_thread(lambda: commands.load_rules(folders).judge(script))
+    except commands.RulesError as error:
+        raise ToolError(f"No command can run until the user mends this rule: {error}") from None
+    if verdict and verdict.decision == "forbidden":
+        if item:
+            item.status = "declined"
+        raise ToolError(f"A rule of the user's forbids this command. {verdict.justification or ''}")
+    return verdict or (None, None)
+
+
+async def clear_typing(bench: Bench, terminal: Terminal, chars: str) -> None:
+    """An open shell must not become a way around the rules, or around the next approval."""
+    settings, item = bench.turn.settings, terminal.shown.item
+    # A line can be typed in pieces, and an earlier piece can have been a key for a pager.
+    lines = f"{terminal.typed}{chars}\n{chars}".replace("\r", "\n")
+    decision, justification = await _ruling(bench, lines)
+    switch: Literal["rules", "sandbox_approval"] = "sandbox_approval"
+    reason = f"It would type into `{item.command}`, which needed approval."
+    if decision == "prompt":
+        switch, reason = "rules", f"A rule asks for approval. {justification or ''}".strip()
+    elif settings.approval_policy != "untrusted" and settings.sandbox_policy in (
+        terminal.free_under,
+        DangerFullAccess(),
+    ):
+        return
+    approval_id = new_id()
+    command = shlex.join(["write_stdin", "--session-id", str(terminal.id), chars])
+    choices: list[Decision] = ["accept", "decline", "cancel"]
+    request = CommandApproval(
+        *bench.turn.ids,
+        item.id,
+        now_ms(),
+        reason,
+        command,
+        item.cwd,
+        [],
+        choices,
+        None,
+        "writeStdin",
+        approval_id,
+    )
+    action = {"type": "writeStdin", "approvalId": approval_id, "processId": str(terminal.id)}
+    action |= {"cwd": item.cwd, "stdin": chars}
+    await require_approval(bench, None, Need(request, action, frozenset(), switch))
