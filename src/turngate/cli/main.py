@@ -12,6 +12,9 @@ from turngate.version import PROTOCOL_VERSION, RELEASE
 COMMANDS = {
     "app-server": "serve the app-server protocol on stdio or a socket",
     "exec": "run one turn in the terminal",
+    "demo": "see the server at work, with a scripted model and no key",
+    "status": "show what a running server does, and what waits",
+    "doctor": "check the configuration, provider, sandbox, store and MCP servers",
     "login": "store an OpenAI API key",
     "logout": "forget the stored sign-in",
     "cost": "show what turns have cost",

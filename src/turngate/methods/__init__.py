@@ -23,6 +23,7 @@ FAMILIES = {
         "models": ("model/",),
         "processes": ("command/", "process/"),
         "skills": ("skills/",),
+        "status": ("turngate/status",),
         "threads": ("thread/",),
         "thread_history": ("thread/",),
         "thread_edits": ("thread/", "collaborationMode/"),

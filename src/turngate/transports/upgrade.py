@@ -34,7 +34,7 @@ class Request:
         if not (found := _REQUEST_LINE.fullmatch(line)):
             raise PlainReply(HTTPStatus.BAD_REQUEST, "this server speaks WebSocket over HTTP/1.1")
         self.method, self.path = found[1], found[2]
-        self.for_status = b"status" in found[3][1:].split(b"&")
+        self.for_status = bool(re.search(rb"[?&]status(=|&|$)", found[3]))
         try:
             self.headers = http.client.parse_headers(io.BytesIO(fields))
         except http.client.HTTPException:

@@ -1,0 +1,146 @@
+"""`turngate doctor`: try what a turn would need, and say how to mend what fails.
+
+It asks the provider only for its list of models, so it spends nothing. No worker starts.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+import textwrap
+from collections.abc import AsyncIterator
+from typing import Literal, NamedTuple
+
+from turngate.cli import process, settings
+from turngate.cli.text import printable, write_all
+from turngate.config.resolved import Config
+from turngate.costs.prices import cost_settings
+from turngate.mcp.definition import definitions
+from turngate.mcp.server_set import ServerSet
+from turngate.methods.services import Services
+from turngate.protocol.errors import RpcError
+from turngate.providers.model import ProviderError
+from turngate.server.app import AppServer
+from turngate.telemetry.settings import Section
+
+_STORE_SECONDS = 10
+_CHOOSE_A_MODEL = (
+    "Run `turngate login`, set the provider's key variable, or use any OpenAI-compatible server"
+    " with --base-url URL."
+)
+
+
+class Result(NamedTuple):
+    level: Literal["ok", "warn", "FAIL", "skip"]
+    text: str
+    fix: str = ""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    settings.add_arguments(parser)
+
+
+async def run(arguments: argparse.Namespace) -> int:
+    overrides = settings.overrides(arguments.config, settings.from_flags(arguments))
+    logging.getLogger("turngate.mcp").setLevel(logging.ERROR)  # it would say each failure twice
+    failed = False
+    async with AppServer(config=overrides) as app:
+        async for subject, result in _checks(app.services):
+            failed |= result.level == "FAIL"
+            text = result.text + f"\nFix: {result.fix}" * bool(result.fix)
+            body = textwrap.indent(printable(text), " " * 15).lstrip()
+            write_all(1, f"{result.level:<5} {subject:<8} {body}\n")
+    return process.FAILED if failed else 0
+
+
+async def _checks(services: Services) -> AsyncIterator[tuple[str, Result]]:
+    config = None
+    try:
+        loaded = await services.config.load(os.curdir)
+        loaded.section(Section), cost_settings(loaded)
+        config = loaded
+    except RpcError as error:
+        yield "config", Result("FAIL", error.message, "Correct or remove that setting.")
+    if config:
+        yield "config", Result("ok", f"it loads; the home is {services.home.root}")
+        for warning in config.warnings:
+            said = filter(None, (warning.path, warning.summary, warning.details))
+            yield "config", Result("warn", ": ".join(said))
+    skipped = Result("skip", "it needs the configuration")
+    yield "provider", await _provider(services, config) if config else skipped
+    yield "sandbox", await _sandbox(services, config)
+    yield "store", await _store(services)
+    for result in await _mcp(services, config) if config else [skipped]:
+        yield "mcp", result
+
+
+async def _provider(services: Services, config: Config) -> Result:
+    providers = services.providers
+    try:
+        provider_id, model = await providers.select(config, None, None)
+        listing = await providers.fetch_listing(providers.access(config, provider_id))
+    except RpcError as error:
+        return Result("FAIL", error.message, "Check `model_provider`, its base_url and `model`.")
+    except ProviderError as error:
+        if error.kind != "unauthorized":
+            fix = "Check that the provider runs, its base_url, and any proxy variable."
+        else:
+            fix = "Give it a valid key." if error.status else _CHOOSE_A_MODEL
+        return Result("FAIL", str(error), fix)
+    if listing.models is None:
+        text = (
+            f"{provider_id} answers but has no list of models, so {model} and the key are untried"
+        )
+        return Result("warn", text, "If turns fail, check base_url; most end in /v1.")
+    if not any(each.id == model or each.takes_any_name for each in listing.models):
+        some = ", ".join(each.id for each in listing.models[:5]) or "none"
+        fix = f"Unless that is an alias, set `model` to one that it lists: {some}."
+        return Result("warn", f"{provider_id} answers, but does not list {model}", fix)
+    return Result("ok", f"{provider_id} answers, and lists {model}")
+
+
+async def _sandbox(services: Services, config: Config | None) -> Result:
+    if not (problem := await services.launcher.sandbox_problem()):
+        return Result("ok", "bubblewrap makes a sandbox")
+    if config and not services.launcher.sandbox(config.sandbox_policy(), [os.curdir]):
+        return Result("warn", f"your settings use no sandbox, and none would work: {problem}")
+    return Result("FAIL", problem)
+
+
+async def _store(services: Services) -> Result:
+    try:
+        async with asyncio.timeout(_STORE_SECONDS):
+            await services.store.write("", [])
+    except TimeoutError:
+        fix = "End the program that keeps it locked, or check that its server can be reached."
+        return Result("FAIL", f"it took no write in {_STORE_SECONDS} s", fix)
+    except RpcError as error:
+        fix = "Check its permissions and free space. If it is damaged, move it aside."
+        return Result("FAIL", error.message, fix)
+    return Result("ok", "it opens for writing")
+
+
+async def _mcp(services: Services, config: Config) -> list[Result]:
+    if not (wanted := definitions(config, os.getcwd())):
+        return [Result("ok", "no server is configured")]
+    found = [
+        Result("skip", f"`{d.name}` is off: {d.why_off}") for d in wanted.values() if d.why_off
+    ]
+    with contextlib.closing(ServerSet(services.mcp.pool, None)) as servers:
+        servers.want(wanted)
+        started = (await servers.current()).servers.values()
+        await servers.settle((each.link for each in started), None)
+        for definition, link in started:
+            if link.session and not link.error:
+                text = f"`{definition.name}` starts; tools: {len(link.session.tools)}"
+                found.append(Result("ok", text))
+                continue
+            what = (
+                "`command` by running it yourself"
+                if definition.config.command
+                else "`url` and login"
+            )
+            fix = f"Check its {what}, or set `enabled = false` for it."
+            found.append(Result("FAIL", link.error.message if link.error else definition.name, fix))
+    return found

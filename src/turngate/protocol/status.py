@@ -1,0 +1,152 @@
+"""`turngate/status`. docs/status.md describes each field."""
+
+from typing import Literal
+
+from turngate.protocol.wire import Wire
+
+WorkState = Literal[
+    "waiting", "running", "answered", "failed", "refused", "dropped", "unheard", "ended"
+]
+
+
+class Finding(Wire):
+    level: Literal["stuck", "problem", "note"]
+    field: str
+    """The part of the status that it comes from."""
+    text: str
+
+
+class Work(Wire):
+    """A request, or one of the server's own jobs."""
+
+    name: str
+    origin: str
+    queue: str | None
+    shared: bool
+    state: WorkState
+    reason: str | None
+    queued_at_ms: float
+    waited_ms: float
+    held_ms: float
+    """How long it had its place in the queue, which a slow handler gives up early."""
+    ran_ms: float
+
+
+class Queue(Wire):
+    name: str
+    running_count: int
+    waiting_count: int
+    running: list[Work]
+    waiting: list[Work]
+
+
+class ConnectionState(Wire):
+    name: str
+    gate: Literal["open", "closed"]
+    connected: bool
+    running: int
+    pending: int
+    backlog_bytes: int
+
+
+class TaskState(Wire):
+    owner: str
+    name: str
+    awaits: str | None
+
+
+class Worker(Wire):
+    name: str
+    state: Literal["sleeping", "working", "idle", "failed", "off"]
+    detail: str | None = None
+    """Its last result, or why it is off."""
+    next_run_ms: float | None = None
+
+
+class SkillRoot(Wire):
+    path: str
+    watched: bool
+    skills: int
+    errors: int
+
+
+class Watching(Wire):
+    paths: list[str]
+    polling: bool
+    skill_roots: list[SkillRoot]
+    held_skill_changes: int
+
+
+class McpServerState(Wire):
+    name: str
+    status: str
+    reason: str | None
+
+
+class McpState(Wire):
+    dirty: bool
+    refreshing: bool
+    version: int
+    failure: str | None
+    servers: list[McpServerState]
+
+
+class ThreadState(Wire):
+    id: str
+    turn_id: str | None
+    turn_ms: float | None
+    questions: int
+    subscribers: int
+    mcp: McpState | None
+
+
+class CostState(Wire):
+    """Of the turns that started in the last hour."""
+
+    pending: int
+    unsettled: dict[str, int]
+    unpriced_requests: int
+    unsaved: int
+    dropped: int
+
+
+class ImportFailure(Wire):
+    item_type: str
+    stage: str
+    error_type: str | None
+
+
+class ImportState(Wire):
+    id: str
+    running: bool
+    successes: int | None
+    failures: list[ImportFailure]
+
+
+class ShutdownState(Wire):
+    stage: int
+    doing: str
+    for_ms: float
+    waits_for: list[str]
+
+
+class Status(Wire):
+    release: str
+    pid: int
+    now_ms: float
+    findings: list[Finding]
+    shutdown: ShutdownState | None
+    connections: list[ConnectionState]
+    queues: list[Queue]
+    unqueued: list[Work]
+    recent: list[Work]
+    workers: list[Worker]
+    watching: Watching
+    threads: list[ThreadState]
+    costs: CostState | None
+    imports: list[ImportState]
+    tasks: list[TaskState]
+    omitted: dict[str, int]
+    """How many entries each list lacks."""
+    unavailable: list[str]
+    """The fields that are empty because the store did not answer."""

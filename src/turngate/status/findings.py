@@ -1,0 +1,144 @@
+"""What deserves a look, in words, worst first. It follows from the rest of the status alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from turngate.protocol.status import Finding, Status, Work
+from turngate.status.view import duration
+
+STUCK_MS = 1000
+_LATELY_MS, _SLOW_READER_BYTES, _OF_A_KIND = 300_000, 1 << 20, 8
+_FATES = {
+    "dropped": "never ran: its connection's gate had closed",
+    "unheard": "ran on after its client had left",
+    "refused": "was refused",
+    "failed": "failed",
+}
+
+
+def findings(status: Status) -> list[Finding]:
+    kinds = _shutdown, _queues, _connections, _threads, _workers, _fates, _skills, _costs, _imports
+    found = [each for kind in kinds for each in islice(kind(status), _OF_A_KIND)]
+    for field in status.unavailable:
+        found.append(Finding("problem", field, f"The store did not answer about {field} in time."))
+    return sorted(found, key=lambda each: ("stuck", "problem", "note").index(each.level))
+
+
+def _who(work: Work) -> str:
+    return f"{work.name} from {work.origin}"
+
+
+def _shutdown(status: Status) -> Iterator[Finding]:
+    if now := status.shutdown:
+        text = f"Shutdown is in stage {now.stage} of 5, {now.doing}, for {duration(now.for_ms)}."
+        waits = f" It waits for {', '.join(now.waits_for)}." if now.waits_for else ""
+        yield Finding("stuck", "shutdown", text + waits)
+
+
+def _queues(status: Status) -> Iterator[Finding]:
+    for queue in status.queues:
+        if queue.waiting and queue.running:
+            head, holder, more = queue.waiting[0], queue.running[0], queue.waiting_count - 1
+            yield Finding(
+                "stuck" if head.waited_ms >= STUCK_MS else "note",
+                "queues",
+                f"{_who(head)} has waited {duration(head.waited_ms)} on `{queue.name}` behind"
+                f" {_who(holder)}, which has run for {duration(holder.ran_ms)}."
+                + f" Behind it: {more} more."
+                * bool(more),
+            )
+
+
+def _connections(status: Status) -> Iterator[Finding]:
+    for each in status.connections:
+        if not each.connected:
+            text = f"{each.name} has left. Its handlers that still run: {each.running}."
+            yield Finding("note", "connections", text)
+        elif each.backlog_bytes > _SLOW_READER_BYTES:
+            text = f"{each.name} is behind in reading, by {each.backlog_bytes >> 20} MiB."
+            yield Finding("stuck", "connections", text)
+
+
+def _threads(status: Status) -> Iterator[Finding]:
+    for thread in status.threads:
+        name = f"Thread {thread.id}"
+        if thread.questions and thread.subscribers:
+            yield Finding("note", "threads", f"{name} waits for a client's approval or answer.")
+        elif thread.questions:
+            text = f"{name} waits for an answer, and no client is subscribed; resume it."
+            yield Finding("stuck", "threads", text)
+        if not (mcp := thread.mcp):
+            continue
+        if mcp.failure:
+            yield Finding("problem", "threads", f"{name}: the MCP refresh failed: {mcp.failure}.")
+        elif mcp.dirty or mcp.refreshing:
+            text = f"{name}: MCP calls wait for the refresh that follows version {mcp.version}."
+            yield Finding("note", "threads", text)
+        for server in mcp.servers:
+            about = f"{name}: MCP server `{server.name}`"
+            if server.status == "starting":
+                yield Finding("note", "threads", f"{about} is starting, and its calls wait.")
+            elif server.reason:
+                text = f"{about} is down ({server.reason}); run `turngate doctor`."
+                yield Finding("problem", "threads", text)
+
+
+def _workers(status: Status) -> Iterator[Finding]:
+    for each in status.workers:
+        if each.state == "failed":
+            yield Finding("problem", "workers", f"Worker `{each.name}` failed: {each.detail}.")
+
+
+def _fates(status: Status) -> Iterator[Finding]:
+    lately = Counter(
+        (_who(each), each.state, each.reason)
+        for each in reversed(status.recent)
+        if each.state in _FATES
+        and status.now_ms - (each.queued_at_ms + each.waited_ms + each.ran_ms) < _LATELY_MS
+    )
+    for (who, state, reason), count in lately.items():
+        fate = _FATES["failed" if reason == "cancelled" else state]
+        text = f"{who} {fate}" + f" ({reason})" * bool(reason)
+        text += f", {count} times." if count > 1 else "."
+        yield Finding("problem" if reason == "serverOverloaded" else "note", "recent", text)
+
+
+def _skills(status: Status) -> Iterator[Finding]:
+    watching = status.watching
+    if watching.polling:
+        text = "The system refuses to watch files, so changes are found late, by polling."
+        yield Finding("problem", "watching", text)
+    if watching.held_skill_changes:
+        text = "A skill edit was seen, and is held back: skills/changed goes out once in 10 s."
+        yield Finding("note", "watching", text)
+    for root in watching.skill_roots:
+        if root.errors:
+            text = f"Skills under {root.path} that do not load: {root.errors}; see skills/list."
+            yield Finding("problem", "watching", text)
+
+
+def _costs(status: Status) -> Iterator[Finding]:
+    if not (costs := status.costs):
+        return
+    if costs.pending:
+        yield Finding("note", "costs", f"Turns that wait for the backend's price: {costs.pending}.")
+    for reason, count in costs.unsettled.items():
+        yield Finding(
+            "note", "costs", f"Turns that the backend will not price ({reason}): {count}."
+        )
+    if count := costs.unpriced_requests:
+        text = f"Model requests with no price or no usage: {count}. Set [costs.prices]."
+        yield Finding("note", "costs", text)
+    if costs.dropped:
+        text = f"Cost records that were lost while the store was behind: {costs.dropped}."
+        yield Finding("problem", "costs", text)
+
+
+def _imports(status: Status) -> Iterator[Finding]:
+    for each in status.imports:
+        for failure in each.failures:
+            if failure.stage != "left_out":
+                cause = failure.error_type or failure.stage
+                text = f"Import {each.id}: an item of type {failure.item_type} failed ({cause})."
+                yield Finding("problem", "imports", text)

@@ -1,0 +1,80 @@
+"""Threads with their MCP servers, and what is watched on disk."""
+
+from typing import TYPE_CHECKING
+
+from turngate.protocol.status import McpServerState, McpState, SkillRoot, ThreadState, Watching
+from turngate.status.view import View, short
+from turngate.status.workers import failure_of
+
+if TYPE_CHECKING:
+    from turngate.mcp.server_set import ServerSet
+    from turngate.threads.thread import Thread
+
+_LISTED, _SERVERS = 50, 10
+_WELL = ("connected", "notStarted")
+
+
+def threads(view: View) -> list[ThreadState]:
+    """Those that wait for something come first, then the longest turns."""
+
+    def servers_of(thread: "Thread") -> "ServerSet | None":
+        return view.services.mcp.held_by(thread) if view.has("mcp") else None
+
+    def rank(thread: "Thread") -> tuple[bool, bool, float]:
+        since = thread.turn.record.started_ms if thread.turn else view.now_ms
+        return not thread.questions, _is_settled(servers_of(thread)), since
+
+    return [
+        ThreadState(
+            thread.id,
+            thread.turn.id if thread.turn else None,
+            round(view.now_ms - thread.turn.record.started_ms) if thread.turn else None,
+            len(thread.questions),
+            len(thread.subscribers),
+            _mcp(view, servers) if (servers := servers_of(thread)) else None,
+        )
+        for thread in view.first(
+            "threads", _LISTED, sorted(view.services.loaded_threads(), key=rank)
+        )
+    ]
+
+
+def watching(view: View) -> Watching:
+    found, services = Watching([], False, [], 0), view.services
+    if view.has("watcher"):
+        found.paths = list(
+            map(short, view.first("watching.paths", _LISTED, services.watcher.paths))
+        )
+        found.polling = services.watcher.polling
+    if view.has("skills"):
+        found.held_skill_changes = len(services.skills._throttle._waiting)
+        followed = services.skills._follower._followed
+        roots = [
+            SkillRoot(short(root.path), bool(each.watches), len(scan.skills), len(scan.errors))
+            for root, each in followed.items()
+            if (scan := each.scan)
+        ]
+        roots.sort(key=lambda root: (-root.errors, -root.skills))
+        found.skill_roots = view.first("watching.skillRoots", _LISTED, roots)
+    return found
+
+
+def _is_settled(servers: "ServerSet | None") -> bool:
+    if not servers:
+        return True
+    links = (each.link for each in servers.published.servers.values())
+    changing = servers.refresher.dirty or servers.refresher.refreshing
+    return not changing and all(link.status in _WELL for link in links)
+
+
+def _mcp(view: View, servers: "ServerSet") -> McpState:
+    # Of an error only the reason: its message ends with the server's own stderr.
+    states = [
+        McpServerState(short(each.name), link.status, link.error.reason if link.error else None)
+        for each, link in servers.published.servers.values()
+    ]
+    states.sort(key=lambda each: each.status in _WELL)
+    refresher, listed = servers.refresher, view.first("threads.mcp.servers", _SERVERS, states)
+    return McpState(
+        refresher.dirty, refresher.refreshing, refresher.version, failure_of(refresher), listed
+    )

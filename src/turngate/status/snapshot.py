@@ -1,0 +1,54 @@
+"""The whole status. All but what the store knows is read in one step of the loop."""
+
+import asyncio
+import os
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, TypeVar
+
+from turngate.protocol.errors import RpcError
+from turngate.protocol.status import Status
+from turngate.status import parts, stored, work
+from turngate.status.findings import findings
+from turngate.status.view import View
+from turngate.status.workers import workers
+from turngate.version import RELEASE
+
+if TYPE_CHECKING:
+    from turngate.methods.services import Services
+
+T = TypeVar("T")
+STORE_SECONDS = 1.0
+
+
+async def snapshot(services: "Services") -> Status:
+    view, unavailable = View(services), []
+
+    async def if_in_time(field: str, reading: Awaitable[T]) -> T | None:
+        try:
+            async with asyncio.timeout(STORE_SECONDS):
+                return await reading
+        except (TimeoutError, RpcError):
+            unavailable.append(field)
+            return None
+
+    status = Status(
+        release=RELEASE,
+        pid=os.getpid(),
+        now_ms=view.clock_ms(view.now),
+        findings=[],
+        shutdown=work.shutdown(view),
+        connections=work.connections(view),
+        queues=work.queues(view),
+        unqueued=work.unqueued(view),
+        recent=work.recent(view),
+        workers=workers(view),
+        watching=parts.watching(view),
+        threads=parts.threads(view),
+        tasks=work.tasks(view),
+        costs=await if_in_time("costs", stored.costs(view)),
+        imports=await if_in_time("imports", stored.imports(view)) or [],
+        omitted=dict(view.omitted),
+        unavailable=unavailable,
+    )
+    status.findings = findings(status)
+    return status

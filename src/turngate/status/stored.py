@@ -1,0 +1,95 @@
+"""Costs and imports, which only the store knows. It is asked only if it is in use already."""
+
+from collections import Counter
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from turngate.protocol.status import CostState, ImportFailure, ImportState
+from turngate.status.view import View, short
+
+if TYPE_CHECKING:
+    from turngate.store.ledger import Line
+
+_HOUR_MS, _REQUESTS, _IMPORTS, _FAILURES = 3_600_000, 5000, 5, 10
+
+
+async def costs(view: View) -> CostState | None:
+    if not _has_ledger(view):
+        return None
+    from turngate.store.ledger import Selection
+
+    part = view.services.costs
+    lines = await part._ledger.lines(Selection(since_ms=_hour_ago(view)), None, _REQUESTS + 1)
+    lines = view.first("costs", _REQUESTS, lines)
+    turns = {line.request.turn_id: line for line in lines}.values()
+    return CostState(
+        sum(turn.status == "pending" for turn in turns),
+        dict(Counter(str(turn.reason) for turn in turns if turn.status == "unsettled")),
+        sum(map(_has_no_price, lines)),
+        part.side_log.waiting,
+        part.side_log.dropped,
+    )
+
+
+async def spending(view: View) -> list[tuple[int, float]]:
+    """For a chart: each second of the last hour in which dollars were spent, and how many."""
+    if not _has_ledger(view):
+        return []
+    from turngate.costs.prices import cost_settings
+    from turngate.costs.report import walk
+    from turngate.store.ledger import Selection
+
+    spent: dict[int, Decimal] = {}
+
+    def add(line: "Line", usd: Decimal | None) -> None:
+        if usd:
+            second = line.request.at_ms // 1000 * 1000
+            spent[second] = spent.get(second, 0) + usd
+
+    settings = cost_settings(await view.services.config.load())
+    await walk(view.services.costs._ledger, Selection(since_ms=_hour_ago(view)), settings, add)
+    return [(second, float(usd)) for second, usd in sorted(spent.items())]
+
+
+async def imports(view: View) -> list[ImportState]:
+    """Those that run, and the last hour's."""
+    if not (view.has("store") and view.hub.registry.is_loaded("externalAgentConfig/import")):
+        return []
+    from turngate.methods.imports import _ready
+
+    prefix = f"{view.services.background.name}/import "
+    owners = (owner.name for owner, _ in view.services.background.walk())
+    running = {
+        name.removeprefix(prefix).split("/")[0] for name in owners if name.startswith(prefix)
+    }
+    histories = await (await _ready(view.services)).histories()
+    found = [ImportState(import_id, True, None, []) for import_id in sorted(running)]
+    for history in histories:
+        if history.completed_at_ms >= _hour_ago(view) and history.import_id not in running:
+            # No messages: they may quote the file that could not be read.
+            kinds = dict.fromkeys(
+                (
+                    each.item_type,
+                    short(each.failure_stage),
+                    each.error_type and short(each.error_type),
+                )
+                for each in history.failures
+            )
+            failures = [ImportFailure(*k) for k in view.first("imports.failures", _FAILURES, kinds)]
+            found.append(ImportState(history.import_id, False, len(history.successes), failures))
+    return view.first("imports", _IMPORTS, found)
+
+
+def _has_ledger(view: View) -> bool:
+    return view.has("costs") and (view.has("threads") or bool(view.services.costs.settler.backend))
+
+
+def _hour_ago(view: View) -> int:
+    return int(view.now_ms) - _HOUR_MS
+
+
+def _has_no_price(line: "Line") -> bool:
+    """Without the price list, which is slow to load, this misses a model that the list lacks."""
+    request = line.request
+    priceable = request.used and (request.price or request.vendor_url)
+    return not (priceable or request.cut or line.status in ("pending", "settled"))

@@ -1,0 +1,64 @@
+"""One look at a server: one instant, a bound on each list, and text that is fit to show."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Collection
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from turngate.methods.services import Services
+
+T = TypeVar("T")
+_TEXT_CHARACTERS, _SHORTEST_SECRET = 200, 8
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
+_URL = re.compile(r"(://)(?:\S*@)?([^\s/?#]*)\S*")
+
+
+class View:
+    def __init__(self, services: "Services") -> None:
+        self.services, self.hub = services, services.hub
+        self.now, self.now_ms = time.monotonic(), time.time() * 1000
+        self.omitted = Counter[str]()
+
+    def has(self, part: str) -> bool:
+        """Whether this part of the services has been made."""
+        return part in vars(self.services)
+
+    def first(self, field: str, count: int, entries: Collection[T]) -> list[T]:
+        if len(entries) > count:
+            self.omitted[field] += len(entries) - count
+        return list(islice(entries, count))
+
+    def clock_ms(self, monotonic: float) -> float:
+        return round(self.now_ms + (monotonic - self.now) * 1000, 2)
+
+    def cleaned(self, text: str) -> str:
+        """A worker's words, with only the host of each URL and no secret of the environment."""
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return short(_URL.sub(r"\1\2", text[: 10 * _TEXT_CHARACTERS]))
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        named = (value for key, value in self.services.environ.items() if _SECRET_NAME.search(key))
+        return [value.strip() for value in named if len(value.strip()) >= _SHORTEST_SECRET]
+
+
+def short(text: str) -> str:
+    """JSON cannot carry the stand-ins for a file name's stray bytes."""
+    text = text if len(text) <= _TEXT_CHARACTERS else text[: _TEXT_CHARACTERS - 1] + "…"
+    return text.encode(errors="replace").decode()
+
+
+def ms(seconds: float) -> float:
+    return round(seconds * 1000, 2)
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.{int(milliseconds < 10)}f} ms"
+    seconds = milliseconds / 1000
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

@@ -1,0 +1,151 @@
+"""Connections, queues, requests and tasks."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from turngate.protocol.status import (
+    ConnectionState,
+    Queue,
+    ShutdownState,
+    TaskState,
+    Work,
+    WorkState,
+)
+from turngate.runtime import Job, Supervisor
+from turngate.runtime.journal import Entry, queue_name
+from turngate.runtime.scheduler import Key
+from turngate.status.view import View, ms, short
+
+_LISTED, _QUEUES, _OF_A_QUEUE, _TASKS_OF_A_PART = 50, 30, 5, 20
+_STAGES = (
+    "letting turns finish",
+    "draining connections",
+    "waiting for background work",
+    "closing threads",
+    "flushing",
+)
+
+
+def connections(view: View) -> list[ConnectionState]:
+    """Those that have left come first, then the busiest."""
+    ranked = sorted(
+        chain(view.hub.draining, view.hub.connections),
+        key=lambda each: (not each.closed, -each.pending_requests, -each.outbox.backlog, each.id),
+    )
+    return [
+        ConnectionState(
+            each.label,
+            "closed" if each.gate.closed else "open",
+            not each.closed,
+            each.gate.running,
+            each.pending_requests - each.status_requests,
+            each.outbox.backlog,
+        )
+        for each in view.first("connections", _LISTED, ranked)
+    ]
+
+
+def queues(view: View) -> list[Queue]:
+    """Those with the longest wait come first."""
+    scheduler, holders = view.hub.scheduler, defaultdict[Key, list[Job]](list)
+    for job in scheduler.running:
+        if job.holding and job.scope:
+            holders[job.scope.key].append(job)
+
+    def waits_since(key: Key) -> float:
+        return waiting[0].queued_at if (waiting := scheduler.waiting(key)) else view.now
+
+    def listed(jobs: Sequence[Job]) -> list[Work]:
+        return [_live(view, job) for job in view.first("queues.work", _OF_A_QUEUE, jobs)]
+
+    found = []
+    for key in view.first("queues", _QUEUES, sorted(scheduler.keys, key=waits_since)):
+        running, waiting = holders[key], scheduler.waiting(key)
+        counts = len(running), len(waiting)
+        found.append(Queue(short(queue_name(key)), *counts, listed(running), listed(waiting)))
+    return found
+
+
+def unqueued(view: View) -> list[Work]:
+    """What runs with no place in a queue, oldest first."""
+    running = view.hub.scheduler.running
+    jobs = [job for job in running if job.origin and not (job.holding and job.scope)]
+    return [_live(view, job) for job in view.first("unqueued", _LISTED, jobs)]
+
+
+def recent(view: View) -> list[Work]:
+    return [_work(view, entry, entry.fate) for entry in view.hub.scheduler.journal.entries()]
+
+
+def tasks(view: View) -> list[TaskState]:
+    """Some of each part of the server, so that a thousand turns hide no worker."""
+    parts = defaultdict[str, list[tuple[Supervisor, asyncio.Task[Any]]]](list)
+    for owner, task in view.services.tasks.walk():
+        if owner is not view.hub.status_tasks:
+            parts["/".join(owner.name.split("/", 2)[:2])].append((owner, task))
+    chosen = chain(*(view.first("tasks", _TASKS_OF_A_PART, part) for part in parts.values()))
+    found = [TaskState(short(owner.name), _name(owner, t), _awaits(t)) for owner, t in chosen]
+    return sorted(found, key=lambda task: (task.owner, task.name))
+
+
+def shutdown(view: View) -> ShutdownState | None:
+    hub, services = view.hub, view.services
+    if not (stage := hub.shutdown_stage):
+        return None
+    if stage == 1:
+        names = [f"the turn of thread {each.id}" for each in services.loaded_threads() if each.turn]
+    elif stage == 2:
+        admitted = (job for job in hub.scheduler.running if job.gate and job.holding)
+        names = [f"{job.name} from {job.origin}" for job in admitted]
+    elif stage == 3:
+        names = [task.get_name() for _, task in services.background.walk()]
+    else:
+        last = (f"{services.tasks.name}/closing", f"{services.tasks.name}/flushing")
+        names = [task.get_name() for owner, task in services.tasks.walk() if owner.name in last]
+    waits_for = list(map(short, view.first("shutdown.waitsFor", _OF_A_QUEUE, names)))
+    return ShutdownState(stage, _STAGES[stage - 1], ms(view.now - hub.stage_since), waits_for)
+
+
+def _live(view: View, job: Job) -> Work:
+    queue, shared = (queue_name(job.scope.key), job.scope.shared) if job.scope else (None, False)
+    times = job.queued_at, job.started_at, job.released_at, view.now
+    entry = Entry(job.name, job.origin, queue, shared, job.fate, None, *times)
+    return _work(view, entry, "running" if job.task else "waiting")
+
+
+def _work(view: View, entry: Entry, state: WorkState) -> Work:
+    started = entry.started or entry.ended
+    return Work(
+        short(entry.name),
+        entry.origin,
+        entry.queue and short(entry.queue),
+        entry.shared,
+        state,
+        entry.reason and short(entry.reason),
+        view.clock_ms(entry.queued),
+        ms(started - entry.queued),
+        ms((entry.released or entry.ended) - started),
+        ms(entry.ended - started),
+    )
+
+
+def _name(owner: Supervisor, task: asyncio.Task[Any]) -> str:
+    if owner.name.endswith("/processes"):  # a client may give a whole command as the program
+        return short(os.path.basename(task.get_name().partition(" ")[0]))
+    return short(task.get_name())
+
+
+def _awaits(task: asyncio.Task[Any]) -> str | None:
+    """The innermost line outside asyncio itself."""
+    place = None
+    awaited: object = task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None):
+        module = frame.f_globals.get("__name__", "?")
+        if not place or module.partition(".")[0] not in ("asyncio", "contextlib"):
+            place = f"{module}:{frame.f_lineno} in {frame.f_code.co_name}"
+        awaited = getattr(awaited, "cr_await", None)
+    return place

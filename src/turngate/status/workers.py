@@ -1,0 +1,106 @@
+"""Each worker's state, last result and next run, or why it is off.
+
+Of a failure only the kind is shown. Its text may quote a secret, and is in the log.
+"""
+
+import asyncio
+
+from turngate.protocol.status import Worker
+from turngate.runtime import Periodic, Refresher
+from turngate.status.view import View, ms, short
+
+_COSTS, _MODELS, _TELEMETRY = "turn costs", "model catalog", "telemetry"
+_LISTED = 50
+
+
+def workers(view: View) -> list[Worker]:
+    services = view.services
+    ticker = services.costs.settler.ticker if view.has("costs") else None
+    periodic = [each for each in services.workers.periodic if each is not ticker]
+    found = [_periodic(view, each) for each in view.first("workers", _LISTED, periodic)]
+    if not any(each.name == _MODELS for each in found):
+        found.append(_not_running(view, _MODELS))
+    found += [_costs(view), *_telemetry(view)]
+    if view.has("codex_threads"):
+        found.append(_refresher(services.codex_threads.indexer))
+    if view.has("mcp") and services.mcp.account_reload:
+        found.append(_refresher(services.mcp.account_reload))
+    return found
+
+
+def failure_of(worker: Periodic | Refresher) -> str | None:
+    if not worker.failure:
+        return None
+    if (kind := worker.failure.__name__) == "ConfigError":
+        return "the configuration does not load; run `turngate doctor`"
+    return f"{kind}; the server's log has the message"
+
+
+def _not_running(view: View, name: str) -> Worker:
+    stopped = view.hub.shutdown_stage >= 3
+    return Worker(name, "off", "stopped for shutdown" if stopped else "it starts with a client")
+
+
+def _periodic(view: View, periodic: Periodic) -> Worker:
+    result, worker = periodic.last_result or "", Worker(short(periodic.name), "working")
+    if periodic.next_run is not None:
+        worker.next_run_ms = ms(max(0, periodic.next_run - asyncio.get_running_loop().time()))
+        worker.state = "sleeping"
+        if result.startswith(("off:", "off ", "failed:")):
+            worker.state = "off" if result.startswith("off") else "failed"
+    if result.startswith("failed:"):
+        worker.detail = failure_of(periodic) or "the server's log has the message"
+    else:
+        worker.detail = view.cleaned(result.removeprefix("off: ")) or None
+    return worker
+
+
+def _refresher(refresher: Refresher) -> Worker:
+    worker = Worker(refresher.name, "idle", failure_of(refresher))
+    if refresher.closed:
+        worker.state, worker.detail = "off", "stopped for shutdown"
+    elif refresher.refreshing:
+        worker.state = "working"
+    elif refresher.failure:
+        worker.state = "failed"
+    return worker
+
+
+def _costs(view: View) -> Worker:
+    if not view.has("costs") or view.hub.shutdown_stage >= 3:
+        return _not_running(view, _COSTS)
+    settler = view.services.costs.settler
+    worker = _periodic(view, settler.ticker) if settler.ticker else Worker(_COSTS, "off")
+    if settler.state == "off":
+        why = settler.why or "it has not looked for a backend yet"
+        broken = why.startswith("failed to load configuration")  # the rest may quote the file
+        worker.detail = why.partition(":")[0] if broken else view.cleaned(why)
+    elif settler.state != "ready":
+        worker.detail = view.cleaned(": ".join(filter(None, (settler.state, settler.why))))
+        if settler.why:
+            worker.state = "failed" if settler.recording else "off"
+    return worker
+
+
+def _telemetry(view: View) -> list[Worker]:
+    if not view.has("telemetry"):
+        return [_not_running(view, _TELEMETRY)]
+    telemetry = view.services.telemetry
+    reloader = _refresher(telemetry.reloader)
+    reloader.name = _TELEMETRY
+    if reloader.state == "failed" and telemetry.exporters:
+        reloader.detail = f"the old exporters stay: {reloader.detail}"
+    elif reloader.state == "idle" and not telemetry.exporters:
+        reloader.state, reloader.detail = "off", "[otel] named no exporter when it was last read"
+    elif reloader.state == "idle":
+        reloader.detail = f"loads: {telemetry.reloader.version}"
+    if telemetry.dropped:
+        lost = f"records dropped: {telemetry.dropped}"
+        reloader.detail = "; ".join(filter(None, (reloader.detail, lost)))
+    channels = telemetry.exporters.channels if telemetry.exporters else {}
+    return [reloader] + [
+        Worker(f"{_TELEMETRY} {signal}", "failed", view.cleaned(channel.last_error))
+        if channel.last_error
+        else Worker(f"{_TELEMETRY} {signal}", "idle")
+        for signal, channel in channels.items()
+    ]
