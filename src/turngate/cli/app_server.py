@@ -7,7 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from turngate.cli import process, settings, ws_auth
+from turngate.cli import console, process, settings, ws_auth
 from turngate.rpc.limits import Limits
 from turngate.server.app import AppServer
 from turngate.transports.listen import STDIO, socket_path
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     settings.add_arguments(parser)
     ws_auth.add_arguments(parser)
+    console.add_arguments(parser)
 
 
 def seconds(text: str) -> float:
@@ -57,7 +58,8 @@ async def run(arguments: argparse.Namespace) -> int:
             log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
 
     process.on_stop_signals(app.stop)
-    await app.serve(arguments.listen, auth=auth, on_ready=announce)
+    async with console.if_asked(app, arguments):
+        await app.serve(arguments.listen, auth=auth, on_ready=announce)
     return 0
 
 
