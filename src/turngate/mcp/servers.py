@@ -40,6 +40,7 @@ class McpServers:
     ) -> None:
         self.reloading = asyncio.Lock()
         """Keeps an older reload from being applied after a newer one."""
+        self.has_reloaded = False
         self.account_reload: Refresher | None = None
         self._tasks, self._parts = tasks, (home, environ, tasks, launcher, credentials)
         self._sets: weakref.WeakValueDictionary[str, ServerSet] = weakref.WeakValueDictionary()

@@ -1,5 +1,6 @@
 """What follows from a loaded thread's folder and configuration."""
 
+import asyncio
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -17,31 +18,53 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Equipped:
-    """The settings that a thread is equipped for. It has none once it begins to unload."""
+    """What a thread is equipped for. It has none once it begins to unload."""
 
     settings: Settings
+    config: Config
 
     def close(self) -> None: ...
 
 
 async def equip(services: Services, thread: Thread, config: Config, settings: Settings) -> None:
-    """If a required MCP server does not start, it raises and the thread keeps what it had."""
+    """If a required MCP server does not start, it raises and the thread keeps what it had.
+
+    So it does if the calling request ends and the thread has not adopted the settings.
+    """
     mcp, before = services.mcp, thread.holdings.get(_Equipped, "")
     mcp.account_reload = mcp.account_reload or Refresher(
         "reload after an account change", partial(reload_threads, services), services.workers
     )
-    if not before or _origin(before.settings) != _origin(settings):
-        wanted = held.wanted if (held := mcp.held_by(thread)) else {}
-        thread.holdings.add("", _Equipped(settings))
-        try:
-            if servers := mcp.configure(thread, wanted_by(config, settings)):
-                await servers.wait_for_required()
-        except BaseException:
-            mcp.configure(thread, wanted)
-            if thread.holdings.release(_Equipped, "") and before:
-                thread.holdings.add("", before)
-            raise
+    if before and _origin(before.settings) == _origin(settings):
+        _follow(services, thread, config, settings)
+        return
+    if mcp.has_reloaded:  # perhaps since `config` was read, and without this thread
+        async with mcp.reloading:
+            config = await services.config.load(settings.cwd, settings.config)
+    thread.holdings.add("", equipped := _Equipped(settings, config))
+
+    def undo() -> None:
+        if thread.holdings.get(_Equipped, "") is not equipped:
+            return
+        thread.holdings.release(_Equipped, "")
+        mcp.configure(thread, wanted_by(before.config, before.settings) if before else {})
+        if before:
+            thread.holdings.add("", before)
+            _follow(services, thread, before.config, before.settings)
+
+    def undo_unless_adopted(_: object) -> None:
+        if _origin(thread.settings) != _origin(settings):
+            undo()
+
+    try:
+        if servers := mcp.configure(thread, wanted_by(config, settings)):
+            await servers.wait_for_required()
+    except BaseException:
+        undo()
+        raise
     _follow(services, thread, config, settings)
+    if before and (request := asyncio.current_task()):
+        request.add_done_callback(undo_unless_adopted)
 
 
 async def reload_threads(services: Services, *, strict: bool = False) -> None:
@@ -50,6 +73,7 @@ async def reload_threads(services: Services, *, strict: bool = False) -> None:
     A thread whose configuration does not load is logged, or, if `strict`, fails the whole reload.
     """
     async with services.mcp.reloading:
+        services.mcp.has_reloaded = True
         if strict:
             await services.config.load()
         loaded = []
@@ -66,6 +90,7 @@ async def reload_threads(services: Services, *, strict: bool = False) -> None:
                     log.warning("thread %s was not reloaded: %s", thread.id, error.message)
         for thread, equipped, config in loaded:
             if thread.holdings.get(_Equipped, "") is equipped:  # else it has moved or is unloading
+                equipped.config = config
                 services.mcp.configure(thread, wanted_by(config, equipped.settings))
                 if not strict:
                     _follow(services, thread, config, equipped.settings)

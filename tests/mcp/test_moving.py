@@ -1,0 +1,62 @@
+"""A thread's servers follow the folder that it really has, and the newest configuration."""
+
+import asyncio
+
+import pytest
+import tomlkit
+
+from tests.support.mcp_clients import listed, pid, ready_thread
+from tests.support.processes import ended
+from turngate.store.records import StoreError
+from turngate.testing import pause, say
+
+
+@pytest.fixture
+def project(tmp_path, configure, stub):
+    """A folder with a server of its own."""
+    (folder := tmp_path / "project" / ".codex").mkdir(parents=True)
+    (folder / "config.toml").write_text(tomlkit.dumps({"mcp_servers": {"theirs": stub()}}))
+    configure({"projects": {str(folder.parent): {"trust_level": "trusted"}}}, stub=stub())
+    return str(folder.parent)
+
+
+async def test_a_turn_in_another_folder_brings_that_folders_servers(user, model, project):
+    model.reply(say("done"))
+    await user.turn(thread := await ready_thread(user), "go", cwd=project)
+    assert list(await listed(user, threadId=thread)) == ["stub", "theirs"]
+
+
+async def test_a_refused_turn_leaves_the_servers_of_the_old_folder(user, model, project, stub):
+    thread = await ready_thread(user)
+    model.reply(pause(asyncio.Event()))
+    said = {"threadId": thread, "input": [{"type": "text", "text": "go"}]}
+    await user.call("turn/start", **said)
+    error = await user.error("turn/start", **said, cwd=project, outputSchema={"type": "object"})
+    assert error["data"]["reason"] == "turnNotSteerable"
+    assert list(await listed(user, threadId=thread)) == ["stub"]
+    await user.call("config/mcpServer/reload")
+    assert list(await listed(user, threadId=thread)) == ["stub"]
+    await ended(*set(stub.pids) - {await pid(user, thread)})
+
+
+async def test_settings_that_are_not_saved_leave_the_servers_too(user, project, monkeypatch):
+    async def refuse(*_, **__):
+        raise StoreError("the disk is full")
+
+    thread = await ready_thread(user)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(user.app.services.threads.get(thread)), "commit", refuse)
+        await user.error("thread/settings/update", threadId=thread, cwd=project)
+    assert list(await listed(user, threadId=thread)) == ["stub"]
+
+
+async def test_a_reload_reaches_a_thread_that_is_still_starting(user, configure, stub, monkeypatch):
+    providers = user.app.services.providers
+
+    async def reload_meanwhile(*arguments, select=providers.select):
+        configure(stub=stub())
+        await user.call("config/mcpServer/reload")
+        return await select(*arguments)
+
+    monkeypatch.setattr(providers, "select", reload_meanwhile)
+    assert list(await listed(user, threadId=await user.start_thread())) == ["stub"]
