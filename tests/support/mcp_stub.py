@@ -75,7 +75,8 @@ def call(request):
 
 def described(name):
     hints = {"annotations": {"readOnlyHint": True}} if name != "write" else {}
-    return {"name": name, "inputSchema": {"type": "object"}, **hints}
+    schema = json.loads(os.environ.get("SCHEMA", '{"type": "object"}'))
+    return {"name": name, "inputSchema": schema, **hints}
 
 
 def answer(request):
@@ -121,7 +122,7 @@ def main(quirks):
         child = subprocess.Popen(["sleep", "110"], start_new_session=True).pid
     note(method="start", child=child)
     if "broken" in quirks:
-        sys.exit("no database")
+        sys.exit("no database" + os.environ.get("COMPLAINT", "").format(**os.environ))
     if "noisy" in quirks:
         threading.Thread(target=flood, daemon=True).start()
     if "slow" in quirks:

@@ -29,17 +29,17 @@ async def call_tool(
     server: Server, name: str, arguments: Json, meta: Json, caller: Caller
 ) -> ToolCallResult:
     meta, seconds = meta | {"threadId": caller.thread.id}, server.definition.config.tool_timeout_sec
-    return await _send(server, lambda each: each.call_tool(name, arguments, meta, caller, seconds))
+    return await send(server, lambda each: each.call_tool(name, arguments, meta, caller, seconds))
 
 
 async def read_resource(
     server: Server, uri: str, meta: Json | None, caller: Caller | None
 ) -> list[Json]:
     seconds = server.definition.config.tool_timeout_sec
-    return await _send(server, lambda session: session.read_resource(uri, meta, caller, seconds))
+    return await send(server, lambda session: session.read_resource(uri, meta, caller, seconds))
 
 
-async def _send(server: Server, request: Callable[["Session"], Awaitable[T]]) -> T:
+async def send(server: Server, request: Callable[["Session"], Awaitable[T]]) -> T:
     try:
         return await request(await server.link.connected())
     except SessionExpiredError:  # the only failure after which the request surely had no effect

@@ -1,15 +1,17 @@
 """The servers' tools as flat function tools for the model."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from turngate.config.mcp import McpToolConfig
+from turngate.mcp import resources
 from turngate.mcp.approval import approve, only_reads
 from turngate.mcp.caller import Caller
 from turngate.mcp.calls import call_tool, offered_tool
-from turngate.mcp.definition import Definition
+from turngate.mcp.definition import Definition, named
 from turngate.mcp.results import for_history, for_model
+from turngate.mcp.schemas import parameters_of
 from turngate.mcp.server_set import Published, ServerSet
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import McpToolCall, ToolCallProgress, ToolFailure
@@ -25,24 +27,44 @@ _PROGRESS_CHARS = 1000
 
 def tools_of(servers: ServerSet, published: Published) -> Iterator[Tool]:
     """In a fixed order, which keeps a provider's prompt cache valid."""
+    with_resources = []
     for _, (definition, link) in sorted(published.servers.items()):
-        for name, tool in sorted(link.session.tools.items()) if link.session else ():
+        if not link.session:
+            continue
+        for name, tool in sorted(link.session.tools.items()):
             if definition.config.offers(name):
-                yield _tool(servers, definition, tool)
+                parallel = definition.config.supports_parallel_tool_calls or only_reads(tool)
+                run = partial(_run, servers, definition, tool)
+                yield _tool(flat_name("mcp", definition.name, name), tool, run, parallel)
+        if "resources" in link.session.capabilities:
+            with_resources.append(definition)
+    for name in resources.PURPOSES:
+        if choices := {each.name: each for each in with_resources if each.config.offers(name)}:
+            tool = resources.described(name, list(choices))
+            yield _tool(name, tool, partial(_run_ours, servers, choices, tool), parallel=True)
 
 
-def _tool(servers: ServerSet, definition: Definition, tool: Json) -> Tool:
-    spec = ToolSpec(
-        flat_name("mcp", definition.name, tool["name"]),
-        clip(tool.get("description") or tool.get("title", ""), _DESCRIPTION_CHARS),
-        {"type": "object", "properties": {}} | tool["inputSchema"],  # OpenAI insists on both
-    )
-    parallel = definition.config.supports_parallel_tool_calls or only_reads(tool)
-    return Tool(spec, partial(_run, servers, definition, tool), lambda _: parallel)
+def _tool(name: str, tool: Json, run: Callable[..., Awaitable[list[Part]]], parallel: bool) -> Tool:
+    description = clip(tool.get("description") or tool.get("title", ""), _DESCRIPTION_CHARS)
+    spec = ToolSpec(name, description, parameters_of(tool["inputSchema"]))
+    return Tool(spec, run, lambda _: parallel)
+
+
+async def _run_ours(
+    servers: ServerSet, choices: dict[str, Definition], tool: Json, call: ToolCall, arguments: Json
+) -> list[Part]:
+    chosen = choices[named(choices, str(arguments.get("server")))]
+    return await _run(servers, chosen, tool, call, arguments, ours=True)
 
 
 async def _run(
-    servers: ServerSet, offered_by: Definition, tool: Json, call: ToolCall, arguments: Json
+    servers: ServerSet,
+    offered_by: Definition,
+    tool: Json,
+    call: ToolCall,
+    arguments: Json,
+    *,
+    ours: bool = False,
 ) -> list[Part]:
     hint = tool.get("annotations", {}).get("readOnlyHint")
     item = McpToolCall(
@@ -50,7 +72,7 @@ async def _run(
     )
     shown = call.bench.turn.start(item)
     try:
-        return await _call(servers, call, item)
+        return await _call(servers, call, item, tool if ours else None)
     except (RpcError, ToolError) as error:
         item.error = None if item.result else ToolFailure(str(error))
         raise
@@ -60,7 +82,9 @@ async def _run(
         shown.complete()
 
 
-async def _call(servers: ServerSet, call: ToolCall, item: McpToolCall) -> list[Part]:
+async def _call(
+    servers: ServerSet, call: ToolCall, item: McpToolCall, ours: Json | None
+) -> list[Part]:
     turn = call.bench.turn
 
     def progress(message: str) -> None:
@@ -68,11 +92,16 @@ async def _call(servers: ServerSet, call: ToolCall, item: McpToolCall) -> list[P
             turn.thread.notify(ToolCallProgress(*turn.ids, item.id, clip(message, _PROGRESS_CHARS)))
 
     async with servers.using(item.server) as server:
-        await approve(call.bench, server.definition, await offered_tool(server, item.tool), item)
+        tool = ours or await offered_tool(server, item.tool)
+        await approve(call.bench, server.definition, tool, item)
         await turn.save()
         started, caller = time.monotonic(), Caller(turn.thread, turn.id, progress)
         try:
-            result = await call_tool(server, item.tool, item.arguments, {"callId": item.id}, caller)
+            if ours:
+                result = await resources.answer(server, item.tool, item.arguments, caller)
+            else:
+                meta = {"callId": item.id}
+                result = await call_tool(server, item.tool, item.arguments, meta, caller)
         finally:
             item.duration_ms = round((time.monotonic() - started) * 1000)
     limit = server.definition.config.tools.get(item.tool, McpToolConfig()).output_token_limit

@@ -12,6 +12,7 @@ from turngate.mcp.sdk.http import Web
 from turngate.mcp.sdk.line import Line
 from turngate.mcp.sdk.session import Session
 from turngate.mcp.sdk.stdio import command_of, stdio_transport
+from turngate.mcp.secrets import secrets_of
 from turngate.protocol.mcp import AuthStatus
 from turngate.runtime import Supervisor
 
@@ -28,8 +29,9 @@ class Connector:
         _check_supported(definition)
         config, seconds = definition.config, definition.config.startup_seconds
         deadline = asyncio.get_running_loop().time() + seconds
+        secrets = secrets_of(config, self._environ)
         for mode in ("auto", "legacy"):
-            line, clock = Line(definition.name), asyncio.timeout_at(deadline)
+            line, clock = Line(definition.name, secrets), asyncio.timeout_at(deadline)
             if config.url:
                 transport = self.web.transport(definition, line)
             else:

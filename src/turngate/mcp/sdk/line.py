@@ -1,10 +1,12 @@
 """What a transport knows of its own health, which the SDK's errors do not carry."""
 
 import asyncio
+from collections.abc import Collection
 
 from mcp.shared.exceptions import MCPError
 
 from turngate.mcp.definition import McpError
+from turngate.mcp.secrets import without
 from turngate.rpc.limits import MIB
 from turngate.threads.clipped import clip
 
@@ -13,8 +15,8 @@ TOO_LARGE = f"it sent a message of more than {MAX_MESSAGE_BYTES // MIB} MiB"
 
 
 class Line:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, secrets: Collection[str]) -> None:
+        self.name, self._secrets = name, secrets
         self.note = ""
         """The end of the server's stderr, or its last HTTP status if that was an error."""
         self.error: McpError | None = None
@@ -29,8 +31,8 @@ class Line:
             problem = problem.exceptions[0]
         if isinstance(problem, McpError):
             return problem
-        said = clip(str(problem), 2000) or type(problem).__name__
+        said = clip(without(self._secrets, str(problem)), 2000) or type(problem).__name__
         if isinstance(problem, MCPError):
             said += f" (code {problem.code})"
-        note = f"\n{self.note.strip()}" if self.note.strip() else ""
-        return McpError(f"MCP server `{self.name}` failed: {said}{note}")
+        note = without(self._secrets, self.note)[-1000:].strip()
+        return McpError(f"MCP server `{self.name}` failed: {said}\n{note}".rstrip())

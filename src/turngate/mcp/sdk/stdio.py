@@ -16,21 +16,21 @@ from turngate.exec.environment import command_environment
 from turngate.exec.launcher import Command, Launcher, Process
 from turngate.mcp.definition import Definition
 from turngate.mcp.sdk.line import MAX_MESSAGE_BYTES, TOO_LARGE, Line
+from turngate.mcp.secrets import own_variables
 
 Incoming = SessionMessage | Exception
 Streams = tuple[MemoryObjectReceiveStream[Incoming], MemoryObjectSendStream[SessionMessage]]
 
 _GOODBYE_SECONDS = 0.5
-_KEPT_STDERR_CHARS = 1000
+_KEPT_STDERR_CHARS = 16_000  # more than is shown, since half a secret would go unrecognised
 _QUEUED_MESSAGES = 64
 _NOISE_BYTES_A_SECOND = 4 << 20
 
 
 def command_of(definition: Definition, environ: Mapping[str, str], user: str) -> Command:
     config = definition.config
-    passed = (each if isinstance(each, str) else each.name for each in config.env_vars)
     env = command_environment(environ, ShellEnvironmentPolicy(inherit="core"), ())
-    env |= {name: environ[name] for name in passed if name in environ} | config.env
+    env |= own_variables(config, environ)
     cwd = config.cwd or ""
     cwd = user + cwd[1:] if cwd.partition("/")[0] == "~" else os.path.join(definition.folder, cwd)
     return Command([config.command or "", *config.args], cwd, env, stdin=True)

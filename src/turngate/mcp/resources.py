@@ -1,0 +1,56 @@
+"""Two tools of our own, with which the model gets at the servers' resources."""
+
+import contextlib
+
+import msgspec
+
+from turngate.mcp.caller import Caller
+from turngate.mcp.calls import read_resource, send
+from turngate.mcp.definition import McpError
+from turngate.mcp.server_set import Server
+from turngate.protocol.mcp import ToolCallResult
+from turngate.protocol.wire import Json
+from turngate.tools.tool import ToolError
+
+_LIST, _READ = "list_mcp_resources", "read_mcp_resource"
+PURPOSES = {
+    _LIST: "List the documents and data that an MCP server offers, and its URI templates.",
+    _READ: "Read a resource of an MCP server, by a listed or linked URI or a filled-in template.",
+}
+
+
+def described(name: str, servers: list[str]) -> Json:
+    """As a server would describe it."""
+    fields: Json = {"server": {"type": "string", "enum": servers}}
+    fields |= {"uri": {"type": "string"}} if name == _READ else {}
+    return {
+        "name": name,
+        "description": PURPOSES[name],
+        "inputSchema": {"properties": fields, "required": list(fields)},
+        "annotations": {"readOnlyHint": True},
+    }
+
+
+async def answer(server: Server, name: str, arguments: Json, caller: Caller) -> ToolCallResult:
+    if name == _LIST:
+        return await _listing(server)
+    if not isinstance(uri := arguments.get("uri"), str):
+        raise ToolError("Invalid arguments: give the resource's `uri`.")
+    return ToolCallResult([*map(_block, await read_resource(server, uri, None, caller))])
+
+
+async def _listing(server: Server) -> ToolCallResult:
+    seconds = server.definition.config.tool_timeout_sec
+    entries = await send(server, lambda session: session.resources(seconds))
+    with contextlib.suppress(McpError):  # many servers have no such method
+        entries += await send(server, lambda session: session.resource_templates(seconds))
+    shown = "uri", "uriTemplate", "name", "description", "mimeType"
+    lines = (msgspec.json.encode({k: each[k] for k in shown if k in each}) for each in entries)
+    text = b"\n".join(lines).decode() or "The server lists no resources."
+    return ToolCallResult([{"type": "text", "text": text}])
+
+
+def _block(contents: Json) -> Json:
+    if "blob" in contents and (kind := contents.get("mimeType", "")).startswith("image/"):
+        return {"type": "image", "mimeType": kind, "data": contents["blob"]}
+    return {"type": "resource", "resource": contents}
