@@ -50,15 +50,11 @@ async def test_a_server_with_no_config_and_no_key_sends_nothing(start, outside):
     assert outside.empty()
 
 
-async def test_openai_is_asked_for_its_list_only_once_a_client_wants_it(start, environ, outside):
+async def test_openai_is_asked_for_its_list_at_start(start, environ, outside):
     environ["OPENAI_API_KEY"] = "sk-1"
-    services = (client := await start()).app.services
-    async with asyncio.timeout(10):
-        while not (services.models.worker and services.models.worker.last_result):
-            await client.call("account/read")
-    assert outside.empty()
+    client = await start()
+    assert await asyncio.wait_for(outside.get(), 10) == "api.openai.com:443"
     assert "gpt-5.5" in await ids(client)
-    assert await outside.get() == "api.openai.com:443"
 
 
 async def test_a_custom_provider_shows_its_models_beside_the_configured_one(start, lister):

@@ -12,7 +12,6 @@ import msgspec
 from turngate.auth.account import fingerprint
 from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
-from turngate.config.providers import OPENAI_URL
 from turngate.providers import known
 from turngate.providers.access import Access
 from turngate.providers.listing import Listing
@@ -52,11 +51,9 @@ class ModelCatalog:
         telemetry: Telemetry,
     ) -> None:
         self._home, self._workers, self._config, self._providers = home, workers, config, providers
-        self._credentials = credentials
         self.worker: Periodic | None = None
         self._timed = telemetry.timed
         self._fetches: dict[str, _Fetch] = {}
-        self._listed_openai = False
         credentials.on_change.append(self._account_changed)
 
     def start(self) -> None:
@@ -68,7 +65,6 @@ class ModelCatalog:
     ) -> list[known.KnownModel]:
         """The best that is known. A provider's failure is logged, never raised."""
         access = self._providers.access(config, provider_id)
-        self._listed_openai |= access.provider.base_url == OPENAI_URL
         await self._update(provider_id, access, strategy)
         return known.combine(provider_id, access.listing.models if access.listing else None)
 
@@ -76,27 +72,14 @@ class ModelCatalog:
         config = await self._config.load()
         provider_id = await self._providers.default_provider(config)
         access = self._providers.access(config, provider_id)
-        if await self._is_only_names(access) and not self._listed_openai:
-            return "off until a client lists the models"
         return await self._update(provider_id, access, "online")
 
     def _learn(self, provider_id: str, access: Access) -> None:
         """A thread can use any provider, and needs its context windows too."""
-
-        async def learn() -> None:
-            if not await self._is_only_names(access):
-                await self._update(provider_id, access, "onlineUnlessCached")
-
         if access.listing is None and time.monotonic() >= access.list_again_at:
             access.list_again_at = time.monotonic() + self.refresh_seconds
-            self._workers.spawn(f"learn the models of {provider_id}", learn())
-
-    async def _is_only_names(self, access: Access) -> bool:
-        """OpenAI's list for an API key holds nothing that a turn needs."""
-        if access.provider.base_url != OPENAI_URL or access.provider.model_catalog_url:
-            return False
-        account = await self._credentials.account()
-        return account is None or account.mode == "apikey"
+            learning = self._update(provider_id, access, "onlineUnlessCached")
+            self._workers.spawn(f"learn the models of {provider_id}", learning)
 
     async def _update(self, provider_id: str, access: Access, strategy: Strategy) -> str:
         cached = None
