@@ -1,6 +1,10 @@
+import asyncio
 import json
+import time
 
 import pytest
+
+from turngate.skills.follower import Registration
 
 
 @pytest.fixture
@@ -42,3 +46,22 @@ async def test_unloading_a_thread_releases_its_watches(app, client, checked, hom
     await checked(lambda: app.hub.services.watcher.paths)
     await client.call("thread/archive", threadId=thread)
     assert app.hub.services.watcher.paths == []
+
+
+async def test_a_thread_without_local_files_registers_nothing(app, client):
+    for environments, registrations in (([], 0), (None, 1)):
+        thread = app.services.threads.get(await client.start_thread(environments=environments))
+        assert thread.holdings.count(Registration) == registrations
+
+
+async def test_200_idle_threads_take_under_half_a_percent_of_a_core(
+    client, home, tmp_path, write_skill
+):
+    write_skill(home / "skills" / "a")
+    for number in range(200):
+        (folder := tmp_path / str(number)).mkdir()
+        await client.start_thread(cwd=str(folder))
+    await asyncio.sleep(1)  # for the first scans
+    before = time.process_time()
+    await asyncio.sleep(seconds := 6)
+    assert (time.process_time() - before) / seconds < 0.005

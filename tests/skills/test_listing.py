@@ -119,3 +119,17 @@ async def test_a_skill_is_turned_off_and_on_by_name_or_path(client, listed, home
     assert config.read_text().startswith(before)
     assert "false" not in config.read_text()
     assert (await client.error("skills/config/write", enabled=True))["code"] == -32602
+
+
+async def test_one_folders_broken_configuration_hides_no_other_folder(
+    client, home, workspace, tmp_path, write_skill
+):
+    write_skill(home / "skills" / "a")
+    (broken := tmp_path / "project" / ".codex").mkdir(parents=True)
+    (broken / "config.toml").write_text("model = [")
+    (home / "config.toml").write_text(f'projects."{broken.parent}".trust_level = "trusted"')
+    bad, good = (await client.call("skills/list", cwds=[str(broken.parent), str(workspace)]))[
+        "data"
+    ]
+    assert ([each["name"] for each in good["skills"]], bad["skills"]) == (["a"], [])
+    assert f"{broken}/config.toml:1" in bad["errors"][0]["message"]

@@ -2,6 +2,7 @@
 
 import os
 
+from turngate.config.errors import ConfigError
 from turngate.config.settings import SkillSwitch
 from turngate.methods.services import Call
 from turngate.protocol import skills as wire
@@ -17,7 +18,12 @@ family = Registry()
 async def list_skills(call: Call, params: wire.SkillsListParams) -> wire.SkillsListResponse:
     entries = []
     for cwd in params.cwds or [os.getcwd()]:
-        config = await call.services.config.load(folder := os.path.abspath(cwd))  # noqa: ASYNC240
+        folder = os.path.abspath(cwd)  # noqa: ASYNC240
+        try:
+            config = await call.services.config.load(folder)
+        except ConfigError as error:
+            entries.append(wire.SkillsListEntry(cwd, [], [wire.SkillErrorInfo(folder, str(error))]))
+            continue
         found = await call.services.skills.load(folder, config, params.force_reload)
         entries.append(wire.SkillsListEntry(cwd, found.skills, found.errors))
     return wire.SkillsListResponse(entries)
