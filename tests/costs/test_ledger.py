@@ -101,6 +101,18 @@ async def test_ephemeral_costs_wait_out_a_failing_store_up_to_a_bound(app, clien
     assert ((await total(client))["requests"], log.dropped, log.waiting) == (2, 1, 0)
 
 
+async def test_a_read_waits_for_ephemeral_costs_that_are_being_saved(app, client, monkeypatch):
+    async def slowly(*arguments, write=app.services.store.write):
+        await asyncio.sleep(0.1)
+        await write(*arguments)
+
+    await total(client)
+    monkeypatch.setattr(app.services.store, "write", slowly)
+    request = RequestRecord(1, "turn", 0, "t", 1, "p", None, "m", None, None, None)
+    app.services.costs.side_log.append(request)
+    assert (await total(client))["requests"] == 1
+
+
 async def test_the_ledger_costs_a_turn_no_commit(user, model, monkeypatch):
     database, writes = user.app.services.store.database, []
     thread, write = await user.start_thread(), database.write

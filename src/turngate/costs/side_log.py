@@ -1,5 +1,6 @@
 """The way to the ledger for ephemeral threads, whose own log never reaches the disk."""
 
+import asyncio
 import logging
 
 from turngate.runtime import Supervisor
@@ -12,30 +13,33 @@ MAX_WAITING = 16_384
 
 class SideLog:
     def __init__(self, store: Store, background: Supervisor) -> None:
-        self.waiting = self.dropped = 0
+        self.dropped = 0
         self._store, self._background = store, background
         self._unsent: list[LedgerRecord] = []
+        self._saving = asyncio.Lock()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._unsent)
 
     def append(self, record: LedgerRecord) -> None:
         """It is saved soon, and nobody waits for that."""
         if self.waiting < MAX_WAITING:
-            self.waiting += 1
             self._unsent.append(record)
         else:
             self.dropped += 1
             log.warning("the store is too far behind to take the cost of turn %s", record.turn_id)
+            if self._saving.locked():
+                return
         self._background.spawn("save an ephemeral thread's costs", self.save())
 
     async def save(self) -> None:
         """A read that starts after this sees all that was appended, unless the store fails."""
-        records, self._unsent = self._unsent, []
-        try:
-            if records:
-                await self._store.write("", records)
-        except BaseException as error:
-            self._unsent += records
-            if not isinstance(error, StoreError):
-                raise
-            log.warning("costs wait for the next save: %s", error)
-        else:
-            self.waiting -= len(records)
+        async with self._saving:
+            if records := self._unsent[:]:
+                try:
+                    await self._store.write("", records)
+                except StoreError as error:
+                    log.warning("costs wait for the next save: %s", error)
+                else:
+                    del self._unsent[: len(records)]
