@@ -37,13 +37,25 @@ class Journal:
         """Apart, so that a flood of good requests does not push out the one that was lost."""
 
     def add(self, job: "Job") -> None:
-        fate = job.fate if job.task else "dropped"
-        queue, shared = (
-            (queue_name(job.scope.key), job.scope.shared) if job.scope else (None, False)
+        if not job.origin:
+            return
+        queue, shared = None, False
+        if job.scope:
+            queue, shared = queue_name(job.scope.key), job.scope.shared
+        (self._usual if job.fate in ("answered", "ended") else self._unusual).append(
+            (
+                job.name,
+                job.origin,
+                queue,
+                shared,
+                job.fate,
+                job.reason,
+                job.queued_at,
+                job.started_at,
+                job.released_at,
+                monotonic(),
+            )
         )
-        times = job.queued_at, job.started_at, job.released_at, monotonic()
-        kept = self._usual if fate in ("answered", "ended") else self._unusual
-        kept.append((job.name, job.origin, queue, shared, fate, job.reason) + times)  # noqa: RUF005
 
     def never_queued(self, name: str, origin: str, fate: Fate, reason: str | None = None) -> None:
         now = monotonic()

@@ -43,6 +43,11 @@ class DeadlockError(RuntimeError):
 class Job:
     """Work that waits for its turn. It is a callable, since a dropped coroutine would warn."""
 
+    __slots__ = (
+        *("gate", "holding", "name", "on_end", "owner", "scope", "task", "waiter", "work"),
+        *("fate", "origin", "queued_at", "reason", "released_at", "started_at"),
+    )
+
     def __init__(
         self,
         name: str,
@@ -65,8 +70,8 @@ class Job:
 
         A job with an empty `origin` stays out of the journal.
         """
-        self.queued_at = monotonic()
-        self.started_at = self.released_at = 0.0
+        self.queued_at = self.started_at = monotonic()
+        self.released_at = 0.0
 
 
 _running_job: ContextVar[Job] = ContextVar("running_job")
@@ -84,7 +89,7 @@ class _Lane:
 class Scheduler:
     def __init__(self) -> None:
         self._lanes: dict[Key, _Lane] = {}
-        self.running: dict[Job, None] = {}
+        self.running: dict[asyncio.Task[Any], Job] = {}
         """Oldest first, with those that have no key or have released it."""
         self.journal = Journal()
 
@@ -188,7 +193,8 @@ class Scheduler:
             assert scope
             if lane.running and not (lane.shared and scope.shared):
                 return
-            if self._start(lane.waiting.popleft()):
+            (job := lane.waiting.popleft()).started_at = monotonic()
+            if self._start(job):
                 lane.running += 1
                 lane.shared = scope.shared
         if not lane.running:
@@ -196,31 +202,31 @@ class Scheduler:
 
     def _start(self, job: Job) -> bool:
         if job.gate and not job.gate.admit():
-            self._end(job)
+            self._drop(job)
             return False
-
-        # A callback, because a task cancelled before its first step never runs a `finally`.
-        def finished(_: asyncio.Task[Any]) -> None:
-            del self.running[job]
-            self.release(job)
-            self._end(job)
-
-        job.holding, job.started_at, self.running[job] = True, monotonic(), None
+        job.holding = True
         job.task = job.owner.spawn(job.name, _perform(job))
-        job.task.add_done_callback(finished)
+        self.running[job.task] = job
+        # A callback, because a task cancelled before its first step never runs a `finally`.
+        job.task.add_done_callback(self._finished)
         return True
 
-    def _end(self, job: Job) -> None:
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self.release(job := self.running.pop(task))
         job.on_end()
-        if job.origin:
-            self.journal.add(job)
+        self.journal.add(job)
+
+    def _drop(self, job: Job) -> None:
+        job.fate, job.started_at = "dropped", 0.0
+        job.on_end()
+        self.journal.add(job)
 
     def _drop_closed(self) -> None:
         for key, lane in list(self._lanes.items()):
             jobs, lane.waiting = lane.waiting, deque()
             for job in jobs:
                 if job.gate and job.gate.closed:
-                    self._end(job)
+                    self._drop(job)
                 else:
                     lane.waiting.append(job)
             self._advance(key, lane)

@@ -18,7 +18,7 @@ class Supervisor:
         self.name = name
         self.periodic: list[Periodic] = []
         """The periodic workers that run here."""
-        self._parent = parent
+        self._parent, self._closed = parent, False
         self._tasks: set[asyncio.Task[Any]] = set()
         # A parent holds only children with work, so an idle one needs no removal.
         self._busy_children: set[Supervisor] = set()
@@ -38,6 +38,8 @@ class Supervisor:
             self._attach()
         self._tasks.add(task)
         task.add_done_callback(self._finished)
+        if self._closed:
+            task.cancel()
         return task
 
     def names(self) -> list[str]:
@@ -48,6 +50,11 @@ class Supervisor:
         """Ask every task here and below to stop. `join` sees them stopped."""
         for _, task in list(self.walk()):
             task.cancel()
+
+    def close(self) -> None:
+        """Cancel, and let no task that is spawned right here take a step from now on."""
+        self._closed = True
+        self.cancel()
 
     async def join(self, timeout: float | None = None) -> list[str]:
         """Wait for the tasks, and any that they start. Returns those that outlast the timeout."""

@@ -60,7 +60,7 @@ class Shutdown:
         self._enter(2)
         self._hub.accepting = False
         drains = self._hub.tasks.child("closing")
-        for connection in self._hub.connections:
+        for connection in self._hub.connections | self._hub.draining:
             connection.gate.close()
             drains.spawn(f"drain {connection.id}", connection.drain(seconds))
         await self._patiently(seconds, drains.join())
@@ -69,7 +69,7 @@ class Shutdown:
     async def _stop_background_work(self) -> None:
         self._enter(3)
         services = self._services
-        services.workers.cancel()
+        services.workers.close()
         await self._patiently(self._limits.background_seconds, services.background.join())
         _report("background work did not finish", services.background.names())
         services.background.cancel()

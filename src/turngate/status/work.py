@@ -52,7 +52,7 @@ def connections(view: View) -> list[ConnectionState]:
 def queues(view: View) -> list[Queue]:
     """Those with the longest wait come first."""
     scheduler, holders = view.hub.scheduler, defaultdict[Key, list[Job]](list)
-    for job in scheduler.running:
+    for job in scheduler.running.values():
         if job.holding and job.scope:
             holders[job.scope.key].append(job)
 
@@ -72,7 +72,7 @@ def queues(view: View) -> list[Queue]:
 
 def unqueued(view: View) -> list[Work]:
     """What runs with no place in a queue, oldest first."""
-    running = view.hub.scheduler.running
+    running = view.hub.scheduler.running.values()
     jobs = [job for job in running if job.origin and not (job.holding and job.scope)]
     return [_live(view, job) for job in view.first("unqueued", _LISTED, jobs)]
 
@@ -99,7 +99,7 @@ def shutdown(view: View) -> ShutdownState | None:
     if stage == 1:
         names = [f"the turn of thread {each.id}" for each in services.loaded_threads() if each.turn]
     elif stage == 2:
-        admitted = (job for job in hub.scheduler.running if job.gate and job.holding)
+        admitted = (job for job in hub.scheduler.running.values() if job.gate and job.holding)
         names = [f"{job.name} from {job.origin}" for job in admitted]
     elif stage == 3:
         names = [task.get_name() for _, task in services.background.walk()]
@@ -112,7 +112,7 @@ def shutdown(view: View) -> ShutdownState | None:
 
 def _live(view: View, job: Job) -> Work:
     queue, shared = (queue_name(job.scope.key), job.scope.shared) if job.scope else (None, False)
-    times = job.queued_at, job.started_at, job.released_at, view.now
+    times = job.queued_at, job.started_at if job.task else 0, job.released_at, view.now
     entry = Entry(job.name, job.origin, queue, shared, job.fate, None, *times)
     return _work(view, entry, "running" if job.task else "waiting")
 

@@ -61,7 +61,7 @@ function bars(work, from, span, lane) {
 
 function queueRow(name, works, from, span) {
   const track = make("div", "track"), ends = [];
-  for (const work of works.sort((a, b) => a.queuedAtMs - b.queuedAtMs)) {
+  for (const work of works.sort((a, b) => a.queuedAtMs - b.queuedAtMs || a.waitedMs - b.waitedMs)) {
     let lane = ends.findIndex((end) => end <= work.queuedAtMs);
     if (lane < 0) lane = Math.min(ends.length, LANES - 1);
     ends[lane] = Math.max(ends[lane] ?? 0, endOf(work));
