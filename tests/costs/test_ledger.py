@@ -8,7 +8,7 @@ import pytest
 from tests.support.programs import TURNGATE
 from turngate.costs import side_log
 from turngate.store.records import RequestRecord, StoreError
-from turngate.testing import call, pause, refuse, say, usage
+from turngate.testing import call, cut, pause, refuse, say, usage
 
 
 async def total(user, **params):
@@ -134,6 +134,13 @@ async def test_a_stopped_request_is_counted_as_cut_and_a_refused_one_not_at_all(
     await user.turn_end(turn)
     summed = await total(user)
     assert (summed["usd"], summed["requests"], summed["cutRequests"]) == (None, 1, 1)
+
+
+async def test_a_broken_stream_that_is_retried_is_counted_as_cut(user, model, priced):
+    model.reply(say("half"), cut())
+    model.reply(refuse(500, "not now"))
+    await user.turn(await user.start_thread(), "hi")
+    assert (await total(user))["cutRequests"] == 1
 
 
 async def test_saved_usage_survives_sigkill_and_turns_never_load_the_price_list(

@@ -120,6 +120,8 @@ class Model:
             except ProviderError as error:
                 await asyncio.sleep(self._announce_retry(error, attempt))
                 listener.start_over()
+                if error.status is None and error.kind != "unreachable":  # it may be billed
+                    await self._turn.before_request()
         usage = completed.usage
         total = usage.input_tokens + usage.output_tokens if usage else 0
         used = TokenCounts(total, **asdict(usage)) if usage else None
