@@ -1,72 +1,13 @@
-import json
 import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.codex_threads.rollouts import append, exchange, history, line, listed, message, rescan
 from tests.support.events import texts
 from turngate.importer.codex.files import own_lines
 from turngate.importer.codex.replay import Replay
-from turngate.protocol.wire import new_id
-
-
-def line(kind, **payload):
-    record = {"timestamp": "2025-05-01T10:00:00.000Z", "type": kind, "payload": payload}
-    return json.dumps(record, separators=(",", ":")) + "\n"
-
-
-def message(role, text):
-    return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
-
-
-def exchange(prompt):
-    """In the oldest form, with no events for the turn itself."""
-    return [
-        line("response_item", **message("user", prompt)),
-        line("event_msg", type="user_message", message=prompt),
-        line("event_msg", type="agent_message", message=f"re {prompt}"),
-        line("response_item", **message("assistant", f"re {prompt}")),
-    ]
-
-
-@pytest.fixture
-def write_rollout(home, workspace):
-    def write(*prompts):
-        thread, folder = new_id(), home / "sessions" / "2025" / "05" / "01"
-        folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"rollout-2025-05-01T10-00-00-{thread}.jsonl"
-        meta = line("session_meta", id=thread, cwd=str(workspace), model_provider="gone")
-        context = line(
-            "response_item", **message("user", "<environment_context>old</environment_context>")
-        )
-        path.write_text(
-            "".join([meta, context, *(each for prompt in prompts for each in exchange(prompt))])
-        )
-        return thread, path
-
-    return write
-
-
-def append(path, *lines):
-    with path.open("a") as file:
-        file.writelines(lines)
-
-
-async def history(client, thread):
-    return texts(
-        (await client.call("thread/read", threadId=thread, includeTurns=True))["thread"]["turns"]
-    )
-
-
-async def listed(client, **params):
-    return [each["id"] for each in (await client.call("thread/list", **params))["data"]]
-
-
-async def rescan(client):
-    indexer = client.app.services.codex_threads.indexer
-    indexer.mark()
-    await indexer.ensure()
 
 
 @pytest.mark.parametrize("torn", ["last", "middle", "glued", "saved on Windows"])
@@ -205,9 +146,14 @@ def test_no_record_of_any_shape_costs_a_later_one(tmp_path_factory, records, jun
     odd = "".join(line(kind, type=event, **fields) for kind, event, fields in records)
     path.write_bytes(odd.encode() + junk + b"\n" + "".join(exchange("last")).encode())
     replay = Replay("/", iter(range(1, 10_000)).__next__)
-    for each in own_lines(str(path)):
-        replay.read(each)
-    assert (
-        sum(b"re last" in (getattr(change, "body", None) or b"") for change in replay.changes())
-        == 2
-    )
+    lines = own_lines(str(path))
+    changes = [each for batch in iter(lambda: replay.batch(lines), None) for each in batch]
+    assert sum(b"re last" in (getattr(each, "body", None) or b"") for each in changes) == 2
+
+
+def test_long_lines_are_copied_a_few_at_a_time(write_rollout):
+    _, path = write_rollout(*["x" * 400_000] * 10)
+    replay, lines = Replay("/", iter(range(1, 10_000)).__next__), own_lines(str(path))
+    batches = list(iter(lambda: replay.batch(lines), None))
+    sizes = [sum(len(getattr(each, "body", None) or b"") for each in batch) for batch in batches]
+    assert max(sizes) < 2_000_000 < 16_000_000 < sum(sizes)

@@ -11,9 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.protocol import items
+from turngate.protocol.changes import CommandAction
 from turngate.protocol.questions import TextContent
 from turngate.protocol.wire import new_id
-from turngate.providers.history import Entry, Message, Text, ToolCall, ToolOutput
+from turngate.providers.history import Entry, Message, Part, Text, ToolCall, ToolOutput
 from turngate.providers.replay import parse_arguments
 from turngate.rpc.envelope import encode
 from turngate.store.records import ContextRecord, HistoryRecord, TurnRecord
@@ -83,6 +84,10 @@ class State(msgspec.Struct):
     bytes_since_mark: int = 0
 
 
+def actions_of(script: str, cwd: str) -> list[CommandAction]:
+    return describe(script, Path(cwd)) if len(script) < _DESCRIBED_CHARS else []
+
+
 class Recorder:
     def __init__(self, cwd: str, next_seq: Callable[[], int], state: State) -> None:
         self.state, self._cwd, self._next_seq = state, cwd, next_seq
@@ -138,17 +143,17 @@ class Recorder:
             del awaited[next(iter(awaited))]
         awaited[call.id] = _Awaited(call, seq, item_id)
 
-    def _close(self, awaited: _Awaited, result: Result) -> None:
+    def _close(self, awaited: _Awaited, result: Result, parts: list[Part] | None = None) -> None:
         assert self.state.turn
         item = self._call_item(awaited.item_id, awaited.call, result.text, result.failed)
         times = awaited.call.at_ms, max(awaited.call.at_ms, result.at_ms)
         self._keep(item_record(awaited.seq, self.state.turn.id, item, *times))
-        self._remember(ToolOutput(awaited.item_id, [Text(result.text)], result.failed))
+        self._remember(ToolOutput(awaited.item_id, parts or [Text(result.text)], result.failed))
 
     def _call_item(self, item_id: str, call: Call, output: str, failed: bool) -> items.Item:
         status: items.Outcome = "failed" if failed else "completed"
         if (script := call.command) is not None:
-            actions = describe(script, Path(self._cwd)) if len(script) < _DESCRIBED_CHARS else []
+            actions = actions_of(script, self._cwd)
             return items.CommandExecution(
                 item_id, script, self._cwd, actions, aggregated_output=output, status=status
             )

@@ -6,10 +6,12 @@ holds the history before. Of a thread's files, the one with the newest id is the
 
 import contextlib
 import itertools
+import logging
 import os
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,9 @@ import msgspec
 
 from turngate.importer.transcript import MAX_LINE_BYTES
 
-FOLDERS = ("sessions", "archived_sessions")
+log = logging.getLogger(__name__)
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_NAME = re.compile(rf"rollout-.*?-({UUID})(?:_({UUID}))?\.jsonl")
-_DEEPEST_BASE = 500
+NAME = re.compile(rf"rollout-[0-9T-]*?-({UUID})(?:_({UUID}))?\.jsonl")
 
 
 class Line(msgspec.Struct):
@@ -38,33 +39,48 @@ class _Name(msgspec.Struct):
     thread_name: str
 
 
+class _Base(msgspec.Struct):
+    thread_id: str
+    end_byte_offset: int = 0
+
+
 _decode_line = msgspec.json.Decoder(Line).decode
 
 
-def find_files(root: Path) -> dict[tuple[str, str], str]:
-    """The path for each pair of a thread's id and a file's own id."""
-    return {
-        (found[1], found[2] or found[1]): os.path.join(folder, name)
-        for top in FOLDERS
-        for folder, _, names in os.walk(root / top)
-        for name in names
-        if (found := _NAME.fullmatch(name))
-    }
+class Files:
+    """One look at the home's rollouts."""
 
+    def __init__(self, root: Path) -> None:
+        self.archive, self._root = root / "archived_sessions", root
+        by_age = sorted(
+            (found[2] or "", found[1], os.path.join(folder, name))
+            for top in (root / "sessions", self.archive)
+            for folder, _, names in os.walk(top)
+            for name in names
+            if (found := NAME.fullmatch(name))
+        )
+        self.current = {thread_id: path for _, thread_id, path in by_age}
+        self._by_own_id = {own_id or thread_id: path for own_id, thread_id, path in by_age}
 
-def current_files(root: Path) -> dict[str, str]:
-    by_age = sorted(find_files(root).items(), key=lambda each: (each[0][0] != each[0][1], each[0]))
-    return {thread_id: path for (thread_id, _), path in by_age}
+    @cached_property
+    def names(self) -> dict[str, str]:
+        names = {}
+        with contextlib.suppress(OSError):
+            for raw in _raw_lines(str(self._root / "session_index.jsonl"), None):
+                with contextlib.suppress(ValueError):
+                    entry = msgspec.json.decode(raw, type=_Name)
+                    names[entry.id] = entry.thread_name
+        return names
 
-
-def read_names(root: Path) -> dict[str, str]:
-    names = {}
-    with contextlib.suppress(OSError):
-        for raw in _raw_lines(str(root / "session_index.jsonl"), None):
-            with contextlib.suppress(ValueError):
-                entry = msgspec.json.decode(raw, type=_Name)
-                names[entry.id] = entry.thread_name
-    return names
+    def whole_history(self, path: str) -> Iterator[Line]:
+        """The lines of the files that this one builds on, oldest first, and then its own."""
+        ends: dict[str, int | None] = {path: None}
+        while (first := next(own_lines(path), None)) and first.payload.get("history_base"):
+            base = msgspec.convert(first.payload["history_base"], _Base)
+            if not (path := self._by_own_id.get(base.thread_id, "")) or path in ends:
+                raise ValueError(f"it builds on the rollout of {base.thread_id}; restore that file")
+            ends[path] = base.end_byte_offset
+        return itertools.chain.from_iterable(itertools.starmap(own_lines, reversed(ends.items())))
 
 
 def own_lines(path: str, end: int | None = None) -> Iterator[Line]:
@@ -78,26 +94,14 @@ def own_lines(path: str, end: int | None = None) -> Iterator[Line]:
                 continue
             yield line
             break
-
-
-def whole_history(path: str, root: Path) -> Iterator[Line]:
-    """The lines of the files that this one builds on, oldest first, and then its own."""
-    chain: list[tuple[str, int | None]] = [(path, None)]
-    paths: dict[str, str] = {}
-    while len(chain) < _DEEPEST_BASE:
-        first = next(own_lines(chain[-1][0]), None)
-        if not isinstance(base := first and first.payload.get("history_base"), dict):
-            break
-        paths = paths or {own_id: found for (_, own_id), found in find_files(root).items()}
-        if (earlier := paths.get(str(base.get("thread_id")))) is None:
-            raise FileNotFoundError(f"{path} builds on the rollout of {base.get('thread_id')}")
-        chain.append((earlier, int(base.get("end_byte_offset") or 0)))
-    return itertools.chain.from_iterable(itertools.starmap(own_lines, reversed(chain)))
+        else:
+            if not raw.isspace():
+                log.info("left out %d bytes of %s, which are no record", len(raw), path)
 
 
 def _raw_lines(path: str, end: int | None) -> Iterator[bytes]:
     if not os.path.isfile(path):  # a FIFO would never open
-        raise FileNotFoundError(f"{path} is not a file")
+        raise FileNotFoundError("there is no such file")
     with open(path, "rb") as file:
         while (end is None or file.tell() < end) and (raw := file.readline(MAX_LINE_BYTES)):
             yield raw

@@ -1,5 +1,6 @@
 """What a list of threads shows of a rollout. It comes from the start of the file alone."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterator
@@ -8,9 +9,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from turngate.importer.codex.files import UUID, Line, own_lines, whole_history
-from turngate.importer.codex.replay import prompt_of
+from turngate.importer.codex.files import NAME, UUID, Files, Line, own_lines
+from turngate.importer.codex.shown import MALFORMED, item_of
 from turngate.importer.transcript import stamp_of
+from turngate.protocol.items import TextInput, UserMessage
 from turngate.protocol.policy import ReadOnly
 from turngate.protocol.threads import GitInfo
 from turngate.store.records import ThreadRecord
@@ -37,13 +39,11 @@ class _Meta(msgspec.Struct):
     git: _Git | None = None
 
 
-def read_head(path: str, root: Path, names: dict[str, str]) -> tuple[Rollout, ThreadRecord]:
+def read_head(path: str, files: Files) -> tuple[Rollout, ThreadRecord]:
     """Raises OSError or ValueError if the file is no rollout."""
-    status, first = os.stat(path), next(own_lines(path), None)
-    if first is None or first.type != "session_meta":
-        raise ValueError(f"{path} does not start with a session_meta record")
-    meta, changed = msgspec.convert(first.payload, _Meta), status.st_mtime_ns // 1_000_000
-    created, model, preview = _opening(whole_history(path, root), meta.id)
+    status, (meta, first) = os.stat(path := os.path.abspath(path)), _meta(path)
+    changed = status.st_mtime_ns // 1_000_000
+    created, model, preview = _opening(files.whole_history(path), meta.id)
     # The copy gives it the user's own policies, before any turn can run.
     settings = Settings(
         cwd=os.path.abspath(meta.cwd),
@@ -53,7 +53,7 @@ def read_head(path: str, root: Path, names: dict[str, str]) -> tuple[Rollout, Th
         approvals_reviewer="user",
         sandbox_policy=ReadOnly(),
     )
-    archived = Path(path).is_relative_to(root / "archived_sessions")
+    archived = Path(path).is_relative_to(files.archive)
     record = ThreadRecord(
         id=meta.id,
         created_ms=created or first.at_ms,
@@ -62,7 +62,7 @@ def read_head(path: str, root: Path, names: dict[str, str]) -> tuple[Rollout, Th
         source=_SOURCES.get(str(meta.source), "unknown"),
         originator=meta.originator,
         forked_from_id=meta.forked_from_id,
-        name=names.get(meta.id),
+        name=files.names.get(meta.id),
         preview=(preview or "").strip()[:PREVIEW_CHARS],
         listed=preview is not None,
         archived=archived,
@@ -70,6 +70,20 @@ def read_head(path: str, root: Path, names: dict[str, str]) -> tuple[Rollout, Th
         **settings.columns(),
     )
     return Rollout(meta.id, path, stamp_of(status), record.name, archived), record
+
+
+def _meta(path: str) -> tuple[_Meta, Line]:
+    """If the first line is torn, the file's name still gives the id, and a turn the folder."""
+    named = NAME.fullmatch(os.path.basename(path))
+    for line in itertools.islice(own_lines(path), _HEAD_LINES):
+        if line.type == "turn_context" and named:
+            return msgspec.convert({"id": named[1], "cwd": line.payload.get("cwd")}, _Meta), line
+        if line.type == "session_meta":
+            meta = msgspec.convert(line.payload, _Meta)
+            if named and meta.id != named[1]:
+                raise ValueError(f"its name is not that of the thread in it, {meta.id}")
+            return meta, line
+    raise ValueError("it has no session_meta record")
 
 
 def _opening(lines: Iterator[Line], thread_id: str) -> tuple[int, str, str | None]:
@@ -80,6 +94,9 @@ def _opening(lines: Iterator[Line], thread_id: str) -> tuple[int, str, str | Non
             created = created or line.at_ms
         elif line.type == "turn_context":
             model = model or str(line.payload.get("model", ""))
-        elif line.type == "event_msg" and (prompt := prompt_of(line.payload)) is not None:
-            return created, model, prompt
+        elif line.type == "event_msg":
+            with contextlib.suppress(*MALFORMED):
+                match item_of(line.payload)[0]:
+                    case UserMessage(content=[TextInput(text=prompt), *_]):
+                        return created, model, prompt
     return created, model, None

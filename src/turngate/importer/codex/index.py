@@ -5,7 +5,6 @@ A copy follows its file until the thread is continued here. From then on it is o
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import os
 import time
@@ -17,7 +16,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from turngate.config.loader import ConfigLoader
-from turngate.importer.codex import files
+from turngate.importer.codex.files import Files, Line
 from turngate.importer.codex.head import read_head
 from turngate.importer.codex.replay import Replay
 from turngate.importer.transcript import stamp_of
@@ -33,7 +32,8 @@ from turngate.threads.thread import Thread
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-_FILES_A_BATCH, _LINES_A_BATCH = 50, 200
+_FILES_A_BATCH = 50
+_OTHER_COPY_SECONDS, _POLL_SECONDS = 60, 0.05
 _QUICK_SECONDS, _RESCAN_SECONDS, _FIRST_PAGE_SECONDS = 0.02, 10, 0.5
 
 
@@ -66,37 +66,43 @@ class CodexThreads:
                 await self._first_page.wait()
 
     async def id_at(self, path: str) -> str:
+        files = await self._off_loop(Files, self._root)
         try:
-            rollout, record = await self._off_loop(self._head, path)
+            rollout, record = await self._off_loop(read_head, path, files)
         except (OSError, ValueError) as error:
             raise RpcError(f"no rollout found at {path}: {error}", "threadNotFound") from None
-        if not await self._known.get(record.id):
-            await self._known.note([(rollout, record)])
+        if record.id not in files.current:  # which would win
+            await self._note([(rollout, record)])
         return record.id
 
     async def fetch(self, thread_id: str, history: bool) -> None:
         """Before a thread that is not loaded is read or claimed: index it, and copy its history."""
+        stored = await self._threads.store.thread(thread_id)
         known = await self._known.get(thread_id)
-        if not (known or await self._threads.store.thread(thread_id)):
-            known = await self._index_one(thread_id)
-        if (
-            known
-            and history
-            and (stamp := await self._off_loop(_stamp, known.path)) != known.copied_stamp
-        ):
-            known = known if stamp else await self._index_one(thread_id) or known
-            async with self._threads.queue_of(thread_id):
-                await self._copy_if_due(known.thread_id)
+        if (stored or known) and not (known and history):
+            return
+        files = await self._off_loop(Files, self._root)  # Codex may have moved or reverted it
+        if not (path := files.current.get(thread_id) or (known and known.path)):
+            return
+        try:
+            rollout, record = await self._off_loop(read_head, path, files)
+            await self._note([(rollout, record)])
+            if history and not (known and known.copied_stamp == rollout.stamp):
+                lines = await self._off_loop(files.whole_history, path)
+                async with self._threads.queue_of(thread_id):
+                    await self._copy_or_wait(rollout, lines)
+        except (OSError, ValueError) as error:
+            if not await self._is_copied(thread_id):
+                raise RpcError(f"cannot read {path}: {error}", "rolloutUnreadable") from None
 
     async def _index(self) -> None:
         started = time.monotonic()
         try:
-            known = await self._known.all()
-            names = await self._off_loop(files.read_names, self._root)
-            changed, gone = await self._off_loop(self._compare, known, names)
-            while changed:
-                batch, changed = changed[:_FILES_A_BATCH], changed[_FILES_A_BATCH:]
-                await self._known.note(await self._off_loop(self._heads, batch, names))
+            known, files = await self._known.all(), await self._off_loop(Files, self._root)
+            changed, gone = await self._off_loop(_compare, known, files)
+            for start in range(0, len(changed), _FILES_A_BATCH):
+                batch = changed[start : start + _FILES_A_BATCH]
+                await self._note(await self._off_loop(_heads, batch, files))
                 self._first_page.set()
             if gone:
                 await self._known.forget(gone)
@@ -105,76 +111,57 @@ class CodexThreads:
             self._scanned_at = time.monotonic()
             self._scan_seconds = self._scanned_at - started
 
-    def _compare(
-        self, known: dict[str, Rollout], names: dict[str, str]
-    ) -> tuple[list[str], list[str]]:
-        """The files that have changed, newest first, and the threads whose files are gone."""
-        current, changed = files.current_files(self._root), []
-        for thread_id, path in sorted(current.items(), reverse=True):
-            seen = known.get(thread_id)
-            if not seen or (seen.path, seen.stamp, seen.name) != (
-                path,
-                _stamp(path),
-                names.get(thread_id),
-            ):
-                changed.append(path)
-        missing = (each for each in known.values() if each.thread_id not in current)
-        return changed, [
-            each.thread_id for each in missing if not (each.copied_stamp or _stamp(each.path))
-        ]
+    async def _note(self, heads: list[tuple[Rollout, ThreadRecord]]) -> None:
+        """But for files with the id of a thread of our own, which no copy may replace."""
+        store, known = self._threads.store, self._known
+        await known.note(
+            [
+                each
+                for each in heads
+                if not await store.thread(id_ := each[1].id) or await known.get(id_)
+            ]
+        )
 
-    def _head(self, path: str) -> tuple[Rollout, ThreadRecord]:
-        return read_head(os.path.abspath(path), self._root, files.read_names(self._root))
-
-    def _heads(self, paths: list[str], names: dict[str, str]) -> list[tuple[Rollout, ThreadRecord]]:
-        heads = []
-        for path in paths:
-            try:
-                heads.append(read_head(path, self._root, names))
-            except (OSError, ValueError) as error:
-                log.info("skipped a rollout: %s", error)
-        return heads
-
-    async def _index_one(self, thread_id: str) -> Rollout | None:
-        if path := (await self._off_loop(files.current_files, self._root)).get(thread_id):
-            names = await self._off_loop(files.read_names, self._root)
-            await self._known.note(await self._off_loop(self._heads, [path], names))
-        return await self._known.get(thread_id)
-
-    async def _copy_if_due(self, thread_id: str) -> None:
+    async def _is_copied(self, thread_id: str) -> bool:
         known = await self._known.get(thread_id)
-        stamp = await self._off_loop(_stamp, known.path) if known else None
-        if not known or stamp == known.copied_stamp or thread_id in self._threads.loaded:
-            return
-        try:
-            async with self._threads.claimed(thread_id) as thread:
-                if stamp and known.copied_state in (None, _state(thread)):
-                    await self._copy(thread, known.path)
-                    await self._known.copied(thread_id, stamp, _state(thread))
-        except (OSError, ValueError) as error:
-            raise RpcError(
-                f"cannot read the rollout of {thread_id}: {error}", "rolloutUnreadable"
-            ) from None
-        except RpcError as error:
-            # Another server writes it, so it is theirs. If it was deleted here, the caller says so.
-            if not (
-                error.reason == "threadNotFound"
-                or (error.reason == "threadHasWriter" and known.copied_stamp)
-            ):
-                raise
+        return bool(known and known.copied_stamp)
 
-    async def _copy(self, thread: Thread, path: str) -> None:
-        lines = await self._off_loop(files.whole_history, path, self._root)
+    async def _copy_or_wait(self, rollout: Rollout, lines: Iterator[Line]) -> None:
+        """Another server that holds the thread has made it its own, or is copying it now."""
+        deadline = time.monotonic() + _OTHER_COPY_SECONDS
+        while rollout.thread_id not in self._threads.loaded:
+            try:
+                async with self._threads.claimed(rollout.thread_id) as thread:
+                    await self._copy_if_due(thread, rollout.stamp, lines)
+                return
+            except RpcError as error:
+                if error.reason == "threadNotFound":  # deleted here, as the caller will say
+                    return
+                if error.reason != "threadHasWriter" or time.monotonic() > deadline:
+                    raise
+            if await self._is_copied(rollout.thread_id):
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _copy_if_due(self, thread: Thread, stamp: str, lines: Iterator[Line]) -> None:
+        known = await self._known.get(thread.id)  # only under the claim does it hold still
+        if (
+            not known
+            or known.copied_stamp == stamp
+            or known.copied_state not in (None, _state(thread))
+        ):
+            return
         await self._known.copied(thread.id, None, None)  # so that a crash leads to a new copy
         await thread.commit(
             Erase(0, END), reverts=thread.record.reverts + bool(thread.log.last_seq)
         )
         thread.log.last_seq = 0
         replay = Replay(thread.record.cwd, thread.log.next_seq)
-        while await self._off_loop(_read_batch, lines, replay):
-            await thread.commit(*replay.changes())
+        while (changes := await self._off_loop(replay.batch, lines)) is not None:
+            await thread.commit(*changes)
         await thread.commit(usage=replay.usage, **await self._settings(thread, replay))
         thread.log.last_seq = await self._threads.store.last_seq(thread.id)
+        await self._known.copied(thread.id, stamp, _state(thread))
 
     async def _settings(self, thread: Thread, replay: Replay) -> dict[str, Any]:
         """The thread's folder and model, and the user's own policies rather than the file's."""
@@ -192,12 +179,26 @@ class CodexThreads:
         return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
-def _read_batch(lines: Iterator[files.Line], replay: Replay) -> bool:
-    any_read = False
-    for line in itertools.islice(lines, _LINES_A_BATCH):
-        replay.read(line)
-        any_read = True
-    return any_read
+def _compare(known: dict[str, Rollout], files: Files) -> tuple[list[str], list[str]]:
+    """The files that have changed, newest first, and the threads whose files are gone."""
+    changed = []
+    for thread_id, path in sorted(files.current.items(), reverse=True):
+        seen, now = known.get(thread_id), (path, _stamp(path), files.names.get(thread_id))
+        if not seen or (seen.path, seen.stamp, seen.name) != now:
+            changed.append(path)
+    missing = (each for each in known.values() if each.thread_id not in files.current)
+    gone = [each.thread_id for each in missing if not (each.copied_stamp or _stamp(each.path))]
+    return changed, gone
+
+
+def _heads(paths: list[str], files: Files) -> list[tuple[Rollout, ThreadRecord]]:
+    heads = []
+    for path in paths:
+        try:
+            heads.append(read_head(path, files))
+        except (OSError, ValueError) as error:
+            log.info("%s is not listed: %s", path, error)
+    return heads
 
 
 def _state(thread: Thread) -> str:

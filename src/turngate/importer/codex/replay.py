@@ -1,20 +1,17 @@
-"""A rollout's lines as our records. Events are what clients saw, and items what the model saw.
-
-Codex has written two forms: an event for each kind of item, and later `item_completed` for all.
-"""
+"""A rollout's lines as our records. Events are what clients saw, and items what the model saw."""
 
 import contextlib
 import re
 import shlex
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import msgspec
 from msgspec.structs import replace
 
 from turngate.importer.codex.files import Line
+from turngate.importer.codex.shown import MALFORMED, item_of
 from turngate.importer.recorder import Call, Recorder, Result, State
-from turngate.protocol import changes, items
+from turngate.protocol import items
 from turngate.protocol.turns import TokenCounts, TokenUsage, TurnError, TurnStatus
 from turngate.protocol.wire import Json, new_id
 from turngate.providers.history import Entry, Message, ToolCall, ToolOutput, text_of
@@ -27,17 +24,8 @@ from turngate.threads.response_items import entry_of
 _CONTEXT = re.compile(r"\s*(<environment_context>|<user_instructions>|# AGENTS\.md instructions)")
 _FAILED = re.compile(r'(?:exited with code|Exit code:|"exit_code":) ?-?[1-9]')
 _SHELLS = ("exec_command", "shell", "shell_command", "local_shell")
-_KINDS: dict[str, type[changes.AddKind | changes.DeleteKind]] = {
-    "add": changes.AddKind,
-    "delete": changes.DeleteKind,
-}
-
-
-def prompt_of(event: Json) -> str | None:
-    if event.get("type") == "user_message":
-        return str(event.get("message") or "")
-    item = event.get("item") if event.get("type") == "item_completed" else None
-    return _text(item) if isinstance(item, dict) and item.get("type") == "UserMessage" else None
+_BATCH_LINES, _BATCH_BYTES = 200, 1 << 20
+_REMEMBERED_CALLS = 1000
 
 
 class Replay(Recorder):
@@ -47,38 +35,44 @@ class Replay(Recorder):
         """Of the latest turn."""
         self.usage = TokenUsage()
         self._changes: list[HistoryRecord | Erase] = []
+        self._batch_bytes = 0
         self._turn_seqs: list[int] = []
+        self._calls: dict[str, tuple[int, str, int]] = {}
+        """The item's number, turn and start. A command can end long after its call returned."""
         self._announced = False
         """Whether the current turn had an event of its own, and has not ended."""
+        self._reviewing = False
+        self._prompt_seq = 0
+        """Kept free for a turn whose prompt reached the model before any event told of it."""
 
-    def changes(self) -> list[HistoryRecord | Erase]:
+    def batch(self, lines: Iterator[Line]) -> list[HistoryRecord | Erase] | None:
+        """Blocks. What the next lines change, or None at the end."""
+        count = self._batch_bytes = 0
+        while count < _BATCH_LINES and self._batch_bytes < _BATCH_BYTES:
+            if (line := next(lines, None)) is None:
+                break
+            count += 1
+            with contextlib.suppress(*MALFORMED):
+                self._read(line)
         made, self._changes = [*self._changes, *self.take()], []
-        return made
+        return made if count else None
 
-    def read(self, line: Line) -> None:
-        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-            match line.type:
-                case "event_msg":
-                    self._event(line.payload, line.at_ms)
-                case "response_item" if self.state.turn:
-                    self._model_item(entry_of(line.payload), line.at_ms)
-                case "response_item":
-                    self._remember_said(entry_of(line.payload))
-                case "turn_context":
-                    self.settings = line.payload
-                case "compacted":
-                    self._compacted(line.payload)
+    def _read(self, line: Line) -> None:
+        match line.type:
+            case "event_msg":
+                self._event(line.payload, line.at_ms)
+            case "response_item":
+                self._model_item(entry_of(line.payload), line.at_ms)
+            case "turn_context":
+                self.settings = line.payload
+            case "compacted":
+                self._compacted(line.payload)
 
     def _event(self, event: Json, at: int) -> None:
-        if (prompt := prompt_of(event)) is not None:
-            if not self._announced:
-                self._begin(new_id(), "completed", at)
-            self._show(items.UserMessage(new_id(), [items.TextInput(prompt)]), at)
-            return
         match event["type"]:
             case "task_started" | "turn_started":
-                self._begin(event.get("turn_id") or new_id(), "interrupted", at)
-                self._announced = True
+                if not (self._reviewing and event.get("root_turn_id") != event.get("turn_id", "")):
+                    self._begin(event.get("turn_id"), "interrupted", at)
             case "task_complete" | "turn_complete":
                 failure = event.get("error") and TurnError(str(event["error"].get("message")))
                 self._end("failed" if failure else "completed", at, failure or None)
@@ -88,55 +82,71 @@ class Replay(Recorder):
                 del self._turn_seqs[-len(gone) :]
                 self._changes += [*self.take(), Erase(gone[0], END)]
                 self.state.turn, self.state.mark, self._announced = None, 0, False
+                self._calls.clear()
             case "token_count" if info := event.get("info"):
                 total, last = _counts(info["total_token_usage"]), _counts(info["last_token_usage"])
                 window = msgspec.convert(info.get("model_context_window"), int | None)
                 self.usage = TokenUsage(total, last, window)
-            case "patch_apply_end" if self.state.turn:
-                self._replace_call(event["call_id"], _file_change(event), at)
-            case "item_completed" if self.state.turn and event["item"]["type"] == "FileChange":
-                self._replace_call(event["item"]["id"], _file_change(event["item"]), at)
-            case "item_completed" if (
-                self.state.turn and event["item"]["type"] == "CommandExecution"
-            ):
-                self._replace_call(event["item"]["id"], self._command(event["item"], at), at)
-            case _ if self.state.turn and (item := _plain_item(event)):
-                self._show(item, at)
+            case _:
+                item, call_id = item_of(event)
+                if item:
+                    self._client_item(item, str(call_id), event.get("turn_id"), at)
 
-    def _begin(self, turn_id: str, status: TurnStatus, at: int) -> None:
-        self.state.turn = TurnRecord(self._next_seq(), str(turn_id), status, at, at)
-        self._turn_seqs.append(self.state.turn.seq)
+    def _client_item(self, item: items.Item, call_id: str, turn_id: str | None, at: int) -> None:
+        if isinstance(item, items.UserMessage):
+            if self._reviewing:
+                return  # what Codex told its reviewer
+            if not self._announced:
+                self._begin(None, "completed", at)
+        elif isinstance(item, items.EnteredReviewMode):
+            if not self._announced:
+                self._begin(turn_id, "interrupted", at)
+            self._reviewing = True
+        elif isinstance(item, items.ExitedReviewMode):
+            self._reviewing = False
+        if call := self._calls.pop(call_id, None):  # Codex's item says more than the call does
+            self._keep(item_record(call[0], call[1], item, call[2], at))
+            if awaited := self.state.awaited.get(call_id):
+                awaited.seq = 0
+        elif self.state.turn:
+            self._show(item, at)
+
+    def _begin(self, turn_id: object, status: TurnStatus, at: int) -> None:
+        seq, self._prompt_seq = self._prompt_seq or self._next_seq(), 0
+        self.state.turn = TurnRecord(seq, str(turn_id or new_id()), status, at, at)
+        self._announced, self._reviewing = status != "completed", False
+        self._turn_seqs.append(seq)
         self.state.awaited.clear()
         self._keep(self.state.turn)
 
     def _end(self, status: TurnStatus, at: int, error: TurnError | None) -> None:
         if self.state.turn:
             self._keep(replace(self.state.turn, status=status, completed_ms=at, error=error))
-        self._announced = False
+        self._announced = self._reviewing = False
 
     def _model_item(self, entry: Entry, at: int) -> None:
-        if isinstance(entry, ToolCall):
+        self._prompt_seq = 0
+        if isinstance(entry, ToolCall) and (turn := self.state.turn):
             self._call(Call(at, entry.call_id, entry.name, entry.arguments, _script(entry)))
-        elif isinstance(entry, ToolOutput):
-            if awaited := self.state.awaited.pop(entry.call_id, None):
-                text = text_of(entry.content)
-                self._close(
-                    awaited, Result(at, entry.call_id, text, bool(_FAILED.search(text[:300])))
-                )
+            self._calls[entry.call_id] = self.state.awaited[entry.call_id].seq, turn.id, at
+            if len(self._calls) > _REMEMBERED_CALLS:
+                del self._calls[next(iter(self._calls))]
+        elif isinstance(entry, ToolOutput) and entry.call_id in self.state.awaited:
+            text = text_of(entry.content)
+            result = Result(at, entry.call_id, text, bool(_FAILED.search(text[:300])))
+            self._close(self.state.awaited.pop(entry.call_id), result, entry.content)
         else:
+            if isinstance(entry, Message) and entry.role == "user" and not self._announced:
+                self._prompt_seq = self._next_seq()
             self._remember_said(entry)
 
-    def _replace_call(self, call_id: str, item: items.Item, at: int) -> None:
-        """Codex's own item says more than we can tell from the call."""
-        if (awaited := self.state.awaited.get(call_id)) is None:
-            self._show(item, at)
-            return
-        assert self.state.turn
-        self._keep(item_record(awaited.seq, self.state.turn.id, item, awaited.call.at_ms, at))
-        awaited.seq = 0
+    def _show(self, item: items.Item, at: int) -> int:
+        self._prompt_seq = 0
+        return super()._show(item, at)
 
     def _keep(self, record: HistoryRecord) -> None:
         if record.seq:  # zero: the item of a call that has been replaced
+            self._batch_bytes += 0 if isinstance(record, TurnRecord) else len(record.body or b"")
             super()._keep(record)
 
     def _remember_said(self, entry: Entry) -> None:
@@ -147,66 +157,20 @@ class Replay(Recorder):
             self._remember(entry)
 
     def _compacted(self, payload: Json) -> None:
-        summary = {"type": "message", "role": "user", "content": payload.get("message") or ""}
-        history = payload.get("replacement_history") or [summary]
         if not payload.get("message"):
             return  # only the vendor can read that summary, so the model keeps what it sums up
+        summary = {"type": "message", "role": "user", "content": payload["message"]}
         self._keep(ContextRecord(self._next_seq(), None))
         self.state.context_bytes = self.state.mark = self.state.bytes_since_mark = 0
-        for raw in history:
+        for raw in payload.get("replacement_history") or [summary]:
             with contextlib.suppress(msgspec.ValidationError):
                 self._remember_said(entry_of(raw))
-
-    def _command(self, raw: Json, at: int) -> items.Item:
-        call = Call(at, None, "", "", shlex.join(raw["command"]))
-        item = self._call_item(
-            new_id(), call, str(raw.get("aggregated_output") or ""), raw["status"] != "completed"
-        )
-        assert isinstance(item, items.CommandExecution)
-        item.exit_code = msgspec.convert(raw.get("exit_code"), int | None)
-        return item
-
-
-def _plain_item(event: Json) -> items.Item | None:
-    raw = event["item"] if event["type"] == "item_completed" else event
-    match raw["type"]:
-        case "agent_message" | "AgentMessage":
-            phase = raw.get("phase") if raw.get("phase") in ("commentary", "final_answer") else None
-            return items.AgentMessage(new_id(), str(raw.get("message") or _text(raw)), phase)
-        case "agent_reasoning" | "Reasoning":
-            summary = [*map(str, raw.get("summary_text") or filter(None, [raw.get("text")]))]
-            return items.Reasoning(new_id(), summary) if summary else None
-        case "Plan":
-            return items.Plan(new_id(), str(raw["text"]))
-        case "context_compacted" | "ContextCompaction":
-            return items.ContextCompaction(new_id())
-    return None
-
-
-def _file_change(raw: Json) -> items.FileChange:
-    described = [
-        changes.FileUpdateChange(
-            path,
-            _KINDS[each["type"]]()
-            if each["type"] in _KINDS
-            else changes.UpdateKind(each.get("move_path")),
-            str(each.get("unified_diff") or each.get("content") or ""),
-        )
-        for path, each in raw["changes"].items()
-    ]
-    applied = raw.get("success", raw.get("status") == "completed")
-    return items.FileChange(new_id(), described, status="completed" if applied else "failed")
 
 
 def _script(call: ToolCall) -> str | None:
     arguments = parse_arguments(call.arguments) if call.name in _SHELLS else None
     command = (arguments or {}).get("cmd") or (arguments or {}).get("command")
     return shlex.join(map(str, command)) if isinstance(command, list) else command and str(command)
-
-
-def _text(item: Json) -> str:
-    parts: list[Any] = item.get("content") or []
-    return "".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))
 
 
 def _counts(raw: Json) -> TokenCounts:
