@@ -122,6 +122,7 @@ async def test_git_plugins_install_one_by_one_beside_the_chats(client, app, user
 
 
 async def test_a_local_plugin_is_installed_before_the_reply(client, repo, home):
+    put(home / "config.toml", f'[projects."{repo}"]\ntrust_level = "trusted"\n')
     marketplace(repo / "tools", "shop", "one")
     known = {"shop": {"source": {"source": "directory", "path": "./tools"}}}
     settings = {"enabledPlugins": {"one@shop": True}, "extraKnownMarketplaces": known}

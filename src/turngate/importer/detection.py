@@ -123,7 +123,7 @@ def _chats(
     if hidden:
         plan.leave_out(f"{hidden} older chats", "raise maxSessionAgeDays or maxSessions for them")
     if sessions:
-        text = _described(plan, "recent chats", True)
+        text = _described(plan, "chats", True)
         yield MigrationItem("SESSIONS", text, None, Details(sessions=sessions))
 
 

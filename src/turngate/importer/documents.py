@@ -33,11 +33,14 @@ def instructions(plan: Plan) -> None:
     place = plan.place
     if place.is_cursor:
         sources = [place.root / ".cursorrules"] if place.cwd else []
-        if place.entries(place.folder / "rules"):
-            plan.leave_out(place.folder / "rules", f"{NO_EQUIVALENT}; move them to AGENTS.md")
     else:
         sources = [place.root / "CLAUDE.md"] if place.cwd else []
         sources.append(place.folder / "CLAUDE.md")
+        if place.cwd and (local := place.root / "CLAUDE.local.md").exists():
+            plan.leave_out(local, "it is private, and AGENTS.md is shared; copy it by hand")
+    with plan.trying(rules := place.folder / "rules"):
+        if place.entries(rules):
+            raise ValueError(f"{NO_EQUIVALENT}; move them to AGENTS.md")
     target, taken = (place.root if place.cwd else place.target) / "AGENTS.md", None
     for source in sources:
         with plan.trying(source):

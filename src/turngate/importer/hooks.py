@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -47,7 +48,13 @@ def hooks(plan: Plan) -> None:
     file = NewFile(place.target / "hooks.json", content.encode())
     with plan.trying(f"the hooks of {place.folder}"):
         if events and plan.is_new(file):
-            plan.steps.append(Step([*events], [*scripts, file], None, left_out))
+            plan.steps.append(Step([*events], [*scripts, file], None, left_out, _sources(place)))
+
+
+def _sources(place: Place) -> list[Path]:
+    if place.is_cursor:
+        return [place.folder / "hooks.json"]
+    return place.settings_files[: 2 if place.private_settings.get("hooks") else 1]
 
 
 def _groups(plan: Plan) -> Iterator[tuple[str, str | None, list[Json]]]:

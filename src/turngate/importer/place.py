@@ -3,6 +3,7 @@
 Every path that an import reads or writes passes through `readable` or `writable`. All of it blocks.
 """
 
+import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -42,6 +43,14 @@ class Place:
         if self.is_cursor:
             return [self.folder / ("cli.json" if self.cwd else "cli-config.json")]
         return [self.folder / "settings.json", self.folder / "settings.local.json"]
+
+    @cached_property
+    def private_settings(self) -> Json:
+        """Those of a repository that are not shared through it."""
+        with contextlib.suppress(OSError, ValueError):
+            if self.cwd and not self.is_cursor:
+                return self.read_json(self.settings_files[-1])
+        return {}
 
     @cached_property
     def settings(self) -> list[Json]:

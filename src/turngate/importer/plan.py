@@ -40,6 +40,8 @@ class Step(NamedTuple):
     """Files, of which the last makes the others count; keys for config.toml; or a plugin's home."""
     target: Path | None = None
     left_out: Sequence[str] = ()
+    sources: Sequence[Path] = ()
+    """The files of settings that it draws on, which may be private."""
 
 
 class Omission(NamedTuple):

@@ -43,8 +43,23 @@ def plugins(plan: Plan) -> None:
                 raise ValueError(f"you switched it off in {place.home.config}")
             if lookup(configured, ("marketplaces", market)):
                 plan.steps.append(Step([plugin_id], Market(market, None)))
+            elif _named_by_project(place, market) and not _is_trusted(place, configured):
+                raise ValueError(
+                    "a plugin runs programs in every folder, and this project says where it comes"
+                    " from; if you trust the project, run `turngate trust` and import again"
+                )
             else:
                 plan.steps.append(Step([plugin_id], _market(place, market, known, name)))
+
+
+def _named_by_project(place: Place, market: str) -> bool:
+    key = "extraKnownMarketplaces", market
+    return bool(place.cwd) and any(lookup(table, key) for table in place.settings)
+
+
+def _is_trusted(place: Place, configured: Json) -> bool:
+    key = "projects", os.path.realpath(place.root), "trust_level"
+    return bool(lookup(configured, key) == "trusted")
 
 
 def _of_claude(plan: Plan) -> dict[str, object]:

@@ -16,6 +16,7 @@ from turngate.importer.chats import chat_path, look_into
 from turngate.importer.detection import chosen_plan
 from turngate.importer.place import Place
 from turngate.importer.plan import Market, Step, create_files
+from turngate.importer.private import keep_from_git
 from turngate.importer.report import (
     LEFT_OUT,
     Outcome,
@@ -26,6 +27,7 @@ from turngate.importer.report import (
     log_if_unexpected,
 )
 from turngate.importer.settings import add_to_repository
+from turngate.plugins.git import Git
 from turngate.protocol import imports as wire
 from turngate.protocol.config import ConfigEdit
 from turngate.protocol.errors import RpcError
@@ -55,6 +57,7 @@ class Host(NamedTuple):
     threads: Threads
     store: Imports
     telemetry: Telemetry
+    git: Git
     install: Callable[[str, Market], Awaitable[None]]
     reload_threads: Callable[[], Awaitable[None]]
 
@@ -106,10 +109,7 @@ class Import:
             plan = await self._off_loop(chosen_plan, place, item)
         except Exception as error:
             return [item_failure(kind, error, item.cwd or None, None)]
-        outcomes: list[Outcome] = [
-            failure(kind, LEFT_OUT, message, cwd=place.cwd, source=source, error_type=LEFT_OUT)
-            for source, message in plan.omissions
-        ]
+        outcomes = [_left_out(kind, place, *each) for each in plan.omissions]
         for step in plan.steps:
             if isinstance(step.work, Market) and step.work.is_remote:
                 self._downloads.append((place, step))
@@ -120,6 +120,8 @@ class Import:
 
     async def _carry_out(self, kind: wire.ItemType, place: Place, step: Step) -> list[Outcome]:
         try:
+            if why := await keep_from_git(place, step, self._host.git):
+                return [_left_out(kind, place, step.names[0], f"{step.names[0]}: {why}")]
             if isinstance(step.work, Market):
                 await self._host.install(step.names[0], step.work)
             elif isinstance(step.work, list):
@@ -215,3 +217,7 @@ class Import:
 
     async def _off_loop(self, work: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
         return await asyncio.wrap_future(self._host.pool.submit(work, *args, **options))
+
+
+def _left_out(kind: wire.ItemType, place: Place, source: str, message: str) -> Outcome:
+    return failure(kind, LEFT_OUT, message, cwd=place.cwd, source=source, error_type=LEFT_OUT)

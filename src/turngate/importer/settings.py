@@ -41,20 +41,29 @@ def config(plan: Plan) -> None:
     if not files:
         return
     wanted, left_out = _converted(settings)
-    configured, additions = place.configured() if wanted else {}, dict[str, object]()
+    configured, private = (
+        place.configured() if wanted else {},
+        _converted(place.private_settings)[0],
+    )
+    additions: dict[bool, Json] = {False: {}, True: {}}
     for key, value in wanted.items():
         kept = lookup(configured, key)
         if key == ("sandbox_mode",):
             kept = kept or configured.get("default_permissions")
         if kept is None:
-            additions = merged(additions, nested(key, value))
+            is_private = key in private and key != ("sandbox_mode",)
+            additions[is_private] = merged(additions[is_private], nested(key, value))
         elif kept != value:
             left_out.append(f"`{key[-1]}`: your own value in {place.config} is kept")
-    if additions:
-        plan.steps.append(Step([str(files[0])], additions, place.config, left_out))
+    if shared := additions[False]:
+        plan.steps.append(
+            Step([str(files[0])], shared, place.config, left_out, place.settings_files[:1])
+        )
     else:
         for note in left_out:
             plan.leave_out(files[0], note)
+    if local := additions[True]:
+        plan.steps.append(Step([str(files[-1])], local, place.config, sources=files[-1:]))
 
 
 def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
@@ -78,6 +87,7 @@ def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
 
 def mcp_servers(plan: Plan) -> None:
     place, servers, notes = plan.place, dict[str, Json](), dict[str, list[str]]()
+    sources: dict[str, Path] = {}
     for path, document, only, disabled in _mcp_documents(plan):
         converted = convert_mcp_json(document, None, only, disabled)
         names = document.get("mcpServers", document)
@@ -91,10 +101,12 @@ def mcp_servers(plan: Plan) -> None:
             with plan.trying(name):  # a mistyped key would stop the whole configuration
                 msgspec.convert(table, McpServerConfig)
                 servers[name] = table
+                sources[name] = path
     configured = place.configured() if servers else {}
     for name, table in servers.items():
         if (kept := lookup(configured, key := ("mcp_servers", name))) is None:
-            plan.steps.append(Step([name], nested(key, table), None, notes.get(name, ())))
+            step = Step([name], nested(key, table), None, notes.get(name, ()), [sources[name]])
+            plan.steps.append(step)
         elif kept != table:
             plan.leave_out(name, f"your own server of this name in {place.config} is kept")
 

@@ -37,6 +37,7 @@ async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResu
     services, store, import_id = call.services, await _ready(call.services), new_id()
     from turngate.importer.run import Host, Import
     from turngate.methods.equipment import reload_threads
+    from turngate.plugins.git import Git
 
     if not services.hub.ready:
         raise shutting_down()
@@ -55,6 +56,7 @@ async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResu
             services.threads,
             store,
             services.telemetry,
+            Git(services.launcher, services.environ),
             install=partial(_install, services),
             reload_threads=partial(reload_threads, services),
         )

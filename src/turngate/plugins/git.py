@@ -58,6 +58,11 @@ class Git:
         except RpcError:
             return None
 
+    async def lists(self, folder: Path, files: Sequence[Path], *kinds: str) -> bool:
+        """Whether `git ls-files` names any. A file monitor would be the repository's program."""
+        options = "--literal-pathspecs", "-c", "core.fsmonitor="
+        return bool(await self._run(folder, *options, "ls-files", *kinds, "--", *map(str, files)))
+
     async def _run(self, folder: Path, *words: str) -> bytes:
         try:
             command = Command(["git", *words], folder, self._env)
@@ -70,4 +75,5 @@ class Git:
             if finished.exit_code == 0:
                 return finished.stdout
             problem = finished.stderr.decode(errors="replace").strip()
-        raise RpcError(f"git {words[0]} failed: {problem}", "gitFailed", INTERNAL_ERROR)
+        verb = next(word for word in words if re.fullmatch(r"\w[\w-]*", word))
+        raise RpcError(f"git {verb} failed: {problem}", "gitFailed", INTERNAL_ERROR)

@@ -1,0 +1,46 @@
+"""Keeps out of git what the user kept out of it. Such a setting may hold a secret anywhere."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+
+from turngate.importer.place import Place
+from turngate.importer.plan import Step
+from turngate.plugins.git import Git
+
+_NEVER_SHARED = ("settings.local.json", ".claude.json")
+_IGNORED = ("--others", "--ignored", "--exclude-standard")
+
+
+async def keep_from_git(place: Place, step: Step, git: Git) -> str | None:
+    """If the step's source is private, have git ignore its file. Gives the reason if it cannot."""
+    if not (place.cwd and step.sources):
+        return None
+    in_git = await asyncio.to_thread(_is_in_git, place.root)
+    if not any(each.name in _NEVER_SHARED for each in step.sources) and not (
+        in_git and await git.lists(place.root, step.sources, *_IGNORED)
+    ):
+        return None
+    path = step.work[-1].path if isinstance(step.work, list) else place.config
+    real = await asyncio.to_thread(place.writable, path)
+    if in_git and await git.lists(place.root, [real], "--cached"):
+        return f"it is private, and git tracks {path}; add it in {place.home.root} by hand"
+    await asyncio.to_thread(_ignore, real)
+    return None
+
+
+def _is_in_git(root: Path) -> bool:
+    return (root / ".git").is_file() or (root / ".git" / "HEAD").exists()
+
+
+def _ignore(path: Path) -> None:
+    """The last line of the nearest .gitignore wins. Git reads none that is a link."""
+    rule = b"/" + re.sub(rb"[^\w.]", b"?", os.fsencode(path.name))
+    path.parent.mkdir(exist_ok=True)
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+    with open(os.open(path.with_name(".gitignore"), flags, 0o666), "r+b") as file:
+        old = file.read()
+        deciding = [line for line in old.splitlines() if line == rule or line.startswith(b"!")]
+        if deciding[-1:] != [rule]:
+            file.write((b"\n" if old and not old.endswith(b"\n") else b"") + rule + b"\n")
