@@ -1,0 +1,189 @@
+"""`turngate import`: detect, ask and import, through the same methods that any client uses."""
+
+import argparse
+import asyncio
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from turngate.cli import process, settings
+from turngate.cli.text import explicit, write_all
+from turngate.importer.report import LEFT_OUT
+from turngate.protocol import imports as wire
+from turngate.protocol.errors import RpcError
+from turngate.runtime import Supervisor
+from turngate.server.app import AppServer
+from turngate.server.client import Client, Events
+
+_Row = tuple[str, ...]
+_SOURCES = {"claude": "Claude Code", "cursor": "Cursor"}
+_NOUNS: dict[wire.ItemType, str] = {
+    "CONFIG": "Settings",
+    "SKILLS": "Skills",
+    "AGENTS_MD": "Instructions",
+    "PLUGINS": "Plugins",
+    "MCP_SERVER_CONFIG": "MCP servers",
+    "SUBAGENTS": "Subagents",
+    "HOOKS": "Hooks",
+    "COMMANDS": "Commands",
+    "SESSIONS": "Chats",
+    "MEMORY": "Memory",
+}
+_NEED_TRUST = ("CONFIG", "MCP_SERVER_CONFIG", "HOOKS")
+_STDOUT, _STDERR = 1, 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--from", dest="source", choices=_SOURCES, default="claude", help="(default: claude)")
+    add("--dry-run", action="store_true", help="only show what there is to import")
+    add("-y", "--yes", action="store_true", help="import without asking")
+
+
+async def run(arguments: argparse.Namespace) -> int:
+    source, app = arguments.source, AppServer(config=settings.overrides(arguments.config))
+    async with app, app.connect(name="turngate-import") as client:
+        every_chat = sys.maxsize, sys.maxsize
+        params = wire.DetectParams(True, [os.getcwd()], *every_chat, source)
+        found = await client.call("externalAgentConfig/detect", params)
+        if not (items := msgspec.convert(found, wire.DetectResult).items):
+            write_all(_STDOUT, f"There is nothing new to import from {_SOURCES[source]}.\n")
+            return 0
+        _print_table(f"Found in {_SOURCES[source]}", "Details", map(_found, items))
+        if arguments.dry_run or not (arguments.yes or await asyncio.to_thread(_agreed)):
+            write_all(_STDOUT, "Nothing was imported.\n")
+            return 0
+        if (results := await _import(client, items, source)) is None:
+            write_all(_STDERR, "Stopping soon. Run `turngate import` again for what is left.\n")
+            return process.INTERRUPTED
+        successes = [each for result in results for each in result.successes]
+        failures = [each for result in results for each in result.failures]
+        _print_results(successes, failures)
+        write_all(_STDOUT, "".join([f"{step}\n" for step in await _next_steps(app, successes)]))
+    return process.FAILED if any(each.failure_stage != LEFT_OUT for each in failures) else 0
+
+
+def _agreed() -> bool:
+    if not os.isatty(0):
+        raise process.UsageError("nothing was imported, as there is no terminal to ask; add --yes")
+    write_all(_STDERR, "Import all of this? [y/N] ")
+    return os.read(0, 4096).strip().lower() in (b"y", b"yes")
+
+
+async def _import(
+    client: Client, items: list[wire.MigrationItem], source: str
+) -> list[wire.TypeResult] | None:
+    """None if a signal ends the wait."""
+    with client.listen() as events:
+        await client.call("externalAgentConfig/import", wire.ImportParams(items, source))
+        chats = sum(len(item.details.sessions) for item in items if item.details)
+        following = (tasks := Supervisor("import")).spawn("progress", _follow(events, chats))
+        process.on_stop_signals(tasks.cancel)
+        await asyncio.wait([following])
+    return None if following.cancelled() else following.result()
+
+
+async def _follow(events: Events, chats: int) -> list[wire.TypeResult] | None:
+    done = 0
+    async for event in events:
+        if event["method"] not in (wire.ImportProgress.method, wire.ImportCompleted.method):
+            continue
+        results = msgspec.convert(event["params"], wire.ImportProgress).item_type_results
+        if event["method"] == wire.ImportCompleted.method:
+            return results
+        for result in results:
+            done += result.item_type == "SESSIONS"
+            count = (
+                f"{done} of {chats}" if result.item_type == "SESSIONS" else len(result.successes)
+            )
+            await asyncio.to_thread(write_all, _STDERR, f"{_NOUNS[result.item_type]}: {count}\n")
+    return None
+
+
+def _found(item: wire.MigrationItem) -> _Row:
+    given = item.details or wire.Details()
+    named = *given.skills, *given.mcp_servers, *given.subagents, *given.hooks, *given.commands
+    names = [*(each.name for each in named), *given.memory]
+    names += [f"{name}@{at.marketplace_name}" for at in given.plugins for name in at.plugin_names]
+    names += [f"{len(given.sessions)} in all"] if given.sessions else []
+    return _row(item, *filter(None, [", ".join(names), item.description]))
+
+
+def _print_results(successes: list[wire.Success], failures: list[wire.Failure]) -> None:
+    imported: dict[_Row, list[str]] = {}
+    for each in successes:
+        imported.setdefault(_row(each), []).append(each.source or "")
+    chats = _NOUNS["SESSIONS"]
+    rows = (
+        (*key, str(len(names)) if key[0] == chats else ", ".join(names))
+        for key, names in imported.items()
+    )
+    _print_table("Imported", "Details", rows)
+    whole = (_row(each, each.message) for each in failures if each.failure_stage == LEFT_OUT)
+    _print_table("Left out", "Reason", [*whole, *_parts_left_out(successes)])
+    failed = (each for each in failures if each.failure_stage != LEFT_OUT)
+    _print_table("Failed", "Reason", (_row(each, _why(each)) for each in failed))
+
+
+def _why(failure: wire.Failure) -> str:
+    source = failure.source or ""
+    return failure.message if source in failure.message else f"{source}: {failure.message}"
+
+
+def _parts_left_out(successes: list[wire.Success]) -> Iterator[_Row]:
+    """Nearly every chat has some, so their counts are added up."""
+    counts: Counter[_Row] = Counter()
+    for each in successes:
+        for note in each.left_out:
+            if each.item_type == "SESSIONS" and (counted := re.fullmatch(r"(.*): (\d+)", note)):
+                counts[_row(each, counted[1])] += int(counted[2])
+            else:
+                yield _row(each, f"{each.source}: {note}")
+    yield from ((*row[:-1], f"{row[-1]}: {count}") for row, count in counts.items())
+
+
+async def _next_steps(app: AppServer, successes: list[wire.Success]) -> list[str]:
+    steps = []
+    for cwd in {each.cwd for each in successes if each.item_type in _NEED_TRUST and each.cwd}:
+        try:
+            layers = (await app.services.config.load(cwd)).layers
+        except RpcError as error:
+            steps.append(f"Next, repair your configuration: {_text(error.message)}")
+            continue
+        if any(layer.disabled_reason for layer in layers):
+            steps.append(
+                "Next, run `turngate trust`: until then, this project's .codex is ignored."
+            )
+    if any(each.item_type in ("HOOKS", "PLUGINS") for each in successes):
+        steps.append("No imported hook runs until you trust it: type /hooks in the terminal UI.")
+    return steps
+
+
+def _row(about: wire.MigrationItem | wire.Success | wire.Failure, *lines: str) -> _Row:
+    in_project = about.cwd and about.item_type != "SESSIONS"
+    return _NOUNS[about.item_type], "project" if in_project else "home", *lines
+
+
+def _text(text: str) -> str:
+    """On one line, so that nothing in a file can pass for a row or a question of ours."""
+    return explicit(text.replace("\n", "\\n"))
+
+
+def _print_table(title: str, heading: str, rows: Iterable[_Row]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 100_000  # a pipe has no edge to wrap at
+    table = Table(title, "Where", box=box.SIMPLE, show_edge=False, pad_edge=False)
+    table.add_column(heading, overflow="fold")
+    for noun, where, *lines in rows:
+        table.add_row(noun, where, "\n".join(map(_text, lines)))
+    if table.row_count:
+        console.print(table, "")
