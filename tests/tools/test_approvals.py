@@ -1,5 +1,6 @@
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -124,7 +125,9 @@ async def test_with_no_sandbox_a_command_asks_or_says_what_to_install(
     start_agent, environ, model, workspace
 ):
     environ["PATH"] = "/nonexistent"
-    user, write = await start_agent(), call("exec_command", cmd="echo > a")
+    (rules := Path(environ["CODEX_HOME"], "rules")).mkdir()
+    (rules / "mine.rules").write_text('prefix_rule(pattern=["/bin/touch"], decision="allow")')
+    user, write = await start_agent(), call("exec_command", cmd="/bin/touch a")
     model.reply(write)
     await user.turn(
         await user.start_thread(approvalPolicy="never", sandbox="workspace-write"), "go"

@@ -25,20 +25,23 @@ async def clear_command(
     elif bench.sandbox and (problem := await bench.launcher.sandbox_problem(bench.sandbox)):
         reason = f"It would run with no sandbox: {problem}"
     unconfined = reason is not None
+    lacks_sandbox = unconfined and not escalate  # no rule was written with that in mind
     decision, justification = await _ruling(bench, script, item)
     if unconfined and not bench.config.requirements.allows_sandbox("danger-full-access"):
         item.status = "declined"
         raise ToolError(f"The administrator's requirements do not allow this. {reason}")
     if decision == "prompt":
         reason = " ".join(filter(None, ("A rule asks for approval.", justification, reason)))
-    elif decision == "allow":
+    elif decision == "allow" and not lacks_sandbox:
         return unconfined, False
     # Git obeys a repository's config, which may name programs, so it reads safely only at home.
     harmless = commands.only_reads(script) and (bench.sandbox or item.cwd == turn.settings.cwd)
     if not reason and (turn.settings.approval_policy != "untrusted" or harmless):
         return False, False
 
-    amendment = None if decision else commands.proposed_prefix(script, prefix or None)
+    amendment = (
+        None if decision or lacks_sandbox else commands.proposed_prefix(script, prefix or None)
+    )
     choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
     if amendment:
         choices.insert(2, AmendingDecision(RuleAmendment(amendment)))
