@@ -39,7 +39,7 @@ def register(app, skills, workspace, listed):
 @pytest.fixture
 def checked(skills, monkeypatch):
     """Waits until a condition holds after one of the follower's checks."""
-    news, check = asyncio.Event(), skills._follower._check
+    news, check = asyncio.Event(), skills.follower._check
 
     async def signalling(roots):
         await check(roots)
@@ -50,5 +50,5 @@ def checked(skills, monkeypatch):
             news.clear()
             await news.wait()
 
-    monkeypatch.setattr(skills._follower, "_check", signalling)
+    monkeypatch.setattr(skills.follower, "_check", signalling)
     return wait

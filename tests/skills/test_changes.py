@@ -41,7 +41,7 @@ async def test_a_root_created_later_is_noticed(
     monkeypatch.setattr(follower, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(follower, "_POLLED_PATHS_PER_SECOND", 10_000)
     await register()
-    await checked(lambda: not skills._follower._due)
+    await checked(lambda: not skills.follower._due)
     assert app.hub.services.watcher.paths == []
     write_skill(workspace / ".agents" / "skills" / "new")
     await client.notified("skills/changed")
@@ -76,7 +76,7 @@ async def test_a_change_to_system_skills_alone_is_ignored(
     await register()
     added, followed = (
         write_skill(system / "b"),
-        skills._follower._followed[Root(str(system), "system")],
+        skills.follower.followed[Root(str(system), "system")],
     )
     await checked(lambda: str(added) in followed.scan.contents)
     await client.call("skills/list")

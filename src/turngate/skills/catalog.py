@@ -31,20 +31,20 @@ class Skills:
         self._home, self._notify = home, notify
         self._scans = Scans()
         self._sets: dict[str, SkillSet] = {}
-        self._throttle = Throttle(THROTTLE_SECONDS, lambda _: notify(SkillsChanged()))
-        self._follower = Follower(tasks, self._scans, watcher_factory, self._changed)
-        self._extra = self._follower.register(())
+        self.throttle = Throttle(THROTTLE_SECONDS, lambda _: notify(SkillsChanged()))
+        self.follower = Follower(tasks, self._scans, watcher_factory, self._changed)
+        self._extra = self.follower.register(())
 
     @property
     def polling(self) -> bool:
         """Whether changes are found by polling, because the OS refuses to watch."""
-        return self._follower.polling
+        return self.follower.polling
 
     def watch(
         self, cwd: str, config: Config, disabled_plugin_ids: Collection[str] = ()
     ) -> Registration:
         """Send `skills/changed` for this folder's roots until the registration is closed."""
-        return self._follower.register(skill_roots(self._home, cwd, config, disabled_plugin_ids))
+        return self.follower.register(skill_roots(self._home, cwd, config, disabled_plugin_ids))
 
     async def load(
         self,
@@ -68,15 +68,15 @@ class Skills:
 
     def set_extra_roots(self, paths: Sequence[str]) -> None:
         old = self._extra  # released second, so that a root in both stays watched
-        self._extra = self._follower.register(Root(path, "user") for path in dict.fromkeys(paths))
+        self._extra = self.follower.register(Root(path, "user") for path in dict.fromkeys(paths))
         old.close()
         self._notify(SkillsChanged())
 
     async def close(self) -> None:
-        await self._follower.close()
-        self._throttle.close()
+        await self.follower.close()
+        self.throttle.close()
 
     def _changed(self, paths: set[str]) -> None:
         # Codex unpacks its bundled skills there at each start.
         system = f"{self._home.root}/skills/.system/"
-        self._throttle.add(path for path in paths if not path.startswith(system))
+        self.throttle.add(path for path in paths if not path.startswith(system))

@@ -28,7 +28,7 @@ class Registration:
             self._follower._release(root)
 
 
-class _Followed:
+class Followed:
     def __init__(self, scan: Scan | None) -> None:
         self.holders = 0
         self.since = time.time_ns()
@@ -57,39 +57,39 @@ class Follower:
     ) -> None:
         self._tasks, self._scans, self._changed = tasks, scans, changed
         self._watcher_factory = watcher_factory
-        self._followed: dict[Root, _Followed] = {}
+        self.followed: dict[Root, Followed] = {}
         self._due: set[Root] = set()
         self._wake = asyncio.Event()
         self._running = False
 
     @property
     def polling(self) -> bool:
-        watching = any(each.watches for each in self._followed.values())
+        watching = any(each.watches for each in self.followed.values())
         return watching and self._watcher_factory().polling
 
     def register(self, roots: Iterable[Root]) -> Registration:
         registration = Registration(self, roots)
         for root in registration.roots:
-            if root not in self._followed:
-                self._followed[root] = _Followed(self._scans.latest.get(root))
+            if root not in self.followed:
+                self.followed[root] = Followed(self._scans.latest.get(root))
                 self._prompt(root)
-            self._followed[root].holders += 1
-        if self._followed and not self._running:
+            self.followed[root].holders += 1
+        if self.followed and not self._running:
             self._running = True
             self._tasks.spawn("follow skills", self._follow())
         return registration
 
     async def close(self) -> None:
         await self._tasks.stop()
-        while self._followed:
-            self._followed.popitem()[1].keep_only(())
+        while self.followed:
+            self.followed.popitem()[1].keep_only(())
 
     def _release(self, root: Root) -> None:
-        if followed := self._followed.get(root):
+        if followed := self.followed.get(root):
             followed.holders -= 1
             if not followed.holders:
-                self._followed.pop(root).keep_only(())
-        if not self._followed:
+                self.followed.pop(root).keep_only(())
+        if not self.followed:
             self._wake.set()
 
     def _prompt(self, root: Root) -> None:
@@ -100,19 +100,19 @@ class Follower:
         loop = asyncio.get_running_loop()
         polled_at = loop.time()
         try:
-            while self._followed:
+            while self.followed:
                 self._wake.clear()
                 due, self._due = self._due, set()
-                await self._check([root for root in due if root in self._followed])
+                await self._check([root for root in due if root in self.followed])
                 # The more there is to poll, the more rarely, so that an idle server stays idle.
-                paths = sum(len(each.scan.stamps) for each in self._followed.values() if each.scan)
+                paths = sum(len(each.scan.stamps) for each in self.followed.values() if each.scan)
                 pause = max(POLL_SECONDS, paths / _POLLED_PATHS_PER_SECOND)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout_at(polled_at + pause):
                         await self._wake.wait()
                 if not self._wake.is_set() or loop.time() >= polled_at + pause:
                     polled_at = loop.time()
-                    self._due.update(self._followed)
+                    self._due.update(self.followed)
         finally:
             self._running = False
 
@@ -120,14 +120,14 @@ class Follower:
         changed: set[str] = set()
         scans = await self._scans.current(roots)
         for scan in scans:
-            if followed := self._followed.get(scan.root):
+            if followed := self.followed.get(scan.root):
                 changed |= followed.changes(scan)
         self._changed(changed)
         for scan in scans:
-            if followed := self._followed.get(scan.root):
+            if followed := self.followed.get(scan.root):
                 await self._watch(scan, followed)
 
-    async def _watch(self, scan: Scan, followed: _Followed) -> None:
+    async def _watch(self, scan: Scan, followed: Followed) -> None:
         # Of a tree that is too large, only the root and the skills themselves.
         whole = not scan.truncated and len(scan.stamps) <= MAX_WATCHES_PER_ROOT
         wanted = list(scan.stamps) if whole else [scan.root.path, *scan.contents]
@@ -137,7 +137,7 @@ class Follower:
             starts = [self._start(path, scan.root, followed) for path in missing]
             await asyncio.wait([self._tasks.spawn("start a watch", each) for each in starts])
 
-    async def _start(self, path: str, root: Root, followed: _Followed) -> None:
+    async def _start(self, path: str, root: Root, followed: Followed) -> None:
         with contextlib.suppress(OSError):  # the poll covers it
             watch = await self._watcher_factory().watch(path, lambda _: self._prompt(root))
             followed.watches[path] = watch

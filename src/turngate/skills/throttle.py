@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 class Throttle:
     def __init__(self, seconds: float, deliver: Callable[[set[str]], None]) -> None:
         self._seconds, self._deliver = seconds, deliver
-        self._waiting: set[str] = set()
+        self.waiting: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, paths: Iterable[str]) -> None:
-        self._waiting.update(paths)
+        self.waiting.update(paths)
         if not self._timer:
             self._open_window()
 
@@ -23,11 +23,11 @@ class Throttle:
 
     def _open_window(self) -> None:
         self._timer = None
-        if self._waiting:
+        if self.waiting:
             self._timer = asyncio.get_running_loop().call_later(self._seconds, self._open_window)
             self._flush()
 
     def _flush(self) -> None:
-        batch, self._waiting = self._waiting, set()
+        batch, self.waiting = self.waiting, set()
         if batch:
             self._deliver(batch)

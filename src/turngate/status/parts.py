@@ -47,8 +47,8 @@ def watching(view: View) -> Watching:
         )
         found.polling = services.watcher.polling
     if view.has("skills"):
-        found.held_skill_changes = len(services.skills._throttle._waiting)
-        followed = services.skills._follower._followed
+        found.held_skill_changes = len(services.skills.throttle.waiting)
+        followed = services.skills.follower.followed
         roots = [
             SkillRoot(short(root.path), bool(each.watches), len(scan.skills), len(scan.errors))
             for root, each in followed.items()
