@@ -11,11 +11,13 @@ import msgspec
 
 from turngate.protocol.errors import RpcError
 from turngate.protocol.wire import Json
+from turngate.rpc.call import STATUS
 from turngate.rpc.envelope import encode
 from turngate.rpc.hub import Hub
 
 RequestHandler = Callable[[str, Json], Awaitable[object]]
 """Gets the method and the params of a request from the server, and returns its result."""
+_DECLINE = {"decision": "decline"}
 
 
 class Events:
@@ -63,20 +65,26 @@ class Client:
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._listeners: dict[str | None, set[Events]] = {}
         self._handlers: dict[int, asyncio.Task[None]] = {}
+        self._unhandled: dict[str | None, set[int]] = {}
+        """With no `on_request`: what each thread's running turn has asked."""
 
     async def call(self, method: str, params: object = None) -> Any:
         """The result as plain JSON values. Raises `RpcError`, or `ConnectionError` once closed."""
-        if self._connection.gate.closed:
+        if self._connection.closed or (self._connection.gate.closed and method != STATUS):
             raise ConnectionError("the connection is closed")
         request_id = next(self._ids)
+        frame = encode({"id": request_id, "method": method, "params": params})
         self._pending[request_id] = answered = asyncio.get_running_loop().create_future()
         try:
-            self._connection.receive(encode({"id": request_id, "method": method, "params": params}))
+            self._connection.receive(frame)
             reply = await answered
         finally:
             del self._pending[request_id]
         if error := reply.get("error"):
             raise RpcError(error["message"], code=error["code"], **error["data"])
+        if method == "thread/unsubscribe":
+            for events in self._listeners.get(_decode_head(frame).params.thread_id, ()):
+                events.end()
         return reply["result"]
 
     async def start_thread(self, **params: object) -> str:
@@ -88,17 +96,22 @@ class Client:
 
         If the client has no `on_request`, what the turn asks is declined.
         """
-        with self.listen(thread_id) as events:
+        from turngate.threads.thread import Subscription
+
+        if not self._connection.holdings.get(Subscription, thread_id):
             await self.call("thread/resume", {"threadId": thread_id, "excludeTurns": True})
+        with self.listen(thread_id) as events:
+            for asked in self._unhandled.pop(thread_id, ()):  # or the text would wait behind it
+                self.answer(asked, _DECLINE)
             said = {"threadId": thread_id, "input": [{"type": "text", "text": text}]}
             turn_id = (await self.call("turn/start", said | params))["turn"]["id"]
             async for event in events:
                 if "id" in event and not self._on_request:
-                    self.answer(event["id"], {"decision": "decline"})
+                    self.answer(event["id"], _DECLINE)
                 yield event
                 if event["method"] == "turn/completed" and event["params"]["turn"]["id"] == turn_id:
                     return
-        raise ConnectionError("the connection closed before the turn ended")
+        raise ConnectionError("the client was closed or unsubscribed before the turn ended")
 
     def answer(self, request_id: int, result: object) -> None:
         self._connection.receive(encode({"id": request_id, "result": result}))
@@ -108,6 +121,8 @@ class Client:
         """All events from now on, or those of one thread."""
         listeners = self._listeners.setdefault(thread_id, set())
         listeners.add(events := Events(self._connection.hub.limits.backlog_bytes))
+        if self._connection.closed:
+            events.end()
         try:
             yield events
         finally:
@@ -141,6 +156,10 @@ class Client:
         if head.method == "serverRequest/resolved":
             if moot := self._handlers.get(head.params.request_id or 0):
                 moot.cancel()
+        elif head.method == "turn/completed":
+            self._unhandled.pop(head.params.thread_id, None)
+        elif head.id and not self._on_request:
+            self._unhandled.setdefault(head.params.thread_id, set()).add(head.id)
         elif (asked := head.id) and self._on_request and asked not in self._handlers:
             # A task each, so that one that waits for a person holds up nothing else.
             handling = self._handle(self._on_request, msgspec.json.decode(frame))
@@ -151,8 +170,11 @@ class Client:
     async def _handle(self, on_request: RequestHandler, request: Json) -> None:
         try:
             self.answer(request["id"], await on_request(request["method"], request["params"]))
-        except Exception:
-            self.answer(request["id"], None)  # which approves nothing
+        except BaseException as error:
+            # A cancelled task leaves the question to others. A cancelled dialog is a failure.
+            task = asyncio.current_task()
+            if isinstance(error, Exception) or not (task and task.cancelling()):
+                self.answer(request["id"], None)  # which approves nothing
             raise
 
 
