@@ -42,6 +42,7 @@ def __dir__() -> list[str]:
 
 
 if not TYPE_CHECKING:  # or a type checker would take any misspelt name for one of ours
+    __all__ = __dir__()
 
     def __getattr__(name: str) -> object:
         for module, names in _NAMES.items():

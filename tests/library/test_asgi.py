@@ -7,16 +7,17 @@ from turngate import Limits
 from turngate.protocol.handshake import WarningNotice
 
 HELLO = {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "a", "version": "1"}}}
+STATUS = {"id": 2, "method": "turngate/status"}
 
 
 class Peer:
     """The web server's side of one ASGI connection."""
 
-    def __init__(self, endpoint, headers=()):
+    def __init__(self, endpoint, headers=(), query=b""):
         self.incoming, self.sent = asyncio.Queue(), asyncio.Queue(1)
         self.incoming.put_nowait({"type": "websocket.connect"})
         self.incoming.put_nowait({"type": "websocket.receive", "text": json.dumps(HELLO)})
-        scope = {"type": "websocket", "headers": list(headers)}
+        scope = {"type": "websocket", "headers": list(headers), "query_string": query}
         self.served = asyncio.ensure_future(endpoint(scope, self.incoming.get, self.sent.put))
 
     async def until_closed(self):
@@ -68,3 +69,17 @@ async def test_a_client_that_stops_reading_is_dropped_with_a_reason(start_app):
         app.hub.broadcast(WarningNotice("x" * 100_000))
         await asyncio.sleep(0)
     assert "too far behind" in (await peer.until_closed())["reason"]
+
+
+async def test_a_full_server_says_so_and_still_gives_its_status(start_app):
+    app = await start_app(limits=Limits(connections=1))
+    endpoint = app.asgi(anyone)
+    async with app.connect():
+        refusal = await Peer(endpoint).until_closed()
+        assert (refusal["code"], "overloaded" in refusal["reason"]) == (1013, True)
+        peer = Peer(endpoint, query=b"status=")
+        peer.incoming.put_nowait({"type": "websocket.receive", "text": json.dumps(STATUS)})
+        *_, reply = [await peer.sent.get() for _ in range(3)]
+        assert len(json.loads(reply["text"])["result"]["connections"]) == 1
+    await asyncio.gather(app.__aexit__(), peer.until_closed())
+    assert app.hub.onlookers == set()

@@ -4,6 +4,7 @@ import signal
 from dataclasses import dataclass
 from typing import Annotated
 
+import pydantic
 import pytest
 
 import turngate
@@ -36,6 +37,7 @@ async def host(start_app, model):
 def test_every_public_name_loads():
     assert all(getattr(turngate, name) for name in dir(turngate))
     assert not hasattr(turngate, "nothing")
+    assert sorted(turngate.__all__) == dir(turngate)
 
 
 async def test_two_servers_share_a_process_and_change_nothing_in_it(
@@ -85,6 +87,39 @@ async def test_a_tool_that_cannot_work_is_refused_when_it_is_registered(app):
         app.tool()(lambda call: None)
     with pytest.raises(ValueError, match="no tool is registered as sink"):
         await app.set_tools("any", ["sink"])
+
+
+class Receipt(pydantic.BaseModel):
+    euros: int
+
+
+async def forgets_the_call(x: int, y: int): ...
+
+
+async def takes_anything(call: ToolCall, **names: int): ...
+
+
+async def takes_a_model(call: ToolCall, receipt: Receipt): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [(forgets_the_call, "ToolCall"), (takes_anything, "ToolCall"), (takes_a_model, "dataclasses")],
+)
+async def test_parameters_that_a_model_cannot_fill_are_refused_with_advice(app, function, advice):
+    with pytest.raises(TypeError, match=advice):
+        app.tool()(function)
+
+
+async def test_a_tool_that_had_its_effect_has_not_failed_whatever_it_returns(user, model):
+    @user.app.tool()
+    async def pay(call: ToolCall) -> Receipt:
+        return Receipt(euros=5)
+
+    model.reply(call("pay"))
+    await user.turn(await user.start_thread(), "go")
+    assert text_of(model.requests[1].history[-1].content) == "euros=5"
+    assert user.items("dynamicToolCall")[0]["success"]
 
 
 async def test_a_threads_tools_change_between_turns_and_stay_changed(start_agent, model):

@@ -26,13 +26,18 @@ class HostTools:
         self._defaults: list[str] = []
 
     def add(self, function: Callable[..., Awaitable[Any]], approval: bool, default: bool) -> None:
-        name, parameters = function.__name__, inspect.signature(function).parameters.values()
-        annotated = all(each.annotation is not each.empty for each in parameters)
-        if not (inspect.iscoroutinefunction(function) and parameters and annotated):
+        name = function.__name__
+        if not _is_written_as_a_tool(function):
             raise TypeError(f"write {name} as async def {name}(call: ToolCall, x: SomeType, ...)")
         if name in self._tools or flat_name(name) != name:
             raise ValueError(f"a tool needs a name of its own, in ASCII; {name} is not one")
-        plain = tool(function)
+        try:
+            plain = tool(function)
+        except TypeError as error:
+            raise TypeError(
+                f"{name}: a parameter's type has no JSON schema; use plain types, dataclasses,"
+                " TypedDicts or msgspec structs, and no pydantic model"
+            ) from error
         self._tools[name] = replace(plain, run=partial(_run, plain, approval))
         if default:
             self._defaults.append(name)
@@ -45,6 +50,20 @@ class HostTools:
         chosen = bench.turn.settings.host_tools
         names = self._defaults if chosen is None else chosen
         return [self._tools[name] for name in names if name in self._tools]
+
+
+def _is_written_as_a_tool(function: Callable[..., object]) -> bool:
+    parameters = list(inspect.signature(function, eval_str=True).parameters.values())
+    return (
+        inspect.iscoroutinefunction(function)
+        and bool(parameters)
+        and parameters[0].annotation is ToolCall
+        and all(
+            each.annotation is not each.empty
+            and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+            for each in parameters[1:]
+        )
+    )
 
 
 async def _run(plain: Tool, approval: bool, call: ToolCall, arguments: Json) -> Result:
@@ -69,7 +88,12 @@ async def _run(plain: Tool, approval: bool, call: ToolCall, arguments: Json) -> 
 def _as_parts(result: object) -> list[Text | Image]:
     if isinstance(result, list) and result and all(isinstance(p, Text | Image) for p in result):
         return result
-    return [Text(result if isinstance(result, str) else msgspec.json.encode(result).decode())]
+    if isinstance(result, str):
+        return [Text(result)]
+    try:
+        return [Text(msgspec.json.encode(result).decode())]
+    except TypeError:  # the tool has had its effect, so the model must not hear that it failed
+        return [Text(str(result))]
 
 
 def _need(call: ToolCall, name: str, arguments: Json) -> Need:

@@ -5,6 +5,7 @@ import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, MutableMapping
 from typing import Any
+from urllib.parse import parse_qs
 
 from turngate.protocol.errors import RpcError
 from turngate.rpc.hub import Hub
@@ -44,10 +45,9 @@ class AsgiEndpoint:
         # A browser sends its cookies along from any page, so the host's check alone is not enough.
         origins = {value for name, value in scope["headers"] if name == b"origin"}
         if origins <= self._origins and await self._authenticate(scope) is True:
-            with contextlib.suppress(RpcError):  # too many connections, or shutting down
-                await self._serve(_Session(self._hub), receive, send)
-                return
-        await send({"type": "websocket.close"})  # before an accept, the client sees 403
+            await self._admit(scope, receive, send)
+        else:
+            await send({"type": "websocket.close"})  # before an accept, the client sees 403
 
     async def close(self, timeout: float) -> None:
         for session in self._sessions:
@@ -55,6 +55,16 @@ class AsgiEndpoint:
         await self._tasks.join(timeout)
         await self._tasks.stop()
         self.finished.set()
+
+    async def _admit(self, scope: Message, receive: Receive, send: Send) -> None:
+        query = parse_qs(scope.get("query_string", b"").decode("latin-1"), keep_blank_values=True)
+        try:
+            session = _Session(self._hub, for_status="status" in query)
+        except RpcError as error:  # full or shutting down: a 403 would blame the client's token
+            await send({"type": "websocket.accept"})
+            await send(_closing(TRY_AGAIN_LATER, error.message))
+        else:
+            await self._serve(session, receive, send)
 
     async def _serve(self, session: "_Session", receive: Receive, send: Send) -> None:
         self._sessions.add(session)
@@ -75,8 +85,8 @@ class AsgiEndpoint:
 class _Session:
     reconnects = True
 
-    def __init__(self, hub: Hub) -> None:
-        self.connection = hub.connect(self)
+    def __init__(self, hub: Hub, for_status: bool) -> None:
+        self.connection = hub.connect_for_status(self) if for_status else hub.connect(self)
         self._frames: deque[bytes] = deque()
         self._held = 0
         self._news = asyncio.Event()
@@ -114,5 +124,9 @@ class _Session:
 
     def _end(self, code: int, reason: str) -> None:
         self.connection.close()
-        self._goodbye = {"type": "websocket.close", "code": code, "reason": reason}
+        self._goodbye = _closing(code, reason)
         self._news.set()
+
+
+def _closing(code: int, reason: str) -> Message:
+    return {"type": "websocket.close", "code": code, "reason": reason}
