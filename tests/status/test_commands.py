@@ -85,7 +85,15 @@ async def test_the_demo_needs_no_key_sandbox_or_home(turngate, home, tmp_path):
     assert (outcome.status, outcome.log) == (0, "")
     for words in ("Its model is scripted", "count_words, completed", "It has 5 words."):
         assert words in outcome.out
-    assert outcome.out.count("“alice's”") == 2
-    assert re.search(r"demo/edit +bob #2 +unheard +█", outcome.out)
-    assert re.search(r"thread/name/set +bob #2 +dropped +·*✕", outcome.out)
+    assert outcome.out.count("“from the editor”") == 2
+    assert re.search(r"demo/edit +script #2 +unheard +█", outcome.out)
+    assert re.search(r"thread/name/set +script #2 +dropped +·*✕", outcome.out)
     assert (home.exists(), list(scratch.iterdir())) == (False, [])
+
+
+async def test_the_demo_cleans_up_quietly_when_its_reader_leaves(launch, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    demo = await launch("demo", env={"TMPDIR": str(scratch)})
+    await demo.stdout.readline()
+    demo._transport.get_pipe_transport(1).close()
+    assert (await demo.stderr.read(), await demo.wait(), list(scratch.iterdir())) == (b"", 0, [])

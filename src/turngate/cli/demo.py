@@ -30,21 +30,27 @@ class _Slow(Params):
     thread_id: str = ""
 
 
+class _Output(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit on the spot, and leave the throwaway home behind."""
+        self.quiet = True
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     console.add_arguments(parser)
 
 
 async def run(arguments: argparse.Namespace) -> int:
-    out = Console(markup=False, emoji=False, highlight=False)
+    out = _Output(markup=False, emoji=False, highlight=False)
     if not out.is_terminal:
         out.width = 120
     out.print("This is the real server. Its model is scripted, and its prices are made up.")
     with tempfile.TemporaryDirectory(prefix="turngate-demo-") as folder:
         async with ScriptedModel() as model:
-            model.respond = _script
+            model.respond = _respond
             app = _server(Path(folder), model)
-            async with console.if_asked(app, arguments), app, app.connect("alice") as alice:
-                tasks, story = Supervisor("demo"), _Story(app, alice, out)
+            async with console.if_asked(app, arguments), app, app.connect("editor") as editor:
+                tasks, story = Supervisor("demo"), _Story(app, model, editor, out)
                 telling = tasks.spawn("story", story.tell(folder, arguments.console is not None))
                 process.on_stop_signals(tasks.cancel)
                 await tasks.join()
@@ -71,7 +77,7 @@ def _server(folder: Path, model: ScriptedModel) -> AppServer:
     return app
 
 
-def _script(request: Request) -> list[Step]:
+def _respond(request: Request) -> list[Step]:
     last = request.body["input"][-1]
     if last.get("type") == "function_call_output":
         return [say(f"It has {last['output']} words."), usage(2400, 60)]
@@ -81,73 +87,74 @@ def _script(request: Request) -> list[Step]:
 
 
 class _Story:
-    def __init__(self, app: AppServer, alice: Client, out: Console) -> None:
-        self._app, self._alice, self._out = app, alice, out
+    def __init__(self, app: AppServer, model: ScriptedModel, editor: Client, out: Console) -> None:
+        self._app, self._model, self._editor, self._out = app, model, editor, out
         self._beat = 0.05
 
     async def tell(self, folder: str, repeats: bool) -> None:
         self._beat = 0.5 if repeats else self._beat
-        thread = await self._alice.start_thread(cwd=folder)
+        thread = await self._editor.start_thread(cwd=folder)
         while True:
-            async with self._app.connect("bob") as bob:
+            async with self._app.connect("script") as script:
                 await self._use_a_tool(thread)
                 since = View(self._app.services).now_ms
-                await self._race(bob, thread)
-                await self._share(bob)
-                await self._leave(bob, thread)
+                await self._race(script, thread)
+                await self._share(script)
+                await self._leave(script, thread)
             self._show_queues(since)
             if not repeats:
                 self._out.print("\nTo watch it in a browser: turngate demo --console")
                 return
             self._out.print("\nIt goes on for the console until you press Ctrl-C.")
             self._out.quiet = True
+            self._model.requests.clear()  # each holds the whole history
 
     async def _use_a_tool(self, thread: str) -> None:
         self._title("1. A turn with a tool")
-        self._say(f"alice: {(prompt := f'How long is {_SENTENCE!r}?')}")
-        async for event in self._alice.turn(thread, prompt):
+        self._say(f"editor: {(prompt := f'How long is {_SENTENCE!r}?')}")
+        async for event in self._editor.turn(thread, prompt):
             item = event["params"]["item"] if event["method"] == "item/completed" else {}
             if "tool" in item:
-                self._say(f"tool:  {item['tool']}, {item['status']}")
+                self._say(f"tool:   {item['tool']}, {item['status']}")
             elif item.get("type") == "agentMessage":
-                self._say(f"model: {item['text']}")
+                self._say(f"model:  {item['text']}")
 
-    async def _race(self, bob: Client, thread: str) -> None:
+    async def _race(self, script: Client, thread: str) -> None:
         self._title("2. Two clients race on one thread")
-        self._say("While a slow edit holds the thread, bob and then alice rename it.")
+        self._say("While a slow edit holds the thread, the script and then the editor rename it.")
         await asyncio.gather(
-            self._slowly(self._alice, "demo/edit", 2, thread),
-            _rename(bob, thread, "bob's"),
-            self._slowly(bob, "demo/edit", 1, thread),
-            _rename(self._alice, thread, "alice's"),
+            self._slowly(self._editor, "demo/edit", 2, thread),
+            _rename(script, thread, "from the script"),
+            self._slowly(script, "demo/edit", 1, thread),
+            _rename(self._editor, thread, "from the editor"),
         )
         self._say(f"They ran in order of arrival, so its name is {await self._name(thread)}")
 
-    async def _share(self, bob: Client) -> None:
+    async def _share(self, script: Client) -> None:
         self._title("3. Readers share, and none overtakes a writer")
         self._say("Two reads, a write and one more read arrive together.")
         await asyncio.gather(
-            self._slowly(self._alice, "demo/read", 2),
-            self._slowly(bob, "demo/read", 3),
-            self._slowly(self._alice, "demo/write", 2),
-            self._slowly(bob, "demo/read", 1),
+            self._slowly(self._editor, "demo/read", 2),
+            self._slowly(script, "demo/read", 3),
+            self._slowly(self._editor, "demo/write", 2),
+            self._slowly(script, "demo/read", 1),
         )
 
-    async def _leave(self, bob: Client, thread: str) -> None:
+    async def _leave(self, script: Client, thread: str) -> None:
         self._title("4. A disconnect")
-        self._say("bob starts an edit, asks for a rename, and leaves.")
+        self._say("The script starts an edit, asks for a rename, and leaves.")
 
         async def leave() -> None:
             await asyncio.sleep(2 * self._beat)
-            bob.close()
+            script.close()
 
         *_, name = await asyncio.gather(
-            _until_gone(self._slowly(bob, "demo/edit", 4, thread)),
-            _until_gone(_rename(bob, thread, "bob's")),
+            _until_gone(self._slowly(script, "demo/edit", 4, thread)),
+            _until_gone(_rename(script, thread, "from the script")),
             leave(),
             self._name(thread),
         )
-        self._say(f"His edit ran to its end and his rename never began: the name is {name}")
+        self._say(f"Its edit ran to its end and its rename never began: the name is {name}")
 
     def _show_queues(self, since: float) -> None:
         self._title("What the queues did (· waiting, █ exclusive, ▒ shared, ✕ dropped)")
@@ -166,7 +173,7 @@ class _Story:
 
     async def _name(self, thread: str) -> str:
         return (
-            f"“{(await self._alice.call('thread/read', {'threadId': thread}))['thread']['name']}”."
+            f"“{(await self._editor.call('thread/read', {'threadId': thread}))['thread']['name']}”."
         )
 
     def _title(self, text: str) -> None:

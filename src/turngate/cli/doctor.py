@@ -26,8 +26,8 @@ from turngate.telemetry.settings import Section
 
 _STORE_SECONDS = 10
 _CHOOSE_A_MODEL = (
-    "Run `turngate login`, set the provider's key variable, or use any OpenAI-compatible server"
-    " with --base-url URL."
+    "Set the provider's key variable, run `turngate login --with-api-key`, or use any"
+    " OpenAI-compatible server with --base-url URL."
 )
 
 

@@ -109,7 +109,8 @@ async def _connected(
     except aiohttp.WSServerHandshakeError as error:
         advice = {
             401: "put its token in a variable, and name that with --token-env",
-            403: "run this as the server's own user, outside any sandbox, or give --token-env",
+            403: "give --token-env, or run this as the server's own user, outside any sandbox."
+            " Inside another web application, check the path too, with its last slash",
             503: "too many are watching it; close one",
         }.get(error.status, "check that this is the address after --listen")
         raise OSError(f"{place} answered {error.status}: {advice}") from None

@@ -61,7 +61,9 @@ function bars(work, from, span, lane) {
 
 function queueRow(name, works, from, span) {
   const track = make("div", "track"), ends = [];
-  for (const work of works.sort((a, b) => a.queuedAtMs - b.queuedAtMs || a.waitedMs - b.waitedMs)) {
+  // Whole milliseconds, or rounding would reorder those that came together and still wait.
+  works.sort((a, b) => a.queuedAtMs - b.queuedAtMs || Math.trunc(a.waitedMs - b.waitedMs));
+  for (const work of works) {
     let lane = ends.findIndex((end) => end <= work.queuedAtMs);
     if (lane < 0) lane = Math.min(ends.length, LANES - 1);
     ends[lane] = Math.max(ends[lane] ?? 0, endOf(work));
