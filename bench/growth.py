@@ -14,7 +14,8 @@ from turngate.protocol.items import AgentMessage
 from turngate.protocol.policy import ReadOnly
 from turngate.protocol.wire import new_id
 from turngate.store.records import HistoryRecord, ThreadRecord, TurnRecord
-from turngate.store.sqlite import Store
+from turngate.store.sqlite import Sqlite
+from turngate.store.store import Store
 from turngate.threads.open_item import item_record
 from turngate.threads.settings import Settings
 
@@ -34,7 +35,7 @@ def grows_from(size: int) -> Callable[[Sized], None]:
 @contextlib.asynccontextmanager
 async def seeding(lab: Lab) -> AsyncIterator[Callable[..., Awaitable[str]]]:
     """Writes threads straight into the store, since 50,000 real ones would take minutes."""
-    store = Store(lab.config.parent / "turngate")
+    store = Store(Sqlite(lab.config.parent / "turngate"))
     policies = {
         "approval_policy": "never",
         "approvals_reviewer": "user",

@@ -99,9 +99,9 @@ async def test_a_list_waits_for_the_newest_page_only_and_reads_no_history(user, 
     await rescan(user)
     assert set(await listed(user, limit=1000)) == set(threads)
     copied = await user.app.services.store.database.read(
-        lambda db: db.execute("SELECT count(*) FROM items").get
+        lambda db: db.fetch("SELECT count(*) FROM items")
     )
-    assert copied == 0
+    assert copied == [(0,)]
 
 
 JSON = st.recursive(

@@ -116,7 +116,7 @@ async def test_a_read_waits_for_ephemeral_costs_that_are_being_saved(app, client
 async def test_the_ledger_costs_a_turn_no_commit(user, model, monkeypatch):
     database, writes = user.app.services.store.database, []
     thread, write = await user.start_thread(), database.write
-    monkeypatch.setattr(database, "write", lambda work: writes.append(work) or write(work))
+    monkeypatch.setattr(database, "write", lambda *job: writes.append(job) or write(*job))
     await user.turn(thread, "hi")
     assert len(writes) == 2  # its start and its end
     assert (await total(user))["requests"] == 1

@@ -53,7 +53,7 @@ async def test_list_prices_are_by_request_and_are_kept_once_worked_out(app, clie
     for _ in range(2):
         assert (await client.call("turngate/cost/read"))["total"]["usd"] == "0.8"
     sql = "SELECT count(listed_usd) FROM requests"
-    assert await app.services.store.database.read(lambda db: db.execute(sql).get) == 2
+    assert await app.services.store.database.read(lambda db: db.fetch(sql)) == [(2,)]
 
 
 @given(st.decimals(0, 10**6, places=9))

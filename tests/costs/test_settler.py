@@ -13,7 +13,7 @@ from turngate.costs.backend import Backend, NoCredentialsError
 from turngate.costs.settler import Settler
 from turngate.providers.model import ProviderError
 from turngate.runtime import Supervisor
-from turngate.store import database, ledger
+from turngate.store import ledger, sqlite
 from turngate.store.records import Settlement
 
 pytestmark = pytest.mark.looptime
@@ -25,7 +25,7 @@ class World:
 
     def __init__(self):
         self.db = apsw.Connection(":memory:")
-        database._migrate(self.db)
+        sqlite._migrate(self.db)
         self.tasks, self.start_time = Supervisor("test"), asyncio.get_running_loop().time()
         self.asked, self.events, self.counts = [], [], []
         self.entries, self.failure, self.delay = {}, None, 0
@@ -37,7 +37,7 @@ class World:
 
     async def write(self, work):
         with self.db:
-            return work(self.db)
+            return await work(sqlite._Sql(self.db, None))
 
     def event(self, name, attributes):
         self.events.append((name, attributes))
@@ -60,7 +60,7 @@ class World:
         fields = {"thread_id": "t", "backend": "b", "model": "ours", "originator": "tests"}
         fields |= {"account": account or self.account, "source": "vscode", "due_ms": now}
         fields |= {"responses": responses, "interrupted": interrupted, "ended_ms": at or now}
-        ledger.add(self.db, Settlement(turn_id=turn, **fields))
+        self.db.execute(*ledger.insertion(Settlement(turn_id=turn, **fields)))
 
     def price(self, turn, **fields):
         self.entries[turn] = {"status": "priced", "total_usd": "0.5", "event_count": 1} | fields

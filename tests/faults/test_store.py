@@ -15,9 +15,9 @@ LARGE = "x" * 200_000
 async def full_disk(app):
     """SQLite's own limit gives the same error as a full disk."""
     database = app.services.store.database
-    await database.read(lambda db: db.pragma("max_page_count", 1))
+    await database.read(lambda db: db.fetch("PRAGMA max_page_count = 1"))
     yield
-    await database.read(lambda db: db.pragma("max_page_count", 2**30))
+    await database.read(lambda db: db.fetch(f"PRAGMA max_page_count = {2**30}"))
 
 
 async def history(client, thread):

@@ -143,7 +143,7 @@ async def test_the_end_is_logged_and_exported(start_app, connect, caplog):
 
 async def test_a_failed_history_write_still_completes(client, app, repo, caplog):
     put(repo / "CLAUDE.md", "Text.")
-    await app.services.store.database.write(lambda db: db.execute("DROP TABLE imports").get)
+    await app.services.store.database.write(lambda db: db.fetch("DROP TABLE imports"))
     assert len((await run(client, item("AGENTS_MD", repo))).successes) == 1
     assert "missing from the history" in caplog.text
 

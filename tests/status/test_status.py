@@ -89,7 +89,11 @@ async def test_it_answers_while_the_store_does_not(user, monkeypatch):
     monkeypatch.setattr(snapshot, "STORE_SECONDS", 0.02)
     await user.start_thread()
     free = threading.Event()
-    stuck = user.app.services.store.database.read(lambda _: free.wait(20))
+
+    async def block(_):
+        free.wait(20)
+
+    stuck = user.app.services.store.database.read(block)
     status = await user.call(STATUS)
     free.set()
     await stuck

@@ -7,7 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from turngate.cli import console, process, settings, ws_auth
+from turngate.cli import console, process, settings, store, ws_auth
 from turngate.rpc.limits import Limits
 from turngate.server.app import AppServer
 from turngate.transports.listen import STDIO, socket_path
@@ -29,6 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help=f"how long running turns may go on after a signal ({Limits().turn_grace_seconds})",
     )
+    store.add_flag(parser)
+    parser.add_argument(
+        "--advertise",
+        metavar="URL",
+        help="ws://HOST:PORT, where other nodes reach this one (default: as --listen)",
+    )
+    parser.add_argument(
+        "--lease",
+        type=seconds,
+        default=Limits().lease_seconds,
+        metavar="SECONDS",
+        help="how long a silent node keeps its threads (%(default)s)",
+    )
     settings.add_arguments(parser)
     ws_auth.add_arguments(parser)
     console.add_arguments(parser)
@@ -46,7 +59,8 @@ async def run(arguments: argparse.Namespace) -> int:
     private: list[Path | None] = [arguments.ws_token_file, arguments.ws_shared_secret_file, socket]
     app = AppServer(
         config=settings.overrides(arguments.config, settings.from_flags(arguments)),
-        limits=_limits(arguments.shutdown_grace),
+        store=store.checked(arguments.store),
+        limits=_limits(arguments.shutdown_grace, arguments.lease),
         private_paths=[path.absolute() for path in private if path],
     )
 
@@ -59,11 +73,16 @@ async def run(arguments: argparse.Namespace) -> int:
 
     process.on_stop_signals(app.stop)
     async with console.if_asked(app, arguments):
-        await app.serve(arguments.listen, auth=auth, on_ready=announce)
+        await app.serve(
+            arguments.listen, auth=auth, advertise=arguments.advertise, on_ready=announce
+        )
     return 0
 
 
-def _limits(grace: float | None) -> Limits:
+def _limits(grace: float | None, lease: float) -> Limits:
+    if not 1 <= lease <= 3600:
+        raise process.UsageError("--lease takes 1 to 3600 seconds")
     if grace is None:
-        return Limits()
-    return Limits(turn_grace_seconds=grace, shutdown_seconds=grace + _SECONDS_AFTER_GRACE)
+        return Limits(lease_seconds=lease)
+    total = grace + _SECONDS_AFTER_GRACE
+    return Limits(turn_grace_seconds=grace, shutdown_seconds=total, lease_seconds=lease)

@@ -7,7 +7,7 @@ from typing import get_args
 
 import msgspec
 
-from turngate.cli import settings
+from turngate.cli import settings, store
 from turngate.cli.text import explicit, write_all
 from turngate.methods.costs import cost_report
 from turngate.protocol.costs import Cost, CostGroup, CostParams, CostReport, Grouping
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time-zone", metavar="NAME", help="as Europe/Paris (default: this machine's)")
     add("--thread", metavar="ID", help="only this thread")
     add("--json", action="store_true", help="print the result of turngate/cost/read")
+    store.add_flag(parser)
 
 
 def _day(text: str) -> date:
@@ -34,7 +35,8 @@ def _day(text: str) -> date:
 async def run(arguments: argparse.Namespace) -> int:
     period = arguments.since, arguments.until, arguments.time_zone
     params = CostParams(arguments.thread, None, *period, arguments.by)
-    async with AppServer(config=settings.overrides(arguments.config)) as app:
+    config = settings.overrides(arguments.config)
+    async with AppServer(config=config, store=store.checked(arguments.store)) as app:
         report = await cost_report(app.services, params)
     if arguments.json:
         write_all(1, msgspec.json.encode(report).decode() + "\n")

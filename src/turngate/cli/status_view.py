@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from turngate.cli.text import explicit
-from turngate.protocol.status import McpState, Status, Work
+from turngate.protocol.status import ClusterState, McpState, Status, Work
 from turngate.status.view import duration
 
 _RECENT, _ROWS = 10, 15
@@ -51,6 +51,8 @@ def overview(status: Status, with_tasks: bool) -> RenderableType:
         ],
     )
     parts += table(("Import", "State"), [(i.id, "running") for i in status.imports if i.running])
+    if status.cluster:
+        parts += _cluster(status.cluster)
     if with_tasks:
         rows = [(task.owner, task.name, task.awaits or "") for task in status.tasks]
         parts += table(("Owner", "Task", "Awaits"), rows)
@@ -78,6 +80,21 @@ def table(headers: Sequence[str], rows: Sequence[Iterable[object]]) -> Iterator[
         for row in rows:
             made.add_row(*(_cell(str(cell)) for cell in row))
         yield from (Text(), made)
+
+
+def _cluster(cluster: ClusterState) -> Iterator[RenderableType]:
+    names = {
+        node.id: (node.address or node.id) + " (this one)" * (node.id == cluster.node)
+        for node in cluster.nodes
+    }
+    yield from table(
+        ("Node", "Lease left", "Threads"),
+        [(names[n.id], duration(max(n.lease_ms, 0)), n.leases) for n in cluster.nodes],
+    )
+    yield from table(
+        ("Thread", "Owner", "Epoch"),
+        [(o.thread_id, names.get(o.node, o.node), o.epoch) for o in cluster.owners[:_ROWS]],
+    )
 
 
 def _cell(text: str) -> Text:

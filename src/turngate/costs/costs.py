@@ -17,7 +17,7 @@ from turngate.providers.pool import Providers
 from turngate.runtime import Supervisor
 from turngate.store.ledger import Ledger
 from turngate.store.records import LedgerRecord, RequestRecord, Settlement
-from turngate.store.sqlite import Store
+from turngate.store.store import Store
 from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.turn import Observer, Response, Turn
 

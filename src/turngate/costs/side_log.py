@@ -5,7 +5,7 @@ import logging
 
 from turngate.runtime import Supervisor
 from turngate.store.records import LedgerRecord, StoreError
-from turngate.store.sqlite import Store
+from turngate.store.store import Store
 
 log = logging.getLogger(__name__)
 MAX_WAITING = 16_384

@@ -1,12 +1,13 @@
 """What an embedding program brings in place of the server's own parts, or beside them."""
 
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from turngate.providers.model import Event, ModelRequest, Provider
+    from turngate.store.url import DatabaseUrl
     from turngate.threads.turn import Backend
     from turngate.tools.of_host import HostTools
 
@@ -17,8 +18,14 @@ class Host:
         backend: "Backend | None",
         provider: "Provider | None",
         store: str | os.PathLike[str] | None,
+        environ: Mapping[str, str],
     ) -> None:
         self.backend, self.store = backend, store and os.fspath(store)
+        self.database: DatabaseUrl | None = None
+        if self.store and "://" in self.store:
+            from turngate.store import url
+
+            self.database = url.DatabaseUrl(self.store, environ)
         self.provider = provider or (_NoModel() if backend else None)
 
     @cached_property

@@ -1,5 +1,7 @@
 """The parts of one server. Each is imported and made on first use, to keep start-up short."""
 
+import asyncio
+import importlib.util
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -15,6 +17,7 @@ from turngate.runtime import Supervisor
 if TYPE_CHECKING:
     from turngate.agent.agent import Agent
     from turngate.auth.credentials import Credentials
+    from turngate.cluster.router import Router
     from turngate.config.loader import ConfigLoader
     from turngate.costs.costs import Costs
     from turngate.exec.launcher import Launcher
@@ -24,7 +27,8 @@ if TYPE_CHECKING:
     from turngate.providers.models import ModelCatalog
     from turngate.providers.pool import Providers
     from turngate.skills.catalog import Skills
-    from turngate.store.sqlite import Store
+    from turngate.store.node import Node
+    from turngate.store.store import Store
     from turngate.telemetry.telemetry import Telemetry
     from turngate.threads.loaded import Threads
     from turngate.threads.thread import Thread
@@ -50,6 +54,9 @@ class Services:
         self.closers: dict[str, Callable[[], Awaitable[None] | None]] = {}
         """How to close each part that was made. They run side by side, after the threads end."""
         self.flush_exporters: Callable[[float], Coroutine[Any, Any, None]] | None = None
+        self.node: Node | None = None
+        self.router: Router | None = None
+        """Both are there from the start if the store is PostgreSQL."""
         self._overrides = overrides
         self._private_paths = private_paths
 
@@ -86,6 +93,7 @@ class Services:
             hidden=[
                 *self.home.private_paths,
                 *self._private_paths,
+                *(self.host.database.private_paths() if self.host.database else ()),
                 self.store_folder or self.home.state,
             ],
             read_only=[self.home.root],
@@ -129,15 +137,23 @@ class Services:
 
     @property
     def store_folder(self) -> Path | None:
-        if self.host.store == ":memory:":
+        if self.host.store == ":memory:" or self.host.database:
             return None
         return Path(self.host.store).expanduser().absolute() if self.host.store else self.home.state
 
     @cached_property
     def store(self) -> "Store":
-        from turngate.store.sqlite import Store
+        from turngate.store.sqlite import Sqlite
+        from turngate.store.store import Store
 
-        store = Store(self.store_folder)
+        if self.host.database:
+            from turngate.store.postgres import Postgres
+
+            lease = self.hub.limits.lease_seconds
+            postgres = Postgres(self.host.database, self.tasks.child("store"), lease)
+            store, self.node = Store(postgres), postgres.node
+        else:
+            store = Store(Sqlite(self.store_folder))
         self.closers["store"] = store.close
         return store
 
@@ -200,6 +216,22 @@ class Services:
     async def _fetch_thread(self, thread_id: str, history: bool) -> None:
         if self.has_codex_threads:
             await self.codex_threads.fetch(thread_id, history)
+
+    async def join_nodes(self) -> None:
+        """Fails if the database cannot be reached. Later outages are waited out."""
+        from turngate.store.records import StoreError
+
+        if not importlib.util.find_spec("asyncpg"):
+            raise StoreError("PostgreSQL needs an extra: pip install 'turngate[postgres]'")
+        for module in ("turngate.store.postgres", "turngate.cluster.router"):
+            await asyncio.to_thread(importlib.import_module, module)
+        from turngate.cluster.router import Router
+
+        threads = self.threads
+        assert self.node
+        self.router = Router(self.hub, self.node, threads, self.workers.child("relay"))
+        self.closers["relay"] = self.router.dialer.close
+        await self.router.start()
 
     def start_workers(self) -> None:
         self.models.start()

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from turngate.methods.services import Call
 from turngate.protocol import listing
 from turngate.protocol.errors import invalid_cursor
-from turngate.protocol.threads import TurnsPage
+from turngate.protocol.threads import ThreadStatus, TurnsPage
 from turngate.rpc.registry import Registry
 from turngate.store.records import ThreadQuery, ThreadRecord
 from turngate.threads.loaded import thread_scope
@@ -53,7 +53,9 @@ async def list_items(call: Call, params: listing.ItemsListParams) -> listing.Ite
 
 @family.method("thread/loaded/list")
 async def list_loaded(call: Call, params: listing.PageParams) -> listing.LoadedListResult:
-    return listing.LoadedListResult(*page_of(call.services.threads.loaded, str, params))
+    router, loaded = call.services.router, set(call.services.threads.loaded)
+    loaded.update(router.relayed_threads(call.connection) if router else ())
+    return listing.LoadedListResult(*page_of(loaded, str, params))
 
 
 @family.method("thread/list")
@@ -66,12 +68,17 @@ async def list_threads(call: Call, params: listing.ThreadListParams) -> listing.
         await call.services.codex_threads.before_listing()
     found = await threads.store.threads(query)
     page = found[: query.limit - 1]
+    elsewhere = await threads.node.busy([record.id for record in page]) if threads.node else {}
+    views = [thread_view(record, threads.loaded.get(record.id)) for record in page]
+    for view in views:
+        if view.id in elsewhere and view.id not in threads.loaded:
+            view.status = ThreadStatus("active", ()) if elsewhere[view.id] else ThreadStatus("idle")
 
     def cursor(records: list[ThreadRecord]) -> str | None:
         return f"{getattr(records[0], query.order)}.{records[0].id}" if records else None
 
     return listing.ThreadListResult(
-        [thread_view(record, threads.loaded.get(record.id)) for record in page],
+        views,
         {record.id: record.read_state for record in page},
         cursor(found[len(page) :]),
         cursor(page),

@@ -130,6 +130,8 @@ async def unsubscribe(call: Call, params: ThreadParams) -> wire.UnsubscribeResul
 
 async def _thread_id(services: Services, params: wire.Reopening) -> str:
     if params.path and params.thread_id not in services.threads.loaded:
+        if services.node:
+            raise invalid_params("this store knows a thread only by its `threadId`, not its `path`")
         return await services.codex_threads.id_at(params.path)
     return params.thread_id
 

@@ -11,6 +11,8 @@ class ClientInfo(Wire):
 class Capabilities(Wire):
     experimental_api: bool | None = None
     opt_out_notification_methods: frozenset[str] | None = None
+    turngate_relay_to: str | None = None
+    """From a node that speaks for a client: the id of the node that it means to reach."""
 
 
 class InitializeParams(Params):

@@ -130,6 +130,27 @@ class ShutdownState(Wire):
     waits_for: list[str]
 
 
+class NodeState(Wire):
+    id: str
+    address: str | None
+    lease_ms: float
+    """What is left of it, by the database's clock."""
+    leases: int
+
+
+class Ownership(Wire):
+    thread_id: str
+    node: str
+    epoch: int
+
+
+class ClusterState(Wire):
+    node: str
+    """The one that answers."""
+    nodes: list[NodeState]
+    owners: list[Ownership]
+
+
 class Status(Wire):
     release: str
     pid: int
@@ -145,6 +166,7 @@ class Status(Wire):
     threads: list[ThreadState]
     costs: CostState | None
     imports: list[ImportState]
+    cluster: ClusterState | None
     tasks: list[TaskState]
     omitted: dict[str, int]
     """How many entries each list lacks."""

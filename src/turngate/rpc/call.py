@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.protocol.nodes import Detached
 from turngate.protocol.wire import Params
-from turngate.rpc.envelope import RequestId, error_frame, result_frame
+from turngate.rpc.envelope import Envelope, RequestId, error_frame, result_frame
 from turngate.rpc.registry import Method
 from turngate.rpc.timing import Timing
 from turngate.runtime import DeadlockError, Job
@@ -28,10 +29,11 @@ class Call(Generic[S]):
         "_answered",
         "_id",
         "_job",
-        "_method",
-        "_params",
         "_size",
         "connection",
+        "message",
+        "method",
+        "params",
         "timing",
     )
 
@@ -44,11 +46,13 @@ class Call(Generic[S]):
         size: int,
     ) -> None:
         self.connection = connection
-        self._id, self._method, self._params, self._size = request_id, method, params, size
+        self._id, self.method, self.params, self._size = request_id, method, params, size
         self._after: Callable[[], object] | None = None
         self._answered = False
         self._job: Job | None = None
         self.timing: Timing | None = None
+        self.message: Envelope | None = None
+        """As it came, if it may have to be passed on."""
 
     @property
     def services(self) -> S:
@@ -66,12 +70,29 @@ class Call(Generic[S]):
         """
         assert self._job
         assert self._job.task
-        self.connection.hub.scheduler.release(self._job)
-        self.connection.own(self._job.task)
+        if self._job.holding:
+            self.connection.hub.scheduler.release(self._job)
+            self.connection.own(self._job.task)
+            if self.connection.is_relay:
+                self.connection.notify(Detached(self._id))
+
+    async def perform(self) -> object:
+        return await self.method.handler(self, self.params)
+
+    def reply(self, result: object) -> None:
+        frame = result_frame(self._id, result)
+        if len(frame) > (limit := self.connection.hub.limits.reply_bytes):
+            self._fail(reply_too_large(limit))
+        else:
+            self._reply(frame)
+
+    def follow_up(self) -> None:
+        if self._after:
+            self._after()
 
     def submit(self) -> None:
-        connection, name = self.connection, self._method.name
-        scope = self._method.scope_of(self._params)
+        connection, name = self.connection, self.method.name
+        scope = self.method.scope_of(self.params)
         if scope and scope.per_connection:
             scope = scope._replace(key=(*scope.key, connection.id))
         self._job = Job(name, scope, self._run, connection.tasks, connection.gate, self._ended)
@@ -87,18 +108,15 @@ class Call(Generic[S]):
     async def _run(self) -> None:
         if self.timing:
             self.timing.started_ns = time.time_ns()
+        route = self.connection.hub.route
         try:
-            result = await self._method.handler(self, self._params)
-            frame = result_frame(self._id, result)
+            result = await (route(self) if route else self.method.handler(self, self.params))
+            if not self._answered:
+                self.reply(result)
         except Exception as error:
-            self._fail(as_rpc_error(error, self._method.name))
-            return
-        if len(frame) > (limit := self.connection.hub.limits.reply_bytes):
-            self._fail(reply_too_large(limit))
+            self._fail(as_rpc_error(error, self.method.name))
         else:
-            self._reply(frame)
-        if self._after:
-            self._after()
+            self.follow_up()
 
     def _reply(self, frame: bytes, fate: Fate = "answered") -> None:
         assert self._job
@@ -116,13 +134,13 @@ class Call(Generic[S]):
     def _ended(self) -> None:
         assert self._job
         if self._job.task and not self._answered:
-            error = RpcError(f"{self._method.name} was cancelled", "cancelled", INTERNAL_ERROR)
+            error = RpcError(f"{self.method.name} was cancelled", "cancelled", INTERNAL_ERROR)
             self._fail(error)
         if self.timing and (on_timed := self.connection.hub.on_timed):
             self.timing.ended_ns = time.time_ns()
             on_timed(self.timing)
         self._job = self._after = None  # they refer back here; without the cycle no GC run is due
-        if self._method.name == STATUS:
+        if self.method.name == STATUS:
             self.connection.status_requests -= 1
         self.connection.pending_requests -= 1
         self.connection.pending_bytes -= self._size

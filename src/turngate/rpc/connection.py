@@ -45,7 +45,7 @@ class Connection:
         self.tasks = hub.tasks.child(str(connection_id))
         self.holdings = Holdings()
         self.client: ClientInfo | None = None
-        self.experimental_api = False
+        self.experimental_api = self.is_relay = False
         self.muted: frozenset[str] = frozenset()
         """Notification methods that the client opted out of."""
         self.pending_requests = self.pending_bytes = self.status_requests = 0
@@ -143,6 +143,8 @@ class Connection:
             raise overloaded("pendingBytes")
         params = method.parse(message.params, self.experimental_api)
         call: Call[Any] = Call(self, request_id, method, params, size)
+        if self.hub.route:
+            call.message = message
         if self.hub.on_timed:
             trace = bytes(message.trace) if len(message.trace) <= TRACE_BYTES else b""
             call.timing = Timing(name, str(request_id)[:128], self, trace)
@@ -159,7 +161,9 @@ class Connection:
         except msgspec.DecodeError as error:
             raise invalid_params(error) from None
         capabilities = params.capabilities or Capabilities()
-        self.client = params.client_info
+        if capabilities.turngate_relay_to not in (None, self.hub.node_id):
+            raise RpcError("this is another node", "notOwner")
+        self.client, self.is_relay = params.client_info, bool(capabilities.turngate_relay_to)
         self.label = f"{self.client.name[:NAME_CHARACTERS]} #{self.id}"
         self.experimental_api = bool(capabilities.experimental_api)
         self.muted = capabilities.opt_out_notification_methods or frozenset()

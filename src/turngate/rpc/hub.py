@@ -2,14 +2,15 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from turngate.protocol.errors import overloaded, shutting_down
 from turngate.protocol.handshake import ClientInfo, InitializeResult
 from turngate.protocol.wire import Notification, ServerRequest
+from turngate.rpc.call import Call
 from turngate.rpc.connection import Connection
-from turngate.rpc.envelope import notification_frame
+from turngate.rpc.envelope import notification_frame, request_frame
 from turngate.rpc.limits import Limits
 from turngate.rpc.outbox import Sink
 from turngate.rpc.question import Question, first_question_id
@@ -47,8 +48,11 @@ class Hub:
         self.early_timings = deque[Timing](maxlen=1024)
         """Of the requests that end before it is known whether anything listens."""
         self.on_timed: Callable[[Timing], None] | None = self.early_timings.append
+        self.node_id: str | None = None
+        self.route: Callable[[Call[Any]], Awaitable[object]] | None = None
+        """On a node, it performs each call or has another node answer it."""
         self._connection_ids = itertools.count(1)
-        self._question_ids = itertools.count(first_question_id())
+        self.question_ids = itertools.count(first_question_id())
 
     def connect(self, sink: Sink) -> Connection:
         """Open a connection, or raise an `RpcError` that says why not."""
@@ -83,9 +87,15 @@ class Hub:
             connection.holdings.release_all()
 
     def question(self, request: ServerRequest) -> Question:
-        return Question(next(self._question_ids), request)
+        question_id = next(self.question_ids)
+        return Question(question_id, request_frame(question_id, request))
 
     def broadcast(self, notification: Notification) -> None:
+        """News of this server, which is not for the clients of other nodes."""
+        send(notification, (each for each in self.connections if each.client and not each.is_relay))
+
+    def announce(self, notification: Notification) -> None:
+        """News of a thread."""
         send(notification, (each for each in self.connections if each.client))
 
 

@@ -21,3 +21,4 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     thread_close_seconds: float = 10
     flush_seconds: float = 1
     shutdown_seconds: float = 25
+    lease_seconds: float = 10

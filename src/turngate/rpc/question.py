@@ -3,14 +3,12 @@
 import asyncio
 import time
 
-from turngate.protocol.wire import ServerRequest
-from turngate.rpc.envelope import Envelope, request_frame
+from turngate.rpc.envelope import Envelope
 
 
 class Question:
-    def __init__(self, question_id: int, request: ServerRequest) -> None:
-        self.id = question_id
-        self.frame = request_frame(question_id, request)
+    def __init__(self, question_id: int, frame: bytes) -> None:
+        self.id, self.frame = question_id, frame
         self.answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         """The client's result as JSON, or None if it answered with an error."""
 

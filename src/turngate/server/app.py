@@ -23,7 +23,7 @@ from turngate.rpc.registry import Registry
 from turngate.runtime import Periodic, Scope, Supervisor, exclusive
 from turngate.server.client import Client, RequestHandler
 from turngate.server.shutdown import Shutdown
-from turngate.transports.listen import STDIO, Listener, listen
+from turngate.transports.listen import STDIO, Listener, ListenError, listen
 from turngate.version import PROTOCOL_VERSION, RELEASE
 
 if TYPE_CHECKING:
@@ -55,7 +55,8 @@ class AppServer:
         registry, tasks = Registry(FAMILIES), Supervisor("server")
         self.method = registry.method
         self.hub = Hub(registry, tasks.child("connections"), limits or Limits(), self._greet)
-        host = Host(backend, provider, store)
+        host = Host(backend, provider, store, environ)
+        environ = host.database.without_password() if host.database else environ
         overrides = host.overrides() | dict(config or {})
         self.services = Services(
             self.hub, tasks, self.home, overrides, environ, private_paths, host
@@ -121,6 +122,12 @@ class AppServer:
     async def __aenter__(self) -> Self:
         if not self.hub.ready:
             raise RuntimeError("a server runs once: make a new AppServer")
+        if self.services.host.database and not self._entered:
+            try:
+                await self.services.join_nodes()
+            except BaseException:
+                await self.__aexit__()
+                raise
         self._entered = True
         self._start_periodic()
         return self
@@ -137,11 +144,12 @@ class AppServer:
         url: str = STDIO,
         *,
         auth: "Auth | None" = None,
+        advertise: str | None = None,
         on_ready: Callable[[str], object] | None = None,
     ) -> None:
         """Listen until `stop` or the end of stdin, then shut down. `on_ready` gets the real URL."""
         async with self:
-            self._listeners.append(listener := await listen(url, self.hub, self.home.socket, auth))
+            listener = await self._listen(url, auth, advertise)
             self.services.workers.spawn("end of input", self._stop_with(listener))
             if listener.reconnects:
                 self._warm_up()
@@ -165,6 +173,19 @@ class AppServer:
             capabilities = {"experimentalApi": True}
             await client.call("initialize", {"clientInfo": info, "capabilities": capabilities})
             yield client
+
+    async def _listen(self, url: str, auth: "Auth | None", advertise: str | None) -> Listener:
+        if router := self.services.router:
+            from turngate.cluster.address import check_address
+
+            check_address(url, advertise)
+            auth = auth and router.guard(auth)
+        elif advertise:
+            raise ListenError("--advertise needs --store postgresql://HOST/DATABASE")
+        self._listeners.append(listener := await listen(url, self.hub, self.home.socket, auth))
+        if router and url.startswith("ws://"):
+            await router.advertise(advertise or listener.url)
+        return listener
 
     def _start_periodic(self) -> None:
         while self._periodic:
@@ -205,7 +226,8 @@ class AppServer:
             connection.notify(warning)
 
     def _greet(self, connection: Connection, client: ClientInfo) -> InitializeResult:
-        self.services.workers.spawn(f"welcome {connection.id}", self._welcome(connection))
+        if not connection.is_relay:
+            self.services.workers.spawn(f"welcome {connection.id}", self._welcome(connection))
         system, terminal = os.uname(), self.services.environ.get("TERM") or "unknown"
         return InitializeResult(
             f"{client.name}/{PROTOCOL_VERSION} ({system.sysname} {system.release};"

@@ -47,6 +47,7 @@ async def snapshot(services: "Services") -> Status:
         tasks=work.tasks(view),
         costs=await if_in_time("costs", stored.costs(view)),
         imports=await if_in_time("imports", stored.imports(view)) or [],
+        cluster=await if_in_time("cluster", stored.cluster(view)),
         omitted=dict(view.omitted),
         unavailable=unavailable,
     )

@@ -1,25 +1,33 @@
-"""Costs and imports, which only the store knows. It is asked only if it is in use already."""
+"""Costs, imports and nodes, which only the store knows. It is asked only if it is in use."""
 
 from collections import Counter
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from turngate.protocol.status import CostState, ImportFailure, ImportState
+from turngate.protocol.status import (
+    ClusterState,
+    CostState,
+    ImportFailure,
+    ImportState,
+    NodeState,
+    Ownership,
+)
 from turngate.status.view import View, short
 
 if TYPE_CHECKING:
     from turngate.store.ledger import Line
 
 _HOUR_MS, _REQUESTS, _IMPORTS, _FAILURES = 3_600_000, 5000, 5, 10
+_NODES, _OWNERS = 200, 50
 
 
 async def costs(view: View) -> CostState | None:
     if not _has_ledger(view):
         return None
-    from turngate.store.ledger import Selection
+    from turngate.store.ledger import Ledger, Selection
 
-    part = view.services.costs
-    lines = await part._ledger.lines(Selection(since_ms=_hour_ago(view)), None, _REQUESTS + 1)
+    part, ledger = view.services.costs, Ledger(view.services.store.database)
+    lines = await ledger.lines(Selection(since_ms=_hour_ago(view)), None, _REQUESTS + 1)
     lines = view.first("costs", _REQUESTS, lines)
     turns = {line.request.turn_id: line for line in lines}.values()
     return CostState(
@@ -37,7 +45,7 @@ async def spending(view: View) -> list[tuple[int, float]]:
         return []
     from turngate.costs.prices import cost_settings
     from turngate.costs.report import walk
-    from turngate.store.ledger import Selection
+    from turngate.store.ledger import Ledger, Selection
 
     spent: dict[int, Decimal] = {}
 
@@ -47,7 +55,8 @@ async def spending(view: View) -> list[tuple[int, float]]:
             spent[second] = spent.get(second, 0) + usd
 
     settings = cost_settings(await view.services.config.load())
-    await walk(view.services.costs._ledger, Selection(since_ms=_hour_ago(view)), settings, add)
+    ledger = Ledger(view.services.store.database)
+    await walk(ledger, Selection(since_ms=_hour_ago(view)), settings, add)
     return [(second, float(usd)) for second, usd in sorted(spent.items())]
 
 
@@ -55,14 +64,14 @@ async def imports(view: View) -> list[ImportState]:
     """Those that run, and the last hour's."""
     if not (view.has("store") and view.hub.registry.is_loaded("externalAgentConfig/import")):
         return []
-    from turngate.methods.imports import _ready
+    from turngate.store.imports import Imports
 
     prefix = f"{view.services.background.name}/import "
     owners = (owner.name for owner, _ in view.services.background.walk())
     running = {
         name.removeprefix(prefix).split("/")[0] for name in owners if name.startswith(prefix)
     }
-    histories = await (await _ready(view.services)).histories()
+    histories = await Imports(view.services.store.database).histories()
     found = [ImportState(import_id, True, None, []) for import_id in sorted(running)]
     for history in histories:
         if history.completed_at_ms >= _hour_ago(view) and history.import_id not in running:
@@ -78,6 +87,19 @@ async def imports(view: View) -> list[ImportState]:
             failures = [ImportFailure(*k) for k in view.first("imports.failures", _FAILURES, kinds)]
             found.append(ImportState(history.import_id, False, len(history.successes), failures))
     return view.first("imports", _IMPORTS, found)
+
+
+async def cluster(view: View) -> ClusterState | None:
+    if not (node := view.services.node):
+        return None
+    peers, owners = await node.peers(), await node.owners(_OWNERS)
+    if len(owners) == _OWNERS and (rest := sum(peer.leases for peer in peers) - _OWNERS) > 0:
+        view.omitted["cluster.owners"] = rest
+    nodes = [
+        NodeState(peer.id, peer.address, round(peer.seconds_left * 1000), peer.leases)
+        for peer in view.first("cluster.nodes", _NODES, peers)
+    ]
+    return ClusterState(node.id, nodes, [Ownership(*each) for each in owners])
 
 
 def _has_ledger(view: View) -> bool:

@@ -1,1 +1,1 @@
-"""The only truth about threads: one SQLite database that any number of servers can share."""
+"""The only truth about threads: one database, SQLite or PostgreSQL, that servers can share."""

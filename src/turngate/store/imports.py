@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-import apsw
 import msgspec
 
 from turngate.protocol.imports import History
 from turngate.store import rows
-from turngate.store.database import Database
 from turngate.store.records import Change, ThreadRecord
+from turngate.store.sql import Database, Sql, upsert
 
 LISTED_HISTORIES = 200
 
 # A session whose thread was deleted counts as never imported.
 _LEDGER = "FROM imported_sessions JOIN threads ON threads.id = thread_id"
+_LATEST = "FROM imports ORDER BY saved_ms DESC, number DESC LIMIT ?1"
+_PUT_HISTORY = upsert("imports", "id", ["saved_ms", "finished", "history", "number"])
+PUT_SESSION = upsert("imported_sessions", "path", ["thread_id", "stamp", "bookmark"])
 _decode_history = msgspec.json.Decoder(History).decode
 
 
@@ -28,37 +30,43 @@ class ImportedSession(msgspec.Struct):
 
 class Imports:
     def __init__(self, database: Database) -> None:
-        self._database, self._locks = database, database.locks
+        self._database = database
 
     async def save_history(self, history: History, *, finished: bool) -> None:
         """An unfinished one is listed only if this server dies or closes before it finishes it."""
         row = history.import_id, history.completed_at_ms, finished, msgspec.json.encode(history)
 
-        def work(db: apsw.Connection) -> None:
-            if self._locks and finished:
-                self._locks.release(history.import_id)
-            elif self._locks:
-                self._locks.take(history.import_id, wait=True)
-            db.execute("REPLACE INTO imports VALUES (?, ?, ?, ?)", row)
+        async def job(db: Sql) -> None:
+            if not finished:
+                await db.claim(history.import_id)
+            ((last,),) = await db.fetch("SELECT max(number) FROM imports")
+            await db.fetch(_PUT_HISTORY, *row, (last or 0) + 1)
 
-        await self._database.write(work)
+        try:
+            await self._database.write(job)
+        finally:
+            if finished:
+                await self._database.release(history.import_id)
 
     async def histories(self) -> list[History]:
         """Newest first."""
-        sql = "SELECT id, finished, history FROM imports ORDER BY saved_ms DESC, rowid DESC LIMIT ?"
 
-        def work(db: apsw.Connection) -> list[History]:
-            with db:  # so that no import ends between its row and the look at its lock
-                found = db.execute(sql, (LISTED_HISTORIES,))
-                ended = [body for name, done, body in found if done or not self._is_running(name)]
-            return list(map(_decode_history, ended))
+        async def unclaimed(db: Sql) -> set[str]:
+            found = await db.fetch(f"SELECT id, finished {_LATEST}", LISTED_HISTORIES)
+            return {name for name, done in found if not (done or await db.is_claimed(name))}
 
-        return await self._database.read(work)
+        # The rows are read last, so that an import that ends meanwhile does not look cut off.
+        cut_off, sql = (
+            await self._database.read(unclaimed),
+            f"SELECT id, finished, history {_LATEST}",
+        )
+        found = await self._database.read(lambda db: db.fetch(sql, LISTED_HISTORIES))
+        return [_decode_history(body) for name, done, body in found if done or name in cut_off]
 
     async def stamps(self) -> dict[str, str | None]:
         """Of each session in the ledger, by its path."""
-        sql = f"SELECT path, stamp {_LEDGER}"
-        return await self._database.read(lambda db: dict(db.execute(sql)))
+        found = await self._database.read(lambda db: db.fetch(f"SELECT path, stamp {_LEDGER}"))
+        return {row[0]: row[1] for row in found}
 
     async def session(self, path: str) -> ImportedSession | None:
         return await self._database.read(lambda db: _session(db, path))
@@ -66,26 +74,22 @@ class Imports:
     async def begin_session(self, path: str, record: ThreadRecord) -> None:
         """Store the empty thread for a session, unless another server just has."""
 
-        def work(db: apsw.Connection) -> None:
-            if not _session(db, path):
-                _save(db, ImportedSession(path, record.id), [record])
+        async def job(db: Sql) -> None:
+            if not await _session(db, path):
+                await _save(db, ImportedSession(path, record.id), [record])
 
-        await self._database.write(work)
+        await self._database.write(job)
 
     async def extend_session(self, session: ImportedSession, changes: Sequence[Change]) -> None:
         """Change the claimed thread and the ledger at once, so no crash can set them apart."""
-        await self._database.write(lambda db: _save(db, session, changes))
-
-    def _is_running(self, import_id: str) -> bool:
-        return not self._locks or self._locks.is_taken(import_id)
+        await self._database.write(lambda db: _save(db, session, changes), session.thread_id)
 
 
-def _session(db: apsw.Connection, path: str) -> ImportedSession | None:
-    sql = f"SELECT path, thread_id, stamp, bookmark {_LEDGER} WHERE path = ?"
-    return next((ImportedSession(*row) for row in list(db.execute(sql, (path,)))), None)
+async def _session(db: Sql, path: str) -> ImportedSession | None:
+    sql = f"SELECT path, thread_id, stamp, bookmark {_LEDGER} WHERE path = ?1"
+    return next((ImportedSession(*row) for row in await db.fetch(sql, path)), None)
 
 
-def _save(db: apsw.Connection, session: ImportedSession, changes: Sequence[Change]) -> None:
-    rows.apply(db, session.thread_id, changes)
-    row = msgspec.structs.astuple(session)
-    db.execute("REPLACE INTO imported_sessions VALUES (?, ?, ?, ?)", row)
+async def _save(db: Sql, session: ImportedSession, changes: Sequence[Change]) -> None:
+    await rows.apply(db, session.thread_id, changes)
+    await db.fetch(PUT_SESSION, *msgspec.structs.astuple(session))

@@ -10,12 +10,15 @@ _TRIES = 5
 
 
 class Locks:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
+        """With no folder there is no other server, and a lock needs no file."""
         self._folder = folder
-        self._held: dict[str, int] = {}
+        self._held: dict[str, int | None] = {}
 
     def is_taken(self, name: str) -> bool:
         """By any server, this one included."""
+        if not self._folder:
+            return name in self._held
         try:
             with open(self._folder / name, "rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -26,6 +29,9 @@ class Locks:
         return False
 
     def take(self, name: str, *, wait: bool = False) -> bool:
+        if not self._folder:
+            self._held[name] = None
+            return True
         tries = _TRIES
         while name not in self._held:
             descriptor = os.open(self._folder / name, os.O_RDWR | os.O_CREAT, 0o600)
@@ -44,7 +50,7 @@ class Locks:
         return True
 
     def release(self, name: str) -> None:
-        if (descriptor := self._held.pop(name, None)) is not None:
+        if (descriptor := self._held.pop(name, None)) is not None and self._folder:
             with contextlib.suppress(OSError):
                 os.unlink(self._folder / name)
             os.close(descriptor)

@@ -186,6 +186,10 @@ def already_claimed(thread_id: str) -> RpcError:
     return RpcError(f"thread {thread_id} already has an active writer", "threadHasWriter")
 
 
+def lease_lost(thread_id: str) -> StoreError:
+    return StoreError(f"this node has lost its lease on thread {thread_id}; try again shortly")
+
+
 def abandoned(record: R) -> R:
     """A record as it reads once its writer is gone. An open one is closed as it stands."""
     if isinstance(record, TurnRecord) and record.status == "inProgress":

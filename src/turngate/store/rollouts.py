@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import apsw
 import msgspec
 from msgspec.structs import astuple
 
 from turngate.store import rows
-from turngate.store.database import Database
 from turngate.store.records import Field, ThreadRecord
+from turngate.store.sql import Database, Sql, upsert
 
 
 class Rollout(msgspec.Struct):
@@ -29,8 +28,8 @@ class Rollouts:
         self._database = database
 
     async def all(self) -> dict[str, Rollout]:
-        found = await self._database.read(lambda db: [Rollout(*row) for row in db.execute(_ALL)])
-        return {each.thread_id: each for each in found}
+        found = await self._database.read(lambda db: db.fetch(_ALL))
+        return {row[0]: Rollout(*row) for row in found}
 
     async def get(self, thread_id: str) -> Rollout | None:
         return await self._database.read(lambda db: _get(db, thread_id))
@@ -38,36 +37,36 @@ class Rollouts:
     async def note(self, found: Sequence[tuple[Rollout, ThreadRecord]]) -> None:
         """List new threads. Of known ones, take over only what Codex has changed since."""
 
-        def work(db: apsw.Connection) -> None:
+        async def job(db: Sql) -> None:
             for rollout, record in found:
-                known, ours = _get(db, record.id), rows.thread(db, record.id)
+                known, ours = await _get(db, record.id), await rows.thread(db, record.id)
                 if known and ours:
-                    rows.apply(db, record.id, _news(known, rollout, ours, record))
+                    await rows.apply(db, record.id, _news(known, rollout, ours, record))
                 elif not (known or ours):
-                    rows.apply(db, record.id, [record])
-                db.execute(_NOTE, astuple(rollout)[:5])
+                    await rows.apply(db, record.id, [record])
+                await db.fetch(_NOTE, *astuple(rollout)[:5])
 
-        await self._database.write(work)
+        await self._database.write(job)
 
     async def forget(self, thread_ids: Sequence[str]) -> None:
         """Their files are gone. One that was never copied has nothing left to show."""
 
-        def work(db: apsw.Connection) -> None:
+        async def job(db: Sql) -> None:
             for thread_id in thread_ids:
-                if (known := _get(db, thread_id)) and known.copied_stamp is None:
-                    db.execute("DELETE FROM threads WHERE id = ?", (thread_id,))
-                    db.execute("DELETE FROM rollouts WHERE thread_id = ?", (thread_id,))
+                if (known := await _get(db, thread_id)) and known.copied_stamp is None:
+                    await db.fetch("DELETE FROM threads WHERE id = ?1", thread_id)
+                    await db.fetch("DELETE FROM rollouts WHERE thread_id = ?1", thread_id)
 
-        await self._database.write(work)
+        await self._database.write(job)
 
     async def copied(self, thread_id: str, stamp: str | None, state: str | None) -> None:
-        sql = "UPDATE rollouts SET copied_stamp = ?, copied_state = ? WHERE thread_id = ?"
-        await self._database.write(lambda db: db.execute(sql, (stamp, state, thread_id)).fetchall())
+        sql = "UPDATE rollouts SET copied_stamp = ?1, copied_state = ?2 WHERE thread_id = ?3"
+        await self._database.write(lambda db: db.fetch(sql, stamp, state, thread_id))
 
 
-def _get(db: apsw.Connection, thread_id: str) -> Rollout | None:
-    found = [Rollout(*row) for row in db.execute(f"{_ALL} WHERE thread_id = ?", (thread_id,))]
-    return found[0] if found else None
+async def _get(db: Sql, thread_id: str) -> Rollout | None:
+    found = await db.fetch(f"{_ALL} WHERE thread_id = ?1", thread_id)
+    return Rollout(*found[0]) if found else None
 
 
 def _news(known: Rollout, now: Rollout, ours: ThreadRecord, theirs: ThreadRecord) -> list[Field]:
@@ -82,6 +81,4 @@ def _news(known: Rollout, now: Rollout, ours: ThreadRecord, theirs: ThreadRecord
 
 _TIMES = ("updated_ms", "recency_ms")
 _ALL = "SELECT * FROM rollouts"
-_NOTE = """
-    INSERT INTO rollouts (thread_id, path, stamp, name, archived) VALUES (?1, ?2, ?3, ?4, ?5)
-    ON CONFLICT (thread_id) DO UPDATE SET path = ?2, stamp = ?3, name = ?4, archived = ?5"""
+_NOTE = upsert("rollouts", "thread_id", ["path", "stamp", "name", "archived"])

@@ -1,20 +1,22 @@
-"""Records to SQL and rows to records. All of it runs on the database's thread."""
+"""Records to SQL and rows to records."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-import apsw
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from turngate.protocol.threads import GitInfo, ReadState
 from turngate.protocol.turns import TokenUsage, TurnError
 from turngate.store import ledger
 from turngate.store.records import (
+    END,
     Change,
     ContextRecord,
     Erase,
     Field,
+    HistoryRecord,
     ItemRecord,
     RequestRecord,
     Settlement,
@@ -23,6 +25,7 @@ from turngate.store.records import (
     ThreadRecord,
     TurnRecord,
 )
+from turngate.store.sql import Row, Sql, Values, upsert
 
 _THREAD_COLUMNS = ThreadRecord.__struct_fields__
 _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
@@ -31,113 +34,141 @@ _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
     "usage": msgspec.json.Decoder(TokenUsage),
 }
 _SELECT_THREADS = f"SELECT {', '.join(_THREAD_COLUMNS)} FROM threads"
+_PUT_THREAD = upsert("threads", "id", [*_THREAD_COLUMNS[1:], "folded_name", "folded_preview"])
+_TABLES = {TurnRecord: "turns", ItemRecord: "items", ContextRecord: "context"}
+_PUT = {
+    kind: upsert(table, "thread_id, seq", kind.__struct_fields__[1:])
+    for kind, table in _TABLES.items()
+}
+_SELECT = {
+    kind: f"SELECT {', '.join(kind.__struct_fields__)} FROM {table}"
+    for kind, table in _TABLES.items()
+}
 _encode = msgspec.json.encode
+_decode_error = msgspec.json.Decoder(TurnError).decode
 
 
-def _stored(column: str, value: Any) -> Any:
-    return _encode(value) if column in _JSON_COLUMNS else value
+def _folded(text: str | None) -> bytes:
+    """For search. The databases do not fold case as Python does, or as each other."""
+    return (text or "").casefold().encode()
 
 
-def apply(db: apsw.Connection, thread_id: str, changes: Iterable[Change]) -> None:
-    fields = {}
+def _stored(fields: dict[str, Any]) -> dict[str, Any]:
+    encoded = {name: _encode(fields[name]) for name in _JSON_COLUMNS if name in fields}
+    searched = (name for name in ("name", "preview") if name in fields)
+    return fields | encoded | {f"folded_{name}": _folded(fields[name]) for name in searched}
+
+
+async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
+    """Rows of one table go together, to spare round trips."""
+    fields: dict[str, Any] = {}
+    batches: dict[str, list[Row]] = defaultdict(list)
+
+    async def flush() -> None:
+        while batches:
+            await db.run(*batches.popitem())
+
     for change in changes:
         match change:
-            case ItemRecord():
-                row = (thread_id, *astuple(change))
-                db.execute("REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-            case ContextRecord():
-                db.execute("REPLACE INTO context VALUES (?, ?, ?)", (thread_id, *astuple(change)))
+            case ItemRecord() | ContextRecord():
+                batches[_PUT[type(change)]].append((thread_id, *astuple(change)))
             case TurnRecord():
                 row = (thread_id, *astuple(change)[:-1], change.error and _encode(change.error))
-                db.execute("REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                batches[_PUT[TurnRecord]].append(row)
             case Field(name, value):
-                fields[name] = _stored(name, value)
+                fields[name] = value
             case RequestRecord() | Settlement():
-                ledger.add(db, change)
+                sql, values = ledger.insertion(change)
+                batches[sql].append(values)
             case Erase():
-                for table in ("turns", "items", "context"):
-                    db.execute(
-                        f"DELETE FROM {table} WHERE thread_id = ? AND seq >= ? AND seq < ?",
-                        (thread_id, change.seq, change.end),
-                    )
+                await flush()
+                for table in _TABLES.values():
+                    sql = f"DELETE FROM {table} WHERE thread_id = ?1 AND seq >= ?2 AND seq < ?3"
+                    await db.fetch(sql, thread_id, change.seq, change.end)
             case ThreadRecord():
-                columns, marks = ", ".join(_THREAD_COLUMNS), ", ".join("?" * len(_THREAD_COLUMNS))
-                values = tuple(map(_stored, _THREAD_COLUMNS, astuple(change)))
-                db.execute(f"REPLACE INTO threads ({columns}) VALUES ({marks})", values)
-    if fields:
-        assignments = ", ".join(f"{name} = ?" for name in fields)
-        db.execute(f"UPDATE threads SET {assignments} WHERE id = ?", (*fields.values(), thread_id))
+                batches[_PUT_THREAD].append(tuple(_stored(asdict(change)).values()))
+    await flush()
+    if fields := _stored(fields):
+        assignments = ", ".join(f"{name} = ?{number}" for number, name in enumerate(fields, 2))
+        sql = f"UPDATE threads SET {assignments} WHERE id = ?1"
+        await db.fetch(sql, thread_id, *fields.values())
 
 
-def _thread(row: tuple[Any, ...]) -> ThreadRecord:
+def _thread(row: Row) -> ThreadRecord:
     values = dict(zip(_THREAD_COLUMNS, row, strict=True))
     for column, decoder in _JSON_COLUMNS.items():
         values[column] = decoder.decode(values[column])
     return ThreadRecord(**values)
 
 
-def thread(db: apsw.Connection, thread_id: str) -> ThreadRecord | None:
-    rows = db.execute(f"{_SELECT_THREADS} WHERE id = ?", (thread_id,)).fetchall()
+async def thread(db: Sql, thread_id: str) -> ThreadRecord | None:
+    rows = await db.fetch(f"{_SELECT_THREADS} WHERE id = ?1", thread_id)
     return _thread(rows[0]) if rows else None
 
 
-def threads(db: apsw.Connection, query: ThreadQuery) -> list[ThreadRecord]:
-    terms = ["listed", "archived = ?"]
-    values: list[Any] = [query.archived]
-    for test, members in (
-        ("cwd IN", query.cwds or None),
-        ("provider IN", query.providers or None),
-        ("source IN", query.sources or None),
-        ("originator IN", query.originators or None),
-        ("id IN", query.ids),
-        ("id NOT IN", query.excluded_ids or None),
+async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
+    bind = (values := Values()).bind
+    terms = ["listed = 1", f"archived = {bind(query.archived)}"]
+    for column, members in (
+        ("cwd", query.cwds or None),
+        ("provider", query.providers or None),
+        ("source", query.sources or None),
+        ("originator", query.originators or None),
+        ("id", query.ids),
+        ("NOT id", query.excluded_ids or None),
     ):
         if members is not None:
-            terms.append(f"{test} (SELECT value FROM json_each(?))")
-            values.append(_encode(members).decode())
+            terms.append(f"{column} {db.among(members, bind)}")
     if query.text:
-        terms.append("instr(casefold(coalesce(name, '') || char(10) || preview), ?)")
-        values.append(query.text.casefold())
+        text = bind(_folded(query.text))
+        terms.append(f"(instr(folded_name, {text}) > 0 OR instr(folded_preview, {text}) > 0)")
     if query.start:
-        terms.append(f"({query.order}, id) {'<=' if query.descending else '>='} (?, ?)")
-        values += query.start
+        start = ", ".join(map(bind, query.start))
+        terms.append(f"({query.order}, id) {'<=' if query.descending else '>='} ({start})")
     direction = "DESC" if query.descending else "ASC"
-    order = f"ORDER BY {query.order} {direction}, id {direction} LIMIT ?"
+    order = f"ORDER BY {query.order} {direction}, id {direction} LIMIT {bind(query.limit)}"
     sql = f"{_SELECT_THREADS} WHERE {' AND '.join(terms)} {order}"
-    return [_thread(row) for row in db.execute(sql, (*values, query.limit))]
+    return list(map(_thread, await db.fetch(sql, *values)))
 
 
 def _within(
-    db: apsw.Connection, table: str, thread_id: str, span: Span, condition: str
-) -> Iterator[tuple[Any, ...]]:
+    kind: type[HistoryRecord], thread_id: str, span: Span, condition: str = "true"
+) -> tuple[str, str, int, int, int]:
     sql = (
-        f"SELECT * FROM {table} WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND {condition}"
+        f"{_SELECT[kind]} WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND {condition}"
         f" ORDER BY seq {'DESC' if span.descending else 'ASC'} LIMIT ?4"
     )
-    cursor = db.execute(sql, (thread_id, span.low, span.high, span.limit))
-    try:
-        yield from (row[1:] for row in cursor)
-    finally:
-        cursor.close()  # an unfinished query would hold on to an old snapshot
+    return sql, thread_id, span.low, span.high, span.limit
 
 
-def turns(db: apsw.Connection, thread_id: str, span: Span) -> list[TurnRecord]:
+async def turns(db: Sql, thread_id: str, span: Span) -> list[TurnRecord]:
+    found = await db.fetch(*_within(TurnRecord, thread_id, span))
     return [
         TurnRecord(seq, turn_id, status, started, completed, error and _decode_error(error))
-        for seq, turn_id, status, started, completed, error in _within(
-            db, "turns", thread_id, span, "true"
-        )
+        for seq, turn_id, status, started, completed, error in found
     ]
 
 
-_decode_error = msgspec.json.Decoder(TurnError).decode
+async def items(
+    db: Sql, thread_id: str, span: Span, max_bytes: int = END, condition: str = "true"
+) -> list[ItemRecord]:
+    found = await db.fetch_up_to(max_bytes, *_within(ItemRecord, thread_id, span, condition))
+    return [ItemRecord(*row) for row in found]
 
 
-def items(
-    db: apsw.Connection, thread_id: str, span: Span, condition: str = "true"
-) -> Iterator[ItemRecord]:
-    return (ItemRecord(*row) for row in _within(db, "items", thread_id, span, condition))
+async def open_items(db: Sql, thread_id: str) -> list[ItemRecord]:
+    sql = "INDEXED BY open_items WHERE thread_id = ?1 AND completed_ms IS NULL"
+    return [ItemRecord(*row) for row in await db.fetch(f"{_SELECT[ItemRecord]} {sql}", thread_id)]
 
 
-def context(db: apsw.Connection, thread_id: str, span: Span) -> list[ContextRecord]:
-    return [ContextRecord(*row) for row in _within(db, "context", thread_id, span, "true")]
+async def context(db: Sql, thread_id: str, span: Span) -> list[ContextRecord]:
+    return [ContextRecord(*row) for row in await db.fetch(*_within(ContextRecord, thread_id, span))]
+
+
+async def last_seq(db: Sql, thread_id: str) -> int:
+    return max(seq or 0 for seq in (await db.fetch(_LAST_SEQS, thread_id))[0])
+
+
+_LAST_SEQS = "SELECT " + ", ".join(
+    f"(SELECT max(seq) FROM {table} WHERE thread_id = ?1)" for table in _TABLES.values()
+)

@@ -1,177 +1,212 @@
-"""Threads in SQLite. Anyone may read one; only the server that has claimed it writes."""
+"""SQLite: one connection on a thread of its own. Waiting writes share a commit.
 
-from collections.abc import Callable, Sequence
+While another process holds the write lock, the writes wait in order and reads go on.
+"""
+
+import asyncio
+import contextlib
+import queue
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import apsw
+import msgspec
 
-from turngate.store import rows
-from turngate.store.database import Database
-from turngate.store.records import (
-    END,
-    Change,
-    Erase,
-    HistoryRecord,
-    ItemRecord,
-    Span,
-    ThreadQuery,
-    ThreadRecord,
-    TurnRecord,
-    abandoned,
-    already_claimed,
-)
+from turngate.store.locks import Locks
+from turngate.store.records import StoreError, already_claimed
+from turngate.store.sql import Job, Row, migrations
 
 T = TypeVar("T")
+BUSY_SECONDS = 30
+_BUSY_STEP_MS = 5
 
 
-class Store:
+class _Job(NamedTuple):
+    work: Job[Any]
+    writes: bool
+    outcome: asyncio.Future[Any]
+    deadline: float
+
+
+class _Sql:
+    """Nothing here ever suspends, so a job runs to its end in one step."""
+
+    def __init__(self, connection: apsw.Connection, locks: Locks) -> None:
+        self._connection, self._locks = connection, locks
+
+    def perform(self, job: Job[Any]) -> Any:
+        try:
+            job(self).send(None)
+        except StopIteration as end:
+            return end.value
+        raise RuntimeError("a job of the store may await only its connection")
+
+    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
+        return self._connection.execute(sql, values).fetchall()
+
+    async def fetch_up_to(self, max_bytes: int, sql: str, *values: Any) -> Sequence[Row]:
+        found: list[Row] = []
+        # An unfinished query would hold on to an old snapshot.
+        with contextlib.closing(self._connection.execute(sql, values)) as cursor:
+            for row in cursor:
+                found.append(row)
+                if (max_bytes := max_bytes - len(row[-1])) < 0:
+                    break
+        return found
+
+    async def run(self, sql: str, rows: Sequence[Row]) -> None:
+        self._connection.executemany(sql, rows).fetchall()
+
+    def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
+        return f"IN (SELECT value FROM json_each({bind(msgspec.json.encode(members).decode())}))"
+
+    async def claim(self, name: str) -> None:
+        if not self._locks.take(name):
+            raise already_claimed(name)
+
+    async def is_claimed(self, name: str) -> bool:
+        return self._locks.is_taken(name)
+
+
+class Sqlite:
     def __init__(self, folder: Path | None) -> None:
-        """With no folder, the threads live in memory and nobody else can claim them."""
-        self.database = Database(folder)
-        self._locks = self.database.locks
+        """With no folder, the data lives in memory."""
+        self._folder = folder
+        self._locks = Locks(folder and folder / "locks")
+        self._loop = asyncio.get_running_loop()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._connection: apsw.Connection | None = None
+        self._closing = False
+        self._closed = asyncio.Event()
+        threading.Thread(target=self._serve, name="turngate-store", daemon=True).start()
+
+    def read(self, job: Job[T]) -> asyncio.Future[T]:
+        return self._submit(job, writes=False)
+
+    def write(self, job: Job[T], name: str = "", *, claims: bool = False) -> asyncio.Future[T]:
+        """All writes run in order, and a file lock cannot be lost, so the name plays no part."""
+        return self._submit(job, writes=True)
+
+    async def release(self, name: str) -> None:
+        async def job(_: object) -> None:
+            self._locks.release(name)
+
+        await self.read(job)
 
     async def close(self) -> None:
-        await self.database.close()
+        self._closing = True
+        self._jobs.put(None)
+        await self._closed.wait()
 
-    async def create(self, record: ThreadRecord, history: Sequence[HistoryRecord] = ()) -> None:
-        """Store a new thread, claimed by this server."""
+    def _submit(self, work: Job[T], writes: bool) -> asyncio.Future[T]:
+        if self._closing:
+            raise StoreError("it is closed")
+        outcome = self._loop.create_future()
+        self._jobs.put(_Job(work, writes, outcome, time.monotonic() + BUSY_SECONDS))
+        return outcome
 
-        def work(db: apsw.Connection) -> None:
-            self._lock(record.id)
-            rows.apply(db, record.id, [record, *history])
+    def _serve(self) -> None:
+        held_up: list[_Job] = []
+        closing = False
+        while not closing:
+            count = self._jobs.qsize() or (0 if held_up else 1)
+            arrived = [self._jobs.get() for _ in range(count)]
+            closing, jobs = None in arrived, [*held_up, *filter(None, arrived)]
+            held_up = self._run([job for job in jobs if job.writes], closing)
+            for job in jobs:
+                if not job.writes:
+                    held_up += self._run([job], closing)
+        self._locks.release_all()
+        if self._connection:
+            self._connection.close(force=True)
+        self._tell_loop(self._closed.set)
 
-        await self._claiming(record.id, work)
-
-    async def claim(self, thread_id: str) -> tuple[ThreadRecord, int] | None:
-        """Become a thread's only writer. Gives its record and its highest sequence number."""
-
-        def work(db: apsw.Connection) -> tuple[ThreadRecord, int] | None:
-            if (record := rows.thread(db, thread_id)) is None:
-                return None
-            self._lock(thread_id)
-            _close_abandoned(db, thread_id)
-            return record, db.execute(_LAST_SEQ, (thread_id,)).get
-
-        return await self._claiming(thread_id, work)
-
-    async def last_seq(self, thread_id: str) -> int:
-        return int(await self.database.read(lambda db: db.execute(_LAST_SEQ, (thread_id,)).get))
-
-    async def release(self, thread_id: str) -> None:
-        if locks := self._locks:
-            await self.database.read(lambda _: locks.release(thread_id))
-
-    async def write(self, thread_id: str, changes: Sequence[Change]) -> None:
-        """All or nothing, and on disk when it returns."""
-        await self.database.write(lambda db: rows.apply(db, thread_id, changes))
-
-    async def delete(self, thread_id: str) -> None:
-        def work(db: apsw.Connection) -> None:
-            rows.apply(db, thread_id, [Erase(0, END)])
-            db.execute("DELETE FROM threads WHERE id = ?", (thread_id,))
-
-        await self.database.write(work)
-
-    async def thread(self, thread_id: str) -> ThreadRecord | None:
-        return await self.database.read(lambda db: rows.thread(db, thread_id))
-
-    async def is_claimed(self, thread_id: str) -> bool:
-        """If not, whatever is open in it was cut off. The next claim records that."""
-        locks = self._locks
-        return await self.database.read(lambda _: bool(locks and locks.is_taken(thread_id)))
-
-    async def threads(self, query: ThreadQuery) -> list[ThreadRecord]:
-        return await self.database.read(lambda db: rows.threads(db, query))
-
-    async def turns(self, thread_id: str, span: Span) -> list[TurnRecord]:
-        return await self.database.read(lambda db: rows.turns(db, thread_id, span))
-
-    async def turn_span(self, thread_id: str, turn_id: str) -> Span | None:
-        """The sequence numbers of a turn and of all that is in it."""
-        found = await self.database.read(
-            lambda db: db.execute(_TURN_SPAN, (thread_id, turn_id, END)).fetchall()
-        )
-        return Span(*found[0]) if found else None  # type: ignore[arg-type]
-
-    async def item_seq(self, thread_id: str, span: Span, item_id: str) -> int | None:
-        sql = "SELECT min(seq) FROM items WHERE thread_id = ? AND seq BETWEEN ? AND ? AND id = ?"
-        values = (thread_id, span.low, span.high, item_id)
-        seq: int | None = await self.database.read(lambda db: db.execute(sql, values).get)
-        return seq
-
-    async def items(
-        self, thread_id: str, span: Span, max_bytes: int, *, summary: bool = False
-    ) -> list[ItemRecord]:
-        """Items of a span, up to and including the one that passes `max_bytes`.
-
-        A summary has only each turn's first message from the user and its last from the agent.
-        """
-        condition = _SUMMARY if summary else "true"
-
-        def work(db: apsw.Connection) -> list[ItemRecord]:
-            found, size = [], 0
-            for item in rows.items(db, thread_id, span, condition):
-                found.append(item)
-                if (size := size + len(item.body)) > max_bytes:
-                    break
-            return found
-
-        return await self.database.read(work)
-
-    async def context(self, thread_id: str) -> list[bytes]:
-        """The model's history since it last started afresh."""
-
-        def work(db: apsw.Connection) -> list[bytes]:
-            restart = db.execute(_LAST_RESTART, (thread_id,)).get or 0
-            return [each.body for each in rows.context(db, thread_id, Span(restart)) if each.body]
-
-        return await self.database.read(work)
-
-    async def history(self, thread_id: str, span: Span) -> list[HistoryRecord]:
-        return await self.database.read(
-            lambda db: [
-                *rows.turns(db, thread_id, span),
-                *rows.items(db, thread_id, span),
-                *rows.context(db, thread_id, span),
-            ]
-        )
-
-    def _lock(self, thread_id: str) -> None:
-        if self._locks and not self._locks.take(thread_id):
-            raise already_claimed(thread_id)
-
-    async def _claiming(self, thread_id: str, work: Callable[[apsw.Connection], T]) -> T:
+    def _run(self, jobs: list[_Job], last_try: bool) -> list[_Job]:
+        """Returns the jobs that are to be tried again, because the database is locked."""
+        if not jobs:
+            return []
+        results: list[Any]
         try:
-            return await self.database.write(work)
-        except Exception:
-            await self.release(thread_id)
+            connection = self._connection = self._connection or self._open()
+            db = _Sql(connection, self._locks)
+            with _transaction(connection) if jobs[0].writes else contextlib.nullcontext():
+                results = [db.perform(job.work) for job in jobs]
+        except apsw.BusyError as error:
+            time.sleep(_BUSY_STEP_MS / 1000)
+            late = [job for job in jobs if last_try or time.monotonic() > job.deadline]
+            self._tell_loop(_deliver, late, [self._explained(error)] * len(late))
+            return jobs[len(late) :]
+        except Exception as error:
+            if len(jobs) > 1:
+                return [left for job in jobs for left in self._run([job], last_try)]
+            results = [self._explained(error) if isinstance(error, apsw.Error | OSError) else error]
+        self._tell_loop(_deliver, jobs, results)
+        return []
+
+    def _explained(self, error: Exception) -> StoreError:
+        """SQLite often calls a full disk an I/O error."""
+        with contextlib.suppress(OSError):
+            if self._folder and shutil.disk_usage(self._folder).free < 1 << 20:
+                return StoreError(f"the disk is full; make room for {self._folder}")
+        return StoreError(f"{error} (in {self._folder or 'memory'})")
+
+    def _tell_loop(self, callback: Callable[..., object], *arguments: object) -> None:
+        with contextlib.suppress(RuntimeError):  # a shutdown that ran out of time closed the loop
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _open(self) -> apsw.Connection:
+        if not self._folder:
+            return self._prepare(apsw.Connection(":memory:"))
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self._folder / "locks").mkdir(exist_ok=True)
+        # Two servers that switch a new file to WAL at once fail without calling the busy handler.
+        self._locks.take("opening", wait=True)
+        try:
+            return self._prepare(apsw.Connection(str(self._folder / "store.sqlite")))
+        finally:
+            self._locks.release("opening")
+
+    def _prepare(self, connection: apsw.Connection) -> apsw.Connection:
+        try:
+            connection.set_busy_timeout(_BUSY_STEP_MS)
+            connection.pragma("journal_mode", "wal")
+            connection.pragma("synchronous", "full")
+            connection.pragma("journal_size_limit", 16 << 20)
+            _migrate(connection)
+        except BaseException:
+            connection.close(force=True)
             raise
+        return connection
 
 
-def _close_abandoned(db: apsw.Connection, thread_id: str) -> None:
-    db.execute(
-        "UPDATE turns INDEXED BY open_turns SET status = 'interrupted'"
-        " WHERE thread_id = ? AND status = 'inProgress'",
-        (thread_id,),
-    )
-    sql = "SELECT * FROM items INDEXED BY open_items WHERE thread_id = ? AND completed_ms IS NULL"
-    closed = [abandoned(ItemRecord(*row[1:])) for row in db.execute(sql, (thread_id,))]
-    rows.apply(db, thread_id, closed)
+@contextlib.contextmanager
+def _transaction(connection: apsw.Connection) -> Iterator[None]:
+    """Not apsw's own: on a full disk SQLite has rolled back already, and apsw reports only that."""
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
 
 
-_SUMMARY = """seq IN (
-    SELECT iif(kind = 'userMessage', min(seq), max(seq)) FROM items
-    WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND kind IN ('userMessage', 'agentMessage')
-    GROUP BY turn_id, kind
-)"""
-_LAST_SEQ = """
-    SELECT max(
-        coalesce((SELECT max(seq) FROM turns WHERE thread_id = ?1), 0),
-        coalesce((SELECT max(seq) FROM items WHERE thread_id = ?1), 0),
-        coalesce((SELECT max(seq) FROM context WHERE thread_id = ?1), 0)
-    )"""
-_LAST_RESTART = "SELECT max(seq) FROM context WHERE thread_id = ? AND body IS NULL"
-_TURN_SPAN = """
-    SELECT seq, coalesce((SELECT min(seq) - 1 FROM turns WHERE thread_id = ?1 AND seq > t.seq), ?3)
-    FROM turns AS t INDEXED BY turns_by_id WHERE thread_id = ?1 AND id = ?2"""
+def _migrate(connection: apsw.Connection) -> None:
+    for number, step in migrations(connection.pragma("user_version"), postgres=False):
+        with _transaction(connection):
+            connection.execute(step)
+            connection.pragma("user_version", number)
+
+
+def _deliver(jobs: list[_Job], results: list[Any]) -> None:
+    for (_, _, outcome, _), result in zip(jobs, results, strict=True):
+        if outcome.cancelled():
+            continue
+        if isinstance(result, Exception):
+            outcome.set_exception(result)
+        else:
+            outcome.set_result(result)

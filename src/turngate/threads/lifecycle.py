@@ -125,7 +125,10 @@ async def _end(turn: Turn) -> None:
             observer.turn_ending(turn)
         await turn.save()
     except Exception as error:
-        turn.error = _turn_error(error)
+        if turn.thread.log.lost:  # as the thread's next owner will record it
+            turn.error, turn.interrupted = None, True
+        else:
+            turn.error = _turn_error(error)
         _record_end(turn)
     finally:
         _announce_end(turn)

@@ -9,17 +9,20 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.threads import StatusChanged, ThreadClosed
+from turngate.rpc.connection import Connection
 from turngate.rpc.holdings import Holdings
 from turngate.rpc.hub import Hub
 from turngate.runtime import Refresher, Scope, Supervisor, exclusive
 from turngate.runtime.memory import return_freed_memory
-from turngate.store.records import HistoryRecord, StoreError, ThreadRecord
-from turngate.store.sqlite import Store
+from turngate.store.records import HistoryRecord, StoreError, ThreadRecord, lease_lost
+from turngate.store.sqlite import Sqlite
+from turngate.store.store import Store
 from turngate.threads.lifecycle import STOP_SECONDS, stop_turn
 from turngate.threads.log import Log
 from turngate.threads.reader import Reader
@@ -27,9 +30,13 @@ from turngate.threads.thread import Subscription, Thread
 from turngate.threads.turn import Observer
 from turngate.threads.views import NOT_LOADED
 
+if TYPE_CHECKING:
+    from turngate.store.node import Node
+
 log = logging.getLogger(__name__)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RETRY_UNLOAD_SECONDS = 60
+_LOST = "This node has lost its lease on the thread, and has stopped its turn and its commands."
 NOT_STORED = "no rollout found for thread id"
 
 
@@ -56,6 +63,9 @@ class Threads:
         self.loaded: dict[str, Thread] = {}
         self.store = store
         self.observers: list[Observer] = []
+        self.node: Node | None = None
+        self.on_moved: Callable[[str, Sequence[Connection]], None] = lambda *_: None
+        """Gets a thread that has left this node, and those that were subscribed to it."""
         self._hub, self._tasks, self._fetch = hub, tasks, fetch
         self._memory_store: Store | None = None
         self._idle_timers: dict[str, asyncio.TimerHandle] = {}
@@ -76,7 +86,7 @@ class Threads:
     ) -> Thread:
         store = self.store
         if ephemeral:
-            store = self._memory_store = self._memory_store or Store(None)
+            store = self._memory_store = self._memory_store or Store(Sqlite(None))
         await store.create(record, history)
         last_seq = max((each.seq for each in history), default=0)
         thread = self._thread(record, store, last_seq)
@@ -114,6 +124,8 @@ class Threads:
             thread.adopt(settings)
 
     def keep(self, thread: Thread) -> Thread:
+        if self.node and not thread.ephemeral and thread.id not in self.node.held:
+            raise lease_lost(thread.id)
         self.loaded[thread.id] = thread
         self._stirred(thread)
         return thread
@@ -154,16 +166,34 @@ class Threads:
             return
         self._stirred(thread)
         thread.announce(StatusChanged(thread.id, NOT_LOADED))
-        self._hub.broadcast(ThreadClosed(thread.id))
+        self._hub.announce(ThreadClosed(thread.id))
         for connection in list(thread.subscribers):
             connection.holdings.release(Subscription, thread.id)
 
+    def lose(self, thread_id: str) -> None:
+        """Its lease is gone. All that it runs is stopped now, without waiting for its queue."""
+        if thread := self.loaded.get(thread_id):
+            thread.log.lost = True
+            if thread.turn:
+                thread.warn(_LOST)
+                thread.turn.interrupt()
+            thread.holdings.release_all()
+            self._in_queue("hand over", self._hand_over, thread)
+
     async def turns_finished(self) -> None:
-        """Wait for the running turns, but not for one whose question nobody is there to answer."""
+        """Wait for the running turns, but not for one whose question nobody is there to answer.
+
+        Meanwhile a node gives up each thread that is idle, so that another can go on with it.
+        """
+        leaving: set[Thread] = set()
         while any(
             thread.turn and (thread.subscribers or not thread.questions)
             for thread in self.loaded.values()
         ):
+            for thread in self.loaded.values() if self.node else ():
+                if not (thread.turn or thread.ephemeral or thread in leaving):
+                    leaving.add(thread)
+                    self._in_queue("hand over", self._hand_over, thread)
             self._activity.clear()
             await self._activity.wait()
 
@@ -189,10 +219,29 @@ class Threads:
 
     def _idled(self, thread: Thread) -> None:
         del self._idle_timers[thread.id]
-        rest, scope = partial(self._rest, thread), thread_scope(thread.id)
+        self._in_queue("idle unload", self._rest, thread)
+
+    def _in_queue(
+        self, name: str, work: Callable[[Thread], Awaitable[None]], thread: Thread
+    ) -> None:
+        job, scope = partial(work, thread), thread_scope(thread.id)
         self._tasks.spawn(
-            f"idle {thread.id}", self._hub.scheduler.run("idle unload", scope, rest, self._tasks)
+            f"{name} {thread.id}", self._hub.scheduler.run(name, scope, job, self._tasks)
         )
+
+    async def _hand_over(self, thread: Thread) -> None:
+        if self.loaded.get(thread.id) is not thread or (thread.turn and not thread.log.lost):
+            return
+        await self.wind_down(thread)
+        with contextlib.suppress(StoreError):
+            await thread.log.commit()
+            await self.store.release(thread.id)
+        if self.node and thread.id not in self.node.held:
+            del self.loaded[thread.id]
+            self._stirred(thread)
+            for connection in (subscribers := list(thread.subscribers)):
+                connection.holdings.release(Subscription, thread.id)
+            self.on_moved(thread.id, subscribers)
 
     async def _rest(self, thread: Thread) -> None:
         """Unload an idle thread. If a client watches it, only free its history."""

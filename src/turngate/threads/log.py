@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
-from turngate.store.records import Change, Erase, Field, HistoryRecord, LedgerRecord
-from turngate.store.sqlite import Store
+from turngate.store.records import Change, Erase, Field, HistoryRecord, LedgerRecord, lease_lost
+from turngate.store.store import Store
 
 Pending = Field | HistoryRecord | Erase | LedgerRecord
 
@@ -12,6 +12,8 @@ Pending = Field | HistoryRecord | Erase | LedgerRecord
 class Log:
     def __init__(self, store: Store, thread_id: str, last_seq: int) -> None:
         self.store, self.last_seq = store, last_seq
+        self.lost = False
+        """Another node may have the thread by now, so nothing more is ever saved."""
         self._thread_id = thread_id
         self._unsaved: dict[tuple[type, int | str], Pending] = {}
         self._taps: dict[int, list[Pending]] = {}
@@ -28,6 +30,8 @@ class Log:
 
     async def commit(self, *proposed: Change) -> None:
         """Save what was appended, and with it changes that happen only if they are saved."""
+        if self.lost:
+            raise lease_lost(self._thread_id)
         saving = dict(self._unsaved)
         if saving or proposed:
             await self.store.write(self._thread_id, [*saving.values(), *proposed])

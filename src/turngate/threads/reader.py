@@ -17,7 +17,7 @@ from turngate.protocol.threads import Direction, TurnsPage
 from turngate.protocol.turns import ItemsView, Turn
 from turngate.rpc.call import reply_too_large
 from turngate.store.records import Erase, ItemRecord, R, Span, ThreadRecord, TurnRecord, abandoned
-from turngate.store.sqlite import Store
+from turngate.store.store import Store
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
 

@@ -69,7 +69,7 @@ class Thread:
 
     def announce(self, notification: Notification) -> None:
         """For news that a client's list of threads shows, subscribed or not."""
-        (self.notify if self.ephemeral else self.hub.broadcast)(notification)
+        (self.notify if self.ephemeral else self.hub.announce)(notification)
 
     def warn(self, message: str) -> None:
         """Tell the subscribers, unless it is what they were last warned of."""

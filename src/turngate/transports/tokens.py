@@ -10,14 +10,31 @@ _SHORTEST_SECRET = 32
 
 
 class Auth(Protocol):
+    key: bytes
+    """What all nodes with the same flags know."""
+
     def accepts(self, token: str) -> bool: ...
+
+
+def node_token(auth: Auth, salt: str) -> str:
+    """It takes the shared key and the database to make one, and opens one node while that runs."""
+    return hmac.new(auth.key, f"turngate node {salt}".encode(), "sha256").hexdigest()
+
+
+class ClientsAndNodes:
+    def __init__(self, auth: Auth, salt: str) -> None:
+        self.key = auth.key
+        self._kinds = CapabilityToken.of(node_token(auth, salt)), auth
+
+    def accepts(self, token: str) -> bool:
+        return any(kind.accepts(token) for kind in self._kinds)
 
 
 class CapabilityToken:
     def __init__(self, sha256: str) -> None:
         if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256 := sha256.strip()):
             raise ValueError("the digest must be 64 hexadecimal digits")
-        self._digest = bytes.fromhex(sha256)
+        self.key = bytes.fromhex(sha256)
         if self.accepts(""):
             raise ValueError("the token is empty: make one with `openssl rand -hex 32`")
 
@@ -28,7 +45,7 @@ class CapabilityToken:
         return cls(hashlib.sha256(token.encode()).hexdigest())
 
     def accepts(self, token: str) -> bool:
-        return hmac.compare_digest(hashlib.sha256(token.encode()).digest(), self._digest)
+        return hmac.compare_digest(hashlib.sha256(token.encode()).digest(), self.key)
 
 
 class SignedTokens:
@@ -50,14 +67,14 @@ class SignedTokens:
             raise ValueError("the clock skew cannot be negative")
         if "" in (issuer, audience):
             raise ValueError("the issuer or the audience is empty: name it, or leave it out")
-        self._jwt, self._secret = jwt, secret
+        self._jwt, self.key = jwt, secret.encode()
         self._issuer, self._audience, self._clock_skew = issuer, audience, clock_skew
 
     def accepts(self, token: str) -> bool:
         try:
             self._jwt.decode(
                 token,
-                self._secret,
+                self.key,
                 algorithms=["HS256"],
                 issuer=self._issuer,
                 audience=self._audience,

@@ -20,11 +20,13 @@ CREATE TABLE threads (
     git_info BLOB NOT NULL,
     read_state BLOB NOT NULL,
     usage BLOB NOT NULL,
-    settings BLOB NOT NULL
+    settings BLOB NOT NULL,
+    folded_name BLOB NOT NULL,
+    folded_preview BLOB NOT NULL
 ) STRICT;
-CREATE INDEX threads_by_created ON threads (archived, created_ms, id) WHERE listed;
-CREATE INDEX threads_by_updated ON threads (archived, updated_ms, id) WHERE listed;
-CREATE INDEX threads_by_recency ON threads (archived, recency_ms, id) WHERE listed;
+CREATE INDEX threads_by_created ON threads (archived, created_ms, id) WHERE listed = 1;
+CREATE INDEX threads_by_updated ON threads (archived, updated_ms, id) WHERE listed = 1;
+CREATE INDEX threads_by_recency ON threads (archived, recency_ms, id) WHERE listed = 1;
 
 CREATE TABLE turns (
     thread_id TEXT NOT NULL,

@@ -2,7 +2,8 @@ CREATE TABLE imports (
     id TEXT PRIMARY KEY,
     saved_ms INTEGER NOT NULL,
     finished INTEGER NOT NULL,
-    history BLOB NOT NULL
+    history BLOB NOT NULL,
+    number INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX imports_by_time ON imports (saved_ms);
 
@@ -12,3 +13,4 @@ CREATE TABLE imported_sessions (
     stamp TEXT,
     bookmark BLOB NOT NULL
 ) STRICT;
+CREATE INDEX imported_sessions_by_thread ON imported_sessions (thread_id);

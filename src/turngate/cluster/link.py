@@ -1,0 +1,197 @@
+"""One client's WebSocket to one other node, which treats it as any other connection.
+
+So the owner's gate, queues and subscriptions work as ever, and the client's leaving closes them.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import aiohttp
+import msgspec
+from msgspec import Raw
+
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.protocol.nodes import Detached
+from turngate.protocol.wire import Json
+from turngate.rpc.envelope import Envelope, encode
+from turngate.runtime import Supervisor
+from turngate.store.node import Owner
+
+IDLE_SECONDS = 60
+_GOODBYE = aiohttp.ClientWSTimeout(ws_close=1)
+_decode = msgspec.json.Decoder(Envelope).decode
+
+
+class Dialer:
+    """How this node reaches the others: directly, with no proxy and no redirect."""
+
+    def __init__(self, lease_seconds: float) -> None:
+        self.token: Callable[[str], str] | None = None
+        """From a node's salt."""
+        self.patience = lease_seconds / 2
+        connector = aiohttp.TCPConnector(limit=0, use_dns_cache=False)
+        self._session = aiohttp.ClientSession(connector=connector, middlewares=[_no_redirect])
+        self.close = self._session.close
+
+    async def connect(self, owner: Owner) -> "aiohttp.ClientWebSocketResponse[Any]":
+        return await self._session.ws_connect(
+            owner.address or "",
+            headers={"Authorization": f"Bearer {self.token(owner.salt)}"} if self.token else {},
+            timeout=_GOODBYE,
+            heartbeat=self.patience,
+            max_msg_size=0,
+            decode_text=False,
+        )
+
+
+async def _no_redirect(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    if (response := await handler(request)).status // 100 == 3:
+        response.close()
+        raise aiohttp.ClientConnectionError("it redirects")
+    return response
+
+
+class Listener(Protocol):
+    async def heard(self, link: "Link", message: Envelope, frame: bytes) -> None: ...
+
+    def is_using(self, link: "Link") -> bool: ...
+
+    def ended(self, link: "Link") -> None: ...
+
+
+class _Pending(NamedTuple):
+    done: asyncio.Future[RpcError | None]
+    on_result: Callable[[Raw], None]
+    on_detached: Callable[[], None]
+
+
+class Link:
+    def __init__(
+        self, owner: Owner, dialer: Dialer, hello: Json, listener: Listener, tasks: Supervisor
+    ) -> None:
+        self.owner, self._listener, self._tasks = owner, listener, tasks
+        self._outgoing = asyncio.Queue[bytes | None]()
+        """As long as the client's pending requests and open questions allow."""
+        self._pending: dict[object, _Pending] = {}
+        self._ids = itertools.count(1)
+        self._dialled = asyncio.Event()
+        self._refusal: RpcError | None = None
+        self._task = tasks.spawn(f"link to {owner.address}", self._run(dialer, hello))
+        self._task.add_done_callback(lambda _: self._end())
+
+    async def request(
+        self,
+        message: Envelope,
+        on_result: Callable[[Raw], None],
+        on_detached: Callable[[], None],
+    ) -> None:
+        """`on_result` is called before any event behind the reply is heard."""
+        await self._dialled.wait()
+        if self._refusal:
+            raise self._refusal.with_traceback(None)
+        pending = _Pending(asyncio.get_running_loop().create_future(), on_result, on_detached)
+        self._pending[request_id := next(self._ids)] = pending
+        parts = {"params": message.params, "trace": message.trace}
+        given = {name: part for name, part in parts.items() if part}
+        self.send({"id": request_id, "method": message.method, **given})
+        if error := await pending.done:
+            raise error
+
+    def send(self, message: Json) -> None:
+        self._outgoing.put_nowait(encode(message))
+
+    def close(self) -> None:
+        """After what was sent so far."""
+        self._outgoing.put_nowait(None)
+        self._end()
+
+    async def _run(self, dialer: Dialer, hello: Json) -> None:
+        socket = None
+        try:
+            async with asyncio.timeout(dialer.patience):
+                socket = await dialer.connect(self.owner)
+                await socket.send_json({"id": 0, "method": "initialize", "params": hello})
+                if not _is_welcome(await socket.receive()):
+                    raise ConnectionError("another server answers there")
+            self._dialled.set()
+            await self._converse(socket)
+        except (aiohttp.ClientError, OSError) as error:
+            self._end(error)
+        finally:
+            self._end()
+            if socket:
+                await socket.close()
+
+    async def _converse(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
+        writer = self._tasks.spawn(f"write to {self.owner.address}", self._write(socket))
+        try:
+            async for frame in socket:
+                if frame.type is aiohttp.WSMsgType.TEXT and not self._refusal:
+                    await self._receive(_decode(frame.data), frame.data)
+        finally:
+            writer.cancel()
+
+    async def _write(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
+        while True:
+            try:
+                async with asyncio.timeout(IDLE_SECONDS):
+                    frame = await self._outgoing.get()
+                if frame is None:
+                    break
+                await socket.send_frame(frame, aiohttp.WSMsgType.TEXT)
+            except TimeoutError:
+                if not (self._pending or self._listener.is_using(self)):
+                    self.close()
+            except (aiohttp.ClientError, OSError):
+                break
+        self._task.cancel()
+
+    async def _receive(self, message: Envelope, frame: bytes) -> None:
+        if message.method == Detached.method:
+            self._pending[msgspec.json.decode(message.params, type=Detached).id].on_detached()
+        elif message.method:
+            await self._listener.heard(self, message, frame)
+        elif (pending := self._pending.pop(message.id, None)) and not pending.done.done():
+            if message.result:
+                pending.on_result(message.result)
+            pending.done.set_result(_error(message.error) if message.error else None)
+
+    def _end(self, cause: Exception | None = None) -> None:
+        if self._refusal:
+            return
+        self._refusal = _refusal(self.owner, cause)
+        self._dialled.set()
+        problem = (
+            f"the thread's node at {self.owner.address} was lost before it answered;"
+            " the request may have taken effect, so look before you repeat it"
+        )
+        for pending in self._pending.values():
+            if not pending.done.done():
+                pending.done.set_result(RpcError(problem, "ownerLost", INTERNAL_ERROR))
+        self._listener.ended(self)
+
+
+def _is_welcome(frame: Any) -> bool:
+    return frame.type is aiohttp.WSMsgType.TEXT and frame.data.startswith(b'{"id":0,"result"')
+
+
+def _error(raw: Raw) -> RpcError:
+    error = msgspec.json.decode(raw)
+    passed_on = RpcError(error["message"], error["data"]["reason"], error["code"])
+    passed_on.data = error["data"]
+    return passed_on
+
+
+def _refusal(owner: Owner, cause: Exception | None) -> RpcError:
+    """A 401 is no reason to give up: the node may have been started anew at its address."""
+    status = cause.status if isinstance(cause, aiohttp.ClientResponseError) else None
+    why = f"HTTP {status}" if status else str(cause or "") or "no answer"
+    problem = (
+        f"the thread's node at {owner.address} cannot be reached ({why}):"
+        " check its --advertise address, and that all nodes have the same --ws-auth flags"
+    )
+    return RpcError(problem, "ownerUnreachable", INTERNAL_ERROR)

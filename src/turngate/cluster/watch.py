@@ -1,0 +1,186 @@
+"""A client's subscription to a thread that is not on its node.
+
+It notes what the client has seen begin, so that it can end those things if the owner never does.
+"""
+
+import msgspec
+from msgspec import Raw
+
+from turngate.cluster.link import Link
+from turngate.protocol.handshake import WarningNotice
+from turngate.protocol.threads import RequestResolved
+from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted, TurnStarted
+from turngate.protocol.wire import Json, Wire, now_ms
+from turngate.rpc.connection import Connection
+from turngate.rpc.deltas import Deltas, DeltaStream
+from turngate.rpc.envelope import Envelope, encode
+from turngate.rpc.question import Question
+from turngate.store.records import ItemRecord, Span, TurnRecord, abandoned
+from turngate.store.store import Store
+from turngate.threads.views import turn_view
+
+_TEXT_DELTAS = frozenset({"item/agentMessage/delta", "item/plan/delta"})
+_DELTAS = _TEXT_DELTAS | {
+    "item/commandExecution/outputDelta",
+    "item/reasoning/summaryTextDelta",
+    "item/reasoning/textDelta",
+}
+FOLLOWED = frozenset(
+    kind.method
+    for kind in (TurnStarted, TurnCompleted, ItemStarted, ItemCompleted, RequestResolved)
+)
+"""These are needed here even if the client has opted out of them."""
+_BEHIND_BYTES = 1 << 16
+_LOST = (
+    "The node that runs this thread is out of reach. If it is gone, this turn ends as interrupted."
+    " If not, some events may be missing: read the thread again to see them."
+)
+
+
+class _Named(Wire):
+    id: str
+
+
+class Event(Wire):
+    thread_id: str | None = None
+    turn_id: str | None = None
+    item_id: str | None = None
+    delta: str = ""
+    item: Raw = Raw()
+    turn: _Named | None = None
+    request_id: int | None = None
+
+
+class _Item:
+    def __init__(self, turn_id: str, body: bytes) -> None:
+        self.turn_id, self.body = turn_id, body
+        self.text = bytearray()
+        self.streams: dict[bytes, DeltaStream] = {}
+        self.has_gap = False
+        """Its start and its text so far come again after a break, and are held back."""
+
+    def as_cut_off(self) -> bytes:
+        text = {"text": self.text.decode()} if self.text else {}
+        body = encode(msgspec.json.decode(self.body) | text)
+        return abandoned(ItemRecord(0, "", self.turn_id, "", 0, None, body)).body
+
+
+class Watch:
+    def __init__(self, connection: Connection, thread_id: str, store: Store) -> None:
+        self.link: Link | None = None
+        """None while the client waits to be subscribed again."""
+        self.node: str | None = None
+        self.active = False
+        self._connection, self._thread_id, self._store = connection, thread_id, store
+        self._turn_id: str | None = None
+        self._items: dict[str, _Item] = {}
+        self._questions: dict[int, Question] = {}
+
+    def see(self, message: Envelope, event: Event) -> bool:
+        """False if the frame is not to be passed on."""
+        method = message.method
+        if method in _DELTAS and (item := self._items.get(event.item_id or "")):
+            return not item.has_gap and self._see_delta(message, event.delta, item)
+        if isinstance(message.id, int):
+            return self._see_question(message.id, message)
+        if method in (ItemStarted.method, ItemCompleted.method):
+            item_id = msgspec.json.decode(event.item, type=_Named).id
+            if method == ItemCompleted.method:
+                self._items.pop(item_id, None)
+            elif item_id in self._items:
+                return False
+            else:
+                self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
+        elif method == TurnStarted.method and event.turn:
+            self.active, self._turn_id = True, event.turn.id
+        elif method == TurnCompleted.method:
+            self.active, self._turn_id = False, None
+            self._drop_questions()
+        elif method == RequestResolved.method and event.request_id in self._questions:
+            self._questions.pop(event.request_id).answer.cancel()
+        return True
+
+    def cut(self) -> None:
+        self.link = None
+        for item in self._items.values():
+            item.has_gap = True
+        if self._turn_id:
+            self._connection.notify(WarningNotice(_LOST, self._thread_id))
+
+    async def joined(self) -> None:
+        """A client that joins in mid-turn hears no `turn/started`."""
+        if self.active and not self._turn_id:
+            latest = await self._store.turns(self._thread_id, Span(descending=True, limit=1))
+            if latest and self.active and not self._turn_id:
+                self._turn_id = latest[0].id
+        elif not self.active and self._turn_id:
+            await self.settle(same_owner=True)
+
+    async def settle(self, same_owner: bool) -> None:
+        """Tell the client what has ended unheard. With another owner or none, that is all of it."""
+        turn_id, turn, stored = self._turn_id, None, []
+        if turn_id and (span := await self._store.turn_span(self._thread_id, turn_id)):
+            turn = next(iter(await self._store.turns(self._thread_id, span)), None)
+            stored = await self._store.items(
+                self._thread_id, span, self._connection.hub.limits.reply_bytes
+            )
+        # One that a takeover has closed has less of its text than the client does.
+        ended = {it.id: it.body for it in stored if (it.completed_ms or 0) > it.started_ms}
+        for item_id, item in list(self._items.items()):
+            if item_id in ended or not same_owner:
+                del self._items[item_id]
+                body = Raw(ended.get(item_id) or item.as_cut_off())
+                self._connection.notify(
+                    ItemCompleted(self._thread_id, item.turn_id, body, now_ms())
+                )
+        turn = turn or TurnRecord(0, turn_id or "", "interrupted", now_ms())
+        if turn_id != self._turn_id or (same_owner and turn.status == "inProgress"):
+            return
+        for question_id in self._questions:
+            self._connection.notify(RequestResolved(self._thread_id, question_id))
+        self._drop_questions()
+        if turn_id:
+            self._turn_id = None
+            self._connection.notify(TurnCompleted(self._thread_id, turn_view(abandoned(turn))))
+
+    def close(self) -> None:
+        for question in self._questions.values():
+            if question.answer.done():  # a client may answer and leave in one breath
+                self._answer(question)
+        self._drop_questions()
+
+    def _drop_questions(self) -> None:
+        while self._questions:
+            self._questions.popitem()[1].answer.cancel()
+
+    def _see_delta(self, message: Envelope, delta: str, item: _Item) -> bool:
+        if message.method in _TEXT_DELTAS:
+            item.text += delta.encode()
+        if self._connection.outbox.backlog < _BEHIND_BYTES:
+            return True
+        # In this form they merge while they wait, as for a slow client of the owner's own.
+        fields = msgspec.json.decode(message.params)
+        del fields["delta"]
+        stream = DeltaStream(message.method or "", **fields)
+        stream = item.streams.setdefault(stream.prefix, stream)
+        self._connection.outbox.send_deltas(Deltas(stream, [delta]))
+        return False
+
+    def _see_question(self, question_id: int, message: Envelope) -> bool:
+        if (question := self._questions.get(question_id)) is None:
+            frame = encode({"id": question_id, "method": message.method, "params": message.params})
+            question = self._questions[question_id] = Question(question_id, frame)
+            question.answer.add_done_callback(lambda _: self._answer(question))
+        elif question.answer.done():  # the answer fell into a break
+            self._answer(question)
+            return False
+        elif message.method == "item/tool/call":  # a client that got it twice would run it twice
+            return False
+        self._connection.ask(question)
+        return False
+
+    def _answer(self, question: Question) -> None:
+        if self.link and not question.answer.cancelled():
+            result = question.answer.result()
+            answer: Json = {"result": Raw(result)} if result else {"error": {}}
+            self.link.send({"id": question.id, **answer})

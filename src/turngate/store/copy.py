@@ -1,0 +1,84 @@
+"""Copies a SQLite store to PostgreSQL. A second run brings over only what has changed since."""
+
+import hashlib
+from collections.abc import AsyncIterator, Sequence
+from typing import Literal
+
+import msgspec
+
+from turngate.protocol.errors import RpcError
+from turngate.store import rows
+from turngate.store.imports import PUT_SESSION
+from turngate.store.records import END, Erase, Span, ThreadRecord
+from turngate.store.rollouts import Rollouts
+from turngate.store.sql import Row, Sql, marks, upsert
+from turngate.store.store import Store
+
+Outcome = Literal["copied", "unchanged"]
+_PAGE = 1000
+_LEDGER_KEYS = {"requests": "turn_ms, turn_id, number", "settlements": "turn_id", "imports": "id"}
+_NOTE = upsert("copies", "thread_id", ["state"])
+
+
+async def thread_ids(source: Store) -> list[str]:
+    found = await source.database.read(lambda db: db.fetch("SELECT id FROM threads ORDER BY id"))
+    return [row[0] for row in found]
+
+
+async def copy_thread(source: Store, target: Store, thread_id: str) -> Outcome:
+    """Whole or not at all. One that was continued or deleted in the target is left alone."""
+    if (rollout := await Rollouts(source.database).get(thread_id)) and not rollout.copied_stamp:
+        problem = f"thread {thread_id} has its history in {rollout.path}, which cannot be read"
+        raise RpcError(problem, "rolloutUnreadable")
+    if (claimed := await source.claim(thread_id)) is None:
+        return "unchanged"
+    try:
+        sql = "SELECT state FROM copies WHERE thread_id = ?1"
+        found = await target.database.read(lambda db: db.fetch(sql, thread_id))
+        copied, state = found[0][0] if found else None, _state(*claimed)
+        if copied == state:
+            return "unchanged"
+        changes = [Erase(0, END), claimed[0], *await source.history(thread_id, Span())]
+        sql = "SELECT * FROM imported_sessions WHERE thread_id = ?1"
+        sessions = await source.database.read(lambda db: db.fetch(sql, thread_id))
+    finally:
+        await source.release(thread_id)
+
+    async def job(db: Sql) -> Outcome:
+        await db.claim(thread_id)
+        there = await rows.thread(db, thread_id)
+        if copied != (there and _state(there, await rows.last_seq(db, thread_id))):
+            problem = "has changed in both stores, and the target's version is kept"
+            raise RpcError(f"thread {thread_id} {problem}", "threadDiverged")
+        await rows.apply(db, thread_id, changes)
+        await db.run(PUT_SESSION, sessions)
+        await db.fetch(_NOTE, thread_id, state)
+        return "copied"
+
+    try:
+        return await target.database.write(job, thread_id, claims=True)
+    finally:
+        await target.release(thread_id)
+
+
+async def copy_ledgers(source: Store, target: Store) -> AsyncIterator[int]:
+    """Costs and the history of imports. It yields the size of each page that is done."""
+    for table, key in _LEDGER_KEYS.items():
+        after: Row = ()
+        while page := await _copy_page(source, target, table, after):
+            after = page[-1][: key.count(",") + 1]
+            yield len(page)
+
+
+async def _copy_page(source: Store, target: Store, table: str, after: Row) -> Sequence[Row]:
+    key = _LEDGER_KEYS[table]
+    rest = f"({key}) > ({marks(len(after))})" if after else "true"
+    select = f"SELECT * FROM {table} WHERE {rest} ORDER BY {key} LIMIT {_PAGE}"
+    if page := await source.database.read(lambda db: db.fetch(select, *after)):
+        insert = f"INSERT INTO {table} VALUES ({marks(len(page[0]))}) ON CONFLICT DO NOTHING"
+        await target.database.write(lambda db: db.run(insert, page))
+    return page
+
+
+def _state(record: ThreadRecord, last_seq: int) -> str:
+    return hashlib.sha256(msgspec.json.encode([record, last_seq])).hexdigest()

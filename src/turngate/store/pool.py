@@ -1,0 +1,116 @@
+"""Connections to PostgreSQL. Whatever goes wrong with one comes out as a `StoreError`.
+
+Not asyncpg's pool, which starts tasks that nobody owns and cannot be cut off and used again.
+"""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator
+
+import asyncpg
+
+from turngate.protocol.errors import RpcError
+from turngate.store.records import StoreError
+from turngate.store.sql import migrations
+from turngate.store.url import DatabaseUrl
+
+CONNECTIONS = 8
+CONNECT_SECONDS, STATEMENT_SECONDS = 5, 30
+ALONE = "SELECT pg_advisory_xact_lock(8391739299383768165)"
+"""Transactions that start with this run one at a time, across all nodes."""
+_FAILURES = asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError
+_TYPES = {"INTEGER": "BIGINT", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C"'}
+_SQLITE_WORDS = re.compile(r"\b(INTEGER|BLOB|TEXT|STRICT(, WITHOUT ROWID)?)\b")
+
+
+class Pool:
+    def __init__(self, url: DatabaseUrl, node_id: str) -> None:
+        self.url, self._node_id = url, node_id
+        self._places = asyncio.Semaphore(CONNECTIONS)
+        self._idle: list[asyncpg.Connection] = []
+        self._busy: set[asyncpg.Connection] = set()
+        self._migrated = False
+
+    @contextlib.asynccontextmanager
+    async def connection(self, *, urgent: bool = False) -> AsyncIterator[asyncpg.Connection]:
+        """An urgent one does not wait for a place."""
+        try:
+            with contextlib.ExitStack() as stack:
+                if not urgent:
+                    async with asyncio.timeout(STATEMENT_SECONDS):
+                        await self._places.acquire()
+                    stack.callback(self._places.release)
+                self._idle = [each for each in self._idle if not each.is_closed()]
+                connection = self._idle.pop() if self._idle else await self._connect()
+                self._busy.add(connection)
+                stack.callback(self._put_back, connection)
+                try:
+                    yield connection
+                except BaseException as error:
+                    if not isinstance(error, RpcError):
+                        connection.terminate()
+                    raise
+        except _FAILURES as error:
+            raise StoreError(self.explained(error)) from None
+
+    def explained(self, error: Exception) -> str:
+        problem = str(error).partition("\n")[0] or "no answer in time"
+        return f"{problem} (in {self.url.shown})"
+
+    def cut_off(self) -> None:
+        """Fail all that is under way. Later work gets new connections."""
+        for connection in (*self._idle, *self._busy):
+            connection.terminate()
+
+    def _put_back(self, connection: asyncpg.Connection) -> None:
+        self._busy.remove(connection)
+        if connection.is_closed() or connection.is_in_transaction():
+            connection.terminate()
+        else:
+            self._idle.append(connection)
+
+    async def _connect(self) -> asyncpg.Connection:
+        connection: asyncpg.Connection = await asyncpg.connect(
+            self.url.url,
+            password=self.url.password,
+            timeout=CONNECT_SECONDS,
+            command_timeout=STATEMENT_SECONDS,
+            server_settings={
+                "application_name": f"turngate {self._node_id}",
+                "default_transaction_isolation": "read committed",
+                "idle_in_transaction_session_timeout": f"{STATEMENT_SECONDS}s",
+            },
+        )
+        try:
+            await connection.set_type_codec(
+                "text", schema="pg_catalog", encoder=escape, decoder=unescape
+            )
+            if not self._migrated:
+                await _migrate(connection)
+                self._migrated = True
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+
+def escape(text: str) -> str:
+    """PostgreSQL's text cannot hold NUL. This form sorts as the text itself does."""
+    return text.replace("\1", "\1\3").replace("\0", "\1\2")
+
+
+def unescape(text: str) -> str:
+    return text.replace("\1\2", "\0").replace("\1\3", "\1")
+
+
+async def _migrate(connection: asyncpg.Connection) -> None:
+    """All steps or none, by whichever node comes first."""
+    if (encoding := connection.get_settings().server_encoding) != "UTF8":
+        raise StoreError(f"its encoding is {encoding}; create the database with ENCODING 'UTF8'")
+    async with connection.transaction():
+        await connection.execute(f"{ALONE}; CREATE TABLE IF NOT EXISTS formats (version INT)")
+        version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM formats")
+        for number, step in await asyncio.to_thread(migrations, version, postgres=True):
+            await connection.execute(_SQLITE_WORDS.sub(lambda it: _TYPES.get(it[0], ""), step))
+            await connection.execute("INSERT INTO formats VALUES ($1)", number)

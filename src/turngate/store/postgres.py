@@ -1,0 +1,135 @@
+"""PostgreSQL: each job is a transaction, and a thread's writes are fenced by its lease."""
+
+import asyncio
+import contextlib
+import functools
+import re
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+import asyncpg
+
+from turngate.protocol.errors import RpcError
+from turngate.runtime import Supervisor
+from turngate.store.node import Node
+from turngate.store.pool import ALONE, escape
+from turngate.store.records import StoreError, lease_lost
+from turngate.store.sql import Job, Row
+from turngate.store.url import DatabaseUrl
+
+T = TypeVar("T")
+_ROWS_A_TRIP = 128
+_CLOSE_SECONDS = 2
+
+
+@functools.lru_cache(maxsize=256)
+def _translated(sql: str) -> str:
+    return re.sub(r" INDEXED BY \w+", "", sql).replace("?", "$")
+
+
+class _Sql:
+    def __init__(self, connection: asyncpg.Connection, node: Node) -> None:
+        self._connection, self._node = connection, node
+
+    async def fetch(self, sql: str, *values: object) -> Sequence[Row]:
+        return list(map(tuple, await self._connection.fetch(_translated(sql), *values)))
+
+    async def fetch_up_to(self, max_bytes: int, sql: str, *values: object) -> Sequence[Row]:
+        found: list[Row] = []
+        async for row in self._connection.cursor(_translated(sql), *values, prefetch=_ROWS_A_TRIP):
+            found.append(tuple(row))
+            if (max_bytes := max_bytes - len(row[-1])) < 0:
+                break
+        return found
+
+    async def run(self, sql: str, rows: Sequence[Row]) -> None:
+        await self._connection.executemany(_translated(sql), rows)
+
+    def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
+        return f"= ANY({bind(list(map(escape, members)))})"  # an array bypasses the codec
+
+    async def claim(self, name: str) -> None:
+        await self._node.take(self._connection, name)
+
+    async def is_claimed(self, name: str) -> bool:
+        return bool(await self.fetch("SELECT 1 FROM owners WHERE name = ?1", name))
+
+
+class Postgres:
+    def __init__(self, url: DatabaseUrl, tasks: Supervisor, lease_seconds: float) -> None:
+        """Nothing can be claimed before `node.join`."""
+        self.node = Node(url, tasks.child("node"), lease_seconds)
+        self._pool, self._jobs = self.node.pool, tasks.child("jobs")
+        self._lanes = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._closing = False
+
+    async def read(self, job: Job[T]) -> T:
+        async def work() -> T:
+            async with self._pool.connection() as connection:
+                snapshot = connection.transaction(isolation="repeatable_read", readonly=True)
+                await snapshot.start()
+                result = await job(_Sql(connection, self.node))
+                await snapshot.commit()
+                return result
+
+        return await self._to_its_end(work, asyncio.Lock())
+
+    async def write(self, job: Job[T], name: str = "", *, claims: bool = False) -> T:
+        epoch = None  # as of now: a write that waits must not ride on a later claim
+        if name and not claims and not (epoch := self.node.held.get(name)):
+            raise lease_lost(name)
+        lane = self._lanes.setdefault(name, asyncio.Lock())
+        return await self._to_its_end(lambda: self._write(job, name, epoch), lane)
+
+    async def release(self, name: str) -> None:
+        lane = self._lanes.setdefault(name, asyncio.Lock())
+        await self._to_its_end(lambda: self.node.release(name), lane)
+
+    async def close(self) -> None:
+        self._closing = True
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await self._jobs.join(_CLOSE_SECONDS / 2)
+                    await self.node.leave()
+        finally:
+            self._pool.cut_off()
+            await self._jobs.stop()
+
+    async def _write(self, job: Job[T], name: str, epoch: int | None) -> T:
+        async with self._pool.connection() as connection:
+            await connection.execute("BEGIN" if name else f"BEGIN; {ALONE}")
+            try:
+                if epoch:
+                    await self.node.fence(connection, name, epoch)
+                result = await job(_Sql(connection, self.node))
+            except RpcError:
+                await connection.execute("ROLLBACK")
+                raise
+            try:
+                await connection.execute("COMMIT")
+            except Exception as error:
+                # Memory may now differ from the database, so the thread must be read anew.
+                self.node.forfeit(name, epoch)
+                connection.terminate()
+                doubt = "the change may have been saved, so look before you repeat it"
+                raise StoreError(f"{self._pool.explained(error)}; {doubt}") from None
+            return result
+
+    async def _to_its_end(self, work: Callable[[], Awaitable[T]], lane: asyncio.Lock) -> T:
+        """In a task of its own, since a cancelled caller would leave a commit in doubt."""
+
+        async def run() -> tuple[T] | Exception:
+            try:
+                async with lane:
+                    return (await work(),)
+            except Exception as error:
+                return error
+
+        if self._closing:
+            raise StoreError("it is closed")
+        outcome = await asyncio.shield(self._jobs.spawn("database job", run()))
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome[0]

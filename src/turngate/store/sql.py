@@ -1,0 +1,82 @@
+"""What a query needs of a database. Each is written once, in SQL that both kinds understand.
+
+Parameters are numbered (`?1`), and a truth value is 0 or 1.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from turngate.store.records import StoreError
+
+T = TypeVar("T")
+Row = Sequence[Any]
+
+
+class Sql(Protocol):
+    """A job's connection. A job awaits nothing else, since on SQLite it runs outside the loop."""
+
+    async def fetch(self, sql: str, *values: object) -> Sequence[Row]: ...
+
+    async def fetch_up_to(self, max_bytes: int, sql: str, *values: object) -> Sequence[Row]:
+        """Rows up to and including the one whose last column brings the sum past `max_bytes`."""
+
+    async def run(self, sql: str, rows: Sequence[Row]) -> None:
+        """Once for each row of values."""
+
+    def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
+        """What follows a column to test it against a list of any length."""
+
+    async def claim(self, name: str) -> None:
+        """Become the only writer of a name until it is released, or raise."""
+
+    async def is_claimed(self, name: str) -> bool:
+        """By any server, this one included."""
+
+
+Job = Callable[[Sql], Coroutine[Any, Any, T]]
+
+
+class Database(Protocol):
+    def read(self, job: Job[T]) -> Awaitable[T]: ...
+
+    def write(self, job: Job[T], name: str = "", *, claims: bool = False) -> Awaitable[T]:
+        """One transaction, on disk when it returns. It goes on if its caller is cancelled.
+
+        Writes under one name run in order, and need its claim unless the job `claims` it.
+        Those with no name run alone. `job` may run more than once.
+        """
+
+    async def release(self, name: str) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Values(list[object]):
+    """The parameters of a statement that is put together piece by piece."""
+
+    def bind(self, value: object) -> str:
+        self.append(value)
+        return f"?{len(self)}"
+
+
+def marks(count: int) -> str:
+    return ", ".join(f"?{number}" for number in range(1, count + 1))
+
+
+def upsert(table: str, key: str, columns: Iterable[str]) -> str:
+    """Takes the values of the key's columns, then those of the others."""
+    names = [*key.split(", "), *(others := list(columns))]
+    return (
+        f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks(len(names))}) ON CONFLICT ({key})"
+        f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}"
+    )
+
+
+def migrations(version: int, *, postgres: bool) -> list[tuple[int, str]]:
+    """The steps after a version, each with its own. A released step never changes."""
+    files = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+    steps = [file for file in files if postgres or ".postgres" not in file.suffixes]
+    if version > len(steps):
+        raise StoreError(f"its format {version} is from a newer turngate; upgrade this one")
+    return [(number, step.read_text()) for number, step in enumerate(steps, 1) if number > version]

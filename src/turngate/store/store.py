@@ -1,0 +1,145 @@
+"""Threads in a database. Anyone may read one; only the server that has claimed it writes."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from turngate.store import rows
+from turngate.store.records import (
+    END,
+    Change,
+    Erase,
+    HistoryRecord,
+    ItemRecord,
+    Span,
+    ThreadQuery,
+    ThreadRecord,
+    TurnRecord,
+    abandoned,
+)
+from turngate.store.sql import Database, Job, Sql
+
+T = TypeVar("T")
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    async def close(self) -> None:
+        await self.database.close()
+
+    async def create(self, record: ThreadRecord, history: Sequence[HistoryRecord] = ()) -> None:
+        """Store a new thread, claimed by this server."""
+
+        async def job(db: Sql) -> None:
+            await db.claim(record.id)
+            await rows.apply(db, record.id, [record, *history])
+
+        await self._claiming(record.id, job)
+
+    async def claim(self, thread_id: str) -> tuple[ThreadRecord, int] | None:
+        """Become a thread's only writer. Gives its record and its highest sequence number."""
+
+        async def job(db: Sql) -> tuple[ThreadRecord, int] | None:
+            if not await db.fetch("SELECT 1 FROM threads WHERE id = ?1", thread_id):
+                return None
+            await db.claim(thread_id)  # before the record is read: its last writer may be at it
+            await db.fetch(_INTERRUPT_TURNS, thread_id)
+            await rows.apply(db, thread_id, map(abandoned, await rows.open_items(db, thread_id)))
+            record = await rows.thread(db, thread_id)
+            return (record, await rows.last_seq(db, thread_id)) if record else None
+
+        if (claimed := await self._claiming(thread_id, job)) is None:
+            await self.release(thread_id)
+        return claimed
+
+    async def last_seq(self, thread_id: str) -> int:
+        return await self.database.read(lambda db: rows.last_seq(db, thread_id))
+
+    async def release(self, thread_id: str) -> None:
+        await self.database.release(thread_id)
+
+    async def write(self, thread_id: str, changes: Sequence[Change]) -> None:
+        """All or nothing, and on disk when it returns. The ledger's records need no thread."""
+        await self.database.write(lambda db: rows.apply(db, thread_id, changes), thread_id)
+
+    async def delete(self, thread_id: str) -> None:
+        async def job(db: Sql) -> None:
+            await rows.apply(db, thread_id, [Erase(0, END)])
+            await db.fetch("DELETE FROM threads WHERE id = ?1", thread_id)
+
+        await self.database.write(job, thread_id)
+
+    async def thread(self, thread_id: str) -> ThreadRecord | None:
+        return await self.database.read(lambda db: rows.thread(db, thread_id))
+
+    async def is_claimed(self, thread_id: str) -> bool:
+        """If not, whatever is open in it was cut off. The next claim records that."""
+        return await self.database.read(lambda db: db.is_claimed(thread_id))
+
+    async def threads(self, query: ThreadQuery) -> list[ThreadRecord]:
+        return await self.database.read(lambda db: rows.threads(db, query))
+
+    async def turns(self, thread_id: str, span: Span) -> list[TurnRecord]:
+        return await self.database.read(lambda db: rows.turns(db, thread_id, span))
+
+    async def turn_span(self, thread_id: str, turn_id: str) -> Span | None:
+        """The sequence numbers of a turn and of all that is in it."""
+        found = await self.database.read(lambda db: db.fetch(_TURN_SPAN, thread_id, turn_id, END))
+        return Span(*found[0]) if found else None
+
+    async def item_seq(self, thread_id: str, span: Span, item_id: str) -> int | None:
+        values = thread_id, span.low, span.high, item_id
+        seq: int | None = (await self.database.read(lambda db: db.fetch(_ITEM_SEQ, *values)))[0][0]
+        return seq
+
+    async def items(
+        self, thread_id: str, span: Span, max_bytes: int, *, summary: bool = False
+    ) -> list[ItemRecord]:
+        """Items of a span, up to and including the one that passes `max_bytes`.
+
+        A summary has only each turn's first message from the user and its last from the agent.
+        """
+        only = _SUMMARY if summary else "true"
+        return await self.database.read(lambda db: rows.items(db, thread_id, span, max_bytes, only))
+
+    async def context(self, thread_id: str) -> list[bytes]:
+        """The model's history since it last started afresh."""
+
+        async def job(db: Sql) -> list[bytes]:
+            since = Span((await db.fetch(_LAST_RESTART, thread_id))[0][0] or 0)
+            return [each.body for each in await rows.context(db, thread_id, since) if each.body]
+
+        return await self.database.read(job)
+
+    async def history(self, thread_id: str, span: Span) -> list[HistoryRecord]:
+        async def job(db: Sql) -> list[HistoryRecord]:
+            return [
+                *await rows.turns(db, thread_id, span),
+                *await rows.items(db, thread_id, span),
+                *await rows.context(db, thread_id, span),
+            ]
+
+        return await self.database.read(job)
+
+    async def _claiming(self, thread_id: str, job: Job[T]) -> T:
+        try:
+            return await self.database.write(job, thread_id, claims=True)
+        except Exception:
+            await self.release(thread_id)
+            raise
+
+
+_INTERRUPT_TURNS = """
+    UPDATE turns INDEXED BY open_turns SET status = 'interrupted'
+    WHERE thread_id = ?1 AND status = 'inProgress'"""
+_SUMMARY = """seq IN (
+    SELECT CASE kind WHEN 'userMessage' THEN min(seq) ELSE max(seq) END FROM items
+    WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND kind IN ('userMessage', 'agentMessage')
+    GROUP BY turn_id, kind
+)"""
+_ITEM_SEQ = "SELECT min(seq) FROM items WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND id = ?4"
+_LAST_RESTART = "SELECT max(seq) FROM context WHERE thread_id = ?1 AND body IS NULL"
+_TURN_SPAN = """
+    SELECT seq, coalesce((SELECT min(seq) - 1 FROM turns WHERE thread_id = ?1 AND seq > t.seq), ?3)
+    FROM turns AS t INDEXED BY turns_by_id WHERE thread_id = ?1 AND id = ?2"""

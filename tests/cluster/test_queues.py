@@ -1,0 +1,129 @@
+"""Nodes in this process, so that a test can hold a handler or a client still."""
+
+import asyncio
+
+import pytest
+
+from tests.support.events import assert_well_formed
+from tests.support.programs import require
+from turngate import Call, Limits, Params, exclusive
+from turngate.cluster.relay import Relay
+from turngate.testing import pause, say
+
+
+class Note(Params):
+    subject: str
+    text: str
+
+
+@pytest.fixture
+async def pair(database, serve, model):
+    async def start(limits=None):
+        options = {"store": database.url, "config": model.config()}
+        return await serve(**options), await serve(**options, limits=limits)
+
+    return start
+
+
+def add_notes(node, log, go):
+    @node.app.method("acme/note", scope=lambda note: exclusive("thread", note.subject))
+    async def write(call: Call, note: Note) -> str:
+        if note.text == "slow":
+            call.detach()
+        log.append(note.text)
+        if note.text in ("held", "slow"):
+            await go.wait()
+            log.append("went on")
+        return node.url
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
+@pytest.fixture
+async def notes(pair, connect):
+    (owner, entry), log, go = await pair(), [], asyncio.Event()
+    for node in (owner, entry):
+        add_notes(node, log, go)
+    return owner, entry, await (await connect(owner.app)).start_thread(), log, go
+
+
+async def test_a_hosts_method_runs_on_the_owner_and_a_detached_one_frees_both_queues(
+    notes, connect
+):
+    owner, entry, thread, log, go = notes
+    client = await connect(entry.app)
+    slow = client.request("acme/note", subject=thread, text="slow")
+    assert await client.call("acme/note", subject=thread, text="quick") == owner.url
+    assert (log, slow.done()) == (["slow", "quick"], False)
+    go.set()
+    assert (await slow)["result"] == owner.url
+
+
+async def test_a_client_that_leaves_has_its_waiting_requests_dropped_on_both_nodes(notes, connect):
+    owner, entry, thread, log, go = notes
+    first, second = await connect(entry.app), await connect(entry.app)
+    first.request("acme/note", subject=thread, text="held")
+    first.request("acme/note", subject=thread, text="waits at the entry")
+    second.request("acme/note", subject=thread, text="waits at the owner")
+    await until(lambda: log)
+    first.close()
+    await until(lambda: owner.app.hub.scheduler.queued)
+    second.close()
+    await until(lambda: not owner.app.hub.scheduler.queued)
+    go.set()
+    await (await connect(entry.app)).call("acme/note", subject=thread, text="last")
+    assert log == ["held", "went on", "last"]
+
+
+async def test_a_slow_client_gets_merged_text_delays_nobody_and_is_bounded(pair, connect, model):
+    owner, entry = await pair(Limits(backlog_bytes=600_000))
+    thread = await (await connect(owner.app)).start_thread()
+    slow, quick = await connect(entry.app), await connect(entry.app)
+    for client in (slow, quick):
+        await client.call("thread/resume", threadId=thread)
+    slow.connection.outbox.pause()
+    model.reply(say(*["word "] * 5000))
+    turn = (await quick.turn(thread, "go"))["id"]
+    await until(lambda: not slow.connection.holdings.get(Relay, "").watches[thread].active)
+    slow.connection.outbox.resume()
+    await slow.turn_end(turn)
+    assert_well_formed(slow.messages)
+    assert len(slow.seen("item/agentMessage/delta")) < 2500
+    slow.connection.outbox.pause()
+    model.reply(say(*["x" * 1000] * 400))
+    await quick.turn(thread, "more")
+    await until(lambda: slow.closed)
+
+
+async def test_a_broken_link_does_not_end_a_turn_that_goes_on(pair, connect, model):
+    (owner, entry), go = await pair(), asyncio.Event()
+    thread, client = await (await connect(owner.app)).start_thread(), await connect(entry.app)
+    await client.call("thread/resume", threadId=thread)
+    model.reply(say("one "), pause(go), say("two"))
+    turn = await client.start_turn(thread, "go")
+    await client.notified("item/agentMessage/delta")
+    (link,) = [each for each in owner.app.hub.connections if each.is_relay]
+    link.outbox.sink.transport.abort()
+    await client.notified("warning", threadId=thread)
+    await client.call("thread/read", threadId=thread)
+    go.set()
+    assert (await client.turn_end(turn))["status"] == "completed"
+    assert [each["text"] for each in client.items("agentMessage")] == ["one two"]
+    assert (len(client.seen("item/started")), len(client.seen("turn/completed"))) == (2, 1)
+
+
+async def test_a_command_gets_neither_the_password_nor_its_file(
+    database, postgres, start_app, connect, environ, home
+):
+    require("bwrap")
+    (passfile := home.parent / ".pgpass").write_text(f"*:*:*:*:{postgres.password}\n")
+    passfile.chmod(0o600)
+    environ |= {"PGPASSWORD": postgres.password, "DATABASE_URL": database.url, "KEPT": "kept"}
+    client = await connect(await start_app(store=database.bare_url))
+    command = ["sh", "-c", "env; cat ~/.pgpass"]
+    done = await client.call("command/exec", command=command, sandboxPolicy={"type": "readOnly"})
+    assert ("KEPT=kept" in done["stdout"], postgres.password in done["stdout"]) == (True, False)

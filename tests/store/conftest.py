@@ -1,0 +1,38 @@
+import contextlib
+
+import pytest
+
+from turngate.protocol.wire import new_id
+from turngate.runtime import Supervisor
+from turngate.store.postgres import Postgres
+from turngate.store.records import ThreadRecord
+from turngate.store.sqlite import Sqlite
+from turngate.store.store import Store
+from turngate.store.url import DatabaseUrl
+
+
+@pytest.fixture
+async def open_store():
+    """Opens a folder or a URL, each time as another server would."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(place, lease=10):
+            if not isinstance(place, str):
+                stack.push_async_callback((store := Store(Sqlite(place))).close)
+                return store
+            store = Store(Postgres(DatabaseUrl(place, {}), Supervisor("store"), lease))
+            stack.push_async_callback(store.close)
+            await store.database.node.join()
+            return store
+
+        yield start
+
+
+@pytest.fixture
+def record():
+    def make(time=1, **fields):
+        times = dict.fromkeys(("created_ms", "updated_ms", "recency_ms"), time)
+        usual = {"cwd": "/", "model": "m", "provider": "p", "effort": None, "source": "vscode"}
+        return ThreadRecord(**{"id": new_id(), "settings": b"{}", **times, **usual, **fields})
+
+    return make

@@ -1,0 +1,244 @@
+"""What both stores guarantee."""
+
+import asyncio
+from decimal import Decimal
+
+import pytest
+from msgspec.structs import replace
+
+from turngate import RpcError
+from turngate.protocol.imports import History
+from turngate.protocol.threads import GitInfo
+from turngate.protocol.turns import TokenCounts, TurnError
+from turngate.store.imports import ImportedSession, Imports
+from turngate.store.ledger import Ledger, Selection
+from turngate.store.records import (
+    END,
+    ContextRecord,
+    Erase,
+    Field,
+    ItemRecord,
+    Price,
+    RequestRecord,
+    Settlement,
+    Span,
+    ThreadQuery,
+    TurnRecord,
+)
+
+ODD = "a\0b\1\2\1\3 'é?1$1\\%_\U0001f600\0"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+async def place(request, tmp_path, postgres):
+    return tmp_path if request.param == "sqlite" else (await postgres.new_database()).url
+
+
+@pytest.fixture
+async def store(open_store, place):
+    return await open_store(place)
+
+
+def item(seq, kind="agentMessage", turn="t", body=b"{}", ended=2):
+    return ItemRecord(seq, f"item{seq}", turn, kind, 1, ended, body)
+
+
+def query(**fields):
+    lists = "cwds", "providers", "sources", "originators", "excluded_ids"
+    usual = {"order": "created_ms", "descending": False, "start": None, "limit": 99, "ids": None}
+    return ThreadQuery(
+        **{**usual, "archived": False, "text": "", **{name: [] for name in lists}, **fields}
+    )
+
+
+def settlement(turn, **fields):
+    texts = dict.fromkeys(("thread_id", "backend", "account", "model", "originator", "source"), ODD)
+    usual = {"responses": 1, "interrupted": True, "ended_ms": 1, "due_ms": 1}
+    return Settlement(turn_id=turn, **{**texts, **usual, **fields})
+
+
+async def test_every_text_field_comes_back_as_it_went_in(store, record):
+    names = "cwd model provider effort source thread_source originator forked_from_id name preview"
+    thread = record(**dict.fromkeys(names.split(), ODD), git_info=GitInfo(ODD), settings=b"\0\xff")
+    history = [
+        TurnRecord(1, ODD, "failed", 2**40, 2**41, TurnError(ODD)),
+        ItemRecord(2, ODD, ODD, ODD, 1, 2, ODD.encode()),
+        ContextRecord(3, ODD.encode()),
+    ]
+    await store.create(thread, history)
+    assert await store.thread(thread.id) == thread
+    assert await store.history(thread.id, Span()) == history
+    assert await store.turn_span(thread.id, ODD) == Span(1, END)
+    assert await store.item_seq(thread.id, Span(), ODD) == 2
+    assert (await store.thread(ODD), await store.turn_span(thread.id, "a")) == (None, None)
+
+
+async def test_changes_apply_in_order_and_twice_is_as_once(store, record):
+    await store.create(thread := record(), [item(1), item(2), item(3)])
+    changes = [item(4), Erase(2, END), item(3, body=b"1"), item(3, body=b"2"), Field("name", ODD)]
+    for _ in range(2):
+        await store.write(thread.id, changes)
+    assert await store.history(thread.id, Span()) == [item(1), item(3, body=b"2")]
+    assert ((await store.thread(thread.id)).name, await store.last_seq(thread.id)) == (ODD, 3)
+    await store.delete(thread.id)
+    assert (await store.thread(thread.id), await store.last_seq(thread.id)) == (None, 0)
+
+
+async def test_a_write_is_all_or_nothing(store, record):
+    await store.create(thread := record())
+    with pytest.raises(RpcError, match="store failed"):
+        await store.write(thread.id, [item(1), Field("cwd", None)])
+    await store.write(thread.id, [item(2)])
+    assert await store.history(thread.id, Span()) == [item(2)]
+
+
+async def test_writes_land_in_order_even_if_their_callers_are_cancelled(store, record):
+    await store.create(thread := record())
+    writes = [
+        asyncio.create_task(store.write(thread.id, [item(n), Field("name", str(n))]))
+        for n in range(1, 31)
+    ]
+    await asyncio.sleep(0)
+    for write in writes[:-1]:
+        write.cancel()
+    await asyncio.wait(writes)
+    assert (await store.thread(thread.id)).name == "30"
+    assert len(await store.history(thread.id, Span())) == 30
+
+
+async def test_history_pages_by_number_and_by_size(store, record):
+    kinds = ["userMessage", "userMessage", "reasoning", "agentMessage", "agentMessage"]
+    first, second = TurnRecord(1, "t", "completed", 1), TurnRecord(7, "u", "completed", 1)
+    items = [item(seq, kind) for seq, kind in enumerate(kinds, 2)]
+    items += [item(seq, turn="u") for seq in range(8, 400)]
+    await store.create(thread := record(), [first, second, *items])
+    assert await store.turn_span(thread.id, "t") == Span(1, 6)
+    assert await store.turns(thread.id, Span(descending=True, limit=1)) == [second]
+    assert await store.items(thread.id, Span(), END) == items
+    assert await store.items(thread.id, Span(3, 5, descending=True), END) == items[3:0:-1]
+    assert await store.items(thread.id, Span(), 4) == items[:3]
+    summary = await store.items(thread.id, Span(), END, summary=True)
+    assert [each.seq for each in summary] == [2, 6, 399]
+
+
+async def test_the_models_history_starts_at_its_last_restart(store, record):
+    bodies = [b"a", None, b"b", None, b"c", b"d"]
+    await store.create(thread := record(), [ContextRecord(*each) for each in enumerate(bodies, 1)])
+    assert await store.context(thread.id) == [b"c", b"d"]
+
+
+async def test_threads_are_listed_filtered_and_searched(store, record):
+    a = record(1, listed=True, name="Die STRASSE", cwd=ODD, originator="ui", updated_ms=9)
+    b = record(2, listed=True, preview="nul\0Après 100%", provider="q", source="exec")
+    c = record(3, listed=True, archived=True)
+    for thread in (a, b, c, record(4)):
+        await store.create(thread)
+    for fields, expected in [
+        ({}, [a, b]),
+        ({"archived": True}, [c]),
+        ({"order": "updated_ms"}, [b, a]),
+        ({"descending": True, "limit": 1}, [b]),
+        ({"start": (2, b.id)}, [b]),
+        ({"start": (1, a.id), "descending": True}, [a]),
+        ({"cwds": [ODD, "a"]}, [a]),
+        ({"providers": ["q"], "sources": ["exec"]}, [b]),
+        ({"originators": ["ui"]}, [a]),
+        ({"ids": []}, []),
+        ({"ids": [b.id, *map(str, range(40_000))]}, [b]),
+        ({"excluded_ids": [b.id]}, [a]),
+        ({"text": "straße"}, [a]),
+        ({"text": "\0APRÈS"}, [b]),
+        ({"text": "%"}, [b]),
+        ({"text": "\2"}, []),
+    ]:
+        assert await store.threads(query(**fields)) == expected, list(fields)
+    await store.write(a.id, [Field("name", "Renamed")])
+    assert [len(await store.threads(query(text=text))) for text in ("straße", "renamed")] == [0, 1]
+
+
+async def test_one_server_writes_a_thread_and_the_next_closes_what_it_left(
+    open_store, place, record
+):
+    first, second = await open_store(place), await open_store(place)
+    left = [
+        TurnRecord(1, "t", "inProgress", 1),
+        item(2, body=b'{"status":"inProgress"}', ended=None),
+    ]
+    await first.create(thread := record(), left)
+    with pytest.raises(RpcError, match="active writer"):
+        await second.claim(thread.id)
+    assert await second.is_claimed(thread.id)
+    await first.close()
+    assert not await second.is_claimed(thread.id)
+    assert (await second.claim(thread.id), await second.claim("../none")) == ((thread, 2), None)
+    closed = [replace(left[0], status="interrupted"), item(2, body=b'{"status":"failed"}', ended=1)]
+    assert await second.history(thread.id, Span()) == closed
+    await second.release(thread.id)
+    assert not await second.is_claimed(thread.id)
+
+
+async def test_the_ledger_pages_and_keeps_what_became_of_a_record(store, record):
+    await store.create(thread := record(preview=ODD * 20))
+    used, price = TokenCounts(5), Price(Decimal("0.1"), Decimal(2))
+    requests = [
+        RequestRecord(5, turn, number, thread.id, 6, ODD, ODD, ODD, ODD, used, price, True)
+        for turn in ("a", "a\0", "a\1", "b")
+        for number in (1, 2)
+    ]
+    await store.write(thread.id, [*requests, settlement("b")])
+    await (ledger := Ledger(store.database)).keep_listed([replace(requests[0], listed_usd="0.5")])
+    await store.write("", requests)
+    requests[0].listed_usd = "0.5"
+    lines = await ledger.lines(Selection(), None, 3)
+    lines += await ledger.lines(Selection(thread.id), lines[-1].request, 99)
+    assert [line.request for line in lines] == requests
+    assert [line.status for line in lines] == ["estimated"] * 6 + ["pending"] * 2
+    assert lines[0].thread_name == (ODD * 20)[:80]
+    assert len(await ledger.lines(Selection(turn_id="a\0"), None, 99)) == 2
+    assert await ledger.lines(Selection(until_ms=5), None, 99) == []
+
+
+async def test_each_pending_cost_is_settled_by_one_server(open_store, place):
+    stores = [await open_store(place) for _ in range(3)]
+    ledgers, turns = [Ledger(each.database) for each in stores], [f"{ODD}{n}" for n in range(60)]
+    await stores[0].write("", [*map(settlement, turns), settlement("theirs", account="other")])
+    taken = await asyncio.gather(*(it.take_due(ODD, ODD, 5, 99, 10) for it in ledgers * 3))
+    due = [each for batch in taken for each in batch]
+    assert sorted(each.turn_id for each in due) == sorted(turns)
+    assert due[0] == settlement(due[0].turn_id, due_ms=99)
+    done = [replace(each, status="settled", usd="1") for each in due]
+    ours = await asyncio.gather(*(it.conclude(done[::step]) for it in ledgers for step in (1, -1)))
+    assert sorted(turn for batch in ours for turn in batch) == sorted(turns)
+    await ledgers[0].give_up(ODD, ODD, "backendRefused")
+    await ledgers[0].give_up_others(ODD, ODD, 5)
+    sql = "SELECT status, reason, count(*) FROM settlements GROUP BY 1, 2 ORDER BY 1"
+    found = await stores[1].database.read(lambda db: db.fetch(sql))
+    assert found == [("settled", None, 60), ("unsettled", "accountChanged", 1)]
+
+
+async def test_an_import_is_listed_once_it_has_ended_or_its_server_has(open_store, place):
+    first, second = await open_store(place), await open_store(place)
+    ours, theirs = Imports(first.database), Imports(second.database)
+    cut, done = (
+        History(import_id=name, provider_id=ODD, completed_at_ms=1, successes=[], failures=[])
+        for name in ("cut", "done")
+    )
+    for history in (cut, done, done):
+        await ours.save_history(history, finished=False)
+    assert await theirs.histories() == []
+    await ours.save_history(done, finished=True)
+    assert await theirs.histories() == [done]
+    await first.close()
+    assert await theirs.histories() == [done, cut]
+
+
+async def test_a_chat_that_two_servers_import_becomes_one_thread(open_store, place, record):
+    stores = [await open_store(place) for _ in range(2)]
+    imports = [Imports(each.database) for each in stores]
+    await asyncio.gather(*(each.begin_session(ODD, record(listed=True)) for each in imports * 3))
+    (thread,) = await stores[0].threads(query())
+    await stores[0].claim(thread.id)
+    await imports[0].extend_session(read := ImportedSession(ODD, thread.id, ODD, b"\0"), [item(1)])
+    assert (await imports[1].session(ODD), await imports[1].stamps()) == (read, {ODD: ODD})
+    await stores[0].delete(thread.id)
+    assert await imports[1].session(ODD) is None

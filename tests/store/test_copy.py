@@ -1,0 +1,104 @@
+import asyncio
+import subprocess
+
+import pytest
+
+from tests.codex_threads.conftest import write_rollout  # noqa: F401
+from tests.support.events import texts
+from tests.support.programs import TURNGATE
+
+
+@pytest.fixture
+def turngate(environ, postgres):
+    async def run(*arguments):
+        env = environ | {"PGPASSWORD": postgres.password}
+        argv = [TURNGATE, *map(str, arguments)]
+        return await asyncio.to_thread(
+            subprocess.run, argv, env=env, capture_output=True, text=True
+        )
+
+    return run
+
+
+async def read(client, thread):
+    return await client.call("thread/read", threadId=thread, includeTurns=True)
+
+
+async def test_a_copy_brings_all_over_and_a_second_only_what_is_new(
+    start_agent, start_app, connect, model, home, database, turngate
+):
+    user = await start_agent()
+    same, grown, split, deleted = threads = [await user.start_thread() for _ in range(4)]
+    for thread in threads:
+        await user.turn(thread, "nul\0")
+    await user.app.__aexit__()
+    copy = "store", "copy", home / "turngate", database.bare_url
+    done = await turngate(*copy)
+    assert (done.returncode, "4 copied" in done.stdout, done.stderr) == (
+        0,
+        True,
+        "0 of 4 threads\n",
+    )
+
+    user, app = await start_agent(), await start_app(store=database.url, config=model.config())
+    moved = await connect(app)
+    for method, params in (("thread/list", {}), ("turngate/cost/read", {})):
+        assert await moved.call(method, **params) == await user.call(method, **params)
+    assert await read(moved, same) == await read(user, same)
+    for client, thread, text in ((user, grown, "old"), (user, split, "old"), (moved, split, "new")):
+        await client.call("thread/resume", threadId=thread)
+        await client.turn(thread, text)
+    await moved.call("thread/delete", threadId=deleted)
+    busy = await user.start_thread()
+    for thread in (grown, split):
+        await user.app.services.threads.unload(user.app.services.threads.get(thread))
+    await app.__aexit__()
+
+    done = await turngate(*copy)
+    assert (done.returncode, "1 copied, 2 unchanged, 2 left out" in done.stdout) == (1, True)
+    assert f"{split} has changed in both" in done.stderr
+    assert f"{busy} already has an active writer" in done.stderr
+    moved = await connect(await start_app(store=database.url))
+    said = [texts((await read(moved, it))["thread"]["turns"]) for it in (grown, split)]
+    assert said == [[["nul\0", "ok"], [text, "ok"]] for text in ("old", "new")]
+    await moved.error("thread/read", threadId=deleted)
+    assert "Turns: 7" in (await turngate("cost", "--store", database.bare_url)).stdout
+
+
+async def test_a_thread_of_codex_that_was_only_listed_arrives_with_its_history(
+    user,
+    write_rollout,  # noqa: F811
+    start_app,
+    connect,
+    home,
+    database,
+    turngate,
+):
+    (kept, _), (gone, path) = write_rollout("kept"), write_rollout("gone")
+    assert len((await user.call("thread/list"))["data"]) == 2
+    await user.app.__aexit__()
+    path.unlink()
+    done = await turngate("store", "copy", home / "turngate/store.sqlite", database.bare_url)
+    assert (done.returncode, gone in done.stderr) == (1, True), done.stderr
+    moved = await connect(await start_app(store=database.url))
+    assert [each["id"] for each in (await moved.call("thread/list"))["data"]] == [kept]
+    assert texts((await read(moved, kept))["thread"]["turns"])[0][0] == "kept"
+
+
+async def test_a_wrong_command_line_is_explained_without_the_password(
+    turngate, database, postgres, tmp_path
+):
+    node = "app-server", "--store", database.url
+    for arguments, advice in [
+        (("store", "copy", tmp_path, database.url), "there is no store.sqlite"),
+        (("store", "copy", database.url, tmp_path), "FROM is the folder"),
+        (("app-server", "--store", database.url.replace("@", "/@")), "percent-encode"),
+        (("app-server", "--store", database.url.replace("ql:", "ql+asyncpg:")), "starts with"),
+        (("app-server", "--advertise", "ws://127.0.0.1:1"), "needs --store"),
+        ((*node, "--listen", "ws://0.0.0.0:0"), "add --advertise"),
+        ((*node, "--listen", "ws://127.0.0.1:0", "--advertise", "node:1"), "ws://HOST:PORT"),
+    ]:
+        done = await turngate(*arguments)
+        assert (done.returncode > 0, advice in done.stderr) == (True, True), done.stderr
+        assert postgres.password not in done.stderr
+    assert await database.fetch("SELECT * FROM nodes") == []

@@ -1,0 +1,115 @@
+"""A real PostgreSQL in a throwaway folder. Fixtures: `postgres`, and an empty `database` on it."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import pwd
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import asyncpg
+import pytest
+
+from tests.support.programs import require
+
+
+class PostgresServer:
+    def __init__(self, folder, durable):
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        self._programs = Path(require(str(debian[-1]) if debian else "initdb")).resolve().parent
+        self._folder, self._names = Path(folder), itertools.count()
+        self.password = secrets.token_hex(12)
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            self.port = spare.getsockname()[1]
+        self._prefix, self._user = [], {}
+        if os.geteuid() == 0:  # which PostgreSQL refuses
+            self._drop_root()
+        (self._folder / "password").write_text(self.password)
+        (self._folder / "password").chmod(0o644)
+        options = "-U", "turngate", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "--no-sync"
+        self._run("initdb", "--pwfile", "password", *options)
+        with (self._folder / "data/postgresql.conf").open("a") as settings:
+            settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
+            settings.write(f"unix_socket_directories = ''\nfsync = {durable}\n")
+
+    def start(self):
+        self._run("pg_ctl", "start", "-l", "log")
+
+    def stop(self):
+        """As in a crash."""
+        if (self._folder / "data/postmaster.pid").exists():
+            self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def url(self, name, *, password=True):
+        user = f"turngate:{self.password}" if password else "turngate"
+        return f"postgresql://{user}@127.0.0.1:{self.port}/{name}"
+
+    async def new_database(self, options=""):
+        await Database(self, "postgres").fetch(
+            f"CREATE DATABASE {(name := f'store{next(self._names)}')} {options}"
+        )
+        return Database(self, name)
+
+    def _drop_root(self):
+        if Path("/proc/self/uid_map").read_text().split()[2] == "1":  # root of a namespace only
+            self._prefix = [require("unshare"), "--map-user=1", "--map-group=1"]
+        else:
+            nobody = pwd.getpwnam("nobody")
+            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            shutil.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+
+    def _run(self, program, *arguments):
+        argv = [*self._prefix, self._programs / program, "-D", "data", *arguments]
+        done = subprocess.run(argv, cwd=self._folder, env={}, capture_output=True, **self._user)
+        assert done.returncode == 0, done.stderr
+
+
+class Database:
+    def __init__(self, server, name):
+        self.url, self.bare_url = server.url(name), server.url(name, password=False)
+
+    @contextlib.asynccontextmanager
+    async def connection(self):
+        connection = await asyncpg.connect(self.url)
+        try:
+            yield connection
+        finally:
+            await connection.close()
+
+    async def fetch(self, sql, *values):
+        async with self.connection() as connection:
+            return [tuple(row) for row in await connection.fetch(sql, *values)]
+
+    async def until(self, sql, *values):
+        """Polls until a query finds something."""
+        async with asyncio.timeout(20), self.connection() as connection:
+            while not (found := await connection.fetch(sql, *values)):  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+        return [tuple(row) for row in found]
+
+
+@contextlib.contextmanager
+def running_postgres(*, durable):
+    with tempfile.TemporaryDirectory(prefix="postgres-", dir="/tmp") as folder:
+        server = PostgresServer(folder, durable)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres(durable=False) as server:
+        yield server
+
+
+@pytest.fixture
+async def database(postgres):
+    return await postgres.new_database()
