@@ -9,10 +9,11 @@ from pathlib import Path
 
 import codex_cli_bin
 
-from bench import report
+from bench import nodes, report
 from bench.growth import GROWTH, SIZES
 from bench.launcher import isolate, mock_model, open_lab
-from bench.scenarios import SCENARIOS, Scenario
+from bench.scenarios import SCENARIOS, Figures, Scenario
+from tests.support.postgres import running_postgres
 
 REFERENCE = [str(codex_cli_bin.bundled_codex_path())]
 TURNGATE = [str(Path(sys.executable).with_name("turngate"))]
@@ -54,7 +55,21 @@ async def grow(options: argparse.Namespace, url: str) -> None:
             report.publish("growth", table)
 
 
-PARTS = {"compare": compare, "grow": grow}
+async def postgres(options: argparse.Namespace, url: str) -> None:
+    if not "postgres".startswith(tuple(options.only or [""])):
+        return
+    runs: dict[str, list[Figures]] = defaultdict(list)
+    with running_postgres(durable=True) as server:
+        for way in [*nodes.WAYS] * options.repeat:
+            print(way, file=sys.stderr)
+            async with open_lab(TURNGATE, url) as lab:
+                runs[way].append(await nodes.figures(lab, way, await server.new_database()))
+    print(text := nodes.tables(runs))
+    if options.publish:
+        report.publish("postgres", text)
+
+
+PARTS = {"compare": compare, "grow": grow, "postgres": postgres}
 
 
 def main() -> None:

@@ -20,11 +20,11 @@ class Cluster:
         self.database, self.nodes = database, []
         self._start_server, self._env, self._workspace = start_server, env, workspace
 
-    async def start(self, *flags, url="ws"):
+    async def start(self, *flags, url="ws", store=None):
         digest = hashlib.sha256(TOKEN.encode()).hexdigest()
         if "--ws-auth" not in flags:
             flags += "--ws-auth", "capability-token", "--ws-token-sha256", digest
-        flags += "--store", self.database.bare_url, "--lease", str(self.lease)
+        flags += "--store", store or self.database.bare_url, "--lease", str(self.lease)
         self.nodes.append(node := await self._start_server(url, *flags, env=self._env))
         return node
 

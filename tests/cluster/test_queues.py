@@ -79,6 +79,19 @@ async def test_a_client_that_leaves_has_its_waiting_requests_dropped_on_both_nod
     assert log == ["held", "went on", "last"]
 
 
+async def test_a_link_closes_when_idle_unless_it_carries_a_subscription(
+    notes, connect, monkeypatch
+):
+    owner, entry, thread, *_ = notes
+    monkeypatch.setattr("turngate.cluster.link.IDLE_SECONDS", 0.05)
+    watcher, visitor = await connect(entry.app), await connect(entry.app)
+    await watcher.call("thread/resume", threadId=thread)
+    await visitor.call("thread/read", threadId=thread)
+    await until(lambda: sum(each.is_relay for each in owner.app.hub.connections) == 1)
+    turn = await visitor.start_turn(thread, "go")
+    assert (await watcher.turn_end(turn))["status"] == "completed"
+
+
 async def test_a_slow_client_gets_merged_text_delays_nobody_and_is_bounded(pair, connect, model):
     owner, entry = await pair(Limits(backlog_bytes=600_000))
     thread = await (await connect(owner.app)).start_thread()

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import signal
 
 from tests.support.events import assert_well_formed, texts
@@ -53,22 +54,25 @@ async def test_a_killed_owners_turns_end_as_interrupted_and_its_clients_go_on(cl
 async def test_a_node_that_comes_back_at_its_address_is_not_taken_for_its_old_self(cluster):
     a, b, _ = await cluster.clients()
     threads, old = [await a.start_thread(), await a.start_thread()], cluster.nodes[0]
+    side = (await b.call("thread/fork", threadId=threads[1], ephemeral=True))["thread"]["id"]
     await old.stop(signal.SIGKILL)
     a = await cluster.connect(await cluster.start(url=old.url))
     await asyncio.gather(
         *(each.call("thread/resume", threadId=it) for each, it in zip((a, b), threads, strict=True))
     )
     assert (await b.turn(threads[1], "go"))["status"] == "completed"
+    await b.notified("thread/closed", threadId=side)
 
 
 async def test_an_owner_that_was_paused_past_its_lease_writes_nothing_more(cluster, model):
-    a, b, _ = await cluster.clients()
-    thread = await a.start_thread()
+    a, b, c = await cluster.clients()
+    await c.call("thread/resume", threadId=(thread := await a.start_thread()))
     model.reply(cluster.long_command())
     cut = await a.start_turn(thread, "first")
     pid = await cluster.command_pid()
     with cluster.paused(cluster.nodes[0]):
         await b.call("thread/resume", threadId=thread)
+        assert (await c.turn_end(cut))["status"] == "interrupted"
         await b.turn(thread, "second")
         before = sorted(await cluster.database.fetch(EVERYTHING))
     assert (await a.turn_end(cut))["status"] == "interrupted"
@@ -77,8 +81,59 @@ async def test_an_owner_that_was_paused_past_its_lease_writes_nothing_more(clust
     assert await history(a, thread) == [("interrupted", "first"), ("completed", "second")]
     assert sorted(await cluster.database.fetch(EVERYTHING)) == before
     assert (await a.turn(thread, "third"))["status"] == "completed"
-    assert await cluster.owner(thread) is cluster.nodes[1]
+    assert await cluster.owner(thread) in cluster.nodes[1:]
     assert_well_formed(a.messages)
+
+
+@contextlib.asynccontextmanager
+async def line_to(port):
+    """A way to the database that goes silent, with no error, once its event is cleared."""
+    flowing, pipes = asyncio.Event(), []
+    flowing.set()
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while data := await reader.read(1 << 16):
+                await flowing.wait()
+                writer.write(data)
+
+    async def accept(reader, writer):
+        pipes.append(asyncio.current_task())
+        far = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(pipe(reader, far[1]), pipe(far[0], writer))
+
+    async with await asyncio.start_server(accept, "127.0.0.1", 0) as server:
+        try:
+            yield server.sockets[0].getsockname()[1], flowing
+        finally:
+            flowing.set()
+            server.close()
+            await asyncio.wait(pipes)
+
+
+async def test_a_node_that_is_cut_off_ends_its_commands_before_another_takes_over(
+    cluster, postgres, model
+):
+    b = await cluster.connect(await cluster.start())
+    async with line_to(postgres.port) as (port, flowing):
+        node = await cluster.start(
+            store=cluster.database.bare_url.replace(f":{postgres.port}/", f":{port}/")
+        )
+        try:
+            a = await cluster.connect(node)
+            await b.call("thread/resume", threadId=(thread := await a.start_thread()))
+            model.reply(cluster.long_command())
+            cut = await a.start_turn(thread, "first")
+            pid = await cluster.command_pid()
+            flowing.clear()
+            error = await a.error("thread/name/set", threadId=thread, name="lost")
+            await cluster.database.until("SELECT 1 FROM owners WHERE address != $1", node.url)
+            assert (alive(pid), error["data"]["reason"]) == (False, "storeFailed")
+            assert [(await it.turn_end(cut))["status"] for it in (a, b)] == ["interrupted"] * 2
+            assert (await b.turn(thread, "second"))["status"] == "completed"
+        finally:
+            await node.stop(signal.SIGKILL)
+    assert (await b.call("thread/read", threadId=thread))["thread"]["name"] is None
 
 
 async def test_nodes_stop_their_work_while_the_database_is_away_and_recover(

@@ -16,6 +16,7 @@ from msgspec import Raw
 from turngate.cluster.link import Dialer
 from turngate.cluster.relay import Relay
 from turngate.protocol.errors import RpcError
+from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.nodes import Moved
 from turngate.protocol.threads import ThreadClosed
 from turngate.rpc.call import Call
@@ -38,7 +39,7 @@ _OUTSIDE_THE_QUEUE = frozenset(
 )
 """Methods that need the loaded thread, but have another scope or none."""
 _NOTHING_RAN = ("notOwner", "ownerUnreachable")
-_GONE_FOR_GOOD = ("threadNotFound", "threadArchived")
+_WILL_PASS = (*_NOTHING_RAN, "ownerLost", "storeFailed", "serverShuttingDown", "serverOverloaded")
 _RANGES = 1 << 21
 """With 2**32 ids in each, every id is a whole number to JavaScript."""
 # Shares of the lease's time.
@@ -151,8 +152,10 @@ class Router:
         try:
             await self._run(call, thread_id, owner, quietly=True)
         except RpcError as error:
-            if error.reason not in _GONE_FOR_GOOD:
+            if error.reason in _WILL_PASS:
                 raise
+            problem = f"The thread cannot go on after the loss of its node: {error.message}"
+            relay.connection.notify(WarningNotice(problem, thread_id))
             relay.connection.notify(ThreadClosed(thread_id))
             owner = None
         if not owner:

@@ -150,13 +150,13 @@ class Node:
     async def _sweep(self) -> str | None:
         if not self.is_member:
             return "waits for the database"
-        for lease in list(self._to_return):
-            await self._return(lease)
         # Urgent, since every other connection may be waiting for a lapsed node's lock.
         async with self.pool.connection(urgent=True) as connection:
             if lapsed := await connection.fetch(f"SELECT id {_LAPSED}"):
                 await connection.execute(_DISCONNECT, [f"turngate {row[0]}" for row in lapsed])
                 await connection.execute(f"DELETE {_LAPSED}")
+        for lease in list(self._to_return):
+            await self._return(lease)
         return None
 
     async def _return(self, lease: tuple[str, int]) -> None:
