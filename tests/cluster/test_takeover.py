@@ -39,11 +39,14 @@ async def test_a_killed_owners_turns_end_as_interrupted_and_its_clients_go_on(cl
     await cluster.nodes[0].stop(signal.SIGKILL)
     await b.notified("warning", threadId=speaking)
     resumed = c.request("thread/resume", threadId=unwatched)
-    last = await b.turn(speaking, "third")
+    model.reply(pause(go := asyncio.Event()), say("done"))
+    last = await b.start_turn(speaking, "third")
     ends = [await b.turn_end(cut), await c.turn_end(cut), await b.turn_end(waiting)]
+    await c.call("thread/read", threadId=speaking)
+    go.set()
     assert [each["status"] for each in ends] == ["interrupted"] * 3
     await b.notified("serverRequest/resolved", requestId=asked["id"])
-    assert (await c.turn_end(last["id"]))["status"] == "completed"
+    assert [(await each.turn_end(last))["status"] for each in (b, c)] == ["completed"] * 2
     expected = [("completed", "first"), ("interrupted", "second"), ("completed", "third")]
     assert await history(c, speaking) == expected
     assert (await resumed)["result"]["thread"]["turns"][0]["status"] == "interrupted"
@@ -80,6 +83,7 @@ async def test_an_owner_that_was_paused_past_its_lease_writes_nothing_more(clust
     await cluster.database.until("SELECT 1 FROM nodes WHERE address = $1", cluster.nodes[0].url)
     assert await history(a, thread) == [("interrupted", "first"), ("completed", "second")]
     assert sorted(await cluster.database.fetch(EVERYTHING)) == before
+    assert "A turn began while" in a.seen("warning")[-1]["message"]
     assert (await a.turn(thread, "third"))["status"] == "completed"
     assert await cluster.owner(thread) in cluster.nodes[1:]
     assert_well_formed(a.messages)
@@ -158,6 +162,7 @@ async def test_nodes_stop_their_work_while_the_database_is_away_and_recover(
     await cluster.database.until(
         "SELECT 1 FROM nodes WHERE expires > now() + '2s' HAVING count(*) = 3"
     )
+    assert await history(a, thread) == [("interrupted", "first")]
     await a.turn_end((await b.turn(thread, "second"))["id"])
     assert await history(c, thread) == [("interrupted", "first"), ("completed", "second")]
     assert (await c.call("thread/list"))["data"][0]["name"] is None
@@ -201,4 +206,5 @@ async def test_on_sigterm_a_node_hands_back_idle_threads_at_once_and_the_rest_as
         assert ((await b.turn_end(turn))["status"], await leaving.exited()) == ("completed", 0)
         assert (await b.turn(busy, "more"))["status"] == "completed"
     assert await cluster.database.fetch("SELECT count(*) FROM nodes") == [(2,)]
+    assert b.seen("warning") == []
     assert_well_formed(b.messages)

@@ -117,3 +117,12 @@ async def test_a_node_that_stalls_in_a_transaction_does_not_block_the_takeover(
     with pytest.raises(RpcError):
         await write
     assert await new.thread(thread.id) == thread
+
+
+async def test_the_default_store_loads_nothing_of_postgresql(start_server, scripted_home):
+    server = await start_server(env={"PYTHONVERBOSE": "1"})
+    client = await server.connect()
+    await client.turn(await client.start_thread(), "hi")
+    await server.stop()
+    assert ("import 'apsw'" in server.log, "import 'asyncpg'" in server.log) == (True, False)
+    assert "import 'turngate.cluster'" not in server.log

@@ -68,10 +68,11 @@ class Relay:
             with contextlib.suppress(StoreError):
                 await watch.joined()
 
-    def cut(self, thread_id: str) -> None:
+    def cut(self, thread_id: str) -> Watch:
         """The client is subscribed to this thread no longer, and did not ask for that."""
-        self._watch(thread_id).cut()
+        (watch := self._watch(thread_id)).cut()
         self._on_cut(self, thread_id)
+        return watch
 
     def forget(self, thread_id: str) -> None:
         if watch := self.watches.pop(thread_id, None):

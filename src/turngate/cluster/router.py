@@ -26,6 +26,7 @@ from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
 from turngate.store.node import Node, Owner
 from turngate.threads.loaded import Threads, thread_scope
+from turngate.threads.thread import Thread
 from turngate.transports.tokens import Auth, ClientsAndNodes, node_token
 
 _OUTSIDE_THE_QUEUE = frozenset(
@@ -148,7 +149,7 @@ class Router:
         raw = Raw(encode({"threadId": thread_id, "excludeTurns": True}))
         call = Call[Any](relay.connection, 0, method, method.parse(raw, True), 0)
         call.message = Envelope(method=method.name, params=raw)
-        owner = await self._owner(relay.connection, thread_id)
+        seen, owner = watch.latest_turn_id, await self._owner(relay.connection, thread_id)
         try:
             await self._run(call, thread_id, owner, quietly=True)
         except RpcError as error:
@@ -157,17 +158,19 @@ class Router:
             problem = f"The thread cannot go on after the loss of its node: {error.message}"
             relay.connection.notify(WarningNotice(problem, thread_id))
             relay.connection.notify(ThreadClosed(thread_id))
-            owner = None
+            relay.forget(thread_id)
+            return
         if not owner:
             relay.forget(thread_id)
             call.follow_up()
+        await watch.report_gap(seen)
 
-    def _moved(self, thread_id: str, subscribers: Sequence[Connection]) -> None:
+    def _moved(self, thread: Thread, subscribers: Sequence[Connection]) -> None:
         for connection in subscribers:
             if connection.is_relay:
-                connection.notify(Moved(thread_id))
+                connection.notify(Moved(thread.id))
             elif not connection.gate.closed:
-                self._relay(connection).cut(thread_id)
+                self._relay(connection).cut(thread.id).latest_turn_id = thread.latest_turn_id
 
     def _relay(self, connection: Connection) -> Relay:
         parts = self.dialer, self._threads.store, self._tasks, self._cut

@@ -35,6 +35,7 @@ _LOST = (
     "The node that runs this thread is out of reach. If it is gone, this turn ends as interrupted."
     " If not, some events may be missing: read the thread again to see them."
 )
+_GAP = "A turn began while this thread moved to another node: read the thread again to see it."
 
 
 class _Named(Wire):
@@ -71,6 +72,7 @@ class Watch:
         """None while the client waits to be subscribed again."""
         self.node: str | None = None
         self.active = False
+        self.latest_turn_id: str | None = None
         self._connection, self._thread_id, self._store = connection, thread_id, store
         self._turn_id: str | None = None
         self._items: dict[str, _Item] = {}
@@ -92,7 +94,8 @@ class Watch:
             else:
                 self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
         elif method == TurnStarted.method and event.turn:
-            self.active, self._turn_id = True, event.turn.id
+            self.active = True
+            self._turn_id = self.latest_turn_id = event.turn.id
         elif method == TurnCompleted.method:
             self.active, self._turn_id = False, None
             self._drop_questions()
@@ -109,12 +112,18 @@ class Watch:
 
     async def joined(self) -> None:
         """A client that joins in mid-turn hears no `turn/started`."""
+        before, latest = self.latest_turn_id, await self._latest()
+        if self.latest_turn_id == before:
+            self.latest_turn_id = latest
         if self.active and not self._turn_id:
-            latest = await self._store.turns(self._thread_id, Span(descending=True, limit=1))
-            if latest and self.active and not self._turn_id:
-                self._turn_id = latest[0].id
+            self._turn_id = self.latest_turn_id
         elif not self.active and self._turn_id:
             await self.settle(same_owner=True)
+
+    async def report_gap(self, seen: str | None) -> None:
+        """Another client may have been quicker to go on with the thread."""
+        if await self._latest() not in (None, seen):
+            self._connection.notify(WarningNotice(_GAP, self._thread_id))
 
     async def settle(self, same_owner: bool) -> None:
         """Tell the client what has ended unheard. With another owner or none, that is all of it."""
@@ -152,6 +161,10 @@ class Watch:
     def _drop_questions(self) -> None:
         while self._questions:
             self._questions.popitem()[1].answer.cancel()
+
+    async def _latest(self) -> str | None:
+        turns = await self._store.turns(self._thread_id, Span(descending=True, limit=1))
+        return turns[0].id if turns else None
 
     def _see_delta(self, message: Envelope, delta: str, item: _Item) -> bool:
         if message.method in _TEXT_DELTAS:

@@ -84,6 +84,7 @@ async def _resume(call: Call, thread_id: str, params: wire.ThreadResumeParams) -
     docs = await _instruction_sources(services, settings, config)
     reader = await services.threads.reader(thread.id)
     latest = await thread.log.store.turns(thread.id, Span(descending=True, limit=1))
+    thread.latest_turn_id = latest[0].id if latest else None
     page, turns, has_open_items = await _history_so_far(reader, thread, params)
 
     # Nothing waits from here to `_catch_up`, so the events go on where the snapshot ends.

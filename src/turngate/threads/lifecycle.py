@@ -60,7 +60,7 @@ async def record_start(turn: Turn, given: Input | None, settings: Settings) -> N
 def launch(turn: Turn, backend: Backend, first: Work | None = None) -> None:
     """Run `first`, then the backend for as long as there is input."""
     thread = turn.thread
-    thread.turn = turn
+    thread.turn, thread.latest_turn_id = turn, turn.id
     thread.refresh_status()
     thread.notify(TurnStarted(thread.id, turn_view(turn.record)))
     for observer in thread.observers:

@@ -64,7 +64,7 @@ class Threads:
         self.store = store
         self.observers: list[Observer] = []
         self.node: Node | None = None
-        self.on_moved: Callable[[str, Sequence[Connection]], None] = lambda *_: None
+        self.on_moved: Callable[[Thread, Sequence[Connection]], None] = lambda *_: None
         """Gets a thread that has left this node, and those that were subscribed to it."""
         self._hub, self._tasks, self._fetch = hub, tasks, fetch
         self._memory_store: Store | None = None
@@ -241,7 +241,7 @@ class Threads:
             self._stirred(thread)
             for connection in (subscribers := list(thread.subscribers)):
                 connection.holdings.release(Subscription, thread.id)
-            self.on_moved(thread.id, subscribers)
+            self.on_moved(thread, subscribers)
 
     async def _rest(self, thread: Thread) -> None:
         """Unload an idle thread. If a client watches it, only free its history."""

@@ -53,6 +53,7 @@ class Thread:
         self.open_items: dict[int, OpenItem[Any]] = {}
         self.questions: dict[Question, Waiting | None] = {}
         self.turn: Turn | None = None
+        self.latest_turn_id: str | None = None
         self.status = _IDLE
         self.history: list[Entry] | None = None
         """What the model sees. It is read when a turn needs it, and dropped when idle."""
