@@ -245,3 +245,17 @@ async def test_the_store_can_be_elsewhere(start_app, model, home, workspace, sto
         assert len((await client.call("thread/list"))["data"]) == 1
     assert list(home.rglob("*.sqlite")) == []
     assert len(list(workspace.rglob("*.sqlite"))) == (store != ":memory:")
+
+
+async def test_mistakes_of_a_host_are_named_when_they_are_made(environ):
+    app = AppServer(environ=environ)
+
+    def blocking(call: Call, params: Params): ...
+
+    async def unresolved(call: Call, params: "Nowhere"): ...  # noqa: F821
+
+    for handler, advice in ((blocking, "async def"), (unresolved, "top of a module")):
+        with pytest.raises(TypeError, match=advice):
+            app.method("test/wrong")(handler)
+    with pytest.raises(RuntimeError, match="enter the server first"):
+        await app.connect().__aenter__()

@@ -24,7 +24,7 @@ from turngate.telemetry.telemetry import Telemetry
 
 class SignIn:
     def __init__(self):
-        self.on_change, self.name = [], "ann"
+        self.on_change, self.name = [], "one"
 
     async def account(self):
         return Account("chatgptAuthTokens", self.name, self.name, f"{self.name}@example.com")
@@ -75,14 +75,14 @@ async def test_each_accounts_events_reach_its_own_collector(
     telemetry.event("before", {})
     configure(second.otel())
     assert "otel_reloaded" not in caplog.text
-    sign_in.switch("bob")
+    sign_in.switch("two")
     telemetry.event("during", {})
     await swapped.wait()
     telemetry.event("after", {})
     await telemetry.close(5)
-    assert senders(collector) == [("early", "ann"), ("before", "ann")]
-    assert senders(second) == [("during", "bob"), ("after", "bob")]
-    assert second.logs[0].attributes["user.email"] == "bob@example.com"
+    assert senders(collector) == [("early", "one"), ("before", "one")]
+    assert senders(second) == [("during", "two"), ("after", "two")]
+    assert second.logs[0].attributes["user.email"] == "two@example.com"
     assert caplog.messages.count("codex.app_server.otel_reloaded") == 1
     assert telemetry.dropped == 0
 
@@ -92,12 +92,12 @@ async def test_an_account_that_is_gone_before_its_reload_lends_no_events_to_the_
 ):
     configure(collector.otel("logs"))
     await telemetry.start()
-    for name in ("bob", "cyd"):
+    for name in ("two", "three"):
         sign_in.switch(name)
         telemetry.event(f"by {name}", {})
     await reloaded(telemetry)
     await telemetry.close(5)
-    assert (senders(collector), telemetry.dropped) == ([("by cyd", "cyd")], 1)
+    assert (senders(collector), telemetry.dropped) == ([("by three", "three")], 1)
 
 
 async def test_a_switch_during_a_build_keeps_the_accounts_apart(
@@ -117,11 +117,11 @@ async def test_a_switch_during_a_build_keeps_the_accounts_apart(
     await building.wait()
     telemetry.event("first", {})
     configure(second.otel("logs"))
-    sign_in.switch("bob")
+    sign_in.switch("two")
     telemetry.event("second", {})
     go_on.set()
     await telemetry.close(5)
-    assert (senders(collector), senders(second)) == ([("first", "ann")], [("second", "bob")])
+    assert (senders(collector), senders(second)) == ([("first", "one")], [("second", "two")])
 
 
 BROKEN = {
@@ -147,7 +147,7 @@ async def test_a_failed_reload_is_logged_and_keeps_the_old_exporters(
     assert "logs" in telemetry.exporters.channels
     telemetry.event("after", {})
     await collector.wait("logs", "after")
-    assert senders(collector) == [("during", "ann"), ("after", "ann")]
+    assert senders(collector) == [("during", "one"), ("after", "one")]
     assert {"load": "config.toml:2", "build": "PEM files"}[step] in caplog.text
 
 
@@ -158,7 +158,7 @@ async def test_after_a_failed_reload_the_new_accounts_events_are_dropped_and_cou
     configure(collector.otel("logs"))
     await telemetry.start()
     (home / "config.toml").write_text(text)
-    sign_in.switch("bob")
+    sign_in.switch("two")
     telemetry.event("during", {})
     await reloaded(telemetry)
     telemetry.event("after", {})
@@ -166,7 +166,7 @@ async def test_after_a_failed_reload_the_new_accounts_events_are_dropped_and_cou
     telemetry.reload()
     telemetry.event("repaired", {})
     await second.wait("logs", "repaired")
-    assert (senders(collector), senders(second)) == ([], [("repaired", "bob")])
+    assert (senders(collector), senders(second)) == ([], [("repaired", "two")])
     assert telemetry.dropped == 2
 
 
@@ -178,12 +178,12 @@ async def test_old_exporters_do_not_delay_the_swap_and_exit_waits_for_them(
     collector.answering.clear()
     telemetry.event("old", {})
     configure(second.otel("logs"))
-    sign_in.switch("bob")
+    sign_in.switch("two")
     telemetry.event("new", {})
     await second.wait("logs", "new")
     asyncio.get_running_loop().call_later(0.05, collector.answering.set)
     await telemetry.close(5)
-    assert (senders(collector), telemetry.dropped) == ([("old", "ann")], 0)
+    assert (senders(collector), telemetry.dropped) == ([("old", "one")], 0)
 
 
 async def test_a_silent_collector_costs_bounded_memory(telemetry, configure, collector):
@@ -301,7 +301,7 @@ async def test_no_global_provider_exit_hook_or_thread_is_left(
         collector.answering.clear()
     configure(collector.otel())
     await telemetry.start()
-    sign_in.switch("bob")
+    sign_in.switch("two")
     await reloaded(telemetry)
     started = [each for each in set(threading.enumerate()) - before if "Otel" in each.name]
     await telemetry.close(5 if answering else 0.05)
@@ -322,4 +322,4 @@ async def test_grpc_without_its_extra_says_what_to_install(
     configure({"exporter": {"otlp-grpc": {"endpoint": "http://127.0.0.1:1"}}})
     await telemetry.start()
     await telemetry.reloader.close()
-    assert "turngate[grpc]" in telemetry.reloader.last_error
+    assert "[grpc]" in telemetry.reloader.last_error

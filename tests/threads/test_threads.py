@@ -260,3 +260,12 @@ async def test_a_settings_update_applies_to_the_next_turn(user, model):
     )
     await user.turn(thread, "go")
     assert model.requests[0].body["model"] == "next"
+
+
+async def test_a_resume_that_lacks_a_required_server_leaves_the_thread_unloaded(start_agent):
+    thread, _ = await talked(first := await start_agent(), "one")
+    await first.app.__aexit__()
+    needed = {"mcp_servers.needed.command": "/no/such/program", "mcp_servers.needed.required": True}
+    user = await start_agent(**needed)
+    assert "needed" in (await user.error("thread/resume", threadId=thread))["message"]
+    assert (await user.call("thread/loaded/list"))["data"] == []

@@ -194,3 +194,13 @@ async def test_half_a_character_is_refused_under_its_own_id(user):
     thread = await user.start_thread()
     error = await user.error("turn/start", threadId=thread, input=said("cut \ud83d"))
     assert "lone surrogate" in error["message"]
+
+
+async def test_input_that_asks_for_a_tighter_sandbox_does_not_join_a_looser_turn(user, model):
+    thread = await user.start_thread(sandbox="danger-full-access")
+    model.reply(pause(asyncio.Event()))
+    await user.start_turn(thread, "go")
+    tighter = {"sandboxPolicy": {"type": "readOnly"}, "input": said("careful")}
+    error = await user.error("turn/start", threadId=thread, **tighter)
+    assert error["data"]["reason"] == "turnNotSteerable"
+    assert texts(await history(user, thread)) == [["go"]]

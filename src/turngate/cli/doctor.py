@@ -12,7 +12,7 @@ import textwrap
 from collections.abc import AsyncIterator
 from typing import Literal, NamedTuple
 
-from turngate.cli import process, settings
+from turngate.cli import process, settings, store
 from turngate.cli.text import printable, write_all
 from turngate.config.resolved import Config
 from turngate.costs.prices import cost_settings
@@ -39,6 +39,7 @@ class Result(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     settings.add_arguments(parser)
+    store.add_flag(parser)
 
 
 async def run(arguments: argparse.Namespace) -> int:
@@ -46,7 +47,7 @@ async def run(arguments: argparse.Namespace) -> int:
     logging.getLogger("turngate.mcp").setLevel(logging.ERROR)  # it would say each failure twice
     failed = False
     async with AppServer(config=overrides) as app:
-        async for subject, result in _checks(app.services):
+        async for subject, result in _checks(app.services, store.checked(arguments.store)):
             failed |= result.level == "FAIL"
             text = result.text + f"\nFix: {result.fix}" * bool(result.fix)
             body = textwrap.indent(printable(text), " " * 15).lstrip()
@@ -54,7 +55,7 @@ async def run(arguments: argparse.Namespace) -> int:
     return process.FAILED if failed else 0
 
 
-async def _checks(services: Services) -> AsyncIterator[tuple[str, Result]]:
+async def _checks(services: Services, place: str | None) -> AsyncIterator[tuple[str, Result]]:
     config = None
     try:
         loaded = await services.config.load(os.curdir)
@@ -70,7 +71,7 @@ async def _checks(services: Services) -> AsyncIterator[tuple[str, Result]]:
     skipped = Result("skip", "it needs the configuration")
     yield "provider", await _provider(services, config) if config else skipped
     yield "sandbox", await _sandbox(services, config)
-    yield "store", await _store(services)
+    yield "store", await _store(place)
     for result in await _mcp(services, config) if config else [skipped]:
         yield "mcp", result
 
@@ -108,15 +109,17 @@ async def _sandbox(services: Services, config: Config | None) -> Result:
     return Result("FAIL", problem)
 
 
-async def _store(services: Services) -> Result:
+async def _store(place: str | None) -> Result:
     try:
-        async with asyncio.timeout(_STORE_SECONDS):
-            await services.store.write("", [])
+        async with asyncio.timeout(_STORE_SECONDS), AppServer(store=place) as app:
+            await app.services.store.write("", [])
     except TimeoutError:
         fix = "End the program that keeps it locked, or check that its server can be reached."
         return Result("FAIL", f"it took no write in {_STORE_SECONDS} s", fix)
     except RpcError as error:
         fix = "Check its permissions and free space. If it is damaged, move it aside."
+        if place and "://" in place:
+            fix = "Check that the database runs, its URL, and PGPASSWORD."
         return Result("FAIL", error.message, fix)
     return Result("ok", "it opens for writing")
 

@@ -222,7 +222,7 @@ class Services:
         from turngate.store.records import StoreError
 
         if not importlib.util.find_spec("asyncpg"):
-            raise StoreError("PostgreSQL needs an extra: pip install 'turngate[postgres]'")
+            raise StoreError("PostgreSQL needs an extra: pip install '.[postgres]' in a clone")
         for module in ("turngate.store.postgres", "turngate.cluster.router"):
             await asyncio.to_thread(importlib.import_module, module)
         from turngate.cluster.router import Router

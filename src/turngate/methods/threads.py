@@ -78,9 +78,14 @@ async def _resume(call: Call, thread_id: str, params: wire.ThreadResumeParams) -
         if settings != thread.settings:
             await thread.commit(**settings.columns())
             thread.adopt(settings)
-        if thread.id not in services.threads.loaded:
+        if loading := thread.id not in services.threads.loaded:
             services.threads.keep(thread).announce(wire.StatusChanged(thread.id, thread.status))
-    await equip(services, thread, config, settings)
+    try:
+        await equip(services, thread, config, settings)
+    except RpcError:
+        if loading:  # or turns would run without the server that it requires
+            await services.threads.unload(thread)
+        raise
     docs = await _instruction_sources(services, settings, config)
     reader = await services.threads.reader(thread.id)
     latest = await thread.log.store.turns(thread.id, Span(descending=True, limit=1))

@@ -14,7 +14,15 @@ from turngate.protocol.settings import ThreadParams
 from turngate.rpc.registry import Registry
 from turngate.threads.checkout import note_checkout
 from turngate.threads.input import Input, read_input
-from turngate.threads.lifecycle import Work, launch, record_start, running_turn, steer, stop_turn
+from turngate.threads.lifecycle import (
+    UNSTEERABLE,
+    Work,
+    launch,
+    record_start,
+    running_turn,
+    steer,
+    stop_turn,
+)
 from turngate.threads.report import report
 from turngate.threads.settings import Settings, changed
 from turngate.threads.thread import Thread
@@ -35,8 +43,7 @@ async def start(call: Call, params: wire.TurnStartParams) -> wire.TurnStartResul
     ):
         await equip(services, thread, config, settings)
     if turn := await running_turn(thread):
-        if params.output_schema not in (None, turn.output_schema):
-            raise RpcError("the running turn has another `outputSchema`", "turnNotSteerable")
+        _check_joinable(turn, settings, params)
         await steer(turn, given, settings)
         call.after_reply(turn.inbox.wake)
     else:
@@ -91,6 +98,18 @@ async def start_review(call: Call, params: wire.ReviewStartParams) -> wire.Revie
     turn = Turn(thread, "review", thread.settings)
     await begin(call, turn, first=partial(review, call.services.agent, params.target))
     return wire.ReviewStartResult(turn_view(turn.record), thread.id)
+
+
+def _check_joinable(turn: Turn, settings: Settings, params: wire.TurnStartParams) -> None:
+    """The input would run under the turn's own bounds, so it must not have asked for others."""
+    if params.output_schema not in (None, turn.output_schema):
+        raise RpcError("the running turn has another `outputSchema`", "turnNotSteerable")
+    if turn.kind not in UNSTEERABLE and settings.bounds != turn.settings.bounds:
+        raise RpcError(
+            "the running turn has another folder, mode, sandbox or approval policy;"
+            " interrupt it, or wait for its end",
+            "turnNotSteerable",
+        )
 
 
 def thread_for_work(call: Call, thread_id: str) -> Thread:

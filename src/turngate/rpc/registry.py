@@ -20,16 +20,25 @@ ScopeRule = Scope | Callable[[Any], Scope | None] | None
 class Method:
     def __init__(self, name: str, handler: Handler, scope: ScopeRule, experimental: bool) -> None:
         self.name, self.handler, self.scope, self.experimental = name, handler, scope, experimental
-        signature = inspect.signature(handler, eval_str=True)
+        try:
+            signature = inspect.signature(handler, eval_str=True)
+        except NameError as error:
+            raise TypeError(f"{name}: {error}; define its types at the top of a module") from None
         annotations = [parameter.annotation for parameter in signature.parameters.values()]
-        if len(annotations) != 2 or Params not in getattr(annotations[1], "__mro__", ()):
-            raise TypeError(f"{name}: write the handler as (call, params: SomeParamsSubclass)")
+        takes_params = len(annotations) == 2 and Params in getattr(annotations[1], "__mro__", ())
+        if not (takes_params and inspect.iscoroutinefunction(handler)):
+            raise TypeError(f"{name}: write it as async def handler(call, params: SomeParams)")
         self.params: type[Params] = annotations[1]
         self.result: object = signature.return_annotation
 
     @cached_property
     def _decoder(self) -> msgspec.json.Decoder[Params]:
         return msgspec.json.Decoder(self.params)
+
+    @cached_property
+    def _experimental_fields(self) -> list[msgspec.structs.FieldInfo]:
+        names = self.params.experimental_fields
+        return [each for each in msgspec.structs.fields(self.params) if each.name in names]
 
     def parse(self, raw: msgspec.Raw, experimental_api: bool) -> Params:
         if self.experimental and not experimental_api:
@@ -38,10 +47,9 @@ class Method:
             params = self._decoder.decode(raw if raw and raw != _NULL else b"{}")
         except msgspec.DecodeError as error:
             raise invalid_params(error) from None
-        if params.experimental_fields and not experimental_api:
-            for field in msgspec.structs.fields(params):
-                value = getattr(params, field.name)
-                if field.name in params.experimental_fields and value not in (None, field.default):
+        if not experimental_api:
+            for field in self._experimental_fields:
+                if getattr(params, field.name) not in (None, field.default):
                     raise _needs_opt_in(f"{self.name}.{field.encode_name}")
         return params
 

@@ -168,6 +168,8 @@ class AppServer:
         self, name: str = "host", *, on_request: RequestHandler | None = None
     ) -> AsyncIterator[Client]:
         """A client in this process. It passes the same gate and queues as any other."""
+        if not self._entered:
+            raise RuntimeError("enter the server first: async with app, app.connect() as client")
         with contextlib.closing(Client(self.hub, on_request)) as client:
             info = {"name": name, "version": RELEASE}
             capabilities = {"experimentalApi": True}

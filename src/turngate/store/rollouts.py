@@ -42,7 +42,9 @@ class Rollouts:
                 known, ours = await _get(db, record.id), await rows.thread(db, record.id)
                 if known and ours:
                     await rows.apply(db, record.id, _news(known, rollout, ours, record))
-                elif not (known or ours):
+                elif ours:
+                    continue  # a file with the id of a thread of our own must not replace it
+                elif not known:
                     await rows.apply(db, record.id, [record])
                 await db.fetch(_NOTE, *astuple(rollout)[:5])
 

@@ -82,6 +82,6 @@ def _exporter(signal: Signal, choice: Exporter, folder: Path, environ: Mapping[s
         from turngate.telemetry.over_grpc import exporter
     except ImportError:
         raise ValueError(
-            "`otlp-grpc` needs an extra: pip install 'turngate[grpc]', or use `otlp-http`"
+            "`otlp-grpc` needs an extra: pip install '.[grpc]' in a clone, or use `otlp-http`"
         ) from None
     return exporter(signal, choice.otlp_grpc, folder, environ)

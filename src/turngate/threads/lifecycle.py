@@ -22,6 +22,7 @@ Work = Callable[[Turn], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 PREVIEW_CHARS = 1000
+UNSTEERABLE = ("compact", "review")
 STOP_SECONDS = 3
 SAVE_SECONDS, _SAVED_BYTES_A_SECOND = 2, 100_000
 _INTERRUPTED = (
@@ -71,7 +72,7 @@ def launch(turn: Turn, backend: Backend, first: Work | None = None) -> None:
 
 
 async def steer(turn: Turn, given: Input, settings: Settings) -> None:
-    if turn.kind in ("compact", "review"):
+    if turn.kind in UNSTEERABLE:
         info = {"activeTurnNotSteerable": {"turnKind": turn.kind}}
         message = f"cannot steer a {turn.kind} turn"
         # The official UI reads the data as a turn error, and then queues the input itself.

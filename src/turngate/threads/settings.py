@@ -44,6 +44,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def workspace_roots(self) -> list[str]:
         return [self.cwd] if self.runtime_workspace_roots is None else self.runtime_workspace_roots
 
+    @property
+    def bounds(self) -> tuple[object, ...]:
+        """All that decides what a turn may touch, and who is asked first."""
+        place = self.cwd, self.workspace_roots, self.has_workspace, self.mode
+        return *place, self.sandbox_policy, self.approval_policy, self.approvals_reviewer
+
     def check_against(self, config: Config) -> None:
         config.check_allowed(self.approval_policy, self.approvals_reviewer, self.sandbox_policy)
 

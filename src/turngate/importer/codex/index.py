@@ -72,7 +72,7 @@ class CodexThreads:
         except (OSError, ValueError) as error:
             raise RpcError(f"no rollout found at {path}: {error}", "threadNotFound") from None
         if record.id not in files.current:  # which would win
-            await self._note([(rollout, record)])
+            await self._known.note([(rollout, record)])
         return record.id
 
     async def fetch(self, thread_id: str, history: bool) -> None:
@@ -86,7 +86,7 @@ class CodexThreads:
             return
         try:
             rollout, record = await self._off_loop(read_head, path, files)
-            await self._note([(rollout, record)])
+            await self._known.note([(rollout, record)])
             if history and not (known and known.copied_stamp == rollout.stamp):
                 lines = await self._off_loop(files.whole_history, path)
                 async with self._threads.queue_of(thread_id):
@@ -102,7 +102,7 @@ class CodexThreads:
             changed, gone = await self._off_loop(_compare, known, files)
             for start in range(0, len(changed), _FILES_A_BATCH):
                 batch = changed[start : start + _FILES_A_BATCH]
-                await self._note(await self._off_loop(_heads, batch, files))
+                await self._known.note(await self._off_loop(_heads, batch, files))
                 self._first_page.set()
             if gone:
                 await self._known.forget(gone)
@@ -110,17 +110,6 @@ class CodexThreads:
             self._first_page.set()
             self._scanned_at = time.monotonic()
             self._scan_seconds = self._scanned_at - started
-
-    async def _note(self, heads: list[tuple[Rollout, ThreadRecord]]) -> None:
-        """But for files with the id of a thread of our own, which no copy may replace."""
-        store, known = self._threads.store, self._known
-        await known.note(
-            [
-                each
-                for each in heads
-                if not await store.thread(id_ := each[1].id) or await known.get(id_)
-            ]
-        )
 
     async def _is_copied(self, thread_id: str) -> bool:
         known = await self._known.get(thread_id)
