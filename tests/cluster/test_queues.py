@@ -1,13 +1,17 @@
 """Nodes in this process, so that a test can hold a handler or a client still."""
 
 import asyncio
+import gc
+import os
 
 import pytest
 
 from tests.support.events import assert_well_formed
 from tests.support.programs import require
 from turngate import Call, Limits, Params, exclusive
+from turngate.cluster.link import Link
 from turngate.cluster.relay import Relay
+from turngate.store.pool import CONNECTIONS
 from turngate.testing import pause, say
 
 
@@ -140,3 +144,85 @@ async def test_a_command_gets_neither_the_password_nor_its_file(
     command = ["sh", "-c", "env; cat ~/.pgpass"]
     done = await client.call("command/exec", command=command, sandboxPolicy={"type": "readOnly"})
     assert ("KEPT=kept" in done["stdout"], postgres.password in done["stdout"]) == (True, False)
+
+
+async def test_a_stopping_node_hands_back_its_threads_before_it_waits_for_its_work(notes, connect):
+    owner, entry, thread, _, go = notes
+    client = await connect(entry.app)
+    await client.call("thread/resume", threadId=thread)
+    work = owner.app.submit("slow work", exclusive("other"), go.wait)
+    owner.app.stop()
+    await until(lambda: owner.app.hub.shutdown_stage == 3)
+    async with asyncio.timeout(5):
+        assert (await client.turn(thread, "go"))["status"] == "completed"
+    go.set()
+    assert (await work, client.seen("warning")) == (True, [])
+
+
+async def test_requests_that_a_stopping_owner_never_began_run_on_the_next(notes, connect):
+    owner, entry, thread, log, _ = notes
+    local, queued, late = [await connect(node.app) for node in (owner, entry, entry)]
+    for client in (queued, late):
+        await client.call("thread/resume", threadId=thread)
+    local.request("acme/note", subject=thread, text="held")
+    await until(lambda: log)
+    replies = [queued.request("acme/note", subject=thread, text="queued")]
+    await until(lambda: owner.app.hub.scheduler.queued)
+    owner.app.stop()
+    owner.app.stop()
+    replies.append(late.request("acme/note", subject=thread, text="late"))
+    assert [(await each).get("result") for each in replies] == [entry.url] * 2
+    assert log == ["held", "queued", "late"]
+
+
+async def test_an_owner_at_its_connection_limit_is_named_as_that(
+    database, serve, model, connect
+):
+    options = {"store": database.url, "config": model.config()}
+    owner = await serve(**options, limits=Limits(connections=1))
+    client = await connect((await serve(**options, limits=Limits(lease_seconds=1))).app)
+    thread = await (local := await connect(owner.app)).start_thread()
+    error = await client.error("thread/resume", threadId=thread)
+    assert (error["data"]["reason"], "limit" in error["message"]) == ("ownerUnreachable", True)
+    local.close()
+    await client.call("thread/resume", threadId=thread)
+
+
+async def test_items_end_with_their_turn_if_a_node_loses_a_thread_and_takes_it_again(
+    notes, connect, model
+):
+    owner, entry, thread, _, go = notes
+    client, node = await connect(entry.app), owner.app.services.node
+    await client.call("thread/resume", threadId=thread)
+    model.reply(say("half"), pause(asyncio.Event()))
+    turn = await client.start_turn(thread, "go")
+    await client.notified("item/agentMessage/delta")
+    entry.app.submit("be slower than the owner", exclusive("thread", thread), go.wait)
+    (link,) = [each for each in owner.app.hub.connections if each.is_relay]
+    link.outbox.sink.transport.abort()
+    await client.notified("warning", threadId=thread)
+    node.forfeit(thread, node.held[thread])
+    await until(lambda: thread in node.held and thread in owner.app.services.threads.loaded)
+    go.set()
+    assert (await client.turn_end(turn))["status"] == "interrupted"
+    assert [each["text"] for each in client.items("agentMessage")] == ["half"]
+    assert_well_formed(client.messages)
+
+
+async def test_relayed_clients_that_have_left_leave_nothing_on_either_node(notes, connect):
+    owner, entry, thread, *_ = notes
+
+    async def visit(count):
+        for _ in range(count):
+            client = await connect(entry.app)
+            await client.call("thread/resume", threadId=thread)
+            client.close()
+        await until(lambda: len(owner.app.hub.connections) == 1)
+
+    await visit(1)
+    tasks, files = len(asyncio.all_tasks()), len(os.listdir("/dev/fd"))
+    await visit(50)
+    await until(lambda: len(asyncio.all_tasks()) <= tasks)
+    assert len(os.listdir("/dev/fd")) <= files + 2 * CONNECTIONS
+    gc.collect()
+    assert not any(type(each) is Link for each in gc.get_objects())

@@ -4,8 +4,13 @@ import subprocess
 import pytest
 
 from tests.codex_threads.conftest import write_rollout  # noqa: F401
+from tests.store.test_contract import settlement
 from tests.support.events import texts
 from tests.support.programs import TURNGATE
+from turngate.protocol.imports import History
+from turngate.store.copy import copy_ledgers
+from turngate.store.imports import Imports
+from turngate.store.ledger import Ledger
 
 
 @pytest.fixture
@@ -63,6 +68,25 @@ async def test_a_copy_brings_all_over_and_a_second_only_what_is_new(
     assert said == [[["nul\0", "ok"], [text, "ok"]] for text in ("old", "new")]
     await moved.error("thread/read", threadId=deleted)
     assert "Turns: 7" in (await turngate("cost", "--store", database.bare_url)).stdout
+
+
+async def test_a_second_copy_brings_the_end_of_a_cost_or_import_that_was_open(
+    open_store, database, tmp_path
+):
+    source, target = await open_store(tmp_path / "store"), await open_store(database.url)
+    history = History(import_id="i", provider_id="p", completed_at_ms=1, successes=[], failures=[])
+    await source.write("", [settlement("there"), settlement("both"), settlement("open")])
+    await Imports(source.database).save_history(history, finished=False)
+    assert sum([size async for size in copy_ledgers(source, target)]) == 4
+
+    for store, turn, usd in ((source, "there", "1"), (source, "both", "2"), (target, "both", "3")):
+        await Ledger(store.database).conclude([settlement(turn, status="settled", usd=usd)])
+    history.completed_at_ms = 2
+    await Imports(source.database).save_history(history, finished=True)
+    assert sum([size async for size in copy_ledgers(source, target)]) == 4
+    found = await database.fetch("SELECT turn_id, status, usd FROM settlements ORDER BY 1")
+    assert found == [("both", "settled", "3"), ("open", "pending", None), ("there", "settled", "1")]
+    assert await Imports(target.database).histories() == [history]
 
 
 async def test_a_thread_of_codex_that_was_only_listed_arrives_with_its_history(

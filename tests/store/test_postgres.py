@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turngate import AppServer, RpcError
+from turngate.store import rows
 from turngate.store.pool import escape, unescape
-from turngate.store.records import Field, StoreError
+from turngate.store.records import Field, Span, StoreError
 from turngate.store.url import DatabaseUrl
 
 EXPIRE = "UPDATE nodes SET expires = clock_timestamp() WHERE id = $1"
@@ -117,6 +118,47 @@ async def test_a_node_that_stalls_in_a_transaction_does_not_block_the_takeover(
     with pytest.raises(RpcError):
         await write
     assert await new.thread(thread.id) == thread
+
+
+async def test_a_claim_that_waits_behind_a_long_write_does_not_rob_a_live_owner(
+    open_store, database, record
+):
+    owner, other = await open_store(database.url, lease=2), await open_store(database.url)
+    await owner.create(thread := record())
+    inside, go = asyncio.Event(), asyncio.Event()
+
+    async def long_write(_):
+        inside.set()
+        await go.wait()
+
+    write = asyncio.create_task(owner.database.write(long_write, thread.id))
+    await inside.wait()
+    claim = asyncio.create_task(other.claim(thread.id))
+    await database.until("SELECT 1 FROM pg_locks WHERE NOT granted")
+    ((expiry,),) = await database.fetch("SELECT min(expires) FROM nodes")
+    await database.until("SELECT 1 WHERE clock_timestamp() > $1", expiry)
+    go.set()
+    await write
+    with pytest.raises(RpcError, match="already has an active writer"):
+        await claim
+    await owner.write(thread.id, [Field("name", "still mine")])
+
+
+async def test_a_page_of_a_thread_that_is_longer_than_expected_reads_only_its_rows(
+    open_store, database
+):
+    store = await open_store(database.url)
+    await database.fetch("""
+        INSERT INTO items SELECT 'long', n, 'i', 't', 'k', 1, 2, repeat('x', 200)::bytea
+        FROM generate_series(1, 100000) AS n""")
+
+    async def rows_read(db):
+        await rows.items(db, "long", Span(descending=True, limit=50))
+        return await db.fetch("""
+            SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+            WHERE relname = 'items'""")
+
+    assert await store.database.read(rows_read) == [(50,)]
 
 
 async def test_the_default_store_loads_nothing_of_postgresql(start_server, scripted_home):

@@ -89,9 +89,8 @@ async def _copy_threads(source: "Services", target: "Store") -> Counter[str]:
             print(f"{done:,} of {len(ids):,} threads", file=sys.stderr)
             shown = time.monotonic()
         try:
-            await source.codex_threads.fetch(
-                thread_id, True
-            )  # if only Codex's file has its history
+            # Only Codex's file may have its history.
+            await source.codex_threads.fetch(thread_id, True)
             counts[await copy.copy_thread(source.store, target, thread_id)] += 1
         except RpcError as error:
             if error.reason == "storeFailed":

@@ -6,6 +6,7 @@ So the owner's gate, queues and subscriptions work as ever, and the client's lea
 import asyncio
 import itertools
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 
 import aiohttp
@@ -190,8 +191,8 @@ def _refusal(owner: Owner, cause: Exception | None) -> RpcError:
     """A 401 is no reason to give up: the node may have been started anew at its address."""
     status = cause.status if isinstance(cause, aiohttp.ClientResponseError) else None
     why = f"HTTP {status}" if status else str(cause or "") or "no answer"
-    problem = (
-        f"the thread's node at {owner.address} cannot be reached ({why}):"
-        " check its --advertise address, and that all nodes have the same --ws-auth flags"
-    )
+    advice = "check its --advertise address, and that all nodes have the same --ws-auth flags"
+    if status == HTTPStatus.SERVICE_UNAVAILABLE:
+        advice = "it is stopping or at its connection limit, so try again later"
+    problem = f"the thread's node at {owner.address} cannot be reached ({why}): {advice}"
     return RpcError(problem, "ownerUnreachable", INTERNAL_ERROR)

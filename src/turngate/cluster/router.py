@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from turngate.cluster.handover import Handover
 from turngate.cluster.link import Dialer
 from turngate.cluster.relay import Relay
 from turngate.protocol.errors import RpcError
@@ -52,7 +53,9 @@ class Router:
         self.dialer = Dialer(node.lease_seconds)
         self._hub, self._node, self._threads, self._tasks = hub, node, threads, tasks
         hub.node_id, hub.route = node.id, self._route
-        threads.node, threads.on_moved, node.on_lost = node, self._moved, threads.lose
+        handover = Handover(node, threads, self._moved)
+        threads.node, threads.hand_back_idle = node, handover.hand_back_idle
+        node.on_lost = handover.lose
 
     async def start(self) -> None:
         # A client may be asked by several nodes, so each counts in a range of its own.

@@ -135,8 +135,11 @@ class Watch:
             )
         # One that a takeover has closed has less of its text than the client does.
         ended = {it.id: it.body for it in stored if (it.completed_ms or 0) > it.started_ms}
+        going_on = {it.id for it in stored if it.completed_ms is None}
+        over = turn_id if turn and turn.status != "inProgress" else None
         for item_id, item in list(self._items.items()):
-            if item_id in ended or not same_owner:
+            was_cut = not same_owner or (item.turn_id == over and item_id not in going_on)
+            if item_id in ended or was_cut:
                 del self._items[item_id]
                 body = Raw(ended.get(item_id) or item.as_cut_off())
                 self._connection.notify(

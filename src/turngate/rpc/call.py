@@ -136,6 +136,8 @@ class Call(Generic[S]):
         if self._job.task and not self._answered:
             error = RpcError(f"{self.method.name} was cancelled", "cancelled", INTERNAL_ERROR)
             self._fail(error)
+        elif not self._answered and self.connection.is_relay:
+            self.connection.outbox.send(error_frame(self._id, node_is_stopping()))
         if self.timing and (on_timed := self.connection.hub.on_timed):
             self.timing.ended_ns = time.time_ns()
             on_timed(self.timing)
@@ -144,6 +146,11 @@ class Call(Generic[S]):
             self.connection.status_requests -= 1
         self.connection.pending_requests -= 1
         self.connection.pending_bytes -= self._size
+
+
+def node_is_stopping() -> RpcError:
+    """For a relayed request that a closed gate keeps from starting. Its node sends it anew."""
+    return RpcError("the thread's node is stopping; try again", "notOwner")
 
 
 def reply_too_large(limit: int) -> RpcError:

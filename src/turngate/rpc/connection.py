@@ -18,7 +18,7 @@ from turngate.protocol.errors import (
 from turngate.protocol.handshake import Capabilities, ClientInfo, InitializeParams
 from turngate.protocol.wire import Notification
 from turngate.rpc import envelope
-from turngate.rpc.call import STATUS, Call, as_rpc_error
+from turngate.rpc.call import STATUS, Call, as_rpc_error, node_is_stopping
 from turngate.rpc.envelope import Envelope, RequestId
 from turngate.rpc.holdings import Holdings
 from turngate.rpc.outbox import Outbox, Sink
@@ -125,6 +125,8 @@ class Connection:
         if self.gate.closed and (self.closed or name not in ("initialize", STATUS)):
             if self in self.hub.onlookers:
                 raise RpcError(f"this connection serves only {STATUS}", "statusOnly")
+            if self.is_relay:
+                raise node_is_stopping()
             self._note(name, "dropped")
             return
         if name == "initialize":

@@ -17,6 +17,16 @@ from turngate.store.store import Store
 Outcome = Literal["copied", "unchanged"]
 _PAGE = 1000
 _LEDGER_KEYS = {"requests": "turn_ms, turn_id, number", "settlements": "turn_id", "imports": "id"}
+_ENDINGS = {
+    "settlements": """(turn_id) DO UPDATE SET (status, reason, usd, attempts)
+        = (excluded.status, excluded.reason, excluded.usd, excluded.attempts)
+        WHERE settlements.status != 'settled' AND excluded.status = 'settled'
+            OR settlements.status = 'pending' AND excluded.status = 'unsettled'""",
+    "imports": """(id) DO UPDATE SET (saved_ms, finished, history)
+        = (excluded.saved_ms, excluded.finished, excluded.history)
+        WHERE imports.finished < excluded.finished""",
+}
+"""For records that were still open at an earlier run."""
 _NOTE = upsert("copies", "thread_id", ["state"])
 
 
@@ -75,7 +85,8 @@ async def _copy_page(source: Store, target: Store, table: str, after: Row) -> Se
     rest = f"({key}) > ({marks(len(after))})" if after else "true"
     select = f"SELECT * FROM {table} WHERE {rest} ORDER BY {key} LIMIT {_PAGE}"
     if page := await source.database.read(lambda db: db.fetch(select, *after)):
-        insert = f"INSERT INTO {table} VALUES ({marks(len(page[0]))}) ON CONFLICT DO NOTHING"
+        if_known = _ENDINGS.get(table, "DO NOTHING")
+        insert = f"INSERT INTO {table} VALUES ({marks(len(page[0]))}) ON CONFLICT {if_known}"
         await target.database.write(lambda db: db.run(insert, page))
     return page
 

@@ -176,11 +176,12 @@ _RENEW = f"""
 _LAPSED = "FROM nodes WHERE expires <= clock_timestamp()"
 _LEAVE = "DELETE FROM nodes WHERE id = $1"
 # A holder that this statement's snapshot cannot see has only just joined, and has not lapsed.
+# Nor can it see renewals while it waits for a lock, so it goes by the time of its start.
 _TAKE = """
     INSERT INTO leases (name, node) VALUES ($1, $2)
     ON CONFLICT (name) DO UPDATE SET node = $2, epoch = excluded.epoch
     WHERE leases.node = $2
-        OR (SELECT expires <= clock_timestamp() FROM nodes WHERE id = leases.node)
+        OR (SELECT expires <= statement_timestamp() FROM nodes WHERE id = leases.node)
     RETURNING epoch"""
 _FENCE = """
     SELECT true FROM leases JOIN nodes ON id = node

@@ -21,6 +21,10 @@ from turngate.store.url import DatabaseUrl
 T = TypeVar("T")
 _ROWS_A_TRIP = 128
 _CLOSE_SECONDS = 2
+# A plan that is made for an average thread reads the whole of a long one to give one page of it.
+_BEGIN_READ = """
+    BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+    SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_bitmapscan = off"""
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,10 +71,9 @@ class Postgres:
     async def read(self, job: Job[T]) -> T:
         async def work() -> T:
             async with self._pool.connection() as connection:
-                snapshot = connection.transaction(isolation="repeatable_read", readonly=True)
-                await snapshot.start()
+                await connection.execute(_BEGIN_READ)
                 result = await job(_Sql(connection, self.node))
-                await snapshot.commit()
+                await connection.execute("COMMIT")
                 return result
 
         return await self._to_its_end(work, asyncio.Lock())

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.threads import StatusChanged, ThreadClosed
-from turngate.rpc.connection import Connection
 from turngate.rpc.holdings import Holdings
 from turngate.rpc.hub import Hub
 from turngate.runtime import Refresher, Scope, Supervisor, exclusive
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RETRY_UNLOAD_SECONDS = 60
-_LOST = "This node has lost its lease on the thread, and has stopped its turn and its commands."
 NOT_STORED = "no rollout found for thread id"
 
 
@@ -64,8 +62,8 @@ class Threads:
         self.store = store
         self.observers: list[Observer] = []
         self.node: Node | None = None
-        self.on_moved: Callable[[Thread, Sequence[Connection]], None] = lambda *_: None
-        """Gets a thread that has left this node, and those that were subscribed to it."""
+        self.hand_back_idle: Callable[[], bool] = lambda: False
+        """Has a node that is stopping give up its idle threads. True while that goes on."""
         self._hub, self._tasks, self._fetch = hub, tasks, fetch
         self._memory_store: Store | None = None
         self._idle_timers: dict[str, asyncio.TimerHandle] = {}
@@ -162,38 +160,34 @@ class Threads:
         else:
             await thread.log.commit()
         await thread.log.store.release(thread.id)
-        if not self.loaded.pop(thread.id, None):
-            return
+        if thread.id in self.loaded:
+            thread.announce(StatusChanged(thread.id, NOT_LOADED))
+            self._hub.announce(ThreadClosed(thread.id))
+            self.forget(thread)
+
+    def forget(self, thread: Thread) -> None:
+        """It is no longer loaded, and has no subscribers. Nobody is told."""
+        del self.loaded[thread.id]
         self._stirred(thread)
-        thread.announce(StatusChanged(thread.id, NOT_LOADED))
-        self._hub.announce(ThreadClosed(thread.id))
         for connection in list(thread.subscribers):
             connection.holdings.release(Subscription, thread.id)
 
-    def lose(self, thread_id: str) -> None:
-        """Its lease is gone. All that it runs is stopped now, without waiting for its queue."""
-        if thread := self.loaded.get(thread_id):
-            thread.log.lost = True
-            if thread.turn:
-                thread.warn(_LOST)
-                thread.turn.interrupt()
-            thread.holdings.release_all()
-            self._in_queue("hand over", self._hand_over, thread)
+    def in_queue(
+        self, name: str, work: Callable[[Thread], Awaitable[None]], thread: Thread
+    ) -> asyncio.Task[None]:
+        job, scope = partial(work, thread), thread_scope(thread.id)
+        task = self._tasks.spawn(
+            f"{name} {thread.id}", self._hub.scheduler.run(name, scope, job, self._tasks)
+        )
+        task.add_done_callback(lambda _: self._activity.set())
+        return task
 
     async def turns_finished(self) -> None:
-        """Wait for the running turns, but not for one whose question nobody is there to answer.
-
-        Meanwhile a node gives up each thread that is idle, so that another can go on with it.
-        """
-        leaving: set[Thread] = set()
-        while any(
+        """Wait for the running turns, but not for one whose question nobody is there to answer."""
+        while self.hand_back_idle() or any(
             thread.turn and (thread.subscribers or not thread.questions)
             for thread in self.loaded.values()
         ):
-            for thread in self.loaded.values() if self.node else ():
-                if not (thread.turn or thread.ephemeral or thread in leaving):
-                    leaving.add(thread)
-                    self._in_queue("hand over", self._hand_over, thread)
             self._activity.clear()
             await self._activity.wait()
 
@@ -219,29 +213,7 @@ class Threads:
 
     def _idled(self, thread: Thread) -> None:
         del self._idle_timers[thread.id]
-        self._in_queue("idle unload", self._rest, thread)
-
-    def _in_queue(
-        self, name: str, work: Callable[[Thread], Awaitable[None]], thread: Thread
-    ) -> None:
-        job, scope = partial(work, thread), thread_scope(thread.id)
-        self._tasks.spawn(
-            f"{name} {thread.id}", self._hub.scheduler.run(name, scope, job, self._tasks)
-        )
-
-    async def _hand_over(self, thread: Thread) -> None:
-        if self.loaded.get(thread.id) is not thread or (thread.turn and not thread.log.lost):
-            return
-        await self.wind_down(thread)
-        with contextlib.suppress(StoreError):
-            await thread.log.commit()
-            await self.store.release(thread.id)
-        if self.node and thread.id not in self.node.held:
-            del self.loaded[thread.id]
-            self._stirred(thread)
-            for connection in (subscribers := list(thread.subscribers)):
-                connection.holdings.release(Subscription, thread.id)
-            self.on_moved(thread, subscribers)
+        self.in_queue("idle unload", self._rest, thread)
 
     async def _rest(self, thread: Thread) -> None:
         """Unload an idle thread. If a client watches it, only free its history."""

@@ -1,0 +1,52 @@
+"""How a loaded thread leaves this node: its lease is lost, or the node is stopping."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+
+from turngate.rpc.connection import Connection
+from turngate.store.node import Node
+from turngate.store.records import StoreError
+from turngate.threads.loaded import Threads
+from turngate.threads.thread import Thread
+
+_LOST = "This node has lost its lease on the thread, and has stopped its turn and its commands."
+
+
+class Handover:
+    def __init__(
+        self, node: Node, threads: Threads, on_moved: Callable[[Thread, Sequence[Connection]], None]
+    ) -> None:
+        """`on_moved` gets a thread that has left, and those that were subscribed to it."""
+        self._node, self._threads, self._on_moved = node, threads, on_moved
+        self._leaving: dict[Thread, asyncio.Task[None]] = {}
+
+    def lose(self, thread_id: str) -> None:
+        """Its lease is gone. All that it runs is stopped now, without waiting for its queue."""
+        if thread := self._threads.loaded.get(thread_id):
+            thread.log.lost = True
+            if thread.turn:
+                thread.warn(_LOST)
+                thread.turn.interrupt()
+            thread.holdings.release_all()
+            self._threads.in_queue("hand over", self._hand_over, thread)
+
+    def hand_back_idle(self) -> bool:
+        """Each is tried once. True while some are on their way."""
+        for thread in self._threads.loaded.values():
+            if not (thread.turn or thread.ephemeral or thread in self._leaving):
+                self._leaving[thread] = self._threads.in_queue("hand over", self._hand_over, thread)
+        return not all(task.done() for task in self._leaving.values())
+
+    async def _hand_over(self, thread: Thread) -> None:
+        threads = self._threads
+        if threads.loaded.get(thread.id) is not thread or (thread.turn and not thread.log.lost):
+            return
+        await threads.wind_down(thread)
+        with contextlib.suppress(StoreError):
+            await thread.log.commit()
+            await threads.store.release(thread.id)
+        if thread.id not in self._node.held:
+            subscribers = list(thread.subscribers)
+            threads.forget(thread)
+            self._on_moved(thread, subscribers)
