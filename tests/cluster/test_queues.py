@@ -11,6 +11,7 @@ from tests.support.programs import require
 from turngate import Call, Limits, Params, exclusive
 from turngate.cluster.link import Link
 from turngate.cluster.relay import Relay
+from turngate.cluster.watch import Watch
 from turngate.store.pool import CONNECTIONS
 from turngate.testing import pause, say
 
@@ -175,9 +176,7 @@ async def test_requests_that_a_stopping_owner_never_began_run_on_the_next(notes,
     assert log == ["held", "queued", "late"]
 
 
-async def test_an_owner_at_its_connection_limit_is_named_as_that(
-    database, serve, model, connect
-):
+async def test_an_owner_at_its_connection_limit_is_named_as_that(database, serve, model, connect):
     options = {"store": database.url, "config": model.config()}
     owner = await serve(**options, limits=Limits(connections=1))
     client = await connect((await serve(**options, limits=Limits(lease_seconds=1))).app)
@@ -226,3 +225,27 @@ async def test_relayed_clients_that_have_left_leave_nothing_on_either_node(notes
     assert len(os.listdir("/dev/fd")) <= files + 2 * CONNECTIONS
     gc.collect()
     assert not any(type(each) is Link for each in gc.get_objects())
+
+
+async def test_a_turn_ends_for_its_client_if_the_lease_runs_out_while_it_rejoins(
+    notes, connect, model, database, monkeypatch
+):
+    owner, entry, thread, *_ = notes
+    client, node, settle = await connect(entry.app), owner.app.services.node, Watch.settle
+    await client.call("thread/resume", threadId=thread)
+    model.reply(say("half"), pause(asyncio.Event()))
+    turn = await client.start_turn(thread, "go")
+    await client.notified("item/agentMessage/delta")
+
+    async def settle_and_lapse(watch, same_owner):
+        await settle(watch, same_owner)
+        if epoch := node.held.get(thread):
+            node.forfeit(thread, epoch)
+            await database.fetch("DELETE FROM leases")
+
+    monkeypatch.setattr(Watch, "settle", settle_and_lapse)
+    monkeypatch.setattr(owner.app.services.router, "_cut", lambda *_: None)
+    (link,) = [each for each in owner.app.hub.connections if each.is_relay]
+    link.outbox.sink.transport.abort()
+    assert (await asyncio.wait_for(client.turn_end(turn), 5))["status"] == "interrupted"
+    assert_well_formed(client.messages)

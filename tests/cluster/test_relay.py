@@ -180,3 +180,12 @@ async def test_the_status_shows_nodes_and_owners_and_no_secret(cluster, environ,
     shown = await asyncio.to_thread(subprocess.check_output, argv, env=environ | env, text=True)
     assert [thread, cluster.nodes[0].url] in [line.split()[:2] for line in shown.splitlines()]
     assert f"{cluster.nodes[1].url} (this one)" in shown
+
+
+async def test_a_server_on_stdio_relays_to_nodes_that_ask_for_a_token(cluster):
+    node, piped = await asyncio.gather(cluster.start(), cluster.start(url="stdio"))
+    thread = await (await cluster.connect(node)).start_thread()
+    client = await piped.connect()
+    await client.call("thread/resume", threadId=thread)
+    assert (await client.turn(thread, "go"))["status"] == "completed"
+    assert await cluster.owner(thread) is node

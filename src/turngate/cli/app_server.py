@@ -72,7 +72,10 @@ async def run(arguments: argparse.Namespace) -> int:
             log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
 
     process.on_stop_signals(app.stop)
-    async with console.if_asked(app, arguments):
+    async with console.if_asked(app, arguments), app:
+        if auth and (router := app.services.router) and arguments.listen == STDIO:
+            router.guard(auth)  # its client needs no token, but the other nodes ask it for one
+            auth = None
         await app.serve(
             arguments.listen, auth=auth, advertise=arguments.advertise, on_ready=announce
         )

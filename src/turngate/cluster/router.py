@@ -16,6 +16,7 @@ from msgspec import Raw
 from turngate.cluster.handover import Handover
 from turngate.cluster.link import Dialer
 from turngate.cluster.relay import Relay
+from turngate.cluster.watch import Watch
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.nodes import Moved
@@ -105,8 +106,11 @@ class Router:
         if relay and name == "thread/unsubscribe":
             relay.forget(thread_id)
         elif relay and name not in _OUTSIDE_THE_QUEUE and _is_cut(relay, thread_id):
-            await self._rejoin(relay, thread_id, only_settle=name == "thread/resume")
-            owner = await self._owner(call.connection, thread_id)
+            if name == "thread/resume":
+                await _settle(relay, thread_id, owner)
+            else:
+                await self._rejoin(relay, thread_id, owner)
+                owner = await self._owner(call.connection, thread_id)
         result = await self._run(call, thread_id, owner)
         if relay and not owner and name == "thread/resume":
             relay.forget(thread_id)
@@ -141,18 +145,18 @@ class Router:
                     raise _moving(thread_id) from None
             raise
 
-    async def _rejoin(self, relay: Relay, thread_id: str, *, only_settle: bool = False) -> None:
-        """End what the client has seen begin, and subscribe it again wherever the thread now is."""
-        watch, holder = relay.watches[thread_id], await self._node.owner(thread_id)
-        await watch.settle(same_owner=bool(holder and holder.node == watch.node))
-        if only_settle:
-            return
+    async def _rejoin(self, relay: Relay, thread_id: str, owner: Owner | None) -> None:
+        """End what the client has seen begin, and subscribe it again wherever the thread now is.
+
+        Both go by one look at the owner: a lease that ran out between two would leave a turn open.
+        """
+        watch = await _settle(relay, thread_id, owner)
         method = self._hub.registry.find("thread/resume")
         assert method
         raw = Raw(encode({"threadId": thread_id, "excludeTurns": True}))
         call = Call[Any](relay.connection, 0, method, method.parse(raw, True), 0)
         call.message = Envelope(method=method.name, params=raw)
-        seen, owner = watch.latest_turn_id, await self._owner(relay.connection, thread_id)
+        seen = watch.latest_turn_id
         try:
             await self._run(call, thread_id, owner, quietly=True)
         except RpcError as error:
@@ -183,9 +187,10 @@ class Router:
         """A client that only listens makes no request that would bring it back."""
 
         async def attempt() -> None:
-            if _is_cut(relay, thread_id):
-                with contextlib.suppress(RpcError):
-                    await self._rejoin(relay, thread_id)
+            with contextlib.suppress(RpcError):
+                owner = await self._owner(relay.connection, thread_id)
+                if _is_cut(relay, thread_id):
+                    await self._rejoin(relay, thread_id, owner)
 
         async def keep_trying() -> None:
             while _is_cut(relay, thread_id) and self._hub.ready:
@@ -209,6 +214,12 @@ def _thread_of(call: Call[Any]) -> str | None:
 
 def _is_cut(relay: Relay, thread_id: str) -> bool:
     return thread_id in relay.watches and not relay.watches[thread_id].link
+
+
+async def _settle(relay: Relay, thread_id: str, owner: Owner | None) -> Watch:
+    watch = relay.watches[thread_id]
+    await watch.settle(same_owner=bool(owner and owner.node == watch.node))
+    return watch
 
 
 def _moving(thread_id: str) -> RpcError:
