@@ -95,4 +95,4 @@ def chart(runs: Runs) -> str:
 
 def publish(section: str, text: str) -> None:
     markers = rf"(?s)(?<=<!-- {section} -->\n).*?(?=<!-- end -->)"
-    PAGE.write_text(re.sub(markers, lambda _: text + "\n", PAGE.read_text()))
+    PAGE.write_text(re.sub(markers, lambda _: text + "\n", PAGE.read_text(), count=1))
