@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turngate.agent.pairing import paired
-from turngate.agent.passage import PlanSplitter
+from turngate.agent.streamed_message import PlanSplitter
 from turngate.providers.history import Message, Text, ToolCall, ToolOutput
 from turngate.tools.tool import flat_name
 

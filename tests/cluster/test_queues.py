@@ -9,9 +9,9 @@ import pytest
 from tests.support.events import assert_well_formed
 from tests.support.programs import require
 from turngate import Call, Limits, Params, exclusive
-from turngate.cluster.link import Link
+from turngate.cluster.connection import NodeConnection
 from turngate.cluster.relay import Relay
-from turngate.cluster.watch import Watch
+from turngate.cluster.subscription import RemoteSubscription
 from turngate.store.pool import CONNECTIONS
 from turngate.testing import pause, say
 
@@ -88,7 +88,7 @@ async def test_a_link_closes_when_idle_unless_it_carries_a_subscription(
     notes, connect, monkeypatch
 ):
     owner, entry, thread, *_ = notes
-    monkeypatch.setattr("turngate.cluster.link.IDLE_SECONDS", 0.05)
+    monkeypatch.setattr("turngate.cluster.connection.IDLE_SECONDS", 0.05)
     watcher, visitor = await connect(entry.app), await connect(entry.app)
     await watcher.call("thread/resume", threadId=thread)
     await visitor.call("thread/read", threadId=thread)
@@ -106,7 +106,7 @@ async def test_a_slow_client_gets_merged_text_delays_nobody_and_is_bounded(pair,
     slow.connection.outbox.pause()
     model.reply(say(*["word "] * 5000))
     turn = (await quick.turn(thread, "go"))["id"]
-    await until(lambda: not slow.connection.holdings.get(Relay, "").watches[thread].active)
+    await until(lambda: not slow.connection.resources.get(Relay, "").subscriptions[thread].active)
     slow.connection.outbox.resume()
     await slow.turn_end(turn)
     assert_well_formed(slow.messages)
@@ -224,27 +224,31 @@ async def test_relayed_clients_that_have_left_leave_nothing_on_either_node(notes
     await until(lambda: len(asyncio.all_tasks()) <= tasks)
     assert len(os.listdir("/dev/fd")) <= files + 2 * CONNECTIONS
     gc.collect()
-    assert not any(type(each) is Link for each in gc.get_objects())
+    assert not any(type(each) is NodeConnection for each in gc.get_objects())
 
 
 async def test_a_turn_ends_for_its_client_if_the_lease_runs_out_while_it_rejoins(
     notes, connect, model, database, monkeypatch
 ):
     owner, entry, thread, *_ = notes
-    client, node, settle = await connect(entry.app), owner.app.services.node, Watch.settle
+    client, node, reconcile = (
+        await connect(entry.app),
+        owner.app.services.node,
+        RemoteSubscription.reconcile,
+    )
     await client.call("thread/resume", threadId=thread)
     model.reply(say("half"), pause(asyncio.Event()))
     turn = await client.start_turn(thread, "go")
     await client.notified("item/agentMessage/delta")
 
-    async def settle_and_lapse(watch, same_owner):
-        await settle(watch, same_owner)
+    async def reconcile_and_lapse(watch, same_owner):
+        await reconcile(watch, same_owner)
         if epoch := node.held.get(thread):
             node.forfeit(thread, epoch)
             await database.fetch("DELETE FROM leases")
 
-    monkeypatch.setattr(Watch, "settle", settle_and_lapse)
-    monkeypatch.setattr(owner.app.services.router, "_cut", lambda *_: None)
+    monkeypatch.setattr(RemoteSubscription, "reconcile", reconcile_and_lapse)
+    monkeypatch.setattr(owner.app.services.router, "_disconnected", lambda *_: None)
     (link,) = [each for each in owner.app.hub.connections if each.is_relay]
     link.outbox.sink.transport.abort()
     assert (await asyncio.wait_for(client.turn_end(turn), 5))["status"] == "interrupted"

@@ -1,7 +1,7 @@
 import pytest
 
 from turngate.testing import call, say, usage
-from turngate.threads.turn import Observer, Response
+from turngate.threads.turn import ModelResponse, TurnObserver
 
 KEY = "costs.thread_budget_usd"
 
@@ -39,9 +39,9 @@ async def test_a_budget_with_an_unknown_price_sends_no_request(user, model):
 
 
 async def test_a_response_without_usage_is_unpriced_and_stops_a_budget(user, priced):
-    class Silent(Observer):
+    class Silent(TurnObserver):
         def turn_started(self, turn):
-            turn.responded(Response(None, "scripted-model", None), None)
+            turn.responded(ModelResponse(None, "scripted-model", None), None)
 
     user.app.services.threads.observers.append(Silent())
     thread = await user.start_thread(config={KEY: 5})

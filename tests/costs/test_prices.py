@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turngate.costs.backend import parse_reply
 from turngate.costs.prices import CostSettings, dollars, estimate, vendor_url
+from turngate.costs.pricing_api import parse_reply
 from turngate.protocol.turns import TokenCounts
 from turngate.providers.model import ProviderError
 from turngate.store.records import Price, RequestRecord

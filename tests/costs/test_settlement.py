@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from turngate.costs.backend import find_backend
+from turngate.costs.pricing_api import find_pricing_api
 from turngate.testing import call, pause, say
 
 PROVIDER = "model_providers.scripted"
@@ -168,7 +168,7 @@ async def test_a_redirected_openai_key_goes_only_to_a_backend_that_is_configured
 
     async def found(**keys):  # finding sends nothing
         config = await services.config.load(None, {"otel": collector.otel("logs"), **keys})
-        return await find_backend(config, services.providers, services.credentials)
+        return await find_pricing_api(config, services.providers, services.credentials)
 
     assert "chatgpt_base_url is not" in await found(openai_base_url=model.url)
     endpoint = (await found())._endpoint

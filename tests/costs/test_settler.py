@@ -9,7 +9,7 @@ import apsw
 import pytest
 
 from turngate.costs import settler as module
-from turngate.costs.backend import Backend, NoCredentialsError
+from turngate.costs.pricing_api import NoCredentialsError, PricingApi
 from turngate.costs.settler import Settler
 from turngate.providers.model import ProviderError
 from turngate.runtime import Supervisor
@@ -73,7 +73,7 @@ class World:
         await asyncio.sleep(second - self.now)
 
 
-class Scripted(Backend):
+class Scripted(PricingApi):
     identity = None
 
     def __init__(self, world, attributes):

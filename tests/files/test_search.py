@@ -84,7 +84,7 @@ async def test_a_session_belongs_to_its_connection(app, connect, workspace):
     error = await other.error("fuzzyFileSearch/sessionUpdate", sessionId="s", query="a")
     assert error["data"]["reason"] == "searchSessionNotFound"
     owner.close()
-    assert owner.connection.holdings.count(file_search._Session) == 0
+    assert owner.connection.resources.count(file_search._Session) == 0
     assert await owner.connection.tasks.join(5) == []
 
 

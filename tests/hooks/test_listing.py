@@ -9,16 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.hooks.hooking import group, listed, trust, write_hooks
-from turngate.exec.launcher import Finished
+from turngate.exec.launcher import CommandResult
 from turngate.hooks.events import EVENTS
-from turngate.hooks.hook import Hook, Origin, read_hooks
+from turngate.hooks.hook import Hook, HookOrigin, read_hooks
 from turngate.hooks.verdict import read_verdict
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "config"
 
 
 def hooks_of(events):
-    return list(read_hooks(Origin("file", Path("/file"), "user", events)))
+    return list(read_hooks(HookOrigin("file", Path("/file"), "user", events)))
 
 
 async def statuses(client):
@@ -114,7 +114,7 @@ def test_any_definition_gives_hooks_or_warnings(value):
 )
 def test_any_output_gives_a_verdict_and_only_some_events_block(event, code, stdout):
     (hook,) = hooks_of({event: [group("true")]})
-    verdict = read_verdict(hook, Finished(code, stdout, b"\xff"))
+    verdict = read_verdict(hook, CommandResult(code, stdout, b"\xff"))
     if code:
         assert verdict.status == ("blocked" if code == 2 and hook.event.blocks else "failed")
     assert hook.event.blocks or verdict.status != "blocked"

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from tests.importer.other_agent import SAMPLES, item, put
 from turngate.config.home import Home
 from turngate.importer.detection import chosen_plan
-from turngate.importer.place import Place
+from turngate.importer.paths import ImportPaths
 from turngate.importer.recorder import Recorder, State
-from turngate.importer.transcript import Position, Transcript
+from turngate.importer.transcript import ChatFile, Position
 from turngate.protocol.imports import MigrationItem
 from turngate.skills.skill import parse_skill
 from turngate.store.records import ItemRecord
@@ -49,7 +49,7 @@ def items_of(path, *versions):
     """After importing each version of the file in turn, with the bookmark stored in between."""
     position, state, numbers, items = Position(), State(), itertools.count(1), {}
     for content in versions:
-        transcript = Transcript(str(put(path, content)), position)
+        transcript = ChatFile(str(put(path, content)), position)
         state = msgspec.json.decode(msgspec.json.encode(state), type=State)
         recorder = Recorder("/", numbers.__next__, state)
         while not transcript.at_end:
@@ -60,7 +60,7 @@ def items_of(path, *versions):
 
 
 def plan_of(root, kind):
-    place = Place(Home(None, {"HOME": str(root)}), None, None)
+    place = ImportPaths(Home(None, {"HOME": str(root)}), None, None)
     return chosen_plan(place, msgspec.convert(item(kind), MigrationItem))
 
 

@@ -66,7 +66,7 @@ async def test_a_client_that_stops_reading_is_dropped_with_a_reason(start_app):
     await peer.sent.get()
     await peer.sent.get()
     while app.hub.connections:
-        app.hub.broadcast(WarningNotice("x" * 100_000))
+        app.hub.notify_local_clients(WarningNotice("x" * 100_000))
         await asyncio.sleep(0)
     assert "too far behind" in (await peer.until_closed())["reason"]
 
@@ -82,4 +82,4 @@ async def test_a_full_server_says_so_and_still_gives_its_status(start_app):
         *_, reply = [await peer.sent.get() for _ in range(3)]
         assert len(json.loads(reply["text"])["result"]["connections"]) == 1
     await asyncio.gather(app.__aexit__(), peer.until_closed())
-    assert app.hub.onlookers == set()
+    assert app.hub.status_connections == set()

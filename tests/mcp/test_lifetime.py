@@ -15,14 +15,14 @@ from tests.support.mcp_clients import (
     said,
 )
 from tests.support.processes import alive, ended
-from turngate.mcp import link
+from turngate.mcp import connection
 from turngate.testing import say
 
 
 async def test_50_threads_that_never_call_leave_no_process_and_keep_the_tools(
     user, configure, stub, monkeypatch
 ):
-    monkeypatch.setattr(link, "IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(connection, "IDLE_SECONDS", 0.2)
     configure(stub=stub())
     caller = await user.start_thread()
     called = await pid(user, caller)

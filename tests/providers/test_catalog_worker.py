@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.providers.exchange import custom
-from turngate.config.stack import Stack
+from turngate.config.stack import LayerStack
 from turngate.providers import remote
 from turngate.providers.known import KnownModel
 from turngate.providers.listing import Listing
@@ -21,10 +21,10 @@ pytestmark = pytest.mark.looptime
 async def rig(app, monkeypatch):
     """Each fetch takes `seconds`, and lists one model that is named by the fetch's number."""
     services, loop = app.services, asyncio.get_running_loop()
-    config = Stack(app.home).resolve(None, custom("http://127.0.0.1:9"))
+    config = LayerStack(app.home).resolve(None, custom("http://127.0.0.1:9"))
     rig = SimpleNamespace(starts=[], seconds=4, down=False, has_list=True, services=services)
 
-    async def list_models(http, access, identity):
+    async def list_models(http, auth, identity):
         rig.starts.append(round(loop.time()))
         await asyncio.sleep(rig.seconds)
         if rig.down:

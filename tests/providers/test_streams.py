@@ -32,7 +32,7 @@ def piece(name, arguments, **fields):
 
 
 def read_chat(*chunks):
-    reader = chat_stream.Reader("here", [])
+    reader = chat_stream.ChatReader("here", [])
     for each in chunks:
         reader.read(json.dumps(each).encode())
     reader.read(b"[DONE]")

@@ -47,7 +47,7 @@ class Stage:
         if params.detach:
             call.detach()
         result = await self.cues[params.name]
-        call.connection.holdings.add(params.name, Held(params.name, self.released))
+        call.connection.resources.add(params.name, Held(params.name, self.released))
         return result
 
     async def finish(self, *names):

@@ -30,7 +30,7 @@ async def test_initialize_comes_first_and_only_once(app, schema):
 
 async def test_a_client_gets_no_notification_that_it_opted_out_of(app, connect):
     quiet, other = await connect(app, optOutNotificationMethods=["warning"]), await connect(app)
-    app.hub.broadcast(WarningNotice("careful"))
+    app.hub.notify_local_clients(WarningNotice("careful"))
     await other.notified("warning")
     await quiet.error("no/such")
     assert quiet.seen("warning") == []

@@ -51,7 +51,7 @@ async def test_unloading_a_thread_releases_its_watches(app, client, checked, hom
 async def test_a_thread_without_local_files_registers_nothing(app, client):
     for environments, registrations in (([], 0), (None, 1)):
         thread = app.services.threads.get(await client.start_thread(environments=environments))
-        assert thread.holdings.count(Registration) == registrations
+        assert thread.resources.count(Registration) == registrations
 
 
 async def test_200_idle_threads_take_under_half_a_percent_of_a_core(

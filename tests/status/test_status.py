@@ -37,10 +37,10 @@ async def test_its_own_requests_and_connections_are_bounded(serve):
     with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
         await endpoint.open()
     endpoint.url += "/?status"
-    onlookers = [await endpoint.connect() for _ in range(STATUS_CONNECTIONS)]
+    status_connections = [await endpoint.connect() for _ in range(STATUS_CONNECTIONS)]
     with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
         await endpoint.open()
-    assert len((await onlookers[-1].call(STATUS))["connections"]) == 1
+    assert len((await status_connections[-1].call(STATUS))["connections"]) == 1
 
 
 async def test_a_flood_of_status_requests_is_refused(client):
@@ -145,4 +145,4 @@ async def test_shutdown_waits_for_the_handler_of_a_client_that_has_left(serve, h
     release.set()
     await endpoint.serving
     [entry] = endpoint.app.hub.scheduler.journal.entries()
-    assert (entry.fate, entry.reason) == ("unheard", None)
+    assert (entry.outcome, entry.reason) == ("unheard", None)

@@ -20,8 +20,8 @@ from turngate.store.records import (
     ItemRecord,
     Price,
     RequestRecord,
+    SeqRange,
     Settlement,
-    Span,
     ThreadQuery,
     TurnRecord,
 )
@@ -67,10 +67,10 @@ async def test_every_text_field_comes_back_as_it_went_in(store, record):
     ]
     await store.create(thread, history)
     assert await store.thread(thread.id) == thread
-    assert await store.history(thread.id, Span()) == history
-    assert await store.turn_span(thread.id, ODD) == Span(1, END)
-    assert await store.item_seq(thread.id, Span(), ODD) == 2
-    assert (await store.thread(ODD), await store.turn_span(thread.id, "a")) == (None, None)
+    assert await store.history(thread.id, SeqRange()) == history
+    assert await store.turn_range(thread.id, ODD) == SeqRange(1, END)
+    assert await store.item_seq(thread.id, SeqRange(), ODD) == 2
+    assert (await store.thread(ODD), await store.turn_range(thread.id, "a")) == (None, None)
 
 
 async def test_changes_apply_in_order_and_twice_is_as_once(store, record):
@@ -78,7 +78,7 @@ async def test_changes_apply_in_order_and_twice_is_as_once(store, record):
     changes = [item(4), Erase(2, END), item(3, body=b"1"), item(3, body=b"2"), Field("name", ODD)]
     for _ in range(2):
         await store.write(thread.id, changes)
-    assert await store.history(thread.id, Span()) == [item(1), item(3, body=b"2")]
+    assert await store.history(thread.id, SeqRange()) == [item(1), item(3, body=b"2")]
     assert ((await store.thread(thread.id)).name, await store.last_seq(thread.id)) == (ODD, 3)
     await store.delete(thread.id)
     assert (await store.thread(thread.id), await store.last_seq(thread.id)) == (None, 0)
@@ -89,7 +89,7 @@ async def test_a_write_is_all_or_nothing(store, record):
     with pytest.raises(RpcError, match="store failed"):
         await store.write(thread.id, [item(1), Field("cwd", None)])
     await store.write(thread.id, [item(2)])
-    assert await store.history(thread.id, Span()) == [item(2)]
+    assert await store.history(thread.id, SeqRange()) == [item(2)]
 
 
 async def test_writes_land_in_order_even_if_their_callers_are_cancelled(store, record):
@@ -103,7 +103,7 @@ async def test_writes_land_in_order_even_if_their_callers_are_cancelled(store, r
         write.cancel()
     await asyncio.wait(writes)
     assert (await store.thread(thread.id)).name == "30"
-    assert len(await store.history(thread.id, Span())) == 30
+    assert len(await store.history(thread.id, SeqRange())) == 30
 
 
 async def test_history_pages_by_number_and_by_size(store, record):
@@ -112,12 +112,12 @@ async def test_history_pages_by_number_and_by_size(store, record):
     items = [item(seq, kind) for seq, kind in enumerate(kinds, 2)]
     items += [item(seq, turn="u") for seq in range(8, 400)]
     await store.create(thread := record(), [first, second, *items])
-    assert await store.turn_span(thread.id, "t") == Span(1, 6)
-    assert await store.turns(thread.id, Span(descending=True, limit=1)) == [second]
-    assert await store.items(thread.id, Span(), END) == items
-    assert await store.items(thread.id, Span(3, 5, descending=True), END) == items[3:0:-1]
-    assert await store.items(thread.id, Span(), 4) == items[:3]
-    summary = await store.items(thread.id, Span(), END, summary=True)
+    assert await store.turn_range(thread.id, "t") == SeqRange(1, 6)
+    assert await store.turns(thread.id, SeqRange(descending=True, limit=1)) == [second]
+    assert await store.items(thread.id, SeqRange(), END) == items
+    assert await store.items(thread.id, SeqRange(3, 5, descending=True), END) == items[3:0:-1]
+    assert await store.items(thread.id, SeqRange(), 4) == items[:3]
+    summary = await store.items(thread.id, SeqRange(), END, summary=True)
     assert [each.seq for each in summary] == [2, 6, 399]
 
 
@@ -172,7 +172,7 @@ async def test_one_server_writes_a_thread_and_the_next_closes_what_it_left(
     assert not await second.is_claimed(thread.id)
     assert (await second.claim(thread.id), await second.claim("../none")) == ((thread, 2), None)
     closed = [replace(left[0], status="interrupted"), item(2, body=b'{"status":"failed"}', ended=1)]
-    assert await second.history(thread.id, Span()) == closed
+    assert await second.history(thread.id, SeqRange()) == closed
     await second.release(thread.id)
     assert not await second.is_claimed(thread.id)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from turngate import AppServer, RpcError
 from turngate.store import rows
 from turngate.store.pool import escape, unescape
-from turngate.store.records import Field, Span, StoreError
+from turngate.store.records import Field, SeqRange, StoreError
 from turngate.store.url import DatabaseUrl
 
 EXPIRE = "UPDATE nodes SET expires = clock_timestamp() WHERE id = $1"
@@ -153,7 +153,7 @@ async def test_a_page_of_a_thread_that_is_longer_than_expected_reads_only_its_ro
         FROM generate_series(1, 100000) AS n""")
 
     async def rows_read(db):
-        await rows.items(db, "long", Span(descending=True, limit=50))
+        await rows.items(db, "long", SeqRange(descending=True, limit=50))
         return await db.fetch("""
             SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
             WHERE relname = 'items'""")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tests.support.events import texts
 from turngate import Limits
 from turngate.testing import say
-from turngate.threads.clipped import Clipped
+from turngate.threads.clipped import ClippedText
 
 
 async def pages(client, method, **params):
@@ -89,7 +89,7 @@ async def test_a_history_too_large_for_one_reply_names_the_paging_methods(start_
 
 @given(st.lists(st.text("abc", max_size=9), max_size=12), st.integers(0, 10))
 def test_clipped_text_keeps_both_ends_however_it_arrives(fragments, half):
-    clipped, whole = Clipped(2 * half), "".join(fragments)
+    clipped, whole = ClippedText(2 * half), "".join(fragments)
     for fragment in fragments:
         clipped.add(fragment)
     gap = f"\n[{len(whole) - 2 * half} characters left out]\n"

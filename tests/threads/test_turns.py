@@ -6,7 +6,7 @@ import pytest
 from tests.support.events import outline, texts
 from turngate.providers.history import Image, Message, ToolOutput
 from turngate.testing import call, pause, say, think, usage
-from turngate.threads.turn import Observer
+from turngate.threads.turn import TurnObserver
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
@@ -180,7 +180,7 @@ async def test_a_backend_that_raises_fails_only_its_turn(user, monkeypatch):
 
 @pytest.mark.logs_errors
 async def test_a_turn_ends_even_if_ending_it_raises(user):
-    class Broken(Observer):
+    class Broken(TurnObserver):
         def turn_ending(self, turn):
             raise ValueError("boom")
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turngate import Limits
-from turngate.transports.inbox import Inbox
+from turngate.transports.message_buffer import MessageBuffer
 
 MIB = 1 << 20
 
@@ -43,7 +43,7 @@ class Taker:
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=4), st.integers(1, 599))
 def test_a_message_arrives_whole_or_as_its_two_ends(counts, step):
-    inbox, expected = Inbox(taker := Taker()), []
+    inbox, expected = MessageBuffer(taker := Taker()), []
     for count in counts:
         message = json.dumps(list(range(count))).encode()
         *pieces, last = (message[at : at + step] for at in range(0, len(message), step))

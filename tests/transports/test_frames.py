@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turngate.transports import frames
-from turngate.transports.upgrade import PlainReply, Request
+from turngate.transports.upgrade import PlainReply, UpgradeRequest
 
 
 class Recorder:
@@ -99,14 +99,14 @@ HANDSHAKE = (
 
 
 def test_the_handshake_gives_the_proof_of_the_standard():
-    reply = Request(b"GET /rpc HTTP/1.1\r\n" + HANDSHAKE).acceptance()
+    reply = UpgradeRequest(b"GET /rpc HTTP/1.1\r\n" + HANDSHAKE).acceptance()
     assert b"Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n" in reply
 
 
 @given(st.binary(max_size=30) | st.sampled_from([b"", b"\n", b"no colon", b"A: \xff", b" b"]))
 def test_no_header_hides_a_later_origin(noise):
     try:
-        request = Request(b"GET / HTTP/1.1\r\n%s\r\n%s\r\nOrigin: null" % (HANDSHAKE, noise))
+        request = UpgradeRequest(b"GET / HTTP/1.1\r\n%s\r\n%s\r\nOrigin: null" % (HANDSHAKE, noise))
     except PlainReply as reply:
         status = reply.status
     else:

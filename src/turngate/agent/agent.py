@@ -6,19 +6,19 @@ from functools import partial
 
 from turngate.agent.auto_review import judge
 from turngate.agent.compaction import compact
-from turngate.agent.context import preamble
 from turngate.agent.conversation import Conversation
-from turngate.agent.model import Model, turn_failure
+from turngate.agent.model import TurnModel, turn_failure
+from turngate.agent.preamble import preamble
 from turngate.agent.screening import screen_leftovers
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.exec.launcher import Launcher
-from turngate.hooks.session import Sessions
+from turngate.hooks.session import HookSessions
 from turngate.providers.model import ProviderError
 from turngate.providers.pool import Providers
 from turngate.skills.catalog import Skills
 from turngate.threads.turn import Turn
-from turngate.tools.bench import Bench
+from turngate.tools.context import TurnContext
 from turngate.tools.terminals import Terminals
 from turngate.tools.toolbox import Toolbox, ToolSource
 
@@ -36,7 +36,7 @@ class Agent:
         self.tool_sources: list[ToolSource] = []
         self._home, self._environ, self._loader = home, environ, loader
         self._providers, self._launcher, self._skills = providers, launcher, skills
-        self._sessions = Sessions(home, environ, loader, launcher)
+        self._sessions = HookSessions(home, environ, loader, launcher)
 
     async def run_turn(self, turn: Turn) -> None:
         await self.converse(turn, since=0)
@@ -52,14 +52,14 @@ class Agent:
         except asyncio.CancelledError:
             if conversation:
                 conversation.hooks.fire_aside("Interrupt", {})
-            await turn.thread.holdings.one(Terminals, Terminals).stop_turn(turn.id)
+            await turn.thread.resources.one(Terminals, Terminals).stop_turn(turn.id)
             raise
 
     async def compact(self, turn: Turn) -> None:
         config = await self._loader.load(turn.settings.cwd, turn.settings.config)
         hooks = await self._sessions.hooks(turn, config)
         await screen_leftovers(turn, hooks, [])
-        model = Model(turn, config, self._providers, hooks)
+        model = TurnModel(turn, config, self._providers, hooks)
         try:
             await compact(turn, model, config.settings.compact_prompt, [])
         except ProviderError as error:
@@ -70,12 +70,12 @@ class Agent:
         config = await self._loader.load(settings.cwd, settings.config)
         settings.check_against(config)
         hooks = await self._sessions.hooks(turn, config)
-        model = Model(turn, config, self._providers, hooks)
+        model = TurnModel(turn, config, self._providers, hooks)
         sandbox = self._launcher.sandbox(settings.sandbox_policy, settings.workspace_roots)
         review = partial(judge, turn, model)
-        bench = Bench(
+        context = TurnContext(
             turn, config, self._home, self._environ, self._launcher, sandbox, review, hooks
         )
         skills = await self._skills.load(settings.cwd, config, False, settings.disabled_plugin_ids)
-        opening = await preamble(bench, skills.catalog_text() if settings.has_workspace else None)
-        return Conversation(bench, model, Toolbox(bench, self.tool_sources), skills, opening)
+        opening = await preamble(context, skills.catalog_text() if settings.has_workspace else None)
+        return Conversation(context, model, Toolbox(context, self.tool_sources), skills, opening)

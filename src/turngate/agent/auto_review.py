@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import msgspec
 
 from turngate.agent import prompts
-from turngate.agent.model import Model
+from turngate.agent.model import TurnModel
 from turngate.agent.transcript import transcript
 from turngate.protocol.questions import Authorization, AutoReview, Risk
 from turngate.protocol.wire import Json
@@ -39,7 +39,7 @@ class _Verdict(msgspec.Struct):
 
 
 async def judge(
-    turn: Turn, model: Model, call_id: str, action: Json, reason: str | None
+    turn: Turn, model: TurnModel, call_id: str, action: Json, reason: str | None
 ) -> AutoReview:
     calls = (entry for entry in reversed(turn.history) if isinstance(entry, ToolCall))
     arguments = next((call.arguments for call in calls if call.call_id == call_id), None)
@@ -62,7 +62,7 @@ async def judge(
     return AutoReview(status, verdict.rationale, verdict.risk_level, verdict.user_authorization)
 
 
-async def _ask(model: Model, case: str) -> str:
+async def _ask(model: TurnModel, case: str) -> str:
     try:
         return await model.ask(prompts.APPROVAL_JUDGE, case, _SCHEMA)
     except ProviderError as error:

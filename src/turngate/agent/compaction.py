@@ -1,7 +1,7 @@
 """Replaces a long history with the user's latest words and a summary of the rest."""
 
 from turngate.agent import prompts
-from turngate.agent.model import Model
+from turngate.agent.model import TurnModel
 from turngate.agent.transcript import CHARS_PER_TOKEN, estimate_tokens, transcript, without_images
 from turngate.protocol.items import ContextCompaction
 from turngate.protocol.wire import new_id
@@ -14,7 +14,9 @@ _SMALLEST_TRANSCRIPT = 2000
 _KEPT_USER_TOKENS = 8000
 
 
-async def compact(turn: Turn, model: Model, request: str | None, unanswered: list[Entry]) -> None:
+async def compact(
+    turn: Turn, model: TurnModel, request: str | None, unanswered: list[Entry]
+) -> None:
     """`unanswered` is input that the model has yet to see. It stays as it is, at the end."""
     hooks, trigger = model.hooks, "manual" if turn.kind == "compact" else "auto"
     if (await hooks.fire("PreCompact", trigger, trigger=trigger)).objection:
@@ -35,7 +37,7 @@ async def compact(turn: Turn, model: Model, request: str | None, unanswered: lis
     await hooks.fire("SessionStart", "compact", source="compact")
 
 
-async def _summarize(model: Model, history: list[Entry], request: str) -> tuple[str, int]:
+async def _summarize(model: TurnModel, history: list[Entry], request: str) -> tuple[str, int]:
     """The summary, and a number of characters that the model has shown it can read."""
     room = (model.window or _ASSUMED_WINDOW) * CHARS_PER_TOKEN * 2 // 3
     while True:

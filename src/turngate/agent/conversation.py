@@ -4,8 +4,8 @@ import msgspec
 
 from turngate.agent import prompts
 from turngate.agent.compaction import compact
-from turngate.agent.model import Model
-from turngate.agent.narrator import Narrator
+from turngate.agent.item_writer import ItemWriter
+from turngate.agent.model import TurnModel
 from turngate.agent.pairing import paired
 from turngate.agent.refusals import Omission, omissions
 from turngate.agent.screening import screen, screen_leftovers
@@ -18,7 +18,7 @@ from turngate.providers.model import ModelRequest, ProviderError
 from turngate.skills.skill_set import SkillSet
 from turngate.threads.input import Input
 from turngate.threads.report import report
-from turngate.tools.bench import Bench
+from turngate.tools.context import TurnContext
 from turngate.tools.toolbox import Toolbox
 
 MAX_CONTINUATIONS = 8
@@ -31,11 +31,16 @@ _STOPS = {
 
 class Conversation:
     def __init__(
-        self, bench: Bench, model: Model, toolbox: Toolbox, skills: SkillSet, preamble: list[Entry]
+        self,
+        context: TurnContext,
+        model: TurnModel,
+        toolbox: Toolbox,
+        skills: SkillSet,
+        preamble: list[Entry],
     ) -> None:
-        self._turn, self._config = bench.turn, bench.config.settings
+        self._turn, self._config = context.turn, context.config.settings
         self._model, self._toolbox, self._skills, self._preamble = model, toolbox, skills, preamble
-        self.hooks, self._continuations = bench.hooks, 0
+        self.hooks, self._continuations = context.hooks, 0
         self._cut_short = False
         self._owes_format = False
         """The model has worked without the output schema, and must still answer in it."""
@@ -151,18 +156,18 @@ class Conversation:
         )
 
     async def _step(self, formats: bool, omission: Omission | None) -> list[ToolCall]:
-        turn, narrator, completed = self._turn, Narrator(self._turn), None
+        turn, writer, completed = self._turn, ItemWriter(self._turn), None
         history = omission.apply(turn.history) if omission else turn.history
         request = await self._request(history, formats)
         try:
             async with turn.inbox.until_steered():
-                completed = await self._model.stream(request, narrator)
+                completed = await self._model.stream(request, writer)
             if completed and omission:  # only now is it known to be the cause
                 used = turn.thread.record.usage.last.total_tokens
                 turn.restart_history(omission.apply(turn.history), used)
                 turn.thread.warn(f"The model refused {omission.what}, and goes on without.")
         finally:
-            entries = narrator.close(complete=bool(completed))
+            entries = writer.close(complete=bool(completed))
             turn.remember(*entries)
         self._cut_short = not completed
         if completed:

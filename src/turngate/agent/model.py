@@ -28,7 +28,7 @@ from turngate.providers.model import (
 )
 from turngate.providers.pool import Providers
 from turngate.threads.report import report
-from turngate.threads.turn import Response, Turn, TurnFailedError
+from turngate.threads.turn import ModelResponse, Turn, TurnFailedError
 
 FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.25, 30, 300
 _RETRIED = {"unreachable", "streamCut", "rateLimited", "overloaded", "serverError"}
@@ -48,10 +48,10 @@ _NAMES_WITH_STATUS: dict[FailureKind, str] = {
 }
 
 
-class Listener(Protocol):
-    def hear(self, event: Event) -> None: ...
+class StreamListener(Protocol):
+    def on_event(self, event: Event) -> None: ...
 
-    def start_over(self) -> None:
+    def reset_for_retry(self) -> None:
         """The stream failed, and the same request is sent again."""
 
 
@@ -62,7 +62,7 @@ def turn_failure(error: ProviderError) -> TurnFailedError:
     return TurnFailedError(str(error), info)
 
 
-class Model:
+class TurnModel:
     def __init__(self, turn: Turn, config: Config, providers: Providers, hooks: Hooks) -> None:
         provider_id, self.name = turn.settings.model_provider, turn.settings.model
         if turn.kind == "review":
@@ -108,7 +108,7 @@ class Model:
         )
 
     async def stream(
-        self, request: ModelRequest, listener: Listener, *, aside: bool = False
+        self, request: ModelRequest, listener: StreamListener, *, aside: bool = False
     ) -> Completed:
         await self._turn.before_request()
         facts = {"kind": "aside" if aside else "sampling", "request_id": new_id()}
@@ -119,14 +119,14 @@ class Model:
                 break
             except ProviderError as error:
                 await asyncio.sleep(self._announce_retry(error, attempt))
-                listener.start_over()
+                listener.reset_for_retry()
                 if error.status is None and error.kind != "unreachable":  # it may be billed
                     await self._turn.before_request()
         usage = completed.usage
         total = usage.input_tokens + usage.output_tokens if usage else 0
         used = TokenCounts(total, **asdict(usage)) if usage else None
         self._turn.responded(
-            Response(completed.response_id, self.name, used), self.window, aside=aside
+            ModelResponse(completed.response_id, self.name, used), self.window, aside=aside
         )
         return completed
 
@@ -137,28 +137,28 @@ class Model:
         return answer.text
 
     async def _reported_attempt(
-        self, request: ModelRequest, listener: Listener, attempt: int
+        self, request: ModelRequest, listener: StreamListener, attempt: int
     ) -> Completed:
         reporting = report(self._turn)
-        if context := reporting.asking(self._config):
+        if context := reporting.request_started(self._config):
             request = replace(request, trace=context.headers())
         facts = self._limits.wire_api, attempt, context, time.time_ns()
         try:
             completed = await self._attempt(request, listener)
         except BaseException as error:
-            reporting.asked(*facts, error)
+            reporting.request_ended(*facts, error)
             raise
-        reporting.asked(*facts, completed.usage)
+        reporting.request_ended(*facts, completed.usage)
         return completed
 
-    async def _attempt(self, request: ModelRequest, listener: Listener) -> Completed:
+    async def _attempt(self, request: ModelRequest, listener: StreamListener) -> Completed:
         completed, silent = None, True
         async with contextlib.aclosing(self._provider.stream(request)) as events:
             async for event in events:
                 if isinstance(event, Completed):
                     completed = event
                 else:
-                    listener.hear(event)
+                    listener.on_event(event)
                     if silent:
                         silent = False
                         report(self._turn).first_output()
@@ -187,9 +187,9 @@ class Model:
 class _Answer:
     text = ""
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if isinstance(event, Finished) and isinstance(event.entry, Message):
             self.text = text_of(event.entry.content)
 
-    def start_over(self) -> None:
+    def reset_for_retry(self) -> None:
         self.text = ""

@@ -12,7 +12,7 @@ from turngate.threads.settings import Settings
 _NAMES = ("AGENTS.override.md", "AGENTS.md")
 
 
-class Docs(NamedTuple):
+class ProjectDocs(NamedTuple):
     texts: dict[Path, str]
     problems: list[str]
 
@@ -31,8 +31,8 @@ def find_docs(home: Home, settings: Settings, config: Config) -> list[Path]:
 
 def read_docs(
     home: Home, settings: Settings, config: Config, may_read: Callable[[Path], bool]
-) -> Docs:
-    docs, room = Docs({}, []), config.settings.project_doc_max_bytes
+) -> ProjectDocs:
+    docs, room = ProjectDocs({}, []), config.settings.project_doc_max_bytes
     for path in find_docs(home, settings, config) if room else ():
         try:
             # A cloned repository can link the name to the server's own secrets.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from turngate.providers.history import Entry, Image, Message, Part, Reasoning, Text, ToolCall
-from turngate.threads.clipped import Clipped, clip
+from turngate.threads.clipped import ClippedText, clip
 
 CHARS_PER_TOKEN = 4
 _IMAGE_TOKENS = 1500
@@ -13,7 +13,7 @@ _IMAGE_TOKENS = 1500
 
 def transcript(history: Iterable[Entry], entry_chars: int, total_chars: int) -> str:
     """A JSON line an entry, so that no text in it can pass for another speaker."""
-    lines = Clipped(total_chars)
+    lines = ClippedText(total_chars)
     for entry in history:
         if isinstance(entry, Reasoning):
             continue

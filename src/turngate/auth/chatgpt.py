@@ -36,7 +36,7 @@ class ChatgptTokens:
         self.token, self.account = token, Account("chatgptAuthTokens", who, workspace, email, plan)
 
     async def refresh(self, refused: str) -> None:
-        """Replace a refused token. Callers that come together share one question and its end."""
+        """Replace a refused token. Callers that come together share one request and its end."""
         failures = self._failures
         async with self._refreshing:
             if self.token != refused:
@@ -51,11 +51,13 @@ class ChatgptTokens:
     async def _ask(self) -> Tokens:
         if self._lender.gate.closed:
             raise NoCredentialError("The client that gave it has left. Sign in again.")
-        question = self._lender.hub.question(RefreshTokens("unauthorized", self.account.account_id))
-        self._lender.ask(question)
+        open_request = self._lender.hub.open_request(
+            RefreshTokens("unauthorized", self.account.account_id)
+        )
+        self._lender.ask(open_request)
         try:
             async with asyncio.timeout(REFRESH_SECONDS):
-                return msgspec.json.decode(await question.answer or b"", type=Tokens)
+                return msgspec.json.decode(await open_request.answer or b"", type=Tokens)
         except TimeoutError:
             problem = f"no new one within {REFRESH_SECONDS} s"
         except msgspec.DecodeError:

@@ -28,7 +28,7 @@ class Credentials:
         """Tells the clients of a change that none of their requests made."""
         self._lock = asyncio.Lock()  # or a slow read could undo the login that overtook it
         self._unstored: str | ChatgptTokens | None = None
-        self._login: files.Login | None = None
+        self._login: files.StoredLogin | None = None
         self._found: str | ChatgptTokens | None = None
         self._problem = ""
         self._account: Account | None = None
@@ -100,7 +100,7 @@ class Credentials:
                 log.exception("a listener failed on a change of account")
         return True
 
-    def _read(self) -> tuple[files.Login | None, str | None, str]:
+    def _read(self) -> tuple[files.StoredLogin | None, str | None, str]:
         """Our file, the key in force, and why there is none."""
         try:
             login = files.read_login(self._home)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 ADVICE = "Set OPENAI_API_KEY, or run `turngate login --with-api-key`."
 
 
-class Login(msgspec.Struct, frozen=True):
+class StoredLogin(msgspec.Struct, frozen=True):
     """The last login or, without a key, logout."""
 
     api_key: str | None = None
@@ -32,15 +32,15 @@ def login_path(home: Home) -> Path:
     return home.state / "credentials.json"
 
 
-def read_login(home: Home) -> Login | None:
-    return _read(login_path(home), Login)
+def read_login(home: Home) -> StoredLogin | None:
+    return _read(login_path(home), StoredLogin)
 
 
 def write_login(home: Home, api_key: str | None) -> None:
     from turngate.files.operations import write_file
 
     home.make_state()
-    content = msgspec.json.encode(Login(api_key, os.urandom(8).hex()))
+    content = msgspec.json.encode(StoredLogin(api_key, os.urandom(8).hex()))
     write_file(str(login_path(home)), io.BytesIO(content), 0o600)
 
 

@@ -16,9 +16,9 @@ from turngate.cli.status_view import table
 from turngate.protocol.status import Work
 from turngate.runtime import Supervisor
 from turngate.server.client import Client
-from turngate.status.view import View, duration
+from turngate.status.view import StatusView, duration
 from turngate.status.work import recent
-from turngate.testing import Request, ScriptedModel, Step, call, say, usage
+from turngate.testing import RecordedRequest, ScriptedModel, Step, call, say, usage
 
 _PRICES = {"costs.prices.scripted.scripted-model": {"input": 2, "output": 10}}
 _SENTENCE = "nothing lost, stuck or leaked"
@@ -77,7 +77,7 @@ def _server(folder: Path, model: ScriptedModel) -> AppServer:
     return app
 
 
-def _respond(request: Request) -> list[Step]:
+def _respond(request: RecordedRequest) -> list[Step]:
     last = request.body["input"][-1]
     if last.get("type") == "function_call_output":
         return [say(f"It has {last['output']} words."), usage(2400, 60)]
@@ -97,7 +97,7 @@ class _Story:
         while True:
             async with self._app.connect("script") as script:
                 await self._use_a_tool(thread)
-                since = View(self._app.services).now_ms
+                since = StatusView(self._app.services).now_ms
                 await self._race(script, thread)
                 await self._share(script)
                 await self._leave(script, thread)
@@ -158,14 +158,16 @@ class _Story:
 
     def _show_queues(self, since: float) -> None:
         self._title("What the queues did (· waiting, █ exclusive, ▒ shared, ✕ dropped)")
-        works = [w for w in recent(View(self._app.services)) if w.queue and w.queued_at_ms >= since]
+        works = [
+            w for w in recent(StatusView(self._app.services)) if w.queue and w.queued_at_ms >= since
+        ]
         works.sort(key=lambda work: work.queued_at_ms)
         span = max(w.queued_at_ms + w.waited_ms + w.held_ms for w in works) - since
         rows = [
             (str(w.queue).split()[0], w.name, w.origin, w.state, _bar(w, since, span))
             for w in works
         ]
-        headers = "Queue", "Request", "From", "Fate", duration(span)
+        headers = "Queue", "RecordedRequest", "From", "Fate", duration(span)
         self._out.print(*table(headers, rows))
 
     async def _slowly(self, client: Client, method: str, beats: int, thread: str = "") -> None:

@@ -22,7 +22,7 @@ from turngate.methods.services import Services
 from turngate.protocol.errors import RpcError
 from turngate.providers.model import ProviderError
 from turngate.server.app import AppServer
-from turngate.telemetry.settings import Section
+from turngate.telemetry.settings import OtelSection
 
 _STORE_SECONDS = 10
 _CHOOSE_A_MODEL = (
@@ -31,7 +31,7 @@ _CHOOSE_A_MODEL = (
 )
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
     level: Literal["ok", "warn", "FAIL", "skip"]
     text: str
     fix: str = ""
@@ -55,20 +55,20 @@ async def run(arguments: argparse.Namespace) -> int:
     return process.FAILED if failed else 0
 
 
-async def _checks(services: Services, place: str | None) -> AsyncIterator[tuple[str, Result]]:
+async def _checks(services: Services, place: str | None) -> AsyncIterator[tuple[str, CheckResult]]:
     config = None
     try:
         loaded = await services.config.load(os.curdir)
-        loaded.section(Section), cost_settings(loaded)
+        loaded.section(OtelSection), cost_settings(loaded)
         config = loaded
     except RpcError as error:
-        yield "config", Result("FAIL", error.message, "Correct or remove that setting.")
+        yield "config", CheckResult("FAIL", error.message, "Correct or remove that setting.")
     if config:
-        yield "config", Result("ok", f"it loads; the home is {services.home.root}")
+        yield "config", CheckResult("ok", f"it loads; the home is {services.home.root}")
         for warning in config.warnings:
             said = filter(None, (warning.path, warning.summary, warning.details))
-            yield "config", Result("warn", ": ".join(said))
-    skipped = Result("skip", "it needs the configuration")
+            yield "config", CheckResult("warn", ": ".join(said))
+    skipped = CheckResult("skip", "it needs the configuration")
     yield "provider", await _provider(services, config) if config else skipped
     yield "sandbox", await _sandbox(services, config)
     yield "store", await _store(place)
@@ -76,68 +76,70 @@ async def _checks(services: Services, place: str | None) -> AsyncIterator[tuple[
         yield "mcp", result
 
 
-async def _provider(services: Services, config: Config) -> Result:
+async def _provider(services: Services, config: Config) -> CheckResult:
     providers = services.providers
     try:
         provider_id, model = await providers.select(config, None, None)
-        listing = await providers.fetch_listing(providers.access(config, provider_id))
+        listing = await providers.fetch_listing(providers.auth(config, provider_id))
     except RpcError as error:
-        return Result("FAIL", error.message, "Check `model_provider`, its base_url and `model`.")
+        return CheckResult(
+            "FAIL", error.message, "Check `model_provider`, its base_url and `model`."
+        )
     except ProviderError as error:
         if error.kind != "unauthorized":
             fix = "Check that the provider runs, its base_url, and any proxy variable."
         else:
             fix = "Give it a valid key." if error.status else _CHOOSE_A_MODEL
-        return Result("FAIL", str(error), fix)
+        return CheckResult("FAIL", str(error), fix)
     if listing.models is None:
         text = (
             f"{provider_id} answers but has no list of models, so {model} and the key are untried"
         )
-        return Result("warn", text, "If turns fail, check base_url; most end in /v1.")
+        return CheckResult("warn", text, "If turns fail, check base_url; most end in /v1.")
     if not any(each.id == model or each.takes_any_name for each in listing.models):
         some = ", ".join(each.id for each in listing.models[:5]) or "none"
         fix = f"Unless that is an alias, set `model` to one that it lists: {some}."
-        return Result("warn", f"{provider_id} answers, but does not list {model}", fix)
-    return Result("ok", f"{provider_id} answers, and lists {model}")
+        return CheckResult("warn", f"{provider_id} answers, but does not list {model}", fix)
+    return CheckResult("ok", f"{provider_id} answers, and lists {model}")
 
 
-async def _sandbox(services: Services, config: Config | None) -> Result:
+async def _sandbox(services: Services, config: Config | None) -> CheckResult:
     if not (problem := await services.launcher.sandbox_problem()):
-        return Result("ok", "bubblewrap makes a sandbox")
+        return CheckResult("ok", "bubblewrap makes a sandbox")
     if config and not services.launcher.sandbox(config.sandbox_policy(), [os.curdir]):
-        return Result("warn", f"your settings use no sandbox, and none would work: {problem}")
-    return Result("FAIL", problem)
+        return CheckResult("warn", f"your settings use no sandbox, and none would work: {problem}")
+    return CheckResult("FAIL", problem)
 
 
-async def _store(place: str | None) -> Result:
+async def _store(place: str | None) -> CheckResult:
     try:
         async with asyncio.timeout(_STORE_SECONDS), AppServer(store=place) as app:
             await app.services.store.write("", [])
     except TimeoutError:
         fix = "End the program that keeps it locked, or check that its server can be reached."
-        return Result("FAIL", f"it took no write in {_STORE_SECONDS} s", fix)
+        return CheckResult("FAIL", f"it took no write in {_STORE_SECONDS} s", fix)
     except RpcError as error:
         fix = "Check its permissions and free space. If it is damaged, move it aside."
         if place and "://" in place:
             fix = "Check that the database runs, its URL, and PGPASSWORD."
-        return Result("FAIL", error.message, fix)
-    return Result("ok", "it opens for writing")
+        return CheckResult("FAIL", error.message, fix)
+    return CheckResult("ok", "it opens for writing")
 
 
-async def _mcp(services: Services, config: Config) -> list[Result]:
+async def _mcp(services: Services, config: Config) -> list[CheckResult]:
     if not (wanted := definitions(config, os.getcwd())):
-        return [Result("ok", "no server is configured")]
+        return [CheckResult("ok", "no server is configured")]
     found = [
-        Result("skip", f"`{d.name}` is off: {d.why_off}") for d in wanted.values() if d.why_off
+        CheckResult("skip", f"`{d.name}` is off: {d.why_off}") for d in wanted.values() if d.why_off
     ]
     with contextlib.closing(ServerSet(services.mcp.pool, None)) as servers:
         servers.want(wanted)
         started = (await servers.current()).servers.values()
-        await servers.settle((each.link for each in started), None)
+        await servers.settle((each.connection for each in started), None)
         for definition, link in started:
             if link.session and not link.error:
                 text = f"`{definition.name}` starts; tools: {len(link.session.tools)}"
-                found.append(Result("ok", text))
+                found.append(CheckResult("ok", text))
                 continue
             what = (
                 "`command` by running it yourself"
@@ -145,5 +147,7 @@ async def _mcp(services: Services, config: Config) -> list[Result]:
                 else "`url` and login"
             )
             fix = f"Check its {what}, or set `enabled = false` for it."
-            found.append(Result("FAIL", link.error.message if link.error else definition.name, fix))
+            found.append(
+                CheckResult("FAIL", link.error.message if link.error else definition.name, fix)
+            )
     return found

@@ -13,7 +13,7 @@ from turngate.cli import process, settings
 from turngate.cli.approvals import Approvals
 from turngate.cli.process import UsageError
 from turngate.cli.text import printable, write_all
-from turngate.cli.transcript import STDERR, Message, Output, Transcript, as_json, explain
+from turngate.cli.transcript import STDERR, Message, Output, TurnPrinter, as_json, explain
 from turngate.protocol.errors import RpcError
 from turngate.protocol.policy import SandboxMode
 from turngate.rpc.limits import Limits
@@ -55,7 +55,7 @@ async def run(arguments: argparse.Namespace) -> int:
         if problem := await app.services.providers.problem(loaded):
             chosen = loaded.settings.model_provider
             raise UsageError(problem if chosen else f"{problem}\n{_OTHER_MODELS}")
-        turn = _Turn(client, as_json if arguments.json else Transcript().render)
+        turn = _Turn(client, as_json if arguments.json else TurnPrinter().render)
         process.on_stop_signals(turn.stop)
         return await turn.run(prompt, arguments.cd, arguments.sandbox)
 

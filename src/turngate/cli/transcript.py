@@ -22,7 +22,7 @@ def as_json(message: Message) -> Iterator[Output]:
     yield STDOUT, json.dumps(message, separators=(",", ":")) + "\n"
 
 
-class Transcript:
+class TurnPrinter:
     def __init__(self) -> None:
         self._streamed: set[str] = set()
         self._open_lines: set[int] = set()

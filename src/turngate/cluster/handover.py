@@ -28,7 +28,7 @@ class Handover:
             if thread.turn:
                 thread.warn(_LOST)
                 thread.turn.interrupt()
-            thread.holdings.release_all()
+            thread.resources.release_all()
             self._threads.in_queue("hand over", self._hand_over, thread)
 
     def hand_back_idle(self) -> bool:

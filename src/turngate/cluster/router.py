@@ -13,10 +13,10 @@ from typing import Any
 
 from msgspec import Raw
 
+from turngate.cluster.connection import Dialer
 from turngate.cluster.handover import Handover
-from turngate.cluster.link import Dialer
 from turngate.cluster.relay import Relay
-from turngate.cluster.watch import Watch
+from turngate.cluster.subscription import RemoteSubscription
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.nodes import Moved
@@ -61,7 +61,7 @@ class Router:
     async def start(self) -> None:
         # A client may be asked by several nodes, so each counts in a range of its own.
         number = await self._node.join() % _RANGES
-        self._hub.question_ids = itertools.count(number << 32)
+        self._hub.request_ids = itertools.count(number << 32)
 
     def guard(self, auth: Auth) -> Auth:
         """Use these clients' credential between the nodes too. Gives what the listener accepts."""
@@ -73,8 +73,8 @@ class Router:
         await self._node.renew()
 
     def relayed_threads(self, connection: Connection) -> list[str]:
-        relay = connection.holdings.get(Relay, "")
-        return list(relay.watches) if relay else []
+        relay = connection.resources.get(Relay, "")
+        return list(relay.subscriptions) if relay else []
 
     async def _route(self, call: Call[Any]) -> object:
         if (thread_id := _thread_of(call)) is None:
@@ -101,13 +101,13 @@ class Router:
             raise _moving(thread_id)
 
     async def _attempt(self, call: Call[Any], thread_id: str) -> object:
-        name, relay = call.method.name, call.connection.holdings.get(Relay, "")
+        name, relay = call.method.name, call.connection.resources.get(Relay, "")
         owner = await self._owner(call.connection, thread_id)
         if relay and name == "thread/unsubscribe":
             relay.forget(thread_id)
-        elif relay and name not in _OUTSIDE_THE_QUEUE and _is_cut(relay, thread_id):
+        elif relay and name not in _OUTSIDE_THE_QUEUE and _is_disconnected(relay, thread_id):
             if name == "thread/resume":
-                await _settle(relay, thread_id, owner)
+                await _reconcile(relay, thread_id, owner)
             else:
                 await self._rejoin(relay, thread_id, owner)
                 owner = await self._owner(call.connection, thread_id)
@@ -120,9 +120,13 @@ class Router:
         """The other node that has the thread, if there is one and it takes connections."""
         if thread_id in self._threads.loaded:
             return None
-        relay = connection.holdings.get(Relay, "")
-        if relay and (watch := relay.watches.get(thread_id)) and watch.link:
-            return watch.link.owner
+        relay = connection.resources.get(Relay, "")
+        if (
+            relay
+            and (subscription := relay.subscriptions.get(thread_id))
+            and subscription.node_connection
+        ):
+            return subscription.node_connection.owner
         owner = await self._node.owner(thread_id)
         return owner if owner and owner.address and owner.node != self._node.id else None
 
@@ -150,13 +154,13 @@ class Router:
 
         Both go by one look at the owner: a lease that ran out between two would leave a turn open.
         """
-        watch = await _settle(relay, thread_id, owner)
+        subscription = await _reconcile(relay, thread_id, owner)
         method = self._hub.registry.find("thread/resume")
         assert method
         raw = Raw(encode({"threadId": thread_id, "excludeTurns": True}))
         call = Call[Any](relay.connection, 0, method, method.parse(raw, True), 0)
         call.message = Envelope(method=method.name, params=raw)
-        seen = watch.latest_turn_id
+        seen = subscription.latest_turn_id
         try:
             await self._run(call, thread_id, owner, quietly=True)
         except RpcError as error:
@@ -170,30 +174,30 @@ class Router:
         if not owner:
             relay.forget(thread_id)
             call.follow_up()
-        await watch.report_gap(seen)
+        await subscription.report_gap(seen)
 
     def _moved(self, thread: Thread, subscribers: Sequence[Connection]) -> None:
         for connection in subscribers:
             if connection.is_relay:
                 connection.notify(Moved(thread.id))
             elif not connection.gate.closed:
-                self._relay(connection).cut(thread.id).latest_turn_id = thread.latest_turn_id
+                self._relay(connection).disconnect(thread.id).latest_turn_id = thread.latest_turn_id
 
     def _relay(self, connection: Connection) -> Relay:
-        parts = self.dialer, self._threads.store, self._tasks, self._cut
-        return connection.holdings.one(Relay, partial(Relay, connection, *parts))
+        parts = self.dialer, self._threads.store, self._tasks, self._disconnected
+        return connection.resources.one(Relay, partial(Relay, connection, *parts))
 
-    def _cut(self, relay: Relay, thread_id: str) -> None:
+    def _disconnected(self, relay: Relay, thread_id: str) -> None:
         """A client that only listens makes no request that would bring it back."""
 
         async def attempt() -> None:
             with contextlib.suppress(RpcError):
                 owner = await self._owner(relay.connection, thread_id)
-                if _is_cut(relay, thread_id):
+                if _is_disconnected(relay, thread_id):
                     await self._rejoin(relay, thread_id, owner)
 
         async def keep_trying() -> None:
-            while _is_cut(relay, thread_id) and self._hub.ready:
+            while _is_disconnected(relay, thread_id) and self._hub.ready:
                 scope = thread_scope(thread_id)
                 await self._hub.scheduler.run("rejoin", scope, attempt, self._tasks)
                 await asyncio.sleep(self._node.lease_seconds * _RETRY_EVERY)
@@ -212,14 +216,14 @@ def _thread_of(call: Call[Any]) -> str | None:
     return None
 
 
-def _is_cut(relay: Relay, thread_id: str) -> bool:
-    return thread_id in relay.watches and not relay.watches[thread_id].link
+def _is_disconnected(relay: Relay, thread_id: str) -> bool:
+    return thread_id in relay.subscriptions and not relay.subscriptions[thread_id].node_connection
 
 
-async def _settle(relay: Relay, thread_id: str, owner: Owner | None) -> Watch:
-    watch = relay.watches[thread_id]
-    await watch.settle(same_owner=bool(owner and owner.node == watch.node))
-    return watch
+async def _reconcile(relay: Relay, thread_id: str, owner: Owner | None) -> RemoteSubscription:
+    subscription = relay.subscriptions[thread_id]
+    await subscription.reconcile(same_owner=bool(owner and owner.node == subscription.node))
+    return subscription
 
 
 def _moving(thread_id: str) -> RpcError:

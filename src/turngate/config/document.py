@@ -37,7 +37,7 @@ def read_file(path: Path) -> bytes | None:
         raise ConfigError(path, error.strerror) from None
 
 
-class Document:
+class TomlDocument:
     def __init__(self, path: Path, content: bytes | None) -> None:
         self.path, self.content = path, content
         try:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from turngate.config.document import Document
+from turngate.config.document import TomlDocument
 from turngate.config.errors import ConfigError
 from turngate.config.overrides import KeyPath, join_key
 from turngate.config.tables import (
@@ -46,7 +46,11 @@ _MAY_HOLD_THEM = {"profiles", "agents", "apps", "plugins", "desktop", "auto_revi
 
 class Layer:
     def __init__(
-        self, source: LayerSource, raw: Json, document: Document | None = None, under: KeyPath = ()
+        self,
+        source: LayerSource,
+        raw: Json,
+        document: TomlDocument | None = None,
+        under: KeyPath = (),
     ) -> None:
         """`raw` is the table at `under` in `document`, or overrides if there is no document."""
         self.raw, self.document, self._under = raw, document, under

@@ -11,7 +11,7 @@ import msgspec
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.resolved import Config
-from turngate.config.stack import Stack
+from turngate.config.stack import LayerStack
 from turngate.protocol.config import ConfigEdit, ConfigWriteResult
 from turngate.protocol.errors import invalid_params
 
@@ -33,7 +33,7 @@ class ConfigLoader:
         self._readers = ThreadPoolExecutor(2, "turngate-config")
         self._writer = ThreadPoolExecutor(1, "turngate-config-write")
         self._loads: dict[_Key, _Load] = {}
-        self._cache: dict[_Key, tuple[Stack, Config]] = {}
+        self._cache: dict[_Key, tuple[LayerStack, Config]] = {}
         self._cache_lock = threading.Lock()
 
     async def load(
@@ -85,7 +85,7 @@ class ConfigLoader:
     def _load(self, key: _Key, overrides: Mapping[str, Any]) -> _Outcome:
         if (cached := self._cache.get(key)) and cached[0].is_current():
             return cached[1]
-        stack = Stack(self._home)
+        stack = LayerStack(self._home)
         try:
             config = stack.resolve(key[0], self._overrides, overrides)
         except ConfigError as error:

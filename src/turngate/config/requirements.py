@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from turngate.config.document import Document
+from turngate.config.document import TomlDocument
 from turngate.config.layer import Layer, convert
 from turngate.config.mcp import AllowedMcpServer, McpEndpoint
 from turngate.config.tables import without_nulls
@@ -28,7 +28,7 @@ _ABOUT_WHAT_WE_LACK = {
 }
 
 
-class Rules(msgspec.Struct, frozen=True):
+class RequirementsFile(msgspec.Struct, frozen=True):
     allowed_approval_policies: list[ApprovalPolicy | Literal["on-failure"]] | None = None
     allowed_approvals_reviewers: list[Reviewer] | None = None
     allowed_sandbox_modes: list[Confinement] | None = None
@@ -47,14 +47,14 @@ class Rules(msgspec.Struct, frozen=True):
 
 
 class Requirements:
-    def __init__(self, document: Document, managed: Json) -> None:
+    def __init__(self, document: TomlDocument, managed: Json) -> None:
         """`managed` is `managed_config.toml`, whose policies bind as requirements do."""
         self.path = document.path
         self.layer = Layer(SystemSource(str(self.path)), document.table, document)
         self.layer.table = _implied_by(managed) | document.table
-        self.rules = rules = convert([self.layer], Rules)
+        self.rules = rules = convert([self.layer], RequirementsFile)
         self._unenforceable = sorted(
-            document.table.keys() - set(Rules.__struct_fields__) - _ABOUT_WHAT_WE_LACK
+            document.table.keys() - set(RequirementsFile.__struct_fields__) - _ABOUT_WHAT_WE_LACK
         )
         if rules.allowed_login_methods is not None and "api" not in rules.allowed_login_methods:
             self._unenforceable.append("allowed_login_methods")

@@ -12,7 +12,7 @@ from turngate.config.layer import Layer, convert, origin_of
 from turngate.config.plugins import Plugin
 from turngate.config.providers import MAX_RETRIES, ProviderConfig, built_in_providers
 from turngate.config.requirements import PROFILES, Confinement, Requirements
-from turngate.config.settings import Settings, Trust
+from turngate.config.settings import ConfigSettings, Trust
 from turngate.config.tables import leaves, lookup, merged, replaced
 from turngate.protocol.config import ConfigLayer, ConfigWarning, LayerMetadata
 from turngate.protocol.errors import RpcError
@@ -184,8 +184,8 @@ class Config:
                 layer.table = replaced(layer.table, ("model_providers", name), None)
         return [*self.layers, pins]
 
-    def _settings(self) -> Settings:
-        settings = convert(self._binding_layers, Settings)
+    def _settings(self) -> ConfigSettings:
+        settings = convert(self._binding_layers, ConfigSettings)
         if layer := origin_of(self._binding_layers, reserved := ("model_providers", "openai")):
             advice = "the id `openai` is reserved; rename the provider, or set openai_base_url"
             raise ConfigError(layer.place(reserved), advice)

@@ -52,7 +52,7 @@ class Discovery(Struct, frozen=True):
     project_root_markers: list[str] = field(default_factory=lambda: [".git"])
 
 
-class Settings(Discovery, frozen=True):
+class ConfigSettings(Discovery, frozen=True):
     model: str | None = None
     model_provider: str | None = None
     model_providers: dict[str, ProviderConfig] = field(default_factory=dict)

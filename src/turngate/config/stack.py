@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from turngate.config.document import Document, read_file
+from turngate.config.document import TomlDocument, read_file
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.json_file import read_json
@@ -30,7 +30,7 @@ from turngate.protocol.config import (
 T = TypeVar("T")
 
 
-def user_version(shared: Document, own: Document) -> str:
+def user_version(shared: TomlDocument, own: TomlDocument) -> str:
     """A write may go to either file, so one version covers both."""
     return version_of([shared.table, own.table] if own.table else shared.table)
 
@@ -43,8 +43,8 @@ def _is_marker(path: Path) -> bool:
         return False
 
 
-class Stack:
-    def __init__(self, home: Home, drafts: Mapping[Path, Document] | None = None) -> None:
+class LayerStack:
+    def __init__(self, home: Home, drafts: Mapping[Path, TomlDocument] | None = None) -> None:
         """`drafts` stand in for files, to see what a write would lead to."""
         self._home, self._drafts = home, drafts or {}
         self._seen: list[tuple[Callable[[Any], object], object, object]] = []
@@ -90,8 +90,8 @@ class Stack:
         self._seen.append((probe, path, result := probe(path)))
         return result
 
-    def _document(self, path: Path) -> Document:
-        return self._drafts.get(path) or Document(path, self._look(read_file, path))
+    def _document(self, path: Path) -> TomlDocument:
+        return self._drafts.get(path) or TomlDocument(path, self._look(read_file, path))
 
     def _layer(self, source: LayerSource, path: Path) -> Layer:
         document = self._document(path)

@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from turngate.config.document import MAX_BYTES, Document, read_file
+from turngate.config.document import MAX_BYTES, TomlDocument, read_file
 from turngate.config.editing import rewrite
 from turngate.config.errors import ConfigError, refused_write
 from turngate.config.home import Home
@@ -21,7 +21,7 @@ from turngate.config.overrides import KeyPath, split_key
 from turngate.config.requirements import PROFILES
 from turngate.config.resolved import Config
 from turngate.config.routing import apply_edit, edit_table
-from turngate.config.stack import Stack, user_version
+from turngate.config.stack import LayerStack, user_version
 from turngate.config.tables import leaves, lookup, nested, version_of, without_nulls
 from turngate.protocol.config import ConfigEdit, ConfigWriteResult, Overridden
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
@@ -45,7 +45,7 @@ def write_edits(
     if len(edits) > MAX_EDITS:
         raise refused_write(f"a batch holds at most {MAX_EDITS} edits")
     with _locked(home):
-        old = [Document(path, read_file(path)) for path in (home.config, home.own_config)]
+        old = [TomlDocument(path, read_file(path)) for path in (home.config, home.own_config)]
         if expected_version not in (None, user_version(*old)):
             message = "Configuration was modified since last read. Read it again and retry."
             raise refused_write(message, "configVersionConflict")
@@ -53,7 +53,7 @@ def write_edits(
             edits = with_hashes_split(edits)
             keys = [_writable_key(edit.key_path) for edit in edits]
             new = _edited(old, keys, edits, only_own=named == home.own_config.resolve())
-            config = Stack(home, {each.path: each for each in new}).resolve(None, overrides)
+            config = LayerStack(home, {each.path: each for each in new}).resolve(None, overrides)
             if overrides:  # they must not hide a value that the next start would fail on
                 _check_alone(home, old, new)
         except ValueError as error:
@@ -93,8 +93,8 @@ def _writable_key(key_path: str) -> KeyPath:
 
 
 def _edited(
-    old: list[Document], keys: list[KeyPath], edits: Sequence[ConfigEdit], only_own: bool
-) -> list[Document]:
+    old: list[TomlDocument], keys: list[KeyPath], edits: Sequence[ConfigEdit], only_own: bool
+) -> list[TomlDocument]:
     shared, own = (document.table for document in old)
     for key, edit in zip(keys, edits, strict=True):
         _check_value(value := without_nulls(edit.value), in_list=False)
@@ -115,24 +115,24 @@ def _check_value(value: Any, in_list: bool) -> None:
             _check_value(each, in_list=True)
 
 
-def holding(table: Json, old: Document) -> Document:
+def holding(table: Json, old: TomlDocument) -> TomlDocument:
     if (text := rewrite(old.text, old.table, table)) == old.text:
         return old
     mark = codecs.BOM_UTF8 if (old.content or b"").startswith(codecs.BOM_UTF8) else b""
     if len(content := mark + text.encode()) > MAX_BYTES:
         raise ValueError(f"{old.path} would be larger than {MAX_BYTES >> 20} MiB")
-    new = Document(old.path, content)
+    new = TomlDocument(old.path, content)
     if version_of(sorted(leaves(new.table))) != version_of(sorted(leaves(table))):
         raise ValueError(f"this edit would change other settings; make it in {old.path} by hand")
     return new
 
 
-def _check_alone(home: Home, old: list[Document], new: list[Document]) -> None:
+def _check_alone(home: Home, old: list[TomlDocument], new: list[TomlDocument]) -> None:
     try:
-        Stack(home, {each.path: each for each in old}).resolve(None)
+        LayerStack(home, {each.path: each for each in old}).resolve(None)
     except ConfigError:
         return  # the files already rely on the overrides
-    Stack(home, {each.path: each for each in new}).resolve(None)
+    LayerStack(home, {each.path: each for each in new}).resolve(None)
 
 
 def _check_requirements(config: Config, key: KeyPath, value: Any) -> None:
@@ -156,7 +156,7 @@ def _check_requirements(config: Config, key: KeyPath, value: Any) -> None:
             raise refused_write(message, "configRequirementReadonly")
 
 
-def _overridden(config: Config, key: KeyPath, files: list[Document]) -> Overridden | None:
+def _overridden(config: Config, key: KeyPath, files: list[TomlDocument]) -> Overridden | None:
     user = [each for each in config.layers if any(each.raw is file.table for file in files)]
     stronger = config.layers[config.layers.index(user[-1]) + 1 :]
     for layer in stronger:
@@ -170,7 +170,7 @@ def _overridden(config: Config, key: KeyPath, files: list[Document]) -> Overridd
     return None
 
 
-def _save(documents: list[Document]) -> None:
+def _save(documents: list[TomlDocument]) -> None:
     """All are written in full before any replaces its file, so a full disk changes none."""
     with contextlib.ExitStack() as cleanup:
         moves = []

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from turngate.costs.prices import CostSettings, dollars, estimate
 from turngate.costs.report import walk
 from turngate.protocol.turns import TokenCounts
-from turngate.store.ledger import Ledger, Line, Selection
+from turngate.store.ledger import Ledger, LedgerLine, Selection
 from turngate.store.records import RequestRecord
 from turngate.threads.turn import TurnFailedError
 
@@ -26,7 +26,7 @@ class Budget:
     async def open(self, ledger: Ledger, coming: RequestRecord) -> None:
         """Count the thread's earlier turns, and see that this turn's model has a price."""
 
-        def visit(line: Line, usd: Decimal | None) -> None:
+        def visit(line: LedgerLine, usd: Decimal | None) -> None:
             self._count(line.request, usd)
 
         await walk(ledger, Selection(coming.thread_id), self._settings, visit)

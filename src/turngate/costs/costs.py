@@ -4,9 +4,9 @@ import asyncio
 
 from turngate.auth.credentials import Credentials
 from turngate.config.loader import ConfigLoader
-from turngate.costs.backend import Backend, find_backend
 from turngate.costs.budget import Budget
 from turngate.costs.prices import CostSettings, cost_settings, vendor_url
+from turngate.costs.pricing_api import PricingApi, find_pricing_api
 from turngate.costs.report import report
 from turngate.costs.settler import Settler
 from turngate.costs.side_log import SideLog
@@ -19,7 +19,7 @@ from turngate.store.ledger import Ledger
 from turngate.store.records import LedgerRecord, RequestRecord, Settlement
 from turngate.store.store import Store
 from turngate.telemetry.telemetry import Telemetry
-from turngate.threads.turn import Observer, Response, Turn
+from turngate.threads.turn import ModelResponse, Turn, TurnObserver
 
 
 class _Meter:
@@ -31,7 +31,7 @@ class _Meter:
         self.settings = CostSettings()
         self.vendor_url: str | None = None
         self.budget: Budget | None = None
-        self.backend: Backend | None = None
+        self.backend: PricingApi | None = None
         self.prepared, self.preparing = False, asyncio.Lock()
 
     def request(self, number: int, model: str, used: TokenCounts | None) -> RequestRecord:
@@ -49,7 +49,7 @@ class _Meter:
         return max(0, self.asked - self.answered - bool(error and not broke))
 
 
-class Costs(Observer):
+class Costs(TurnObserver):
     def __init__(
         self,
         store: Store,
@@ -64,7 +64,7 @@ class Costs(Observer):
         self._credentials, self._telemetry = credentials, telemetry
         self._ledger, self.side_log = Ledger(store.database), SideLog(store, background)
         self._meters: dict[str, _Meter] = {}
-        self.settler = Settler(self._ledger, workers, background, telemetry, self._find_backend)
+        self.settler = Settler(self._ledger, workers, background, telemetry, self._find_pricing_api)
 
     def start(self) -> None:
         self._credentials.on_change.append(self.settler.account_changed)
@@ -93,7 +93,7 @@ class Costs(Observer):
             await meter.budget.check()
         meter.asked += 1
 
-    def responded(self, turn: Turn, response: Response) -> None:
+    def responded(self, turn: Turn, response: ModelResponse) -> None:
         if meter := self._meters.get(turn.id):
             request = meter.request(meter.answered, response.model, response.used)
             meter.answered += 1
@@ -110,22 +110,22 @@ class Costs(Observer):
         if meter.backend and (meter.answered or meter.cut):
             self._await_price(meter, meter.backend)
 
-    async def _find_backend(self) -> Backend | str:
-        return await find_backend(await self._loader.load(), self._providers, self._credentials)
+    async def _find_pricing_api(self) -> PricingApi | str:
+        return await find_pricing_api(await self._loader.load(), self._providers, self._credentials)
 
     async def _prepare(self, meter: _Meter) -> None:
         settings = meter.turn.settings
         config = await self._loader.load(settings.cwd, settings.config)
-        access = self._providers.access(config, settings.model_provider)
+        auth = self._providers.auth(config, settings.model_provider)
         meter.settings = cost_settings(config)
         if meter.turn.kind == "review":
             meter.model = config.settings.review_model or meter.model
-        if access.provider.wire_api == "anthropic":
+        if auth.provider.wire_api == "anthropic":
             meter.tier = None  # that API is never sent one
-        account = await self._credentials.account() if access.uses_openai_key else None
+        account = await self._credentials.account() if auth.uses_openai_key else None
         if not account or account.mode == "apikey":  # a ChatGPT plan is not billed by the token
-            meter.vendor_url = vendor_url(access.provider.base_url)
-            backend, ours = await self.settler.current(), (settings.model_provider, access.provider)
+            meter.vendor_url = vendor_url(auth.provider.base_url)
+            backend, ours = await self.settler.current(), (settings.model_provider, auth.provider)
             usable = backend and self.settler.recording and (account or not backend.is_openai)
             if backend and usable and (backend.provider_id, backend.provider) == ours:
                 meter.backend = backend
@@ -137,7 +137,7 @@ class Costs(Observer):
             await budget.open(self._ledger, meter.request(0, meter.model, None))
             meter.budget = budget
 
-    def _await_price(self, meter: _Meter, backend: Backend) -> None:
+    def _await_price(self, meter: _Meter, backend: PricingApi) -> None:
         turn, current, now = meter.turn, self.settler.backend, now_ms()
         settlement = Settlement(
             turn_id=turn.id,

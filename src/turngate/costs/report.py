@@ -13,7 +13,7 @@ from turngate.costs.prices import CostSettings, dollars, estimate
 from turngate.protocol.costs import Cost, CostGroup, CostParams, CostReport, CostStatus, Grouping
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.turns import TokenCounts
-from turngate.store.ledger import Ledger, Line, Selection
+from turngate.store.ledger import Ledger, LedgerLine, Selection
 from turngate.store.records import END, StoreError
 
 MAX_GROUPS = 10_000
@@ -25,9 +25,9 @@ class Tally:
         self.usd, self.tokens = Decimal(0), TokenCounts()
         self.requests = self.unpriced = self.cut = 0
         self.turns: Counter[CostStatus] = Counter()
-        self.last: Line | None = None
+        self.last: LedgerLine | None = None
 
-    def add(self, line: Line, usd: Decimal | None) -> None:
+    def add(self, line: LedgerLine, usd: Decimal | None) -> None:
         """The lines of a turn come one after the other."""
         request = line.request
         if not self.last or self.last.request.turn_id != request.turn_id:
@@ -54,11 +54,11 @@ async def walk(
     ledger: Ledger,
     chosen: Selection,
     settings: CostSettings,
-    visit: Callable[[Line, Decimal | None], None],
+    visit: Callable[[LedgerLine, Decimal | None], None],
 ) -> None:
     """Call `visit`, on another thread, with each line and its cost."""
 
-    def price(page: list[Line]) -> None:
+    def price(page: list[LedgerLine]) -> None:
         for line in page:
             if line.settled_usd is None:
                 visit(line, estimate(line.request, settings))
@@ -80,7 +80,7 @@ async def report(ledger: Ledger, params: CostParams, settings: CostSettings) -> 
     grouping = params.group_by or ("turn" if params.turn_id else None)
     total, groups = Tally(), dict[str, Tally]()
 
-    def visit(line: Line, usd: Decimal | None) -> None:
+    def visit(line: LedgerLine, usd: Decimal | None) -> None:
         total.add(line, usd)
         if not grouping:
             return
@@ -121,7 +121,7 @@ def _selection(params: CostParams, zone: tzinfo | None) -> Selection:
     return Selection(params.thread_id, params.turn_id, *period)
 
 
-def _key(line: Line, grouping: Grouping, zone: tzinfo | None) -> str:
+def _key(line: LedgerLine, grouping: Grouping, zone: tzinfo | None) -> str:
     match grouping:
         case "day":
             return datetime.fromtimestamp(line.request.turn_ms // 1000, zone).date().isoformat()

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Literal
 
-from turngate.costs.backend import Backend, NoCredentialsError, TurnCost
+from turngate.costs.pricing_api import NoCredentialsError, PricingApi, TurnCost
 from turngate.protocol.errors import RpcError
 from turngate.protocol.wire import new_id, now_ms
 from turngate.providers.model import ProviderError
@@ -33,12 +33,12 @@ class Settler:
         workers: Supervisor,
         background: Supervisor,
         telemetry: Telemetry,
-        find: Callable[[], Awaitable[Backend | str]],
+        find: Callable[[], Awaitable[PricingApi | str]],
     ) -> None:
         self.state: State = "off"
         self.why: str | None = None
         """Why it is not ready."""
-        self.backend: Backend | None = None
+        self.backend: PricingApi | None = None
         self.ticker: Periodic | None = None
         self._ledger, self._telemetry, self._find = ledger, telemetry, find
         self._workers, self._background = workers, background
@@ -59,7 +59,7 @@ class Settler:
             self._signed_in_anew = True
             self.reconsider()
 
-    async def current(self) -> Backend | None:
+    async def current(self) -> PricingApi | None:
         """The backend by the configuration and the account as they are now. It sends nothing."""
         self._finder.dirty |= self.backend is not None
         await self._finder.ensure()
@@ -72,7 +72,7 @@ class Settler:
             self.why = str(error)
             return
         old, anew, self._signed_in_anew = self.backend, self._signed_in_anew, False
-        if old and isinstance(found, Backend) and found.identity == old.identity and not anew:
+        if old and isinstance(found, PricingApi) and found.identity == old.identity and not anew:
             return
         if self._prober:
             self._prober.cancel()
@@ -90,7 +90,7 @@ class Settler:
             "turn costs", self._tick, TICK_SECONDS, self._workers, first_delay=TICK_SECONDS
         )
 
-    async def _probe(self, backend: Backend) -> None:
+    async def _probe(self, backend: PricingApi) -> None:
         try:
             await backend.ask([new_id()])
         except NoCredentialsError as error:
@@ -117,7 +117,7 @@ class Settler:
             self._prober = self._workers.spawn("probe the cost backend", self._probe(backend))
         return self.state
 
-    async def _poll(self, backend: Backend) -> str:
+    async def _poll(self, backend: PricingApi) -> str:
         started, asked = now_ms(), 0
         while self.backend is backend and (
             due := await self._ledger.take_due(

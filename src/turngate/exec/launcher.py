@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 from turngate.exec.bubblewrap import Wrapped, wrap
 from turngate.exec.command import Command
-from turngate.exec.handover import Guardian, connect
+from turngate.exec.guardian_client import Guardian, connect
 from turngate.exec.process import Process
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Supervisor
 
-__all__ = ["Command", "Finished", "Launcher", "Process", "SandboxUnavailableError"]
+__all__ = ["Command", "CommandResult", "Launcher", "Process", "SandboxUnavailableError"]
 
 _CLOSE_SECONDS = 2
 
 
-class Finished(NamedTuple):
+class CommandResult(NamedTuple):
     exit_code: int
     stdout: bytes
     stderr: bytes
@@ -52,7 +52,7 @@ class Launcher:
 
     async def run(
         self, command: Command, timeout: float, max_bytes: int = 1 << 20, stdin: bytes | None = None
-    ) -> Finished:
+    ) -> CommandResult:
         """Run a short command, keeping `max_bytes` of each stream. TimeoutError if it is late."""
         async with asyncio.timeout(timeout):
             process = await self.start(replace(command, stdin=stdin is not None))
@@ -160,7 +160,7 @@ async def _feed(process: Process, data: bytes) -> None:
     process.close_stdin()
 
 
-async def _finish(process: Process, max_bytes: int) -> Finished:
+async def _finish(process: Process, max_bytes: int) -> CommandResult:
     kept = {"stdout": bytearray(), "stderr": bytearray()}
     truncated = False
     with contextlib.closing(process):
@@ -169,6 +169,6 @@ async def _finish(process: Process, max_bytes: int) -> Finished:
             room = max_bytes - len(kept[stream])
             kept[stream] += data[:room]
             truncated |= len(data) > room
-        return Finished(
+        return CommandResult(
             await process.wait(), bytes(kept["stdout"]), bytes(kept["stderr"]), truncated
         )

@@ -14,7 +14,7 @@ from turngate.config.plugins import Plugin
 from turngate.config.resolved import Config
 from turngate.config.tables import lookup, merged
 from turngate.hooks.fingerprint import fingerprint
-from turngate.hooks.hook import Hook, Origin, read_hooks
+from turngate.hooks.hook import Hook, HookOrigin, read_hooks
 from turngate.protocol import config as layers
 from turngate.protocol.hooks import HookErrorInfo, HookMetadata, HookSource, HookTrust
 from turngate.protocol.wire import Json
@@ -30,7 +30,7 @@ _MANAGED = ("system", "legacyManagedConfigFile")
 _FLAGS_PATH = Path("/<session-flags>/config.toml")
 
 
-class Listed(NamedTuple):
+class ListedHook(NamedTuple):
     hook: Hook
     listing: HookMetadata
     variables: dict[str, str]
@@ -40,8 +40,8 @@ class Listed(NamedTuple):
         return self.listing.enabled and self.listing.trust_status in ("trusted", "managed")
 
 
-class Found(NamedTuple):
-    hooks: list[Listed]
+class FoundHooks(NamedTuple):
+    hooks: list[ListedHook]
     warnings: list[str]
     errors: list[HookErrorInfo]
 
@@ -51,11 +51,15 @@ def has_hooks(config: Config) -> bool:
     return any(True for _ in _origins(config, ()))
 
 
-def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = ()) -> Found:
+def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = ()) -> FoundHooks:
     """Blocks."""
     files = [*config.hook_files, *(f for each in config.plugins for f in each.hook_files.values())]
     errors = [HookErrorInfo(str(each.path), each.problem) for each in files if each.problem]
-    found, states, hashed = Found([], [], errors), _states(config), functools.cache(fingerprint)
+    found, states, hashed = (
+        FoundHooks([], [], errors),
+        _states(config),
+        functools.cache(fingerprint),
+    )
     for origin in _origins(config, disabled_plugin_ids):
         for hook in read_hooks(origin):
             if isinstance(hook, str):
@@ -72,12 +76,12 @@ def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = 
     return found
 
 
-def plugin_origins(plugin: Plugin) -> Iterator[Origin]:
+def plugin_origins(plugin: Plugin) -> Iterator[HookOrigin]:
     for name, file in plugin.hook_files.items():
         yield from _in_file(f"{plugin.id}:{name}", file, "plugin", plugin)
 
 
-def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[Origin]:
+def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[HookOrigin]:
     requirements = config.requirements.layer
     only_managed = (
         requirements.table.get("allow_managed_hooks_only")
@@ -93,7 +97,7 @@ def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[O
             yield from _in_file(str(file.path), file, source)
         events = layer.table.get("hooks", {})
         if not isinstance(events, dict) or events.keys() - {"state"}:
-            yield Origin(str(path), path, source, events)
+            yield HookOrigin(str(path), path, source, events)
     for plugin in () if only_managed else config.plugins:
         if plugin.id not in disabled_plugin_ids:
             yield from plugin_origins(plugin)
@@ -101,9 +105,9 @@ def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[O
 
 def _in_file(
     name: str, file: JsonFile, source: HookSource, plugin: Plugin | None = None
-) -> Iterator[Origin]:
+) -> Iterator[HookOrigin]:
     if file.table or file.problem:
-        yield Origin(
+        yield HookOrigin(
             name, file.path, source, {} if file.problem else file.table.get("hooks"), plugin
         )
 
@@ -123,7 +127,7 @@ def _state(states: Json, hook: Hook) -> object:
     return states.get(hook.key) or states.get(resolved)
 
 
-def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) -> Listed:
+def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) -> ListedHook:
     origin, handler, trusted = hook.origin, hook.handler, trusted_hash(state)
     trust: HookTrust = (
         "trusted" if trusted == whole_hash else "modified" if trusted else "untrusted"
@@ -147,7 +151,7 @@ def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) 
         current_hash=whole_hash,
         trust_status="managed" if managed else trust,
     )
-    return Listed(hook, listing, variables)
+    return ListedHook(hook, listing, variables)
 
 
 def _variables(home: Home, plugin: Plugin | None) -> dict[str, str]:

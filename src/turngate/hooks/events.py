@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from turngate.protocol.hooks import HookEventName
 
 
-class Event(NamedTuple):
+class HookEvent(NamedTuple):
     name: str
     matches: bool = False
     """Whether a matcher counts."""
@@ -30,19 +30,19 @@ class Event(NamedTuple):
 EVENTS = {
     event.name: event
     for event in (
-        Event("PreModelRequest", stops=False),
-        Event("PostModelRequest", stops=False),
-        Event("PreToolUse", matches=True, blocks=True, adds_context=True),
-        Event("PermissionRequest", matches=True, blocks=True),
-        Event("PostToolUse", matches=True, blocks=True, adds_context=True),
-        Event("PreCompact", matches=True),
-        Event("PostCompact", matches=True),
-        Event("SessionStart", matches=True, adds_context=True),
-        Event("SessionEnd", matches=True, brief=True, stops=False),
-        Event("UserPromptSubmit", blocks=True, adds_context=True),
-        Event("SubagentStart", matches=True, adds_context=True, fires=False),
-        Event("SubagentStop", matches=True, fires=False),
-        Event("Stop", blocks=True),
-        Event("Interrupt", brief=True, stops=False),
+        HookEvent("PreModelRequest", stops=False),
+        HookEvent("PostModelRequest", stops=False),
+        HookEvent("PreToolUse", matches=True, blocks=True, adds_context=True),
+        HookEvent("PermissionRequest", matches=True, blocks=True),
+        HookEvent("PostToolUse", matches=True, blocks=True, adds_context=True),
+        HookEvent("PreCompact", matches=True),
+        HookEvent("PostCompact", matches=True),
+        HookEvent("SessionStart", matches=True, adds_context=True),
+        HookEvent("SessionEnd", matches=True, brief=True, stops=False),
+        HookEvent("UserPromptSubmit", blocks=True, adds_context=True),
+        HookEvent("SubagentStart", matches=True, adds_context=True, fires=False),
+        HookEvent("SubagentStop", matches=True, fires=False),
+        HookEvent("Stop", blocks=True),
+        HookEvent("Interrupt", brief=True, stops=False),
     )
 }

@@ -9,7 +9,7 @@ import msgspec
 
 from turngate.config.plugins import Plugin
 from turngate.config.tables import version_of, without_nulls
-from turngate.hooks.events import EVENTS, Event
+from turngate.hooks.events import EVENTS, HookEvent
 from turngate.protocol.hooks import HookSource
 
 CONTEXT_TOKENS = 2500
@@ -18,7 +18,7 @@ _NOT_EVENTS = ("state", "managed_dir", "windows_managed_dir")
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
 
-class Origin(NamedTuple):
+class HookOrigin(NamedTuple):
     name: str
     """What the keys of its hooks start with."""
     path: Path
@@ -43,7 +43,9 @@ class _Group(msgspec.Struct):
 
 
 class Hook:
-    def __init__(self, origin: Origin, event: Event, place: str, matcher: str | None, raw: Any):
+    def __init__(
+        self, origin: HookOrigin, event: HookEvent, place: str, matcher: str | None, raw: Any
+    ):
         self.origin, self.event, self.key = origin, event, f"{origin.name}:{place}"
         self.matcher = matcher if event.matches else None
         self._pattern = _pattern(self.matcher)
@@ -76,7 +78,7 @@ def _pattern(matcher: str | None) -> re.Pattern[str] | None:
         raise ValueError(f"its matcher is not a regular expression: {error}") from None
 
 
-def read_hooks(origin: Origin) -> Iterator[Hook | str]:
+def read_hooks(origin: HookOrigin) -> Iterator[Hook | str]:
     """The hooks, and a warning for each thing that is not one. No fault spoils its neighbours."""
     if not isinstance(origin.events, dict):
         yield f'{origin.path}: put the events in an object, as in {{"hooks": {{"Stop": []}}}}'
@@ -92,7 +94,7 @@ def read_hooks(origin: Origin) -> Iterator[Hook | str]:
                 yield from _read_group(origin, event, index, group)
 
 
-def _read_group(origin: Origin, event: Event, index: int, raw: Any) -> Iterator[Hook | str]:
+def _read_group(origin: HookOrigin, event: HookEvent, index: int, raw: Any) -> Iterator[Hook | str]:
     skipped = f"{origin.path}: a {event.name} hook in group {index + 1} is skipped"
     try:
         group = msgspec.convert(raw, _Group)

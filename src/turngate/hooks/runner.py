@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from turngate.config.resolved import Config
 from turngate.exec.environment import command_environment, user_shell
 from turngate.exec.launcher import Command, Launcher
-from turngate.hooks.discovery import Listed
-from turngate.hooks.verdict import Verdict, failure, read_verdict
+from turngate.hooks.discovery import ListedHook
+from turngate.hooks.verdict import HookVerdict, failure, read_verdict
 from turngate.protocol.hooks import HookCompleted, HookOutputEntry, HookRun, HookStarted
 from turngate.protocol.wire import Json, new_id, now_ms
 from turngate.providers.history import Message, Text
@@ -27,7 +27,7 @@ MAX_IN_BACKGROUND = 16
 
 @dataclass
 class Hooks:
-    listed: Sequence[Listed]
+    listed: Sequence[ListedHook]
     thread: Thread
     turn_id: str | None
     settings: Settings
@@ -41,7 +41,7 @@ class Hooks:
     def has(self, event: str) -> bool:
         return any(each.hook.event.name == event for each in self.listed)
 
-    async def fire(self, event: str, subject: str = "", **fields: object) -> Verdict:
+    async def fire(self, event: str, subject: str = "", **fields: object) -> HookVerdict:
         """Run the hooks whose matcher fits `subject`."""
         return await self.fire_if(event, lambda each: each.hook.matches([subject]), fields)
 
@@ -51,14 +51,16 @@ class Hooks:
             if each.hook.event.name == event:
                 self._leave_running(each, self._stdin(event, fields))
 
-    async def fire_if(self, event: str, fits: Callable[[Listed], bool], fields: Json) -> Verdict:
+    async def fire_if(
+        self, event: str, fits: Callable[[ListedHook], bool], fields: Json
+    ) -> HookVerdict:
         """Their verdicts as one, in the order of the files. Added context is in the history."""
         chosen = [each for each in self.listed if each.hook.event.name == event and fits(each)]
         if not chosen:
-            return Verdict()
+            return HookVerdict()
         stdin, room = self._stdin(event, fields), asyncio.Semaphore(MAX_SIDE_BY_SIDE)
 
-        async def in_turn(listed: Listed) -> Verdict:
+        async def in_turn(listed: ListedHook) -> HookVerdict:
             async with room:
                 return await self._run(listed, stdin)
 
@@ -78,7 +80,7 @@ class Hooks:
             self._remember(verdict)
         return verdict
 
-    def _leave_running(self, listed: Listed, stdin: bytes) -> None:
+    def _leave_running(self, listed: ListedHook, stdin: bytes) -> None:
         async def run() -> None:
             self._remember(await self._run(listed, stdin))
 
@@ -87,7 +89,7 @@ class Hooks:
         else:
             self.thread.warn(f"A hook was skipped: {MAX_IN_BACKGROUND} others are still running.")
 
-    def _remember(self, verdict: Verdict) -> None:
+    def _remember(self, verdict: HookVerdict) -> None:
         if texts := verdict.texts("context"):
             self.thread.remember(Message("developer", [*map(Text, texts)], topic="hook"))
 
@@ -106,7 +108,7 @@ class Hooks:
         }
         return msgspec.json.encode(common | fields) + b"\n"
 
-    async def _run(self, listed: Listed, stdin: bytes) -> Verdict:
+    async def _run(self, listed: ListedHook, stdin: bytes) -> HookVerdict:
         listing, started = listed.listing, now_ms()
         run = HookRun(
             id=new_id(),
@@ -120,7 +122,7 @@ class Hooks:
             started_at=started // 1000,
         )
         self.thread.notify(HookStarted(self.thread.id, self.turn_id, run))
-        verdict = Verdict([HookOutputEntry("stop", "It was interrupted.")])
+        verdict = HookVerdict([HookOutputEntry("stop", "It was interrupted.")])
         try:
             verdict = await self._execute(listed, stdin)
         finally:
@@ -129,7 +131,7 @@ class Hooks:
             self.thread.notify(HookCompleted(self.thread.id, self.turn_id, run))
         return verdict
 
-    async def _execute(self, listed: Listed, stdin: bytes) -> Verdict:
+    async def _execute(self, listed: ListedHook, stdin: bytes) -> HookVerdict:
         hook, config, cwd = listed.hook, self.config, self.settings.cwd
         policy = config.settings.shell_environment_policy
         env = command_environment(self.environ, policy, config.secret_variables)
@@ -146,7 +148,9 @@ class Hooks:
             return failure(hook, f"it could not start: {error}")
 
 
-def _combined(verdicts: Sequence[Verdict]) -> Verdict:
+def _combined(verdicts: Sequence[HookVerdict]) -> HookVerdict:
     updates = [each.updated_input for each in verdicts if each.updated_input is not None]
     entries = [entry for each in verdicts for entry in each.entries]
-    return Verdict(entries, any(each.allows for each in verdicts), updates[-1] if updates else None)
+    return HookVerdict(
+        entries, any(each.allows for each in verdicts), updates[-1] if updates else None
+    )

@@ -19,7 +19,7 @@ _GRACE_SECONDS = 1
 """For hooks that still run when their thread is unloaded, as that of an interrupt does."""
 
 
-class Session:
+class HookSession:
     def __init__(
         self, thread: Thread, end: Callable[[Thread], Coroutine[None, None, None]]
     ) -> None:
@@ -37,7 +37,7 @@ class Session:
         self.background.cancel()
 
 
-class Sessions:
+class HookSessions:
     def __init__(
         self, home: Home, environ: Mapping[str, str], loader: ConfigLoader, launcher: Launcher
     ) -> None:
@@ -47,7 +47,9 @@ class Sessions:
         """Those that are trusted now. With none defined, it does not wait."""
         hooks = self._no_hooks(turn.thread, turn.id, turn.settings, config)
         if has_hooks(config):
-            session = turn.thread.holdings.one(Session, lambda: Session(turn.thread, self._end))
+            session = turn.thread.resources.one(
+                HookSession, lambda: HookSession(turn.thread, self._end)
+            )
             hooks.background = session.background
             if (problems := await self._find(hooks)) and problems != session.warned_of:
                 turn.thread.warn("\n".join(problems))
@@ -86,7 +88,7 @@ class Sessions:
 
 async def start_session(hooks: Hooks, is_new: bool) -> None:
     """Unless it has started already."""
-    session = hooks.thread.holdings.get(Session, "")
+    session = hooks.thread.resources.get(HookSession, "")
     if session and not session.started and hooks.has("SessionStart"):
         source = "startup" if is_new else "resume"
         await hooks.fire("SessionStart", source, source=source)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from turngate.exec.launcher import Finished
+from turngate.exec.launcher import CommandResult
 from turngate.hooks.hook import CONTEXT_TOKENS, Hook
 from turngate.protocol.hooks import HookOutputEntry, HookStatus
 from turngate.protocol.wire import Json
@@ -18,7 +18,7 @@ _NO_REASON = "The hook gave no reason."
 
 
 @dataclass
-class Verdict:
+class HookVerdict:
     entries: list[HookOutputEntry] = field(default_factory=list)
     allows: bool = False
     updated_input: Json | None = None
@@ -61,15 +61,15 @@ class _Output(msgspec.Struct, rename="camel"):
     hook_specific_output: _Specific | None = None
 
 
-def failure(hook: Hook, problem: str) -> Verdict:
+def failure(hook: Hook, problem: str) -> HookVerdict:
     problem = clip(problem, _MESSAGE_CHARS)
-    verdict = Verdict([HookOutputEntry("error", problem)])
+    verdict = HookVerdict([HookOutputEntry("error", problem)])
     if hook.handler.on_failure == "block" and _can_block(hook):
         verdict.entries.append(HookOutputEntry("feedback", f"A required hook failed: {problem}"))
     return verdict
 
 
-def read_verdict(hook: Hook, finished: Finished) -> Verdict:
+def read_verdict(hook: Hook, finished: CommandResult) -> HookVerdict:
     stdout, stderr = (each.decode("utf-8-sig", "replace").strip() for each in finished[1:3])
     if finished.exit_code == _BLOCKING_EXIT_CODE and _can_block(hook):
         return _verdict(hook, _Output(decision="block", reason=stderr))
@@ -88,8 +88,8 @@ def _can_block(hook: Hook) -> bool:
     return hook.event.blocks and not hook.handler.is_async
 
 
-def _verdict(hook: Hook, output: _Output) -> Verdict:
-    specific, verdict = output.hook_specific_output or _Specific(), Verdict()
+def _verdict(hook: Hook, output: _Output) -> HookVerdict:
+    specific, verdict = output.hook_specific_output or _Specific(), HookVerdict()
 
     def add(kind: Literal["warning", "stop", "feedback"], text: str | None) -> None:
         verdict.entries.append(HookOutputEntry(kind, clip(text or _NO_REASON, _MESSAGE_CHARS)))

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from turngate.importer.place import Place
-from turngate.importer.plan import Plan, Reported
-from turngate.importer.transcript import TOO_LONG, UNREADABLE, Position, Transcript, stamp_of
-from turngate.protocol.imports import DetectParams, Session
+from turngate.importer.paths import ImportPaths
+from turngate.importer.plan import ImportPlan, Reported
+from turngate.importer.transcript import TOO_LONG, UNREADABLE, ChatFile, Position, stamp_of
+from turngate.protocol.imports import DetectParams, ImportableSession
 
 MAX_AGE_DAYS, MAX_SESSIONS = 30, 50
 _TITLE_BYTES = 64 << 10
@@ -17,72 +17,74 @@ _EMPTY = "it holds no message"
 
 
 def recent_chats(
-    plan: Plan, params: DetectParams, stamps: Mapping[str, str | None], reported: Reported
-) -> tuple[list[Session], int]:
+    plan: ImportPlan, params: DetectParams, stamps: Mapping[str, str | None], reported: Reported
+) -> tuple[list[ImportableSession], int]:
     """Those with something new, newest first, and how many more the limits hide."""
-    place, changed = plan.place, []
+    paths, changed = plan.paths, []
     days, most = params.max_session_age_days, params.max_sessions
     days, most = MAX_AGE_DAYS if days is None else days, MAX_SESSIONS if most is None else most
-    for project in place.entries(place.folder / "projects"):
+    for project in paths.entries(paths.folder / "projects"):
         with plan.trying(project):
-            for path in _files(place, project):
+            for path in _files(paths, project):
                 with plan.trying(path):
-                    status = os.stat(real := chat_path(place, str(path)))
+                    status = os.stat(real := chat_path(paths, str(path)))
                     if stamps.get(real) != stamp_of(status):
                         unfinished = stamps.get(real, "") is None
                         changed.append((unfinished, status.st_mtime, real, path))
-    sessions: list[Session] = []
+    sessions: list[ImportableSession] = []
     for index, (unfinished, modified, real, path) in enumerate(sorted(changed, reverse=True)):
         if len(sessions) >= most or (time.time() - modified > days * 86400 and not unfinished):
             return sessions, len(changed) - index
         try:
-            sessions.append(Session(str(path), *look_into(place, real)))
+            sessions.append(ImportableSession(str(path), *look_into(paths, real)))
         except (OSError, ValueError) as error:
             plan.leave_out(path, error)
             if str(error) != _EMPTY and (None, plan.omissions[-1].message) not in reported:
-                sessions.append(Session(str(path), str(path.parent)))  # so its import says why
+                sessions.append(
+                    ImportableSession(str(path), str(path.parent))
+                )  # so its import says why
     return sessions, 0
 
 
-def chat_path(place: Place, path: str) -> str:
+def chat_path(paths: ImportPaths, path: str) -> str:
     """The real path of a chat history, which is its key in the ledger."""
-    projects, real = place.readable(place.folder / "projects"), place.readable(Path(path))
+    projects, real = paths.readable(paths.folder / "projects"), paths.readable(Path(path))
     if not (real.is_relative_to(projects) and real.suffix == ".jsonl" and real.is_file()):
         raise ValueError(f"it is no .jsonl file under {projects}")
     return str(real)
 
 
-def look_into(place: Place, path: str) -> tuple[str, str]:
+def look_into(paths: ImportPaths, path: str) -> tuple[str, str]:
     """A chat's folder and title, from its start and its end."""
-    head = Transcript(path, position := Position())
+    head = ChatFile(path, position := Position())
     while not head.read():
         if head.at_end:
             damage = next((each for each in (UNREADABLE, TOO_LONG) if each in head.left_out), None)
             raise ValueError(f"{_EMPTY}, only {damage}" if damage else _EMPTY)
     if not head.at_end:
         tail = Position(max(position.offset, os.path.getsize(path) - _TITLE_BYTES))
-        rest = Transcript(path, tail)
+        rest = ChatFile(path, tail)
         for _ in range(10):
             if not rest.at_end:
                 rest.read()
         position.custom_title = tail.custom_title or position.custom_title
         position.ai_title = tail.ai_title or position.ai_title
-    project = Path(path).relative_to(place.readable(place.folder / "projects")).parts[0]
+    project = Path(path).relative_to(paths.readable(paths.folder / "projects")).parts[0]
     return position.cwd or _folder_named(project), position.title
 
 
-def project_cwd(place: Place, project: Path) -> str:
-    for path in _files(place, project):
+def project_cwd(paths: ImportPaths, project: Path) -> str:
+    for path in _files(paths, project):
         try:
-            return look_into(place, chat_path(place, str(path)))[0]
+            return look_into(paths, chat_path(paths, str(path)))[0]
         except (OSError, ValueError):
             continue
     return _folder_named(project.name)
 
 
-def _files(place: Place, project: Path) -> list[Path]:
-    found = place.entries(project / "agent-transcripts" if place.is_cursor else project)
-    if place.is_cursor:
+def _files(paths: ImportPaths, project: Path) -> list[Path]:
+    found = paths.entries(project / "agent-transcripts" if paths.is_cursor else project)
+    if paths.is_cursor:
         nested = (each / f"{each.name}.jsonl" for each in found)
         found += [each for each in nested if os.path.lexists(each)]
     return [each for each in found if each.suffix == ".jsonl"]

@@ -6,20 +6,20 @@ from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.importer import documents, hooks, plugins, settings
 from turngate.importer.chats import recent_chats
-from turngate.importer.place import Place
-from turngate.importer.plan import Plan, Reported
+from turngate.importer.paths import ImportPaths
+from turngate.importer.plan import ImportPlan, Reported
 from turngate.protocol.imports import (
     Details,
     DetectParams,
     History,
+    ImportableSession,
     ItemType,
     MarketPlugins,
     MigrationItem,
     Named,
-    Session,
 )
 
-_KINDS: dict[ItemType, tuple[str, Callable[[Plan], None]]] = {
+_KINDS: dict[ItemType, tuple[str, Callable[[ImportPlan], None]]] = {
     "CONFIG": ("settings", settings.config),
     "SKILLS": ("skills", documents.skills),
     "AGENTS_MD": ("instructions", documents.instructions),
@@ -40,17 +40,17 @@ _NAMED: dict[ItemType, str] = {
 _DESCRIBED_OMISSIONS = 10
 
 
-def _plan(place: Place, kind: ItemType, chosen: Collection[str] | None = None) -> Plan:
+def _plan(paths: ImportPaths, kind: ItemType, chosen: Collection[str] | None = None) -> ImportPlan:
     """Raises `ConfigError` if it depends on a config.toml that is broken."""
-    plan = Plan(place, chosen)
-    with plan.trying(place.folder):
+    plan = ImportPlan(paths, chosen)
+    with plan.trying(paths.folder):
         _KINDS[kind][1](plan)
     return plan
 
 
-def chosen_plan(place: Place, item: MigrationItem) -> Plan:
+def chosen_plan(paths: ImportPaths, item: MigrationItem) -> ImportPlan:
     """For the names in the item's details, or for all if it has none."""
-    plan = _plan(place, item.item_type, chosen := _chosen_names(item))
+    plan = _plan(paths, item.item_type, chosen := _chosen_names(item))
     if chosen is not None:
         plan.steps = [step for step in plan.steps if step.names[0] in chosen]
     return plan
@@ -78,21 +78,21 @@ def detect(
 ) -> list[MigrationItem]:
     """An item with nothing to import is listed only until an import has reported why."""
     items, reported = [], set(_reported(histories))
-    for place in _places(home, params):
+    for paths in _places(home, params):
         for kind, (noun, _) in _KINDS.items():
             if kind == "MEMORY" and not with_memory:
                 continue
             try:
-                plan = _plan(place, kind)
+                plan = _plan(paths, kind)
             except ConfigError as error:
-                text = f"Repair {error.place} to import {noun} from {place.folder}: {error.problem}"
-                items.append(MigrationItem(kind, text, place.cwd))
+                text = f"Repair {error.place} to import {noun} from {paths.folder}: {error.problem}"
+                items.append(MigrationItem(kind, text, paths.cwd))
                 continue
-            if plan.steps or any((place.cwd, why) not in reported for _, why in plan.omissions):
+            if plan.steps or any((paths.cwd, why) not in reported for _, why in plan.omissions):
                 text = _described(plan, noun, bool(plan.steps))
-                items.append(MigrationItem(kind, text, place.cwd, _details(kind, plan)))
-        if not place.cwd:
-            items += _chats(Plan(place), params, stamps, reported)
+                items.append(MigrationItem(kind, text, paths.cwd, _details(kind, plan)))
+        if not paths.cwd:
+            items += _chats(ImportPlan(paths), params, stamps, reported)
     return items
 
 
@@ -103,22 +103,22 @@ def _reported(histories: list[History]) -> Iterator[tuple[str | None, str]]:
             yield from ((each.cwd, f"{each.source}: {note}") for note in each.left_out)
 
 
-def _places(home: Home, params: DetectParams) -> list[Place]:
+def _places(home: Home, params: DetectParams) -> list[ImportPaths]:
     places = {}
     for cwd in [None] * params.include_home + [*filter(None, params.cwds or [])]:
         try:
-            place = Place(home, params.migration_source, cwd)
+            paths = ImportPaths(home, params.migration_source, cwd)
         except ValueError:
             continue  # the home or no folder at all, so no repository
-        places[place.cwd] = place
+        places[paths.cwd] = paths
     return list(places.values())
 
 
 def _chats(
-    plan: Plan, params: DetectParams, stamps: Mapping[str, str | None], reported: Reported
+    plan: ImportPlan, params: DetectParams, stamps: Mapping[str, str | None], reported: Reported
 ) -> Iterator[MigrationItem]:
-    sessions, hidden = list[Session](), 0
-    with plan.trying(plan.place.folder):
+    sessions, hidden = list[ImportableSession](), 0
+    with plan.trying(plan.paths.folder):
         sessions, hidden = recent_chats(plan, params, stamps, reported)
     if hidden:
         plan.leave_out(f"{hidden} older chats", "raise maxSessionAgeDays or maxSessions for them")
@@ -127,16 +127,16 @@ def _chats(
         yield MigrationItem("SESSIONS", text, None, Details(sessions=sessions))
 
 
-def _described(plan: Plan, noun: str, any_work: bool) -> str:
+def _described(plan: ImportPlan, noun: str, any_work: bool) -> str:
     text = f"Import {noun} from" if any_work else "Nothing to import from"
     notes = [each.message for each in plan.omissions]
     notes += [f"{step.names[0]}: {note}" for step in plan.steps for note in step.left_out]
     if (more := len(notes) - _DESCRIBED_OMISSIONS) > 0:
         notes[_DESCRIBED_OMISSIONS:] = [f"and {more} more"]
-    return f"{text} {plan.place.folder}" + (f". Left out: {'; '.join(notes)}" if notes else "")
+    return f"{text} {plan.paths.folder}" + (f". Left out: {'; '.join(notes)}" if notes else "")
 
 
-def _details(kind: ItemType, plan: Plan) -> Details | None:
+def _details(kind: ItemType, plan: ImportPlan) -> Details | None:
     names, details = [name for step in plan.steps for name in step.names], Details()
     if kind == "PLUGINS":
         markets: dict[str, list[str]] = {}

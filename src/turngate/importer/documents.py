@@ -11,7 +11,7 @@ import tomlkit
 
 from turngate.files.operations import printable
 from turngate.importer.chats import project_cwd
-from turngate.importer.plan import NO_EQUIVALENT, NewFile, Plan, Step
+from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, NewFile, Step
 from turngate.skills.front_matter import parse_document
 from turngate.skills.skill import EXTRAS, MAX_FILE_BYTES, MAX_NAME_CHARACTERS, parse_skill
 
@@ -29,22 +29,22 @@ _USAGE = {
 }
 
 
-def instructions(plan: Plan) -> None:
-    place = plan.place
-    if place.is_cursor:
-        sources = [place.root / ".cursorrules"] if place.cwd else []
+def instructions(plan: ImportPlan) -> None:
+    paths = plan.paths
+    if paths.is_cursor:
+        sources = [paths.root / ".cursorrules"] if paths.cwd else []
     else:
-        sources = [place.root / "CLAUDE.md"] if place.cwd else []
-        sources.append(place.folder / "CLAUDE.md")
-        if place.cwd and (local := place.root / "CLAUDE.local.md").exists():
+        sources = [paths.root / "CLAUDE.md"] if paths.cwd else []
+        sources.append(paths.folder / "CLAUDE.md")
+        if paths.cwd and (local := paths.root / "CLAUDE.local.md").exists():
             plan.leave_out(local, "it is private, and AGENTS.md is shared; copy it by hand")
-    with plan.trying(rules := place.folder / "rules"):
-        if place.entries(rules):
+    with plan.trying(rules := paths.folder / "rules"):
+        if paths.entries(rules):
             raise ValueError(f"{NO_EQUIVALENT}; move them to AGENTS.md")
-    target, taken = (place.root if place.cwd else place.target) / "AGENTS.md", None
+    target, taken = (paths.root if paths.cwd else paths.target) / "AGENTS.md", None
     for source in sources:
         with plan.trying(source):
-            if not place.read(source).strip():
+            if not paths.read(source).strip():
                 continue
             if taken:
                 raise ValueError(f"{taken} becomes AGENTS.md; add this one to it by hand")
@@ -53,10 +53,10 @@ def instructions(plan: Plan) -> None:
                 plan.steps.append(Step([str(source)], [file], target))
 
 
-def skills(plan: Plan) -> None:
-    place, seen = plan.place, set()
-    roots = ["skills", "skills-cursor"] if place.is_cursor and not place.cwd else ["skills"]
-    for folder in (each for root in roots for each in place.entries(place.folder / root)):
+def skills(plan: ImportPlan) -> None:
+    paths, seen = plan.paths, set()
+    roots = ["skills", "skills-cursor"] if paths.is_cursor and not paths.cwd else ["skills"]
+    for folder in (each for root in roots for each in paths.entries(paths.folder / root)):
         with plan.trying(folder):
             if folder.name in seen:
                 raise ValueError("another skill has this name")
@@ -64,32 +64,32 @@ def skills(plan: Plan) -> None:
             _skill(plan, folder)
 
 
-def _skill(plan: Plan, folder: Path) -> None:
-    place, source, target = plan.place, folder / "SKILL.md", plan.place.skills / folder.name
+def _skill(plan: ImportPlan, folder: Path) -> None:
+    paths, source, target = plan.paths, folder / "SKILL.md", plan.paths.skills / folder.name
     if not source.exists():
         raise ValueError("it holds no SKILL.md")
     if not plan.is_new(main := NewFile(target / "SKILL.md", source)):
         return
-    parse_skill(content := place.read(source), str(source), folder.name, "user")
+    parse_skill(content := paths.read(source), str(source), folder.name, "user")
     fields = _fields(content)[0]
     left_out = _unused(fields, _SKILL_KEYS)
-    found = place.walk(folder, lambda path, why: left_out.append(printable(f"{path}: {why}")))
+    found = paths.walk(folder, lambda path, why: left_out.append(printable(f"{path}: {why}")))
     files = [NewFile(target / path.relative_to(folder), path) for path in found if path != source]
     plan.steps.append(Step([folder.name], [*files, *_policy(fields, target), main], None, left_out))
 
 
-def commands(plan: Plan) -> None:
-    top, seen = plan.place.folder / "commands", set()
+def commands(plan: ImportPlan) -> None:
+    top, seen = plan.paths.folder / "commands", set()
     for source in _markdown(plan, top):
         with plan.trying(source):
             command = "-".join(source.relative_to(top).with_suffix("").parts)
             if (name := _skill_name(command)) in seen:
                 raise ValueError(f"another command becomes the skill {name}; rename one")
             seen.add(name)
-            fields, body = _fields(plan.place.read(source))
+            fields, body = _fields(plan.paths.read(source))
             if len(content := _command_skill(name, command, fields, body)) > MAX_FILE_BYTES:
                 raise ValueError(f"a skill holds at most {MAX_FILE_BYTES} bytes")
-            if plan.is_new(main := NewFile(plan.place.skills / name / "SKILL.md", content)):
+            if plan.is_new(main := NewFile(plan.paths.skills / name / "SKILL.md", content)):
                 files = [*_policy(fields, main.path.parent), main]
                 plan.steps.append(Step([name], files, None, _unused(fields, _COMMAND_KEYS)))
 
@@ -123,14 +123,14 @@ def _command_skill(name: str, command: str, fields: dict[str, Any], body: str) -
     return f"---\nname: {name}\ndescription: {quoted}\n---\n\n{usage}{body}".encode()
 
 
-def subagents(plan: Plan) -> None:
-    place, seen = plan.place, set()
-    for source in _markdown(plan, place.folder / "agents"):
+def subagents(plan: ImportPlan) -> None:
+    paths, seen = plan.paths, set()
+    for source in _markdown(plan, paths.folder / "agents"):
         with plan.trying(source):
             if source.stem in seen:
                 raise ValueError("another subagent has this file name; rename one")
             seen.add(source.stem)
-            fields, body = _fields(place.read(source))
+            fields, body = _fields(paths.read(source))
             table = {key: _prose(fields.get(key)) for key in ("name", "description")}
             if not (all(table.values()) and body.strip()):
                 raise ValueError("a subagent needs a `name`, a `description` and a body")
@@ -145,29 +145,29 @@ def subagents(plan: Plan) -> None:
                 table["sandbox_mode"] = "read-only"
                 used.add("readonly")
             text = tomlkit.dumps(table | {"developer_instructions": body.strip()})
-            file = NewFile(place.target / "agents" / f"{source.stem}.toml", text.encode())
+            file = NewFile(paths.target / "agents" / f"{source.stem}.toml", text.encode())
             if plan.is_new(file):
                 plan.steps.append(Step([table["name"]], [file], None, _unused(fields, used)))
 
 
-def memory(plan: Plan) -> None:
-    place = plan.place
-    resources = place.target / "memories_v2/extensions/external_agent_import/resources"
-    for project in [] if place.cwd or place.is_cursor else place.entries(place.folder / "projects"):
+def memory(plan: ImportPlan) -> None:
+    paths = plan.paths
+    resources = paths.target / "memories_v2/extensions/external_agent_import/resources"
+    for project in [] if paths.cwd or paths.is_cursor else paths.entries(paths.folder / "projects"):
         top, target, files = project / "memory", resources / project.name, []
         with plan.trying(top):
-            for source in place.walk(top, plan.leave_out):
+            for source in paths.walk(top, plan.leave_out):
                 with plan.trying(source):
                     if plan.is_new(file := NewFile(target / source.relative_to(top), source)):
                         files.append(file)
             if files:
-                scope = json.dumps({"cwd": project_cwd(place, project)}).encode()
+                scope = json.dumps({"cwd": project_cwd(paths, project)}).encode()
                 files.insert(0, NewFile(target / "scope.json", scope))
                 plan.steps.append(Step([project.name], files, resources))
 
 
-def _markdown(plan: Plan, top: Path) -> list[Path]:
-    found = plan.place.walk(top, plan.leave_out)
+def _markdown(plan: ImportPlan, top: Path) -> list[Path]:
+    found = plan.paths.walk(top, plan.leave_out)
     return [
         each for each in found if each.suffix.lower() == ".md" and each.stem.lower() != "readme"
     ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turngate.files.operations import printable, write_file
-from turngate.importer.place import Place
+from turngate.importer.paths import ImportPaths
 from turngate.protocol.wire import Json
 
 NO_EQUIVALENT = "turngate has no equivalent"
@@ -44,19 +44,21 @@ class Step(NamedTuple):
     """The files of settings that it draws on, which may be private."""
 
 
-class Omission(NamedTuple):
+class SkippedEntry(NamedTuple):
     source: str
     message: str
 
 
-class Plan:
-    def __init__(self, place: Place, chosen: Collection[str] | None = None) -> None:
-        self.place, self.chosen = place, chosen
+class ImportPlan:
+    def __init__(self, paths: ImportPaths, chosen: Collection[str] | None = None) -> None:
+        self.paths, self.chosen = paths, chosen
         self.steps: list[Step] = []
-        self.omissions: list[Omission] = []
+        self.omissions: list[SkippedEntry] = []
 
     def leave_out(self, source: object, reason: object) -> None:
-        self.omissions.append(Omission(printable(str(source)), printable(f"{source}: {reason}")))
+        self.omissions.append(
+            SkippedEntry(printable(str(source)), printable(f"{source}: {reason}"))
+        )
 
     @contextlib.contextmanager
     def trying(self, source: object) -> Iterator[None]:
@@ -70,13 +72,13 @@ class Plan:
         """False if it is there already. Raises if something else is, or it may not be written."""
         content = file.content
         if not occupied(file.path):
-            self.place.writable(file.path)
+            self.paths.writable(file.path)
             return True
         if isinstance(content, Path):
             if os.path.samefile(content, file.path):
                 return False
-            content = self.place.read(content)
-        real = self.place.writable(file.path)
+            content = self.paths.read(content)
+        real = self.paths.writable(file.path)
         if (
             not real.is_file()
             or real.stat().st_size != len(content)
@@ -90,14 +92,14 @@ def occupied(path: Path) -> bool:
     return os.path.exists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0)
 
 
-def create_files(place: Place, files: list[NewFile]) -> None:
+def create_files(paths: ImportPaths, files: list[NewFile]) -> None:
     """Each file appears whole, so an import that was cut off goes on where it stopped."""
     for path, content in files:
-        if occupied(real := place.writable(path)):
+        if occupied(real := paths.writable(path)):
             continue
         real.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, bytes):
             write_file(str(real), io.BytesIO(content))
         else:
-            with open(place.readable(content), "rb") as source:
+            with open(paths.readable(content), "rb") as source:
                 write_file(str(real), source, os.fstat(source.fileno()).st_mode & 0o777 | 0o600)

@@ -8,8 +8,8 @@ import msgspec
 
 from turngate.config.plugins import installed_root, plugin_folder
 from turngate.config.tables import lookup, merged
-from turngate.importer.place import Place
-from turngate.importer.plan import Market, Plan, Step
+from turngate.importer.paths import ImportPaths
+from turngate.importer.plan import ImportPlan, Market, Step
 from turngate.plugins.marketplace import Marketplace
 from turngate.protocol.errors import RpcError
 from turngate.protocol.plugins import LocalSource
@@ -28,67 +28,67 @@ class _Source(msgspec.Struct):
     ref: str | None = None
 
 
-def plugins(plan: Plan) -> None:
-    place = plan.place
-    wanted = _of_cursor(plan) if place.is_cursor else _of_claude(plan)
-    configured = place.at_home.configured() if wanted else {}
+def plugins(plan: ImportPlan) -> None:
+    paths = plan.paths
+    wanted = _of_cursor(plan) if paths.is_cursor else _of_claude(plan)
+    configured = paths.at_home.configured() if wanted else {}
     for plugin_id, known in wanted.items():
         name, _, market = plugin_id.partition("@")
         with plan.trying(plugin_id):
-            if not (folder := plugin_folder(place.home, plugin_id)):
+            if not (folder := plugin_folder(paths.home, plugin_id)):
                 raise ValueError("a plugin's id is name@marketplace")
             if installed_root(folder):
                 continue
             if lookup(configured, ("plugins", plugin_id, "enabled")) is False:
-                raise ValueError(f"you switched it off in {place.home.config}")
+                raise ValueError(f"you switched it off in {paths.home.config}")
             if lookup(configured, ("marketplaces", market)):
                 plan.steps.append(Step([plugin_id], Market(market, None)))
-            elif _named_by_project(place, market) and not _is_trusted(place, configured):
+            elif _named_by_project(paths, market) and not _is_trusted(paths, configured):
                 raise ValueError(
                     "a plugin runs programs in every folder, and this project says where it comes"
                     " from; if you trust the project, run `turngate trust` and import again"
                 )
             else:
-                plan.steps.append(Step([plugin_id], _market(place, market, known, name)))
+                plan.steps.append(Step([plugin_id], _market(paths, market, known, name)))
 
 
-def _named_by_project(place: Place, market: str) -> bool:
+def _named_by_project(paths: ImportPaths, market: str) -> bool:
     key = "extraKnownMarketplaces", market
-    return bool(place.cwd) and any(lookup(table, key) for table in place.settings)
+    return bool(paths.cwd) and any(lookup(table, key) for table in paths.settings)
 
 
-def _is_trusted(place: Place, configured: Json) -> bool:
-    key = "projects", os.path.realpath(place.root), "trust_level"
+def _is_trusted(paths: ImportPaths, configured: Json) -> bool:
+    key = "projects", os.path.realpath(paths.root), "trust_level"
     return bool(lookup(configured, key) == "trusted")
 
 
-def _of_claude(plan: Plan) -> dict[str, object]:
+def _of_claude(plan: ImportPlan) -> dict[str, object]:
     """What is known of each plugin's marketplace, by the plugin's id."""
-    place, home, known = plan.place, plan.place.at_home, dict[str, object](_OFFICIAL)
-    enabled = msgspec.convert(merged(*place.settings).get("enabledPlugins") or {}, Json)
+    paths, home, known = plan.paths, plan.paths.at_home, dict[str, object](_OFFICIAL)
+    enabled = msgspec.convert(merged(*paths.settings).get("enabledPlugins") or {}, Json)
     if not enabled:
         return {}
     with plan.trying(path := home.folder / "plugins" / "known_marketplaces.json"):
         known |= home.read_json(path)
-    for table in (*home.settings, *place.settings):
+    for table in (*home.settings, *paths.settings):
         known = merged(known, msgspec.convert(table.get("extraKnownMarketplaces") or {}, Json))
     for plugin_id in (each for each in enabled if not enabled[each]):
         plan.leave_out(plugin_id, "it is switched off")
     return {each: known.get(each.partition("@")[2]) for each in enabled if enabled[each]}
 
 
-def _of_cursor(plan: Plan) -> dict[str, object]:
-    place, wanted = plan.place, dict[str, object]()
-    top = place.folder / "plugins"
-    for cache in [] if place.cwd else place.entries(top / "cache"):
+def _of_cursor(plan: ImportPlan) -> dict[str, object]:
+    paths, wanted = plan.paths, dict[str, object]()
+    top = paths.folder / "plugins"
+    for cache in [] if paths.cwd else paths.entries(top / "cache"):
         with plan.trying(cache):
-            folder = place.readable(top / "marketplaces" / cache.name)
+            folder = paths.readable(top / "marketplaces" / cache.name)
             known = {"installLocation": str(folder)}
-            wanted |= {f"{each.name}@{cache.name}": known for each in place.entries(cache)}
+            wanted |= {f"{each.name}@{cache.name}": known for each in paths.entries(cache)}
     return wanted
 
 
-def _market(place: Place, name: str, known: object, plugin: str) -> Market:
+def _market(paths: ImportPaths, name: str, known: object, plugin: str) -> Market:
     entry = msgspec.convert(known or {}, Json)
     nested = entry.get("source")
     source = msgspec.convert(nested if isinstance(nested, dict) else entry, _Source)
@@ -96,8 +96,8 @@ def _market(place: Place, name: str, known: object, plugin: str) -> Market:
         return Market(name, f"file://{url}" if url.startswith("/") else url, source.ref)
     path = source.path if source.source in ("directory", "local") else entry.get("installLocation")
     if isinstance(path, str) and path.startswith("~/"):
-        path = str(place.home.user / path[2:])
-    if not path or not os.path.isdir(folder := place.root / str(path)):
+        path = str(paths.home.user / path[2:])
+    if not path or not os.path.isdir(folder := paths.root / str(path)):
         raise ValueError(f"marketplace `{name}` is neither a folder nor a known git repository")
     return Market(name, os.path.abspath(folder), None, _needs_download(folder, plugin))
 

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from turngate.importer.place import Place
+from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import Step
 from turngate.plugins.git import Git
 
@@ -13,19 +13,19 @@ _NEVER_SHARED = ("settings.local.json", ".claude.json")
 _IGNORED = ("--others", "--ignored", "--exclude-standard")
 
 
-async def keep_from_git(place: Place, step: Step, git: Git) -> str | None:
+async def keep_from_git(paths: ImportPaths, step: Step, git: Git) -> str | None:
     """If the step's source is private, have git ignore its file. Gives the reason if it cannot."""
-    if not (place.cwd and step.sources):
+    if not (paths.cwd and step.sources):
         return None
-    in_git = await asyncio.to_thread(_is_in_git, place.root)
+    in_git = await asyncio.to_thread(_is_in_git, paths.root)
     if not any(each.name in _NEVER_SHARED for each in step.sources) and not (
-        in_git and await git.lists(place.root, step.sources, *_IGNORED)
+        in_git and await git.lists(paths.root, step.sources, *_IGNORED)
     ):
         return None
-    path = step.work[-1].path if isinstance(step.work, list) else place.config
-    real = await asyncio.to_thread(place.writable, path)
-    if in_git and await git.lists(place.root, [real], "--cached"):
-        return f"it is private, and git tracks {path}; add it in {place.home.root} by hand"
+    path = step.work[-1].path if isinstance(step.work, list) else paths.config
+    real = await asyncio.to_thread(paths.writable, path)
+    if in_git and await git.lists(paths.root, [real], "--cached"):
+        return f"it is private, and git tracks {path}; add it in {paths.home.root} by hand"
     await asyncio.to_thread(_ignore, real)
     return None
 

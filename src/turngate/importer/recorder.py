@@ -29,21 +29,21 @@ _AWAITED_CALLS, _AWAITED_CHARS = 256, 4 << 20
 _DESCRIBED_CHARS = 4000
 
 
-class Event(msgspec.Struct):
+class ChatEvent(msgspec.Struct):
     at_ms: int
 
 
-class Prompt(Event):
+class Prompt(ChatEvent):
     """Starts a turn."""
 
     text: str
 
 
-class Answer(Event):
+class Answer(ChatEvent):
     text: str
 
 
-class Call(Event):
+class ChatCall(ChatEvent):
     id: str | None
     """What its result names. None: no result will come."""
     name: str
@@ -52,24 +52,24 @@ class Call(Event):
     """The script, if the tool is a shell."""
 
 
-class Result(Event):
+class ChatResult(ChatEvent):
     id: str
     text: str
     failed: bool
 
 
-class Summary(Event):
+class Summary(ChatEvent):
     """From here on the model sees this in place of all that came before."""
 
     text: str
 
 
-class Interruption(Event):
+class Interruption(ChatEvent):
     pass
 
 
 class _Awaited(msgspec.Struct):
-    call: Call
+    call: ChatCall
     seq: int
     item_id: str
 
@@ -101,9 +101,9 @@ class Recorder:
         records, self._records = self._records, {}
         return list(records.values())
 
-    def add(self, event: Event) -> None:
+    def add(self, event: ChatEvent) -> None:
         state, at = self.state, event.at_ms
-        if isinstance(event, Result) and event.id not in state.awaited:
+        if isinstance(event, ChatResult) and event.id not in state.awaited:
             self.stray_results += 1
             return
         if isinstance(event, Prompt) or not state.turn:
@@ -117,9 +117,9 @@ class Recorder:
             case Answer(_, text):
                 self._show(items.AgentMessage(new_id(), text), at)
                 self._remember(Message("assistant", [Text(text)]))
-            case Call():
+            case ChatCall():
                 self._call(event)
-            case Result():
+            case ChatResult():
                 self._close(state.awaited.pop(event.id), event)
             case Summary(_, text):
                 self._keep(ContextRecord(self._show(items.ContextCompaction(new_id()), at), None))
@@ -129,7 +129,7 @@ class Recorder:
                 state.turn.status = "interrupted"
         self._keep(state.turn)
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: ChatCall) -> None:
         # Ids of our own, since a provider refuses one that comes twice.
         item_id, awaited = f"call_{new_id().replace('-', '')}", self.state.awaited
         seq = self._show(self._call_item(item_id, call, NO_RESULT, True), call.at_ms)
@@ -143,14 +143,16 @@ class Recorder:
             del awaited[next(iter(awaited))]
         awaited[call.id] = _Awaited(call, seq, item_id)
 
-    def _close(self, awaited: _Awaited, result: Result, parts: list[Part] | None = None) -> None:
+    def _close(
+        self, awaited: _Awaited, result: ChatResult, parts: list[Part] | None = None
+    ) -> None:
         assert self.state.turn
         item = self._call_item(awaited.item_id, awaited.call, result.text, result.failed)
         times = awaited.call.at_ms, max(awaited.call.at_ms, result.at_ms)
         self._keep(item_record(awaited.seq, self.state.turn.id, item, *times))
         self._remember(ToolOutput(awaited.item_id, parts or [Text(result.text)], result.failed))
 
-    def _call_item(self, item_id: str, call: Call, output: str, failed: bool) -> items.Item:
+    def _call_item(self, item_id: str, call: ChatCall, output: str, failed: bool) -> items.Item:
         status: items.Outcome = "failed" if failed else "completed"
         if (script := call.command) is not None:
             actions = actions_of(script, self._cwd)

@@ -57,7 +57,7 @@ def history_of(import_id: str, provider_id: str | None, results: list[TypeResult
     return History(import_id, provider_id, now_ms(), successes, failures)
 
 
-class Report:
+class ImportReport:
     def __init__(
         self, import_id: str, provider_id: str | None, kinds: list[ItemType], store: Imports
     ) -> None:

@@ -14,13 +14,13 @@ from turngate.config.tables import leaves
 from turngate.importer import sessions
 from turngate.importer.chats import chat_path, look_into
 from turngate.importer.detection import chosen_plan
-from turngate.importer.place import Place
+from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import Market, Step, create_files
 from turngate.importer.private import keep_from_git
 from turngate.importer.report import (
     LEFT_OUT,
+    ImportReport,
     Outcome,
-    Report,
     by_type,
     failure,
     item_failure,
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 _RECONFIGURING = {"CONFIG", "SKILLS", "MCP_SERVER_CONFIG", "HOOKS", "COMMANDS", "PLUGINS"}
 
 
-class Host(NamedTuple):
+class ImportServices(NamedTuple):
     """The parts of the server that an import uses."""
 
     home: Home
@@ -63,13 +63,13 @@ class Host(NamedTuple):
 
 
 class Import:
-    def __init__(self, host: Host, import_id: str, params: wire.ImportParams) -> None:
+    def __init__(self, host: ImportServices, import_id: str, params: wire.ImportParams) -> None:
         self._host, self._id, self._params = host, import_id, params
         self._tasks = host.tasks.child(f"import {import_id}")
         self._kinds = [item.item_type for item in params.migration_items]
-        self._report = Report(import_id, params.provider_id, self._kinds, host.store)
+        self._report = ImportReport(import_id, params.provider_id, self._kinds, host.store)
         self._early: list[wire.TypeResult] = []
-        self._downloads: list[tuple[Place, Step]] = []
+        self._downloads: list[tuple[ImportPaths, Step]] = []
         self._chats: list[str] = []
 
     async def do_quick_items(self) -> None:
@@ -94,7 +94,7 @@ class Import:
     def go_on(self) -> None:
         """Call it right behind the reply."""
         for result in self._early:
-            self._host.hub.broadcast(wire.ImportProgress(self._id, [result]))
+            self._host.hub.notify_local_clients(wire.ImportProgress(self._id, [result]))
         branches = self._tasks.child("branches")
         if self._chats:  # one batch at a time, so that two of them never meet on a file
             scheduler, scope = self._host.hub.scheduler, exclusive("imported chats")
@@ -105,43 +105,45 @@ class Import:
     async def _quick_item(self, item: wire.MigrationItem) -> list[Outcome]:
         kind, source = item.item_type, self._params.migration_source
         try:
-            place = await self._off_loop(Place, self._host.home, source, item.cwd)
-            plan = await self._off_loop(chosen_plan, place, item)
+            paths = await self._off_loop(ImportPaths, self._host.home, source, item.cwd)
+            plan = await self._off_loop(chosen_plan, paths, item)
         except Exception as error:
             return [item_failure(kind, error, item.cwd or None, None)]
-        outcomes = [_left_out(kind, place, *each) for each in plan.omissions]
+        outcomes = [_left_out(kind, paths, *each) for each in plan.omissions]
         for step in plan.steps:
             if isinstance(step.work, Market) and step.work.is_remote:
-                self._downloads.append((place, step))
+                self._downloads.append((paths, step))
                 self._report.unfinished[kind] += 1
             else:
-                outcomes += await self._carry_out(kind, place, step)
+                outcomes += await self._carry_out(kind, paths, step)
         return outcomes
 
-    async def _carry_out(self, kind: wire.ItemType, place: Place, step: Step) -> list[Outcome]:
+    async def _carry_out(
+        self, kind: wire.ItemType, paths: ImportPaths, step: Step
+    ) -> list[Outcome]:
         try:
-            if why := await keep_from_git(place, step, self._host.git):
-                return [_left_out(kind, place, step.names[0], f"{step.names[0]}: {why}")]
+            if why := await keep_from_git(paths, step, self._host.git):
+                return [_left_out(kind, paths, step.names[0], f"{step.names[0]}: {why}")]
             if isinstance(step.work, Market):
                 await self._host.install(step.names[0], step.work)
             elif isinstance(step.work, list):
-                await self._off_loop(create_files, place, step.work)
-            elif place.cwd:
-                await self._off_loop(add_to_repository, place, step.work)
+                await self._off_loop(create_files, paths, step.work)
+            elif paths.cwd:
+                await self._off_loop(add_to_repository, paths, step.work)
             else:
                 edits = [ConfigEdit(join_key(*at), new, "upsert") for at, new in leaves(step.work)]
                 await self._host.config.write(edits)
         except Exception as error:
-            return [item_failure(kind, error, place.cwd, step.names[0])]
+            return [item_failure(kind, error, paths.cwd, step.names[0])]
         done = [
-            wire.Success(kind, place.cwd, name, str(step.target or name)) for name in step.names
+            wire.Success(kind, paths.cwd, name, str(step.target or name)) for name in step.names
         ]
         done[0].left_out += step.left_out
         return [*done]
 
     async def _download_plugins(self) -> None:
-        for place, step in self._downloads:
-            await self._announce("PLUGINS", await self._carry_out("PLUGINS", place, step))
+        for paths, step in self._downloads:
+            await self._announce("PLUGINS", await self._carry_out("PLUGINS", paths, step))
 
     async def _import_chats(self) -> None:
         with contextlib.suppress(RpcError):  # another server is at it, or the store is down
@@ -154,12 +156,12 @@ class Import:
 
     async def _chat(self, given: str) -> Outcome | None:
         host, stage = self._host, ("session_missing", "session_not_detected")
-        place = Place(host.home, self._params.migration_source, None)
+        paths = ImportPaths(host.home, self._params.migration_source, None)
         try:
-            path = await self._off_loop(chat_path, place, given)
+            path = await self._off_loop(chat_path, paths, given)
             stage = "session_prepare", "failed_to_prepare_session"
             if not await host.store.session(path):
-                cwd, _ = await self._off_loop(look_into, place, path)
+                cwd, _ = await self._off_loop(look_into, paths, path)
                 record = await sessions.blank_record(cwd, host.config, host.providers)
                 await host.store.begin_session(path, record)
             stage = "session_persist", "failed_to_append_thread_items"
@@ -190,7 +192,9 @@ class Import:
 
     async def _announce(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
         await self._note(kind, outcomes)
-        self._host.hub.broadcast(wire.ImportProgress(self._id, by_type(outcomes, [kind])))
+        self._host.hub.notify_local_clients(
+            wire.ImportProgress(self._id, by_type(outcomes, [kind]))
+        )
 
     async def _end(self, branches: Supervisor) -> None:
         try:
@@ -199,7 +203,9 @@ class Import:
                 self._account_for(result)
             await self._report.save(finished=True)
         finally:  # also when shutdown has no more time to wait
-            self._host.hub.broadcast(wire.ImportCompleted(self._id, self._report.results()))
+            self._host.hub.notify_local_clients(
+                wire.ImportCompleted(self._id, self._report.results())
+            )
 
     def _account_for(self, result: wire.TypeResult) -> None:
         for each in result.failures:
@@ -219,5 +225,5 @@ class Import:
         return await asyncio.wrap_future(self._host.pool.submit(work, *args, **options))
 
 
-def _left_out(kind: wire.ItemType, place: Place, source: str, message: str) -> Outcome:
-    return failure(kind, LEFT_OUT, message, cwd=place.cwd, source=source, error_type=LEFT_OUT)
+def _left_out(kind: wire.ItemType, paths: ImportPaths, source: str, message: str) -> Outcome:
+    return failure(kind, LEFT_OUT, message, cwd=paths.cwd, source=source, error_type=LEFT_OUT)

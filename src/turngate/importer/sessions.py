@@ -12,14 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.config.loader import ConfigLoader
-from turngate.importer.recorder import BYTES_PER_TOKEN, Event, Recorder, State
-from turngate.importer.transcript import Position, Transcript
+from turngate.importer.recorder import BYTES_PER_TOKEN, ChatEvent, Recorder, State
+from turngate.importer.transcript import ChatFile, Position
 from turngate.protocol.imports import Success
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id
 from turngate.providers.pool import Providers
 from turngate.store.imports import ImportedSession, Imports
-from turngate.store.records import Field, Span, ThreadRecord
+from turngate.store.records import Field, SeqRange, ThreadRecord
 from turngate.threads.settings import Settings, configured
 from turngate.threads.thread import Thread
 
@@ -54,7 +54,7 @@ async def extend(thread: Thread, path: str, ledger: Imports, pool: Executor) -> 
     assert session
     bookmark = msgspec.json.decode(session.bookmark, type=_Bookmark)
     await _follow(thread, bookmark.state)
-    transcript = Transcript(path, bookmark.position)
+    transcript = ChatFile(path, bookmark.position)
     recorder = Recorder(thread.record.cwd, thread.log.next_seq, bookmark.state)
     grown, start = session.stamp is None, bookmark.position.offset
     while not transcript.at_end:
@@ -85,20 +85,20 @@ async def drop_if_stranded(thread: Thread, path: str, ledger: Imports, pool: Exe
         return
     position = msgspec.json.decode(session.bookmark, type=_Bookmark).position
     try:
-        await asyncio.get_running_loop().run_in_executor(pool, Transcript(path, position).read)
+        await asyncio.get_running_loop().run_in_executor(pool, ChatFile(path, position).read)
     except (OSError, ValueError):
         await thread.log.store.delete(thread.id)
 
 
 async def _follow(thread: Thread, state: State) -> None:
     """If the thread has gone its own way since, what is new starts a turn after its last one."""
-    latest = await thread.log.store.turns(thread.id, Span(descending=True, limit=1))
+    latest = await thread.log.store.turns(thread.id, SeqRange(descending=True, limit=1))
     if state.turn and [turn.id for turn in latest] != [state.turn.id]:
         state.turn, state.awaited, state.mark, state.bytes_since_mark = None, {}, 0, 0
         state.context_bytes = thread.record.usage.last.total_tokens * BYTES_PER_TOKEN
 
 
-def _times(record: ThreadRecord, events: list[Event]) -> dict[str, Any]:
+def _times(record: ThreadRecord, events: list[ChatEvent]) -> dict[str, Any]:
     if not events:
         return {}
     latest = max(event.at_ms for event in events)
@@ -116,7 +116,7 @@ def _names(record: ThreadRecord, bookmark: _Bookmark) -> dict[str, Any]:
     return {"name": name, "preview": record.preview or position.preview, "listed": True}
 
 
-def _left_out(transcript: Transcript, recorder: Recorder) -> list[str]:
+def _left_out(transcript: ChatFile, recorder: Recorder) -> list[str]:
     counts = {**transcript.left_out, "tool results with no call": recorder.stray_results}
     notes = [f"{what}: {count}" for what, count in counts.items() if count]
     if transcript.first_lost_line:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import msgspec
 
-from turngate.config.document import Document, read_file
+from turngate.config.document import TomlDocument, read_file
 from turngate.config.mcp import McpServerConfig
 from turngate.config.mcp_json import convert_mcp_json
 from turngate.config.tables import leaves, lookup, merged, nested, replaced
 from turngate.config.writer import holding
 from turngate.files.operations import write_file
-from turngate.importer.place import Place
-from turngate.importer.plan import NO_EQUIVALENT, Plan, Step
+from turngate.importer.paths import ImportPaths
+from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, Step
 from turngate.protocol.wire import Json
 
 _VARIABLES = ("shell_environment_policy", "set")
@@ -31,19 +31,19 @@ class _Switches(msgspec.Struct, rename="camel"):
     disabled_mcp_servers: list[str] | None = None
 
 
-def config(plan: Plan) -> None:
-    place, settings, files = plan.place, dict[str, object](), list[Path]()
-    for path in place.settings_files:
+def config(plan: ImportPlan) -> None:
+    paths, settings, files = plan.paths, dict[str, object](), list[Path]()
+    for path in paths.settings_files:
         with plan.trying(path):
-            if table := place.read_json(path):
+            if table := paths.read_json(path):
                 settings = merged(settings, table)
                 files.append(path)
     if not files:
         return
     wanted, left_out = _converted(settings)
     configured, private = (
-        place.configured() if wanted else {},
-        _converted(place.private_settings)[0],
+        paths.configured() if wanted else {},
+        _converted(paths.private_settings)[0],
     )
     additions: dict[bool, Json] = {False: {}, True: {}}
     for key, value in wanted.items():
@@ -54,16 +54,16 @@ def config(plan: Plan) -> None:
             is_private = key in private and key != ("sandbox_mode",)
             additions[is_private] = merged(additions[is_private], nested(key, value))
         elif kept != value:
-            left_out.append(f"`{key[-1]}`: your own value in {place.config} is kept")
+            left_out.append(f"`{key[-1]}`: your own value in {paths.config} is kept")
     if shared := additions[False]:
         plan.steps.append(
-            Step([str(files[0])], shared, place.config, left_out, place.settings_files[:1])
+            Step([str(files[0])], shared, paths.config, left_out, paths.settings_files[:1])
         )
     else:
         for note in left_out:
             plan.leave_out(files[0], note)
     if local := additions[True]:
-        plan.steps.append(Step([str(files[-1])], local, place.config, sources=files[-1:]))
+        plan.steps.append(Step([str(files[-1])], local, paths.config, sources=files[-1:]))
 
 
 def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
@@ -85,8 +85,8 @@ def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
     return wanted, left_out
 
 
-def mcp_servers(plan: Plan) -> None:
-    place, servers, notes = plan.place, dict[str, Json](), dict[str, list[str]]()
+def mcp_servers(plan: ImportPlan) -> None:
+    paths, servers, notes = plan.paths, dict[str, Json](), dict[str, list[str]]()
     sources: dict[str, Path] = {}
     for path, document, only, disabled in _mcp_documents(plan):
         converted = convert_mcp_json(document, None, only, disabled)
@@ -102,48 +102,48 @@ def mcp_servers(plan: Plan) -> None:
                 msgspec.convert(table, McpServerConfig)
                 servers[name] = table
                 sources[name] = path
-    configured = place.configured() if servers else {}
+    configured = paths.configured() if servers else {}
     for name, table in servers.items():
         if (kept := lookup(configured, key := ("mcp_servers", name))) is None:
             step = Step([name], nested(key, table), None, notes.get(name, ()), [sources[name]])
             plan.steps.append(step)
         elif kept != table:
-            plan.leave_out(name, f"your own server of this name in {place.config} is kept")
+            plan.leave_out(name, f"your own server of this name in {paths.config} is kept")
 
 
-def _mcp_documents(plan: Plan) -> list[tuple[Path, Json, list[str], list[str]]]:
+def _mcp_documents(plan: ImportPlan) -> list[tuple[Path, Json, list[str], list[str]]]:
     """Weakest first, each with the only servers to take from it, and those that are off."""
-    place, found = plan.place, list[tuple[Path, Json, list[str], list[str]]]()
-    if place.is_cursor:
-        with plan.trying(path := place.folder / "mcp.json"):
-            found.append((path, place.read_json(path), [], []))
+    paths, found = plan.paths, list[tuple[Path, Json, list[str], list[str]]]()
+    if paths.is_cursor:
+        with plan.trying(path := paths.folder / "mcp.json"):
+            found.append((path, paths.read_json(path), [], []))
         return found
     own: dict[Path, Json] = {}
-    with plan.trying(path := place.root / ".claude.json"):
-        own[path] = place.read_json(path)
-    if place.cwd:
-        with plan.trying(path := place.home.user / ".claude.json"):
-            projects = msgspec.convert(place.at_home.read_json(path).get("projects", {}), Json)
-            entry = projects.get(place.cwd) or projects.get(os.path.realpath(place.cwd)) or {}
+    with plan.trying(path := paths.root / ".claude.json"):
+        own[path] = paths.read_json(path)
+    if paths.cwd:
+        with plan.trying(path := paths.home.user / ".claude.json"):
+            projects = msgspec.convert(paths.at_home.read_json(path).get("projects", {}), Json)
+            entry = projects.get(paths.cwd) or projects.get(os.path.realpath(paths.cwd)) or {}
             own[path] = msgspec.convert(entry, Json)
     only, refused, off = list[str](), list[str](), list[str]()
-    with plan.trying(path := place.root / ".mcp.json"):
-        tables = [*place.settings, *own.values()]
+    with plan.trying(path := paths.root / ".mcp.json"):
+        tables = [*paths.settings, *own.values()]
         for switches in msgspec.convert(tables, list[_Switches]):
             only += switches.enabled_mcpjson_servers or []
             refused += switches.disabled_mcpjson_servers or []
             off += switches.disabled_mcp_servers or []
         if any(table.get("enableAllProjectMcpServers") is True for table in tables):
             only = []
-        found.append((path, place.read_json(path), only, refused + off))
+        found.append((path, paths.read_json(path), only, refused + off))
     for path, table in own.items():
         found.append((path, {"mcpServers": table.get("mcpServers") or {}}, [], off))
     return found
 
 
-def add_to_repository(place: Place, additions: Json) -> None:
+def add_to_repository(paths: ImportPaths, additions: Json) -> None:
     """Blocks. A new file is private, since a local setting may hold a secret."""
-    old = Document(path := place.writable(place.config), read_file(path))
+    old = TomlDocument(path := paths.writable(paths.config), read_file(path))
     if any(lookup(old.table, key) is not None for key, _ in leaves(additions)):
         raise ValueError(f"{path} changed during the import; run it again")
     table = old.table

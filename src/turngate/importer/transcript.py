@@ -9,7 +9,15 @@ from typing import BinaryIO
 
 import msgspec
 
-from turngate.importer.recorder import Answer, Call, Event, Interruption, Prompt, Result, Summary
+from turngate.importer.recorder import (
+    Answer,
+    ChatCall,
+    ChatEvent,
+    ChatResult,
+    Interruption,
+    Prompt,
+    Summary,
+)
 from turngate.providers.replay import parse_arguments
 from turngate.threads.clipped import clip
 from turngate.threads.open_item import KEPT_OUTPUT_CHARS
@@ -77,7 +85,7 @@ class Position(msgspec.Struct):
         return title.strip().partition("\n")[0].strip()[:120] or "Imported chat"
 
 
-class Transcript:
+class ChatFile:
     def __init__(self, path: str, position: Position) -> None:
         self._path, self.position = path, position
         self.left_out: Counter[str] = Counter()
@@ -87,7 +95,7 @@ class Transcript:
         """Of the file as it was before the latest batch."""
         self._modified_ms = 0
 
-    def read(self) -> list[Event]:
+    def read(self) -> list[ChatEvent]:
         """The next batch. Raises `ValueError` if what was read before has changed."""
         position, events = self.position, []
         with open(self._path, "rb") as file:
@@ -103,7 +111,7 @@ class Transcript:
             position.seal = _seal(file, position.offset)
         return events
 
-    def _read_line(self, file: BinaryIO) -> list[Event]:
+    def _read_line(self, file: BinaryIO) -> list[ChatEvent]:
         line, events = file.readline(MAX_LINE_BYTES + 1), []
         if len(line) > MAX_LINE_BYTES:
             self._lose_line(TOO_LONG)
@@ -125,7 +133,7 @@ class Transcript:
         self.left_out[reason] += 1
         self.first_lost_line = self.first_lost_line or self.position.lines + 1
 
-    def _events(self, line: _Line) -> list[Event]:
+    def _events(self, line: _Line) -> list[ChatEvent]:
         position, role = self.position, line.role or line.type
         if line.custom_title or line.ai_title:
             position.custom_title = line.custom_title or position.custom_title
@@ -153,15 +161,15 @@ class Transcript:
 
     def _said(
         self, by_user: bool, content: str | list[_Block] | None, at: int, line: _Line
-    ) -> list[Event]:
-        events: list[Event] = []
+    ) -> list[ChatEvent]:
+        events: list[ChatEvent] = []
         words = []
         for block in _blocks(content):
             if block.type == "tool_use":
                 events.append(_call(block, at))
             elif block.type == "tool_result":
                 events.append(
-                    Result(at, block.tool_use_id, self._output(block), bool(block.is_error))
+                    ChatResult(at, block.tool_use_id, self._output(block), bool(block.is_error))
                 )
             elif (text := self._text(block)).strip() and by_user:
                 words.append(text)
@@ -216,10 +224,12 @@ def _blocks(content: str | list[_Block] | None) -> list[_Block]:
     return [_Block("text", content)] if isinstance(content, str) else content or []
 
 
-def _call(block: _Block, at: int) -> Call:
+def _call(block: _Block, at: int) -> ChatCall:
     arguments = bytes(block.input).decode()
     script = (parse_arguments(arguments) or {}).get("command") if block.name in _SHELLS else None
-    return Call(at, block.id, block.name, arguments, script if isinstance(script, str) else None)
+    return ChatCall(
+        at, block.id, block.name, arguments, script if isinstance(script, str) else None
+    )
 
 
 def _as_typed(text: str) -> str:

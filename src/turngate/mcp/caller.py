@@ -16,7 +16,7 @@ def _may_ask(policy: ApprovalPolicy) -> bool:
     return policy.granular.mcp_elicitations if isinstance(policy, Granular) else policy != "never"
 
 
-class Caller:
+class McpCaller:
     def __init__(
         self,
         thread: Thread,
@@ -31,7 +31,7 @@ class Caller:
         """Put a server's question to the user, if the thread's policy lets it ask."""
         thread = self.thread
         policy = (thread.turn or thread).settings.approval_policy
-        if not _may_ask(policy) or len(thread.questions) >= _OPEN_QUESTIONS:
+        if not _may_ask(policy) or len(thread.open_requests) >= _OPEN_QUESTIONS:
             return ElicitationAnswer("decline")
         return await self.ask(request) or ElicitationAnswer("cancel")
 

@@ -3,22 +3,22 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from turngate.mcp.caller import Caller
+from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import SessionExpiredError
-from turngate.mcp.server_set import Server
+from turngate.mcp.server_set import McpServer
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import ToolCallResult
 from turngate.protocol.wire import Json
 
 if TYPE_CHECKING:
-    from turngate.mcp.sdk.session import Session
+    from turngate.mcp.sdk.session import McpSession
 
 T = TypeVar("T")
 
 
-async def offered_tool(server: Server, name: str) -> Json:
+async def offered_tool(server: McpServer, name: str) -> Json:
     """The tool as the running server describes it."""
-    session = await server.link.connected()
+    session = await server.connection.connected()
     if name not in session.tools or not server.definition.config.offers(name):
         problem = f"MCP server `{server.definition.name}` offers no tool `{name}`"
         raise RpcError(problem, "mcpToolNotFound")
@@ -26,21 +26,21 @@ async def offered_tool(server: Server, name: str) -> Json:
 
 
 async def call_tool(
-    server: Server, name: str, arguments: Json, meta: Json, caller: Caller
+    server: McpServer, name: str, arguments: Json, meta: Json, caller: McpCaller
 ) -> ToolCallResult:
     meta, seconds = meta | {"threadId": caller.thread.id}, server.definition.config.tool_timeout_sec
     return await send(server, lambda each: each.call_tool(name, arguments, meta, caller, seconds))
 
 
 async def read_resource(
-    server: Server, uri: str, meta: Json | None, caller: Caller | None
+    server: McpServer, uri: str, meta: Json | None, caller: McpCaller | None
 ) -> list[Json]:
     seconds = server.definition.config.tool_timeout_sec
     return await send(server, lambda session: session.read_resource(uri, meta, caller, seconds))
 
 
-async def send(server: Server, request: Callable[["Session"], Awaitable[T]]) -> T:
+async def send(server: McpServer, request: Callable[["McpSession"], Awaitable[T]]) -> T:
     try:
-        return await request(await server.link.connected())
+        return await request(await server.connection.connected())
     except SessionExpiredError:  # the only failure after which the request surely had no effect
-        return await request(await server.link.connected())
+        return await request(await server.connection.connected())

@@ -30,7 +30,7 @@ class SessionExpiredError(McpError):
 
 
 @dataclass(frozen=True)
-class Definition:
+class McpDefinition:
     name: str
     config: McpServerConfig
     folder: str
@@ -48,9 +48,9 @@ class Definition:
 
 def definitions(
     config: Config, cwd: str, disabled_plugins: Collection[str] = (), has_workspace: bool = True
-) -> dict[str, Definition]:
+) -> dict[str, McpDefinition]:
     """By name. The user's own definition wins over a plugin's."""
-    found: dict[str, Definition] = {}
+    found: dict[str, McpDefinition] = {}
 
     def add(name: str, server: McpServerConfig, plugin_id: str | None) -> None:
         why_off = None
@@ -60,7 +60,7 @@ def definitions(
             why_off = f"{config.requirements.path} does not allow it"
         elif server.command and not has_workspace:
             why_off = "this thread has no environment to run it in"
-        found.setdefault(name, Definition(name, server, cwd, plugin_id, why_off))
+        found.setdefault(name, McpDefinition(name, server, cwd, plugin_id, why_off))
 
     for name, server in config.settings.mcp_servers.items():
         add(name, server, None)

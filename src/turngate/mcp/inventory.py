@@ -5,9 +5,9 @@ import contextlib
 import logging
 from urllib.parse import urlsplit
 
-from turngate.mcp.definition import Definition, McpError
-from turngate.mcp.link import Link
-from turngate.mcp.pool import Pool
+from turngate.mcp.connection import McpConnection
+from turngate.mcp.definition import McpDefinition, McpError
+from turngate.mcp.pool import McpPool
 from turngate.mcp.server_set import ServerSet
 from turngate.protocol.mcp import AuthStatus, ConnectionStatus, ServerStatus
 
@@ -21,45 +21,47 @@ _WITHOUT_TOKENS: dict[ConnectionStatus, AuthStatus] = {
 
 
 async def inventory(
-    pool: Pool, servers: ServerSet, names: list[str], *, full: bool
+    pool: McpPool, servers: ServerSet, names: list[str], *, full: bool
 ) -> list[ServerStatus]:
     """A thread's server that is slow to start is listed as starting, and holds up no other."""
     published = await servers.current()
-    links = {each.definition.name: each.link for each in published.servers.values()}
+    connections = {each.definition.name: each.connection for each in published.servers.values()}
     listed = [published.definitions[name] for name in names if name in published.definitions]
     with contextlib.ExitStack() as using:
-        chosen = [links[name] for name in names if name in links]
-        for link in chosen:
-            using.enter_context(link.use(is_call=False))
+        chosen = [connections[name] for name in names if name in connections]
+        for connection in chosen:
+            using.enter_context(connection.use(is_call=False))
         await servers.settle(chosen, _PATIENCE_SECONDS if servers.owner else None)
         looks = [
-            pool.tasks.spawn(f"list {each.name}", _status(pool, each, links.get(each.name), full))
+            pool.tasks.spawn(
+                f"list {each.name}", _status(pool, each, connections.get(each.name), full)
+            )
             for each in listed
         ]
         return await asyncio.gather(*looks)
 
 
 async def _status(
-    pool: Pool, definition: Definition, link: Link | None, full: bool
+    pool: McpPool, definition: McpDefinition, connection: McpConnection | None, full: bool
 ) -> ServerStatus:
     config = definition.config
     status = ServerStatus(definition.name, definition.plugin_id, _origin(config.url))
-    status.runtime_status = link.status if link else "disabled"
-    if not link:
+    status.runtime_status = connection.status if connection else "disabled"
+    if not connection:
         status.tools_error = definition.why_off if config.enabled else None
         return status
     if config.url:
-        otherwise = _WITHOUT_TOKENS.get(link.status, "unknown")
+        otherwise = _WITHOUT_TOKENS.get(connection.status, "unknown")
         status.auth_status = await (await pool.connector()).auth_status(definition, otherwise)
-    if not (session := link.session):
-        status.tools_error = link.error.message if link.error else None
+    if not (session := connection.session):
+        status.tools_error = connection.error.message if connection.error else None
         return status
     status.server_info, status.server_capabilities = session.info, session.capabilities
     status.tools = {name: tool for name, tool in session.tools.items() if config.offers(name)}
-    if full and "resources" in session.capabilities and not link.error:
+    if full and "resources" in session.capabilities and not connection.error:
         try:
-            session = await link.connected()
-            status.runtime_status = link.status
+            session = await connection.connected()
+            status.runtime_status = connection.status
             status.resources = await session.resources(_PATIENCE_SECONDS)
             status.resource_templates = await session.resource_templates(_PATIENCE_SECONDS)
         except McpError as error:

@@ -5,27 +5,27 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from turngate.config.settings import Settings
-from turngate.mcp.definition import Definition
-from turngate.mcp.pool import Pool
+from turngate.config.settings import ConfigSettings
+from turngate.mcp.definition import McpDefinition
+from turngate.mcp.pool import McpPool
 from turngate.protocol.errors import RpcError
-from turngate.protocol.mcp import LoginCompleted, LoginParams, LoginStarted
+from turngate.protocol.mcp import LoginStarted, McpLoginCompleted, McpLoginParams
 
 if TYPE_CHECKING:
-    from turngate.mcp.sdk.login import Login
+    from turngate.mcp.sdk.login import OAuthLogin
 
 
 class Logins:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: McpPool) -> None:
         self._pool = pool
         self._running: dict[str, asyncio.Task[None]] = {}
 
     async def start(
         self,
-        definition: Definition,
-        settings: Settings,
-        params: LoginParams,
-        completed: Callable[[LoginCompleted], None],
+        definition: McpDefinition,
+        settings: ConfigSettings,
+        params: McpLoginParams,
+        completed: Callable[[McpLoginCompleted], None],
     ) -> LoginStarted:
         """It takes the place of an unfinished one. Call it while holding the name's scope."""
         if problem := _obstacle(definition, settings, params):
@@ -36,7 +36,7 @@ class Logins:
         if earlier := self._running.pop(params.name, None):
             earlier.cancel()
             await asyncio.wait([earlier])
-        login: Login = module.Login(connector.web, definition, settings, params)
+        login: OAuthLogin = module.OAuthLogin(connector.web, definition, settings, params)
         begun: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
         work = self._follow(login, params, begun, completed)
         self._running[params.name] = self._pool.tasks.spawn(f"login to {params.name}", work)
@@ -46,10 +46,10 @@ class Logins:
 
     async def _follow(
         self,
-        login: "Login",
-        params: LoginParams,
+        login: "OAuthLogin",
+        params: McpLoginParams,
         begun: asyncio.Future[Exception | None],
-        completed: Callable[[LoginCompleted], None],
+        completed: Callable[[McpLoginCompleted], None],
     ) -> None:
         problem: Exception | None = RpcError("the login was cancelled", "cancelled")
         try:
@@ -63,13 +63,17 @@ class Logins:
             if begun.done():
                 error_text = str(problem) if problem else None
                 completed(
-                    LoginCompleted(params.name, params.thread_id, login.id, not problem, error_text)
+                    McpLoginCompleted(
+                        params.name, params.thread_id, login.id, not problem, error_text
+                    )
                 )
             else:
                 begun.set_result(problem)
 
 
-def _obstacle(definition: Definition, settings: Settings, params: LoginParams) -> str | None:
+def _obstacle(
+    definition: McpDefinition, settings: ConfigSettings, params: McpLoginParams
+) -> str | None:
     if not definition.config.url:
         return "only a streamable HTTP server has a login"
     if params.client_registration == "cimd":

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
 from turngate.exec.launcher import Launcher
-from turngate.mcp.caller import Caller
-from turngate.mcp.definition import Definition, McpError
-from turngate.mcp.link import Link
+from turngate.mcp.caller import McpCaller
+from turngate.mcp.connection import McpConnection
+from turngate.mcp.definition import McpDefinition, McpError
 from turngate.runtime import Supervisor
 
 if TYPE_CHECKING:
     from turngate.mcp.sdk.connector import Connector
 
-LinkKey = tuple[bytes, int]
+ConnectionKey = tuple[bytes, int]
 
 
-class Pool:
+class McpPool:
     def __init__(
         self,
         home: Home,
@@ -33,26 +33,32 @@ class Pool:
         self.logins: Counter[str] = Counter()
         """By server name. A new login needs a new connection, since it may be another user's."""
         self._parts = home, environ, launcher
-        self._links: weakref.WeakSet[Link] = weakref.WeakSet()
-        self._shared: weakref.WeakValueDictionary[LinkKey, Link] = weakref.WeakValueDictionary()
+        self._connections: weakref.WeakSet[McpConnection] = weakref.WeakSet()
+        self._shared: weakref.WeakValueDictionary[ConnectionKey, McpConnection] = (
+            weakref.WeakValueDictionary()
+        )
         self._loading: asyncio.Task[Connector] | None = None
 
     @property
     def live_connections(self) -> int:
-        return sum(link.status == "connected" for link in self._links)
+        return sum(connection.status == "connected" for connection in self._connections)
 
-    def key(self, definition: Definition) -> LinkKey:
+    def key(self, definition: McpDefinition) -> ConnectionKey:
         return definition.key, self.logins[definition.name]
 
-    def link(self, definition: Definition, owner: Caller | None) -> Link:
+    def connection(self, definition: McpDefinition, owner: McpCaller | None) -> McpConnection:
         key, shared = self.key(definition), definition.config.shared
-        if (link := self._shared.get(key)) and link.in_use:
-            return link
+        if (connection := self._shared.get(key)) and connection.in_use:
+            return connection
         tasks = self.tasks.child(definition.name)
-        self._links.add(link := Link(definition, None if shared else owner, self.connector, tasks))
+        self._connections.add(
+            connection := McpConnection(
+                definition, None if shared else owner, self.connector, tasks
+            )
+        )
         if shared:
-            self._shared[key] = link
-        return link
+            self._shared[key] = connection
+        return connection
 
     async def connector(self) -> "Connector":
         """The first call imports the SDK, off the loop and once for all who wait."""

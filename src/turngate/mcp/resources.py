@@ -4,10 +4,10 @@ import contextlib
 
 import msgspec
 
-from turngate.mcp.caller import Caller
+from turngate.mcp.caller import McpCaller
 from turngate.mcp.calls import read_resource, send
 from turngate.mcp.definition import McpError
-from turngate.mcp.server_set import Server
+from turngate.mcp.server_set import McpServer
 from turngate.protocol.mcp import ToolCallResult
 from turngate.protocol.wire import Json
 from turngate.tools.tool import ToolError
@@ -31,7 +31,9 @@ def described(name: str, servers: list[str]) -> Json:
     }
 
 
-async def answer(server: Server, name: str, arguments: Json, caller: Caller) -> ToolCallResult:
+async def answer(
+    server: McpServer, name: str, arguments: Json, caller: McpCaller
+) -> ToolCallResult:
     if name == _LIST:
         return await _listing(server)
     if not isinstance(uri := arguments.get("uri"), str):
@@ -39,7 +41,7 @@ async def answer(server: Server, name: str, arguments: Json, caller: Caller) -> 
     return ToolCallResult([*map(_block, await read_resource(server, uri, None, caller))])
 
 
-async def _listing(server: Server) -> ToolCallResult:
+async def _listing(server: McpServer) -> ToolCallResult:
     seconds = server.definition.config.tool_timeout_sec
     entries = await send(server, lambda session: session.resources(seconds))
     with contextlib.suppress(McpError):  # many servers have no such method

@@ -9,43 +9,43 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import NamedTuple
 
 from turngate.auth.credentials import Account
-from turngate.mcp.caller import Caller
-from turngate.mcp.definition import Definition, LoginRequiredError, McpError, named
-from turngate.mcp.link import Link
-from turngate.mcp.pool import LinkKey, Pool
+from turngate.mcp.caller import McpCaller
+from turngate.mcp.connection import McpConnection
+from turngate.mcp.definition import LoginRequiredError, McpDefinition, McpError, named
+from turngate.mcp.pool import ConnectionKey, McpPool
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import StartupState, StartupStatusUpdated
 from turngate.runtime import Refresher
 from turngate.threads.thread import Thread
 
 
-class Server(NamedTuple):
-    definition: Definition
-    link: Link
+class McpServer(NamedTuple):
+    definition: McpDefinition
+    connection: McpConnection
 
 
 class Published(NamedTuple):
-    definitions: Mapping[str, Definition]
-    servers: Mapping[LinkKey, Server]
+    definitions: Mapping[str, McpDefinition]
+    servers: Mapping[ConnectionKey, McpServer]
     """Those that are switched on."""
     account: Account | None
 
-    def find(self, name: str) -> Server | None:
+    def find(self, name: str) -> McpServer | None:
         return next((each for each in self.servers.values() if each.definition.name == name), None)
 
 
 class ServerSet:
-    def __init__(self, pool: Pool, thread: Thread | None) -> None:
+    def __init__(self, pool: McpPool, thread: Thread | None) -> None:
         """Without a thread, it serves one request that names none."""
-        self.wanted: Mapping[str, Definition] = {}
+        self.wanted: Mapping[str, McpDefinition] = {}
         self.published = Published({}, {}, None)
-        self.owner = Caller(thread) if thread else None
+        self.owner = McpCaller(thread) if thread else None
         self._pool, self._tasks = pool, thread.tasks if thread else pool.tasks
         self.refresher = Refresher("MCP refresh", self._refresh, self._tasks)
-        self._graced: set[Link] = set()
+        self._graced: set[McpConnection] = set()
         self._leases: set[asyncio.Timeout] = set()
 
-    def want(self, wanted: Mapping[str, Definition]) -> None:
+    def want(self, wanted: Mapping[str, McpDefinition]) -> None:
         self.wanted = wanted
         self.refresher.mark()
 
@@ -63,14 +63,14 @@ class ServerSet:
         return self.published
 
     @contextlib.asynccontextmanager
-    async def using(self, name: str) -> AsyncIterator[Server]:
+    async def using(self, name: str) -> AsyncIterator[McpServer]:
         """A server that no reload or idle timer stops before the block ends. Closing ends it."""
         published = await self.current()
         if not (server := published.find(named(published.definitions, name))):
             why = published.definitions[name].why_off
             raise RpcError(f"MCP server `{name}` is off: {why}", "mcpServerDisabled")
         try:
-            with server.link.use(is_call=True):
+            with server.connection.use(is_call=True):
                 async with asyncio.timeout(None) as lease:
                     self._leases.add(lease)
                     try:
@@ -83,31 +83,39 @@ class ServerSet:
     async def wait_for_required(self) -> None:
         if not any(each.config.required for each in self.wanted.values()):
             return
-        for definition, link in (await self.current()).servers.values():
+        for definition, connection in (await self.current()).servers.values():
             if definition.config.required:
-                await link.settled()
-                if link.error:
-                    message = f"a required MCP server did not start: {link.error.message}"
+                await connection.settled()
+                if connection.error:
+                    message = f"a required MCP server did not start: {connection.error.message}"
                     raise McpError(message, "requiredMcpServerFailed")
 
     async def after_grace(self, seconds: float) -> Published:
         """Give each new server its grace, once. The time to load the SDK does not count."""
         servers = (await self.current()).servers.values()
-        new = [each for each in servers if not (each.link.session or each.link in self._graced)]
-        for definition, link in new:
+        new = [
+            each
+            for each in servers
+            if not (each.connection.session or each.connection in self._graced)
+        ]
+        for definition, connection in new:
             if definition.config.required:
-                await link.settled()
-        await self.settle((each.link for each in new), seconds)
-        self._graced = {each.link for each in servers}
+                await connection.settled()
+        await self.settle((each.connection for each in new), seconds)
+        self._graced = {each.connection for each in servers}
         return await self.current() if new else self.published
 
-    async def settle(self, links: Iterable[Link], seconds: float | None) -> None:
-        if starting := [link for link in links if link.status == "starting" and seconds != 0]:
+    async def settle(self, connections: Iterable[McpConnection], seconds: float | None) -> None:
+        if starting := [
+            connection
+            for connection in connections
+            if connection.status == "starting" and seconds != 0
+        ]:
             await self._pool.connector()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    for link in starting:
-                        await link.settled()
+                    for connection in starting:
+                        await connection.settled()
 
     def close(self) -> None:
         self.refresher.closed = True
@@ -122,9 +130,9 @@ class ServerSet:
             await self.refresher.close()
         finally:
             dropped = self._publish(Published({}, {}, None))
-        for link in dropped:
-            if not link.holders:
-                await link.tasks.join()
+        for connection in dropped:
+            if not connection.holders:
+                await connection.tasks.join()
 
     async def _refresh(self) -> None:
         account = await self._pool.credentials.account()
@@ -132,27 +140,31 @@ class ServerSet:
         for definition in self.wanted.values():
             if not definition.why_off:
                 key = self._pool.key(definition)
-                link = (
-                    before[key].link if key in before else self._pool.link(definition, self.owner)
+                connection = (
+                    before[key].connection
+                    if key in before
+                    else self._pool.connection(definition, self.owner)
                 )
-                link.definition = definition
-                servers[key] = Server(definition, link)
+                connection.definition = definition
+                servers[key] = McpServer(definition, connection)
         self._publish(Published(self.wanted, servers, account))
 
-    def _publish(self, published: Published) -> list[Link]:
+    def _publish(self, published: Published) -> list[McpConnection]:
         """Returns the links that it let go of."""
         before, self.published = self.published.servers, published
-        dropped = [server.link for key, server in before.items() if key not in published.servers]
-        for link in dropped:
-            link.release(self._announce)
+        dropped = [
+            server.connection for key, server in before.items() if key not in published.servers
+        ]
+        for connection in dropped:
+            connection.release(self._announce)
         for server in published.servers.values():
-            server.link.hold(self._announce)
+            server.connection.hold(self._announce)
         return dropped
 
-    def _announce(self, link: Link, state: StartupState) -> None:
+    def _announce(self, connection: McpConnection, state: StartupState) -> None:
         if self.owner:
-            thread, error = self.owner.thread, link.error
-            news = StartupStatusUpdated(thread.id, link.definition.name, state)
+            thread, error = self.owner.thread, connection.error
+            news = StartupStatusUpdated(thread.id, connection.definition.name, state)
             news.error = error.message if error else None
             if isinstance(error, LoginRequiredError):
                 news.failure_reason = "reauthenticationRequired"

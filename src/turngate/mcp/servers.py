@@ -10,22 +10,22 @@ from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.exec.launcher import Launcher
-from turngate.mcp.definition import Definition, definitions
+from turngate.mcp.definition import McpDefinition, definitions
 from turngate.runtime import Refresher, Supervisor
 from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 
 if TYPE_CHECKING:
     from turngate.mcp.logins import Logins
-    from turngate.mcp.pool import Pool
+    from turngate.mcp.pool import McpPool
     from turngate.mcp.server_set import ServerSet
-    from turngate.tools.bench import Bench
+    from turngate.tools.context import TurnContext
     from turngate.tools.tool import Tool
 
 _CLOSE_SECONDS = 2
 
 
-def wanted_by(config: Config, settings: Settings) -> dict[str, Definition]:
+def wanted_by(config: Config, settings: Settings) -> dict[str, McpDefinition]:
     return definitions(config, settings.cwd, settings.disabled_plugin_ids, settings.has_workspace)
 
 
@@ -47,10 +47,10 @@ class McpServers:
         credentials.on_change.append(self._account_changed)
 
     @cached_property
-    def pool(self) -> "Pool":
-        from turngate.mcp.pool import Pool
+    def pool(self) -> "McpPool":
+        from turngate.mcp.pool import McpPool
 
-        return Pool(*self._parts)
+        return McpPool(*self._parts)
 
     @cached_property
     def logins(self) -> "Logins":
@@ -62,7 +62,7 @@ class McpServers:
         servers = self._sets.get(thread.id)
         return None if servers is None or servers.refresher.closed else servers
 
-    def configure(self, thread: Thread, wanted: Mapping[str, Definition]) -> "ServerSet | None":
+    def configure(self, thread: Thread, wanted: Mapping[str, McpDefinition]) -> "ServerSet | None":
         """Replace the thread's MCP settings and wake its prewarmer. It waits for nothing."""
         if not (servers := self.held_by(thread)):
             if not wanted:
@@ -70,7 +70,7 @@ class McpServers:
             from turngate.mcp.server_set import ServerSet
 
             servers = self._sets[thread.id] = ServerSet(self.pool, thread)
-            thread.holdings.add("", servers)
+            thread.resources.add("", servers)
         servers.want(wanted)
         return servers
 
@@ -80,12 +80,12 @@ class McpServers:
             if name is None or name in servers.wanted:
                 servers.refresher.mark()
 
-    async def tools(self, bench: "Bench") -> "list[Tool]":
-        if bench.turn.kind == "review" or not (servers := self.held_by(bench.turn.thread)):
+    async def tools(self, context: "TurnContext") -> "list[Tool]":
+        if context.turn.kind == "review" or not (servers := self.held_by(context.turn.thread)):
             return []
         from turngate.mcp.tools import tools_of
 
-        grace = bench.config.settings.mcp_optional_startup_grace_ms / 1000
+        grace = context.config.settings.mcp_optional_startup_grace_ms / 1000
         return list(tools_of(servers, await servers.after_grace(grace)))
 
     async def close(self) -> None:

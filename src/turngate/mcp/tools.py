@@ -7,9 +7,9 @@ from functools import partial
 from turngate.config.mcp import McpToolConfig
 from turngate.mcp import resources
 from turngate.mcp.approval import approve, only_reads
-from turngate.mcp.caller import Caller
+from turngate.mcp.caller import McpCaller
 from turngate.mcp.calls import call_tool, offered_tool
-from turngate.mcp.definition import Definition, named
+from turngate.mcp.definition import McpDefinition, named
 from turngate.mcp.results import for_history, for_model
 from turngate.mcp.schemas import parameters_of
 from turngate.mcp.server_set import Published, ServerSet
@@ -28,15 +28,15 @@ _PROGRESS_CHARS = 1000
 def tools_of(servers: ServerSet, published: Published) -> Iterator[Tool]:
     """In a fixed order, which keeps a provider's prompt cache valid."""
     with_resources = []
-    for _, (definition, link) in sorted(published.servers.items()):
-        if not link.session:
+    for _, (definition, connection) in sorted(published.servers.items()):
+        if not connection.session:
             continue
-        for name, tool in sorted(link.session.tools.items()):
+        for name, tool in sorted(connection.session.tools.items()):
             if definition.config.offers(name):
                 parallel = definition.config.supports_parallel_tool_calls or only_reads(tool)
                 run = partial(_run, servers, definition, tool)
                 yield _tool(flat_name("mcp", definition.name, name), tool, run, parallel)
-        if "resources" in link.session.capabilities:
+        if "resources" in connection.session.capabilities:
             with_resources.append(definition)
     for name in resources.PURPOSES:
         if choices := {each.name: each for each in with_resources if each.config.offers(name)}:
@@ -51,7 +51,11 @@ def _tool(name: str, tool: Json, run: Callable[..., Awaitable[list[Part]]], para
 
 
 async def _run_ours(
-    servers: ServerSet, choices: dict[str, Definition], tool: Json, call: ToolCall, arguments: Json
+    servers: ServerSet,
+    choices: dict[str, McpDefinition],
+    tool: Json,
+    call: ToolCall,
+    arguments: Json,
 ) -> list[Part]:
     chosen = choices[named(choices, str(arguments.get("server")))]
     return await _run(servers, chosen, tool, call, arguments, ours=True)
@@ -59,7 +63,7 @@ async def _run_ours(
 
 async def _run(
     servers: ServerSet,
-    offered_by: Definition,
+    offered_by: McpDefinition,
     tool: Json,
     call: ToolCall,
     arguments: Json,
@@ -70,7 +74,7 @@ async def _run(
     item = McpToolCall(
         call.id, offered_by.name, tool["name"], arguments, offered_by.plugin_id, hint
     )
-    shown = call.bench.turn.start(item)
+    shown = call.context.turn.start(item)
     try:
         return await _call(servers, call, item, tool if ours else None)
     except (RpcError, ToolError) as error:
@@ -85,7 +89,7 @@ async def _run(
 async def _call(
     servers: ServerSet, call: ToolCall, item: McpToolCall, ours: Json | None
 ) -> list[Part]:
-    turn = call.bench.turn
+    turn = call.context.turn
 
     def progress(message: str) -> None:
         if item.duration_ms is None:
@@ -93,9 +97,9 @@ async def _call(
 
     async with servers.using(item.server) as server:
         tool = ours or await offered_tool(server, item.tool)
-        await approve(call.bench, server.definition, tool, item)
+        await approve(call.context, server.definition, tool, item)
         await turn.save()
-        started, caller = time.monotonic(), Caller(turn.thread, turn.id, progress)
+        started, caller = time.monotonic(), McpCaller(turn.thread, turn.id, progress)
         try:
             if ours:
                 result = await resources.answer(server, item.tool, item.arguments, caller)

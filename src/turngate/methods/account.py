@@ -23,7 +23,7 @@ _SCOPE = exclusive("account-auth")
 async def read_account(call: Call, params: wire.GetAccountParams) -> wire.GetAccountResult:
     credentials, providers = _credentials(call), call.services.providers
     config = await call.services.config.load()
-    if not providers.access(config, await providers.default_provider(config)).uses_openai_key:
+    if not providers.auth(config, await providers.default_provider(config)).uses_openai_key:
         return wire.GetAccountResult(None, requires_openai_auth=False)
     try:
         found = await credentials.current()
@@ -46,7 +46,7 @@ async def start_login(call: Call, params: wire.LoginParams) -> wire.LoginResult:
         raise _not_saved("login", error) from None
 
     def announce() -> None:
-        call.services.hub.broadcast(wire.LoginCompleted())
+        call.services.hub.notify_local_clients(wire.LoginCompleted())
         _announce(call.services.hub, account)
 
     call.after_reply(announce)
@@ -98,7 +98,7 @@ def _credentials(call: Call) -> Credentials:
 
 
 def _announce(hub: Hub, account: Account | None) -> None:
-    hub.broadcast(
+    hub.notify_local_clients(
         wire.AccountUpdated(account.mode, account.plan) if account else wire.AccountUpdated()
     )
 

@@ -51,19 +51,19 @@ class ClientProcess:
             raise RpcError("command must not be empty", "emptyCommand")
         if params.size and not params.tty:
             raise invalid_params("size requires tty: true")
-        if connection.holdings.get(type(self), name):
+        if connection.resources.get(type(self), name):
             raise RpcError(f"{self.duplicate} {json.dumps(name)}", "duplicateProcess")
-        if connection.holdings.count(type(self)) >= PROCESSES_PER_CONNECTION:
+        if connection.resources.count(type(self)) >= PROCESSES_PER_CONNECTION:
             raise overloaded("processes")
         self._connection, self._name, self._params = connection, name, params
         self._writing = asyncio.Lock()
         self._started = self._closed = self._timed_out = False
         self.streams = params.tty or params.stream_stdout_stderr
-        connection.holdings.add(name, self)
+        connection.resources.add(name, self)
 
     @classmethod
     def find(cls, connection: Connection, name: str) -> Self:
-        if (found := connection.holdings.get(cls, name)) is None:
+        if (found := connection.resources.get(cls, name)) is None:
             raise RpcError(f"{cls.missing} {json.dumps(name)}", "processNotFound")
         return found
 
@@ -137,7 +137,7 @@ class ClientProcess:
 
     def release(self) -> None:
         """End what is left of it and free its name."""
-        self._connection.holdings.release(type(self), self._name)
+        self._connection.resources.release(type(self), self._name)
 
     def _time_out(self) -> None:
         self._timed_out = self._process.exit_code is None and not self._closed

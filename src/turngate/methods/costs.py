@@ -18,6 +18,6 @@ async def cost_report(services: Services, params: CostParams) -> CostReport:
     thread_id, turn_id = params.thread_id, params.turn_id
     if thread_id is not None and not report.total.requests:  # a mistyped id must not read as free
         reader = await services.threads.reader(thread_id, "thread not found:")
-        if turn_id is not None and not await reader.store.turn_span(thread_id, turn_id):
+        if turn_id is not None and not await reader.store.turn_range(thread_id, turn_id):
             raise RpcError(f"thread {thread_id} has no turn {turn_id}", "turnNotFound")
     return report

@@ -18,7 +18,7 @@ async def diagnostics(call: Call, params: Params) -> Diagnostics:
     gauges = {
         "app.requests.in_flight": pending,
         "app.requests.queued": queued,
-        "app.server_requests.pending": sum(len(thread.questions) for thread in threads),
+        "app.server_requests.pending": sum(len(thread.open_requests) for thread in threads),
         "core.mailbox.pending": sum(len(thread.turn.inbox) for thread in threads if thread.turn),
         "core.threads.live": len(threads),
         "core.turns.active": sum(bool(thread.turn) for thread in threads),

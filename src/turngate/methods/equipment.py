@@ -31,7 +31,7 @@ async def equip(services: Services, thread: Thread, config: Config, settings: Se
 
     So it does if the calling request ends and the thread has not adopted the settings.
     """
-    mcp, before = services.mcp, thread.holdings.get(_Equipped, "")
+    mcp, before = services.mcp, thread.resources.get(_Equipped, "")
     mcp.account_reload = mcp.account_reload or Refresher(
         "reload after an account change", partial(reload_threads, services), services.workers
     )
@@ -41,15 +41,15 @@ async def equip(services: Services, thread: Thread, config: Config, settings: Se
     if mcp.has_reloaded:  # perhaps since `config` was read, and without this thread
         async with mcp.reloading:
             config = await services.config.load(settings.cwd, settings.config)
-    thread.holdings.add("", equipped := _Equipped(settings, config))
+    thread.resources.add("", equipped := _Equipped(settings, config))
 
     def undo() -> None:
-        if thread.holdings.get(_Equipped, "") is not equipped:
+        if thread.resources.get(_Equipped, "") is not equipped:
             return
-        thread.holdings.release(_Equipped, "")
+        thread.resources.release(_Equipped, "")
         mcp.configure(thread, wanted_by(before.config, before.settings) if before else {})
         if before:
-            thread.holdings.add("", before)
+            thread.resources.add("", before)
             _follow(services, thread, before.config, before.settings)
 
     def undo_unless_adopted(_: object) -> None:
@@ -78,7 +78,7 @@ async def reload_threads(services: Services, *, strict: bool = False) -> None:
             await services.config.load()
         loaded = []
         for thread in services.loaded_threads():
-            if equipped := thread.holdings.get(_Equipped, ""):
+            if equipped := thread.resources.get(_Equipped, ""):
                 try:
                     config = await services.config.load(
                         equipped.settings.cwd, equipped.settings.config
@@ -89,7 +89,7 @@ async def reload_threads(services: Services, *, strict: bool = False) -> None:
                         raise
                     log.warning("thread %s was not reloaded: %s", thread.id, error.message)
         for thread, equipped, config in loaded:
-            if thread.holdings.get(_Equipped, "") is equipped:  # else it has moved or is unloading
+            if thread.resources.get(_Equipped, "") is equipped:  # else it has moved or is unloading
                 equipped.config = config
                 services.mcp.configure(thread, wanted_by(config, equipped.settings))
                 if not strict:
@@ -103,6 +103,6 @@ def _origin(settings: Settings) -> object:
 def _follow(services: Services, thread: Thread, config: Config, settings: Settings) -> None:
     thread.idle_after(config.settings.thread_unload_delay_secs)
     if settings.has_workspace:
-        thread.holdings.add(
+        thread.resources.add(
             "", services.skills.watch(settings.cwd, config, settings.disabled_plugin_ids)
         )

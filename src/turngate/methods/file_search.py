@@ -23,14 +23,14 @@ class _Search:
 
     def __init__(self, call: Call, name: str, roots: list[str]) -> None:
         self._connection: Connection = call.connection
-        holdings, kind = call.connection.holdings, type(self)
-        if not holdings.get(kind, name) and holdings.count(kind) >= MAX_SEARCHES:
+        resources, kind = call.connection.resources, type(self)
+        if not resources.get(kind, name) and resources.count(kind) >= MAX_SEARCHES:
             message = f"a connection can run {MAX_SEARCHES} file searches; let one end first"
             raise RpcError(message, "tooManySearches")
         self._tasks = call.connection.tasks.child("file search")
         self.index = PathIndex(roots, call.services.file_pool)
         self.walk = self._tasks.spawn("walk", self._walk())
-        holdings.add(name, self)
+        resources.add(name, self)
 
     def close(self) -> None:
         self._tasks.cancel()
@@ -64,7 +64,7 @@ class _Session(_Search):
 
 @family.method("fuzzyFileSearch")
 async def search(call: Call, params: wire.FuzzyFileSearchParams) -> wire.FuzzyFileSearchResponse:
-    holdings, token = call.connection.holdings, params.cancellation_token
+    resources, token = call.connection.resources, params.cancellation_token
     name = f"call {id(call)}" if token is None else f"token {token}"
     # It takes the place of an earlier search with the same token, and so cancels its walk.
     single = _Search(call, name, params.roots if params.query.strip() else [])
@@ -76,8 +76,8 @@ async def search(call: Call, params: wire.FuzzyFileSearchParams) -> wire.FuzzyFi
         single.walk.result()
         return wire.FuzzyFileSearchResponse(await single.index.search(params.query))
     finally:
-        if holdings.get(_Search, name) is single:
-            holdings.release(_Search, name)
+        if resources.get(_Search, name) is single:
+            resources.release(_Search, name)
 
 
 def _scope(params: wire.SearchSessionParams) -> Scope:
@@ -92,7 +92,7 @@ async def start_session(call: Call, params: wire.SearchSessionStartParams) -> No
 
 @family.method("fuzzyFileSearch/sessionUpdate", scope=_scope, experimental=True)
 async def update_session(call: Call, params: wire.SearchSessionUpdateParams) -> None:
-    if (session := call.connection.holdings.get(_Session, params.session_id)) is None:
+    if (session := call.connection.resources.get(_Session, params.session_id)) is None:
         message = f"fuzzy file search session not found: {params.session_id}"
         raise RpcError(message, "searchSessionNotFound")
     call.after_reply(lambda: session.ask(params.session_id, params.query))
@@ -100,4 +100,4 @@ async def update_session(call: Call, params: wire.SearchSessionUpdateParams) -> 
 
 @family.method("fuzzyFileSearch/sessionStop", scope=_scope, experimental=True)
 async def stop_session(call: Call, params: wire.SearchSessionParams) -> None:
-    call.connection.holdings.release(_Session, params.session_id)
+    call.connection.resources.release(_Session, params.session_id)

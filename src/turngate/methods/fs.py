@@ -91,7 +91,7 @@ def _watch_scope(params: fs.FsUnwatchParams) -> Scope:
 @family.method("fs/watch", scope=_watch_scope)
 async def watch(call: Call, params: fs.FsWatchParams) -> fs.FsWatchResponse:
     connection, watch_id, path = call.connection, params.watch_id, _tidy(params.path)
-    if connection.holdings.get(Watch, watch_id):
+    if connection.resources.get(Watch, watch_id):
         raise RpcError(f"watchId already exists: {watch_id}", "watchExists")
 
     def changed(paths: list[str]) -> None:
@@ -100,14 +100,14 @@ async def watch(call: Call, params: fs.FsWatchParams) -> fs.FsWatchResponse:
     with _reported():
         started = await call.services.watcher.watch(path, changed)
     # Counted only now, since the connection's other watches start at the same time.
-    if connection.holdings.count(Watch) >= MAX_WATCHES:
+    if connection.resources.count(Watch) >= MAX_WATCHES:
         started.close()
         message = f"a connection can hold {MAX_WATCHES} watches; end one with fs/unwatch"
         raise RpcError(message, "tooManyWatches")
-    connection.holdings.add(watch_id, started)
+    connection.resources.add(watch_id, started)
     return fs.FsWatchResponse(path)
 
 
 @family.method("fs/unwatch", scope=_watch_scope)
 async def unwatch(call: Call, params: fs.FsUnwatchParams) -> None:
-    call.connection.holdings.release(Watch, params.watch_id)
+    call.connection.resources.release(Watch, params.watch_id)

@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from turngate.config.errors import ConfigError
-from turngate.hooks.discovery import Found, discover, has_hooks
+from turngate.hooks.discovery import FoundHooks, discover, has_hooks
 from turngate.methods.services import Call
 from turngate.protocol.hooks import (
     HookErrorInfo,
@@ -24,7 +24,7 @@ async def list_hooks(call: Call, params: HooksListParams) -> HooksListResponse:
     own = services.threads.get(params.thread_id).settings if params.thread_id else None
     overrides, disabled = (own.config, own.disabled_plugin_ids) if own else ({}, [])
     for cwd in params.cwds or [own.cwd if own else os.getcwd()]:
-        found = Found([], [], [])
+        found = FoundHooks([], [], [])
         try:
             config = await services.config.load(os.path.abspath(cwd), overrides)  # noqa: ASYNC240
         except ConfigError as error:

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from turngate.providers.model import Event, ModelRequest, Provider
     from turngate.store.url import DatabaseUrl
     from turngate.threads.turn import Backend
-    from turngate.tools.of_host import HostTools
+    from turngate.tools.host_tools import HostTools
 
 
-class Host:
+class HostOptions:
     def __init__(
         self,
         backend: "Backend | None",
@@ -30,7 +30,7 @@ class Host:
 
     @cached_property
     def tools(self) -> "HostTools":
-        from turngate.tools.of_host import HostTools
+        from turngate.tools.host_tools import HostTools
 
         return HostTools()
 

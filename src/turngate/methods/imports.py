@@ -35,7 +35,7 @@ async def detect(call: Call, params: wire.DetectParams) -> wire.DetectResult:
 @family.method("externalAgentConfig/import", scope=exclusive("config"))
 async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResult:
     services, store, import_id = call.services, await _ready(call.services), new_id()
-    from turngate.importer.run import Host, Import
+    from turngate.importer.run import Import, ImportServices
     from turngate.methods.equipment import reload_threads
     from turngate.plugins.git import Git
 
@@ -46,7 +46,7 @@ async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResu
         message = f"importing memory is off; set features.{MEMORY_IMPORT} = true in config.toml"
         raise RpcError(message, "featureDisabled")
     if kinds:
-        host = Host(
+        host = ImportServices(
             services.home,
             services.hub,
             services.background,

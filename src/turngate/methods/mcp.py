@@ -5,8 +5,8 @@ import os
 from collections.abc import AsyncIterator, Mapping
 
 from turngate.mcp import calls
-from turngate.mcp.caller import Caller
-from turngate.mcp.definition import Definition, definitions, named
+from turngate.mcp.caller import McpCaller
+from turngate.mcp.definition import McpDefinition, definitions, named
 from turngate.mcp.inventory import inventory
 from turngate.mcp.server_set import ServerSet
 from turngate.mcp.servers import wanted_by
@@ -59,7 +59,7 @@ async def call_tool(call: Call, params: wire.ToolCallParams) -> wire.ToolCallRes
     async with servers.using(name) as server:
         await calls.offered_tool(server, params.tool)
         given = params.arguments or {}, params.meta or {}
-        return await calls.call_tool(server, params.tool, *given, Caller(thread))
+        return await calls.call_tool(server, params.tool, *given, McpCaller(thread))
 
 
 @family.method("mcpServer/resource/read", scope=on_thread_if_given)
@@ -71,13 +71,13 @@ async def read_resource(call: Call, params: wire.ResourceReadParams) -> wire.Res
         _servers(call.services, held, {name: wanted[name]}) as servers,
         servers.using(name) as server,
     ):
-        caller = Caller(servers.owner.thread) if servers.owner else None
+        caller = McpCaller(servers.owner.thread) if servers.owner else None
         contents = await calls.read_resource(server, params.uri, params.meta, caller)
     return wire.ResourceContents(contents, params.origin_call_id)
 
 
 @family.method("mcpServer/oauth/login", scope=lambda params: exclusive("mcp login", params.name))
-async def login(call: Call, params: wire.LoginParams) -> wire.LoginStarted:
+async def login(call: Call, params: wire.McpLoginParams) -> wire.LoginStarted:
     services = call.services
     if params.thread_id:
         settings = services.threads.get(params.thread_id).settings
@@ -86,8 +86,8 @@ async def login(call: Call, params: wire.LoginParams) -> wire.LoginStarted:
     else:
         wanted = definitions(config := await services.config.load(), os.getcwd())
 
-    def completed(outcome: wire.LoginCompleted) -> None:
-        services.hub.broadcast(outcome)
+    def completed(outcome: wire.McpLoginCompleted) -> None:
+        services.hub.notify_local_clients(outcome)
         if outcome.success:
             services.mcp.mark(params.name)
 
@@ -97,7 +97,7 @@ async def login(call: Call, params: wire.LoginParams) -> wire.LoginStarted:
 
 async def _configured(
     services: Services, thread_id: str | None
-) -> tuple[ServerSet | None, Mapping[str, Definition]]:
+) -> tuple[ServerSet | None, Mapping[str, McpDefinition]]:
     if thread_id is None:
         return None, definitions(await services.config.load(), os.getcwd())
     held = services.mcp.held_by(services.threads.get(thread_id))
@@ -106,7 +106,7 @@ async def _configured(
 
 @contextlib.asynccontextmanager
 async def _servers(
-    services: Services, held: ServerSet | None, wanted: Mapping[str, Definition]
+    services: Services, held: ServerSet | None, wanted: Mapping[str, McpDefinition]
 ) -> AsyncIterator[ServerSet]:
     """The thread's, or else some that run for this request alone."""
     if held:

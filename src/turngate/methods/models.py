@@ -2,7 +2,12 @@
 
 from turngate.methods.services import Call
 from turngate.protocol.errors import invalid_cursor
-from turngate.protocol.models import Model, ModelListParams, ModelListResult, ReasoningEffortOption
+from turngate.protocol.models import (
+    ListedModel,
+    ModelListParams,
+    ModelListResult,
+    ReasoningEffortOption,
+)
 from turngate.providers.known import BUNDLED, EFFORTS, KnownModel
 from turngate.rpc.registry import Registry
 
@@ -36,9 +41,9 @@ async def list_models(call: Call, params: ModelListParams) -> ModelListResult:
     return ModelListResult(data, ids[end] if end < len(ids) else None)
 
 
-def _describe(model: KnownModel, served_by: str, is_default: bool) -> Model:
+def _describe(model: KnownModel, served_by: str, is_default: bool) -> ListedModel:
     efforts = [ReasoningEffortOption(effort, EFFORTS[effort]) for effort in model.efforts]
     words = model.name or model.id, model.description or served_by
-    return Model(
+    return ListedModel(
         model.id, model.id, *words, efforts, model.default_effort, is_default, model.hidden
     )

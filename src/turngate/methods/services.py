@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turngate.config.home import Home
-from turngate.methods.host import Host
+from turngate.methods.host import HostOptions
 from turngate.rpc import call
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
@@ -43,7 +43,7 @@ class Services:
         overrides: Mapping[str, Any],
         environ: Mapping[str, str],
         private_paths: Sequence[Path],
-        host: Host,
+        host: HostOptions,
     ) -> None:
         self.host = host
         self.hub, self.tasks, self.home, self.environ = hub, tasks, home, environ
@@ -79,7 +79,7 @@ class Services:
         from turngate.providers.pool import Providers
 
         providers = Providers(self.credentials, self.launcher, self.environ)
-        providers.of_host = self.host.provider
+        providers.host_provider = self.host.provider
         self.closers["providers"] = providers.close
         return providers
 
@@ -121,7 +121,7 @@ class Services:
         from turngate.skills.catalog import Skills
 
         tasks = self.tasks.child("skills")
-        skills = Skills(tasks, self.home, lambda: self.watcher, self.hub.broadcast)
+        skills = Skills(tasks, self.home, lambda: self.watcher, self.hub.notify_local_clients)
         self.closers["skills"] = skills.close
         return skills
 

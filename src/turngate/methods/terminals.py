@@ -29,7 +29,7 @@ async def shell_command(call: Call, params: ShellCommandParams) -> None:
 
 
 def _running(call: Call, thread_id: str) -> list[Terminal]:
-    terminals = call.services.threads.get(thread_id).holdings.one(Terminals, Terminals)
+    terminals = call.services.threads.get(thread_id).resources.one(Terminals, Terminals)
     return terminals.in_background()
 
 

@@ -15,11 +15,11 @@ from turngate.protocol.settings import ModeListResult, ModePreset, SettingsChang
 from turngate.protocol.turns import InjectItemsParams, TokenCounts
 from turngate.protocol.wire import Params, new_id, now_ms
 from turngate.rpc.registry import Registry
-from turngate.store.records import END, Erase, Span
+from turngate.store.records import END, Erase, SeqRange
 from turngate.threads.lifecycle import stop_turn
 from turngate.threads.reader import end_cursor
 from turngate.threads.response_items import entry_of
-from turngate.threads.settings import changed
+from turngate.threads.settings import apply_overrides
 from turngate.threads.thread import Thread
 from turngate.threads.views import thread_view
 
@@ -27,10 +27,10 @@ family = Registry()
 
 
 def _then_announce(call: Call, thread: Thread, news: Callable[[str], wire.ThreadEvent]) -> None:
-    call.after_reply(lambda: thread.announce(news(thread.id)))
+    call.after_reply(lambda: thread.notify_all(news(thread.id)))
 
 
-def _view(call: Call, thread: Thread) -> wire.Thread:
+def _view(call: Call, thread: Thread) -> wire.ThreadView:
     return thread_view(thread.record, call.services.threads.loaded.get(thread.id))
 
 
@@ -77,12 +77,12 @@ async def revert(call: Call, params: wire.RevertParams) -> wire.PagedThreadResul
     threads = call.services.threads
     threads.check_open()
     thread = threads.get(params.thread_id)
-    cut = (await (await threads.reader(thread.id)).turn_span(params.before_turn_id)).low
+    cut = (await (await threads.reader(thread.id)).turn_range(params.before_turn_id)).low
     await stop_turn(thread)
     for seq, item in list(thread.open_items.items()):
         if seq >= cut:  # a background terminal would write itself back when it ends
             item.complete()
-    any_left = await thread.log.store.turns(thread.id, Span(high=cut - 1, limit=1))
+    any_left = await thread.log.store.turns(thread.id, SeqRange(high=cut - 1, limit=1))
     await thread.commit(
         Erase(cut, END),
         reverts=thread.record.reverts + 1,
@@ -125,7 +125,7 @@ async def update_read_state(call: Call, params: wire.ReadStateUpdateParams) -> w
 async def update_settings(call: Call, params: SettingsChange) -> None:
     call.services.threads.check_open()
     thread = call.services.threads.get(params.thread_id)
-    settings, config = await changed(thread.settings, params, call.services.config)
+    settings, config = await apply_overrides(thread.settings, params, call.services.config)
     await equip(call.services, thread, config, settings)
     await thread.commit(**settings.columns())
     thread.adopt(settings)

@@ -13,7 +13,7 @@ from turngate.methods.services import Call, Services
 from turngate.protocol import threads as wire
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.settings import ThreadParams
-from turngate.protocol.turns import TokenUsageUpdated, Turn
+from turngate.protocol.turns import TokenUsageUpdated, TurnView
 from turngate.protocol.wire import new_id, now_ms
 from turngate.rpc.call import reply_too_large
 from turngate.rpc.connection import Connection
@@ -23,14 +23,14 @@ from turngate.store.records import (
     END,
     HistoryRecord,
     ItemRecord,
-    Span,
+    SeqRange,
     ThreadRecord,
     TurnRecord,
     abandoned,
 )
 from turngate.threads.loaded import NOT_STORED, thread_scope
-from turngate.threads.reader import Reader, end_cursor
-from turngate.threads.settings import Settings, decode_settings, set_up
+from turngate.threads.reader import HistoryReader, end_cursor
+from turngate.threads.settings import Settings, decode_settings, resolve_settings
 from turngate.threads.thread import Subscription, Thread
 from turngate.threads.views import thread_view
 
@@ -51,7 +51,7 @@ def on_thread_or_path(params: wire.Reopening) -> Scope:
 async def start(call: Call, params: wire.ThreadStartParams) -> wire.OpenedThread:
     services = call.services
     services.threads.check_open()
-    settings, config = await set_up(None, params, services.config, services.providers)
+    settings, config = await resolve_settings(None, params, services.config, services.providers)
     docs = await _instruction_sources(services, settings, config)
     record = _new_record(call.connection, settings, params.thread_source)
     record.history_mode = params.history_mode or record.history_mode
@@ -72,14 +72,14 @@ async def _resume(call: Call, thread_id: str, params: wire.ThreadResumeParams) -
     async with services.threads.writing(thread_id, history=True) as thread:
         if thread.record.archived:
             raise RpcError(f"thread {thread.id} is archived; unarchive it first", "threadArchived")
-        settings, config = await set_up(
+        settings, config = await resolve_settings(
             thread.settings, params, services.config, services.providers
         )
         if settings != thread.settings:
             await thread.commit(**settings.columns())
             thread.adopt(settings)
         if loading := thread.id not in services.threads.loaded:
-            services.threads.keep(thread).announce(wire.StatusChanged(thread.id, thread.status))
+            services.threads.keep(thread).notify_all(wire.StatusChanged(thread.id, thread.status))
     try:
         await equip(services, thread, config, settings)
     except RpcError:
@@ -88,7 +88,7 @@ async def _resume(call: Call, thread_id: str, params: wire.ThreadResumeParams) -
         raise
     docs = await _instruction_sources(services, settings, config)
     reader = await services.threads.reader(thread.id)
-    latest = await thread.log.store.turns(thread.id, Span(descending=True, limit=1))
+    latest = await thread.log.store.turns(thread.id, SeqRange(descending=True, limit=1))
     thread.latest_turn_id = latest[0].id if latest else None
     page, turns, has_open_items = await _history_so_far(reader, thread, params)
 
@@ -106,7 +106,7 @@ async def fork(call: Call, params: wire.ThreadForkParams) -> wire.OpenedThread:
     services.threads.check_open()
     source = await services.threads.reader(await _thread_id(services, params), NOT_STORED)
     kept = decode_settings(source.record.settings)
-    settings, config = await set_up(kept, params, services.config, services.providers)
+    settings, config = await resolve_settings(kept, params, services.config, services.providers)
     history = await _history_to_fork(source, params)
     size = sum(len(record.body) for record in history if isinstance(record, ItemRecord))
     if not params.exclude_turns and size > services.hub.limits.reply_bytes:
@@ -130,7 +130,7 @@ async def fork(call: Call, params: wire.ThreadForkParams) -> wire.OpenedThread:
 async def unsubscribe(call: Call, params: ThreadParams) -> wire.UnsubscribeResult:
     if params.thread_id not in call.services.threads.loaded:
         return wire.UnsubscribeResult("notLoaded")
-    was_subscribed = call.connection.holdings.release(Subscription, params.thread_id)
+    was_subscribed = call.connection.resources.release(Subscription, params.thread_id)
     return wire.UnsubscribeResult("unsubscribed" if was_subscribed else "notSubscribed")
 
 
@@ -173,7 +173,7 @@ async def _welcome(call: Call, thread: Thread, config: Config) -> None:
     call.after_reply(lambda: thread.notify(wire.ThreadStarted(thread_view(thread.record, thread))))
 
 
-def _opened(thread: Thread, docs: list[str], turns: list[Turn]) -> wire.OpenedThread:
+def _opened(thread: Thread, docs: list[str], turns: list[TurnView]) -> wire.OpenedThread:
     settings = thread.settings.on_wire()
     return wire.OpenedThread(
         thread=thread_view(thread.record, thread, turns),
@@ -196,8 +196,8 @@ def _opened(thread: Thread, docs: list[str], turns: list[Turn]) -> wire.OpenedTh
 
 
 async def _history_so_far(
-    reader: Reader, thread: Thread, params: wire.ThreadResumeParams
-) -> tuple[wire.TurnsPage | None, list[Turn], bool]:
+    reader: HistoryReader, thread: Thread, params: wire.ThreadResumeParams
+) -> tuple[wire.TurnsPage | None, list[TurnView], bool]:
     """The first page and the turns, as asked for, and whether either holds the open items."""
     page, running = None, thread.turn
     if asked := params.initial_turns_page:
@@ -219,19 +219,21 @@ def _catch_up(
     if replay:
         for item in thread.open_items.values():
             item.replay(connection)
-    for question, waiting in thread.questions.items():
+    for open_request, waiting in thread.open_requests.items():
         if is_new or waiting:  # a client that got a tool call twice would run it twice
-            connection.ask(question)
+            connection.ask(open_request)
 
 
-async def _history_to_fork(source: Reader, params: wire.ThreadForkParams) -> list[HistoryRecord]:
+async def _history_to_fork(
+    source: HistoryReader, params: wire.ThreadForkParams
+) -> list[HistoryRecord]:
     if params.last_turn_id and params.before_turn_id:
         raise invalid_params("`lastTurnId` cannot be combined with `beforeTurnId`")
     if source.loaded:
         await source.loaded.log.commit()
     high = END
     if params.last_turn_id:
-        high = (await source.turn_span(params.last_turn_id)).high
+        high = (await source.turn_range(params.last_turn_id)).high
     elif params.before_turn_id:
-        high = (await source.turn_span(params.before_turn_id)).low - 1
-    return list(map(abandoned, await source.store.history(source.record.id, Span(0, high))))
+        high = (await source.turn_range(params.before_turn_id)).low - 1
+    return list(map(abandoned, await source.store.history(source.record.id, SeqRange(0, high))))

@@ -24,7 +24,7 @@ from turngate.threads.lifecycle import (
     stop_turn,
 )
 from turngate.threads.report import report
-from turngate.threads.settings import Settings, changed
+from turngate.threads.settings import Settings, apply_overrides
 from turngate.threads.thread import Thread
 from turngate.threads.turn import Turn
 from turngate.threads.views import turn_view
@@ -35,7 +35,7 @@ family = Registry()
 @family.method("turn/start", scope=on_thread)
 async def start(call: Call, params: wire.TurnStartParams) -> wire.TurnStartResult:
     services, thread = call.services, thread_for_work(call, params.thread_id)
-    settings, config = await changed(thread.settings, params, services.config)
+    settings, config = await apply_overrides(thread.settings, params, services.config)
     given = await read_input(params, settings.cwd)
     if (settings.cwd, settings.disabled_plugin_ids) != (
         thread.settings.cwd,

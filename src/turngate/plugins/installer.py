@@ -16,7 +16,14 @@ from turngate.config.plugins import inside, installed_root, plugin_folder
 from turngate.exec.launcher import Launcher
 from turngate.plugins.folders import discard, make_stage, stage_plugin, swap_in
 from turngate.plugins.git import Git, remote_url
-from turngate.plugins.marketplace import Marketplace, Offer, Origin, clone_folder, origins, root_of
+from turngate.plugins.marketplace import (
+    Marketplace,
+    MarketplaceOrigin,
+    Offer,
+    clone_folder,
+    origins,
+    root_of,
+)
 from turngate.protocol.config import ConfigEdit
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.plugins import GitSource, MarketplaceAddResponse
@@ -124,22 +131,24 @@ class Installer:
 
         await self._commit(forget)
 
-    def _origin(self, source: str, ref: str | None, sparse_paths: tuple[str, ...]) -> Origin:
+    def _origin(
+        self, source: str, ref: str | None, sparse_paths: tuple[str, ...]
+    ) -> MarketplaceOrigin:
         if "\0" in source:
             raise invalid_params("source must not contain NUL")
         if source.startswith(("/", "./", "../", "~/")) or source in (".", "..", "~"):
             if ref or sparse_paths:
                 raise RpcError("only a git source has a ref or sparse paths", "invalidGitSource")
             path = f"{self._home.user}{source[1:]}" if source[0] == "~" else source
-            return Origin("local", os.path.realpath(path))
+            return MarketplaceOrigin("local", os.path.realpath(path))
         source, _, written = source.partition("#" if ":" in source or "#" in source else "@")
         try:
             url = source if source.startswith("file:///") else remote_url(source)
         except ValueError as error:
             raise RpcError(f"{error}; a folder starts with / or ./", "invalidGitSource") from None
-        return Origin("git", url, ref or written or None, sparse_paths)
+        return MarketplaceOrigin("git", url, ref or written or None, sparse_paths)
 
-    async def _record(self, origin: Origin, folder: Path) -> MarketplaceAddResponse:
+    async def _record(self, origin: MarketplaceOrigin, folder: Path) -> MarketplaceAddResponse:
         name = (await asyncio.to_thread(Marketplace.at, folder)).name
         added = MarketplaceAddResponse(name, str(root := root_of(self._home, name, origin)), False)
 
@@ -156,7 +165,7 @@ class Installer:
         await self._commit(record)
         return added
 
-    async def _added(self, name: str) -> Origin:
+    async def _added(self, name: str) -> MarketplaceOrigin:
         if not (origin := origins(await self._loader.load()).get(name)):
             raise RpcError(f"marketplace `{name}` has not been added", "marketplaceNotFound")
         return origin

@@ -30,7 +30,7 @@ MANIFESTS = (
 )
 
 
-class Origin(msgspec.Struct, omit_defaults=True):
+class MarketplaceOrigin(msgspec.Struct, omit_defaults=True):
     """A `[marketplaces.NAME]` table."""
 
     source_type: str = ""
@@ -40,7 +40,7 @@ class Origin(msgspec.Struct, omit_defaults=True):
 
 
 class _Origins(msgspec.Struct):
-    marketplaces: dict[str, Origin] = {}
+    marketplaces: dict[str, MarketplaceOrigin] = {}
 
 
 class Policy(msgspec.Struct, frozen=True):
@@ -129,7 +129,7 @@ def checked_name(name: str) -> str:
     return name
 
 
-def origins(config: Config) -> dict[str, Origin]:
+def origins(config: Config) -> dict[str, MarketplaceOrigin]:
     added = config.section(_Origins).marketplaces
     return {name: added[name] for name in sorted(added) if NAME.fullmatch(name)}
 
@@ -138,7 +138,7 @@ def clone_folder(home: Home, name: str) -> Path:
     return home.root / ".tmp" / "marketplaces" / name
 
 
-def root_of(home: Home, name: str, origin: Origin) -> Path:
+def root_of(home: Home, name: str, origin: MarketplaceOrigin) -> Path:
     return home.root / origin.source if origin.source_type == "local" else clone_folder(home, name)
 
 

@@ -30,7 +30,7 @@ class MarketPlugins(Wire):
     plugin_names: list[str]
 
 
-class Session(Wire):
+class ImportableSession(Wire):
     path: str
     cwd: str
     title: str | None = None
@@ -43,7 +43,7 @@ class Details(Wire):
     subagents: list[Named] = field(default_factory=list)
     hooks: list[Named] = field(default_factory=list)
     commands: list[Named] = field(default_factory=list)
-    sessions: list[Session] = field(default_factory=list)
+    sessions: list[ImportableSession] = field(default_factory=list)
     memory: list[str] = field(default_factory=list)
 
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from turngate.protocol.settings import ThreadParams
-from turngate.protocol.threads import Direction, ReadState, Thread, ThreadResult
+from turngate.protocol.threads import Direction, ReadState, ThreadResult, ThreadView
 from turngate.protocol.turns import ItemsView
 from turngate.protocol.wire import PageSize, Params, Wire
 
@@ -51,7 +51,7 @@ class ThreadListParams(PageParams, kw_only=True):
 
 
 class ThreadListResult(Wire):
-    data: list[Thread]
+    data: list[ThreadView]
     read_states: dict[str, ReadState]
     next_cursor: str | None = None
     backwards_cursor: str | None = None

@@ -126,7 +126,7 @@ class ElicitationAnswer(Wire):
     meta: Json | None = field(name="_meta", default=None)
 
 
-class LoginParams(_LocalParams):
+class McpLoginParams(_LocalParams):
     name: str
     thread_id: str | None = None
     scopes: list[str] | None = None
@@ -139,7 +139,7 @@ class LoginStarted(Wire):
     login_id: str
 
 
-class LoginCompleted(Notification):
+class McpLoginCompleted(Notification):
     method = "mcpServer/oauthLogin/completed"
     name: str
     thread_id: str | None

@@ -15,7 +15,7 @@ class ReasoningEffortOption(Wire):
     description: str
 
 
-class Model(Wire):
+class ListedModel(Wire):
     id: str
     model: str
     display_name: str
@@ -28,5 +28,5 @@ class Model(Wire):
 
 
 class ModelListResult(Wire):
-    data: list[Model]
+    data: list[ListedModel]
     next_cursor: str | None

@@ -91,7 +91,7 @@ class SettingsChange(Overrides, kw_only=True):
     disabled_plugin_ids: list[str] | None = None
 
 
-class PermissionProfile(Wire):
+class ActivePermissionProfile(Wire):
     id: str
 
 
@@ -102,7 +102,7 @@ class ThreadSettings(Wire):
     approval_policy: ApprovalPolicy
     approvals_reviewer: Reviewer
     sandbox_policy: SandboxPolicy
-    active_permission_profile: PermissionProfile | None
+    active_permission_profile: ActivePermissionProfile | None
     collaboration_mode: CollaborationMode
     effort: str | None
     summary: str | None

@@ -7,12 +7,12 @@ from msgspec import UNSET, UnsetType
 
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxPolicy
 from turngate.protocol.settings import (
+    ActivePermissionProfile,
     CollaborationMode,
-    PermissionProfile,
     ThreadParams,
     ThreadSetup,
 )
-from turngate.protocol.turns import ItemsView, Turn
+from turngate.protocol.turns import ItemsView, TurnView
 from turngate.protocol.wire import Notification, PageSize, Wire
 
 Direction = Literal["asc", "desc"]
@@ -32,7 +32,7 @@ class GitInfo(Wire):
     origin_url: str | None = None
 
 
-class Thread(Wire, kw_only=True):
+class ThreadView(Wire, kw_only=True):
     id: str
     session_id: str
     forked_from_id: str | None
@@ -53,7 +53,7 @@ class Thread(Wire, kw_only=True):
     originator: str | None
     git_info: GitInfo | None
     cli_version: str
-    turns: list[Turn]
+    turns: list[TurnView]
     path: None = None
     project_id: None = None
 
@@ -78,7 +78,7 @@ class TurnsPageParams(Wire):
 
 
 class TurnsPage(Wire):
-    data: list[Turn]
+    data: list[TurnView]
     next_cursor: str | None
     backwards_cursor: str | None
 
@@ -105,7 +105,7 @@ class ThreadForkParams(Reopening, kw_only=True):
 
 
 class ThreadResult(Wire):
-    thread: Thread
+    thread: ThreadView
 
 
 class PagedThreadResult(ThreadResult, kw_only=True):
@@ -120,7 +120,7 @@ class OpenedThread(PagedThreadResult, kw_only=True):
     approval_policy: ApprovalPolicy
     approvals_reviewer: Reviewer
     sandbox: SandboxPolicy
-    active_permission_profile: PermissionProfile | None
+    active_permission_profile: ActivePermissionProfile | None
     collaboration_mode: CollaborationMode
     reasoning_effort: str | None
     service_tier: str | None
@@ -185,7 +185,7 @@ class ReadStateResult(Wire):
 
 class ThreadStarted(Notification):
     method = "thread/started"
-    thread: Thread
+    thread: ThreadView
 
 
 class ThreadEvent(Notification):

@@ -19,7 +19,7 @@ class TurnError(Wire):
     additional_details: str | None = None
 
 
-class Turn(Wire):
+class TurnView(Wire):
     id: str
     status: TurnStatus
     items: list[Raw]
@@ -58,7 +58,7 @@ class TurnStartParams(SettingsChange, kw_only=True):
 
 
 class TurnStartResult(Wire):
-    turn: Turn
+    turn: TurnView
 
 
 class TurnSteerParams(ThreadParams):
@@ -112,14 +112,14 @@ class ReviewStartParams(ThreadParams):
 
 
 class ReviewStartResult(Wire):
-    turn: Turn
+    turn: TurnView
     review_thread_id: str
 
 
 class TurnStarted(Notification):
     method = "turn/started"
     thread_id: str
-    turn: Turn
+    turn: TurnView
 
 
 class TurnCompleted(TurnStarted):

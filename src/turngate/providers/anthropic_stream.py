@@ -32,7 +32,7 @@ class _Event(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
-class Reader(reader.Reader):
+class AnthropicReader(reader.StreamReader):
     def __init__(self, origin: str, history: Sequence[Entry]) -> None:
         super().__init__(origin, history)
         self._completed = Completed(None, None)

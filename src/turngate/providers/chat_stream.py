@@ -56,7 +56,7 @@ class _Call(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
-class Reader(reader.Reader):
+class ChatReader(reader.StreamReader):
     def __init__(self, origin: str, history: Sequence[Entry]) -> None:
         super().__init__(origin, history)
         self._completed, self._echo = Completed(None, None), Echo()

@@ -10,7 +10,7 @@ import aiohttp
 from yarl import URL
 
 from turngate.providers import failures
-from turngate.providers.access import Access
+from turngate.providers.auth import ProviderAuth
 from turngate.providers.model import ProviderError
 from turngate.runtime.proxy import proxy_for
 
@@ -39,15 +39,15 @@ class Http:
     @contextlib.asynccontextmanager
     async def open(
         self,
-        access: Access,
+        auth: ProviderAuth,
         path: str,
         headers: dict[str, str],
         body: bytes | None,
         patience: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A good reply. Each failure, also in the block, leaves as a `ProviderError`."""
-        token, response = await access.token(), None
-        url = urlsplit(access.provider.base_url)
+        token, response = await auth.token(), None
+        url = urlsplit(auth.provider.base_url)
         url = url._replace(path=url.path.rstrip("/") + path)
         place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
         proxy = proxy_for(place, self._environ)
@@ -56,8 +56,8 @@ class Http:
                 response = await self._session.request(
                     "POST" if body else "GET",
                     url.geturl(),
-                    params=access.provider.query_params,
-                    headers=access.headers(token, headers),
+                    params=auth.provider.query_params,
+                    headers=auth.headers(token, headers),
                     # aiohttp writes plain bytes in one piece, and warns when they are many.
                     data=io.BytesIO(body) if body and len(body) > _ONE_WRITE_BYTES else body,
                     proxy=proxy,
@@ -69,9 +69,9 @@ class Http:
         except (ProviderError, aiohttp.ClientError, OSError, ValueError) as error:
             failure = _as_failure(error, place, patience, answered=response is not None)
             if failure.status == 401:
-                access.forget_token()
+                auth.forget_token()
             passwords = [url.password, urlsplit(proxy or "").password]
-            raise _without([*access.secrets(token), *filter(None, passwords)], failure) from None
+            raise _without([*auth.secrets(token), *filter(None, passwords)], failure) from None
         finally:
             if response is not None and response not in self._lingering:
                 response.close()  # an unfinished body's connection closes, which stops the model

@@ -13,7 +13,7 @@ from turngate.auth.account import fingerprint
 from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
 from turngate.providers import known
-from turngate.providers.access import Access
+from turngate.providers.auth import ProviderAuth
 from turngate.providers.listing import Listing
 from turngate.providers.model import ProviderError
 from turngate.providers.pool import Providers
@@ -31,7 +31,7 @@ Strategy = Literal["online", "onlineUnlessCached", "offline"]
 
 class _Fetch(NamedTuple):
     task: asyncio.Task[str]
-    access: Access
+    auth: ProviderAuth
     started: float
 
 
@@ -64,35 +64,35 @@ class ModelCatalog:
         self, config: "Config", provider_id: str, strategy: Strategy
     ) -> list[known.KnownModel]:
         """The best that is known. A provider's failure is logged, never raised."""
-        access = self._providers.access(config, provider_id)
-        await self._update(provider_id, access, strategy)
-        return known.combine(provider_id, access.listing.models if access.listing else None)
+        auth = self._providers.auth(config, provider_id)
+        await self._update(provider_id, auth, strategy)
+        return known.combine(provider_id, auth.listing.models if auth.listing else None)
 
     async def _refresh(self) -> str:
         config = await self._config.load()
         provider_id = await self._providers.default_provider(config)
-        access = self._providers.access(config, provider_id)
-        return await self._update(provider_id, access, "online")
+        auth = self._providers.auth(config, provider_id)
+        return await self._update(provider_id, auth, "online")
 
-    def _learn(self, provider_id: str, access: Access) -> None:
+    def _learn(self, provider_id: str, auth: ProviderAuth) -> None:
         """A thread can use any provider, and needs its context windows too."""
-        if access.listing is None and time.monotonic() >= access.list_again_at:
-            access.list_again_at = time.monotonic() + self.refresh_seconds
-            learning = self._update(provider_id, access, "onlineUnlessCached")
+        if auth.listing is None and time.monotonic() >= auth.list_again_at:
+            auth.list_again_at = time.monotonic() + self.refresh_seconds
+            learning = self._update(provider_id, auth, "onlineUnlessCached")
             self._workers.spawn(f"learn the models of {provider_id}", learning)
 
-    async def _update(self, provider_id: str, access: Access, strategy: Strategy) -> str:
+    async def _update(self, provider_id: str, auth: ProviderAuth, strategy: Strategy) -> str:
         cached = None
-        if not access.listing:
+        if not auth.listing:
             with self._timed("codex.remote_models.load_cache.duration_ms"):
                 cached = await asyncio.to_thread(self._read_cache, provider_id)
         try:
-            identity = await access.identity()
+            identity = await auth.identity()
         except ProviderError as error:
             return f"off: {error}"
-        if access.listing is None and cached and cached.identity == identity:
-            access.listing = cached
-        listing = access.listing
+        if auth.listing is None and cached and cached.identity == identity:
+            auth.listing = cached
+        listing = auth.listing
         if listing and listing.models is None and strategy == "online":
             return f"off: {provider_id} has no list of models"
         fresh = listing and 0 <= time.time() - listing.fetched_at < self.fresh_seconds
@@ -100,17 +100,17 @@ class ModelCatalog:
             return "cached"
         now = asyncio.get_running_loop().time()
         if (fetch := self._fetches.get(identity)) is None or fetch.task.done():
-            task = self._workers.spawn(f"models of {provider_id}", self._fetch(provider_id, access))
+            task = self._workers.spawn(f"models of {provider_id}", self._fetch(provider_id, auth))
             self._fetches = {k: each for k, each in self._fetches.items() if not each.task.done()}
-            self._fetches[identity] = fetch = _Fetch(task, access, now)
+            self._fetches[identity] = fetch = _Fetch(task, auth, now)
         patience = None if strategy == "online" else fetch.started + self.wait_seconds - now
         done, _ = await asyncio.wait([fetch.task], timeout=patience)
         return fetch.task.result() if done and not fetch.task.cancelled() else "unfinished"
 
-    async def _fetch(self, provider_id: str, access: Access) -> str:
+    async def _fetch(self, provider_id: str, auth: ProviderAuth) -> str:
         try:
             with self._timed("codex.remote_models.fetch_update.duration_ms"):
-                listing = await self._providers.fetch_listing(access)
+                listing = await self._providers.fetch_listing(auth)
         except ProviderError as error:
             log.warning("cannot list the models of %s: %s", provider_id, error)
             return f"failed: {error}"
@@ -124,7 +124,7 @@ class ModelCatalog:
 
     def _account_changed(self) -> None:
         for identity, fetch in list(self._fetches.items()):
-            if fetch.access.uses_openai_key:
+            if fetch.auth.uses_openai_key:
                 self._fetches.pop(identity).task.cancel()
         if self.worker:
             self.worker.wake()

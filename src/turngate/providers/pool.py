@@ -12,7 +12,7 @@ from turngate.auth.credentials import Credentials
 from turngate.config.providers import OPENAI_URL
 from turngate.protocol.errors import RpcError
 from turngate.providers import known
-from turngate.providers.access import Access
+from turngate.providers.auth import ProviderAuth
 from turngate.providers.listing import Listing
 from turngate.providers.model import HOST_ID, HOST_URL, Event, ModelRequest, Provider, ProviderError
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from turngate.providers.http import Http
 
 _CHATGPT_URL = "https://chatgpt.com/backend-api"
-_KEPT_ACCESSES = 64
+_KEPT_AUTHS = 64
 
 
 class Providers:
@@ -30,11 +30,11 @@ class Providers:
         self, credentials: Credentials, launcher: "Launcher", environ: Mapping[str, str]
     ) -> None:
         self._credentials, self._launcher, self._environ = credentials, launcher, environ
-        self.on_use: Callable[[str, Access], None] = lambda *_: None
+        self.on_use: Callable[[str, ProviderAuth], None] = lambda *_: None
         """Hears of each provider that a turn is about to use."""
-        self.of_host: Provider | None = None
+        self.host_provider: Provider | None = None
         """What an embedding program gives in place of a provider behind HTTP."""
-        self._access: dict[str, Access] = {}
+        self._auth: dict[str, ProviderAuth] = {}
         self._http: Http | None = None
         self._warming = asyncio.Lock()
         self._warm = self._closed = False
@@ -75,13 +75,13 @@ class Providers:
             return provider_id, model
         if provider_id in known.BUNDLED:
             return provider_id, known.BUNDLED[provider_id][0].id
-        access, cause = self.access(config, provider_id), "it lists none"
+        auth, cause = self.auth(config, provider_id), "it lists none"
         try:
             # A local server's list follows what is loaded, so the cached one is the last resort.
-            await self.fetch_listing(access)
+            await self.fetch_listing(auth)
         except ProviderError as error:
             cause = str(error)
-        for listed in (access.listing and access.listing.models) or ():
+        for listed in (auth.listing and auth.listing.models) or ():
             if not listed.hidden:
                 return provider_id, listed.id
         raise RpcError(
@@ -94,37 +94,37 @@ class Providers:
         """Why no model is set up, if none is."""
         try:
             provider_id, _ = await self.select(config, None, None)
-            await (await self.access(config, provider_id).routed()).token()
+            await (await self.auth(config, provider_id).for_request()).token()
         except (RpcError, ProviderError) as error:
             return str(error)
         return None
 
     def get(self, config: "Config", provider_id: str) -> Provider:
-        if self.of_host and provider_id == HOST_ID:
-            return self.of_host
-        self.on_use(provider_id, access := self.access(config, provider_id))
-        return _Remote(self, provider_id, access)
+        if self.host_provider and provider_id == HOST_ID:
+            return self.host_provider
+        self.on_use(provider_id, auth := self.auth(config, provider_id))
+        return _Remote(self, provider_id, auth)
 
     def context_window(self, config: "Config", provider_id: str, model: str) -> int | None:
         if config.settings.model_context_window:
             return config.settings.model_context_window
-        listing = self.access(config, provider_id).listing
+        listing = self.auth(config, provider_id).listing
         return known.context_window(provider_id, listing.models if listing else None, model)
 
-    async def fetch_listing(self, access: Access) -> Listing:
+    async def fetch_listing(self, auth: ProviderAuth) -> Listing:
         """Ask the provider for its models, and keep them in `access`."""
-        if access.provider.base_url == HOST_URL:
-            return Listing(await access.identity(), time.time(), None)
-        identity, http = await access.identity(), await self.http()
+        if auth.provider.base_url == HOST_URL:
+            return Listing(await auth.identity(), time.time(), None)
+        identity, http = await auth.identity(), await self.http()
         from turngate.providers import remote
 
-        listing = await remote.list_models(http, access, identity)
-        if await access.identity() != identity:
+        listing = await remote.list_models(http, auth, identity)
+        if await auth.identity() != identity:
             raise ProviderError("unauthorized", "The account changed meanwhile. Try again.")
-        access.listing = listing
+        auth.listing = listing
         return listing
 
-    def access(self, config: "Config", provider_id: str) -> Access:
+    def auth(self, config: "Config", provider_id: str) -> ProviderAuth:
         """The same one for the same settings, so that a command's token and a listing are kept."""
         provider, backend = config.provider(provider_id), None
         if provider.requires_openai_auth:
@@ -133,18 +133,18 @@ class Providers:
             if provider.base_url == OPENAI_URL or (chosen and provider_id == "openai"):
                 backend = f"{(chosen or _CHATGPT_URL).rstrip('/')}/codex"
         key = repr((provider, backend))
-        access = self._access.pop(key, None) or Access(
+        auth = self._auth.pop(key, None) or ProviderAuth(
             provider, self._credentials, self._launcher, self._environ, backend
         )
-        self._access[key] = access
-        if len(self._access) > _KEPT_ACCESSES:
-            del self._access[next(iter(self._access))]
-        return access
+        self._auth[key] = auth
+        if len(self._auth) > _KEPT_AUTHS:
+            del self._auth[next(iter(self._auth))]
+        return auth
 
     def _forget_listings(self) -> None:
-        for access in self._access.values():
-            if access.uses_openai_key:
-                access.listing, access.list_again_at = None, 0
+        for auth in self._auth.values():
+            if auth.uses_openai_key:
+                auth.listing, auth.list_again_at = None, 0
 
     async def http(self) -> "Http":
         await self.warm()
@@ -157,14 +157,14 @@ class Providers:
 
 
 class _Remote:
-    def __init__(self, pool: Providers, provider_id: str, access: Access) -> None:
-        self._pool, self._id, self._access = pool, provider_id, access
+    def __init__(self, pool: Providers, provider_id: str, auth: ProviderAuth) -> None:
+        self._pool, self._id, self._auth = pool, provider_id, auth
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]:
         http = await self._pool.http()
         from turngate.providers import remote
 
-        events = remote.stream(http, self._id, self._access, request)
+        events = remote.stream(http, self._id, self._auth, request)
         async with contextlib.aclosing(events):
             async for event in events:
                 yield event

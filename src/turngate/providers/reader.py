@@ -10,7 +10,7 @@ from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall
 from turngate.providers.model import Completed, Event, Finished, ReasoningDelta, TextDelta
 
 
-class Reader:
+class StreamReader:
     """Turns one response's event data into `events`, which the caller takes after each chunk."""
 
     def __init__(self, origin: str, history: Sequence[Entry]) -> None:

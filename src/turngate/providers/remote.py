@@ -20,43 +20,47 @@ from turngate.providers import (
     responses,
     schemas,
 )
-from turngate.providers.access import Access
+from turngate.providers.auth import ProviderAuth
 from turngate.providers.http import Http, read_up_to
 from turngate.providers.model import Event, ModelRequest, ProviderError
-from turngate.providers.reader import Reader
+from turngate.providers.reader import StreamReader
 from turngate.providers.sse import EventSplitter
 
 _LIST_SECONDS = 5
 _MAX_PAGES = 20
 _MAX_JSON_BYTES = 16 << 20
-_WIRES: dict[str, tuple[str, Callable[[ModelRequest, str], bytes], type[Reader]]] = {
-    "responses": (responses.PATH, responses.encode, responses.Reader),
-    "chat": (chat_request.PATH, chat_request.encode, chat_stream.Reader),
-    "anthropic": (anthropic_request.PATH, anthropic_request.encode, anthropic_stream.Reader),
+_WIRES: dict[str, tuple[str, Callable[[ModelRequest, str], bytes], type[StreamReader]]] = {
+    "responses": (responses.PATH, responses.encode, responses.ResponsesReader),
+    "chat": (chat_request.PATH, chat_request.encode, chat_stream.ChatReader),
+    "anthropic": (
+        anthropic_request.PATH,
+        anthropic_request.encode,
+        anthropic_stream.AnthropicReader,
+    ),
 }
 
 
 @contextlib.asynccontextmanager
 async def _open(
-    access: Access,
-    send: Callable[[Access], contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]],
+    auth: ProviderAuth,
+    send: Callable[[ProviderAuth], contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]],
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     """A 401 gets one more try, if a new token can be had."""
     async with contextlib.AsyncExitStack() as stack:
-        routed = await access.routed()
+        for_request = await auth.for_request()
         try:
-            response = await stack.enter_async_context(send(routed))
+            response = await stack.enter_async_context(send(for_request))
         except ProviderError as error:
-            if error.status != 401 or not await routed.renew():
+            if error.status != 401 or not await for_request.renew():
                 raise
-            response = await stack.enter_async_context(send(await access.routed()))
+            response = await stack.enter_async_context(send(await auth.for_request()))
         yield response
 
 
 async def stream(
-    http: Http, provider_id: str, access: Access, request: ModelRequest
+    http: Http, provider_id: str, auth: ProviderAuth, request: ModelRequest
 ) -> AsyncGenerator[Event, None]:
-    provider = access.provider
+    provider = auth.provider
     path, encode, reader_type = _WIRES[provider.wire_api]
     host = urlsplit(provider.base_url).netloc.rpartition("@")[2]
     origin = f"{provider_id} {provider.wire_api} {host} {request.model}"
@@ -70,7 +74,7 @@ async def stream(
     if provider.wire_api == "anthropic":
         headers |= anthropic_request.beta(request)
     body = encode(request, origin)
-    async with _open(access, lambda to: http.open(to, path, headers, body, patience)) as response:
+    async with _open(auth, lambda to: http.open(to, path, headers, body, patience)) as response:
         if response.content_type in ("application/json", "text/html"):
             raise await _not_a_stream(response, patience)
         while not reader.done:
@@ -86,7 +90,7 @@ async def stream(
                 raise failure
 
 
-def _read(reader: Reader, splitter: EventSplitter, chunk: bytes) -> ProviderError | None:
+def _read(reader: StreamReader, splitter: EventSplitter, chunk: bytes) -> ProviderError | None:
     """Returns a failure, so that the events before it in the chunk can go out first."""
     try:
         for data in splitter.feed(chunk or b"\n\n"):
@@ -115,18 +119,18 @@ async def _not_a_stream(response: aiohttp.ClientResponse, patience: float) -> Pr
     return ProviderError("badRequest", f"{advice} It said: {said}")
 
 
-async def list_models(http: Http, access: Access, identity: str) -> listing.Listing:
-    old = access.listing if access.listing and access.listing.identity == identity else None
+async def list_models(http: Http, auth: ProviderAuth, identity: str) -> listing.Listing:
+    old = auth.listing if auth.listing and auth.listing.identity == identity else None
     headers = {"if-none-match": old.etag} if old and old.etag else {}
-    query = {"limit": "1000"} if access.provider.wire_api == "anthropic" else {}
+    query = {"limit": "1000"} if auth.provider.wire_api == "anthropic" else {}
     models: list[known.KnownModel] = []
 
-    def send(to: Access) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    def send(to: ProviderAuth) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
         return http.open(to.for_listing(query), "", headers, None, _LIST_SECONDS)
 
     for number in range(_MAX_PAGES):
         try:
-            async with _open(access, send) as response, asyncio.timeout(_LIST_SECONDS):
+            async with _open(auth, send) as response, asyncio.timeout(_LIST_SECONDS):
                 body = await read_up_to(response, _MAX_JSON_BYTES)
         except ProviderError as error:
             if old and error.status == 304:

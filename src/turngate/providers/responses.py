@@ -107,7 +107,7 @@ class _Event(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
-class Reader(reader.Reader):
+class ResponsesReader(reader.StreamReader):
     def read(self, data: bytes) -> None:
         if data == b"[DONE]":
             return

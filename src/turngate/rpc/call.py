@@ -12,7 +12,7 @@ from turngate.rpc.envelope import Envelope, RequestId, error_frame, result_frame
 from turngate.rpc.registry import Method
 from turngate.rpc.timing import Timing
 from turngate.runtime import DeadlockError, Job
-from turngate.runtime.journal import Fate
+from turngate.runtime.journal import Outcome
 
 if TYPE_CHECKING:
     from turngate.rpc.connection import Connection
@@ -118,10 +118,10 @@ class Call(Generic[S]):
         else:
             self.follow_up()
 
-    def _reply(self, frame: bytes, fate: Fate = "answered") -> None:
+    def _reply(self, frame: bytes, outcome: Outcome = "answered") -> None:
         assert self._job
         self._answered = True
-        self._job.fate = "unheard" if self.connection.closed else fate
+        self._job.outcome = "unheard" if self.connection.closed else outcome
         self.connection.outbox.send(frame)
 
     def _fail(self, error: RpcError) -> None:

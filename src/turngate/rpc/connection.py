@@ -20,12 +20,12 @@ from turngate.protocol.wire import Notification
 from turngate.rpc import envelope
 from turngate.rpc.call import STATUS, Call, as_rpc_error, node_is_stopping
 from turngate.rpc.envelope import Envelope, RequestId
-from turngate.rpc.holdings import Holdings
+from turngate.rpc.open_request import OpenRequest
 from turngate.rpc.outbox import Outbox, Sink
-from turngate.rpc.question import Question
+from turngate.rpc.resources import Resources
 from turngate.rpc.timing import TRACE_BYTES, Timing
 from turngate.runtime import Gate
-from turngate.runtime.journal import NAME_CHARACTERS, Fate
+from turngate.runtime.journal import NAME_CHARACTERS, Outcome
 
 if TYPE_CHECKING:
     from turngate.rpc.hub import Hub
@@ -43,14 +43,14 @@ class Connection:
         self.gate = Gate()
         self.outbox = Outbox(sink, hub.limits.backlog_bytes)
         self.tasks = hub.tasks.child(str(connection_id))
-        self.holdings = Holdings()
+        self.resources = Resources()
         self.client: ClientInfo | None = None
         self.experimental_api = self.is_relay = False
         self.muted: frozenset[str] = frozenset()
         """Notification methods that the client opted out of."""
         self.pending_requests = self.pending_bytes = self.status_requests = 0
         self._bulk = asyncio.Lock()
-        self._questions: dict[RequestId, Question] = {}
+        self._open_requests: dict[RequestId, OpenRequest] = {}
 
     def receive(self, frame: bytes) -> None:
         """Take one frame from the transport. Whatever it holds, this neither raises nor waits."""
@@ -62,8 +62,10 @@ class Connection:
         request_id = message.id
         if message.method is None and (message.result or message.error):
             # Answers bypass the queues, and the gate: a turn in its grace period may need one.
-            if isinstance(request_id, int) and (question := self._questions.get(request_id)):
-                question.settle(message)
+            if isinstance(request_id, int) and (
+                open_request := self._open_requests.get(request_id)
+            ):
+                open_request.settle(message)
         elif message.method is None or request_id is None:
             problem = "Invalid request: it needs a method, and an integer or a string as its id"
             self.refuse(frame, RpcError(problem, "invalidRequest"))
@@ -78,8 +80,8 @@ class Connection:
     def refuse(self, frame: bytes, error: RpcError) -> None:
         """Answer a frame that cannot be taken. Its two ends are enough to give here."""
         request_id = None if error.code == PARSE_ERROR else envelope.salvage_id(frame)
-        if request_id is not None and (question := self._questions.get(request_id)):
-            question.settle(Envelope())  # it was an answer, and its asker must not wait on
+        if request_id is not None and (open_request := self._open_requests.get(request_id)):
+            open_request.settle(Envelope())  # it was an answer, and its asker must not wait on
             request_id = None
         self._note("(unreadable)", "refused", error.reason)
         self.outbox.send(envelope.error_frame(request_id, error))
@@ -88,10 +90,12 @@ class Connection:
         if notification.method not in self.muted:
             self.outbox.send(envelope.notification_frame(notification))
 
-    def ask(self, question: Question) -> None:
-        self._questions[question.id] = question
-        question.answer.add_done_callback(lambda _: self._questions.pop(question.id, None))
-        self.outbox.send(question.frame)
+    def ask(self, open_request: OpenRequest) -> None:
+        self._open_requests[open_request.id] = open_request
+        open_request.answer.add_done_callback(
+            lambda _: self._open_requests.pop(open_request.id, None)
+        )
+        self.outbox.send(open_request.frame)
 
     @contextlib.asynccontextmanager
     async def room_for_bulk(self) -> AsyncIterator[None]:
@@ -103,8 +107,8 @@ class Connection:
     def own(self, task: asyncio.Task[Any]) -> None:
         """Cancel this task when the connection's holdings are released."""
         name = str(id(task))
-        self.holdings.add(name, _OwnedTask(task))
-        task.add_done_callback(lambda _: self.holdings.release(_OwnedTask, name))
+        self.resources.add(name, _OwnedTask(task))
+        task.add_done_callback(lambda _: self.resources.release(_OwnedTask, name))
 
     def close(self) -> None:
         """The transport has lost the client. Returns at once; the hub owns the clean-up."""
@@ -119,11 +123,11 @@ class Connection:
         finally:
             if self.gate.running:
                 log.warning("handlers outlast their connection: %s", ", ".join(self.tasks.names()))
-            self.holdings.release_all()
+            self.resources.release_all()
 
     def _dispatch(self, request_id: RequestId, name: str, message: Envelope, size: int) -> None:
         if self.gate.closed and (self.closed or name not in ("initialize", STATUS)):
-            if self in self.hub.onlookers:
+            if self in self.hub.status_connections:
                 raise RpcError(f"this connection serves only {STATUS}", "statusOnly")
             if self.is_relay:
                 raise node_is_stopping()
@@ -152,8 +156,8 @@ class Connection:
             call.timing = Timing(name, str(request_id)[:128], self, trace)
         call.submit()
 
-    def _note(self, method: str, fate: Fate, reason: str | None = None) -> None:
-        self.hub.scheduler.journal.never_queued(method, self.label, fate, reason)
+    def _note(self, method: str, outcome: Outcome, reason: str | None = None) -> None:
+        self.hub.scheduler.journal.never_queued(method, self.label, outcome, reason)
 
     def _initialize(self, request_id: RequestId, raw: msgspec.Raw) -> None:
         if self.client:

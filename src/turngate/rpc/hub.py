@@ -12,8 +12,8 @@ from turngate.rpc.call import Call
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import notification_frame, request_frame
 from turngate.rpc.limits import Limits
+from turngate.rpc.open_request import OpenRequest, first_request_id
 from turngate.rpc.outbox import Sink
-from turngate.rpc.question import Question, first_question_id
 from turngate.rpc.registry import Registry
 from turngate.rpc.timing import Timing
 from turngate.runtime import Scheduler, Supervisor
@@ -37,7 +37,7 @@ class Hub:
         self.connections: set[Connection] = set()
         self.draining: set[Connection] = set()
         """Those whose client has left while a handler ran."""
-        self.onlookers: set[Connection] = set()
+        self.status_connections: set[Connection] = set()
         """Those that may ask only for the status. They have places of their own."""
         self.status_tasks = tasks.sibling("status")
         self.ready = True
@@ -52,7 +52,7 @@ class Hub:
         self.route: Callable[[Call[Any]], Awaitable[object]] | None = None
         """On a node, it performs each call or has another node answer it."""
         self._connection_ids = itertools.count(1)
-        self.question_ids = itertools.count(first_question_id())
+        self.request_ids = itertools.count(first_request_id())
 
     def connect(self, sink: Sink) -> Connection:
         """Open a connection, or raise an `RpcError` that says why not."""
@@ -66,14 +66,16 @@ class Hub:
 
     def connect_for_status(self, sink: Sink) -> Connection:
         """Open a connection whose gate is closed, also when `connect` would refuse."""
-        if len(self.onlookers) >= STATUS_CONNECTIONS:
+        if len(self.status_connections) >= STATUS_CONNECTIONS:
             raise overloaded("connections")
-        self.onlookers.add(connection := Connection(self, next(self._connection_ids), sink))
+        self.status_connections.add(
+            connection := Connection(self, next(self._connection_ids), sink)
+        )
         connection.gate.close()
         return connection
 
     def disconnected(self, connection: Connection) -> None:
-        self.onlookers.discard(connection)
+        self.status_connections.discard(connection)
         if connection not in self.connections:
             return
         self.connections.remove(connection)
@@ -84,17 +86,17 @@ class Hub:
             task = self.tasks.spawn(f"drain {connection.id}", drain)
             task.add_done_callback(lambda _: self.draining.remove(connection))
         else:
-            connection.holdings.release_all()
+            connection.resources.release_all()
 
-    def question(self, request: ServerRequest) -> Question:
-        question_id = next(self.question_ids)
-        return Question(question_id, request_frame(question_id, request))
+    def open_request(self, request: ServerRequest) -> OpenRequest:
+        request_id = next(self.request_ids)
+        return OpenRequest(request_id, request_frame(request_id, request))
 
-    def broadcast(self, notification: Notification) -> None:
+    def notify_local_clients(self, notification: Notification) -> None:
         """News of this server, which is not for the clients of other nodes."""
         send(notification, (each for each in self.connections if each.client and not each.is_relay))
 
-    def announce(self, notification: Notification) -> None:
+    def notify_all(self, notification: Notification) -> None:
         """News of a thread."""
         send(notification, (each for each in self.connections if each.client))
 

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 if TYPE_CHECKING:
     from turngate.runtime.scheduler import Job
 
-Fate = Literal["answered", "failed", "refused", "dropped", "unheard", "ended"]
+Outcome = Literal["answered", "failed", "refused", "dropped", "unheard", "ended"]
 """`unheard`: it ran, but its client had left. `ended`: a job that nobody gave another fate."""
 KEPT = 200
 NAME_CHARACTERS = 100
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     """Times are of `time.monotonic`. A job that never started has 0 for the middle two."""
 
     name: str
     origin: str
     queue: str | None
     shared: bool
-    fate: Fate
+    outcome: Outcome
     reason: str | None
     queued: float
     started: float
@@ -42,13 +42,13 @@ class Journal:
         queue, shared = None, False
         if job.scope:
             queue, shared = queue_name(job.scope.key), job.scope.shared
-        (self._usual if job.fate in ("answered", "ended") else self._unusual).append(
+        (self._usual if job.outcome in ("answered", "ended") else self._unusual).append(
             (
                 job.name,
                 job.origin,
                 queue,
                 shared,
-                job.fate,
+                job.outcome,
                 job.reason,
                 job.queued_at,
                 job.started_at,
@@ -57,14 +57,18 @@ class Journal:
             )
         )
 
-    def never_queued(self, name: str, origin: str, fate: Fate, reason: str | None = None) -> None:
+    def never_queued(
+        self, name: str, origin: str, outcome: Outcome, reason: str | None = None
+    ) -> None:
         now = monotonic()
         name = name[:NAME_CHARACTERS]
-        self._unusual.append((name, origin, None, False, fate, reason, now, 0, 0, now))
+        self._unusual.append((name, origin, None, False, outcome, reason, now, 0, 0, now))
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[JournalEntry]:
         """In the order in which they ended."""
-        return sorted(map(Entry._make, [*self._usual, *self._unusual]), key=lambda each: each.ended)
+        return sorted(
+            map(JournalEntry._make, [*self._usual, *self._unusual]), key=lambda each: each.ended
+        )
 
 
 def queue_name(key: tuple[Hashable, ...]) -> str:

@@ -13,7 +13,7 @@ from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from turngate.runtime.gate import Gate
-from turngate.runtime.journal import Fate, Journal
+from turngate.runtime.journal import Journal, Outcome
 from turngate.runtime.supervisor import Supervisor
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Job:
 
     __slots__ = (
         *("gate", "holding", "name", "on_end", "owner", "scope", "task", "waiter", "work"),
-        *("fate", "origin", "queued_at", "reason", "released_at", "started_at"),
+        *("outcome", "origin", "queued_at", "reason", "released_at", "started_at"),
     )
 
     def __init__(
@@ -64,7 +64,7 @@ class Job:
         self.holding = False
         self.waiter = _running_job.get(None)
         self.origin = "server"
-        self.fate: Fate = "ended"
+        self.outcome: Outcome = "ended"
         self.reason: str | None = None
         """Like the two above, it is for the journal, and the submitter's to set.
 
@@ -217,7 +217,7 @@ class Scheduler:
         self.journal.add(job)
 
     def _drop(self, job: Job) -> None:
-        job.fate, job.started_at = "dropped", 0.0
+        job.outcome, job.started_at = "dropped", 0.0
         job.on_end()
         self.journal.add(job)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from turngate.config.home import Home
 from turngate.methods import FAMILIES
-from turngate.methods.host import Host
+from turngate.methods.host import HostOptions
 from turngate.methods.services import Services
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.handshake import ClientInfo, InitializeResult
@@ -55,7 +55,7 @@ class AppServer:
         registry, tasks = Registry(FAMILIES), Supervisor("server")
         self.method = registry.method
         self.hub = Hub(registry, tasks.child("connections"), limits or Limits(), self._greet)
-        host = Host(backend, provider, store, environ)
+        host = HostOptions(backend, provider, store, environ)
         environ = host.database.without_password() if host.database else environ
         overrides = host.overrides() | dict(config or {})
         self.services = Services(

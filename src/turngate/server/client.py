@@ -98,7 +98,7 @@ class Client:
         """
         from turngate.threads.thread import Subscription
 
-        if not self._connection.holdings.get(Subscription, thread_id):
+        if not self._connection.resources.get(Subscription, thread_id):
             await self.call("thread/resume", {"threadId": thread_id, "excludeTurns": True})
         with self.listen(thread_id) as events:
             for asked in self._unhandled.pop(thread_id, ()):  # or the text would wait behind it

@@ -18,22 +18,22 @@ class FrontMatterError(ValueError):
     """Says what is wrong and where, but not in which file."""
 
 
-class Document(NamedTuple):
+class SkillFile(NamedTuple):
     fields: dict[str, Any] | None
     """None if the file has no front matter."""
     body: str
     """As written."""
 
 
-def parse_document(content: bytes) -> Document:
+def parse_document(content: bytes) -> SkillFile:
     text = decode(content)
     if not (opening := _OPENING.match(text)):
-        return Document(None, text)
+        return SkillFile(None, text)
     if not (closing := _CLOSING.search(text, opening.end())):
         raise FrontMatterError("the front matter never ends; close it with a `---` line")
     first_line = len(_LINE_END.findall(opening.group())) + 1
     fields = parse_fields(text[opening.end() : closing.start()], first_line)
-    return Document(fields, text[closing.end() :])
+    return SkillFile(fields, text[closing.end() :])
 
 
 def decode(content: bytes) -> str:

@@ -17,7 +17,7 @@ from aiohttp import web
 from turngate.protocol.errors import RpcError
 from turngate.status.snapshot import snapshot
 from turngate.status.stored import spending
-from turngate.status.view import View
+from turngate.status.view import StatusView
 from turngate.transports.binding import bind_tcp
 from turngate.transports.tokens import CapabilityToken
 
@@ -85,7 +85,7 @@ class _Handler:
             return _json(await snapshot(self._services))
         if request.path == "/spending":
             try:
-                return _json(await spending(View(self._services)))
+                return _json(await spending(StatusView(self._services)))
             except RpcError as error:
                 return _reply(503, error.reason.encode())
         return _reply(404, b"there is only /status and /spending")

@@ -98,8 +98,8 @@ def _fates(status: Status) -> Iterator[Finding]:
         and status.now_ms - (each.queued_at_ms + each.waited_ms + each.ran_ms) < _LATELY_MS
     )
     for (who, state, reason), count in lately.items():
-        fate = _FATES["failed" if reason == "cancelled" else state]
-        text = f"{who} {fate}" + f" ({reason})" * bool(reason)
+        outcome = _FATES["failed" if reason == "cancelled" else state]
+        text = f"{who} {outcome}" + f" ({reason})" * bool(reason)
         text += f", {count} times." if count > 1 else "."
         yield Finding("problem" if reason == "serverOverloaded" else "note", "recent", text)
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from turngate.protocol.status import McpServerState, McpState, SkillRoot, ThreadState, Watching
-from turngate.status.view import View, short
+from turngate.status.view import StatusView, short
 from turngate.status.workers import failure_of
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ _LISTED, _SERVERS = 50, 10
 _WELL = ("connected", "notStarted")
 
 
-def threads(view: View) -> list[ThreadState]:
+def threads(view: StatusView) -> list[ThreadState]:
     """Those that wait for something come first, then the longest turns."""
 
     def servers_of(thread: "Thread") -> "ServerSet | None":
@@ -22,14 +22,14 @@ def threads(view: View) -> list[ThreadState]:
 
     def rank(thread: "Thread") -> tuple[bool, bool, float]:
         since = thread.turn.record.started_ms if thread.turn else view.now_ms
-        return not thread.questions, _is_settled(servers_of(thread)), since
+        return not thread.open_requests, _is_settled(servers_of(thread)), since
 
     return [
         ThreadState(
             thread.id,
             thread.turn.id if thread.turn else None,
             round(view.now_ms - thread.turn.record.started_ms) if thread.turn else None,
-            len(thread.questions),
+            len(thread.open_requests),
             len(thread.subscribers),
             _mcp(view, servers) if (servers := servers_of(thread)) else None,
         )
@@ -39,7 +39,7 @@ def threads(view: View) -> list[ThreadState]:
     ]
 
 
-def watching(view: View) -> Watching:
+def watching(view: StatusView) -> Watching:
     found, services = Watching([], False, [], 0), view.services
     if view.has("watcher"):
         found.paths = list(
@@ -62,16 +62,20 @@ def watching(view: View) -> Watching:
 def _is_settled(servers: "ServerSet | None") -> bool:
     if not servers:
         return True
-    links = (each.link for each in servers.published.servers.values())
+    connections = (each.connection for each in servers.published.servers.values())
     changing = servers.refresher.dirty or servers.refresher.refreshing
-    return not changing and all(link.status in _WELL for link in links)
+    return not changing and all(connection.status in _WELL for connection in connections)
 
 
-def _mcp(view: View, servers: "ServerSet") -> McpState:
+def _mcp(view: StatusView, servers: "ServerSet") -> McpState:
     # Of an error only the reason: its message ends with the server's own stderr.
     states = [
-        McpServerState(short(each.name), link.status, link.error.reason if link.error else None)
-        for each, link in servers.published.servers.values()
+        McpServerState(
+            short(each.name),
+            connection.status,
+            connection.error.reason if connection.error else None,
+        )
+        for each, connection in servers.published.servers.values()
     ]
     states.sort(key=lambda each: each.status in _WELL)
     refresher, listed = servers.refresher, view.first("threads.mcp.servers", _SERVERS, states)

@@ -9,7 +9,7 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.status import Status
 from turngate.status import parts, stored, work
 from turngate.status.findings import findings
-from turngate.status.view import View
+from turngate.status.view import StatusView
 from turngate.status.workers import workers
 from turngate.version import RELEASE
 
@@ -21,7 +21,7 @@ STORE_SECONDS = 1.0
 
 
 async def snapshot(services: "Services") -> Status:
-    view, unavailable = View(services), []
+    view, unavailable = StatusView(services), []
 
     async def if_in_time(field: str, reading: Awaitable[T]) -> T | None:
         try:

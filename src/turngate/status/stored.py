@@ -12,16 +12,16 @@ from turngate.protocol.status import (
     NodeState,
     Ownership,
 )
-from turngate.status.view import View, short
+from turngate.status.view import StatusView, short
 
 if TYPE_CHECKING:
-    from turngate.store.ledger import Line
+    from turngate.store.ledger import LedgerLine
 
 _HOUR_MS, _REQUESTS, _IMPORTS, _FAILURES = 3_600_000, 5000, 5, 10
 _NODES, _OWNERS = 200, 50
 
 
-async def costs(view: View) -> CostState | None:
+async def costs(view: StatusView) -> CostState | None:
     if not _has_ledger(view):
         return None
     from turngate.store.ledger import Ledger, Selection
@@ -39,7 +39,7 @@ async def costs(view: View) -> CostState | None:
     )
 
 
-async def spending(view: View) -> list[tuple[int, float]]:
+async def spending(view: StatusView) -> list[tuple[int, float]]:
     """For a chart: each second of the last hour in which dollars were spent, and how many."""
     if not _has_ledger(view):
         return []
@@ -49,7 +49,7 @@ async def spending(view: View) -> list[tuple[int, float]]:
 
     spent: dict[int, Decimal] = {}
 
-    def add(line: "Line", usd: Decimal | None) -> None:
+    def add(line: "LedgerLine", usd: Decimal | None) -> None:
         if usd:
             second = line.request.at_ms // 1000 * 1000
             spent[second] = spent.get(second, 0) + usd
@@ -60,7 +60,7 @@ async def spending(view: View) -> list[tuple[int, float]]:
     return [(second, float(usd)) for second, usd in sorted(spent.items())]
 
 
-async def imports(view: View) -> list[ImportState]:
+async def imports(view: StatusView) -> list[ImportState]:
     """Those that run, and the last hour's."""
     if not (view.has("store") and view.hub.registry.is_loaded("externalAgentConfig/import")):
         return []
@@ -89,7 +89,7 @@ async def imports(view: View) -> list[ImportState]:
     return view.first("imports", _IMPORTS, found)
 
 
-async def cluster(view: View) -> ClusterState | None:
+async def cluster(view: StatusView) -> ClusterState | None:
     if not (node := view.services.node):
         return None
     peers, owners = await node.peers(), await node.owners(_OWNERS)
@@ -102,15 +102,15 @@ async def cluster(view: View) -> ClusterState | None:
     return ClusterState(node.id, nodes, [Ownership(*each) for each in owners])
 
 
-def _has_ledger(view: View) -> bool:
+def _has_ledger(view: StatusView) -> bool:
     return view.has("costs") and (view.has("threads") or bool(view.services.costs.settler.backend))
 
 
-def _hour_ago(view: View) -> int:
+def _hour_ago(view: StatusView) -> int:
     return int(view.now_ms) - _HOUR_MS
 
 
-def _has_no_price(line: "Line") -> bool:
+def _has_no_price(line: "LedgerLine") -> bool:
     """Without the price list, which is slow to load, this misses a model that the list lacks."""
     request = line.request
     priceable = request.used and (request.price or request.vendor_url)

@@ -17,7 +17,7 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE
 _URL = re.compile(r"(://)(?:\S*@)?([^\s/?#]*)\S*")
 
 
-class View:
+class StatusView:
     def __init__(self, services: "Services") -> None:
         self.services, self.hub = services, services.hub
         self.now, self.now_ms = time.monotonic(), time.time() * 1000

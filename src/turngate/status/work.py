@@ -16,9 +16,9 @@ from turngate.protocol.status import (
     WorkState,
 )
 from turngate.runtime import Job, Supervisor
-from turngate.runtime.journal import Entry, queue_name
+from turngate.runtime.journal import JournalEntry, queue_name
 from turngate.runtime.scheduler import Key
-from turngate.status.view import View, ms, short
+from turngate.status.view import StatusView, ms, short
 
 _LISTED, _QUEUES, _OF_A_QUEUE, _TASKS_OF_A_PART = 50, 30, 5, 20
 _STAGES = (
@@ -30,7 +30,7 @@ _STAGES = (
 )
 
 
-def connections(view: View) -> list[ConnectionState]:
+def connections(view: StatusView) -> list[ConnectionState]:
     """Those that have left come first, then the busiest."""
     ranked = sorted(
         chain(view.hub.draining, view.hub.connections),
@@ -49,7 +49,7 @@ def connections(view: View) -> list[ConnectionState]:
     ]
 
 
-def queues(view: View) -> list[Queue]:
+def queues(view: StatusView) -> list[Queue]:
     """Those with the longest wait come first."""
     scheduler, holders = view.hub.scheduler, defaultdict[Key, list[Job]](list)
     for job in scheduler.running.values():
@@ -70,18 +70,18 @@ def queues(view: View) -> list[Queue]:
     return found
 
 
-def unqueued(view: View) -> list[Work]:
+def unqueued(view: StatusView) -> list[Work]:
     """What runs with no place in a queue, oldest first."""
     running = view.hub.scheduler.running.values()
     jobs = [job for job in running if job.origin and not (job.holding and job.scope)]
     return [_live(view, job) for job in view.first("unqueued", _LISTED, jobs)]
 
 
-def recent(view: View) -> list[Work]:
-    return [_work(view, entry, entry.fate) for entry in view.hub.scheduler.journal.entries()]
+def recent(view: StatusView) -> list[Work]:
+    return [_work(view, entry, entry.outcome) for entry in view.hub.scheduler.journal.entries()]
 
 
-def tasks(view: View) -> list[TaskState]:
+def tasks(view: StatusView) -> list[TaskState]:
     """Some of each part of the server, so that a thousand turns hide no worker."""
     parts = defaultdict[str, list[tuple[Supervisor, asyncio.Task[Any]]]](list)
     for owner, task in view.services.tasks.walk():
@@ -92,7 +92,7 @@ def tasks(view: View) -> list[TaskState]:
     return sorted(found, key=lambda task: (task.owner, task.name))
 
 
-def shutdown(view: View) -> ShutdownState | None:
+def shutdown(view: StatusView) -> ShutdownState | None:
     hub, services = view.hub, view.services
     if not (stage := hub.shutdown_stage):
         return None
@@ -110,14 +110,14 @@ def shutdown(view: View) -> ShutdownState | None:
     return ShutdownState(stage, _STAGES[stage - 1], ms(view.now - hub.stage_since), waits_for)
 
 
-def _live(view: View, job: Job) -> Work:
+def _live(view: StatusView, job: Job) -> Work:
     queue, shared = (queue_name(job.scope.key), job.scope.shared) if job.scope else (None, False)
     times = job.queued_at, job.started_at if job.task else 0, job.released_at, view.now
-    entry = Entry(job.name, job.origin, queue, shared, job.fate, None, *times)
+    entry = JournalEntry(job.name, job.origin, queue, shared, job.outcome, None, *times)
     return _work(view, entry, "running" if job.task else "waiting")
 
 
-def _work(view: View, entry: Entry, state: WorkState) -> Work:
+def _work(view: StatusView, entry: JournalEntry, state: WorkState) -> Work:
     started = entry.started or entry.ended
     return Work(
         short(entry.name),

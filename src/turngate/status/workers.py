@@ -7,13 +7,13 @@ import asyncio
 
 from turngate.protocol.status import Worker
 from turngate.runtime import Periodic, Refresher
-from turngate.status.view import View, ms, short
+from turngate.status.view import StatusView, ms, short
 
 _COSTS, _MODELS, _TELEMETRY = "turn costs", "model catalog", "telemetry"
 _LISTED = 50
 
 
-def workers(view: View) -> list[Worker]:
+def workers(view: StatusView) -> list[Worker]:
     services = view.services
     ticker = services.costs.settler.ticker if view.has("costs") else None
     periodic = [each for each in services.workers.periodic if each is not ticker]
@@ -36,12 +36,12 @@ def failure_of(worker: Periodic | Refresher) -> str | None:
     return f"{kind}; the server's log has the message"
 
 
-def _not_running(view: View, name: str) -> Worker:
+def _not_running(view: StatusView, name: str) -> Worker:
     stopped = view.hub.shutdown_stage >= 3
     return Worker(name, "off", "stopped for shutdown" if stopped else "it starts with a client")
 
 
-def _periodic(view: View, periodic: Periodic) -> Worker:
+def _periodic(view: StatusView, periodic: Periodic) -> Worker:
     result, worker = periodic.last_result or "", Worker(short(periodic.name), "working")
     if periodic.next_run is not None:
         worker.next_run_ms = ms(max(0, periodic.next_run - asyncio.get_running_loop().time()))
@@ -66,7 +66,7 @@ def _refresher(refresher: Refresher) -> Worker:
     return worker
 
 
-def _costs(view: View) -> Worker:
+def _costs(view: StatusView) -> Worker:
     if not view.has("costs") or view.hub.shutdown_stage >= 3:
         return _not_running(view, _COSTS)
     settler = view.services.costs.settler
@@ -82,7 +82,7 @@ def _costs(view: View) -> Worker:
     return worker
 
 
-def _telemetry(view: View) -> list[Worker]:
+def _telemetry(view: StatusView) -> list[Worker]:
     if not view.has("telemetry"):
         return [_not_running(view, _TELEMETRY)]
     telemetry = view.services.telemetry

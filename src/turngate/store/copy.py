@@ -9,7 +9,7 @@ import msgspec
 from turngate.protocol.errors import RpcError
 from turngate.store import rows
 from turngate.store.imports import PUT_SESSION
-from turngate.store.records import END, Erase, Span, ThreadRecord
+from turngate.store.records import END, Erase, SeqRange, ThreadRecord
 from turngate.store.rollouts import Rollouts
 from turngate.store.sql import Row, Sql, marks, upsert
 from turngate.store.store import Store
@@ -48,7 +48,7 @@ async def copy_thread(source: Store, target: Store, thread_id: str) -> Outcome:
         copied, state = found[0][0] if found else None, _state(*claimed)
         if copied == state:
             return "unchanged"
-        changes = [Erase(0, END), claimed[0], *await source.history(thread_id, Span())]
+        changes = [Erase(0, END), claimed[0], *await source.history(thread_id, SeqRange())]
         sql = "SELECT * FROM imported_sessions WHERE thread_id = ?1"
         sessions = await source.database.read(lambda db: db.fetch(sql, thread_id))
     finally:

@@ -29,7 +29,7 @@ class Selection(NamedTuple):
     until_ms: int = END
 
 
-class Line(NamedTuple):
+class LedgerLine(NamedTuple):
     request: RequestRecord
     status: CostStatus
     """Of its turn, like the next two."""
@@ -51,7 +51,9 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def lines(self, chosen: Selection, after: RequestRecord | None, limit: int) -> list[Line]:
+    async def lines(
+        self, chosen: Selection, after: RequestRecord | None, limit: int
+    ) -> list[LedgerLine]:
         """One page, in the order of the turns."""
         start = astuple(after)[:3] if after else (chosen.since_ms, "", 0)
         values = Values([*start, chosen.until_ms, limit])
@@ -59,7 +61,7 @@ class Ledger:
         only = (f"AND r.{key} = {values.bind(it)}" for key, it in wanted.items() if it is not None)
         sql = _LINES.format(only=" ".join(only))
 
-        async def job(db: Sql) -> list[Line]:
+        async def job(db: Sql) -> list[LedgerLine]:
             return list(map(_line, await db.fetch(sql, *values)))
 
         return await self._database.read(job)
@@ -98,11 +100,11 @@ class Ledger:
         await self._database.write(lambda db: db.fetch(sql, *values))
 
 
-def _line(row: Row) -> Line:
+def _line(row: Row) -> LedgerLine:
     *values, status, reason, usd, name, preview = row
     values[_USED], values[_PRICE] = _decode_used(row[_USED]), _decode_price(row[_PRICE])
     label = (preview or "")[:_NAME_CHARS] or None if name is None else name
-    return Line(RequestRecord(*values), status, reason, usd, label)
+    return LedgerLine(RequestRecord(*values), status, reason, usd, label)
 
 
 def _settlement(row: Row) -> Settlement:

@@ -15,7 +15,7 @@ import asyncpg
 
 from turngate.protocol.wire import new_id
 from turngate.runtime import Periodic, Supervisor
-from turngate.store.pool import Pool
+from turngate.store.pool import DatabasePool
 from turngate.store.records import StoreError, already_claimed, lease_lost
 from turngate.store.url import DatabaseUrl
 
@@ -42,7 +42,7 @@ class Node:
     def __init__(self, url: DatabaseUrl, tasks: Supervisor, lease_seconds: float) -> None:
         self.id, self.salt, self.lease_seconds = new_id(), secrets.token_hex(), lease_seconds
         self.address: str | None = None
-        self.pool = Pool(url, self.id)
+        self.pool = DatabasePool(url, self.id)
         self.held: dict[str, int] = {}
         """The epoch of each lease."""
         self.on_lost: Callable[[str], None] = lambda _: None

@@ -24,7 +24,7 @@ _TYPES = {"INTEGER": "BIGINT", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C"'}
 _SQLITE_WORDS = re.compile(r"\b(INTEGER|BLOB|TEXT|STRICT(, WITHOUT ROWID)?)\b")
 
 
-class Pool:
+class DatabasePool:
     def __init__(self, url: DatabaseUrl, node_id: str) -> None:
         self.url, self._node_id = url, node_id
         self._places = asyncio.Semaphore(CONNECTIONS)

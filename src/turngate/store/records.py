@@ -164,7 +164,7 @@ class ThreadQuery(msgspec.Struct, kw_only=True):
     excluded_ids: list[str]
 
 
-class Span(msgspec.Struct):
+class SeqRange(msgspec.Struct):
     """Sequence numbers from `low` to `high`, both included, read from one end."""
 
     low: int = 0

@@ -19,8 +19,8 @@ from turngate.store.records import (
     HistoryRecord,
     ItemRecord,
     RequestRecord,
+    SeqRange,
     Settlement,
-    Span,
     ThreadQuery,
     ThreadRecord,
     TurnRecord,
@@ -132,7 +132,7 @@ async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
 
 
 def _within(
-    kind: type[HistoryRecord], thread_id: str, span: Span, condition: str = "true"
+    kind: type[HistoryRecord], thread_id: str, span: SeqRange, condition: str = "true"
 ) -> tuple[str, str, int, int, int]:
     sql = (
         f"{_SELECT[kind]} WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND {condition}"
@@ -141,7 +141,7 @@ def _within(
     return sql, thread_id, span.low, span.high, span.limit
 
 
-async def turns(db: Sql, thread_id: str, span: Span) -> list[TurnRecord]:
+async def turns(db: Sql, thread_id: str, span: SeqRange) -> list[TurnRecord]:
     found = await db.fetch(*_within(TurnRecord, thread_id, span))
     return [
         TurnRecord(seq, turn_id, status, started, completed, error and _decode_error(error))
@@ -150,7 +150,7 @@ async def turns(db: Sql, thread_id: str, span: Span) -> list[TurnRecord]:
 
 
 async def items(
-    db: Sql, thread_id: str, span: Span, max_bytes: int = END, condition: str = "true"
+    db: Sql, thread_id: str, span: SeqRange, max_bytes: int = END, condition: str = "true"
 ) -> list[ItemRecord]:
     found = await db.fetch_up_to(max_bytes, *_within(ItemRecord, thread_id, span, condition))
     return [ItemRecord(*row) for row in found]
@@ -161,7 +161,7 @@ async def open_items(db: Sql, thread_id: str) -> list[ItemRecord]:
     return [ItemRecord(*row) for row in await db.fetch(f"{_SELECT[ItemRecord]} {sql}", thread_id)]
 
 
-async def context(db: Sql, thread_id: str, span: Span) -> list[ContextRecord]:
+async def context(db: Sql, thread_id: str, span: SeqRange) -> list[ContextRecord]:
     return [ContextRecord(*row) for row in await db.fetch(*_within(ContextRecord, thread_id, span))]
 
 

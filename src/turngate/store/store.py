@@ -10,7 +10,7 @@ from turngate.store.records import (
     Erase,
     HistoryRecord,
     ItemRecord,
-    Span,
+    SeqRange,
     ThreadQuery,
     ThreadRecord,
     TurnRecord,
@@ -80,21 +80,21 @@ class Store:
     async def threads(self, query: ThreadQuery) -> list[ThreadRecord]:
         return await self.database.read(lambda db: rows.threads(db, query))
 
-    async def turns(self, thread_id: str, span: Span) -> list[TurnRecord]:
+    async def turns(self, thread_id: str, span: SeqRange) -> list[TurnRecord]:
         return await self.database.read(lambda db: rows.turns(db, thread_id, span))
 
-    async def turn_span(self, thread_id: str, turn_id: str) -> Span | None:
+    async def turn_range(self, thread_id: str, turn_id: str) -> SeqRange | None:
         """The sequence numbers of a turn and of all that is in it."""
         found = await self.database.read(lambda db: db.fetch(_TURN_SPAN, thread_id, turn_id, END))
-        return Span(*found[0]) if found else None
+        return SeqRange(*found[0]) if found else None
 
-    async def item_seq(self, thread_id: str, span: Span, item_id: str) -> int | None:
+    async def item_seq(self, thread_id: str, span: SeqRange, item_id: str) -> int | None:
         values = thread_id, span.low, span.high, item_id
         seq: int | None = (await self.database.read(lambda db: db.fetch(_ITEM_SEQ, *values)))[0][0]
         return seq
 
     async def items(
-        self, thread_id: str, span: Span, max_bytes: int, *, summary: bool = False
+        self, thread_id: str, span: SeqRange, max_bytes: int, *, summary: bool = False
     ) -> list[ItemRecord]:
         """Items of a span, up to and including the one that passes `max_bytes`.
 
@@ -107,12 +107,12 @@ class Store:
         """The model's history since it last started afresh."""
 
         async def job(db: Sql) -> list[bytes]:
-            since = Span((await db.fetch(_LAST_RESTART, thread_id))[0][0] or 0)
+            since = SeqRange((await db.fetch(_LAST_RESTART, thread_id))[0][0] or 0)
             return [each.body for each in await rows.context(db, thread_id, since) if each.body]
 
         return await self.database.read(job)
 
-    async def history(self, thread_id: str, span: Span) -> list[HistoryRecord]:
+    async def history(self, thread_id: str, span: SeqRange) -> list[HistoryRecord]:
         async def job(db: Sql) -> list[HistoryRecord]:
             return [
                 *await rows.turns(db, thread_id, span),

@@ -14,7 +14,7 @@ from turngate.telemetry import w3c
 from turngate.telemetry.channel import Channel
 from turngate.telemetry.records import Record, Span
 from turngate.telemetry.settings import Exporter, Otel, Signal
-from turngate.telemetry.signals import Logs, Metrics, Origin, Traces
+from turngate.telemetry.signals import Logs, Metrics, SignalOrigin, Traces
 from turngate.version import PROTOCOL_VERSION
 
 _PROVIDERS: Any = {"logs": Logs, "traces": Traces, "metrics": Metrics}
@@ -56,7 +56,7 @@ class Exporters:
         await asyncio.wait(self._running)
 
 
-def _origin(otel: Otel, account: Account | None, terminal: str) -> Origin:
+def _origin(otel: Otel, account: Account | None, terminal: str) -> SignalOrigin:
     resource = {
         "service.name": "codex-app-server",
         "service.version": PROTOCOL_VERSION,
@@ -69,7 +69,7 @@ def _origin(otel: Otel, account: Account | None, terminal: str) -> Origin:
         of_metrics["auth_mode"] = of_events["auth_mode"] = account.mode
         identity = {"user.account_id": account.account_id, "user.email": account.email}
         of_events |= {key: value for key, value in identity.items() if value}
-    return Origin(otel, Resource(resource), of_events, of_metrics)
+    return SignalOrigin(otel, Resource(resource), of_events, of_metrics)
 
 
 def _exporter(signal: Signal, choice: Exporter, folder: Path, environ: Mapping[str, str]) -> Any:

@@ -33,7 +33,7 @@ class Context(msgspec.Struct):
         return headers(self)
 
 
-class Event(msgspec.Struct):
+class LogEvent(msgspec.Struct):
     signal: ClassVar[Signal] = "logs"
     name: str
     attributes: Attributes
@@ -62,7 +62,7 @@ class Span(msgspec.Struct):
     ended_ns: int = msgspec.field(default_factory=time.time_ns)
 
 
-Record = Event | Measure | Span
+Record = LogEvent | Measure | Span
 
 
 def request_context(timing: Timing) -> Context:

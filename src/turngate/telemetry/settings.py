@@ -48,7 +48,7 @@ class Exporter(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_field
             raise ValueError("give either `otlp-http` or `otlp-grpc`")
 
 
-class ToolResult(msgspec.Struct, frozen=True):
+class ToolResultSettings(msgspec.Struct, frozen=True):
     max_bytes: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
@@ -61,7 +61,7 @@ class Otel(msgspec.Struct, frozen=True):
     metrics_exporter: _Choice = "none"
     environment: str = "dev"
     log_user_prompt: bool = False
-    tool_result: ToolResult = ToolResult()
+    tool_result: ToolResultSettings = ToolResultSettings()
     span_attributes: dict[str, str] = {}
     tracestate: Members = {}
 
@@ -75,5 +75,5 @@ class Otel(msgspec.Struct, frozen=True):
         return {signal: each for signal, each in chosen.items() if isinstance(each, Exporter)}
 
 
-class Section(msgspec.Struct):
+class OtelSection(msgspec.Struct):
     otel: Otel = msgspec.field(default_factory=Otel)

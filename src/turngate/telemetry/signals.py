@@ -20,7 +20,7 @@ from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanKind, StatusCode
 
 from turngate.telemetry import w3c
 from turngate.telemetry.channel import QUEUED_RECORDS, REQUEST_SECONDS
-from turngate.telemetry.records import TEXT_LIMIT, Attributes, Event, Measure, Span
+from turngate.telemetry.records import TEXT_LIMIT, Attributes, LogEvent, Measure, Span
 from turngate.telemetry.settings import Members, Otel
 from turngate.version import RELEASE
 
@@ -29,7 +29,7 @@ _BOUNDS = [0, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 10
 _REDACTED = "[REDACTED]"
 
 
-class Origin(NamedTuple):
+class SignalOrigin(NamedTuple):
     """What the records of one account and one `[otel]` table have in common."""
 
     otel: Otel
@@ -39,7 +39,7 @@ class Origin(NamedTuple):
 
 
 class Logs:
-    def __init__(self, origin: Origin, exporter: Any) -> None:
+    def __init__(self, origin: SignalOrigin, exporter: Any) -> None:
         self._otel, self._common, unset = origin.otel, origin.of_events, LogRecordLimits.UNSET
         limits = LogRecordLimits(
             max_attributes=unset,
@@ -53,7 +53,7 @@ class Logs:
         self.provider.add_log_record_processor(BatchLogRecordProcessor(exporter, **_batching()))
         self._logger = _enabled(self.provider).get_logger("turngate", RELEASE)
 
-    def add(self, event: Event) -> None:
+    def add(self, event: LogEvent) -> None:
         when = datetime.fromtimestamp(event.time_ns / 1e9, UTC).isoformat(timespec="milliseconds")
         own = {"event.name": event.name, "event.timestamp": when.replace("+00:00", "Z")}
         private = {key: self._disclosed(key, text) for key, text in event.private.items()}
@@ -96,7 +96,7 @@ class _Given(IdGenerator, Sampler):
 class Traces:
     """The SDK gets a span when it has ended, so that it goes to the exporter of that moment."""
 
-    def __init__(self, origin: Origin, exporter: Any) -> None:
+    def __init__(self, origin: SignalOrigin, exporter: Any) -> None:
         self._common, self._given = origin.otel.span_attributes, _Given(origin.otel.tracestate)
         self.provider = TracerProvider(
             self._given,
@@ -120,7 +120,7 @@ class Traces:
 
 
 class Metrics:
-    def __init__(self, origin: Origin, exporter: Any) -> None:
+    def __init__(self, origin: SignalOrigin, exporter: Any) -> None:
         self._common, self._instruments = origin.of_metrics, dict[str, Any]()
         series: Any = dict.fromkeys((Counter, Histogram), QUEUED_RECORDS)
         reader = PeriodicExportingMetricReader(

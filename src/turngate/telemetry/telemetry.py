@@ -19,8 +19,8 @@ from turngate.config.resolved import Config
 from turngate.rpc.hub import Hub
 from turngate.rpc.timing import Timing
 from turngate.runtime import Refresher, Supervisor
-from turngate.telemetry.records import Attributes, Event, Measure, Record, Span, request_span
-from turngate.telemetry.settings import Otel, Section
+from turngate.telemetry.records import Attributes, LogEvent, Measure, Record, Span, request_span
+from turngate.telemetry.settings import Otel, OtelSection
 
 if TYPE_CHECKING:
     from turngate.telemetry.exporters import Exporters
@@ -92,13 +92,13 @@ class Telemetry:
     def tracing(self, config: Config) -> Otel | None:
         """The settings, if spans are exported. Before the first load has ended, `config` tells."""
         with contextlib.suppress(ConfigError):
-            otel = self._otel or config.section(Section).otel
+            otel = self._otel or config.section(OtelSection).otel
             return otel if "traces" in otel.exporters else None
         return None
 
     def event(self, name: str, attributes: Attributes) -> None:
         if self.on:
-            self.record(Event(name, {"originator": self._originator, **attributes}))
+            self.record(LogEvent(name, {"originator": self._originator, **attributes}))
 
     def count(self, name: str, value: int, attributes: Attributes) -> None:
         if self.on:
@@ -183,7 +183,7 @@ class Telemetry:
         self._claimed = None
 
     async def _swap(self, config: Config, account: Account | None) -> None:
-        otel, old = config.section(Section).otel, self.exporters
+        otel, old = config.section(OtelSection).otel, self.exporters
         if (otel, account) == (self._otel, self._account) and not self._outdated:
             return
         self._outdated, new = False, None

@@ -15,10 +15,10 @@ from turngate.testing.steps import (
     think,
     usage,
 )
-from turngate.testing.wire import Request
+from turngate.testing.wire import RecordedRequest
 
 __all__ = [
-    "Request",
+    "RecordedRequest",
     "ScriptedModel",
     "Step",
     "call",

@@ -13,10 +13,10 @@ from turngate.providers.history import (
     ToolCall,
     ToolOutput,
 )
-from turngate.testing.steps import Failure, Refusal, Tokens
+from turngate.testing.steps import FailureStep, RefusalStep, UsageStep
 from turngate.testing.wire import (
     Api,
-    Request,
+    RecordedRequest,
     event,
     halves,
     new_id,
@@ -40,11 +40,11 @@ _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 class AnthropicApi(Api):
     name = "anthropic"
     call_id_pattern = r"[a-zA-Z0-9_-]+"
-    overflow = Refusal(400, "prompt is too long: 208310 tokens > 200000 maximum")
+    overflow = RefusalStep(400, "prompt is too long: 208310 tokens > 200000 maximum")
     _index = -1
     _called = False
 
-    def decode(self, request: Request) -> None:
+    def decode(self, request: RecordedRequest) -> None:
         body, thinking = request.body, request.body.get("thinking", {})
         require("anthropic-version" in request.headers, "anthropic-version: header is required")
         require(body["max_tokens"] > thinking.get("budget_tokens", 0), "max_tokens is too low")
@@ -74,7 +74,7 @@ class AnthropicApi(Api):
             return ToolCall(block["id"], block["name"], json.dumps(block["input"]))
         return Message("assistant", [Text(_text(block))])
 
-    def error(self, refusal: Refusal) -> Json:
+    def error(self, refusal: RefusalStep) -> Json:
         kind = refusal.code or _ERROR_TYPES.get(refusal.status, "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": refusal.message}}
 
@@ -105,10 +105,10 @@ class AnthropicApi(Api):
         deltas = [self._delta(type="input_json_delta", partial_json=h) for h in halves(arguments)]
         return b"".join([start, *deltas, self.close("call", arguments)])
 
-    def fail(self, failure: Failure) -> bytes:
+    def fail(self, failure: FailureStep) -> bytes:
         return event("error", error={"type": failure.code, "message": failure.message})
 
-    def end(self, tokens: Tokens, at_limit: bool) -> bytes:
+    def end(self, tokens: UsageStep, at_limit: bool) -> bytes:
         reason = "max_tokens" if at_limit else "tool_use" if self._called else "end_turn"
         usage = {
             "input_tokens": tokens.input - tokens.cached,

@@ -15,10 +15,10 @@ from turngate.providers.history import (
     ToolOutput,
     text_of,
 )
-from turngate.testing.steps import Failure, Refusal, Tokens
+from turngate.testing.steps import FailureStep, RefusalStep, UsageStep
 from turngate.testing.wire import (
     Api,
-    Request,
+    RecordedRequest,
     halves,
     read_system,
     read_tool,
@@ -37,13 +37,13 @@ _MAY_FOLLOW = {
 class ChatApi(Api):
     name = "chat"
     call_id_pattern = r".{1,40}"
-    overflow = Refusal(
+    overflow = RefusalStep(
         400, "This model's maximum context length is 8192 tokens.", "context_length_exceeded"
     )
     _calls = 0
     _wants_usage = False
 
-    def decode(self, request: Request) -> None:
+    def decode(self, request: RecordedRequest) -> None:
         body = request.body
         self._wants_usage = body.get("stream_options", {}).get("include_usage", False)
         require(body.get("tools") != [], "tools must not be empty")
@@ -101,10 +101,10 @@ class ChatApi(Api):
         index, self._calls = self._calls, self._calls + 1
         return b"".join(self._delta(tool_calls=[{"index": index, **piece}]) for piece in pieces)
 
-    def fail(self, failure: Failure) -> bytes:
+    def fail(self, failure: FailureStep) -> bytes:
         return self._chunk(error={"message": failure.message, "code": failure.code})
 
-    def end(self, tokens: Tokens, at_limit: bool) -> bytes:
+    def end(self, tokens: UsageStep, at_limit: bool) -> bytes:
         reason = "length" if at_limit else "tool_calls" if self._calls else "stop"
         usage = {
             "prompt_tokens": tokens.input,

@@ -13,8 +13,16 @@ from aiohttp import web
 from turngate.testing.anthropic import AnthropicApi
 from turngate.testing.chat import ChatApi
 from turngate.testing.responses import ResponsesApi
-from turngate.testing.steps import Call, Failure, Fragments, Refusal, Step, Tokens, say
-from turngate.testing.wire import Api, RejectedError, Request, new_id
+from turngate.testing.steps import (
+    CallStep,
+    FailureStep,
+    RefusalStep,
+    Step,
+    TextStep,
+    UsageStep,
+    say,
+)
+from turngate.testing.wire import Api, RecordedRequest, RejectedError, new_id
 
 _APIS: dict[str, type[Api]] = {
     "/v1/responses": ResponsesApi,
@@ -29,10 +37,10 @@ class ScriptedModel:
 
     def __init__(self, key: str | None = None, models: Sequence[str] = ("scripted-model",)) -> None:
         self.key, self.models = key, list(models)
-        self.requests: list[Request] = []
+        self.requests: list[RecordedRequest] = []
         """Those that it accepted."""
         self.rejections: list[str] = []
-        self.respond: Callable[[Request], Step | Sequence[Step]] = lambda _: say("ok")
+        self.respond: Callable[[RecordedRequest], Step | Sequence[Step]] = lambda _: say("ok")
         """Answers when no reply is queued."""
         self._replies: deque[Sequence[Step]] = deque()
         self._issued: set[str] = set()
@@ -67,18 +75,18 @@ class ScriptedModel:
         """Queue the answer to one request."""
         self._replies.append(steps)
 
-    async def request(self, n: int) -> Request:
+    async def request(self, n: int) -> RecordedRequest:
         """Wait for `requests[n]`, counting from 0."""
         async with self._arrived:
             await self._arrived.wait_for(lambda: len(self.requests) > n)
         return self.requests[n]
 
-    def _wrong_key(self, http: web.Request) -> Refusal | None:
+    def _wrong_key(self, http: web.Request) -> RefusalStep | None:
         bearer = http.headers.get("authorization", "").removeprefix("Bearer ")
         if self.key is None or self.key == (given := http.headers.get("x-api-key", bearer)):
             return None
         self.rejections.append("wrong key")
-        return Refusal(401, f"Incorrect API key provided: {given}", "invalid_api_key")
+        return RefusalStep(401, f"Incorrect API key provided: {given}", "invalid_api_key")
 
     async def _list_models(self, http: web.Request) -> web.Response:
         if refusal := self._wrong_key(http):
@@ -91,13 +99,13 @@ class ScriptedModel:
         if refusal := self._wrong_key(http):
             return _refuse(api, refusal)
         try:
-            request = Request(api.name, json.loads(body), http.headers, http.query)
+            request = RecordedRequest(api.name, json.loads(body), http.headers, http.query)
             api.decode(request)
             api.check(request)
         except (RejectedError, LookupError, TypeError, ValueError) as error:
             problem = str(error) if isinstance(error, RejectedError) else f"malformed: {error!r}"
             self.rejections.append(problem)
-            return _refuse(api, Refusal(400, problem))
+            return _refuse(api, RefusalStep(400, problem))
         self.requests.append(request)
         steps = self._replies.popleft() if self._replies else self.respond(request)
         async with self._arrived:
@@ -111,13 +119,13 @@ class ScriptedModel:
             self._answering.discard(task)
 
 
-def _refuse(api: Api, refusal: Refusal) -> web.Response:
+def _refuse(api: Api, refusal: RefusalStep) -> web.Response:
     wait = {} if refusal.retry_after is None else {"retry-after": f"{refusal.retry_after:g}"}
     return web.json_response(api.error(refusal), status=refusal.status, headers=wait)
 
 
 async def _play(api: Api, steps: Sequence[Any], http: web.Request) -> web.StreamResponse:
-    if steps and (isinstance(steps[-1], Refusal) or steps[-1] == "overflow"):
+    if steps and (isinstance(steps[-1], RefusalStep) or steps[-1] == "overflow"):
         for gate in steps[:-1]:
             await gate.wait()
         return _refuse(api, api.overflow if steps[-1] == "overflow" else steps[-1])
@@ -136,7 +144,7 @@ async def _play(api: Api, steps: Sequence[Any], http: web.Request) -> web.Stream
 
 async def _stream(api: Api, steps: Sequence[Step], response: web.StreamResponse) -> bool:
     """False if the connection is to be cut."""
-    tokens, kind, said = Tokens(10, 5, 0), "", list[str]()
+    tokens, kind, said = UsageStep(10, 5, 0), "", list[str]()
 
     def switch(to: str) -> bytes:
         nonlocal kind, said
@@ -147,18 +155,18 @@ async def _stream(api: Api, steps: Sequence[Step], response: web.StreamResponse)
         return closing + (api.open(to) if to else b"")
 
     for step in steps:
-        if isinstance(step, Fragments):
+        if isinstance(step, TextStep):
             opening = switch(step.kind)
             said += step.fragments
             await response.write(opening + b"".join(api.fragment(kind, f) for f in step.fragments))
-        elif isinstance(step, Call):
+        elif isinstance(step, CallStep):
             call_id = step.call_id or new_id("call")
             await response.write(switch("") + api.call(call_id, step.name, step.arguments))
-        elif isinstance(step, Tokens):
+        elif isinstance(step, UsageStep):
             tokens = step
         elif isinstance(step, asyncio.Event):
             await step.wait()
-        elif isinstance(step, Failure):
+        elif isinstance(step, FailureStep):
             await response.write(api.fail(step))
             return True
         elif step == "cut":

@@ -11,20 +11,20 @@ from turngate.providers.history import (
     ToolCall,
     ToolOutput,
 )
-from turngate.testing.steps import Failure, Refusal, Tokens
-from turngate.testing.wire import Api, Request, event, halves, new_id, read_tool, require
+from turngate.testing.steps import FailureStep, RefusalStep, UsageStep
+from turngate.testing.wire import Api, RecordedRequest, event, halves, new_id, read_tool, require
 
 
 class ResponsesApi(Api):
     name = "responses"
     call_id_pattern = r".{1,64}"
-    overflow = Refusal(
+    overflow = RefusalStep(
         400, "Your input exceeds the context window of this model.", "context_length_exceeded"
     )
     _index = -1
     _item: Json
 
-    def decode(self, request: Request) -> None:
+    def decode(self, request: RecordedRequest) -> None:
         request.instructions = request.body.get("instructions", "")
         for tool in request.body.get("tools", ()):
             require(tool["type"] == "function", f"unknown tool type {tool['type']}")
@@ -79,11 +79,11 @@ class ResponsesApi(Api):
         deltas = [self._delta("function_call_arguments", half) for half in halves(arguments)]
         return b"".join([added, *deltas, self._done(arguments=arguments)])
 
-    def fail(self, failure: Failure) -> bytes:
+    def fail(self, failure: FailureStep) -> bytes:
         error = {"code": failure.code, "message": failure.message}
         return event("response.failed", response={"id": self.id, "error": error})
 
-    def end(self, tokens: Tokens, at_limit: bool) -> bytes:
+    def end(self, tokens: UsageStep, at_limit: bool) -> bytes:
         usage = {
             "input_tokens": tokens.input,
             "input_tokens_details": {"cached_tokens": tokens.cached},

@@ -7,27 +7,27 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Fragments:
+class TextStep:
     kind: Literal["text", "thought"]
     fragments: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Call:
+class CallStep:
     name: str
     arguments: str
     call_id: str | None
 
 
 @dataclass(frozen=True)
-class Tokens:
+class UsageStep:
     input: int
     output: int
     cached: int
 
 
 @dataclass(frozen=True)
-class Refusal:
+class RefusalStep:
     status: int
     message: str
     code: str | None = None
@@ -35,17 +35,17 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailureStep:
     message: str
     code: str
 
 
 Step = (
-    Fragments
-    | Call
-    | Tokens
-    | Refusal
-    | Failure
+    TextStep
+    | CallStep
+    | UsageStep
+    | RefusalStep
+    | FailureStep
     | asyncio.Event
     | Literal["cut", "overflow", "length"]
 )
@@ -53,25 +53,25 @@ Step = (
 
 def say(*fragments: str) -> Step:
     """Text, a delta for each fragment. Steps in a row, also around a pause, are one message."""
-    return Fragments("text", fragments)
+    return TextStep("text", fragments)
 
 
 def think(*fragments: str) -> Step:
-    return Fragments("thought", fragments)
+    return TextStep("thought", fragments)
 
 
 def call(name: str, /, **arguments: object) -> Step:
-    return Call(name, json.dumps(arguments), None)
+    return CallStep(name, json.dumps(arguments), None)
 
 
 def raw_call(name: str, arguments: str, call_id: str | None = None) -> Step:
     """A call with its arguments as written, which need not be JSON."""
-    return Call(name, arguments, call_id)
+    return CallStep(name, arguments, call_id)
 
 
 def usage(input: int = 0, output: int = 0, cached: int = 0) -> Step:
     """`cached` is part of `input`. Without this step an answer uses 10 in and 5 out."""
-    return Tokens(input, output, cached)
+    return UsageStep(input, output, cached)
 
 
 def pause(until: asyncio.Event) -> Step:
@@ -87,12 +87,12 @@ def refuse(
     status: int, message: str, code: str | None = None, retry_after: float | None = None
 ) -> Step:
     """An HTTP error instead of a stream. Only pauses may come before it."""
-    return Refusal(status, message, code, retry_after)
+    return RefusalStep(status, message, code, retry_after)
 
 
 def fail(message: str, code: str = "server_error") -> Step:
     """An error in mid-stream."""
-    return Failure(message, code)
+    return FailureStep(message, code)
 
 
 def overflow() -> Step:

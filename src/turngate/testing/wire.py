@@ -9,11 +9,11 @@ from typing import ClassVar
 
 from turngate.protocol.wire import Json
 from turngate.providers.history import Entry, Message, Part, Text, ToolCall, ToolOutput, text_of
-from turngate.testing.steps import Failure, Refusal, Tokens
+from turngate.testing.steps import FailureStep, RefusalStep, UsageStep
 
 
 @dataclass
-class Request:
+class RecordedRequest:
     wire_api: str
     body: Json = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
@@ -43,17 +43,17 @@ class Api:
 
     name: ClassVar[str]
     call_id_pattern: ClassVar[str]
-    overflow: ClassVar[Refusal]
+    overflow: ClassVar[RefusalStep]
 
     def __init__(self, issued: set[str]) -> None:
         self.issued = issued
         """Proof of the reasoning that this model has given out."""
         self.id = new_id("resp")
 
-    def decode(self, request: Request) -> None:
+    def decode(self, request: RecordedRequest) -> None:
         raise NotImplementedError
 
-    def error(self, refusal: Refusal) -> Json:
+    def error(self, refusal: RefusalStep) -> Json:
         kind = "invalid_request_error" if refusal.status < 500 else "server_error"
         return {"error": {"message": refusal.message, "type": kind, "code": refusal.code}}
 
@@ -72,13 +72,13 @@ class Api:
     def call(self, call_id: str, name: str, arguments: str) -> bytes:
         raise NotImplementedError
 
-    def fail(self, failure: Failure) -> bytes:
+    def fail(self, failure: FailureStep) -> bytes:
         raise NotImplementedError
 
-    def end(self, tokens: Tokens, at_limit: bool) -> bytes:
+    def end(self, tokens: UsageStep, at_limit: bool) -> bytes:
         raise NotImplementedError
 
-    def check(self, request: Request) -> None:
+    def check(self, request: RecordedRequest) -> None:
         require(request.body["model"] and request.body["stream"], "model and stream must be set")
         require(request.history, "the conversation is empty")
         require(len(set(request.tools)) == len(request.tools), "tool names must be unique")
@@ -108,7 +108,7 @@ def require(condition: object, problem: str) -> None:
         raise RejectedError(problem)
 
 
-def read_tool(request: Request, name: str, schema: Json) -> None:
+def read_tool(request: RecordedRequest, name: str, schema: Json) -> None:
     is_plain = not schema.keys() & {"allOf", "anyOf", "oneOf", "enum", "not"}
     require(schema.get("type") == "object" and is_plain, f"{name} must take a plain object")
     require("properties" in schema, f"the schema of {name} has no properties")
@@ -140,7 +140,7 @@ def halves(text: str) -> tuple[str, str]:
 _NOTE = re.compile(r"<developer>\n(.*?)\n</developer>", re.DOTALL)
 
 
-def read_system(request: Request, system: str) -> None:
+def read_system(request: RecordedRequest, system: str) -> None:
     """Parts the instructions from the developer's notes that follow them."""
     request.instructions = _NOTE.sub("", system).removesuffix("\n\n" * len(_NOTE.findall(system)))
     request.history += [Message("developer", [Text(note)]) for note in _NOTE.findall(system)]

@@ -3,7 +3,7 @@
 from collections import deque
 
 
-class Clipped:
+class ClippedText:
     def __init__(self, limit: int) -> None:
         self.length = 0
         """Of all that was added."""
@@ -31,6 +31,6 @@ class Clipped:
 
 
 def clip(text: str, limit: int) -> str:
-    clipped = Clipped(limit)
+    clipped = ClippedText(limit)
     clipped.add(text)
     return str(clipped)

@@ -153,7 +153,7 @@ def _announce_end(turn: Turn) -> None:
     if turn.error:
         thread.notify(TurnFailure(*turn.ids, turn.error, will_retry=False))
     if thread.record.read_state.revision == turn.id:
-        thread.announce(ReadStateChanged(thread.id, thread.record.read_state))
+        thread.notify_all(ReadStateChanged(thread.id, thread.record.read_state))
     thread.refresh_status(failed=bool(turn.error))
     summary = [turn.last_message.record] if turn.last_message else []
     view = turn_view(turn.record, summary, "summary" if summary else "notLoaded")
@@ -162,8 +162,8 @@ def _announce_end(turn: Turn) -> None:
 
 
 def _close_items(turn: Turn) -> None:
-    for question in turn.thread.questions:
-        question.answer.cancel()
+    for open_request in turn.thread.open_requests:
+        open_request.answer.cancel()
     for item in list(turn.thread.open_items.values()):
         if not item.outlives_turn:
             item.complete()

@@ -15,18 +15,18 @@ from msgspec.structs import replace
 
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.threads import StatusChanged, ThreadClosed
-from turngate.rpc.holdings import Holdings
 from turngate.rpc.hub import Hub
+from turngate.rpc.resources import Resources
 from turngate.runtime import Refresher, Scope, Supervisor, exclusive
 from turngate.runtime.memory import return_freed_memory
 from turngate.store.records import HistoryRecord, StoreError, ThreadRecord, lease_lost
 from turngate.store.sqlite import Sqlite
 from turngate.store.store import Store
 from turngate.threads.lifecycle import STOP_SECONDS, stop_turn
-from turngate.threads.log import Log
-from turngate.threads.reader import Reader
+from turngate.threads.log import ThreadLog
+from turngate.threads.reader import HistoryReader
 from turngate.threads.thread import Subscription, Thread
-from turngate.threads.turn import Observer
+from turngate.threads.turn import TurnObserver
 from turngate.threads.views import NOT_LOADED
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Threads:
         """`fetch` brings a thread into the store from elsewhere, with its history or without."""
         self.loaded: dict[str, Thread] = {}
         self.store = store
-        self.observers: list[Observer] = []
+        self.observers: list[TurnObserver] = []
         self.node: Node | None = None
         self.hand_back_idle: Callable[[], bool] = lambda: False
         """Has a node that is stopping give up its idle threads. True while that goes on."""
@@ -125,29 +125,31 @@ class Threads:
         if self.node and not thread.ephemeral and thread.id not in self.node.held:
             raise lease_lost(thread.id)
         self.loaded[thread.id] = thread
-        self._stirred(thread)
+        self._reset_idle_timer(thread)
         return thread
 
     async def reader(
         self, thread_id: str, wording: str = "thread not loaded:", *, history: bool = True
-    ) -> Reader:
+    ) -> HistoryReader:
         if thread_id not in self.loaded:
             await self._fetch(thread_id, history)
         limit = self._hub.limits.reply_bytes
         if thread := self.loaded.get(thread_id):
-            return Reader(thread.record, thread.log.store, thread, limit)
+            return HistoryReader(thread.record, thread.log.store, thread, limit)
         if (record := await self.store.thread(thread_id)) is None:
             raise not_found(thread_id, wording)
-        return Reader(record, self.store, None, limit, not await self.store.is_claimed(thread_id))
+        return HistoryReader(
+            record, self.store, None, limit, not await self.store.is_claimed(thread_id)
+        )
 
     async def wind_down(self, thread: Thread) -> bool:
         """End a thread's turn and all that it holds. False if work refused to stop."""
         turn = thread.turn
         await stop_turn(thread)
-        thread.holdings.release_all()
+        thread.resources.release_all()
         if await thread.tasks.join(STOP_SECONDS):
             thread.tasks.cancel()
-        thread.holdings = Holdings()  # if it cannot be saved, it stays loaded and goes on working
+        thread.resources = Resources()  # if it cannot be saved, it stays loaded and goes on working
         for item in list(thread.open_items.values()):
             item.complete()
         return not (turn and turn.refused_to_stop)
@@ -161,16 +163,16 @@ class Threads:
             await thread.log.commit()
         await thread.log.store.release(thread.id)
         if thread.id in self.loaded:
-            thread.announce(StatusChanged(thread.id, NOT_LOADED))
-            self._hub.announce(ThreadClosed(thread.id))
+            thread.notify_all(StatusChanged(thread.id, NOT_LOADED))
+            self._hub.notify_all(ThreadClosed(thread.id))
             self.forget(thread)
 
     def forget(self, thread: Thread) -> None:
         """It is no longer loaded, and has no subscribers. Nobody is told."""
         del self.loaded[thread.id]
-        self._stirred(thread)
+        self._reset_idle_timer(thread)
         for connection in list(thread.subscribers):
-            connection.holdings.release(Subscription, thread.id)
+            connection.resources.release(Subscription, thread.id)
 
     def in_queue(
         self, name: str, work: Callable[[Thread], Awaitable[None]], thread: Thread
@@ -185,7 +187,7 @@ class Threads:
     async def turns_finished(self) -> None:
         """Wait for the running turns, but not for one whose question nobody is there to answer."""
         while self.hand_back_idle() or any(
-            thread.turn and (thread.subscribers or not thread.questions)
+            thread.turn and (thread.subscribers or not thread.open_requests)
             for thread in self.loaded.values()
         ):
             self._activity.clear()
@@ -198,11 +200,13 @@ class Threads:
             await self._memory_store.close()
 
     def _thread(self, record: ThreadRecord, store: Store, last_seq: int) -> Thread:
-        writer, tasks = Log(store, record.id, last_seq), self._tasks.child(record.id)
+        writer, tasks = ThreadLog(store, record.id, last_seq), self._tasks.child(record.id)
         ephemeral = store is not self.store
-        return Thread(record, writer, ephemeral, self._hub, tasks, self.observers, self._stirred)
+        return Thread(
+            record, writer, ephemeral, self._hub, tasks, self.observers, self._reset_idle_timer
+        )
 
-    def _stirred(self, thread: Thread, delay: float | None = None) -> None:
+    def _reset_idle_timer(self, thread: Thread, delay: float | None = None) -> None:
         self._activity.set()
         if timer := self._idle_timers.pop(thread.id, None):
             timer.cancel()
@@ -213,9 +217,9 @@ class Threads:
 
     def _idled(self, thread: Thread) -> None:
         del self._idle_timers[thread.id]
-        self.in_queue("idle unload", self._rest, thread)
+        self.in_queue("idle unload", self._unload_if_idle, thread)
 
-    async def _rest(self, thread: Thread) -> None:
+    async def _unload_if_idle(self, thread: Thread) -> None:
         """Unload an idle thread. If a client watches it, only free its history."""
         stirred = thread.turn or thread.id in self._idle_timers  # while this waited in the queue
         if stirred or self.loaded.get(thread.id) is not thread or not self._hub.ready:
@@ -227,4 +231,4 @@ class Threads:
                 await self.unload(thread)
             except StoreError as error:
                 log.warning("thread %s stays loaded: %s", thread.id, error)
-                self._stirred(thread, _RETRY_UNLOAD_SECONDS)
+                self._reset_idle_timer(thread, _RETRY_UNLOAD_SECONDS)

@@ -9,7 +9,7 @@ from turngate.store.store import Store
 Pending = Field | HistoryRecord | Erase | LedgerRecord
 
 
-class Log:
+class ThreadLog:
     def __init__(self, store: Store, thread_id: str, last_seq: int) -> None:
         self.store, self.last_seq = store, last_seq
         self.lost = False

@@ -14,7 +14,7 @@ from turngate.rpc.envelope import encode
 from turngate.rpc.hub import send
 from turngate.rpc.limits import MIB
 from turngate.store.records import ItemRecord
-from turngate.threads.clipped import Clipped
+from turngate.threads.clipped import ClippedText
 
 if TYPE_CHECKING:
     from turngate.threads.thread import Thread
@@ -50,7 +50,7 @@ class OpenItem(Generic[ItemT]):
         self.item, self.turn_id = item, turn_id
         self.outlives_turn = False
         self._thread, self._grown = thread, False
-        self._texts: dict[Section, tuple[DeltaStream, Clipped]] = {}
+        self._texts: dict[Section, tuple[DeltaStream, ClippedText]] = {}
         self.record = item_record(seq, turn_id, item, now_ms(), None)
         """As it started, and once it is complete, as it ended."""
         thread.open_items[seq] = self
@@ -130,7 +130,10 @@ class OpenItem(Generic[ItemT]):
         else:
             stream = DeltaStream(_METHODS[type(self.item)], **ids)
         is_output = isinstance(self.item, items.CommandExecution)
-        self._texts[section] = stream, Clipped(KEPT_OUTPUT_CHARS if is_output else STREAMED_CHARS)
+        self._texts[section] = (
+            stream,
+            ClippedText(KEPT_OUTPUT_CHARS if is_output else STREAMED_CHARS),
+        )
         self._announce_section(section, self._thread.subscribers)
 
 

@@ -14,9 +14,17 @@ from msgspec import Raw
 from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params
 from turngate.protocol.listing import ItemAnchor, ItemEntry, ItemsListParams, ItemsPage
 from turngate.protocol.threads import Direction, TurnsPage
-from turngate.protocol.turns import ItemsView, Turn
+from turngate.protocol.turns import ItemsView, TurnView
 from turngate.rpc.call import reply_too_large
-from turngate.store.records import Erase, ItemRecord, R, Span, ThreadRecord, TurnRecord, abandoned
+from turngate.store.records import (
+    Erase,
+    ItemRecord,
+    R,
+    SeqRange,
+    ThreadRecord,
+    TurnRecord,
+    abandoned,
+)
 from turngate.store.store import Store
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
@@ -38,7 +46,7 @@ def _cursor(record: ThreadRecord, seq: int) -> str:
     return f"{record.reverts}.{seq}"
 
 
-class Reader:
+class HistoryReader:
     def __init__(
         self,
         record: ThreadRecord,
@@ -52,13 +60,13 @@ class Reader:
         self.record, self.store, self.loaded = record, store, loaded
         self._id, self._max_bytes = record.id, max_bytes
 
-    async def snapshot(self, since: int = 0, view: ItemsView = "full") -> list[Turn]:
+    async def snapshot(self, since: int = 0, view: ItemsView = "full") -> list[TurnView]:
         """The turns from a sequence number on, with open items, as of the moment of return."""
         thread = self.loaded
         with contextlib.ExitStack() as stack:
             missed = stack.enter_context(thread.log.tap()) if thread else []
-            turns = {turn.seq: turn for turn in await self._turns(Span(since))}
-            if (stored := await self._items_that_fit(Span(since))) is None:
+            turns = {turn.seq: turn for turn in await self._turns(SeqRange(since))}
+            if (stored := await self._items_that_fit(SeqRange(since))) is None:
                 raise reply_too_large(self._max_bytes)
         items = {item.seq: item for item in stored}
         for change in missed:
@@ -80,7 +88,7 @@ class Reader:
     ) -> TurnsPage:
         await self._catch_up()
         size, view = page_size(limit), view or "summary"
-        span = Span(descending=order != "asc", limit=size + 1)
+        span = SeqRange(descending=order != "asc", limit=size + 1)
         if cursor is not None:
             _start_at(span, self._position(cursor))
         found = await self._turns(span)
@@ -92,7 +100,7 @@ class Reader:
 
     async def items(self, params: ItemsListParams) -> ItemsPage:
         await self._catch_up()
-        span = await self.turn_span(params.turn_id) if params.turn_id else Span()
+        span = await self.turn_range(params.turn_id) if params.turn_id else SeqRange()
         size = page_size(params.limit)
         span.descending, span.limit = params.sort_direction == "desc", size + 1
         step = -1 if span.descending else 1
@@ -115,8 +123,8 @@ class Reader:
         ]
         return ItemsPage(entries, following, self._first(found))
 
-    async def turn_span(self, turn_id: str) -> Span:
-        if (span := await self.store.turn_span(self._id, turn_id)) is None:
+    async def turn_range(self, turn_id: str) -> SeqRange:
+        if (span := await self.store.turn_range(self._id, turn_id)) is None:
             raise RpcError(f"turn not found: {turn_id}", "turnNotFound")
         return span
 
@@ -137,18 +145,20 @@ class Reader:
             raise RpcError(f"invalid cursor: {cursor} is from before a revert", "cursorExpired")
         return int(parsed[2])
 
-    async def _turns(self, span: Span) -> list[TurnRecord]:
+    async def _turns(self, span: SeqRange) -> list[TurnRecord]:
         return self._as_they_stand(await self.store.turns(self._id, span))
 
     async def _items_of(self, turns: list[TurnRecord], view: ItemsView) -> list[ItemRecord] | None:
         if not turns or view == "notLoaded":
             return []
         first, last = sorted((turns[0], turns[-1]), key=lambda turn: turn.seq)
-        within = Span(first.seq, (await self.turn_span(last.id)).high)
+        within = SeqRange(first.seq, (await self.turn_range(last.id)).high)
         items = await self._items_that_fit(within, view == "summary")
         return items and self._settled(items)
 
-    async def _items_that_fit(self, span: Span, summary: bool = False) -> list[ItemRecord] | None:
+    async def _items_that_fit(
+        self, span: SeqRange, summary: bool = False
+    ) -> list[ItemRecord] | None:
         room = self._max_bytes * 15 // 16  # the rest is for what stands around them
         found = await self.store.items(self._id, span, room, summary=summary)
         return self._as_they_stand(found) if sum(len(item.body) for item in found) <= room else None
@@ -165,7 +175,7 @@ class Reader:
         return [item for item in items if item.completed_ms and item.seq not in waiting]
 
 
-def _start_at(span: Span, seq: int) -> None:
+def _start_at(span: SeqRange, seq: int) -> None:
     if span.descending:
         span.high = min(span.high, seq)
     else:
@@ -174,7 +184,7 @@ def _start_at(span: Span, seq: int) -> None:
 
 def _assemble(
     turns: Iterable[TurnRecord], items: Iterable[ItemRecord], view: ItemsView
-) -> list[Turn]:
+) -> list[TurnView]:
     by_turn: dict[str, list[ItemRecord]] = defaultdict(list)
     for item in items:
         by_turn[item.turn_id].append(item)

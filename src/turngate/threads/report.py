@@ -12,18 +12,18 @@ from turngate.telemetry.records import (
     TEXT_LIMIT,
     Attributes,
     Context,
-    Event,
+    LogEvent,
     Measure,
     Span,
     request_context,
 )
 from turngate.telemetry.telemetry import Telemetry
-from turngate.threads.turn import Observer, Response, Turn
+from turngate.threads.turn import ModelResponse, Turn, TurnObserver
 
 _PATHS = {"responses": "/responses", "chat": "/chat/completions", "anthropic": "/messages"}
 
 
-class Report:
+class TurnTelemetry:
     """One for each loaded thread. It does nothing for a turn that began with telemetry off."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class Report:
         self._telemetry.record(span)
         self._telemetry = None
 
-    def used(self, response: Response) -> None:
+    def used(self, response: ModelResponse) -> None:
         if self._telemetry and response.used:
             for kind in ("total", "input", "cached_input", "output", "reasoning_output"):
                 tokens = getattr(response.used, f"{kind}_tokens")
@@ -93,7 +93,7 @@ class Report:
             facts = {"skill.name": skill.name, "skill.scope": skill.scope}
             self._event("codex.skill_invocation", facts | {"skill.invocation_type": "explicit"})
 
-    def asking(self, config: Config) -> Context | None:
+    def request_started(self, config: Config) -> Context | None:
         """The context of a model request, if there is a trace to pass on."""
         otel = self._telemetry.tracing(config) if self._telemetry else None
         return Context(self._context, otel.tracestate) if otel else None
@@ -104,7 +104,7 @@ class Report:
             self._event("codex.turn_ttft", {"duration_ms": waited})
             self._measure("histogram", "codex.turn.ttft.duration_ms", waited)
 
-    def asked(
+    def request_ended(
         self,
         wire_api: str,
         attempt: int,
@@ -159,7 +159,9 @@ class Report:
     def _event(self, name: str, facts: Attributes, **private: str) -> None:
         if self._telemetry:
             private = {key: text[:TEXT_LIMIT] for key, text in private.items()}
-            self._telemetry.record(Event(name, {**self._common, **facts}, self._context, private))
+            self._telemetry.record(
+                LogEvent(name, {**self._common, **facts}, self._context, private)
+            )
 
     def _measure(
         self, kind: Literal["sum", "histogram"], name: str, value: int, **labels: str | bool
@@ -168,18 +170,18 @@ class Report:
         self._telemetry.record(Measure(kind, name, value, {**self._labels, **labels}))
 
 
-def report(turn: Turn) -> Report:
-    return turn.thread.holdings.one(Report, Report)
+def report(turn: Turn) -> TurnTelemetry:
+    return turn.thread.resources.one(TurnTelemetry, TurnTelemetry)
 
 
-class Reporter(Observer):
+class Reporter(TurnObserver):
     def __init__(self, telemetry: Telemetry) -> None:
         self._telemetry = telemetry
 
     def turn_started(self, turn: Turn) -> None:
         report(turn).begin(turn, self._telemetry)
 
-    def responded(self, turn: Turn, response: Response) -> None:
+    def responded(self, turn: Turn, response: ModelResponse) -> None:
         report(turn).used(response)
 
     def turn_ending(self, turn: Turn) -> None:

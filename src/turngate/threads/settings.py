@@ -67,7 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             self.approval_policy,
             self.approvals_reviewer,
             self.sandbox_policy,
-            wire.PermissionProfile(self.permissions) if self.permissions else None,
+            wire.ActivePermissionProfile(self.permissions) if self.permissions else None,
             wire.CollaborationMode(self.mode, mode_settings),
             self.effort,
             self.summary,
@@ -101,7 +101,7 @@ def configured(config: Config) -> dict[str, Any]:
     }
 
 
-async def set_up(
+async def resolve_settings(
     kept: Settings | None, params: wire.ThreadSetup, loader: ConfigLoader, providers: Providers
 ) -> tuple[Settings, Config]:
     """The settings of a thread that starts, or that resumes or forks from `kept`."""
@@ -136,7 +136,7 @@ async def set_up(
     return _overridden(settings, params, policy, config), config
 
 
-async def changed(
+async def apply_overrides(
     settings: Settings, params: wire.SettingsChange, loader: ConfigLoader
 ) -> tuple[Settings, Config]:
     fields = _given(params, "model", "effort", "summary", "disabled_plugin_ids")

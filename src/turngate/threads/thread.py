@@ -18,17 +18,17 @@ from turngate.protocol.wire import Notification, ServerRequest
 from turngate.providers.history import Entry
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import encode
-from turngate.rpc.holdings import Holdings
 from turngate.rpc.hub import Hub, send
-from turngate.rpc.question import Question
+from turngate.rpc.open_request import OpenRequest
+from turngate.rpc.resources import Resources
 from turngate.runtime import Supervisor
 from turngate.store.records import Change, ContextRecord, Field, StoreError, ThreadRecord
-from turngate.threads.log import Log
+from turngate.threads.log import ThreadLog
 from turngate.threads.open_item import OpenItem
 from turngate.threads.settings import Settings, decode_settings
 
 if TYPE_CHECKING:
-    from turngate.threads.turn import Observer, Turn
+    from turngate.threads.turn import Turn, TurnObserver
 
 _IDLE, _FAILED = ThreadStatus("idle"), ThreadStatus("systemError")
 _decode_entry = msgspec.json.Decoder(Entry).decode
@@ -38,20 +38,20 @@ class Thread:
     def __init__(
         self,
         record: ThreadRecord,
-        log: Log,
+        log: ThreadLog,
         ephemeral: bool,
         hub: Hub,
         tasks: Supervisor,
-        observers: Sequence["Observer"],
+        observers: Sequence["TurnObserver"],
         on_activity: Callable[["Thread"], None],
     ) -> None:
         self.id, self.record, self.log, self.ephemeral = record.id, record, log, ephemeral
         self.settings = decode_settings(record.settings)
         self.tasks, self.observers = tasks, observers
-        self.holdings = Holdings()
+        self.resources = Resources()
         self.subscribers: dict[Connection, None] = {}
         self.open_items: dict[int, OpenItem[Any]] = {}
-        self.questions: dict[Question, Waiting | None] = {}
+        self.open_requests: dict[OpenRequest, Waiting | None] = {}
         self.turn: Turn | None = None
         self.latest_turn_id: str | None = None
         self.status = _IDLE
@@ -68,9 +68,9 @@ class Thread:
     def notify(self, notification: Notification) -> None:
         send(notification, self.subscribers)
 
-    def announce(self, notification: Notification) -> None:
+    def notify_all(self, notification: Notification) -> None:
         """For news that a client's list of threads shows, subscribed or not."""
-        (self.notify if self.ephemeral else self.hub.announce)(notification)
+        (self.notify if self.ephemeral else self.hub.notify_all)(notification)
 
     def warn(self, message: str) -> None:
         """Tell the subscribers, unless it is what they were last warned of."""
@@ -81,7 +81,7 @@ class Thread:
     def subscribe(self, connection: Connection) -> None:
         if connection not in self.subscribers:
             self.subscribers[connection] = None
-            connection.holdings.add(self.id, Subscription(self, connection))
+            connection.resources.add(self.id, Subscription(self, connection))
             self._on_activity(self)
 
     def unsubscribe(self, connection: Connection) -> None:
@@ -96,27 +96,27 @@ class Thread:
 
     async def ask(self, request: ServerRequest, waiting: Waiting | None) -> bytes | None:
         """Put a request to all subscribers, present and future, until one of them answers."""
-        question = self.hub.question(request)
-        self.questions[question] = waiting
+        open_request = self.hub.open_request(request)
+        self.open_requests[open_request] = waiting
         self.refresh_status()
         for connection in list(self.subscribers):
-            connection.ask(question)
+            connection.ask(open_request)
         try:
-            return await question.answer
+            return await open_request.answer
         finally:
-            del self.questions[question]
+            del self.open_requests[open_request]
             if waiting:
-                self.notify(RequestResolved(self.id, question.id))
+                self.notify(RequestResolved(self.id, open_request.id))
             self.refresh_status()
 
     def refresh_status(self, *, failed: bool = False) -> None:
         status = _FAILED if failed else _IDLE
         if self.turn:
-            flags = {waiting for waiting in self.questions.values() if waiting}
+            flags = {waiting for waiting in self.open_requests.values() if waiting}
             status = ThreadStatus("active", tuple(sorted(flags)))
         if status != self.status:
             self.status = status
-            self.announce(StatusChanged(self.id, status))
+            self.notify_all(StatusChanged(self.id, status))
         self._on_activity(self)
 
     def update(self, **fields: Any) -> None:

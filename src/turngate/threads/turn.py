@@ -29,7 +29,7 @@ class Backend(Protocol):
         """Answer `turn.take_input()`. An interrupt cancels this; an exception fails the turn."""
 
 
-class Response(msgspec.Struct):
+class ModelResponse(msgspec.Struct):
     """One completed model request."""
 
     id: str | None
@@ -37,14 +37,14 @@ class Response(msgspec.Struct):
     used: TokenCounts | None
 
 
-class Observer:
+class TurnObserver:
     """Sees each turn of every thread. Only `before_request` may wait, or raise."""
 
     def turn_started(self, turn: "Turn") -> None: ...
 
     async def before_request(self, turn: "Turn") -> None: ...
 
-    def responded(self, turn: "Turn", response: Response) -> None: ...
+    def responded(self, turn: "Turn", response: ModelResponse) -> None: ...
 
     def turn_ending(self, turn: "Turn") -> None:
         """`turn.record` has the outcome. What is appended to the log now is saved with it."""
@@ -150,7 +150,9 @@ class Turn:
         for observer in self.thread.observers:
             await observer.before_request(self)
 
-    def responded(self, response: Response, window: int | None, *, aside: bool = False) -> None:
+    def responded(
+        self, response: ModelResponse, window: int | None, *, aside: bool = False
+    ) -> None:
         """Count a model request. One made `aside` says nothing of the history's size."""
         if used := response.used:
             usage = self.thread.record.usage

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Raw
 
 from turngate.protocol import threads as wire
-from turngate.protocol.turns import ItemsView, Turn
+from turngate.protocol.turns import ItemsView, TurnView
 from turngate.store.records import ItemRecord, ThreadRecord, TurnRecord
 from turngate.threads.thread import Thread
 from turngate.version import PROTOCOL_VERSION
@@ -14,9 +14,9 @@ NOT_LOADED = wire.ThreadStatus("notLoaded")
 
 
 def thread_view(
-    record: ThreadRecord, loaded: Thread | None, turns: Iterable[Turn] = ()
-) -> wire.Thread:
-    return wire.Thread(
+    record: ThreadRecord, loaded: Thread | None, turns: Iterable[TurnView] = ()
+) -> wire.ThreadView:
+    return wire.ThreadView(
         id=record.id,
         session_id=record.id,
         forked_from_id=record.forked_from_id,
@@ -43,9 +43,9 @@ def thread_view(
 
 def turn_view(
     record: TurnRecord, items: Iterable[ItemRecord] = (), view: ItemsView = "notLoaded"
-) -> Turn:
+) -> TurnView:
     ended = record.completed_ms
-    return Turn(
+    return TurnView(
         id=record.id,
         status=record.status,
         items=[Raw(item.body) for item in items],

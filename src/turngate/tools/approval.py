@@ -13,14 +13,14 @@ from turngate.protocol.items import Action
 from turngate.protocol.policy import Granular
 from turngate.protocol.wire import Json, new_id, now_ms
 from turngate.threads.report import report
-from turngate.tools.bench import Bench
 from turngate.tools.commands import add_allow_rule
+from turngate.tools.context import TurnContext
 from turngate.tools.hooked import approved_by_hook
 from turngate.tools.tool import ToolError
 
 
 @dataclass(frozen=True)
-class Need:
+class ApprovalSpec:
     """Why an action cannot just happen."""
 
     request: questions.ApprovalRequest
@@ -44,11 +44,11 @@ class _Approved:
         self.keys.clear()
 
 
-async def require_approval(bench: Bench, item: Action | None, need: Need) -> None:
+async def require_approval(context: TurnContext, item: Action | None, spec: ApprovalSpec) -> None:
     """Returns if the action may go ahead. Otherwise it marks the item and raises `ToolError`."""
     decision = "denied"
     try:
-        await _decide(bench, need)
+        await _decide(context, spec)
         decision = "approved"
     except _UnansweredError:
         raise
@@ -57,37 +57,37 @@ async def require_approval(bench: Bench, item: Action | None, need: Need) -> Non
             item.status = "declined"
         raise
     finally:
-        report(bench.turn).decided(need.request.item_id, decision)
+        report(context.turn).decided(spec.request.item_id, decision)
 
 
 class _UnansweredError(ToolError):
     pass
 
 
-async def _decide(bench: Bench, need: Need) -> None:
-    turn, policy = bench.turn, bench.turn.settings.approval_policy
+async def _decide(context: TurnContext, spec: ApprovalSpec) -> None:
+    turn, policy = context.turn, context.turn.settings.approval_policy
     if policy == "never" or (
-        isinstance(policy, Granular) and not getattr(policy.granular, need.switch)
+        isinstance(policy, Granular) and not getattr(policy.granular, spec.switch)
     ):
         refusal = "Not done: it needs approval, and the approval policy rules out asking."
-        raise ToolError(f"{refusal} {need.request.reason or ''}")
-    approved = turn.thread.holdings.one(_Approved, _Approved).keys
-    if (need.keys and need.keys <= approved) or await approved_by_hook():
+        raise ToolError(f"{refusal} {spec.request.reason or ''}")
+    approved = turn.thread.resources.one(_Approved, _Approved).keys
+    if (spec.keys and spec.keys <= approved) or await approved_by_hook():
         return
     if turn.settings.approvals_reviewer != "user":
-        await _review(bench, need)
+        await _review(context, spec)
         return
-    if need.ask:
-        answer = await need.ask()
+    if spec.ask:
+        answer = await spec.ask()
     else:
-        answer = await turn.ask(need.request, questions.ApprovalAnswer, "waitingOnApproval")
+        answer = await turn.ask(spec.request, questions.ApprovalAnswer, "waitingOnApproval")
     match answer and answer.decision:
         case "accept":
             pass
         case "acceptForSession":
-            approved |= need.keys
+            approved |= spec.keys
         case questions.AmendingDecision(questions.RuleAmendment([_, *_] as prefix)):
-            await _allow_from_now_on(bench, prefix)
+            await _allow_from_now_on(context, prefix)
         case None:
             raise _UnansweredError("Not done: the request for approval got no valid answer.")
         case decision:
@@ -96,20 +96,20 @@ async def _decide(bench: Bench, need: Need) -> None:
             raise ToolError("The user declined this.")
 
 
-async def _allow_from_now_on(bench: Bench, prefix: list[str]) -> None:
+async def _allow_from_now_on(context: TurnContext, prefix: list[str]) -> None:
     try:
-        await asyncio.to_thread(add_allow_rule, bench.home.root / "rules", prefix)
+        await asyncio.to_thread(add_allow_rule, context.home.root / "rules", prefix)
     except (OSError, ValueError) as error:
-        bench.turn.thread.warn(f"The command runs this once, but its rule was not saved: {error}")
+        context.turn.thread.warn(f"The command runs this once, but its rule was not saved: {error}")
 
 
-async def _review(bench: Bench, need: Need) -> None:
-    turn = bench.turn
-    subject = *turn.ids, new_id(), need.request.item_id, need.action, now_ms()
+async def _review(context: TurnContext, spec: ApprovalSpec) -> None:
+    turn = context.turn
+    subject = *turn.ids, new_id(), spec.request.item_id, spec.action, now_ms()
     turn.thread.notify(questions.AutoReviewStarted(*subject, questions.AutoReview("inProgress")))
     review = questions.AutoReview("aborted")
     try:
-        review = await bench.review(need.request.item_id, need.action, need.request.reason)
+        review = await context.review(spec.request.item_id, spec.action, spec.request.reason)
     finally:
         turn.thread.notify(questions.AutoReviewCompleted(*subject, review, now_ms()))
     if review.status != "approved":

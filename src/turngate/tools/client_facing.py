@@ -37,16 +37,16 @@ class _Question(msgspec.Struct):
 async def update_plan(call: ToolCall, plan: list[_Step], explanation: str = "") -> str:
     """Show the user your checklist for a task of several steps. Send the whole list each time."""
     steps = [PlanStep(each.step, each.status.replace("_p", "P")) for each in plan]
-    call.bench.turn.thread.notify(PlanUpdated(*call.bench.turn.ids, steps, explanation or None))
+    call.context.turn.thread.notify(PlanUpdated(*call.context.turn.ids, steps, explanation or None))
     return "The user sees the new plan."
 
 
 async def view_image(call: ToolCall, path: str) -> list[Part]:
     """Look at a PNG, JPEG, GIF or WebP file."""
-    named = call.bench.path(path)
+    named = call.context.path(path)
 
     def read() -> str:
-        if not call.bench.may_read(real := Path(os.path.realpath(named))):
+        if not call.context.may_read(real := Path(os.path.realpath(named))):
             raise ValueError(f"{named} is out of bounds")
         return image_url(real)
 
@@ -54,7 +54,7 @@ async def view_image(call: ToolCall, path: str) -> list[Part]:
         url = await asyncio.to_thread(read)
     except (OSError, ValueError) as error:
         raise ToolError(str(error)) from None
-    call.bench.turn.show(ImageView(call.id, str(named)))
+    call.context.turn.show(ImageView(call.id, str(named)))
     return [Image(url)]
 
 
@@ -62,7 +62,7 @@ async def request_user_input(
     call: ToolCall, questions: Annotated[list[_Question], msgspec.Meta(min_length=1)]
 ) -> str:
     """Ask the user up to three short questions and wait. Only for what you cannot find out."""
-    turn = call.bench.turn
+    turn = call.context.turn
     asked = [
         wire.UserQuestion(each.id, each.header, each.question, each.options or None)
         for each in questions
@@ -91,7 +91,7 @@ def client_tools(declared: Iterable[ClientTool]) -> Iterator[Tool]:
 async def _call_client(
     namespace: str | None, name: str, call: ToolCall, arguments: Json
 ) -> list[Part]:
-    turn, started = call.bench.turn, time.monotonic()
+    turn, started = call.context.turn, time.monotonic()
     shown = turn.start(item := DynamicToolCall(call.id, name, namespace, arguments))
     request = wire.ClientToolRequest(*turn.ids, call.id, name, namespace, arguments)
     answer = await turn.ask(request, wire.ClientToolAnswer, None)

@@ -10,9 +10,9 @@ from turngate.protocol.turns import DiffUpdated
 from turngate.protocol.wire import now_ms
 from turngate.runtime import exclusive
 from turngate.threads.open_item import OpenItem
-from turngate.tools.approval import Need, require_approval
-from turngate.tools.bench import Bench
-from turngate.tools.patch import PatchError, Plan, apply_plan, plan_patch
+from turngate.tools.approval import ApprovalSpec, require_approval
+from turngate.tools.context import TurnContext
+from turngate.tools.patch import PatchError, PatchPlan, apply_plan, plan_patch
 from turngate.tools.tool import ToolCall, ToolError, about, tool
 
 _FORMAT = """The whole patch, like this:
@@ -32,25 +32,25 @@ _FORMAT = """The whole patch, like this:
 
 async def apply_patch(call: ToolCall, input: Annotated[str, about(_FORMAT)]) -> str:
     """Create, change, move or delete files. The patch applies wholly or not at all."""
-    return await edit(call, input, call.bench.path(""))
+    return await edit(call, input, call.context.path(""))
 
 
 APPLY_PATCH = tool(apply_patch)
 
 
 async def edit(call: ToolCall, patch: str, cwd: Path) -> str:
-    bench, turn = call.bench, call.bench.turn
+    context, turn = call.context, call.context.turn
     if turn.settings.mode == "plan" or turn.kind == "review":
         raise ToolError("Files cannot be changed while you plan or review.")
-    plan, outside = await asyncio.to_thread(_plan, bench, patch, cwd)
+    plan, outside = await asyncio.to_thread(_plan, context, patch, cwd)
     shown = turn.start(FileChange(call.id, plan.changes))
     try:
         if outside or turn.settings.approval_policy == "untrusted":
-            await require_approval(bench, shown.item, _need(call, plan, outside))
+            await require_approval(context, shown.item, _approval_spec(call, plan, outside))
         await turn.save()
         # One at a time in the whole server, or two could both find a file unchanged.
         scheduled = turn.thread.hub.scheduler.run(
-            "patch", exclusive("patch"), lambda: _apply(bench, plan, shown), turn.thread.tasks
+            "patch", exclusive("patch"), lambda: _apply(context, plan, shown), turn.thread.tasks
         )
         applying = turn.thread.tasks.spawn("patch", scheduled)
         try:
@@ -67,31 +67,33 @@ async def edit(call: ToolCall, patch: str, cwd: Path) -> str:
     return f"Done:\n{plan.summary}"
 
 
-def _plan(bench: Bench, patch: str, cwd: Path) -> tuple[Plan, list[Path]]:
+def _plan(context: TurnContext, patch: str, cwd: Path) -> tuple[PatchPlan, list[Path]]:
     """The plan, and those of its targets that the sandbox does not let a command write."""
     try:
-        plan = plan_patch(patch, cwd, bench.may_read)
+        plan = plan_patch(patch, cwd, context.may_read)
     except PatchError as error:
         raise ToolError(str(error)) from None
-    outside = [path for path in plan.targets if bench.sandbox and not bench.sandbox.may_write(path)]
-    if outside and not bench.config.requirements.allows_sandbox("danger-full-access"):
+    outside = [
+        path for path in plan.targets if context.sandbox and not context.sandbox.may_write(path)
+    ]
+    if outside and not context.config.requirements.allows_sandbox("danger-full-access"):
         raise ToolError(f"The administrator's requirements do not allow writing {outside[0]}.")
     return plan, outside
 
 
-def _need(call: ToolCall, plan: Plan, outside: list[Path]) -> Need:
-    turn = call.bench.turn
+def _approval_spec(call: ToolCall, plan: PatchPlan, outside: list[Path]) -> ApprovalSpec:
+    turn = call.context.turn
     reason = f"The sandbox does not allow writing {outside[0]}." if outside else None
     request = FileChangeApproval(*turn.ids, call.id, now_ms(), reason)
     action = {"type": "applyPatch", "cwd": turn.settings.cwd, "files": [*map(str, plan.edits)]}
-    return Need(request, action, frozenset(plan.edits), "sandbox_approval")
+    return ApprovalSpec(request, action, frozenset(plan.edits), "sandbox_approval")
 
 
-async def _apply(bench: Bench, plan: Plan, shown: OpenItem[FileChange]) -> str | None:
+async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChange]) -> str | None:
     def work() -> str:
         apply_plan(plan)
-        bench.diff.add(plan)
-        return bench.diff.render()
+        context.diff.add(plan)
+        return context.diff.render()
 
     try:
         diff = await asyncio.to_thread(work)
@@ -99,5 +101,5 @@ async def _apply(bench: Bench, plan: Plan, shown: OpenItem[FileChange]) -> str |
         return str(error)
     shown.item.status = "completed"
     shown.complete()
-    bench.turn.thread.notify(DiffUpdated(*bench.turn.ids, diff))
+    context.turn.thread.notify(DiffUpdated(*context.turn.ids, diff))
     return None

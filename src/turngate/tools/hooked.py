@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
-from turngate.hooks.verdict import Verdict
+from turngate.hooks.verdict import HookVerdict
 from turngate.protocol.wire import Json
 from turngate.providers.history import text_of
 from turngate.tools.patch.parse import PatchError, parse_patch, patch_in_command
@@ -31,7 +31,7 @@ _running: ContextVar[_Running] = ContextVar("running_call")  # each call has a t
 
 
 async def run_hooked(tool: Tool, call: ToolCall, arguments: Json) -> Result:
-    hooks = call.bench.hooks
+    hooks = call.context.hooks
     if not hooks.listed:
         return await tool.run(call, arguments)
     if hooks.stopped:
@@ -59,13 +59,13 @@ async def approved_by_hook() -> bool:
     return verdict.allows
 
 
-async def _fire(event: str, running: _Running, **fields: object) -> Verdict:
+async def _fire(event: str, running: _Running, **fields: object) -> HookVerdict:
     """A hook that fits the call runs once. Any other runs for each part of it that it fits."""
-    hooks, whole = running.call.bench.hooks, _whole(running)
+    hooks, whole = running.call.context.hooks, _whole(running)
     if not hooks.has(event):
-        return Verdict()
+        return HookVerdict()
 
-    async def fire(view: _View, unless: _View | None = None) -> Verdict:
+    async def fire(view: _View, unless: _View | None = None) -> HookVerdict:
         told = {"tool_name": view.names[0], "tool_input": view.input, **fields}
         return await hooks.fire_if(
             event,
@@ -104,7 +104,7 @@ def _updated(running: _Running, given: Json) -> Json:
 
 def _parts(running: _Running) -> list[_View]:
     """What is typed into a shell, or each file of a patch."""
-    arguments, bench = running.arguments, running.call.bench
+    arguments, context = running.arguments, running.call.context
     patch, folder, views = "", Path(), []
     if running.name == "write_stdin" and arguments.get("chars"):
         return [_View(("Bash",), {"command": arguments["chars"]})]
@@ -116,6 +116,6 @@ def _parts(running: _Running) -> list[_View]:
         for section in parse_patch(patch):
             name = "Write" if section.action == "Add File" else "Edit"
             for path in filter(None, (section.path, section.move_to)):
-                told = {"file_path": str(bench.path(str(folder / path))), "command": patch}
+                told = {"file_path": str(context.path(str(folder / path))), "command": patch}
                 views.append(_View((name, *_EDITS, "apply_patch"), told))
     return views

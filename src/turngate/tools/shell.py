@@ -14,7 +14,7 @@ from turngate.protocol.items import CommandExecution
 from turngate.protocol.turns import TerminalInteraction
 from turngate.threads.open_item import OpenItem
 from turngate.tools import commands
-from turngate.tools.clearance import clear_command, clear_typing
+from turngate.tools.authorize import authorize_command, authorize_stdin
 from turngate.tools.editing import edit
 from turngate.tools.patch import patch_in_command
 from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal, Terminals
@@ -50,29 +50,29 @@ async def exec_command(
 ) -> str:
     """Run a shell command and get its output. One that outlasts the wait goes on running, and you
     get a session ID for write_stdin."""
-    bench, turn = call.bench, call.bench.turn
+    context, turn = call.context, call.context.turn
     if patch := patch_in_command(cmd):
-        return await edit(call, patch[0], bench.path(str(Path(workdir, patch[1] or ""))))
-    cwd, argv = bench.path(workdir), [user_shell(bench.environ), "-c", cmd]
+        return await edit(call, patch[0], context.path(str(Path(workdir, patch[1] or ""))))
+    cwd, argv = context.path(workdir), [user_shell(context.environ), "-c", cmd]
     item = CommandExecution(call.id, shlex.join(argv), str(cwd), commands.describe(cmd, cwd))
-    terminals = turn.thread.holdings.one(Terminals, Terminals)
+    terminals = turn.thread.resources.one(Terminals, Terminals)
     # The official UI lists a command among its terminals only if the item starts out this way.
     item.source, item.process_id = "unifiedExecStartup", str(terminal_id := terminals.new_id())
     shown = turn.start(item)
     try:
-        escalate = bool(bench.sandbox) and sandbox_permissions == "require_escalated"
-        unconfined, asked = await clear_command(
-            bench, item, cmd, escalate, justification, [*prefix_rule]
+        escalate = bool(context.sandbox) and sandbox_permissions == "require_escalated"
+        unconfined, asked = await authorize_command(
+            context, item, cmd, escalate, justification, [*prefix_rule]
         )
         terminals.make_room()
         await turn.save()
         policy, secrets = (
-            bench.config.settings.shell_environment_policy,
-            bench.config.secret_variables,
+            context.config.settings.shell_environment_policy,
+            context.config.secret_variables,
         )
-        env = command_environment(bench.environ, policy, secrets) | _UNATTENDED
-        sandbox, size = None if unconfined else bench.sandbox, _TERMINAL_SIZE if tty else None
-        process = await bench.launcher.start(
+        env = command_environment(context.environ, policy, secrets) | _UNATTENDED
+        sandbox, size = None if unconfined else context.sandbox, _TERMINAL_SIZE if tty else None
+        process = await context.launcher.start(
             Command(argv, cwd, env, sandbox, size, merge_stderr=True)
         )
     except (ToolError, OSError, SandboxUnavailableError) as error:
@@ -91,11 +91,11 @@ async def write_stdin(
     max_output_tokens: _Budget = 10_000,
 ) -> str:
     """Type into a command that is still running, and get its new output."""
-    turn = call.bench.turn
-    terminal = turn.thread.holdings.one(Terminals, Terminals).get(session_id)
+    turn = call.context.turn
+    terminal = turn.thread.resources.one(Terminals, Terminals).get(session_id)
     if not terminal.finished.is_set():
         if chars not in ("", _CTRL_C):
-            await clear_typing(call.bench, terminal, chars)
+            await authorize_stdin(call.context, terminal, chars)
         item_id = terminal.shown.item.id
         turn.thread.notify(TerminalInteraction(*turn.ids, item_id, str(session_id), chars))
         await _type(terminal, chars)

@@ -10,7 +10,7 @@ from turngate.exec.launcher import Process
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.listing import BackgroundTerminal
 from turngate.protocol.policy import SandboxPolicy
-from turngate.threads.clipped import Clipped, clip
+from turngate.threads.clipped import ClippedText, clip
 from turngate.threads.open_item import OpenItem
 from turngate.threads.thread import Thread
 from turngate.tools.tool import ToolError
@@ -35,7 +35,7 @@ class Terminal:
         self.finished = asyncio.Event()
         self.reported = False
         """Whether the model knows that it has ended."""
-        self._unread = Clipped(MAX_REPORT_CHARS)
+        self._unread = ClippedText(MAX_REPORT_CHARS)
         self._started = time.monotonic()
 
     async def pump(self, thread: Thread) -> None:
@@ -51,7 +51,7 @@ class Terminal:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.finished.wait()
-        output, self._unread = clip(str(self._unread), max_chars), Clipped(MAX_REPORT_CHARS)
+        output, self._unread = clip(str(self._unread), max_chars), ClippedText(MAX_REPORT_CHARS)
         self.reported = self.finished.is_set()
         if self.reported:
             return f"Exit code: {self.shown.item.exit_code}\nOutput:\n{output}"

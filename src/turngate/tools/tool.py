@@ -14,7 +14,7 @@ from turngate.providers.history import Part
 from turngate.providers.model import ToolSpec
 
 if TYPE_CHECKING:
-    from turngate.tools.bench import Bench
+    from turngate.tools.context import TurnContext
 
 Result = str | list[Part]
 _LONGEST_NAME = 64
@@ -27,19 +27,19 @@ class ToolError(Exception):
 @dataclass(frozen=True)
 class ToolCall:
     id: str
-    bench: "Bench"
+    context: "TurnContext"
 
     @property
     def thread_id(self) -> str:
-        return self.bench.turn.thread.id
+        return self.context.turn.thread.id
 
     @property
     def turn_id(self) -> str:
-        return self.bench.turn.id
+        return self.context.turn.id
 
     @property
     def cwd(self) -> str:
-        return self.bench.turn.settings.cwd
+        return self.context.turn.settings.cwd
 
 
 @dataclass(frozen=True)

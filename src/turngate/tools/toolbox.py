@@ -15,15 +15,15 @@ from turngate.providers.model import ToolSpec
 from turngate.threads.clipped import clip
 from turngate.threads.report import report
 from turngate.threads.turn import Turn
-from turngate.tools.bench import Bench
 from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, VIEW_IMAGE, client_tools
+from turngate.tools.context import TurnContext
 from turngate.tools.editing import APPLY_PATCH
 from turngate.tools.hooked import run_hooked
 from turngate.tools.shell import EXEC_COMMAND, WRITE_STDIN
 from turngate.tools.terminals import MAX_REPORT_CHARS
 from turngate.tools.tool import Result, Tool, ToolCall, ToolError
 
-ToolSource = Callable[[Bench], Awaitable[Iterable[Tool]]]
+ToolSource = Callable[[TurnContext], Awaitable[Iterable[Tool]]]
 log = logging.getLogger(__name__)
 _SIDE_BY_SIDE = 8
 
@@ -40,8 +40,8 @@ def _built_in(turn: Turn) -> list[Tool]:
 
 
 class Toolbox:
-    def __init__(self, bench: Bench, sources: Sequence[ToolSource]) -> None:
-        self._bench, self._sources = bench, sources
+    def __init__(self, context: TurnContext, sources: Sequence[ToolSource]) -> None:
+        self._bench, self._sources = context, sources
         self._tools: dict[str, Tool] = {}
 
     async def offer(self) -> list[ToolSpec]:

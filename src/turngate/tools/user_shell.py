@@ -37,7 +37,7 @@ async def run_user_command(
     item = CommandExecution(
         new_id(), shlex.join(argv), cwd, describe(script, Path(cwd)), "userShell"
     )
-    shown, terminals = turn.start(item), thread.holdings.one(Terminals, Terminals)
+    shown, terminals = turn.start(item), thread.resources.one(Terminals, Terminals)
     shown.outlives_turn = beside
     try:
         config = await loader.load(cwd, thread.settings.config)

@@ -15,7 +15,7 @@ from turngate.transports import binding, frames
 from turngate.transports.listen import ListenError
 from turngate.transports.peers import Peers
 from turngate.transports.tokens import Auth
-from turngate.transports.upgrade import PlainReply, Request
+from turngate.transports.upgrade import PlainReply, UpgradeRequest
 from turngate.transports.websocket import WebSocket
 
 _READ_BYTES = 1 << 16
@@ -71,7 +71,7 @@ class SocketListener:
         )
         return self
 
-    async def admit(self, request: Request, transport: asyncio.Transport) -> bytes:
+    async def admit(self, request: UpgradeRequest, transport: asyncio.Transport) -> bytes:
         """The handshake's reply for a client that may come in. Anything else is a `PlainReply`."""
         if "origin" in request.headers:
             raise PlainReply(HTTPStatus.FORBIDDEN, "web pages may not connect: send no Origin")

@@ -8,8 +8,8 @@ import sys
 import threading
 
 from turngate.rpc.hub import Hub
-from turngate.transports.inbox import Inbox
 from turngate.transports.listen import STDIO
+from turngate.transports.message_buffer import MessageBuffer
 
 _READ_BYTES = 1 << 16
 
@@ -22,7 +22,7 @@ class Stdio:
         self.finished = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._connection = hub.connect(self)
-        self._inbox = Inbox(self._connection)
+        self._inbox = MessageBuffer(self._connection)
         self._unwritten = memoryview(b"")
         self._written = asyncio.Event()
         self._written.set()

@@ -28,7 +28,7 @@ class PlainReply(Exception):  # noqa: N818
         ).encode()
 
 
-class Request:
+class UpgradeRequest:
     def __init__(self, head: bytes) -> None:
         line, _, fields = head.partition(b"\r\n")
         if not (found := _REQUEST_LINE.fullmatch(line)):

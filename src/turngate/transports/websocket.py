@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, cast
 from turngate.protocol.errors import RpcError
 from turngate.rpc.connection import Connection
 from turngate.transports import frames
-from turngate.transports.inbox import Inbox
-from turngate.transports.upgrade import HEAD_BYTES, PlainReply, Request
+from turngate.transports.message_buffer import MessageBuffer
+from turngate.transports.upgrade import HEAD_BYTES, PlainReply, UpgradeRequest
 
 if TYPE_CHECKING:
     from turngate.transports.sockets import SocketListener
@@ -116,7 +116,7 @@ class WebSocket(asyncio.BufferedProtocol):
 
     async def _shake_hands(self, head: bytes, early_data: bytes) -> None:
         try:
-            acceptance = await self._listener.admit(request := Request(head), self.transport)
+            acceptance = await self._listener.admit(request := UpgradeRequest(head), self.transport)
             if early_data:
                 raise PlainReply(HTTPStatus.BAD_REQUEST, "wait for the handshake before sending")
             if not self.transport.is_closing():
@@ -134,7 +134,7 @@ class WebSocket(asyncio.BufferedProtocol):
     def _open(self, acceptance: bytes, for_status: bool) -> None:
         hub = self._listener.hub
         self.connection = hub.connect_for_status(self) if for_status else hub.connect(self)
-        self._inbox, self._reader = Inbox(self.connection), frames.FrameReader(self)
+        self._inbox, self._reader = MessageBuffer(self.connection), frames.FrameReader(self)
         self._head = b""
         self._abort_in(None)
         self._listener.admitted(self)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.programs import CODEX, offline
-from turngate.tools.commands import RulesError, Verdict, add_allow_rule, load_rules
+from turngate.tools.commands import RulesError, RuleVerdict, add_allow_rule, load_rules
 
 RULES = """\
 # Comments and both kinds of argument.
@@ -45,7 +45,7 @@ def rules(tmp_path_factory):
     ],
 )
 def test_allow_needs_every_command_allowed_and_the_strictest_match_wins(rules, script, decision):
-    assert rules.judge(script) == (decision and Verdict(decision))
+    assert rules.judge(script) == (decision and RuleVerdict(decision))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_allow_needs_every_command_allowed_and_the_strictest_match_wins(rules, s
     ],
 )
 def test_a_forbidden_command_is_found_inside_a_script(rules, script):
-    assert rules.judge(script) == Verdict("forbidden", "Rebase instead.")
+    assert rules.judge(script) == RuleVerdict("forbidden", "Rebase instead.")
 
 
 @given(st.lists(st.sampled_from([*" \n'\"\\`;&|<>()#", "$(", "<<", "ls", "sh", "A="])))
@@ -101,7 +101,7 @@ def test_any_added_rule_reads_back(tmp_path):
     def check(words):
         (tmp_path / "default.rules").write_text("# no final newline")
         add_allow_rule(tmp_path, ["tool", *words])
-        assert load_rules([tmp_path]).judge(shlex.join(["tool", *words])) == Verdict("allow")
+        assert load_rules([tmp_path]).judge(shlex.join(["tool", *words])) == RuleVerdict("allow")
 
     check()
 

@@ -24,7 +24,7 @@ UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 NAME = re.compile(rf"rollout-[0-9T-]*?-({UUID})(?:_({UUID}))?\.jsonl")
 
 
-class Line(msgspec.Struct):
+class RolloutLine(msgspec.Struct):
     type: str
     payload: dict[str, Any]
     timestamp: datetime
@@ -44,10 +44,10 @@ class _Base(msgspec.Struct):
     end_byte_offset: int = 0
 
 
-_decode_line = msgspec.json.Decoder(Line).decode
+_decode_line = msgspec.json.Decoder(RolloutLine).decode
 
 
-class Files:
+class RolloutFiles:
     """One look at the home's rollouts."""
 
     def __init__(self, root: Path) -> None:
@@ -72,7 +72,7 @@ class Files:
                     names[entry.id] = entry.thread_name
         return names
 
-    def whole_history(self, path: str) -> Iterator[Line]:
+    def whole_history(self, path: str) -> Iterator[RolloutLine]:
         """The lines of the files that this one builds on, oldest first, and then its own."""
         ends: dict[str, int | None] = {path: None}
         while (first := next(own_lines(path), None)) and first.payload.get("history_base"):
@@ -83,7 +83,7 @@ class Files:
         return itertools.chain.from_iterable(itertools.starmap(own_lines, reversed(ends.items())))
 
 
-def own_lines(path: str, end: int | None = None) -> Iterator[Line]:
+def own_lines(path: str, end: int | None = None) -> Iterator[RolloutLine]:
     """A line that is torn, or in no form that we know, costs only itself."""
     for raw in _raw_lines(path, end):
         # A writer that died in mid-line may have had its next record appended to the stump.

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from turngate.importer.codex.files import NAME, UUID, Files, Line, own_lines
+from turngate.importer.codex.files import NAME, UUID, RolloutFiles, RolloutLine, own_lines
 from turngate.importer.codex.shown import MALFORMED, item_of
 from turngate.importer.transcript import stamp_of
 from turngate.protocol.items import TextInput, UserMessage
@@ -39,7 +39,7 @@ class _Meta(msgspec.Struct):
     git: _Git | None = None
 
 
-def read_head(path: str, files: Files) -> tuple[Rollout, ThreadRecord]:
+def read_head(path: str, files: RolloutFiles) -> tuple[Rollout, ThreadRecord]:
     """Raises OSError or ValueError if the file is no rollout."""
     status, (meta, first) = os.stat(path := os.path.abspath(path)), _meta(path)
     changed = status.st_mtime_ns // 1_000_000
@@ -72,7 +72,7 @@ def read_head(path: str, files: Files) -> tuple[Rollout, ThreadRecord]:
     return Rollout(meta.id, path, stamp_of(status), record.name, archived), record
 
 
-def _meta(path: str) -> tuple[_Meta, Line]:
+def _meta(path: str) -> tuple[_Meta, RolloutLine]:
     """If the first line is torn, the file's name still gives the id, and a turn the folder."""
     named = NAME.fullmatch(os.path.basename(path))
     for line in itertools.islice(own_lines(path), _HEAD_LINES):
@@ -86,7 +86,7 @@ def _meta(path: str) -> tuple[_Meta, Line]:
     raise ValueError("it has no session_meta record")
 
 
-def _opening(lines: Iterator[Line], thread_id: str) -> tuple[int, str, str | None]:
+def _opening(lines: Iterator[RolloutLine], thread_id: str) -> tuple[int, str, str | None]:
     """When the thread began, its first model and its first prompt."""
     created, model = 0, ""
     for line in itertools.islice(lines, _HEAD_LINES):

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from turngate.config.loader import ConfigLoader
-from turngate.importer.codex.files import Files, Line
+from turngate.importer.codex.files import RolloutFiles, RolloutLine
 from turngate.importer.codex.head import read_head
 from turngate.importer.codex.replay import Replay
 from turngate.importer.transcript import stamp_of
@@ -27,7 +27,7 @@ from turngate.runtime import Refresher, Supervisor
 from turngate.store.records import END, Erase, ThreadRecord
 from turngate.store.rollouts import Rollout, Rollouts
 from turngate.threads.loaded import Threads
-from turngate.threads.settings import set_up
+from turngate.threads.settings import resolve_settings
 from turngate.threads.thread import Thread
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class CodexThreads:
                 await self._first_page.wait()
 
     async def id_at(self, path: str) -> str:
-        files = await self._off_loop(Files, self._root)
+        files = await self._off_loop(RolloutFiles, self._root)
         try:
             rollout, record = await self._off_loop(read_head, path, files)
         except (OSError, ValueError) as error:
@@ -81,7 +81,9 @@ class CodexThreads:
         known = await self._known.get(thread_id)
         if (stored or known) and not (known and history):
             return
-        files = await self._off_loop(Files, self._root)  # Codex may have moved or reverted it
+        files = await self._off_loop(
+            RolloutFiles, self._root
+        )  # Codex may have moved or reverted it
         if not (path := files.current.get(thread_id) or (known and known.path)):
             return
         try:
@@ -98,7 +100,7 @@ class CodexThreads:
     async def _index(self) -> None:
         started = time.monotonic()
         try:
-            known, files = await self._known.all(), await self._off_loop(Files, self._root)
+            known, files = await self._known.all(), await self._off_loop(RolloutFiles, self._root)
             changed, gone = await self._off_loop(_compare, known, files)
             for start in range(0, len(changed), _FILES_A_BATCH):
                 batch = changed[start : start + _FILES_A_BATCH]
@@ -115,7 +117,7 @@ class CodexThreads:
         known = await self._known.get(thread_id)
         return bool(known and known.copied_stamp)
 
-    async def _copy_or_wait(self, rollout: Rollout, lines: Iterator[Line]) -> None:
+    async def _copy_or_wait(self, rollout: Rollout, lines: Iterator[RolloutLine]) -> None:
         """Another server that holds the thread has made it its own, or is copying it now."""
         deadline = time.monotonic() + _OTHER_COPY_SECONDS
         while rollout.thread_id not in self._threads.loaded:
@@ -132,7 +134,7 @@ class CodexThreads:
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _copy_if_due(self, thread: Thread, stamp: str, lines: Iterator[Line]) -> None:
+    async def _copy_if_due(self, thread: Thread, stamp: str, lines: Iterator[RolloutLine]) -> None:
         known = await self._known.get(thread.id)  # only under the claim does it hold still
         if (
             not known
@@ -161,14 +163,14 @@ class CodexThreads:
             config.provider(kept.model_provider)
             model = str(replay.settings.get("model") or kept.model) or None
             setup = replace(setup, model=model, model_provider=kept.model_provider)
-        settings, _ = await set_up(None, setup, self._loader, self._providers)
+        settings, _ = await resolve_settings(None, setup, self._loader, self._providers)
         return settings.columns()
 
     async def _off_loop(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
-def _compare(known: dict[str, Rollout], files: Files) -> tuple[list[str], list[str]]:
+def _compare(known: dict[str, Rollout], files: RolloutFiles) -> tuple[list[str], list[str]]:
     """The files that have changed, newest first, and the threads whose files are gone."""
     changed = []
     for thread_id, path in sorted(files.current.items(), reverse=True):
@@ -180,7 +182,7 @@ def _compare(known: dict[str, Rollout], files: Files) -> tuple[list[str], list[s
     return changed, gone
 
 
-def _heads(paths: list[str], files: Files) -> list[tuple[Rollout, ThreadRecord]]:
+def _heads(paths: list[str], files: RolloutFiles) -> list[tuple[Rollout, ThreadRecord]]:
     heads = []
     for path in paths:
         try:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 import msgspec
 from msgspec.structs import replace
 
-from turngate.importer.codex.files import Line
+from turngate.importer.codex.files import RolloutLine
 from turngate.importer.codex.shown import MALFORMED, item_of
-from turngate.importer.recorder import Call, Recorder, Result, State
+from turngate.importer.recorder import ChatCall, ChatResult, Recorder, State
 from turngate.protocol import items
 from turngate.protocol.turns import TokenCounts, TokenUsage, TurnError, TurnStatus
 from turngate.protocol.wire import Json, new_id
@@ -45,7 +45,7 @@ class Replay(Recorder):
         self._prompt_seq = 0
         """Kept free for a turn whose prompt reached the model before any event told of it."""
 
-    def batch(self, lines: Iterator[Line]) -> list[HistoryRecord | Erase] | None:
+    def batch(self, lines: Iterator[RolloutLine]) -> list[HistoryRecord | Erase] | None:
         """Blocks. What the next lines change, or None at the end."""
         count = self._batch_bytes = 0
         while count < _BATCH_LINES and self._batch_bytes < _BATCH_BYTES:
@@ -57,7 +57,7 @@ class Replay(Recorder):
         made, self._changes = [*self._changes, *self.take()], []
         return made if count else None
 
-    def _read(self, line: Line) -> None:
+    def _read(self, line: RolloutLine) -> None:
         match line.type:
             case "event_msg":
                 self._event(line.payload, line.at_ms)
@@ -127,13 +127,13 @@ class Replay(Recorder):
     def _model_item(self, entry: Entry, at: int) -> None:
         self._prompt_seq = 0
         if isinstance(entry, ToolCall) and (turn := self.state.turn):
-            self._call(Call(at, entry.call_id, entry.name, entry.arguments, _script(entry)))
+            self._call(ChatCall(at, entry.call_id, entry.name, entry.arguments, _script(entry)))
             self._calls[entry.call_id] = self.state.awaited[entry.call_id].seq, turn.id, at
             if len(self._calls) > _REMEMBERED_CALLS:
                 del self._calls[next(iter(self._calls))]
         elif isinstance(entry, ToolOutput) and entry.call_id in self.state.awaited:
             text = text_of(entry.content)
-            result = Result(at, entry.call_id, text, bool(_FAILED.search(text[:300])))
+            result = ChatResult(at, entry.call_id, text, bool(_FAILED.search(text[:300])))
             self._close(self.state.awaited.pop(entry.call_id), result, entry.content)
         else:
             if isinstance(entry, Message) and entry.role == "user" and not self._announced:

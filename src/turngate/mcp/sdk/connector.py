@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Mapping
 
 from turngate.config.home import Home
 from turngate.exec.launcher import Launcher
-from turngate.mcp.caller import Caller
-from turngate.mcp.definition import Definition, McpError
-from turngate.mcp.sdk.http import Web
-from turngate.mcp.sdk.line import Line
-from turngate.mcp.sdk.session import Session
+from turngate.mcp.caller import McpCaller
+from turngate.mcp.definition import McpDefinition, McpError
+from turngate.mcp.sdk.health import TransportHealth
+from turngate.mcp.sdk.http import HttpTransport
+from turngate.mcp.sdk.session import McpSession
 from turngate.mcp.sdk.stdio import command_of, stdio_transport
 from turngate.mcp.secrets import secrets_of
 from turngate.protocol.mcp import AuthStatus
@@ -19,25 +19,25 @@ from turngate.runtime import Supervisor
 
 class Connector:
     def __init__(self, home: Home, environ: Mapping[str, str], launcher: Launcher) -> None:
-        self.web = Web(home, environ)
+        self.web = HttpTransport(home, environ)
         self._home, self._environ, self._launcher = home, environ, launcher
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, definition: Definition, owner: Caller | None, tasks: Supervisor
-    ) -> AsyncIterator[Session]:
+        self, definition: McpDefinition, owner: McpCaller | None, tasks: Supervisor
+    ) -> AsyncIterator[McpSession]:
         _check_supported(definition)
         config, seconds = definition.config, definition.config.startup_seconds
         deadline = asyncio.get_running_loop().time() + seconds
         secrets = secrets_of(config, self._environ)
         for mode in ("auto", "legacy"):
-            line, clock = Line(definition.name, secrets), asyncio.timeout_at(deadline)
+            line, clock = TransportHealth(definition.name, secrets), asyncio.timeout_at(deadline)
             if config.url:
                 transport = self.web.transport(definition, line)
             else:
                 command = command_of(definition, self._environ, str(self._home.user))
                 transport = stdio_transport(self._launcher, command, line)
-            session = Session(transport, mode, line, owner, tasks)
+            session = McpSession(transport, mode, line, owner, tasks)
             try:
                 async with clock, session.open():
                     clock.reschedule(None)
@@ -54,7 +54,7 @@ class Connector:
             finally:
                 line.lose(line.failure("it was stopped"))
 
-    async def auth_status(self, definition: Definition, otherwise: AuthStatus) -> AuthStatus:
+    async def auth_status(self, definition: McpDefinition, otherwise: AuthStatus) -> AuthStatus:
         """`otherwise` is for a server that could use OAuth and has no tokens."""
         try:
             if (oauth := self.web.oauth(definition)) is None:
@@ -67,7 +67,7 @@ class Connector:
         return "oAuth" if state == "authorized" else "notLoggedIn"
 
 
-def _check_supported(definition: Definition) -> None:
+def _check_supported(definition: McpDefinition) -> None:
     for key, supported in (("auth", "oauth"), ("environment_id", "local")):
         if (value := getattr(definition.config, key)) != supported:
             problem = f'turngate does not support `{key} = "{value}"`; remove it'

@@ -13,8 +13,8 @@ from mcp.client.oauth import FileOAuthStore, OAuthApp, ServerSettings, UserAuth
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from turngate.config.home import Home
-from turngate.mcp.definition import Definition, McpError
-from turngate.mcp.sdk.line import MAX_MESSAGE_BYTES, TOO_LARGE, Line
+from turngate.mcp.definition import McpDefinition, McpError
+from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
 from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 15
@@ -22,14 +22,14 @@ _GOODBYE_SECONDS = 1
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
-class Web:
+class HttpTransport:
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
         """It blocks."""
         importlib.import_module("httpcore2")  # or the first client would, on the loop
         self._environ, self._tls = environ, ssl.create_default_context()
         self._tokens = FileOAuthStore(home.state, encryption_key=None)
 
-    def oauth(self, definition: Definition, **settings: Any) -> UserAuth | None:
+    def oauth(self, definition: McpDefinition, **settings: Any) -> UserAuth | None:
         """None for a server whose configuration says how to authenticate."""
         config = definition.config
         if not config.url or httpx2.URL(config.url).userinfo or config.bearer_token_env_var:
@@ -46,7 +46,9 @@ class Web:
         return app.auth(config.url, user_id=definition.name)
 
     @contextlib.asynccontextmanager
-    async def transport(self, definition: Definition, line: Line) -> AsyncIterator[Any]:
+    async def transport(
+        self, definition: McpDefinition, line: TransportHealth
+    ) -> AsyncIterator[Any]:
         url = definition.config.url or ""
         hooks = {"request": [_hurry_goodbye], "response": [partial(_inspect, line)]}
         options = {"headers": self._headers(definition), "auth": self.oauth(definition)}
@@ -67,7 +69,7 @@ class Web:
             **options,
         )
 
-    def _given_headers(self, definition: Definition) -> dict[str, str]:
+    def _given_headers(self, definition: McpDefinition) -> dict[str, str]:
         config = definition.config
         return config.http_headers | {
             header: value
@@ -75,7 +77,7 @@ class Web:
             if (value := self._environ.get(variable, "").strip())
         }
 
-    def _headers(self, definition: Definition) -> dict[str, str]:
+    def _headers(self, definition: McpDefinition) -> dict[str, str]:
         given = {
             name.lower(): text.strip() for name, text in self._given_headers(definition).items()
         }
@@ -95,7 +97,7 @@ async def _hurry_goodbye(request: httpx2.Request) -> None:
         request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
 
 
-async def _inspect(line: Line, response: httpx2.Response) -> None:
+async def _inspect(line: TransportHealth, response: httpx2.Response) -> None:
     if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
         response.stream = _Bounded(response.stream, line)
     if response.request.method == "POST":
@@ -106,7 +108,7 @@ async def _inspect(line: Line, response: httpx2.Response) -> None:
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: Any, line: Line) -> None:
+    def __init__(self, stream: Any, line: TransportHealth) -> None:
         self._stream, self._line = stream, line
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

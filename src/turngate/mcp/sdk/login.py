@@ -10,20 +10,24 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from mcp.client.oauth import OAuthError, RegisteredClient, UserAuth
 
-from turngate.config.settings import Settings
-from turngate.mcp.definition import Definition, McpError
-from turngate.mcp.sdk.http import Web
+from turngate.config.settings import ConfigSettings
+from turngate.mcp.definition import McpDefinition, McpError
+from turngate.mcp.sdk.http import HttpTransport
 from turngate.protocol.errors import RpcError
-from turngate.protocol.mcp import LoginParams
+from turngate.protocol.mcp import McpLoginParams
 from turngate.protocol.wire import new_id
 
 _DISCOVERY_SECONDS = 30
 _DEFAULT_SECONDS = 300
 
 
-class Login:
+class OAuthLogin:
     def __init__(
-        self, http: Web, definition: Definition, settings: Settings, params: LoginParams
+        self,
+        http: HttpTransport,
+        definition: McpDefinition,
+        settings: ConfigSettings,
+        params: McpLoginParams,
     ) -> None:
         self.id, self.url = new_id(), ""
         self._http, self._definition = http, definition

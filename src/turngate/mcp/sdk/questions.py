@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 import mcp_types as types
 
-from turngate.mcp.caller import Caller
+from turngate.mcp.caller import McpCaller
 from turngate.protocol.mcp import Elicitation
 from turngate.protocol.wire import Json, new_id
 
@@ -19,7 +19,7 @@ _FIELD_KEYS = {
 
 
 class _Request:
-    def __init__(self, caller: Caller | None, seconds: float) -> None:
+    def __init__(self, caller: McpCaller | None, seconds: float) -> None:
         self.caller, self.clock = caller, asyncio.timeout(seconds)
         self._seconds, self._questions = seconds, 0
 
@@ -36,12 +36,12 @@ _current: ContextVar[_Request | None] = ContextVar("MCP request", default=None)
 
 
 class Requests:
-    def __init__(self, server: str, owner: Caller | None) -> None:
+    def __init__(self, server: str, owner: McpCaller | None) -> None:
         self._server, self._owner = server, owner
         self._open: list[_Request] = []
 
     @contextlib.asynccontextmanager
-    async def one(self, caller: Caller | None, seconds: float) -> AsyncIterator[None]:
+    async def one(self, caller: McpCaller | None, seconds: float) -> AsyncIterator[None]:
         self._open.append(request := _Request(caller, seconds))
         token = _current.set(request)
         try:
@@ -72,7 +72,7 @@ class Requests:
         content = answer.content if answer.action == "accept" else None
         return types.ElicitResult(action=answer.action, content=content)
 
-    def _question(self, caller: Caller, params: types.ElicitRequestParams) -> Elicitation:
+    def _question(self, caller: McpCaller, params: types.ElicitRequestParams) -> Elicitation:
         # Without the server's `_meta`, with which it could pose as one of our approvals.
         subject = caller.thread.id, caller.turn_id, self._server, params.mode, params.message, None
         if isinstance(params, types.ElicitRequestURLParams):

@@ -13,9 +13,9 @@ from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from turngate.mcp.caller import Caller
+from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import LoginRequiredError, McpError, SessionExpiredError
-from turngate.mcp.sdk.line import Line
+from turngate.mcp.sdk.health import TransportHealth
 from turngate.mcp.sdk.questions import Requests
 from turngate.protocol.mcp import ToolCallResult
 from turngate.protocol.wire import Json
@@ -29,9 +29,14 @@ _LIST_SECONDS = 30
 _LISTEN_AGAIN_SECONDS = 5
 
 
-class Session:
+class McpSession:
     def __init__(
-        self, transport: Any, mode: str, line: Line, owner: Caller | None, tasks: Supervisor
+        self,
+        transport: Any,
+        mode: str,
+        line: TransportHealth,
+        owner: McpCaller | None,
+        tasks: Supervisor,
     ) -> None:
         self.tools: dict[str, Json] = {}
         self.info: Json | None = None
@@ -75,7 +80,7 @@ class Session:
         raise self._line.error
 
     async def call_tool(
-        self, name: str, arguments: Json, meta: Json, caller: Caller, seconds: float
+        self, name: str, arguments: Json, meta: Json, caller: McpCaller, seconds: float
     ) -> ToolCallResult:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             if caller.on_progress:
@@ -92,7 +97,7 @@ class Session:
         return msgspec.convert(_plain(result), ToolCallResult)
 
     async def read_resource(
-        self, uri: str, meta: Json | None, caller: Caller | None, seconds: float
+        self, uri: str, meta: Json | None, caller: McpCaller | None, seconds: float
     ) -> list[Json]:
         async with self._request(caller, seconds):
             result = await self._client.read_resource(uri, meta=cast(Any, meta))
@@ -119,7 +124,7 @@ class Session:
         return self._line.failure(error)
 
     @contextlib.asynccontextmanager
-    async def _request(self, caller: Caller | None, seconds: float) -> AsyncIterator[None]:
+    async def _request(self, caller: McpCaller | None, seconds: float) -> AsyncIterator[None]:
         if self._line.error:
             raise McpError(self._line.error.message, self._line.error.reason)
         try:

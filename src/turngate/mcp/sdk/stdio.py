@@ -14,8 +14,8 @@ from mcp_types import jsonrpc_message_adapter
 from turngate.config.settings import ShellEnvironmentPolicy
 from turngate.exec.environment import command_environment
 from turngate.exec.launcher import Command, Launcher, Process
-from turngate.mcp.definition import Definition
-from turngate.mcp.sdk.line import MAX_MESSAGE_BYTES, TOO_LARGE, Line
+from turngate.mcp.definition import McpDefinition
+from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
 from turngate.mcp.secrets import own_variables
 
 Incoming = SessionMessage | Exception
@@ -27,7 +27,7 @@ _QUEUED_MESSAGES = 64
 _NOISE_BYTES_A_SECOND = 4 << 20
 
 
-def command_of(definition: Definition, environ: Mapping[str, str], user: str) -> Command:
+def command_of(definition: McpDefinition, environ: Mapping[str, str], user: str) -> Command:
     config = definition.config
     env = command_environment(environ, ShellEnvironmentPolicy(inherit="core"), ())
     env |= own_variables(config, environ)
@@ -38,7 +38,7 @@ def command_of(definition: Definition, environ: Mapping[str, str], user: str) ->
 
 @contextlib.asynccontextmanager
 async def stdio_transport(
-    launcher: Launcher, command: Command, line: Line
+    launcher: Launcher, command: Command, line: TransportHealth
 ) -> AsyncIterator[Streams]:
     process = await launcher.start(command)
     received, incoming = anyio.create_memory_object_stream[Incoming]()
@@ -68,7 +68,9 @@ async def _write(process: Process, unsent: MemoryObjectReceiveStream[SessionMess
             process.close()
 
 
-async def _read(process: Process, received: MemoryObjectSendStream[Incoming], line: Line) -> None:
+async def _read(
+    process: Process, received: MemoryObjectSendStream[Incoming], line: TransportHealth
+) -> None:
     partial = bytearray()
     with received, contextlib.suppress(anyio.BrokenResourceError):
         while chunk := await process.read():

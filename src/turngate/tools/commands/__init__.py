@@ -4,13 +4,13 @@ from turngate.tools.commands.actions import describe
 from turngate.tools.commands.prefixes import proposed_prefix
 from turngate.tools.commands.reading import only_reads
 from turngate.tools.commands.rule_files import RulesError, add_allow_rule, load_rules
-from turngate.tools.commands.rules import Rules, Verdict
+from turngate.tools.commands.rules import CommandRules, RuleVerdict
 from turngate.tools.commands.words import simple_commands
 
 __all__ = [
-    "Rules",
+    "CommandRules",
+    "RuleVerdict",
     "RulesError",
-    "Verdict",
     "add_allow_rule",
     "describe",
     "load_rules",

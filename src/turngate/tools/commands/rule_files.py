@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from turngate.tools.commands.rules import Decision, Rule, Rules, Verdict
+from turngate.tools.commands.rules import CommandRules, Decision, Rule, RuleVerdict
 
 MAX_FILE_BYTES = 4 << 20
 Words = list[str | list[str]]
@@ -21,9 +21,9 @@ class RulesError(Exception):
     """A rules file cannot be used. Going on without it could drop a `forbidden`."""
 
 
-def load_rules(folders: Sequence[Path]) -> Rules:
+def load_rules(folders: Sequence[Path]) -> CommandRules:
     """Read the `*.rules` files in each of these `rules` folders. A folder may be missing."""
-    rules = Rules()
+    rules = CommandRules()
     try:
         for folder in folders:
             try:
@@ -61,7 +61,7 @@ def add_allow_rule(folder: Path, prefix: Sequence[str]) -> None:
         raise RulesError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _read(path: Path, rules: Rules) -> None:
+def _read(path: Path, rules: CommandRules) -> None:
     if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
         raise RulesError(f"{path} must be a regular file of at most {MAX_FILE_BYTES >> 20} MiB")
     try:
@@ -77,7 +77,7 @@ def _read(path: Path, rules: Rules) -> None:
             raise RulesError(f"{path}:{statement.lineno}: {error}") from None
 
 
-def _take(statement: ast.stmt, rules: Rules) -> None:
+def _take(statement: ast.stmt, rules: CommandRules) -> None:
     match statement:
         case ast.Expr(ast.Constant(str())):
             return
@@ -99,7 +99,7 @@ def _literal(node: ast.expr) -> object:
 
 
 def _prefix_rule(
-    rules: Rules,
+    rules: CommandRules,
     pattern: Words,
     decision: Decision = "allow",
     *,
@@ -114,7 +114,7 @@ def _prefix_rule(
     ]
     if not choices or not all(choices):
         raise ValueError("neither a pattern nor a list of alternatives may be empty")
-    rule = Rule(choices, Verdict(decision, msgspec.convert(justification, str | None)))
+    rule = Rule(choices, RuleVerdict(decision, msgspec.convert(justification, str | None)))
     for examples, expected in ((match, True), (not_match, False)):
         for example in msgspec.convert(examples, Words):
             argv = shlex.split(example) if isinstance(example, str) else example
@@ -124,14 +124,14 @@ def _prefix_rule(
     rules.rules.append(rule)
 
 
-def _host_executable(rules: Rules, name: str, paths: list[str]) -> None:
+def _host_executable(rules: CommandRules, name: str, paths: list[str]) -> None:
     for path in msgspec.convert(paths, list[str]):
         if os.path.isabs(path):
             rules.executables[path] = msgspec.convert(name, str)
 
 
 def _network_rule(
-    rules: Rules, host: str, protocol: str, decision: str, justification: str | None = None
+    rules: CommandRules, host: str, protocol: str, decision: str, justification: str | None = None
 ) -> None:
     """Codex writes these for its proxy. Without one, an `allow` opens nothing and is harmless."""
     if decision != "allow":

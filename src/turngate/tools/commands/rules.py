@@ -10,7 +10,7 @@ from turngate.tools.commands.words import simple_commands
 Decision = Literal["allow", "prompt", "forbidden"]
 
 
-class Verdict(NamedTuple):
+class RuleVerdict(NamedTuple):
     decision: Decision
     justification: str | None = None
 
@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
 class Rule(NamedTuple):
     pattern: list[list[str]]
     """The alternatives for each leading word."""
-    verdict: Verdict
+    verdict: RuleVerdict
 
     def matches(self, argv: list[str]) -> bool:
         pairs = zip(argv, self.pattern, strict=False)
@@ -26,12 +26,12 @@ class Rule(NamedTuple):
 
 
 @dataclass
-class Rules:
+class CommandRules:
     rules: list[Rule] = field(default_factory=list)
     executables: dict[str, str] = field(default_factory=dict)
     """Paths that the user has declared to be a program, each with that program's name."""
 
-    def judge(self, script: str) -> Verdict | None:
+    def judge(self, script: str) -> RuleVerdict | None:
         """The strictest match. `allow` needs a simple script with every command allowed."""
         if not self.rules:
             return None

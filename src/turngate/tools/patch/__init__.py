@@ -3,6 +3,6 @@
 from turngate.tools.patch.apply import apply_plan
 from turngate.tools.patch.diff import TurnDiff
 from turngate.tools.patch.parse import PatchError, patch_in_command
-from turngate.tools.patch.plan import Plan, plan_patch
+from turngate.tools.patch.plan import PatchPlan, plan_patch
 
-__all__ = ["PatchError", "Plan", "TurnDiff", "apply_plan", "patch_in_command", "plan_patch"]
+__all__ = ["PatchError", "PatchPlan", "TurnDiff", "apply_plan", "patch_in_command", "plan_patch"]

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from turngate.tools.patch.disk import FOLDER_FLAGS, Edit, open_folder, read_entry, shown
 from turngate.tools.patch.parse import PatchError
-from turngate.tools.patch.plan import Plan
+from turngate.tools.patch.plan import PatchPlan
 
 
-def apply_plan(plan: Plan) -> None:
+def apply_plan(plan: PatchPlan) -> None:
     """Raises `PatchError`, with every file as it was, if any part cannot be done."""
     with contextlib.ExitStack() as descriptors:
         change = _Transaction(descriptors)

@@ -9,8 +9,8 @@ import string
 import zlib
 from pathlib import Path
 
-from turngate.tools.patch.disk import Entry
-from turngate.tools.patch.plan import Plan
+from turngate.tools.patch.disk import FileState
+from turngate.tools.patch.plan import PatchPlan
 from turngate.tools.patch.unified import unified_hunks
 
 MAX_DIFF_CHARACTERS = 1 << 20
@@ -23,12 +23,12 @@ class TurnDiff:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._originals: dict[Path, Entry | None] = {}
+        self._originals: dict[Path, FileState | None] = {}
         self._kept_bytes = 0
         self._diffs: dict[Path, str] = {}
         self._left_out: set[Path] = set()
 
-    def add(self, plan: Plan) -> None:
+    def add(self, plan: PatchPlan) -> None:
         root = os.path.realpath(self._root)
         for path, (before, after) in plan.edits.items():
             if path not in self._originals:
@@ -51,7 +51,7 @@ class TurnDiff:
         return note + "".join(diff for _, diff in sorted(self._diffs.items()))
 
 
-def _file_diff(name: str, before: Entry | None, after: Entry | None) -> str:
+def _file_diff(name: str, before: FileState | None, after: FileState | None) -> str:
     if before and after and before.is_link != after.is_link:
         return _file_diff(name, before, None) + _file_diff(name, None, after)
     old, new = before.data if before else b"", after.data if after else b""
@@ -78,13 +78,13 @@ def _file_diff(name: str, before: Entry | None, after: Entry | None) -> str:
     return head + _binary(new)
 
 
-def _git_mode(entry: Entry | None) -> str | None:
+def _git_mode(entry: FileState | None) -> str | None:
     if entry is None:
         return None
     return "120000" if entry.is_link else "100755" if (entry.mode or 0) & 0o100 else "100644"
 
 
-def _blob_id(entry: Entry | None) -> str:
+def _blob_id(entry: FileState | None) -> str:
     if entry is None:
         return "0" * 40
     blob = b"blob %d\0%s" % (len(entry.data), entry.data)

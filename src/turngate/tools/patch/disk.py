@@ -12,7 +12,7 @@ MAX_FILE_BYTES = 8 << 20
 FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Entry(NamedTuple):
+class FileState(NamedTuple):
     data: bytes
     """A file's content, or where a symlink points."""
     mode: int | None = None
@@ -26,8 +26,8 @@ class Entry(NamedTuple):
 class Edit(NamedTuple):
     """None stands for no file."""
 
-    before: Entry | None
-    after: Entry | None
+    before: FileState | None
+    after: FileState | None
 
 
 def open_folder(path: Path) -> int:
@@ -41,18 +41,18 @@ def open_folder(path: Path) -> int:
     return folder
 
 
-def read_entry(folder: int, path: Path) -> Entry | None:
+def read_entry(folder: int, path: Path) -> FileState | None:
     try:
         status = os.lstat(path.name, dir_fd=folder)
     except FileNotFoundError:
         return None
     if stat.S_ISLNK(status.st_mode):
-        return Entry(os.fsencode(os.readlink(path.name, dir_fd=folder)), status.st_mode)
+        return FileState(os.fsencode(os.readlink(path.name, dir_fd=folder)), status.st_mode)
     _check(status, path)  # before the open, which a device may act on
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with open(path.name, "rb", opener=lambda name, _: os.open(name, flags, dir_fd=folder)) as file:
         _check(status := os.fstat(file.fileno()), path)
-        return Entry(file.read(status.st_size + 1), status.st_mode)
+        return FileState(file.read(status.st_size + 1), status.st_mode)
 
 
 def shown(text: object) -> str:

@@ -29,7 +29,7 @@ class Hunk:
 
 
 @dataclass
-class Section:
+class FileSection:
     action: str
     path: str
     move_to: str | None = None
@@ -54,7 +54,7 @@ def patch_in_command(script: str) -> tuple[str, str | None] | None:
     return None
 
 
-def parse_patch(text: str) -> list[Section]:
+def parse_patch(text: str) -> list[FileSection]:
     if re.search("[\0\ud800-\udfff]", text):
         raise PatchError("The patch holds a NUL or invalid Unicode. Write such files by command.")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
@@ -91,8 +91,8 @@ def _split(lines: list[str]) -> list[tuple[re.Match[str], list[tuple[int, str]]]
     return parts
 
 
-def _parse_section(header: re.Match[str], body: list[tuple[int, str]]) -> Section:
-    section = Section(header[1].removesuffix(" File"), header[2].strip())
+def _parse_section(header: re.Match[str], body: list[tuple[int, str]]) -> FileSection:
+    section = FileSection(header[1].removesuffix(" File"), header[2].strip())
     while body and not body[-1][1]:
         body.pop()
     if section.action == "Update":

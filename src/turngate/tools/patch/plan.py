@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turngate.protocol.changes import AddKind, DeleteKind, FileUpdateChange, UpdateKind
-from turngate.tools.patch.disk import Edit, Entry, open_folder, read_entry, shown
+from turngate.tools.patch.disk import Edit, FileState, open_folder, read_entry, shown
 from turngate.tools.patch.hunks import apply_hunks, new_content
-from turngate.tools.patch.parse import PatchError, Section, parse_patch
+from turngate.tools.patch.parse import FileSection, PatchError, parse_patch
 from turngate.tools.patch.unified import unified_hunks
 
 MAX_SECTIONS = 500
@@ -18,7 +18,7 @@ _LETTERS = {AddKind: "A", DeleteKind: "D", UpdateKind: "M"}
 
 
 @dataclass(frozen=True)
-class Plan:
+class PatchPlan:
     edits: dict[Path, Edit]
     new_folders: list[Path]
     """Parents first."""
@@ -31,7 +31,7 @@ class Plan:
         return [*self.new_folders, *self.edits]
 
 
-def plan_patch(text: str, cwd: Path, may_read: Callable[[Path], bool]) -> Plan:
+def plan_patch(text: str, cwd: Path, may_read: Callable[[Path], bool]) -> PatchPlan:
     sections = parse_patch(text)
     if len(sections) > MAX_SECTIONS:
         raise PatchError(f"The patch names over {MAX_SECTIONS} files. Split it.")
@@ -49,7 +49,7 @@ def plan_patch(text: str, cwd: Path, may_read: Callable[[Path], bool]) -> Plan:
         raise PatchError(f"The patch uses {shown(min(clashes))} as both a file and a folder.")
     changes = _describe(edits, draft.origins)
     summary = "\n".join(_summary_line(change, os.path.realpath(cwd)) for change in changes)
-    return Plan(
+    return PatchPlan(
         edits, sorted(each for each in parents if not os.path.lexists(each)), changes, summary
     )
 
@@ -63,13 +63,13 @@ class _Draft:
         self._cwd, self._may_read = cwd, may_read
         self._bytes_read = 0
 
-    def take(self, section: Section) -> None:
+    def take(self, section: FileSection) -> None:
         place = self._place(section.path)
         path = place if section.action == "Delete" else self._follow(place)
         entry = self._read(path)
         if section.action == "Add":
-            old = entry or Entry(b"")
-            self._write(path, Entry(new_content(section.content, old.data), old.mode))
+            old = entry or FileState(b"")
+            self._write(path, FileState(new_content(section.content, old.data), old.mode))
         elif entry is None:
             raise PatchError(
                 f"{section.path} does not exist in {shown(self._cwd)}. Check the path."
@@ -78,7 +78,7 @@ class _Draft:
             self._write(path, None)
         else:
             if section.hunks:
-                entry = Entry(apply_hunks(entry.data, section.hunks, section.path), entry.mode)
+                entry = FileState(apply_hunks(entry.data, section.hunks, section.path), entry.mode)
             if section.move_to and (destination := self._place(section.move_to)) != place:
                 if self._read(destination):
                     raise PatchError(f"{section.move_to} exists. To replace it, delete it first.")
@@ -109,7 +109,7 @@ class _Draft:
             path = self._place(os.path.join(path.parent, os.fsdecode(entry.data)))
         raise PatchError(f"{shown(path)} is a loop of symlinks.")
 
-    def _read(self, path: Path) -> Entry | None:
+    def _read(self, path: Path) -> FileState | None:
         if path not in self.edits:
             if not self._may_read(path):
                 raise PatchError(f"{shown(path)} is out of bounds: it may not be read or changed.")
@@ -122,11 +122,11 @@ class _Draft:
             self.edits[path] = Edit(entry, entry)
         return self.edits[path].after
 
-    def _write(self, path: Path, entry: Entry | None) -> None:
+    def _write(self, path: Path, entry: FileState | None) -> None:
         self._read(path)
         before = self.edits[path].before
         if entry and entry.mode is None and before and not before.is_link:
-            entry = Entry(entry.data, before.mode)  # deleted and added again is a rewrite
+            entry = FileState(entry.data, before.mode)  # deleted and added again is a rewrite
         self.edits[path] = Edit(before, entry)
 
 
@@ -134,7 +134,7 @@ def _resolve_folders(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def _read_from_disk(path: Path) -> Entry | None:
+def _read_from_disk(path: Path) -> FileState | None:
     try:
         folder = open_folder(path.parent)
     except FileNotFoundError:

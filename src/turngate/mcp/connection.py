@@ -8,27 +8,27 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
-from turngate.mcp.caller import Caller
-from turngate.mcp.definition import Definition, LoginRequiredError, McpError
+from turngate.mcp.caller import McpCaller
+from turngate.mcp.definition import LoginRequiredError, McpDefinition, McpError
 from turngate.protocol.mcp import ConnectionStatus, StartupState
 from turngate.runtime import Supervisor
 
 if TYPE_CHECKING:
     from turngate.mcp.sdk.connector import Connector
-    from turngate.mcp.sdk.session import Session
+    from turngate.mcp.sdk.session import McpSession
 
-Holder = Callable[["Link", StartupState], None]
+Holder = Callable[["McpConnection", StartupState], None]
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 60.0
 _LONGEST_BACKOFF = 60
 
 
-class Link:
+class McpConnection:
     def __init__(
         self,
-        definition: Definition,
-        owner: Caller | None,
+        definition: McpDefinition,
+        owner: McpCaller | None,
         connector: Callable[[], Awaitable["Connector"]],
         tasks: Supervisor,
     ) -> None:
@@ -36,7 +36,7 @@ class Link:
         self.definition = definition
         self.status: ConnectionStatus = "notStarted"
         self.error: McpError | None = None
-        self.session: Session | None = None
+        self.session: McpSession | None = None
         """The latest, which keeps its tool list after it has ended."""
         self.holders: set[Holder] = set()
         self.tasks = tasks
@@ -84,7 +84,7 @@ class Link:
     async def settled(self) -> None:
         await self._settled.wait()
 
-    async def connected(self) -> "Session":
+    async def connected(self) -> "McpSession":
         """Start the server if need be, and wait for it."""
         if self.session and self.session.lost and self.status == "connected" and self._running:
             await asyncio.wait([self._running])

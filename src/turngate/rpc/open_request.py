@@ -6,9 +6,9 @@ import time
 from turngate.rpc.envelope import Envelope
 
 
-class Question:
-    def __init__(self, question_id: int, frame: bytes) -> None:
-        self.id, self.frame = question_id, frame
+class OpenRequest:
+    def __init__(self, request_id: int, frame: bytes) -> None:
+        self.id, self.frame = request_id, frame
         self.answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         """The client's result as JSON, or None if it answered with an error."""
 
@@ -17,6 +17,6 @@ class Question:
             self.answer.set_result(bytes(envelope.result) or None)
 
 
-def first_question_id() -> int:
+def first_request_id() -> int:
     """Ids go on from the clock, so that an answer meant for an earlier process matches nothing."""
     return time.time_ns() // 1000

@@ -5,7 +5,7 @@ from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import ID_WINDOW
 
 
-class Inbox:
+class MessageBuffer:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._limits = connection.hub.limits

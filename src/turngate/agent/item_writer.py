@@ -7,7 +7,7 @@ departs from it, the cut message ends as commentary and a new one begins.
 
 from collections import deque
 
-from turngate.agent.passage import Passage
+from turngate.agent.streamed_message import StreamedMessage
 from turngate.protocol import items
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall, text_of
@@ -16,19 +16,19 @@ from turngate.threads.open_item import OpenItem
 from turngate.threads.turn import Turn
 
 
-class Narrator:
+class ItemWriter:
     def __init__(self, turn: Turn) -> None:
         self.entries: list[Entry] = []
         """What the current attempt has finished."""
         self._turn = turn
-        self._passage: Passage | None = None
-        self._shown: list[Passage] = []
-        self._seen_before: deque[Passage] = deque()
+        self._message: StreamedMessage | None = None
+        self._shown: list[StreamedMessage] = []
+        self._seen_before: deque[StreamedMessage] = deque()
         self._held = ""
         self._reasoning: OpenItem[items.Reasoning] | None = None
         self._has_reasoned = self._hides_reasoning = False
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         match event:
             case TextDelta(fragments, phase):
                 self._write(fragments, phase)
@@ -41,11 +41,11 @@ class Narrator:
                 elif isinstance(entry, Reasoning):
                     self._finish_reasoning(entry)
 
-    def start_over(self) -> None:
+    def reset_for_retry(self) -> None:
         self._end_reasoning()
         self._hides_reasoning = self._has_reasoned
         self._seen_before = deque([*self._shown, *self._seen_before])
-        self.entries, self._shown, self._passage, self._held = [], [], None, ""
+        self.entries, self._shown, self._message, self._held = [], [], None, ""
 
     def close(self, *, complete: bool) -> list[Entry]:
         """What the history gets. Of an answer that was cut off: its text, and none of its calls."""
@@ -53,15 +53,15 @@ class Narrator:
         entries = self.entries
         if not complete:
             entries = [entry for entry in entries if not isinstance(entry, ToolCall)]
-            for passage in [self._passage] if self._passage else self._seen_before:
-                entries.append(Message("assistant", [Text(passage.text)]))
-        if self._passage:
-            self._passage.close()
+            for message in [self._message] if self._message else self._seen_before:
+                entries.append(Message("assistant", [Text(message.text)]))
+        if self._message:
+            self._message.close()
         self._forget_earlier_attempts()
         return entries
 
     def _write(self, fragments: list[str], phase: str | None) -> None:
-        if not self._passage and self._seen_before:
+        if not self._message and self._seen_before:
             self._held += "".join(fragments)
             earlier = self._seen_before[0]
             if earlier.text.startswith(self._held):
@@ -72,25 +72,25 @@ class Narrator:
                 self._go_on_with(self._seen_before.popleft())
             else:
                 self._forget_earlier_attempts()
-        (self._passage or self._go_on_with(Passage(self._turn, phase))).write(fragments)
+        (self._message or self._go_on_with(StreamedMessage(self._turn, phase))).write(fragments)
 
     def _finish_message(self, text: str, phase: str | None) -> None:
-        if not self._passage and self._seen_before:
+        if not self._message and self._seen_before:
             if text == self._seen_before[0].text:
                 self._go_on_with(self._seen_before.popleft())
             elif self._seen_before[0].text.startswith(text):
                 self._forget_earlier_attempts()
-        self._held, streamed = "", self._passage.text if self._passage else ""
+        self._held, streamed = "", self._message.text if self._message else ""
         if len(text) > len(streamed) and text.startswith(streamed):
             self._write([text[len(streamed) :]], phase)
-        if self._passage:
-            self._passage.close(phase)
-            self._passage = None
+        if self._message:
+            self._message.close(phase)
+            self._message = None
 
-    def _go_on_with(self, passage: Passage) -> Passage:
-        self._passage = passage
-        self._shown.append(passage)
-        return passage
+    def _go_on_with(self, message: StreamedMessage) -> StreamedMessage:
+        self._message = message
+        self._shown.append(message)
+        return message
 
     def _forget_earlier_attempts(self) -> None:
         while self._seen_before:

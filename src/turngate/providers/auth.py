@@ -26,7 +26,7 @@ _MAX_TOKEN_BYTES = 64 << 10
 _SHORTEST_SECRET = 8
 
 
-class Access:
+class ProviderAuth:
     """One provider's. Nothing here can reach another provider's credential."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Access:
     def forget_token(self) -> None:
         self._minted.clear()
 
-    async def routed(self) -> "Access":
+    async def for_request(self) -> "ProviderAuth":
         """For one request. A ChatGPT token and its address are fixed here, in one step."""
         if not (self.chatgpt_url and self.uses_openai_key):
             return self
@@ -87,15 +87,15 @@ class Access:
         if isinstance(found, str):
             return self._with(experimental_bearer_token=found, env_key=None)
         workspace = {"chatgpt-account-id": found.account.account_id}
-        routed = self._with(
+        for_request = self._with(
             base_url=self.chatgpt_url,
             experimental_bearer_token=found.token,
             env_key=None,
             http_headers=self.provider.http_headers | workspace,
             model_catalog_url=f"{self.chatgpt_url}/models?client_version={PROTOCOL_VERSION}",
         )
-        routed._tokens = found
-        return routed
+        for_request._tokens = found
+        return for_request
 
     async def renew(self) -> bool:
         """After a 401 on what `routed` gave. True if another try would carry a new token."""
@@ -107,7 +107,7 @@ class Access:
             raise ProviderError("unauthorized", str(error), 401) from None
         return True
 
-    def for_listing(self, query: dict[str, str]) -> "Access":
+    def for_listing(self, query: dict[str, str]) -> "ProviderAuth":
         """One whose `base_url` is the whole address of the list of models."""
         url = urlsplit(self.provider.base_url)
         plain = url._replace(path=url.path.rstrip("/") + "/models").geturl()
@@ -116,14 +116,14 @@ class Access:
 
     async def identity(self) -> str:
         """Stands for the settings and the credential, and outlasts a token's renewal."""
-        routed = await self.routed()
-        if routed._tokens:
-            who = f"{routed._tokens.account.fingerprint} {self.chatgpt_url}"
+        for_request = await self.for_request()
+        if for_request._tokens:
+            who = f"{for_request._tokens.account.fingerprint} {self.chatgpt_url}"
         else:
-            who = "" if self.provider.auth else await routed.token() or ""
+            who = "" if self.provider.auth else await for_request.token() or ""
         return fingerprint(repr((self.provider, self._configured_headers(), who)))
 
-    def _with(self, **settings: object) -> "Access":
+    def _with(self, **settings: object) -> "ProviderAuth":
         changed = copy.copy(self)
         changed.provider = replace(self.provider, **settings)
         return changed

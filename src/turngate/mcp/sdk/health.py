@@ -14,7 +14,7 @@ MAX_MESSAGE_BYTES = 16 * MIB
 TOO_LARGE = f"it sent a message of more than {MAX_MESSAGE_BYTES // MIB} MiB"
 
 
-class Line:
+class TransportHealth:
     def __init__(self, name: str, secrets: Collection[str]) -> None:
         self.name, self._secrets = name, secrets
         self.note = ""

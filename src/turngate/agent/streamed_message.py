@@ -31,7 +31,7 @@ class PlanSplitter:
             self._inside ^= bool(found)
 
 
-class Passage:
+class StreamedMessage:
     def __init__(self, turn: Turn, phase: str | None) -> None:
         self.is_open = True
         self._turn, self._phase = turn, phase

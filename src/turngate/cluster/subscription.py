@@ -6,7 +6,7 @@ It notes what the client has seen begin, so that it can end those things if the 
 import msgspec
 from msgspec import Raw
 
-from turngate.cluster.link import Link
+from turngate.cluster.connection import NodeConnection
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.threads import RequestResolved
 from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted, TurnStarted
@@ -14,8 +14,8 @@ from turngate.protocol.wire import Json, Wire, now_ms
 from turngate.rpc.connection import Connection
 from turngate.rpc.deltas import Deltas, DeltaStream
 from turngate.rpc.envelope import Envelope, encode
-from turngate.rpc.question import Question
-from turngate.store.records import ItemRecord, Span, TurnRecord, abandoned
+from turngate.rpc.open_request import OpenRequest
+from turngate.store.records import ItemRecord, SeqRange, TurnRecord, abandoned
 from turngate.store.store import Store
 from turngate.threads.views import turn_view
 
@@ -42,7 +42,7 @@ class _Named(Wire):
     id: str
 
 
-class Event(Wire):
+class RelayedEvent(Wire):
     thread_id: str | None = None
     turn_id: str | None = None
     item_id: str | None = None
@@ -66,9 +66,9 @@ class _Item:
         return abandoned(ItemRecord(0, "", self.turn_id, "", 0, None, body)).body
 
 
-class Watch:
+class RemoteSubscription:
     def __init__(self, connection: Connection, thread_id: str, store: Store) -> None:
-        self.link: Link | None = None
+        self.node_connection: NodeConnection | None = None
         """None while the client waits to be subscribed again."""
         self.node: str | None = None
         self.active = False
@@ -76,15 +76,15 @@ class Watch:
         self._connection, self._thread_id, self._store = connection, thread_id, store
         self._turn_id: str | None = None
         self._items: dict[str, _Item] = {}
-        self._questions: dict[int, Question] = {}
+        self._open_requests: dict[int, OpenRequest] = {}
 
-    def see(self, message: Envelope, event: Event) -> bool:
+    def see(self, message: Envelope, event: RelayedEvent) -> bool:
         """False if the frame is not to be passed on."""
         method = message.method
         if method in _DELTAS and (item := self._items.get(event.item_id or "")):
             return not item.has_gap and self._see_delta(message, event.delta, item)
         if isinstance(message.id, int):
-            return self._see_question(message.id, message)
+            return self._see_request(message.id, message)
         if method in (ItemStarted.method, ItemCompleted.method):
             item_id = msgspec.json.decode(event.item, type=_Named).id
             if method == ItemCompleted.method:
@@ -98,13 +98,13 @@ class Watch:
             self._turn_id = self.latest_turn_id = event.turn.id
         elif method == TurnCompleted.method:
             self.active, self._turn_id = False, None
-            self._drop_questions()
-        elif method == RequestResolved.method and event.request_id in self._questions:
-            self._questions.pop(event.request_id).answer.cancel()
+            self._drop_requests()
+        elif method == RequestResolved.method and event.request_id in self._open_requests:
+            self._open_requests.pop(event.request_id).answer.cancel()
         return True
 
-    def cut(self) -> None:
-        self.link = None
+    def disconnect(self) -> None:
+        self.node_connection = None
         for item in self._items.values():
             item.has_gap = True
         if self._turn_id:
@@ -118,17 +118,17 @@ class Watch:
         if self.active and not self._turn_id:
             self._turn_id = self.latest_turn_id
         elif not self.active and self._turn_id:
-            await self.settle(same_owner=True)
+            await self.reconcile(same_owner=True)
 
     async def report_gap(self, seen: str | None) -> None:
         """Another client may have been quicker to go on with the thread."""
         if await self._latest() not in (None, seen):
             self._connection.notify(WarningNotice(_GAP, self._thread_id))
 
-    async def settle(self, same_owner: bool) -> None:
+    async def reconcile(self, same_owner: bool) -> None:
         """Tell the client what has ended unheard. With another owner or none, that is all of it."""
         turn_id, turn, stored = self._turn_id, None, []
-        if turn_id and (span := await self._store.turn_span(self._thread_id, turn_id)):
+        if turn_id and (span := await self._store.turn_range(self._thread_id, turn_id)):
             turn = next(iter(await self._store.turns(self._thread_id, span)), None)
             stored = await self._store.items(
                 self._thread_id, span, self._connection.hub.limits.reply_bytes
@@ -148,25 +148,25 @@ class Watch:
         turn = turn or TurnRecord(0, turn_id or "", "interrupted", now_ms())
         if turn_id != self._turn_id or (same_owner and turn.status == "inProgress"):
             return
-        for question_id in self._questions:
-            self._connection.notify(RequestResolved(self._thread_id, question_id))
-        self._drop_questions()
+        for request_id in self._open_requests:
+            self._connection.notify(RequestResolved(self._thread_id, request_id))
+        self._drop_requests()
         if turn_id:
             self._turn_id = None
             self._connection.notify(TurnCompleted(self._thread_id, turn_view(abandoned(turn))))
 
     def close(self) -> None:
-        for question in self._questions.values():
-            if question.answer.done():  # a client may answer and leave in one breath
-                self._answer(question)
-        self._drop_questions()
+        for open_request in self._open_requests.values():
+            if open_request.answer.done():  # a client may answer and leave in one breath
+                self._answer(open_request)
+        self._drop_requests()
 
-    def _drop_questions(self) -> None:
-        while self._questions:
-            self._questions.popitem()[1].answer.cancel()
+    def _drop_requests(self) -> None:
+        while self._open_requests:
+            self._open_requests.popitem()[1].answer.cancel()
 
     async def _latest(self) -> str | None:
-        turns = await self._store.turns(self._thread_id, Span(descending=True, limit=1))
+        turns = await self._store.turns(self._thread_id, SeqRange(descending=True, limit=1))
         return turns[0].id if turns else None
 
     def _see_delta(self, message: Envelope, delta: str, item: _Item) -> bool:
@@ -182,21 +182,21 @@ class Watch:
         self._connection.outbox.send_deltas(Deltas(stream, [delta]))
         return False
 
-    def _see_question(self, question_id: int, message: Envelope) -> bool:
-        if (question := self._questions.get(question_id)) is None:
-            frame = encode({"id": question_id, "method": message.method, "params": message.params})
-            question = self._questions[question_id] = Question(question_id, frame)
-            question.answer.add_done_callback(lambda _: self._answer(question))
-        elif question.answer.done():  # the answer fell into a break
-            self._answer(question)
+    def _see_request(self, request_id: int, message: Envelope) -> bool:
+        if (open_request := self._open_requests.get(request_id)) is None:
+            frame = encode({"id": request_id, "method": message.method, "params": message.params})
+            open_request = self._open_requests[request_id] = OpenRequest(request_id, frame)
+            open_request.answer.add_done_callback(lambda _: self._answer(open_request))
+        elif open_request.answer.done():  # the answer fell into a break
+            self._answer(open_request)
             return False
         elif message.method == "item/tool/call":  # a client that got it twice would run it twice
             return False
-        self._connection.ask(question)
+        self._connection.ask(open_request)
         return False
 
-    def _answer(self, question: Question) -> None:
-        if self.link and not question.answer.cancelled():
-            result = question.answer.result()
+    def _answer(self, open_request: OpenRequest) -> None:
+        if self.node_connection and not open_request.answer.cancelled():
+            result = open_request.answer.result()
             answer: Json = {"result": Raw(result)} if result else {"error": {}}
-            self.link.send({"id": question.id, **answer})
+            self.node_connection.send({"id": open_request.id, **answer})

@@ -56,12 +56,14 @@ async def _no_redirect(
     return response
 
 
-class Listener(Protocol):
-    async def heard(self, link: "Link", message: Envelope, frame: bytes) -> None: ...
+class NodeListener(Protocol):
+    async def heard(
+        self, node_connection: "NodeConnection", message: Envelope, frame: bytes
+    ) -> None: ...
 
-    def is_using(self, link: "Link") -> bool: ...
+    def is_using(self, node_connection: "NodeConnection") -> bool: ...
 
-    def ended(self, link: "Link") -> None: ...
+    def ended(self, node_connection: "NodeConnection") -> None: ...
 
 
 class _Pending(NamedTuple):
@@ -70,9 +72,9 @@ class _Pending(NamedTuple):
     on_detached: Callable[[], None]
 
 
-class Link:
+class NodeConnection:
     def __init__(
-        self, owner: Owner, dialer: Dialer, hello: Json, listener: Listener, tasks: Supervisor
+        self, owner: Owner, dialer: Dialer, hello: Json, listener: NodeListener, tasks: Supervisor
     ) -> None:
         self.owner, self._listener, self._tasks = owner, listener, tasks
         self._outgoing = asyncio.Queue[bytes | None]()

@@ -14,8 +14,8 @@ from turngate.protocol.questions import CommandApproval, Decision, TextContent
 from turngate.protocol.wire import Json, now_ms
 from turngate.providers.history import Image, Text, text_of
 from turngate.threads.clipped import clip
-from turngate.tools.approval import Need, require_approval
-from turngate.tools.bench import Bench
+from turngate.tools.approval import ApprovalSpec, require_approval
+from turngate.tools.context import TurnContext
 from turngate.tools.terminals import MAX_REPORT_CHARS
 from turngate.tools.tool import Result, Tool, ToolCall, flat_name, tool
 
@@ -46,8 +46,8 @@ class HostTools:
         if unknown := sorted(set(names) - self._tools.keys()):
             raise ValueError(f"no tool is registered as {', '.join(unknown)}")
 
-    async def offered(self, bench: Bench) -> list[Tool]:
-        chosen = bench.turn.settings.host_tools
+    async def offered(self, context: TurnContext) -> list[Tool]:
+        chosen = context.turn.settings.host_tools
         names = self._defaults if chosen is None else chosen
         return [self._tools[name] for name in names if name in self._tools]
 
@@ -67,11 +67,11 @@ def _is_written_as_a_tool(function: Callable[..., object]) -> bool:
 
 
 async def _run(plain: Tool, approval: bool, call: ToolCall, arguments: Json) -> Result:
-    turn, name, started = call.bench.turn, plain.spec.name, time.monotonic()
+    turn, name, started = call.context.turn, plain.spec.name, time.monotonic()
     shown = turn.start(item := DynamicToolCall(call.id, name, None, arguments, success=False))
     try:
         if approval:  # the item has no status for a refusal but "failed"
-            await require_approval(call.bench, None, _need(call, name, arguments))
+            await require_approval(call.context, None, _approval_spec(call, name, arguments))
         await turn.save()
         result = _as_parts(await plain.run(call, arguments))
         item.success, item.status, said = True, "completed", text_of(result)
@@ -96,11 +96,11 @@ def _as_parts(result: object) -> list[Text | Image]:
         return [Text(str(result))]
 
 
-def _need(call: ToolCall, name: str, arguments: Json) -> Need:
+def _approval_spec(call: ToolCall, name: str, arguments: Json) -> ApprovalSpec:
     """It is asked like a command, which every client can show."""
     command = f"{name} {msgspec.json.encode(arguments).decode()}"
     choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
-    asking = *call.bench.turn.ids, call.id, now_ms(), "This tool needs approval."
+    asking = *call.context.turn.ids, call.id, now_ms(), "This tool needs approval."
     request = CommandApproval(*asking, command, call.cwd, [], choices)
     action = {"type": "mcpToolCall", "server": "host", "toolName": name}
-    return Need(request, action, frozenset([("tool", command)]), "rules")
+    return ApprovalSpec(request, action, frozenset([("tool", command)]), "rules")

@@ -19,7 +19,7 @@ from turngate.tools.tool import ToolError
 
 
 @dataclass
-class Bench:
+class TurnContext:
     turn: Turn
     config: Config
     home: Home

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from turngate.config.document import Document
+from turngate.config.document import TomlDocument
 from turngate.config.document import read_file as read_config
 from turngate.config.home import Home
 from turngate.config.tables import merged
@@ -23,7 +23,7 @@ MAX_FILE_BYTES = 32 << 20
 MAX_FOLDER_ENTRIES = 5000
 
 
-class Place:
+class ImportPaths:
     def __init__(self, home: Home, source: str | None, cwd: str | None) -> None:
         self.home, self.is_cursor = home, (source or "").lower() == "cursor"
         self.root = _repository(cwd, home) if cwd else home.user
@@ -34,8 +34,8 @@ class Place:
         self.skills = self.root / ".agents" / "skills"
 
     @cached_property
-    def at_home(self) -> "Place":
-        return Place(self.home, "cursor" if self.is_cursor else None, None)
+    def at_home(self) -> "ImportPaths":
+        return ImportPaths(self.home, "cursor" if self.is_cursor else None, None)
 
     @property
     def settings_files(self) -> list[Path]:
@@ -66,7 +66,7 @@ class Place:
     def configured(self) -> Json:
         """What our own configuration here holds already."""
         paths = [self.writable(self.config)] if self.cwd else [self.config, self.home.own_config]
-        return merged(*(Document(path, read_config(path)).table for path in paths))
+        return merged(*(TomlDocument(path, read_config(path)).table for path in paths))
 
     def readable(self, path: Path) -> Path:
         """The real path, if it is one to read."""

@@ -18,7 +18,7 @@ from turngate.config.resolved import Config
 from turngate.providers.model import ProviderError
 from turngate.providers.pool import Providers
 from turngate.store.records import is_amount
-from turngate.telemetry.settings import Section
+from turngate.telemetry.settings import OtelSection
 
 REQUEST_SECONDS = 15
 _PATH = "/analytics/codex/turn-costs"
@@ -68,7 +68,7 @@ def parse_reply(body: bytes) -> dict[str, TurnCost]:
     return costs
 
 
-class Backend:
+class PricingApi:
     def __init__(
         self, config: Config, provider_id: str, providers: Providers, credentials: Credentials
     ) -> None:
@@ -77,8 +77,8 @@ class Backend:
         self.account = ""
         """OpenAI's signed-in account, if there is one."""
         self._providers, self._credentials = providers, credentials
-        self._access = copy.copy(providers.access(config, provider_id))
-        self._access.provider = self._endpoint = _endpoint(config, self.provider, self.is_openai)
+        self._auth = copy.copy(providers.auth(config, provider_id))
+        self._auth.provider = self._endpoint = _endpoint(config, self.provider, self.is_openai)
         url = urlsplit(self._endpoint.base_url)
         self.name = f"{provider_id} {url.netloc.rpartition('@')[2]}"
 
@@ -101,23 +101,23 @@ class Backend:
         http = await self._providers.http()
         from turngate.providers.http import read_up_to
 
-        if self._access.uses_openai_key:
+        if self._auth.uses_openai_key:
             account = await self._credentials.account()
             if not account or account.mode != "apikey":
                 raise NoCredentialsError("There is no sign-in with an API key.")
             if self.is_openai and account.fingerprint != self.account:
                 raise NoCredentialsError("The account has changed.")
         headers = {"content-type": "application/json"}
-        async with http.open(self._access, _PATH, headers, body, REQUEST_SECONDS) as response:
+        async with http.open(self._auth, _PATH, headers, body, REQUEST_SECONDS) as response:
             return await read_up_to(response, _MAX_REPLY_BYTES)
 
 
-async def find_backend(
+async def find_pricing_api(
     config: Config, providers: Providers, credentials: Credentials
-) -> Backend | str:
+) -> PricingApi | str:
     """That of the server's provider, or why there is none. It sends nothing."""
     # Not asked of the exporters: a turn would wait for them to be built.
-    if not config.section(Section).otel.exporters.keys() & {"logs", "metrics"}:
+    if not config.section(OtelSection).otel.exporters.keys() & {"logs", "metrics"}:
         return "no OTLP exporter for logs or metrics is configured"
     provider_id = await providers.default_provider(config)
     if provider_id == "amazon-bedrock" or _BEDROCK.match(config.provider(provider_id).base_url):
@@ -125,7 +125,7 @@ async def find_backend(
     redirected = config.settings.openai_base_url and not chatgpt_base_url(config)
     if provider_id == "openai" and redirected:
         return "openai_base_url is set, and chatgpt_base_url is not"
-    backend = Backend(config, provider_id, providers, credentials)
+    backend = PricingApi(config, provider_id, providers, credentials)
     if backend.is_openai and (account := await credentials.account()):
         backend.account = account.fingerprint
     return backend

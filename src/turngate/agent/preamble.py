@@ -14,20 +14,22 @@ from turngate.exec.environment import user_shell
 from turngate.protocol.policy import ExternalSandbox, Granular, ReadOnly, WorkspaceWrite
 from turngate.providers.history import Entry, Message, Part, Text
 from turngate.threads.settings import Settings
-from turngate.tools.bench import Bench
+from turngate.tools.context import TurnContext
 
 
-async def preamble(bench: Bench, skill_catalog: str | None) -> list[Entry]:
-    settings = bench.turn.settings
-    private = bench.sandbox or bench.launcher.sandbox(ReadOnly(), [])
+async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entry]:
+    settings = context.turn.settings
+    private = context.sandbox or context.launcher.sandbox(ReadOnly(), [])
     assert private
-    docs = await asyncio.to_thread(read_docs, bench.home, settings, bench.config, private.may_read)
+    docs = await asyncio.to_thread(
+        read_docs, context.home, settings, context.config, private.may_read
+    )
     if docs.problems:
-        bench.turn.thread.warn("\n".join(docs.problems))
+        context.turn.thread.warn("\n".join(docs.problems))
 
     mode = settings.mode_instructions or (prompts.PLAN_MODE if settings.mode == "plan" else None)
     rules = [
-        settings.developer_instructions or bench.config.settings.developer_instructions,
+        settings.developer_instructions or context.config.settings.developer_instructions,
         _permissions(settings) if settings.has_workspace else None,
         mode,
         skill_catalog,
@@ -36,7 +38,7 @@ async def preamble(bench: Bench, skill_catalog: str | None) -> list[Entry]:
         Text(f'<instructions from="{escape(_shown(path))}">\n{text}\n</instructions>')
         for path, text in docs.texts.items()
     ]
-    facts.append(Text(_environment(bench)))
+    facts.append(Text(_environment(context)))
     return [
         Message("developer", [Text(rule) for rule in rules if rule], topic="rules"),
         Message("user", facts, topic="environment"),
@@ -47,10 +49,10 @@ def _shown(path: object) -> str:
     return str(path).encode(errors="replace").decode()
 
 
-def _environment(bench: Bench) -> str:
+def _environment(context: TurnContext) -> str:
     facts = {"date": time.strftime("%Y-%m-%d"), "timezone": time.strftime("%Z")}
-    if bench.turn.settings.has_workspace:
-        facts = {"cwd": bench.turn.settings.cwd, "shell": user_shell(bench.environ), **facts}
+    if context.turn.settings.has_workspace:
+        facts = {"cwd": context.turn.settings.cwd, "shell": user_shell(context.environ), **facts}
     lines = "".join(f"<{name}>{escape(value, False)}</{name}>\n" for name, value in facts.items())
     return f"<environment>\n{lines}</environment>"
 

@@ -9,25 +9,30 @@ from turngate.protocol.policy import DangerFullAccess
 from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
 from turngate.protocol.wire import new_id, now_ms
 from turngate.tools import commands
-from turngate.tools.approval import Need, require_approval
-from turngate.tools.bench import Bench
+from turngate.tools.approval import ApprovalSpec, require_approval
+from turngate.tools.context import TurnContext
 from turngate.tools.terminals import Terminal
 from turngate.tools.tool import ToolError
 
 
-async def clear_command(
-    bench: Bench, item: CommandExecution, script: str, escalate: bool, why: str, prefix: list[str]
+async def authorize_command(
+    context: TurnContext,
+    item: CommandExecution,
+    script: str,
+    escalate: bool,
+    why: str,
+    prefix: list[str],
 ) -> tuple[bool, bool]:
     """Whether the command leaves the sandbox, and whether it needed approval. Raises if refused."""
-    turn, reason = bench.turn, None
+    turn, reason = context.turn, None
     if escalate:
         reason = f"It would run outside the sandbox. {why}".strip()
-    elif bench.sandbox and (problem := await bench.launcher.sandbox_problem(bench.sandbox)):
+    elif context.sandbox and (problem := await context.launcher.sandbox_problem(context.sandbox)):
         reason = f"It would run with no sandbox: {problem}"
     unconfined = reason is not None
     lacks_sandbox = unconfined and not escalate  # no rule was written with that in mind
-    decision, justification = await _ruling(bench, script, item)
-    if unconfined and not bench.config.requirements.allows_sandbox("danger-full-access"):
+    decision, justification = await _ruling(context, script, item)
+    if unconfined and not context.config.requirements.allows_sandbox("danger-full-access"):
         item.status = "declined"
         raise ToolError(f"The administrator's requirements do not allow this. {reason}")
     if decision == "prompt":
@@ -35,7 +40,7 @@ async def clear_command(
     elif decision == "allow" and not lacks_sandbox:
         return unconfined, False
     # Git obeys a repository's config, which may name programs, so it reads safely only at home.
-    harmless = commands.only_reads(script) and (bench.sandbox or item.cwd == turn.settings.cwd)
+    harmless = commands.only_reads(script) and (context.sandbox or item.cwd == turn.settings.cwd)
     if not reason and (turn.settings.approval_policy != "untrusted" or harmless):
         return False, False
 
@@ -50,17 +55,17 @@ async def clear_command(
         *asking, item.command, item.cwd, item.command_actions, choices, amendment
     )
     action = {"type": "command", "source": "unifiedExec", "command": item.command, "cwd": item.cwd}
-    key = script, item.cwd, unconfined or not bench.sandbox
+    key = script, item.cwd, unconfined or not context.sandbox
     switch: Literal["rules", "sandbox_approval"] = "sandbox_approval" if unconfined else "rules"
-    await require_approval(bench, item, Need(request, action, frozenset([key]), switch))
+    await require_approval(context, item, ApprovalSpec(request, action, frozenset([key]), switch))
     return unconfined, True
 
 
 async def _ruling(
-    bench: Bench, script: str, item: CommandExecution | None = None
+    context: TurnContext, script: str, item: CommandExecution | None = None
 ) -> tuple[str | None, str | None]:
     """The decision of the user's rules and its justification. Raises if they forbid it."""
-    folders = [each / "rules" for each in bench.config.folders]
+    folders = [each / "rules" for each in context.config.folders]
     try:
         verdict = await asyncio.to_thread(lambda: commands.load_rules(folders).judge(script))
     except commands.RulesError as error:
@@ -72,12 +77,12 @@ async def _ruling(
     return verdict or (None, None)
 
 
-async def clear_typing(bench: Bench, terminal: Terminal, chars: str) -> None:
+async def authorize_stdin(context: TurnContext, terminal: Terminal, chars: str) -> None:
     """An open shell must not become a way around the rules, or around the next approval."""
-    settings, item = bench.turn.settings, terminal.shown.item
+    settings, item = context.turn.settings, terminal.shown.item
     # A line can be typed in pieces, and an earlier piece can have been a key for a pager.
     lines = f"{terminal.typed}{chars}\n{chars}".replace("\r", "\n")
-    decision, justification = await _ruling(bench, lines)
+    decision, justification = await _ruling(context, lines)
     switch: Literal["rules", "sandbox_approval"] = "sandbox_approval"
     reason = f"It would type into `{item.command}`, which needed approval."
     if decision == "prompt":
@@ -91,7 +96,7 @@ async def clear_typing(bench: Bench, terminal: Terminal, chars: str) -> None:
     command = shlex.join(["write_stdin", "--session-id", str(terminal.id), chars])
     choices: list[Decision] = ["accept", "decline", "cancel"]
     request = CommandApproval(
-        *bench.turn.ids,
+        *context.turn.ids,
         item.id,
         now_ms(),
         reason,
@@ -105,4 +110,4 @@ async def clear_typing(bench: Bench, terminal: Terminal, chars: str) -> None:
     )
     action = {"type": "writeStdin", "approvalId": approval_id, "processId": str(terminal.id)}
     action |= {"cwd": item.cwd, "stdin": chars}
-    await require_approval(bench, None, Need(request, action, frozenset(), switch))
+    await require_approval(context, None, ApprovalSpec(request, action, frozenset(), switch))
