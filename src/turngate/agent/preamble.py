@@ -13,6 +13,7 @@ from turngate.agent.project_docs import read_docs
 from turngate.exec.environment import user_shell
 from turngate.protocol.policy import ExternalSandbox, Granular, ReadOnly, WorkspaceWrite
 from turngate.providers.history import Entry, Message, Part, Text
+from turngate.text import encodable
 from turngate.threads.settings import Settings
 from turngate.tools.context import TurnContext
 
@@ -35,7 +36,7 @@ async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entr
         skill_catalog,
     ]
     facts: list[Part] = [
-        Text(f'<instructions from="{escape(_shown(path))}">\n{text}\n</instructions>')
+        Text(f'<instructions from="{escape(encodable(path))}">\n{text}\n</instructions>')
         for path, text in docs.texts.items()
     ]
     facts.append(Text(_environment(context)))
@@ -43,10 +44,6 @@ async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entr
         Message("developer", [Text(rule) for rule in rules if rule], topic="rules"),
         Message("user", facts, topic="environment"),
     ]
-
-
-def _shown(path: object) -> str:
-    return str(path).encode(errors="replace").decode()
 
 
 def _environment(context: TurnContext) -> str:

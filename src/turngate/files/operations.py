@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from turngate.protocol.fs import FsGetMetadataResponse, FsReadDirectoryEntry
+from turngate.text import encodable
 
 MAX_DIRECTORY_ENTRIES = 100_000
 
@@ -19,11 +20,6 @@ class RefusedError(OSError):
     def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
         self.reason = reason
-
-
-def printable(name: str) -> str:
-    """A file name as JSON can carry it: bytes that are not UTF-8 become U+FFFD."""
-    return os.fsencode(name).decode(errors="replace")
 
 
 def read_file(path: str, limit: int) -> bytes:
@@ -134,7 +130,7 @@ def list_directory(path: str) -> list[os.DirEntry[str]]:
 def read_directory(path: str) -> list[FsReadDirectoryEntry]:
     # Not the entry's own methods: they raise on a symlink that loops.
     return [
-        FsReadDirectoryEntry(printable(entry.name), os.path.isdir(entry), os.path.isfile(entry))
+        FsReadDirectoryEntry(encodable(entry.name), os.path.isdir(entry), os.path.isfile(entry))
         for entry in list_directory(path)
     ]
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import tomlkit
 
-from turngate.files.operations import printable
 from turngate.importer.chats import project_cwd
 from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, NewFile, Step
 from turngate.skills.front_matter import parse_document
 from turngate.skills.skill import EXTRAS, MAX_FILE_BYTES, MAX_NAME_CHARACTERS, parse_skill
+from turngate.text import encodable
 
 _ONLY_ON_REQUEST = "disable-model-invocation"
 _SKILL_KEYS = {"name", "description", "metadata", "license", "version", _ONLY_ON_REQUEST}
@@ -73,7 +73,7 @@ def _skill(plan: ImportPlan, folder: Path) -> None:
     parse_skill(content := paths.read(source), str(source), folder.name, "user")
     fields = _fields(content)[0]
     left_out = _unused(fields, _SKILL_KEYS)
-    found = paths.walk(folder, lambda path, why: left_out.append(printable(f"{path}: {why}")))
+    found = paths.walk(folder, lambda path, why: left_out.append(encodable(f"{path}: {why}")))
     files = [NewFile(target / path.relative_to(folder), path) for path in found if path != source]
     plan.steps.append(Step([folder.name], [*files, *_policy(fields, target), main], None, left_out))
 

@@ -16,8 +16,9 @@ from turngate.config.document import TomlDocument
 from turngate.config.document import read_file as read_config
 from turngate.config.home import Home
 from turngate.config.tables import merged
-from turngate.files.operations import printable, read_file
+from turngate.files.operations import read_file
 from turngate.protocol.wire import Json
+from turngate.text import encodable
 
 MAX_FILE_BYTES = 32 << 20
 MAX_FOLDER_ENTRIES = 5000
@@ -138,7 +139,7 @@ def parse_json(content: bytes) -> Json:
 def _within(path: Path, folder: Path) -> Path:
     if not (real := Path(os.path.realpath(path))).is_relative_to(os.path.realpath(folder)):
         raise ValueError(f"{path} leads outside {folder}; copy what it links to by hand")
-    if printable(str(real)) != str(real) or printable(str(path)) != str(path):
+    if encodable(real) != str(real) or encodable(path) != str(path):
         raise ValueError("its name is not UTF-8; rename it")
     return real
 

@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from turngate.files.operations import printable, write_file
+from turngate.files.operations import write_file
 from turngate.importer.paths import ImportPaths
 from turngate.protocol.wire import Json
+from turngate.text import encodable
 
 NO_EQUIVALENT = "turngate has no equivalent"
 Reported = Collection[tuple[str | None, str]]
@@ -56,9 +57,7 @@ class ImportPlan:
         self.omissions: list[SkippedEntry] = []
 
     def leave_out(self, source: object, reason: object) -> None:
-        self.omissions.append(
-            SkippedEntry(printable(str(source)), printable(f"{source}: {reason}"))
-        )
+        self.omissions.append(SkippedEntry(encodable(source), encodable(f"{source}: {reason}")))
 
     @contextlib.contextmanager
     def trying(self, source: object) -> Iterator[None]:

@@ -7,12 +7,12 @@ from collections.abc import Container, Sequence
 from typing import get_args
 
 from turngate.config.errors import ConfigError
-from turngate.files.operations import printable
 from turngate.protocol.errors import RpcError
 from turngate.protocol.imports import Failure, History, ItemType, Success, TypeResult
 from turngate.protocol.wire import now_ms
 from turngate.store.imports import Imports
 from turngate.store.records import StoreError
+from turngate.text import encodable
 
 log = logging.getLogger(__name__)
 Outcome = Success | Failure
@@ -21,7 +21,7 @@ LEFT_OUT = "left_out"
 
 
 def failure(kind: ItemType, stage: str, problem: object, **details: str | None) -> Failure:
-    return Failure(kind, stage, printable(str(problem)) or type(problem).__name__, **details)
+    return Failure(kind, stage, encodable(problem) or type(problem).__name__, **details)
 
 
 def item_failure(kind: ItemType, error: Exception, cwd: str | None, source: str | None) -> Failure:

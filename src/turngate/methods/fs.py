@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from turngate.files import operations
-from turngate.files.operations import RefusedError, printable
+from turngate.files.operations import RefusedError
 from turngate.files.watcher import Watch
 from turngate.methods.services import Call
 from turngate.protocol import fs
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
+from turngate.text import encodable
 
 T = TypeVar("T")
 family = Registry()
@@ -28,10 +29,10 @@ def _reported() -> Iterator[None]:
     try:
         yield
     except RefusedError as error:
-        raise RpcError(printable(str(error)), error.reason) from None
+        raise RpcError(encodable(error), error.reason) from None
     except OSError as error:
         name = errno.errorcode.get(error.errno or 0)
-        raise RpcError(printable(str(error)), "ioError", INTERNAL_ERROR, errno=name) from None
+        raise RpcError(encodable(error), "ioError", INTERNAL_ERROR, errno=name) from None
 
 
 async def _run(call: Call, work: Callable[..., T], path: str, *arguments: object) -> T:
@@ -95,7 +96,7 @@ async def watch(call: Call, params: fs.FsWatchParams) -> fs.FsWatchResponse:
         raise RpcError(f"watchId already exists: {watch_id}", "watchExists")
 
     def changed(paths: list[str]) -> None:
-        connection.notify(fs.FsChanged(watch_id, [printable(each) for each in paths]))
+        connection.notify(fs.FsChanged(watch_id, [encodable(each) for each in paths]))
 
     with _reported():
         started = await call.services.watcher.watch(path, changed)

@@ -11,6 +11,7 @@ from msgspec import UNSET, Raw, UnsetType
 from turngate.protocol.errors import PARSE_ERROR, RpcError
 from turngate.protocol.wire import Notification, ServerRequest, now_ms
 from turngate.rpc.limits import Limits
+from turngate.text import encodable
 
 RequestId = int | str
 _encode = msgspec.json.Encoder().encode
@@ -44,7 +45,7 @@ def encode(value: object) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:  # it quotes a file name that is not UTF-8, which JSON cannot carry
         plain = msgspec.to_builtins(value, enc_hook=msgspec.json.decode)
-        return json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return encodable(json.dumps(plain, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
 def decode(frame: bytes, limits: Limits) -> Envelope:

@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Sequence
 
 from turngate.config.plugins import inside
-from turngate.files.operations import printable, read_file
+from turngate.files.operations import read_file
 from turngate.files.snapshot import CLOCK_TICK_SECONDS, Stamp, stamp
 from turngate.protocol.skills import SkillErrorInfo
 from turngate.skills.roots import Root
 from turngate.skills.skill import EXTRAS, MAX_FILE_BYTES, Skill, parse_skill, with_extras
+from turngate.text import encodable
 
 MAX_DEPTH = 6
 MAX_DIRECTORIES = 2000
@@ -89,7 +90,7 @@ class Scan:
         ]
 
     def _load(self, file: str, directory: str) -> None:
-        path, name = printable(os.path.realpath(file)), printable(os.path.basename(directory))
+        path, name = encodable(os.path.realpath(file)), encodable(os.path.basename(directory))
         try:
             skill = parse_skill(self._read(file), path, name, self.root.scope)
         except (OSError, ValueError) as error:
@@ -123,8 +124,8 @@ class Scan:
         return self.stamps.setdefault(path, _stamp_of(path))
 
     def _fail(self, path: str, problem: object) -> None:
-        message = str(problem).encode(errors="replace").decode()
-        self.errors.append(SkillErrorInfo(printable(path), message))
+        message = encodable(problem)
+        self.errors.append(SkillErrorInfo(encodable(path), message))
 
 
 def _stamp_of(path: str) -> Stamp | None:

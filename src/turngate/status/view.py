@@ -8,6 +8,8 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
+from turngate.text import encodable
+
 if TYPE_CHECKING:
     from turngate.methods.services import Services
 
@@ -50,7 +52,7 @@ class StatusView:
 def short(text: str) -> str:
     """JSON cannot carry the stand-ins for a file name's stray bytes."""
     text = text if len(text) <= _TEXT_CHARACTERS else text[: _TEXT_CHARACTERS - 1] + "…"
-    return text.encode(errors="replace").decode()
+    return encodable(text)
 
 
 def ms(seconds: float) -> float:

@@ -22,6 +22,7 @@ from turngate.telemetry import w3c
 from turngate.telemetry.channel import QUEUED_RECORDS, REQUEST_SECONDS
 from turngate.telemetry.records import TEXT_LIMIT, Attributes, LogEvent, Measure, Span
 from turngate.telemetry.settings import Members, Otel
+from turngate.text import encodable
 from turngate.version import RELEASE
 
 BATCH_RECORDS, BATCH_SECONDS = 512, 1.0
@@ -70,7 +71,7 @@ class Logs:
         if key == "prompt":
             return text if self._otel.log_user_prompt else _REDACTED
         most = self._otel.tool_result.max_bytes
-        return text.encode(errors="replace")[:most].decode(errors="ignore") if most else _REDACTED
+        return encodable(text).encode()[:most].decode(errors="ignore") if most else _REDACTED
 
 
 class _Given(IdGenerator, Sampler):
@@ -161,6 +162,6 @@ def _enabled(provider: Any) -> Any:
 def _fit(attributes: Attributes) -> Attributes:
     """The SDK would log each text that it cuts, and leave out one with a lone surrogate."""
     return {
-        key: each[:TEXT_LIMIT].encode(errors="replace").decode() if isinstance(each, str) else each
+        key: encodable(each[:TEXT_LIMIT]) if isinstance(each, str) else each
         for key, each in attributes.items()
     }

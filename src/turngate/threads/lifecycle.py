@@ -12,6 +12,7 @@ from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPositio
 from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted, TurnStatus
 from turngate.protocol.wire import now_ms
 from turngate.providers.history import Message, Text
+from turngate.text import encodable
 from turngate.threads.input import Input
 from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
@@ -108,7 +109,7 @@ def _turn_error(error: Exception) -> TurnError:
         return error.error
     if not isinstance(error, RpcError):
         log.error("a turn failed", exc_info=error)
-    return TurnError(str(error).encode(errors="replace").decode() or type(error).__name__)
+    return TurnError(encodable(error) or type(error).__name__)
 
 
 async def _end(turn: Turn) -> None:

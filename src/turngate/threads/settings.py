@@ -13,6 +13,7 @@ from turngate.protocol.errors import invalid_params
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxPolicy
 from turngate.protocol.wire import Json
 from turngate.providers.pool import Providers
+from turngate.text import encodable
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -107,7 +108,7 @@ async def resolve_settings(
     """The settings of a thread that starts, or that resumes or forks from `kept`."""
     overrides = {**(kept.config if kept else {}), **(params.config or {})}
     cwd = _cwd(params) or (kept.cwd if kept else os.getcwd())
-    if cwd != cwd.encode(errors="replace").decode():
+    if cwd != encodable(cwd):
         raise invalid_params(f"the name of {cwd} is not UTF-8; rename it, or pass another `cwd`")
     config = await loader.load(cwd, overrides)
     touched = {key.partition(".")[0] for key in params.config or ()}

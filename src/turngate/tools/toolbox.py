@@ -12,6 +12,7 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.wire import Json
 from turngate.providers import history
 from turngate.providers.model import ToolSpec
+from turngate.text import encodable
 from turngate.threads.clipped import clip
 from turngate.threads.report import report
 from turngate.threads.turn import Turn
@@ -88,7 +89,7 @@ class Toolbox:
         except Exception as error:
             if not isinstance(error, ToolError | RpcError):
                 log.error("the tool %s failed", call.name, exc_info=error)
-            result, failed = str(error).encode(errors="replace").decode() or repr(error), True
+            result, failed = encodable(error) or repr(error), True
         content = [history.Text(result)] if isinstance(result, str) else result
         bounded = [
             history.Text(clip(part.text, 2 * MAX_REPORT_CHARS))

@@ -17,6 +17,7 @@ from turngate.exec.launcher import Command, Launcher, Process
 from turngate.mcp.definition import McpDefinition
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
 from turngate.mcp.secrets import own_variables
+from turngate.text import encodable
 
 Incoming = SessionMessage | Exception
 Streams = tuple[MemoryObjectReceiveStream[Incoming], MemoryObjectSendStream[SessionMessage]]
@@ -102,6 +103,6 @@ def parse(text: bytes | bytearray) -> SessionMessage | None:
         return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
     with contextlib.suppress(ValueError, RecursionError):
         loose = json.loads(text.decode("utf-8-sig", errors="replace"))
-        mended = json.dumps(loose, ensure_ascii=False).encode(errors="replace")
+        mended = encodable(json.dumps(loose, ensure_ascii=False)).encode()
         return SessionMessage(jsonrpc_message_adapter.validate_json(mended, by_name=False))
     return None

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from turngate.tools.patch.disk import FOLDER_FLAGS, Edit, open_folder, read_entry, shown
+from turngate.text import encodable
+from turngate.tools.patch.disk import FOLDER_FLAGS, Edit, open_folder, read_entry
 from turngate.tools.patch.parse import PatchError
 from turngate.tools.patch.plan import PatchPlan
 
@@ -34,7 +35,7 @@ def apply_plan(plan: PatchPlan) -> None:
             outcome = change.roll_back()
             if isinstance(error, OSError):
                 raise PatchError(
-                    f"Cannot write {shown(path)}: {error.strerror}. {outcome}"
+                    f"Cannot write {encodable(path)}: {error.strerror}. {outcome}"
                 ) from None
             if isinstance(error, PatchError):
                 raise PatchError(f"{error} {outcome}") from None
@@ -58,7 +59,7 @@ class _Transaction:
 
     def check(self, path: Path, edit: Edit) -> None:
         if read_entry(self._folder(path.parent), path) != edit.before:
-            raise PatchError(f"{shown(path)} changed meanwhile. Read it and write a new patch.")
+            raise PatchError(f"{encodable(path)} changed meanwhile. Read it and write a new patch.")
 
     def stage(self, path: Path, edit: Edit) -> str | None:
         if edit.after is None:
@@ -104,7 +105,7 @@ class _Transaction:
             except OSError:
                 failed.append(path)
         if failed:
-            names = ", ".join(map(shown, failed))
+            names = ", ".join(map(encodable, failed))
             return f"Undoing failed too for {names}. Old content is beside each, in .turngate-*."
         return "No file was changed."
 

@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from turngate.text import encodable
 from turngate.tools.patch.parse import PatchError
 
 MAX_FILE_BYTES = 8 << 20
@@ -55,13 +56,10 @@ def read_entry(folder: int, path: Path) -> FileState | None:
         return FileState(file.read(status.st_size + 1), status.st_mode)
 
 
-def shown(text: object) -> str:
-    """Text that JSON can carry, even if it names a file in another encoding."""
-    return os.fsencode(str(text)).decode(errors="replace")
-
-
 def _check(status: os.stat_result, path: Path) -> None:
     if not stat.S_ISREG(status.st_mode):
-        raise PatchError(f"{shown(path)} is not a regular file. Use a command for it.")
+        raise PatchError(f"{encodable(path)} is not a regular file. Use a command for it.")
     if status.st_size > MAX_FILE_BYTES:
-        raise PatchError(f"{shown(path)} is over {MAX_FILE_BYTES >> 20} MiB. Use a command for it.")
+        raise PatchError(
+            f"{encodable(path)} is over {MAX_FILE_BYTES >> 20} MiB. Use a command for it."
+        )

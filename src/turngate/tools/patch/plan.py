@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turngate.protocol.changes import AddKind, DeleteKind, FileUpdateChange, UpdateKind
-from turngate.tools.patch.disk import Edit, FileState, open_folder, read_entry, shown
+from turngate.text import encodable
+from turngate.tools.patch.disk import Edit, FileState, open_folder, read_entry
 from turngate.tools.patch.hunks import apply_hunks, new_content
 from turngate.tools.patch.parse import FileSection, PatchError, parse_patch
 from turngate.tools.patch.unified import unified_hunks
@@ -46,7 +47,7 @@ def plan_patch(text: str, cwd: Path, may_read: Callable[[Path], bool]) -> PatchP
         raise PatchError("The patch changes nothing: the files already are as it would leave them.")
     parents = {parent for path in edits for parent in path.parents}
     if clashes := parents & edits.keys():
-        raise PatchError(f"The patch uses {shown(min(clashes))} as both a file and a folder.")
+        raise PatchError(f"The patch uses {encodable(min(clashes))} as both a file and a folder.")
     changes = _describe(edits, draft.origins)
     summary = "\n".join(_summary_line(change, os.path.realpath(cwd)) for change in changes)
     return PatchPlan(
@@ -72,7 +73,7 @@ class _Draft:
             self._write(path, FileState(new_content(section.content, old.data), old.mode))
         elif entry is None:
             raise PatchError(
-                f"{section.path} does not exist in {shown(self._cwd)}. Check the path."
+                f"{section.path} does not exist in {encodable(self._cwd)}. Check the path."
             )
         elif section.action == "Delete":
             self._write(path, None)
@@ -107,12 +108,14 @@ class _Draft:
             if (entry := self._read(path)) is None or not entry.is_link:
                 return path
             path = self._place(os.path.join(path.parent, os.fsdecode(entry.data)))
-        raise PatchError(f"{shown(path)} is a loop of symlinks.")
+        raise PatchError(f"{encodable(path)} is a loop of symlinks.")
 
     def _read(self, path: Path) -> FileState | None:
         if path not in self.edits:
             if not self._may_read(path):
-                raise PatchError(f"{shown(path)} is out of bounds: it may not be read or changed.")
+                raise PatchError(
+                    f"{encodable(path)} is out of bounds: it may not be read or changed."
+                )
             entry = _read_from_disk(path)
             self._bytes_read += len(entry.data) if entry else 0
             if self._bytes_read > MAX_TOTAL_BYTES:
@@ -159,7 +162,7 @@ def _describe(edits: dict[Path, Edit], origins: dict[Path, Path]) -> list[FileUp
         if destination := moves.get(path):
             after = edits[destination].after
         if before and after:
-            kind = UpdateKind(shown(destination) if destination else None)
+            kind = UpdateKind(encodable(destination) if destination else None)
             diff = unified_hunks(before.data, after.data)
         elif before:
             kind, diff = DeleteKind(), before.data[:_SHOWN_OF_DELETED_BYTES]
@@ -167,7 +170,7 @@ def _describe(edits: dict[Path, Edit], origins: dict[Path, Path]) -> list[FileUp
                 diff += b"\n[%d more bytes]\n" % (len(before.data) - len(diff))
         elif after:
             kind, diff = AddKind(), after.data
-        changes.append(FileUpdateChange(shown(path), kind, diff.decode(errors="replace")))
+        changes.append(FileUpdateChange(encodable(path), kind, diff.decode(errors="replace")))
     return changes
 
 

@@ -1,0 +1,13 @@
+"""Text that can be sent and stored."""
+
+import re
+
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def encodable(text: object) -> str:
+    """The text as UTF-8 can carry it.
+
+    A file name's stray byte becomes U+FFFD, and any other half of a surrogate pair becomes `?`.
+    """
+    return _STRAY_BYTE.sub("\ufffd", str(text)).encode(errors="replace").decode()
