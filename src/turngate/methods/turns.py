@@ -12,7 +12,7 @@ from turngate.protocol import turns as wire
 from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import ThreadParams
 from turngate.rpc.registry import Registry
-from turngate.threads.checkout import note_checkout
+from turngate.threads.checkout import read_git_info
 from turngate.threads.input import Input, read_input
 from turngate.threads.lifecycle import (
     UNSTEERABLE,
@@ -51,8 +51,7 @@ async def start(call: Call, params: wire.TurnStartParams) -> wire.TurnStartResul
         turn = Turn(thread, "prompt", replace(settings, service_tier=tier), params.output_schema)
         root = config.project_root
         if not thread.record.preview and root and (root / ".git").exists():
-            noting = note_checkout(thread, settings.cwd, services.launcher, services.environ)
-            thread.tasks.spawn("git checkout", noting)
+            thread.tasks.spawn("git checkout", _note_checkout(call, thread, settings.cwd))
         await begin(call, turn, given=given, settings=settings)
     thread.adopt(settings)
     return wire.TurnStartResult(turn_view(turn.record))
@@ -98,6 +97,12 @@ async def start_review(call: Call, params: wire.ReviewStartParams) -> wire.Revie
     turn = Turn(thread, "review", thread.settings)
     await begin(call, turn, first=partial(review, call.services.agent, params.target))
     return wire.ReviewStartResult(turn_view(turn.record), thread.id)
+
+
+async def _note_checkout(call: Call, thread: Thread, cwd: str) -> None:
+    found = await read_git_info(cwd, call.services.launcher, call.services.environ)
+    if found and not thread.record.git_info:
+        thread.update(git_info=found)
 
 
 def _check_joinable(turn: Turn, settings: Settings, params: wire.TurnStartParams) -> None:

@@ -6,14 +6,11 @@ from collections.abc import Mapping
 
 from turngate.exec.launcher import Command, Launcher
 from turngate.protocol.threads import GitInfo
-from turngate.threads.thread import Thread
 
 _SECONDS = 2
 
 
-async def note_checkout(
-    thread: Thread, cwd: str, launcher: Launcher, environ: Mapping[str, str]
-) -> None:
+async def read_git_info(cwd: str, launcher: Launcher, environ: Mapping[str, str]) -> GitInfo | None:
     env = {name: environ[name] for name in ("PATH", "HOME") if name in environ}
 
     async def git(*arguments: str) -> str | None:
@@ -25,5 +22,6 @@ async def note_checkout(
         branch = await git("symbolic-ref", "--short", "HEAD")
         origin = await git("config", "--get", "remote.origin.url")
         origin = origin and re.sub(r"(?<=//)[^/]*@", "", origin)  # it may hold a token
-        if (sha or branch) and not thread.record.git_info:
-            thread.update(git_info=GitInfo(sha, branch, origin))
+        if sha or branch:
+            return GitInfo(sha, branch, origin)
+    return None
