@@ -62,7 +62,7 @@ class ConfigLoader:
         """Apply all the edits or none. Call it while holding the `config` scope."""
 
         def work() -> ConfigWriteResult:
-            from turngate.config.writer import write_edits  # tomlkit and filelock are heavy
+            from turngate.config.writer import write_edits  # tomlkit is heavy
 
             return write_edits(self._home, self._overrides, edits, file_path, expected_version)
 

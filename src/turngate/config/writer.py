@@ -2,14 +2,11 @@
 
 import codecs
 import contextlib
+import io
 import os
-import stat
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from turngate.config.document import MAX_BYTES, TomlDocument, read_file
 from turngate.config.editing import rewrite
@@ -23,6 +20,7 @@ from turngate.config.resolved import Config
 from turngate.config.routing import apply_edit, edit_table
 from turngate.config.stack import LayerStack, user_version
 from turngate.config.tables import leaves, lookup, nested, version_of, without_nulls
+from turngate.disk import locked, replacing
 from turngate.protocol.config import ConfigEdit, ConfigWriteResult, Overridden
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.protocol.wire import Json
@@ -74,10 +72,9 @@ def write_edits(
 @contextlib.contextmanager
 def _locked(home: Home) -> Iterator[None]:
     try:
-        lock = home.make_state() / "config.lock"
-        with filelock.FileLock(lock, LOCK_SECONDS, poll_interval=0.005):
+        with locked(home.make_state() / "config.lock", seconds=LOCK_SECONDS):
             yield
-    except filelock.Timeout:
+    except TimeoutError:
         message = f"another server has been writing {home.config} for {LOCK_SECONDS} s; retry"
         raise RpcError(message, "configLocked", INTERNAL_ERROR) from None
     except OSError as error:
@@ -172,28 +169,8 @@ def _overridden(config: Config, key: KeyPath, files: list[TomlDocument]) -> Over
 
 def _save(documents: list[TomlDocument]) -> None:
     """All are written in full before any replaces its file, so a full disk changes none."""
-    with contextlib.ExitStack() as cleanup:
-        moves = []
-        for document in documents:
+    with contextlib.ExitStack() as drafts:
+        for document in reversed(documents):  # the stack ends in the opposite order
             target = document.path.resolve()
-            descriptor, draft = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
-            cleanup.callback(Path(draft).unlink, missing_ok=True)
-            with open(descriptor, "wb") as file:
-                if target.exists():
-                    _copy_access(target, descriptor)
-                file.write(document.content or b"")
-                file.flush()
-                os.fsync(descriptor)
-            moves.append((draft, target))
-        for draft, target in moves:
-            os.replace(draft, target)
-            folder = os.open(target.parent, os.O_RDONLY)
-            cleanup.callback(os.close, folder)
-            os.fsync(folder)
-
-
-def _copy_access(source: Path, descriptor: int) -> None:
-    status = source.stat()
-    with contextlib.suppress(PermissionError):  # only root may give a file away
-        os.fchown(descriptor, status.st_uid, status.st_gid)
-    os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
+            content = io.BytesIO(document.content or b"")
+            drafts.enter_context(replacing(target, content, None if target.exists() else 0o600))

@@ -1,6 +1,5 @@
 """Blocking file work. Only regular files are opened: a pipe or a device could hang a worker."""
 
-import contextlib
 import errno
 import os
 import shutil
@@ -8,6 +7,7 @@ import stat
 from pathlib import Path
 from typing import BinaryIO
 
+from turngate.disk import replacing
 from turngate.protocol.fs import FsGetMetadataResponse, FsReadDirectoryEntry
 from turngate.text import encodable
 
@@ -30,45 +30,27 @@ def read_file(path: str, limit: int) -> bytes:
     return data
 
 
-def write_file(path: str, content: BinaryIO, mode: int | None = None) -> None:
+def write_file(path: str, content: BinaryIO, mode: int | None = None, *, sync: bool = True) -> None:
     """Write through any symlink. If the disk fills up, the old content stays."""
     path = os.path.realpath(path)
     try:
         existing = _open_regular(path, "r+b")  # which also proves the right to write
     except FileNotFoundError:
-        _replace(path, content, mode, None)
-        return
+        with replacing(path, content, mode, sync=sync):
+            return
     with existing:
         old = os.fstat(existing.fileno())
-        ours = os.geteuid() in (0, old.st_uid)
-        if ours and old.st_nlink == 1 and os.access(os.path.dirname(path), os.W_OK):
+        if old.st_nlink == 1 and os.access(os.path.dirname(path), os.W_OK):
             try:
-                _replace(path, content, stat.S_IMODE(old.st_mode) if mode is None else mode, old)
+                with replacing(path, content, mode, sync=sync) as new:
+                    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+                        raise OSError(errno.EPERM, "the file would change hands")
                 return
             except OSError as error:
-                # A file that is a mount point, or whose group is not ours, has to stay in place.
+                # A file that is a mount point, or is not ours, has to stay in place.
                 if error.errno not in (errno.EBUSY, errno.EPERM):
                     raise
         _overwrite(existing, content, old.st_size)
-
-
-def _replace(path: str, content: BinaryIO, mode: int | None, old: os.stat_result | None) -> None:
-    draft = os.path.join(os.path.dirname(path), f".turngate-{os.urandom(6).hex()}")
-    try:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with open(os.open(draft, flags, 0o666 if mode is None else 0o600), "wb") as file:
-            shutil.copyfileobj(content, file)
-            file.flush()
-            if old:
-                os.fchown(file.fileno(), old.st_uid, old.st_gid)
-                os.fsync(file.fileno())  # some file systems report a full disk no sooner
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
-        os.replace(draft, path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise OSError(error.errno, error.strerror, path) from None
 
 
 def _overwrite(file: BinaryIO, content: BinaryIO, old_size: int) -> None:
@@ -87,6 +69,7 @@ def _overwrite(file: BinaryIO, content: BinaryIO, old_size: int) -> None:
         file.truncate(old_size)
         raise
     file.truncate(write_from(0))
+    os.fsync(file.fileno())
 
 
 def _open_regular(path: str, mode: str) -> BinaryIO:
@@ -176,4 +159,5 @@ def _copy_entry(source: str, destination: str) -> None:
                 _copy_entry(inner, os.path.join(destination, entry))
     else:
         with _open_regular(source, "rb") as content:
-            write_file(destination, content, mode & 0o777)
+            # A sync for each file would make a tree take minutes, and the source still has it all.
+            write_file(destination, content, mode & 0o777, sync=False)

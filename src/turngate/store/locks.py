@@ -1,59 +1,52 @@
 """A file lock for each thread that this server writes. The OS frees them if the server dies."""
 
 import contextlib
-import fcntl
+import math
 import os
-import time
 from pathlib import Path
 
-_TRIES = 5
+from turngate.disk import locked
+
+_PROBE_SECONDS = 0.01
+"""Long enough to outlast another server's `is_taken`."""
 
 
 class Locks:
+    """The named locks that this server holds. With no folder, no other server can want them."""
+
     def __init__(self, folder: Path | None) -> None:
-        """With no folder there is no other server, and a lock needs no file."""
         self._folder = folder
-        self._held: dict[str, int | None] = {}
+        self._held: dict[str, contextlib.ExitStack] = {}
 
     def is_taken(self, name: str) -> bool:
-        """By any server, this one included."""
+        """Whether any server holds the lock, this one included."""
         if not self._folder:
             return name in self._held
         try:
-            with open(self._folder / name, "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            with locked(self._folder / name, os.O_RDONLY, seconds=0, shared=True):
+                return False
         except FileNotFoundError:
             return False
-        except BlockingIOError:
+        except TimeoutError:
             return True
-        return False
 
     def take(self, name: str, *, wait: bool = False) -> bool:
-        if not self._folder:
-            self._held[name] = None
+        if name in self._held:
             return True
-        tries = _TRIES
-        while name not in self._held:
-            descriptor = os.open(self._folder / name, os.O_RDWR | os.O_CREAT, 0o600)
+        held = contextlib.ExitStack()
+        if self._folder:
+            seconds = math.inf if wait else _PROBE_SECONDS
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                # Its last holder may have removed the file between our open and our lock.
-                if os.fstat(descriptor).st_nlink:
-                    self._held[name] = descriptor
-            except BlockingIOError:
-                if not (tries := tries - 1):
-                    return False
-                time.sleep(0.002)  # it may be only another server's `is_taken`
-            finally:
-                if name not in self._held:
-                    os.close(descriptor)
+                held.enter_context(locked(self._folder / name, seconds=seconds))
+            except TimeoutError:
+                return False
+        self._held[name] = held
         return True
 
     def release(self, name: str) -> None:
-        if (descriptor := self._held.pop(name, None)) is not None and self._folder:
-            with contextlib.suppress(OSError):
+        if (held := self._held.pop(name, None)) and self._folder:
+            with held, contextlib.suppress(OSError):
                 os.unlink(self._folder / name)
-            os.close(descriptor)
 
     def release_all(self) -> None:
         for name in list(self._held):

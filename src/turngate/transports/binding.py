@@ -2,17 +2,15 @@
 
 import contextlib
 import errno
-import fcntl
 import ipaddress
 import os
 import socket
 import stat
 import sys
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from turngate.disk import locked
 from turngate.transports.listen import ListenError
 
 BACKLOG = 1024
@@ -59,7 +57,8 @@ class SocketFile:
         self.socket = socket.socket(socket.AF_UNIX)
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with _locked(path.parent):  # or two servers could each replace the other's socket
+            # Without the lock, two servers could each replace the other's socket.
+            with locked(path.parent, os.O_RDONLY, seconds=_LOCK_SECONDS):
                 self._remove_stale()
                 self.socket.bind(str(path))
                 path.chmod(0o600)  # nobody can connect before `listen`
@@ -87,21 +86,3 @@ class SocketFile:
             if visitor.connect_ex(str(self._path)) not in (errno.ECONNREFUSED, errno.ENOENT):
                 raise OSError(errno.EADDRINUSE, "another server is listening there")
         self._path.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        deadline = time.monotonic() + _LOCK_SECONDS
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise OSError(errno.EBUSY, "another program has locked its folder") from None
-                time.sleep(0.01)
-        yield
-    finally:
-        os.close(descriptor)

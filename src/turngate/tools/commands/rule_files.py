@@ -1,7 +1,6 @@
 """`*.rules` files. Of their Starlark we read calls with literal arguments, and run nothing."""
 
 import ast
-import fcntl
 import inspect
 import json
 import os
@@ -11,9 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from turngate.disk import locked
 from turngate.tools.commands.rules import CommandRules, Decision, Rule, RuleVerdict
 
 MAX_FILE_BYTES = 4 << 20
+_LOCK_SECONDS = 10
 Words = list[str | list[str]]
 
 
@@ -47,8 +48,7 @@ def add_allow_rule(folder: Path, prefix: Sequence[str]) -> None:
     line = f'prefix_rule(pattern={pattern}, decision="allow")'.encode()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with path.open("a+b", buffering=0) as file, locked(path, seconds=_LOCK_SECONDS):
             file.seek(0)
             if line in (old := file.readall()).splitlines():
                 return

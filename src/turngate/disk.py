@@ -1,0 +1,98 @@
+"""Replacing a file and locking one. All of it blocks."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from typing import BinaryIO
+
+FilePath = str | os.PathLike[str]
+_POLL_SECONDS = 0.002
+
+
+@contextlib.contextmanager
+def replacing(
+    path: FilePath, content: BinaryIO, mode: int | None = None, *, sync: bool = True
+) -> Iterator[os.stat_result]:
+    """Writes a draft beside the file, and renames it into place if the block ends well.
+
+    The file keeps its owner where that is allowed, and its mode unless one is given. The block
+    gets the draft's status. Without `sync`, a power cut can still lose the content.
+    """
+    folder = os.path.dirname(path)
+    draft = os.path.join(folder, f".turngate-{os.urandom(6).hex()}")
+    old = os.stat(path) if os.path.exists(path) else None
+    if old and mode is None:
+        mode = stat.S_IMODE(old.st_mode)
+    try:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(draft, flags, 0o666 if mode is None else 0o600), "wb") as file:
+            shutil.copyfileobj(content, file)
+            file.flush()
+            if old:
+                keep_owner(file.fileno(), old)
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
+            if sync or old:  # some file systems report a full disk no sooner
+                os.fsync(file.fileno())
+            status = os.fstat(file.fileno())
+        yield status
+        os.replace(draft, path)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        if isinstance(error, OSError) and error.filename in (None, draft):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
+    if sync:
+        sync_folder(folder)
+
+
+def keep_owner(descriptor: int, old: os.stat_result) -> None:
+    """Gives a draft the old file's group, as any member may, and its owner, as only root may."""
+    for owner in (-1, old.st_uid):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, old.st_gid)
+
+
+def sync_folder(path: FilePath, dir_fd: int | None = None) -> None:
+    """Makes a folder's renames survive a power cut, where the folder and its file system allow."""
+    try:
+        folder = os.open(path, os.O_RDONLY, dir_fd=dir_fd)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL):
+            raise
+
+
+@contextlib.contextmanager
+def locked(
+    path: FilePath, flags: int = os.O_RDWR | os.O_CREAT, *, seconds: float, shared: bool = False
+) -> Iterator[int]:
+    """Opens a file or a folder and locks it until the block or the process ends.
+
+    Raises `TimeoutError` if another holder keeps it for `seconds`. A holder may remove the file.
+    """
+    deadline = time.monotonic() + seconds
+    while True:
+        descriptor = os.open(path, flags, 0o600)
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                raise TimeoutError(errno.EBUSY, f"another program has locked {path}") from None
+            time.sleep(_POLL_SECONDS)
+        else:
+            # Its last holder may have removed the file between our open and our lock.
+            if os.fstat(descriptor).st_nlink:
+                yield descriptor
+                return
+        finally:
+            os.close(descriptor)
