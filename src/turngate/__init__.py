@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from turngate.limits import Limits as Limits
     from turngate.methods.services import Call as Call
     from turngate.protocol.errors import RpcError as RpcError
     from turngate.protocol.wire import Params as Params
     from turngate.providers.model import Provider as Provider
-    from turngate.rpc.limits import Limits as Limits
     from turngate.runtime import exclusive as exclusive
     from turngate.runtime import shared as shared
     from turngate.server.app import AppServer as AppServer
@@ -28,7 +28,7 @@ _NAMES = {
     "protocol.errors": ["RpcError"],
     "protocol.wire": ["Params"],
     "providers.model": ["Provider"],
-    "rpc.limits": ["Limits"],
+    "limits": ["Limits"],
     "runtime": ["exclusive", "shared"],
     "server.app": ["AppServer"],
     "server.client": ["Client"],

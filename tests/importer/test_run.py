@@ -25,7 +25,7 @@ from tests.importer.other_agent import (
 )
 from tests.support.collector import Collector
 from tests.support.programs import require
-from turngate.rpc.limits import Limits
+from turngate.limits import Limits
 from turngate.runtime import exclusive
 
 

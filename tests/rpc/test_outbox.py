@@ -2,8 +2,8 @@ import asyncio
 import json
 import random
 
-from turngate.rpc.deltas import Deltas, DeltaStream
-from turngate.rpc.limits import MIB
+from turngate.limits import MIB
+from turngate.protocol.deltas import Deltas, DeltaStream
 from turngate.rpc.outbox import Outbox
 
 STREAMS = {name: DeltaStream("delta", itemId=name) for name in "ab"}

@@ -9,9 +9,9 @@ import aiohttp
 import pytest
 
 from tests.status.reading import STATUS, fates, said, status_saying, status_when, worker
+from turngate.limits import Limits
 from turngate.rpc.connection import STATUS_REQUESTS
 from turngate.rpc.hub import STATUS_CONNECTIONS
-from turngate.rpc.limits import Limits
 from turngate.status import snapshot
 from turngate.testing import call, say
 

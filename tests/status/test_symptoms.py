@@ -9,7 +9,7 @@ from tests.importer import other_agent
 from tests.status.reading import STATUS, fates, said, status_saying, status_when, worker
 from tests.support.mcp_clients import ready_thread, request
 from turngate import exclusive
-from turngate.rpc.limits import Limits
+from turngate.limits import Limits
 from turngate.status import findings
 from turngate.testing import pause, say
 

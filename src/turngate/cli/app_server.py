@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from turngate.cli import console, process, settings, store, ws_auth
-from turngate.rpc.limits import Limits
+from turngate.limits import Limits
 from turngate.server.app import AppServer
 from turngate.transports.listen import STDIO, socket_path
 

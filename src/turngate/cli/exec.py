@@ -14,9 +14,9 @@ from turngate.cli.approvals import Approvals
 from turngate.cli.process import UsageError
 from turngate.cli.text import printable, write_all
 from turngate.cli.transcript import STDERR, Message, Output, TurnPrinter, as_json, explain
+from turngate.limits import Limits
 from turngate.protocol.errors import RpcError
 from turngate.protocol.policy import SandboxMode
-from turngate.rpc.limits import Limits
 from turngate.runtime import Supervisor
 from turngate.server.app import AppServer
 from turngate.server.client import Client

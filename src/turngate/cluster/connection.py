@@ -13,10 +13,11 @@ import aiohttp
 import msgspec
 from msgspec import Raw
 
+from turngate.protocol.encoding import encode
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.protocol.nodes import Detached
 from turngate.protocol.wire import Json
-from turngate.rpc.envelope import Envelope, encode
+from turngate.rpc.envelope import Envelope
 from turngate.runtime import Supervisor
 from turngate.store.node import Owner
 

@@ -17,13 +17,14 @@ from turngate.cluster.connection import Dialer
 from turngate.cluster.handover import Handover
 from turngate.cluster.relay import Relay
 from turngate.cluster.subscription import RemoteSubscription
+from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.nodes import Moved
 from turngate.protocol.threads import ThreadClosed
 from turngate.rpc.call import Call
 from turngate.rpc.connection import Connection
-from turngate.rpc.envelope import Envelope, encode
+from turngate.rpc.envelope import Envelope
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
 from turngate.store.node import Node, Owner

@@ -7,14 +7,15 @@ import msgspec
 from msgspec import Raw
 
 from turngate.cluster.connection import NodeConnection
+from turngate.protocol.deltas import Deltas, DeltaStream
+from turngate.protocol.encoding import encode
 from turngate.protocol.handshake import WarningNotice
+from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.threads import RequestResolved
 from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted, TurnStarted
 from turngate.protocol.wire import Json, Wire, now_ms
 from turngate.rpc.connection import Connection
-from turngate.rpc.deltas import Deltas, DeltaStream
-from turngate.rpc.envelope import Envelope, encode
-from turngate.rpc.open_request import OpenRequest
+from turngate.rpc.envelope import Envelope
 from turngate.store.records import ItemRecord, SeqRange, TurnRecord, abandoned
 from turngate.store.store import Store
 from turngate.threads.views import turn_view

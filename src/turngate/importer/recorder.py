@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from turngate.protocol import items
 from turngate.protocol.changes import CommandAction
+from turngate.protocol.encoding import encode
 from turngate.protocol.questions import TextContent
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Message, Part, Text, ToolCall, ToolOutput
 from turngate.providers.replay import parse_arguments
-from turngate.rpc.envelope import encode
 from turngate.store.records import ContextRecord, HistoryRecord, TurnRecord
 from turngate.threads.open_item import item_record
 from turngate.tools.commands import describe

@@ -5,10 +5,10 @@ import contextlib
 
 import msgspec
 
+from turngate.limits import MIB
 from turngate.protocol.mcp import ToolResult
 from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Part, Text, text_of
-from turngate.rpc.limits import MIB
 from turngate.threads.clipped import clip
 from turngate.threads.images import IMAGE_SIGNATURES
 

@@ -6,13 +6,13 @@ from msgspec import UNSET
 
 from turngate.config.resolved import Config
 from turngate.exec.environment import command_environment
+from turngate.limits import MIB
 from turngate.methods.client_process import ClientProcess
 from turngate.methods.services import Call
 from turngate.protocol import processes as wire
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.policy import DangerFullAccess, SandboxPolicy
 from turngate.protocol.wire import new_id
-from turngate.rpc.limits import MIB
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
 

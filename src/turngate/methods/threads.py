@@ -11,11 +11,10 @@ from turngate.config.resolved import Config
 from turngate.methods.equipment import equip
 from turngate.methods.services import Call, Services
 from turngate.protocol import threads as wire
-from turngate.protocol.errors import RpcError, invalid_params
+from turngate.protocol.errors import RpcError, invalid_params, reply_too_large
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.turns import TokenUsageUpdated, TurnView
 from turngate.protocol.wire import new_id, now_ms
-from turngate.rpc.call import reply_too_large
 from turngate.rpc.connection import Connection
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive

@@ -40,3 +40,11 @@ def overloaded(limit: str) -> RpcError:
 
 def shutting_down() -> RpcError:
     return RpcError("the server is shutting down", "serverShuttingDown")
+
+
+def reply_too_large(limit: int) -> RpcError:
+    return RpcError(
+        f"the reply exceeds {limit} bytes; for history, pass excludeTurns and read smaller pages"
+        " with thread/turns/list and thread/items/list",
+        "replyTooLarge",
+    )

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError, reply_too_large
 from turngate.protocol.nodes import Detached
 from turngate.protocol.wire import Params
 from turngate.rpc.envelope import Envelope, RequestId, error_frame, result_frame
@@ -151,14 +151,6 @@ class Call(Generic[S]):
 def node_is_stopping() -> RpcError:
     """For a relayed request that a closed gate keeps from starting. Its node sends it anew."""
     return RpcError("the thread's node is stopping; try again", "notOwner")
-
-
-def reply_too_large(limit: int) -> RpcError:
-    return RpcError(
-        f"the reply exceeds {limit} bytes; for history, pass excludeTurns and read smaller pages"
-        " with thread/turns/list and thread/items/list",
-        "replyTooLarge",
-    )
 
 
 def as_rpc_error(error: Exception, method: str) -> RpcError:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from turngate.protocol.encoding import notification_frame
 from turngate.protocol.errors import (
     METHOD_NOT_FOUND,
     PARSE_ERROR,
@@ -16,11 +17,11 @@ from turngate.protocol.errors import (
     overloaded,
 )
 from turngate.protocol.handshake import Capabilities, ClientInfo, InitializeParams
+from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.wire import Notification
 from turngate.rpc import envelope
 from turngate.rpc.call import STATUS, Call, as_rpc_error, node_is_stopping
 from turngate.rpc.envelope import Envelope, RequestId
-from turngate.rpc.open_request import OpenRequest
 from turngate.rpc.outbox import Outbox, Sink
 from turngate.rpc.resources import Resources
 from turngate.rpc.timing import TRACE_BYTES, Timing
@@ -65,7 +66,7 @@ class Connection:
             if isinstance(request_id, int) and (
                 open_request := self._open_requests.get(request_id)
             ):
-                open_request.settle(message)
+                open_request.settle(bytes(message.result))
         elif message.method is None or request_id is None:
             problem = "Invalid request: it needs a method, and an integer or a string as its id"
             self.refuse(frame, RpcError(problem, "invalidRequest"))
@@ -81,14 +82,14 @@ class Connection:
         """Answer a frame that cannot be taken. Its two ends are enough to give here."""
         request_id = None if error.code == PARSE_ERROR else envelope.salvage_id(frame)
         if request_id is not None and (open_request := self._open_requests.get(request_id)):
-            open_request.settle(Envelope())  # it was an answer, and its asker must not wait on
+            open_request.settle(b"")  # it was an answer, and its asker must not wait on
             request_id = None
         self._note("(unreadable)", "refused", error.reason)
         self.outbox.send(envelope.error_frame(request_id, error))
 
     def notify(self, notification: Notification) -> None:
         if notification.method not in self.muted:
-            self.outbox.send(envelope.notification_frame(notification))
+            self.outbox.send(notification_frame(notification))
 
     def ask(self, open_request: OpenRequest) -> None:
         self._open_requests[open_request.id] = open_request

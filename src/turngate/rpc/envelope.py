@@ -2,19 +2,16 @@
 
 import contextlib
 import itertools
-import json
 import re
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
+from turngate.limits import Limits
+from turngate.protocol.encoding import encode
 from turngate.protocol.errors import PARSE_ERROR, RpcError
-from turngate.protocol.wire import Notification, ServerRequest, now_ms
-from turngate.rpc.limits import Limits
-from turngate.text import encodable
 
 RequestId = int | str
-_encode = msgspec.json.Encoder().encode
 
 
 class Envelope(msgspec.Struct, gc=False):
@@ -38,14 +35,6 @@ _TRAILING_ID = re.compile(rb",%s(?:,%s)*\}\s*$" % (_ID, _PLAIN_MEMBER))
 _HALF_A_CHARACTER = re.compile(rb"(?i)\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]")
 ID_WINDOW = 256
 """How much of each end of a refused frame is searched for its id."""
-
-
-def encode(value: object) -> bytes:
-    try:
-        return _encode(value)
-    except UnicodeEncodeError:  # it quotes a file name that is not UTF-8, which JSON cannot carry
-        plain = msgspec.to_builtins(value, enc_hook=msgspec.json.decode)
-        return encodable(json.dumps(plain, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
 def decode(frame: bytes, limits: Limits) -> Envelope:
@@ -103,11 +92,3 @@ def result_frame(request_id: RequestId, result: object) -> bytes:
 def error_frame(request_id: RequestId | None, error: RpcError) -> bytes:
     body = {"code": error.code, "message": error.message, "data": error.data}
     return encode({"id": request_id, "error": body})
-
-
-def notification_frame(notification: Notification) -> bytes:
-    return encode({"method": notification.method, "params": notification, "emittedAtMs": now_ms()})
-
-
-def request_frame(request_id: int, request: ServerRequest) -> bytes:
-    return encode({"id": request_id, "method": request.method, "params": request})

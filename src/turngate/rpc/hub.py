@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from turngate.limits import Limits
+from turngate.protocol.encoding import notification_frame, request_frame
 from turngate.protocol.errors import overloaded, shutting_down
 from turngate.protocol.handshake import ClientInfo, InitializeResult
+from turngate.protocol.open_request import OpenRequest, first_request_id
 from turngate.protocol.wire import Notification, ServerRequest
 from turngate.rpc.call import Call
 from turngate.rpc.connection import Connection
-from turngate.rpc.envelope import notification_frame, request_frame
-from turngate.rpc.limits import Limits
-from turngate.rpc.open_request import OpenRequest, first_request_id
 from turngate.rpc.outbox import Sink
 from turngate.rpc.registry import Registry
 from turngate.rpc.timing import Timing

@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from typing import Protocol
 
-from turngate.rpc.deltas import Deltas, DeltaStream, MergedDeltas
-from turngate.rpc.limits import MIB
+from turngate.limits import MIB
+from turngate.protocol.deltas import Deltas, DeltaStream, MergedDeltas
 
 _WRITE_BYTES = MIB // 4
 _MERGED_FRAME_BYTES = MIB // 2

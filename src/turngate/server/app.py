@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from turngate.config.home import Home
+from turngate.limits import Limits
 from turngate.methods import FAMILIES
 from turngate.methods.host import HostOptions
 from turngate.methods.services import Services
@@ -18,7 +19,6 @@ from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.handshake import ClientInfo, InitializeResult
 from turngate.rpc.connection import Connection
 from turngate.rpc.hub import Hub
-from turngate.rpc.limits import Limits
 from turngate.rpc.registry import Registry
 from turngate.runtime import Periodic, Scope, Supervisor, exclusive
 from turngate.server.client import Client, RequestHandler

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import msgspec
 
+from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.wire import Json
 from turngate.rpc.call import STATUS
-from turngate.rpc.envelope import encode
 from turngate.rpc.hub import Hub
 
 RequestHandler = Callable[[str, Json], Awaitable[object]]

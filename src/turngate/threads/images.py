@@ -4,7 +4,7 @@ import base64
 import re
 from pathlib import Path
 
-from turngate.rpc.limits import MIB
+from turngate.limits import MIB
 
 MAX_IMAGE_BYTES = 20 * MIB
 IMAGE_SIGNATURES = re.compile(

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from msgspec import Raw
 
+from turngate.limits import MIB
 from turngate.protocol import items
+from turngate.protocol.deltas import Deltas, DeltaStream
+from turngate.protocol.encoding import encode
 from turngate.protocol.turns import ItemCompleted, ItemStarted, SummaryPartAdded
 from turngate.protocol.wire import now_ms
 from turngate.rpc.connection import Connection
-from turngate.rpc.deltas import Deltas, DeltaStream
-from turngate.rpc.envelope import encode
 from turngate.rpc.hub import send
-from turngate.rpc.limits import MIB
 from turngate.store.records import ItemRecord
 from turngate.threads.clipped import ClippedText
 

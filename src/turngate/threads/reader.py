@@ -11,11 +11,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Raw
 
-from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params
+from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params, reply_too_large
 from turngate.protocol.listing import ItemAnchor, ItemEntry, ItemsListParams, ItemsPage
 from turngate.protocol.threads import Direction, TurnsPage
 from turngate.protocol.turns import ItemsView, TurnView
-from turngate.rpc.call import reply_too_large
 from turngate.store.records import (
     Erase,
     ItemRecord,

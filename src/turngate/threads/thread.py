@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from turngate.protocol.encoding import encode
 from turngate.protocol.handshake import WarningNotice
+from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.settings import SettingsUpdated
 from turngate.protocol.threads import RequestResolved, StatusChanged, ThreadStatus, Waiting
 from turngate.protocol.wire import Notification, ServerRequest
 from turngate.providers.history import Entry
 from turngate.rpc.connection import Connection
-from turngate.rpc.envelope import encode
 from turngate.rpc.hub import Hub, send
-from turngate.rpc.open_request import OpenRequest
 from turngate.rpc.resources import Resources
 from turngate.runtime import Supervisor
 from turngate.store.records import Change, ContextRecord, Field, StoreError, ThreadRecord

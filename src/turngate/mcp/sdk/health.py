@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from mcp.shared.exceptions import MCPError
 
+from turngate.limits import MIB
 from turngate.mcp.definition import McpError
 from turngate.mcp.secrets import without
-from turngate.rpc.limits import MIB
 from turngate.threads.clipped import clip
 
 MAX_MESSAGE_BYTES = 16 * MIB

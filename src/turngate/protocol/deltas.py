@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from turngate.protocol.encoding import encode
 from turngate.protocol.wire import now_ms
-from turngate.rpc.envelope import encode
 
 
 class DeltaStream:

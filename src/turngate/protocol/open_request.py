@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-from turngate.rpc.envelope import Envelope
-
 
 class OpenRequest:
     def __init__(self, request_id: int, frame: bytes) -> None:
@@ -12,9 +10,9 @@ class OpenRequest:
         self.answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         """The client's result as JSON, or None if it answered with an error."""
 
-    def settle(self, envelope: Envelope) -> None:
+    def settle(self, result: bytes) -> None:
         if not self.answer.done():
-            self.answer.set_result(bytes(envelope.result) or None)
+            self.answer.set_result(result or None)
 
 
 def first_request_id() -> int:
