@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import stat
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +26,7 @@ from turngate.protocol.config import (
     SystemSource,
     UserSource,
 )
+from turngate.repository import find_root
 
 T = TypeVar("T")
 
@@ -33,14 +34,6 @@ T = TypeVar("T")
 def user_version(shared: TomlDocument, own: TomlDocument) -> str:
     """A write may go to either file, so one version covers both."""
     return version_of([shared.table, own.table] if own.table else shared.table)
-
-
-def _is_marker(path: Path) -> bool:
-    """The sandbox puts a sticky folder in place of a missing `.git` while a command runs."""
-    try:
-        return not path.lstat().st_mode & stat.S_ISVTX
-    except OSError:
-        return False
 
 
 class LayerStack:
@@ -132,14 +125,8 @@ class LayerStack:
         return found
 
     def _project(self, cwd: Path, discovery: Discovery) -> tuple[Path, Trust | None, list[Layer]]:
-        folders = [cwd, *cwd.parents]
-        marked = (
-            depth
-            for depth, folder in enumerate(folders)
-            for marker in discovery.project_root_markers
-            if self._look(_is_marker, folder / marker)
-        )
-        folders = folders[next(marked, 0) :: -1]
+        root = self._look(partial(find_root, markers=discovery.project_root_markers), cwd)
+        folders = [each for each in (*reversed(cwd.parents), cwd) if each.is_relative_to(root)]
         levels: dict[str, Trust] = {}
         for path, project in discovery.projects.items():
             if os.path.isabs(path) and "\0" not in path and project.trust_level:

@@ -18,6 +18,7 @@ from turngate.config.home import Home
 from turngate.config.tables import merged
 from turngate.files.operations import read_file
 from turngate.protocol.wire import Json
+from turngate.repository import find_root
 from turngate.text import encodable
 
 MAX_FILE_BYTES = 32 << 20
@@ -147,12 +148,9 @@ def _within(path: Path, folder: Path) -> Path:
 def _repository(cwd: str, home: Home) -> Path:
     if not os.path.isdir(cwd):
         raise ValueError(f"{cwd} is not a folder")
-    start, user = Path(os.path.abspath(cwd)), os.path.realpath(home.user)
-    for folder in (start, *start.parents):
-        if os.path.realpath(folder) == user:  # a repository of dotfiles is no project
-            break
-        if os.path.lexists(folder / ".git"):
-            return folder
-    if os.path.realpath(start) == user:
+    start = Path(os.path.abspath(cwd))
+    user = home.user.resolve()
+    if start.resolve() == user:
         raise ValueError(f"{cwd} is the home folder; import it with no `cwd`")
-    return start
+    root = find_root(start)
+    return start if user.is_relative_to(root.resolve()) else root  # dotfiles are no project

@@ -8,6 +8,7 @@ from pathlib import Path
 from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import Step
 from turngate.plugins.git import Git
+from turngate.repository import is_repository
 
 _NEVER_SHARED = ("settings.local.json", ".claude.json")
 _IGNORED = ("--others", "--ignored", "--exclude-standard")
@@ -17,7 +18,7 @@ async def keep_from_git(paths: ImportPaths, step: Step, git: Git) -> str | None:
     """If the step's source is private, have git ignore its file. Gives the reason if it cannot."""
     if not (paths.cwd and step.sources):
         return None
-    in_git = await asyncio.to_thread(_is_in_git, paths.root)
+    in_git = await asyncio.to_thread(is_repository, paths.root)
     if not any(each.name in _NEVER_SHARED for each in step.sources) and not (
         in_git and await git.lists(paths.root, step.sources, *_IGNORED)
     ):
@@ -28,10 +29,6 @@ async def keep_from_git(paths: ImportPaths, step: Step, git: Git) -> str | None:
         return f"it is private, and git tracks {path}; add it in {paths.home.root} by hand"
     await asyncio.to_thread(_ignore, real)
     return None
-
-
-def _is_in_git(root: Path) -> bool:
-    return (root / ".git").is_file() or (root / ".git" / "HEAD").exists()
 
 
 def _ignore(path: Path) -> None:

@@ -21,6 +21,7 @@ from turngate.protocol.plugins import (
     MarketplaceInterface,
 )
 from turngate.protocol.wire import Json
+from turngate.repository import find_root
 
 MANIFESTS = (
     ".agents/plugins/marketplace.json",
@@ -146,8 +147,7 @@ def marketplace_roots(home: Home, config: Config, cwds: Iterable[str]) -> list[P
     """Those that were added, then the user's own and those of the folders' repositories."""
     nearby = [home.user]
     for cwd in map(Path, cwds):
-        repository = (each for each in (cwd, *cwd.parents) if os.path.exists(each / ".git"))
-        nearby += [cwd, next(repository, cwd)]
+        nearby += [cwd, find_root(cwd)]
     added = [root_of(home, *each) for each in origins(config).items()]
     return list(dict.fromkeys([*added, *filter(_manifest_in, nearby)]))
 
