@@ -1,25 +1,52 @@
 """Finds the root of a project from the files alone, without running git. All of it blocks."""
 
+import os
 import stat
 from collections.abc import Sequence
 from pathlib import Path
+
+_LONGEST_PATH = 4096
 
 
 def find_root(folder: Path, markers: Sequence[str] = (".git",)) -> Path:
     """The nearest folder at or above `folder` that holds a marker, or else `folder` itself."""
     for each in (folder, *folder.parents):
-        if any(_is_marker(each / name) for name in markers):
+        if _is_sticky(each):
+            break  # a shared folder such as /tmp, where any command can leave a marker
+        if any(_has_marker(each, name) for name in markers):
             return each
     return folder
 
 
 def is_repository(root: Path) -> bool:
-    return _is_marker(root / ".git")
+    """Whether `root` has a `.git` that leads to a repository. An empty one does not."""
+    return os.path.lexists(_git_folder(root) / "HEAD")
 
 
-def _is_marker(path: Path) -> bool:
-    """Whether `path` exists, and is not the sticky placeholder that the sandbox mounts over."""
+def _has_marker(folder: Path, name: str) -> bool:
+    if name == ".git":
+        return is_repository(folder)
+    # The sandbox puts a sticky folder in place of a protected name that is missing.
+    return os.path.lexists(folder / name) and not _is_sticky(folder / name)
+
+
+def _is_sticky(path: Path) -> bool:
     try:
-        return not path.lstat().st_mode & stat.S_ISVTX
+        return bool(path.stat().st_mode & stat.S_ISVTX)
     except OSError:
         return False
+
+
+def _git_folder(root: Path) -> Path:
+    """The real path of `.git`, or of the folder that it names if it is a file."""
+    line = _first_line(root / ".git")
+    named = line.removeprefix("gitdir:").strip() if line.startswith("gitdir:") else ".git"
+    return Path(os.path.realpath(root / named))
+
+
+def _first_line(path: Path) -> str:
+    """The first line of a regular file, or nothing if there is none to read."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return ""
+    with path.open("rb") as file:
+        return os.fsdecode(file.readline(_LONGEST_PATH).partition(b"\0")[0].strip())

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.programs import require
+from tests.support.repositories import make_repository
 from turngate.agent.prompts import BASE
 from turngate.providers.history import Image, Reasoning, ToolOutput, text_of
 from turngate.testing import ScriptedModel, call, length_stop, pause, raw_call, refuse, say, think
@@ -113,7 +114,7 @@ async def test_the_context_has_agents_md_from_the_root_down_and_the_environment(
     user, model, home, workspace
 ):
     (deep := workspace / "pkg" / "sub").mkdir(parents=True)
-    (workspace / ".git").mkdir()
+    make_repository(workspace)
     (workspace.parent / "AGENTS.md").write_text("above the project")
     (home / "AGENTS.md").write_text("global rule")
     (workspace / "agents.MD").write_bytes(b"\xef\xbb\xbfroot rule\r\nsecond line\r\n")

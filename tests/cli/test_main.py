@@ -116,6 +116,12 @@ process.run(command)
         assert process.wait(20) == 7
 
 
+async def test_trust_does_not_reach_up_to_an_empty_git_folder(turngate, workspace, home):
+    (workspace.parent / ".git").mkdir()
+    assert (await turngate("trust")).status == 0
+    assert list(tomllib.loads((home / "config.toml").read_text())["projects"]) == [str(workspace)]
+
+
 async def test_trust_makes_a_projects_config_load(turngate, start_server, workspace, home):
     (workspace / ".codex").mkdir()
     (workspace / ".codex" / "config.toml").write_text('model = "the-projects"')

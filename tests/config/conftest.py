@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.repositories import make_repository
 from turngate.protocol.config import ConfigEdit
 
 
@@ -37,6 +38,6 @@ def write(loader):
 
 @pytest.fixture
 def project(workspace):
-    (workspace / ".git").mkdir()
+    make_repository(workspace)
     (workspace / ".codex").mkdir()
     return workspace

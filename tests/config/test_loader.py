@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.support.repositories import make_repository
 from turngate import RpcError
 from turngate.config.trust import trust_project
 from turngate.protocol.policy import DangerFullAccess, ReadOnly, WorkspaceWrite
@@ -117,7 +118,7 @@ async def test_a_broken_untrusted_project_stops_nothing(loader, project):
 
 async def test_trust_does_not_reach_a_repository_inside_a_trusted_one(load, project):
     assert (await load(trusting(project), project / "clone")).trust == "trusted"
-    (project / "clone" / ".git").mkdir(parents=True)
+    make_repository(project / "clone")
     assert (await load(trusting(project), project / "clone")).trust is None
 
 

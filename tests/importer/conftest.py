@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.repositories import make_repository
+
 
 @pytest.fixture
 def user_home(home):
@@ -8,5 +10,5 @@ def user_home(home):
 
 @pytest.fixture
 def repo(workspace):
-    (workspace / ".git").mkdir()
+    make_repository(workspace)
     return workspace

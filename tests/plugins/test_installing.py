@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from tests.plugins.markets import MANIFEST, install, market, plugin_skills, refusal, skill, write
+from tests.support.repositories import make_repository
 from turngate.plugins import folders
 
 
@@ -144,7 +145,7 @@ async def test_a_name_is_not_taken_over_by_another_source(client, shop, tmp_path
 
 
 async def test_a_repositorys_marketplace_is_listed_from_a_folder_in_it(client, shop):
-    (shop / ".git").mkdir()
+    make_repository(shop)
     listed = await client.call("plugin/list", cwds=[str(shop / "kit")])
     assert [each["name"] for each in listed["marketplaces"]] == ["shop"]
 

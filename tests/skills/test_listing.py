@@ -2,6 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
+from tests.support.repositories import make_repository
 from turngate.skills import scan
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "skills"
@@ -25,7 +26,7 @@ async def test_files_as_people_save_them_load_and_a_broken_one_hides_none(listed
 async def test_every_root_is_listed_by_scope_then_name(
     client, listed, home, workspace, write_skill
 ):
-    (workspace / ".git").mkdir()
+    make_repository(workspace)
     for folder in (
         workspace / ".agents/skills/b",
         workspace / "sub/.codex/skills/group/a",

@@ -8,6 +8,7 @@ import pytest
 from tests.importer import other_agent
 from tests.status.reading import STATUS, fates, said, status_saying, status_when, worker
 from tests.support.mcp_clients import ready_thread, request
+from tests.support.repositories import make_repository
 from turngate import exclusive
 from turngate.limits import Limits
 from turngate.status import findings
@@ -130,7 +131,7 @@ async def test_an_mcp_call_waits_for_the_server_that_a_reload_started(user, conf
 
 
 async def test_a_failed_import_item_is_named_with_its_cause(client, workspace):
-    (workspace / ".git").mkdir()
+    make_repository(workspace)
     other_agent.put(workspace / ".codex/config.toml", "hunter2 = = toml")
     other_agent.put(workspace / ".claude/settings.json", {"env": {"A": "1"}})
     await other_agent.run(client, *await other_agent.detect(client, workspace))
