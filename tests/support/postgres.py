@@ -18,22 +18,25 @@ import pytest
 from tests.support.programs import require
 
 
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
 class PostgresServer:
     def __init__(self, folder, durable):
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         self._programs = Path(require(str(debian[-1]) if debian else "initdb")).resolve().parent
-        self._folder, self._names = Path(folder), itertools.count()
+        self.folder, self._names = Path(folder), itertools.count()
         self.password = secrets.token_hex(12)
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.port = spare.getsockname()[1]
+        self.port = _free_port()
         self._prefix, self._user = [], {}
         if os.geteuid() == 0:  # which PostgreSQL refuses
             self._drop_root()
-        (self._folder / "password").write_text(self.password)
-        (self._folder / "password").chmod(0o644)
+        self.write("password", self.password)
         options = "-U", "turngate", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "--no-sync"
         self._run("initdb", "--pwfile", "password", *options)
-        with (self._folder / "data/postgresql.conf").open("a") as settings:
+        with (self.folder / "data/postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
             settings.write(f"unix_socket_directories = ''\nfsync = {durable}\n")
 
@@ -42,7 +45,7 @@ class PostgresServer:
 
     def stop(self):
         """As in a crash."""
-        if (self._folder / "data/postmaster.pid").exists():
+        if (self.folder / "data/postmaster.pid").exists():
             self._run("pg_ctl", "stop", "-m", "immediate")
 
     def url(self, name, *, password=True):
@@ -55,22 +58,54 @@ class PostgresServer:
         )
         return Database(self, name)
 
+    @contextlib.contextmanager
+    def behind_pgbouncer(self, **settings):
+        """Gives the port of a PgBouncer in session mode. It also has a socket in `folder`."""
+        port = _free_port()
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": port,
+            "unix_socket_dir": self.folder,
+            "pool_mode": "session",
+            "auth_type": "scram-sha-256",
+            "auth_file": "users",
+            **settings,
+        }
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self.port}", "[pgbouncer]"]
+        lines += (f"{name} = {value}" for name, value in settings.items())
+        self.write("users", f'"turngate" "{self.password}"\n')
+        argv = [*self._prefix, require("pgbouncer"), self.write("bouncer.ini", "\n".join(lines))]
+        options = {"cwd": self.folder, "env": {}, "stderr": subprocess.PIPE, **self._user}
+        with subprocess.Popen(argv, **options) as process:
+            try:
+                assert any(b"process up" in line for line in process.stderr)
+                yield port
+            finally:
+                process.kill()
+
+    def write(self, name, text):
+        """Makes a file that the server's user can read, and gives its path."""
+        (path := self.folder / name).write_text(text)
+        path.chmod(0o644)
+        return path
+
     def _drop_root(self):
         if Path("/proc/self/uid_map").read_text().split()[2] == "1":  # root of a namespace only
             self._prefix = [require("unshare"), "--map-user=1", "--map-group=1"]
         else:
             nobody = pwd.getpwnam("nobody")
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            shutil.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+            shutil.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
 
     def _run(self, program, *arguments):
         argv = [*self._prefix, self._programs / program, "-D", "data", *arguments]
-        done = subprocess.run(argv, cwd=self._folder, env={}, capture_output=True, **self._user)
+        done = subprocess.run(argv, cwd=self.folder, env={}, capture_output=True, **self._user)
         assert done.returncode == 0, done.stderr
 
 
 class Database:
     def __init__(self, server, name):
+        self.name = name
         self.url, self.bare_url = server.url(name), server.url(name, password=False)
 
     @contextlib.asynccontextmanager

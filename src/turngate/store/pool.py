@@ -6,17 +6,18 @@ Not asyncpg's pool, which starts tasks that nobody owns and cannot be cut off an
 import asyncio
 import contextlib
 import re
+import ssl
 from collections.abc import AsyncIterator
 
 import asyncpg
 
 from turngate.protocol.errors import RpcError
+from turngate.store.connect import STATEMENT_SECONDS, connect
 from turngate.store.records import StoreError
 from turngate.store.sql import migrations
 from turngate.store.url import DatabaseUrl
 
 CONNECTIONS = 8
-CONNECT_SECONDS, STATEMENT_SECONDS = 5, 30
 ALONE = "SELECT pg_advisory_xact_lock(8391739299383768165)"
 """Transactions that start with this run one at a time, across all nodes."""
 _FAILURES = asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError
@@ -56,6 +57,8 @@ class DatabasePool:
 
     def explained(self, error: Exception) -> str:
         problem = str(error).partition("\n")[0] or "no answer in time"
+        if isinstance(error, ssl.SSLCertVerificationError):
+            problem += "; name its authority's certificate in sslrootcert, and use the host in it"
         return f"{problem} (in {self.url.shown})"
 
     def cut_off(self) -> None:
@@ -71,17 +74,7 @@ class DatabasePool:
             self._idle.append(connection)
 
     async def _connect(self) -> asyncpg.Connection:
-        connection: asyncpg.Connection = await asyncpg.connect(
-            self.url.url,
-            password=self.url.password,
-            timeout=CONNECT_SECONDS,
-            command_timeout=STATEMENT_SECONDS,
-            server_settings={
-                "application_name": f"turngate {self._node_id}",
-                "default_transaction_isolation": "read committed",
-                "idle_in_transaction_session_timeout": f"{STATEMENT_SECONDS}s",
-            },
-        )
+        connection = await connect(self.url, f"turngate {self._node_id}")
         try:
             await connection.set_type_codec(
                 "text", schema="pg_catalog", encoder=escape, decoder=unescape
