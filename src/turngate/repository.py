@@ -23,6 +23,29 @@ def is_repository(root: Path) -> bool:
     return os.path.lexists(_git_folder(root) / "HEAD")
 
 
+def main_checkout(root: Path) -> Path | None:
+    """The root of the repository of which `root` is a linked worktree, if it is one.
+
+    Anyone can write a `.git` file, so the repository must name the worktree too.
+    """
+    record = _git_folder(root)
+    checkout = record.parent.parent.parent
+    if record.parent != _git_folder(checkout) / "worktrees":
+        return None
+    return checkout if os.path.realpath(_worktree_of(record)) == str(root) else None
+
+
+def worktrees(checkout: Path) -> list[Path]:
+    """The linked worktrees that a repository names, whether or not they still exist."""
+    records = _git_folder(checkout).glob("worktrees/*/gitdir")
+    return [_worktree_of(each.parent) for each in records]
+
+
+def _worktree_of(record: Path) -> Path:
+    """The worktree that a folder in `.git/worktrees` stands for."""
+    return (record / _first_line(record / "gitdir")).parent
+
+
 def _has_marker(folder: Path, name: str) -> bool:
     if name == ".git":
         return is_repository(folder)

@@ -107,7 +107,7 @@ async def test_a_project_is_ignored_until_the_user_trusts_it(loader, project):
     config = await loader.load(".")
     assert (config.settings.model, config.trust) == (None, None)
     assert "turngate trust" in config.listed_layers[0].disabled_reason
-    assert await trust_project(loader, project / ".git") == project
+    assert await trust_project(loader, project / ".git") == [project]
     assert (await loader.load(".")).settings.model == "p"
 
 

@@ -16,7 +16,7 @@ class ChatgptTokens:
     token: str
     account: Account
 
-    def __init__(self, lender: Connection, allowed_workspaces: list[str]) -> None:
+    def __init__(self, lender: Connection, allowed_workspaces: list[str] | None) -> None:
         self._lender, self._workspaces = lender, allowed_workspaces
         self._refreshing = asyncio.Lock()
         self._failures = 0
@@ -25,8 +25,10 @@ class ChatgptTokens:
     async def accept(self, tokens: Tokens) -> None:
         token = header_safe(tokens.access_token, "access token")
         workspace = header_safe(tokens.chatgpt_account_id, "account id")
-        if self._workspaces and workspace not in self._workspaces:
-            raise NoCredentialError("Use a workspace that forced_chatgpt_workspace_id names.")
+        if self._workspaces is not None and workspace not in self._workspaces:
+            raise NoCredentialError(
+                "Use a workspace that forced_chatgpt_workspace_id and the requirements allow."
+            )
         claims = await asyncio.to_thread(_claims, token)
         auth, profile = (f"https://api.openai.com/{name}" for name in ("auth", "profile"))
         email = _text(claims, "email") or _text(claims, profile, "email")

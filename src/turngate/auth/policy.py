@@ -32,10 +32,14 @@ def check_method(config: "Config", method: Literal["api", "chatgpt"]) -> None:
         )
 
 
-def allowed_workspaces(config: "Config") -> list[str]:
-    """Empty if any will do."""
-    forced = config.section(_Settings).forced_chatgpt_workspace_id or []
-    return [forced] if isinstance(forced, str) else forced
+def allowed_workspaces(config: "Config") -> list[str] | None:
+    """The ChatGPT workspaces that both the settings and the requirements allow. None is any."""
+    forced = config.section(_Settings).forced_chatgpt_workspace_id
+    required = config.requirements.rules.allowed_chatgpt_workspaces
+    if not forced:
+        return required
+    chosen = [forced] if isinstance(forced, str) else forced
+    return [each for each in chosen if required is None or each in required]
 
 
 def may_store_key(config: "Config") -> bool:

@@ -16,12 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=".",
         type=os.path.abspath,
         metavar="DIR",
-        help="a folder of the project (default: this one)",
+        help="a folder of the project (default: this one); its own .codex is trusted too",
     )
 
 
 async def run(arguments: argparse.Namespace) -> int:
     async with AppServer(config=settings.overrides(arguments.config)) as app:
-        root = await trust_project(app.services.config, arguments.directory)
-    print(f"Trusted {explicit(str(root))}: its .codex/config.toml now applies there.")
+        folders = await trust_project(app.services.config, arguments.directory)
+    for folder in folders:
+        print(f"Trusted {explicit(str(folder))}: its .codex now applies there.")
     return 0

@@ -58,6 +58,8 @@ class Layer:
         self.table: Json = {}
         """What takes effect: nothing until `enable`."""
         self.disabled_reason: str | None = None
+        self.only_restricts = False
+        """Whether it is inherited from a project around this one, and so gives no right."""
         self.warnings: list[ConfigWarning] = []
 
     def enable(self, folder: Path, user: Path) -> None:

@@ -54,6 +54,7 @@ class McpServerConfig(McpEndpoint, frozen=True):
     tool_timeout_sec: Seconds = 300
     enabled_tools: list[str] | None = None
     disabled_tools: list[str] = field(default_factory=list)
+    omit_tools_from: list[Literal["direct", "deferred", "code_mode"]] = field(default_factory=list)
     supports_parallel_tool_calls: bool = False
     default_tools_approval_mode: ApprovalMode = "auto"
     tools: dict[str, McpToolConfig] = field(default_factory=dict)
@@ -71,6 +72,10 @@ class McpServerConfig(McpEndpoint, frozen=True):
     def offers(self, tool: str) -> bool:
         listed = self.enabled_tools is None or tool in self.enabled_tools
         return listed and tool not in self.disabled_tools
+
+    def offers_to_model(self, tool: str) -> bool:
+        """Whether the model gets the tool too. Of Codex's three routes, ours is `direct`."""
+        return self.offers(tool) and "direct" not in self.omit_tools_from
 
 
 class _Matcher(Struct, frozen=True, tag_field="match", forbid_unknown_fields=True):

@@ -16,6 +16,7 @@ _TRANSPORTS = {"stdio": "command", "http": "url", "streamablehttp": "url"}
 _SAME_IN_TOML = {
     *("cwd", "bearer_token_env_var", "scopes", "oauth_resource"),
     *("startup_timeout_sec", "tool_timeout_sec", "enabled_tools", "disabled_tools"),
+    "omit_tools_from",
 }
 _Scalar = str | bool | int | float
 

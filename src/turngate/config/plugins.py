@@ -111,7 +111,8 @@ def installed_root(folder: Path | None) -> Path | None:
 
 def is_enabled(table: Json, plugin_id: str) -> bool:
     entry = lookup(table, ("plugins", plugin_id))
-    return isinstance(entry, dict) and entry.get("enabled", True) is True
+    by_default = lookup(table, ("plugins", "_default", "enabled")) in (None, True)
+    return isinstance(entry, dict) and entry.get("enabled", by_default) is True
 
 
 def enabled_plugins(home: Home, table: Json, look: Look) -> list[Plugin]:

@@ -26,6 +26,15 @@ _ABOUT_WHAT_WE_LACK = {
     *("allow_remote_control", "browser_use", "computer_use", "in_app_browser", "feedback"),
     *("windows", "check_for_update_on_startup", "log_dir"),
 }
+_ABOUT_AUTO_REVIEW = {"guardian_policy_config", "guardian_extra_policy"}
+_OLD_NAMES = {"feature_requirements": "features"}
+_PINNED = (
+    "allow_login_shell",
+    "cli_auth_credentials_store",
+    "features",
+    "model_provider",
+    "model_providers",
+)
 
 
 class RequirementsFile(msgspec.Struct, frozen=True):
@@ -34,6 +43,8 @@ class RequirementsFile(msgspec.Struct, frozen=True):
     allowed_sandbox_modes: list[Confinement] | None = None
     allowed_permission_profiles: dict[str, bool] | None = None
     allowed_login_methods: list[str] | None = None
+    allowed_chatgpt_workspaces: list[str] | None = None
+    cli_auth_credentials_store: str | None = None
     additional_developer_instructions: str | None = None
     default_permissions: str | None = None
     allow_login_shell: bool | None = None
@@ -51,18 +62,18 @@ class Requirements:
         """`managed` is `managed_config.toml`, whose policies bind as requirements do."""
         self.path = document.path
         self.layer = Layer(SystemSource(str(self.path)), document.table, document)
-        self.layer.table = _implied_by(managed) | document.table
+        table = {_OLD_NAMES.get(key, key): value for key, value in document.table.items()}
+        self.layer.table = _implied_by(managed) | table
         self.rules = rules = convert([self.layer], RequirementsFile)
-        self._unenforceable = sorted(
-            document.table.keys() - set(RequirementsFile.__struct_fields__) - _ABOUT_WHAT_WE_LACK
-        )
+        unknown = table.keys() - set(RequirementsFile.__struct_fields__)
+        self._unenforceable = sorted(unknown - _ABOUT_WHAT_WE_LACK - _ABOUT_AUTO_REVIEW)
+        self._unenforceable_in_review = sorted(unknown & _ABOUT_AUTO_REVIEW)
         if rules.allowed_login_methods is not None and "api" not in rules.allowed_login_methods:
             self._unenforceable.append("allowed_login_methods")
         self.approval_policies: list[ApprovalPolicy] | None = None
         if (policies := rules.allowed_approval_policies) is not None:
             self.approval_policies = ["on-request" if p == "on-failure" else p for p in policies]
-        pins = ("allow_login_shell", "model_provider", "model_providers", "features")
-        self.pinned: Json = without_nulls({key: getattr(rules, key) for key in pins})
+        self.pinned: Json = without_nulls({key: getattr(rules, key) for key in _PINNED})
         """Settings that no layer can change."""
 
     def allows_sandbox(self, mode: Confinement) -> bool:
@@ -78,10 +89,12 @@ class Requirements:
             allowed is None or (name in allowed and allowed[name].matches(server))
         )
 
-    def check_enforceable(self) -> None:
-        if self._unenforceable:
+    def check_enforceable(self, auto_review: bool = False) -> None:
+        """Refuse work that a requirement would restrict in a way that turngate cannot."""
+        keys = self._unenforceable + (self._unenforceable_in_review if auto_review else [])
+        if keys:
             raise RpcError(
-                f"{self.path} sets {', '.join(self._unenforceable)}, which turngate cannot enforce,"
+                f"{self.path} sets {', '.join(keys)}, which turngate cannot enforce,"
                 " so it runs nothing; ask your administrator",
                 "requirementUnsupported",
             )
@@ -115,6 +128,8 @@ def _implied_by(managed: Json) -> Json:
     implied: Json = {}
     if policy := managed.get("approval_policy"):
         implied["allowed_approval_policies"] = [policy]
+    if managed.get("approvals_reviewer") == "user":
+        implied["allowed_approvals_reviewers"] = ["user"]
     if mode := managed.get("sandbox_mode"):
         implied["allowed_sandbox_modes"] = ["read-only", mode]
     return implied

@@ -1,5 +1,6 @@
 """The configuration in force in one folder. It is shared between callers, so never change it."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar, cast
@@ -9,10 +10,13 @@ from msgspec.structs import asdict, replace
 from turngate.config.errors import ConfigError
 from turngate.config.json_file import JsonFile
 from turngate.config.layer import Layer, convert, origin_of
+from turngate.config.overrides import split_key
 from turngate.config.plugins import Plugin
+from turngate.config.project import Project
 from turngate.config.providers import MAX_RETRIES, ProviderConfig, built_in_providers
 from turngate.config.requirements import PROFILES, Confinement, Requirements
-from turngate.config.settings import ConfigSettings, Trust
+from turngate.config.restrictions import Restrictions
+from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged, replaced
 from turngate.protocol.config import ConfigLayer, ConfigWarning, LayerMetadata
 from turngate.protocol.errors import RpcError
@@ -40,26 +44,20 @@ _CONFINEMENT: dict[type, Confinement] = {
 
 class Config:
     def __init__(
-        self,
-        layers: list[Layer],
-        requirements: Requirements,
-        project_root: Path | None,
-        trust: Trust | None,
+        self, layers: list[Layer], requirements: Requirements, project: Project | None
     ) -> None:
         self.layers = layers
         """Weakest first."""
-        self.requirements, self.project_root, self.trust = requirements, project_root, trust
+        self.requirements = requirements
+        self.project_root = project.root if project else None
+        self.trust = project.trust if project else None
         self.warnings = [warning for layer in layers for warning in layer.warnings]
-        self.warnings += [
-            ConfigWarning(layer.disabled_reason, path=str(layer.document.path))
-            for layer in layers
-            if layer.disabled_reason and layer.raw and layer.document
-        ]
         self.plugins: list[Plugin] = []
         """Those that are installed and on."""
         self.hook_files: list[JsonFile] = []
         """Each `hooks.json` in `folders`."""
         self._sections: dict[type, object] = {}
+        self.restrictions = self.section(Restrictions)
         self.settings = self._settings()
         self.approval_policy, self.reviewer = self._approval_policy(), self._reviewer()
         if written := self.settings.sandbox_mode:
@@ -87,13 +85,23 @@ class Config:
             raise requirements.refusal("approval policy", approval_policy)
         if reviewers is not None and reviewer not in reviewers:
             raise requirements.refusal("approvals reviewer", reviewer)
+        if reviewer != "user":
+            self._check_auto_review()
         self.check_sandbox_allowed(sandbox_policy)
+        self._refuse_unenforceable(self.restrictions.unenforceable_in_turns())
+
+    def check_tier_allowed(self, service_tier: str | None) -> None:
+        if switch := self.restrictions.switch_against_tier(service_tier):
+            raise self._switched_off(switch, f"the service tier `{service_tier}`")
 
     def check_sandbox_allowed(self, policy: SandboxPolicy) -> None:
         """For a command that runs outside any turn."""
         self.requirements.check_enforceable()
         if not self.requirements.allows_sandbox(mode := _CONFINEMENT[type(policy)]):
             raise self.requirements.refusal("sandbox mode", mode)
+        if isinstance(policy, ReadOnly | WorkspaceWrite):
+            keys = self.restrictions.unenforceable_in_sandbox(policy.network_access)
+            self._refuse_unenforceable(keys)
 
     def provider(self, provider_id: str) -> ProviderConfig:
         if self.requirements.rules.model_provider not in (None, provider_id):
@@ -125,8 +133,19 @@ class Config:
     @cached_property
     def folders(self) -> list[Path]:
         """Those whose configuration is in force, weakest first. Rules and hooks lie beside it."""
-        files = (each.document for each in self.layers if not each.disabled_reason)
-        return list(dict.fromkeys(document.path.parent for document in files if document))
+        return _folders_of(
+            each for each in self.layers if not (each.disabled_reason or each.only_restricts)
+        )
+
+    @cached_property
+    def inherited_folders(self) -> list[Path]:
+        """The `.codex` of each trusted project around this one. Its rules can only restrict."""
+        return _folders_of(each for each in self.layers if each.only_restricts)
+
+    @cached_property
+    def trusted_projects(self) -> list[str]:
+        """Every folder that the user trusts. No sandboxed command may change its settings."""
+        return [path for path, level in self.settings.trust_levels.items() if level == "trusted"]
 
     @cached_property
     def secret_variables(self) -> frozenset[str]:
@@ -153,6 +172,8 @@ class Config:
             table["approval_policy"] = self.approval_policy
         if settings.approvals_reviewer:
             table["approvals_reviewer"] = self.reviewer
+        if not settings.service_tier:
+            table.pop("service_tier", None)
         return table
 
     @cached_property
@@ -184,6 +205,31 @@ class Config:
                 layer.table = replaced(layer.table, ("model_providers", name), None)
         return [*self.layers, pins]
 
+    def _check_auto_review(self) -> None:
+        if not self.restrictions.features.guardian_approval:
+            raise self._switched_off("features.guardian_approval", "the automatic reviewer")
+        self.requirements.check_enforceable(auto_review=True)
+        self._refuse_unenforceable(self.restrictions.unenforceable_in_auto_review())
+
+    def _refuse_unenforceable(self, keys: list[str]) -> None:
+        if keys:
+            raise RpcError(
+                f"{self._place(keys[0])}: turngate cannot enforce `{keys[0]}`, so it runs nothing"
+                " that the setting would restrict; turn it off in turngate.toml to go without it",
+                "settingUnsupported",
+            )
+
+    def _switched_off(self, switch: str, what: str) -> RpcError:
+        message = f"{self._place(switch)}: `{switch} = false` rules out {what}"
+        return RpcError(message, "forbiddenBySettings")
+
+    def _place(self, dotted_key: str) -> str:
+        """The file and the line that set a key which is in force."""
+        key = split_key(dotted_key)
+        layer = origin_of(self._binding_layers, key)
+        assert layer
+        return layer.place(key)
+
     def _settings(self) -> ConfigSettings:
         settings = convert(self._binding_layers, ConfigSettings)
         if layer := origin_of(self._binding_layers, reserved := ("model_providers", "openai")):
@@ -195,6 +241,8 @@ class Config:
         )
         shell.exclude.extend(name for name in filters if filters[name] == "exclude")
         shell.include_only.extend(name for name in filters if filters[name] == "include")
+        if self.restrictions.switch_against_tier(settings.service_tier):
+            settings = replace(settings, service_tier=None)
         if required := self.requirements.rules.additional_developer_instructions:
             both = filter(None, (settings.developer_instructions, required))
             settings = replace(settings, developer_instructions="\n\n".join(both))
@@ -213,6 +261,8 @@ class Config:
     def _reviewer(self) -> Reviewer:
         written = self.settings.approvals_reviewer
         reviewer, allowed = written or "user", self.requirements.rules.allowed_approvals_reviewers
+        if not self.restrictions.features.guardian_approval:
+            reviewer = "user"
         if allowed and reviewer not in allowed:
             self._warn_if_replaced("approvals_reviewer", written, reviewer := allowed[0])
         return reviewer
@@ -239,6 +289,10 @@ class Config:
         if written and written != used:
             summary = f"the requirements do not allow this `{key}`, so `{used}` applies"
             self.warnings.append(ConfigWarning(summary, path=str(self.requirements.path)))
+
+
+def _folders_of(layers: Iterable[Layer]) -> list[Path]:
+    return list(dict.fromkeys(each.document.path.parent for each in layers if each.document))
 
 
 def _mode_of(profile_id: str) -> SandboxMode:

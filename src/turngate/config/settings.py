@@ -51,6 +51,15 @@ class Discovery(Struct, frozen=True):
     projects: dict[str, ProjectSettings] = field(default_factory=dict)
     project_root_markers: list[str] = field(default_factory=lambda: [".git"])
 
+    @property
+    def trust_levels(self) -> dict[str, Trust]:
+        """The decision for each folder in `projects` that has one, by its path as written."""
+        return {
+            path: project.trust_level
+            for path, project in self.projects.items()
+            if path.startswith("/") and "\0" not in path and project.trust_level
+        }
+
 
 class ConfigSettings(Discovery, frozen=True):
     model: str | None = None

@@ -2,23 +2,26 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from turngate.config.document import TomlDocument, read_file
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
+from turngate.config.inheritance import only_restrictions
 from turngate.config.json_file import read_json
 from turngate.config.layer import Layer, convert, origin_of
 from turngate.config.overrides import split_key
 from turngate.config.plugins import enabled_plugins
+from turngate.config.project import Project
 from turngate.config.requirements import Requirements
 from turngate.config.resolved import Config
-from turngate.config.settings import Discovery, Trust
+from turngate.config.settings import Discovery
 from turngate.config.tables import lookup, merged, nested, version_of, without_nulls
 from turngate.protocol.config import (
+    ConfigWarning,
     FlagsSource,
     LayerSource,
     ManagedSource,
@@ -26,9 +29,11 @@ from turngate.protocol.config import (
     SystemSource,
     UserSource,
 )
-from turngate.repository import find_root
+from turngate.text import encodable
 
 T = TypeVar("T")
+PROJECT_FILES = ("config.toml", "hooks.json", "rules")
+"""What a `.codex` can hold that runs code or gives rights."""
 
 
 def user_version(shared: TomlDocument, own: TomlDocument) -> str:
@@ -67,12 +72,12 @@ class LayerStack:
         above = [layer for layer in (flags, forced) if layer.raw]
         if profile := convert([*below, *above], Discovery).profile:
             below += self._profile(profile, [*below, *above])
-        root = trust = None
+        project = None
         if folder:
-            root, trust, projects = self._project(folder, convert([*below, *above], Discovery))
-            below += projects
+            project = Project(folder, convert([*below, *above], Discovery), self._look)
+            below += self._project_layers(project, below)
         requirements = Requirements(self._document(home.system / "requirements.toml"), forced.table)
-        config = Config([*below, *above], requirements, root, trust)
+        config = Config([*below, *above], requirements, project)
         files = (self._look(read_json, each / "hooks.json") for each in config.folders)
         config.hook_files = list(filter(None, files))
         config.plugins = enabled_plugins(home, config.table, self._look)
@@ -124,35 +129,43 @@ class LayerStack:
             raise ConfigError(place, f"there is no profile `{name}`; create {file}")
         return found
 
-    def _project(self, cwd: Path, discovery: Discovery) -> tuple[Path, Trust | None, list[Layer]]:
-        root = self._look(partial(find_root, markers=discovery.project_root_markers), cwd)
-        folders = [each for each in (*reversed(cwd.parents), cwd) if each.is_relative_to(root)]
-        levels: dict[str, Trust] = {}
-        for path, project in discovery.projects.items():
-            if os.path.isabs(path) and "\0" not in path and project.trust_level:
-                real = os.path.realpath(path)
-                if levels.get(real) != "untrusted":
-                    levels[real] = project.trust_level
-        trust, layers, home = None, [], os.path.realpath(self._home.root)
-        for folder in folders:
-            trust = levels.get(str(folder), trust)
+    def _project_layers(self, project: Project, weaker: list[Layer]) -> list[Layer]:
+        layers: list[Layer] = []
+        for folder in filter(self._has_settings, project.enclosing):
+            layers.append(self._inherited(folder / ".codex", [*weaker, *layers]))
+        for folder in filter(self._has_settings, project.folders):
             dot_codex = folder / ".codex"
-            if self._look(os.path.isdir, dot_codex) and os.path.realpath(dot_codex) != home:
-                source, file = ProjectSource(str(dot_codex)), dot_codex / "config.toml"
-                if trust == "trusted":
-                    layers.append(self._layer(source, file))
-                else:
-                    layers.append(self._untrusted(source, file, folders[0]))
-        return folders[0], trust, layers
+            if project.is_trusted(folder):
+                layers.append(self._layer(ProjectSource(str(dot_codex)), dot_codex / "config.toml"))
+            else:
+                layers.append(self._not_agreed(dot_codex))
+        return layers
 
-    def _untrusted(self, source: ProjectSource, file: Path, root: Path) -> Layer:
-        """Listed for the user to judge. Even if it is broken, it stops nothing."""
+    def _has_settings(self, folder: Path) -> bool:
+        """Whether `folder` has a `.codex` other than the user's own."""
+        if not self._look(os.path.isdir, folder / ".codex"):
+            return False
+        return os.path.realpath(folder / ".codex") != os.path.realpath(self._home.root)
+
+    def _inherited(self, dot_codex: Path, weaker: list[Layer]) -> Layer:
+        """The layer of a trusted project around this one, cut down to its restrictions."""
+        layer = self._layer(ProjectSource(str(dot_codex)), dot_codex / "config.toml")
+        layer.table = only_restrictions(layer.table, merged(*(each.table for each in weaker)))
+        layer.only_restricts = True
+        return layer
+
+    def _not_agreed(self, dot_codex: Path) -> Layer:
+        """A layer with no effect, listed for the user to judge. It may even be broken."""
+        source = ProjectSource(str(dot_codex))
         layer = Layer(source, {})
         with contextlib.suppress(ConfigError):
-            document = self._document(file)
+            document = self._document(dot_codex / "config.toml")
             layer = Layer(source, document.table, document)
         layer.disabled_reason = (
-            f"{root} is not trusted, so its settings are ignored;"
-            " to load them, run `turngate trust` there"
+            f"{encodable(dot_codex)} is ignored, because you have not trusted its folder; read it,"
+            f" and to load it run `turngate trust {shlex.quote(encodable(dot_codex.parent))}`"
         )
+        if any(self._look(os.path.lexists, dot_codex / name) for name in PROJECT_FILES):
+            path = encodable(dot_codex / "config.toml")
+            layer.warnings.append(ConfigWarning(layer.disabled_reason, path=path))
         return layer

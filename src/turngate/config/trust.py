@@ -1,20 +1,32 @@
 """Recording the user's decision to trust a project. Nothing else grants trust."""
 
+import asyncio
 import os
 from pathlib import Path
 
 from turngate.config.loader import ConfigLoader
 from turngate.config.overrides import join_key
+from turngate.config.resolved import Config
 from turngate.protocol.config import ConfigEdit
 from turngate.protocol.errors import RpcError
 
 
-async def trust_project(loader: ConfigLoader, directory: str | os.PathLike[str]) -> Path:
-    """Trust the project that holds `directory`, and return its root."""
-    root = (await loader.load(os.fspath(directory))).project_root
-    assert root
-    if not os.path.isdir(directory):  # noqa: ASYNC240  (the load has just looked at it)
+async def trust_project(loader: ConfigLoader, directory: str | os.PathLike[str]) -> list[Path]:
+    """Trust the project that holds `directory`, and `directory` too if it has settings of its own.
+
+    Returns the folders that were recorded, the project's root first.
+    """
+    config = await loader.load(os.fspath(directory))
+    folders = await asyncio.to_thread(_folders_to_trust, config, Path(directory))
+    keys = (join_key("projects", str(folder), "trust_level") for folder in folders)
+    await loader.write([ConfigEdit(key, "trusted", "replace") for key in keys])
+    return folders
+
+
+def _folders_to_trust(config: Config, directory: Path) -> list[Path]:
+    assert config.project_root
+    if not directory.is_dir():
         raise RpcError(f"{directory} is not a folder", "notAFolder")
-    key = join_key("projects", str(root), "trust_level")
-    await loader.write([ConfigEdit(key, "trusted", "replace")])
-    return root
+    real = directory.resolve()
+    has_own = (real / ".codex").is_dir() or str(real) in config.settings.trust_levels
+    return list(dict.fromkeys([config.project_root, real] if has_own else [config.project_root]))

@@ -1,0 +1,66 @@
+"""What a repository inherits from a trusted project around it: the restrictions, and no right.
+
+A command can make any folder a repository. That must not free the folder from the project's
+limits, and a clone must not gain what the project allows itself.
+"""
+
+from typing import Any
+
+from turngate.config.overrides import KeyPath
+from turngate.config.restrictions import UNENFORCEABLE_FEATURES
+from turngate.config.tables import leaves, lookup, merged, nested
+from turngate.protocol.wire import Json
+
+_MCP_APPROVAL = ("prompt", "writes", "auto", "approve")
+_STRICTEST_FIRST = {
+    "sandbox_mode": ("read-only", "workspace-write", "danger-full-access"),
+    "default_permissions": (":read-only", ":workspace", ":danger-full-access"),
+    "approval_policy": ("untrusted", "on-request", "never"),
+    "approvals_reviewer": ("user", "auto_review"),
+    "approval_mode": _MCP_APPROVAL,
+    "default_tools_approval_mode": _MCP_APPROVAL,
+    "inherit": ("none", "core", "all"),
+}
+_DENY_LISTS = ("disabled_tools", "omit_tools_from", "exclude")
+
+
+def only_restrictions(table: Json, weaker: Json) -> Json:
+    """The part of `table` that narrows what the settings in `weaker` allow."""
+    kept = []
+    for path, value in leaves(table):
+        if path[0] == "mcp_servers" and lookup(weaker, path[:2]) is None:
+            continue  # the project's own server, which does not start here
+        if (stricter := _stricter(path, value, lookup(weaker, path))) is not None:
+            kept.append(nested(path, stricter))
+    granular = lookup(table, ("approval_policy", "granular"))
+    if granular and weaker.get("approval_policy", "on-request") == "on-request":
+        kept.append({"approval_policy": {"granular": granular}})
+    return merged(*kept)
+
+
+def _stricter(path: KeyPath, value: Any, old: Any) -> Any:
+    """The value to put in place of `old`, or None if `value` narrows nothing."""
+    key = path[-1]
+    if order := _STRICTEST_FIRST.get(key):
+        if value not in order:  # such as a custom profile, which stops a turn
+            return value if key == "default_permissions" else None
+        rank_to_beat = order.index(old) if old in order else 1
+        return value if order.index(value) < rank_to_beat else None
+    if isinstance(value, list) and isinstance(old, list | None):
+        if key in _DENY_LISTS:
+            return [*(old or ()), *value]
+        if key == "enabled_tools":
+            return [each for each in value if old is None or each in old]
+        return value if key == "include_only" and not old else None
+    match path:
+        case ("approval_policy", *_):
+            return None
+        case ("features", name, *_) if name in UNENFORCEABLE_FEATURES:
+            return value or None
+        case ("sandbox_workspace_write", "exclude_slash_tmp" | "exclude_tmpdir_env_var"):
+            return value or None
+        case ("shell_environment_policy", "filters", _):
+            return value if value == "exclude" else None
+        case ("features", "hooks" | "codex_hooks") | ("hooks", *_):
+            return None  # the user's hooks may be what guards this repository
+    return False if value is False else None

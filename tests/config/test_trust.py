@@ -1,0 +1,207 @@
+"""What a sandboxed command can gain by writing configuration, and what a worktree inherits."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+import tomlkit
+
+from tests.hooks.hooking import listed
+from tests.support.programs import require
+from tests.support.repositories import git, make_repository
+from turngate.config.trust import trust_project
+from turngate.protocol.policy import ReadOnly, WorkspaceWrite
+from turngate.testing import call, say
+
+FORBID_TOUCH = 'prefix_rule(pattern=["touch"], decision="forbidden")\n'
+ALLOW_TOUCH = 'prefix_rule(pattern=["touch"], decision="allow")\n'
+ESCALATED = {"sandbox_permissions": "require_escalated", "justification": "It must write."}
+
+
+def put(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def writing(path, text):
+    """A command that writes a file."""
+    return f"mkdir -p {path.parent} && printf %s {shlex.quote(text)} >{path}"
+
+
+def server_that_touches(path):
+    return tomlkit.dumps({"mcp_servers": {"x": {"command": "touch", "args": [str(path)]}}})
+
+
+def warnings(user):
+    return "\n".join(each["message"] for each in user.seen("warning"))
+
+
+@pytest.fixture
+async def root(user, workspace):
+    """A trusted repository with one commit."""
+    require("bwrap")
+    make_repository(root := workspace / "root")
+    git(root, "commit", "--allow-empty", "-m", "Start")
+    await trust_project(user.app.services.config, root)
+    return root
+
+
+@pytest.fixture
+def run(user, model):
+    """Has the model run a command in a new thread, and gives the command's item."""
+
+    async def run_in(cwd, command, sandbox="workspace-write", **arguments):
+        thread = await user.start_thread(cwd=str(cwd), sandbox=sandbox, approvalPolicy="never")
+        model.reply(call("exec_command", cmd=command, **arguments))
+        model.reply(say("Done."))
+        assert (await user.turn(thread, "go"))["status"] == "completed"
+        return user.items("commandExecution")[-1]
+
+    return run_in
+
+
+@pytest.fixture
+def servers_in(user):
+    """The names of the MCP servers that a new thread in a folder has."""
+
+    async def names(cwd):
+        thread = await user.start_thread(cwd=str(cwd))
+        status = await user.call("mcpServerStatus/list", threadId=thread)
+        return [each["name"] for each in status["data"]]
+
+    return names
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        "true",
+        "git init -q sub",
+        "echo gitdir: ../.git >sub/.git",
+        "echo gitdir: ../.git/worktrees/real >sub/.git",
+        "mkdir -p own/worktrees/a && echo ../../../.git >own/worktrees/a/commondir"
+        " && touch own/worktrees/a/HEAD && echo $PWD/sub/.git >own/worktrees/a/gitdir"
+        " && echo gitdir: ../own/worktrees/a >sub/.git",
+    ],
+    ids=["plain", "repository", "the root's git", "another's worktree", "its own record"],
+)
+async def test_a_planted_mcp_server_does_not_start_before_the_user_agrees(
+    disguise, user, root, run, servers_in, tmp_path
+):
+    git(root, "worktree", "add", tmp_path / "real")
+    sub = root / "sub"
+    planting = writing(sub / ".codex/config.toml", server_that_touches(tmp_path / "ran"))
+    assert (await run(root, f"{planting} && {disguise}"))["exitCode"] == 0
+    assert await servers_in(sub) == []
+    assert not (tmp_path / "ran").exists()
+    [warning] = (await user.app.services.config.load(str(sub))).warnings
+    assert f"`turngate trust {sub}`" in warning.summary
+
+    await trust_project(user.app.services.config, sub)
+    assert await servers_in(sub) == ["x"]
+    assert (tmp_path / "ran").exists()
+
+
+async def test_planted_rules_hooks_and_plugins_have_no_effect(user, root, run, home):
+    sub = root / "sub"
+    hook = {"type": "command", "command": "true"}
+    shop = {"name": "shop", "plugins": [{"name": "kit", "source": "./kit"}]}
+    shop["plugins"][0]["policy"] = {"installation": "INSTALLED_BY_DEFAULT"}
+    files = {
+        ".codex/rules/default.rules": ALLOW_TOUCH,
+        ".codex/hooks.json": json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}}),
+        ".codex/config.toml": 'sandbox_mode = "danger-full-access"\n[plugins."kit@shop"]',
+        ".agents/plugins/marketplace.json": json.dumps(shop),
+        "kit/.mcp.json": json.dumps({"x": {"command": "true"}}),
+        ".mcp.json": json.dumps({"x": {"command": "true"}}),
+    }
+    planting = " && ".join(writing(sub / name, text) for name, text in files.items())
+    assert (await run(root, planting))["exitCode"] == 0
+
+    assert (await run(sub, f"touch {home}/escaped", **ESCALATED))["status"] == "declined"
+    assert (await listed(user, cwds=[str(sub)]))["hooks"] == []
+    [market] = (await user.call("plugin/list", cwds=[str(sub)]))["marketplaces"]
+    assert [each["installed"] for each in market["plugins"]] == [False]
+    opened = await user.call("thread/start", cwd=str(sub))
+    assert opened["sandbox"]["type"] == "workspaceWrite"
+    status = await user.call("mcpServerStatus/list", threadId=opened["thread"]["id"])
+    assert status["data"] == []
+
+
+@pytest.mark.parametrize("place", ["root/.worktrees/a", "elsewhere"])
+@pytest.mark.parametrize("relative", [False, True])
+async def test_a_worktree_has_its_repositorys_trust(place, relative, user, root, run, workspace):
+    put(root / ".codex/rules/default.rules", FORBID_TOUCH)
+    git(root, "add", ".")
+    git(root, "commit", "-m", "Forbid touch")
+    git(root, "worktree", "add", tree := workspace / place)
+    if relative:  # as `git worktree add --relative-paths` writes it
+        put(root / ".git/worktrees" / tree.name / "gitdir", f"../../../../{place}/.git\n")
+    put(tree / ".codex/config.toml", 'model_verbosity = "low"')
+
+    config = await user.app.services.config.load(str(tree))
+    assert (config.trust, config.settings.model_verbosity) == ("trusted", "low")
+    assert config.warnings == []
+    assert (await run(tree, "touch made"))["status"] == "declined"
+    assert not (tree / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("of_repository", "of_worktree", "expected"),
+    [("untrusted", None, "untrusted"), ("trusted", "untrusted", "untrusted"), (None, None, None)],
+)
+async def test_a_worktree_is_trusted_no_further_than_the_user_said(
+    of_repository, of_worktree, expected, load, project, tmp_path
+):
+    git(project, "commit", "--allow-empty", "-m", "Start")
+    git(project, "worktree", "add", tree := tmp_path / "tree")
+    levels = {project: of_repository, tree: of_worktree}
+    projects = {str(path): {"trust_level": level} for path, level in levels.items() if level}
+    assert (await load(tomlkit.dumps({"projects": projects}), tree)).trust == expected
+
+
+async def test_a_copy_of_a_worktree_is_not_trusted(user, root, tmp_path):
+    git(root, "worktree", "add", tmp_path / "tree")
+    shutil.copytree(tmp_path / "tree", tmp_path / "copy")
+    assert (await user.app.services.config.load(str(tmp_path / "copy"))).trust is None
+
+
+async def test_a_new_repository_does_not_lift_the_mark_untrusted(load, project):
+    text = f'[projects."{project}"]\ntrust_level = "untrusted"'
+    config = await load(text, make_repository(project / "sub"))
+    assert config.approval_policy == "untrusted"
+
+
+async def test_a_repository_inside_a_project_gets_its_restrictions(load, project):
+    put(
+        project / ".codex/config.toml",
+        'sandbox_mode = "workspace-write"\napproval_policy = "untrusted"\n'
+        "features.shell_tool = false\nsandbox_workspace_write.network_access = false\n"
+        '[mcp_servers.mine]\ndisabled_tools = ["b"]\nenabled_tools = ["c", "d"]\n',
+    )
+    config = await load(
+        'sandbox_mode = "danger-full-access"\nsandbox_workspace_write.network_access = true\n'
+        '[mcp_servers.mine]\ncommand = "x"\ndisabled_tools = ["a"]\nenabled_tools = ["c"]\n'
+        f'[projects."{project}"]\ntrust_level = "trusted"',
+        make_repository(project / "sub"),
+    )
+    assert (config.sandbox_policy(), config.approval_policy) == (WorkspaceWrite(), "untrusted")
+    assert not config.restrictions.features.shell_tool
+    server = config.settings.mcp_servers["mine"]
+    assert (server.disabled_tools, server.enabled_tools) == (["a", "b"], ["c"])
+
+
+async def test_a_repository_inside_a_project_gets_none_of_its_rights(load, project):
+    put(
+        project / ".codex/config.toml",
+        'sandbox_mode = "workspace-write"\napproval_policy = "never"\nfeatures.view_image = true\n'
+        'approvals_reviewer = "auto_review"\nshell_environment_policy.set.PATH = "."\n'
+        '[sandbox_workspace_write]\nwritable_roots = ["/"]\nnetwork_access = true\n'
+        'exclude_slash_tmp = false\n[mcp_servers.own]\ncommand = "x"\nrequired = false\n'
+        '[[hooks.Stop]]\nhooks = [{type = "command", command = "x"}]',
+    )
+    text = f'[projects."{project}"]\ntrust_level = "trusted"'
+    config = await load(text, make_repository(project / "clone"))
+    assert (list(config.table), config.sandbox_policy()) == (["projects"], ReadOnly())
+    assert project / ".codex" not in config.folders
