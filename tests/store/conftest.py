@@ -4,6 +4,7 @@ import pytest
 
 from turngate.protocol.wire import new_id
 from turngate.runtime import Supervisor
+from turngate.store.keys import KeyFolder
 from turngate.store.postgres import Postgres
 from turngate.store.records import ThreadRecord
 from turngate.store.sqlite import Sqlite
@@ -12,15 +13,16 @@ from turngate.store.url import DatabaseUrl
 
 
 @pytest.fixture
-async def open_store():
+async def open_store(home):
     """Opens a folder or a URL, each time as another server would."""
     async with contextlib.AsyncExitStack() as stack:
 
-        async def start(place, lease=10):
+        async def start(place, lease=10, home=home, **environ):
+            keys = KeyFolder(home / "turngate" / "keys")
             if not isinstance(place, str):
-                stack.push_async_callback((store := Store(Sqlite(place))).close)
+                stack.push_async_callback((store := Store(Sqlite(place, keys))).close)
                 return store
-            store = Store(Postgres(DatabaseUrl(place, {}), Supervisor("store"), lease))
+            store = Store(Postgres(DatabaseUrl(place, environ), Supervisor("store"), lease, keys))
             stack.push_async_callback(store.close)
             await store.database.node.join()
             return store

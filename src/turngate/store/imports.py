@@ -85,6 +85,21 @@ class Imports:
         await self._database.write(lambda db: _save(db, session, changes), session.thread_id)
 
 
+async def forget_thread(db: Sql, thread_id: str) -> None:
+    """Removes what imports have kept of a deleted thread's text: its bookmark and its title."""
+    sql = "DELETE FROM imported_sessions WHERE thread_id = ?1 RETURNING path"
+    if not await db.fetch(sql, thread_id):
+        return
+    sql = "SELECT id, history FROM imports WHERE instr(history, ?1) > 0"
+    for import_id, body in await db.fetch(sql, thread_id.encode()):
+        history = _decode_history(body)
+        for success in history.successes:
+            if success.target == thread_id:
+                success.title = None
+        sql = "UPDATE imports SET history = ?1 WHERE id = ?2"
+        await db.fetch(sql, msgspec.json.encode(history), import_id)
+
+
 async def _session(db: Sql, path: str) -> ImportedSession | None:
     sql = f"SELECT path, thread_id, stamp, bookmark {_LEDGER} WHERE path = ?1"
     return next((ImportedSession(*row) for row in await db.fetch(sql, path)), None)

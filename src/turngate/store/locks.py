@@ -7,6 +7,7 @@ from pathlib import Path
 
 from turngate.disk import locked
 
+_FLAGS = os.O_RDONLY | os.O_CREAT  # a umask may have left the file read-only
 _PROBE_SECONDS = 0.01
 """Long enough to outlast another server's `is_taken`."""
 
@@ -37,7 +38,7 @@ class Locks:
         if self._folder:
             seconds = math.inf if wait else _PROBE_SECONDS
             try:
-                held.enter_context(locked(self._folder / name, seconds=seconds))
+                held.enter_context(locked(self._folder / name, _FLAGS, seconds=seconds))
             except TimeoutError:
                 return False
         self._held[name] = held

@@ -15,6 +15,7 @@ import asyncpg
 
 from turngate.protocol.wire import new_id
 from turngate.runtime import Periodic, Supervisor
+from turngate.store.keys import KeyFolder
 from turngate.store.pool import DatabasePool
 from turngate.store.records import StoreError, already_claimed, lease_lost
 from turngate.store.url import DatabaseUrl
@@ -39,10 +40,12 @@ class Peer(NamedTuple):
 
 
 class Node:
-    def __init__(self, url: DatabaseUrl, tasks: Supervisor, lease_seconds: float) -> None:
+    def __init__(
+        self, url: DatabaseUrl, tasks: Supervisor, lease_seconds: float, keys: KeyFolder | None
+    ) -> None:
         self.id, self.salt, self.lease_seconds = new_id(), secrets.token_hex(), lease_seconds
         self.address: str | None = None
-        self.pool = DatabasePool(url, self.id)
+        self.pool = DatabasePool(url, self.id, keys)
         self.held: dict[str, int] = {}
         """The epoch of each lease."""
         self.on_lost: Callable[[str], None] = lambda _: None
@@ -51,16 +54,22 @@ class Node:
         self._deadline: asyncio.TimerHandle | None = None
         self._rejoin_at = 0.0
         self._renewing = asyncio.Lock()
+        self._renewal: Periodic | None = None
 
     @property
     def is_member(self) -> bool:
         return self._deadline is not None
 
+    @property
+    def is_in_touch(self) -> bool:
+        """Whether it holds its lease, and its last try to renew that went well."""
+        return self.is_member and not (self._renewal and self._renewal.failure)
+
     async def join(self) -> int:
         """Gives a number that no other node has."""
         await self.renew()
         period = self.lease_seconds * _RENEW_EVERY
-        Periodic("renew the node's lease", self.renew, period, self._tasks, period)
+        self._renewal = Periodic("renew the node's lease", self.renew, period, self._tasks, period)
         Periodic("clear away lapsed leases", self._sweep, period, self._tasks, period)
         return int((await self._fetch("SELECT nextval('node_numbers')"))[0][0])
 

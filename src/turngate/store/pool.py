@@ -5,6 +5,7 @@ Not asyncpg's pool, which starts tasks that nobody owns and cannot be cut off an
 
 import asyncio
 import contextlib
+import functools
 import re
 import ssl
 from collections.abc import AsyncIterator
@@ -13,21 +14,28 @@ import asyncpg
 
 from turngate.protocol.errors import RpcError
 from turngate.store.connect import STATEMENT_SECONDS, connect
+from turngate.store.keys import KeyFolder
 from turngate.store.records import StoreError
+from turngate.store.sealing import seal_stored
+from turngate.store.shared_keys import NodeKeys, SharedKeys
 from turngate.store.sql import migrations
 from turngate.store.url import DatabaseUrl
 
 CONNECTIONS = 8
+MAINTENANCE_SECONDS = 3600
 ALONE = "SELECT pg_advisory_xact_lock(8391739299383768165)"
 """Transactions that start with this run one at a time, across all nodes."""
+_LAST_FORMAT_IN_CLEAR = 5
 _FAILURES = asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError
 _TYPES = {"INTEGER": "BIGINT", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C"'}
 _SQLITE_WORDS = re.compile(r"\b(INTEGER|BLOB|TEXT|STRICT(, WITHOUT ROWID)?)\b")
 
 
 class DatabasePool:
-    def __init__(self, url: DatabaseUrl, node_id: str) -> None:
-        self.url, self._node_id = url, node_id
+    def __init__(self, url: DatabaseUrl, node_id: str, keys: KeyFolder | None) -> None:
+        self.url = url
+        self._node_id = node_id
+        self._keys = NodeKeys(keys) if keys else None
         self._places = asyncio.Semaphore(CONNECTIONS)
         self._idle: list[asyncpg.Connection] = []
         self._busy: set[asyncpg.Connection] = set()
@@ -55,6 +63,9 @@ class DatabasePool:
         except _FAILURES as error:
             raise StoreError(self.explained(error)) from None
 
+    def keys(self, connection: asyncpg.Connection) -> SharedKeys | None:
+        return SharedKeys(self._keys, connection) if self._keys else None
+
     def explained(self, error: Exception) -> str:
         problem = str(error).partition("\n")[0] or "no answer in time"
         if isinstance(error, ssl.SSLCertVerificationError):
@@ -80,12 +91,18 @@ class DatabasePool:
                 "text", schema="pg_catalog", encoder=escape, decoder=unescape
             )
             if not self._migrated:
-                await _migrate(connection)
+                await _migrate(connection, self.keys(connection))
                 self._migrated = True
         except BaseException:
             connection.terminate()
             raise
         return connection
+
+
+@functools.lru_cache(maxsize=256)
+def translated(sql: str) -> str:
+    """A query that was written for both databases, as PostgreSQL takes it."""
+    return re.sub(r" INDEXED BY \w+", "", sql).replace("?", "$")
 
 
 def escape(text: str) -> str:
@@ -97,13 +114,22 @@ def unescape(text: str) -> str:
     return text.replace("\1\2", "\0").replace("\1\3", "\1")
 
 
-async def _migrate(connection: asyncpg.Connection) -> None:
+async def _migrate(connection: asyncpg.Connection, keys: SharedKeys | None) -> None:
     """All steps or none, by whichever node comes first."""
     if (encoding := connection.get_settings().server_encoding) != "UTF8":
         raise StoreError(f"its encoding is {encoding}; create the database with ENCODING 'UTF8'")
+    sealed = 0
     async with connection.transaction():
         await connection.execute(f"{ALONE}; CREATE TABLE IF NOT EXISTS formats (version INT)")
         version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM formats")
-        for number, step in await asyncio.to_thread(migrations, version, postgres=True):
+        for number, step in await asyncio.to_thread(migrations, version, "postgres"):
             await connection.execute(_SQLITE_WORDS.sub(lambda it: _TYPES.get(it[0], ""), step))
             await connection.execute("INSERT INTO formats VALUES ($1)", number)
+        if keys:
+            await keys.share_again()
+        if keys and version <= _LAST_FORMAT_IN_CLEAR:
+            sealed = await seal_stored(
+                lambda sql, *values: connection.fetch(translated(sql), *values), keys
+            )
+    if sealed:  # the old rows are still in the table's file, and samples of them in its statistics
+        await connection.execute("VACUUM (FULL, ANALYZE) threads", timeout=MAINTENANCE_SECONDS)

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
-import re
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -11,44 +9,43 @@ from typing import TypeVar
 import asyncpg
 
 from turngate.protocol.errors import RpcError
-from turngate.runtime import Supervisor
+from turngate.runtime import Refresher, Supervisor
+from turngate.store import rows as thread_rows
+from turngate.store.keys import KeyFolder
 from turngate.store.node import Node
-from turngate.store.pool import ALONE, escape
-from turngate.store.records import StoreError, lease_lost
+from turngate.store.pool import ALONE, MAINTENANCE_SECONDS, escape, translated
+from turngate.store.records import END, Erase, StoreError, lease_lost
 from turngate.store.sql import Job, Row
 from turngate.store.url import DatabaseUrl
 
 T = TypeVar("T")
 _ROWS_A_TRIP = 128
 _CLOSE_SECONDS = 2
+_VACUUM = "VACUUM (SKIP_LOCKED) items, context, turns, threads"
 # A plan that is made for an average thread reads the whole of a long one to give one page of it.
 _BEGIN_READ = """
     BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
     SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_bitmapscan = off"""
 
 
-@functools.lru_cache(maxsize=256)
-def _translated(sql: str) -> str:
-    return re.sub(r" INDEXED BY \w+", "", sql).replace("?", "$")
-
-
 class _Sql:
     def __init__(self, connection: asyncpg.Connection, node: Node) -> None:
         self._connection, self._node = connection, node
+        self.keys = node.pool.keys(connection)
 
     async def fetch(self, sql: str, *values: object) -> Sequence[Row]:
-        return list(map(tuple, await self._connection.fetch(_translated(sql), *values)))
+        return list(map(tuple, await self._connection.fetch(translated(sql), *values)))
 
     async def fetch_up_to(self, max_bytes: int, sql: str, *values: object) -> Sequence[Row]:
         found: list[Row] = []
-        async for row in self._connection.cursor(_translated(sql), *values, prefetch=_ROWS_A_TRIP):
+        async for row in self._connection.cursor(translated(sql), *values, prefetch=_ROWS_A_TRIP):
             found.append(tuple(row))
             if (max_bytes := max_bytes - len(row[-1])) < 0:
                 break
         return found
 
     async def run(self, sql: str, rows: Sequence[Row]) -> None:
-        await self._connection.executemany(_translated(sql), rows)
+        await self._connection.executemany(translated(sql), rows)
 
     def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
         return f"= ANY({bind(list(map(escape, members)))})"  # an array bypasses the codec
@@ -59,13 +56,24 @@ class _Sql:
     async def is_claimed(self, name: str) -> bool:
         return bool(await self.fetch("SELECT 1 FROM owners WHERE name = ?1", name))
 
+    async def discard_history(self, thread_id: str) -> None:
+        """Erases it at once, since that holds up no other thread's writes here."""
+        await thread_rows.apply(self, thread_id, [Erase(0, END)])
+
 
 class Postgres:
-    def __init__(self, url: DatabaseUrl, tasks: Supervisor, lease_seconds: float) -> None:
+    def __init__(
+        self,
+        url: DatabaseUrl,
+        tasks: Supervisor,
+        lease_seconds: float,
+        keys: KeyFolder | None = None,
+    ) -> None:
         """Nothing can be claimed before `node.join`."""
-        self.node = Node(url, tasks.child("node"), lease_seconds)
+        self.node = Node(url, tasks.child("node"), lease_seconds, keys)
         self._pool, self._jobs = self.node.pool, tasks.child("jobs")
         self._lanes = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._vacuum = Refresher("free the space of erased text", self._free, tasks.child("vacuum"))
         self._closing = False
 
     async def read(self, job: Job[T]) -> T:
@@ -89,9 +97,17 @@ class Postgres:
         lane = self._lanes.setdefault(name, asyncio.Lock())
         await self._to_its_end(lambda: self.node.release(name), lane)
 
+    async def reclaim(self) -> None:
+        """Starts a vacuum. Autovacuum would wait until a fifth of a table's rows were dead."""
+        self._vacuum.mark()
+
+    async def is_usable(self) -> bool:
+        return self.node.is_in_touch
+
     async def close(self) -> None:
         self._closing = True
         try:
+            await self._vacuum.close()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSE_SECONDS):
                     await self._jobs.join(_CLOSE_SECONDS / 2)
@@ -99,6 +115,10 @@ class Postgres:
         finally:
             self._pool.cut_off()
             await self._jobs.stop()
+
+    async def _free(self) -> None:
+        async with self._pool.connection() as connection:
+            await connection.execute(_VACUUM, timeout=MAINTENANCE_SECONDS)
 
     async def _write(self, job: Job[T], name: str, epoch: int | None) -> T:
         async with self._pool.connection() as connection:

@@ -25,6 +25,7 @@ from turngate.store.records import (
     ThreadRecord,
     TurnRecord,
 )
+from turngate.store.sealing import seal, unseal
 from turngate.store.sql import Row, Sql, Values, upsert
 
 _THREAD_COLUMNS = ThreadRecord.__struct_fields__
@@ -53,8 +54,11 @@ def _folded(text: str | None) -> bytes:
     return (text or "").casefold().encode()
 
 
-def _stored(fields: dict[str, Any]) -> dict[str, Any]:
+async def _stored(db: Sql, fields: dict[str, Any]) -> dict[str, Any]:
+    """Fields of a thread's record as the values of its columns."""
     encoded = {name: _encode(fields[name]) for name in _JSON_COLUMNS if name in fields}
+    if "settings" in fields:
+        encoded["settings"] = await seal(fields["settings"], db.keys)
     searched = (name for name in ("name", "preview") if name in fields)
     return fields | encoded | {f"folded_{name}": _folded(fields[name]) for name in searched}
 
@@ -86,9 +90,10 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                     sql = f"DELETE FROM {table} WHERE thread_id = ?1 AND seq >= ?2 AND seq < ?3"
                     await db.fetch(sql, thread_id, change.seq, change.end)
             case ThreadRecord():
-                batches[_PUT_THREAD].append(tuple(_stored(asdict(change)).values()))
+                columns = await _stored(db, asdict(change))
+                batches[_PUT_THREAD].append(tuple(columns.values()))
     await flush()
-    if fields := _stored(fields):
+    if fields := await _stored(db, fields):
         assignments = ", ".join(f"{name} = ?{number}" for number, name in enumerate(fields, 2))
         sql = f"UPDATE threads SET {assignments} WHERE id = ?1"
         await db.fetch(sql, thread_id, *fields.values())
@@ -103,10 +108,15 @@ def _thread(row: Row) -> ThreadRecord:
 
 async def thread(db: Sql, thread_id: str) -> ThreadRecord | None:
     rows = await db.fetch(f"{_SELECT_THREADS} WHERE id = ?1", thread_id)
-    return _thread(rows[0]) if rows else None
+    if not rows:
+        return None
+    record = _thread(rows[0])
+    record.settings = await unseal(record.settings, db.keys)
+    return record
 
 
 async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
+    """One page of a list. Its settings stay sealed, since no list shows them."""
     bind = (values := Values()).bind
     terms = ["listed = 1", f"archived = {bind(query.archived)}"]
     for column, members in (

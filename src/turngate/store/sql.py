@@ -5,8 +5,9 @@ Parameters are numbered (`?1`), and a truth value is 0 or 1.
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
+from turngate.store.keys import Keys
 from turngate.store.records import StoreError
 
 T = TypeVar("T")
@@ -15,6 +16,9 @@ Row = Sequence[Any]
 
 class Sql(Protocol):
     """A job's connection. A job awaits nothing else, since on SQLite it runs outside the loop."""
+
+    @property
+    def keys(self) -> Keys | None: ...
 
     async def fetch(self, sql: str, *values: object) -> Sequence[Row]: ...
 
@@ -33,6 +37,9 @@ class Sql(Protocol):
     async def is_claimed(self, name: str) -> bool:
         """By any server, this one included."""
 
+    async def discard_history(self, thread_id: str) -> None:
+        """Erases a deleted thread's history, now or at the latest in the next `reclaim`."""
+
 
 Job = Callable[[Sql], Coroutine[Any, Any, T]]
 
@@ -48,6 +55,12 @@ class Database(Protocol):
         """
 
     async def release(self, name: str) -> None: ...
+
+    async def reclaim(self) -> None:
+        """Gets erased text off the disk and frees its space, as far as the database allows."""
+
+    async def is_usable(self) -> bool:
+        """Whether requests can use the database now."""
 
     async def close(self) -> None: ...
 
@@ -73,10 +86,10 @@ def upsert(table: str, key: str, columns: Iterable[str]) -> str:
     )
 
 
-def migrations(version: int, *, postgres: bool) -> list[tuple[int, str]]:
+def migrations(version: int, dialect: Literal["sqlite", "postgres"]) -> list[tuple[int, str]]:
     """The steps after a version, each with its own. A released step never changes."""
     files = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
-    steps = [file for file in files if postgres or ".postgres" not in file.suffixes]
+    steps = [file for file in files if file.suffixes[0] in (".sql", f".{dialect}")]
     if version > len(steps):
         raise StoreError(f"its format {version} is from a newer turngate; upgrade this one")
     return [(number, step.read_text()) for number, step in enumerate(steps, 1) if number > version]

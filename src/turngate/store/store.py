@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from turngate.store import rows
+from turngate.store import imports, rows
 from turngate.store.records import (
     END,
     Change,
@@ -62,13 +62,19 @@ class Store:
     async def write(self, thread_id: str, changes: Sequence[Change]) -> None:
         """All or nothing, and on disk when it returns. The ledger's records need no thread."""
         await self.database.write(lambda db: rows.apply(db, thread_id, changes), thread_id)
+        if any(type(change) is Erase and change.end == END for change in changes):  # a revert
+            await self.database.reclaim()
 
     async def delete(self, thread_id: str) -> None:
+        """Removes a thread in one step, and then its text from the disk. What it cost is kept."""
+
         async def job(db: Sql) -> None:
-            await rows.apply(db, thread_id, [Erase(0, END)])
             await db.fetch("DELETE FROM threads WHERE id = ?1", thread_id)
+            await db.discard_history(thread_id)
+            await imports.forget_thread(db, thread_id)
 
         await self.database.write(job, thread_id)
+        await self.database.reclaim()
 
     async def thread(self, thread_id: str) -> ThreadRecord | None:
         return await self.database.read(lambda db: rows.thread(db, thread_id))

@@ -1,0 +1,178 @@
+"""One connection to a SQLite store: opening it, upgrading it, and running jobs on it."""
+
+import contextlib
+import logging
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import apsw
+import msgspec
+
+from turngate.store import privacy
+from turngate.store.keys import KeyFolder, SealingKey
+from turngate.store.locks import Locks
+from turngate.store.records import StoreError, already_claimed
+from turngate.store.sealing import seal_stored
+from turngate.store.sql import Job, Row, migrations
+
+log = logging.getLogger(__name__)
+FILE_NAME = "store.sqlite"
+BUSY_STEP_MS = 5
+DAMAGE = apsw.CorruptError, apsw.NotADBError, msgspec.DecodeError, UnicodeDecodeError
+"""What reading a damaged store raises."""
+
+
+class _LocalKeys:
+    """A home's keys for jobs that run outside the loop, and so may block."""
+
+    def __init__(self, folder: KeyFolder) -> None:
+        self._folder = folder
+
+    async def for_sealing(self) -> SealingKey:
+        return self._folder.for_sealing()
+
+    async def find(self, key_id: str) -> SealingKey | None:
+        return self._folder.find(key_id)
+
+
+class SqliteConnection:
+    """What a job gets on SQLite. Nothing here suspends, so a job runs to its end in one step."""
+
+    def __init__(self, path: Path | None, locks: Locks, keys: KeyFolder | None) -> None:
+        """Opens a store, or makes one, in the current format. With no path it lives in memory."""
+        self.keys = _LocalKeys(keys) if keys and path else None
+        self._locks = locks
+        if path:
+            _make_private(path)
+        self.raw = apsw.Connection(str(path or ":memory:"))
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.raw.close(force=True)
+
+    def perform(self, job: Job[Any]) -> Any:
+        try:
+            job(self).send(None)
+        except StopIteration as end:
+            return end.value
+        raise RuntimeError("a job of the store may await only its connection")
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Commits the block, or rolls it back. apsw's own would hide the error of a full disk."""
+        self.raw.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.raw.execute("COMMIT")
+        finally:
+            if self.raw.in_transaction:
+                self.raw.execute("ROLLBACK")
+
+    def rewrite(self) -> None:
+        """Seals what is in clear, then writes the file anew without any text that it has dropped.
+
+        From then on the file can shrink in small steps. Others' writes wait until this is done.
+        """
+        if keys := self.keys:
+            with self.transaction():
+                self.perform(lambda db: seal_stored(db.fetch, keys))
+        self.raw.execute("PRAGMA auto_vacuum = incremental; VACUUM")
+
+    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
+        return _whole(self.raw.execute(sql, values).fetchall())
+
+    async def fetch_up_to(self, max_bytes: int, sql: str, *values: Any) -> Sequence[Row]:
+        found: list[Row] = []
+        # An unfinished query would hold on to an old snapshot.
+        with contextlib.closing(self.raw.execute(sql, values)) as cursor:
+            for row in cursor:
+                found.append(row)
+                max_bytes -= len(row[-1])
+                if max_bytes < 0:
+                    break
+        return _whole(found)
+
+    async def run(self, sql: str, rows: Sequence[Row]) -> None:
+        self.raw.executemany(sql, rows).fetchall()
+
+    def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
+        return f"IN (SELECT value FROM json_each({bind(msgspec.json.encode(members).decode())}))"
+
+    async def claim(self, name: str) -> None:
+        if not self._locks.take(name):
+            raise already_claimed(name)
+
+    async def is_claimed(self, name: str) -> bool:
+        return self._locks.is_taken(name)
+
+    async def discard_history(self, thread_id: str) -> None:
+        await self.fetch("INSERT INTO deletions VALUES (?1)", thread_id)
+
+    def _prepare(self) -> None:
+        self.raw.set_busy_timeout(BUSY_STEP_MS)
+        steps = migrations(self.raw.pragma("user_version"), "sqlite")
+        if not self.raw.pragma("page_count"):
+            self.raw.pragma("auto_vacuum", "incremental")
+        self.raw.pragma("journal_mode", "wal")
+        self.raw.pragma("synchronous", "full")
+        self.raw.pragma("journal_size_limit", 16 << 20)
+        self.raw.pragma("secure_delete", "on")
+        for number, step in steps:
+            with self.transaction():
+                self.raw.execute(step)
+                self.raw.pragma("user_version", number)
+        if not self.raw.pragma("auto_vacuum"):  # as in format 4
+            try:
+                self.rewrite()
+            except apsw.BusyError:
+                raise
+            except (apsw.Error, OSError, *DAMAGE) as error:
+                log.warning(
+                    "%s could not be rewritten, so it may hold deleted text and credentials until"
+                    " a later start succeeds; see `turngate doctor`: %s",
+                    self.raw.filename,
+                    error,
+                )
+
+
+def store_files(path: Path) -> list[Path]:
+    """A database, its write-ahead log and that log's index."""
+    real = path.resolve()
+    return [real.with_name(real.name + suffix) for suffix in ("", "-wal", "-shm")]
+
+
+def recovery_advice(folder: Path | None) -> str:
+    return f"stop its servers, then run `turngate store recover {shlex.quote(str(folder))}`"
+
+
+def damaged(folder: Path | None, cause: object) -> StoreError:
+    return StoreError(f"it is damaged ({cause}); {recovery_advice(folder)}")
+
+
+def has_lost_its_start(path: Path) -> bool:
+    """Whether the file is empty while its log is not. SQLite would delete the log unread."""
+    database, wal, _ = store_files(path)
+    return database.exists() and wal.exists() and database.stat().st_size == 0 < wal.stat().st_size
+
+
+def _make_private(path: Path) -> None:
+    if has_lost_its_start(path):
+        raise apsw.CorruptError("the file is empty")
+    database, wal, index = store_files(path)
+    privacy.make_file(database)
+    for each in (database, wal, index):  # SQLite gives a new log the database's mode
+        privacy.restrict(each, 0o600)
+
+
+def _whole(rows: Sequence[Row]) -> Sequence[Row]:
+    """SQLite cannot tell when the last page of a long value is zeroed. No JSON ends that way."""
+    for row in rows:
+        if type(row[-1]) is bytes and row[-1].endswith(b"\0\0"):
+            raise apsw.CorruptError("the end of a record is zeroed")
+    return rows
