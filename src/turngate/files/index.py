@@ -26,11 +26,22 @@ _Test = Callable[[str], object]
 
 
 class _Entry(NamedTuple):
+    """A path below a root, with the forms of it that a query is tested against."""
+
     root: str
     path: str
     folded: str
     name: str
     initials: str
+
+
+class _Match(NamedTuple):
+    """A path that fits a query, with its score and the positions of the matched letters."""
+
+    root: str
+    path: str
+    points: int
+    indices: list[int]
 
 
 class _Shelf:
@@ -42,23 +53,29 @@ class _Shelf:
 
 
 class _Tier:
-    """The paths whose value in `column` passes `fits`. Each such value holds `text`."""
+    """One kind of match: paths whose value in `column` holds `text` and passes `fits`."""
 
     def __init__(self, column: str, text: str, fits: _Test) -> None:
-        self.column, self.text, self.fits = column, text, fits
+        self.column = column
+        self.text = text
+        self.fits = fits
         self.room = _PER_TIER
 
 
 class PathIndex:
+    """The paths below some roots. It can be searched while it is still being filled."""
+
     def __init__(self, roots: list[str], pool: Executor) -> None:
         self.size = 0
         self.truncated = False
-        self._roots, self._pool = list(dict.fromkeys(roots)), pool
+        self._roots = list(dict.fromkeys(roots))
+        self._pool = pool
         self._shelves: dict[int, list[_Shelf]] = {}
 
     async def fill(self) -> None:
         """Walk the roots. A search meanwhile sees what has been found so far."""
-        loop, walk = asyncio.get_running_loop(), _walk(self._roots)
+        loop = asyncio.get_running_loop()
+        walk = _walk(self._roots)
         while batch := await loop.run_in_executor(self._pool, list, itertools.islice(walk, _BATCH)):
             for entry in batch:
                 if self.size == MAX_PATHS:
@@ -77,15 +94,17 @@ class PathIndex:
     async def search(self, query: str) -> list[FuzzyFileSearchResult]:
         if not (words := list(dict.fromkeys(fold(query).split()))):
             return []
-        scored: list[tuple[int, list[int], str, str]] = []
+        scored: list[_Match] = []
         slice_end = time.perf_counter() + _SLICE_SECONDS
         for candidate in self._candidates(words):
             if candidate:
-                scored.append((*score(words, candidate[1]), *candidate))
+                root, path = candidate
+                points, indices = score(words, path)
+                scored.append(_Match(root=root, path=path, points=points, indices=indices))
             if time.perf_counter() > slice_end:
                 await asyncio.sleep(0)
                 slice_end = time.perf_counter() + _SLICE_SECONDS
-        scored.sort(key=lambda each: (-each[0], len(each[3]), each[3], each[2]))
+        scored.sort(key=lambda each: (-each.points, len(each.path), each.path, each.root))
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._pool, _describe, scored[:MAX_RESULTS])
 
@@ -116,18 +135,21 @@ class PathIndex:
 
 
 def _where(test: _Test, column: list[str], rows: list[int]) -> Iterator[int]:
+    """The rows whose value in the column passes the test."""
     values = column if len(rows) == len(column) else map(column.__getitem__, rows)
     return itertools.compress(rows, map(test, values))
 
 
 def _in_order(word: str) -> _Test:
+    """A test of whether a text has the word's letters in order."""
     # Possessive, so the time is linear in the path's length whatever the query.
     return re.compile("".join(f"[^{each}]*+{each}" for each in map(re.escape, word))).match
 
 
 def _tiers(words: list[str]) -> list[_Tier]:
-    """From the most telling kind of match to the least."""
-    longest, tail = max(words, key=len), words[-1].rpartition("/")[2]
+    """The kinds of match for a query, from the most telling to the least."""
+    longest = max(words, key=len)
+    tail = words[-1].rpartition("/")[2]
     return [
         _Tier("names", tail, re.compile(rf"{re.escape(tail)}(?:\.|$)").match),
         _Tier("names", tail, lambda name: tail in name),
@@ -142,7 +164,8 @@ def _walk(roots: list[str]) -> Iterator[_Entry]:
     import rignore
 
     for root in roots:
-        if not os.path.isdir(base := os.path.realpath(root)):
+        base = os.path.realpath(root)
+        if not os.path.isdir(base):
             continue
         prefix = len(base.rstrip("/")) + 1
         walker = iter(rignore.walk(base, ignore_hidden=False, overrides=["!.git"]))  # type: ignore[arg-type]
@@ -157,10 +180,11 @@ def _walk(roots: list[str]) -> Iterator[_Entry]:
                 folded = fold(path)
                 initials = fold("".join(WORD_START.findall(path)))
                 folded = path if folded == path else folded  # one string instead of two
-                yield _Entry(root, path, folded, folded.rpartition("/")[2], initials)
+                name = folded.rpartition("/")[2]
+                yield _Entry(root=root, path=path, folded=folded, name=name, initials=initials)
 
 
-def _describe(scored: list[tuple[int, list[int], str, str]]) -> list[FuzzyFileSearchResult]:
+def _describe(scored: list[_Match]) -> list[FuzzyFileSearchResult]:
     return [
         FuzzyFileSearchResult(
             root=root,
@@ -170,5 +194,5 @@ def _describe(scored: list[tuple[int, list[int], str, str]]) -> list[FuzzyFileSe
             score=points,
             indices=indices,
         )
-        for points, indices, root, path in scored
+        for root, path, points, indices in scored
     ]

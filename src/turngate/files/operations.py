@@ -15,7 +15,7 @@ MAX_DIRECTORY_ENTRIES = 100_000
 
 
 class RefusedError(OSError):
-    """The request is at fault, not the disk. `reason` is for clients to rely on."""
+    """A file request that is itself at fault, not the disk. Clients may rely on `reason`."""
 
     def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
@@ -31,7 +31,7 @@ def read_file(path: str, limit: int) -> bytes:
 
 
 def write_file(path: str, content: BinaryIO, mode: int | None = None, *, sync: bool = True) -> None:
-    """Write through any symlink. If the disk fills up, the old content stays."""
+    """Writes a file, through any symlink. If the disk fills up, the old content stays."""
     path = os.path.realpath(path)
     try:
         existing = _open_regular(path, "r+b")  # which also proves the right to write
@@ -54,7 +54,7 @@ def write_file(path: str, content: BinaryIO, mode: int | None = None, *, sync: b
 
 
 def _overwrite(file: BinaryIO, content: BinaryIO, old_size: int) -> None:
-    """Keeps the inode. What lies past the old end goes first, since only that needs new space."""
+    """Writes a file in place. What lies past the old end goes first, as only that needs space."""
 
     def write_from(offset: int) -> int:
         content.seek(offset)
@@ -134,7 +134,7 @@ def remove(path: str, recursive: bool, force: bool) -> None:
 
 
 def copy(source: str, destination: str, recursive: bool) -> None:
-    """A symlink is copied as a link, and a directory merges into one that exists."""
+    """Copies a file or a tree. A symlink stays a link, and a directory merges into another."""
     if stat.S_ISDIR(os.lstat(source).st_mode):
         if not recursive:
             message = "fs/copy requires recursive: true when sourcePath is a directory"

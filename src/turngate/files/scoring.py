@@ -2,26 +2,35 @@
 
 import re
 
-_LETTER, _WORD_START, _ADJACENT, _IN_NAME = 16, 13, 12, 4
-_GAP, _MAX_GAP = 3, 8
-_NAME_PREFIX, _WHOLE_STEM, _WHOLE_NAME = 24, 24, 24
+_LETTER = 16
+_WORD_START = 13
+_ADJACENT = 12
+_IN_NAME = 4
+_GAP = 3
+_MAX_GAP = 8
+_NAME_PREFIX = 24
+_WHOLE_STEM = 24
+_WHOLE_NAME = 24
 
 WORD_START = re.compile(r"(?<![^\W_])[^\W_]|(?<=[a-z])[A-Z]|(?<=[A-Z])[A-Z](?=[a-z])")
 
 
 def fold(text: str) -> str:
-    """Lower case with each letter in its place: the dotted I alone would become two."""
+    """Puts text in lower case and keeps its length. `lower` alone makes two of the dotted I."""
     return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")
 
 
 def score(words: list[str], path: str) -> tuple[int, list[int]]:
     """The score and the matched positions, for folded words that all occur in the path."""
-    folded, name_at = fold(path), path.rfind("/") + 1
+    folded = fold(path)
+    name_at = path.rfind("/") + 1
     starts = {match.start() for match in WORD_START.finditer(path)}
-    total, indices = 0, set[int]()
+    total = 0
+    indices: set[int] = set()
     for word in words:
-        points, positions = _align(word, folded, starts, name_at)
-        name, tail = folded[name_at:], word.rpartition("/")[2]
+        points, positions = _align(word, folded, starts=starts, name_at=name_at)
+        name = folded[name_at:]
+        tail = word.rpartition("/")[2]
         if tail and name.startswith(tail):
             points += _NAME_PREFIX + _WHOLE_NAME * (name == tail)
             points += _WHOLE_STEM * (tail in (name, name.partition(".")[0]))
@@ -30,14 +39,15 @@ def score(words: list[str], path: str) -> tuple[int, list[int]]:
     return total, sorted(indices)
 
 
-def _align(word: str, text: str, starts: set[int], name_at: int) -> tuple[int, tuple[int, ...]]:
+def _align(word: str, text: str, *, starts: set[int], name_at: int) -> tuple[int, tuple[int, ...]]:
     """The best placing of the word: for each place of a letter, the best way to get there."""
     ways: list[tuple[int, int, tuple[int, ...]]] = [(-1, 0, ())]
     for letter in word:
         extended = []
         at = ways[0][0]
         while (at := text.find(letter, at + 1)) >= 0:
-            best, best_positions = -1, ways[0][2]
+            best = -1
+            best_positions = ways[0][2]
             for previous, points, positions in ways:
                 if previous >= at:
                     break
@@ -45,7 +55,8 @@ def _align(word: str, text: str, starts: set[int], name_at: int) -> tuple[int, t
                     gap = at - previous - 1
                     points += -min(_GAP + gap // 2, _MAX_GAP) if gap else _ADJACENT
                 if points > best:
-                    best, best_positions = points, positions
+                    best = points
+                    best_positions = positions
             best += _LETTER + _WORD_START * (at in starts) + _IN_NAME * (at >= name_at)
             extended.append((at, best, (*best_positions, at)))
         # Keeps the work small on a path that repeats a letter. The first way rules out nothing.

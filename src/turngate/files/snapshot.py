@@ -14,12 +14,15 @@ CLOCK_TICK_SECONDS = 0.012
 
 
 def stamp(status: os.stat_result) -> Stamp:
+    """What differs between two states of a file: its times, its size and its inode."""
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
 class Snapshot(NamedTuple):
+    """The state of a watched path at one moment, and where the OS would report a change."""
+
     stamps: dict[str, Stamp]
-    """Of the path itself and, for a directory, of its direct children."""
+    """Those of the path itself and, for a directory, of its direct children."""
     anchors: frozenset[str]
     """The real directories in which the OS reports a change to these."""
 
@@ -29,13 +32,14 @@ class Snapshot(NamedTuple):
 
 
 def take_snapshot(path: str) -> Snapshot:
-    """Raises `OSError` for a directory that cannot be listed."""
+    """Looks at a path now. Raises `OSError` for a directory that cannot be listed."""
     stamps: dict[str, Stamp] = {}
     anchors = {_nearest_directory(path)}
     if os.path.islink(path):
         anchors.add(_nearest_directory(os.path.dirname(path)))
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        stamps[path] = _own_stamp(status := os.stat(path))
+        status = os.stat(path)
+        stamps[path] = _own_stamp(status)
         for entry in list_directory(path) if stat.S_ISDIR(status.st_mode) else ():
             with contextlib.suppress(FileNotFoundError):
                 stamps[entry.path] = _own_stamp(entry.stat(follow_symlinks=False))

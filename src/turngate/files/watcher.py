@@ -10,6 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from turngate.files.snapshot import CLOCK_TICK_SECONDS, Snapshot, take_snapshot
@@ -27,27 +28,37 @@ _STEP_MS = 50
 
 
 class Watch:
+    """One registration of a callback for a path. It lasts until it is closed."""
+
     def __init__(self, watcher: "Watcher", path: str, changed: Callable[[list[str]], None]) -> None:
-        self._watcher, self.path, self.changed = watcher, path, changed
+        self._watcher = watcher
+        self.path = path
+        self.changed = changed
 
     def close(self) -> None:
         self._watcher._release(self)
 
 
 class _Target:
+    """A watched path, its last snapshot, and all who watch it."""
+
     def __init__(self, path: str, snapshot: Snapshot) -> None:
-        self.path, self.snapshot = path, snapshot
+        self.path = path
+        self.snapshot = snapshot
         self.watches: set[Watch] = set()
 
 
 class Watcher:
+    """Tells callbacks of changes to paths. One task follows them all, while there are any."""
+
     def __init__(self, tasks: Supervisor) -> None:
         self.polling = False
         """True while the OS refuses to watch."""
         self._tasks = tasks
         self._targets: dict[str, _Target] = {}
         self._outdated = threading.Event()
-        self._running = self._closed = False
+        self._running = False
+        self._closed = False
         self._pool = ThreadPoolExecutor(3, "turngate-watcher")
 
     @property
@@ -66,7 +77,8 @@ class Watcher:
         if path not in self._targets:
             self._targets[path] = _Target(path, snapshot)
             self._outdated.set()
-        self._targets[path].watches.add(watch := Watch(self, path, changed))
+        watch = Watch(self, path, changed)
+        self._targets[path].watches.add(watch)
         if not self._running:
             self._running = True
             self._tasks.spawn("watch files", self._follow())
@@ -96,7 +108,8 @@ class Watcher:
                 await self._listen_until_outdated()
         finally:
             self._outdated.set()
-            self._running = self.polling = False
+            self._running = False
+            self.polling = False
 
     async def _listen_until_outdated(self) -> None:
         anchors = {each for target in self._targets.values() for each in target.snapshot.anchors}
@@ -108,9 +121,16 @@ class Watcher:
             return
         self.polling = False
         await self._compare(self._targets.values())
+        listen = partial(
+            notifier.watch,
+            debounce_ms=_STEP_MS,
+            step_ms=_STEP_MS,
+            timeout_ms=0,
+            stop_event=self._outdated,
+        )
         while not self._outdated.is_set():
             try:
-                events = await self._run(notifier.watch, _STEP_MS, _STEP_MS, 0, self._outdated)
+                events = await self._run(listen)
             except RuntimeError:
                 return  # it gives up for good on a name that is not UTF-8
             if isinstance(events, str):
@@ -149,7 +169,14 @@ def _open_notifier(directories: list[str]) -> "RustNotify":
     # Not `awatch`: it does not say when it has started, and takes settings from the environment.
     from watchfiles._rust_notify import RustNotify
 
-    return RustNotify(directories, False, False, 0, False, False)
+    return RustNotify(
+        directories,
+        debug=False,
+        force_polling=False,
+        poll_delay_ms=0,
+        recursive=False,
+        ignore_permission_denied=False,
+    )
 
 
 def _look_again(targets: list[_Target]) -> list[tuple[_Target, Snapshot, list[str]]]:

@@ -38,6 +38,8 @@ _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 class AnthropicApi(Api):
+    """One exchange on `/v1/messages`, with Anthropic's rules for roles, blocks and signatures."""
+
     name = "anthropic"
     call_id_pattern = r"[a-zA-Z0-9_-]+"
     overflow = RefusalStep(400, "prompt is too long: 208310 tokens > 200000 maximum")
@@ -45,7 +47,8 @@ class AnthropicApi(Api):
     _called = False
 
     def decode(self, request: RecordedRequest) -> None:
-        body, thinking = request.body, request.body.get("thinking", {})
+        body = request.body
+        thinking = request.body.get("thinking", {})
         require("anthropic-version" in request.headers, "anthropic-version: header is required")
         require(body["max_tokens"] > thinking.get("budget_tokens", 0), "max_tokens is too low")
         has_beta = "thinking-binding-controls" in request.headers.get("anthropic-beta", "")
@@ -96,7 +99,8 @@ class AnthropicApi(Api):
         stop = event("content_block_stop", index=self._index)
         if kind != "thought":
             return stop
-        self.issued.add((signature := new_id("signature")) + whole)
+        signature = new_id("signature")
+        self.issued.add(signature + whole)
         return self._delta(type="signature_delta", signature=signature) + stop
 
     def call(self, call_id: str, name: str, arguments: str) -> bytes:
@@ -152,7 +156,8 @@ def _text(block: Json) -> str:
 def _part(block: Json) -> Part:
     if block["type"] != "image":
         return Text(_text(block))
-    if (source := block["source"])["type"] == "url":
+    source = block["source"]
+    if source["type"] == "url":
         return Image(source["url"])
     require(source["media_type"] in _IMAGE_TYPES, f"unknown media type {source['media_type']}")
     return Image(f"data:{source['media_type']};base64,{source['data']}")

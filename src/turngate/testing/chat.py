@@ -35,6 +35,8 @@ _MAY_FOLLOW = {
 
 
 class ChatApi(Api):
+    """One exchange on `/v1/chat/completions`, where roles must take turns."""
+
     name = "chat"
     call_id_pattern = r".{1,40}"
     overflow = RefusalStep(
@@ -50,7 +52,8 @@ class ChatApi(Api):
         for tool in body.get("tools", ()):
             require(tool["type"] == "function", f"unknown tool type {tool['type']}")
             read_tool(request, tool["function"]["name"], tool["function"]["parameters"])
-        messages, previous = body["messages"], None
+        messages = body["messages"]
+        previous = None
         if messages[0]["role"] == "system":
             read_system(request, messages[0]["content"])
             messages = messages[1:]
@@ -98,7 +101,8 @@ class ChatApi(Api):
             {"id": call_id, "type": "function", "function": {"name": name, "arguments": ""}},
             *({"function": {"arguments": half}} for half in halves(arguments)),
         ]
-        index, self._calls = self._calls, self._calls + 1
+        index = self._calls
+        self._calls += 1
         return b"".join(self._delta(tool_calls=[{"index": index, **piece}]) for piece in pieces)
 
     def fail(self, failure: FailureStep) -> bytes:

@@ -32,16 +32,22 @@ _APIS: dict[str, type[Api]] = {
 
 
 class ScriptedModel:
+    """A server for all three model APIs, which plays queued replies and records each request.
+
+    It listens on a loopback port inside `async with`.
+    """
+
     url: str
-    """Ends in `/v1`."""
+    """Its base URL, which ends in `/v1`."""
 
     def __init__(self, key: str | None = None, models: Sequence[str] = ("scripted-model",)) -> None:
-        self.key, self.models = key, list(models)
+        self.key = key
+        self.models = list(models)
         self.requests: list[RecordedRequest] = []
-        """Those that it accepted."""
+        """The requests that it accepted."""
         self.rejections: list[str] = []
         self.respond: Callable[[RecordedRequest], Step | Sequence[Step]] = lambda _: say("ok")
-        """Answers when no reply is queued."""
+        """Gives the answer to a request for which no reply is queued."""
         self._replies: deque[Sequence[Step]] = deque()
         self._issued: set[str] = set()
         self._arrived = asyncio.Condition()
@@ -64,7 +70,7 @@ class ScriptedModel:
         await self._runner.cleanup()
 
     def config(self, wire_api: str = "responses", name: str = "scripted") -> dict[str, Any]:
-        """Overrides for `AppServer(config=...)` that select this model."""
+        """The overrides for `AppServer(config=...)` that select this model."""
         provider = {"name": name, "base_url": self.url, "wire_api": wire_api}
         if self.key:
             provider["experimental_bearer_token"] = self.key
@@ -83,7 +89,8 @@ class ScriptedModel:
 
     def _wrong_key(self, http: web.Request) -> RefusalStep | None:
         bearer = http.headers.get("authorization", "").removeprefix("Bearer ")
-        if self.key is None or self.key == (given := http.headers.get("x-api-key", bearer)):
+        given = http.headers.get("x-api-key", bearer)
+        if self.key in (None, given):
             return None
         self.rejections.append("wrong key")
         return RefusalStep(401, f"Incorrect API key provided: {given}", "invalid_api_key")
@@ -95,11 +102,14 @@ class ScriptedModel:
         return web.json_response({"object": "list", "data": data})
 
     async def _answer(self, api_type: type[Api], http: web.Request) -> web.StreamResponse:
-        api, body = api_type(self._issued), await http.read()
+        api = api_type(self._issued)
+        body = await http.read()
         if refusal := self._wrong_key(http):
             return _refuse(api, refusal)
         try:
-            request = RecordedRequest(api.name, json.loads(body), http.headers, http.query)
+            request = RecordedRequest(
+                wire_api=api.name, body=json.loads(body), headers=http.headers, query=http.query
+            )
             api.decode(request)
             api.check(request)
         except (RejectedError, LookupError, TypeError, ValueError) as error:
@@ -143,15 +153,18 @@ async def _play(api: Api, steps: Sequence[Any], http: web.Request) -> web.Stream
 
 
 async def _stream(api: Api, steps: Sequence[Step], response: web.StreamResponse) -> bool:
-    """False if the connection is to be cut."""
-    tokens, kind, said = UsageStep(10, 5, 0), "", list[str]()
+    """Writes the steps as events. Returns False if the connection is to be cut."""
+    tokens = UsageStep(10, 5, 0)
+    kind = ""
+    said: list[str] = []
 
     def switch(to: str) -> bytes:
         nonlocal kind, said
         if to == kind:
             return b""
         closing = api.close(kind, "".join(said)) if kind else b""
-        kind, said = to, []
+        kind = to
+        said = []
         return closing + (api.open(to) if to else b"")
 
     for step in steps:

@@ -16,6 +16,8 @@ from turngate.testing.wire import Api, RecordedRequest, event, halves, new_id, r
 
 
 class ResponsesApi(Api):
+    """One exchange on `/v1/responses`, which takes back only reasoning that it gave out."""
+
     name = "responses"
     call_id_pattern = r".{1,64}"
     overflow = RefusalStep(
@@ -29,7 +31,8 @@ class ResponsesApi(Api):
         for tool in request.body.get("tools", ()):
             require(tool["type"] == "function", f"unknown tool type {tool['type']}")
             read_tool(request, tool["name"], tool["parameters"])
-        request.history = history = [self._entry(item) for item in request.body["input"]]
+        history = [self._entry(item) for item in request.body["input"]]
+        request.history = history
         for entry, following in zip(history, [*history[1:], None], strict=False):
             if isinstance(entry, Reasoning):
                 said = isinstance(following, Message) and following.role == "assistant"
@@ -67,7 +70,8 @@ class ResponsesApi(Api):
     def close(self, kind: str, whole: str) -> bytes:
         if kind == "text":
             return self._done(content=[{"type": "output_text", "text": whole, "annotations": []}])
-        self.issued.add(proof := new_id("encrypted"))
+        proof = new_id("encrypted")
+        self.issued.add(proof)
         return self._done(
             summary=[{"type": "summary_text", "text": whole}], encrypted_content=proof
         )
@@ -97,7 +101,8 @@ class ResponsesApi(Api):
         return event(f"response.{status}", response=response)
 
     def _add(self, **item: object) -> bytes:
-        self._item, self._index = item, self._index + 1
+        self._item = item
+        self._index += 1
         return event("response.output_item.added", output_index=self._index, item=item)
 
     def _delta(self, of: str, text: str, **place: int) -> bytes:

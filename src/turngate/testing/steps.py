@@ -8,12 +8,16 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class TextStep:
+    """A piece of a message or of reasoning, sent as one delta for each fragment."""
+
     kind: Literal["text", "thought"]
     fragments: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class CallStep:
+    """A tool call. Without a `call_id`, it gets a new one."""
+
     name: str
     arguments: str
     call_id: str | None
@@ -21,6 +25,8 @@ class CallStep:
 
 @dataclass(frozen=True)
 class UsageStep:
+    """The token counts that the answer reports at its end."""
+
     input: int
     output: int
     cached: int
@@ -28,6 +34,8 @@ class UsageStep:
 
 @dataclass(frozen=True)
 class RefusalStep:
+    """An HTTP error that is sent instead of a stream."""
+
     status: int
     message: str
     code: str | None = None
@@ -36,6 +44,8 @@ class RefusalStep:
 
 @dataclass(frozen=True)
 class FailureStep:
+    """An error event that ends a stream which has begun."""
+
     message: str
     code: str
 
@@ -52,29 +62,32 @@ Step = (
 
 
 def say(*fragments: str) -> Step:
-    """Text, a delta for each fragment. Steps in a row, also around a pause, are one message."""
+    """Send text, a delta for each fragment. Steps in a row, even past a pause, are one message."""
     return TextStep("text", fragments)
 
 
 def think(*fragments: str) -> Step:
+    """Send reasoning, a delta for each fragment."""
     return TextStep("thought", fragments)
 
 
 def call(name: str, /, **arguments: object) -> Step:
+    """Call a tool with these arguments."""
     return CallStep(name, json.dumps(arguments), None)
 
 
 def raw_call(name: str, arguments: str, call_id: str | None = None) -> Step:
-    """A call with its arguments as written, which need not be JSON."""
+    """Call a tool with its arguments as written, which need not be JSON."""
     return CallStep(name, arguments, call_id)
 
 
 def usage(input: int = 0, output: int = 0, cached: int = 0) -> Step:
-    """`cached` is part of `input`. Without this step an answer uses 10 in and 5 out."""
+    """Report token counts, where `cached` is part of `input`. The default is 10 in and 5 out."""
     return UsageStep(input, output, cached)
 
 
 def pause(until: asyncio.Event) -> Step:
+    """Send nothing more until the event is set."""
     return until
 
 
@@ -86,17 +99,17 @@ def cut() -> Step:
 def refuse(
     status: int, message: str, code: str | None = None, retry_after: float | None = None
 ) -> Step:
-    """An HTTP error instead of a stream. Only pauses may come before it."""
-    return RefusalStep(status, message, code, retry_after)
+    """Answer with an HTTP error instead of a stream. Only pauses may come before it."""
+    return RefusalStep(status, message, code=code, retry_after=retry_after)
 
 
 def fail(message: str, code: str = "server_error") -> Step:
-    """An error in mid-stream."""
+    """End the stream with an error event."""
     return FailureStep(message, code)
 
 
 def overflow() -> Step:
-    """The API's own error for a history that is too long."""
+    """Answer with the API's own error for a history that is too long."""
     return "overflow"
 
 

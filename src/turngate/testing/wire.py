@@ -14,6 +14,8 @@ from turngate.testing.steps import FailureStep, RefusalStep, UsageStep
 
 @dataclass
 class RecordedRequest:
+    """A request that the scripted model got, both as it was sent and decoded."""
+
     wire_api: str
     body: Json = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
@@ -21,7 +23,7 @@ class RecordedRequest:
     instructions: str = field(default="", repr=False)
     tools: list[str] = field(default_factory=list)
     history: list[Entry] = field(default_factory=list)
-    """Decoded into the neutral form, so that one test can serve every API."""
+    """The conversation in the neutral form, so that one test can serve every API."""
 
     def texts(self, role: str) -> list[str]:
         """The text of each message of a role."""
@@ -35,7 +37,7 @@ class RecordedRequest:
 
 
 class RejectedError(Exception):
-    """The real API would answer 400."""
+    """A request breaks a rule for which the real API would answer 400."""
 
 
 class Api:
