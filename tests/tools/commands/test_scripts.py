@@ -115,6 +115,21 @@ def test_a_description_never_hides_a_change(script, actions):
     assert [tuple(action.values()) for action in described] == actions
 
 
+@pytest.mark.parametrize("count", [10, 100, 1000, 100_000])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda count: "head -n 3" + " a" * count,
+        lambda count: "cat" + " -n" * count + " a" * count,
+        lambda count: "cd a; " * count + "cat a; " * count,
+        lambda count: f"cd {'a' * count}; cat" + " a" * count,
+    ],
+)
+def test_a_description_grows_no_faster_than_its_script(make, count):
+    script = make(count)
+    assert len(msgspec.json.encode(describe(script, Path("/w")))) < len(script) + 40_000
+
+
 @pytest.mark.parametrize(
     ("script", "suggested", "offered"),
     [

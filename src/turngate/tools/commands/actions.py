@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from turngate.protocol.changes import (
@@ -11,6 +12,7 @@ from turngate.protocol.changes import (
     SearchAction,
     UnknownAction,
 )
+from turngate.protocol.encoding import encode
 from turngate.tools.commands.reading import command_only_reads
 from turngate.tools.commands.words import simple_commands
 
@@ -32,22 +34,32 @@ _FLAGS_WITH_A_VALUE = {
     }.items()
 }
 _FILTERS = frozenset(["cut", "sort", "tr", "uniq", "wc"])
+_LONGEST_SCRIPT_CHARS = 8 << 10
+_LONGEST_SUMMARY_BYTES = 32 << 10
+"""The action for each file repeats its command and its folder, so a summary needs a bound."""
 
 
 def describe(script: str, cwd: Path) -> list[CommandAction]:
-    """One unknown part makes the whole unknown, so that a summary never hides a change."""
+    """Sum up a script, or call the whole of it unknown, so that a summary never hides a change."""
+    if len(script) > _LONGEST_SCRIPT_CHARS:
+        return [UnknownAction(script)]
     actions: list[CommandAction] = []
+    room = _LONGEST_SUMMARY_BYTES
     for argv in simple_commands(script) or []:
         if argv[0] == "cd" and len(argv) == 2 and not argv[1].startswith("-"):
             cwd /= argv[1]
         elif command_only_reads(argv) and (found := _actions(argv, cwd)) is not None:
-            actions += found
+            for action in found:
+                room -= len(encode(action))
+                if room < 0:
+                    return [UnknownAction(script)]
+                actions.append(action)
         else:
             return [UnknownAction(script)]
     return actions or [UnknownAction(script)]
 
 
-def _actions(argv: list[str], cwd: Path) -> list[CommandAction] | None:
+def _actions(argv: list[str], cwd: Path) -> Iterable[CommandAction] | None:
     program, command = argv[0], shlex.join(argv)
     if program in _FILTERS:
         return []
@@ -65,10 +77,10 @@ def _actions(argv: list[str], cwd: Path) -> list[CommandAction] | None:
         if query is None and operands and "-f" not in argv:
             query = operands.pop(0)
         return [SearchAction(command, query, next(iter(operands), None))]
-    return [
+    return (
         ReadAction(command, os.path.basename(file), os.path.normpath(cwd / file))
         for file in (operands[1:] if program == "sed" else operands)
-    ]
+    )
 
 
 def _value(argv: list[str], *flags: str) -> str | None:
