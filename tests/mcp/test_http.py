@@ -67,6 +67,14 @@ async def test_a_huge_reply_and_a_lost_server_fail_with_the_cause(web, user):
     assert "connection" in (await failure(echo(user, thread))).lower()
 
 
+@pytest.mark.parametrize("line_end", [None, "\n", "\r\n", "\r"])
+async def test_a_reply_of_too_many_parts_fails_its_call_alone(web, user, line_end):
+    web.line_end = line_end
+    thread = await ready_thread(user, "web")
+    assert "more than 2000 parts" in await failure(echo(user, thread, parts=2001))
+    assert len((await echo(user, thread, parts=2000))["result"]["content"]) == 2000
+
+
 @pytest.mark.parametrize("oauth", [{}, {"client_id": "known"}])
 async def test_a_login_connects_loaded_threads_and_its_tokens_refresh(
     web, user, start_agent, configure, home, oauth

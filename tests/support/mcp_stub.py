@@ -54,6 +54,8 @@ def call(request):
             said = os.getpid()
         case "env":
             said = json.dumps({"cwd": os.getcwd(), **os.environ})
+        case "reply" if "times" in given:
+            return {"content": given["content"] * given["times"]}
         case "reply":
             return given
         case "crash":

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import secrets
 
 from aiohttp import web
@@ -12,6 +13,8 @@ class WebServer:
     def __init__(self):
         self.guarded = False
         self.forgotten_status = 404
+        self.line_end = None
+        """If set, it answers with an event whose lines end so."""
         self.sessions, self.access_tokens, self.refresh_tokens = set(), set(), set()
         self.clients = {"known": None}
         """The redirect address of each. One registered beforehand may use any."""
@@ -57,8 +60,15 @@ class WebServer:
         else:
             self.calls.append(given := message["params"]["arguments"])
             text = given.get("text", "") * given.get("times", 1)
-            result = {"content": [{"type": "text", "text": text}]}
+            result = {"content": [{"type": "text", "text": text}] * given.get("parts", 1)}
         reply = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        if self.line_end:
+            lines = [
+                "id: 1",
+                *(f"data: {line}" for line in json.dumps(reply, indent=0).split("\n")),
+            ]
+            headers = {"mcp-session-id": session, "content-type": "text/event-stream"}
+            return web.Response(body=self.line_end.join([*lines, "", ""]).encode(), headers=headers)
         return web.json_response(reply, headers={"mcp-session-id": session})
 
     async def _goodbye(self, request):

@@ -15,6 +15,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from turngate.config.home import Home
 from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
+from turngate.mcp.sdk.screening import screened, screened_events
 from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 15
@@ -98,8 +99,8 @@ async def _hurry_goodbye(request: httpx2.Request) -> None:
 
 
 async def _inspect(line: TransportHealth, response: httpx2.Response) -> None:
-    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-        response.stream = _Bounded(response.stream, line)
+    has_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+    response.stream = _Screened(response.stream, line, has_events=has_events)
     if response.request.method == "POST":
         line.note = f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
         # Many servers say 400 where the standard says 404, once they have forgotten a session.
@@ -107,16 +108,24 @@ async def _inspect(line: TransportHealth, response: httpx2.Response) -> None:
             line.lose(line.failure("it refused the session"))
 
 
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: Any, line: TransportHealth) -> None:
-        self._stream, self._line = stream, line
+class _Screened(httpx2.AsyncByteStream):
+    """A response's body, with each message in it held to the limits."""
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._stream:
-            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                raise self._line.failure(TOO_LARGE)
-            yield chunk
+    def __init__(self, stream: Any, line: TransportHealth, *, has_events: bool) -> None:
+        self._stream = stream
+        self._line = line
+        self._has_events = has_events
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return screened_events(self._stream) if self._has_events else self._one_message()
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+    async def _one_message(self) -> AsyncIterator[bytes]:
+        body = bytearray()
+        async for chunk in self._stream:
+            body += chunk
+            if len(body) > MAX_MESSAGE_BYTES:
+                raise self._line.failure(TOO_LARGE)
+        yield await screened(bytes(body))

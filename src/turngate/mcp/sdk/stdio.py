@@ -16,6 +16,7 @@ from turngate.exec.environment import command_environment
 from turngate.exec.launcher import Command, Launcher, Process
 from turngate.mcp.definition import McpDefinition
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
+from turngate.mcp.sdk.screening import screened
 from turngate.mcp.secrets import own_variables
 from turngate.text import encodable
 
@@ -87,7 +88,7 @@ async def _read(
                 partial += data
                 *whole, partial = partial.split(b"\n") if b"\n" in data else [partial]
                 for text in whole:
-                    if message := parse(text):
+                    if message := parse(await screened(bytes(text))):
                         await received.send(message)
                     else:
                         noise += len(text) + 16
@@ -95,7 +96,7 @@ async def _read(
         line.lose(line.failure(f"it exited with status {process.exit_code}"))
 
 
-def parse(text: bytes | bytearray) -> SessionMessage | None:
+def parse(text: bytes) -> SessionMessage | None:
     """None for junk. A reply with broken Unicode is mended, or its call would wait in vain."""
     if b"jsonrpc" not in text:
         return None
