@@ -10,6 +10,7 @@ from turngate import RpcError
 from turngate.protocol.imports import History
 from turngate.protocol.threads import GitInfo
 from turngate.protocol.turns import TokenCounts, TurnError
+from turngate.store import bodies, rows
 from turngate.store.imports import ImportedSession, Imports
 from turngate.store.ledger import Ledger, Selection
 from turngate.store.records import (
@@ -125,6 +126,41 @@ async def test_the_models_history_starts_at_its_last_restart(store, record):
     bodies = [b"a", None, b"b", None, b"c", b"d"]
     await store.create(thread := record(), [ContextRecord(*each) for each in enumerate(bodies, 1)])
     assert await store.context(thread.id) == [b"c", b"d"]
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    """A body of more than 100 bytes counts as too large to load."""
+    for module in (bodies, rows):
+        monkeypatch.setattr(module, "LARGEST_BODY", 100)
+    monkeypatch.setattr(bodies, "_PIECE_BYTES", 64)
+    monkeypatch.setattr(bodies, "_BATCH_ROWS", 2)
+
+
+@pytest.mark.parametrize("size", [128, 200])
+async def test_a_body_too_large_to_load_is_read_in_pieces(store, record, small_limits, size):
+    large = bytes(range(1, size + 1))
+    await store.create(thread := record(), [item(1), item(2, body=large, ended=None)])
+    await store.release(thread.id)
+    await store.claim(thread.id)
+    stored = bodies.Bodies(store.database, thread.id)
+    assert await stored.item_sizes(SeqRange()) == [(1, 2), (2, size)]
+    assert await stored.items(SeqRange()) == [item(1), item(2, body=b"", ended=None)]
+    assert b"".join([piece async for piece in stored.pieces("items", 2)]) == large
+
+
+async def test_a_fork_has_every_byte_up_to_its_end_and_nothing_open(store, record, small_limits):
+    large = bytes(range(1, 201))
+    items = [item(2), item(3, body=large), item(4), item(5, ended=None)]
+    context = [ContextRecord(6, None), ContextRecord(7, large), ContextRecord(8, b"a")]
+    later = [TurnRecord(9, "u", "completed", 1), item(10)]
+    await store.create(
+        source := record(), [TurnRecord(1, "t", "inProgress", 1), *items, *context, *later]
+    )
+    assert await store.fork(fork := record(), source.id, 8) == 8
+    await store.delete(source.id)
+    closed = [TurnRecord(1, "t", "interrupted", 1), *items[:3], item(5, ended=1)]
+    assert await store.history(fork.id, SeqRange()) == [*closed, *context]
 
 
 async def test_threads_are_listed_filtered_and_searched(store, record):

@@ -102,7 +102,7 @@ class DatabasePool:
 @functools.lru_cache(maxsize=256)
 def translated(sql: str) -> str:
     """A query that was written for both databases, as PostgreSQL takes it."""
-    return re.sub(r" INDEXED BY \w+", "", sql).replace("?", "$")
+    return re.sub(r" INDEXED BY \w+", "", sql).replace("?", "$").replace(" AS BLOB", " AS BYTEA")
 
 
 def escape(text: str) -> str:

@@ -47,6 +47,16 @@ class _Sql:
     async def run(self, sql: str, rows: Sequence[Row]) -> None:
         await self._connection.executemany(translated(sql), rows)
 
+    async def read_body(self, table: str, thread_id: str, seq: int, part: slice) -> bytes | None:
+        sql = f"SELECT substr(body, ?3, ?4) FROM {table} WHERE thread_id = ?1 AND seq = ?2"
+        found = await self.fetch(sql, thread_id, seq, part.start + 1, part.stop - part.start)
+        return found[0][0] if found else None
+
+    async def copy_body(self, table: str, seq: int, *, source: str, target: str) -> None:
+        body = f"SELECT body FROM {table} WHERE thread_id = ?1 AND seq = ?3"
+        sql = f"UPDATE {table} SET body = ({body}) WHERE thread_id = ?2 AND seq = ?3"
+        await self.fetch(sql, source, target, seq)
+
     def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
         return f"= ANY({bind(list(map(escape, members)))})"  # an array bypasses the codec
 

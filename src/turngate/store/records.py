@@ -17,6 +17,8 @@ from turngate.protocol.turns import TokenCounts, TokenUsage, TurnError, TurnStat
 
 END = 1 << 62
 """Above every sequence number."""
+LARGEST_BODY = 72 << 20
+"""A larger body is never loaded whole. Only a store from an earlier release has any."""
 
 
 class ThreadRecord(msgspec.Struct, kw_only=True):

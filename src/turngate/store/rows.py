@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import asdict, astuple
@@ -11,7 +11,7 @@ from turngate.protocol.threads import GitInfo, ReadState
 from turngate.protocol.turns import TokenUsage, TurnError
 from turngate.store import ledger
 from turngate.store.records import (
-    END,
+    LARGEST_BODY,
     Change,
     ContextRecord,
     Erase,
@@ -28,6 +28,7 @@ from turngate.store.records import (
 from turngate.store.sealing import seal, unseal
 from turngate.store.sql import Row, Sql, Values, upsert
 
+Body = TypeVar("Body", ItemRecord, ContextRecord)
 _THREAD_COLUMNS = ThreadRecord.__struct_fields__
 _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
     "git_info": msgspec.json.Decoder(GitInfo | None),
@@ -45,6 +46,7 @@ _SELECT = {
     kind: f"SELECT {', '.join(kind.__struct_fields__)} FROM {table}"
     for kind, table in _TABLES.items()
 }
+_NO_BYTES = "CAST('' AS BLOB)"
 _encode = msgspec.json.encode
 _decode_error = msgspec.json.Decoder(TurnError).decode
 
@@ -141,18 +143,36 @@ async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
     return list(map(_thread, await db.fetch(sql, *values)))
 
 
-def _within(
-    kind: type[HistoryRecord], thread_id: str, span: SeqRange, condition: str = "true"
-) -> tuple[str, str, int, int, int]:
-    sql = (
-        f"{_SELECT[kind]} WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND {condition}"
+def in_span(span: SeqRange, condition: str = "true") -> str:
+    """The end of a query that takes a thread's id and the span's low, high and limit."""
+    return (
+        f"WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND {condition}"
         f" ORDER BY seq {'DESC' if span.descending else 'ASC'} LIMIT ?4"
     )
+
+
+def bounded_columns(kind: type[HistoryRecord]) -> str:
+    """A record's columns for a query in which a body past `LARGEST_BODY` is empty."""
+    bounded = f"CASE WHEN length(body) > {LARGEST_BODY} THEN {_NO_BYTES} ELSE body END"
+    return ", ".join(bounded if name == "body" else name for name in kind.__struct_fields__)
+
+
+def within(
+    kind: type[HistoryRecord], thread_id: str, span: SeqRange, condition: str = "true"
+) -> tuple[str, str, int, int, int]:
+    """A query for the records in a span, and its values. A body past `LARGEST_BODY` is empty."""
+    sql = f"SELECT {bounded_columns(kind)} FROM {_TABLES[kind]} {in_span(span, condition)}"
     return sql, thread_id, span.low, span.high, span.limit
 
 
+async def whole(db: Sql, kind: type[Body], thread_id: str, span: SeqRange) -> list[Body]:
+    """The items or the context in a span, whatever their size."""
+    sql = f"{_SELECT[kind]} {in_span(span)}"
+    return [kind(*row) for row in await db.fetch(sql, thread_id, span.low, span.high, span.limit)]
+
+
 async def turns(db: Sql, thread_id: str, span: SeqRange) -> list[TurnRecord]:
-    found = await db.fetch(*_within(TurnRecord, thread_id, span))
+    found = await db.fetch(*within(TurnRecord, thread_id, span))
     return [
         TurnRecord(seq, turn_id, status, started, completed, error and _decode_error(error))
         for seq, turn_id, status, started, completed, error in found
@@ -160,19 +180,19 @@ async def turns(db: Sql, thread_id: str, span: SeqRange) -> list[TurnRecord]:
 
 
 async def items(
-    db: Sql, thread_id: str, span: SeqRange, max_bytes: int = END, condition: str = "true"
+    db: Sql, thread_id: str, span: SeqRange, max_bytes: int, condition: str
 ) -> list[ItemRecord]:
-    found = await db.fetch_up_to(max_bytes, *_within(ItemRecord, thread_id, span, condition))
+    found = await db.fetch_up_to(max_bytes, *within(ItemRecord, thread_id, span, condition))
     return [ItemRecord(*row) for row in found]
 
 
 async def open_items(db: Sql, thread_id: str) -> list[ItemRecord]:
-    sql = "INDEXED BY open_items WHERE thread_id = ?1 AND completed_ms IS NULL"
-    return [ItemRecord(*row) for row in await db.fetch(f"{_SELECT[ItemRecord]} {sql}", thread_id)]
-
-
-async def context(db: Sql, thread_id: str, span: SeqRange) -> list[ContextRecord]:
-    return [ContextRecord(*row) for row in await db.fetch(*_within(ContextRecord, thread_id, span))]
+    """A thread's open items, but for any past `LARGEST_BODY`, which readers show as closed."""
+    sql = (
+        f"{_SELECT[ItemRecord]} INDEXED BY open_items"
+        f" WHERE thread_id = ?1 AND completed_ms IS NULL AND length(body) <= {LARGEST_BODY}"
+    )
+    return [ItemRecord(*row) for row in await db.fetch(sql, thread_id)]
 
 
 async def last_seq(db: Sql, thread_id: str) -> int:

@@ -28,6 +28,12 @@ class Sql(Protocol):
     async def run(self, sql: str, rows: Sequence[Row]) -> None:
         """Once for each row of values."""
 
+    async def read_body(self, table: str, thread_id: str, seq: int, part: slice) -> bytes | None:
+        """A part of one row's body, read without the rest. None if there is no such row."""
+
+    async def copy_body(self, table: str, seq: int, *, source: str, target: str) -> None:
+        """Gives one thread's row the body of another's, without loading it."""
+
     def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
         """What follows a column to test it against a list of any length."""
 

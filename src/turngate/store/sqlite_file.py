@@ -20,6 +20,7 @@ from turngate.store.sql import Job, Row, migrations
 log = logging.getLogger(__name__)
 FILE_NAME = "store.sqlite"
 BUSY_STEP_MS = 5
+_COPIED_BYTES = 1 << 20
 DAMAGE = apsw.CorruptError, apsw.NotADBError, msgspec.DecodeError, UnicodeDecodeError
 """What reading a damaged store raises."""
 
@@ -101,6 +102,27 @@ class SqliteConnection:
     async def run(self, sql: str, rows: Sequence[Row]) -> None:
         self.raw.executemany(sql, rows).fetchall()
 
+    async def read_body(self, table: str, thread_id: str, seq: int, part: slice) -> bytes | None:
+        if (row := self._row_id(table, thread_id, seq)) is None:
+            return None
+        with contextlib.closing(self.raw.blob_open("main", table, "body", row, False)) as body:
+            body.seek(min(part.start, body.length()))
+            return body.read(part.stop - part.start)
+
+    async def copy_body(self, table: str, seq: int, *, source: str, target: str) -> None:
+        original, copy = (self._row_id(table, each, seq) or 0 for each in (source, target))
+        size = f"SELECT length(body) FROM {table} WHERE rowid = ?1"
+        await self.fetch(
+            f"UPDATE {table} SET body = zeroblob(({size})) WHERE rowid = ?2", original, copy
+        )
+        with (
+            self._without_indexes_on_bodies(table),
+            self.raw.blob_open("main", table, "body", original, False) as reading,
+            self.raw.blob_open("main", table, "body", copy, True) as writing,
+        ):
+            while piece := reading.read(_COPIED_BYTES):
+                writing.write(piece)
+
     def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
         return f"IN (SELECT value FROM json_each({bind(msgspec.json.encode(members).decode())}))"
 
@@ -113,6 +135,25 @@ class SqliteConnection:
 
     async def discard_history(self, thread_id: str) -> None:
         await self.fetch("INSERT INTO deletions VALUES (?1)", thread_id)
+
+    @contextlib.contextmanager
+    def _without_indexes_on_bodies(self, table: str) -> Iterator[None]:
+        """SQLite writes in pieces only what no index names. A failed block is rolled back."""
+        indexes = self.raw.execute(
+            "SELECT name, sql FROM sqlite_schema"
+            " WHERE type = 'index' AND tbl_name = ?1 AND sql LIKE '%body%'",
+            (table,),
+        ).fetchall()
+        for name, _ in indexes:
+            self.raw.execute(f"DROP INDEX {name}")
+        yield
+        for _, definition in indexes:
+            self.raw.execute(str(definition))
+
+    def _row_id(self, table: str, thread_id: str, seq: int) -> int | None:
+        sql = f"SELECT rowid FROM {table} WHERE thread_id = ?1 AND seq = ?2"
+        row_id: int | None = self.raw.execute(sql, (thread_id, seq)).get
+        return row_id
 
     def _prepare(self) -> None:
         self.raw.set_busy_timeout(BUSY_STEP_MS)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from turngate.store import imports, rows
+from turngate.store import bodies, imports, rows
 from turngate.store.records import (
     END,
     Change,
+    ContextRecord,
     Erase,
     HistoryRecord,
     ItemRecord,
@@ -37,6 +38,21 @@ class Store:
 
         await self._claiming(record.id, job)
 
+    async def fork(self, record: ThreadRecord, source: str, high: int) -> int:
+        """Store a new thread, claimed by this server, with another's history up to `high`.
+
+        What is open in that history is closed in the copy. Gives its highest sequence number.
+        """
+
+        async def job(db: Sql) -> int:
+            await db.claim(record.id)
+            await rows.apply(db, record.id, [record])
+            await bodies.copy_history(db, source, record.id, high)
+            await _close_abandoned(db, record.id)
+            return await rows.last_seq(db, record.id)
+
+        return await self._claiming(record.id, job)
+
     async def claim(self, thread_id: str) -> tuple[ThreadRecord, int] | None:
         """Become a thread's only writer. Gives its record and its highest sequence number."""
 
@@ -44,8 +60,7 @@ class Store:
             if not await db.fetch("SELECT 1 FROM threads WHERE id = ?1", thread_id):
                 return None
             await db.claim(thread_id)  # before the record is read: its last writer may be at it
-            await db.fetch(_INTERRUPT_TURNS, thread_id)
-            await rows.apply(db, thread_id, map(abandoned, await rows.open_items(db, thread_id)))
+            await _close_abandoned(db, thread_id)
             record = await rows.thread(db, thread_id)
             return (record, await rows.last_seq(db, thread_id)) if record else None
 
@@ -106,7 +121,7 @@ class Store:
 
         A summary has only each turn's first message from the user and its last from the agent.
         """
-        only = _SUMMARY if summary else "true"
+        only = bodies.SUMMARY if summary else "true"
         return await self.database.read(lambda db: rows.items(db, thread_id, span, max_bytes, only))
 
     async def context(self, thread_id: str) -> list[bytes]:
@@ -114,7 +129,8 @@ class Store:
 
         async def job(db: Sql) -> list[bytes]:
             since = SeqRange((await db.fetch(_LAST_RESTART, thread_id))[0][0] or 0)
-            return [each.body for each in await rows.context(db, thread_id, since) if each.body]
+            found = await rows.whole(db, ContextRecord, thread_id, since)
+            return [each.body for each in found if each.body]
 
         return await self.database.read(job)
 
@@ -122,8 +138,8 @@ class Store:
         async def job(db: Sql) -> list[HistoryRecord]:
             return [
                 *await rows.turns(db, thread_id, span),
-                *await rows.items(db, thread_id, span),
-                *await rows.context(db, thread_id, span),
+                *await rows.whole(db, ItemRecord, thread_id, span),
+                *await rows.whole(db, ContextRecord, thread_id, span),
             ]
 
         return await self.database.read(job)
@@ -136,14 +152,14 @@ class Store:
             raise
 
 
+async def _close_abandoned(db: Sql, thread_id: str) -> None:
+    await db.fetch(_INTERRUPT_TURNS, thread_id)
+    await rows.apply(db, thread_id, map(abandoned, await rows.open_items(db, thread_id)))
+
+
 _INTERRUPT_TURNS = """
     UPDATE turns INDEXED BY open_turns SET status = 'interrupted'
     WHERE thread_id = ?1 AND status = 'inProgress'"""
-_SUMMARY = """seq IN (
-    SELECT CASE kind WHEN 'userMessage' THEN min(seq) ELSE max(seq) END FROM items
-    WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND kind IN ('userMessage', 'agentMessage')
-    GROUP BY turn_id, kind
-)"""
 _ITEM_SEQ = "SELECT min(seq) FROM items WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND id = ?4"
 _LAST_RESTART = "SELECT max(seq) FROM context WHERE thread_id = ?1 AND body IS NULL"
 _TURN_SPAN = """

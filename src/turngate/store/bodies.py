@@ -1,0 +1,145 @@
+"""Reads and copies the bodies of items and context in batches, so that none fills the memory.
+
+A thread can be larger than the memory, and so can one body that an earlier release has stored.
+"""
+
+import itertools
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from turngate.limits import MIB
+from turngate.store import rows
+from turngate.store.records import (
+    END,
+    LARGEST_BODY,
+    ContextRecord,
+    ItemRecord,
+    SeqRange,
+    StoreError,
+    TurnRecord,
+)
+from turngate.store.sql import Database, Sql
+
+Table = Literal["items", "context"]
+_BATCH_BYTES = 8 * MIB
+_BATCH_ROWS = 2000
+_PIECE_BYTES = 32 * MIB  # large, since both databases pass over all that lies before a piece
+SUMMARY = """seq IN (
+    SELECT CASE kind WHEN 'userMessage' THEN min(seq) ELSE max(seq) END FROM items
+    WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND kind IN ('userMessage', 'agentMessage')
+    GROUP BY turn_id, kind
+)"""
+"""Only each turn's first message from the user and its last from the agent."""
+_LAST_RESTART = "SELECT max(seq) FROM context WHERE thread_id = ?1 AND seq <= ?2 AND body IS NULL"
+
+
+class BodySize(NamedTuple):
+    """How many bytes the body at one sequence number has."""
+
+    seq: int
+    size: int
+
+
+class Bodies:
+    """The bodies of one stored thread."""
+
+    def __init__(self, database: Database, thread_id: str) -> None:
+        self._database = database
+        self._id = thread_id
+
+    async def item_sizes(self, span: SeqRange, *, summary: bool = False) -> list[BodySize]:
+        only = SUMMARY if summary else "true"
+        return await self._database.read(lambda db: _sizes(db, "items", self._id, span, only=only))
+
+    async def total_size(self, span: SeqRange) -> int:
+        """How many bytes the items and the context in a span have."""
+        values = self._id, span.low, span.high
+        found = await self._database.read(lambda db: db.fetch(_TOTAL_SIZE, *values))
+        return sum(int(size or 0) for size in found[0])
+
+    async def context_sizes(self, high: int = END) -> list[BodySize]:
+        """The sizes of the model's history as it was at a sequence number, the newest first."""
+
+        async def job(db: Sql) -> list[BodySize]:
+            restart = (await db.fetch(_LAST_RESTART, self._id, high))[0][0] or 0
+            span = SeqRange(restart + 1, high, descending=True)
+            return await _sizes(db, "context", self._id, span)
+
+        return await self._database.read(job)
+
+    async def items(self, batch: SeqRange, *, summary: bool = False) -> list[ItemRecord]:
+        """The items of a batch. A body past `LARGEST_BODY` is empty: read its `pieces`."""
+        query = rows.within(ItemRecord, self._id, batch, SUMMARY if summary else "true")
+        return [ItemRecord(*row) for row in await self._database.read(lambda db: db.fetch(*query))]
+
+    async def context(self, batch: SeqRange) -> list[ContextRecord]:
+        """The entries of a batch. A body past `LARGEST_BODY` is empty, like an item's."""
+        query = rows.within(ContextRecord, self._id, batch)
+        found = await self._database.read(lambda db: db.fetch(*query))
+        return [ContextRecord(*row) for row in found]
+
+    async def pieces(self, table: Table, seq: int) -> AsyncIterator[bytes]:
+        for start in itertools.count(0, _PIECE_BYTES):
+            piece = await self._piece(table, seq, slice(start, start + _PIECE_BYTES))
+            yield piece
+            if len(piece) < _PIECE_BYTES:
+                return
+
+    async def _piece(self, table: Table, seq: int, part: slice) -> bytes:
+        piece = await self._database.read(lambda db: db.read_body(table, self._id, seq, part))
+        if piece is None:
+            raise StoreError("the thread was changed while it was read; try again")
+        return piece
+
+
+async def copy_history(db: Sql, source: str, fork: str, high: int) -> None:
+    """Give a fork all records of its source up to a sequence number, inside the database."""
+    if not await db.fetch("SELECT 1 FROM threads WHERE id = ?1", source):
+        raise StoreError(f"thread {source} was deleted before it could be forked")
+    high = min(high, await rows.last_seq(db, source))
+    await db.fetch(_copying(TurnRecord, "turns"), source, fork, 0, high)
+    for kind, table in ((ItemRecord, "items"), (ContextRecord, "context")):
+        page = SeqRange(0, high, limit=_BATCH_ROWS)
+        while sizes := await _sizes(db, table, source, page):
+            for span in batches(sizes):
+                await db.fetch(_copying(kind, table), source, fork, span.low, span.high)
+            for seq, size in sizes:
+                if size > LARGEST_BODY:
+                    await db.copy_body(table, seq, source=source, target=fork)
+            page.low = sizes[-1].seq + 1
+
+
+def _copying(kind: type[TurnRecord | ItemRecord | ContextRecord], table: str) -> str:
+    return (
+        f"INSERT INTO {table} (thread_id, {', '.join(kind.__struct_fields__)})"
+        f" SELECT ?2, {rows.bounded_columns(kind)} FROM {table}"
+        " WHERE thread_id = ?1 AND seq BETWEEN ?3 AND ?4"
+    )
+
+
+async def _sizes(
+    db: Sql, table: str, thread_id: str, span: SeqRange, *, only: str = "true"
+) -> list[BodySize]:
+    sql = f"SELECT seq, coalesce(length(body), 0) FROM {table} {rows.in_span(span, only)}"
+    found = await db.fetch(sql, thread_id, span.low, span.high, span.limit)
+    return list(map(BodySize._make, found))
+
+
+def batches(sizes: Sequence[BodySize]) -> Iterator[SeqRange]:
+    """Spans that cover these rows in their order. A body larger than a batch has its own."""
+    start = 0
+    while start < len(sizes):
+        end = start + 1
+        room = _BATCH_BYTES - sizes[start].size
+        while end < min(len(sizes), start + _BATCH_ROWS) and sizes[end].size <= room:
+            room -= sizes[end].size
+            end += 1
+        first, last = sizes[start].seq, sizes[end - 1].seq
+        yield SeqRange(min(first, last), max(first, last), descending=first > last)
+        start = end
+
+
+_TOTAL_SIZE = "SELECT " + ", ".join(
+    f"(SELECT sum(length(body)) FROM {table} WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3)"
+    for table in ("items", "context")
+)
