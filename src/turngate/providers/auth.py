@@ -15,6 +15,7 @@ from turngate.auth.credentials import Credentials, NoCredentialError
 from turngate.exec.command import Command
 from turngate.providers.listing import Listing
 from turngate.providers.model import ProviderError
+from turngate.secrets import secret_words
 from turngate.version import PROTOCOL_VERSION, RELEASE
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from turngate.exec.launcher import Launcher
 
 _MAX_TOKEN_BYTES = 64 << 10
-_SHORTEST_SECRET = 8
 
 
 class ProviderAuth:
@@ -144,8 +144,7 @@ class ProviderAuth:
     def secrets(self, token: str | None) -> list[str]:
         """What an error must not repeat. Any header or query value can be a key."""
         values = [*self._configured_headers().values(), *self.provider.query_params.values()]
-        words = [word for value in values for word in value.split()]
-        return [*filter(None, [token]), *(word for word in words if len(word) >= _SHORTEST_SECRET)]
+        return [*filter(None, [token]), *secret_words(values)]
 
     def _configured_headers(self) -> dict[str, str]:
         headers = {name.lower(): value for name, value in self.provider.http_headers.items()}

@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import io
 from collections.abc import AsyncIterator, Mapping
-from urllib.parse import quote, quote_plus, unquote, urlsplit
+from urllib.parse import urlsplit
 
 import aiohttp
-from yarl import URL
 
 from turngate.providers import failures
 from turngate.providers.auth import ProviderAuth
 from turngate.providers.model import ProviderError
 from turngate.runtime.proxy import proxy_for
+from turngate.secrets import redact
 
 _CONNECT_SECONDS = 15
 _LINGER_SECONDS = 2
@@ -126,13 +126,6 @@ def _as_failure(error: Exception, place: str, patience: float, answered: bool) -
     return ProviderError("streamCut", f"The connection to {place} broke: {error}")
 
 
-def _in_query(value: str) -> str:
-    return URL().with_query(v=value).raw_query_string.removeprefix("v=")
-
-
 def _without(secrets: list[str], error: ProviderError) -> ProviderError:
-    message = str(error)
-    for secret in sorted(secrets, key=len, reverse=True):
-        for form in (secret, quote(secret), quote_plus(secret), unquote(secret), _in_query(secret)):
-            message = message.replace(form, "[redacted]")
-    return ProviderError(error.kind, message[:_MAX_MESSAGE_CHARS], error.status, error.retry_after)
+    message = redact(str(error), secrets)[:_MAX_MESSAGE_CHARS]
+    return ProviderError(error.kind, message, error.status, error.retry_after)

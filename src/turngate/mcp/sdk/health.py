@@ -7,7 +7,7 @@ from mcp.shared.exceptions import MCPError
 
 from turngate.limits import MIB
 from turngate.mcp.definition import McpError
-from turngate.mcp.secrets import without
+from turngate.secrets import redact
 from turngate.threads.clipped import clip
 
 MAX_MESSAGE_BYTES = 16 * MIB
@@ -31,8 +31,8 @@ class TransportHealth:
             problem = problem.exceptions[0]
         if isinstance(problem, McpError):
             return problem
-        said = clip(without(self._secrets, str(problem)), 2000) or type(problem).__name__
+        said = clip(redact(str(problem), self._secrets), 2000) or type(problem).__name__
         if isinstance(problem, MCPError):
             said += f" (code {problem.code})"
-        note = without(self._secrets, self.note)[-1000:].strip()
+        note = redact(self.note, self._secrets)[-1000:].strip()
         return McpError(f"MCP server `{self.name}` failed: {said}\n{note}".rstrip())
