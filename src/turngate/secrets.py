@@ -1,7 +1,7 @@
 """Says what looks like a secret, and takes secrets out of messages and files of settings."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, unquote
 
 REDACTED = "[redacted]"
@@ -16,15 +16,61 @@ _SECRET_NAME = re.compile(
 )
 _HARMLESS_NAME = re.compile(r"MAX_?\w*TOKENS|PUBLIC_?KEY|^SIGNINGKEY$|^GIT_CONFIG_KEY_\d+$")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
+# A switch, or a reference to a value that is kept elsewhere.
+_HARMLESS_VALUE = re.compile(r"(?i:true|false|yes|no|on|off|null|[01]|)|\$[({].*|\$[A-Z_]+|`.*")
 
 _USER_IN_URL = re.compile(r"(?<=://)[^\s/?#]*@")
 _BEARER_TOKEN = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
+_EVIDENT_SECRETS = [
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        # A URL's password, or a user name so long that it must be a token.
+        r"""(?<=://)(?:[^\s/:@"']*+:(?!\d+/|\$\{)(?:(?!://)[^\s"',])+|[\w.~%-]{20,}+)@""",
+        r"(?<![\w.-])[\w.-]++:[^\s@]{1,256}@(?=tcp\()",
+        r"(?<=[?&]sig=)[\w%+/=-]+|(?<=hooks\.slack\.com/)[\w/]+",
+        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
+        r"(?<![\w/-])(?:gh[opsur]_|github_pat_|glpat-|sk-|[rs]k_live_|xox[a-z]-|pypi-|AIza|eyJ"
+        r"|AGE-SECRET-KEY-)[\w.-]{20,}|\b(?:hf|npm)_[A-Za-z0-9]{30,}|\bA[KS]IA[A-Z0-9]{16}\b",
+        r"^[ \t]*(?:-u|(?:--)?(?:proxy-)?user)[ \t=]++\S+:[^\r\n]*",  # curl's way
+    )
+]
+_QUOTED = r'''"""(?s:.*?)"""|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|\[[^][]*+\]|\{[^{}]*+\}'''
+_REST_OF_LINE = re.compile(
+    rf"{_QUOTED}|[|>][+-]?(?:\r?\n[ \t]+\S+(?=\r?$))+|(?![{{\[])[^\r\n]*", re.M
+)
+_ONE_WORD = re.compile(rf"""{_QUOTED}|(?![{{\[])(?i:(?:basic|bearer|token) +)?[^\s"'&;,<]*""")
+_XML_TEXT = re.compile(r'<!\[CDATA\[.*?\]\]>|[^<"]*')
+# Each way to name a setting, with the form of the value that follows it.
+_SETTINGS = [
+    (re.compile(pattern, re.MULTILINE), value)
+    for pattern, value in (
+        (
+            r"""^[ \t#;\ufeff-]*+(?:export[ ]+|set(?:env)?[ ]+(?:-\w+[ ]+)*)?["']?"""
+            r"""(?:[^\s=]{0,200}[.:])?(?P<name>[\w-]++)["']?"""
+            r"""(?:[ \t]*+[=:][ \t]*+|[ \t]++(?=\S+\r?$))""",
+            _REST_OF_LINE,
+        ),
+        (
+            r"""(?<![\w-])(?<!<add )(?P<name>[\w-]++)(?:["']?[ \t]*=|["'][ \t]*:|:[ ])[ \t]*""",
+            _ONE_WORD,
+        ),
+        (r"<(?P<name>[\w-]++)>", _XML_TEXT),
+        (r'(?:key="|<name>)(?P<name>[\w-]++)(?:"\s+value="|</name>\s*<value>)', _XML_TEXT),
+    )
+]
 
 
 def is_secret_name(name: str) -> bool:
     """Whether a variable or a setting of this name usually holds a secret."""
     words = _WORD_BREAK.sub("_", name).upper()
     return bool(_SECRET_NAME.search(words)) and not _HARMLESS_NAME.search(words)
+
+
+def looks_secret(name: str, value: str) -> bool:
+    """Whether a variable looks like a secret, by its name or by what its value holds."""
+    if is_secret_name(name) and not _HARMLESS_VALUE.fullmatch(value):
+        return True
+    return scrub(value) != value
 
 
 def secret_words(values: Iterable[str]) -> set[str]:
@@ -48,6 +94,35 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 def without_user(url: str) -> str:
     """The URL without its user name and password, either of which may be a token."""
     return _USER_IN_URL.sub("", url)
+
+
+def scrub(settings: str) -> str:
+    """Empty each secret in the text of a settings file, and keep the rest as it is.
+
+    It knows the forms of INI, TOML, YAML, JSON, XML and shell files, and leaves them valid.
+    """
+    for pattern in _EVIDENT_SECRETS:
+        settings = pattern.sub("", settings)
+    for name_pattern, value_pattern in _SETTINGS:
+        settings = "".join(_without_values(settings, name_pattern, value_pattern))
+    return settings
+
+
+def _without_values(
+    text: str, name_pattern: re.Pattern[str], value_pattern: re.Pattern[str]
+) -> Iterator[str]:
+    """The pieces of `text` that are not the value of a setting with a secret's name."""
+    position = 0
+    for setting in name_pattern.finditer(text):
+        if setting.start() < position or not is_secret_name(setting["name"]):
+            continue
+        value = value_pattern.match(text, setting.end())
+        if value and not _HARMLESS_VALUE.fullmatch(value[0].strip("\"', \t\r\n")):
+            yield text[position : value.start()]
+            if value[0][0] + value[0][-1] in ('""', "''", "[]", "{}"):
+                yield value[0][0] + value[0][-1]
+            position = value.end()
+    yield text[position:]
 
 
 def _plain_or_encoded(character: str) -> str:

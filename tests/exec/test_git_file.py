@@ -13,6 +13,6 @@ PIECES = [b"gitdir:", b" ", b"/", b"..", b".git", b"a", b"\0", b"\xff", b"\r\n",
 def test_no_git_file_widens_the_sandbox(tmp_path_factory, pieces):
     root = tmp_path_factory.mktemp("workspace")
     (root / ".git").write_bytes(b"gitdir:" + b"".join(pieces))
-    sandbox = Sandbox(False, (root,), (root,), (), (), ())
+    sandbox = Sandbox(writable_roots=(str(root),), environ={"HOME": str(root.parent / "user")})
     for path in (root / ".git", root / ".codex", root.parent / "a", Path("/a")):
         assert not sandbox.may_write(path)

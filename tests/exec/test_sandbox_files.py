@@ -161,13 +161,14 @@ async def test_secrets_are_out_of_reach_whenever_they_appear(launcher, shell, wi
 
 
 @pytest.mark.parametrize(
-    ("folder", "advice"), [("workspace", "apt install bubblewrap"), ("bin", "no namespaces")]
+    ("folder", "advice"), [("workspace", "apt install bubblewrap"), ("user/bin", "no namespaces")]
 )
 async def test_without_a_working_bubblewrap_nothing_runs(workspace, tmp_path, folder, advice):
-    (tmp_path / folder).mkdir(exist_ok=True)
+    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
     (tmp_path / folder / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2; exit 1")
     (tmp_path / folder / "bwrap").chmod(0o755)
-    launcher = Launcher(Supervisor("tests"), {"PATH": f".:{tmp_path / folder}"}, [], [])
+    environ = {"PATH": f".:{tmp_path / folder}", "HOME": str(tmp_path / "user")}
+    launcher = Launcher(Supervisor("tests"), environ, [], [])
     sandbox = launcher.sandbox(WorkspaceWrite(exclude_slash_tmp=True), [str(workspace)])
     assert advice in await launcher.sandbox_problem()
     with pytest.raises(SandboxUnavailableError, match=advice):

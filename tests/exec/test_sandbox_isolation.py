@@ -13,8 +13,8 @@ from turngate.protocol.policy import ReadOnly
 def python(launcher, workspace, sandbox):
     """The last line that a script prints in a sandbox, be it an error."""
 
-    async def run(script, network=False, **options):
-        confined = launcher.sandbox(ReadOnly(network), [str(workspace)])
+    async def run(script, network=False, revealed=(), **options):
+        confined = launcher.sandbox(ReadOnly(network), [str(workspace)], revealed)
         argv = [sys.executable, "-IS", "-c", f"from socket import *\n{script}\nprint('done')"]
         command = Command(argv, workspace, {}, confined, merge_stderr=True, **options)
         return (await launcher.run(command, 20)).stdout.decode().splitlines()[-1]
@@ -23,7 +23,9 @@ def python(launcher, workspace, sandbox):
 
 
 @pytest.mark.parametrize("kind", ["tcp", "path", "abstract"])
-async def test_the_hosts_sockets_need_the_network(python, workspace, kind):
+async def test_the_hosts_ports_need_the_network_and_its_unix_sockets_the_users_word(
+    python, workspace, kind
+):
     family, address = {
         "tcp": (socket.AF_INET, ("127.0.0.1", 0)),
         "path": (socket.AF_UNIX, "test.sock"),
@@ -34,7 +36,10 @@ async def test_the_hosts_sockets_need_the_network(python, workspace, kind):
         listener.listen()
         script = f"socket({family:d}).connect({listener.getsockname()!r})"
         assert "Error" in await python(script)
-        assert await python(script, network=True) == "done"
+        assert (await python(script, network=True) == "done") == (kind == "tcp")
+        if kind == "path":
+            revealed = [str(workspace / address)]
+            assert await python(script, network=True, revealed=revealed) == "done"
 
 
 async def test_the_servers_socket_is_hidden_even_with_the_network(python, home, workspace):
@@ -43,7 +48,8 @@ async def test_the_servers_socket_is_hidden_even_with_the_network(python, home, 
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(path)
             listener.listen()
-            assert "Error" in await python(f"socket(AF_UNIX).connect({path!r})", network=True)
+            script = f"socket(AF_UNIX).connect({path!r})"
+            assert "Error" in await python(script, True, [os.path.abspath(path)])
 
 
 async def test_a_command_may_talk_to_itself(python):

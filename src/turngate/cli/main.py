@@ -7,6 +7,7 @@ import keyword
 import sys
 from typing import Any, NoReturn
 
+from turngate.cli.import_path import keep_installed_only
 from turngate.version import PROTOCOL_VERSION, RELEASE
 
 COMMANDS = {
@@ -64,6 +65,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 
 def main() -> NoReturn:
+    keep_installed_only()
     gc.disable()  # imports make no garbage worth looking for; `process.run` turns it back on
     arguments = parse(sys.argv[1:])
     from turngate.cli import process

@@ -4,73 +4,65 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from turngate.exec.sandbox import Layout, Sandbox, SandboxUnavailableError, entries
+from turngate.exec.command import Command, Launch
+from turngate.exec.credentials import places
+from turngate.exec.disk import in_real_folder, is_within, listing
+from turngate.exec.layout import Layout
+from turngate.exec.programs import Programs
+from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.seccomp import MACHINES, seccomp_filter
 
-_SYSTEM_FOLDERS = ("/usr/bin", "/bin")
-_INSTALL = "install it (apt install {0}, or dnf install {0}) on the server's PATH"
+MAX_REBUILT_ENTRIES = 100
+"""Each costs a mount, and bubblewrap's time grows with the square of their number."""
+_FIRST_FREE_DESCRIPTOR = 5
 
 
-class Wrapped(NamedTuple):
-    argv: list[str]
-    files: list[bytes]
-    """To be read from descriptors 3 and 4."""
-    placeholders: list[Path]
+def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> Launch:
+    """How to start a command inside its sandbox."""
 
+    def find(name: str, package: str) -> str:
+        if found := programs.find(name, cwd):
+            return found
+        raise SandboxUnavailableError(
+            f"the sandbox needs {name} from {package}, outside the workspace: install it"
+            f" (apt install {package}, or dnf install {package}) on the server's PATH"
+        )
 
-def find_program(name: str, package: str, search_path: str, sandbox: Sandbox) -> str:
-    """From the server's PATH, the system's own first, and never one that a command could plant."""
-    unsafe = [os.path.realpath(root) for root in sandbox.untrusted if root != Path("/")]
-    folders = filter(os.path.isabs, search_path.split(os.pathsep))
-    for folder in sorted(folders, key=lambda each: each not in _SYSTEM_FOLDERS):
-        if found := shutil.which(name, path=folder):
-            places = Path(os.path.realpath(folder)), Path(os.path.realpath(found))
-            planted = any(place.is_relative_to(root) for place in places for root in unsafe)
-            if folder in _SYSTEM_FOLDERS or not planted:
-                return found
-    raise SandboxUnavailableError(
-        f"the sandbox needs {name} from {package}, outside the workspace:"
-        f" {_INSTALL.format(package)}"
-    )
-
-
-def wrap(
-    sandbox: Sandbox,
-    argv: Sequence[str],
-    cwd: str,
-    env: Mapping[str, str],
-    tty: bool,
-    search_path: str,
-) -> Wrapped:
-    bwrap = find_program("bwrap", "bubblewrap", search_path, sandbox)
-    if (machine := MACHINES.get(os.uname().machine)) is None:
+    bwrap = find("bwrap", "bubblewrap")
+    machine = MACHINES.get(os.uname().machine)
+    if machine is None:
         raise SandboxUnavailableError(f"the sandbox needs Linux on {' or '.join(MACHINES)}")
-    _check_startable(argv[0], cwd, env)
-    if tty:  # taken inside, or Ctrl-C would end bubblewrap instead of reaching the command
-        argv = [find_program("setsid", "util-linux", search_path, sandbox), "-c", "--", *argv]
+    argv = command.argv
+    _check_startable(argv[0], cwd, command.env)
+    if command.tty:  # taken inside, or Ctrl-C would end bubblewrap instead of reaching the command
+        argv = [find("setsid", "util-linux"), "-c", "--", *argv]
     for folder in sandbox.read_only:  # it must exist now, to hide what appears in it later
         with contextlib.suppress(OSError):
-            folder.mkdir(mode=0o700, parents=True)
-    layout = Layout(sandbox)
+            os.makedirs(folder, mode=0o700)
+    layout = sandbox.layout()
+    mounts = _Mounts(sandbox, layout)
     options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     options += [] if sandbox.network else ["--unshare-net"]
-    options += [*_mounts(sandbox, layout), "--seccomp", "4", "--chdir", cwd]
+    options += [*mounts.options(), "--seccomp", "4", "--chdir", cwd]
     # Not as bubblewrap's own environment, where LD_PRELOAD would act outside the sandbox.
-    for name, value in env.items():
+    for name, value in command.env.items():
         options += ["--setenv", name, value]
-    return Wrapped(
-        [bwrap, "--args", "3", "--", *argv],
-        [os.fsencode("\0".join([*options, ""])), seccomp_filter(machine, sandbox.network)],
-        sorted(layout.placeholders & layout.rules.keys()),
+    # Agents, Docker and the desktop listen on unix sockets, and each of them is a way out.
+    unix_sockets = sandbox.network and any(Path(path).is_socket() for path in sandbox.revealed)
+    files = [os.fsencode("\0".join([*options, ""])), seccomp_filter(machine, unix_sockets)]
+    return Launch(
+        argv=[bwrap, "--args", "3", "--", *argv],
+        env={},
+        files=[*files, *mounts.files],
+        placeholders=layout.placeholders,
     )
 
 
 def _check_startable(program: str, cwd: str, env: Mapping[str, str]) -> None:
-    """Bubblewrap would report these as a mere exit code."""
+    """Raise the errors that bubblewrap would report as a mere exit code."""
     if not os.path.isdir(cwd):
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
     folders = [""] if "/" in program else os.get_exec_path(env)
@@ -80,39 +72,85 @@ def _check_startable(program: str, cwd: str, env: Mapping[str, str]) -> None:
         raise OSError(code, os.strerror(code))
 
 
-def _mounts(sandbox: Sandbox, layout: Layout) -> list[str]:
-    mounts = {
-        path: ["--bind-try" if access == "write" else "--ro-bind", str(path), str(path)]
-        for path, access in layout.rules.items()
-    }
-    mounts[Path("/dev")] = ["--dev", "/dev"]
-    mounts[Path("/proc")] = ["--proc", "/proc"]
-    sealed = [Path("/proc")]  # root needs no capability to write the kernel's settings
-    # A mask is lifted when its file is replaced, and needs the file to exist. So a read-only
-    # folder with secrets is rebuilt from its other entries.
-    private = layout.hidden | {_in_real_folder(path) for path in layout.hidden_names}
-    veiled = {Path(os.path.realpath(folder)) for folder in sandbox.read_only}
-    veiled = {each for each in veiled & {path.parent for path in private} if each.is_dir()}
-    for folder in veiled:
-        mounts[folder] = ["--tmpfs", str(folder)]
-        for entry in entries(folder):
-            if (path := Path(entry.path)) in private:
+class _Mounts:
+    """The mounts that give a command the view of the disk that a layout describes."""
+
+    def __init__(self, sandbox: Sandbox, layout: Layout) -> None:
+        self._layout = layout
+        self._secrecy = layout.secrecy
+        self.files: list[bytes | str] = []
+        """What the mounts take from descriptors, as in `Launch.files`."""
+        self._mounts: dict[str, list[str]] = {}
+        self._mounts["/dev"] = ["--dev", "/dev"]
+        self._mounts["/proc"] = ["--proc", "/proc"]
+        self._sealed = ["/proc"]  # root needs no capability to write the kernel's settings
+        rebuilt = self._folders_to_rebuild(sandbox)
+        private = {in_real_folder(path) for path in sandbox.private}
+        for folder in rebuilt:
+            self._rebuild(folder, private)
+        for path, access in layout.rules.items():
+            if path not in self._sealed and path not in self._secrecy.scrubbed:
+                self._bind(path, "--bind" if access == "write" else "--ro-bind")
+        for path in self._secrecy.visible - layout.rules.keys():
+            if self._secrecy.hides(os.path.dirname(path)) and not self._secrecy.hides(path):
+                self._mounts[path] = ["--ro-bind-try", path, path]
+        for path in self._secrecy.hidden:
+            folder = os.path.dirname(path)
+            if folder not in rebuilt and not self._secrecy.hides(folder):
+                self._mask(path)
+        for path, content in self._secrecy.scrubbed.items():
+            self._mounts[path] = ["--ro-bind-data", self._descriptor(content), path]
+
+    def options(self) -> list[str]:
+        words = [word for path in sorted(self._mounts) for word in self._mounts[path]]
+        return words + [word for path in self._sealed for word in ("--remount-ro", path)]
+
+    def _folders_to_rebuild(self, sandbox: Sandbox) -> list[str]:
+        """The read-only folders where a secret may be created or replaced while the command runs.
+
+        A mask needs its file to exist, and is lifted when that is replaced. So these folders are
+        made anew from their other entries: the server's own always, and the user's within a limit.
+        """
+        own = [os.path.realpath(folder) for folder in sandbox.read_only]
+        named = [*places("HOME", sandbox.environ)[:1], *places("XDG_CONFIG_HOME", sandbox.environ)]
+        usual = [os.path.realpath(folder) for folder in named]
+        files = filter(os.path.isfile, (*self._secrecy.hidden, *self._secrecy.scrubbed))
+        holders = sorted({os.path.dirname(path) for path in files if is_within(path, usual)})
+        chosen = []
+        room = MAX_REBUILT_ENTRIES
+        for folder in dict.fromkeys([*own, *usual, *holders]):
+            if self._layout.rule(folder) == "write" or self._secrecy.hides(folder):
                 continue
-            if entry.is_symlink():
-                mounts[path] = ["--symlink", os.readlink(path), entry.path]
-            else:
-                mounts.setdefault(path, ["--ro-bind-try", entry.path, entry.path])
-    for path in layout.hidden:
-        if path.parent in veiled or layout.access(path.parent) == "hidden":
-            continue
+            entries = listing(folder)
+            cost = 0 if folder in own else len(entries.folders) + len(entries.files)
+            if cost <= room and folder != "/" and os.access(f"{folder}/", os.R_OK):
+                chosen.append(folder)
+                room -= cost
+        return chosen
+
+    def _rebuild(self, folder: str, private: set[str]) -> None:
+        self._mounts[folder] = ["--tmpfs", folder]
+        self._sealed.append(folder)
+        entries = listing(folder)
+        for name in entries.links:
+            if (path := f"{folder}/{name}") not in private:
+                with contextlib.suppress(OSError):  # it has just been removed
+                    self._mounts[path] = ["--symlink", os.readlink(path), path]
+        for name in (*entries.folders, *entries.files):
+            if (path := f"{folder}/{name}") not in self._secrecy.hidden:
+                self._mounts.setdefault(path, ["--ro-bind-try", path, path])
+
+    def _mask(self, path: str) -> None:
         if os.path.isdir(path):
-            mounts[path] = ["--tmpfs", str(path)]
-            sealed.append(path)
+            self._mounts[path] = ["--tmpfs", path]
+            self._sealed.append(path)
         elif os.path.exists(path):
-            mounts[path] = ["--ro-bind", os.devnull, str(path)]
-    options = [word for path in sorted(mounts) for word in mounts[path]]
-    return options + [word for path in (*sealed, *veiled) for word in ("--remount-ro", str(path))]
+            self._mounts[path] = ["--ro-bind", os.devnull, path]
 
+    def _bind(self, path: str, option: str) -> None:
+        """Mount a path on itself, by a descriptor, since a command may swap it for a link."""
+        self._mounts[path] = [f"{option}-fd", self._descriptor(path), path]
 
-def _in_real_folder(path: Path) -> Path:
-    return Path(os.path.realpath(path.parent), path.name)
+    def _descriptor(self, file: bytes | str) -> str:
+        self.files.append(file)
+        return str(_FIRST_FREE_DESCRIPTOR + len(self.files) - 1)

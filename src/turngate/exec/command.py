@@ -1,16 +1,19 @@
-"""What to run."""
+"""What to run, as a caller gives it and as the guardian gets it."""
 
 import errno
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from turngate.exec.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
 class Command:
+    """A program to start, with its folder, its variables and its sandbox."""
+
     argv: Sequence[str]
     cwd: str | Path
     env: Mapping[str, str]
@@ -19,9 +22,14 @@ class Command:
     """Rows and columns. A terminal always takes input, and all its output is stdout."""
     stdin: bool = False
     merge_stderr: bool = False
+    search: Literal["safe", "keep python", "as given"] = "safe"
+    """With no sandbox: whether folders that a sandbox can write go last on the PATH.
+
+    programs.py explains "keep python".
+    """
 
     def check(self) -> None:
-        """A NUL would end a word early, and in a sandbox's options start another."""
+        """Raise OSError if it cannot be passed on. In bubblewrap's options, NUL starts another."""
         words = [*self.argv, os.fspath(self.cwd), *self.env, *self.env.values()]
         if not (self.argv and self.argv[0]):
             raise OSError(errno.EINVAL, "the command is empty")
@@ -29,3 +37,14 @@ class Command:
             raise OSError(errno.EINVAL, "a command, its folder and its environment cannot hold NUL")
         if any(not name or "=" in name for name in self.env):
             raise OSError(errno.EINVAL, "a variable's name cannot be empty or hold '='")
+
+
+class Launch(NamedTuple):
+    """What the guardian starts for a command, which is bubblewrap if it has a sandbox."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    files: Sequence[bytes | str] = ()
+    """What the program finds on descriptors 3 and up: these bytes, or the file at this path."""
+    placeholders: Mapping[str, bool] = {}
+    """Missing paths to mount over, each with whether it is to be a file and not a folder."""

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Protocol
 
+from turngate.secrets import looks_secret, secret_words
+
 _CORE = ("HOME", "LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER")
-_SECRET_LOOKING = ("*KEY*", "*SECRET*", "*TOKEN*")
+_DEFAULT_EXCLUDES = ("*KEY*", "*SECRET*", "*TOKEN*")
 _POSIX_SHELLS = ("bash", "zsh", "sh", "dash", "ksh", "ash")
 
 
@@ -29,11 +31,11 @@ class EnvironmentPolicy(Protocol):
 def command_environment(
     environ: Mapping[str, str], policy: EnvironmentPolicy, secret_variables: Collection[str]
 ) -> dict[str, str]:
-    """Inherit, exclude, set, then keep only what is included. No policy lets a secret through."""
+    """Inherit, exclude, set, then keep only what is included, and none of `secret_variables`."""
     inherited = {"none": (), "core": _CORE}.get(policy.inherit or "all", ("*",))
     excluded = [*(policy.exclude or ())]
     if not policy.ignore_default_excludes:
-        excluded += _SECRET_LOOKING
+        excluded += _DEFAULT_EXCLUDES
     chosen = {
         name: value
         for name, value in environ.items()
@@ -44,6 +46,30 @@ def command_environment(
         for name, value in {**chosen, **(policy.set or {})}.items()
         if name not in secret_variables and _matches(name, policy.include_only or ("*",))
     }
+
+
+def sandboxed_environment(
+    environ: Mapping[str, str],
+    policy: EnvironmentPolicy,
+    secret_variables: Collection[str],
+    revealed: Collection[str],
+) -> dict[str, str]:
+    """As `command_environment`, less what looks like a secret or holds a copy of a known one."""
+    env = command_environment(environ, policy, secret_variables)
+    words = secret_words(environ.get(name, "") for name in secret_variables)
+    kept = {
+        name: value
+        for name, value in env.items()
+        if name in revealed
+        or name in _CORE
+        or not (looks_secret(name, value) or any(word in value for word in words))
+    }
+    # Git stops if one half of a numbered setting is missing, so a harmless one takes its place.
+    for name in env.keys() - kept.keys():
+        if name.startswith(("GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_")):
+            number = name.rpartition("_")[2]
+            kept |= {f"GIT_CONFIG_KEY_{number}": "hidden.setting", f"GIT_CONFIG_VALUE_{number}": ""}
+    return kept
 
 
 def user_shell(environ: Mapping[str, str]) -> str:

@@ -38,9 +38,14 @@ class Keeper:
 
     def start(self, order: int, descriptors: list[int]) -> None:
         with open(order, "rb") as file:
-            argv, cwd, env, terminal, placeholders = marshal.loads(file.read())
-        for path in placeholders:
-            self.placeholders[path] = hold_placeholder(path)
+            argv, cwd, env, terminal, files, placeholders = marshal.loads(file.read())
+        for path, is_file in placeholders.items():
+            self.placeholders[path] = hold_placeholder(path, is_file)
+        for content, is_path in files:
+            # Above the last, since a lower number may be free.
+            opened = open_resolved(content) if is_path else memory_file(content)
+            descriptors.append(fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, descriptors[-1] + 1))
+            os.close(opened)
         os.chdir(cwd)
         os.putenv(b"PATH", env.get(b"PATH", os.defpath))
         # They arrived in rising order, above 2, so no copy overwrites one that is still needed.
@@ -127,31 +132,54 @@ def signal_descendants(*numbers: int) -> bool:
     return sum(attempt(os.kill, pid, number) for pid in tree for number in numbers) > 0
 
 
-def hold_placeholder(path: bytes) -> int:
-    """Make or share an empty folder to mount over. The sticky bit marks it as one of ours."""
+def memory_file(content: bytes) -> int:
+    descriptor = os.memfd_create("turngate")
+    os.pwrite(descriptor, content, 0)
+    return descriptor
+
+
+def open_resolved(path: bytes) -> int:
+    """A handle on a path that had no link in it when the server looked, and must have none now."""
+    try:
+        descriptor = os.open(path, os.O_PATH)
+    except (FileNotFoundError, NotADirectoryError):
+        descriptor = -1
+    if descriptor < 0 or os.readlink(b"/proc/self/fd/%d" % descriptor) != path:
+        raise OSError(errno.ESTALE, "it has changed")
+    return descriptor
+
+
+def hold_placeholder(path: bytes, is_file: bool) -> int:
+    """Make or share an empty folder or file to mount over. The sticky bit marks it as ours."""
     for _ in range(200):
-        attempt(os.mkdir, path, stat.S_ISVTX | 0o777)
+        if is_file:
+            attempt(os.mknod, path, stat.S_IFREG | stat.S_ISVTX | 0o644)
+        else:
+            attempt(os.mkdir, path, stat.S_ISVTX | 0o777)
         try:
-            folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            held = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except FileNotFoundError:
             continue
         # Its last user may be removing it right now.
-        locked = attempt(fcntl.flock, folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        if locked and os.fstat(folder).st_nlink and os.path.lexists(path):
-            return folder
-        os.close(folder)
+        locked = attempt(fcntl.flock, held, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        if locked and os.fstat(held).st_nlink and os.path.lexists(path):
+            return held
+        os.close(held)
         time.sleep(0.005)
     raise OSError(errno.EBUSY, "no placeholder")
 
 
-def drop_placeholder(path: bytes, folder: int) -> None:
+def drop_placeholder(path: bytes, held: int) -> None:
     """Only the last user removes it, since that lifts the mount in every sandbox."""
-    fcntl.flock(folder, fcntl.LOCK_UN)
-    if attempt(fcntl.flock, folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-        status = os.fstat(folder)
+    fcntl.flock(held, fcntl.LOCK_UN)
+    if attempt(fcntl.flock, held, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        status = os.fstat(held)
         if status.st_nlink and status.st_mode & stat.S_ISVTX:
-            attempt(os.rmdir, path)
-    os.close(folder)
+            if stat.S_ISDIR(status.st_mode):
+                attempt(os.rmdir, path)
+            elif not status.st_size:
+                attempt(os.unlink, path)
+    os.close(held)
 
 
 def keep(line: int, order: int, *descriptors: int) -> None:
@@ -165,8 +193,8 @@ def keep(line: int, order: int, *descriptors: int) -> None:
         failure = -(error.errno or errno.EIO)
     finally:
         keeper.end_tree()
-        for path, folder in keeper.placeholders.items():
-            drop_placeholder(path, folder)
+        for path, held in keeper.placeholders.items():
+            drop_placeholder(path, held)
     if (outcome := failure or keeper.exit_code) is not None:
         keeper.report(outcome)
 

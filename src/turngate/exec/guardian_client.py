@@ -11,8 +11,7 @@ import termios
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from turngate.exec.bubblewrap import Wrapped
-from turngate.exec.command import Command
+from turngate.exec.command import Command, Launch
 from turngate.exec.process import Process, Stream
 
 _PROGRAM = str(Path(__file__).with_name("guardian.py"))
@@ -67,7 +66,7 @@ class Guardian:
 
 
 def connect(
-    command: Command, cwd: str, wrapped: Wrapped, sent: contextlib.ExitStack
+    command: Command, cwd: str, launch: Launch, sent: contextlib.ExitStack
 ) -> tuple[Process, list[int]]:
     """Both ends of a command: ours, and the descriptors for its keeper, which `sent` closes."""
 
@@ -84,10 +83,6 @@ def connect(
         reading, writing = os.pipe()
         outputs[ours(reading)] = stream
         return theirs(writing)
-
-    def memory_file(content: bytes) -> int:
-        os.pwrite(descriptor := theirs(os.memfd_create("turngate")), content, 0)
-        return descriptor
 
     outputs: dict[int, Stream] = {}
     stdin = tty = terminal = None
@@ -106,18 +101,20 @@ def connect(
                 reading = os.open(os.devnull, os.O_RDONLY)
             stdio = [theirs(reading), output("stdout")]
             stdio.append(stdio[1] if command.merge_stderr else output("stderr"))
-        files = [
-            memory_file(each) for each in (_order(command, cwd, wrapped, terminal), *wrapped.files)
-        ]
+        order = theirs(os.memfd_create("turngate"))
+        os.pwrite(order, _order(launch, cwd, terminal), 0)
         line, far_end = socket.socketpair()
         line.setblocking(False)
-        descriptors = [theirs(far_end.detach()), files[0], *stdio, *files[1:]]
+        descriptors = [theirs(far_end.detach()), order, *stdio]
         on_failure.pop_all()
     return Process(line, stdin, outputs, tty), descriptors
 
 
-def _order(command: Command, cwd: str, wrapped: Wrapped, terminal: bytes | None) -> bytes:
+def _order(launch: Launch, cwd: str, terminal: bytes | None) -> bytes:
+    """The launch in the form that `Keeper.start` reads."""
     encode = os.fsencode
-    env = {} if command.sandbox else {encode(k): encode(v) for k, v in command.env.items()}
-    argv, placeholders = [*map(encode, wrapped.argv)], [*map(encode, wrapped.placeholders)]
-    return marshal.dumps((argv, encode(cwd), env, terminal, placeholders))
+    argv = [*map(encode, launch.argv)]
+    env = {encode(name): encode(value) for name, value in launch.env.items()}
+    files = [(encode(each), isinstance(each, str)) for each in launch.files]
+    placeholders = {encode(path): is_file for path, is_file in launch.placeholders.items()}
+    return marshal.dumps((argv, encode(cwd), env, terminal, files, placeholders))

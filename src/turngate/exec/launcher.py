@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import errno
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from turngate.exec.bubblewrap import Wrapped, wrap
-from turngate.exec.command import Command
+from turngate.exec.bubblewrap import wrap
+from turngate.exec.command import Command, Launch
+from turngate.exec.credentials import user_home
 from turngate.exec.guardian_client import Guardian, connect
 from turngate.exec.process import Process
+from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Supervisor
@@ -20,6 +22,8 @@ from turngate.runtime import Supervisor
 __all__ = ["Command", "CommandResult", "Launcher", "Process", "SandboxUnavailableError"]
 
 _CLOSE_SECONDS = 2
+_START_ATTEMPTS = 3
+_REMEMBERED_PROJECTS = 64
 
 
 class CommandResult(NamedTuple):
@@ -39,6 +43,9 @@ class Launcher:
     ) -> None:
         self._tasks, self._environ = tasks, environ
         self._hidden, self._read_only = _absolute(hidden), _absolute(read_only)
+        self.programs = Programs(environ)
+        self._projects: dict[str, None] = {}
+        """The latest workspaces, oldest first."""
         self._guardian = Guardian(environ)
         self._processes: set[Process] = set()
         self._sandbox_works = self._closed = False
@@ -48,6 +55,12 @@ class Launcher:
         command.check()
         if command.sandbox and (problem := await self.sandbox_problem(command.sandbox)):
             raise SandboxUnavailableError(problem)
+        for _ in range(_START_ATTEMPTS - 1):
+            try:
+                return await self._start(command)
+            except OSError as error:
+                if error.errno != errno.ESTALE:  # else a path changed while the sandbox was built
+                    raise
         return await self._start(command)
 
     async def run(
@@ -60,21 +73,38 @@ class Launcher:
                 self._tasks.spawn(f"stdin of {command.argv[0]}", _feed(process, stdin))
             return await _finish(process, max_bytes)
 
-    def sandbox(self, policy: SandboxPolicy, workspace_roots: Sequence[str]) -> Sandbox | None:
-        """None if the policy has commands run as they are."""
-        return (
-            self._sandbox(policy, workspace_roots)
-            if isinstance(policy, ReadOnly | WorkspaceWrite)
-            else None
+    def sandbox(
+        self,
+        policy: SandboxPolicy,
+        workspace_roots: Sequence[str],
+        revealed: Iterable[str] = (),
+        other_projects: Iterable[str] = (),
+    ) -> Sandbox | None:
+        """The sandbox for a policy, or None if that has commands run as they are.
+
+        Of `revealed`, the entries of `sandbox_reveal`, only the paths count here.
+        """
+        if not isinstance(policy, ReadOnly | WorkspaceWrite):
+            return None
+        for root in _absolute(workspace_roots):
+            self._projects.pop(root, None)
+            self._projects[root] = None
+        self._projects = dict.fromkeys([*self._projects][-_REMEMBERED_PROJECTS:])
+        home = user_home(self._environ)
+        paths = (home + each[1:] if each[0] == "~" else each for each in revealed)
+        return replace(
+            self._sandbox(policy, workspace_roots),
+            revealed=tuple(os.path.normpath(path) for path in paths if path[0] == "/"),
+            other_projects=(*self._projects, *filter(os.path.isabs, other_projects)),
         )
 
     async def sandbox_problem(self, sandbox: Sandbox | None = None) -> str | None:
         """What keeps bubblewrap from working, and what to do about it. Only success is cached."""
         if self._sandbox_works:
             return None
-        trial = self._sandbox(
-            ReadOnly(), [*map(str, sandbox.untrusted)] if sandbox else [os.curdir]
-        )
+        trial = self._sandbox(ReadOnly(), [])
+        exposed = (*sandbox.workspace_roots, *sandbox.writable_roots) if sandbox else (os.curdir,)
+        await asyncio.to_thread(self.programs.note_writable, exposed)
         try:
             async with asyncio.timeout(10):
                 process = await self._start(Command(["/bin/sh", "-c", ":"], "/", {}, trial))
@@ -90,8 +120,8 @@ class Launcher:
             cause = finished.stderr.decode(errors="replace").strip()
         return (
             f"bubblewrap cannot make a sandbox here ({cause}): install your distribution's"
-            " bubblewrap package and allow it user namespaces, or, inside a container that is"
-            " itself the sandbox, choose danger-full-access"
+            " current bubblewrap package and allow it user namespaces, or, inside a container"
+            " that is itself the sandbox, choose danger-full-access"
         )
 
     async def close(self) -> None:
@@ -113,22 +143,35 @@ class Launcher:
             tmpdir = self._environ.get("TMPDIR", "")
             if os.path.isabs(tmpdir) and not policy.exclude_tmpdir_env_var:
                 scratch.append(tmpdir)
-        roots = _absolute(workspace), _absolute(writable), _absolute(scratch)
-        return Sandbox(policy.network_access, *roots, self._read_only, self._hidden)
+        return Sandbox(
+            network=policy.network_access,
+            workspace_roots=_absolute(workspace),
+            writable_roots=_absolute(writable),
+            scratch=_absolute(scratch),
+            read_only=self._read_only,
+            private=self._hidden,
+            environ=self._environ,
+        )
+
+    def _prepare(self, command: Command, cwd: str) -> Launch:
+        """Decide what the guardian is to start. It blocks."""
+        if command.sandbox:
+            self.programs.note_writable(command.sandbox.writable_roots)
+            return wrap(command, command.sandbox, cwd, self.programs)
+        if command.search == "as given":
+            return Launch(command.argv, command.env)
+        keep_python = command.search == "keep python"
+        return Launch(command.argv, self.programs.safe_environment(command.env, cwd, keep_python))
 
     async def _start(self, command: Command) -> Process:
-        cwd = str(*_absolute([command.cwd]))
+        (cwd,) = _absolute([command.cwd])
         process = None
         try:
-            wrapped = Wrapped(list(command.argv), [], [])
-            if command.sandbox:
-                what = command.argv, cwd, command.env, command.tty is not None
-                search_path = self._environ.get("PATH", os.defpath)
-                wrapped = await asyncio.to_thread(wrap, command.sandbox, *what, search_path)
+            launch = await asyncio.to_thread(self._prepare, command, cwd)
             if self._closed:
                 raise OSError(errno.ESHUTDOWN, "the server is shutting down")
             with contextlib.ExitStack() as theirs:
-                process, descriptors = connect(command, cwd, wrapped, theirs)
+                process, descriptors = connect(command, cwd, launch, theirs)
                 self._follow(process, command.argv[0])
                 await self._guardian.send(descriptors)
             await process.started()
@@ -150,8 +193,8 @@ class Launcher:
         self._tasks.spawn(name, process.follow()).add_done_callback(gone)
 
 
-def _absolute(paths: Sequence[str | Path]) -> tuple[Path, ...]:
-    return tuple(Path(path).absolute() for path in paths)
+def _absolute(paths: Sequence[str | Path]) -> tuple[str, ...]:
+    return tuple(str(Path(path).absolute()) for path in paths)
 
 
 async def _feed(process: Process, data: bytes) -> None:

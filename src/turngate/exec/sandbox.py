@@ -1,17 +1,27 @@
-"""What a sandboxed command may touch. Mounts and path checks both come from one layout."""
+"""What a sandboxed command may touch: a policy, and how it applies to the disk as it is now."""
 
+import functools
 import os
-import stat
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-Access = Literal["write", "read", "hidden"]
+from turngate.exec.credentials import (
+    find_credentials,
+    links_inside,
+    matching,
+    scrubbed,
+    user_home,
+)
+from turngate.exec.disk import in_real_folder, is_within, lineage, listing, resolve
+from turngate.exec.layout import Layout, Secrecy, honest_roots
+from turngate.exec.own_code import install_paths, pin_imports
+from turngate.exec.protected import Protected, links_in, repository_paths, start_up_paths
+from turngate.exec.stores import PROJECT_SETTINGS
+from turngate.exec.tree_index import PROTECTED_NAMES, TreeIndex
 
-PROTECTED_NAMES = (".git", ".codex", ".agents")
-_KERNEL_FOLDERS = (Path("/dev"), Path("/proc"))
-_MOST_LINKS = 40
+_NEVER_MASKED = ("/proc", os.devnull)
+_index_of = functools.lru_cache(32)(TreeIndex)
 
 
 class SandboxUnavailableError(Exception):
@@ -20,165 +30,132 @@ class SandboxUnavailableError(Exception):
 
 @dataclass(frozen=True)
 class Sandbox:
-    network: bool
-    workspace_roots: tuple[Path, ...]
-    writable_roots: tuple[Path, ...]
-    scratch: tuple[Path, ...]
-    """Writable too, but with no protected names."""
-    read_only: tuple[Path, ...]
-    hidden: tuple[Path, ...]
+    """The limits of a command. Its methods look at the disk, so they block."""
 
-    @property
-    def untrusted(self) -> tuple[Path, ...]:
-        """Where a repository or a command could have put a program."""
-        return (*self.workspace_roots, *self.writable_roots, *self.scratch)
-
-    def may_write(self, real_path: Path) -> bool:
-        return Layout(self).access(real_path) == "write"
+    network: bool = False
+    workspace_roots: tuple[str, ...] = ()
+    writable_roots: tuple[str, ...] = ()
+    scratch: tuple[str, ...] = ()
+    """Folders that are writable too, but have no protected names."""
+    read_only: tuple[str, ...] = ()
+    private: tuple[str, ...] = ()
+    """The server's own secrets. The last name of a path may be a pattern that starts with `*`."""
+    revealed: tuple[str, ...] = ()
+    """The paths that the user lets through, although they hold credentials."""
+    other_projects: tuple[str, ...] = ()
+    """Projects whose protected names stay read-only if they lie in a writable folder."""
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """The server's variables, which say where the user's files are."""
 
     def may_read(self, real_path: Path) -> bool:
-        return Layout(self).access(real_path) != "hidden"
+        """Whether a command could read this file as it is. For many paths, ask one `layout`."""
+        return self._secrecy(self._settings_near(str(real_path))).may_read(real_path)
+
+    def may_write(self, real_path: Path) -> bool:
+        return self.layout().may_write(real_path)
+
+    def layout(self) -> Layout:
+        writable = [*self.writable_roots, *self.scratch]
+        roots = honest_roots(writable, writable)
+        pin_imports(roots)
+        projects = honest_roots({*self.workspace_roots, *self.writable_roots}, writable)
+        found = {path for root in projects for path in _index_of(root).look()}
+        found.update(f"{above}/.git" for root in projects for above in lineage(root))
+        exposed = (each for each in self.other_projects if is_within(os.path.realpath(each), roots))
+        found.update(f"{project}/{name}" for project in exposed for name in PROTECTED_NAMES)
+        protected, settings = self._sort_out(filter(os.path.lexists, found))
+
+        outside = dict.fromkeys(install_paths(), False) | start_up_paths(self.environ)
+        outside |= dict.fromkeys(self._home_paths(roots), False) | protected
+        outside |= dict.fromkeys(links_in([*self.read_only, *protected]), False)
+        # A root that something leads to is still what the user chose to have written.
+        root_ids = set(map(_identity, roots))
+        protected = {
+            path: kind for path, kind in outside.items() if _identity(path) not in root_ids
+        }
+        protected |= dict.fromkeys(self.read_only, False)
+        for root in filter(os.path.isdir, self.writable_roots):
+            protected |= dict.fromkeys((f"{root}/{name}" for name in PROTECTED_NAMES), False)
+        return Layout(roots, protected, self._secrecy(settings))
+
+    def _sort_out(self, found: Iterable[str]) -> tuple[Protected, list[str]]:
+        """Of what was found in projects: all that is to be read-only, and the files of settings."""
+        protected: Protected = {}
+        settings = []
+        for path in found:
+            name = os.path.basename(path)
+            if name in PROJECT_SETTINGS:
+                settings.append(path)
+            elif name in (".codex", ".agents"):
+                protected[path] = False
+                settings.append(f"{path}/config.toml")
+            else:
+                obeyed, git_files = repository_paths(path, self.environ)
+                protected |= obeyed
+                settings += git_files
+        return protected, settings
+
+    def _settings_near(self, path: str) -> list[str]:
+        """The projects' files of settings that could be this one, found without a walk."""
+        above = [*lineage(path), *(each for root in self.workspace_roots for each in lineage(root))]
+        found = {f"{folder}/{name}" for folder in above for name in (".git", ".codex")}
+        if os.path.basename(path) in PROJECT_SETTINGS:
+            found.add(path)
+        return self._sort_out(filter(os.path.lexists, found))[1]
+
+    def _home_paths(self, roots: list[str]) -> list[str]:
+        """What is protected of a home that lies in a writable folder."""
+        home = os.path.realpath(user_home(self.environ))
+        if not is_within(home, roots) or not os.path.isdir(home):
+            return []
+        chosen = {os.path.realpath(root) for root in self.writable_roots}
+        if home in roots or is_within(home, chosen):
+            return [f"{home}/{name}" for name in listing(home).names if name[0] == "."]
+        return [home]
+
+    def _secrecy(self, project_settings: list[str]) -> Secrecy:
+        stores, settings = find_credentials(self.environ)
+        writable = [*self.writable_roots, *self.scratch]
+        roots = honest_roots({*self.workspace_roots, *writable}, writable)
+        # A variable or a link may lead to a folder that holds far more than credentials.
+        homes = [os.path.realpath(user_home(self.environ)), *self.scratch, "/tmp", "/usr/bin"]
+        too_wide = {above for folder in homes for above in lineage(folder)}
+
+        real = functools.partial(resolve, folders={})
+        secrecy = Secrecy(visible=set(roots))
+        stores = [path for path in dict.fromkeys(stores) if real(path) not in too_wide]
+        links = [link for store in stores for link in links_inside(store)]
+        too_wide.update(above for root in roots for above in lineage(root))
+        stores += [link for link in links if real(link) not in too_wide]
+        for path in stores:
+            if not is_within(path, self.revealed) and not is_within(real(path), _NEVER_MASKED):
+                secrecy.hidden.add(real(path))
+                secrecy.names.append(path)
+        secrecy.visible.update(map(in_real_folder, self.revealed))
+
+        private = [name for path in self.private for name in _matching(path)]
+        secrecy.names += private
+        real_private = set(map(real, private))
+        secrecy.hidden |= real_private
+        secrecy.visible = {path for path in secrecy.visible if not is_within(path, real_private)}
+
+        for path in {*settings, *project_settings}:
+            if is_within(path, self.revealed) or not secrecy.shows(target := real(path)):
+                continue
+            if (content := scrubbed(target)) is not None:
+                secrecy.scrubbed[target] = content
+                secrecy.names.append(path)
+        return secrecy
 
 
-class Layout:
-    """A sandbox's rules for the disk as it is now. The deepest rule above a path decides."""
-
-    def __init__(self, sandbox: Sandbox) -> None:
-        self.rules: dict[Path, Access] = {Path("/"): "read"}
-        self.placeholders: set[Path] = set()
-        """Protected paths that do not exist, and so need something to mount over."""
-        self.hidden_names = [name for path in sandbox.hidden for name in _matching(path)]
-        self.hidden = {_real(path) for path in self.hidden_names}
-        roots = _honest_roots([*sandbox.writable_roots, *sandbox.scratch])
-        self.rules |= dict.fromkeys(roots, "write")
-        protected = [*sandbox.read_only]
-        for root in filter(os.path.isdir, sandbox.writable_roots):
-            protected += [root / name for name in PROTECTED_NAMES]
-            protected += _git_folders(root / ".git")
-        protected += [link for folder in protected for link in _linked_files(folder)]
-        ways = [list(_steps(path)) for path in protected]
-        ends = sorted({way[-1] for way in ways})
-        # All of these first: what follows adds writable rules, and none may land inside them.
-        unplaceable = [end for end in ends if not self._protect(end)]
-        for end in unplaceable:
-            self._freeze(end.parent)
-        for way in (*ways, *(list(_steps(path)) for path in self.hidden_names)):
-            self._hold_in_place(way)
-        self.rules = {path: rule for path, rule in self.rules.items() if not self._is_hidden(path)}
-
-    def access(self, path: Path) -> Access:
-        return "hidden" if self._is_hidden(path) else self._rule(path)
-
-    def _rule(self, path: Path) -> Access:
-        return next(self.rules[each] for each in (path, *path.parents) if each in self.rules)
-
-    def _is_hidden(self, path: Path) -> bool:
-        if any(path.is_relative_to(each) for each in self.hidden):
-            return True
-        # A sandbox has its own. The host's would show the server's environment and open files.
-        own = any(path.is_relative_to(each) for each in _KERNEL_FOLDERS)
-        shared = any(
-            path.is_relative_to(each) for each in self.rules if each.parts[1:2] == ("dev",)
-        )
-        return own and not shared
-
-    def _protect(self, path: Path) -> bool:
-        """False if it is missing and no placeholder can be made."""
-        if self._rule(path) != "write" or os.path.islink(path):
-            return True
-        try:
-            mode = path.lstat().st_mode
-        except OSError:
-            if not os.access(path.parent, os.W_OK | os.X_OK):
-                return False
-            self.placeholders.add(path)
-        else:
-            if stat.S_ISDIR(mode) and mode & stat.S_ISVTX:
-                self.placeholders.add(path)  # another command's, to be shared
-        self.rules[path] = "read"
-        return True
-
-    def _hold_in_place(self, way: list[Path]) -> None:
-        """Let no step on the way to a protected path be swapped for another."""
-        for step in way:
-            if os.path.islink(step):
-                self._freeze(step.parent)
-            elif step != way[-1] and self._rule(step) == "write":
-                self.rules[step] = "write"  # a mount point cannot be renamed or removed
-
-    def _freeze(self, folder: Path) -> None:
-        """Fix a folder's names, but not what they hold. Nothing can be mounted over a link."""
-        if self._rule(folder) == "write":
-            self.rules[folder] = "read"
-            for entry in entries(folder):
-                if not entry.is_symlink() and entry.name not in PROTECTED_NAMES:
-                    self.rules.setdefault(Path(entry.path), "write")
+def _matching(path: str) -> list[str]:
+    folder, name = os.path.split(path)
+    return matching(folder, name) if name.startswith("*") else [path]
 
 
-def entries(folder: Path) -> list[os.DirEntry[str]]:
+def _identity(path: str) -> tuple[int, int] | None:
     try:
-        return list(os.scandir(folder))
-    except OSError:
-        return []
-
-
-def _matching(path: Path) -> list[Path]:
-    return list(path.parent.glob(path.name)) if path.name.startswith("*") else [path]
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def _steps(path: Path) -> Iterator[Path]:
-    """Each name that the kernel passes on the way to `path`, up to the first dead end."""
-    here, ahead, links = Path("/"), list(path.parts), 0
-    while ahead and links < _MOST_LINKS:
-        name = ahead.pop(0)
-        step = here.parent if name == ".." else here / name
-        yield step
-        if os.path.islink(step):
-            ahead[:0] = step.readlink().parts
-            links += 1
-        elif os.path.isdir(step):
-            here = step
-        else:
-            return
-
-
-def _honest_roots(roots: list[Path]) -> list[Path]:
-    """Resolved, and without any that a command could have redirected with a link of its own."""
-    real = {root: _real(root) for root in roots}
-    return [
-        real[root]
-        for root in roots
-        if os.path.exists(root)
-        and not any(
-            os.path.islink(step) and step.is_relative_to(other)
-            for step in _steps(root)
-            for name, other in real.items()
-            if name != root
-        )
-    ]
-
-
-def _git_folders(dot_git: Path) -> list[Path]:
-    """Where the `.git` file of a worktree or a submodule leads."""
-    if not (line := _first_line(dot_git)).startswith("gitdir:"):
-        return []
-    own = dot_git.parent / line.removeprefix("gitdir:").strip()
-    common = _first_line(own / "commondir")
-    return [own, own / common] if common else [own]
-
-
-def _first_line(path: Path) -> str:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return ""
-    with path.open("rb") as file:
-        return os.fsdecode(file.readline(4096).partition(b"\0")[0].strip())
-
-
-def _linked_files(folder: Path) -> list[Path]:
-    """Such as a `config.toml` that is kept in a repository of dotfiles."""
-    links = (entry.path for entry in entries(folder) if entry.is_symlink())
-    return [Path(link) for link in links if not os.path.isdir(link)]
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino

@@ -42,7 +42,7 @@ def _when(values: tuple[int, ...], *steps: bytes) -> bytes:
     return b"".join(_step(_IF_EQUAL, value, 0, len(body) // 8) + body for value in values)
 
 
-def seccomp_filter(machine: Machine, network: bool) -> bytes:
+def seccomp_filter(machine: Machine, unix_sockets: bool) -> bytes:
     injection = (termios.TIOCSTI, termios.TIOCLINUX)
     program = [
         _step(_LOAD, _ARCH),
@@ -54,8 +54,8 @@ def seccomp_filter(machine: Machine, network: bool) -> bytes:
         _when((*_IO_URING, *machine.keyring), _ABSENT),
         _when((machine.ioctl,), _step(_LOAD, _SECOND_ARGUMENT), _when(injection, _REFUSE), _ALLOW),
     ]
-    if not network:
-        # The empty network namespace confines these families, but not unix or VM sockets.
+    if not unix_sockets:
+        # A network namespace can confine these families, but not unix or VM sockets.
         confined = _when((socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK), _ALLOW)
         # Half of a datagram pair could still send to any path.
         connected = _when((socket.SOCK_STREAM, socket.SOCK_SEQPACKET), _ALLOW)

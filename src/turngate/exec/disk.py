@@ -1,0 +1,155 @@
+"""Quick looks at the disk, for what is worked out anew before each command. All of it blocks.
+
+Paths are strings here, since `pathlib` would take longer than the system calls.
+"""
+
+import errno
+import functools
+import os
+import stat
+import time
+from collections.abc import Callable, Container, Iterator
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+Stamp = tuple[int, ...]
+
+MAX_SETTINGS_BYTES = 256 << 10
+_CLOCK_TICK_NS = 20_000_000
+_MOST_LINKS = 40
+
+
+class Listing(NamedTuple):
+    """The names in a folder, by kind. `files` has all that is neither a folder nor a link."""
+
+    folders: list[str]
+    files: list[str]
+    links: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.folders, *self.files, *self.links]
+
+
+def stamp(path: str) -> Stamp | None:
+    """A value that differs after any change to the file or folder. None if there is none."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    # What changed within this tick of the clock can change again and keep its time.
+    now = time.time_ns()
+    unsettled = now if abs(now - status.st_ctime_ns) < _CLOCK_TICK_NS else 0
+    return status.st_ino, status.st_ctime_ns, status.st_size, unsettled
+
+
+def until_changed(read: Callable[[str], T]) -> Callable[[str], T]:
+    """Decorate a function of one path, so that it runs again only when that path has changed."""
+    cached = functools.lru_cache(4096)(lambda path, _stamp: read(path))
+    return lambda path: cached(path, stamp(path))
+
+
+def list_folder(folder: str) -> Listing:
+    """What a folder holds, or nothing if it cannot be read."""
+    found = Listing([], [], [])
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    found.links.append(entry.name)
+                else:
+                    (found.folders if entry.is_dir() else found.files).append(entry.name)
+    except (OSError, ValueError):
+        pass
+    return found
+
+
+listing = until_changed(list_folder)
+
+
+def read_settings(path: str) -> str:
+    """The start of a regular file, one byte past the limit if it is larger. Else nothing."""
+    if not os.path.isfile(path):
+        return ""
+    try:
+        # It may have become a pipe since, which must not hang the thread.
+        with open(path, "rb", opener=_open_at_once) as file:
+            return os.fsdecode(file.read(MAX_SETTINGS_BYTES + 1) or b"")
+    except OSError:
+        return ""
+
+
+def read_resolved(real_path: str, limit: int) -> bytes:
+    """Up to `limit` bytes of a regular file whose path was resolved and checked a moment ago.
+
+    A sandboxed command may have put a link in its place since, which raises OSError.
+    """
+    with open(real_path, "rb", opener=_open_at_once) as file:
+        if os.readlink(f"/proc/self/fd/{file.fileno()}") != real_path:
+            raise OSError(errno.ESTALE, "it changed while it was read", real_path)
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise OSError(errno.EINVAL, "it is not a file", real_path)
+        return file.read(limit)
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def lineage(path: str) -> Iterator[str]:
+    """An absolute path, then each folder above it."""
+    while path != "/":
+        yield path
+        path = path.rpartition("/")[0] or "/"
+    yield "/"
+
+
+def is_within(path: str, folders: Container[str]) -> bool:
+    """Whether an absolute path is one of these, or lies below one."""
+    return any(each in folders for each in lineage(path))
+
+
+def resolve(path: str, folders: dict[str, str]) -> str:
+    """As `os.path.realpath`, but quicker for many paths, whose real folders `folders` keeps."""
+    folder, name = os.path.split(path)
+    if name in ("", ".", "..") or os.path.islink(path):
+        return os.path.realpath(path)
+    if folder not in folders:
+        folders[folder] = resolve(folder, folders)
+    return os.path.join(folders[folder], name)
+
+
+def in_real_folder(path: str) -> str:
+    """The path with every link resolved but its last name."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def steps(path: str) -> Iterator[tuple[str, bool]]:
+    """Each name that the kernel passes on the way to `path`, and whether it is a link.
+
+    The way ends at the first name that is missing or no folder.
+    """
+    here = "/"
+    ahead = path.split("/")
+    links = 0
+    while ahead and links < _MOST_LINKS:
+        name = ahead.pop(0)
+        if name in ("", "."):
+            continue
+        step = os.path.dirname(here) if name == ".." else os.path.join(here, name)
+        try:
+            mode = os.lstat(step).st_mode
+            target = os.readlink(step) if stat.S_ISLNK(mode) else None
+        except (OSError, ValueError):
+            yield step, False
+            return
+        yield step, target is not None
+        if target is not None:
+            here = "/" if target.startswith("/") else here
+            ahead[:0] = target.split("/")
+            links += 1
+        elif stat.S_ISDIR(mode):
+            here = step
+        else:
+            return

@@ -1,0 +1,91 @@
+"""The files that git obeys, and those that they make it run. It reads them without running git."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from turngate.exec.disk import read_settings, until_changed
+
+_LINE = re.compile(
+    r"""[ \t\ufeff]*+(?:\[(?P<section>[\w-]+)(?:"(?:[^"\\]|\\.)*+"|[^]"])*+\])?[ \t]*+"""
+    r"""(?:(?P<key>[\w-]++)[ \t]*+=(?P<value>(?:"(?:[^"\\]|\\.)*+"|\\.|[^"\\#;])*+))?"""
+)
+_QUOTING = re.compile(r'"|\\(.)')
+_INCLUDES = ("include.path", "includeif.path")
+_PROGRAM_KEY = re.compile(
+    r"core\.(?:fsmonitor|sshcommand|editor|pager|askpass|gitproxy)|pager\..*"
+    r"|.*\.(?:helper|clean|smudge|process|textconv|command|external|driver|program|cmd)"
+)
+_RELATIVE_PATH = re.compile(r"[\w.~/@+-]+")
+_MOST_INCLUDES = 32
+
+
+def user_git_files(environ: Mapping[str, str], home: str) -> list[str]:
+    """The files of settings that git reads in every repository. They need not exist."""
+    config_home = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    named = [environ.get(name, "") for name in ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")]
+    files = [f"{home}/.gitconfig", f"{config_home}/git/config", "/etc/gitconfig", *named]
+    return list(filter(os.path.isabs, files))
+
+
+def git_folders(dot_git: str) -> list[str]:
+    """The folders of a repository: `.git` itself, or where that file of a worktree leads."""
+    line = _first_line(dot_git)
+    if not line.startswith("gitdir:"):
+        return [dot_git]
+    own = os.path.join(os.path.dirname(dot_git), line.removeprefix("gitdir:").strip())
+    common = _first_line(f"{own}/commondir")
+    return [own, os.path.join(own, common)] if common else [own]
+
+
+def with_includes(files: Iterable[str], home: str) -> list[str]:
+    """These files and all that they include, under whatever condition."""
+    found = list(files)
+    most = len(found) + _MOST_INCLUDES
+    for file in found:
+        for key, value in _settings(file):
+            if key in _INCLUDES and len(found) < most:
+                found.append(_from(os.path.dirname(file), value, home))
+    return list(dict.fromkeys(found))
+
+
+def programs(files: Iterable[str], worktree: str, home: str) -> list[str]:
+    """The folders of hooks, and the programs, that these files of settings name by a path."""
+    found = []
+    for key, value in (setting for file in files for setting in _settings(file)):
+        if key == "core.hookspath":
+            # Husky's hooks in `.husky/_` only call the scripts beside that folder.
+            found.append(_from(worktree, value.rstrip("/").removesuffix("/_"), home))
+        elif _PROGRAM_KEY.fullmatch(key) or value.startswith("!"):
+            paths = (_from(worktree, word, home) for word in _RELATIVE_PATH.findall(value))
+            found += filter(os.path.isfile, paths)
+    return found
+
+
+def submodules(worktree: str) -> list[str]:
+    """The folders that `.gitmodules` names."""
+    settings = _settings(f"{worktree}/.gitmodules")
+    paths = (os.path.join(worktree, value) for key, value in settings if key == "submodule.path")
+    return [path for path in map(os.path.normpath, paths) if path.startswith(f"{worktree}/")]
+
+
+@until_changed
+def _settings(path: str) -> list[tuple[str, str]]:
+    """Each `section.key` of a file, in lower case and without the subsection, and its value."""
+    found = []
+    section = ""
+    for line in re.sub(r"\\\r?\n|\0", "", read_settings(path)).split("\n"):
+        parts = _LINE.match(line)
+        assert parts
+        section = parts["section"] or section
+        if value := _QUOTING.sub(r"\1", (parts["value"] or "").strip()):
+            found.append((f"{section}.{parts['key']}".lower(), value))
+    return found
+
+
+def _from(folder: str, path: str, home: str) -> str:
+    return home + path[1:] if path.startswith("~/") else os.path.join(folder, path)
+
+
+def _first_line(path: str) -> str:
+    return read_settings(path).partition("\n")[0].partition("\0")[0][:4096].strip()

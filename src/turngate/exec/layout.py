@@ -1,0 +1,125 @@
+"""A sandbox's rules for the disk at one moment. Mounts and path checks both come from them."""
+
+import os
+import stat
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from turngate.exec.disk import is_within, lineage, listing, steps
+from turngate.exec.protected import Protected
+
+Access = Literal["write", "read"]
+
+
+@dataclass
+class Secrecy:
+    """What a sandbox keeps from the model. All paths but `names` have their links resolved."""
+
+    hidden: set[str] = field(default_factory=set)
+    visible: set[str] = field(default_factory=set)
+    """Exceptions inside what is hidden, such as a workspace."""
+    scrubbed: dict[str, bytes] = field(default_factory=dict)
+    """Files of settings, each with the content that commands see in its place."""
+    names: list[str] = field(default_factory=list)
+    """The paths by which all of these were found."""
+
+    def hides(self, path: str) -> bool:
+        """Whether a path is hidden whole. The deepest rule above it decides."""
+        for each in lineage(path):
+            if each in self.hidden or each in self.visible:
+                return each in self.hidden
+        return False
+
+    def shows(self, path: str) -> bool:
+        """Whether a command finds the host's file at this path, scrubbed or not."""
+        # A sandbox has its own. The host's would show the server's environment and open files.
+        if path.startswith(("/dev/", "/proc/")):
+            shared = [each for each in self.visible if each.startswith("/dev/")]
+            return is_within(path, shared) and not self.hides(path)
+        return not self.hides(path)
+
+    def may_read(self, real_path: Path) -> bool:
+        """Whether the server may read this file for the model."""
+        return self.shows(str(real_path)) and str(real_path) not in self.scrubbed
+
+
+class Layout:
+    """Where commands may write, given what is secret. The deepest rule above a path decides."""
+
+    def __init__(self, roots: Collection[str], protected: Protected, secrecy: Secrecy) -> None:
+        self.secrecy = secrecy
+        self.rules: dict[str, Access] = {"/": "read"}
+        self.rules |= dict.fromkeys(roots, "write")
+        self.placeholders: Protected = {}
+        """Protected paths that do not exist, and so need something to mount over."""
+        if roots:
+            self._protect_all(protected)
+        self.rules = {path: rule for path, rule in self.rules.items() if not secrecy.hides(path)}
+
+    def may_read(self, real_path: Path) -> bool:
+        return self.secrecy.may_read(real_path)
+
+    def may_write(self, real_path: Path) -> bool:
+        return self.may_read(real_path) and self.rule(str(real_path)) == "write"
+
+    def rule(self, path: str) -> Access:
+        return next(self.rules[each] for each in lineage(path) if each in self.rules)
+
+    def _protect_all(self, protected: Protected) -> None:
+        ways = {path: list(steps(path)) for path in (*protected, *self.secrecy.names)}
+        ends: Protected = {}
+        for path, is_file in protected.items():
+            if ways[path]:
+                end = ways[path][-1][0]
+                ends[end] = is_file and os.path.basename(end) == os.path.basename(path)
+        # All of these first: what follows adds writable rules, and none may land inside them.
+        unplaceable = [end for end in sorted(ends) if not self._protect(end, ends[end])]
+        for end in unplaceable:
+            self._freeze(os.path.dirname(end))
+        for way in ways.values():
+            self._hold_in_place(way)
+
+    def _protect(self, path: str, is_file: bool) -> bool:
+        """Make a path read-only. False if it is missing and no placeholder can be made."""
+        if self.rule(path) != "write" or os.path.islink(path):
+            return True
+        try:
+            status = os.lstat(path)
+        except OSError:
+            if not os.access(os.path.dirname(path), os.W_OK | os.X_OK):
+                return False
+            self.placeholders[path] = is_file
+        else:
+            if status.st_mode & stat.S_ISVTX:  # another command's, to be shared
+                self.placeholders[path] = not stat.S_ISDIR(status.st_mode)
+        self.rules[path] = "read"
+        return True
+
+    def _hold_in_place(self, way: list[tuple[str, bool]]) -> None:
+        """Let no step on the way to a protected path be swapped for another."""
+        for step, is_link in way:
+            if is_link:
+                self._freeze(os.path.dirname(step))
+            elif step != way[-1][0] and self.rule(step) == "write":
+                self.rules[step] = "write"  # a mount point cannot be renamed or removed
+
+    def _freeze(self, folder: str) -> None:
+        """Fix a folder's names, but not what they hold. Nothing can be mounted over a link."""
+        if self.rule(folder) == "write":
+            self.rules[folder] = "read"
+            entries = listing(folder)
+            for name in (*entries.folders, *entries.files):
+                self.rules.setdefault(os.path.join(folder, name), "write")
+
+
+def honest_roots(roots: Iterable[str], writable: Iterable[str]) -> list[str]:
+    """The roots resolved, but none that a command could have redirected with a link."""
+    real = {root: os.path.realpath(root) for root in writable}
+
+    def is_honest(root: str) -> bool:
+        others = {path for name, path in real.items() if name != root}
+        return not any(is_link and is_within(step, others) for step, is_link in steps(root))
+
+    return [os.path.realpath(root) for root in roots if os.path.exists(root) and is_honest(root)]

@@ -1,0 +1,52 @@
+"""Keeps what sandboxed commands write away from the server's own Python and its imports."""
+
+import os
+import pkgutil
+import site
+import sys
+from collections.abc import Container
+from importlib.machinery import FileFinder, ModuleSpec
+from types import ModuleType
+
+from turngate.exec.disk import list_folder
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def install_paths() -> list[str]:
+    """The interpreter, turngate itself, and every folder that this process imports from."""
+    # The parts of a prefix are named too, for an environment that is the workspace itself.
+    prefixes = {sys.prefix, sys.base_prefix}
+    parts = [f"{prefix}/{name}" for prefix in prefixes for name in ("bin", "lib", "pyvenv.cfg")]
+    paths = [sys.executable, _PACKAGE, *prefixes, *parts, *map(os.path.abspath, sys.path)]
+    found = [path for path in paths if os.path.exists(path)]
+    # These two are read at the next start even if they are missing now.
+    later = [sys.pycache_prefix, site.USER_SITE if site.ENABLE_USER_SITE else None]
+    return [*found, *map(os.path.abspath, filter(None, later))]
+
+
+def pin_imports(roots: Container[str]) -> None:
+    """Import no module that appears from now on in one of these folders.
+
+    A host program's import path may hold the workspace itself, which has to stay writable.
+    """
+    for entry in sys.path:
+        key = entry or os.getcwd()
+        finder = pkgutil.get_importer(key) if os.path.realpath(key) in roots else None
+        if isinstance(finder, FileFinder) and not isinstance(finder, _PinnedFinder):
+            sys.path_importer_cache[key] = _PinnedFinder(finder)
+
+
+class _PinnedFinder(FileFinder):
+    """Finds only the modules that its folder held when it was made."""
+
+    def __init__(self, finder: FileFinder) -> None:
+        super().__init__(finder.path)
+        self._finder = finder
+        names = {name.partition(".")[0] for name in list_folder(finder.path).names}
+        self._specs = {name: finder.find_spec(name) for name in names if name.isidentifier()}
+
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        pinned = self._specs.get(fullname.rpartition(".")[2])
+        spec = pinned and self._finder.find_spec(fullname, target)
+        return spec if pinned and spec and spec.origin == pinned.origin else None

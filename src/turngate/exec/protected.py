@@ -1,0 +1,71 @@
+"""What stays read-only inside a writable folder, because programs outside the sandbox obey it."""
+
+# ruff: noqa: SIM905
+
+import os
+from collections.abc import Iterable, Mapping
+
+from turngate.exec import git_settings
+from turngate.exec.credentials import places, user_home
+from turngate.exec.disk import listing
+from turngate.exec.environment import user_shell
+
+_SHELL_FILES = ".profile .bashrc .bash_logout .zshenv .zprofile .zshrc .zlogin".split()
+# An empty file in place of one of the first two would keep bash from reading `.profile`.
+_HOME_FOLDERS = ".bash_profile .bash_login .ssh .config .local bin".split()
+_PATH_VARIABLES = (
+    "BASH_ENV ENV GIT_EXEC_PATH GIT_SSH GIT_ASKPASS LD_LIBRARY_PATH LD_PRELOAD".split()
+)
+_FOLDERS_WITH_LINKS = ("hooks", "info", "rules", "skills")
+
+Protected = dict[str, bool]
+"""Paths, each with whether a file must stand in for it while it is missing, and not a folder."""
+
+
+def start_up_paths(environ: Mapping[str, str]) -> Protected:
+    """What the shell, git and ssh read or load whenever the user or the server starts them."""
+    home = user_home(environ)
+    folders = [f"{home}/{name}" for name in _HOME_FOLDERS]
+    named = (path for name in _PATH_VARIABLES for path in environ.get(name, "").split(":"))
+    folders += [path for path in named if os.path.isabs(path) and os.path.exists(path)]
+    folders.append(user_shell(environ))
+    files = [f"{each}/{name}" for each in places("ZDOTDIR", environ) for name in _SHELL_FILES]
+    files += git_settings.with_includes(git_settings.user_git_files(environ, home), home)
+    files.append(f"{home}/.ssh/config")
+    return dict.fromkeys(folders, False) | dict.fromkeys(files, True)
+
+
+def repository_paths(git_path: str, environ: Mapping[str, str]) -> tuple[Protected, list[str]]:
+    """What git obeys in one repository, and which of that is a file of settings.
+
+    `git_path` is a `.git` or a bare repository.
+    """
+    home = user_home(environ)
+    worktree = os.path.dirname(git_path) if git_path.endswith("/.git") else git_path
+    folders = git_settings.git_folders(git_path)
+    own = [f"{folder}/{name}" for folder in folders for name in ("config", "config.worktree")]
+    files = git_settings.with_includes(filter(os.path.exists, own), home)
+    shared = git_settings.with_includes(git_settings.user_git_files(environ, home), home)
+    paths = [git_path, *folders]
+    if files:
+        paths += git_settings.programs([*files, *shared], worktree, home)
+        # Git would enter a repository that a command made where a submodule is not checked out.
+        for submodule in git_settings.submodules(worktree):
+            checked_out = os.path.lexists(f"{submodule}/.git")
+            paths.append(f"{submodule}/.git" if checked_out else submodule)
+    settings = [*files, *(f"{folder}/FETCH_HEAD" for folder in folders)]
+    for folder in folders:
+        modules = listing(f"{folder}/modules").folders
+        settings += [f"{folder}/modules/{name}/config" for name in modules]
+    return dict.fromkeys(paths, False) | dict.fromkeys(files, True), settings
+
+
+def links_in(folders: Iterable[str]) -> list[str]:
+    """The links in protected folders, such as a hook that is kept among the project's scripts."""
+    found = []
+    for folder in folders:
+        entries = listing(folder)
+        found += [f"{folder}/{name}" for name in entries.links]
+        for inner in set(_FOLDERS_WITH_LINKS).intersection(entries.names):
+            found += [f"{folder}/{inner}/{name}" for name in listing(f"{folder}/{inner}").links]
+    return found

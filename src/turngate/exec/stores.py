@@ -1,0 +1,100 @@
+"""Where programs keep credentials. These tables are data for credentials.py.
+
+A path that starts with `$NAME` lies in the folder that the variable names, and also in the folder
+that `DEFAULTS` gives for it. The last name of a path may be a pattern.
+"""
+
+# ruff: noqa: SIM905
+
+DEFAULTS = {
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+    "XDG_CACHE_HOME": ".cache",
+    "BUNDLE_USER_HOME": ".bundle",
+    "CARGO_HOME": ".cargo",
+    "CLAUDE_CONFIG_DIR": ".claude",
+    "CODEX_HOME": ".codex",
+    "COMPOSER_HOME": ".composer",
+    "GRADLE_USER_HOME": ".gradle",
+    "HF_HOME": ".cache/huggingface",
+    "PULUMI_HOME": ".pulumi",
+    "ZDOTDIR": "",
+}
+"""Variables that move a folder which is searched for credentials, and its place in the home."""
+
+_IN_HOME = """
+    .ssh .gnupg .pki .password-store .gnome2/keyrings .kde/share/apps/kwallet .Xauthority
+    .aws .azure .oci .aliyun .ibmcloud .bluemix .gsutil .boto .s3cfg .mc .fly .railway .vercel
+    .netlify .wrangler .doppler .kaggle .databrickscfg .snowflake .snowsql .dbt .modal.toml
+    .kube .minikube .docker .dockercfg .talos .chef .step .op .vault-token .subversion/auth
+    .git-credentials .git-credential-cache .gcm .netrc _netrc .authinfo .pgpass .mylogin.cnf
+    .m2/settings-security.xml .sbt/.credentials .ivy2/.credentials .pub-cache/credentials.json
+    .claude.json .claude.json.* .gemini/oauth_creds.json .gemini/google_accounts.json .gemini/tmp
+    .qwen/oauth_creds.json .copilot .cursor/chats .local/share/opencode .msmtprc .fetchmailrc
+    .mozilla .thunderbird .librewolf .waterfox .zen .floorp .var/app
+    snap/firefox snap/chromium snap/brave snap/thunderbird .electrum .ethereum/keystore
+    .viminfo .lesshst .zhistory .histfile .zsh_sessions .bash_sessions
+    .ipython/profile_default/history.sqlite
+"""
+_IN_CONFIG = """
+    gcloud gh hub glab-cli doctl hcloud rclone heroku netlify vercel .wrangler configstore op sops
+    age stripe scw linode-cli exoscale openstack argocd helm/registry helm/repositories.yaml
+    github-copilot cursor/auth.json Bitwarden* 1Password keepassxc gopass Signal Slack discord
+    google-chrome* chromium BraveSoftware microsoft-edge* vivaldi* opera* mozilla
+    Code/User/globalStorage Cursor/User/globalStorage Windsurf/User/globalStorage solana
+"""
+_IN_DATA = """
+    keyrings kwalletd python_keyring password-store gopass gnupg pki atuin mcfly opencode
+    com.vercel.cli uv/credentials jupyter/runtime qutebrowser epiphany
+"""
+_ELSEWHERE = """
+    $XDG_CACHE_HOME/git/credential $XDG_CACHE_HOME/huggingface/token $XDG_STATE_HOME/nvim/shada
+    $CLAUDE_CONFIG_DIR/.claude.json* $CLAUDE_CONFIG_DIR/backups $CLAUDE_CONFIG_DIR/projects
+    $CLAUDE_CONFIG_DIR/shell-snapshots $CLAUDE_CONFIG_DIR/ide
+    $CODEX_HOME/turngate $CODEX_HOME/shell_snapshots $CODEX_HOME/log $CODEX_HOME/*.sqlite*
+    $CODEX_HOME/sessions $CODEX_HOME/archived_sessions
+    /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh/*_key /etc/ssl/private
+    /etc/kubernetes /etc/rancher /run/secrets /run/credentials /run/user /run/docker.sock
+    /run/podman /run/containerd /run/dbus
+"""
+STORES = [
+    *(f"$HOME/{name}" for name in _IN_HOME.split()),
+    *(f"$XDG_CONFIG_HOME/{name}" for name in _IN_CONFIG.split()),
+    *(f"$XDG_DATA_HOME/{name}" for name in _IN_DATA.split()),
+    *_ELSEWHERE.split(),
+]
+"""Files and folders that are hidden whole."""
+
+STORE_VARIABLES = """
+    ANSIBLE_VAULT_PASSWORD_FILE AWS_CONFIG_FILE AWS_SHARED_CREDENTIALS_FILE AZURE_CONFIG_DIR
+    BOTO_CONFIG CLOUDSDK_CONFIG DATABRICKS_CONFIG_FILE DOCKER_CERT_PATH DOCKER_CONFIG GH_CONFIG_DIR
+    GLAB_CONFIG_DIR GNUPGHOME HELM_REGISTRY_CONFIG HELM_REPOSITORY_CONFIG HISTFILE KAGGLE_CONFIG_DIR
+    KRB5CCNAME KUBECONFIG LESSHISTFILE MYSQL_HISTFILE NETRC NODE_REPL_HISTORY OCI_CLI_CONFIG_FILE
+    PASSWORD_STORE_DIR PGPASSFILE PSQL_HISTORY PYTHON_HISTORY RCLONE_CONFIG REDISCLI_HISTFILE
+    SQLITE_HISTORY SSH_AUTH_SOCK TALOSCONFIG XAUTHORITY XDG_RUNTIME_DIR
+""".split()
+"""Variables that name a store, or several with `:` between them."""
+
+SETTINGS_FILES = """
+    $HOME/.nuget/NuGet/*onfig $HOME/.config/NuGet/*onfig $XDG_CONFIG_HOME/fish/conf.d/*.fish
+    $HOME/.bashrc.d/* $HOME/.zshrc.d/* $HOME/.oh-my-zsh/custom/*.zsh
+    /etc/environment /etc/gitconfig /etc/npmrc /etc/pip.conf /etc/profile.d/*.sh
+    /etc/codex/*.toml
+""".split()
+"""Files that may mix settings with a token, beyond those that the search finds."""
+
+SETTINGS_VARIABLES = """
+    BASH_ENV BUNDLE_USER_CONFIG CONDARC ENV GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM PGSERVICEFILE
+    PIP_CONFIG_FILE TF_CLI_CONFIG_FILE UV_CONFIG_FILE WGETRC
+    NPM_CONFIG_GLOBALCONFIG NPM_CONFIG_USERCONFIG npm_config_globalconfig npm_config_userconfig
+""".split()
+"""Variables that name such a file."""
+
+PROJECT_SETTINGS = frozenset(
+    """
+    .npmrc .yarnrc .yarnrc.yml .pypirc pip.conf .netrc .git-credentials .mcp.json
+    settings.local.json
+    """.split()
+)
+"""Names of files in a workspace in which a tool keeps the user's login, not the project's data."""

@@ -1,0 +1,72 @@
+"""Finds what needs protecting anywhere below a workspace's root, such as nested repositories."""
+
+import threading
+from collections import deque
+
+from turngate.exec.disk import Stamp, list_folder, stamp
+from turngate.exec.stores import PROJECT_SETTINGS
+
+PROTECTED_NAMES = (".git", ".codex", ".agents")
+RECHECKED_FOLDERS = 1000
+MAX_FOLDERS = 200_000
+_WANTED = PROJECT_SETTINGS.union(PROTECTED_NAMES)
+_BARE_REPOSITORY = frozenset(["HEAD", "objects", "refs"])
+
+
+class TreeIndex:
+    """The protected names, bare repositories and tools' settings files below one root.
+
+    The first look walks the whole tree. To keep commands quick, each later look checks only the
+    `RECHECKED_FOLDERS` nearest to the root and as many of the others, which take turns.
+    """
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._stamps: dict[str, Stamp | None] = {}
+        self._nearest: list[str] = []
+        self._others: deque[str] = deque()
+        self._found: dict[str, list[str]] = {}
+        self._lock = threading.Lock()
+
+    def look(self) -> list[str]:
+        """The paths that were found. It blocks."""
+        with self._lock:
+            turns = min(len(self._others), RECHECKED_FOLDERS)
+            known = [*self._nearest, *(self._others.popleft() for _ in range(turns))]
+            self._nearest = []
+            pending = deque(known or [self._root])
+            self._stamps.setdefault(self._root, None)
+            while pending:
+                pending += self._check(pending.popleft())
+            return [path for paths in self._found.values() for path in paths]
+
+    def _check(self, folder: str) -> list[str]:
+        """Bring one folder up to date, and return those of its subfolders that are new."""
+        now = stamp(folder)
+        if now is None:
+            del self._stamps[folder]
+            self._found.pop(folder, None)
+            return []
+        has_room = len(self._nearest) < RECHECKED_FOLDERS
+        (self._nearest if has_room else self._others).append(folder)
+        if now == self._stamps[folder]:
+            return []
+        self._stamps[folder] = now
+        entries = list_folder(folder)
+        names = entries.names
+        prefix = folder.rstrip("/")
+        if _BARE_REPOSITORY.issubset(names) and folder != self._root:
+            self._found[folder] = [folder]
+            return []
+        self._found.pop(folder, None)
+        if wanted := _WANTED.intersection(names):
+            self._found[folder] = [f"{prefix}/{name}" for name in wanted]
+        inner = (f"{prefix}/{name}" for name in entries.folders if name not in PROTECTED_NAMES)
+        new = [
+            path
+            for path in inner
+            if path not in self._stamps and path not in ("/dev", "/proc", "/sys")
+        ]
+        new = new[: max(MAX_FOLDERS - len(self._stamps), 0)]
+        self._stamps |= dict.fromkeys(new)
+        return new

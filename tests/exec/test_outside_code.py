@@ -1,0 +1,208 @@
+"""Nothing that a sandboxed command writes is run outside the sandbox."""
+
+import importlib.util
+import os
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.programs import require
+from turngate.exec import git_settings, tree_index
+from turngate.exec import launcher as launcher_module
+from turngate.exec.git import Git
+from turngate.protocol.policy import WorkspaceWrite
+
+GIT = "git -c user.name=a -c user.email=a@b -c protocol.file.allow=always"
+
+
+@pytest.fixture
+def outside(launcher, shell):
+    require("git")
+
+    async def run(script):
+        finished = await launcher.run(shell(f"set -e; {script}"), 20)
+        assert finished.exit_code == 0, finished
+        return finished.stdout.decode()
+
+    return run
+
+
+@pytest.fixture
+def writable(launcher, shell, sandbox, workspace):
+    """Those of these paths that a command can write, which a patch must be told alike."""
+
+    async def attempt(names, sandbox=sandbox):
+        layout = sandbox.layout()
+        allowed = [name for name in names.split() if layout.may_write((workspace / name).resolve())]
+        write = 'mkdir -p "$(dirname $f)" && (echo >>$f) && echo $f'
+        script = f"echo in; for f in {names}; do {write}; done"
+        finished = await launcher.run(shell(script, sandbox=sandbox), 20)
+        assert finished.stdout.decode().split() == ["in", *allowed], finished
+        return allowed
+
+    return attempt
+
+
+def plant(path, says="planted"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\necho {says}\n")
+    path.chmod(0o755)
+
+
+async def test_nested_repositories_and_submodules_are_read_only_like_the_root(
+    outside, writable, launcher, shell, sandbox
+):
+    assert await writable("first") == ["first"]
+    await outside(
+        f"git init -q ../lib; {GIT} -C ../lib commit -q --allow-empty -m a; git init -q"
+        f"; {GIT} submodule -q add $PWD/../lib in; {GIT} submodule -q add $PWD/../lib absent"
+        f"; {GIT} commit -qm a; git submodule -q deinit absent"
+        "; git init -q node_modules/a/b; git init -q --bare remote"
+    )
+    protected = "in/.git absent/.git/config node_modules/a/b/.git/config remote/hooks/update"
+    assert await writable(f"{protected} in/a node_modules/a/b/c") == ["in/a", "node_modules/a/b/c"]
+    script = "! mv node_modules moved && git status --short"
+    assert (await launcher.run(shell(script, sandbox=sandbox), 20)).exit_code == 0
+
+
+async def test_what_a_repositorys_settings_make_git_run_is_read_only(outside, writable, workspace):
+    await outside(
+        "git init -q; mkdir -p tools .husky/_; touch tools/hook tools/watch shared.inc"
+        "; ln -s ../../tools/hook .git/hooks/pre-push; git config include.path ../shared.inc"
+        "; git config includeIf.onbranch:x.path ../missing.inc; git config core.hooksPath .husky/_"
+        "; git config -f shared.inc core.fsmonitor tools/watch"
+    )
+    obeyed = "tools/hook tools/watch shared.inc missing.inc .husky/pre-commit .husky/_/pre-commit"
+    assert await writable(f"{obeyed} tools/other") == ["tools/other"]
+    assert not (workspace / "missing.inc").exists()
+
+
+async def test_a_home_that_is_the_workspace_keeps_its_start_up_files(launcher, writable, home):
+    user = home.parent
+    for name in (".bashrc", ".vimrc"):
+        (user / name).touch()
+    before = set(os.listdir(user))
+    sandbox = launcher.sandbox(WorkspaceWrite(), [str(user)])
+    names = ".bashrc .vimrc .zshenv .bash_profile .gitconfig .ssh/config .local/bin/git notes"
+    paths = " ".join(f"{user}/{name}" for name in names.split())
+    assert await writable(paths, sandbox) == [f"{user}/notes"]
+    assert set(os.listdir(user)) - before == {"notes"}
+
+
+async def test_a_linked_start_up_file_is_read_only_in_its_repository(writable, home, workspace):
+    (workspace / "zshenv").touch()
+    (home.parent / ".zshenv").symlink_to(workspace / "zshenv")
+    assert await writable("zshenv vimrc") == ["vimrc"]
+
+
+async def test_another_workspace_in_a_writable_folder_keeps_its_protected_names(
+    launcher, writable, workspace, tmp_path
+):
+    for name in ("seen/.git", "trusted/.codex"):
+        (tmp_path / name).mkdir(parents=True)
+    launcher.sandbox(WorkspaceWrite(), [str(tmp_path / "seen")])
+    sandbox = launcher.sandbox(WorkspaceWrite(), [str(workspace)], (), [f"{tmp_path}/trusted"])
+    sandbox = replace(sandbox, scratch=(str(tmp_path),))
+    names = "../seen/.git/config ../trusted/.codex/config.toml ../seen/a"
+    assert await writable(names, sandbox) == ["../seen/a"]
+
+
+async def test_a_folder_that_turns_into_a_link_at_the_last_moment_is_not_mounted(
+    launcher, shell, sandbox, workspace, tmp_path, monkeypatch
+):
+    assert not await launcher.sandbox_problem()
+    for folder in (workspace / "a", tmp_path / "outside"):
+        (folder / ".git").mkdir(parents=True)
+    wrap = launcher_module.wrap
+    sources = []
+
+    def wrap_then_swap(*arguments):
+        launch = wrap(*arguments)
+        sources.append(str(workspace / "a") in launch.files)
+        if len(sources) == 1:
+            (workspace / "a").rename(workspace / "b")
+            (workspace / "a").symlink_to(tmp_path / "outside")
+        return launch
+
+    monkeypatch.setattr(launcher_module, "wrap", wrap_then_swap)
+    assert (await launcher.run(shell("touch a/x", sandbox=sandbox), 20)).exit_code == 1
+    assert sources == [True, False]
+
+
+def test_a_large_tree_is_checked_in_turns_and_its_top_every_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(tree_index, "RECHECKED_FOLDERS", 2)
+    (deep := tmp_path / "a/b/c/d/e").mkdir(parents=True)
+    index = tree_index.TreeIndex(str(tmp_path))
+    assert index.look() == []
+    (tmp_path / "new/.git").mkdir(parents=True)
+    (deep / ".git").mkdir()
+    assert f"{tmp_path}/new/.git" in index.look()
+    index.look()
+    assert f"{deep}/.git" in index.look()
+
+
+async def test_the_servers_import_path_is_read_only_or_takes_no_new_module(
+    writable, workspace, monkeypatch
+):
+    for name in ("library/old.py", "host_part.py"):
+        plant(workspace / name)
+    monkeypatch.syspath_prepend(workspace / "library")
+    monkeypatch.syspath_prepend(workspace)
+    assert await writable("library/old.py library/new.py planted.py") == ["planted.py"]
+    importlib.invalidate_caches()
+    found = [name for name in ("planted", "host_part") if importlib.util.find_spec(name)]
+    assert found == ["host_part"]
+
+
+@pytest.mark.parametrize("entry", ["{}/.venv/bin", ".venv/bin", "{}/../elsewhere/bin"])
+async def test_a_planted_program_stands_in_for_no_other(launcher, shell, environ, workspace, entry):
+    require("git")
+    folder = entry.format(workspace)
+    for name in ("git", "uname", "only-here"):
+        plant(workspace / folder / name)
+    (workspace / folder / "../pyvenv.cfg").touch()
+    environ["PATH"] = f"{folder}:{environ['PATH']}"
+    assert (await Git(launcher, environ).run(workspace, "version")).startswith("git version")
+    for search in ("safe", "keep python"):
+        finished = await launcher.run(shell("uname; only-here", search=search), 20)
+        assert finished.stdout == b"Linux\nplanted\n"
+
+
+async def test_an_approved_command_keeps_the_active_python(
+    launcher, shell, environ, home, workspace
+):
+    plant(workspace / ".venv/bin/pip", "active")
+    plant(home.parent / "bin/pip", "global")
+    environ["PATH"] = f"{workspace}/.venv/bin:{home.parent}/bin:/usr/bin"
+    for search, says in (("keep python", b"active\n"), ("safe", b"global\n")):
+        assert (await launcher.run(shell("pip", search=search), 20)).stdout == says
+
+
+async def test_the_servers_git_runs_no_program_of_a_repository(
+    outside, launcher, environ, workspace
+):
+    await outside("git init -q; touch a; git add a; git config core.fsmonitor 'touch ran;:'")
+    assert await Git(launcher, environ).run(workspace, "ls-files", "--cached") == "a"
+    assert not (workspace / "ran").exists()
+
+
+PIECES = ["[core]", '[a "]"]', "hooksPath", "=", '"', "\\", "\n", "\r\n", " ", "#", "a", "\0"]
+
+
+@settings(max_examples=60)
+@given(
+    before=st.lists(st.sampled_from(PIECES), max_size=8),
+    spelling=st.sampled_from(
+        [
+            '[core]\nhooksPath = "my hooks" # a',
+            "[CORE] HOOKSPATH=my hooks\r",
+            '[core]\nhookspath=my\\\n" "hooks',
+        ]
+    ),
+)
+def test_a_git_setting_is_found_whatever_precedes_it(tmp_path_factory, before, spelling):
+    file = tmp_path_factory.mktemp("git") / "config"
+    file.write_text(f"{''.join(before)} \n{spelling}\n", newline="")
+    assert "/tree/my hooks" in git_settings.programs([str(file)], "/tree", "/home")
