@@ -7,18 +7,18 @@ import subprocess
 import pytest
 
 from tests.plugins.markets import commit, install, market, plugin_skills, skill, write
+from turngate.exec import git
 from turngate.methods.plugins import add_marketplace, install_plugin
-from turngate.plugins import git
 from turngate.runtime import exclusive
 
 
 @pytest.fixture
-def stuck_git(tmp_path, environ):
+def stuck_git(tmp_path, home, environ):
     """A git that hangs. Reading the pipe waits for its start, and gives its environment."""
     os.mkfifo(pipe := tmp_path / "started")
-    write(tmp_path, {"bin/git": f"#!/bin/sh\nenv > {pipe}\nexec sleep 60\n"})
-    (tmp_path / "bin/git").chmod(0o755)
-    environ |= {"PATH": f"{tmp_path}/bin:{environ['PATH']}", "OPENAI_API_KEY": "sk-private"}
+    write(home.parent, {"bin/git": f"#!/bin/sh\n/usr/bin/env > {pipe}\nexec /bin/sleep 60\n"})
+    (home.parent / "bin/git").chmod(0o755)
+    environ |= {"PATH": f"{home.parent}/bin", "OPENAI_API_KEY": "sk-private"}
     return pipe
 
 

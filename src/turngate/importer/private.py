@@ -3,11 +3,12 @@
 import asyncio
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from turngate.exec.git import Git
 from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import Step
-from turngate.plugins.git import Git
 from turngate.repository import is_repository
 
 _NEVER_SHARED = ("settings.local.json", ".claude.json")
@@ -20,15 +21,21 @@ async def keep_from_git(paths: ImportPaths, step: Step, git: Git) -> str | None:
         return None
     in_git = await asyncio.to_thread(is_repository, paths.root)
     if not any(each.name in _NEVER_SHARED for each in step.sources) and not (
-        in_git and await git.lists(paths.root, step.sources, *_IGNORED)
+        in_git and await _lists(git, paths.root, step.sources, *_IGNORED)
     ):
         return None
     path = step.work[-1].path if isinstance(step.work, list) else paths.config
     real = await asyncio.to_thread(paths.writable, path)
-    if in_git and await git.lists(paths.root, [real], "--cached"):
+    if in_git and await _lists(git, paths.root, [real], "--cached"):
         return f"it is private, and git tracks {path}; add it in {paths.home.root} by hand"
     await asyncio.to_thread(_ignore, real)
     return None
+
+
+async def _lists(git: Git, folder: Path, files: Sequence[Path], *kinds: str) -> bool:
+    """Whether `git ls-files` names any of these files."""
+    words = "--literal-pathspecs", "ls-files", *kinds, "--", *map(str, files)
+    return bool(await git.run(folder, *words))
 
 
 def _ignore(path: Path) -> None:

@@ -11,6 +11,7 @@ from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.overrides import join_key
 from turngate.config.tables import leaves
+from turngate.exec.git import Git
 from turngate.importer import sessions
 from turngate.importer.chats import chat_path, look_into
 from turngate.importer.detection import chosen_plan
@@ -27,7 +28,6 @@ from turngate.importer.report import (
     log_if_unexpected,
 )
 from turngate.importer.settings import add_to_repository
-from turngate.plugins.git import Git
 from turngate.protocol import imports as wire
 from turngate.protocol.config import ConfigEdit
 from turngate.protocol.errors import RpcError

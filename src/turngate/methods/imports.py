@@ -35,9 +35,9 @@ async def detect(call: Call, params: wire.DetectParams) -> wire.DetectResult:
 @family.method("externalAgentConfig/import", scope=exclusive("config"))
 async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResult:
     services, store, import_id = call.services, await _ready(call.services), new_id()
+    from turngate.exec.git import Git
     from turngate.importer.run import Import, ImportServices
     from turngate.methods.equipment import reload_threads
-    from turngate.plugins.git import Git
 
     if not services.hub.ready:
         raise shutting_down()

@@ -13,9 +13,10 @@ from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.overrides import join_key
 from turngate.config.plugins import inside, installed_root, plugin_folder
+from turngate.exec.git import Git
 from turngate.exec.launcher import Launcher
 from turngate.plugins.folders import discard, make_stage, stage_plugin, swap_in
-from turngate.plugins.git import Git, remote_url
+from turngate.plugins.git import download, remote_url, revision
 from turngate.plugins.marketplace import (
     Marketplace,
     MarketplaceOrigin,
@@ -78,7 +79,7 @@ class Installer:
         origin, root = await self._added(name), clone_folder(self._home, name)
         async with self._stage() as stage:
             git = await self._download(stage, origin.source, origin.ref, origin.sparse_paths)
-            if await git.revision(stage) == await git.revision(root):
+            if await revision(git, stage) == await revision(git, root):
                 return None
             fetched = await asyncio.to_thread(Marketplace.at, stage)
             if fetched.name != name:
@@ -188,9 +189,10 @@ class Installer:
         self, folder: Path, url: str, ref: str | None, sparse_paths: Sequence[str] = ()
     ) -> Git:
         secrets = (await self._loader.load()).secret_variables
-        git = Git(self._launcher, {k: v for k, v in self._environ.items() if k not in secrets})
+        environ = {name: value for name, value in self._environ.items() if name not in secrets}
+        git = Git(self._launcher, environ, download=True)
         self._before_download()
-        await git.download(folder, url, ref, sparse_paths)
+        await download(git, folder, url, ref=ref, sparse_paths=sparse_paths)
         return git
 
     @contextlib.asynccontextmanager

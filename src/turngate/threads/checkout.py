@@ -1,27 +1,22 @@
 """Which commit, branch and origin a thread began on."""
 
-import contextlib
-import re
 from collections.abc import Mapping
 
-from turngate.exec.launcher import Command, Launcher
+from turngate.exec.git import Git
+from turngate.exec.launcher import Launcher
 from turngate.protocol.threads import GitInfo
+from turngate.secrets import without_user
 
 _SECONDS = 2
 
 
 async def read_git_info(cwd: str, launcher: Launcher, environ: Mapping[str, str]) -> GitInfo | None:
+    """What git says of a folder. None if that is no repository, or git is missing or slow."""
     env = {name: environ[name] for name in ("PATH", "HOME") if name in environ}
-
-    async def git(*arguments: str) -> str | None:
-        finished = await launcher.run(Command(["git", *arguments], cwd, env), _SECONDS, 4096)
-        return None if finished.exit_code else finished.stdout.decode(errors="replace").strip()
-
-    with contextlib.suppress(OSError):  # no git, or a slow one: the thread goes without
-        sha = await git("rev-parse", "--verify", "HEAD")
-        branch = await git("symbolic-ref", "--short", "HEAD")
-        origin = await git("config", "--get", "remote.origin.url")
-        origin = origin and re.sub(r"(?<=//)[^/]*@", "", origin)  # it may hold a token
-        if sha or branch:
-            return GitInfo(sha, branch, origin)
-    return None
+    git = Git(launcher, env, seconds=_SECONDS)
+    sha = await git.ask(cwd, "rev-parse", "--verify", "HEAD")
+    branch = await git.ask(cwd, "symbolic-ref", "--short", "HEAD")
+    if not (sha or branch):
+        return None
+    origin = await git.ask(cwd, "config", "--get", "remote.origin.url")
+    return GitInfo(sha, branch, origin and without_user(origin))
