@@ -43,7 +43,7 @@ def worktrees(checkout: Path) -> list[Path]:
 
 def _worktree_of(record: Path) -> Path:
     """The worktree that a folder in `.git/worktrees` stands for."""
-    return (record / _first_line(record / "gitdir")).parent
+    return (record / first_line(record / "gitdir")).parent
 
 
 def _has_marker(folder: Path, name: str) -> bool:
@@ -62,12 +62,12 @@ def _is_sticky(path: Path) -> bool:
 
 def _git_folder(root: Path) -> Path:
     """The real path of `.git`, or of the folder that it names if it is a file."""
-    line = _first_line(root / ".git")
+    line = first_line(root / ".git")
     named = line.removeprefix("gitdir:").strip() if line.startswith("gitdir:") else ".git"
     return Path(os.path.realpath(root / named))
 
 
-def _first_line(path: Path) -> str:
+def first_line(path: Path) -> str:
     """The first line of a regular file, or nothing if there is none to read."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return ""

@@ -211,3 +211,11 @@ def test_a_sandboxed_command_gets_no_variable_that_looks_secret_unless_it_is_rev
         "GIT_CONFIG_KEY_0": "hidden.setting",
         "GIT_CONFIG_VALUE_0": "",
     }
+
+
+async def test_programs_on_the_path_stay_visible_inside_a_store(output, environ, user, tmp_path):
+    write(tmp_path, {"versions/1/bin/tool": "#!/bin/sh\necho ran"})[0].chmod(0o755)
+    write(tmp_path, {"run/keyring": "FAKE"})
+    (tmp_path / "run/current").symlink_to(tmp_path / "versions/1")
+    environ |= {"XDG_RUNTIME_DIR": f"{tmp_path}/run", "PATH": f"{tmp_path}/run/current/bin:/bin"}
+    assert await output("tool; ls $XDG_RUNTIME_DIR") == "ran\ncurrent\n"

@@ -88,7 +88,7 @@ def read_resolved(real_path: str, limit: int) -> bytes:
         if os.readlink(f"/proc/self/fd/{file.fileno()}") != real_path:
             raise OSError(errno.ESTALE, "it changed while it was read", real_path)
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            raise OSError(errno.EINVAL, "it is not a file", real_path)
+            raise OSError(errno.EINVAL, "it is not a regular file", real_path)
         return file.read(limit)
 
 

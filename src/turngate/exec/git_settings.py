@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from turngate.exec.disk import read_settings, until_changed
+from turngate.repository import first_line
 
 _LINE = re.compile(
     r"""[ \t\ufeff]*+(?:\[(?P<section>[\w-]+)(?:"(?:[^"\\]|\\.)*+"|[^]"])*+\])?[ \t]*+"""
@@ -30,11 +32,11 @@ def user_git_files(environ: Mapping[str, str], home: str) -> list[str]:
 
 def git_folders(dot_git: str) -> list[str]:
     """The folders of a repository: `.git` itself, or where that file of a worktree leads."""
-    line = _first_line(dot_git)
+    line = first_line(Path(dot_git))
     if not line.startswith("gitdir:"):
         return [dot_git]
     own = os.path.join(os.path.dirname(dot_git), line.removeprefix("gitdir:").strip())
-    common = _first_line(f"{own}/commondir")
+    common = first_line(Path(own, "commondir"))
     return [own, os.path.join(own, common)] if common else [own]
 
 
@@ -85,7 +87,3 @@ def _settings(path: str) -> list[tuple[str, str]]:
 
 def _from(folder: str, path: str, home: str) -> str:
     return home + path[1:] if path.startswith("~/") else os.path.join(folder, path)
-
-
-def _first_line(path: str) -> str:
-    return read_settings(path).partition("\n")[0].partition("\0")[0][:4096].strip()

@@ -98,6 +98,10 @@ class Launcher:
             other_projects=(*self._projects, *filter(os.path.isabs, other_projects)),
         )
 
+    def may_read(self, real_path: Path) -> bool:
+        """Whether a file is one that no sandbox hides. It blocks."""
+        return self._sandbox(ReadOnly(), []).may_read(real_path)
+
     async def sandbox_problem(self, sandbox: Sandbox | None = None) -> str | None:
         """What keeps bubblewrap from working, and what to do about it. Only success is cached."""
         if self._sandbox_works:

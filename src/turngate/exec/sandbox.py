@@ -125,13 +125,18 @@ class Sandbox:
         secrecy = Secrecy(visible=set(roots))
         stores = [path for path in dict.fromkeys(stores) if real(path) not in too_wide]
         links = [link for store in stores for link in links_inside(store)]
-        too_wide.update(above for root in roots for above in lineage(root))
+        programs = [
+            os.path.normpath(each) for each in os.get_exec_path(self.environ) if each[:1] == "/"
+        ]
+        too_wide.update(above for each in (*roots, *programs) for above in lineage(real(each)))
         stores += [link for link in links if real(link) not in too_wide]
         for path in stores:
             if not is_within(path, self.revealed) and not is_within(real(path), _NEVER_MASKED):
                 secrecy.hidden.add(real(path))
                 secrecy.names.append(path)
         secrecy.visible.update(map(in_real_folder, self.revealed))
+        # Such as `~/.docker/bin`, or a version manager's folder in `$XDG_RUNTIME_DIR`.
+        secrecy.visible.update(each for each in programs if secrecy.hides(os.path.dirname(each)))
 
         private = [name for path in self.private for name in _matching(path)]
         secrecy.names += private
