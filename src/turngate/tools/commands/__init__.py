@@ -2,6 +2,7 @@
 
 from turngate.tools.commands.actions import describe
 from turngate.tools.commands.prefixes import proposed_prefix
+from turngate.tools.commands.reach import named_paths, reads_within
 from turngate.tools.commands.reading import only_reads
 from turngate.tools.commands.rule_files import RulesError, add_allow_rule, load_rules
 from turngate.tools.commands.rules import CommandRules, RuleVerdict
@@ -14,7 +15,9 @@ __all__ = [
     "add_allow_rule",
     "describe",
     "load_rules",
+    "named_paths",
     "only_reads",
     "proposed_prefix",
+    "reads_within",
     "simple_commands",
 ]

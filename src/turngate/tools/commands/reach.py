@@ -1,0 +1,68 @@
+"""Which files a script of literal words names. It looks at the disk, so it blocks."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from turngate.exec.disk import is_within
+from turngate.tools.commands.words import simple_commands
+
+_READS_NO_FILE = frozenset("basename dirname echo false id pwd seq tr true uname whoami".split())  # noqa: SIM905
+# With these flags a program reads files that its words do not name.
+_READS_FURTHER = {
+    program: re.compile(flags)
+    for programs, flags in {
+        "grep egrep fgrep": r"-\w*R.*|--der.*",
+        "rg": r"-[\w.]*L.*|--follow",
+        "find": "-L",
+        "ls stat": r"-\w*L.*|--der.*",
+        "du": r"-\w*L.*|--der.*|--files0.*",
+        "wc": r"--f.*",
+    }.items()
+    for program in programs.split()
+}
+_LONGEST_FLAG_CLUSTER = 32
+
+
+def reads_within(script: str, cwd: str, roots: Collection[str]) -> bool:
+    """Whether a script that only reads stays inside these folders, links resolved."""
+    real_roots = {os.path.realpath(root) for root in roots}
+    folders = {os.path.realpath(cwd)}
+    if not is_within(os.path.realpath(cwd), real_roots):
+        return False
+    for program, *words in simple_commands(script) or []:
+        flags = _READS_FURTHER.get(program)
+        if flags and any(map(flags.fullmatch, words)):
+            return False
+        if program in _READS_NO_FILE:
+            continue
+        paths = {path for folder in folders for path in _named_paths(words, folder)}
+        if not all(is_within(path, real_roots) for path in paths):
+            return False
+        if program == "diff" and any(map(os.path.isdir, paths)):  # it follows the links in them
+            return False
+        if program == "cd":
+            # The shell reads `link/..` as the folder that it is in, and the kernel does not.
+            if len(words) != 1 or words[0].startswith("-") or ".." in words[0].split("/"):
+                return False
+            folders |= paths  # it may fail, or run in a pipe
+    return True
+
+
+def named_paths(script: str, cwd: str) -> set[str]:
+    """The real paths of the existing files and folders that a script's words may name."""
+    words = [word for argv in simple_commands(script) or [] for word in argv]
+    return set(_named_paths(words, cwd))
+
+
+def _named_paths(words: list[str], cwd: str) -> Iterator[str]:
+    for word in words:
+        # A path may follow a sign, as in `--file=a` or `@a`, or a flag, as in `-nfa`.
+        spellings = {word, *re.split("[=@:,]", word), word.partition("=")[2]}
+        if word.startswith("-") and not word.startswith("--"):
+            spellings.update(word[start:] for start in range(2, _LONGEST_FLAG_CLUSTER))
+        for spelling in filter(None, spellings):
+            path = os.path.join(cwd, spelling)
+            # A sandbox has a /proc of its own, with other entries than the server's.
+            if os.path.exists(path) or is_within(os.path.realpath(path), ["/proc"]):
+                yield os.path.realpath(path)
