@@ -54,7 +54,7 @@ async def test_a_thread_changes_provider_in_mid_life(start_agent, model, first, 
     async with ScriptedModel() as other:
         user = await start_agent(first, **other.config(second, "other") | model.config(first))
         thread = await user.start_thread(**FREE)
-        model.reply(think("private"), call("exec_command", cmd="true"))
+        model.reply(think("leads out"), call("exec_command", cmd="true"))
         model.reply(think("more"), call("exec_command", cmd="sleep 60"))
         turn = await user.start_turn(thread, "go", effort="high")
         await model.request(1)
@@ -152,7 +152,7 @@ async def test_an_agents_md_that_cannot_be_used_whole_is_explained(
     else:
         doc.write_text("x" * 40_000 + "marker", "utf-16" if kind == "utf-16" else "utf-8")
     await user.turn(await user.start_thread(), "hi")
-    cause = {"secret": "private", "utf-16": "UTF-8", "long": "project_doc_max_bytes"}[kind]
+    cause = {"secret": "leads out", "utf-16": "UTF-8", "long": "project_doc_max_bytes"}[kind]
     assert cause in user.seen("warning")[0]["message"]
     assert "marker" not in str(model.requests[0].body)
 

@@ -7,20 +7,25 @@ from typing import NamedTuple
 
 from turngate.config.home import Home
 from turngate.config.resolved import Config
+from turngate.exec.disk import read_resolved
 from turngate.threads.settings import Settings
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md")
 
 
 class ProjectDocs(NamedTuple):
+    """The text of each document that the model gets, and warnings about the others."""
+
     texts: dict[Path, str]
     problems: list[str]
 
 
 def find_docs(home: Home, settings: Settings, config: Config) -> list[Path]:
+    """The documents that apply to a thread, the most general first."""
     found = [*_first_doc(home.root, _NAMES)]
     if settings.has_workspace and config.trust != "untrusted":
-        cwd, names = Path(settings.cwd), (*_NAMES, *config.settings.project_doc_fallback_filenames)
+        cwd = Path(settings.cwd)
+        names = (*_NAMES, *config.settings.project_doc_fallback_filenames)
         root = config.project_root or cwd
         if not cwd.is_relative_to(root):
             cwd = cwd.resolve()
@@ -32,14 +37,12 @@ def find_docs(home: Home, settings: Settings, config: Config) -> list[Path]:
 def read_docs(
     home: Home, settings: Settings, config: Config, may_read: Callable[[Path], bool]
 ) -> ProjectDocs:
-    docs, room = ProjectDocs({}, []), config.settings.project_doc_max_bytes
+    """Read the documents, which share one budget of bytes."""
+    docs = ProjectDocs({}, [])
+    room = config.settings.project_doc_max_bytes
     for path in find_docs(home, settings, config) if room else ():
         try:
-            # A cloned repository can link the name to the server's own secrets.
-            if path.is_symlink() and not may_read(path.resolve()):
-                raise ValueError("it links to a file that is private to the server")
-            with path.open("rb") as file:
-                data = file.read(room + 1)
+            data = read_resolved(_checked_target(path, home, config, may_read), room + 1)
             if b"\0" in data:
                 raise ValueError("it is not UTF-8 text; save it as UTF-8")
         except (OSError, ValueError) as error:
@@ -52,6 +55,19 @@ def read_docs(
         if text := "\n".join(text.splitlines()).strip():
             docs.texts[path] = text
     return docs
+
+
+def _checked_target(
+    path: Path, home: Home, config: Config, may_read: Callable[[Path], bool]
+) -> str:
+    """Where a document's name leads. A ValueError says why the model must not get that."""
+    real = path.resolve()
+    if path.is_symlink():
+        if path.parent != home.root and not config.admits_link(path, real):
+            raise ValueError("it is a link that leads out of a project that is not trusted")
+        if not may_read(real):
+            raise ValueError("it links to a file that is hidden from the model")
+    return str(real)
 
 
 def _first_doc(folder: Path, names: tuple[str, ...]) -> Iterator[Path]:

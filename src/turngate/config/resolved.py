@@ -1,5 +1,6 @@
 """The configuration in force in one folder. It is shared between callers, so never change it."""
 
+import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +32,7 @@ from turngate.protocol.policy import (
     WorkspaceWrite,
 )
 from turngate.protocol.wire import Json
+from turngate.secrets import is_secret_name
 
 T = TypeVar("T")
 _MODES = list(PROFILES.values())
@@ -103,6 +105,16 @@ class Config:
             keys = self.restrictions.unenforceable_in_sandbox(policy.network_access)
             self._refuse_unenforceable(keys)
 
+    def admits_link(self, path: Path, real_path: Path) -> bool:
+        """Whether the server may follow `path` for the model. It blocks.
+
+        No link leads out of a project that is not trusted.
+        """
+        root = self.project_root
+        if not root or self.trust == "trusted" or real_path.is_relative_to(root):
+            return True
+        return not any(Path(os.path.realpath(each)).is_relative_to(root) for each in path.parents)
+
     def provider(self, provider_id: str) -> ProviderConfig:
         if self.requirements.rules.model_provider not in (None, provider_id):
             raise self.requirements.refusal("model provider", provider_id)
@@ -149,16 +161,25 @@ class Config:
 
     @cached_property
     def secret_variables(self) -> frozenset[str]:
-        """Also those of providers that a stronger layer or an unused profile hides."""
+        """The variables that hold the keys of providers and MCP servers, less those revealed.
+
+        Those that a stronger layer or an unused profile hides count too.
+        """
         names = {provider.env_key for provider in built_in_providers().values()}
-        for table in (*(layer.table for layer in self.layers), self.requirements.pinned):
-            for path, value in leaves(table):
-                match path:
-                    case (*_, "model_providers", _, "env_key") | (
-                        *_, "model_providers", _, "env_http_headers", _
-                    ):  # fmt: skip
-                        names.add(str(value))
-        return frozenset(filter(None, names))
+        tables = [*(layer.table for layer in self.layers), self.requirements.pinned]
+        tables += [{"mcp_servers": plugin.mcp_servers} for plugin in self.plugins]
+        for path, value in (leaf for table in tables for leaf in leaves(table)):
+            match path:
+                case (
+                    (*_, "model_providers", _, "env_key")
+                    | (*_, "mcp_servers", _, "bearer_token_env_var")
+                    | (*_, "model_providers" | "mcp_servers", _, "env_http_headers", _)
+                ):
+                    names.add(str(value))
+                case (*_, "mcp_servers", _, "env_vars") if isinstance(value, list):
+                    passed = (str(lookup(each, ("name",)) or each) for each in value)
+                    names.update(name for name in passed if is_secret_name(name))
+        return frozenset(filter(None, names)).difference(self.settings.sandbox_reveal)
 
     @cached_property
     def table(self) -> Json:

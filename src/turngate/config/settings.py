@@ -9,6 +9,7 @@ from turngate.config.providers import Count, ProviderConfig
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
 
 Trust = Literal["trusted", "untrusted"]
+PathOrVariable = Annotated[str, Meta(pattern=r"^(?:~?/[^\x00]*|\w+)$")]
 MEMORY_IMPORT = "external_agent_memory_import"
 """The one key of `[features]` that we act on."""
 
@@ -81,6 +82,7 @@ class ConfigSettings(Discovery, frozen=True):
     sandbox_mode: SandboxMode | None = None
     default_permissions: str | None = None
     sandbox_workspace_write: WorkspaceWriteSettings = field(default_factory=WorkspaceWriteSettings)
+    sandbox_reveal: list[PathOrVariable] = field(default_factory=list)
     shell_environment_policy: ShellEnvironmentPolicy = field(default_factory=ShellEnvironmentPolicy)
 
     mcp_servers: dict[str, McpServerConfig] = field(default_factory=dict)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from turngate.config.home import Home
 from turngate.config.plugins import Plugin
 from turngate.config.resolved import Config
+from turngate.exec.sandbox import Sandbox
 from turngate.files.watcher import Watcher
 from turngate.protocol.skills import SkillsChanged
 from turngate.protocol.wire import Notification
@@ -29,7 +30,11 @@ class Skills:
         notify: Callable[[Notification], None],
     ) -> None:
         self._home, self._notify = home, notify
-        self._scans = Scans()
+        self._scans = Scans(
+            Sandbox(
+                private=tuple(map(str, home.private_paths)), environ={"HOME": str(home.user)}
+            ).may_read
+        )
         self._sets: dict[str, SkillSet] = {}
         self.throttle = Throttle(THROTTLE_SECONDS, lambda _: notify(SkillsChanged()))
         self.follower = Follower(tasks, self._scans, watcher_factory, self._changed)

@@ -35,8 +35,9 @@ def skill_roots(
     for plugin in config.plugins:
         roots += [] if plugin.id in disabled_plugin_ids else plugin_roots(plugin)
     known = {root.path for root in roots}  # a project in the home folder leaves these the user's
+    boundary = None if config.trust == "trusted" else config.project_root or Path(cwd)
     return roots + [
-        Root(path, "repo")
+        Root(path, "repo", boundary=boundary)
         for folder in _project_folders(cwd, config.project_root)
         for name in (".codex", ".agents")
         if (path := os.path.join(folder, name, "skills")) not in known

@@ -5,14 +5,14 @@ import itertools
 import os
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from turngate.config.plugins import inside
-from turngate.files.operations import read_file
 from turngate.files.snapshot import CLOCK_TICK_SECONDS, Stamp, stamp
 from turngate.protocol.skills import SkillErrorInfo
 from turngate.skills.roots import Root
-from turngate.skills.skill import EXTRAS, MAX_FILE_BYTES, Skill, parse_skill, with_extras
+from turngate.skills.skill import EXTRAS, Skill, parse_skill, read_skill_file, with_extras
 from turngate.text import encodable
 
 MAX_DEPTH = 6
@@ -24,9 +24,11 @@ _STAMPS_ON_THE_LOOP = 64
 
 
 class Scan:
-    def __init__(self, root: Root) -> None:
-        """Blocks."""
+    """The skills under one root at one moment. Making one blocks."""
+
+    def __init__(self, root: Root, may_read: Callable[[Path], bool]) -> None:
         self.root = root
+        self._may_read = may_read
         self.skills: list[Skill] = []
         self.errors: list[SkillErrorInfo] = []
         self.stamps: dict[str, Stamp | None] = {}
@@ -67,6 +69,8 @@ class Scan:
             return []
         self._visited.add(real)
         if not self._within_bounds(directory):
+            if not self.root.plugin_id:
+                self._fail(directory, self._out_of_bounds)
             return []
         try:
             with os.scandir(directory) as listing:
@@ -107,15 +111,23 @@ class Scan:
             skill.listing.plugin_id = plugin_id
         self.skills.append(skill)
 
+    @property
+    def _out_of_bounds(self) -> str:
+        place = "the plugin's folder" if self.root.plugin_id else "a project that is not trusted"
+        return f"it is a link that leads out of {place}"
+
     def _within_bounds(self, path: str) -> bool:
         return not self.root.boundary or bool(inside(self.root.boundary, path))
 
     def _read(self, path: str) -> bytes:
         self._remember(path)
         self.contents[path] = 0
-        if not self._within_bounds(path):
-            raise ValueError("it is a link that leads out of the plugin's folder")
-        content = read_file(path, MAX_FILE_BYTES)
+        real = os.path.realpath(path)
+        if not self._within_bounds(real):
+            raise ValueError(self._out_of_bounds)
+        if real != path and not self._may_read(Path(real)):
+            raise ValueError("it links to a file that is hidden from the model")
+        content = read_skill_file(real)
         self.contents[path] = hash(content)
         return content
 
@@ -138,7 +150,8 @@ def _stamp_of(path: str) -> Stamp | None:
 class Scans:
     """A cache that checks the disk on every use, so no answer waits for a watcher to be fresh."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_read: Callable[[Path], bool]) -> None:
+        self._may_read = may_read
         self.latest: dict[Root, Scan] = {}
         self._scanning = asyncio.Lock()
 
@@ -151,13 +164,14 @@ class Scans:
             return known
         async with self._scanning:  # many threads that miss at once share one scan
             cached = [None if force else self.latest.get(root) for root in roots]
-            scans = await asyncio.to_thread(_refreshed, roots, cached)
+            scans = await asyncio.to_thread(self._refreshed, roots, cached)
             self.latest.update(zip(roots, scans, strict=True))
             while len(self.latest) > _CACHED_SCANS:
                 del self.latest[next(iter(self.latest))]
         return scans
 
-
-def _refreshed(roots: Sequence[Root], cached: list[Scan | None]) -> list[Scan]:
-    pairs = zip(roots, cached, strict=True)
-    return [scan if scan and scan.is_current() else Scan(root) for root, scan in pairs]
+    def _refreshed(self, roots: Sequence[Root], cached: list[Scan | None]) -> list[Scan]:
+        return [
+            scan if scan and scan.is_current() else Scan(root, self._may_read)
+            for root, scan in zip(roots, cached, strict=True)
+        ]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from turngate.exec.disk import read_resolved
 from turngate.protocol.skills import (
     SkillDependencies,
     SkillInterface,
@@ -33,6 +34,14 @@ class _Extras(msgspec.Struct):
     interface: dict[str, Any] = msgspec.field(default_factory=dict)
     dependencies: SkillDependencies | None = None
     policy: _Policy = msgspec.field(default_factory=_Policy)
+
+
+def read_skill_file(real_path: str) -> bytes:
+    """The content of one of a skill's files. OSError or ValueError names the cause of a failure."""
+    content = read_resolved(real_path, MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise ValueError(f"{real_path} is larger than {MAX_FILE_BYTES} bytes")
+    return content
 
 
 def parse_skill(content: bytes, path: str, folder_name: str, scope: SkillScope) -> Skill:

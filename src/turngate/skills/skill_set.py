@@ -9,11 +9,10 @@ from typing import NamedTuple, get_args
 from msgspec.structs import replace
 
 from turngate.config.settings import SkillSwitch
-from turngate.files.operations import read_file
 from turngate.protocol.skills import SkillMetadata, SkillScope
 from turngate.skills.front_matter import decode
 from turngate.skills.scan import Scan
-from turngate.skills.skill import MAX_FILE_BYTES, parse_skill
+from turngate.skills.skill import parse_skill, read_skill_file
 from turngate.skills.switches import listed_path
 
 CATALOG_CHARACTERS = 16_000
@@ -102,9 +101,8 @@ def _catalog_line(skill: SkillMetadata, length: int) -> str:
 
 def _invoke(skill: SkillMetadata) -> Invocation:
     try:
-        data = read_file(skill.path, MAX_FILE_BYTES)
-        # Since the scan, a sandboxed command may have made the path a link to a private file.
-        parse_skill(data, skill.path, "skill", skill.scope)
+        data = read_skill_file(skill.path)
+        parse_skill(data, skill.path, "skill", skill.scope)  # it may have changed since the scan
         content = decode(data)
     except (OSError, ValueError) as error:
         content = f"The file could not be read ({error}). Tell the user so."
