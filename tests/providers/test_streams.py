@@ -20,7 +20,7 @@ from tests.providers.exchange import (
 )
 from turngate.providers import anthropic_request, chat_request, chat_stream
 from turngate.providers.history import Reasoning, Text, ToolCall, ToolOutput
-from turngate.providers.model import Usage
+from turngate.providers.model import ProviderError, Usage
 
 
 def chunk(finish_reason=None, **delta):
@@ -187,3 +187,19 @@ def test_deepseek_alone_gets_a_reasoning_field_on_a_step_without_reasoning():
     for name, expected in [("other", None), ("DeepSeek-V4", ""), ("other", None)]:
         body = json.loads(chat_request.encode(request(*history, model=name), "here"))
         assert body["messages"][2].get("reasoning_content") == expected
+
+
+@pytest.mark.parametrize(
+    "endless",
+    [
+        chunk(content="a"),
+        chunk(reasoning="a"),
+        chunk(reasoning_details=[{"type": "reasoning.text", "text": "a"}]),
+        piece("f", "a", index=0),
+        piece("", "", index=0),
+    ],
+)
+def test_a_response_without_end_fails_at_its_limit(monkeypatch, endless):
+    monkeypatch.setattr("turngate.providers.reader.MAX_RESPONSE_CHARS", 1000)
+    with pytest.raises(ProviderError, match="passed 1000 characters"):
+        read_chat(*[endless] * 100)

@@ -49,8 +49,11 @@ class AnthropicReader(reader.StreamReader):
                 self.say(delta.text)
                 if not delta.text:
                     self.think(delta.thinking, "summary")
-                    self._blocks[event.index][1].append(delta.signature or delta.partial_json)
+                    piece = delta.signature or delta.partial_json
+                    self.count_kept(len(piece))
+                    self._blocks[event.index][1].append(piece)
             case "content_block_start" if block := event.content_block:
+                self.count_kept(len(data))
                 self._release_call()
                 self._blocks[event.index] = (block, [])
                 self.say(block.get("text", ""))

@@ -53,6 +53,7 @@ class _Call(msgspec.Struct):
     extra: Json | None = None
 
 
+_DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
@@ -64,6 +65,8 @@ class ChatReader(reader.StreamReader):
         self._thinking = False
         self._calls: list[_Call] = []
         self._slots: dict[int | None, _Call] = {}
+        self._detail_text: list[str] = []
+        """The pieces of the last reasoning detail's text."""
 
     def read(self, data: bytes) -> None:
         if data.startswith(b"[DONE]"):
@@ -92,7 +95,7 @@ class ChatReader(reader.StreamReader):
             self._echo.field = "reasoning_content" if delta.reasoning_content else "reasoning"
             self._think(thought)
         for detail in delta.reasoning_details or ():
-            _merge_detail(self._echo.details, detail)
+            self._read_detail(detail)
         if isinstance(delta.content, list):  # Mistral's reasoning models
             for part in delta.content:
                 for inner in part.get("thinking", ()):
@@ -102,6 +105,25 @@ class ChatReader(reader.StreamReader):
             self._say(delta.content or delta.refusal)
         for piece in delta.tool_calls or ():
             self._read_call(piece)
+
+    def _read_detail(self, detail: Json) -> None:
+        """Keep a reasoning detail. Its text comes in pieces, and must go back as one."""
+        self.count_kept(len(msgspec.json.encode(detail)))
+        details = self._echo.details
+        key = _DETAIL_TEXTS.get(detail.get("type", ""))
+        if key and details and all(details[-1].get(k) == detail.get(k) for k in ("type", "index")):
+            details[-1] |= {name: value for name, value in detail.items() if value}
+        else:
+            self._finish_detail()
+            details.append(detail)
+        if key:
+            self._detail_text.append(detail.get(key) or "")
+
+    def _finish_detail(self) -> None:
+        if len(self._detail_text) > 1:
+            detail = self._echo.details[-1]
+            detail[_DETAIL_TEXTS[detail["type"]]] = "".join(self._detail_text)
+        self._detail_text = []
 
     def _think(self, fragment: str) -> None:
         self._thinking = True
@@ -125,9 +147,12 @@ class ChatReader(reader.StreamReader):
             self._calls.append(call)
         call.id, call.name = call.id or piece.id, call.name or function.name or ""
         call.extra = piece.extra_content or call.extra
-        call.fragments.append(fragment)
+        self.count_kept(len(fragment) + len(function.name or ""))
+        if fragment:
+            call.fragments.append(fragment)
 
     def _complete(self) -> None:
+        self._finish_detail()
         if self._finish_reason in ("length", "model_length", "content_filter"):
             self._completed.stop = (
                 "filtered" if self._finish_reason == "content_filter" else "length"
@@ -145,6 +170,10 @@ class ChatReader(reader.StreamReader):
 
 
 def _is_whole(call: _Call) -> bool:
+    """Whether a call's arguments are an object. Its end is looked at first, which costs less."""
+    last = next((each for each in reversed(call.fragments) if not each.isspace()), "")
+    if not last.rstrip().endswith("}"):
+        return False
     return replay.parse_arguments("".join(call.fragments)) is not None
 
 
@@ -153,16 +182,6 @@ def _is_another(call: _Call, call_id: str | None, fragment: str) -> bool:
     if call_id and call.id and call_id != call.id:
         return True
     return fragment.startswith("{") and _is_whole(call)
-
-
-def _merge_detail(details: list[Json], detail: Json) -> None:
-    """A detail's text streams in pieces, and must go back as one beside its signature."""
-    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-    if key and details and all(details[-1].get(k) == detail.get(k) for k in ("type", "index")):
-        text = (details[-1].get(key) or "") + (detail.get(key) or "")
-        details[-1] |= {name: value for name, value in detail.items() if value} | {key: text}
-    else:
-        details.append(detail)
 
 
 def _usage(usage: Json) -> Usage:

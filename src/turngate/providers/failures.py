@@ -42,7 +42,7 @@ _STATUSES: dict[int, FailureKind] = {
 # Anthropic, vLLM, DeepSeek, OpenRouter, LM Studio and Gemini have no code for an overflow.
 _OVERFLOW = re.compile(
     r"(prompt|input) is too long|maximum (context|prompt|model) length"
-    r"|exceed\w* [\w' ]{0,30}context (window|size|length|limit)|context (length|size) of only"
+    r"|exceed\w{0,3} [\w' ]{0,30}context (window|size|length|limit)|context (length|size) of only"
     r"|context size has been exceeded"
     r"|greater than the context length|exceeds the maximum number of tokens",
     re.IGNORECASE,
@@ -53,6 +53,8 @@ _FAULTY_REQUEST = re.compile(r"invalid|policy|image|mismatch")
 _NO_IMAGES = re.compile(r"image input|failed to (load|process) image", re.IGNORECASE)
 _SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)")
 _WAIT = re.compile(rf"(?:try again|retry) (?:in|after) (?:{_SPAN.pattern})+")
+_SEARCHED_CHARS = 64 << 10
+"""An error may quote the whole request, and these searches run on the event loop."""
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -79,8 +81,9 @@ def classify(said: object, status: int | None = None) -> ProviderError:
         message += f": {metadata['raw']}"  # a router's upstream says the cause here
     if status in (None, 200):
         status = code if isinstance(code := fields.get("code"), int) and 400 <= code < 600 else None
-    kind = _kind([str(fields.get("code")), str(fields.get("type"))], message, status)
-    wait = _WAIT.search(message.lower().replace("millisecond", "ms"))
+    said_first = message[:_SEARCHED_CHARS]
+    kind = _kind([str(fields.get("code")), str(fields.get("type"))], said_first, status)
+    wait = _WAIT.search(said_first.lower().replace("millisecond", "ms"))
     seconds = sum(float(n) * _SECONDS[unit] for n, unit in _SPAN.findall(wait[0])) if wait else None
     return ProviderError(kind, message, status, seconds)
 

@@ -7,7 +7,18 @@ from typing import Literal
 import msgspec
 
 from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall
-from turngate.providers.model import Completed, Event, Finished, ReasoningDelta, TextDelta
+from turngate.providers.model import (
+    Completed,
+    Event,
+    Finished,
+    ProviderError,
+    ReasoningDelta,
+    TextDelta,
+)
+
+MAX_RESPONSE_CHARS = 64 << 20
+_CHARS_A_FRAGMENT = 16
+"""What it costs to keep a fragment, so that a stream of empty ones ends too."""
 
 
 class StreamReader:
@@ -21,6 +32,7 @@ class StreamReader:
         self._text: list[str] = []
         self._thoughts: dict[tuple[str, int], list[str]] = {}
         self._call_ids: set[str] | None = None
+        self._room = MAX_RESPONSE_CHARS
 
     def read(self, data: bytes) -> None:
         raise NotImplementedError
@@ -32,9 +44,17 @@ class StreamReader:
         events, self.events = self.events, []
         return events
 
+    def count_kept(self, chars: int) -> None:
+        """Count a fragment that stays in memory, and end a response that has too many."""
+        self._room -= chars + _CHARS_A_FRAGMENT
+        if self._room < 0:
+            problem = f"The model's response passed {MAX_RESPONSE_CHARS} characters."
+            raise ProviderError("badRequest", problem)
+
     def say(self, fragment: str) -> None:
         if not fragment:
             return
+        self.count_kept(len(fragment))
         self._text.append(fragment)
         if self.events and type(last := self.events[-1]) is TextDelta:
             last.fragments.append(fragment)
@@ -44,6 +64,7 @@ class StreamReader:
     def think(self, fragment: str, kind: Literal["summary", "content"], index: int = 0) -> None:
         if not fragment:
             return
+        self.count_kept(len(fragment))
         self._thoughts.setdefault((kind, index), []).append(fragment)
         last = self.events[-1] if self.events else None
         if type(last) is ReasoningDelta and (last.kind, last.index) == (kind, index):

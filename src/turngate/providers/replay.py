@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -12,6 +12,8 @@ from turngate.providers.history import Entry, Image, Message, Part, Reasoning, T
 
 CONTINUE = Message("user", [Text("Continue.")])
 """Stands in where an API needs the user to speak first or last."""
+LONGEST_KEPT_BYTES = 128 << 10
+"""A longer encoding, as of an image, is made anew for each request, to spare the memory."""
 
 
 def sendable(history: Sequence[Entry], origin: str) -> list[Entry]:
@@ -65,15 +67,17 @@ def encode_run(run: list[Entry], wire: str, render: Callable[[list[Entry]], list
     kept: tuple[list[Entry], bytes] | None = memory.get(wire)
     if kept is None or kept[0] != before:
         kept = (before, msgspec.json.encode(render(run))[1:-1])
-        if run[-1] is not CONTINUE:
+        if run[-1] is not CONTINUE and len(kept[1]) <= LONGEST_KEPT_BYTES:
             memory[wire] = kept
     return kept[1]
 
 
-def encode_body(fields: Json, name: str, items: Iterable[bytes]) -> bytes:
+def encode_body(fields: Json, name: str, items: Sequence[bytes]) -> bytes:
     """The fields that have a value, and the encoded `items` as a list under `name`."""
     head = msgspec.json.encode({key: value for key, value in fields.items() if value is not None})
-    return b'%b,"%b":[%b]}' % (head[:-1], name.encode(), b",".join(items))
+    listed = [b","] * (2 * len(items) - 1)
+    listed[::2] = items
+    return b"".join([head[:-1], b',"%b":[' % name.encode(), *listed, b"]}"])  # the only copy
 
 
 def spoken(message: Message) -> list[Part]:

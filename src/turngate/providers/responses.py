@@ -59,7 +59,9 @@ def encode(request: ModelRequest, origin: str) -> bytes:
 
 
 def _encode_entry(entry: Entry) -> bytes:
-    encoded = entry.__dict__["responses"] = msgspec.json.encode(_item(entry))
+    encoded = msgspec.json.encode(_item(entry))
+    if len(encoded) <= replay.LONGEST_KEPT_BYTES:
+        entry.__dict__["responses"] = encoded
     return encoded
 
 
@@ -122,6 +124,7 @@ class ResponsesReader(reader.StreamReader):
             case "response.output_item.added" if event.item and event.item["type"] == "message":
                 self.phase = event.item.get("phase")
             case "response.output_item.done" if event.item:
+                self.count_kept(len(data))
                 self._read_item(event.item)
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._read_outcome(event.type, event.response or _Outcome())

@@ -38,9 +38,9 @@ def mentioned_commands(script: str, depth: int = _DEPTH) -> Iterator[tuple[list[
         starts = _starts(words)
         yield from ((words, start) for start in starts)
         if any(os.path.basename(words[start]) in SHELLS for start in starts):
-            inner += [word for word in words if word not in inner and len(word.split()) > 1]
+            inner += [word for word in words if len(word.split()) > 1]
         if depth:
-            for text in inner:
+            for text in dict.fromkeys(inner):
                 yield from mentioned_commands(text, depth - 1)
 
 

@@ -16,6 +16,8 @@ _NEEDS_AN_OPERAND = frozenset(
     "bundle bunx cargo conda docker git go npm npx pipx pnpm podman poetry rm uv uvx yarn".split()
 )
 _RUNS_ITS_OPERAND = frozenset(["dlx", "eval", "exec", "run", "x"])
+_MOST_WORDS = 100
+"""No user can check a longer prefix, and the approval request would repeat it twice."""
 
 
 def proposed_prefix(script: str, suggested: list[str] | None) -> list[str] | None:
@@ -24,7 +26,9 @@ def proposed_prefix(script: str, suggested: list[str] | None) -> list[str] | Non
     if commands is None or len(commands) != 1:
         return None
     for prefix in (suggested, commands[0]):
-        if prefix and commands[0][: len(prefix)] == prefix and _is_narrow(prefix):
+        if not prefix or len(prefix) > _MOST_WORDS:
+            continue
+        if commands[0][: len(prefix)] == prefix and _is_narrow(prefix):
             return prefix
     return None
 
