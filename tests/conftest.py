@@ -12,7 +12,12 @@ from tests.support.client import DirectClient
 from tests.support.events import assert_well_formed
 from tests.support.schema import Schema
 
-pytest_plugins = ["turngate.testing.fixtures", "tests.support.servers", "tests.support.postgres"]
+pytest_plugins = [
+    "turngate.testing.fixtures",
+    "tests.support.isolation",
+    "tests.support.servers",
+    "tests.support.postgres",
+]
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -117,9 +117,10 @@ process.run(command)
 
 
 async def test_trust_does_not_reach_up_to_an_empty_git_folder(turngate, workspace, home):
-    (workspace.parent / ".git").mkdir()
-    assert (await turngate("trust")).status == 0
-    assert list(tomllib.loads((home / "config.toml").read_text())["projects"]) == [str(workspace)]
+    (workspace / ".git").mkdir()
+    (project := workspace / "project").mkdir()
+    assert (await turngate("trust", project)).status == 0
+    assert list(tomllib.loads((home / "config.toml").read_text())["projects"]) == [str(project)]
 
 
 async def test_trust_makes_a_projects_config_load(turngate, start_server, workspace, home):

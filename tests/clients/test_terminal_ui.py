@@ -161,6 +161,7 @@ async def test_the_ui_chats_approves_interrupts_and_resumes(serve, model, worksp
 @in_the_ui
 async def test_the_uis_commands_work(serve, model, workspace, home, answers):
     (workspace / "notes.txt").write_text("uncommitted\n")
+    (workspace.parent / ".ignore").write_text("!*\n")  # outweighs those above the temporary folder
     subprocess.run(["git", "init", "-q"], check=True)
     model.models.append("second-model")
     config = flags(model.config())[1::2]  # in the file, as flags would override `/model`

@@ -16,11 +16,11 @@ PIECES = [b"gitdir:", b" ", b"/", b"..", b".git", b"a", b"\0", b"\xff", b"\r\n",
     ids=["empty folder", "pipe", "empty file", "dangling file"],
 )
 async def test_a_git_that_is_no_repository_marks_no_project(leave, loader, workspace):
-    leave(workspace / ".git")
-    (project := workspace / "project").mkdir()
+    (project := workspace / "above" / "project").mkdir(parents=True)
+    leave(project.parent / ".git")
     assert (await loader.load(str(project))).project_root == project
-    make_repository(workspace.parent)
-    assert (await loader.load(str(project))).project_root == workspace.parent
+    make_repository(workspace)
+    assert (await loader.load(str(project))).project_root == workspace
 
 
 async def test_a_shared_temporary_folder_is_not_the_root_of_what_lies_in_it(loader, workspace):

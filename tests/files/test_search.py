@@ -10,6 +10,12 @@ from turngate.files.scoring import fold, score
 from turngate.methods import file_search
 
 
+@pytest.fixture(autouse=True)
+def nothing_ignored(tmp_path):
+    """Outweighs the ignore files above the temporary folder."""
+    (tmp_path / ".ignore").write_text("!*\n")
+
+
 def create(root, *paths):
     for path in paths:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +55,8 @@ async def test_the_file_that_was_meant_comes_first(client, workspace, query, bes
     assert (await found(client, workspace, query))[0] == best
 
 
-async def test_ignore_files_hold_and_links_are_not_followed(client, workspace):
+async def test_ignore_files_hold_and_links_are_not_followed(client, workspace, tmp_path):
+    (tmp_path / ".ignore").write_text("!x*\n!.hidden\n")
     create(workspace, ".git/x1", "build/x2", "x3.log", ".hidden/x4", os.fsdecode(b"x5\xff"))
     (workspace / ".gitignore").write_bytes(b"\xef\xbb\xbfbuild/\r\n")
     (workspace / ".ignore").write_text("*.log\n")

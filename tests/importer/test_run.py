@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import signal
-import subprocess
 
 import apsw
 import pytest
@@ -24,7 +23,7 @@ from tests.importer.other_agent import (
     start,
 )
 from tests.support.collector import Collector
-from tests.support.programs import require
+from tests.support.repositories import git, make_repository
 from turngate.limits import Limits
 from turngate.runtime import exclusive
 
@@ -33,9 +32,8 @@ from turngate.runtime import exclusive
 def git_market(tmp_path, user_home):
     """Three plugins are on in Claude Code, and the marketplace lacks the second."""
     folder = marketplace(tmp_path / "market", "shop", "one", "two")
-    git = [require("git"), "-C", folder, "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "all"]):
-        subprocess.run([*git, *words], check=True, env={"HOME": str(tmp_path)})
+    git(make_repository(folder), "add", ".")
+    git(folder, "commit", "-m", "all")
     known = {"shop": {"source": {"source": "git", "url": folder.as_uri()}}}
     put(user_home / ".claude/plugins/known_marketplaces.json", known)
     enabled = {"one@shop": True, "gone@shop": True, "two@shop": True}

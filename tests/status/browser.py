@@ -48,11 +48,12 @@ class Page:
 
 @contextlib.asynccontextmanager
 async def browser(folder):
+    """`folder` gets all that it writes, a socket included, so its path must be short."""
     as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
     process = await asyncio.create_subprocess_exec(
         *(require("chromium"), *_FLAGS, *as_root, f"--user-data-dir={folder}"),
         stderr=subprocess.PIPE,
-        env={"PATH": os.environ["PATH"], "HOME": str(folder)},
+        env={"PATH": os.environ["PATH"], "HOME": str(folder), "TMPDIR": str(folder)},
         start_new_session=True,
     )
     try:

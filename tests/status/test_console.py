@@ -36,7 +36,7 @@ async def test_only_the_token_opens_the_data_and_nothing_writes(start_server):
 
 
 async def test_the_page_draws_the_queues_and_keeps_names_as_text(
-    start_agent, model, priced, hold, tmp_path
+    start_agent, model, priced, hold, socket_folder
 ):
     user = await start_agent()
     app = user.app
@@ -45,7 +45,7 @@ async def test_the_page_draws_the_queues_and_keeps_names_as_text(
     await user.turn(await user.start_thread(), "hi")
     async with (
         serve_console(app.services) as link,
-        browser(tmp_path / "browser") as page,
+        browser(socket_folder) as page,
         app.connect(MARKUP) as other,
     ):
         base, _, token = link.partition("#")

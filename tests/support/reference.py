@@ -11,6 +11,7 @@ from tests.support.servers import StdioClient
 
 QUIET = """\
 check_for_update_on_startup = false
+project_root_markers = []
 analytics.enabled = false
 feedback.enabled = false
 

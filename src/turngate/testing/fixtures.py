@@ -31,10 +31,22 @@ def workspace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
 
 
 @pytest.fixture
-def environ(home: Path) -> dict[str, str]:
-    """A server's whole environment. It has no key, and its HTTPS proxy is no usable address."""
-    basics = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "https_proxy": "http://127.0.0.1:0"}
-    return {**basics, "no_proxy": "127.0.0.1", "HOME": str(home.parent), "CODEX_HOME": str(home)}
+def environ(home: Path, tmp_path: Path) -> dict[str, str]:
+    """A server's whole environment. It has no key, and its HTTPS proxy is no usable address.
+
+    No project or repository around the temporary folder reaches into the test's own.
+    """
+    tmp_path.chmod(0o1700)  # the search for a project's root ends below a sticky folder
+    return {
+        "PATH": os.environ["PATH"],
+        "LANG": "C.UTF-8",
+        "HOME": str(home.parent),
+        "CODEX_HOME": str(home),
+        "https_proxy": "http://127.0.0.1:0",
+        "no_proxy": "127.0.0.1",
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_CEILING_DIRECTORIES": str(tmp_path.parent),
+    }
 
 
 @pytest.fixture
