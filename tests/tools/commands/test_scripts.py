@@ -135,7 +135,7 @@ def test_a_description_grows_no_faster_than_its_script(make, count):
     [
         ("npm test -- a", "npm test", "npm test"),
         ("git pull x", "git push", "git pull x"),
-        pytest.param("uv run " * 2000 + "a", "uv", None, id="too long"),
+        pytest.param("uv run " * 2000 + "a", "uv", "", id="too long"),
         ("git pull x", "git", "git pull x"),
         ("python3 -m pytest a", "python3 -m pytest", "python3 -m pytest"),
         ("/bin/python3.12 a.py", "/bin/python3.12", "/bin/python3.12 a.py"),
