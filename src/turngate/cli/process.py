@@ -17,7 +17,9 @@ from turngate.cli.log import StderrLog
 from turngate.protocol.errors import RpcError
 from turngate.transports.listen import ListenError
 
-FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+FAILED = 1
+BAD_USAGE = 2
+INTERRUPTED = 130
 _OPEN_FILES = 65_536
 
 
@@ -67,7 +69,7 @@ def on_stop_signals(stop: Callable[[], None]) -> None:
 
 
 def _fill_standard_descriptors() -> None:
-    """Started with one closed, we would take the next file that we open for it."""
+    """Open any of descriptors 0 to 2 that is closed, or the next file would take its place."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

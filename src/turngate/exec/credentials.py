@@ -137,7 +137,7 @@ def _existing(patterns: Iterable[str], environ: Mapping[str, str]) -> list[str]:
         for folder in folders[variable]:
             path = f"{folder}/{rest}"
             if "*" in rest:
-                found += matching(*os.path.split(path))
+                found += matching(os.path.dirname(path), os.path.basename(path))
             elif os.access(path, os.R_OK):
                 found.append(path)
     return found

@@ -19,7 +19,7 @@ _CLOCK_TICK_NS = 20_000_000
 _MOST_LINKS = 40
 
 
-class Listing(NamedTuple):
+class FolderEntries(NamedTuple):
     """The names in a folder, by kind. `files` has all that is neither a folder nor a link."""
 
     folders: list[str]
@@ -49,9 +49,9 @@ def until_changed(read: Callable[[str], T]) -> Callable[[str], T]:
     return lambda path: cached(path, stamp(path))
 
 
-def list_folder(folder: str) -> Listing:
+def list_folder(folder: str) -> FolderEntries:
     """What a folder holds, or nothing if it cannot be read."""
-    found = Listing([], [], [])
+    found = FolderEntries([], [], [])
     try:
         with os.scandir(folder) as entries:
             for entry in entries:

@@ -27,6 +27,8 @@ _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 class Keeper:
+    """The parent of one command, which reports on it and ends its whole tree."""
+
     def __init__(self, line: int) -> None:
         self.line = line
         self.pid = 0
@@ -109,6 +111,7 @@ class Keeper:
 
 
 def attempt(action: "Callable[..., object]", *arguments: object) -> bool:
+    """Call an action, and say whether it went without an OSError."""
     try:
         action(*arguments)
     except OSError:
@@ -117,7 +120,7 @@ def attempt(action: "Callable[..., object]", *arguments: object) -> bool:
 
 
 def signal_descendants(*numbers: int) -> bool:
-    """False if none of them could be signalled, as when all that is left belongs to root."""
+    """Signal every process below this one. False if none could be, as when all are root's."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
@@ -170,7 +173,7 @@ def hold_placeholder(path: bytes, is_file: bool) -> int:
 
 
 def drop_placeholder(path: bytes, held: int) -> None:
-    """Only the last user removes it, since that lifts the mount in every sandbox."""
+    """Let go of a placeholder. Its last user removes it, which lifts its mount everywhere."""
     fcntl.flock(held, fcntl.LOCK_UN)
     if attempt(fcntl.flock, held, fcntl.LOCK_EX | fcntl.LOCK_NB):
         status = os.fstat(held)
@@ -183,6 +186,7 @@ def drop_placeholder(path: bytes, held: int) -> None:
 
 
 def keep(line: int, order: int, *descriptors: int) -> None:
+    """The life of a keeper, from the server's order to the last report."""
     keeper = Keeper(line)
     failure = None
     try:
@@ -205,6 +209,7 @@ def reap_keepers(options: int) -> None:
 
 
 def main() -> None:
+    """Fork a keeper for each message, until the server hangs up."""
     prctl = ctypes.CDLL(None).prctl
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -18,15 +18,19 @@ _PROGRAM = str(Path(__file__).with_name("guardian.py"))
 
 
 class Guardian:
+    """The running guardian program, which is started again if it has died."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._env = {name: environ[name] for name in ("LD_LIBRARY_PATH",) if name in environ}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     async def send(self, descriptors: Sequence[int]) -> None:
+        """Hand over one command's descriptors, as `connect` gave them."""
         if self._running and self._running[0].poll() is not None:
             self._running[1].close()
             self._running = None
-        _, channel = self._running = self._running or self._start()
+        self._running = self._running or self._start()
+        _, channel = self._running
         while True:
             with contextlib.suppress(BlockingIOError):
                 socket.send_fds(channel, [b"."], descriptors)
@@ -34,7 +38,7 @@ class Guardian:
             await asyncio.sleep(0.005)  # hundreds of commands are ahead of this one
 
     async def close(self) -> None:
-        """For when every command has ended."""
+        """End the guardian. Call it when every command has ended."""
         if self._running:
             (process, channel), self._running = self._running, None
             with channel:
@@ -66,7 +70,7 @@ class Guardian:
 
 
 def connect(
-    command: Command, cwd: str, launch: Launch, sent: contextlib.ExitStack
+    command: Command, cwd: str, launch: Launch, *, sent: contextlib.ExitStack
 ) -> tuple[Process, list[int]]:
     """Both ends of a command: ours, and the descriptors for its keeper, which `sent` closes."""
 
@@ -85,13 +89,17 @@ def connect(
         return theirs(writing)
 
     outputs: dict[int, Stream] = {}
-    stdin = tty = terminal = None
+    stdin = None
+    tty = None
+    terminal = None
     with contextlib.ExitStack() as on_failure:
         if command.tty:
             master, slave = os.openpty()
-            tty, stdio = ours(master), [theirs(slave)] * 3
+            tty = ours(master)
+            stdio = [theirs(slave)] * 3
             termios.tcsetwinsize(tty, command.tty)
-            stdin, outputs[ours(os.dup(tty))] = ours(os.dup(tty)), "stdout"
+            stdin = ours(os.dup(tty))
+            outputs[ours(os.dup(tty))] = "stdout"
             terminal = None if command.sandbox else os.fsencode(os.ttyname(slave))
         else:
             if command.stdin:
@@ -107,7 +115,7 @@ def connect(
         line.setblocking(False)
         descriptors = [theirs(far_end.detach()), order, *stdio]
         on_failure.pop_all()
-    return Process(line, stdin, outputs, tty), descriptors
+    return Process(line, stdin=stdin, outputs=outputs, tty=tty), descriptors
 
 
 def _order(launch: Launch, cwd: str, terminal: bytes | None) -> bytes:

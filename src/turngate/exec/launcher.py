@@ -27,6 +27,8 @@ _REMEMBERED_PROJECTS = 64
 
 
 class CommandResult(NamedTuple):
+    """How a short command ended, and the start of each of its streams."""
+
     exit_code: int
     stdout: bytes
     stderr: bytes
@@ -34,6 +36,8 @@ class CommandResult(NamedTuple):
 
 
 class Launcher:
+    """Starts a server's child processes, in a sandbox or not, and ends those that remain."""
+
     def __init__(
         self,
         tasks: Supervisor,
@@ -41,14 +45,17 @@ class Launcher:
         hidden: Sequence[Path],
         read_only: Sequence[Path],
     ) -> None:
-        self._tasks, self._environ = tasks, environ
-        self._hidden, self._read_only = _absolute(hidden), _absolute(read_only)
+        self._tasks = tasks
+        self._environ = environ
+        self._hidden = _absolute(hidden)
+        self._read_only = _absolute(read_only)
         self.programs = Programs(environ)
         self._projects: dict[str, None] = {}
         """The latest workspaces, oldest first."""
         self._guardian = Guardian(environ)
         self._processes: set[Process] = set()
-        self._sandbox_works = self._closed = False
+        self._sandbox_works = False
+        self._closed = False
 
     async def start(self, command: Command) -> Process:
         """Start a command, which the caller must `close`. OSError if it cannot start."""
@@ -111,7 +118,7 @@ class Launcher:
         await asyncio.to_thread(self.programs.note_writable, exposed)
         try:
             async with asyncio.timeout(10):
-                process = await self._start(Command(["/bin/sh", "-c", ":"], "/", {}, trial))
+                process = await self._start(Command(["/bin/sh", "-c", ":"], "/", {}, sandbox=trial))
                 finished = await _finish(process, 1000)
         except SandboxUnavailableError as error:
             return str(error)
@@ -129,6 +136,7 @@ class Launcher:
         )
 
     async def close(self) -> None:
+        """End every command, then the guardian."""
         self._closed = True
         for process in self._processes:
             process.close()
@@ -161,7 +169,7 @@ class Launcher:
         """Decide what the guardian is to start. It blocks."""
         if command.sandbox:
             self.programs.note_writable(command.sandbox.writable_roots)
-            return wrap(command, command.sandbox, cwd, self.programs)
+            return wrap(command, command.sandbox, cwd=cwd, programs=self.programs)
         if command.search == "as given":
             return Launch(command.argv, command.env)
         keep_python = command.search == "keep python"
@@ -175,7 +183,7 @@ class Launcher:
             if self._closed:
                 raise OSError(errno.ESHUTDOWN, "the server is shutting down")
             with contextlib.ExitStack() as theirs:
-                process, descriptors = connect(command, cwd, launch, theirs)
+                process, descriptors = connect(command, cwd, launch, sent=theirs)
                 self._follow(process, command.argv[0])
                 await self._guardian.send(descriptors)
             await process.started()
@@ -217,5 +225,8 @@ async def _finish(process: Process, max_bytes: int) -> CommandResult:
             kept[stream] += data[:room]
             truncated |= len(data) > room
         return CommandResult(
-            await process.wait(), bytes(kept["stdout"]), bytes(kept["stderr"]), truncated
+            exit_code=await process.wait(),
+            stdout=bytes(kept["stdout"]),
+            stderr=bytes(kept["stderr"]),
+            truncated=truncated,
         )

@@ -18,17 +18,24 @@ _END_OF_FILE = b"\x04"
 
 
 class Process:
+    """The server's ends of a running command: its input, its output and the line to its keeper."""
+
     def __init__(
         self, line: socket.socket, stdin: int | None, outputs: dict[int, Stream], tty: int | None
     ) -> None:
-        """Takes over the descriptors. `line` leads to the command's keeper (see guardian.py)."""
+        """Take over the descriptors. `line` leads to the command's keeper (see guardian.py)."""
         self.pid = 0
         self.exit_code: int | None = None
-        self._line, self._stdin, self._outputs, self._tty = line, stdin, outputs, tty
+        self._line = line
+        self._stdin = stdin
+        self._outputs = outputs
+        self._tty = tty
         self._loop = asyncio.get_running_loop()
         self._last_output: deque[tuple[Stream, bytes]] = deque()
-        self._started, self._exited = asyncio.Event(), asyncio.Event()
-        self._readable, self._writable = asyncio.Event(), asyncio.Event()
+        self._started = asyncio.Event()
+        self._exited = asyncio.Event()
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
         self._writing = asyncio.Lock()
         self._mid_line = False
 
@@ -86,6 +93,7 @@ class Process:
             self._line.shutdown(socket.SHUT_WR)
 
     async def started(self) -> None:
+        """Wait for the keeper's first report. OSError if the command could not start."""
         await self._started.wait()
         if self.pid <= 0:
             code = -self.pid or errno.ECHILD
@@ -161,7 +169,7 @@ class Process:
             self._loop.call_later(0.01, self._discard_later_output)
 
     def _discard_later_output(self) -> None:
-        """A background job must not stall on a full pipe, nor keep the loop busy."""
+        """Drain what a background job prints, so that it neither stalls nor keeps the loop busy."""
         for descriptor in self._outputs:
             self._loop.add_reader(descriptor, self._wake_reader)
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Machine(NamedTuple):
+    """The numbers by which one architecture knows itself and the system calls that we filter."""
+
     audit_arch: int
     ioctl: int
     socket: int
@@ -16,15 +18,28 @@ class Machine(NamedTuple):
 
 
 MACHINES = {
-    "x86_64": Machine(0xC000003E, 16, 41, 53, (248, 249, 250)),
-    "aarch64": Machine(0xC00000B7, 29, 198, 199, (217, 218, 219)),
+    "x86_64": Machine(
+        audit_arch=0xC000003E, ioctl=16, socket=41, socketpair=53, keyring=(248, 249, 250)
+    ),
+    "aarch64": Machine(
+        audit_arch=0xC00000B7, ioctl=29, socket=198, socketpair=199, keyring=(217, 218, 219)
+    ),
 }
 _IO_URING = (425, 426, 427)  # it can open and connect sockets without these system calls
 _FIRST_X32_CALL = 0x40000000
 _SOCKET_TYPE_MASK = 0xF
 
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-_NUMBER, _ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
+# Instructions of classic BPF.
+_LOAD = 0x20
+_AND = 0x54
+_IF_EQUAL = 0x15
+_IF_AT_LEAST = 0x35
+_RETURN = 0x06
+# Offsets in the kernel's `seccomp_data`.
+_NUMBER = 0
+_ARCH = 4
+_FIRST_ARGUMENT = 16
+_SECOND_ARGUMENT = 24
 
 
 def _step(code: int, operand: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
@@ -39,17 +54,20 @@ _KILL = _step(_RETURN, 0x80000000)
 
 def _when(values: tuple[int, ...], *steps: bytes) -> bytes:
     body = b"".join(steps)
-    return b"".join(_step(_IF_EQUAL, value, 0, len(body) // 8) + body for value in values)
+    return b"".join(
+        _step(_IF_EQUAL, value, skip_if_false=len(body) // 8) + body for value in values
+    )
 
 
 def seccomp_filter(machine: Machine, unix_sockets: bool) -> bytes:
+    """The compiled filter, as bubblewrap loads it."""
     injection = (termios.TIOCSTI, termios.TIOCLINUX)
     program = [
         _step(_LOAD, _ARCH),
-        _step(_IF_EQUAL, machine.audit_arch, 1),
+        _step(_IF_EQUAL, machine.audit_arch, skip_if_true=1),
         _KILL,  # another architecture's calls have other numbers
         _step(_LOAD, _NUMBER),
-        _step(_IF_AT_LEAST, _FIRST_X32_CALL, 0, 1),
+        _step(_IF_AT_LEAST, _FIRST_X32_CALL, skip_if_false=1),
         _ABSENT,
         _when((*_IO_URING, *machine.keyring), _ABSENT),
         _when((machine.ioctl,), _step(_LOAD, _SECOND_ARGUMENT), _when(injection, _REFUSE), _ALLOW),

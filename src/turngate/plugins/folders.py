@@ -1,4 +1,4 @@
-"""A folder is made aside and then swapped in, so nobody sees half of one. It blocks."""
+"""Makes a folder aside and then swaps it in, so that nobody sees half of one. It blocks."""
 
 import contextlib
 import ctypes
@@ -17,7 +17,8 @@ from turngate.plugins.marketplace import Offer, checked_name
 MAX_FILES = 50_000
 MAX_BYTES = 1 << 30
 _ABANDONED_SECONDS = 24 * 3600
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 def make_stage(parent: Path) -> Path:
@@ -31,7 +32,7 @@ def make_stage(parent: Path) -> Path:
 
 
 def discard(folder: Path) -> None:
-    """It loses its name first, so that a reader or a swap finds all of it or none."""
+    """Remove a folder. It loses its name first, so that a reader finds all of it or none."""
     with contextlib.suppress(FileNotFoundError):
         doomed = folder.rename(folder.with_name(f".gone-{os.urandom(6).hex()}"))
         if doomed.is_symlink():
@@ -41,7 +42,7 @@ def discard(folder: Path) -> None:
 
 
 def swap_in(new: Path, target: Path) -> None:
-    """What was at `target` ends up at `new`."""
+    """Put `new` in the place of `target`. What was there ends up at `new`."""
     target.parent.mkdir(parents=True, exist_ok=True)
     if not os.path.lexists(target):
         new.rename(target)
@@ -59,7 +60,7 @@ def swap_in(new: Path, target: Path) -> None:
 
 
 def stage_plugin(offer: Offer, source: Path, boundary: Path, folder: Path) -> None:
-    """Copy it to `folder`/VERSION. A link is copied as what it leads to, within `boundary`."""
+    """Copy a plugin to `folder`/VERSION. A link is copied as its target, within `boundary`."""
     manifest = Plugin(offer.id, source, entry=offer.entry).manifest
     if manifest.problem:
         raise ValueError(f"{manifest.path}: {manifest.problem}")
@@ -73,13 +74,15 @@ def stage_plugin(offer: Offer, source: Path, boundary: Path, folder: Path) -> No
 
 def _copy_tree(source: Path, target: Path, boundary: Path) -> None:
     pending: list[tuple[Path, Path, tuple[int, ...]]] = [(source, target, ())]
-    files = size = 0
+    files = 0
+    size = 0
     while pending:
         path, copy, above = pending.pop()
         if path.is_symlink() and not inside(boundary, str(path)):
             raise ValueError(f"{path} is a link that leads out of the marketplace; remove it")
         status = path.stat()
-        files, size = files + 1, size + status.st_size
+        files += 1
+        size += status.st_size
         if files > MAX_FILES or size > MAX_BYTES:
             raise ValueError(f"a plugin has at most {MAX_FILES} files and {MAX_BYTES >> 20} MiB")
         if stat.S_ISREG(status.st_mode):

@@ -34,6 +34,8 @@ Commit = Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]
 
 
 class Installer:
+    """Adds, upgrades and removes marketplaces, and installs the plugins that they offer."""
+
     def __init__(
         self,
         home: Home,
@@ -43,8 +45,12 @@ class Installer:
         commit: Commit,
         before_download: Callable[[], None],
     ) -> None:
-        self._home, self._environ, self._loader, self._launcher = home, environ, loader, launcher
-        self._commit, self._before_download = commit, before_download
+        self._home = home
+        self._environ = environ
+        self._loader = loader
+        self._launcher = launcher
+        self._commit = commit
+        self._before_download = before_download
 
     async def add(
         self, source: str, ref: str | None, sparse_paths: Sequence[str]
@@ -57,11 +63,13 @@ class Installer:
             if known == origin and await asyncio.to_thread(root.is_dir):
                 return MarketplaceAddResponse(name, str(root), True)
         async with self._stage() as stage:
-            await self._download(stage, origin.source, origin.ref, origin.sparse_paths)
+            await self._download(
+                stage, origin.source, ref=origin.ref, sparse_paths=origin.sparse_paths
+            )
             return await self._record(origin, stage)
 
     async def remove(self, name: str) -> Path | None:
-        """Returns the download that went with it. Its plugins stay installed."""
+        """Forget a marketplace, and return the download that went with it. Its plugins stay."""
         origin = await self._added(name)
 
         async def forget() -> None:
@@ -75,10 +83,13 @@ class Installer:
         return None if origin.source_type == "local" else clone_folder(self._home, name)
 
     async def upgrade(self, name: str) -> Path | None:
-        """Fetch it and renew its installed plugins. Returns its folder if it has changed."""
-        origin, root = await self._added(name), clone_folder(self._home, name)
+        """Fetch a marketplace and renew its plugins. Returns its folder if it has changed."""
+        origin = await self._added(name)
+        root = clone_folder(self._home, name)
         async with self._stage() as stage:
-            git = await self._download(stage, origin.source, origin.ref, origin.sparse_paths)
+            git = await self._download(
+                stage, origin.source, ref=origin.ref, sparse_paths=origin.sparse_paths
+            )
             if await revision(git, stage) == await revision(git, root):
                 return None
             fetched = await asyncio.to_thread(Marketplace.at, stage)
@@ -111,7 +122,7 @@ class Installer:
             boundary = clone if isinstance(origin, GitSource) else marketplace.root
             if not (source := await asyncio.to_thread(inside, boundary, origin.path or "")):
                 raise ValueError(f"{origin.path!r} leads out of the plugin's repository")
-            await asyncio.to_thread(stage_plugin, offer, source, boundary, stage)
+            await asyncio.to_thread(stage_plugin, offer, source, boundary=boundary, folder=stage)
 
             async def put_in_place() -> None:
                 if renewing and not await asyncio.to_thread(installed_root, folder):
@@ -147,11 +158,14 @@ class Installer:
             url = source if source.startswith("file:///") else remote_url(source)
         except ValueError as error:
             raise RpcError(f"{error}; a folder starts with / or ./", "invalidGitSource") from None
-        return MarketplaceOrigin("git", url, ref or written or None, sparse_paths)
+        return MarketplaceOrigin(
+            source_type="git", source=url, ref=ref or written or None, sparse_paths=sparse_paths
+        )
 
     async def _record(self, origin: MarketplaceOrigin, folder: Path) -> MarketplaceAddResponse:
         name = (await asyncio.to_thread(Marketplace.at, folder)).name
-        added = MarketplaceAddResponse(name, str(root := root_of(self._home, name, origin)), False)
+        root = root_of(self._home, name, origin)
+        added = MarketplaceAddResponse(name, str(root), already_added=False)
 
         async def record() -> None:
             known = origins(await self._loader.load()).get(name)

@@ -17,11 +17,15 @@ def list_plugins(home: Home, config: Config, cwds: Iterable[str]) -> wire.Plugin
         try:
             market = Marketplace.at(root)
         except RpcError as error:
-            place, problems = root, [error.message]
+            place = root
+            problems = [error.message]
         else:
-            place, problems = market.path, list(market.unusable.values())
+            place = market.path
+            problems = list(market.unusable.values())
             plugins = [describe(home, config, offer)[0] for offer in market.offers.values()]
-            entry = wire.MarketplaceEntry(market.name, str(place), market.interface, plugins)
+            entry = wire.MarketplaceEntry(
+                name=market.name, path=str(place), interface=market.interface, plugins=plugins
+            )
             response.marketplaces.append(entry)
         errors = (wire.MarketplaceLoadError(str(place), problem) for problem in problems)
         response.marketplace_load_errors.extend(errors)
@@ -29,7 +33,7 @@ def list_plugins(home: Home, config: Config, cwds: Iterable[str]) -> wire.Plugin
 
 
 def describe(home: Home, config: Config, offer: Offer) -> tuple[wire.PluginSummary, Plugin | None]:
-    """With what it holds, unless that is still in another repository."""
+    """An offer's summary, and the plugin itself unless that is still in another repository."""
     installed = installed_root(plugin_folder(home, offer.id))
     root = Path(offer.source.path) if isinstance(offer.source, wire.LocalSource) else installed
     plugin = Plugin(offer.id, root, entry=offer.entry) if root else None
@@ -41,15 +45,21 @@ def describe(home: Home, config: Config, offer: Offer) -> tuple[wire.PluginSumma
         return next((each for each in values if isinstance(each, str)), None)
 
     interface = wire.PluginInterface(
-        text("displayName"),
-        text("shortDescription", "description"),
-        text("longDescription", "description"),
-        text("developerName"),
-        text("category"),
+        display_name=text("displayName"),
+        short_description=text("shortDescription", "description"),
+        long_description=text("longDescription", "description"),
+        developer_name=text("developerName"),
+        category=text("category"),
     )
-    state = bool(installed), bool(installed) and is_enabled(config.table, offer.id)
-    policy = offer.policy.installation, offer.policy.authentication
     summary = wire.PluginSummary(
-        offer.id, offer.name, offer.source, *state, *policy, text("version"), interface
+        id=offer.id,
+        name=offer.name,
+        source=offer.source,
+        installed=bool(installed),
+        enabled=bool(installed) and is_enabled(config.table, offer.id),
+        install_policy=offer.policy.installation,
+        auth_policy=offer.policy.authentication,
+        local_version=text("version"),
+        interface=interface,
     )
     return summary, plugin

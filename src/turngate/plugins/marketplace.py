@@ -41,21 +41,29 @@ class MarketplaceOrigin(msgspec.Struct, omit_defaults=True):
 
 
 class _Origins(msgspec.Struct):
+    """The `[marketplaces]` table of the configuration."""
+
     marketplaces: dict[str, MarketplaceOrigin] = {}
 
 
 class Policy(msgspec.Struct, frozen=True):
+    """Whether a marketplace lets a plugin be installed, and when its user signs in."""
+
     installation: InstallPolicy = "AVAILABLE"
     authentication: AuthPolicy = "ON_INSTALL"
 
 
 class _Entry(msgspec.Struct):
+    """One plugin in a marketplace's manifest."""
+
     name: str
     source: str | dict[str, str | None]
     policy: Policy = Policy()
 
 
 class _Manifest(msgspec.Struct):
+    """A `marketplace.json`, whose entries are checked one by one so that a bad one spoils none."""
+
     name: str
     plugins: list[Json]
     interface: MarketplaceInterface | None = None
@@ -63,6 +71,8 @@ class _Manifest(msgspec.Struct):
 
 
 class Offer(NamedTuple):
+    """A plugin that a marketplace lists, and where to get it."""
+
     id: str
     name: str
     source: LocalSource | GitSource
@@ -72,16 +82,20 @@ class Offer(NamedTuple):
 
 
 class Marketplace:
+    """A folder with a manifest that offers plugins. Making one reads and checks that file."""
+
     def __init__(self, path: Path) -> None:
         suffix = next((each for each in MANIFESTS if str(path).endswith(f"/{each}")), None)
         if not suffix:
             raise _invalid(path, f"a marketplace's manifest is one of {', '.join(MANIFESTS)}")
-        self.path, self.root = path, path.parents[suffix.count("/")]
+        self.path = path
+        self.root = path.parents[suffix.count("/")]
         if not (file := inside(self.root, suffix) and read_json(path)) or file.problem:
             raise _invalid(path, file.problem if file else "there is no such file in the folder")
         try:
             manifest = msgspec.convert(file.table, _Manifest)
-            self.name, self.interface = checked_name(manifest.name), manifest.interface
+            self.name = checked_name(manifest.name)
+            self.interface = manifest.interface
         except (ValueError, msgspec.ValidationError) as error:
             raise _invalid(path, error) from None
         self._plugin_root = str(manifest.metadata.get("pluginRoot", ""))
@@ -91,8 +105,15 @@ class Marketplace:
         for raw in manifest.plugins:
             try:
                 entry = msgspec.convert(raw, _Entry)
-                name, source = checked_name(entry.name), self._source(entry.source)
-                offer = Offer(f"{name}@{self.name}", name, source, entry.policy, raw)
+                name = checked_name(entry.name)
+                source = self._source(entry.source)
+                offer = Offer(
+                    id=f"{name}@{self.name}",
+                    name=name,
+                    source=source,
+                    policy=entry.policy,
+                    entry=raw,
+                )
                 self.offers.setdefault(name, offer)
             except (ValueError, msgspec.ValidationError) as error:
                 name = str(raw.get("name"))
@@ -112,10 +133,11 @@ class Marketplace:
 
     def _source(self, written: str | dict[str, Any]) -> LocalSource | GitSource:
         fields = {"source": "local", "path": written} if isinstance(written, str) else written
-        kind, path = fields.get("source"), fields.get("path")
+        kind = fields.get("source")
+        path = fields.get("path")
         if kind in ("url", "git", "git-subdir", "github"):
             url = remote_url(fields.get("url") or fields.get("repo") or "")
-            return GitSource(url, path, fields.get("ref"), fields.get("sha"))
+            return GitSource(url=url, path=path, ref_name=fields.get("ref"), sha=fields.get("sha"))
         if kind != "local" or not path:
             raise ValueError("its source must be a folder or a git repository")
         relative = path if path.startswith(".") else os.path.join(self._plugin_root, path)
@@ -144,11 +166,11 @@ def root_of(home: Home, name: str, origin: MarketplaceOrigin) -> Path:
 
 
 def marketplace_roots(home: Home, config: Config, cwds: Iterable[str]) -> list[Path]:
-    """Those that were added, then the user's own and those of the folders' repositories."""
+    """The marketplaces that were added, then the user's own and those of these folders."""
     nearby = [home.user]
     for cwd in map(Path, cwds):
         nearby += [cwd, find_root(cwd)]
-    added = [root_of(home, *each) for each in origins(config).items()]
+    added = [root_of(home, name, origin) for name, origin in origins(config).items()]
     return list(dict.fromkeys([*added, *filter(_manifest_in, nearby)]))
 
 

@@ -22,6 +22,8 @@ _MAX_MESSAGE_CHARS = 4000
 
 
 class Http:
+    """Sends providers' requests, and turns each failure into an error that holds no secret."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
         self._lingering: dict[aiohttp.ClientResponse, asyncio.TimerHandle] = {}
@@ -45,8 +47,9 @@ class Http:
         body: bytes | None,
         patience: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A good reply. Each failure, also in the block, leaves as a `ProviderError`."""
-        token, response = await auth.token(), None
+        """Send a request and yield its good reply. Every failure leaves as a `ProviderError`."""
+        token = await auth.token()
+        response = None
         url = urlsplit(auth.provider.base_url)
         url = url._replace(path=url.path.rstrip("/") + path)
         place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"

@@ -22,6 +22,8 @@ _CACHED_SETS = 64
 
 
 class Skills:
+    """Finds the skills that apply in a folder, and tells clients when they change."""
+
     def __init__(
         self,
         tasks: Supervisor,
@@ -29,7 +31,8 @@ class Skills:
         watcher_factory: Callable[[], Watcher],
         notify: Callable[[Notification], None],
     ) -> None:
-        self._home, self._notify = home, notify
+        self._home = home
+        self._notify = notify
         self._scans = Scans(
             Sandbox(
                 private=tuple(map(str, home.private_paths)), environ={"HOME": str(home.user)}
@@ -37,7 +40,9 @@ class Skills:
         )
         self._sets: dict[str, SkillSet] = {}
         self.throttle = Throttle(THROTTLE_SECONDS, lambda _: notify(SkillsChanged()))
-        self.follower = Follower(tasks, self._scans, watcher_factory, self._changed)
+        self.follower = Follower(
+            tasks, scans=self._scans, watcher_factory=watcher_factory, changed=self._changed
+        )
         self._extra = self.follower.register(())
 
     @property
@@ -49,7 +54,9 @@ class Skills:
         self, cwd: str, config: Config, disabled_plugin_ids: Collection[str] = ()
     ) -> Registration:
         """Send `skills/changed` for this folder's roots until the registration is closed."""
-        return self.follower.register(skill_roots(self._home, cwd, config, disabled_plugin_ids))
+        return self.follower.register(
+            skill_roots(self._home, cwd, config, disabled_plugin_ids=disabled_plugin_ids)
+        )
 
     async def load(
         self,
@@ -58,12 +65,17 @@ class Skills:
         force: bool = False,
         disabled_plugin_ids: Collection[str] = (),
     ) -> SkillSet:
-        """As the disk has them now."""
-        roots = [*skill_roots(self._home, cwd, config, disabled_plugin_ids), *self._extra.roots]
-        scans, switches = await self._scans.current(roots, force), skill_switches(config)
+        """The skills that apply in a folder, as the disk has them now."""
+        roots = [
+            *skill_roots(self._home, cwd, config, disabled_plugin_ids=disabled_plugin_ids),
+            *self._extra.roots,
+        ]
+        scans = await self._scans.current(roots, force)
+        switches = skill_switches(config)
         known = self._sets.get(cwd)
         if not known or known.scans != scans or known.switches != switches:
-            known = self._sets[cwd] = SkillSet(scans, switches)
+            known = SkillSet(scans, switches)
+            self._sets[cwd] = known
             if len(self._sets) > _CACHED_SETS:
                 del self._sets[next(iter(self._sets))]
         return known

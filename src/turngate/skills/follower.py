@@ -19,8 +19,11 @@ _POLLED_PATHS_PER_SECOND = 200
 
 
 class Registration:
+    """One holder's interest in some roots, which lasts until it is closed."""
+
     def __init__(self, follower: "Follower", roots: Iterable[Root]) -> None:
-        self._follower, self.roots = follower, tuple(roots)
+        self._follower = follower
+        self.roots = tuple(roots)
 
     def close(self) -> None:
         roots, self.roots = self.roots, ()
@@ -29,6 +32,8 @@ class Registration:
 
 
 class Followed:
+    """What is known of one root that somebody holds, and the watches on its paths."""
+
     def __init__(self, scan: Scan | None) -> None:
         self.holders = 0
         self.since = time.time_ns()
@@ -48,6 +53,8 @@ class Followed:
 
 
 class Follower:
+    """Scans the registered roots again whenever a watch or the poll prompts it."""
+
     def __init__(
         self,
         tasks: Supervisor,
@@ -55,7 +62,9 @@ class Follower:
         watcher_factory: Callable[[], Watcher],
         changed: Callable[[set[str]], None],
     ) -> None:
-        self._tasks, self._scans, self._changed = tasks, scans, changed
+        self._tasks = tasks
+        self._scans = scans
+        self._changed = changed
         self._watcher_factory = watcher_factory
         self.followed: dict[Root, Followed] = {}
         self._due: set[Root] = set()

@@ -15,10 +15,12 @@ _ENTRY = re.compile(r"( *(?:- +)?)([\w-]+):[ \t]+([^\s#].*)")
 
 
 class FrontMatterError(ValueError):
-    """Says what is wrong and where, but not in which file."""
+    """The front matter cannot be read. The message names the line, but not the file."""
 
 
 class SkillFile(NamedTuple):
+    """A Markdown file, split into its front matter and the text below."""
+
     fields: dict[str, Any] | None
     """None if the file has no front matter."""
     body: str
@@ -74,7 +76,8 @@ def _load(text: str, first_line: int) -> object:
 
 def _quote_prose(text: str) -> str:
     """Quote each value that is not YAML, such as one with `: ` in it. Lines keep their numbers."""
-    lines, start = text.split("\n"), 0
+    lines = text.split("\n")
+    start = 0
     while start < len(lines):
         end = start + 1
         if entry := _ENTRY.fullmatch(lines[start]):

@@ -13,6 +13,8 @@ from turngate.protocol.skills import SkillScope
 
 
 class Root(NamedTuple):
+    """A folder that is searched for skills, and the scope that they get from it."""
+
     path: str
     scope: SkillScope
     plugin_id: str | None = None
@@ -21,7 +23,10 @@ class Root(NamedTuple):
 
 
 def plugin_roots(plugin: Plugin) -> list[Root]:
-    return [Root(str(folder), "user", plugin.id, plugin.root) for folder in plugin.skill_folders]
+    return [
+        Root(str(folder), scope="user", plugin_id=plugin.id, boundary=plugin.root)
+        for folder in plugin.skill_folders
+    ]
 
 
 def skill_roots(
@@ -45,7 +50,7 @@ def skill_roots(
 
 
 def _project_folders(cwd: str, project_root: Path | None) -> list[str]:
-    """From `cwd` up to the project's root, which has no symlink in its path."""
+    """The folders from `cwd` up to the project's root, which has no link in its path."""
     top = str(project_root or cwd)
     folders = [top if cwd == top else os.path.realpath(cwd)]
     while len(folders[-1]) > len(top):

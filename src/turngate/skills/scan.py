@@ -94,9 +94,12 @@ class Scan:
         ]
 
     def _load(self, file: str, directory: str) -> None:
-        path, name = encodable(os.path.realpath(file)), encodable(os.path.basename(directory))
+        path = encodable(os.path.realpath(file))
+        name = encodable(os.path.basename(directory))
         try:
-            skill = parse_skill(self._read(file), path, name, self.root.scope)
+            skill = parse_skill(
+                self._read(file), path=path, folder_name=name, scope=self.root.scope
+            )
         except (OSError, ValueError) as error:
             self._fail(file, error)
             return
@@ -132,7 +135,7 @@ class Scan:
         return content
 
     def _remember(self, path: str) -> Stamp | None:
-        """Call it before reading, so that a change in between makes the scan old."""
+        """Note a path's stamp. Call it before reading, so that a change in between shows."""
         return self.stamps.setdefault(path, _stamp_of(path))
 
     def _fail(self, path: str, problem: object) -> None:

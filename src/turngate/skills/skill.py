@@ -21,16 +21,22 @@ EXTRAS = "agents/openai.yaml"
 
 
 class Skill(NamedTuple):
+    """A skill as clients are shown it, and how the model comes to use it."""
+
     listing: SkillMetadata
     implicit: bool = True
     """Whether the model is told of it. A user can call on it either way."""
 
 
 class _Policy(msgspec.Struct):
+    """The `policy` table of `agents/openai.yaml`."""
+
     allow_implicit_invocation: bool = True
 
 
 class _Extras(msgspec.Struct):
+    """The keys of `agents/openai.yaml` that turngate reads."""
+
     interface: dict[str, Any] = msgspec.field(default_factory=dict)
     dependencies: SkillDependencies | None = None
     policy: _Policy = msgspec.field(default_factory=_Policy)
@@ -45,7 +51,7 @@ def read_skill_file(real_path: str) -> bytes:
 
 
 def parse_skill(content: bytes, path: str, folder_name: str, scope: SkillScope) -> Skill:
-    """Raises a `ValueError` that names the cause."""
+    """Read a skill from the content of its `SKILL.md`. A ValueError names what is wrong."""
     if (fields := parse_document(content).fields) is None:
         raise ValueError("line 1 is not `---`; start the file with its front matter")
     fields = {key.lower(): value for key, value in fields.items()}
@@ -58,7 +64,16 @@ def parse_skill(content: bytes, path: str, folder_name: str, scope: SkillScope) 
         )
     metadata = fields.get("metadata")
     short = _text(metadata, "short-description") if isinstance(metadata, dict) else None
-    return Skill(SkillMetadata(name, description, path, scope, True, short))
+    return Skill(
+        SkillMetadata(
+            name=name,
+            description=description,
+            path=path,
+            scope=scope,
+            enabled=True,
+            short_description=short,
+        )
+    )
 
 
 def with_extras(skill: Skill, content: bytes) -> Skill:

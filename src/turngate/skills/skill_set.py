@@ -27,14 +27,19 @@ _GUIDE = (
 
 
 class Invocation(NamedTuple):
+    """A skill that the user has called on, with its text for the model."""
+
     skill: SkillMetadata
     text: str
     """A message for the model, to follow the user's own."""
 
 
 class SkillSet:
+    """The skills that some scans found, with the user's switches applied."""
+
     def __init__(self, scans: Sequence[Scan], switches: Sequence[SkillSwitch]) -> None:
-        self.scans, self.switches = scans, switches
+        self.scans = scans
+        self.switches = switches
         # A file that two roots lead to belongs to the first.
         found = {each.listing.path: each for scan in reversed(scans) for each in scan.skills}
         self.errors = list({each.path: each for scan in scans for each in scan.errors}.values())
@@ -102,7 +107,9 @@ def _catalog_line(skill: SkillMetadata, length: int) -> str:
 def _invoke(skill: SkillMetadata) -> Invocation:
     try:
         data = read_skill_file(skill.path)
-        parse_skill(data, skill.path, "skill", skill.scope)  # it may have changed since the scan
+        parse_skill(
+            data, path=skill.path, folder_name="skill", scope=skill.scope
+        )  # it may have changed since the scan
         content = decode(data)
     except (OSError, ValueError) as error:
         content = f"The file could not be read ({error}). Tell the user so."

@@ -19,6 +19,8 @@ _WRITE_ATTEMPTS = 10
 
 
 class _SkillsOnly(msgspec.Struct):
+    """The part of a layer that is checked before its switches are rewritten."""
+
     skills: SkillSettings = msgspec.field(default_factory=SkillSettings)
 
 
@@ -30,7 +32,7 @@ def listed_path(path: str) -> str:
 
 
 def skill_switches(config: Config) -> list[SkillSwitch]:
-    """Of all layers, weakest first: a project's list must not undo the user's by replacing it."""
+    """The switches of all layers, weakest first, so that no project undoes the user's."""
     return _switches(config.layers)
 
 
@@ -44,7 +46,7 @@ def _switches(layers: Iterable[Layer]) -> list[SkillSwitch]:
 
 
 async def write_switch(loader: ConfigLoader, wanted: SkillSwitch) -> bool:
-    """Record it in the user's configuration. Returns what holds then, stronger layers included."""
+    """Record a switch in the user's configuration, and return whether the skill is on then."""
     for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
         edit, version = _edit(await loader.load(), wanted)
         try:

@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable
 
 
 class Throttle:
+    """Collects changed paths, and delivers at most one batch in each interval."""
+
     def __init__(self, seconds: float, deliver: Callable[[set[str]], None]) -> None:
-        self._seconds, self._deliver = seconds, deliver
+        self._seconds = seconds
+        self._deliver = deliver
         self.waiting: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
 

@@ -1,4 +1,4 @@
-"""Commands that any script appears to run. A guess, so it may restrict but never allow."""
+"""Guesses the commands that any script runs. A guess may restrict, but never allow."""
 
 # ruff: noqa: SIM905
 
@@ -25,7 +25,7 @@ _DEPTH = 4
 
 
 def mentioned_commands(script: str, depth: int = _DEPTH) -> Iterator[tuple[list[str], int]]:
-    """Lists of words, each with an index at which a command may start."""
+    """The script's lists of words, each with an index at which a command may start."""
     # A stray quote in a here-document would hide the lines below it.
     parts = [script, *script.split("\n")] if "<<" in script and "\n" in script else [script]
     for raw in (words for part in parts for words in _segments(part)):

@@ -1,4 +1,4 @@
-"""Which prefix may be offered as "do not ask again": none that would allow any program at all."""
+"""Chooses the prefix to offer as "do not ask again": never one that allows any program."""
 
 # ruff: noqa: SIM905
 
@@ -34,7 +34,8 @@ def proposed_prefix(script: str, suggested: list[str] | None) -> list[str] | Non
 
 
 def _is_narrow(prefix: list[str]) -> bool:
-    program, rest = os.path.basename(prefix[0]), prefix[1:]
+    program = os.path.basename(prefix[0])
+    rest = prefix[1:]
     if program in _NEVER:
         return False
     interpreter = _INTERPRETER.fullmatch(program)

@@ -1,4 +1,4 @@
-"""`*.rules` files. Of their Starlark we read calls with literal arguments, and run nothing."""
+"""Reads and extends `*.rules` files. Only their calls with literal arguments count; none runs."""
 
 import ast
 import inspect
@@ -44,7 +44,8 @@ def add_allow_rule(folder: Path, prefix: Sequence[str]) -> None:
     """Append to `default.rules` in this `rules` folder, unless the rule is there."""
     if not prefix:
         raise RulesError("a rule needs at least one word")
-    path, pattern = folder / "default.rules", json.dumps(list(prefix), ensure_ascii=False)
+    path = folder / "default.rules"
+    pattern = json.dumps(list(prefix), ensure_ascii=False)
     line = f'prefix_rule(pattern={pattern}, decision="allow")'.encode()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -133,7 +134,7 @@ def _host_executable(rules: CommandRules, name: str, paths: list[str]) -> None:
 def _network_rule(
     rules: CommandRules, host: str, protocol: str, decision: str, justification: str | None = None
 ) -> None:
-    """Codex writes these for its proxy. Without one, an `allow` opens nothing and is harmless."""
+    """Check a rule of Codex's proxy. With no proxy, an `allow` opens nothing and is harmless."""
     if decision != "allow":
         raise ValueError(f"turngate cannot block {host} alone; remove this network_rule")
 

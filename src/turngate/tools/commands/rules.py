@@ -11,11 +11,15 @@ Decision = Literal["allow", "prompt", "forbidden"]
 
 
 class RuleVerdict(NamedTuple):
+    """What a rule decides, and the reason that the user wrote for it."""
+
     decision: Decision
     justification: str | None = None
 
 
 class Rule(NamedTuple):
+    """One `prefix_rule`: the first words of the commands that it is about, and its verdict."""
+
     pattern: list[list[str]]
     """The alternatives for each leading word."""
     verdict: RuleVerdict
@@ -27,17 +31,20 @@ class Rule(NamedTuple):
 
 @dataclass
 class CommandRules:
+    """All that the rules files in force say."""
+
     rules: list[Rule] = field(default_factory=list)
     executables: dict[str, str] = field(default_factory=dict)
     """Paths that the user has declared to be a program, each with that program's name."""
 
     def judge(self, script: str) -> RuleVerdict | None:
-        """The strictest match. `allow` needs a simple script with every command allowed."""
+        """The verdict of the strictest match. `allow` needs every command of a simple script."""
         if not self.rules:
             return None
         commands = simple_commands(script) or []
         if strict := [rule for rule in self.rules if rule.verdict.decision != "allow"]:
-            longest, prompt = max(len(rule.pattern) for rule in strict), None
+            longest = max(len(rule.pattern) for rule in strict)
+            prompt = None
             mentioned = (words[at : at + longest] for words, at in mentioned_commands(script))
             for argv in (*commands, *mentioned):
                 for rule in _matching(strict, argv, os.path.basename(argv[0])):

@@ -34,7 +34,8 @@ def simple_commands(
         return None
     commands: list[list[str]] = []
     argv: list[str] = []
-    position, needs_command = 0, False
+    position = 0
+    needs_command = False
     while token := _TOKEN.match(script, position):
         position = token.end()
         if word := token["word"]:
@@ -48,7 +49,8 @@ def simple_commands(
             return None
         if argv:
             commands.append(argv)
-            argv, needs_command = [], joint in ("&&", "||", "|")
+            argv = []
+            needs_command = joint in ("&&", "||", "|")
         elif joint not in ("", "\n"):
             return None
         if not joint:
