@@ -66,7 +66,7 @@ async def test_doctor_gives_the_fix_for_each_failure(turngate, configure, stub, 
     assert (outcome.status, "the-wrong-key" in outcome.out + outcome.log) == (1, False)
     assert "Fix: Give it a valid key." in found["provider", "FAIL"]
     assert "install" in found["sandbox", "FAIL"].lower()
-    assert "move it aside" in found["store", "FAIL"]
+    assert f"turngate store recover {home}/turngate" in found["store", "FAIL"]
     assert "Fix: Check its `command`" in found["mcp", "FAIL"]
 
 

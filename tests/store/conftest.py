@@ -18,7 +18,7 @@ async def open_store(home):
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(place, lease=10, home=home, **environ):
-            keys = KeyFolder(home / "turngate" / "keys")
+            keys = KeyFolder(home / "turngate")
             if not isinstance(place, str):
                 stack.push_async_callback((store := Store(Sqlite(place, keys))).close)
                 return store

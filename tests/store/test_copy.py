@@ -115,7 +115,7 @@ async def test_a_wrong_command_line_is_explained_without_the_password(
     node = "app-server", "--store", database.url
     for arguments, advice in [
         (("store", "copy", tmp_path, database.url), "there is no store.sqlite"),
-        (("store", "copy", database.url, tmp_path), "FROM is the folder"),
+        (("store", "copy", database.url, tmp_path), "copy takes the folder"),
         (("app-server", "--store", database.url.replace("@", "/@")), "percent-encode"),
         (("app-server", "--store", database.url.replace("ql:", "ql+asyncpg:")), "starts with"),
         (("app-server", "--advertise", "ws://127.0.0.1:1"), "needs --store"),

@@ -22,6 +22,8 @@ from turngate.methods.services import Services
 from turngate.protocol.errors import RpcError
 from turngate.providers.model import ProviderError
 from turngate.server.app import AppServer
+from turngate.store.damage import find_damage
+from turngate.store.sqlite_file import recovery_advice
 from turngate.telemetry.settings import OtelSection
 
 _STORE_SECONDS = 10
@@ -113,17 +115,25 @@ async def _sandbox(services: Services, config: Config | None) -> CheckResult:
 
 async def _store(place: str | None) -> CheckResult:
     try:
-        async with asyncio.timeout(_STORE_SECONDS), AppServer(store=place) as app:
-            await app.services.store.write("", [])
+        async with AppServer(store=place) as app:
+            folder = app.services.store_folder
+            if folder and (damage := await asyncio.to_thread(find_damage, folder)):
+                fix = f"To save all that is readable, {recovery_advice(folder)}."
+                return CheckResult("FAIL", f"it is damaged: {damage}", fix)
+            await app.services.store.thread("")  # an upgrade takes as long as the store is large
+            async with asyncio.timeout(_STORE_SECONDS):
+                await app.services.store.write("", [])
     except TimeoutError:
         fix = "End the program that keeps it locked, or check that its server can be reached."
         return CheckResult("FAIL", f"it took no write in {_STORE_SECONDS} s", fix)
     except RpcError as error:
-        fix = "Check its permissions and free space. If it is damaged, move it aside."
+        fix = "Check its permissions and free space."
         if place and "://" in place:
             fix = "Check that the database runs, its URL, and PGPASSWORD."
         return CheckResult("FAIL", error.message, fix)
-    return CheckResult("ok", "it opens for writing")
+    return CheckResult(
+        "ok", "it shows no damage, and opens for writing" if folder else "it opens for writing"
+    )
 
 
 async def _mcp(services: Services, config: Config) -> list[CheckResult]:

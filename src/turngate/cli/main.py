@@ -21,7 +21,7 @@ COMMANDS = {
     "cost": "show what turns have cost",
     "trust": "let a project's own configuration load",
     "import": "bring settings and chats over from Claude Code or Cursor",
-    "store": "move threads between stores",
+    "store": "copy a store to PostgreSQL, or recover a damaged one",
 }
 
 

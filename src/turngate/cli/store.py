@@ -1,26 +1,45 @@
-"""`turngate store copy`, and the `--store` flag."""
+"""`turngate store copy` and `recover`, and the `--store` flag."""
 
 import argparse
+import asyncio
 import logging
 import os
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from turngate.cli import settings
 from turngate.cli.process import FAILED, UsageError
+from turngate.cli.text import explicit
+from turngate.config.home import Home
 from turngate.protocol.errors import RpcError
 from turngate.server.app import AppServer
 
 if TYPE_CHECKING:
     from turngate.methods.services import Services
+    from turngate.store.recover import Recovery
     from turngate.store.store import Store
 
 log = logging.getLogger(__name__)
 _FILE = "store.sqlite"
 _PROGRESS_SECONDS = 2
+_ROWS = {
+    "threads": "records of threads",
+    "turns": "turns' times and outcomes",
+    "items": "items",
+    "context": "entries of the model's history",
+    "requests": "cost records",
+    "settlements": "billed costs",
+    "imports": "histories of imports",
+    "imported_sessions": "bookmarks in imported chats",
+    "rollouts": "notes on Codex's own threads",
+}
+"""What the rows of each table are to a user."""
 
 
 def add_flag(parser: argparse.ArgumentParser) -> None:
@@ -48,20 +67,32 @@ def checked(store: str | None) -> str | None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=["copy"], help="run it again to bring over what is new")
-    parser.add_argument("source", metavar="FROM", help=f"the folder of {_FILE}: ~/.codex/turngate")
-    parser.add_argument("target", metavar="TO", help="postgresql://USER@HOST/DATABASE")
+    parser.add_argument(
+        "action",
+        choices=["copy", "recover"],
+        help="`copy FOLDER URL` brings over what is new each time that it runs; `recover [FOLDER]`"
+        " makes a new store of all that is readable, and keeps the damaged one",
+    )
+    parser.add_argument(
+        "source", nargs="?", metavar="FOLDER", help=f"the folder of {_FILE}: ~/.codex/turngate"
+    )
+    parser.add_argument("target", nargs="?", metavar="URL", help="postgresql://USER@HOST/DATABASE")
 
 
 async def run(arguments: argparse.Namespace) -> int:
+    return await (_copy if arguments.action == "copy" else _recover)(arguments)
+
+
+async def _copy(arguments: argparse.Namespace) -> int:
     from turngate.store import copy
 
-    if "://" in arguments.source or "://" not in arguments.target:
-        raise UsageError("FROM is the folder of a SQLite store, and TO a postgresql:// URL")
-    folder, config = _folder(arguments.source), settings.overrides(arguments.config)
+    if "://" not in (arguments.target or "") or "://" in arguments.source:
+        raise UsageError("copy takes the folder of a SQLite store, and then a postgresql:// URL")
+    folder = _folder(arguments.source)
+    config = settings.overrides(arguments.config)
     async with (
         AppServer(store=checked(arguments.target), config=config) as target,
-        AppServer(folder.parent, store=folder, config=config) as source,
+        AppServer(_home_of(folder), store=folder, config=config) as source,
     ):
         counts = await _copy_threads(source.services, target.services.store)
         pages = copy.copy_ledgers(source.services.store, target.services.store)
@@ -78,6 +109,12 @@ def _folder(given: str) -> Path:
     if not ((folder := path.parent if path.name == _FILE else path) / _FILE).is_file():
         raise UsageError(f"there is no {_FILE} in {folder}; the default is ~/.codex/turngate")
     return folder
+
+
+def _home_of(folder: Path) -> Path | None:
+    """The home whose own store this is. None stands for the user's, which has any other's keys."""
+    signs = folder / "keys", folder.parent / "config.toml", folder.parent / "sessions"
+    return folder.parent if folder.name == "turngate" and any(map(Path.exists, signs)) else None
 
 
 async def _copy_threads(source: "Services", target: "Store") -> Counter[str]:
@@ -98,3 +135,55 @@ async def _copy_threads(source: "Services", target: "Store") -> Counter[str]:
             print(f"Left out: {error.message}", file=sys.stderr)
             counts["left"] += 1
     return counts
+
+
+async def _recover(arguments: argparse.Namespace) -> int:
+    from turngate.store.keys import KeyFolder
+    from turngate.store.recover import recover
+
+    if arguments.target or "://" in (arguments.source or ""):
+        raise UsageError("recover takes one folder at most; restore PostgreSQL from its backup")
+    folder = _folder(arguments.source or str(Home(None, os.environ).state))
+    keys = KeyFolder(Home(_home_of(folder), os.environ).state)
+    recovery = await asyncio.to_thread(recover, folder, keys, _cautious_settings)
+    print(explicit("\n".join(_report(recovery))))
+    return 0
+
+
+def _cautious_settings(cwd: str, model: str, provider: str) -> bytes:
+    from turngate.protocol.policy import ReadOnly
+    from turngate.threads.settings import Settings
+
+    cautious = Settings(
+        cwd=cwd,
+        model=model,
+        model_provider=provider,
+        approval_policy="on-request",
+        approvals_reviewer="user",
+        sandbox_policy=ReadOnly(),
+    )
+    return msgspec.json.encode(cautious)
+
+
+def _report(recovery: "Recovery") -> Iterator[str]:
+    names, losses, kept_in = recovery
+    yield f"Threads in the new store: {len(names):,}."
+    for thread_id, lost in sorted(losses.named.items()):
+        if lost["threads"] and thread_id not in names:
+            yield f"Lost: all of thread {thread_id}."
+            continue
+        parts = [
+            f"{_ROWS[table]}: {count:,}" for table, count in lost.items() if table != "threads"
+        ]
+        if lost["threads"]:
+            parts.append("its record, so check its name and settings")
+        name = " ".join(names.get(thread_id, "deleted").split())[:50]
+        place = f" of thread {thread_id} ({name})" if thread_id else ""
+        yield f"Lost{place}: {'; '.join(parts)}."
+    if unnamed := [_ROWS[table] for table in losses.unnamed if table in _ROWS]:
+        yield f"Perhaps lost, with no trace of how many: {', '.join(unnamed)}."
+    if losses.may_have_revived:
+        yield "Some of what had been deleted may be back."
+    if not (losses.named or unnamed):
+        yield "Nothing is lost."
+    yield f"The old files are in {kept_in}. Delete it once you are content."

@@ -54,8 +54,8 @@ class KeyFolder:
     A key is never replaced, so two servers may each make one, and a lost one can be put back.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, state: Path) -> None:
+        self._folder = state / "keys"
 
     def all(self) -> list[SealingKey]:
         found = (self.find(path.name) for path in sorted(self._folder.glob("*")))

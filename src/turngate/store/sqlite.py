@@ -16,13 +16,19 @@ from typing import Any, NamedTuple, TypeVar
 
 import apsw
 
-from turngate.store import privacy
 from turngate.store.cleanup import Cleanup
 from turngate.store.keys import KeyFolder
 from turngate.store.locks import Locks
 from turngate.store.records import StoreError
 from turngate.store.sql import Job
-from turngate.store.sqlite_file import BUSY_STEP_MS, DAMAGE, FILE_NAME, SqliteConnection, damaged
+from turngate.store.sqlite_file import (
+    BUSY_STEP_MS,
+    DAMAGE,
+    FILE_NAME,
+    SqliteConnection,
+    damaged,
+    opening,
+)
 
 T = TypeVar("T")
 BUSY_SECONDS = 30
@@ -157,16 +163,11 @@ class Sqlite:
     def _open(self) -> SqliteConnection:
         if not self._folder:
             return SqliteConnection(None, self._locks, None)
-        privacy.make_folder(self._folder / "locks")
-        privacy.restrict(self._folder / "locks", 0o700)
-        # Two servers that switch a new file to WAL at once fail without calling the busy handler.
-        self._locks.take("opening", wait=True)
         try:
-            return SqliteConnection(self._folder / FILE_NAME, self._locks, self._keys)
+            with opening(self._folder):
+                return SqliteConnection(self._folder / FILE_NAME, self._locks, self._keys)
         except apsw.SQLError as error:  # its header does not agree with its tables
             raise damaged(self._folder, error) from None
-        finally:
-            self._locks.release("opening")
 
 
 def _deliver(jobs: list[_Job], results: list[Any]) -> None:

@@ -182,6 +182,22 @@ class SqliteConnection:
                 )
 
 
+@contextlib.contextmanager
+def opening(folder: Path) -> Iterator[None]:
+    """Makes a store's folders, and keeps other servers from opening the store during the block.
+
+    Two that switch a new file to WAL at once would fail without calling the busy handler.
+    """
+    privacy.make_folder(folder / "locks")
+    privacy.restrict(folder / "locks", 0o700)
+    locks = Locks(folder / "locks")
+    locks.take("opening", wait=True)
+    try:
+        yield
+    finally:
+        locks.release_all()
+
+
 def store_files(path: Path) -> list[Path]:
     """A database, its write-ahead log and that log's index."""
     real = path.resolve()
