@@ -16,7 +16,10 @@ MAX_BYTES = 4 << 20
 
 
 def read_file(path: Path) -> bytes | None:
-    """None only if there is no such file: one that cannot be read is not an empty one."""
+    """The content of a file of settings, or None if there is no such file.
+
+    A file that cannot be read raises `ConfigError`, so that it is never taken for an empty one.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not hang the open
         try:
@@ -38,8 +41,11 @@ def read_file(path: Path) -> bytes | None:
 
 
 class TomlDocument:
+    """A parsed TOML file. Its `content` is None if the file does not exist."""
+
     def __init__(self, path: Path, content: bytes | None) -> None:
-        self.path, self.content = path, content
+        self.path = path
+        self.content = content
         try:
             self.text = (content or b"").decode("utf-8-sig")
             self.table: Json = tomllib.loads(self.text)
@@ -57,7 +63,10 @@ class TomlDocument:
             raise ConfigError(path, "nested too deeply")
 
     def line_of(self, key: KeyPath) -> int:
-        """The parser keeps no positions, so look for the shortest start that sets the key."""
+        """The number of the line that sets a key.
+
+        The parser keeps no positions, so this looks for the shortest start of the text that has it.
+        """
         lines = self.text.split("\n")
 
         def is_set_by(count: int) -> bool:

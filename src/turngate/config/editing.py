@@ -22,11 +22,13 @@ _KEY = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^="'])*=[ \t]*""")
 
 
 class _Statement(NamedTuple):
+    """One header, assignment, comment or blank line of a TOML text."""
+
     text: str
     section: Address | None
-    """None for a comment or a blank line."""
+    """The table that it lies in or opens. None for a comment or a blank line."""
     key: Address = ()
-    """Empty for a header."""
+    """The key that it assigns, below its section. It is empty for a header."""
 
     def is_under(self, address: Address) -> bool:
         return self.section is not None and _starts((*self.section, *self.key), address)
@@ -40,11 +42,14 @@ def rewrite(text: str, old: Json, new: Json) -> str:
 
 
 class _Editor:
+    """A TOML text as a list of statements, which `change` rewrites in place."""
+
     def __init__(self, text: str) -> None:
         self.statements = list(_split(text))
         self._newline = "\r\n" if text.partition("\n")[0].endswith("\r") else "\n"
 
     def change(self, address: Address, old: Any, new: Any) -> None:
+        """Turn the value at `address` from `old` into `new`. None stands for no value."""
         if repr(old) == repr(new):  # == would take 1 for true, and nan for a change
             return
         holder = next(
@@ -121,7 +126,8 @@ def _split(text: str) -> Iterator[_Statement]:
         if not pending and line.strip()[:1] in ("", "#"):
             yield _Statement(line, None)
             continue
-        opened, pending = bool(pending), pending + line
+        opened = bool(pending)
+        pending = pending + line
         if opened and not re.search(r"""["']{3}|[\]}]""", line):
             continue  # nothing here could close the value
         try:

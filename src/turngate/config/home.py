@@ -11,6 +11,8 @@ _MAY_HOLD_SECRETS = (
 
 
 class Home:
+    """The paths of the user's settings and of turngate's state, all below `$CODEX_HOME`."""
+
     def __init__(self, root: str | os.PathLike[str] | None, environ: Mapping[str, str]) -> None:
         self.user = Path(environ.get("HOME") or Path.home())
         chosen = root or environ.get("CODEX_HOME") or self.user / ".codex"

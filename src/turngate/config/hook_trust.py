@@ -1,4 +1,4 @@
-"""A plugin hook's hash has two halves. Clients send them as one, and Codex stores them apart."""
+"""Stores the two halves of a plugin hook's hash apart, as Codex does. Clients send them as one."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,16 @@ from turngate.protocol.config import ConfigEdit
 
 
 def trusted_hash(state: object) -> str:
-    """From a `[hooks.state.KEY]` table. Empty if it has none."""
-    first, second = lookup(state, ("trusted_hash",)), lookup(state, ("trusted_content_hash",))
-    return f"{first}/{second}" if first and second and "/" not in str(first) else str(first or "")
+    """The whole hash that a `[hooks.state.KEY]` table trusts, or nothing if it has none."""
+    first = lookup(state, ("trusted_hash",))
+    second = lookup(state, ("trusted_content_hash",))
+    if first and second and "/" not in str(first):
+        return f"{first}/{second}"
+    return str(first or "")
 
 
 def with_hashes_split(edits: Sequence[ConfigEdit]) -> list[ConfigEdit]:
-    """Each edit that trusts a plugin's hook is followed by one that stores it as Codex does."""
+    """The edits, with one more after each that trusts a plugin's hook, to store its two halves."""
     result = []
     for edit in edits:
         result.append(edit)

@@ -11,6 +11,8 @@ from turngate.protocol.wire import Json
 
 
 class JsonFile(NamedTuple):
+    """The object that a JSON file holds, or the reason why it could not be read."""
+
     path: Path
     table: Json
     problem: str | None = None
@@ -18,7 +20,7 @@ class JsonFile(NamedTuple):
 
 
 def read_json(path: Path) -> JsonFile | None:
-    """None if there is no such file. Blocks."""
+    """Read a JSON file, or give None if there is no such file. It blocks."""
     try:
         if (content := read_file(path)) is None:
             return None

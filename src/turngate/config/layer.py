@@ -45,6 +45,11 @@ _MAY_HOLD_THEM = {"profiles", "agents", "apps", "plugins", "desktop", "auto_revi
 
 
 class Layer:
+    """The settings of one file, profile or set of overrides, and the warnings about them.
+
+    `raw` is the table at `under` in `document`. With no document, it holds overrides.
+    """
+
     def __init__(
         self,
         source: LayerSource,
@@ -52,8 +57,9 @@ class Layer:
         document: TomlDocument | None = None,
         under: KeyPath = (),
     ) -> None:
-        """`raw` is the table at `under` in `document`, or overrides if there is no document."""
-        self.raw, self.document, self._under = raw, document, under
+        self.raw = raw
+        self.document = document
+        self._under = under
         self.metadata = LayerMetadata(source, version_of(raw))
         self.table: Json = {}
         """What takes effect: nothing until `enable`."""
@@ -63,7 +69,7 @@ class Layer:
         self.warnings: list[ConfigWarning] = []
 
     def enable(self, folder: Path, user: Path) -> None:
-        """Relative paths start at `folder`, and `~` is `user`."""
+        """Put the layer into effect. Relative paths start at `folder`, and `~` is `user`."""
         self.table = self.raw
         if isinstance(self.metadata.name, ProjectSource):
             for key in NOT_FOR_PROJECTS:
@@ -79,6 +85,7 @@ class Layer:
         self._anchor_paths(folder, user)
 
     def place(self, key: KeyPath) -> str:
+        """Where a key is set: the file and the line, or `overrides`."""
         if not self.document:
             return "overrides"
         return f"{self.document.path}:{self.document.line_of((*self._under, *key))}"
@@ -87,7 +94,8 @@ class Layer:
         if not isinstance(self.table.get("hooks", {}), dict):
             self._ignore(("hooks",), "it must be a table of events, as in [[hooks.Stop]]")
         for name in _TABLES_OF_TABLES:
-            if isinstance(entries := self.table.get(name), dict):
+            entries = self.table.get(name)
+            if isinstance(entries, dict):
                 for key in [key for key, entry in entries.items() if not isinstance(entry, dict)]:
                     self._ignore((name, key), f"only tables belong directly in [{name}]")
         for path, _ in leaves(self.table):
@@ -106,7 +114,8 @@ class Layer:
         warning = ConfigWarning(f"{place}: `{join_key(*key)}` has no effect: {advice}")
         if self.document:
             start = TextPosition(int(place.rpartition(":")[2]), 1)
-            warning.path, warning.range = str(self.document.path), TextRange(start, start)
+            warning.path = str(self.document.path)
+            warning.range = TextRange(start, start)
         self.warnings.append(warning)
 
     def _anchor_paths(self, folder: Path, user: Path) -> None:
@@ -150,10 +159,12 @@ def convert(layers: Sequence[Layer], shape: type[T]) -> T:
             return str(error) == message
         return False
 
+    # The library's message does not name a table's keys, so narrow the fault down by trial.
     key: KeyPath = ()
-    while isinstance(node := lookup(table, key), dict) and (
-        deeper := next((path for name in node if fails_alike(path := (*key, name))), None)
-    ):
+    while isinstance(node := lookup(table, key), dict):
+        deeper = next(filter(fails_alike, ((*key, name) for name in node)), None)
+        if not deeper:
+            break
         key = deeper
     place = (origin_of(layers, key) or layers[-1]).place(key)
     raise ConfigError(place, f"`{join_key(*key)}`: {message.partition(' - at `')[0]}")

@@ -21,15 +21,20 @@ _Outcome = Config | ConfigError
 
 
 class _Load(NamedTuple):
+    """A load on a reader thread, which all who ask for the same configuration wait for."""
+
     job: Future[_Outcome]
     ended: asyncio.Event
 
 
 class ConfigLoader:
+    """Reads and writes the configuration off the loop, and caches what has not changed."""
+
     def __init__(
         self, home: Home, overrides: Mapping[str, Any], environ: Mapping[str, str]
     ) -> None:
-        self._home, self._overrides = home, overrides
+        self._home = home
+        self._overrides = overrides
         self._readers = ThreadPoolExecutor(2, "turngate-config")
         self._writer = ThreadPoolExecutor(1, "turngate-config-write")
         self._loads: dict[_Key, _Load] = {}
@@ -39,14 +44,15 @@ class ConfigLoader:
     async def load(
         self, cwd: str | None = None, overrides: Mapping[str, Any] | None = None
     ) -> Config:
-        """With the project layers of `cwd`, and a thread's `overrides` above the server's own."""
+        """The configuration in `cwd`, with a thread's `overrides` above the server's own."""
         if cwd and "\0" in cwd:
             raise invalid_params("cwd must not contain NUL")
         key = (cwd, msgspec.json.encode(overrides or {}))
         load = self._loads.get(key)
         # A flood shares one job, but only until it starts: after that it could miss an edit.
         if not load or load.job.running() or load.job.done():
-            load = self._loads[key] = self._start(key, overrides or {})
+            load = self._start(key, overrides or {})
+            self._loads[key] = load
         await load.ended.wait()
         outcome = load.job.result()
         if isinstance(outcome, ConfigError):
@@ -64,7 +70,13 @@ class ConfigLoader:
         def work() -> ConfigWriteResult:
             from turngate.config.writer import write_edits  # tomlkit is heavy
 
-            return write_edits(self._home, self._overrides, edits, file_path, expected_version)
+            return write_edits(
+                self._home,
+                self._overrides,
+                edits,
+                file_path=file_path,
+                expected_version=expected_version,
+            )
 
         return await asyncio.wrap_future(self._writer.submit(work))
 

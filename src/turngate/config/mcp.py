@@ -11,15 +11,21 @@ Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 
 
 class PassedVariable(Struct, frozen=True):
+    """An entry of `env_vars` in its long form, as a table."""
+
     name: str
 
 
 class OAuthClient(Struct, frozen=True):
+    """The `oauth` table: how turngate presents itself when it logs in to the server."""
+
     client_id: str | None = None
     callback_port: Port | None = None
 
 
 class McpToolConfig(Struct, frozen=True):
+    """A `tools.NAME` table, which overrides the server's settings for one tool."""
+
     approval_mode: ApprovalMode | None = None
     output_token_limit: Annotated[int, Meta(gt=0)] | None = None
 
@@ -47,6 +53,8 @@ class McpEndpoint(Struct, frozen=True):
 
 
 class McpServerConfig(McpEndpoint, frozen=True):
+    """A whole `[mcp_servers.NAME]` table: the endpoint, and what is done with its tools."""
+
     enabled: bool = True
     required: bool = False
     startup_timeout_sec: Seconds | None = None
@@ -70,6 +78,7 @@ class McpServerConfig(McpEndpoint, frozen=True):
         return self.startup_timeout_sec or self.startup_timeout_ms / 1000
 
     def offers(self, tool: str) -> bool:
+        """Whether `enabled_tools` and `disabled_tools` let this tool be called."""
         listed = self.enabled_tools is None or tool in self.enabled_tools
         return listed and tool not in self.disabled_tools
 
@@ -79,10 +88,12 @@ class McpServerConfig(McpEndpoint, frozen=True):
 
 
 class _Matcher(Struct, frozen=True, tag_field="match", forbid_unknown_fields=True):
-    pass
+    """A test of a URL or an argument. Its `match` key picks the subclass."""
 
 
 class _Exact(_Matcher, frozen=True, tag="exact"):
+    """Matches only the text in `value`."""
+
     value: str
 
     def matches(self, text: str) -> bool:
@@ -90,6 +101,8 @@ class _Exact(_Matcher, frozen=True, tag="exact"):
 
 
 class _Prefix(_Matcher, frozen=True, tag="prefix"):
+    """Matches any text that starts with `value`."""
+
     value: str
 
     def matches(self, text: str) -> bool:
@@ -97,6 +110,8 @@ class _Prefix(_Matcher, frozen=True, tag="prefix"):
 
 
 class _Regex(_Matcher, frozen=True, tag="regex"):
+    """Matches a text that fits `expression` from start to end."""
+
     expression: str
 
     def __post_init__(self) -> None:
@@ -110,29 +125,36 @@ class _Regex(_Matcher, frozen=True, tag="regex"):
 
 
 class _Invocation(Struct, frozen=True, forbid_unknown_fields=True):
+    """An allowed program, with a test for each of its arguments."""
+
     executable: str
     args: list[_Exact | _Prefix | _Regex]
 
 
 class _Identity(Struct, frozen=True, forbid_unknown_fields=True):
+    """The command or the URL that an allowed server must have."""
+
     command: str | _Invocation | None = None
     url: str | _Exact | _Prefix | _Regex | None = None
 
 
 class AllowedMcpServer(Struct, frozen=True, forbid_unknown_fields=True):
+    """An entry of `[mcp_servers]` in the requirements, which a user's server must match."""
+
     identity: _Identity
 
     def matches(self, server: McpEndpoint) -> bool:
-        command, url = self.identity.command, self.identity.url
+        command = self.identity.command
+        url = self.identity.url
         if server.url:
             return (
-                url.matches(server.url) if url and not isinstance(url, str) else url == server.url
+                url.matches(server.url)
+                if isinstance(url, _Exact | _Prefix | _Regex)
+                else url == server.url
             )
         if not isinstance(command, _Invocation):
             return command == server.command
-        return (command.executable, len(command.args)) == (
-            server.command,
-            len(server.args),
-        ) and all(
-            matcher.matches(given) for matcher, given in zip(command.args, server.args, strict=True)
-        )
+        if command.executable != server.command or len(command.args) != len(server.args):
+            return False
+        pairs = zip(command.args, server.args, strict=True)
+        return all(matcher.matches(given) for matcher, given in pairs)

@@ -22,17 +22,23 @@ _Scalar = str | bool | int | float
 
 
 class LeftOut(NamedTuple):
+    """A part of a `.mcp.json` that has no counterpart in TOML, and why."""
+
     name: str
     """A server, or `server.key` if only that key of it is left out."""
     reason: str
 
 
 class Converted(NamedTuple):
+    """The tables for the servers of one `.mcp.json`, by name, and what was left out."""
+
     servers: dict[str, Json]
     left_out: list[LeftOut]
 
 
 class _Server(msgspec.Struct):
+    """The keys of a `.mcp.json` entry that have another name or form in TOML."""
+
     type: str = ""
     command: str = ""
     args: list[_Scalar] = []
@@ -49,11 +55,16 @@ class _Server(msgspec.Struct):
 def convert_mcp_json(
     document: Json,
     plugin_root: str | None = None,
+    *,
     only: Collection[str] = (),
     disabled: Collection[str] = (),
 ) -> Converted:
-    """`document` holds the servers, in `mcpServers` or bare. An empty `only` admits them all."""
-    entries, converted = document.get("mcpServers", document), Converted({}, [])
+    """Convert the servers that `document` holds, in `mcpServers` or at its top.
+
+    An empty `only` admits them all.
+    """
+    entries = document.get("mcpServers", document)
+    converted = Converted({}, [])
     if not isinstance(entries, dict):
         return Converted({}, [LeftOut("mcpServers", "it must be an object of servers by name")])
     for name, entry in without_nulls(entries).items():
@@ -86,13 +97,17 @@ def _table(entry: Any, plugin_root: str | None) -> Json:
     unfilled = _with_root(table, "") if plugin_root else table
     texts = (str(value) for _, value in leaves(unfilled))
     lacking = [found for text in texts for found in _PLACEHOLDER.findall(text)]
-    if lacking := [*dict.fromkeys(lacking), *(["envFile"] if "envFile" in entry else [])]:
-        raise ValueError(f"{' and '.join(f'`{each}`' for each in lacking)} cannot be carried over")
+    if "envFile" in entry:
+        lacking.append("envFile")
+    if lacking:
+        names = " and ".join(f"`{each}`" for each in dict.fromkeys(lacking))
+        raise ValueError(f"{names} cannot be carried over")
     return dict(_with_root(table, plugin_root)) if plugin_root else table
 
 
 def _stdio(server: _Server) -> Json:
-    env, passed = {}, list(server.env_vars)
+    env = {}
+    passed = list(server.env_vars)
     for name, value in server.env.items():
         if (match := _VARIABLE.fullmatch(_text(value))) and match.groups() == (None, name):
             passed.append(name)

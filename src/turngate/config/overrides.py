@@ -11,13 +11,15 @@ MAX_DEPTH = 32
 
 
 def parse_override(text: str) -> tuple[str, Any]:
-    """The value is read as TOML, and as a plain string if it is not TOML."""
+    """Split `key=value`. The value is read as TOML, or as a plain string if it is not TOML."""
     import tomllib  # only a start with -c pays for it
 
-    key = match[0] if (match := _KEY.match(text)) else ""
+    match = _KEY.match(text)
+    key = match[0] if match else ""
     if not text.startswith("=", len(key)):
         raise ValueError(f"invalid override {text!r}: write key=value, such as model=my-model")
-    key, value = key.strip(), text[len(key) + 1 :].strip()
+    value = text[len(key) + 1 :].strip()
+    key = key.strip()
     split_key(key)
     try:
         table = tomllib.loads(f"value = {value}")
@@ -27,8 +29,12 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 
 def split_key(key: str) -> KeyPath:
-    """`a."b.c"` is `("a", "b.c")`. In double quotes, a backslash escapes the next character."""
-    segments, position = [], 0
+    """Split a dotted key into its segments, as `a."b.c"` into `("a", "b.c")`.
+
+    In double quotes, a backslash escapes the next character.
+    """
+    segments = []
+    position = 0
     while match := _SEGMENT.match(key, position):
         quoted, literal, bare = match.groups()
         segments.append(re.sub(r"(?s)\\(.)", r"\1", quoted) if quoted else literal or bare)
@@ -43,6 +49,7 @@ def split_key(key: str) -> KeyPath:
 
 
 def join_key(*segments: str) -> str:
+    """Write segments as a dotted key, with quotes around those that need them."""
     return ".".join(
         each if re.fullmatch(r"[\w-]+", each) else '"' + re.sub(r'(["\\])', r"\\\1", each) + '"'
         for each in segments

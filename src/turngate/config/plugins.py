@@ -14,7 +14,7 @@ from turngate.protocol.config import ConfigWarning
 from turngate.protocol.wire import Json
 
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}")
-"""Of a marketplace, a plugin or a version. Each names a folder."""
+"""The name of a marketplace, a plugin or a version, which must be safe as a folder's."""
 MANIFESTS = tuple(f".{maker}-plugin/plugin.json" for maker in ("codex", "claude", "cursor"))
 
 Look = Callable[[Callable[[Any], Any], Any], Any]
@@ -26,9 +26,15 @@ def _just_look(probe: Callable[[Any], Any], path: Any) -> Any:
 
 
 class Plugin:
+    """The skills, hooks and MCP servers in a plugin's folder.
+
+    `entry`, from a marketplace, stands in for a missing manifest.
+    """
+
     def __init__(self, plugin_id: str, root: Path, look: Look = _just_look, entry: Any = None):
-        """`entry`, from a marketplace, stands in for a missing manifest."""
-        self.id, self.name, self.root = plugin_id, plugin_id.partition("@")[0], root
+        self.id = plugin_id
+        self.name = plugin_id.partition("@")[0]
+        self.root = root
         self._look = look
         self.warnings: list[ConfigWarning] = []
         own = next(filter(None, map(self._read, MANIFESTS)), None)
@@ -37,7 +43,7 @@ class Plugin:
         paths = (self._inside(each) for each in folders if isinstance(each, str))
         self.skill_folders = list(dict.fromkeys(filter(None, paths)))
         self.hook_files = self._parts("hooks", "hooks/hooks.json")
-        """By the name that the keys of their hooks have."""
+        """Its files of hooks, by the name that the keys of their hooks start with."""
         self.mcp_servers: dict[str, Json] = {}
         for file in self._parts("mcpServers", ".mcp.json").values():
             servers, left_out = convert_mcp_json(file.table, str(root))
@@ -52,7 +58,7 @@ class Plugin:
         return value if isinstance(value, list) else [value]
 
     def _parts(self, key: str, default: str) -> dict[str, JsonFile]:
-        """A manifest names files, or holds their content itself."""
+        """The files that a key of the manifest names, or the content that it holds itself."""
         parts = {}
         for index, each in enumerate(self._declared(key) or [default]):
             if isinstance(each, dict):
@@ -87,7 +93,7 @@ def inside(root: Path, relative: str) -> Path | None:
 
 
 def plugin_folder(home: Home, plugin_id: str) -> Path | None:
-    """Where its versions are installed. None if the id is not `name@marketplace`."""
+    """The folder of a plugin's versions, or None if the id is not `name@marketplace`."""
     name, _, marketplace = plugin_id.partition("@")
     valid = NAME.fullmatch(name) and NAME.fullmatch(marketplace)
     return home.root / "plugins" / "cache" / marketplace / name if valid else None
@@ -116,13 +122,17 @@ def is_enabled(table: Json, plugin_id: str) -> bool:
 
 
 def enabled_plugins(home: Home, table: Json, look: Look) -> list[Plugin]:
-    entries, plugins = table.get("plugins"), []
+    """The plugins that are installed and on, with the user's settings for their servers."""
+    entries = table.get("plugins")
+    plugins = []
     if not isinstance(entries, dict) or lookup(table, ("features", "plugins")) is False:
         return []
     for plugin_id in sorted(each for each in entries if is_enabled(table, each)):
         if root := look(installed_root, plugin_folder(home, plugin_id)):
-            plugins.append(plugin := Plugin(plugin_id, root, look))
+            plugin = Plugin(plugin_id, root, look)
+            plugins.append(plugin)
             for name, server in plugin.mcp_servers.items():
-                if isinstance(own := lookup(entries, (plugin_id, "mcp_servers", name)), dict):
+                own = lookup(entries, (plugin_id, "mcp_servers", name))
+                if isinstance(own, dict):
                     plugin.mcp_servers[name] = merged(server, own)
     return plugins

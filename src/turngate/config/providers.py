@@ -20,6 +20,8 @@ class AuthCommand(Struct, frozen=True):
 
 
 class ProviderConfig(Struct, frozen=True, kw_only=True):
+    """A model server's address, API and credential, and how often a request to it is retried."""
+
     name: str = ""
     base_url: str = ""
     wire_api: Literal["responses", "chat", "anthropic"] = "responses"

@@ -38,6 +38,8 @@ _PINNED = (
 
 
 class RequirementsFile(msgspec.Struct, frozen=True):
+    """The keys of `requirements.toml` that turngate enforces, named as in TOML."""
+
     allowed_approval_policies: list[ApprovalPolicy | Literal["on-failure"]] | None = None
     allowed_approvals_reviewers: list[Reviewer] | None = None
     allowed_sandbox_modes: list[Confinement] | None = None
@@ -58,13 +60,18 @@ class RequirementsFile(msgspec.Struct, frozen=True):
 
 
 class Requirements:
+    """What the administrator allows and pins.
+
+    `managed` is the table of `managed_config.toml`, whose policies bind as requirements do.
+    """
+
     def __init__(self, document: TomlDocument, managed: Json) -> None:
-        """`managed` is `managed_config.toml`, whose policies bind as requirements do."""
         self.path = document.path
         self.layer = Layer(SystemSource(str(self.path)), document.table, document)
         table = {_OLD_NAMES.get(key, key): value for key, value in document.table.items()}
         self.layer.table = _implied_by(managed) | table
-        self.rules = rules = convert([self.layer], RequirementsFile)
+        rules = convert([self.layer], RequirementsFile)
+        self.rules = rules
         unknown = table.keys() - set(RequirementsFile.__struct_fields__)
         self._unenforceable = sorted(unknown - _ABOUT_WHAT_WE_LACK - _ABOUT_AUTO_REVIEW)
         self._unenforceable_in_review = sorted(unknown & _ABOUT_AUTO_REVIEW)
@@ -77,7 +84,8 @@ class Requirements:
         """Settings that no layer can change."""
 
     def allows_sandbox(self, mode: Confinement) -> bool:
-        modes, profiles = self.rules.allowed_sandbox_modes, self.rules.allowed_permission_profiles
+        modes = self.rules.allowed_sandbox_modes
+        profiles = self.rules.allowed_permission_profiles
         return (modes is None or mode in modes) and (
             profiles is None
             or any(PROFILES.get(name) == mode for name in profiles if profiles[name])
@@ -107,24 +115,29 @@ class Requirements:
         )
 
     def describe(self) -> ConfigRequirements | None:
-        rules, modes = self.rules, self.rules.allowed_sandbox_modes
+        """The requirements as `configRequirements/read` gives them, or None if there are none."""
+        rules = self.rules
+        modes = self.rules.allowed_sandbox_modes
         if not self.layer.table:
             return None
         return ConfigRequirements(
-            self.approval_policies,
-            rules.allowed_approvals_reviewers,
-            None if modes is None else [mode for mode in modes if mode != "external-sandbox"],
-            rules.allowed_permission_profiles,
-            rules.default_permissions,
-            rules.allow_login_shell,
-            rules.model_provider,
-            rules.additional_developer_instructions,
-            rules.features,
-            rules.allow_managed_hooks_only,
+            allowed_approval_policies=self.approval_policies,
+            allowed_approvals_reviewers=rules.allowed_approvals_reviewers,
+            allowed_sandbox_modes=None
+            if modes is None
+            else [mode for mode in modes if mode != "external-sandbox"],
+            allowed_permission_profiles=rules.allowed_permission_profiles,
+            default_permissions=rules.default_permissions,
+            allow_login_shell=rules.allow_login_shell,
+            model_provider=rules.model_provider,
+            additional_developer_instructions=rules.additional_developer_instructions,
+            feature_requirements=rules.features,
+            allow_managed_hooks_only=rules.allow_managed_hooks_only,
         )
 
 
 def _implied_by(managed: Json) -> Json:
+    """The requirements that follow from the policies in `managed_config.toml`."""
     implied: Json = {}
     if policy := managed.get("approval_policy"):
         implied["allowed_approval_policies"] = [policy]

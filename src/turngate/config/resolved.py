@@ -45,27 +45,31 @@ _CONFINEMENT: dict[type, Confinement] = {
 
 
 class Config:
+    """The merged layers, and what follows from them under the administrator's requirements."""
+
     def __init__(
         self, layers: list[Layer], requirements: Requirements, project: Project | None
     ) -> None:
         self.layers = layers
-        """Weakest first."""
+        """The layers, weakest first."""
         self.requirements = requirements
         self.project_root = project.root if project else None
         self.trust = project.trust if project else None
         self.warnings = [warning for layer in layers for warning in layer.warnings]
         self.plugins: list[Plugin] = []
-        """Those that are installed and on."""
+        """The plugins that are installed and on."""
         self.hook_files: list[JsonFile] = []
         """Each `hooks.json` in `folders`."""
         self._sections: dict[type, object] = {}
         self.restrictions = self.section(Restrictions)
         self.settings = self._settings()
-        self.approval_policy, self.reviewer = self._approval_policy(), self._reviewer()
+        self.approval_policy = self._approval_policy()
+        self.reviewer = self._reviewer()
         if written := self.settings.sandbox_mode:
             self._warn_if_replaced("sandbox_mode", written, self._permitted(written))
 
     def sandbox_policy(self, mode: SandboxMode | None = None) -> SandboxPolicy:
+        """The policy for a mode, or for the configured one."""
         match mode or self._permitted(self._default_mode()):
             case "read-only":
                 return ReadOnly()
@@ -80,6 +84,7 @@ class Config:
     def check_allowed(
         self, approval_policy: ApprovalPolicy, reviewer: Reviewer, sandbox_policy: SandboxPolicy
     ) -> None:
+        """Raise if a turn may not run with these choices, and name the setting in the way."""
         requirements = self.requirements
         policies = requirements.approval_policies
         reviewers = requirements.rules.allowed_approvals_reviewers
@@ -97,9 +102,10 @@ class Config:
             raise self._switched_off(switch, f"the service tier `{service_tier}`")
 
     def check_sandbox_allowed(self, policy: SandboxPolicy) -> None:
-        """For a command that runs outside any turn."""
+        """Raise if a command may not run under this policy, in a turn or outside one."""
         self.requirements.check_enforceable()
-        if not self.requirements.allows_sandbox(mode := _CONFINEMENT[type(policy)]):
+        mode = _CONFINEMENT[type(policy)]
+        if not self.requirements.allows_sandbox(mode):
             raise self.requirements.refusal("sandbox mode", mode)
         if isinstance(policy, ReadOnly | WorkspaceWrite):
             keys = self.restrictions.unenforceable_in_sandbox(policy.network_access)
@@ -116,10 +122,12 @@ class Config:
         return not any(Path(os.path.realpath(each)).is_relative_to(root) for each in path.parents)
 
     def provider(self, provider_id: str) -> ProviderConfig:
+        """A provider's settings with their defaults. Raises if it is unknown or forbidden."""
         if self.requirements.rules.model_provider not in (None, provider_id):
             raise self.requirements.refusal("model provider", provider_id)
         built_in = built_in_providers(self.settings.openai_base_url)
-        provider = (known := built_in | self.settings.model_providers).get(provider_id)
+        known = built_in | self.settings.model_providers
+        provider = known.get(provider_id)
         if not provider:
             raise RpcError(
                 f"Model provider `{provider_id}` not found; choose from {', '.join(known)},"
@@ -144,7 +152,7 @@ class Config:
 
     @cached_property
     def folders(self) -> list[Path]:
-        """Those whose configuration is in force, weakest first. Rules and hooks lie beside it."""
+        """The folders whose settings are in force, weakest first. They hold rules and hooks too."""
         return _folders_of(
             each for each in self.layers if not (each.disabled_reason or each.only_restricts)
         )
@@ -199,6 +207,7 @@ class Config:
 
     @cached_property
     def origins(self) -> dict[str, LayerMetadata]:
+        """The layer that decides each dotted key, as `config/read` gives it."""
         origins = {}
         for layer in self.layers:
             for path, value in leaves(layer.table):
@@ -210,8 +219,14 @@ class Config:
 
     @cached_property
     def listed_layers(self) -> list[ConfigLayer]:
+        """The layers as `config/read` gives them, strongest first."""
         return [
-            ConfigLayer(each.metadata.name, each.metadata.version, each.raw, each.disabled_reason)
+            ConfigLayer(
+                name=each.metadata.name,
+                version=each.metadata.version,
+                config=each.raw,
+                disabled_reason=each.disabled_reason,
+            )
             for each in reversed(self.layers)
         ]
 
@@ -253,13 +268,12 @@ class Config:
 
     def _settings(self) -> ConfigSettings:
         settings = convert(self._binding_layers, ConfigSettings)
-        if layer := origin_of(self._binding_layers, reserved := ("model_providers", "openai")):
+        reserved = "model_providers", "openai"
+        if layer := origin_of(self._binding_layers, reserved):
             advice = "the id `openai` is reserved; rename the provider, or set openai_base_url"
             raise ConfigError(layer.place(reserved), advice)
-        shell, filters = (
-            settings.shell_environment_policy,
-            settings.shell_environment_policy.filters,
-        )
+        shell = settings.shell_environment_policy
+        filters = settings.shell_environment_policy.filters
         shell.exclude.extend(name for name in filters if filters[name] == "exclude")
         shell.include_only.extend(name for name in filters if filters[name] == "include")
         if self.restrictions.switch_against_tier(settings.service_tier):
@@ -270,30 +284,33 @@ class Config:
         return settings
 
     def _approval_policy(self) -> ApprovalPolicy:
-        written, allowed = self.settings.approval_policy, self.requirements.approval_policies
+        written = self.settings.approval_policy
+        allowed = self.requirements.approval_policies
         policy = written or ("untrusted" if self.trust == "untrusted" else "on-request")
         if allowed is None or policy in allowed:
             return policy
         # A policy that the user wrote is refused, rather than traded for one that asks less.
         stricter = (each for each in allowed if written in (None, "never") or each == "untrusted")
-        self._warn_if_replaced("approval_policy", written, policy := next(stricter, policy))
+        policy = next(stricter, policy)
+        self._warn_if_replaced("approval_policy", written, policy)
         return policy
 
     def _reviewer(self) -> Reviewer:
         written = self.settings.approvals_reviewer
-        reviewer, allowed = written or "user", self.requirements.rules.allowed_approvals_reviewers
+        reviewer = written or "user"
+        allowed = self.requirements.rules.allowed_approvals_reviewers
         if not self.restrictions.features.guardian_approval:
             reviewer = "user"
         if allowed and reviewer not in allowed:
-            self._warn_if_replaced("approvals_reviewer", written, reviewer := allowed[0])
+            reviewer = allowed[0]
+            self._warn_if_replaced("approvals_reviewer", written, reviewer)
         return reviewer
 
     def _default_mode(self) -> SandboxMode:
-        """The strongest layer with either key decides; if it has both, the stricter does."""
+        """The mode of the strongest layer that sets one. Of two in one layer, the stricter."""
         for layer in reversed(self.layers):
-            mode, profile = (
-                lookup(layer.table, (key,)) for key in ("sandbox_mode", "default_permissions")
-            )
+            mode = layer.table.get("sandbox_mode")
+            profile = layer.table.get("default_permissions")
             modes: list[SandboxMode] = [*filter(None, (mode, profile and _mode_of(profile)))]
             if modes:
                 return min(modes, key=_MODES.index)

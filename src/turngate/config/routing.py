@@ -12,7 +12,7 @@ _MODEL_CHOICE = ("model", "review_model", "model_reasoning_effort")
 
 
 def apply_edit(
-    shared: Json, own: Json, key: KeyPath, value: Any, strategy: MergeStrategy
+    shared: Json, own: Json, *, key: KeyPath, value: Any, strategy: MergeStrategy
 ) -> tuple[Json, Json]:
     """The tables of `config.toml` and `turngate.toml` after the edit."""
     if value is None:
@@ -24,20 +24,23 @@ def apply_edit(
             own = replaced(own, key, None)
         if key[0] != "model_providers" or len(key) == 1:  # a provider is judged as a whole
             for name, each in value.items():
-                shared, own = apply_edit(shared, own, (*key, name), each, strategy)
+                shared, own = apply_edit(
+                    shared, own, key=(*key, name), value=each, strategy=strategy
+                )
             return shared, own
-    edited = edit_table(shared, key, value, strategy)
+    edited = edit_table(shared, key, value, strategy=strategy)
     if _is_ours(shared, own, key) or _codex_refuses(edited, key):
         if strategy == "replace" and isinstance(value, dict):
             shared = replaced(shared, key, None)  # or its keys would show through
             if key[0] == "model_providers" and _codex_refuses(shared, ("model_provider",)):
                 own = {"model_provider": shared["model_provider"]} | own  # follows its provider
                 shared = replaced(shared, ("model_provider",), None)
-        return shared, edit_table(own, key, value, strategy)
+        return shared, edit_table(own, key, value, strategy=strategy)
     return edited, own
 
 
-def edit_table(table: Json, key: KeyPath, value: Any, strategy: MergeStrategy) -> Json:
+def edit_table(table: Json, key: KeyPath, value: Any, *, strategy: MergeStrategy) -> Json:
+    """The table with one edit applied."""
     old = lookup(table, key)
     if strategy == "upsert" and isinstance(old, dict) and isinstance(value, dict):
         value = merged(old, value)
@@ -45,6 +48,7 @@ def edit_table(table: Json, key: KeyPath, value: Any, strategy: MergeStrategy) -
 
 
 def _is_ours(shared: Json, own: Json, key: KeyPath) -> bool:
+    """Whether a key belongs in `turngate.toml` because of what that file already sets."""
     if key[0] == "model_providers" and len(key) > 2 and lookup(shared, key[:2]) is None:
         key = key[:2]
     return lookup(own, key) is not None or (key[0] in _MODEL_CHOICE and "model_provider" in own)

@@ -11,10 +11,12 @@ from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
 Trust = Literal["trusted", "untrusted"]
 PathOrVariable = Annotated[str, Meta(pattern=r"^(?:~?/[^\x00]*|\w+)$")]
 MEMORY_IMPORT = "external_agent_memory_import"
-"""The one key of `[features]` that we act on."""
+"""The key of `[features]` that lets an import bring another agent's memory over."""
 
 
 class WorkspaceWriteSettings(Struct, frozen=True):
+    """The `[sandbox_workspace_write]` table: what that mode opens beside the workspace."""
+
     writable_roots: list[Annotated[str, Meta(pattern=r"^[^\x00]+$")]] = field(default_factory=list)
     network_access: bool = False
     exclude_tmpdir_env_var: bool = False
@@ -22,6 +24,8 @@ class WorkspaceWriteSettings(Struct, frozen=True):
 
 
 class ShellEnvironmentPolicy(Struct, frozen=True):
+    """The rules for which of the server's variables a command gets."""
+
     inherit: Literal["all", "core", "none"] = "all"
     ignore_default_excludes: bool = True
     exclude: list[str] = field(default_factory=list)
@@ -32,16 +36,22 @@ class ShellEnvironmentPolicy(Struct, frozen=True):
 
 
 class SkillSwitch(Struct, frozen=True):
+    """A `[[skills.config]]` entry, which turns one skill on or off by its name or path."""
+
     name: str | None = None
     path: str | None = None
     enabled: bool = True
 
 
 class SkillSettings(Struct, frozen=True):
+    """The `[skills]` table, with the user's switches for single skills."""
+
     config: list[SkillSwitch] = field(default_factory=list)
 
 
 class ProjectSettings(Struct, frozen=True):
+    """A `[projects.PATH]` table, with the user's decision about that folder."""
+
     trust_level: Trust | None = None
 
 
@@ -63,6 +73,8 @@ class Discovery(Struct, frozen=True):
 
 
 class ConfigSettings(Discovery, frozen=True):
+    """The top-level keys that turngate acts on, checked and with their defaults."""
+
     model: str | None = None
     model_provider: str | None = None
     model_providers: dict[str, ProviderConfig] = field(default_factory=dict)
@@ -95,6 +107,6 @@ class ConfigSettings(Discovery, frozen=True):
     project_doc_fallback_filenames: list[str] = field(default_factory=list)
     thread_unload_delay_secs: Annotated[float, Meta(ge=0)] = 60.0
     web_search: Literal["disabled", "cached", "indexed", "live"] | None = None
-    """Only checked: clients decode it strictly."""
+    """It has no effect here, but is checked because clients decode it strictly."""
     features: dict[str, Any] = field(default_factory=dict)
     skills: SkillSettings = field(default_factory=SkillSettings)

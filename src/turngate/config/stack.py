@@ -37,38 +37,47 @@ PROJECT_FILES = ("config.toml", "hooks.json", "rules")
 
 
 def user_version(shared: TomlDocument, own: TomlDocument) -> str:
-    """A write may go to either file, so one version covers both."""
+    """The version of the user's two files together, since a write may go to either."""
     return version_of([shared.table, own.table] if own.table else shared.table)
 
 
 class LayerStack:
+    """Builds one `Config` from the disk, and can tell later whether the disk has changed.
+
+    `drafts` stand in for files, to see what a write would lead to.
+    """
+
     def __init__(self, home: Home, drafts: Mapping[Path, TomlDocument] | None = None) -> None:
-        """`drafts` stand in for files, to see what a write would lead to."""
-        self._home, self._drafts = home, drafts or {}
+        self._home = home
+        self._drafts = drafts or {}
         self._seen: list[tuple[Callable[[Any], object], object, object]] = []
 
     def is_current(self) -> bool:
-        """Compares contents: times and sizes would miss two edits within one clock tick."""
+        """Whether all that was looked at is still the same.
+
+        It compares contents, since times and sizes would miss two edits within one clock tick.
+        """
         try:
             return all(probe(path) == result for probe, path, result in self._seen)
         except ConfigError:
             return False
 
     def resolve(self, cwd: str | None, *overrides: Mapping[str, Any]) -> Config:
+        """The configuration in `cwd`, or outside any project if that is None."""
         home = self._home
         folder = None if cwd is None else Path(self._look(os.path.realpath, cwd))
-        system, managed = home.system / "config.toml", home.system / "managed_config.toml"
+        system = home.system / "config.toml"
+        managed = home.system / "managed_config.toml"
         shared = self._layer(UserSource(str(home.config)), home.config)
         own = self._layer(UserSource(str(home.own_config)), home.own_config)
         assert shared.document
         assert own.document
-        shared.metadata.version = own.metadata.version = user_version(shared.document, own.document)
+        shared.metadata.version = user_version(shared.document, own.document)
+        own.metadata.version = shared.metadata.version
         below = [self._layer(SystemSource(str(system)), system), shared]
         below += [own] if own.document.content is not None else []
-        flags, forced = (
-            self._flags(overrides, folder),
-            self._layer(ManagedSource(str(managed)), managed),
-        )
+        flags = self._flags(overrides, folder)
+        forced = self._layer(ManagedSource(str(managed)), managed)
         above = [layer for layer in (flags, forced) if layer.raw]
         if profile := convert([*below, *above], Discovery).profile:
             below += self._profile(profile, [*below, *above])
@@ -85,7 +94,9 @@ class LayerStack:
         return config
 
     def _look(self, probe: Callable[[Any], T], path: object) -> T:
-        self._seen.append((probe, path, result := probe(path)))
+        """Call a probe on a path, and remember the result for `is_current`."""
+        result = probe(path)
+        self._seen.append((probe, path, result))
         return result
 
     def _document(self, path: Path) -> TomlDocument:
@@ -112,15 +123,16 @@ class LayerStack:
         return layer
 
     def _profile(self, name: str, layers: list[Layer]) -> list[Layer]:
-        found, key = [], ("profiles", name)
+        """The layers of a profile: each `[profiles.NAME]` table, and then `NAME.config.toml`."""
+        found = []
+        key = ("profiles", name)
         for holder in layers:
             if (table := lookup(holder.table, key)) is not None:
                 file = holder.document.path if holder.document else self._home.config
-                found.append(
-                    layer := Layer(UserSource(str(file), name), table, holder.document, key)
-                )
+                layer = Layer(UserSource(str(file), name), table, holder.document, under=key)
                 layer.metadata.version = holder.metadata.version
                 layer.enable(file.parent, self._home.user)
+                found.append(layer)
         file = self._home.root / f"{name}.config.toml"
         if self._look(os.path.lexists, file):
             found.append(self._layer(UserSource(str(file), name), file))

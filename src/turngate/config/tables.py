@@ -11,7 +11,7 @@ from turngate.protocol.wire import Json
 
 
 def merged(*tables: Json) -> Json:
-    """Later tables win. Tables merge key by key, and anything else is replaced."""
+    """Merge tables key by key. A later table wins, and replaces whatever is not a table."""
     result: Json = {}
     for table in tables:
         for key, value in table.items():
@@ -21,25 +21,28 @@ def merged(*tables: Json) -> Json:
 
 
 def nested(path: KeyPath, value: Any) -> Any:
+    """The tables that hold `value` at `path`, and nothing else."""
     for key in reversed(path):
         value = {key: value}
     return value
 
 
 def lookup(table: Any, path: KeyPath) -> Any:
-    """None if the key is not set: TOML has no null."""
+    """The value at `path`, or None if it is not set. TOML has no null to confuse with that."""
     for key in path:
         table = table.get(key) if isinstance(table, dict) else None
     return table
 
 
 def replaced(table: Json, path: KeyPath, value: Any) -> Json:
-    """With `value` at `path`, or without that key if it is None."""
-    key, rest = path[0], path[1:]
+    """A copy with `value` at `path`, or without that key if the value is None."""
+    key = path[0]
+    rest = path[1:]
     if value is None and lookup(table, path) is None:
         return table
     if rest:
-        if not isinstance(child := table.get(key, {}), dict):
+        child = table.get(key, {})
+        if not isinstance(child, dict):
             raise ValueError(f"`{key}` is not a table, so it cannot hold `{rest[0]}`")
         value = replaced(child, rest, value)
     return {name: each for name, each in {**table, key: value}.items() if each is not None}
@@ -61,4 +64,5 @@ def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def version_of(content: object) -> str:
+    """The hash by which Codex's clients tell two versions of a table apart."""
     return "sha256:" + hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()

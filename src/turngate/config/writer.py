@@ -33,9 +33,11 @@ def write_edits(
     home: Home,
     overrides: Mapping[str, Any],
     edits: Sequence[ConfigEdit],
+    *,
     file_path: str | None,
     expected_version: str | None,
 ) -> ConfigWriteResult:
+    """Apply all the edits to the user's files, or raise and change nothing. It blocks."""
     named = Path(os.path.realpath(file_path)) if file_path and "\0" not in file_path else None
     if file_path and named not in (home.config.resolve(), home.own_config.resolve()):
         message = f"Only writes to the user config are allowed: {home.config}"
@@ -44,7 +46,7 @@ def write_edits(
         raise refused_write(f"a batch holds at most {MAX_EDITS} edits")
     with _locked(home):
         old = [TomlDocument(path, read_file(path)) for path in (home.config, home.own_config)]
-        if expected_version not in (None, user_version(*old)):
+        if expected_version not in (None, user_version(old[0], old[1])):
             message = "Configuration was modified since last read. Read it again and retry."
             raise refused_write(message, "configVersionConflict")
         try:
@@ -65,7 +67,10 @@ def write_edits(
     hidden = next(filter(None, (_overridden(config, key, new) for key in keys)), None)
     file = (changed[0].path if changed else home.config).resolve()
     return ConfigWriteResult(
-        "okOverridden" if hidden else "ok", user_version(*new), str(file), hidden
+        status="okOverridden" if hidden else "ok",
+        version=user_version(new[0], new[1]),
+        file_path=str(file),
+        overridden_metadata=hidden,
     )
 
 
@@ -94,11 +99,14 @@ def _edited(
 ) -> list[TomlDocument]:
     shared, own = (document.table for document in old)
     for key, edit in zip(keys, edits, strict=True):
-        _check_value(value := without_nulls(edit.value), in_list=False)
+        value = without_nulls(edit.value)
+        _check_value(value, in_list=False)
         if only_own:
-            own = edit_table(own, key, value, edit.merge_strategy)
+            own = edit_table(own, key, value, strategy=edit.merge_strategy)
         else:
-            shared, own = apply_edit(shared, own, key, value, edit.merge_strategy)
+            shared, own = apply_edit(
+                shared, own, key=key, value=value, strategy=edit.merge_strategy
+            )
     return [holding(table, was) for table, was in zip((shared, own), old, strict=True)]
 
 
@@ -113,10 +121,12 @@ def _check_value(value: Any, in_list: bool) -> None:
 
 
 def holding(table: Json, old: TomlDocument) -> TomlDocument:
+    """The document `old`, rewritten to hold `table` with as few changes as can be."""
     if (text := rewrite(old.text, old.table, table)) == old.text:
         return old
     mark = codecs.BOM_UTF8 if (old.content or b"").startswith(codecs.BOM_UTF8) else b""
-    if len(content := mark + text.encode()) > MAX_BYTES:
+    content = mark + text.encode()
+    if len(content) > MAX_BYTES:
         raise ValueError(f"{old.path} would be larger than {MAX_BYTES >> 20} MiB")
     new = TomlDocument(old.path, content)
     if version_of(sorted(leaves(new.table))) != version_of(sorted(leaves(table))):
@@ -125,6 +135,7 @@ def holding(table: Json, old: TomlDocument) -> TomlDocument:
 
 
 def _check_alone(home: Home, old: list[TomlDocument], new: list[TomlDocument]) -> None:
+    """Raise if the new files would fail without the overrides, and the old ones did not."""
     try:
         LayerStack(home, {each.path: each for each in old}).resolve(None)
     except ConfigError:
@@ -134,10 +145,8 @@ def _check_alone(home: Home, old: list[TomlDocument], new: list[TomlDocument]) -
 
 def _check_requirements(config: Config, key: KeyPath, value: Any) -> None:
     requirements = config.requirements
-    policies, reviewers = (
-        requirements.approval_policies,
-        requirements.rules.allowed_approvals_reviewers,
-    )
+    policies = requirements.approval_policies
+    reviewers = requirements.rules.allowed_approvals_reviewers
     modes = [mode for mode in PROFILES.values() if requirements.allows_sandbox(mode)]
     choices: dict[KeyPath, Sequence[object] | None] = {
         ("approval_policy",): None if isinstance(value, dict) else policies,
@@ -154,11 +163,13 @@ def _check_requirements(config: Config, key: KeyPath, value: Any) -> None:
 
 
 def _overridden(config: Config, key: KeyPath, files: list[TomlDocument]) -> Overridden | None:
+    """The stronger layer that hides what was written at `key`, if there is one."""
     user = [each for each in config.layers if any(each.raw is file.table for file in files)]
     stronger = config.layers[config.layers.index(user[-1]) + 1 :]
     for layer in stronger:
         for path, _ in leaves(lookup(layer.table, key), key):
-            winner, writer = origin_of(stronger, path), origin_of(user, path)
+            winner = origin_of(stronger, path)
+            writer = origin_of(user, path)
             if not winner or (path != key and not writer):
                 continue
             if not writer or lookup(writer.table, path) != lookup(winner.table, path):
@@ -168,7 +179,7 @@ def _overridden(config: Config, key: KeyPath, files: list[TomlDocument]) -> Over
 
 
 def _save(documents: list[TomlDocument]) -> None:
-    """All are written in full before any replaces its file, so a full disk changes none."""
+    """Replace the files, but only once all are written in full, so a full disk changes none."""
     with contextlib.ExitStack() as drafts:
         for document in reversed(documents):  # the stack ends in the opposite order
             target = document.path.resolve()

@@ -26,13 +26,18 @@ _NO_SETTINGS = {"$schema", "version"}
 
 
 class _Switches(msgspec.Struct, rename="camel"):
+    """The lists by which Claude Code turns a project's MCP servers on and off."""
+
     enabled_mcpjson_servers: list[str] | None = None
     disabled_mcpjson_servers: list[str] | None = None
     disabled_mcp_servers: list[str] | None = None
 
 
 def config(plan: ImportPlan) -> None:
-    paths, settings, files = plan.paths, dict[str, object](), list[Path]()
+    """Plan to carry over the other agent's variables and its sandbox switch."""
+    paths = plan.paths
+    settings = dict[str, object]()
+    files = list[Path]()
     for path in paths.settings_files:
         with plan.trying(path):
             if table := paths.read_json(path):
@@ -41,10 +46,8 @@ def config(plan: ImportPlan) -> None:
     if not files:
         return
     wanted, left_out = _converted(settings)
-    configured, private = (
-        paths.configured() if wanted else {},
-        _converted(paths.private_settings)[0],
-    )
+    configured = paths.configured() if wanted else {}
+    private = _converted(paths.private_settings)[0]
     additions: dict[bool, Json] = {False: {}, True: {}}
     for key, value in wanted.items():
         kept = lookup(configured, key)
@@ -57,7 +60,13 @@ def config(plan: ImportPlan) -> None:
             left_out.append(f"`{key[-1]}`: your own value in {paths.config} is kept")
     if shared := additions[False]:
         plan.steps.append(
-            Step([str(files[0])], shared, paths.config, left_out, paths.settings_files[:1])
+            Step(
+                [str(files[0])],
+                shared,
+                paths.config,
+                left_out=left_out,
+                sources=paths.settings_files[:1],
+            )
         )
     else:
         for note in left_out:
@@ -67,6 +76,7 @@ def config(plan: ImportPlan) -> None:
 
 
 def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
+    """Our keys and values for the other agent's settings, and a note on each that is left out."""
     wanted: dict[tuple[str, ...], str] = {}
     unused = {key: each for key, each in settings.items() if key not in _FOR_OTHER_ITEMS}
     left_out = []
@@ -86,10 +96,13 @@ def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
 
 
 def mcp_servers(plan: ImportPlan) -> None:
-    paths, servers, notes = plan.paths, dict[str, Json](), dict[str, list[str]]()
+    """Plan to add each MCP server that the user has not defined here already."""
+    paths = plan.paths
+    servers = dict[str, Json]()
+    notes = dict[str, list[str]]()
     sources: dict[str, Path] = {}
     for path, document, only, disabled in _mcp_documents(plan):
-        converted = convert_mcp_json(document, None, only, disabled)
+        converted = convert_mcp_json(document, only=only, disabled=disabled)
         names = document.get("mcpServers", document)
         for name, reason in converted.left_out:
             owner = next((each for each in converted.servers if name.startswith(f"{each}.")), None)
@@ -104,30 +117,41 @@ def mcp_servers(plan: ImportPlan) -> None:
                 sources[name] = path
     configured = paths.configured() if servers else {}
     for name, table in servers.items():
-        if (kept := lookup(configured, key := ("mcp_servers", name))) is None:
-            step = Step([name], nested(key, table), None, notes.get(name, ()), [sources[name]])
+        key = "mcp_servers", name
+        kept = lookup(configured, key)
+        if kept is None:
+            step = Step(
+                [name], nested(key, table), left_out=notes.get(name, ()), sources=[sources[name]]
+            )
             plan.steps.append(step)
         elif kept != table:
             plan.leave_out(name, f"your own server of this name in {paths.config} is kept")
 
 
 def _mcp_documents(plan: ImportPlan) -> list[tuple[Path, Json, list[str], list[str]]]:
-    """Weakest first, each with the only servers to take from it, and those that are off."""
-    paths, found = plan.paths, list[tuple[Path, Json, list[str], list[str]]]()
+    """The files of servers, weakest first, each with the only servers to take and those off."""
+    paths = plan.paths
+    found = list[tuple[Path, Json, list[str], list[str]]]()
     if paths.is_cursor:
-        with plan.trying(path := paths.folder / "mcp.json"):
+        path = paths.folder / "mcp.json"
+        with plan.trying(path):
             found.append((path, paths.read_json(path), [], []))
         return found
     own: dict[Path, Json] = {}
-    with plan.trying(path := paths.root / ".claude.json"):
+    path = paths.root / ".claude.json"
+    with plan.trying(path):
         own[path] = paths.read_json(path)
     if paths.cwd:
-        with plan.trying(path := paths.home.user / ".claude.json"):
+        path = paths.home.user / ".claude.json"
+        with plan.trying(path):
             projects = msgspec.convert(paths.at_home.read_json(path).get("projects", {}), Json)
             entry = projects.get(paths.cwd) or projects.get(os.path.realpath(paths.cwd)) or {}
             own[path] = msgspec.convert(entry, Json)
-    only, refused, off = list[str](), list[str](), list[str]()
-    with plan.trying(path := paths.root / ".mcp.json"):
+    only = list[str]()
+    refused = list[str]()
+    off = list[str]()
+    path = paths.root / ".mcp.json"
+    with plan.trying(path):
         tables = [*paths.settings, *own.values()]
         for switches in msgspec.convert(tables, list[_Switches]):
             only += switches.enabled_mcpjson_servers or []
@@ -142,8 +166,12 @@ def _mcp_documents(plan: ImportPlan) -> list[tuple[Path, Json, list[str], list[s
 
 
 def add_to_repository(paths: ImportPaths, additions: Json) -> None:
-    """Blocks. A new file is private, since a local setting may hold a secret."""
-    old = TomlDocument(path := paths.writable(paths.config), read_file(path))
+    """Add keys to a repository's config.toml. It blocks.
+
+    A new file is private, since a local setting may hold a secret.
+    """
+    path = paths.writable(paths.config)
+    old = TomlDocument(path, read_file(path))
     if any(lookup(old.table, key) is not None for key, _ in leaves(additions)):
         raise ValueError(f"{path} changed during the import; run it again")
     table = old.table
