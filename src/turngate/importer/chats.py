@@ -11,23 +11,26 @@ from turngate.importer.plan import ImportPlan, Reported
 from turngate.importer.transcript import TOO_LONG, UNREADABLE, ChatFile, Position, stamp_of
 from turngate.protocol.imports import DetectParams, ImportableSession
 
-MAX_AGE_DAYS, MAX_SESSIONS = 30, 50
+MAX_AGE_DAYS = 30
+MAX_SESSIONS = 50
 _TITLE_BYTES = 64 << 10
 _EMPTY = "it holds no message"
 
 
 def recent_chats(
-    plan: ImportPlan, params: DetectParams, stamps: Mapping[str, str | None], reported: Reported
+    plan: ImportPlan, params: DetectParams, *, stamps: Mapping[str, str | None], reported: Reported
 ) -> tuple[list[ImportableSession], int]:
-    """Those with something new, newest first, and how many more the limits hide."""
-    paths, changed = plan.paths, []
-    days, most = params.max_session_age_days, params.max_sessions
-    days, most = MAX_AGE_DAYS if days is None else days, MAX_SESSIONS if most is None else most
+    """The chats with something new, newest first, and how many more the limits hide."""
+    paths = plan.paths
+    changed = []
+    days = MAX_AGE_DAYS if params.max_session_age_days is None else params.max_session_age_days
+    most = MAX_SESSIONS if params.max_sessions is None else params.max_sessions
     for project in paths.entries(paths.folder / "projects"):
         with plan.trying(project):
             for path in _files(paths, project):
                 with plan.trying(path):
-                    status = os.stat(real := chat_path(paths, str(path)))
+                    real = chat_path(paths, str(path))
+                    status = os.stat(real)
                     if stamps.get(real) != stamp_of(status):
                         unfinished = stamps.get(real, "") is None
                         changed.append((unfinished, status.st_mtime, real, path))
@@ -36,19 +39,20 @@ def recent_chats(
         if len(sessions) >= most or (time.time() - modified > days * 86400 and not unfinished):
             return sessions, len(changed) - index
         try:
-            sessions.append(ImportableSession(str(path), *look_into(paths, real)))
+            cwd, title = look_into(paths, real)
+            sessions.append(ImportableSession(str(path), cwd, title))
         except (OSError, ValueError) as error:
             plan.leave_out(path, error)
             if str(error) != _EMPTY and (None, plan.omissions[-1].message) not in reported:
-                sessions.append(
-                    ImportableSession(str(path), str(path.parent))
-                )  # so its import says why
+                # It is listed all the same, so that its import says what is wrong.
+                sessions.append(ImportableSession(str(path), str(path.parent)))
     return sessions, 0
 
 
 def chat_path(paths: ImportPaths, path: str) -> str:
     """The real path of a chat history, which is its key in the ledger."""
-    projects, real = paths.readable(paths.folder / "projects"), paths.readable(Path(path))
+    projects = paths.readable(paths.folder / "projects")
+    real = paths.readable(Path(path))
     if not (real.is_relative_to(projects) and real.suffix == ".jsonl" and real.is_file()):
         raise ValueError(f"it is no .jsonl file under {projects}")
     return str(real)
@@ -56,7 +60,8 @@ def chat_path(paths: ImportPaths, path: str) -> str:
 
 def look_into(paths: ImportPaths, path: str) -> tuple[str, str]:
     """A chat's folder and title, from its start and its end."""
-    head = ChatFile(path, position := Position())
+    position = Position()
+    head = ChatFile(path, position)
     while not head.read():
         if head.at_end:
             damage = next((each for each in (UNREADABLE, TOO_LONG) if each in head.left_out), None)
@@ -74,6 +79,7 @@ def look_into(paths: ImportPaths, path: str) -> tuple[str, str]:
 
 
 def project_cwd(paths: ImportPaths, project: Path) -> str:
+    """The folder that one of the other agent's projects stands for."""
     for path in _files(paths, project):
         try:
             return look_into(paths, chat_path(paths, str(path)))[0]
@@ -91,10 +97,14 @@ def _files(paths: ImportPaths, project: Path) -> list[Path]:
 
 
 def _folder_named(encoded: str) -> str:
-    """Both agents write a path with `-` for `/` and other signs, so only the disk can tell."""
+    """The folder that a project's name stands for.
+
+    Both agents write a path with `-` for `/` and other signs, so only the disk can tell.
+    """
     found = sorted(_spelled("/", _words(encoded))) if _words(encoded) else []
     exact = [path for path in found if path.replace("/", "-").strip("-") == encoded.strip("-")]
-    if len(found := exact or found) > 1:
+    found = exact or found
+    if len(found) > 1:
         raise ValueError(f"its folder could be {' or '.join(found)}; rename one for the import")
     if not found:
         raise ValueError(f"it names no folder, and none on this machine is spelled like {encoded}")
@@ -102,6 +112,7 @@ def _folder_named(encoded: str) -> str:
 
 
 def _spelled(folder: str, words: list[str]) -> Iterator[str]:
+    """Each folder below `folder` whose path consists of these words."""
     if not words:
         yield folder
         return
@@ -110,7 +121,8 @@ def _spelled(folder: str, words: list[str]) -> Iterator[str]:
     except OSError:
         return
     for name in names:
-        own, path = _words(name), os.path.join(folder, name)
+        own = _words(name)
+        path = os.path.join(folder, name)
         if own and own == words[: len(own)] and name.isprintable() and os.path.isdir(path):
             yield from _spelled(path, words[len(own) :])
 

@@ -41,7 +41,7 @@ _DESCRIBED_OMISSIONS = 10
 
 
 def _plan(paths: ImportPaths, kind: ItemType, chosen: Collection[str] | None = None) -> ImportPlan:
-    """Raises `ConfigError` if it depends on a config.toml that is broken."""
+    """The plan for one type of item. Raises `ConfigError` if it needs a broken config.toml."""
     plan = ImportPlan(paths, chosen)
     with plan.trying(paths.folder):
         _KINDS[kind][1](plan)
@@ -49,15 +49,16 @@ def _plan(paths: ImportPaths, kind: ItemType, chosen: Collection[str] | None = N
 
 
 def chosen_plan(paths: ImportPaths, item: MigrationItem) -> ImportPlan:
-    """For the names in the item's details, or for all if it has none."""
-    plan = _plan(paths, item.item_type, chosen := _chosen_names(item))
+    """The plan for the names in an item's details, or for all if it has none."""
+    chosen = _chosen_names(item)
+    plan = _plan(paths, item.item_type, chosen)
     if chosen is not None:
         plan.steps = [step for step in plan.steps if step.names[0] in chosen]
     return plan
 
 
 def _chosen_names(item: MigrationItem) -> set[str] | None:
-    """None if the item does not narrow its type down."""
+    """The names that an item picks, or None if it takes all of its type."""
     if not (details := item.details):
         return None
     if item.item_type == "PLUGINS":
@@ -76,8 +77,12 @@ def detect(
     stamps: Mapping[str, str | None],
     histories: list[History],
 ) -> list[MigrationItem]:
-    """An item with nothing to import is listed only until an import has reported why."""
-    items, reported = [], set(_reported(histories))
+    """The items that could be imported.
+
+    One with nothing to import is listed only until an import has reported why.
+    """
+    items = []
+    reported = set(_reported(histories))
     for paths in _places(home, params):
         for kind, (noun, _) in _KINDS.items():
             if kind == "MEMORY" and not with_memory:
@@ -90,13 +95,14 @@ def detect(
                 continue
             if plan.steps or any((paths.cwd, why) not in reported for _, why in plan.omissions):
                 text = _described(plan, noun, bool(plan.steps))
-                items.append(MigrationItem(kind, text, paths.cwd, _details(kind, plan)))
+                items.append(MigrationItem(kind, text, cwd=paths.cwd, details=_details(kind, plan)))
         if not paths.cwd:
-            items += _chats(ImportPlan(paths), params, stamps, reported)
+            items += _chats(ImportPlan(paths), params, stamps=stamps, reported=reported)
     return items
 
 
 def _reported(histories: list[History]) -> Iterator[tuple[str | None, str]]:
+    """The folder and the message of each omission that these imports have told of."""
     for history in histories:
         yield from ((each.cwd, each.message) for each in history.failures)
         for each in history.successes:
@@ -115,16 +121,17 @@ def _places(home: Home, params: DetectParams) -> list[ImportPaths]:
 
 
 def _chats(
-    plan: ImportPlan, params: DetectParams, stamps: Mapping[str, str | None], reported: Reported
+    plan: ImportPlan, params: DetectParams, *, stamps: Mapping[str, str | None], reported: Reported
 ) -> Iterator[MigrationItem]:
-    sessions, hidden = list[ImportableSession](), 0
+    sessions = list[ImportableSession]()
+    hidden = 0
     with plan.trying(plan.paths.folder):
-        sessions, hidden = recent_chats(plan, params, stamps, reported)
+        sessions, hidden = recent_chats(plan, params, stamps=stamps, reported=reported)
     if hidden:
         plan.leave_out(f"{hidden} older chats", "raise maxSessionAgeDays or maxSessions for them")
     if sessions:
         text = _described(plan, "chats", True)
-        yield MigrationItem("SESSIONS", text, None, Details(sessions=sessions))
+        yield MigrationItem("SESSIONS", text, details=Details(sessions=sessions))
 
 
 def _described(plan: ImportPlan, noun: str, any_work: bool) -> str:
@@ -137,12 +144,13 @@ def _described(plan: ImportPlan, noun: str, any_work: bool) -> str:
 
 
 def _details(kind: ItemType, plan: ImportPlan) -> Details | None:
-    names, details = [name for step in plan.steps for name in step.names], Details()
+    names = [name for step in plan.steps for name in step.names]
+    details = Details()
     if kind == "PLUGINS":
         markets: dict[str, list[str]] = {}
         for name, _, market in (each.partition("@") for each in names):
             markets.setdefault(market, []).append(name)
-        details.plugins = [MarketPlugins(*each) for each in markets.items()]
+        details.plugins = [MarketPlugins(market, names) for market, names in markets.items()]
     elif kind == "MEMORY":
         details.memory = names
     elif kind in _NAMED:

@@ -30,6 +30,7 @@ _USAGE = {
 
 
 def instructions(plan: ImportPlan) -> None:
+    """Plan to copy CLAUDE.md or .cursorrules to AGENTS.md."""
     paths = plan.paths
     if paths.is_cursor:
         sources = [paths.root / ".cursorrules"] if paths.cwd else []
@@ -38,10 +39,12 @@ def instructions(plan: ImportPlan) -> None:
         sources.append(paths.folder / "CLAUDE.md")
         if paths.cwd and (local := paths.root / "CLAUDE.local.md").exists():
             plan.leave_out(local, "it is private, and AGENTS.md is shared; copy it by hand")
-    with plan.trying(rules := paths.folder / "rules"):
+    rules = paths.folder / "rules"
+    with plan.trying(rules):
         if paths.entries(rules):
             raise ValueError(f"{NO_EQUIVALENT}; move them to AGENTS.md")
-    target, taken = (paths.root if paths.cwd else paths.target) / "AGENTS.md", None
+    target = (paths.root if paths.cwd else paths.target) / "AGENTS.md"
+    taken = None
     for source in sources:
         with plan.trying(source):
             if not paths.read(source).strip():
@@ -49,12 +52,15 @@ def instructions(plan: ImportPlan) -> None:
             if taken:
                 raise ValueError(f"{taken} becomes AGENTS.md; add this one to it by hand")
             taken = source
-            if plan.is_new(file := NewFile(target, source)):
+            file = NewFile(target, source)
+            if plan.is_new(file):
                 plan.steps.append(Step([str(source)], [file], target))
 
 
 def skills(plan: ImportPlan) -> None:
-    paths, seen = plan.paths, set()
+    """Plan to copy each skill's folder."""
+    paths = plan.paths
+    seen = set()
     roots = ["skills", "skills-cursor"] if paths.is_cursor and not paths.cwd else ["skills"]
     for folder in (each for root in roots for each in paths.entries(paths.folder / root)):
         with plan.trying(folder):
@@ -65,33 +71,44 @@ def skills(plan: ImportPlan) -> None:
 
 
 def _skill(plan: ImportPlan, folder: Path) -> None:
-    paths, source, target = plan.paths, folder / "SKILL.md", plan.paths.skills / folder.name
+    paths = plan.paths
+    source = folder / "SKILL.md"
+    target = plan.paths.skills / folder.name
     if not source.exists():
         raise ValueError("it holds no SKILL.md")
-    if not plan.is_new(main := NewFile(target / "SKILL.md", source)):
+    main = NewFile(target / "SKILL.md", source)
+    if not plan.is_new(main):
         return
-    parse_skill(content := paths.read(source), str(source), folder.name, "user")
+    content = paths.read(source)
+    parse_skill(content, str(source), folder.name, scope="user")
     fields = _fields(content)[0]
     left_out = _unused(fields, _SKILL_KEYS)
     found = paths.walk(folder, lambda path, why: left_out.append(encodable(f"{path}: {why}")))
     files = [NewFile(target / path.relative_to(folder), path) for path in found if path != source]
-    plan.steps.append(Step([folder.name], [*files, *_policy(fields, target), main], None, left_out))
+    plan.steps.append(
+        Step([folder.name], [*files, *_policy(fields, target), main], left_out=left_out)
+    )
 
 
 def commands(plan: ImportPlan) -> None:
-    top, seen = plan.paths.folder / "commands", set()
+    """Plan to turn each slash command into a skill."""
+    top = plan.paths.folder / "commands"
+    seen = set()
     for source in _markdown(plan, top):
         with plan.trying(source):
             command = "-".join(source.relative_to(top).with_suffix("").parts)
-            if (name := _skill_name(command)) in seen:
+            name = _skill_name(command)
+            if name in seen:
                 raise ValueError(f"another command becomes the skill {name}; rename one")
             seen.add(name)
             fields, body = _fields(plan.paths.read(source))
-            if len(content := _command_skill(name, command, fields, body)) > MAX_FILE_BYTES:
+            content = _command_skill(name, command, fields=fields, body=body)
+            if len(content) > MAX_FILE_BYTES:
                 raise ValueError(f"a skill holds at most {MAX_FILE_BYTES} bytes")
-            if plan.is_new(main := NewFile(plan.paths.skills / name / "SKILL.md", content)):
+            main = NewFile(plan.paths.skills / name / "SKILL.md", content)
+            if plan.is_new(main):
                 files = [*_policy(fields, main.path.parent), main]
-                plan.steps.append(Step([name], files, None, _unused(fields, _COMMAND_KEYS)))
+                plan.steps.append(Step([name], files, left_out=_unused(fields, _COMMAND_KEYS)))
 
 
 def _skill_name(command: str) -> str:
@@ -101,7 +118,8 @@ def _skill_name(command: str) -> str:
     return f"{name[: MAX_NAME_CHARACTERS - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _command_skill(name: str, command: str, fields: dict[str, Any], body: str) -> bytes:
+def _command_skill(name: str, command: str, *, fields: dict[str, Any], body: str) -> bytes:
+    """The SKILL.md for a command, with notes on the placeholders that it uses."""
     if not body.strip():
         raise ValueError("it holds no text")
     description = _prose(fields.get("description")) or f"Use when asked for the /{command} command."
@@ -112,7 +130,8 @@ def _command_skill(name: str, command: str, fields: dict[str, Any], body: str) -
     arguments = fields.get("arguments") or []
     for each in arguments if isinstance(arguments, list) else _prose(arguments).split():
         argument = each if isinstance(each, dict) else {"name": each}
-        word, meaning = _prose(argument.get("name")), _prose(argument.get("description"))
+        word = _prose(argument.get("name"))
+        meaning = _prose(argument.get("description"))
         note = f"`$ARGUMENTS.{word}` or `${word}` stands for the user's argument `{word}`."
         notes.append(f"{note} {meaning}".strip())
     if hint := fields.get("argument-hint"):
@@ -124,7 +143,9 @@ def _command_skill(name: str, command: str, fields: dict[str, Any], body: str) -
 
 
 def subagents(plan: ImportPlan) -> None:
-    paths, seen = plan.paths, set()
+    """Plan to turn each subagent into one of Codex's agent files."""
+    paths = plan.paths
+    seen = set()
     for source in _markdown(plan, paths.folder / "agents"):
         with plan.trying(source):
             if source.stem in seen:
@@ -147,18 +168,22 @@ def subagents(plan: ImportPlan) -> None:
             text = tomlkit.dumps(table | {"developer_instructions": body.strip()})
             file = NewFile(paths.target / "agents" / f"{source.stem}.toml", text.encode())
             if plan.is_new(file):
-                plan.steps.append(Step([table["name"]], [file], None, _unused(fields, used)))
+                plan.steps.append(Step([table["name"]], [file], left_out=_unused(fields, used)))
 
 
 def memory(plan: ImportPlan) -> None:
+    """Plan to copy each project's memory files to where Codex keeps imported ones."""
     paths = plan.paths
     resources = paths.target / "memories_v2/extensions/external_agent_import/resources"
     for project in [] if paths.cwd or paths.is_cursor else paths.entries(paths.folder / "projects"):
-        top, target, files = project / "memory", resources / project.name, []
+        top = project / "memory"
+        target = resources / project.name
+        files = []
         with plan.trying(top):
             for source in paths.walk(top, plan.leave_out):
                 with plan.trying(source):
-                    if plan.is_new(file := NewFile(target / source.relative_to(top), source)):
+                    file = NewFile(target / source.relative_to(top), source)
+                    if plan.is_new(file):
                         files.append(file)
             if files:
                 scope = json.dumps({"cwd": project_cwd(paths, project)}).encode()
@@ -174,6 +199,7 @@ def _markdown(plan: ImportPlan, top: Path) -> list[Path]:
 
 
 def _fields(content: bytes) -> tuple[dict[str, Any], str]:
+    """A document's front matter, with its keys in lower case, and its body."""
     fields, body = parse_document(content)
     return {key.lower(): value for key, value in (fields or {}).items()}, body
 
@@ -191,7 +217,7 @@ def _unused(fields: dict[str, Any], used: Collection[str]) -> list[str]:
 
 
 def _policy(fields: dict[str, Any], folder: Path) -> list[NewFile]:
-    """What only the user could call on there, the model must not start by itself here."""
+    """The file that keeps the model from starting a skill which only the user could call on."""
     if _prose(fields.get(_ONLY_ON_REQUEST)).lower() != "true":
         return []
     return [NewFile(folder / EXTRAS, b"policy:\n  allow_implicit_invocation: false\n")]

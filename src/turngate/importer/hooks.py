@@ -21,18 +21,25 @@ _CHANGES_WHEN_IT_RUNS = ("async", "asyncRewake", "if", "once", "args")
 
 
 class _Group(msgspec.Struct):
+    """The hooks of one event that share a matcher."""
+
     hooks: list[Json]
     matcher: str | None = None
 
 
 class _Handler(msgspec.Struct, rename="camel", omit_defaults=True):
+    """The keys of a command hook that carry over."""
+
     command: str
     timeout: int | None = None
     status_message: str | None = None
 
 
 def hooks(plan: ImportPlan) -> None:
-    paths, events, left_out = plan.paths, dict[str, list[Json]](), list[str]()
+    """Plan to write hooks.json, and to copy the scripts that its hooks run."""
+    paths = plan.paths
+    events = dict[str, list[Json]]()
+    left_out = list[str]()
     scripts, moved = _scripts(plan)
     for event, matcher, handlers in _groups(plan):
         kept = []
@@ -48,7 +55,9 @@ def hooks(plan: ImportPlan) -> None:
     file = NewFile(paths.target / "hooks.json", content.encode())
     with plan.trying(f"the hooks of {paths.folder}"):
         if events and plan.is_new(file):
-            plan.steps.append(Step([*events], [*scripts, file], None, left_out, _sources(paths)))
+            plan.steps.append(
+                Step([*events], [*scripts, file], left_out=left_out, sources=_sources(paths))
+            )
 
 
 def _sources(paths: ImportPaths) -> list[Path]:
@@ -58,7 +67,9 @@ def _sources(paths: ImportPaths) -> list[Path]:
 
 
 def _groups(plan: ImportPlan) -> Iterator[tuple[str, str | None, list[Json]]]:
-    paths, tables = plan.paths, plan.paths.settings
+    """The event, the matcher and the handlers of each group of the other agent's hooks."""
+    paths = plan.paths
+    tables = plan.paths.settings
     if paths.is_cursor:
         tables = []
         with plan.trying(paths.folder / "hooks.json"):
@@ -99,8 +110,10 @@ def _converted(paths: ImportPaths, handler: Json, moved: bool) -> Json:
 
 def _scripts(plan: ImportPlan) -> tuple[list[NewFile], bool]:
     """The scripts to copy, and whether that is all of them. If not, hooks keep the originals."""
-    paths, problems = plan.paths, len(plan.omissions)
-    top, files = paths.folder / "hooks", []
+    paths = plan.paths
+    problems = len(plan.omissions)
+    top = paths.folder / "hooks"
+    files = []
     with plan.trying(top):
         for source in paths.walk(top, plan.leave_out):
             file = NewFile(paths.target / "hooks" / source.relative_to(top), source)
@@ -110,8 +123,9 @@ def _scripts(plan: ImportPlan) -> tuple[list[NewFile], bool]:
 
 
 def _repointed(paths: ImportPaths, command: str, moved: bool) -> str:
-    """With each path into the folder of scripts leading to where they are now."""
-    start, old = r"""(?<![^\s"'=;&|(])""", re.escape(f"{paths.folder.name}/hooks/")
+    """The command, with each path into the folder of scripts leading to where they are now."""
+    start = r"""(?<![^\s"'=;&|(])"""
+    old = re.escape(f"{paths.folder.name}/hooks/")
     if paths.cwd:
         root = rf'(?:\.|"?\$\{{?(?:CLAUDE|CURSOR)_PROJECT_DIR\}}?"?|{re.escape(paths.cwd)})/'
         return (

@@ -26,8 +26,11 @@ MAX_FOLDER_ENTRIES = 5000
 
 
 class ImportPaths:
+    """The source and the target of an import, in the repository around `cwd` or in the home."""
+
     def __init__(self, home: Home, source: str | None, cwd: str | None) -> None:
-        self.home, self.is_cursor = home, (source or "").lower() == "cursor"
+        self.home = home
+        self.is_cursor = (source or "").lower() == "cursor"
         self.root = _repository(cwd, home) if cwd else home.user
         self.cwd = str(self.root) if cwd else None
         self.folder = self.root / (".cursor" if self.is_cursor else ".claude")
@@ -41,14 +44,14 @@ class ImportPaths:
 
     @property
     def settings_files(self) -> list[Path]:
-        """Weakest first."""
+        """The other agent's files of settings, weakest first."""
         if self.is_cursor:
             return [self.folder / ("cli.json" if self.cwd else "cli-config.json")]
         return [self.folder / "settings.json", self.folder / "settings.local.json"]
 
     @cached_property
     def private_settings(self) -> Json:
-        """Those of a repository that are not shared through it."""
+        """The settings of a repository that are not shared through it."""
         with contextlib.suppress(OSError, ValueError):
             if self.cwd and not self.is_cursor:
                 return self.read_json(self.settings_files[-1])
@@ -56,7 +59,7 @@ class ImportPaths:
 
     @cached_property
     def settings(self) -> list[Json]:
-        """Of the files that can be read. The CONFIG item reports the others."""
+        """The tables of the settings files that can be read. The CONFIG item reports the others."""
         tables = []
         for path in self.settings_files:
             try:
@@ -71,11 +74,12 @@ class ImportPaths:
         return merged(*(TomlDocument(path, read_config(path)).table for path in paths))
 
     def readable(self, path: Path) -> Path:
-        """The real path, if it is one to read."""
+        """The real path of a source. Raises if a link leads out of the other agent's files."""
         beside = not self.cwd and path.parent == self.root
         return _within(path, self.root if self.cwd or beside else self.folder)
 
     def writable(self, path: Path) -> Path:
+        """The real path of a target. Raises if a link leads to where no import may write."""
         own = self.skills if path.is_relative_to(self.skills) else self.target
         real = _within(path, self.root if self.cwd else own)
         for source in (self.root / ".claude", self.root / ".cursor"):
@@ -86,7 +90,7 @@ class ImportPaths:
         return real
 
     def read(self, path: Path) -> bytes:
-        """Empty if there is no such file."""
+        """The content of a source, which is empty if there is no such file."""
         if not os.path.lexists(path):
             return b""
         return read_file(str(self.readable(path)), MAX_FILE_BYTES)
@@ -106,7 +110,8 @@ class ImportPaths:
                 return
             path, above = pending.pop()
             try:
-                if (real := self.readable(path)).is_file():
+                real = self.readable(path)
+                if real.is_file():
                     yield path
                 elif real in above:
                     raise ValueError("a link to a folder that holds it")
@@ -119,13 +124,16 @@ class ImportPaths:
 
 
 def parse_json(content: bytes) -> Json:
+    """The object in a JSON text. An error says what to mend, and on which line."""
     try:
         value = json.loads(content) if content.strip() else {}
         msgspec.json.encode(value)  # refuses half a surrogate pair, which no reply could carry
     except json.JSONDecodeError as error:
-        before, rest = error.doc[: error.pos + 1], error.doc[error.pos + 1 :].lstrip()
+        before = error.doc[: error.pos + 1]
+        rest = error.doc[error.pos + 1 :].lstrip()
         if before.endswith(("}", "]")):
-            before, rest = before[:-1].rstrip(), before[-1]
+            rest = before[-1]
+            before = before[:-1].rstrip()
         if before.endswith(",") and rest.startswith(("}", "]")):
             line = before.count("\n") + 1
             raise ValueError(f"line {line} has a trailing comma; remove it") from None
@@ -138,7 +146,8 @@ def parse_json(content: bytes) -> Json:
 
 
 def _within(path: Path, folder: Path) -> Path:
-    if not (real := Path(os.path.realpath(path))).is_relative_to(os.path.realpath(folder)):
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(os.path.realpath(folder)):
         raise ValueError(f"{path} leads outside {folder}; copy what it links to by hand")
     if encodable(real) != str(real) or encodable(path) != str(path):
         raise ValueError("its name is not UTF-8; rename it")

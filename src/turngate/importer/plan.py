@@ -1,5 +1,7 @@
-"""What importing one type of item would do now. Detection shows a plan, and an import makes it
-afresh and carries it out, so no path that a client sends is ever followed.
+"""Plans: what importing one type of item would do now.
+
+Detection shows a plan. An import makes it afresh and carries it out, so no path that a client sends
+is ever followed.
 """
 
 import contextlib
@@ -20,21 +22,27 @@ Reported = Collection[tuple[str | None, str]]
 
 
 class NewFile(NamedTuple):
+    """A file that an import creates, with its content or the file to copy."""
+
     path: Path
     content: bytes | Path
     """A path is copied, with its permissions."""
 
 
 class Market(NamedTuple):
+    """The marketplace that a plugin is to be installed from."""
+
     name: str
     source: str | None
-    """None if it has been added already."""
+    """Where to add it from, or None if it has been added already."""
     ref: str | None = None
     is_remote: bool = True
     """Whether installing the plugin may take a download."""
 
 
 class Step(NamedTuple):
+    """One thing to import, which succeeds or fails as a whole."""
+
     names: Sequence[str]
     """What a client chooses it by, and what the results call it."""
     work: list[NewFile] | Json | Market
@@ -46,13 +54,18 @@ class Step(NamedTuple):
 
 
 class SkippedEntry(NamedTuple):
+    """Something that an import leaves out, with the message that says why."""
+
     source: str
     message: str
 
 
 class ImportPlan:
+    """The steps and the omissions for one type of item. `chosen` holds the names to import."""
+
     def __init__(self, paths: ImportPaths, chosen: Collection[str] | None = None) -> None:
-        self.paths, self.chosen = paths, chosen
+        self.paths = paths
+        self.chosen = chosen
         self.steps: list[Step] = []
         self.omissions: list[SkippedEntry] = []
 
@@ -61,14 +74,17 @@ class ImportPlan:
 
     @contextlib.contextmanager
     def trying(self, source: object) -> Iterator[None]:
-        """What goes wrong in the block leaves out this one thing."""
+        """Leave out `source`, and go on, if the block fails."""
         try:
             yield
         except (OSError, ValueError) as error:
             self.leave_out(source, error)
 
     def is_new(self, file: NewFile) -> bool:
-        """False if it is there already. Raises if something else is, or it may not be written."""
+        """Whether a file is still to be created.
+
+        Raises if another file is in its place, or if it may not be written.
+        """
         content = file.content
         if not occupied(file.path):
             self.paths.writable(file.path)
@@ -88,13 +104,15 @@ class ImportPlan:
 
 
 def occupied(path: Path) -> bool:
+    """Whether something other than an empty file is at `path`."""
     return os.path.exists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0)
 
 
 def create_files(paths: ImportPaths, files: list[NewFile]) -> None:
-    """Each file appears whole, so an import that was cut off goes on where it stopped."""
+    """Create each file whole, so that an import that was cut off can go on where it stopped."""
     for path, content in files:
-        if occupied(real := paths.writable(path)):
+        real = paths.writable(path)
+        if occupied(real):
             continue
         real.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, bytes):

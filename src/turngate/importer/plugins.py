@@ -21,6 +21,8 @@ _OFFICIAL = {
 
 
 class _Source(msgspec.Struct):
+    """Where the other agent says that a marketplace comes from."""
+
     source: str = ""
     repo: str = ""
     url: str = ""
@@ -29,6 +31,7 @@ class _Source(msgspec.Struct):
 
 
 def plugins(plan: ImportPlan) -> None:
+    """Plan to install each plugin that is on in the other agent."""
     paths = plan.paths
     wanted = _of_cursor(plan) if paths.is_cursor else _of_claude(plan)
     configured = paths.at_home.configured() if wanted else {}
@@ -49,7 +52,9 @@ def plugins(plan: ImportPlan) -> None:
                     " from; if you trust the project, run `turngate trust` and import again"
                 )
             else:
-                plan.steps.append(Step([plugin_id], _market(paths, market, known, name)))
+                plan.steps.append(
+                    Step([plugin_id], _market(paths, market, known=known, plugin=name))
+                )
 
 
 def _named_by_project(paths: ImportPaths, market: str) -> bool:
@@ -64,11 +69,14 @@ def _is_trusted(paths: ImportPaths, configured: Json) -> bool:
 
 def _of_claude(plan: ImportPlan) -> dict[str, object]:
     """What is known of each plugin's marketplace, by the plugin's id."""
-    paths, home, known = plan.paths, plan.paths.at_home, dict[str, object](_OFFICIAL)
+    paths = plan.paths
+    home = plan.paths.at_home
+    known = dict[str, object](_OFFICIAL)
     enabled = msgspec.convert(merged(*paths.settings).get("enabledPlugins") or {}, Json)
     if not enabled:
         return {}
-    with plan.trying(path := home.folder / "plugins" / "known_marketplaces.json"):
+    path = home.folder / "plugins" / "known_marketplaces.json"
+    with plan.trying(path):
         known |= home.read_json(path)
     for table in (*home.settings, *paths.settings):
         known = merged(known, msgspec.convert(table.get("extraKnownMarketplaces") or {}, Json))
@@ -78,7 +86,8 @@ def _of_claude(plan: ImportPlan) -> dict[str, object]:
 
 
 def _of_cursor(plan: ImportPlan) -> dict[str, object]:
-    paths, wanted = plan.paths, dict[str, object]()
+    paths = plan.paths
+    wanted = dict[str, object]()
     top = paths.folder / "plugins"
     for cache in [] if paths.cwd else paths.entries(top / "cache"):
         with plan.trying(cache):
@@ -88,7 +97,7 @@ def _of_cursor(plan: ImportPlan) -> dict[str, object]:
     return wanted
 
 
-def _market(paths: ImportPaths, name: str, known: object, plugin: str) -> Market:
+def _market(paths: ImportPaths, name: str, *, known: object, plugin: str) -> Market:
     entry = msgspec.convert(known or {}, Json)
     nested = entry.get("source")
     source = msgspec.convert(nested if isinstance(nested, dict) else entry, _Source)
@@ -97,9 +106,10 @@ def _market(paths: ImportPaths, name: str, known: object, plugin: str) -> Market
     path = source.path if source.source in ("directory", "local") else entry.get("installLocation")
     if isinstance(path, str) and path.startswith("~/"):
         path = str(paths.home.user / path[2:])
-    if not path or not os.path.isdir(folder := paths.root / str(path)):
+    folder = paths.root / str(path)
+    if not path or not os.path.isdir(folder):
         raise ValueError(f"marketplace `{name}` is neither a folder nor a known git repository")
-    return Market(name, os.path.abspath(folder), None, _needs_download(folder, plugin))
+    return Market(name, os.path.abspath(folder), is_remote=_needs_download(folder, plugin))
 
 
 def _needs_download(folder: Path, plugin: str) -> bool:

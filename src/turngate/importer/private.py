@@ -16,30 +16,33 @@ _IGNORED = ("--others", "--ignored", "--exclude-standard")
 
 
 async def keep_from_git(paths: ImportPaths, step: Step, git: Git) -> str | None:
-    """If the step's source is private, have git ignore its file. Gives the reason if it cannot."""
+    """Have git ignore a step's file if its source is private. Returns the reason if it cannot."""
     if not (paths.cwd and step.sources):
         return None
     in_git = await asyncio.to_thread(is_repository, paths.root)
     if not any(each.name in _NEVER_SHARED for each in step.sources) and not (
-        in_git and await _lists(git, paths.root, step.sources, *_IGNORED)
+        in_git and await _lists(git, paths.root, step.sources, kinds=_IGNORED)
     ):
         return None
     path = step.work[-1].path if isinstance(step.work, list) else paths.config
     real = await asyncio.to_thread(paths.writable, path)
-    if in_git and await _lists(git, paths.root, [real], "--cached"):
+    if in_git and await _lists(git, paths.root, [real], kinds=["--cached"]):
         return f"it is private, and git tracks {path}; add it in {paths.home.root} by hand"
     await asyncio.to_thread(_ignore, real)
     return None
 
 
-async def _lists(git: Git, folder: Path, files: Sequence[Path], *kinds: str) -> bool:
+async def _lists(git: Git, folder: Path, files: Sequence[Path], *, kinds: Sequence[str]) -> bool:
     """Whether `git ls-files` names any of these files."""
     words = "--literal-pathspecs", "ls-files", *kinds, "--", *map(str, files)
     return bool(await git.run(folder, *words))
 
 
 def _ignore(path: Path) -> None:
-    """The last line of the nearest .gitignore wins. Git reads none that is a link."""
+    """Add a file to the .gitignore beside it, unless the deciding line there already ignores it.
+
+    Git reads no .gitignore that is a link, so none is followed.
+    """
     rule = b"/" + re.sub(rb"[^\w.]", b"?", os.fsencode(path.name))
     path.parent.mkdir(exist_ok=True)
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK

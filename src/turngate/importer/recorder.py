@@ -25,27 +25,34 @@ CONTEXT_BYTES = 4 << 20
 """The model keeps at least this much of the end, and at most twice that: more than any window."""
 BYTES_PER_TOKEN = 4
 NO_RESULT = "The imported history holds no result for this call."
-_AWAITED_CALLS, _AWAITED_CHARS = 256, 4 << 20
+_AWAITED_CALLS = 256
+_AWAITED_CHARS = 4 << 20
 _DESCRIBED_CHARS = 4000
 
 
 class ChatEvent(msgspec.Struct):
+    """Something that happened in another agent's conversation, and when."""
+
     at_ms: int
 
 
 class Prompt(ChatEvent):
-    """Starts a turn."""
+    """What the user said, which starts a turn."""
 
     text: str
 
 
 class Answer(ChatEvent):
+    """What the model said to the user."""
+
     text: str
 
 
 class ChatCall(ChatEvent):
+    """The model's call of a tool, with its arguments as JSON text."""
+
     id: str | None
-    """What its result names. None: no result will come."""
+    """The id that its result will name, or None if no result will come."""
     name: str
     arguments: str
     command: str | None = None
@@ -53,28 +60,34 @@ class ChatCall(ChatEvent):
 
 
 class ChatResult(ChatEvent):
+    """The output of the call that has this `id`."""
+
     id: str
     text: str
     failed: bool
 
 
 class Summary(ChatEvent):
-    """From here on the model sees this in place of all that came before."""
+    """A compaction: from here on the model sees this text in place of all that came before."""
 
     text: str
 
 
 class Interruption(ChatEvent):
-    pass
+    """The user's stop of the current turn."""
 
 
 class _Awaited(msgspec.Struct):
+    """A call that has no result yet, and the item that shows it."""
+
     call: ChatCall
     seq: int
     item_id: str
 
 
 class State(msgspec.Struct):
+    """What a recorder must remember to go on with a conversation later."""
+
     turn: TurnRecord | None = None
     awaited: dict[str, _Awaited] = msgspec.field(default_factory=dict)
     context_bytes: int = 0
@@ -83,14 +96,25 @@ class State(msgspec.Struct):
     """Where the model's history is to start once it has grown too long."""
     bytes_since_mark: int = 0
 
+    def start_context(self) -> None:
+        """Count the model's history from here, as after a compaction."""
+        self.context_bytes = 0
+        self.mark = 0
+        self.bytes_since_mark = 0
+
 
 def actions_of(script: str, cwd: str) -> list[CommandAction]:
+    """What a script does, for display. A very long one is not looked into."""
     return describe(script, Path(cwd)) if len(script) < _DESCRIBED_CHARS else []
 
 
 class Recorder:
+    """Makes a thread's turns, items and model history out of chat events."""
+
     def __init__(self, cwd: str, next_seq: Callable[[], int], state: State) -> None:
-        self.state, self._cwd, self._next_seq = state, cwd, next_seq
+        self.state = state
+        self._cwd = cwd
+        self._next_seq = next_seq
         self.shortened = False
         """Whether the model's history lost its start."""
         self.stray_results = 0
@@ -98,16 +122,20 @@ class Recorder:
 
     def take(self) -> list[HistoryRecord]:
         """The records made since the last call."""
-        records, self._records = self._records, {}
+        records = self._records
+        self._records = {}
         return list(records.values())
 
     def add(self, event: ChatEvent) -> None:
-        state, at = self.state, event.at_ms
+        state = self.state
+        at = event.at_ms
         if isinstance(event, ChatResult) and event.id not in state.awaited:
             self.stray_results += 1
             return
         if isinstance(event, Prompt) or not state.turn:
-            state.turn = TurnRecord(self._next_seq(), new_id(), "completed", at, at)
+            state.turn = TurnRecord(
+                self._next_seq(), new_id(), "completed", started_ms=at, completed_ms=at
+            )
             state.awaited.clear()
         state.turn = replace(state.turn, completed_ms=max(at, state.turn.completed_ms or at))
         match event:
@@ -123,7 +151,7 @@ class Recorder:
                 self._close(state.awaited.pop(event.id), event)
             case Summary(_, text):
                 self._keep(ContextRecord(self._show(items.ContextCompaction(new_id()), at), None))
-                state.context_bytes = state.mark = state.bytes_since_mark = 0
+                state.start_context()
                 self._remember(Message("user", [Text(text)], topic="summary"))
             case Interruption():
                 state.turn.status = "interrupted"
@@ -131,8 +159,9 @@ class Recorder:
 
     def _call(self, call: ChatCall) -> None:
         # Ids of our own, since a provider refuses one that comes twice.
-        item_id, awaited = f"call_{new_id().replace('-', '')}", self.state.awaited
-        seq = self._show(self._call_item(item_id, call, NO_RESULT, True), call.at_ms)
+        item_id = f"call_{new_id().replace('-', '')}"
+        awaited = self.state.awaited
+        seq = self._show(self._call_item(item_id, call, output=NO_RESULT, failed=True), call.at_ms)
         self._remember(ToolCall(item_id, call.name, call.arguments))
         if call.id is None:
             self._remember(ToolOutput(item_id, [Text(NO_RESULT)]))
@@ -147,37 +176,57 @@ class Recorder:
         self, awaited: _Awaited, result: ChatResult, parts: list[Part] | None = None
     ) -> None:
         assert self.state.turn
-        item = self._call_item(awaited.item_id, awaited.call, result.text, result.failed)
-        times = awaited.call.at_ms, max(awaited.call.at_ms, result.at_ms)
-        self._keep(item_record(awaited.seq, self.state.turn.id, item, *times))
+        item = self._call_item(
+            awaited.item_id, awaited.call, output=result.text, failed=result.failed
+        )
+        started = awaited.call.at_ms
+        ended = max(started, result.at_ms)
+        self._keep(item_record(awaited.seq, self.state.turn.id, item, started=started, ended=ended))
         self._remember(ToolOutput(awaited.item_id, parts or [Text(result.text)], result.failed))
 
-    def _call_item(self, item_id: str, call: ChatCall, output: str, failed: bool) -> items.Item:
+    def _call_item(self, item_id: str, call: ChatCall, *, output: str, failed: bool) -> items.Item:
         status: items.Outcome = "failed" if failed else "completed"
         if (script := call.command) is not None:
             actions = actions_of(script, self._cwd)
             return items.CommandExecution(
-                item_id, script, self._cwd, actions, aggregated_output=output, status=status
+                item_id,
+                command=script,
+                cwd=self._cwd,
+                command_actions=actions,
+                aggregated_output=output,
+                status=status,
             )
         arguments = parse_arguments(call.arguments)
         shown = call.arguments if arguments is None else arguments
         return items.DynamicToolCall(
-            item_id, call.name, None, shown, [TextContent(output)], not failed, status=status
+            item_id,
+            tool=call.name,
+            namespace=None,
+            arguments=shown,
+            content_items=[TextContent(output)],
+            success=not failed,
+            status=status,
         )
 
     def _show(self, item: items.Item, at: int) -> int:
-        state, seq = self.state, self._next_seq()
+        """Record an item for clients, and return its number."""
+        state = self.state
+        seq = self._next_seq()
         assert state.turn
-        self._keep(item_record(seq, state.turn.id, item, at, at))
+        self._keep(item_record(seq, state.turn.id, item, started=at, ended=at))
         if state.bytes_since_mark > CONTEXT_BYTES:
             if state.mark:  # an item's number is free among the context records
                 self._keep(ContextRecord(state.mark, None))
-                state.context_bytes, self.shortened = state.bytes_since_mark, True
-            state.mark, state.bytes_since_mark = seq, 0
+                state.context_bytes = state.bytes_since_mark
+                self.shortened = True
+            state.mark = seq
+            state.bytes_since_mark = 0
         return seq
 
     def _remember(self, entry: Entry) -> None:
-        self._keep(ContextRecord(self._next_seq(), body := encode(entry)))
+        """Add an entry to the model's history."""
+        body = encode(entry)
+        self._keep(ContextRecord(self._next_seq(), body))
         self.state.context_bytes += len(body)
         self.state.bytes_since_mark += len(body)
 

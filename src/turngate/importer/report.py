@@ -25,12 +25,15 @@ def failure(kind: ItemType, stage: str, problem: object, **details: str | None) 
 
 
 def item_failure(kind: ItemType, error: Exception, cwd: str | None, source: str | None) -> Failure:
+    """The failure for an item's error, with the stage and the type that Codex gives it."""
     log_if_unexpected(error)
-    stage, error_type = "import_request_failed", "external_agent_config_import_error"
+    stage = "import_request_failed"
+    error_type = "external_agent_config_import_error"
     if isinstance(error, ConfigError):
         error_type = "invalid_existing_config"
     elif kind == "PLUGINS" and isinstance(error, RpcError):
-        stage, error_type = "plugin_import", re.sub("(?=[A-Z])", "_", error.reason).lower()
+        stage = "plugin_import"
+        error_type = re.sub("(?=[A-Z])", "_", error.reason).lower()
     elif kind == "MEMORY":
         stage = "memory_import"
     return failure(kind, stage, error, cwd=cwd, source=source, error_type=error_type)
@@ -54,20 +57,30 @@ def by_type(outcomes: Sequence[Outcome], kinds: Container[ItemType]) -> list[Typ
 def history_of(import_id: str, provider_id: str | None, results: list[TypeResult]) -> History:
     successes = [each for result in results for each in result.successes]
     failures = [each for result in results for each in result.failures]
-    return History(import_id, provider_id, now_ms(), successes, failures)
+    return History(
+        import_id=import_id,
+        provider_id=provider_id,
+        completed_at_ms=now_ms(),
+        successes=successes,
+        failures=failures,
+    )
 
 
 class ImportReport:
+    """The outcomes of an import so far, which it keeps in the store's history."""
+
     def __init__(
         self, import_id: str, provider_id: str | None, kinds: list[ItemType], store: Imports
     ) -> None:
-        self._id, self._provider_id, self._store = import_id, provider_id, store
+        self._id = import_id
+        self._provider_id = provider_id
+        self._store = store
         self.outcomes: list[Outcome] = []
         self.unfinished = Counter(kinds)
         """How much work is still to end, by its type."""
 
     def results(self) -> list[TypeResult]:
-        """As they stand if the import ends now."""
+        """The results as they would stand if the import ended now."""
         message = "the server stopped during this import; run it again to finish it"
         cut = [
             failure(kind, "import_interrupted", message, error_type="interrupted")

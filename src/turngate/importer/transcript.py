@@ -25,7 +25,8 @@ from turngate.threads.open_item import KEPT_OUTPUT_CHARS
 MAX_LINE_BYTES = 16 << 20
 TOO_LONG = f"lines over {MAX_LINE_BYTES >> 20} MiB"
 UNREADABLE = "lines that are cut off or are no chat record in UTF-8 JSON"
-_BATCH_BYTES, _BATCH_LINES = 256 << 10, 200
+_BATCH_BYTES = 256 << 10
+_BATCH_LINES = 200
 _PREVIEW_CHARS = 1000
 _SHELLS = ("Bash", "Shell")
 # JavaScript writes half of a surrogate pair where it cut a text, which strict JSON refuses.
@@ -34,6 +35,8 @@ _LOCAL_OUTPUT = ("<local-command-stdout>", "<local-command-stderr>", "<local-com
 
 
 class _Block(msgspec.Struct):
+    """One part of a message: text, a tool's call or a tool's result."""
+
     type: str = "untyped"
     text: str = ""
     id: str | None = None
@@ -45,10 +48,14 @@ class _Block(msgspec.Struct):
 
 
 class _Message(msgspec.Struct):
+    """The message of a line, as plain text or as blocks."""
+
     content: str | list[_Block] | None = None
 
 
 class _Line(msgspec.Struct, rename="camel"):
+    """The fields that we read of one line, in either agent's form."""
+
     type: str | None = None
     role: str | None = None
     cwd: str | None = None
@@ -86,24 +93,30 @@ class Position(msgspec.Struct):
 
 
 class ChatFile:
+    """Reads chat events from `position` on, moves it along, and counts what it leaves out."""
+
     def __init__(self, path: str, position: Position) -> None:
-        self._path, self.position = path, position
+        self._path = path
+        self.position = position
         self.left_out: Counter[str] = Counter()
         self.first_lost_line: int | None = None
         self.at_end = False
         self.stamp = ""
-        """Of the file as it was before the latest batch."""
+        """The stamp of the file as it was before the latest batch."""
         self._modified_ms = 0
 
     def read(self) -> list[ChatEvent]:
         """The next batch. Raises `ValueError` if what was read before has changed."""
-        position, events = self.position, []
+        position = self.position
+        events = []
         with open(self._path, "rb") as file:
             status = os.fstat(file.fileno())
-            self.stamp, self._modified_ms = stamp_of(status), status.st_mtime_ns // 1_000_000
+            self.stamp = stamp_of(status)
+            self._modified_ms = status.st_mtime_ns // 1_000_000
             if position.seal not in ("", _seal(file, position.offset)):
                 raise ValueError("it was rewritten since its import; delete its thread and retry")
-            file.seek(start := position.offset)
+            start = position.offset
+            file.seek(start)
             for _ in range(_BATCH_LINES):
                 events += self._read_line(file)
                 if self.at_end or position.offset - start > _BATCH_BYTES:
@@ -112,7 +125,8 @@ class ChatFile:
         return events
 
     def _read_line(self, file: BinaryIO) -> list[ChatEvent]:
-        line, events = file.readline(MAX_LINE_BYTES + 1), []
+        line = file.readline(MAX_LINE_BYTES + 1)
+        events = []
         if len(line) > MAX_LINE_BYTES:
             self._lose_line(TOO_LONG)
             while line and not line.endswith(b"\n"):
@@ -125,7 +139,8 @@ class ChatFile:
                 if not line.endswith(b"\n"):  # its writer may still finish it
                     self.at_end = True
                     return []
-        self.at_end, self.position.offset = not line, file.tell()
+        self.at_end = not line
+        self.position.offset = file.tell()
         self.position.lines += line.endswith(b"\n")
         return events
 
@@ -134,7 +149,8 @@ class ChatFile:
         self.first_lost_line = self.first_lost_line or self.position.lines + 1
 
     def _events(self, line: _Line) -> list[ChatEvent]:
-        position, role = self.position, line.role or line.type
+        position = self.position
+        role = line.role or line.type
         if line.custom_title or line.ai_title:
             position.custom_title = line.custom_title or position.custom_title
             position.ai_title = line.ai_title or position.ai_title
@@ -148,7 +164,7 @@ class ChatFile:
             if not position.cwd and re.fullmatch(r"/[^\0]*", line.cwd or ""):
                 position.cwd = line.cwd
             content = line.message if isinstance(line.message, str) else line.message.content
-            return self._said(role == "user", content, self._time(line), line)
+            return self._said(line, content, by_user=role == "user")
         return []
 
     def _time(self, line: _Line) -> int:
@@ -160,22 +176,25 @@ class ChatFile:
         return self.position.last_ms or self._modified_ms
 
     def _said(
-        self, by_user: bool, content: str | list[_Block] | None, at: int, line: _Line
+        self, line: _Line, content: str | list[_Block] | None, by_user: bool
     ) -> list[ChatEvent]:
+        at = self._time(line)
         events: list[ChatEvent] = []
         words = []
         for block in _blocks(content):
             if block.type == "tool_use":
                 events.append(_call(block, at))
             elif block.type == "tool_result":
+                output = self._output(block)
                 events.append(
-                    ChatResult(at, block.tool_use_id, self._output(block), bool(block.is_error))
+                    ChatResult(at, block.tool_use_id, output, failed=bool(block.is_error))
                 )
             elif (text := self._text(block)).strip() and by_user:
                 words.append(text)
             elif text.strip():
                 events.append(Answer(at, text))
-        if not (text := "\n".join(words)):
+        text = "\n".join(words)
+        if not text:
             return events
         if line.is_compact_summary:
             events.append(Summary(at, text))
@@ -184,7 +203,8 @@ class ChatFile:
         elif text.startswith(_LOCAL_OUTPUT):
             self.left_out["outputs of the other agent's own slash commands"] += 1
         else:
-            events.append(Prompt(at, text := _as_typed(text)))
+            text = _as_typed(text)
+            events.append(Prompt(at, text))
             self.position.preview = self.position.preview or text.strip()[:_PREVIEW_CHARS]
         return events
 
@@ -214,6 +234,7 @@ def _seal(file: BinaryIO, offset: int) -> str:
 
 
 def _mended(line: bytes) -> bytes:
+    """The line without a BOM, and with U+FFFD for each half of a surrogate pair."""
     line = line.removeprefix(b"\xef\xbb\xbf")
     if b"\\ud" in line or b"\\uD" in line:
         return _ESCAPES.sub(lambda escape: escape[1] or rb"\ufffd", line)
@@ -228,7 +249,11 @@ def _call(block: _Block, at: int) -> ChatCall:
     arguments = bytes(block.input).decode()
     script = (parse_arguments(arguments) or {}).get("command") if block.name in _SHELLS else None
     return ChatCall(
-        at, block.id, block.name, arguments, script if isinstance(script, str) else None
+        at,
+        id=block.id,
+        name=block.name,
+        arguments=arguments,
+        command=script if isinstance(script, str) else None,
     )
 
 

@@ -25,6 +25,8 @@ NAME = re.compile(rf"rollout-[0-9T-]*?-({UUID})(?:_({UUID}))?\.jsonl")
 
 
 class RolloutLine(msgspec.Struct):
+    """One record of a rollout file, with its payload as Codex wrote it."""
+
     type: str
     payload: dict[str, Any]
     timestamp: datetime
@@ -35,11 +37,15 @@ class RolloutLine(msgspec.Struct):
 
 
 class _Name(msgspec.Struct):
+    """A line of `session_index.jsonl`, which gives a thread its name."""
+
     id: str
     thread_name: str
 
 
 class _Base(msgspec.Struct):
+    """The rollout that another builds on, and how much of it counts."""
+
     thread_id: str
     end_byte_offset: int = 0
 
@@ -51,7 +57,8 @@ class RolloutFiles:
     """One look at the home's rollouts."""
 
     def __init__(self, root: Path) -> None:
-        self.archive, self._root = root / "archived_sessions", root
+        self.archive = root / "archived_sessions"
+        self._root = root
         by_age = sorted(
             (found[2] or "", found[1], os.path.join(folder, name))
             for top in (root / "sessions", self.archive)
@@ -64,6 +71,7 @@ class RolloutFiles:
 
     @cached_property
     def names(self) -> dict[str, str]:
+        """The name of each thread that has one, by its id."""
         names = {}
         with contextlib.suppress(OSError):
             for raw in _raw_lines(str(self._root / "session_index.jsonl"), None):
@@ -77,14 +85,15 @@ class RolloutFiles:
         ends: dict[str, int | None] = {path: None}
         while (first := next(own_lines(path), None)) and first.payload.get("history_base"):
             base = msgspec.convert(first.payload["history_base"], _Base)
-            if not (path := self._by_own_id.get(base.thread_id, "")) or path in ends:
+            path = self._by_own_id.get(base.thread_id, "")
+            if not path or path in ends:
                 raise ValueError(f"it builds on the rollout of {base.thread_id}; restore that file")
             ends[path] = base.end_byte_offset
         return itertools.chain.from_iterable(itertools.starmap(own_lines, reversed(ends.items())))
 
 
 def own_lines(path: str, end: int | None = None) -> Iterator[RolloutLine]:
-    """A line that is torn, or in no form that we know, costs only itself."""
+    """The records of one file, up to byte `end`. A torn or unknown line costs only itself."""
     for raw in _raw_lines(path, end):
         # A writer that died in mid-line may have had its next record appended to the stump.
         for start in dict.fromkeys((0, max(0, raw.rfind(b'{"timestamp":"')))):

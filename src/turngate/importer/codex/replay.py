@@ -24,37 +24,42 @@ from turngate.threads.response_items import entry_of
 _CONTEXT = re.compile(r"\s*(<environment_context>|<user_instructions>|# AGENTS\.md instructions)")
 _FAILED = re.compile(r'(?:exited with code|Exit code:|"exit_code":) ?-?[1-9]')
 _SHELLS = ("exec_command", "shell", "shell_command", "local_shell")
-_BATCH_LINES, _BATCH_BYTES = 200, 1 << 20
+_BATCH_LINES = 200
+_BATCH_BYTES = 1 << 20
 _REMEMBERED_CALLS = 1000
 
 
 class Replay(Recorder):
+    """Makes a thread's records out of the lines of a rollout, a batch at a time."""
+
     def __init__(self, cwd: str, next_seq: Callable[[], int]) -> None:
         super().__init__(cwd, next_seq, State())
         self.settings: Json = {}
-        """Of the latest turn."""
+        """The settings of the latest turn."""
         self.usage = TokenUsage()
         self._changes: list[HistoryRecord | Erase] = []
         self._batch_bytes = 0
         self._turn_seqs: list[int] = []
         self._calls: dict[str, tuple[int, str, int]] = {}
-        """The item's number, turn and start. A command can end long after its call returned."""
+        """The number, turn and start of each call's item, which may end long after the call."""
         self._announced = False
         """Whether the current turn had an event of its own, and has not ended."""
         self._reviewing = False
         self._prompt_seq = 0
-        """Kept free for a turn whose prompt reached the model before any event told of it."""
+        """The number kept for a turn whose prompt reached the model before its first event."""
 
     def batch(self, lines: Iterator[RolloutLine]) -> list[HistoryRecord | Erase] | None:
-        """Blocks. What the next lines change, or None at the end."""
-        count = self._batch_bytes = 0
+        """What the next lines change, or None at the end. It blocks."""
+        count = 0
+        self._batch_bytes = 0
         while count < _BATCH_LINES and self._batch_bytes < _BATCH_BYTES:
             if (line := next(lines, None)) is None:
                 break
             count += 1
             with contextlib.suppress(*MALFORMED):
                 self._read(line)
-        made, self._changes = [*self._changes, *self.take()], []
+        made = [*self._changes, *self.take()]
+        self._changes = []
         return made if count else None
 
     def _read(self, line: RolloutLine) -> None:
@@ -81,18 +86,21 @@ class Replay(Recorder):
             case "thread_rolled_back" if gone := self._turn_seqs[-event["num_turns"] or END :]:
                 del self._turn_seqs[-len(gone) :]
                 self._changes += [*self.take(), Erase(gone[0], END)]
-                self.state.turn, self.state.mark, self._announced = None, 0, False
+                self.state.turn = None
+                self.state.mark = 0
+                self._announced = False
                 self._calls.clear()
             case "token_count" if info := event.get("info"):
-                total, last = _counts(info["total_token_usage"]), _counts(info["last_token_usage"])
+                total = _counts(info["total_token_usage"])
+                last = _counts(info["last_token_usage"])
                 window = msgspec.convert(info.get("model_context_window"), int | None)
                 self.usage = TokenUsage(total, last, window)
             case _:
                 item, call_id = item_of(event)
                 if item:
-                    self._client_item(item, str(call_id), event.get("turn_id"), at)
+                    self._client_item(item, at, call_id=str(call_id), turn_id=event.get("turn_id"))
 
-    def _client_item(self, item: items.Item, call_id: str, turn_id: str | None, at: int) -> None:
+    def _client_item(self, item: items.Item, at: int, *, call_id: str, turn_id: str | None) -> None:
         if isinstance(item, items.UserMessage):
             if self._reviewing:
                 return  # what Codex told its reviewer
@@ -105,16 +113,21 @@ class Replay(Recorder):
         elif isinstance(item, items.ExitedReviewMode):
             self._reviewing = False
         if call := self._calls.pop(call_id, None):  # Codex's item says more than the call does
-            self._keep(item_record(call[0], call[1], item, call[2], at))
+            seq, its_turn_id, started = call
+            self._keep(item_record(seq, its_turn_id, item, started=started, ended=at))
             if awaited := self.state.awaited.get(call_id):
                 awaited.seq = 0
         elif self.state.turn:
             self._show(item, at)
 
     def _begin(self, turn_id: object, status: TurnStatus, at: int) -> None:
-        seq, self._prompt_seq = self._prompt_seq or self._next_seq(), 0
-        self.state.turn = TurnRecord(seq, str(turn_id or new_id()), status, at, at)
-        self._announced, self._reviewing = status != "completed", False
+        seq = self._prompt_seq or self._next_seq()
+        self._prompt_seq = 0
+        self.state.turn = TurnRecord(
+            seq, str(turn_id or new_id()), status, started_ms=at, completed_ms=at
+        )
+        self._announced = status != "completed"
+        self._reviewing = False
         self._turn_seqs.append(seq)
         self.state.awaited.clear()
         self._keep(self.state.turn)
@@ -122,18 +135,27 @@ class Replay(Recorder):
     def _end(self, status: TurnStatus, at: int, error: TurnError | None) -> None:
         if self.state.turn:
             self._keep(replace(self.state.turn, status=status, completed_ms=at, error=error))
-        self._announced = self._reviewing = False
+        self._announced = False
+        self._reviewing = False
 
     def _model_item(self, entry: Entry, at: int) -> None:
         self._prompt_seq = 0
         if isinstance(entry, ToolCall) and (turn := self.state.turn):
-            self._call(ChatCall(at, entry.call_id, entry.name, entry.arguments, _script(entry)))
+            self._call(
+                ChatCall(
+                    at,
+                    id=entry.call_id,
+                    name=entry.name,
+                    arguments=entry.arguments,
+                    command=_script(entry),
+                )
+            )
             self._calls[entry.call_id] = self.state.awaited[entry.call_id].seq, turn.id, at
             if len(self._calls) > _REMEMBERED_CALLS:
                 del self._calls[next(iter(self._calls))]
         elif isinstance(entry, ToolOutput) and entry.call_id in self.state.awaited:
             text = text_of(entry.content)
-            result = ChatResult(at, entry.call_id, text, bool(_FAILED.search(text[:300])))
+            result = ChatResult(at, entry.call_id, text, failed=bool(_FAILED.search(text[:300])))
             self._close(self.state.awaited.pop(entry.call_id), result, entry.content)
         else:
             if isinstance(entry, Message) and entry.role == "user" and not self._announced:
@@ -161,7 +183,7 @@ class Replay(Recorder):
             return  # only the vendor can read that summary, so the model keeps what it sums up
         summary = {"type": "message", "role": "user", "content": payload["message"]}
         self._keep(ContextRecord(self._next_seq(), None))
-        self.state.context_bytes = self.state.mark = self.state.bytes_since_mark = 0
+        self.state.start_context()
         for raw in payload.get("replacement_history") or [summary]:
             with contextlib.suppress(msgspec.ValidationError):
                 self._remember_said(entry_of(raw))
@@ -174,4 +196,4 @@ def _script(call: ToolCall) -> str | None:
 
 
 def _counts(raw: Json) -> TokenCounts:
-    return TokenCounts(*(int(raw.get(name) or 0) for name in TokenCounts.__struct_fields__))
+    return TokenCounts(**{name: int(raw.get(name) or 0) for name in TokenCounts.__struct_fields__})

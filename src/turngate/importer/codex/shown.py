@@ -22,7 +22,7 @@ _KINDS: dict[str, changes.AddKind | changes.DeleteKind] = {
 
 
 def item_of(event: Json) -> tuple[items.Item | None, str | None]:
-    """With the id of the call that it belongs to."""
+    """The item that an event shows, if any, and the id of the call that it belongs to."""
     raw = event["item"] if event["type"] == "item_completed" else event
     return _item(raw), raw.get("call_id") or raw.get("id")
 
@@ -59,7 +59,7 @@ def _item(raw: Json) -> items.Item | None:
 
 
 class WebSearch(items.Item, tag="webSearch"):
-    """Only Codex's threads have one."""
+    """A search that the provider made. Only Codex's threads have such items."""
 
     query: str
 
@@ -87,12 +87,13 @@ def _path(uri: str) -> str:
 
 
 def _command(raw: Json) -> items.CommandExecution:
-    script, cwd = shlex.join(raw["command"]), _path(raw["cwd"])
+    script = shlex.join(raw["command"])
+    cwd = _path(raw["cwd"])
     return items.CommandExecution(
         new_id(),
-        script,
-        cwd,
-        actions_of(script, cwd),
+        command=script,
+        cwd=cwd,
+        command_actions=actions_of(script, cwd),
         source="userShell" if raw.get("source") == "user_shell" else "agent",
         aggregated_output=str(raw.get("aggregated_output") or ""),
         exit_code=msgspec.convert(raw.get("exit_code"), int | None),
@@ -110,16 +111,20 @@ def _file_change(raw: Json) -> items.FileChange:
 
 
 def _mcp_call(raw: Json) -> McpToolCall:
-    called, result, error = raw, raw.get("result"), (raw.get("error") or {}).get("message")
+    called = raw
+    result = raw.get("result")
+    error = (raw.get("error") or {}).get("message")
     if "invocation" in raw:
-        called, result, error = raw["invocation"], raw["result"].get("Ok"), raw["result"].get("Err")
+        called = raw["invocation"]
+        result = raw["result"].get("Ok")
+        error = raw["result"].get("Err")
     given = msgspec.convert(result, ToolCallResult | None)
     failed = not given or given.is_error or raw.get("status") == "failed"
     return McpToolCall(
         new_id(),
-        str(called["server"]),
-        str(called["tool"]),
-        called.get("arguments"),
+        server=str(called["server"]),
+        tool=str(called["tool"]),
+        arguments=called.get("arguments"),
         plugin_id=None,
         read_only_hint=None,
         result=given and ToolResult(given.content, given.structured_content),
