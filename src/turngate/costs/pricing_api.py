@@ -108,7 +108,9 @@ class PricingApi:
             if self.is_openai and account.fingerprint != self.account:
                 raise NoCredentialsError("The account has changed.")
         headers = {"content-type": "application/json"}
-        async with http.open(self._auth, _PATH, headers, body, REQUEST_SECONDS) as response:
+        async with http.open(
+            self._auth, _PATH, headers=headers, body=body, patience=REQUEST_SECONDS
+        ) as response:
             return await read_up_to(response, _MAX_REPLY_BYTES)
 
 

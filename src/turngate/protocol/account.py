@@ -1,4 +1,4 @@
-"""`account/*`."""
+"""Wire types of `account/*`."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ PLANS = {
 
 
 class GetAccountParams(Params):
-    """`refreshToken` is ignored: a key needs no refreshing, and tokens are their client's."""
+    """The params of `account/read`. `refreshToken` is ignored, since only clients renew tokens."""
 
 
 class ApiKeyAccount(Wire, tag="apiKey"):

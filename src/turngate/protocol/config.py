@@ -1,4 +1,4 @@
-"""Reading and writing configuration."""
+"""Wire types for reading and writing the configuration."""
 
 from typing import Any, ClassVar, Literal
 

@@ -1,4 +1,4 @@
-"""`turngate/cost/read`. Amounts are US dollars, as decimal strings."""
+"""Wire types of `turngate/cost/read`. Amounts are US dollars, as decimal strings."""
 
 from datetime import date
 from typing import Literal
@@ -24,7 +24,7 @@ class CostParams(Params):
 
 class Cost(Wire):
     usd: str | None
-    """None if the cost of any request in it is unknown."""
+    """The sum, or None if the cost of any request in it is unknown."""
     known_usd: str
     tokens: TokenCounts
     requests: int
@@ -37,9 +37,9 @@ class CostGroup(Wire):
     key: str
     cost: Cost
     name: str | None = None
-    """Of a thread."""
+    """The thread's name, if the group is a thread."""
     status: CostStatus | None = None
-    """Of a turn, like `reason`."""
+    """How far the price is settled, if the group is a turn. `reason` says why it is not."""
     reason: UnsettledReason | None = None
 
 

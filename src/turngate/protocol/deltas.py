@@ -24,8 +24,10 @@ class Deltas:
     __slots__ = ("fragments", "frames", "size", "stream")
 
     def __init__(self, stream: DeltaStream, fragments: Sequence[str]) -> None:
-        self.stream, self.fragments = stream, fragments
-        prefix, suffix = stream.prefix, _suffix()
+        self.stream = stream
+        self.fragments = fragments
+        prefix = stream.prefix
+        suffix = _suffix()
         self.frames = [prefix + encode(fragment) + suffix for fragment in fragments]
         self.size = sum(map(len, self.frames))
 

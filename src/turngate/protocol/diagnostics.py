@@ -1,4 +1,4 @@
-"""`server/diagnostics`."""
+"""Wire types of `server/diagnostics`."""
 
 from turngate.protocol.wire import Wire
 

@@ -9,13 +9,15 @@ OVERLOADED = -32001
 
 
 class RpcError(Exception):
-    """Raise it in a handler to answer with an error. Further keywords go into `data`."""
+    """An error reply, which a handler raises. Further keywords go into its `data`."""
 
     def __init__(
         self, message: str, /, reason: str, code: int = INVALID_REQUEST, **data: object
     ) -> None:
         super().__init__(message)
-        self.message, self.reason, self.code = message, reason, code
+        self.message = message
+        self.reason = reason
+        self.code = code
         self.data = {"reason": reason, **data}
 
 

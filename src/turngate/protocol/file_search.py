@@ -13,7 +13,7 @@ Roots = Annotated[
 
 
 class FuzzyFileSearchResult(msgspec.Struct):
-    """The protocol spells these fields in snake case."""
+    """One path that matches. The protocol spells its fields in snake case."""
 
     root: str
     path: str

@@ -1,4 +1,4 @@
-"""`initialize`, and notices that belong to no family."""
+"""Wire types of `initialize`, and notices that belong to no family."""
 
 from turngate.protocol.wire import Notification, Params, Wire
 
@@ -12,7 +12,7 @@ class Capabilities(Wire):
     experimental_api: bool | None = None
     opt_out_notification_methods: frozenset[str] | None = None
     turngate_relay_to: str | None = None
-    """From a node that speaks for a client: the id of the node that it means to reach."""
+    """The id of the node to reach, sent by another node that speaks for a client."""
 
 
 class InitializeParams(Params):

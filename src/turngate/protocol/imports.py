@@ -1,4 +1,4 @@
-"""Import from another agent."""
+"""Wire types for importing from another agent."""
 
 from typing import Literal
 
@@ -18,7 +18,7 @@ ItemType = Literal[
     "SESSIONS",
     "MEMORY",
 ]
-"""In the order of the results."""
+"""The kinds of things that can be imported, in the order of the results."""
 
 
 class Named(Wire):
@@ -51,7 +51,7 @@ class MigrationItem(Wire):
     item_type: ItemType
     description: str
     cwd: str | None = None
-    """Null or empty for the user's home."""
+    """The project's folder, or null or empty for the user's home."""
     details: Details | None = None
 
 
@@ -86,7 +86,7 @@ class Success(Wire):
     target: str | None = None
     title: str | None = None
     left_out: list[str] = field(default_factory=list)
-    """Our addition: the parts that did not come along, each with its reason."""
+    """The parts that did not come along, each with its reason. Codex has no such field."""
 
 
 class Failure(Wire):

@@ -1,4 +1,4 @@
-"""Reading threads and their history, a page at a time."""
+"""Wire types for reading threads and their history, a page at a time."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""`model/*`."""
+"""Wire types of `model/*`."""
 
 from turngate.protocol.wire import PageSize, Params, Wire
 

@@ -11,7 +11,7 @@ Reviewer = Literal["user", "auto_review", "guardian_subagent"]
 
 
 class ApprovalSwitches(msgspec.Struct):
-    """True: that kind of request is put to the reviewer. False: it is refused unasked."""
+    """For each kind of request, whether it is put to the reviewer or else refused unasked."""
 
     sandbox_approval: bool
     rules: bool
@@ -43,7 +43,7 @@ class DangerFullAccess(Wire, tag="dangerFullAccess"):
 
 
 class ExternalSandbox(Wire, tag="externalSandbox"):
-    """Something outside the server confines it, so commands run as they are."""
+    """The policy of a server that something else confines, so commands run as they are."""
 
     network_access: Literal["restricted", "enabled"] = "restricted"
 

@@ -73,7 +73,7 @@ class CommandExecOutputDelta(Notification):
 
 
 class ProcessSpawnParams(StartParams, kw_only=True):
-    """An absent limit is the default, and null is no limit."""
+    """The params of `process/spawn`. An absent limit is the default, and null is no limit."""
 
     process_handle: str
     cwd: AbsolutePath

@@ -17,7 +17,7 @@ class RuleAmendment(msgspec.Struct):
 
 
 class AmendingDecision(Wire):
-    """Any other amendment, such as one for a single host, reads as one with nothing to accept."""
+    """An approval that adds a rule. One of another kind, as for a host, accepts nothing."""
 
     accept_with_execpolicy_amendment: RuleAmendment | None = None
 

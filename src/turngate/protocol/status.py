@@ -1,4 +1,4 @@
-"""`turngate/status`. docs/status.md describes each field."""
+"""Wire types of `turngate/status`. docs/status.md describes each field."""
 
 from typing import Literal
 
@@ -59,7 +59,7 @@ class Worker(Wire):
     name: str
     state: Literal["sleeping", "working", "idle", "failed", "off"]
     detail: str | None = None
-    """Its last result, or why it is off."""
+    """The worker's last result, or why it is off."""
     next_run_ms: float | None = None
 
 
@@ -101,7 +101,7 @@ class ThreadState(Wire):
 
 
 class CostState(Wire):
-    """Of the turns that started in the last hour."""
+    """What the turns that started in the last hour have cost."""
 
     pending: int
     unsettled: dict[str, int]
@@ -134,7 +134,7 @@ class NodeState(Wire):
     id: str
     address: str | None
     lease_ms: float
-    """What is left of it, by the database's clock."""
+    """The time that its lease has left, by the database's clock."""
     leases: int
 
 
@@ -146,7 +146,7 @@ class Ownership(Wire):
 
 class ClusterState(Wire):
     node: str
-    """The one that answers."""
+    """The id of the node that answers."""
     nodes: list[NodeState]
     owners: list[Ownership]
 

@@ -12,7 +12,7 @@ PageSize = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Wire(msgspec.Struct, rename="camel"):
-    """Fields are camelCase on the wire, and unknown ones are ignored."""
+    """The base of all wire types. Fields are camelCase on the wire; unknown ones are ignored."""
 
 
 class Params(Wire):
@@ -38,6 +38,7 @@ def now_ms() -> int:
 
 def new_id() -> str:
     """A UUIDv7, which the standard library offers only from Python 3.14."""
-    stamp, noise = f"{now_ms():012x}", os.urandom(10).hex()
+    stamp = f"{now_ms():012x}"
+    noise = os.urandom(10).hex()
     variant = "89ab"[int(noise[3], 16) & 3]
     return f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-{variant}{noise[4:7]}-{noise[8:]}"

@@ -19,7 +19,7 @@ _LARGEST_BUDGET = 16_384
 
 
 def _is_adaptive(model: str) -> bool:
-    """From version 4.6 on, Claude takes an effort in place of a budget for thinking."""
+    """Whether a model takes an effort in place of a thinking budget, as Claude does from 4.6 on."""
     return "claude" in model and not _BEFORE_ADAPTIVE.search(model)
 
 
@@ -97,7 +97,8 @@ def _blocks(entry: Entry) -> list[object]:
         return [entry.opaque]
     call_id = replay.fitting_id(entry.call_id, _CALL_ID)
     if isinstance(entry, ToolCall):
-        name, arguments = replay.tool_name(entry), msgspec.Raw(replay.object_arguments(entry))
+        name = replay.tool_name(entry)
+        arguments = msgspec.Raw(replay.object_arguments(entry))
         return [{"type": "tool_use", "id": call_id, "name": name, "input": arguments}]
     parts = [part for part in entry.content if not isinstance(part, Text) or part.text.strip()]
     result: Json = {"type": "tool_result", "tool_use_id": call_id}

@@ -12,6 +12,8 @@ from turngate.providers.model import Completed, Usage
 
 
 class _Delta(msgspec.Struct, gc=False):
+    """A piece of a content block, or the reason why the message stopped."""
+
     text: str = ""
     thinking: str = ""
     signature: str = ""
@@ -20,6 +22,8 @@ class _Delta(msgspec.Struct, gc=False):
 
 
 class _Event(msgspec.Struct, gc=False):
+    """The members that we read of any of this API's events."""
+
     type: str = ""
     index: int = 0
     delta: _Delta | None = None
@@ -33,6 +37,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class AnthropicReader(reader.StreamReader):
+    """Reads a message that arrives as numbered blocks of text, thinking and tool use."""
+
     def __init__(self, origin: str, history: Sequence[Entry]) -> None:
         super().__init__(origin, history)
         self._completed = Completed(None, None)
@@ -59,7 +65,8 @@ class AnthropicReader(reader.StreamReader):
                 self.say(block.get("text", ""))
                 self.think(block.get("thinking", ""), "summary")
             case "content_block_stop" if event.index in self._blocks:
-                self._finish_block(*self._blocks.pop(event.index))
+                block, pieces = self._blocks.pop(event.index)
+                self._finish_block(block, pieces)
             case "message_start" if event.message:
                 self._completed.response_id = event.message.get("id")
                 self._usage = event.message.get("usage") or {}
@@ -98,18 +105,19 @@ class AnthropicReader(reader.StreamReader):
 
     def _release_call(self) -> None:
         if self._held:
-            (block, arguments), self._held = self._held, None
+            block, arguments = self._held
+            self._held = None
             self.finish_call(self.unique_id(block.get("id")), block["name"], arguments)
 
 
 def _usage(usage: Json) -> Usage:
-    """This API counts cached tokens beside the input, not in it."""
+    """The usage in our terms. This API counts cached tokens beside the input, not in it."""
     cached = reader.count(usage, "cache_read_input_tokens")
     written = reader.count(usage, "cache_creation_input_tokens")
     return Usage(
-        reader.count(usage, "input_tokens") + cached + written,
-        cached,
-        written,
-        reader.count(usage, "output_tokens"),
-        reader.count(usage, "output_tokens_details", "thinking_tokens"),
+        input_tokens=reader.count(usage, "input_tokens") + cached + written,
+        cached_input_tokens=cached,
+        cache_write_input_tokens=written,
+        output_tokens=reader.count(usage, "output_tokens"),
+        reasoning_output_tokens=reader.count(usage, "output_tokens_details", "thinking_tokens"),
     )

@@ -27,7 +27,7 @@ _MAX_TOKEN_BYTES = 64 << 10
 
 
 class ProviderAuth:
-    """One provider's. Nothing here can reach another provider's credential."""
+    """One provider's address and credential. It cannot reach another provider's."""
 
     def __init__(
         self,
@@ -38,25 +38,28 @@ class ProviderAuth:
         chatgpt_url: str | None = None,
     ) -> None:
         """Without `chatgpt_url`, ChatGPT tokens are of no use to this provider."""
-        self.provider, self.chatgpt_url = provider, chatgpt_url
+        self.provider = provider
+        self.chatgpt_url = chatgpt_url
         self.listing: Listing | None = None
         self.list_again_at = 0.0
         """When a turn may next set off a fetch of the missing listing."""
         self._tokens: ChatgptTokens | None = None
-        self._credentials, self._launcher, self._environ = credentials, launcher, environ
+        self._credentials = credentials
+        self._launcher = launcher
+        self._environ = environ
         self._minting = asyncio.Lock()
         self._minted: list[tuple[str, float]] = []  # one at most; copies share the list
 
     @property
     def uses_openai_key(self) -> bool:
-        """Only by the provider's own settings, whatever its name."""
+        """Whether the provider's own settings ask for the OpenAI login, whatever its name."""
         provider = self.provider
         has_own = provider.auth or provider.experimental_bearer_token
         wanted = provider.requires_openai_auth and provider.env_key in (None, "OPENAI_API_KEY")
         return wanted and not has_own
 
     async def token(self) -> str | None:
-        """None if the provider needs none. A ChatGPT token comes only through `routed`."""
+        """The key to send, or None if none is needed. Only `for_request` finds a ChatGPT token."""
         provider = self.provider
         if provider.auth:
             return await self._command_token(provider.auth)
@@ -77,7 +80,7 @@ class ProviderAuth:
         self._minted.clear()
 
     async def for_request(self) -> "ProviderAuth":
-        """For one request. A ChatGPT token and its address are fixed here, in one step."""
+        """A copy for one request, with a ChatGPT token and its address fixed in one step."""
         if not (self.chatgpt_url and self.uses_openai_key):
             return self
         try:
@@ -98,7 +101,7 @@ class ProviderAuth:
         return for_request
 
     async def renew(self) -> bool:
-        """After a 401 on what `routed` gave. True if another try would carry a new token."""
+        """Get a new token after a 401 on a copy from `for_request`. False if there is none."""
         if not self._tokens:
             return self.provider.auth is not None
         try:
@@ -108,14 +111,14 @@ class ProviderAuth:
         return True
 
     def for_listing(self, query: dict[str, str]) -> "ProviderAuth":
-        """One whose `base_url` is the whole address of the list of models."""
+        """A copy whose `base_url` is the whole address of the list of models."""
         url = urlsplit(self.provider.base_url)
         plain = url._replace(path=url.path.rstrip("/") + "/models").geturl()
         query = self.provider.query_params | query
         return self._with(base_url=self.provider.model_catalog_url or plain, query_params=query)
 
     async def identity(self) -> str:
-        """Stands for the settings and the credential, and outlasts a token's renewal."""
+        """A fingerprint of the settings and the credential, which outlasts a token's renewal."""
         for_request = await self.for_request()
         if for_request._tokens:
             who = f"{for_request._tokens.account.fingerprint} {self.chatgpt_url}"
@@ -142,7 +145,7 @@ class ProviderAuth:
         return headers | configured
 
     def secrets(self, token: str | None) -> list[str]:
-        """What an error must not repeat. Any header or query value can be a key."""
+        """The texts that an error must not repeat. Any header or query value can be a key."""
         values = [*self._configured_headers().values(), *self.provider.query_params.values()]
         return [*filter(None, [token]), *secret_words(values)]
 

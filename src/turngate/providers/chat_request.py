@@ -22,9 +22,9 @@ from turngate.providers.model import ModelRequest
 
 PATH = "/chat/completions"
 BRIDGE = "(Tool results received.)"
-"""Some templates refuse a user's message right after a tool's."""
+"""The assistant's words between a tool's message and a user's, which some templates demand."""
 IMAGES_OF = "Images from tool call "
-"""A tool's message holds only text, so its images follow in the user's, under this heading."""
+"""The heading of a tool's images. They go in the user's message, as a tool's holds only text."""
 _CALL_ID = r".{1,40}"
 
 
@@ -41,9 +41,11 @@ class Echo(msgspec.Struct, omit_defaults=True):
 
 def encode(request: ModelRequest, origin: str) -> bytes:
     notes, runs = replay.alternate(request.history, origin)
-    wire, render = ("chat", _messages)
+    wire = "chat"
+    render = _messages
     if "deepseek" in request.model.lower():
-        wire, render = ("deepseek", _deepseek_messages)
+        wire = "deepseek"
+        render = _deepseek_messages
     messages = [replay.encode_run(run, wire, render) for run in runs]
     if system := "\n\n".join(filter(None, [request.instructions, *notes])):
         messages.insert(0, msgspec.json.encode({"role": "system", "content": system}))
@@ -71,7 +73,8 @@ def _messages(run: list[Entry]) -> list[Json]:
         if isinstance(entry, Message):
             parts += replay.spoken(entry)
         elif isinstance(entry, ToolOutput):
-            call_id, text = replay.fitting_id(entry.call_id, _CALL_ID), text_of(entry.content)
+            call_id = replay.fitting_id(entry.call_id, _CALL_ID)
+            text = text_of(entry.content)
             messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
             if images := [part for part in entry.content if isinstance(part, Image)]:
                 parts += [Text(IMAGES_OF + call_id), *images]
@@ -85,7 +88,7 @@ def _messages(run: list[Entry]) -> list[Json]:
 
 
 def _deepseek_messages(run: list[Entry]) -> list[Json]:
-    """DeepSeek refuses a step without this field, even one in which it did not think."""
+    """The messages with `reasoning_content` in every step, which DeepSeek demands."""
     blank = {"reasoning_content": ""}
     return [blank | each if each["role"] == "assistant" else each for each in _messages(run)]
 

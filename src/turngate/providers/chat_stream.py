@@ -13,11 +13,15 @@ from turngate.providers.model import Completed, Usage
 
 
 class _Function(msgspec.Struct):
+    """A call's name, and a piece of its arguments as text or the whole as an object."""
+
     name: str | None = None
     arguments: Any = None
 
 
 class _CallDelta(msgspec.Struct):
+    """A piece of one tool call. Servers differ in which members identify the call."""
+
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
@@ -25,6 +29,8 @@ class _CallDelta(msgspec.Struct):
 
 
 class _Delta(msgspec.Struct, gc=False):
+    """What one chunk adds to the answer, under each name that servers use for it."""
+
     content: str | list[Json] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
@@ -34,12 +40,16 @@ class _Delta(msgspec.Struct, gc=False):
 
 
 class _Choice(msgspec.Struct, gc=False):
+    """One answer's share of a chunk. We ask for one answer only."""
+
     delta: _Delta | None = None
     finish_reason: str | None = None
     error: Any = None
 
 
 class _Chunk(msgspec.Struct, gc=False):
+    """One event of the stream. The usage comes in the last."""
+
     id: str | None = None
     choices: list[_Choice] | None = None
     usage: Json | None = None
@@ -47,6 +57,8 @@ class _Chunk(msgspec.Struct, gc=False):
 
 
 class _Call(msgspec.Struct):
+    """A tool call that is being put together from its pieces."""
+
     id: str | None = None
     name: str = ""
     fragments: list[str] = []
@@ -58,9 +70,12 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 
 
 class ChatReader(reader.StreamReader):
+    """Reads a completion. Its calls are given out at the end, since no event closes one."""
+
     def __init__(self, origin: str, history: Sequence[Entry]) -> None:
         super().__init__(origin, history)
-        self._completed, self._echo = Completed(None, None), Echo()
+        self._completed = Completed(None, None)
+        self._echo = Echo()
         self._finish_reason: str | None = None
         self._thinking = False
         self._calls: list[_Call] = []
@@ -137,15 +152,19 @@ class ChatReader(reader.StreamReader):
 
     def _finish_thinking(self, echo: Echo) -> None:
         self.finish_reasoning(echo)
-        self._thinking, self._echo.field = False, None
+        self._thinking = False
+        self._echo.field = None
 
     def _read_call(self, piece: _CallDelta) -> None:
         function = piece.function or _Function()
-        fragment, call = reader.as_text(function.arguments), self._slots.get(piece.index)
+        fragment = reader.as_text(function.arguments)
+        call = self._slots.get(piece.index)
         if call is None or (function.name and call.name and _is_another(call, piece.id, fragment)):
-            call = self._slots[piece.index] = _Call()
+            call = _Call()
+            self._slots[piece.index] = call
             self._calls.append(call)
-        call.id, call.name = call.id or piece.id, call.name or function.name or ""
+        call.id = call.id or piece.id
+        call.name = call.name or function.name or ""
         call.extra = piece.extra_content or call.extra
         self.count_kept(len(fragment) + len(function.name or ""))
         if fragment:
@@ -178,7 +197,10 @@ def _is_whole(call: _Call) -> bool:
 
 
 def _is_another(call: _Call, call_id: str | None, fragment: str) -> bool:
-    """Some servers give every call the same index, or none; others repeat a call's name."""
+    """Whether a named piece begins a new call.
+
+    Some servers give every call the same index, or none. Others repeat a call's name.
+    """
     if call_id and call.id and call_id != call.id:
         return True
     return fragment.startswith("{") and _is_whole(call)
@@ -186,10 +208,12 @@ def _is_another(call: _Call, call_id: str | None, fragment: str) -> bool:
 
 def _usage(usage: Json) -> Usage:
     return Usage(
-        reader.count(usage, "prompt_tokens"),
-        reader.count(usage, "prompt_tokens_details", "cached_tokens")
+        input_tokens=reader.count(usage, "prompt_tokens"),
+        cached_input_tokens=reader.count(usage, "prompt_tokens_details", "cached_tokens")
         or reader.count(usage, "prompt_cache_hit_tokens"),
-        reader.count(usage, "prompt_tokens_details", "cache_write_tokens"),
-        reader.count(usage, "completion_tokens"),
-        reader.count(usage, "completion_tokens_details", "reasoning_tokens"),
+        cache_write_input_tokens=reader.count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        output_tokens=reader.count(usage, "completion_tokens"),
+        reasoning_output_tokens=reader.count(
+            usage, "completion_tokens_details", "reasoning_tokens"
+        ),
     )

@@ -54,7 +54,7 @@ _NO_IMAGES = re.compile(r"image input|failed to (load|process) image", re.IGNORE
 _SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)")
 _WAIT = re.compile(rf"(?:try again|retry) (?:in|after) (?:{_SPAN.pattern})+")
 _SEARCHED_CHARS = 64 << 10
-"""An error may quote the whole request, and these searches run on the event loop."""
+"""How much of an error is searched for its cause. It may quote the whole request."""
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -70,7 +70,7 @@ def from_reply(status: int, body: bytes, headers: Mapping[str, str]) -> Provider
 
 
 def classify(said: object, status: int | None = None) -> ProviderError:
-    """`said` is an error object, a body that holds one, or plain text."""
+    """Make a `ProviderError` of an error object, a body that holds one, or plain text."""
     if isinstance(said, list) and said:
         said = said[0]
     if isinstance(said, dict) and said.get("error"):
@@ -85,7 +85,7 @@ def classify(said: object, status: int | None = None) -> ProviderError:
     kind = _kind([str(fields.get("code")), str(fields.get("type"))], said_first, status)
     wait = _WAIT.search(said_first.lower().replace("millisecond", "ms"))
     seconds = sum(float(n) * _SECONDS[unit] for n, unit in _SPAN.findall(wait[0])) if wait else None
-    return ProviderError(kind, message, status, seconds)
+    return ProviderError(kind, message, status=status, retry_after=seconds)
 
 
 def _kind(codes: list[str], message: str, status: int | None) -> FailureKind:

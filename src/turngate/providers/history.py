@@ -9,10 +9,14 @@ import msgspec
 
 
 class Text(msgspec.Struct, tag="text"):
+    """Plain text in a message or in a tool's output."""
+
     text: str
 
 
 class Image(msgspec.Struct, tag="image", omit_defaults=True):
+    """A picture in a message or in a tool's output."""
+
     url: str
     """A `data:` URL or a web address."""
     detail: str | None = None
@@ -22,35 +26,43 @@ Part = Text | Image
 
 
 class _Entry(msgspec.Struct, omit_defaults=True, dict=True):
-    """`dict=True` lets a provider keep its encoding on the entry, so a turn encodes only news."""
+    """One step of a history. A provider keeps its encoding in `__dict__`, to encode it once."""
 
 
 class Message(_Entry, tag="message"):
+    """What the user, the model or the developer said."""
+
     role: Literal["developer", "user", "assistant"]
     content: list[Part]
     phase: str | None = None
-    """Of an assistant's message, where the provider says: `commentary` or `final_answer`."""
+    """The kind of an assistant's message, if its provider says: `commentary` or `final_answer`."""
     topic: str | None = None
-    """Set on what the server wrote for the model, such as `environment`; None on what was said."""
+    """What a note of the server's is about, such as `environment`. None for what was said."""
 
 
 class Reasoning(_Entry, tag="reasoning"):
+    """A model's thinking, as shown to the user and as its provider wants it back."""
+
     summary: list[str]
     content: list[str]
     origin: str
-    """Who made it. A provider sends back only its own."""
+    """The provider and model that made it. A provider sends back only its own."""
     opaque: msgspec.Raw = msgspec.Raw(b"null")
     """What that provider needs back intact, such as a signature or encrypted content."""
 
 
 class ToolCall(_Entry, tag="call"):
+    """A model's request to run a tool. A `ToolOutput` with the same `call_id` answers it."""
+
     call_id: str
     name: str
     arguments: str
-    """As the model wrote them, which may not be JSON."""
+    """The arguments as the model wrote them, which may not be JSON."""
 
 
 class ToolOutput(_Entry, tag="output"):
+    """What the model is told came of one of its calls."""
+
     call_id: str
     content: list[Part]
     failed: bool = False

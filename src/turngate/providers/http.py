@@ -43,6 +43,7 @@ class Http:
         self,
         auth: ProviderAuth,
         path: str,
+        *,
         headers: dict[str, str],
         body: bytes | None,
         patience: float,
@@ -113,7 +114,7 @@ async def _refusal(response: aiohttp.ClientResponse, place: str) -> ProviderErro
     return error
 
 
-def _as_failure(error: Exception, place: str, patience: float, answered: bool) -> ProviderError:
+def _as_failure(error: Exception, place: str, patience: float, *, answered: bool) -> ProviderError:
     if isinstance(error, ProviderError):
         return error
     if isinstance(error, aiohttp.ClientSSLError):
@@ -131,4 +132,4 @@ def _as_failure(error: Exception, place: str, patience: float, answered: bool) -
 
 def _without(secrets: list[str], error: ProviderError) -> ProviderError:
     message = redact(str(error), secrets)[:_MAX_MESSAGE_CHARS]
-    return ProviderError(error.kind, message, error.status, error.retry_after)
+    return ProviderError(error.kind, message, status=error.status, retry_after=error.retry_after)

@@ -4,6 +4,8 @@ import msgspec
 
 
 class KnownModel(msgspec.Struct, frozen=True):
+    """A model's name and limits, from our own table or from its provider's list."""
+
     id: str
     name: str
     description: str
@@ -12,7 +14,7 @@ class KnownModel(msgspec.Struct, frozen=True):
     default_effort: str = "none"
     hidden: bool = False
     takes_any_name: bool = False
-    """Its server ignores the name in a request if it has no other model."""
+    """Whether its server ignores the name in a request when it has no other model."""
 
 
 EFFORTS = {
@@ -26,22 +28,43 @@ _TO_MAX = tuple(EFFORTS)
 
 
 def _gpt(name: str, description: str, window: int, effort: str) -> KnownModel:
-    return KnownModel(name.lower().replace(" ", "-"), name, description, window, _TO_MAX, effort)
+    return KnownModel(
+        id=name.lower().replace(" ", "-"),
+        name=name,
+        description=description,
+        context_window=window,
+        efforts=_TO_MAX,
+        default_effort=effort,
+    )
 
 
 def _claude(name: str, description: str) -> KnownModel:
     # The window that every Claude model has, until Anthropic's list gives its own.
     model_id = name.lower().replace(" ", "-").replace(".", "-")
-    return KnownModel(model_id, name, description, 200_000, _TO_MAX[:3], "high")
+    return KnownModel(
+        id=model_id,
+        name=name,
+        description=description,
+        context_window=200_000,
+        efforts=_TO_MAX[:3],
+        default_effort="high",
+    )
 
 
 BUNDLED = {
     "openai": (
-        _gpt("GPT-6.2 Sol", "OpenAI's Sol line, version 6.2.", 500_000, "low"),
-        _gpt("GPT-6.2 Astra", "OpenAI's Astra line, version 6.2.", 272_000, "low"),
-        _gpt("GPT-6.1 Terra", "OpenAI's Terra line, version 6.1.", 500_000, "low"),
-        _gpt("GPT-6 Luna", "OpenAI's Luna line, version 6.", 272_000, "medium"),
-        KnownModel("gpt-5.5", "GPT-5.5", "An earlier generation.", 272_000, _TO_MAX[:4], "medium"),
+        _gpt("GPT-6.2 Sol", "OpenAI's Sol line, version 6.2.", window=500_000, effort="low"),
+        _gpt("GPT-6.2 Astra", "OpenAI's Astra line, version 6.2.", window=272_000, effort="low"),
+        _gpt("GPT-6.1 Terra", "OpenAI's Terra line, version 6.1.", window=500_000, effort="low"),
+        _gpt("GPT-6 Luna", "OpenAI's Luna line, version 6.", window=272_000, effort="medium"),
+        KnownModel(
+            id="gpt-5.5",
+            name="GPT-5.5",
+            description="An earlier generation.",
+            context_window=272_000,
+            efforts=_TO_MAX[:4],
+            default_effort="medium",
+        ),
     ),
     "anthropic": (
         _claude("Claude Sonnet 5.6", "Anthropic's mid-sized model."),
@@ -74,5 +97,5 @@ def context_window(provider_id: str, listed: list[KnownModel] | None, model: str
 
 
 def effort_to_send(effort: str | None) -> str | None:
-    """Clients say `none` for a model that lists no efforts, and `ultra` is theirs alone."""
+    """A client's effort as providers know it. `none` and `ultra` are the clients' own words."""
     return {"none": None, "ultra": "max"}.get(effort or "none", effort)

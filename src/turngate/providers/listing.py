@@ -26,15 +26,19 @@ _CANNOT_CHAT = re.compile(
 
 
 class Listing(msgspec.Struct, frozen=True):
+    """A provider's models as they were when last fetched."""
+
     identity: str
-    """Stands for the provider's settings and the credential that it was fetched with."""
+    """A fingerprint of the provider's settings and the credential that it was fetched with."""
     fetched_at: float
     models: list[KnownModel] | None
-    """None if the provider has no list."""
+    """The models, or None if the provider has no list."""
     etag: str | None = None
 
 
 class Page(NamedTuple):
+    """The models in one reply, and the id after which the next page begins, if any."""
+
     models: list[KnownModel]
     continues_after: str | None
 
@@ -70,19 +74,19 @@ def _model(entry: object) -> KnownModel | None:
     )
     default = _at(entry, str, "default_reasoning_level") or "high"
     return KnownModel(
-        model_id,
-        _at(entry, str, "display_name") or _at(entry, str, "name") or "",
-        _at(entry, str, "description") or "",
-        next((window for window in windows if window > 0), None),
-        efforts,
-        default if default in efforts else next(iter(efforts), "none"),
+        id=model_id,
+        name=_at(entry, str, "display_name") or _at(entry, str, "name") or "",
+        description=_at(entry, str, "description") or "",
+        context_window=next((window for window in windows if window > 0), None),
+        efforts=efforts,
+        default_effort=default if default in efforts else next(iter(efforts), "none"),
         hidden=_at(entry, str, "visibility") not in (None, "list"),
         takes_any_name=_at(entry, str, "owned_by") == "llamacpp",
     )
 
 
 def _at(value: Any, kind: type, *path: str) -> Any:
-    """None for a field of another type, so that one odd field costs no model."""
+    """The field at a path, or None if it has another type, so that it costs no model."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value if type(value) is kind else None

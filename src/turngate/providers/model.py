@@ -11,21 +11,26 @@ import msgspec
 from turngate.protocol.wire import Json
 from turngate.providers.history import Entry, Message, Reasoning, ToolCall
 
-HOST_ID, HOST_URL = "host", "host:"
+HOST_ID = "host"
+HOST_URL = "host:"
 """How the configuration names the provider of an embedding program."""
 
 
 class ToolSpec(msgspec.Struct, frozen=True):
+    """A tool as the model is told of it. `parameters` is the JSON schema of its arguments."""
+
     name: str
     description: str
     parameters: Json
 
 
 class ModelRequest(msgspec.Struct, kw_only=True):
+    """All that a provider needs for one answer, in a form that fits every API."""
+
     model: str
     instructions: str
     history: Sequence[Entry]
-    """Every call in it has its output, and a step's outputs follow its last call."""
+    """The conversation. Every call has its output, and a step's outputs follow its last call."""
     thread_id: str
     turn_id: str
     tools: Sequence[ToolSpec] = ()
@@ -60,7 +65,7 @@ class Finished(msgspec.Struct):
 
 
 class Usage(msgspec.Struct):
-    """Cached and cache-write tokens are part of the input, and reasoning is part of the output."""
+    """One request's tokens. The input includes the cache's, and the output the reasoning's."""
 
     input_tokens: int = 0
     cached_input_tokens: int = 0
@@ -93,7 +98,7 @@ FailureKind = Literal[
 
 
 class ProviderError(Exception):
-    """The message holds the provider's own words, and never a credential."""
+    """A failed request. Its message holds the provider's own words, and never a credential."""
 
     def __init__(
         self,
@@ -103,8 +108,12 @@ class ProviderError(Exception):
         retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
-        self.kind, self.status, self.retry_after = kind, status, retry_after
+        self.kind = kind
+        self.status = status
+        self.retry_after = retry_after
 
 
 class Provider(Protocol):
+    """A source of model answers. A stream ends with `Completed` or raises `ProviderError`."""
+
     def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]: ...

@@ -28,7 +28,8 @@ class StreamReader:
         self.events: list[Event] = []
         self.done = False
         self.phase: str | None = None
-        self._origin, self._history = origin, history
+        self._origin = origin
+        self._history = history
         self._text: list[str] = []
         self._thoughts: dict[tuple[str, int], list[str]] = {}
         self._call_ids: set[str] | None = None
@@ -38,10 +39,11 @@ class StreamReader:
         raise NotImplementedError
 
     def read_end(self) -> None:
-        """The body has ended. Unless that completes the response, the stream was cut."""
+        """Take note that the body has ended. Unless this completes the response, it was cut."""
 
     def take(self) -> list[Event]:
-        events, self.events = self.events, []
+        events = self.events
+        self.events = []
         return events
 
     def count_kept(self, chars: int) -> None:
@@ -78,22 +80,23 @@ class StreamReader:
     def finish_message(self, whole: str = "") -> None:
         if text := whole or "".join(self._text):
             self.events.append(Finished(Message("assistant", [Text(text)], self.phase)))
-        self._text, self.phase = [], None
+        self._text = []
+        self.phase = None
 
     def finish_reasoning(
         self, opaque: object, summary: Sequence[str] = (), content: Sequence[str] = ()
     ) -> None:
         entry = Reasoning(
-            list(summary) or self.thoughts("summary"),
-            list(content) or self.thoughts("content"),
-            self._origin,
-            msgspec.Raw(msgspec.json.encode(opaque)),
+            summary=list(summary) or self.thoughts("summary"),
+            content=list(content) or self.thoughts("content"),
+            origin=self._origin,
+            opaque=msgspec.Raw(msgspec.json.encode(opaque)),
         )
         self.events.append(Finished(entry))
         self._thoughts = {}
 
     def unique_id(self, call_id: str | None) -> str:
-        """Some servers give a call no id, and some count from zero in every response."""
+        """A call's id, or a new one if the server gave none or has given this one before."""
         if self._call_ids is None:
             self._call_ids = {each.call_id for each in self._history if type(each) is ToolCall}
         if not call_id or call_id in self._call_ids:
@@ -121,7 +124,7 @@ def count(usage: object, *path: str) -> int:
 
 
 def as_text(arguments: object) -> str:
-    """Some servers send a call's arguments as an object instead of as text."""
+    """A call's arguments as text. Some servers send an object instead."""
     if arguments is None or isinstance(arguments, str):
         return arguments or ""
     return msgspec.json.encode(arguments).decode()

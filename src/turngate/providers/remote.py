@@ -45,7 +45,7 @@ async def _open(
     auth: ProviderAuth,
     send: Callable[[ProviderAuth], contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]],
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    """A 401 gets one more try, if a new token can be had."""
+    """Send a request, and once more after a 401 if a new token can be had."""
     async with contextlib.AsyncExitStack() as stack:
         for_request = await auth.for_request()
         try:
@@ -64,9 +64,11 @@ async def stream(
     path, encode, reader_type = _WIRES[provider.wire_api]
     host = urlsplit(provider.base_url).netloc.rpartition("@")[2]
     origin = f"{provider_id} {provider.wire_api} {host} {request.model}"
-    effort, tools = known.effort_to_send(request.effort), [*map(schemas.fitted, request.tools)]
+    effort = known.effort_to_send(request.effort)
+    tools = [*map(schemas.fitted, request.tools)]
     request = msgspec.structs.replace(request, effort=effort, tools=tools)
-    reader, splitter = reader_type(origin, request.history), EventSplitter()
+    reader = reader_type(origin, request.history)
+    splitter = EventSplitter()
     patience = provider.stream_idle_timeout_ms / 1000
     headers = {"content-type": "application/json", "accept": "text/event-stream", **request.trace}
     if provider.wire_api == "responses":
@@ -74,7 +76,9 @@ async def stream(
     if provider.wire_api == "anthropic":
         headers |= anthropic_request.beta(request)
     body = encode(request, origin)
-    async with _open(auth, lambda to: http.open(to, path, headers, body, patience)) as response:
+    async with _open(
+        auth, lambda to: http.open(to, path, headers=headers, body=body, patience=patience)
+    ) as response:
         if response.content_type in ("application/json", "text/html"):
             raise await _not_a_stream(response, patience)
         while not reader.done:
@@ -91,7 +95,7 @@ async def stream(
 
 
 def _read(reader: StreamReader, splitter: EventSplitter, chunk: bytes) -> ProviderError | None:
-    """Returns a failure, so that the events before it in the chunk can go out first."""
+    """Read one chunk. A failure is returned, so that the events before it can go out first."""
     try:
         for data in splitter.feed(chunk or b"\n\n"):
             reader.read(data)
@@ -126,7 +130,9 @@ async def list_models(http: Http, auth: ProviderAuth, identity: str) -> listing.
     models: list[known.KnownModel] = []
 
     def send(to: ProviderAuth) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return http.open(to.for_listing(query), "", headers, None, _LIST_SECONDS)
+        return http.open(
+            to.for_listing(query), "", headers=headers, body=None, patience=_LIST_SECONDS
+        )
 
     for number in range(_MAX_PAGES):
         try:
@@ -144,6 +150,9 @@ async def list_models(http: Http, auth: ProviderAuth, identity: str) -> listing.
             etag = response.headers.get("etag", "")
             # A page's tag says nothing of the other pages.
             usable = etag if etag.isascii() and not number else ""
-            return listing.Listing(identity, time.time(), models, usable or None)
-        query["after_id"], headers = page.continues_after, {}
+            return listing.Listing(
+                identity=identity, fetched_at=time.time(), models=models, etag=usable or None
+            )
+        query["after_id"] = page.continues_after
+        headers = {}
     raise ProviderError("badRequest", f"The list of models has over {_MAX_PAGES} pages.")

@@ -11,13 +11,13 @@ from turngate.protocol.wire import Json
 from turngate.providers.history import Entry, Image, Message, Part, Reasoning, Text, ToolCall
 
 CONTINUE = Message("user", [Text("Continue.")])
-"""Stands in where an API needs the user to speak first or last."""
+"""The message that stands in where an API needs the user to speak first or last."""
 LONGEST_KEPT_BYTES = 128 << 10
-"""A longer encoding, as of an image, is made anew for each request, to spare the memory."""
+"""The longest encoding that is kept. A longer one, as of an image, is made for each request."""
 
 
 def sendable(history: Sequence[Entry], origin: str) -> list[Entry]:
-    """Without blank messages, others' reasoning, and reasoning that led to nothing."""
+    """The history without blank messages, others' reasoning, and reasoning that led to nothing."""
     kept: list[Entry] = []
     answered = False
     for entry in reversed(history):
@@ -46,7 +46,8 @@ def by_model(entry: Entry) -> bool:
 
 def alternate(history: Sequence[Entry], origin: str) -> tuple[list[str], list[list[Entry]]]:
     """The leading developer notes, then runs that take turns, the user's first and last."""
-    entries, notes = sendable(history, origin), []
+    entries = sendable(history, origin)
+    notes = []
     for entry in entries:
         if not isinstance(entry, Message) or entry.role != "developer":
             break
@@ -63,7 +64,8 @@ def alternate(history: Sequence[Entry], origin: str) -> tuple[list[str], list[li
 
 def encode_run(run: list[Entry], wire: str, render: Callable[[list[Entry]], list[Json]]) -> bytes:
     """The run's messages, comma-separated. Kept on its last entry until the run changes."""
-    memory, before = run[-1].__dict__, run[:-1]
+    memory = run[-1].__dict__
+    before = run[:-1]
     kept: tuple[list[Entry], bytes] | None = memory.get(wire)
     if kept is None or kept[0] != before:
         kept = (before, msgspec.json.encode(render(run))[1:-1])
@@ -81,7 +83,7 @@ def encode_body(fields: Json, name: str, items: Sequence[bytes]) -> bytes:
 
 
 def spoken(message: Message) -> list[Part]:
-    """Its parts, neighbouring texts joined. A developer's are tagged, for lack of such a role."""
+    """A message's parts with adjacent texts joined, and tagged if they are a developer's."""
     parts: list[Part] = []
     for is_text, group in itertools.groupby(message.content, lambda part: isinstance(part, Text)):
         if not is_text:
@@ -100,7 +102,7 @@ def parse_arguments(arguments: str) -> Json | None:
 
 
 def object_arguments(call: ToolCall) -> str:
-    """Servers parse past calls, so one that is no JSON object would fail every later request."""
+    """A call's arguments as a JSON object. Anything else would fail every later request."""
     if parse_arguments(call.arguments) is not None:
         return call.arguments
     wrapped = {"invalid_arguments": call.arguments} if call.arguments.strip() else {}
@@ -108,7 +110,7 @@ def object_arguments(call: ToolCall) -> str:
 
 
 def tool_name(call: ToolCall) -> str:
-    """A model can make up a name that no API takes back."""
+    """A call's name as every API takes it back. A model can make up any name."""
     return re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "unnamed"
 
 

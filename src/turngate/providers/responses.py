@@ -15,7 +15,7 @@ _TURN_METADATA = "x-codex-turn-metadata"
 
 
 def headers(request: ModelRequest) -> dict[str, str]:
-    """A backend needs the turn's id to price it."""
+    """The headers that name the thread and the turn, by which a backend prices the request."""
     ids = dict.fromkeys(("session-id", "thread-id", "x-client-request-id"), request.thread_id)
     return ids | {_TURN_METADATA: _turn_metadata(request)}
 
@@ -25,7 +25,8 @@ def _turn_metadata(request: ModelRequest) -> str:
 
 
 def encode(request: ModelRequest, origin: str) -> bytes:
-    reasoning, text = {}, dict[str, object]()
+    reasoning = {}
+    text = dict[str, object]()
     if request.effort:
         reasoning["effort"] = request.effort
     if request.summary not in (None, "none"):
@@ -76,7 +77,8 @@ def _item(entry: Entry) -> object:
         return item | {"phase": entry.phase} if entry.phase else item
     call_id = replay.fitting_id(entry.call_id, _CALL_ID)
     if isinstance(entry, ToolCall):
-        name, arguments = replay.tool_name(entry), replay.object_arguments(entry)
+        name = replay.tool_name(entry)
+        arguments = replay.object_arguments(entry)
         return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
     plain = all(isinstance(part, Text) for part in entry.content)
     output = text_of(entry.content) if plain else [_part(part) for part in entry.content]
@@ -90,6 +92,8 @@ def _part(part: Part) -> Json:
 
 
 class _Outcome(msgspec.Struct):
+    """How a response ended, from its last event."""
+
     id: str | None = None
     usage: Json | None = None
     error: Any = None
@@ -97,6 +101,8 @@ class _Outcome(msgspec.Struct):
 
 
 class _Event(msgspec.Struct, gc=False):
+    """The members that we read of any of this API's events."""
+
     type: str = ""
     delta: str = ""
     summary_index: int = 0
@@ -110,6 +116,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class ResponsesReader(reader.StreamReader):
+    """Reads a response whose items stream as deltas and then arrive whole."""
+
     def read(self, data: bytes) -> None:
         if data == b"[DONE]":
             return
@@ -159,9 +167,9 @@ def _texts(parts: list[Json] | None) -> list[str]:
 
 def _usage(usage: Json) -> Usage:
     return Usage(
-        reader.count(usage, "input_tokens"),
-        reader.count(usage, "input_tokens_details", "cached_tokens"),
-        reader.count(usage, "input_tokens_details", "cache_write_tokens"),
-        reader.count(usage, "output_tokens"),
-        reader.count(usage, "output_tokens_details", "reasoning_tokens"),
+        input_tokens=reader.count(usage, "input_tokens"),
+        cached_input_tokens=reader.count(usage, "input_tokens_details", "cached_tokens"),
+        cache_write_input_tokens=reader.count(usage, "input_tokens_details", "cache_write_tokens"),
+        output_tokens=reader.count(usage, "output_tokens"),
+        reasoning_output_tokens=reader.count(usage, "output_tokens_details", "reasoning_tokens"),
     )

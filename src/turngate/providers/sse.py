@@ -10,6 +10,8 @@ _DATA = re.compile(rb"\ndata: ?(.*)")
 
 
 class EventSplitter:
+    """Finds the events in a body, wherever its chunks end and whatever its line ends are."""
+
     def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
         self._limit = limit
         self._rest = bytearray(b"\n")
