@@ -14,7 +14,9 @@ _SECRET_NAME = re.compile(
     r"|(?<![A-Z])(?:PAT|PW|PSK|SALT|SAS)(?![A-Z])|(?<!^OLD)(?<=.)PWD$"
     r"|^(?:BW|OP)_SESSION|^BUNDLE_(?!BUILD__|GEM__|LOCAL__|MIRROR__)\w+__"
 )
-_HARMLESS_NAME = re.compile(r"MAX_?\w*TOKENS|PUBLIC_?KEY|^SIGNINGKEY$|^GIT_CONFIG_KEY_\d+$")
+_HARMLESS_NAME = re.compile(
+    r"MAX_?\w*TOKENS|(?:BIND|HOT|PUBLIC_?)KEY|^SIGNINGKEY$|^GIT_CONFIG_KEY_\d+$"
+)
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 # A switch, or a reference to a value that is kept elsewhere.
 _HARMLESS_VALUE = re.compile(r"(?i:true|false|yes|no|on|off|null|[01]|)|\$[({].*|\$[A-Z_]+|`.*")

@@ -118,8 +118,8 @@ async def test_a_folder_that_turns_into_a_link_at_the_last_moment_is_not_mounted
     wrap = launcher_module.wrap
     sources = []
 
-    def wrap_then_swap(*arguments):
-        launch = wrap(*arguments)
+    def wrap_then_swap(*arguments, **options):
+        launch = wrap(*arguments, **options)
         sources.append(str(workspace / "a") in launch.files)
         if len(sources) == 1:
             (workspace / "a").rename(workspace / "b")

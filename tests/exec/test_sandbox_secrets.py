@@ -219,3 +219,19 @@ async def test_programs_on_the_path_stay_visible_inside_a_store(output, environ,
     (tmp_path / "run/current").symlink_to(tmp_path / "versions/1")
     environ |= {"XDG_RUNTIME_DIR": f"{tmp_path}/run", "PATH": f"{tmp_path}/run/current/bin:/bin"}
     assert await output("tool; ls $XDG_RUNTIME_DIR") == "ran\ncurrent\n"
+
+
+@pytest.mark.parametrize("form", ["utf-8-sig", "utf-16", "latin-1", "huge"])
+async def test_no_form_of_a_settings_file_keeps_its_token(output, user, form):
+    text = f"_authToken={FAKE}\r\nname=\xe9\r\n"
+    content = text.encode() * 20_000 if form == "huge" else text.encode(form)
+    (user / ".npmrc").write_bytes(content)
+    kept = b"" if form == "huge" else text.replace(FAKE, "").encode(form)
+    assert bytes.fromhex(await output("od -An -v -tx1 ~/.npmrc")) == kept
+
+
+async def test_a_command_inherits_no_handle_on_the_hosts_files(output, user, workspace):
+    write(user, SETTINGS)
+    write(workspace, {".npmrc": "_auth=FAKE", "a/.git/config": ""})
+    targets = (await output("readlink /proc/[0-9]*/fd/*")).split()
+    assert {target for target in targets if target.startswith("/")} == {"/dev/null"}

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from turngate.exec.command import Command, Launch
 from turngate.exec.credentials import places
@@ -43,10 +44,10 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
         with contextlib.suppress(OSError):
             os.makedirs(folder, mode=0o700)
     layout = sandbox.layout()
-    mounts = _Mounts(sandbox, layout)
+    mounts, mounted_files = _Mounts(sandbox, layout).options()
     options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     options += [] if sandbox.network else ["--unshare-net"]
-    options += [*mounts.options(), "--seccomp", "4", "--chdir", cwd]
+    options += [*mounts, "--seccomp", "4", "--chdir", cwd]
     # Not as bubblewrap's own environment, where LD_PRELOAD would act outside the sandbox.
     for name, value in command.env.items():
         options += ["--setenv", name, value]
@@ -56,7 +57,7 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
     return Launch(
         argv=[bwrap, "--args", "3", "--", *argv],
         env={},
-        files=[*files, *mounts.files],
+        files=[*files, *mounted_files],
         placeholders=layout.placeholders,
     )
 
@@ -72,25 +73,32 @@ def _check_startable(program: str, cwd: str, env: Mapping[str, str]) -> None:
         raise OSError(code, os.strerror(code))
 
 
+class _Passed(NamedTuple):
+    """Stands among the options for the descriptor of one of `Launch.files`."""
+
+    file: bytes | str
+
+
 class _Mounts:
     """The mounts that give a command the view of the disk that a layout describes."""
 
     def __init__(self, sandbox: Sandbox, layout: Layout) -> None:
         self._layout = layout
         self._secrecy = layout.secrecy
-        self.files: list[bytes | str] = []
-        """What the mounts take from descriptors, as in `Launch.files`."""
-        self._mounts: dict[str, list[str]] = {}
-        self._mounts["/dev"] = ["--dev", "/dev"]
-        self._mounts["/proc"] = ["--proc", "/proc"]
+        self._mounts: dict[str, list[str | _Passed]] = {
+            "/dev": ["--dev", "/dev"],
+            "/proc": ["--proc", "/proc"],
+        }
         self._sealed = ["/proc"]  # root needs no capability to write the kernel's settings
         rebuilt = self._folders_to_rebuild(sandbox)
         private = {in_real_folder(path) for path in sandbox.private}
         for folder in rebuilt:
             self._rebuild(folder, private)
         for path, access in layout.rules.items():
-            if path not in self._sealed and path not in self._secrecy.scrubbed:
-                self._bind(path, "--bind" if access == "write" else "--ro-bind")
+            if path not in ("/dev", *self._sealed):
+                # By a descriptor, since a running command may swap the path for a link.
+                option = "--bind-fd" if access == "write" else "--ro-bind-fd"
+                self._mounts[path] = [option, _Passed(path), path]
         for path in self._secrecy.visible - layout.rules.keys():
             if self._secrecy.hides(os.path.dirname(path)) and not self._secrecy.hides(path):
                 self._mounts[path] = ["--ro-bind-try", path, path]
@@ -99,11 +107,22 @@ class _Mounts:
             if folder not in rebuilt and not self._secrecy.hides(folder):
                 self._mask(path)
         for path, content in self._secrecy.scrubbed.items():
-            self._mounts[path] = ["--ro-bind-data", self._descriptor(content), path]
+            self._mounts[path] = ["--ro-bind-data", _Passed(content), path]
 
-    def options(self) -> list[str]:
-        words = [word for path in sorted(self._mounts) for word in self._mounts[path]]
-        return words + [word for path in self._sealed for word in ("--remount-ro", path)]
+    def options(self) -> tuple[list[str], list[bytes | str]]:
+        """Bubblewrap's options, and the files that they name by a descriptor's number.
+
+        No other file may be passed: the command would inherit it, and with it a way out.
+        """
+        options = []
+        files: list[bytes | str] = []
+        for word in (word for path in sorted(self._mounts) for word in self._mounts[path]):
+            if isinstance(word, _Passed):
+                options.append(str(_FIRST_FREE_DESCRIPTOR + len(files)))
+                files.append(word.file)
+            else:
+                options.append(word)
+        return options + [word for path in self._sealed for word in ("--remount-ro", path)], files
 
     def _folders_to_rebuild(self, sandbox: Sandbox) -> list[str]:
         """The read-only folders where a secret may be created or replaced while the command runs.
@@ -146,11 +165,3 @@ class _Mounts:
             self._sealed.append(path)
         elif os.path.exists(path):
             self._mounts[path] = ["--ro-bind", os.devnull, path]
-
-    def _bind(self, path: str, option: str) -> None:
-        """Mount a path on itself, by a descriptor, since a command may swap it for a link."""
-        self._mounts[path] = [f"{option}-fd", self._descriptor(path), path]
-
-    def _descriptor(self, file: bytes | str) -> str:
-        self.files.append(file)
-        return str(_FIRST_FREE_DESCRIPTOR + len(self.files) - 1)

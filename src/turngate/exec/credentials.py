@@ -4,6 +4,7 @@ Known stores come from stores.py. Beyond those, the folders where programs keep 
 searched: a file with a credential's name is a store, and a file of settings is scrubbed.
 """
 
+import codecs
 import contextlib
 import fnmatch
 import os
@@ -117,13 +118,13 @@ def scrubbed(real_path: str) -> bytes | None:
     if not (os.path.isfile(real_path) and os.access(real_path, os.R_OK)):
         return None
     content = read_resolved(real_path, MAX_SETTINGS_BYTES + 1)
-    if b"\0" in content:
-        return None
     if len(content) > MAX_SETTINGS_BYTES:
         return b""
-    text = os.fsdecode(content)
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding, errors = ("utf-16", "replace") if is_wide else ("utf-8", "surrogateescape")
+    text = content.decode(encoding, errors)
     clean = scrub(text)
-    return None if clean == text else os.fsencode(clean)
+    return None if clean == text else clean.encode(encoding, errors)
 
 
 def _existing(patterns: Iterable[str], environ: Mapping[str, str]) -> list[str]:

@@ -53,7 +53,7 @@ def repository_paths(git_path: str, environ: Mapping[str, str]) -> tuple[Protect
         for submodule in git_settings.submodules(worktree):
             checked_out = os.path.lexists(f"{submodule}/.git")
             paths.append(f"{submodule}/.git" if checked_out else submodule)
-    settings = [*files, *(f"{folder}/FETCH_HEAD" for folder in folders)]
+    settings = [*files]
     for folder in folders:
         modules = listing(f"{folder}/modules").folders
         settings += [f"{folder}/modules/{name}/config" for name in modules]
