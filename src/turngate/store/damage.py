@@ -6,6 +6,7 @@ from pathlib import Path
 import apsw
 import msgspec
 
+from turngate.store.records import LARGEST_BODY
 from turngate.store.sql import migrations
 from turngate.store.sqlite_file import DAMAGE, FILE_NAME, has_lost_its_start
 
@@ -38,7 +39,8 @@ def is_sound(column: str, value: object) -> bool:
     if not isinstance(value, bytes) or column.startswith("folded_"):
         return True
     try:
-        value.decode()
+        if not value.isascii():
+            value.decode()
         with contextlib.suppress(RecursionError):
             msgspec.json.decode(value, type=msgspec.Raw)
     except ValueError:
@@ -69,7 +71,9 @@ def _bad_page(db: apsw.Connection) -> str | None:
 def _bad_value(db: apsw.Connection) -> str | None:
     for (table,) in db.execute("SELECT name FROM sqlite_schema WHERE sql LIKE '%) STRICT%'"):
         columns = [str(row[1]) for row in db.execute(f"PRAGMA table_info({table!s})")]
-        for row in db.execute(f"SELECT * FROM {table!s}"):
+        bounded = f"CASE WHEN length(body) <= {LARGEST_BODY} THEN body END"
+        selected = ", ".join(bounded if name == "body" else name for name in columns)
+        for row in db.execute(f"SELECT {selected} FROM {table!s}"):
             if not all(map(is_sound, columns, row)):
                 return f"a row of `{table!s}` is garbled"
     return None

@@ -181,7 +181,7 @@ def _decode(payload: bytearray, size: int) -> tuple[list[Any], bool]:
         code, offset = _varint(payload, offset)
         end = start + (_NUMBER_BYTES[code] if code < 12 else (code - 12) // 2)
         try:
-            values.append(_value(code, bytes(payload[start:end]), end - start))
+            values.append(_value(code, bytes(memoryview(payload)[start:end]), end - start))
         except ValueError:
             values.append(None)
             is_whole = False
