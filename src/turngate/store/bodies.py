@@ -53,8 +53,9 @@ class Bodies:
 
     async def total_size(self, span: SeqRange) -> int:
         """How many bytes the items and the context in a span have."""
-        values = self._id, span.low, span.high
-        found = await self._database.read(lambda db: db.fetch(_TOTAL_SIZE, *values))
+        found = await self._database.read(
+            lambda db: db.fetch(_TOTAL_SIZE, self._id, span.low, span.high)
+        )
         return sum(int(size or 0) for size in found[0])
 
     async def context_sizes(self, high: int = END) -> list[BodySize]:
@@ -134,7 +135,8 @@ def batches(sizes: Sequence[BodySize]) -> Iterator[SeqRange]:
         while end < min(len(sizes), start + _BATCH_ROWS) and sizes[end].size <= room:
             room -= sizes[end].size
             end += 1
-        first, last = sizes[start].seq, sizes[end - 1].seq
+        first = sizes[start].seq
+        last = sizes[end - 1].seq
         yield SeqRange(min(first, last), max(first, last), descending=first > last)
         start = end
 

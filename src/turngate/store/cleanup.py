@@ -69,7 +69,8 @@ class Cleanup:
         """Takes the steps that fit into a shutdown, without waiting for a busy store."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         if self._due < math.inf:
-            self._due = self._patient_until = 0
+            self._due = 0
+            self._patient_until = 0
         while self.seconds_to_next_step < _RETRY_SECONDS / 2 and time.monotonic() < deadline:
             time.sleep(self.seconds_to_next_step)
             self.step_if_due(db)
@@ -82,9 +83,9 @@ class Cleanup:
 
 def _erase_slice(db: SqliteConnection) -> bool:
     """Erases some history of a deleted thread. False if none is left."""
-    if not (found := db.raw.execute("SELECT thread_id FROM deletions LIMIT 1").fetchall()):
+    thread_id = db.raw.execute("SELECT thread_id FROM deletions LIMIT 1").get
+    if thread_id is None:
         return False
-    ((thread_id,),) = found
     with db.transaction():
         for table, size in _SIZES.items():
             sql = f"SELECT seq, {size} FROM {table} WHERE thread_id = ? ORDER BY seq DESC LIMIT ?"

@@ -34,7 +34,7 @@ _ONLY_WITH = {
     "replication": ("false", "off", "no", "0"),
     **dict.fromkeys(("require_auth", "requirepeer", "sslcrldir"), ()),
 }
-"""Any other value demands what asyncpg cannot do, so to go on would be less safe than was asked."""
+"""The values of these that demand nothing. Others ask for a safeguard that asyncpg lacks."""
 _UNREACHABLE = OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched
 # Not sent with the login, where PgBouncer refuses all but a few settings.
 _SESSION = f"""
@@ -98,7 +98,8 @@ def _for_asyncpg(given: dict[str, str], host: str) -> dict[str, str]:
             parameters.setdefault("sslrootcert", "system")
             parameters["sslmode"] = "verify-full"
     for name, harmless in _ONLY_WITH.items():
-        if (value := parameters.pop(name, None)) and value.lower() not in harmless:
+        value = parameters.pop(name, None)
+        if value and value.lower() not in harmless:
             raise StoreError(f"turngate cannot honour {name}={value}; connect without it")
     optional_files = ["sslcert", "sslcrl"]
     if parameters.get("sslrootcert") != "system" and "verify" not in parameters.get("sslmode", ""):
@@ -110,7 +111,7 @@ def _for_asyncpg(given: dict[str, str], host: str) -> dict[str, str]:
 
 
 def _seconds(connect_timeout: str) -> int:
-    """Where psql would wait for ever, a node has its own limit."""
+    """The time allowed for one server. Where psql would wait for ever, a node has a limit."""
     try:
         seconds = int(connect_timeout)
     except ValueError:

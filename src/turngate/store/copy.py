@@ -26,7 +26,7 @@ _ENDINGS = {
         = (excluded.saved_ms, excluded.finished, excluded.history)
         WHERE imports.finished < excluded.finished""",
 }
-"""For records that were still open at an earlier run."""
+"""How a second run updates the records that were still open at the first."""
 _NOTE = upsert("copies", "thread_id", ["state"])
 
 
@@ -36,19 +36,23 @@ async def thread_ids(source: Store) -> list[str]:
 
 
 async def copy_thread(source: Store, target: Store, thread_id: str) -> Outcome:
-    """Whole or not at all. One that was continued or deleted in the target is left alone."""
-    if (rollout := await Rollouts(source.database).get(thread_id)) and not rollout.copied_stamp:
+    """Copies a thread whole or not at all. One that was changed in the target is left alone."""
+    rollout = await Rollouts(source.database).get(thread_id)
+    if rollout and not rollout.copied_stamp:
         problem = f"thread {thread_id} has its history in {rollout.path}, which cannot be read"
         raise RpcError(problem, "rolloutUnreadable")
-    if (claimed := await source.claim(thread_id)) is None:
+    claimed = await source.claim(thread_id)
+    if claimed is None:
         return "unchanged"
+    record, last_seq = claimed
     try:
         sql = "SELECT state FROM copies WHERE thread_id = ?1"
         found = await target.database.read(lambda db: db.fetch(sql, thread_id))
-        copied, state = found[0][0] if found else None, _state(*claimed)
+        copied = found[0][0] if found else None
+        state = _state(record, last_seq)
         if copied == state:
             return "unchanged"
-        changes = [Erase(0, END), claimed[0], *await source.history(thread_id, SeqRange())]
+        changes = [Erase(0, END), record, *await source.history(thread_id, SeqRange())]
         sql = "SELECT * FROM imported_sessions WHERE thread_id = ?1"
         sessions = await source.database.read(lambda db: db.fetch(sql, thread_id))
     finally:
@@ -72,19 +76,20 @@ async def copy_thread(source: Store, target: Store, thread_id: str) -> Outcome:
 
 
 async def copy_ledgers(source: Store, target: Store) -> AsyncIterator[int]:
-    """Costs and the history of imports. It yields the size of each page that is done."""
+    """Copies costs and the history of imports, and yields the size of each page that is done."""
     for table, key in _LEDGER_KEYS.items():
         after: Row = ()
-        while page := await _copy_page(source, target, table, after):
+        while page := await _copy_page(source, target, table=table, after=after):
             after = page[-1][: key.count(",") + 1]
             yield len(page)
 
 
-async def _copy_page(source: Store, target: Store, table: str, after: Row) -> Sequence[Row]:
+async def _copy_page(source: Store, target: Store, *, table: str, after: Row) -> Sequence[Row]:
     key = _LEDGER_KEYS[table]
     rest = f"({key}) > ({marks(len(after))})" if after else "true"
     select = f"SELECT * FROM {table} WHERE {rest} ORDER BY {key} LIMIT {_PAGE}"
-    if page := await source.database.read(lambda db: db.fetch(select, *after)):
+    page = await source.database.read(lambda db: db.fetch(select, *after))
+    if page:
         if_known = _ENDINGS.get(table, "DO NOTHING")
         insert = f"INSERT INTO {table} VALUES ({marks(len(page[0]))}) ON CONFLICT {if_known}"
         await target.database.write(lambda db: db.run(insert, page))

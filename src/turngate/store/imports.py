@@ -20,6 +20,8 @@ _decode_history = msgspec.json.Decoder(History).decode
 
 
 class ImportedSession(msgspec.Struct):
+    """Another agent's chat file, the thread that it became, and how far it has been read."""
+
     path: str
     thread_id: str
     stamp: str | None = None
@@ -29,18 +31,21 @@ class ImportedSession(msgspec.Struct):
 
 
 class Imports:
+    """The queries on what has been imported."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def save_history(self, history: History, *, finished: bool) -> None:
-        """An unfinished one is listed only if this server dies or closes before it finishes it."""
-        row = history.import_id, history.completed_at_ms, finished, msgspec.json.encode(history)
+        """Saves what an import did. An unfinished one is listed only once its server is gone."""
+        body = msgspec.json.encode(history)
 
         async def job(db: Sql) -> None:
             if not finished:
                 await db.claim(history.import_id)
             ((last,),) = await db.fetch("SELECT max(number) FROM imports")
-            await db.fetch(_PUT_HISTORY, *row, (last or 0) + 1)
+            row = history.import_id, history.completed_at_ms, finished, body, (last or 0) + 1
+            await db.run(_PUT_HISTORY, [row])
 
         try:
             await self._database.write(job)
@@ -49,22 +54,20 @@ class Imports:
                 await self._database.release(history.import_id)
 
     async def histories(self) -> list[History]:
-        """Newest first."""
+        """The latest imports that have ended or were cut off, the newest first."""
 
         async def unclaimed(db: Sql) -> set[str]:
             found = await db.fetch(f"SELECT id, finished {_LATEST}", LISTED_HISTORIES)
             return {name for name, done in found if not (done or await db.is_claimed(name))}
 
         # The rows are read last, so that an import that ends meanwhile does not look cut off.
-        cut_off, sql = (
-            await self._database.read(unclaimed),
-            f"SELECT id, finished, history {_LATEST}",
-        )
+        cut_off = await self._database.read(unclaimed)
+        sql = f"SELECT id, finished, history {_LATEST}"
         found = await self._database.read(lambda db: db.fetch(sql, LISTED_HISTORIES))
         return [_decode_history(body) for name, done, body in found if done or name in cut_off]
 
     async def stamps(self) -> dict[str, str | None]:
-        """Of each session in the ledger, by its path."""
+        """The stamp of each session in the ledger, by its path."""
         found = await self._database.read(lambda db: db.fetch(f"SELECT path, stamp {_LEDGER}"))
         return {row[0]: row[1] for row in found}
 
@@ -107,4 +110,4 @@ async def _session(db: Sql, path: str) -> ImportedSession | None:
 
 async def _save(db: Sql, session: ImportedSession, changes: Sequence[Change]) -> None:
     await rows.apply(db, session.thread_id, changes)
-    await db.fetch(PUT_SESSION, *msgspec.structs.astuple(session))
+    await db.run(PUT_SESSION, [msgspec.structs.astuple(session)])

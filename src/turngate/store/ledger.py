@@ -15,13 +15,14 @@ from turngate.store.records import END, LedgerRecord, Price, RequestRecord, Sett
 from turngate.store.sql import Database, Row, Sql, Values, marks
 
 _NAME_CHARS = 80
-_USED, _PRICE = map(RequestRecord.__struct_fields__.index, ("used", "price"))
+_USED = RequestRecord.__struct_fields__.index("used")
+_PRICE = RequestRecord.__struct_fields__.index("price")
 _decode_used = msgspec.json.Decoder(TokenCounts | None).decode
 _decode_price = msgspec.json.Decoder(Price | None).decode
 
 
 class Selection(NamedTuple):
-    """Turns by when they started: from `since_ms` up to, but without, `until_ms`."""
+    """A choice of turns. They started from `since_ms` up to, but without, `until_ms`."""
 
     thread_id: str | None = None
     turn_id: str | None = None
@@ -30,31 +31,37 @@ class Selection(NamedTuple):
 
 
 class LedgerLine(NamedTuple):
+    """One model request, with what is known of its turn's bill and its thread."""
+
     request: RequestRecord
     status: CostStatus
-    """Of its turn, like the next two."""
+    """The status of its whole turn. The next two fields are the turn's too."""
     reason: UnsettledReason | None = None
     settled_usd: str | None = None
     thread_name: str | None = None
 
 
 def insertion(record: LedgerRecord) -> tuple[str, Row]:
-    """A record that is written again must not undo what has become of it since."""
-    table, values = "settlements", list(astuple(record))
+    """The statement and the row that add a record. A repeat does not undo later changes."""
+    table = "settlements"
+    values = list(astuple(record))
     if isinstance(record, RequestRecord):
         table = "requests"
-        values[_USED], values[_PRICE] = map(msgspec.json.encode, (record.used, record.price))
+        values[_USED] = msgspec.json.encode(record.used)
+        values[_PRICE] = msgspec.json.encode(record.price)
     return f"INSERT INTO {table} VALUES ({marks(len(values))}) ON CONFLICT DO NOTHING", values
 
 
 class Ledger:
+    """The queries on requests and settlements."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def lines(
         self, chosen: Selection, after: RequestRecord | None, limit: int
     ) -> list[LedgerLine]:
-        """One page, in the order of the turns."""
+        """One page of the chosen turns' requests, in the order of the turns."""
         start = astuple(after)[:3] if after else (chosen.since_ms, "", 0)
         values = Values([*start, chosen.until_ms, limit])
         wanted = {"thread_id": chosen.thread_id, "turn_id": chosen.turn_id}
@@ -74,9 +81,10 @@ class Ledger:
     async def take_due(
         self, backend: str, account: str, due_ms: int, next_ms: int, limit: int
     ) -> list[Settlement]:
-        """The oldest that are due. Nobody else gets them before `next_ms`."""
-        values = (backend, account, due_ms, next_ms, limit)
-        rows = await self._database.write(lambda db: db.fetch(_TAKE_DUE, *values))
+        """Takes the oldest settlements that are due. Nobody else gets them before `next_ms`."""
+        rows = await self._database.write(
+            lambda db: db.fetch(_TAKE_DUE, backend, account, due_ms, next_ms, limit)
+        )
         return sorted(map(_settlement, rows), key=lambda each: each.ended_ms)
 
     async def conclude(self, outcomes: Sequence[Settlement]) -> set[str]:
@@ -90,21 +98,24 @@ class Ledger:
 
     async def give_up(self, backend: str, account: str, reason: UnsettledReason) -> None:
         sql = f"{_GIVE_UP} AND account = ?3"
-        values = (reason, backend, account)
-        await self._database.write(lambda db: db.fetch(sql, *values))
+        await self._database.write(lambda db: db.fetch(sql, reason, backend, account))
 
     async def give_up_others(self, backend: str, account: str, due_ms: int) -> None:
-        """Those of other accounts that have been due since `due_ms`."""
+        """Gives up the settlements of other accounts that have been due since `due_ms`."""
         sql = f"{_GIVE_UP} AND account != ?3 AND due_ms <= ?4"
-        values = ("accountChanged", backend, account, due_ms)
-        await self._database.write(lambda db: db.fetch(sql, *values))
+        reason = "accountChanged"
+        await self._database.write(lambda db: db.fetch(sql, reason, backend, account, due_ms))
 
 
 def _line(row: Row) -> LedgerLine:
     *values, status, reason, usd, name, preview = row
-    values[_USED], values[_PRICE] = _decode_used(row[_USED]), _decode_price(row[_PRICE])
-    label = (preview or "")[:_NAME_CHARS] or None if name is None else name
-    return LedgerLine(RequestRecord(*values), status, reason, usd, label)
+    values[_USED] = _decode_used(row[_USED])
+    values[_PRICE] = _decode_price(row[_PRICE])
+    if name is None and preview:
+        name = preview[:_NAME_CHARS]
+    return LedgerLine(
+        RequestRecord(*values), status=status, reason=reason, settled_usd=usd, thread_name=name
+    )
 
 
 def _settlement(row: Row) -> Settlement:

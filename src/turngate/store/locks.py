@@ -45,7 +45,8 @@ class Locks:
         return True
 
     def release(self, name: str) -> None:
-        if (held := self._held.pop(name, None)) and self._folder:
+        held = self._held.pop(name, None)
+        if held and self._folder:
             with held, contextlib.suppress(OSError):
                 os.unlink(self._folder / name)
 

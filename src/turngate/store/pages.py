@@ -16,7 +16,10 @@ _MAGIC = b"SQLite format 3\0"
 _HEADER_BYTES = 100
 _WAL_HEADER_BYTES = 32
 _FRAME_HEADER = struct.Struct(">II8s8x")
-_INDEX_BRANCH, _TABLE_BRANCH, _INDEX_LEAF, _TABLE_LEAF = 2, 5, 10, 13
+_INDEX_BRANCH = 2
+_TABLE_BRANCH = 5
+_INDEX_LEAF = 10
+_TABLE_LEAF = 13
 _NUMBER_BYTES = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0)
 """The size of a value, by its type's code."""
 _UNREADABLE = IndexError, ValueError, struct.error
@@ -74,7 +77,8 @@ class PageFile:
         seen = set()
         waiting = [root]
         while waiting:
-            if (number := waiting.pop()) in seen:
+            number = waiting.pop()
+            if number in seen:
                 yield number, TreePage([], [], is_whole=False)
                 continue
             seen.add(number)
@@ -92,7 +96,8 @@ class PageFile:
         cells_from = pointers + 2 * count
         if cells_from > _PAGE_BYTES or not (is_branch or kind in (_INDEX_LEAF, _TABLE_LEAF)):
             return TreePage([], [], is_whole=False)
-        children, records = [], []
+        children = []
+        records = []
         is_whole = True
         for offset in struct.unpack_from(f">{count}H", page, pointers):
             if not cells_from <= offset < _PAGE_BYTES:
@@ -119,7 +124,8 @@ class PageFile:
         seen = {0}
         while len(payload) < size and following not in seen:
             seen.add(following)
-            if not any(overflow := self._page(following)):
+            overflow = self._page(following)
+            if not any(overflow):
                 break
             payload += overflow[4:]
             following = int.from_bytes(overflow[:4])

@@ -1,6 +1,6 @@
 """Connections to PostgreSQL. Whatever goes wrong with one comes out as a `StoreError`.
 
-Not asyncpg's pool, which starts tasks that nobody owns and cannot be cut off and used again.
+asyncpg's own pool starts tasks that nobody owns, and cannot be cut off and used again.
 """
 
 import asyncio
@@ -32,6 +32,8 @@ _SQLITE_WORDS = re.compile(r"\b(INTEGER|BLOB|TEXT|STRICT(, WITHOUT ROWID)?)\b")
 
 
 class DatabasePool:
+    """A node's connections, made as they are needed. The first one migrates the tables."""
+
     def __init__(self, url: DatabaseUrl, node_id: str, keys: KeyFolder | None) -> None:
         self.url = url
         self._node_id = node_id
@@ -43,7 +45,7 @@ class DatabasePool:
 
     @contextlib.asynccontextmanager
     async def connection(self, *, urgent: bool = False) -> AsyncIterator[asyncpg.Connection]:
-        """An urgent one does not wait for a place."""
+        """Lends a connection for the block. An urgent one does not wait for a place."""
         try:
             with contextlib.ExitStack() as stack:
                 if not urgent:
@@ -106,7 +108,7 @@ def translated(sql: str) -> str:
 
 
 def escape(text: str) -> str:
-    """PostgreSQL's text cannot hold NUL. This form sorts as the text itself does."""
+    """Text in a form without NUL, which PostgreSQL cannot hold. It sorts as the text does."""
     return text.replace("\1", "\1\3").replace("\0", "\1\2")
 
 
@@ -115,8 +117,9 @@ def unescape(text: str) -> str:
 
 
 async def _migrate(connection: asyncpg.Connection, keys: SharedKeys | None) -> None:
-    """All steps or none, by whichever node comes first."""
-    if (encoding := connection.get_settings().server_encoding) != "UTF8":
+    """Brings the tables to the current format, by all steps or none. One node does it for all."""
+    encoding = connection.get_settings().server_encoding
+    if encoding != "UTF8":
         raise StoreError(f"its encoding is {encoding}; create the database with ENCODING 'UTF8'")
     sealed = 0
     async with connection.transaction():

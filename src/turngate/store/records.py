@@ -16,12 +16,14 @@ from turngate.protocol.threads import GitInfo, HistoryMode, ReadState
 from turngate.protocol.turns import TokenCounts, TokenUsage, TurnError, TurnStatus
 
 END = 1 << 62
-"""Above every sequence number."""
+"""A number above every sequence number."""
 LARGEST_BODY = 72 << 20
 """A larger body is never loaded whole. Only a store from an earlier release has any."""
 
 
 class ThreadRecord(msgspec.Struct, kw_only=True):
+    """All that is stored of a thread apart from its history: what a list shows, and settings."""
+
     id: str
     created_ms: int
     updated_ms: int
@@ -38,7 +40,7 @@ class ThreadRecord(msgspec.Struct, kw_only=True):
     name: str | None = None
     preview: str = ""
     listed: bool = False
-    """Set by the first turn or name. Clients open empty threads all the time."""
+    """Whether lists show it: from its first turn or name on, as clients open many empty ones."""
     archived: bool = False
     reverts: int = 0
     git_info: GitInfo | None = None
@@ -55,6 +57,8 @@ class Field(msgspec.Struct):
 
 
 class TurnRecord(msgspec.Struct):
+    """A turn's outcome and times. Its items and context follow it in the sequence."""
+
     seq: int
     id: str
     status: TurnStatus
@@ -64,6 +68,8 @@ class TurnRecord(msgspec.Struct):
 
 
 class ItemRecord(msgspec.Struct, gc=False):
+    """One item of the history that clients see. It is open until `completed_ms` is set."""
+
     seq: int
     id: str
     turn_id: str
@@ -75,13 +81,15 @@ class ItemRecord(msgspec.Struct, gc=False):
 
 
 class ContextRecord(msgspec.Struct, gc=False):
+    """One step of the history that the model sees."""
+
     seq: int
     body: bytes | None
     """One entry of the model's history. None: the history starts afresh from here."""
 
 
 class Erase(msgspec.Struct):
-    """Remove all records from `seq` up to, but without, `end`."""
+    """A change that removes all records from `seq` up to, but without, `end`."""
 
     seq: int
     end: int
@@ -115,9 +123,9 @@ class RequestRecord(msgspec.Struct, gc=False):
     service_tier: str | None
     used: TokenCounts | None
     price: Price | None
-    """As it was configured at the time."""
+    """The price that was configured at the time."""
     cut: bool = False
-    """It was stopped before the provider could tell its usage."""
+    """Whether it was stopped before the provider could tell its usage."""
     listed_usd: str | None = None
     """What it costs by the list, once that has been worked out."""
 
@@ -149,7 +157,7 @@ Change = ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord
 
 
 class ThreadQuery(msgspec.Struct, kw_only=True):
-    """An empty list does not filter, but for `ids`, where None does not."""
+    """Which threads to list, and in what order. An empty list does not filter, except in `ids`."""
 
     order: Literal["created_ms", "updated_ms", "recency_ms"]
     descending: bool
@@ -176,6 +184,8 @@ class SeqRange(msgspec.Struct):
 
 
 class StoreError(RpcError):
+    """The store could not do what was asked. The message has the cause, and no secret."""
+
     def __init__(self, problem: object) -> None:
         super().__init__(f"the thread store failed: {problem}", "storeFailed", INTERNAL_ERROR)
 

@@ -46,7 +46,8 @@ def recover(folder: Path, keys: KeyFolder, make_settings: SettingsMaker) -> Reco
     draft = files[0].with_name(_DRAFT) / FILE_NAME
     try:
         with opening(folder), _reading_alone(files) as source:
-            if 0 <= (version := source.user_version or 0) <= MAX_FORMAT:
+            version = source.user_version or 0
+            if version <= MAX_FORMAT:
                 migrations(version, "sqlite")  # refuses a newer format
             shutil.rmtree(draft.parent, ignore_errors=True)
             privacy.make_folder(draft.parent)
@@ -86,7 +87,7 @@ def _fill(
         for thread_id in sorted({*with_history, *salvage.thread_remains}):
             if not db.execute("SELECT 1 FROM threads WHERE id = ?", (thread_id,)).get:
                 remains = salvage.thread_remains.get(thread_id, {})
-                _put(target, _stand_in(db, thread_id, remains, make_settings))
+                _put(target, _stand_in(db, thread_id, remains=remains, make_settings=make_settings))
                 losses.named[thread_id]["threads"] = 1
         if "turns" in losses.unnamed or any(lost["turns"] for lost in losses.named.values()):
             db.execute(_STAND_IN_TURNS)
@@ -101,7 +102,7 @@ def _put(target: SqliteConnection, record: ThreadRecord) -> None:
 
 
 def _stand_in(
-    db: apsw.Connection, thread_id: str, remains: dict[str, Any], make_settings: SettingsMaker
+    db: apsw.Connection, thread_id: str, *, remains: dict[str, Any], make_settings: SettingsMaker
 ) -> ThreadRecord:
     """A record for a thread whose own is lost, from what is left of that and of its history."""
     provider, model = db.execute(_LAST_MODEL, (thread_id,)).get or ("", "")

@@ -20,10 +20,12 @@ class Rollout(msgspec.Struct):
     archived: bool
     copied_stamp: str | None = None
     copied_state: str | None = None
-    """Of our thread right after the copy. Once it differs, the thread has been continued here."""
+    """Our thread's state right after the copy. Once it differs, it has been continued here."""
 
 
 class Rollouts:
+    """The queries on the notes that the store keeps about Codex's files."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -39,23 +41,26 @@ class Rollouts:
 
         async def job(db: Sql) -> None:
             for rollout, record in found:
-                known, ours = await _get(db, record.id), await rows.thread(db, record.id)
+                known = await _get(db, record.id)
+                ours = await rows.thread(db, record.id)
                 if known and ours:
-                    await rows.apply(db, record.id, _news(known, rollout, ours, record))
+                    news = _news(known, rollout, ours=ours, theirs=record)
+                    await rows.apply(db, record.id, news)
                 elif ours:
                     continue  # a file with the id of a thread of our own must not replace it
                 elif not known:
                     await rows.apply(db, record.id, [record])
-                await db.fetch(_NOTE, *astuple(rollout)[:5])
+                await db.run(_NOTE, [astuple(rollout)[:5]])
 
         await self._database.write(job)
 
     async def forget(self, thread_ids: Sequence[str]) -> None:
-        """Their files are gone. One that was never copied has nothing left to show."""
+        """Drops the threads whose files are gone, unless their history has been copied."""
 
         async def job(db: Sql) -> None:
             for thread_id in thread_ids:
-                if (known := await _get(db, thread_id)) and known.copied_stamp is None:
+                known = await _get(db, thread_id)
+                if known and known.copied_stamp is None:
                     await db.fetch("DELETE FROM threads WHERE id = ?1", thread_id)
                     await db.fetch("DELETE FROM rollouts WHERE thread_id = ?1", thread_id)
 
@@ -71,7 +76,7 @@ async def _get(db: Sql, thread_id: str) -> Rollout | None:
     return Rollout(*found[0]) if found else None
 
 
-def _news(known: Rollout, now: Rollout, ours: ThreadRecord, theirs: ThreadRecord) -> list[Field]:
+def _news(known: Rollout, now: Rollout, *, ours: ThreadRecord, theirs: ThreadRecord) -> list[Field]:
     fields = [Field(name, max(getattr(ours, name), theirs.updated_ms)) for name in _TIMES]
     for name in ("name", "archived"):
         if getattr(known, name) != getattr(now, name):

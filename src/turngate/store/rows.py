@@ -52,7 +52,7 @@ _decode_error = msgspec.json.Decoder(TurnError).decode
 
 
 def _folded(text: str | None) -> bytes:
-    """For search. The databases do not fold case as Python does, or as each other."""
+    """Text as it is searched. The databases do not fold case as Python does, or as each other."""
     return (text or "").casefold().encode()
 
 
@@ -66,13 +66,14 @@ async def _stored(db: Sql, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
-    """Rows of one table go together, to spare round trips."""
+    """Makes changes to a thread. Rows of one table go together, to spare round trips."""
     fields: dict[str, Any] = {}
     batches: dict[str, list[Row]] = defaultdict(list)
 
     async def flush() -> None:
         while batches:
-            await db.run(*batches.popitem())
+            statement, batch = batches.popitem()
+            await db.run(statement, batch)
 
     for change in changes:
         match change:
@@ -95,7 +96,8 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 columns = await _stored(db, asdict(change))
                 batches[_PUT_THREAD].append(tuple(columns.values()))
     await flush()
-    if fields := await _stored(db, fields):
+    fields = await _stored(db, fields)
+    if fields:
         assignments = ", ".join(f"{name} = ?{number}" for number, name in enumerate(fields, 2))
         sql = f"UPDATE threads SET {assignments} WHERE id = ?1"
         await db.fetch(sql, thread_id, *fields.values())
@@ -119,7 +121,8 @@ async def thread(db: Sql, thread_id: str) -> ThreadRecord | None:
 
 async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
     """One page of a list. Its settings stay sealed, since no list shows them."""
-    bind = (values := Values()).bind
+    values = Values()
+    bind = values.bind
     terms = ["listed = 1", f"archived = {bind(query.archived)}"]
     for column, members in (
         ("cwd", query.cwds or None),
@@ -174,7 +177,14 @@ async def whole(db: Sql, kind: type[Body], thread_id: str, span: SeqRange) -> li
 async def turns(db: Sql, thread_id: str, span: SeqRange) -> list[TurnRecord]:
     found = await db.fetch(*within(TurnRecord, thread_id, span))
     return [
-        TurnRecord(seq, turn_id, status, started, completed, error and _decode_error(error))
+        TurnRecord(
+            seq,
+            turn_id,
+            status,
+            started_ms=started,
+            completed_ms=completed,
+            error=error and _decode_error(error),
+        )
         for seq, turn_id, status, started, completed, error in found
     ]
 

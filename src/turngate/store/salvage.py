@@ -39,12 +39,12 @@ class _Index(NamedTuple):
     threads_by_key: dict[tuple[Any, ...], str]
     is_whole: bool
 
-    def rules_out(self, *key: Any) -> bool:
+    def rules_out(self, key: tuple[Any, ...]) -> bool:
         return self.is_whole and key not in self.threads_by_key
 
 
 class _Table:
-    """A table of the new store."""
+    """A table of the new store: how to recognise its rows, and which index lists them."""
 
     def __init__(self, db: apsw.Connection, name: str, has_rowid: bool) -> None:
         def column(sql: str, subject: str = name) -> list[Any]:
@@ -147,7 +147,8 @@ class Salvage:
             if number in self._visited or number in free:
                 continue
             for record in self._source.tree_page(number).records:
-                if not (table := tables.get((record.has_rowid, len(record.values)))):
+                table = tables.get((record.has_rowid, len(record.values)))
+                if not table:
                     continue
                 key = table.key_of(dict(zip(table.columns, record.values, strict=True)))
                 if knows_all_free or key in self._indexes[table.name].threads_by_key:
@@ -157,11 +158,11 @@ class Salvage:
         return is_in_doubt
 
     def _was_deleted(self, table: _Table, key: tuple[Any, ...]) -> bool:
-        has_no_thread = table.name in _HISTORY and self._indexes["threads"].rules_out(key[0])
-        return has_no_thread or self._indexes[table.name].rules_out(*key)
+        has_no_thread = table.name in _HISTORY and self._indexes["threads"].rules_out(key[:1])
+        return has_no_thread or self._indexes[table.name].rules_out(key)
 
     def _save(self, table: _Table, record: RawRecord) -> bool:
-        """False if the record is damaged, belongs elsewhere, or was saved before."""
+        """Saves a row. False if the record is damaged, belongs elsewhere, or was saved before."""
         if (record.has_rowid, len(record.values)) != table.shape:
             return False
         row = zip(table.columns, record.values, strict=True)

@@ -33,7 +33,8 @@ async def seal(settings: bytes, keys: Keys | None) -> bytes:
         return settings
     members = _decode_members(settings)
     config = _decode_members(members.get("config", b"{}"))
-    if not (names := [name for name, value in config.items() if _needs_seal(name, bytes(value))]):
+    names = [name for name, value in config.items() if _needs_seal(name, bytes(value))]
+    if not names:
         return settings
     key = await keys.for_sealing()
     for name in names:
@@ -50,8 +51,11 @@ async def unseal(settings: bytes, keys: Keys | None) -> bytes:
     config = _decode_members(members.get("config", b"{}"))
     for name, value in config.items():
         sealed = _SEALED.fullmatch(bytes(value))
-        key = sealed and await keys.find(sealed["key_id"].decode())
-        if sealed and key and (clear := key.decrypt(sealed["token"])):
+        if not sealed:
+            continue
+        key = await keys.find(sealed["key_id"].decode())
+        clear = key.decrypt(sealed["token"]) if key else None
+        if clear:
             config[name] = Raw(clear)
     return msgspec.json.encode({**members, "config": config}) if config else settings
 
@@ -80,13 +84,14 @@ async def seal_stored(fetch: Callable[..., Awaitable[Sequence[Any]]], keys: Keys
     found = await fetch("SELECT id FROM threads WHERE instr(settings, ?1) > 0", _HAS_CONFIG)
     for (thread_id,) in found:
         for (settings,) in await fetch("SELECT settings FROM threads WHERE id = ?1", thread_id):
-            if (sealed := await seal(settings, keys)) != settings:
+            sealed = await seal(settings, keys)
+            if sealed != settings:
                 await fetch("UPDATE threads SET settings = ?1 WHERE id = ?2", sealed, thread_id)
                 count += 1
     return count
 
 
 def _needs_seal(name: str, value: bytes) -> bool:
-    """Any text may be a credential. A switch or a number is none."""
+    """Whether a value may be a credential in clear. Any text may; a switch or a number not."""
     is_harmless = name.partition(".")[0] in _NEVER_SECRET or b'"' not in value
     return not is_harmless and not _SEALED.fullmatch(value)

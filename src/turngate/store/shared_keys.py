@@ -21,7 +21,7 @@ class NodeKeys:
     def __init__(self, folder: KeyFolder) -> None:
         self.folder = folder
         self.unsaved = SealingKey.new()
-        """For a node whose home is read-only. Only the copy in the database outlives the node."""
+        """The key of a node whose home is read-only. Only its copy in the database lasts."""
         self._wrappers: dict[tuple[str, str], SealingKey] = {}
 
     async def wrapper(self, key_id: str, password: str) -> SealingKey:
@@ -63,7 +63,7 @@ class SharedKeys:
 
     @property
     def _password(self) -> str | None:
-        """It may come from ~/.pgpass, and asyncpg has no public way to tell what it found there."""
+        """The login's password. asyncpg has no public way to tell one that ~/.pgpass gave it."""
         password: str | None = self._connection._params.password  # type: ignore[attr-defined]
         return password
 
@@ -73,7 +73,8 @@ class SharedKeys:
             await self._connection.execute(_PUT, key.id, wrapper.encrypt(key.secret))
 
     async def _shared(self, key_id: str) -> SealingKey | None:
-        if not self._password or not (wrapped := await self._wrapped(key_id)):
+        wrapped = await self._wrapped(key_id)
+        if not (self._password and wrapped):
             return None
         secret = (await self._own.wrapper(key_id, self._password)).decrypt(wrapped)
         return SealingKey(key_id, secret) if secret else None

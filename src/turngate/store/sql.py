@@ -26,7 +26,7 @@ class Sql(Protocol):
         """Rows up to and including the one whose last column brings the sum past `max_bytes`."""
 
     async def run(self, sql: str, rows: Sequence[Row]) -> None:
-        """Once for each row of values."""
+        """Runs a statement once for each row of values."""
 
     async def read_body(self, table: str, thread_id: str, seq: int, part: slice) -> bytes | None:
         """A part of one row's body, read without the rest. None if there is no such row."""
@@ -41,7 +41,7 @@ class Sql(Protocol):
         """Become the only writer of a name until it is released, or raise."""
 
     async def is_claimed(self, name: str) -> bool:
-        """By any server, this one included."""
+        """Whether any server has claimed the name, this one included."""
 
     async def discard_history(self, thread_id: str) -> None:
         """Erases a deleted thread's history, now or at the latest in the next `reclaim`."""
@@ -51,10 +51,12 @@ Job = Callable[[Sql], Coroutine[Any, Any, T]]
 
 
 class Database(Protocol):
+    """Runs jobs on SQLite or PostgreSQL, and keeps the claims that they make."""
+
     def read(self, job: Job[T]) -> Awaitable[T]: ...
 
     def write(self, job: Job[T], name: str = "", *, claims: bool = False) -> Awaitable[T]:
-        """One transaction, on disk when it returns. It goes on if its caller is cancelled.
+        """Runs a job as one transaction, on disk when it returns, even if the caller leaves.
 
         Writes under one name run in order, and need its claim unless the job `claims` it.
         Those with no name run alone. `job` may run more than once.
@@ -84,8 +86,9 @@ def marks(count: int) -> str:
 
 
 def upsert(table: str, key: str, columns: Iterable[str]) -> str:
-    """Takes the values of the key's columns, then those of the others."""
-    names = [*key.split(", "), *(others := list(columns))]
+    """A statement that adds or replaces a row. It takes the key's values, then the others."""
+    others = list(columns)
+    names = [*key.split(", "), *others]
     return (
         f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks(len(names))}) ON CONFLICT ({key})"
         f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}"
@@ -93,7 +96,7 @@ def upsert(table: str, key: str, columns: Iterable[str]) -> str:
 
 
 def migrations(version: int, dialect: Literal["sqlite", "postgres"]) -> list[tuple[int, str]]:
-    """The steps after a version, each with its own. A released step never changes."""
+    """The steps after a version, each with the version that it leads to. None ever changes."""
     files = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
     steps = [file for file in files if file.suffixes[0] in (".sql", f".{dialect}")]
     if version > len(steps):

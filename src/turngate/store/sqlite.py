@@ -35,6 +35,8 @@ BUSY_SECONDS = 30
 
 
 class _Job(NamedTuple):
+    """A job on its way to the store's thread, and the future for its result."""
+
     work: Job[Any]
     writes: bool
     outcome: asyncio.Future[Any]
@@ -42,8 +44,9 @@ class _Job(NamedTuple):
 
 
 class Sqlite:
+    """A store in a folder, opened by the first job. With no folder, it lives in memory."""
+
     def __init__(self, folder: Path | None, keys: KeyFolder | None = None) -> None:
-        """With no folder, the data lives in memory."""
         self._folder = folder
         self._keys = keys
         self._cleanup = Cleanup()
@@ -59,7 +62,7 @@ class Sqlite:
         return self._submit(job, writes=False)
 
     def write(self, job: Job[T], name: str = "", *, claims: bool = False) -> asyncio.Future[T]:
-        """All writes run in order, and a file lock cannot be lost, so the name plays no part."""
+        """Queues a write. All run in order and no file lock can be lost, so `name` is unused."""
         return self._submit(job, writes=True)
 
     async def release(self, name: str) -> None:
@@ -94,7 +97,8 @@ class Sqlite:
         if self._closing:
             raise StoreError("it is closed")
         outcome = self._loop.create_future()
-        self._jobs.put(_Job(work, writes, outcome, time.monotonic() + BUSY_SECONDS))
+        deadline = time.monotonic() + BUSY_SECONDS
+        self._jobs.put(_Job(work, writes=writes, outcome=outcome, deadline=deadline))
         return outcome
 
     def _serve(self) -> None:
@@ -118,7 +122,8 @@ class Sqlite:
 
     def _arrivals(self, *, wait: bool) -> list[_Job | None]:
         """The jobs that have come in. A wait for the first ends when the cleanup is due."""
-        if (count := self._jobs.qsize()) or not wait:
+        count = self._jobs.qsize()
+        if count or not wait:
             return [self._jobs.get() for _ in range(count)]
         seconds = self._cleanup.seconds_to_next_step if self._connection else math.inf
         try:
@@ -127,12 +132,13 @@ class Sqlite:
             return []
 
     def _run(self, jobs: list[_Job], last_try: bool) -> list[_Job]:
-        """Returns the jobs that are to be tried again, because the database is locked."""
+        """Runs jobs together, and gives those to try again because the database is locked."""
         if not jobs:
             return []
         results: list[Any]
         try:
-            db = self._connection = self._connection or self._open()
+            self._connection = self._connection or self._open()
+            db = self._connection
             with db.transaction() if jobs[0].writes else contextlib.nullcontext():
                 results = [db.perform(job.work) for job in jobs]
         except apsw.BusyError as error:
@@ -171,7 +177,8 @@ class Sqlite:
 
 
 def _deliver(jobs: list[_Job], results: list[Any]) -> None:
-    for (_, _, outcome, _), result in zip(jobs, results, strict=True):
+    for job, result in zip(jobs, results, strict=True):
+        outcome = job.outcome
         if outcome.cancelled():
             continue
         if isinstance(result, Exception):

@@ -103,9 +103,12 @@ class SqliteConnection:
         self.raw.executemany(sql, rows).fetchall()
 
     async def read_body(self, table: str, thread_id: str, seq: int, part: slice) -> bytes | None:
-        if (row := self._row_id(table, thread_id, seq)) is None:
+        row = self._row_id(table, thread_id, seq)
+        if row is None:
             return None
-        with contextlib.closing(self.raw.blob_open("main", table, "body", row, False)) as body:
+        with contextlib.closing(
+            self.raw.blob_open("main", table, "body", row, writeable=False)
+        ) as body:
             body.seek(min(part.start, body.length()))
             return body.read(part.stop - part.start)
 
@@ -117,8 +120,8 @@ class SqliteConnection:
         )
         with (
             self._without_indexes_on_bodies(table),
-            self.raw.blob_open("main", table, "body", original, False) as reading,
-            self.raw.blob_open("main", table, "body", copy, True) as writing,
+            self.raw.blob_open("main", table, "body", original, writeable=False) as reading,
+            self.raw.blob_open("main", table, "body", copy, writeable=True) as writing,
         ):
             while piece := reading.read(_COPIED_BYTES):
                 writing.write(piece)
@@ -138,7 +141,7 @@ class SqliteConnection:
 
     @contextlib.contextmanager
     def _without_indexes_on_bodies(self, table: str) -> Iterator[None]:
-        """SQLite writes in pieces only what no index names. A failed block is rolled back."""
+        """Drops such indexes for the block, as SQLite writes in pieces only what none names."""
         indexes = self.raw.execute(
             "SELECT name, sql FROM sqlite_schema"
             " WHERE type = 'index' AND tbl_name = ?1 AND sql LIKE '%body%'",
@@ -228,7 +231,7 @@ def _make_private(path: Path) -> None:
 
 
 def _whole(rows: Sequence[Row]) -> Sequence[Row]:
-    """SQLite cannot tell when the last page of a long value is zeroed. No JSON ends that way."""
+    """Raises for a row whose last page is zeroed, which SQLite cannot tell. No JSON ends so."""
     for row in rows:
         if type(row[-1]) is bytes and row[-1].endswith(b"\0\0"):
             raise apsw.CorruptError("the end of a record is zeroed")

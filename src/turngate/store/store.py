@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 
 class Store:
+    """Reads and writes threads and their history, the same way on either database."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -64,7 +66,8 @@ class Store:
             record = await rows.thread(db, thread_id)
             return (record, await rows.last_seq(db, thread_id)) if record else None
 
-        if (claimed := await self._claiming(thread_id, job)) is None:
+        claimed = await self._claiming(thread_id, job)
+        if claimed is None:
             await self.release(thread_id)
         return claimed
 
@@ -75,7 +78,7 @@ class Store:
         await self.database.release(thread_id)
 
     async def write(self, thread_id: str, changes: Sequence[Change]) -> None:
-        """All or nothing, and on disk when it returns. The ledger's records need no thread."""
+        """Saves all changes or none, on disk when it returns. Ledger records need no thread."""
         await self.database.write(lambda db: rows.apply(db, thread_id, changes), thread_id)
         if any(type(change) is Erase and change.end == END for change in changes):  # a revert
             await self.database.reclaim()
@@ -95,7 +98,7 @@ class Store:
         return await self.database.read(lambda db: rows.thread(db, thread_id))
 
     async def is_claimed(self, thread_id: str) -> bool:
-        """If not, whatever is open in it was cut off. The next claim records that."""
+        """Whether a server writes the thread. If none does, what is open in it was cut off."""
         return await self.database.read(lambda db: db.is_claimed(thread_id))
 
     async def threads(self, query: ThreadQuery) -> list[ThreadRecord]:
@@ -107,11 +110,13 @@ class Store:
     async def turn_range(self, thread_id: str, turn_id: str) -> SeqRange | None:
         """The sequence numbers of a turn and of all that is in it."""
         found = await self.database.read(lambda db: db.fetch(_TURN_SPAN, thread_id, turn_id, END))
-        return SeqRange(*found[0]) if found else None
+        return SeqRange(low=found[0][0], high=found[0][1]) if found else None
 
     async def item_seq(self, thread_id: str, span: SeqRange, item_id: str) -> int | None:
-        values = thread_id, span.low, span.high, item_id
-        seq: int | None = (await self.database.read(lambda db: db.fetch(_ITEM_SEQ, *values)))[0][0]
+        found = await self.database.read(
+            lambda db: db.fetch(_ITEM_SEQ, thread_id, span.low, span.high, item_id)
+        )
+        seq: int | None = found[0][0]
         return seq
 
     async def items(
@@ -122,7 +127,9 @@ class Store:
         A summary has only each turn's first message from the user and its last from the agent.
         """
         only = bodies.SUMMARY if summary else "true"
-        return await self.database.read(lambda db: rows.items(db, thread_id, span, max_bytes, only))
+        return await self.database.read(
+            lambda db: rows.items(db, thread_id, span, max_bytes=max_bytes, condition=only)
+        )
 
     async def context(self, thread_id: str) -> list[bytes]:
         """The model's history since it last started afresh."""

@@ -44,7 +44,7 @@ class DatabaseUrl:
         defaults = {name: environ[key] for name, key in _VARIABLES.items() if key in environ}
         merged = defaults | self._service(defaults | given) | given
         self.parameters = {name: value for name, value in merged.items() if value}
-        """By libpq's names for them."""
+        """The parameters that are set, by libpq's names for them."""
         self.holds_password = bool(given.get("password"))
         self.password = self.parameters.get("password")
         self.servers = _servers(self.parameters)
@@ -78,7 +78,8 @@ class DatabaseUrl:
         return [path for path in (*usual, *map(Path, named), *sockets) if path.exists()]
 
     def _service(self, parameters: dict[str, str]) -> dict[str, str]:
-        if not (name := parameters.get("service")):
+        name = parameters.get("service")
+        if not name:
             return {}
         own = Path(parameters.get("servicefile") or self._home / ".pg_service.conf")
         system = self._environ.get("PGSYSCONFDIR", "/etc/postgresql-common")
@@ -101,9 +102,11 @@ def parse_url(url: str) -> dict[str, str]:
     parts = _PARTS.fullmatch(rest)
     if not parts or re.search("%(?![0-9a-fA-F]{2})|%00", rest):
         raise ValueError(_MALFORMED)
-    names, ports = [], []
+    names = []
+    ports = []
     for text in parts["hosts"].split(","):
-        if not (host := _HOST.fullmatch(text)):
+        host = _HOST.fullmatch(text)
+        if not host:
             raise ValueError(_MALFORMED)
         names.append(host["ipv6"] or host["name"])
         ports.append(host["port"] or "")
