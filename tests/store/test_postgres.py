@@ -153,7 +153,8 @@ async def test_a_page_of_a_thread_that_is_longer_than_expected_reads_only_its_ro
         FROM generate_series(1, 100000) AS n""")
 
     async def rows_read(db):
-        await rows.items(db, "long", SeqRange(descending=True, limit=50))
+        page = SeqRange(descending=True, limit=50)
+        await rows.items(db, "long", page, max_bytes=1 << 20, condition="true")
         return await db.fetch("""
             SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
             WHERE relname = 'items'""")
