@@ -33,7 +33,7 @@ def for_model(result: ToolResult, token_limit: int | None) -> list[Part]:
 
 
 def for_history(result: ToolResult, seen: list[Part]) -> ToolResult:
-    """A large one is kept as the text that the model saw."""
+    """The result as the thread keeps it. A large one is kept as the text that the model saw."""
     kept = ToolResult(result.content, result.structured_content, result.meta)
     if len(msgspec.json.encode(kept)) <= MIB:
         return kept
@@ -42,7 +42,7 @@ def for_history(result: ToolResult, seen: list[Part]) -> ToolResult:
 
 
 def _image_url(block: Json) -> str | None:
-    """None for what a provider would refuse, and then go on refusing as part of the history."""
+    """An image as a `data:` URL, or None if a provider would refuse every history with it."""
     try:
         data = base64.b64decode(block["data"]) if len(block["data"]) <= _MAX_IMAGE_CHARS else b""
     except ValueError:
@@ -65,7 +65,7 @@ def _describe(block: Json) -> str:
 
 
 def _says(text: str, data: object) -> bool:
-    """Most servers repeat their structured result as text."""
+    """Whether a text repeats the structured result, as most servers' texts do."""
     if data == {"result": text}:
         return True
     with contextlib.suppress(msgspec.DecodeError, RecursionError):

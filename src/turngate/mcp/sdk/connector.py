@@ -18,26 +18,32 @@ from turngate.runtime import Supervisor
 
 
 class Connector:
+    """Connects to servers over stdio or HTTP, trying the newest protocol first."""
+
     def __init__(self, home: Home, environ: Mapping[str, str], launcher: Launcher) -> None:
         self.web = HttpTransport(home, environ)
-        self._home, self._environ, self._launcher = home, environ, launcher
+        self._home = home
+        self._environ = environ
+        self._launcher = launcher
 
     @contextlib.asynccontextmanager
     async def connect(
         self, definition: McpDefinition, owner: McpCaller | None, tasks: Supervisor
     ) -> AsyncIterator[McpSession]:
         _check_supported(definition)
-        config, seconds = definition.config, definition.config.startup_seconds
+        config = definition.config
+        seconds = definition.config.startup_seconds
         deadline = asyncio.get_running_loop().time() + seconds
         secrets = secrets_of(config, self._environ)
         for mode in ("auto", "legacy"):
-            line, clock = TransportHealth(definition.name, secrets), asyncio.timeout_at(deadline)
+            health = TransportHealth(definition.name, secrets)
+            clock = asyncio.timeout_at(deadline)
             if config.url:
-                transport = self.web.transport(definition, line)
+                transport = self.web.transport(definition, health)
             else:
                 command = command_of(definition, self._environ, str(self._home.user))
-                transport = stdio_transport(self._launcher, command, line)
-            session = McpSession(transport, mode, line, owner, tasks)
+                transport = stdio_transport(self._launcher, command, health)
+            session = McpSession(transport, mode=mode, health=health, owner=owner, tasks=tasks)
             try:
                 async with clock, session.open():
                     clock.reschedule(None)
@@ -45,17 +51,17 @@ class Connector:
                 return
             except Exception as error:
                 late = f"it did not start in {seconds:g} s; startup_timeout_sec gives it longer"
-                failure = line.failure(late) if clock.expired() else session.failure(error)
+                failure = health.failure(late) if clock.expired() else session.failure(error)
                 # Some older servers exit when the first request is not `initialize`.
-                again = mode == "auto" and line.error and not (session.greeted or clock.expired())
-                line.lose(failure)
+                again = mode == "auto" and health.error and not (session.greeted or clock.expired())
+                health.lose(failure)
                 if not again:
                     raise failure from None
             finally:
-                line.lose(line.failure("it was stopped"))
+                health.lose(health.failure("it was stopped"))
 
     async def auth_status(self, definition: McpDefinition, otherwise: AuthStatus) -> AuthStatus:
-        """`otherwise` is for a server that could use OAuth and has no tokens."""
+        """How a server is authenticated. It is `otherwise` for one with no OAuth tokens yet."""
         try:
             if (oauth := self.web.oauth(definition)) is None:
                 return "bearerToken"

@@ -15,8 +15,11 @@ TOO_LARGE = f"it sent a message of more than {MAX_MESSAGE_BYTES // MIB} MiB"
 
 
 class TransportHealth:
+    """Whether one transport still works, and the wording of its failures, without secrets."""
+
     def __init__(self, name: str, secrets: Collection[str]) -> None:
-        self.name, self._secrets = name, secrets
+        self.name = name
+        self._secrets = secrets
         self.note = ""
         """The end of the server's stderr, or its last HTTP status if that was an error."""
         self.error: McpError | None = None

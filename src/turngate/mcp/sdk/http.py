@@ -24,14 +24,17 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
 class HttpTransport:
+    """Makes the HTTP clients of all servers, each with its headers or its OAuth tokens."""
+
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
-        """It blocks."""
+        """Load the certificates and the HTTP library. This blocks, so call it off the loop."""
         importlib.import_module("httpcore2")  # or the first client would, on the loop
-        self._environ, self._tls = environ, ssl.create_default_context()
+        self._environ = environ
+        self._tls = ssl.create_default_context()
         self._tokens = FileOAuthStore(home.state, encryption_key=None)
 
     def oauth(self, definition: McpDefinition, **settings: Any) -> UserAuth | None:
-        """None for a server whose configuration says how to authenticate."""
+        """A server's OAuth handler, or None if its configuration says how to authenticate."""
         config = definition.config
         if not config.url or httpx2.URL(config.url).userinfo or config.bearer_token_env_var:
             return None
@@ -48,10 +51,10 @@ class HttpTransport:
 
     @contextlib.asynccontextmanager
     async def transport(
-        self, definition: McpDefinition, line: TransportHealth
+        self, definition: McpDefinition, health: TransportHealth
     ) -> AsyncIterator[Any]:
         url = definition.config.url or ""
-        hooks = {"request": [_hurry_goodbye], "response": [partial(_inspect, line)]}
+        hooks = {"request": [_hurry_goodbye], "response": [partial(_inspect, health)]}
         options = {"headers": self._headers(definition), "auth": self.oauth(definition)}
         async with (
             self._client(url, event_hooks=hooks, **options) as client,
@@ -98,22 +101,22 @@ async def _hurry_goodbye(request: httpx2.Request) -> None:
         request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
 
 
-async def _inspect(line: TransportHealth, response: httpx2.Response) -> None:
+async def _inspect(health: TransportHealth, response: httpx2.Response) -> None:
     has_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-    response.stream = _Screened(response.stream, line, has_events=has_events)
+    response.stream = _Screened(response.stream, health, has_events=has_events)
     if response.request.method == "POST":
-        line.note = f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
+        health.note = f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
         # Many servers say 400 where the standard says 404, once they have forgotten a session.
         if response.status_code == 400 and MCP_SESSION_ID in response.request.headers:
-            line.lose(line.failure("it refused the session"))
+            health.lose(health.failure("it refused the session"))
 
 
 class _Screened(httpx2.AsyncByteStream):
     """A response's body, with each message in it held to the limits."""
 
-    def __init__(self, stream: Any, line: TransportHealth, *, has_events: bool) -> None:
+    def __init__(self, stream: Any, health: TransportHealth, *, has_events: bool) -> None:
         self._stream = stream
-        self._line = line
+        self._health = health
         self._has_events = has_events
 
     def __aiter__(self) -> AsyncIterator[bytes]:
@@ -127,5 +130,5 @@ class _Screened(httpx2.AsyncByteStream):
         async for chunk in self._stream:
             body += chunk
             if len(body) > MAX_MESSAGE_BYTES:
-                raise self._line.failure(TOO_LARGE)
+                raise self._health.failure(TOO_LARGE)
         yield await screened(bytes(body))

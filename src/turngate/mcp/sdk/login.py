@@ -22,6 +22,8 @@ _DEFAULT_SECONDS = 300
 
 
 class OAuthLogin:
+    """One attempt to log in to one server, from discovery to the stored tokens."""
+
     def __init__(
         self,
         http: HttpTransport,
@@ -29,22 +31,27 @@ class OAuthLogin:
         settings: ConfigSettings,
         params: McpLoginParams,
     ) -> None:
-        self.id, self.url = new_id(), ""
-        self._http, self._definition = http, definition
-        self._settings, self._params = settings, params
-        self._state = self._query = ""
+        self.id = new_id()
+        self.url = ""
+        self._http = http
+        self._definition = definition
+        self._settings = settings
+        self._params = params
+        self._state = ""
+        self._query = ""
         self._returned = asyncio.Event()
         self._listener = web.ServerRunner(web.Server(self._callback, access_log=None))
 
     @contextlib.asynccontextmanager
     async def begun(self) -> AsyncIterator[None]:
-        """In the block `url` is for the user to visit. Its end waits for them and gets tokens."""
+        """Set `url` for the user to visit. Leaving the block waits for them and gets tokens."""
         try:
             async with asyncio.timeout(_DISCOVERY_SECONDS):
                 redirect = await self._listen()
                 oauth = await self._oauth(redirect)
                 request = await oauth.start_authorization(session_id=self.id)
-            self.url, self._state = request.url, request.state
+            self.url = request.url
+            self._state = request.state
             yield
             await asyncio.wait_for(
                 self._returned.wait(), self._params.timeout_secs or _DEFAULT_SECONDS
@@ -61,7 +68,8 @@ class OAuthLogin:
             await self._listener.cleanup()
 
     async def _listen(self) -> str:
-        client, given = self._definition.config.oauth, self._settings.mcp_oauth_callback_url
+        client = self._definition.config.oauth
+        given = self._settings.mcp_oauth_callback_url
         port = client.callback_port or self._settings.mcp_oauth_callback_port
         await self._listener.setup()
         await web.TCPSite(

@@ -19,12 +19,16 @@ _FIELD_KEYS = {
 
 
 class _Request:
+    """One request in flight, with its time limit."""
+
     def __init__(self, caller: McpCaller | None, seconds: float) -> None:
-        self.caller, self.clock = caller, asyncio.timeout(seconds)
-        self._seconds, self._questions = seconds, 0
+        self.caller = caller
+        self.clock = asyncio.timeout(seconds)
+        self._seconds = seconds
+        self._questions = 0
 
     def count_question(self, change: int) -> None:
-        """The clock stands while the user is asked, and starts afresh at the answer."""
+        """Count a question in or out. The clock stands while any is open, then starts afresh."""
         self._questions += change
         if not self.clock.expired():
             now = asyncio.get_running_loop().time()
@@ -36,13 +40,17 @@ _current: ContextVar[_Request | None] = ContextVar("MCP request", default=None)
 
 
 class Requests:
+    """Times the requests on one connection, and puts a server's question to the right user."""
+
     def __init__(self, server: str, owner: McpCaller | None) -> None:
-        self._server, self._owner = server, owner
+        self._server = server
+        self._owner = owner
         self._open: list[_Request] = []
 
     @contextlib.asynccontextmanager
     async def one(self, caller: McpCaller | None, seconds: float) -> AsyncIterator[None]:
-        self._open.append(request := _Request(caller, seconds))
+        request = _Request(caller, seconds)
+        self._open.append(request)
         token = _current.set(request)
         try:
             async with request.clock:
@@ -74,11 +82,20 @@ class Requests:
 
     def _question(self, caller: McpCaller, params: types.ElicitRequestParams) -> Elicitation:
         # Without the server's `_meta`, with which it could pose as one of our approvals.
-        subject = caller.thread.id, caller.turn_id, self._server, params.mode, params.message, None
+        question = Elicitation(
+            thread_id=caller.thread.id,
+            turn_id=caller.turn_id,
+            server_name=self._server,
+            mode=params.mode,
+            message=params.message,
+            meta=None,
+        )
         if isinstance(params, types.ElicitRequestURLParams):
-            own_id = params.elicitation_id or new_id()
-            return Elicitation(*subject, url=params.url, elicitation_id=own_id)
-        return Elicitation(*subject, _form(params.requested_schema))
+            question.url = params.url
+            question.elicitation_id = params.elicitation_id or new_id()
+        else:
+            question.requested_schema = _form(params.requested_schema)
+        return question
 
 
 def _form(schema: Json) -> Json:

@@ -30,21 +30,26 @@ _LISTEN_AGAIN_SECONDS = 5
 
 
 class McpSession:
+    """The SDK's client for one run of a server, with a tool list that it keeps current."""
+
     def __init__(
         self,
         transport: Any,
+        *,
         mode: str,
-        line: TransportHealth,
+        health: TransportHealth,
         owner: McpCaller | None,
         tasks: Supervisor,
     ) -> None:
         self.tools: dict[str, Json] = {}
         self.info: Json | None = None
         self.capabilities: Json = {}
-        self.greeted = self.has_answered = False
-        self._line, self._tasks = line, tasks.child("session")
-        self._requests = Requests(line.name, owner)
-        self._tool_list = Refresher(f"tool list of {line.name}", self._list_again, self._tasks)
+        self.greeted = False
+        self.has_answered = False
+        self._health = health
+        self._tasks = tasks.child("session")
+        self._requests = Requests(health.name, owner)
+        self._tool_list = Refresher(f"tool list of {health.name}", self._list_again, self._tasks)
         self._client = Client(
             transport,
             mode=mode,
@@ -57,13 +62,14 @@ class McpSession:
 
     @property
     def lost(self) -> bool:
-        return self._line.lost.is_set()
+        return self._health.lost.is_set()
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         async with self._client as client:
             try:
-                self.greeted, self.capabilities = True, _plain(client.server_capabilities)
+                self.greeted = True
+                self.capabilities = _plain(client.server_capabilities)
                 self.info = _plain(client.server_info) if client.server_info else None
                 await self._list_tools()
                 changes = self.capabilities.get("tools", {}).get("listChanged")
@@ -75,9 +81,9 @@ class McpSession:
                 self._tasks.cancel()
 
     async def until_lost(self) -> None:
-        await self._line.lost.wait()
-        assert self._line.error
-        raise self._line.error
+        await self._health.lost.wait()
+        assert self._health.error
+        raise self._health.error
 
     async def call_tool(
         self, name: str, arguments: Json, meta: Json, caller: McpCaller, seconds: float
@@ -116,30 +122,30 @@ class McpSession:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, AuthorizationRequiredError):
-            return LoginRequiredError(self._line.name)
+            return LoginRequiredError(self._health.name)
         if isinstance(error, SessionNotFoundError):
-            return SessionExpiredError(f"MCP server `{self._line.name}` has ended the session")
-        if isinstance(error, ConnectionClosedError) and self._line.error:
-            return self._line.error
-        return self._line.failure(error)
+            return SessionExpiredError(f"MCP server `{self._health.name}` has ended the session")
+        if isinstance(error, ConnectionClosedError) and self._health.error:
+            return self._health.error
+        return self._health.failure(error)
 
     @contextlib.asynccontextmanager
     async def _request(self, caller: McpCaller | None, seconds: float) -> AsyncIterator[None]:
-        if self._line.error:
-            raise McpError(self._line.error.message, self._line.error.reason)
+        if self._health.error:
+            raise McpError(self._health.error.message, self._health.error.reason)
         try:
             async with self._requests.one(caller, seconds):
                 yield
         except TimeoutError:
-            late = f"MCP server `{self._line.name}` did not answer in {seconds:g} s"
+            late = f"MCP server `{self._health.name}` did not answer in {seconds:g} s"
             raise McpError(f"{late}; the request may still take effect", "mcpTimeout") from None
         except Exception as error:
             if isinstance(error, ConnectionClosedError):  # the owner task is about to learn why
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._line.lost.wait(), 1)
+                    await asyncio.wait_for(self._health.lost.wait(), 1)
             failure = self.failure(error)
             if isinstance(failure, LoginRequiredError | SessionExpiredError):
-                self._line.lose(failure)
+                self._health.lose(failure)
             raise failure from None
 
     async def _list_tools(self) -> None:
@@ -158,7 +164,7 @@ class McpSession:
             self._tool_list.mark()
 
     async def _listen(self) -> None:
-        """From protocol 2026-07-28 on, a server tells of changes only when asked to."""
+        """Ask to hear of changed tools, as a client must from protocol 2026-07-28 on."""
         while True:
             try:
                 async with self._client.listen(tools_list_changed=True) as changes:
@@ -166,7 +172,7 @@ class McpSession:
                     async for _ in changes:
                         self._tool_list.mark()
             except Exception as error:
-                log.debug("%s does not report changes: %s", self._line.name, error)
+                log.debug("%s does not report changes: %s", self._health.name, error)
             await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
 
 

@@ -40,7 +40,7 @@ def command_of(definition: McpDefinition, environ: Mapping[str, str], user: str)
 
 @contextlib.asynccontextmanager
 async def stdio_transport(
-    launcher: Launcher, command: Command, line: TransportHealth
+    launcher: Launcher, command: Command, health: TransportHealth
 ) -> AsyncIterator[Streams]:
     process = await launcher.start(command)
     received, incoming = anyio.create_memory_object_stream[Incoming]()
@@ -49,7 +49,7 @@ async def stdio_transport(
     try:
         with received, incoming, outgoing, unsent:
             async with anyio.create_task_group() as pumps:
-                pumps.start_soon(_read, process, received, line)
+                pumps.start_soon(_read, process, received, health)
                 pumps.start_soon(_write, process, unsent)
                 yield incoming, outgoing
                 pumps.cancel_scope.cancel()
@@ -71,7 +71,7 @@ async def _write(process: Process, unsent: MemoryObjectReceiveStream[SessionMess
 
 
 async def _read(
-    process: Process, received: MemoryObjectSendStream[Incoming], line: TransportHealth
+    process: Process, received: MemoryObjectSendStream[Incoming], health: TransportHealth
 ) -> None:
     partial = bytearray()
     with received, contextlib.suppress(anyio.BrokenResourceError):
@@ -79,10 +79,10 @@ async def _read(
             stream, data = chunk
             noise = 0
             if stream == "stderr":
-                line.note = (line.note + data.decode(errors="replace"))[-_KEPT_STDERR_CHARS:]
+                health.note = (health.note + data.decode(errors="replace"))[-_KEPT_STDERR_CHARS:]
                 noise = len(data)
             elif len(partial) + len(data.partition(b"\n")[0]) > MAX_MESSAGE_BYTES:
-                line.lose(line.failure(TOO_LARGE))
+                health.lose(health.failure(TOO_LARGE))
                 return
             else:
                 partial += data
@@ -93,11 +93,11 @@ async def _read(
                     else:
                         noise += len(text) + 16
             await asyncio.sleep(noise / _NOISE_BYTES_A_SECOND)  # a flood slows only its source
-        line.lose(line.failure(f"it exited with status {process.exit_code}"))
+        health.lose(health.failure(f"it exited with status {process.exit_code}"))
 
 
 def parse(text: bytes) -> SessionMessage | None:
-    """None for junk. A reply with broken Unicode is mended, or its call would wait in vain."""
+    """A line as a message, or None for junk. Broken Unicode is mended, or a call would hang."""
     if b"jsonrpc" not in text:
         return None
     with contextlib.suppress(ValueError):
