@@ -8,32 +8,34 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from turngate.limits import Limits as Limits
-    from turngate.methods.services import Call as Call
     from turngate.protocol.errors import RpcError as RpcError
     from turngate.protocol.wire import Params as Params
     from turngate.providers.model import Provider as Provider
     from turngate.runtime import exclusive as exclusive
     from turngate.runtime import shared as shared
     from turngate.server.app import AppServer as AppServer
+    from turngate.server.call import Call as Call
     from turngate.server.client import Client as Client
-    from turngate.threads.turn import Backend as Backend
-    from turngate.threads.turn import Turn as Turn
-    from turngate.threads.turn import TurnFailedError as TurnFailedError
-    from turngate.tools.tool import ToolCall as ToolCall
-    from turngate.tools.tool import ToolError as ToolError
+    from turngate.tools.call import ToolCall as ToolCall
     from turngate.tools.tool import about as about
+    from turngate.turns.errors import ToolError as ToolError
+    from turngate.turns.errors import TurnFailedError as TurnFailedError
+    from turngate.turns.turn import Backend as Backend
+    from turngate.turns.turn import Turn as Turn
 
 _NAMES = {
-    "methods.services": ["Call"],
     "protocol.errors": ["RpcError"],
     "protocol.wire": ["Params"],
     "providers.model": ["Provider"],
     "limits": ["Limits"],
     "runtime": ["exclusive", "shared"],
     "server.app": ["AppServer"],
+    "server.call": ["Call"],
     "server.client": ["Client"],
-    "threads.turn": ["Backend", "Turn", "TurnFailedError"],
-    "tools.tool": ["ToolCall", "ToolError", "about"],
+    "tools.call": ["ToolCall"],
+    "tools.tool": ["about"],
+    "turns.errors": ["ToolError", "TurnFailedError"],
+    "turns.turn": ["Backend", "Turn"],
 }
 
 

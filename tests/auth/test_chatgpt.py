@@ -96,7 +96,12 @@ async def test_a_request_is_tried_again_only_once(user, backend):
 @pytest.mark.looptime
 async def test_a_silent_client_costs_all_waiters_ten_seconds_together(app, schema):
     client, loop = DirectClient(schema, app), asyncio.get_running_loop()
-    await (tokens := ChatgptTokens(client.connection, None)).accept(Tokens(token(1), "team"))
+
+    def ask(request):
+        client.connection.ask(open_request := app.services.request_ids.open(request))
+        return open_request
+
+    await (tokens := ChatgptTokens(ask, None)).accept(Tokens(token(1), "team"))
     started, waiters = loop.time(), [tokens.refresh(token(1)) for _ in range(3)]
     errors = await asyncio.gather(*waiters, return_exceptions=True)
     assert loop.time() - started == pytest.approx(10)

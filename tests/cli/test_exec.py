@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.programs import TURNGATE
-from turngate.cli.approvals import Approvals
+from turngate.cli.approvals import TerminalApprovals
 from turngate.cli.text import explicit, printable
 from turngate.testing import call, pause, refuse, say, think
 
@@ -146,7 +146,9 @@ async def test_the_person_at_the_terminal_decides(
 
 
 async def test_a_question_that_is_no_approval_is_declined(capfd):
-    answer = await Approvals().answer({"method": "mcpServer/elicitation/request", "params": {}})
+    answer = await TerminalApprovals().answer(
+        {"method": "mcpServer/elicitation/request", "params": {}}
+    )
     assert answer == {"action": "decline"}
     assert "declined mcpServer/elicitation/request" in capfd.readouterr().err
 

@@ -11,6 +11,7 @@ from tests.support.programs import require
 from turngate import Call, Limits, Params, exclusive
 from turngate.cluster.connection import NodeConnection
 from turngate.cluster.relay import Relay
+from turngate.cluster.role import RELAY
 from turngate.cluster.subscription import RemoteSubscription
 from turngate.store.pool import CONNECTIONS
 from turngate.testing import pause, say
@@ -76,9 +77,9 @@ async def test_a_client_that_leaves_has_its_waiting_requests_dropped_on_both_nod
     second.request("acme/note", subject=thread, text="waits at the owner")
     await until(lambda: log)
     first.close()
-    await until(lambda: owner.app.hub.scheduler.queued)
+    await until(lambda: owner.app.services.scheduler.queued)
     second.close()
-    await until(lambda: not owner.app.hub.scheduler.queued)
+    await until(lambda: not owner.app.services.scheduler.queued)
     go.set()
     await (await connect(entry.app)).call("acme/note", subject=thread, text="last")
     assert log == ["held", "went on", "last"]
@@ -92,7 +93,7 @@ async def test_a_link_closes_when_idle_unless_it_carries_a_subscription(
     watcher, visitor = await connect(entry.app), await connect(entry.app)
     await watcher.call("thread/resume", threadId=thread)
     await visitor.call("thread/read", threadId=thread)
-    await until(lambda: sum(each.is_relay for each in owner.app.hub.connections) == 1)
+    await until(lambda: sum(each.role is RELAY for each in owner.app.hub.connections) == 1)
     turn = await visitor.start_turn(thread, "go")
     assert (await watcher.turn_end(turn))["status"] == "completed"
 
@@ -124,7 +125,7 @@ async def test_a_broken_link_does_not_end_a_turn_that_goes_on(pair, connect, mod
     model.reply(say("one "), pause(go), say("two"))
     turn = await client.start_turn(thread, "go")
     await client.notified("item/agentMessage/delta")
-    (link,) = [each for each in owner.app.hub.connections if each.is_relay]
+    (link,) = [each for each in owner.app.hub.connections if each.role is RELAY]
     link.outbox.sink.transport.abort()
     await client.notified("warning", threadId=thread)
     await client.call("thread/read", threadId=thread)
@@ -153,7 +154,7 @@ async def test_a_stopping_node_hands_back_its_threads_before_it_waits_for_its_wo
     await client.call("thread/resume", threadId=thread)
     work = owner.app.submit("slow work", exclusive("other"), go.wait)
     owner.app.stop()
-    await until(lambda: owner.app.hub.shutdown_stage == 3)
+    await until(lambda: owner.app.services.phase.stage == 3)
     async with asyncio.timeout(5):
         assert (await client.turn(thread, "go"))["status"] == "completed"
     go.set()
@@ -168,7 +169,7 @@ async def test_requests_that_a_stopping_owner_never_began_run_on_the_next(notes,
     local.request("acme/note", subject=thread, text="held")
     await until(lambda: log)
     replies = [queued.request("acme/note", subject=thread, text="queued")]
-    await until(lambda: owner.app.hub.scheduler.queued)
+    await until(lambda: owner.app.services.scheduler.queued)
     owner.app.stop()
     owner.app.stop()
     replies.append(late.request("acme/note", subject=thread, text="late"))
@@ -197,7 +198,7 @@ async def test_items_end_with_their_turn_if_a_node_loses_a_thread_and_takes_it_a
     turn = await client.start_turn(thread, "go")
     await client.notified("item/agentMessage/delta")
     entry.app.submit("be slower than the owner", exclusive("thread", thread), go.wait)
-    (link,) = [each for each in owner.app.hub.connections if each.is_relay]
+    (link,) = [each for each in owner.app.hub.connections if each.role is RELAY]
     link.outbox.sink.transport.abort()
     await client.notified("warning", threadId=thread)
     node.forfeit(thread, node.held[thread])
@@ -249,7 +250,7 @@ async def test_a_turn_ends_for_its_client_if_the_lease_runs_out_while_it_rejoins
 
     monkeypatch.setattr(RemoteSubscription, "reconcile", reconcile_and_lapse)
     monkeypatch.setattr(owner.app.services.router, "_disconnected", lambda *_: None)
-    (link,) = [each for each in owner.app.hub.connections if each.is_relay]
+    (link,) = [each for each in owner.app.hub.connections if each.role is RELAY]
     link.outbox.sink.transport.abort()
     assert (await asyncio.wait_for(client.turn_end(turn), 5))["status"] == "interrupted"
     assert_well_formed(client.messages)

@@ -1,7 +1,7 @@
 import pytest
 
+from turngate.agent.agent import Agent
 from turngate.testing import call, say, usage
-from turngate.threads.turn import ModelResponse, TurnObserver
 
 KEY = "costs.thread_budget_usd"
 
@@ -38,12 +38,12 @@ async def test_a_budget_with_an_unknown_price_sends_no_request(user, model):
     assert model.requests == []
 
 
-async def test_a_response_without_usage_is_unpriced_and_stops_a_budget(user, priced):
-    class Silent(TurnObserver):
-        def turn_started(self, turn):
-            turn.responded(ModelResponse(None, "scripted-model", None), None)
+async def test_a_response_without_usage_is_unpriced_and_stops_a_budget(user, priced, monkeypatch):
+    async def after_a_silent_response(agent, turn, run_turn=Agent.run_turn):
+        turn.responded(None)
+        await run_turn(agent, turn)
 
-    user.app.services.threads.observers.append(Silent())
+    monkeypatch.setattr(Agent, "run_turn", after_a_silent_response)
     thread = await user.start_thread(config={KEY: 5})
     assert "without token counts" in refusal(await user.turn(thread, "hi"))
     summed = (await user.call("turngate/cost/read"))["total"]

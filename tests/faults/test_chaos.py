@@ -118,7 +118,7 @@ async def settle(server, client):
         busy = [
             name for name in app.services.tasks.names() if not name.startswith("server/workers")
         ]
-        if not (left := [*busy, *app.hub.scheduler.keys, *app.services.threads.loaded]):
+        if not (left := [*busy, *app.services.scheduler.keys, *app.services.threads.loaded]):
             break
         await asyncio.sleep(0.02)
     gc.collect()

@@ -12,8 +12,9 @@ from tests.support.processes import ended
 from tests.support.programs import TURNGATE
 from tests.support.servers import StdioClient
 from turngate import Call, Limits, Params
+from turngate.agent.agent import Agent
 from turngate.testing import call, pause, say
-from turngate.threads import lifecycle
+from turngate.turns import lifecycle
 
 OUTPUT = "item/commandExecution/outputDelta"
 
@@ -108,15 +109,15 @@ async def test_shutdown_waits_for_background_work_and_cancels_workers(app):
 async def test_a_turn_that_ignores_the_stop_is_recorded_and_reported(user, monkeypatch, caplog):
     running = asyncio.Event()
 
-    async def stubborn(turn):
+    async def stubborn(agent, turn):
         running.set()
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Event().wait()
         await asyncio.Event().wait()
 
     monkeypatch.setattr(lifecycle, "STOP_SECONDS", 0.01)
-    monkeypatch.setattr("turngate.threads.loaded.STOP_SECONDS", 0.01)
-    monkeypatch.setattr(user.app.services.agent, "run_turn", stubborn)
+    monkeypatch.setattr("turngate.core.threads.STOP_SECONDS", 0.01)
+    monkeypatch.setattr(Agent, "run_turn", stubborn)
     turn = await user.start_turn(thread := await user.start_thread(), "go")
     await running.wait()
     await user.app.__aexit__()

@@ -70,7 +70,10 @@ async def test_a_client_that_vanishes_leaves_no_write_no_process_and_no_watch(
     assert {"name": "app.requests.queued", "value": 50} in gauges
     doomed.socket._response.connection.transport.abort()
     await asyncio.to_thread(process.wait, 10)
-    assert (server.app.hub.scheduler.queued, list(server.app.services.watcher.paths)) == (0, [])
+    assert (server.app.services.scheduler.queued, list(server.app.services.watcher.paths)) == (
+        0,
+        [],
+    )
     release.set()
     await stays.call("config/read")
     assert "model_context_window" not in tomllib.loads((home / "config.toml").read_text())

@@ -45,7 +45,7 @@ async def chats_held(app):
     """The branch of the chats cannot start within the block."""
     release, tasks = asyncio.Event(), app.services.workers
     held = asyncio.create_task(
-        app.hub.scheduler.run("hold", exclusive("imported chats"), release.wait, tasks)
+        app.services.scheduler.run("hold", exclusive("imported chats"), release.wait, tasks)
     )
     try:
         yield

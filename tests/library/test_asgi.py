@@ -82,4 +82,4 @@ async def test_a_full_server_says_so_and_still_gives_its_status(start_app):
         *_, reply = [await peer.sent.get() for _ in range(3)]
         assert len(json.loads(reply["text"])["result"]["connections"]) == 1
     await asyncio.gather(app.__aexit__(), peer.until_closed())
-    assert app.hub.status_connections == set()
+    assert app.hub.reserved == set()

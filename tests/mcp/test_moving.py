@@ -60,3 +60,38 @@ async def test_a_reload_reaches_a_thread_that_is_still_starting(user, configure,
 
     monkeypatch.setattr(providers, "select", reload_meanwhile)
     assert list(await listed(user, threadId=await user.start_thread())) == ["stub"]
+
+
+@pytest.mark.parametrize(
+    "route", ["thread/start", "thread/resume", "thread/settings/update", "turn"]
+)
+async def test_no_environment_turns_local_servers_off_by_every_route(
+    user, model, configure, stub, route
+):
+    configure(stub=stub())
+    if route == "thread/start":
+        thread = await user.start_thread(environments=[])
+    else:
+        thread = await ready_thread(user)
+    if route in ("thread/resume", "thread/settings/update"):
+        await user.call(route, threadId=thread, environments=[])
+    await user.turn(thread, "go", **{"environments": []} if route == "turn" else {})
+    assert [name for name in model.requests[0].tools if "mcp" in name] == []
+    await ended(*stub.pids)
+
+
+async def test_a_required_server_that_fails_leaves_the_old_servers_running(
+    user, tmp_path, configure, stub
+):
+    (folder := tmp_path / "other" / ".codex").mkdir(parents=True)
+    servers = {"needed": {"command": "false", "required": True}, "stub": stub("changed")}
+    (folder / "config.toml").write_text(tomlkit.dumps({"mcp_servers": servers}))
+    configure({"projects": {str(folder.parent): {"trust_level": "trusted"}}}, stub=stub())
+    before = await pid(user, thread := await ready_thread(user))
+    error = await user.error("thread/settings/update", threadId=thread, cwd=str(folder.parent))
+    assert error["data"]["reason"] == "requiredMcpServerFailed"
+    assert (list(await listed(user, threadId=thread)), await pid(user, thread)) == (
+        ["stub"],
+        before,
+    )
+    await ended(*set(stub.pids) - {before})

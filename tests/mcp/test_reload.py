@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.mcp_clients import STATUS, listed, pid, ready_thread, request, said
 from tests.support.processes import alive, ended
-from turngate.methods.equipment import reload_threads
 
 RELOAD = "config/mcpServer/reload"
 
@@ -27,7 +26,7 @@ class Gate:
 
 
 def servers_of(user, thread):
-    return user.app.services.mcp.held_by(user.app.services.threads.get(thread))
+    return user.app.services.threads.resources[thread].mcp_servers
 
 
 @pytest.fixture
@@ -153,7 +152,7 @@ async def test_a_refresh_that_is_stopped_leaves_the_mark_and_a_call_refreshes(
     servers = servers_of(user, thread)
     published = servers.published
     configure(stub=stub("changed"))
-    await reload_threads(user.app.services)
+    await user.app.services.reconfigurer.reload()
     await gate.entered.wait()
     stopped = gate.tasks[:]
     if where == "at the lock":

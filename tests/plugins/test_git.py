@@ -102,5 +102,5 @@ async def test_other_parts_install_with_or_without_the_queue(client, tmp_path, h
         await install_plugin(services, "kit@shop", holds_config=holds)
 
     scope = exclusive("config" if holds else "other")
-    await services.hub.scheduler.run("test", scope, work, services.background)
+    await services.scheduler.run("test", scope, work, services.background)
     assert list(await plugin_skills(client)) == ["kit:fold"]

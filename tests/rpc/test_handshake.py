@@ -41,7 +41,7 @@ async def test_experimental_methods_and_fields_need_the_opt_in(app, connect):
         experimental_fields = ("new_thing",)
         new_thing: int | None = None
 
-    @app.method("test/new", experimental=True)
+    @app.services.registry.method("test/new", experimental=True)
     @app.method("test/old")
     async def handle(call: Call, params: Trial):
         return {"got": params.new_thing}

@@ -10,8 +10,8 @@ import pytest
 
 from tests.status.reading import STATUS, fates, said, status_saying, status_when, worker
 from turngate.limits import Limits
-from turngate.rpc.connection import STATUS_REQUESTS
-from turngate.rpc.hub import STATUS_CONNECTIONS
+from turngate.methods.status import STATUS_REQUESTS
+from turngate.rpc.hub import RESERVED_CONNECTIONS
 from turngate.status import snapshot
 from turngate.testing import call, say
 
@@ -37,7 +37,7 @@ async def test_its_own_requests_and_connections_are_bounded(serve):
     with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
         await endpoint.open()
     endpoint.url += "/?status"
-    status_connections = [await endpoint.connect() for _ in range(STATUS_CONNECTIONS)]
+    status_connections = [await endpoint.connect() for _ in range(RESERVED_CONNECTIONS)]
     with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
         await endpoint.open()
     assert len((await status_connections[-1].call(STATUS))["connections"]) == 1
@@ -144,5 +144,5 @@ async def test_shutdown_waits_for_the_handler_of_a_client_that_has_left(serve, h
     await status_saying(stays, "It waits for test/hold from tests #2")
     release.set()
     await endpoint.serving
-    [entry] = endpoint.app.hub.scheduler.journal.entries()
+    [entry] = endpoint.app.services.scheduler.journal.entries()
     assert (entry.outcome, entry.reason) == ("unheard", None)

@@ -17,12 +17,20 @@ async def open_store(home):
     """Opens a folder or a URL, each time as another server would."""
     async with contextlib.AsyncExitStack() as stack:
 
-        async def start(place, lease=10, home=home, **environ):
+        async def start(place, lease=10, home=home, on_lost=lambda _: None, **environ):
             keys = KeyFolder(home / "turngate")
             if not isinstance(place, str):
                 stack.push_async_callback((store := Store(Sqlite(place, keys))).close)
                 return store
-            store = Store(Postgres(DatabaseUrl(place, environ), Supervisor("store"), lease, keys))
+            store = Store(
+                Postgres(
+                    DatabaseUrl(place, environ),
+                    Supervisor("store"),
+                    lease,
+                    keys=keys,
+                    on_lost=on_lost,
+                )
+            )
             stack.push_async_callback(store.close)
             await store.database.node.join()
             return store

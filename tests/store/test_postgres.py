@@ -54,9 +54,9 @@ async def test_a_store_that_cannot_be_used_is_explained(open_store, postgres, da
 async def test_the_database_refuses_a_writer_that_believes_in_a_lost_lease(
     open_store, database, record
 ):
-    old, new = [await open_store(database.url, lease=3600) for _ in range(2)]
     lost = []
-    old.database.node.on_lost = lost.append
+    old = await open_store(database.url, lease=3600, on_lost=lost.append)
+    new = await open_store(database.url, lease=3600)
     for thread in (taken := record(), untaken := record()):
         await old.create(thread)
     await database.fetch(EXPIRE, old.database.node.id)

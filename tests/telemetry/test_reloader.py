@@ -20,6 +20,7 @@ from turngate.config.loader import ConfigLoader
 from turngate.runtime import Supervisor
 from turngate.telemetry import channel, signals
 from turngate.telemetry.telemetry import Telemetry
+from turngate.timing import Timings
 
 
 class SignIn:
@@ -50,7 +51,17 @@ async def telemetry(home, environ, sign_in, collector, second):
     place = Home(home, environ)
     place.system = home / "etc"
     loader = ConfigLoader(place, {}, environ)
-    yield (made := Telemetry(Supervisor("telemetry"), loader, sign_in, environ, home))
+    yield (
+        made := Telemetry(
+            Supervisor("telemetry"),
+            loader=loader,
+            credentials=sign_in,
+            environ=environ,
+            folder=home,
+            timings=Timings(),
+            client_name=lambda: None,
+        )
+    )
     await made.close(0.1)
     loader.close()
 

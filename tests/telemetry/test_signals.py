@@ -158,7 +158,7 @@ async def test_a_write_to_otel_takes_effect_with_its_reply(collector, user):
     await user.call("config/value/write", value={"trace_exporter": "none"}, **edit)
     await user.call("config/read")
     await user.app.services.telemetry.reloader.ensure()
-    assert user.app.hub.on_timed is None
+    assert not user.app.services.timings.wanted
     await user.app.__aexit__()
     assert collector.named("traces", "config/read") == []
 

@@ -8,7 +8,7 @@ from opentelemetry.trace import INVALID_SPAN_CONTEXT
 
 from turngate.telemetry.records import Context
 from turngate.telemetry.settings import Otel
-from turngate.telemetry.w3c import resolve
+from turngate.telemetry.w3c import headers, resolve
 
 TRACE, SPAN = "ab" * 16, "cd" * 8
 
@@ -25,14 +25,14 @@ def parse(**fields):
 def test_a_context_survives_its_headers(trace_id, sampled):
     parent = f"00-{trace_id.hex()}-{SPAN}-{sampled:02x}"
     context = Context(member(traceparent=parent, tracestate="a=b"))
-    ids = parse(**context.headers())
+    ids = parse(**headers(context))
     assert (ids.trace_id, ids.span_id) == (int.from_bytes(trace_id), resolve(context).span_id)
     assert (ids.trace_flags.sampled, ids.trace_state.to_header()) == (sampled, "a=b")
 
 
 def test_configured_fields_join_those_of_the_caller():
     caller = member(traceparent=f"00-{TRACE}-{SPAN}-01", tracestate="a=b,us=x:1;y:2")
-    sent = Context(caller, {"us": {"x": "3", "z": "4"}, "empty": {}}).headers()
+    sent = headers(Context(caller, {"us": {"x": "3", "z": "4"}, "empty": {}}))
     assert sent["tracestate"] == "us=y:2;x:3;z:4,a=b"
 
 

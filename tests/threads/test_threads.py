@@ -123,7 +123,7 @@ async def test_an_idle_thread_unloads_after_its_last_subscriber_and_can_come_bac
 async def test_a_watched_idle_thread_frees_its_history_and_still_works(start_agent, model):
     user = await start_agent(thread_unload_delay_secs=0)
     thread, _ = await talked(user, "one")
-    while user.app.services.threads.loaded[thread].history is not None:
+    while user.app.services.threads.loaded[thread].history.entries is not None:
         await user.call("thread/read", threadId=thread)
     await user.turn(thread, "two")
     assert model.requests[-1].texts("user")[-2:] == ["one", "two"]

@@ -4,9 +4,10 @@ import base64
 import pytest
 
 from tests.support.events import outline, texts
+from turngate.agent.agent import Agent
 from turngate.providers.history import Image, Message, ToolOutput
 from turngate.testing import call, pause, say, think, usage
-from turngate.threads.turn import TurnObserver
+from turngate.turns.telemetry import TurnTelemetry
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
@@ -165,12 +166,12 @@ async def test_a_turns_settings_reach_the_model_and_stay(user, model):
 
 @pytest.mark.logs_errors
 async def test_a_backend_that_raises_fails_only_its_turn(user, monkeypatch):
-    async def broken(turn):
+    async def broken(agent, turn):
         raise ValueError("boom")
 
     thread = await user.start_thread()
     with monkeypatch.context() as patch:
-        patch.setattr(user.app.services.agent, "run_turn", broken)
+        patch.setattr(Agent, "run_turn", broken)
         failed = await user.turn(thread, "one")
     assert (failed["status"], failed["error"]["message"]) == ("failed", "boom")
     assert outline(user.messages)[-3:] == ["error", "S:systemError", "turn/completed"]
@@ -179,12 +180,11 @@ async def test_a_backend_that_raises_fails_only_its_turn(user, monkeypatch):
 
 
 @pytest.mark.logs_errors
-async def test_a_turn_ends_even_if_ending_it_raises(user):
-    class Broken(TurnObserver):
-        def turn_ending(self, turn):
-            raise ValueError("boom")
+async def test_a_turn_ends_even_if_ending_it_raises(user, monkeypatch):
+    def broken(telemetry):
+        raise ValueError("boom")
 
-    user.app.services.threads.observers.append(Broken())
+    monkeypatch.setattr(TurnTelemetry, "turn_ending", broken)
     thread = await user.start_thread()
     for prompt in ("one", "two"):
         assert (await user.turn(thread, prompt))["error"]["message"] == "boom"

@@ -213,7 +213,7 @@ async def test_a_file_name_that_is_not_utf8_wedges_no_turn(user, model, home):
     (home / "rules" / os.fsdecode(b"caf\xe9.rules")).write_text("oops(")
     model.reply(call("exec_command", cmd="true"))
     assert (await user.turn(await user.start_thread(), "go"))["status"] == "completed"
-    assert "caf?.rules" in user.items("commandExecution")[0]["aggregatedOutput"]
+    assert "caf\ufffd.rules" in user.items("commandExecution")[0]["aggregatedOutput"]
 
 
 @pytest.mark.parametrize("typed", [["touch made\n"], ["tou", "ch made\r"]])

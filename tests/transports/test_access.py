@@ -10,7 +10,7 @@ import jwt
 import pytest
 
 from tests.support.programs import require
-from turngate.transports.listen import ListenError
+from turngate.transports.listener import ListenError
 from turngate.transports.peers import Peers
 from turngate.transports.tokens import CapabilityToken, SignedTokens
 

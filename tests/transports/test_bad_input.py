@@ -31,7 +31,7 @@ class Taker:
     limits = Limits(message_bytes=600)
 
     def __init__(self):
-        self.hub, self.taken = self, []
+        self.taken = []
 
     def receive(self, frame):
         self.taken.append(frame)

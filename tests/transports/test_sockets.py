@@ -7,7 +7,7 @@ import pytest
 
 from turngate import Limits
 from turngate.transports import binding, websocket
-from turngate.transports.listen import ListenError
+from turngate.transports.listener import ListenError
 
 both = pytest.mark.parametrize("url", ["ws://127.0.0.1:0", "unix://"])
 LARGE = b'{"id":0,"result":"%s"}' % (b"x" * 100_000)
@@ -27,7 +27,7 @@ def raw(endpoint):
 async def test_readiness_follows_the_server_and_health_does_not(open_listener, url):
     endpoint = await open_listener(url)
     assert [await endpoint.status(path) for path in ("/readyz", "/healthz", "/")] == [200, 200, 400]
-    endpoint.app.hub.ready = False
+    endpoint.app.services.phase.ready = False
     assert [await endpoint.status(path) for path in ("/readyz", "/healthz")] == [503, 200]
 
 

@@ -1,7 +1,8 @@
-"""The built-in backend. It reads the configuration afresh for each turn."""
+"""The built-in backend. Each turn gets an agent of its own."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from turngate.agent.auto_review import judge
@@ -9,73 +10,72 @@ from turngate.agent.compaction import compact
 from turngate.agent.conversation import Conversation
 from turngate.agent.model import TurnModel, turn_failure
 from turngate.agent.preamble import preamble
+from turngate.agent.review import reviewing
 from turngate.agent.screening import screen_leftovers
-from turngate.config.home import Home
-from turngate.config.loader import ConfigLoader
-from turngate.exec.launcher import Launcher
-from turngate.hooks.session import HookSessions
+from turngate.agent.step import Stepper
+from turngate.protocol.turns import ReviewTarget
 from turngate.providers.model import ProviderError
 from turngate.providers.pool import Providers
 from turngate.skills.catalog import Skills
-from turngate.threads.turn import Turn
 from turngate.tools.context import TurnContext
-from turngate.tools.terminals import Terminals
 from turngate.tools.toolbox import Toolbox, ToolSource
+from turngate.turns.turn import Turn
 
 
 class Agent:
+    """Answers the user with a model and tools, or compacts or reviews when asked to."""
+
     def __init__(
         self,
-        home: Home,
-        environ: Mapping[str, str],
-        loader: ConfigLoader,
+        context: TurnContext,
+        *,
         providers: Providers,
-        launcher: Launcher,
         skills: Skills,
+        tool_sources: Sequence[ToolSource],
     ) -> None:
-        self.tool_sources: list[ToolSource] = []
-        self._home, self._environ, self._loader = home, environ, loader
-        self._providers, self._launcher, self._skills = providers, launcher, skills
-        self._sessions = HookSessions(home, environ, loader, launcher)
+        self._context = context
+        self._skills = skills
+        self._model = TurnModel(context, providers)
+        self._toolbox = Toolbox(context, tool_sources, partial(judge, context.turn, self._model))
 
     async def run_turn(self, turn: Turn) -> None:
-        await self.converse(turn, since=0)
-
-    async def converse(self, turn: Turn, since: int) -> None:
-        """Work with a model that reads the history from index `since` on."""
-        first, conversation = turn.take_input(), None
+        first = turn.take_input()
+        context = self._context
         try:
-            conversation = await self._conversation(turn)
-            await conversation.run(first, since)
-        except ProviderError as error:
-            raise turn_failure(error) from None
+            with _failing_the_turn():
+                conversation = await self._conversation()
+                await conversation.run(first)
         except asyncio.CancelledError:
-            if conversation:
-                conversation.hooks.fire_aside("Interrupt", {})
-            await turn.thread.resources.one(Terminals, Terminals).stop_turn(turn.id)
+            context.hooks.fire_aside("Interrupt", {})
+            await context.terminals.stop_turn(turn.id)
             raise
 
-    async def compact(self, turn: Turn) -> None:
-        config = await self._loader.load(turn.settings.cwd, turn.settings.config)
-        hooks = await self._sessions.hooks(turn, config)
-        await screen_leftovers(turn, hooks, [])
-        model = TurnModel(turn, config, self._providers, hooks)
-        try:
-            await compact(turn, model, config.settings.compact_prompt, [])
-        except ProviderError as error:
-            raise turn_failure(error) from None
+    async def compact(self) -> None:
+        await self._context.hook_session.load(self._context.hooks)
+        await screen_leftovers(self._context, [])
+        with _failing_the_turn():
+            await compact(self._context, self._model, [], trigger="manual")
 
-    async def _conversation(self, turn: Turn) -> Conversation:
-        settings = turn.settings
-        config = await self._loader.load(settings.cwd, settings.config)
-        settings.check_against(config)
-        hooks = await self._sessions.hooks(turn, config)
-        model = TurnModel(turn, config, self._providers, hooks)
-        sandbox = self._launcher.sandbox(settings.sandbox_policy, settings.workspace_roots)
-        review = partial(judge, turn, model)
-        context = TurnContext(
-            turn, config, self._home, self._environ, self._launcher, sandbox, review, hooks
+    async def review(self, target: ReviewTarget) -> None:
+        with reviewing(self._context, target):
+            await self.run_turn(self._context.turn)
+
+    async def _conversation(self) -> Conversation:
+        context = self._context
+        settings = context.turn.settings
+        settings.check_against(context.config)
+        await context.hook_session.load(context.hooks)
+        skills = await self._skills.load(
+            settings.cwd, context.config, disabled_plugin_ids=settings.disabled_plugin_ids
         )
-        skills = await self._skills.load(settings.cwd, config, False, settings.disabled_plugin_ids)
         opening = await preamble(context, skills.catalog_text() if settings.has_workspace else None)
-        return Conversation(context, model, Toolbox(context, self.tool_sources), skills, opening)
+        stepper = Stepper(context, model=self._model, toolbox=self._toolbox, preamble=opening)
+        return Conversation(context, stepper=stepper, toolbox=self._toolbox, skills=skills)
+
+
+@contextlib.contextmanager
+def _failing_the_turn() -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        raise turn_failure(error) from None

@@ -12,7 +12,8 @@ from turngate.protocol.questions import Authorization, AutoReview, Risk
 from turngate.protocol.wire import Json
 from turngate.providers.history import Entry, Message, ToolCall
 from turngate.providers.model import ProviderError
-from turngate.threads.turn import Turn
+from turngate.turns.approvals import ApprovalSpec
+from turngate.turns.turn import Turn
 
 REVIEW_SECONDS = 90
 _LARGEST_ACTION = 60_000
@@ -32,19 +33,20 @@ _SCHEMA = {
 
 
 class _Verdict(msgspec.Struct):
+    """The answer that `_SCHEMA` asks for. Only the outcome must be there."""
+
     outcome: Literal["allow", "deny"]
     rationale: str = "No reason was given."
     risk_level: Risk | None = None
     user_authorization: Authorization | None = None
 
 
-async def judge(
-    turn: Turn, model: TurnModel, call_id: str, action: Json, reason: str | None
-) -> AutoReview:
+async def judge(turn: Turn, model: TurnModel, spec: ApprovalSpec) -> AutoReview:
+    call_id = spec.request.item_id
     calls = (entry for entry in reversed(turn.history) if isinstance(entry, ToolCall))
     arguments = next((call.arguments for call in calls if call.call_id == call_id), None)
     subject = msgspec.json.encode(
-        {"action": action, "arguments": arguments, "why": reason}
+        {"action": spec.action, "arguments": arguments, "why": spec.request.reason}
     ).decode()
     if len(subject) > _LARGEST_ACTION:  # it is never judged by a part of it
         return AutoReview("denied", "The action is too large to review. Split it.")
@@ -59,7 +61,12 @@ async def judge(
     except (ProviderError, msgspec.DecodeError) as error:
         return AutoReview("denied", f"The reviewer gave no valid verdict: {error}")
     status: Literal["approved", "denied"] = "approved" if verdict.outcome == "allow" else "denied"
-    return AutoReview(status, verdict.rationale, verdict.risk_level, verdict.user_authorization)
+    return AutoReview(
+        status,
+        rationale=verdict.rationale,
+        risk_level=verdict.risk_level,
+        user_authorization=verdict.user_authorization,
+    )
 
 
 async def _ask(model: TurnModel, case: str) -> str:

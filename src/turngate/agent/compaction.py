@@ -7,7 +7,8 @@ from turngate.protocol.items import ContextCompaction
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Message, Text
 from turngate.providers.model import ProviderError
-from turngate.threads.turn import Turn, TurnFailedError
+from turngate.tools.context import TurnContext
+from turngate.turns.errors import TurnFailedError
 
 _ASSUMED_WINDOW = 128_000
 _SMALLEST_TRANSCRIPT = 2000
@@ -15,22 +16,25 @@ _KEPT_USER_TOKENS = 8000
 
 
 async def compact(
-    turn: Turn, model: TurnModel, request: str | None, unanswered: list[Entry]
+    context: TurnContext, model: TurnModel, unanswered: list[Entry], *, trigger: str
 ) -> None:
-    """`unanswered` is input that the model has yet to see. It stays as it is, at the end."""
-    hooks, trigger = model.hooks, "manual" if turn.kind == "compact" else "auto"
+    """Compact the history. `unanswered` is input that stays as it is, at the end."""
+    turn = context.turn
+    hooks = context.hooks
     if (await hooks.fire("PreCompact", trigger, trigger=trigger)).objection:
         return
     shown = turn.start(ContextCompaction(new_id()))
-    length, fresh = len(turn.history), {id(entry) for entry in unanswered}
+    length = len(turn.history)
+    fresh = {id(entry) for entry in unanswered}
     old = [entry for entry in turn.history if id(entry) not in fresh]
     if old:
-        summary, room = await _summarize(model, old, request or prompts.SUMMARIZE)
+        request = context.config.settings.compact_prompt or prompts.SUMMARIZE
+        summary, room = await _summarize(model, old, request)
         notes = Message("user", [Text(f"{prompts.SUMMARY_FOLLOWS}\n\n{summary}")], topic="summary")
         kept = _latest_user_words(old, min(_KEPT_USER_TOKENS, room // CHARS_PER_TOKEN // 4))
         # A command of the user's may have added to the history during the wait.
         history = [*kept, notes, *turn.history[length:], *unanswered]
-        turn.restart_history(history, estimate_tokens(history))
+        context.thread.restart_history(turn.id, history, estimate_tokens(history))
     shown.complete()
     await turn.save()
     await hooks.fire("PostCompact", trigger, trigger=trigger)

@@ -13,10 +13,12 @@ from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall, text_of
 from turngate.providers.model import Event, Finished, ReasoningDelta, TextDelta
 from turngate.threads.open_item import OpenItem
-from turngate.threads.turn import Turn
+from turngate.turns.turn import Turn
 
 
 class ItemWriter:
+    """Shows a model's stream as it comes, and collects the entries that it finishes."""
+
     def __init__(self, turn: Turn) -> None:
         self.entries: list[Entry] = []
         """What the current attempt has finished."""
@@ -26,7 +28,8 @@ class ItemWriter:
         self._seen_before: deque[StreamedMessage] = deque()
         self._held = ""
         self._reasoning: OpenItem[items.Reasoning] | None = None
-        self._has_reasoned = self._hides_reasoning = False
+        self._has_reasoned = False
+        self._hides_reasoning = False
 
     def on_event(self, event: Event) -> None:
         match event:
@@ -45,10 +48,13 @@ class ItemWriter:
         self._end_reasoning()
         self._hides_reasoning = self._has_reasoned
         self._seen_before = deque([*self._shown, *self._seen_before])
-        self.entries, self._shown, self._message, self._held = [], [], None, ""
+        self.entries = []
+        self._shown = []
+        self._message = None
+        self._held = ""
 
     def close(self, *, complete: bool) -> list[Entry]:
-        """What the history gets. Of an answer that was cut off: its text, and none of its calls."""
+        """End all items, and give the entries. A cut answer keeps its text, but no call."""
         self._end_reasoning()
         entries = self.entries
         if not complete:
@@ -66,7 +72,8 @@ class ItemWriter:
             earlier = self._seen_before[0]
             if earlier.text.startswith(self._held):
                 return
-            fragments, self._held = [self._held], ""
+            fragments = [self._held]
+            self._held = ""
             if earlier.is_open and fragments[0].startswith(earlier.text):
                 fragments = [fragments[0].removeprefix(earlier.text)]
                 self._go_on_with(self._seen_before.popleft())
@@ -80,7 +87,8 @@ class ItemWriter:
                 self._go_on_with(self._seen_before.popleft())
             elif self._seen_before[0].text.startswith(text):
                 self._forget_earlier_attempts()
-        self._held, streamed = "", self._message.text if self._message else ""
+        self._held = ""
+        streamed = self._message.text if self._message else ""
         if len(text) > len(streamed) and text.startswith(streamed):
             self._write([text[len(streamed) :]], phase)
         if self._message:
@@ -104,7 +112,8 @@ class ItemWriter:
     def _finish_reasoning(self, entry: Reasoning) -> None:
         if not (self._reasoning or self._hides_reasoning) and (entry.summary or entry.content):
             item = self._open_reasoning().item
-            item.summary, item.content = entry.summary, entry.content
+            item.summary = entry.summary
+            item.content = entry.content
         self._end_reasoning()
 
     def _end_reasoning(self) -> None:

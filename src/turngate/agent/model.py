@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from turngate.config.resolved import Config
 from turngate.hooks.model_requests import watched
-from turngate.hooks.runner import Hooks
-from turngate.protocol.turns import TokenCounts, TurnError, TurnFailure
+from turngate.protocol.turns import TurnError, TurnFailure
 from turngate.protocol.wire import Json, new_id
 from turngate.providers.history import Entry, Message, Text, text_of
 from turngate.providers.model import (
@@ -27,10 +25,12 @@ from turngate.providers.model import (
     ToolSpec,
 )
 from turngate.providers.pool import Providers
-from turngate.threads.report import report
-from turngate.threads.turn import ModelResponse, Turn, TurnFailedError
+from turngate.tools.context import TurnContext
+from turngate.turns.errors import TurnFailedError
 
-FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.25, 30, 300
+FIRST_DELAY = 0.25
+LONGEST_DELAY = 30
+LONGEST_RETRY_AFTER = 300
 _RETRIED = {"unreachable", "streamCut", "rateLimited", "overloaded", "serverError"}
 _NAMES: dict[FailureKind, str] = {
     "overloaded": "serverOverloaded",
@@ -49,10 +49,12 @@ _NAMES_WITH_STATUS: dict[FailureKind, str] = {
 
 
 class StreamListener(Protocol):
+    """Gets the events of a request, over all of its attempts."""
+
     def on_event(self, event: Event) -> None: ...
 
     def reset_for_retry(self) -> None:
-        """The stream failed, and the same request is sent again."""
+        """Note that the stream has failed, and that the same request is sent again."""
 
 
 def turn_failure(error: ProviderError) -> TurnFailedError:
@@ -63,26 +65,27 @@ def turn_failure(error: ProviderError) -> TurnFailedError:
 
 
 class TurnModel:
-    def __init__(self, turn: Turn, config: Config, providers: Providers, hooks: Hooks) -> None:
-        provider_id, self.name = turn.settings.model_provider, turn.settings.model
-        if turn.kind == "review":
-            self.name = config.settings.review_model or self.name
+    """Sends one turn's requests to its provider, retries them, and accounts for each."""
+
+    def __init__(self, context: TurnContext, providers: Providers) -> None:
+        settings = context.turn.settings
+        self.name = context.active.profile.model(settings, context.config)
+        self._context = context
+        self._turn = context.turn
+        self._config = context.config
         self._providers = providers
-        self._turn, self._config, self.hooks = turn, config, hooks
-        self._provider, self._limits = (
-            providers.get(config, provider_id),
-            config.provider(provider_id),
-        )
+        self._provider = providers.get(context.config, settings.model_provider)
+        self._limits = context.config.provider(settings.model_provider)
 
     @property
     def window(self) -> int | None:
-        """Asked anew each time, since the provider's list of models may arrive in mid-turn."""
+        """The context window, asked anew each time: the list of models may arrive in mid-turn."""
         provider_id = self._turn.settings.model_provider
         return self._providers.context_window(self._config, provider_id, self.name)
 
     @property
     def schema_bars_calls(self) -> bool:
-        """vLLM, Ollama and llama.cpp make a grammar of an output schema, and no call fits it."""
+        """Whether an output schema rules out calls, as the grammars of vLLM and Ollama do."""
         return self._limits.wire_api == "chat"
 
     def request(
@@ -97,7 +100,7 @@ class TurnModel:
             model=self.name,
             instructions=instructions,
             history=history,
-            thread_id=self._turn.thread.id,
+            thread_id=self._turn.thread_id,
             turn_id=self._turn.id,
             tools=tools,
             effort=settings.effort,
@@ -115,44 +118,54 @@ class TurnModel:
         for attempt in itertools.count(1):
             send = partial(self._reported_attempt, request, listener, attempt)
             try:
-                completed = await watched(self.hooks, send, **facts, attempt_number=attempt)
+                completed = await watched(
+                    self._context.hooks, send, **facts, attempt_number=attempt
+                )
                 break
             except ProviderError as error:
                 await asyncio.sleep(self._announce_retry(error, attempt))
                 listener.reset_for_retry()
                 if error.status is None and error.kind != "unreachable":  # it may be billed
                     await self._turn.before_request()
-        usage = completed.usage
-        total = usage.input_tokens + usage.output_tokens if usage else 0
-        used = TokenCounts(total, **asdict(usage)) if usage else None
-        self._turn.responded(
-            ModelResponse(completed.response_id, self.name, used), self.window, aside=aside
-        )
+        self._turn.responded(completed.usage, context_window=self.window, aside=aside)
         return completed
 
     async def ask(self, instructions: str, text: str, output_schema: Json | None = None) -> str:
-        """One answer on the side, which neither the clients nor the history see."""
-        request = self.request(instructions, [Message("user", [Text(text)])], (), output_schema)
-        await self.stream(request, answer := _Answer(), aside=True)
+        """Get one answer on the side, which neither the clients nor the history see."""
+        request = self.request(
+            instructions, [Message("user", [Text(text)])], output_schema=output_schema
+        )
+        answer = _Answer()
+        await self.stream(request, answer, aside=True)
         return answer.text
 
     async def _reported_attempt(
         self, request: ModelRequest, listener: StreamListener, attempt: int
     ) -> Completed:
-        reporting = report(self._turn)
-        if context := reporting.request_started(self._config):
-            request = replace(request, trace=context.headers())
-        facts = self._limits.wire_api, attempt, context, time.time_ns()
+        telemetry = self._context.telemetry
+        trace = telemetry.request_started(self._config)
+        if trace:
+            from turngate.telemetry.w3c import headers
+
+            request = replace(request, trace=headers(trace))
+        ended = partial(
+            telemetry.request_ended,
+            wire_api=self._limits.wire_api,
+            attempt=attempt,
+            context=trace,
+            started_ns=time.time_ns(),
+        )
         try:
             completed = await self._attempt(request, listener)
         except BaseException as error:
-            reporting.request_ended(*facts, error)
+            ended(error)
             raise
-        reporting.request_ended(*facts, completed.usage)
+        ended(completed.usage)
         return completed
 
     async def _attempt(self, request: ModelRequest, listener: StreamListener) -> Completed:
-        completed, silent = None, True
+        completed = None
+        silent = True
         async with contextlib.aclosing(self._provider.stream(request)) as events:
             async for event in events:
                 if isinstance(event, Completed):
@@ -161,15 +174,16 @@ class TurnModel:
                     listener.on_event(event)
                     if silent:
                         silent = False
-                        report(self._turn).first_output()
-                    await self._turn.thread.keep_pace()
+                        self._context.telemetry.first_output()
+                    await self._context.thread.keep_pace()
         if completed is None:
             raise ProviderError("streamCut", "The model's answer ended before it was complete.")
         return completed
 
     def _announce_retry(self, error: ProviderError, attempt: int) -> float:
-        """How long to wait. Raises the error instead if there is to be no further attempt."""
-        limits, asked = self._limits, error.retry_after or 0
+        """Announce a retry and give the seconds to wait, or raise if there is to be none."""
+        limits = self._limits
+        asked = error.retry_after or 0
         most = (
             limits.stream_max_retries if error.kind == "streamCut" else limits.request_max_retries
         )
@@ -177,7 +191,9 @@ class TurnModel:
             raise error
         info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
         notice = TurnError(f"Reconnecting... {attempt}/{most}", info, str(error))
-        self._turn.thread.notify(TurnFailure(*self._turn.ids, notice, will_retry=True))
+        self._context.thread.notify(
+            TurnFailure(self._turn.thread_id, self._turn.id, notice, will_retry=True)
+        )
         # A limit on requests or tokens is counted by the minute, so seconds would not outlast it.
         is_busy = error.kind in ("rateLimited", "overloaded") and error.retry_after is None
         backoff: float = min(FIRST_DELAY * 2 ** (attempt + (3 if is_busy else -1)), LONGEST_DELAY)
@@ -185,6 +201,8 @@ class TurnModel:
 
 
 class _Answer:
+    """Keeps the text of an answer's last message."""
+
     text = ""
 
     def on_event(self, event: Event) -> None:

@@ -26,7 +26,7 @@ async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entr
         read_docs, context.home, settings, context.config, private.may_read
     )
     if docs.problems:
-        context.turn.thread.warn("\n".join(docs.problems))
+        context.thread.warn("\n".join(docs.problems))
 
     mode = settings.mode_instructions or (prompts.PLAN_MODE if settings.mode == "plan" else None)
     rules = [

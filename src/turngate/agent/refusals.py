@@ -17,13 +17,15 @@ _OF_IMAGES = re.compile(r"image|vision|multi.?modal|download", re.IGNORECASE)
 
 
 class Omission(NamedTuple):
+    """One way to make a history smaller, with its name for the user."""
+
     what: str
     apply: Callable[[list[Entry]], list[Entry]]
     """Every entry keeps its index."""
 
 
 def omissions(history: list[Entry], new_from: int, error: ProviderError) -> Iterator[Omission]:
-    """The smallest first. Entries from `new_from` on have been in no earlier request."""
+    """What to try without, the least first. Entries from `new_from` on are new to the model."""
     if _OF_REASONING.search(str(error)) and _without_reasoning(history) != history:
         yield Omission("its earlier reasoning", _without_reasoning)
     accepted = max((at + 1 for at, entry in enumerate(history) if by_model(entry)), default=0)

@@ -1,35 +1,32 @@
-"""A code review: the agent's own loop, read-only, and blind to the conversation before it."""
+"""The task and the findings of a code review. Its profile has what else sets it apart."""
 
-from msgspec.structs import replace
+import contextlib
+from collections.abc import Iterator
 
 from turngate.agent import prompts
-from turngate.agent.agent import Agent
 from turngate.protocol import turns as wire
 from turngate.protocol.items import EnteredReviewMode, ExitedReviewMode
-from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Message, Text
-from turngate.threads.turn import Turn
+from turngate.tools.context import TurnContext
 
 
-async def review(agent: Agent, target: wire.ReviewTarget, turn: Turn) -> None:
+@contextlib.contextmanager
+def reviewing(context: TurnContext, target: wire.ReviewTarget) -> Iterator[None]:
+    """Set the model its task, and show the last thing that it says in the block as the findings."""
+    turn = context.turn
     label, task = _describe(target)
-    turn.settings = replace(turn.settings, mode="default", mode_instructions=None)
-    if isinstance(policy := turn.settings.sandbox_policy, WorkspaceWrite):
-        turn.settings = replace(turn.settings, sandbox_policy=ReadOnly(policy.network_access))
-    turn.show(EnteredReviewMode(new_id(), label))
-    since, findings = len(turn.history), "The review did not finish."
+    turn.start(EnteredReviewMode(new_id(), label)).complete()
     turn.remember(Message("user", [Text(f"{prompts.REVIEW}\n\n{task}")], topic="review"))
+    findings = "The review did not finish."
     try:
-        await agent.converse(turn, since)
-        findings = (
-            turn.last_message.item.text if turn.last_message else "The reviewer said nothing."
-        )
+        yield
+        said = context.active.last_message
+        findings = said.item.text if said else "The reviewer said nothing."
     finally:
-        turn.show(ExitedReviewMode(new_id(), findings))
-        turn.remember(
-            Message("user", [Text("The review is over. You may edit again.")], topic="review")
-        )
+        turn.start(ExitedReviewMode(new_id(), findings)).complete()
+        over = Text("The review is over. You may edit again.")
+        turn.remember(Message("user", [over], topic="review"))
 
 
 def _describe(target: wire.ReviewTarget) -> tuple[str, str]:

@@ -1,46 +1,41 @@
 """Puts the user's prompts to their hooks, and takes those that are blocked out of the history."""
 
 from turngate.agent.transcript import estimate_tokens
-from turngate.hooks.runner import Hooks
 from turngate.providers.history import Entry, Message, text_of
 from turngate.threads.input import Input
-from turngate.threads.turn import Turn
+from turngate.tools.context import TurnContext
 
 _EVENT = "UserPromptSubmit"
 
 
-async def screen(turn: Turn, hooks: Hooks, inputs: list[Input]) -> list[Input]:
-    """Returns the inputs that may go on to the model."""
+async def screen(context: TurnContext, inputs: list[Input]) -> list[Input]:
+    """The inputs that may go on to the model."""
     return [
         given
         for given in inputs
-        if not given.parts or await _passes(turn, hooks, given.text, given.entries)
+        if not given.parts or await _passes(context, given.text, given.entries)
     ]
 
 
-async def screen_leftovers(turn: Turn, hooks: Hooks, inputs: list[Input]) -> int:
-    """An interrupt or a crash may have left a prompt in the history before its hooks had run.
-
-    Returns how many entries it takes out.
-    """
-    if not hooks.has(_EVENT):
-        return 0
-    fresh, unanswered = {id(entry) for given in inputs for entry in given.entries}, []
-    for entry in (each for each in reversed(turn.history) if id(each) not in fresh):
+async def screen_leftovers(context: TurnContext, inputs: list[Input]) -> None:
+    """Screen prompts that an interrupt or a crash left in the history before their hooks ran."""
+    if not context.hooks.has(_EVENT):
+        return
+    fresh = {id(entry) for given in inputs for entry in given.entries}
+    unanswered = []
+    for entry in (each for each in reversed(context.turn.history) if id(each) not in fresh):
         if not isinstance(entry, Message) or entry.role == "assistant" or entry.topic == "summary":
             break
         if entry.role == "user" and not entry.topic:
             unanswered.append(entry)
-    passed = [
-        await _passes(turn, hooks, text_of(each.content), [each]) for each in unanswered[::-1]
-    ]
-    return passed.count(False)
+    for each in reversed(unanswered):
+        await _passes(context, text_of(each.content), [each])
 
 
-async def _passes(turn: Turn, hooks: Hooks, prompt: str, entries: list[Entry]) -> bool:
-    if not (await hooks.fire(_EVENT, prompt=prompt)).objection:
+async def _passes(context: TurnContext, prompt: str, entries: list[Entry]) -> bool:
+    if not (await context.hooks.fire(_EVENT, prompt=prompt)).objection:
         return True
     blocked = set(map(id, entries))
-    rest = [entry for entry in turn.history if id(entry) not in blocked]
-    turn.restart_history(rest, estimate_tokens(rest))
+    rest = [entry for entry in context.turn.history if id(entry) not in blocked]
+    context.thread.restart_history(context.turn.id, rest, estimate_tokens(rest))
     return False

@@ -6,7 +6,8 @@ from typing import Any
 from turngate.protocol.items import AgentMessage, Plan
 from turngate.protocol.wire import new_id
 from turngate.threads.open_item import STREAMED_CHARS, OpenItem
-from turngate.threads.turn import Turn, TurnFailedError
+from turngate.turns.errors import TurnFailedError
+from turngate.turns.turn import Turn
 
 _TAGS = {False: "<proposed_plan>", True: "</proposed_plan>"}
 
@@ -20,7 +21,8 @@ class PlanSplitter:
 
     def feed(self, text: str, *, last: bool = False) -> Iterator[tuple[bool, str]]:
         """Pieces of text, each with whether it is part of the plan."""
-        text, self._held = self._held + text, ""
+        text = self._held + text
+        self._held = ""
         while text:
             tag = _TAGS[self._inside]
             before, found, text = text.partition(tag)
@@ -32,9 +34,12 @@ class PlanSplitter:
 
 
 class StreamedMessage:
+    """One message of the model's, with the items that show it."""
+
     def __init__(self, turn: Turn, phase: str | None) -> None:
         self.is_open = True
-        self._turn, self._phase = turn, phase
+        self._turn = turn
+        self._phase = phase
         self._written: list[str] = []
         self._length = 0
         self._splitter = PlanSplitter() if turn.settings.mode == "plan" else None
@@ -46,7 +51,8 @@ class StreamedMessage:
         return self._written[0]
 
     def write(self, fragments: Sequence[str]) -> None:
-        self._written.append(text := "".join(fragments))
+        text = "".join(fragments)
+        self._written.append(text)
         self._length += len(text)
         if self._length > STREAMED_CHARS:
             raise TurnFailedError(f"The model's message passed {STREAMED_CHARS} characters.")

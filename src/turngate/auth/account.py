@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from turngate.protocol.account import AccountUpdated
+
 MAX_SECRET_CHARS = 16 << 10
 
 
@@ -36,3 +38,7 @@ def header_safe(value: str, what: str) -> str:
             " Copy it again, with nothing around it."
         )
     return value
+
+
+def account_updated(account: Account | None) -> AccountUpdated:
+    return AccountUpdated(account.mode, account.plan) if account else AccountUpdated()

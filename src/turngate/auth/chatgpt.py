@@ -1,23 +1,32 @@
 """ChatGPT tokens that a client lends to the server. They never reach the disk."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from turngate.auth.account import Account, NoCredentialError, fingerprint, header_safe
 from turngate.protocol.account import PLANS, RefreshTokens, Tokens
-from turngate.rpc.connection import Connection
+from turngate.protocol.open_request import OpenRequest
+from turngate.protocol.wire import ServerRequest
 
 REFRESH_SECONDS = 10
 
 
 class ChatgptTokens:
+    """A client's tokens. `ask_lender` sends that client a request, or gives None if it left."""
+
     token: str
     account: Account
 
-    def __init__(self, lender: Connection, allowed_workspaces: list[str] | None) -> None:
-        self._lender, self._workspaces = lender, allowed_workspaces
+    def __init__(
+        self,
+        ask_lender: Callable[[ServerRequest], OpenRequest | None],
+        allowed_workspaces: list[str] | None,
+    ) -> None:
+        self._ask_lender = ask_lender
+        self._workspaces = allowed_workspaces
         self._refreshing = asyncio.Lock()
         self._failures = 0
         self._failure = ""
@@ -51,12 +60,9 @@ class ChatgptTokens:
             raise NoCredentialError(f"The ChatGPT token was refused. {self._failure}")
 
     async def _ask(self) -> Tokens:
-        if self._lender.gate.closed:
+        open_request = self._ask_lender(RefreshTokens("unauthorized", self.account.account_id))
+        if not open_request:
             raise NoCredentialError("The client that gave it has left. Sign in again.")
-        open_request = self._lender.hub.open_request(
-            RefreshTokens("unauthorized", self.account.account_id)
-        )
-        self._lender.ask(open_request)
         try:
             async with asyncio.timeout(REFRESH_SECONDS):
                 return msgspec.json.decode(await open_request.answer or b"", type=Tokens)

@@ -20,12 +20,19 @@ log = logging.getLogger(__name__)
 
 
 class Credentials:
-    def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
-        self._home, self._environ = home, environ
+    """Finds the credential in force. `announce` hears of a change that no login here made."""
+
+    def __init__(
+        self,
+        home: Home,
+        environ: Mapping[str, str],
+        announce: Callable[[Account | None], None] = lambda _: None,
+    ) -> None:
+        self._home = home
+        self._environ = environ
+        self._announce = announce
         self.on_change: list[Callable[[], None]] = []
         """Called, without waiting, once a change of account is fully applied."""
-        self.announce: Callable[[Account | None], None] = lambda _: None
-        """Tells the clients of a change that none of their requests made."""
         self._lock = asyncio.Lock()  # or a slow read could undo the login that overtook it
         self._unstored: str | ChatgptTokens | None = None
         self._login: files.StoredLogin | None = None
@@ -37,7 +44,7 @@ class Credentials:
     async def account(self) -> Account | None:
         async with self._lock:
             if await self._look():
-                self.announce(self._account)
+                self._announce(self._account)
             return self._account
 
     async def current(self) -> "str | ChatgptTokens":

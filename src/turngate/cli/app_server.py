@@ -10,7 +10,8 @@ from pathlib import Path
 from turngate.cli import console, process, settings, store, ws_auth
 from turngate.limits import Limits
 from turngate.server.app import AppServer
-from turngate.transports.listen import STDIO, socket_path
+from turngate.transports.listen import socket_path
+from turngate.transports.listener import STDIO
 
 _SECONDS_AFTER_GRACE = 10
 log = logging.getLogger(__name__)

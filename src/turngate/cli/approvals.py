@@ -23,7 +23,7 @@ _REFUSALS: dict[str, Message] = {
 }
 
 
-class Approvals:
+class TerminalApprovals:
     def __init__(self) -> None:
         self._changes: dict[str, list[Message]] = {}
         """Those of each open patch: its approval request does not repeat them."""

@@ -18,10 +18,10 @@ from turngate.config.resolved import Config
 from turngate.costs.prices import cost_settings
 from turngate.mcp.definition import definitions
 from turngate.mcp.server_set import ServerSet
-from turngate.methods.services import Services
 from turngate.protocol.errors import RpcError
 from turngate.providers.model import ProviderError
 from turngate.server.app import AppServer
+from turngate.services import Services
 from turngate.store.damage import find_damage
 from turngate.store.sqlite_file import recovery_advice
 from turngate.telemetry.settings import OtelSection

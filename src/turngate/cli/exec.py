@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import get_args
 
 from turngate.cli import process, settings
-from turngate.cli.approvals import Approvals
+from turngate.cli.approvals import TerminalApprovals
 from turngate.cli.process import UsageError
 from turngate.cli.text import printable, write_all
 from turngate.cli.transcript import STDERR, Message, Output, TurnPrinter, as_json, explain
@@ -84,7 +84,7 @@ class _Turn:
     def __init__(self, client: Client, render: Callable[[Message], Iterable[Output]]) -> None:
         self._client, self._render = client, render
         self._tasks = Supervisor("exec")
-        self._approvals = Approvals()
+        self._approvals = TerminalApprovals()
         self._stopping = asyncio.Event()
         self._asking: asyncio.Task[Message] | None = None
 

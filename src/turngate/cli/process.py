@@ -15,7 +15,7 @@ import uvloop
 
 from turngate.cli.log import StderrLog
 from turngate.protocol.errors import RpcError
-from turngate.transports.listen import ListenError
+from turngate.transports.listener import ListenError
 
 FAILED = 1
 BAD_USAGE = 2

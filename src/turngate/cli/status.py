@@ -17,10 +17,11 @@ from turngate.cli.process import UsageError
 from turngate.cli.status_view import overview
 from turngate.cli.text import write_all
 from turngate.config.home import Home
+from turngate.protocol.handshake import STATUS
 from turngate.protocol.status import Status
 from turngate.protocol.wire import Json
-from turngate.rpc.call import STATUS
-from turngate.transports.listen import UNIX, socket_path
+from turngate.transports.listen import socket_path
+from turngate.transports.listener import UNIX
 from turngate.version import RELEASE
 
 _PATIENCE_SECONDS, _WATCH_SECONDS = 10, 1

@@ -21,7 +21,7 @@ from turngate.protocol.errors import RpcError
 from turngate.server.app import AppServer
 
 if TYPE_CHECKING:
-    from turngate.methods.services import Services
+    from turngate.services import Services
     from turngate.store.recover import Recovery
     from turngate.store.store import Store
 

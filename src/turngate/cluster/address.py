@@ -5,7 +5,7 @@ import contextlib
 from yarl import URL
 
 from turngate.transports.binding import tcp_address
-from turngate.transports.listen import ListenError
+from turngate.transports.listener import ListenError
 
 
 def check_address(listen: str, advertise: str | None) -> None:

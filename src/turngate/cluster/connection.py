@@ -20,6 +20,7 @@ from turngate.protocol.wire import Json
 from turngate.rpc.envelope import Envelope
 from turngate.runtime import Supervisor
 from turngate.store.node import Owner
+from turngate.transports.tokens import Auth, node_token
 
 IDLE_SECONDS = 60
 _GOODBYE = aiohttp.ClientWSTimeout(ws_close=1)
@@ -30,17 +31,21 @@ class Dialer:
     """How this node reaches the others: directly, with no proxy and no redirect."""
 
     def __init__(self, lease_seconds: float) -> None:
-        self.token: Callable[[str], str] | None = None
-        """From a node's salt."""
+        self._auth: Auth | None = None
         self.patience = lease_seconds / 2
         connector = aiohttp.TCPConnector(limit=0, use_dns_cache=False)
         self._session = aiohttp.ClientSession(connector=connector, middlewares=[_no_redirect])
         self.close = self._session.close
 
+    def sign_with(self, auth: Auth) -> None:
+        """Show other nodes a token that is derived from this credential."""
+        self._auth = auth
+
     async def connect(self, owner: Owner) -> "aiohttp.ClientWebSocketResponse[Any]":
+        token = self._auth and node_token(self._auth, owner.salt)
         return await self._session.ws_connect(
             owner.address or "",
-            headers={"Authorization": f"Bearer {self.token(owner.salt)}"} if self.token else {},
+            headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=_GOODBYE,
             heartbeat=self.patience,
             max_msg_size=0,

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 
-from turngate.rpc.connection import Connection
+from turngate.core.threads import Threads
 from turngate.store.node import Node
 from turngate.store.records import StoreError
-from turngate.threads.loaded import Threads
+from turngate.threads.subscriber import Subscriber
 from turngate.threads.thread import Thread
 
 _LOST = "This node has lost its lease on the thread, and has stopped its turn and its commands."
@@ -15,7 +15,7 @@ _LOST = "This node has lost its lease on the thread, and has stopped its turn an
 
 class Handover:
     def __init__(
-        self, node: Node, threads: Threads, on_moved: Callable[[Thread, Sequence[Connection]], None]
+        self, node: Node, threads: Threads, on_moved: Callable[[Thread, Sequence[Subscriber]], None]
     ) -> None:
         """`on_moved` gets a thread that has left, and those that were subscribed to it."""
         self._node, self._threads, self._on_moved = node, threads, on_moved
@@ -28,7 +28,7 @@ class Handover:
             if thread.turn:
                 thread.warn(_LOST)
                 thread.turn.interrupt()
-            thread.resources.release_all()
+            self._threads.resources[thread_id].close()
             self._threads.in_queue("hand over", self._hand_over, thread)
 
     def hand_back_idle(self) -> bool:

@@ -12,9 +12,9 @@ from turngate.cluster.subscription import FOLLOWED, RelayedEvent, RemoteSubscrip
 from turngate.protocol.nodes import Moved
 from turngate.protocol.threads import ThreadClosed, ThreadStatus
 from turngate.protocol.wire import Wire
-from turngate.rpc.call import Call
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
+from turngate.rpc.request import Request
 from turngate.runtime import Supervisor
 from turngate.store.node import Owner
 from turngate.store.records import StoreError
@@ -38,6 +38,7 @@ class Relay:
     def __init__(
         self,
         connection: Connection,
+        *,
         dialer: Dialer,
         store: Store,
         tasks: Supervisor,
@@ -54,21 +55,22 @@ class Relay:
         self._node_connections: dict[str, NodeConnection] = {}
         connection.gate.when_closed(self._gate_closed)
 
-    async def forward(self, call: Call[Any], owner: Owner, *, quietly: bool = False) -> None:
+    async def forward(
+        self, request: Request[Any], message: Envelope, owner: Owner, *, quietly: bool = False
+    ) -> None:
         """Have the owner run a call. Unless `quietly`, its result goes to the client."""
-        assert call.message
         node_connection, joined = self._node_connection(owner), []
 
         def on_result(result: Raw) -> None:
-            if call.method.name in _SUBSCRIBING:
+            if request.method.name in _SUBSCRIBING:
                 thread = msgspec.json.decode(result, type=_Opened).thread
                 joined.append(subscription := self._subscription(thread.id))
                 subscription.node_connection, subscription.node = node_connection, owner.node
                 subscription.active = thread.status.type == "active"
             if not quietly:
-                call.reply(result)
+                request.reply(result)
 
-        await node_connection.request(call.message, on_result, call.detach)
+        await node_connection.request(message, on_result, request.detach)
         for subscription in joined:
             with contextlib.suppress(StoreError):
                 await subscription.joined()

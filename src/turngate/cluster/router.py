@@ -6,9 +6,7 @@ its reply. No node passes on what was passed to it: it says "not mine", and the 
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from msgspec import Raw
@@ -16,57 +14,70 @@ from msgspec import Raw
 from turngate.cluster.connection import Dialer
 from turngate.cluster.handover import Handover
 from turngate.cluster.relay import Relay
+from turngate.cluster.role import RELAY
 from turngate.cluster.subscription import RemoteSubscription
+from turngate.core.threads import Threads, thread_scope
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.nodes import Moved
+from turngate.protocol.open_request import RequestIds
 from turngate.protocol.threads import ThreadClosed
-from turngate.rpc.call import Call
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
-from turngate.rpc.hub import Hub
-from turngate.runtime import Supervisor
+from turngate.rpc.registry import Registry
+from turngate.rpc.request import Request
+from turngate.runtime import Scheduler, Supervisor
+from turngate.runtime.phase import ServerPhase
 from turngate.store.node import Node, Owner
-from turngate.threads.loaded import Threads, thread_scope
+from turngate.threads.subscriber import Subscriber
 from turngate.threads.thread import Thread
-from turngate.transports.tokens import Auth, ClientsAndNodes, node_token
+from turngate.transports.tokens import Auth, ClientsAndNodes
 
-_OUTSIDE_THE_QUEUE = frozenset(
-    {
-        "thread/turns/list",
-        "thread/items/list",
-        "hooks/list",
-        "mcpServerStatus/list",
-        "mcpServer/oauth/login",
-    }
-)
-"""Methods that need the loaded thread, but have another scope or none."""
 _NOTHING_RAN = ("notOwner", "ownerUnreachable")
 _WILL_PASS = (*_NOTHING_RAN, "ownerLost", "storeFailed", "serverShuttingDown", "serverOverloaded")
 _RANGES = 1 << 21
 """With 2**32 ids in each, every id is a whole number to JavaScript."""
 # Shares of the lease's time.
-_WAIT_FOR_TAKEOVER, _RETRY_EVERY = 1.5, 0.05
+_WAIT_FOR_TAKEOVER = 1.5
+_RETRY_EVERY = 0.05
 
 
 class Router:
-    def __init__(self, hub: Hub, node: Node, threads: Threads, tasks: Supervisor) -> None:
+    """Runs each request on the node that has its thread, and follows threads that move."""
+
+    def __init__(
+        self,
+        node: Node,
+        threads: Threads,
+        *,
+        registry: Registry,
+        services: object,
+        scheduler: Scheduler,
+        phase: ServerPhase,
+        request_ids: RequestIds,
+        tasks: Supervisor,
+    ) -> None:
         self.dialer = Dialer(node.lease_seconds)
-        self._hub, self._node, self._threads, self._tasks = hub, node, threads, tasks
-        hub.node_id, hub.route = node.id, self._route
-        handover = Handover(node, threads, self._moved)
-        threads.node, threads.hand_back_idle = node, handover.hand_back_idle
-        node.on_lost = handover.lose
+        self.handover = Handover(node, threads, self._moved)
+        self._node = node
+        self._threads = threads
+        self._registry = registry
+        self._services = services
+        """For the handler of a resume that this node makes on a client's behalf."""
+        self._scheduler = scheduler
+        self._phase = phase
+        self._request_ids = request_ids
+        self._tasks = tasks
 
     async def start(self) -> None:
         # A client may be asked by several nodes, so each counts in a range of its own.
         number = await self._node.join() % _RANGES
-        self._hub.request_ids = itertools.count(number << 32)
+        self._request_ids.count_from(number << 32)
 
     def guard(self, auth: Auth) -> Auth:
         """Use these clients' credential between the nodes too. Gives what the listener accepts."""
-        self.dialer.token = partial(node_token, auth)
+        self.dialer.sign_with(auth)
         return ClientsAndNodes(auth, self._node.salt)
 
     async def advertise(self, address: str) -> None:
@@ -77,42 +88,47 @@ class Router:
         relay = connection.resources.get(Relay, "")
         return list(relay.subscriptions) if relay else []
 
-    async def _route(self, call: Call[Any]) -> object:
-        if (thread_id := _thread_of(call)) is None:
-            return await call.perform()
-        if call.connection.is_relay:
+    async def route(self, request: Request[Any], message: Envelope) -> object:
+        """Answer a request here, or pass its `message` on to the node that has its thread."""
+        if (thread_id := _thread_of(request)) is None:
+            return await request.perform()
+        if request.connection.role is RELAY:
             self._check_mine(thread_id)
-            return await call.perform()
-        loop, lease = asyncio.get_running_loop(), self._node.lease_seconds
-        deadline, pause = loop.time() + lease * _WAIT_FOR_TAKEOVER, 0.005
+            return await request.perform()
+        loop = asyncio.get_running_loop()
+        lease = self._node.lease_seconds
+        deadline = loop.time() + lease * _WAIT_FOR_TAKEOVER
+        pause = 0.005
         while True:
             try:
-                return await self._attempt(call, thread_id)
+                return await self._attempt(request, message, thread_id)
             except RpcError as error:
                 if error.reason not in _NOTHING_RAN or loop.time() > deadline:
                     raise
-                await asyncio.sleep(pause := min(2 * pause, lease * _RETRY_EVERY))
-                if call.connection.gate.closed:
+                pause = min(2 * pause, lease * _RETRY_EVERY)
+                await asyncio.sleep(pause)
+                if request.connection.gate.closed:
                     raise
 
     def _check_mine(self, thread_id: str) -> None:
         thread = self._threads.loaded.get(thread_id)
-        is_leaving = thread and not (self._hub.ready or thread.turn or thread.ephemeral)
+        is_leaving = thread and not (self._phase.ready or thread.turn or thread.ephemeral)
         if is_leaving or not (thread or thread_id in self._node.held):
             raise _moving(thread_id)
 
-    async def _attempt(self, call: Call[Any], thread_id: str) -> object:
-        name, relay = call.method.name, call.connection.resources.get(Relay, "")
-        owner = await self._owner(call.connection, thread_id)
+    async def _attempt(self, request: Request[Any], message: Envelope, thread_id: str) -> object:
+        name = request.method.name
+        relay = request.connection.resources.get(Relay, "")
+        owner = await self._owner(request.connection, thread_id)
         if relay and name == "thread/unsubscribe":
             relay.forget(thread_id)
-        elif relay and name not in _OUTSIDE_THE_QUEUE and _is_disconnected(relay, thread_id):
+        elif relay and not request.method.needs_thread and _is_disconnected(relay, thread_id):
             if name == "thread/resume":
                 await _reconcile(relay, thread_id, owner)
             else:
                 await self._rejoin(relay, thread_id, owner)
-                owner = await self._owner(call.connection, thread_id)
-        result = await self._run(call, thread_id, owner)
+                owner = await self._owner(request.connection, thread_id)
+        result = await self._run(request, message, thread_id, owner=owner)
         if relay and not owner and name == "thread/resume":
             relay.forget(thread_id)
         return result
@@ -132,17 +148,23 @@ class Router:
         return owner if owner and owner.address and owner.node != self._node.id else None
 
     async def _run(
-        self, call: Call[Any], thread_id: str, owner: Owner | None, *, quietly: bool = False
+        self,
+        request: Request[Any],
+        message: Envelope,
+        thread_id: str,
+        *,
+        owner: Owner | None,
+        quietly: bool = False,
     ) -> object:
-        if owner and call.connection.closed:
+        if owner and request.connection.closed:
             raise _moving(thread_id)
         if owner:
-            if call.method.name in _OUTSIDE_THE_QUEUE:
-                call.detach()  # or two nodes could each hold the queue that the other waits for
-            await self._relay(call.connection).forward(call, owner, quietly=quietly)
+            if request.method.needs_thread:
+                request.detach()  # or two nodes could each hold the queue that the other waits for
+            await self._relay(request.connection).forward(request, message, owner, quietly=quietly)
             return None
         try:
-            return await call.perform()
+            return await request.perform()
         except RpcError as error:
             if error.reason == "threadHasWriter" and thread_id not in self._threads.loaded:
                 winner = await self._node.owner(thread_id)
@@ -156,14 +178,21 @@ class Router:
         Both go by one look at the owner: a lease that ran out between two would leave a turn open.
         """
         subscription = await _reconcile(relay, thread_id, owner)
-        method = self._hub.registry.find("thread/resume")
+        method = self._registry.find("thread/resume")
         assert method
         raw = Raw(encode({"threadId": thread_id, "excludeTurns": True}))
-        call = Call[Any](relay.connection, 0, method, method.parse(raw, True), 0)
-        call.message = Envelope(method=method.name, params=raw)
+        request = Request(
+            0,
+            method,
+            method.parse(raw, True),
+            connection=relay.connection,
+            services=self._services,
+            scheduler=self._scheduler,
+        )
+        message = Envelope(method=method.name, params=raw)
         seen = subscription.latest_turn_id
         try:
-            await self._run(call, thread_id, owner, quietly=True)
+            await self._run(request, message, thread_id, owner=owner, quietly=True)
         except RpcError as error:
             if error.reason in _WILL_PASS:
                 raise
@@ -174,22 +203,31 @@ class Router:
             return
         if not owner:
             relay.forget(thread_id)
-            call.follow_up()
+            request.follow_up()
         await subscription.report_gap(seen)
 
-    def _moved(self, thread: Thread, subscribers: Sequence[Connection]) -> None:
-        for connection in subscribers:
-            if connection.is_relay:
+    def _moved(self, thread: Thread, subscribers: Sequence[Subscriber]) -> None:
+        for connection in (each for each in subscribers if isinstance(each, Connection)):
+            if connection.role is RELAY:
                 connection.notify(Moved(thread.id))
             elif not connection.gate.closed:
                 self._relay(connection).disconnect(thread.id).latest_turn_id = thread.latest_turn_id
 
     def _relay(self, connection: Connection) -> Relay:
-        parts = self.dialer, self._threads.store, self._tasks, self._disconnected
-        return connection.resources.one(Relay, partial(Relay, connection, *parts))
+        relay = connection.resources.get(Relay, "")
+        if relay is None:
+            relay = Relay(
+                connection,
+                dialer=self.dialer,
+                store=self._threads.store,
+                tasks=self._tasks,
+                on_disconnect=self._disconnected,
+            )
+            connection.resources.add("", relay)
+        return relay
 
     def _disconnected(self, relay: Relay, thread_id: str) -> None:
-        """A client that only listens makes no request that would bring it back."""
+        """Keep trying to subscribe a client again. One that only listens would never ask."""
 
         async def attempt() -> None:
             with contextlib.suppress(RpcError):
@@ -198,19 +236,19 @@ class Router:
                     await self._rejoin(relay, thread_id, owner)
 
         async def keep_trying() -> None:
-            while _is_disconnected(relay, thread_id) and self._hub.ready:
+            while _is_disconnected(relay, thread_id) and self._phase.ready:
                 scope = thread_scope(thread_id)
-                await self._hub.scheduler.run("rejoin", scope, attempt, self._tasks)
+                await self._scheduler.run("rejoin", scope, attempt, self._tasks)
                 await asyncio.sleep(self._node.lease_seconds * _RETRY_EVERY)
 
-        if self._hub.ready:
+        if self._phase.ready:
             self._tasks.spawn(f"rejoin {thread_id}", keep_trying())
 
 
-def _thread_of(call: Call[Any]) -> str | None:
-    if call.method.name in _OUTSIDE_THE_QUEUE:
-        return getattr(call.params, "thread_id", None)
-    scope = call.method.scope_of(call.params)
+def _thread_of(request: Request[Any]) -> str | None:
+    if request.method.needs_thread:
+        return getattr(request.params, "thread_id", None)
+    scope = request.method.scope_of(request.params)
     match scope and scope.key:
         case ("thread", str(thread_id)):
             return thread_id

@@ -132,7 +132,7 @@ class RemoteSubscription:
         if turn_id and (span := await self._store.turn_range(self._thread_id, turn_id)):
             turn = next(iter(await self._store.turns(self._thread_id, span)), None)
             stored = await self._store.items(
-                self._thread_id, span, self._connection.hub.limits.reply_bytes
+                self._thread_id, span, self._connection.limits.reply_bytes
             )
         # One that a takeover has closed has less of its text than the client does.
         ended = {it.id: it.body for it in stored if (it.completed_ms or 0) > it.started_ms}

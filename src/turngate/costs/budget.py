@@ -10,7 +10,7 @@ from turngate.costs.report import walk
 from turngate.protocol.turns import TokenCounts
 from turngate.store.ledger import Ledger, LedgerLine, Selection
 from turngate.store.records import RequestRecord
-from turngate.threads.turn import TurnFailedError
+from turngate.turns.errors import TurnFailedError
 
 _KEY = "costs.thread_budget_usd"
 

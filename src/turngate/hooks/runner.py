@@ -25,8 +25,10 @@ MAX_SIDE_BY_SIDE = 8
 MAX_IN_BACKGROUND = 16
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Hooks:
+    """The hooks of one turn, or of a session's end, ready to be fired."""
+
     listed: Sequence[ListedHook]
     thread: Thread
     turn_id: str | None
@@ -36,7 +38,7 @@ class Hooks:
     launcher: Launcher
     background: Supervisor
     stopped: bool = False
-    """A hook has asked to end the turn."""
+    """Whether a hook has asked to end the turn."""
 
     def has(self, event: str) -> bool:
         return any(each.hook.event.name == event for each in self.listed)
@@ -46,7 +48,7 @@ class Hooks:
         return await self.fire_if(event, lambda each: each.hook.matches([subject]), fields)
 
     def fire_aside(self, event: str, fields: Json) -> None:
-        """For hooks that nothing waits for. They may outlast the turn, but not the thread."""
+        """Start hooks that nothing waits for. They may outlast the turn, but not the thread."""
         for each in self.listed:
             if each.hook.event.name == event:
                 self._leave_running(each, self._stdin(event, fields))
@@ -54,17 +56,19 @@ class Hooks:
     async def fire_if(
         self, event: str, fits: Callable[[ListedHook], bool], fields: Json
     ) -> HookVerdict:
-        """Their verdicts as one, in the order of the files. Added context is in the history."""
+        """Run the hooks that fit, add their context to the history, and join their verdicts."""
         chosen = [each for each in self.listed if each.hook.event.name == event and fits(each)]
         if not chosen:
             return HookVerdict()
-        stdin, room = self._stdin(event, fields), asyncio.Semaphore(MAX_SIDE_BY_SIDE)
+        stdin = self._stdin(event, fields)
+        room = asyncio.Semaphore(MAX_SIDE_BY_SIDE)
 
         async def in_turn(listed: ListedHook) -> HookVerdict:
             async with room:
                 return await self._run(listed, stdin)
 
-        tasks, running = self.thread.tasks.child(event), []
+        tasks = self.thread.tasks.child(event)
+        running = []
         for each in chosen:
             if each.listing.is_async:
                 self._leave_running(each, stdin)
@@ -91,7 +95,7 @@ class Hooks:
 
     def _remember(self, verdict: HookVerdict) -> None:
         if texts := verdict.texts("context"):
-            self.thread.remember(Message("developer", [*map(Text, texts)], topic="hook"))
+            self.thread.history.add(Message("developer", [*map(Text, texts)], topic="hook"))
 
     def _stdin(self, event: str, fields: Json) -> bytes:
         settings = self.settings
@@ -109,7 +113,8 @@ class Hooks:
         return msgspec.json.encode(common | fields) + b"\n"
 
     async def _run(self, listed: ListedHook, stdin: bytes) -> HookVerdict:
-        listing, started = listed.listing, now_ms()
+        listing = listed.listing
+        started = now_ms()
         run = HookRun(
             id=new_id(),
             event_name=listing.event_name,
@@ -127,12 +132,15 @@ class Hooks:
             verdict = await self._execute(listed, stdin)
         finally:
             run = replace(run, status=verdict.status, entries=verdict.entries)
-            run.completed_at, run.duration_ms = now_ms() // 1000, now_ms() - started
+            run.completed_at = now_ms() // 1000
+            run.duration_ms = now_ms() - started
             self.thread.notify(HookCompleted(self.thread.id, self.turn_id, run))
         return verdict
 
     async def _execute(self, listed: ListedHook, stdin: bytes) -> HookVerdict:
-        hook, config, cwd = listed.hook, self.config, self.settings.cwd
+        hook = listed.hook
+        config = self.config
+        cwd = self.settings.cwd
         policy = config.settings.shell_environment_policy
         env = command_environment(self.environ, policy, config.secret_variables)
         env |= {"CLAUDE_PROJECT_DIR": str(config.project_root or cwd), **listed.variables}

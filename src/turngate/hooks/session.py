@@ -1,8 +1,9 @@
-"""Finds a turn's hooks, and keeps a thread's session: from its first turn until it is unloaded."""
+"""A thread's session as its hooks see it: from its first turn until it is unloaded."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Mapping
+from functools import cached_property
 
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
@@ -11,85 +12,95 @@ from turngate.config.resolved import Config
 from turngate.exec.launcher import Launcher
 from turngate.hooks.discovery import discover, has_hooks
 from turngate.hooks.runner import Hooks
+from turngate.runtime import Supervisor
 from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
-from turngate.threads.turn import Turn
 
 _GRACE_SECONDS = 1
 """For hooks that still run when their thread is unloaded, as that of an interrupt does."""
 
 
 class HookSession:
+    """Finds each turn's hooks, and fires those of the session's start and end."""
+
     def __init__(
-        self, thread: Thread, end: Callable[[Thread], Coroutine[None, None, None]]
+        self,
+        thread: Thread,
+        *,
+        home: Home,
+        environ: Mapping[str, str],
+        loader: ConfigLoader,
+        launcher: Launcher,
     ) -> None:
-        self.background = thread.tasks.child("hooks")
-        self.started = False
-        self.warned_of: list[str] = []
-        self._thread, self._end = thread, end
+        self._thread = thread
+        self._home = home
+        self._environ = environ
+        self._loader = loader
+        self._launcher = launcher
+        self._has_hooks = False
+        self._started = False
+        self._warned_of: list[str] = []
+
+    @cached_property
+    def _background(self) -> Supervisor:
+        return self._thread.tasks.child("hooks")
+
+    def for_turn(self, turn_id: str | None, settings: Settings, config: Config) -> Hooks:
+        """A turn's hooks. They are none until they have been through `load`."""
+        return Hooks(
+            listed=[],
+            thread=self._thread,
+            turn_id=turn_id,
+            settings=settings,
+            config=config,
+            environ=self._environ,
+            launcher=self._launcher,
+            background=self._background if turn_id else self._thread.tasks,
+        )
+
+    async def load(self, hooks: Hooks) -> None:
+        """Find the hooks that are trusted now. With none defined, it does not wait."""
+        if has_hooks(hooks.config):
+            self._has_hooks = True
+            problems = await self._find(hooks)
+            if problems and problems != self._warned_of:
+                self._thread.warn("\n".join(problems))
+            self._warned_of = problems
+
+    async def start(self, hooks: Hooks, *, is_new: bool) -> None:
+        """Fire `SessionStart`, unless the session has started already."""
+        if not self._started and hooks.has("SessionStart"):
+            source = "startup" if is_new else "resume"
+            await hooks.fire("SessionStart", source, source=source)
+            self._started = True
 
     def close(self) -> None:
-        self._thread.tasks.spawn("SessionEnd hooks", self._end(self._thread))
-        self._thread.tasks.spawn("last hooks", self._stop_background())
-
-    async def _stop_background(self) -> None:
-        await self.background.join(_GRACE_SECONDS)
-        self.background.cancel()
-
-
-class HookSessions:
-    def __init__(
-        self, home: Home, environ: Mapping[str, str], loader: ConfigLoader, launcher: Launcher
-    ) -> None:
-        self._home, self._environ, self._loader, self._launcher = home, environ, loader, launcher
-
-    async def hooks(self, turn: Turn, config: Config) -> Hooks:
-        """Those that are trusted now. With none defined, it does not wait."""
-        hooks = self._no_hooks(turn.thread, turn.id, turn.settings, config)
-        if has_hooks(config):
-            session = turn.thread.resources.one(
-                HookSession, lambda: HookSession(turn.thread, self._end)
-            )
-            hooks.background = session.background
-            if (problems := await self._find(hooks)) and problems != session.warned_of:
-                turn.thread.warn("\n".join(problems))
-            session.warned_of = problems
-        return hooks
-
-    def _no_hooks(
-        self, thread: Thread, turn_id: str | None, settings: Settings, config: Config
-    ) -> Hooks:
-        parts = self._environ, self._launcher, thread.tasks
-        return Hooks((), thread, turn_id, settings, config, *parts)
+        if self._has_hooks:
+            self._has_hooks = False
+            self._thread.tasks.spawn("SessionEnd hooks", self._end())
+            self._thread.tasks.spawn("last hooks", self._stop_background())
 
     async def _find(self, hooks: Hooks) -> list[str]:
-        """Returns what the user would otherwise believe to be running."""
+        """List those that run, and give a warning for each that the user may believe to run."""
         disabled = hooks.settings.disabled_plugin_ids
         found = await asyncio.to_thread(discover, self._home, hooks.config, disabled)
         hooks.listed = [each for each in found.hooks if each.runs]
+        errors = [f"{each.path}: {each.message}" for each in found.errors]
         changed = [
             f"The hook {listing.key} has changed. It does not run until you trust it again."
             for _, listing, _ in found.hooks
             if listing.enabled and listing.trust_status == "modified"
         ]
-        return [
-            *(f"{each.path}: {each.message}" for each in found.errors),
-            *found.warnings,
-            *changed,
-        ]
+        return [*errors, *found.warnings, *changed]
 
-    async def _end(self, thread: Thread) -> None:
-        settings = thread.settings
+    async def _end(self) -> None:
+        settings = self._thread.settings
         with contextlib.suppress(ConfigError):  # then nothing is known to be trusted
             config = await self._loader.load(settings.cwd, settings.config)
-            await self._find(hooks := self._no_hooks(thread, None, settings, config))
+            hooks = self.for_turn(None, settings, config)
+            await self._find(hooks)
             await hooks.fire("SessionEnd", "other", reason="other")
 
-
-async def start_session(hooks: Hooks, is_new: bool) -> None:
-    """Unless it has started already."""
-    session = hooks.thread.resources.get(HookSession, "")
-    if session and not session.started and hooks.has("SessionStart"):
-        source = "startup" if is_new else "resume"
-        await hooks.fire("SessionStart", source, source=source)
-        session.started = True
+    async def _stop_background(self) -> None:
+        await self._background.join(_GRACE_SECONDS)
+        self._background.cancel()

@@ -10,7 +10,7 @@ from typing import Any
 import tomlkit
 
 from turngate.importer.chats import project_cwd
-from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, NewFile, Step
+from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, ImportStep, NewFile
 from turngate.skills.front_matter import parse_document
 from turngate.skills.skill import EXTRAS, MAX_FILE_BYTES, MAX_NAME_CHARACTERS, parse_skill
 from turngate.text import encodable
@@ -54,7 +54,7 @@ def instructions(plan: ImportPlan) -> None:
             taken = source
             file = NewFile(target, source)
             if plan.is_new(file):
-                plan.steps.append(Step([str(source)], [file], target))
+                plan.steps.append(ImportStep([str(source)], [file], target))
 
 
 def skills(plan: ImportPlan) -> None:
@@ -86,7 +86,7 @@ def _skill(plan: ImportPlan, folder: Path) -> None:
     found = paths.walk(folder, lambda path, why: left_out.append(encodable(f"{path}: {why}")))
     files = [NewFile(target / path.relative_to(folder), path) for path in found if path != source]
     plan.steps.append(
-        Step([folder.name], [*files, *_policy(fields, target), main], left_out=left_out)
+        ImportStep([folder.name], [*files, *_policy(fields, target), main], left_out=left_out)
     )
 
 
@@ -108,7 +108,9 @@ def commands(plan: ImportPlan) -> None:
             main = NewFile(plan.paths.skills / name / "SKILL.md", content)
             if plan.is_new(main):
                 files = [*_policy(fields, main.path.parent), main]
-                plan.steps.append(Step([name], files, left_out=_unused(fields, _COMMAND_KEYS)))
+                plan.steps.append(
+                    ImportStep([name], files, left_out=_unused(fields, _COMMAND_KEYS))
+                )
 
 
 def _skill_name(command: str) -> str:
@@ -168,7 +170,9 @@ def subagents(plan: ImportPlan) -> None:
             text = tomlkit.dumps(table | {"developer_instructions": body.strip()})
             file = NewFile(paths.target / "agents" / f"{source.stem}.toml", text.encode())
             if plan.is_new(file):
-                plan.steps.append(Step([table["name"]], [file], left_out=_unused(fields, used)))
+                plan.steps.append(
+                    ImportStep([table["name"]], [file], left_out=_unused(fields, used))
+                )
 
 
 def memory(plan: ImportPlan) -> None:
@@ -188,7 +192,7 @@ def memory(plan: ImportPlan) -> None:
             if files:
                 scope = json.dumps({"cwd": project_cwd(paths, project)}).encode()
                 files.insert(0, NewFile(target / "scope.json", scope))
-                plan.steps.append(Step([project.name], files, resources))
+                plan.steps.append(ImportStep([project.name], files, resources))
 
 
 def _markdown(plan: ImportPlan, top: Path) -> list[Path]:

@@ -11,7 +11,7 @@ import msgspec
 
 from turngate.hooks.events import EVENTS
 from turngate.importer.paths import ImportPaths
-from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, NewFile, Step
+from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, ImportStep, NewFile
 from turngate.protocol.wire import Json
 
 _CURSOR_EVENTS: dict[str, str] = {event.wire_name: name for name, event in EVENTS.items()}
@@ -56,7 +56,7 @@ def hooks(plan: ImportPlan) -> None:
     with plan.trying(f"the hooks of {paths.folder}"):
         if events and plan.is_new(file):
             plan.steps.append(
-                Step([*events], [*scripts, file], left_out=left_out, sources=_sources(paths))
+                ImportStep([*events], [*scripts, file], left_out=left_out, sources=_sources(paths))
             )
 
 

@@ -40,7 +40,7 @@ class Market(NamedTuple):
     """Whether installing the plugin may take a download."""
 
 
-class Step(NamedTuple):
+class ImportStep(NamedTuple):
     """One thing to import, which succeeds or fails as a whole."""
 
     names: Sequence[str]
@@ -66,7 +66,7 @@ class ImportPlan:
     def __init__(self, paths: ImportPaths, chosen: Collection[str] | None = None) -> None:
         self.paths = paths
         self.chosen = chosen
-        self.steps: list[Step] = []
+        self.steps: list[ImportStep] = []
         self.omissions: list[SkippedEntry] = []
 
     def leave_out(self, source: object, reason: object) -> None:

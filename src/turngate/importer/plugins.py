@@ -9,7 +9,7 @@ import msgspec
 from turngate.config.plugins import installed_root, plugin_folder
 from turngate.config.tables import lookup, merged
 from turngate.importer.paths import ImportPaths
-from turngate.importer.plan import ImportPlan, Market, Step
+from turngate.importer.plan import ImportPlan, ImportStep, Market
 from turngate.plugins.marketplace import Marketplace
 from turngate.protocol.errors import RpcError
 from turngate.protocol.plugins import LocalSource
@@ -45,7 +45,7 @@ def plugins(plan: ImportPlan) -> None:
             if lookup(configured, ("plugins", plugin_id, "enabled")) is False:
                 raise ValueError(f"you switched it off in {paths.home.config}")
             if lookup(configured, ("marketplaces", market)):
-                plan.steps.append(Step([plugin_id], Market(market, None)))
+                plan.steps.append(ImportStep([plugin_id], Market(market, None)))
             elif _named_by_project(paths, market) and not _is_trusted(paths, configured):
                 raise ValueError(
                     "a plugin runs programs in every folder, and this project says where it comes"
@@ -53,7 +53,7 @@ def plugins(plan: ImportPlan) -> None:
                 )
             else:
                 plan.steps.append(
-                    Step([plugin_id], _market(paths, market, known=known, plugin=name))
+                    ImportStep([plugin_id], _market(paths, market, known=known, plugin=name))
                 )
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from turngate.exec.git import Git
 from turngate.importer.paths import ImportPaths
-from turngate.importer.plan import Step
+from turngate.importer.plan import ImportStep
 from turngate.repository import is_repository
 
 _NEVER_SHARED = ("settings.local.json", ".claude.json")
 _IGNORED = ("--others", "--ignored", "--exclude-standard")
 
 
-async def keep_from_git(paths: ImportPaths, step: Step, git: Git) -> str | None:
+async def keep_from_git(paths: ImportPaths, step: ImportStep, git: Git) -> str | None:
     """Have git ignore a step's file if its source is private. Returns the reason if it cannot."""
     if not (paths.cwd and step.sources):
         return None

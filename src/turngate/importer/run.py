@@ -11,12 +11,13 @@ from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.overrides import join_key
 from turngate.config.tables import leaves
+from turngate.core.threads import Threads, thread_scope
 from turngate.exec.git import Git
 from turngate.importer import sessions
 from turngate.importer.chats import chat_path, look_into
 from turngate.importer.detection import chosen_plan
 from turngate.importer.paths import ImportPaths
-from turngate.importer.plan import Market, Step, create_files
+from turngate.importer.plan import ImportStep, Market, create_files
 from turngate.importer.private import keep_from_git
 from turngate.importer.report import (
     LEFT_OUT,
@@ -31,12 +32,11 @@ from turngate.importer.settings import add_to_repository
 from turngate.protocol import imports as wire
 from turngate.protocol.config import ConfigEdit
 from turngate.protocol.errors import RpcError
+from turngate.protocol.wire import Notification
 from turngate.providers.pool import Providers
-from turngate.rpc.hub import Hub
-from turngate.runtime import Supervisor, exclusive
+from turngate.runtime import Scheduler, Supervisor, exclusive
 from turngate.store.imports import Imports
 from turngate.telemetry.telemetry import Telemetry
-from turngate.threads.loaded import Threads, thread_scope
 from turngate.threads.thread import Thread
 
 P = ParamSpec("P")
@@ -49,7 +49,8 @@ class ImportServices(NamedTuple):
     """The parts of the server that an import uses."""
 
     home: Home
-    hub: Hub
+    scheduler: Scheduler
+    notify: Callable[[Notification], None]
     tasks: Supervisor
     pool: Executor
     config: ConfigLoader
@@ -69,7 +70,7 @@ class Import:
         self._kinds = [item.item_type for item in params.migration_items]
         self._report = ImportReport(import_id, params.provider_id, self._kinds, host.store)
         self._early: list[wire.TypeResult] = []
-        self._downloads: list[tuple[ImportPaths, Step]] = []
+        self._downloads: list[tuple[ImportPaths, ImportStep]] = []
         self._chats: list[str] = []
 
     async def do_quick_items(self) -> None:
@@ -94,10 +95,10 @@ class Import:
     def go_on(self) -> None:
         """Call it right behind the reply."""
         for result in self._early:
-            self._host.hub.notify_local_clients(wire.ImportProgress(self._id, [result]))
+            self._host.notify(wire.ImportProgress(self._id, [result]))
         branches = self._tasks.child("branches")
         if self._chats:  # one batch at a time, so that two of them never meet on a file
-            scheduler, scope = self._host.hub.scheduler, exclusive("imported chats")
+            scheduler, scope = self._host.scheduler, exclusive("imported chats")
             branches.spawn("waiting", scheduler.run("chats", scope, self._import_chats, branches))
         branches.spawn("plugins", self._download_plugins())
         self._tasks.spawn("end", self._end(branches))
@@ -119,7 +120,7 @@ class Import:
         return outcomes
 
     async def _carry_out(
-        self, kind: wire.ItemType, paths: ImportPaths, step: Step
+        self, kind: wire.ItemType, paths: ImportPaths, step: ImportStep
     ) -> list[Outcome]:
         try:
             if why := await keep_from_git(paths, step, self._host.git):
@@ -183,7 +184,7 @@ class Import:
                 return await work(thread, path, host.store, host.pool)
 
         scope = thread_scope(session.thread_id)
-        return await host.hub.scheduler.run("import a chat", scope, claimed, self._tasks)
+        return await host.scheduler.run("import a chat", scope, claimed, self._tasks)
 
     async def _note(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
         self._report.outcomes += outcomes
@@ -192,9 +193,7 @@ class Import:
 
     async def _announce(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
         await self._note(kind, outcomes)
-        self._host.hub.notify_local_clients(
-            wire.ImportProgress(self._id, by_type(outcomes, [kind]))
-        )
+        self._host.notify(wire.ImportProgress(self._id, by_type(outcomes, [kind])))
 
     async def _end(self, branches: Supervisor) -> None:
         try:
@@ -203,9 +202,7 @@ class Import:
                 self._account_for(result)
             await self._report.save(finished=True)
         finally:  # also when shutdown has no more time to wait
-            self._host.hub.notify_local_clients(
-                wire.ImportCompleted(self._id, self._report.results())
-            )
+            self._host.notify(wire.ImportCompleted(self._id, self._report.results()))
 
     def _account_for(self, result: wire.TypeResult) -> None:
         for each in result.failures:

@@ -71,7 +71,7 @@ async def extend(thread: Thread, path: str, ledger: Imports, pool: Executor) -> 
         session = ImportedSession(path, thread.id, stamp, msgspec.json.encode(bookmark))
         changes = [*recorder.take(), *(Field(*field) for field in fields.items())]
         await ledger.extend_session(session, changes)
-        thread.history = None
+        thread.history.unload()
         for name, value in fields.items():
             setattr(thread.record, name, value)
     left_out = _left_out(transcript, recorder)

@@ -14,7 +14,7 @@ from turngate.config.tables import leaves, lookup, merged, nested, replaced
 from turngate.config.writer import holding
 from turngate.files.operations import write_file
 from turngate.importer.paths import ImportPaths
-from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, Step
+from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, ImportStep
 from turngate.protocol.wire import Json
 
 _VARIABLES = ("shell_environment_policy", "set")
@@ -60,7 +60,7 @@ def config(plan: ImportPlan) -> None:
             left_out.append(f"`{key[-1]}`: your own value in {paths.config} is kept")
     if shared := additions[False]:
         plan.steps.append(
-            Step(
+            ImportStep(
                 [str(files[0])],
                 shared,
                 paths.config,
@@ -72,7 +72,7 @@ def config(plan: ImportPlan) -> None:
         for note in left_out:
             plan.leave_out(files[0], note)
     if local := additions[True]:
-        plan.steps.append(Step([str(files[-1])], local, paths.config, sources=files[-1:]))
+        plan.steps.append(ImportStep([str(files[-1])], local, paths.config, sources=files[-1:]))
 
 
 def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
@@ -120,7 +120,7 @@ def mcp_servers(plan: ImportPlan) -> None:
         key = "mcp_servers", name
         kept = lookup(configured, key)
         if kept is None:
-            step = Step(
+            step = ImportStep(
                 [name], nested(key, table), left_out=notes.get(name, ()), sources=[sources[name]]
             )
             plan.steps.append(step)

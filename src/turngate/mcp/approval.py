@@ -6,8 +6,10 @@ from turngate.mcp.definition import McpDefinition
 from turngate.protocol.mcp import Elicitation, McpToolCall
 from turngate.protocol.questions import ApprovalAnswer, ApprovalRequest
 from turngate.protocol.wire import Json, now_ms
-from turngate.tools.approval import ApprovalSpec, require_approval
+from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
+from turngate.tools.hooked import require_approval
+from turngate.turns.approvals import ApprovalSpec
 
 
 def only_reads(tool: Json) -> bool:
@@ -26,10 +28,12 @@ def _needs_approval(context: TurnContext, mode: ApprovalMode, tool: Json) -> boo
 
 
 async def approve(
-    context: TurnContext, definition: McpDefinition, tool: Json, item: McpToolCall
+    call: ActiveCall, definition: McpDefinition, tool: Json, item: McpToolCall
 ) -> None:
-    """Returns if the call may go ahead, and raises `ToolError` if not."""
-    turn, config = context.turn, definition.config
+    """Return if the call may go ahead, and raise `ToolError` if not."""
+    context = call.context
+    turn = context.turn
+    config = definition.config
     own_mode = config.tools.get(item.tool, McpToolConfig()).approval_mode
     mode = own_mode or config.default_tools_approval_mode
     if not _needs_approval(context, mode, tool):
@@ -40,18 +44,30 @@ async def approve(
         meta = {"codex_approval_kind": "mcp_tool_call", "tool_params": item.arguments}
         meta |= {"persist": "session"} if mode == "auto" else {}
         form = {"type": "object", "properties": {}}
-        await turn.save()
-        question = Elicitation(*turn.ids, item.server, "form", reason, meta, form)
-        if not (answer := await McpCaller(turn.thread).ask(question)):
+        question = Elicitation(
+            turn.thread_id,
+            turn.id,
+            server_name=item.server,
+            mode="form",
+            message=reason,
+            meta=meta,
+            requested_schema=form,
+        )
+        if not (answer := await McpCaller(context.thread).ask(question)):
             return None
         lasting = answer.action == "accept" and (answer.meta or {}).get("persist") == "session"
         return ApprovalAnswer("acceptForSession" if lasting else answer.action)
 
     why = f"The approval mode of {item.tool} in [mcp_servers.{item.server}] is `{mode}`."
-    request = ApprovalRequest(*turn.ids, item.id, now_ms(), why)
-    action = {"type": "mcpToolCall", "server": item.server, "toolName": item.tool}
-    keys = frozenset([(definition.key, item.tool)] if mode == "auto" else [])
-    # Without the item, since this kind cannot be "declined". It ends as failed.
-    await require_approval(
-        context, None, ApprovalSpec(request, action, keys, "mcp_elicitations", ask)
+    spec = (
+        ApprovalSpec(  # without the item, since this kind cannot be "declined": it ends as failed
+            request=ApprovalRequest(
+                turn.thread_id, turn.id, item_id=item.id, started_at_ms=now_ms(), reason=why
+            ),
+            action={"type": "mcpToolCall", "server": item.server, "toolName": item.tool},
+            switch="mcp_elicitations",
+            keys=frozenset([(definition.key, item.tool)] if mode == "auto" else []),
+            ask=ask,
+        )
     )
+    await require_approval(call, spec)

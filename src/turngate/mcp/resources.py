@@ -10,7 +10,7 @@ from turngate.mcp.definition import McpError
 from turngate.mcp.server_set import McpServer
 from turngate.protocol.mcp import ToolCallResult
 from turngate.protocol.wire import Json
-from turngate.tools.tool import ToolError
+from turngate.turns.errors import ToolError
 
 _LIST, _READ = "list_mcp_resources", "read_mcp_resource"
 PURPOSES = {

@@ -5,7 +5,8 @@ A change only replaces what is wanted and marks it dirty. One refresh at a time 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from turngate.auth.credentials import Account
@@ -80,15 +81,35 @@ class ServerSet:
         except TimeoutError:
             raise _closed() from None
 
-    async def wait_for_required(self) -> None:
-        if not any(each.config.required for each in self.wanted.values()):
+    @contextlib.asynccontextmanager
+    async def prepare(
+        self, wanted: Mapping[str, McpDefinition]
+    ) -> AsyncIterator[Callable[[], None]]:
+        """Yield the function that switches to other servers. Until then the old ones stay.
+
+        If one is required they are started first, and it raises if that one fails.
+        """
+        if not any(each.config.required for each in wanted.values()):
+            yield partial(self.want, wanted)
             return
-        for definition, connection in (await self.current()).servers.values():
-            if definition.config.required:
-                await connection.settled()
-                if connection.error:
-                    message = f"a required MCP server did not start: {connection.error.message}"
-                    raise McpError(message, "requiredMcpServerFailed")
+        candidate = self._runtime(wanted, await self._pool.credentials.account())
+        connections = [server.connection for server in candidate.servers.values()]
+
+        def switch() -> None:
+            if not self.refresher.closed:
+                self.wanted = wanted
+                self._publish(candidate, announce_all=False)
+
+        try:
+            for connection in connections:
+                connection.hold(self._announce)
+            await _wait_for_required(candidate)
+            yield switch
+        finally:
+            in_use = [server.connection for server in self.published.servers.values()]
+            for connection in connections:
+                if connection not in in_use:
+                    connection.release(self._announce)
 
     async def after_grace(self, seconds: float) -> Published:
         """Give each new server its grace, once. The time to load the SDK does not count."""
@@ -136,29 +157,33 @@ class ServerSet:
 
     async def _refresh(self) -> None:
         account = await self._pool.credentials.account()
-        servers, before = {}, self.published.servers
-        for definition in self.wanted.values():
+        self._publish(self._runtime(self.wanted, account))
+
+    def _runtime(self, wanted: Mapping[str, McpDefinition], account: Account | None) -> Published:
+        """What to publish for these definitions, with the present connections where they fit."""
+        servers = {}
+        for definition in wanted.values():
             if not definition.why_off:
                 key = self._pool.key(definition)
+                present = self.published.servers.get(key)
                 connection = (
-                    before[key].connection
-                    if key in before
-                    else self._pool.connection(definition, self.owner)
+                    present.connection if present else self._pool.connection(definition, self.owner)
                 )
-                connection.definition = definition
                 servers[key] = McpServer(definition, connection)
-        self._publish(Published(self.wanted, servers, account))
+        return Published(wanted, servers, account)
 
-    def _publish(self, published: Published) -> list[McpConnection]:
-        """Returns the links that it let go of."""
-        before, self.published = self.published.servers, published
-        dropped = [
-            server.connection for key, server in before.items() if key not in published.servers
-        ]
+    def _publish(self, published: Published, *, announce_all: bool = True) -> list[McpConnection]:
+        """Hold the connections of a runtime, and give those that it lets go of."""
+        kept = [server.connection for server in published.servers.values()]
+        before = [server.connection for server in self.published.servers.values()]
+        dropped = [connection for connection in before if connection not in kept]
+        self.published = published
         for connection in dropped:
             connection.release(self._announce)
-        for server in published.servers.values():
-            server.connection.hold(self._announce)
+        for definition, connection in published.servers.values():
+            connection.definition = definition
+            if announce_all or self._announce not in connection.holders:
+                connection.hold(self._announce)
         return dropped
 
     def _announce(self, connection: McpConnection, state: StartupState) -> None:
@@ -169,6 +194,15 @@ class ServerSet:
             if isinstance(error, LoginRequiredError):
                 news.failure_reason = "reauthenticationRequired"
             thread.notify(news)
+
+
+async def _wait_for_required(runtime: Published) -> None:
+    for definition, connection in runtime.servers.values():
+        if definition.config.required:
+            await connection.settled()
+            if connection.error:
+                message = f"a required MCP server did not start: {connection.error.message}"
+                raise McpError(message, "requiredMcpServerFailed")
 
 
 def _closed() -> McpError:

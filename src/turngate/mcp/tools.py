@@ -19,14 +19,22 @@ from turngate.protocol.wire import Json
 from turngate.providers.history import Part, text_of
 from turngate.providers.model import ToolSpec
 from turngate.threads.clipped import clip
-from turngate.tools.tool import Tool, ToolCall, ToolError, flat_name
+from turngate.tools.call import ActiveCall
+from turngate.tools.context import TurnContext
+from turngate.tools.tool import Tool, flat_name
+from turngate.turns.errors import ToolError
 
 _DESCRIPTION_CHARS = 8000
 _PROGRESS_CHARS = 1000
 
 
-def tools_of(servers: ServerSet, published: Published) -> Iterator[Tool]:
-    """In a fixed order, which keeps a provider's prompt cache valid."""
+async def offered_tools(servers: ServerSet, context: TurnContext) -> list[Tool]:
+    grace = context.config.settings.mcp_optional_startup_grace_ms / 1000
+    return list(_tools_of(servers, await servers.after_grace(grace)))
+
+
+def _tools_of(servers: ServerSet, published: Published) -> Iterator[Tool]:
+    """The tools in a fixed order, which keeps a provider's prompt cache valid."""
     with_resources = []
     for _, (definition, connection) in sorted(published.servers.items()):
         if not connection.session:
@@ -54,7 +62,7 @@ async def _run_ours(
     servers: ServerSet,
     choices: dict[str, McpDefinition],
     tool: Json,
-    call: ToolCall,
+    call: ActiveCall,
     arguments: Json,
 ) -> list[Part]:
     chosen = choices[named(choices, str(arguments.get("server")))]
@@ -65,7 +73,7 @@ async def _run(
     servers: ServerSet,
     offered_by: McpDefinition,
     tool: Json,
-    call: ToolCall,
+    call: ActiveCall,
     arguments: Json,
     *,
     ours: bool = False,
@@ -87,19 +95,22 @@ async def _run(
 
 
 async def _call(
-    servers: ServerSet, call: ToolCall, item: McpToolCall, ours: Json | None
+    servers: ServerSet, call: ActiveCall, item: McpToolCall, ours: Json | None
 ) -> list[Part]:
     turn = call.context.turn
+    thread = call.context.thread
 
     def progress(message: str) -> None:
         if item.duration_ms is None:
-            turn.thread.notify(ToolCallProgress(*turn.ids, item.id, clip(message, _PROGRESS_CHARS)))
+            shown = clip(message, _PROGRESS_CHARS)
+            thread.notify(ToolCallProgress(thread.id, turn.id, item_id=item.id, message=shown))
 
     async with servers.using(item.server) as server:
         tool = ours or await offered_tool(server, item.tool)
-        await approve(call.context, server.definition, tool, item)
+        await approve(call, server.definition, tool, item)
         await turn.save()
-        started, caller = time.monotonic(), McpCaller(turn.thread, turn.id, progress)
+        started = time.monotonic()
+        caller = McpCaller(thread, turn.id, progress)
         try:
             if ours:
                 result = await resources.answer(server, item.tool, item.arguments, caller)

@@ -27,7 +27,7 @@ FAMILIES = {
         "threads": ("thread/",),
         "thread_history": ("thread/",),
         "thread_edits": ("thread/", "collaborationMode/"),
-        "turns": ("turn/", "review/", "thread/compact/"),
-        "terminals": ("thread/shellCommand", "thread/backgroundTerminals/"),
+        "turns": ("turn/", "review/", "thread/compact/", "thread/shellCommand"),
+        "terminals": ("thread/backgroundTerminals/",),
     }.items()
 }

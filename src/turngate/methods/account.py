@@ -4,12 +4,14 @@ import logging
 from functools import partial
 
 from turngate.auth import policy
+from turngate.auth.account import account_updated
 from turngate.auth.chatgpt import ChatgptTokens
-from turngate.auth.credentials import Account, Credentials, NoCredentialError
-from turngate.methods.services import Call
+from turngate.auth.credentials import Account, NoCredentialError
+from turngate.methods.request import Request
 from turngate.protocol import account as wire
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, invalid_params
-from turngate.protocol.wire import Params
+from turngate.protocol.open_request import OpenRequest
+from turngate.protocol.wire import Params, ServerRequest
 from turngate.rpc.hub import Hub
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive
@@ -20,9 +22,9 @@ _SCOPE = exclusive("account-auth")
 
 
 @family.method("account/read", scope=_SCOPE)
-async def read_account(call: Call, params: wire.GetAccountParams) -> wire.GetAccountResult:
-    credentials, providers = _credentials(call), call.services.providers
-    config = await call.services.config.load()
+async def read_account(request: Request, params: wire.GetAccountParams) -> wire.GetAccountResult:
+    credentials, providers = request.services.credentials, request.services.providers
+    config = await request.services.config.load()
     if not providers.auth(config, await providers.default_provider(config)).uses_openai_key:
         return wire.GetAccountResult(None, requires_openai_auth=False)
     try:
@@ -37,49 +39,49 @@ async def read_account(call: Call, params: wire.GetAccountParams) -> wire.GetAcc
 
 
 @family.method("account/login/start", scope=_SCOPE)
-async def start_login(call: Call, params: wire.LoginParams) -> wire.LoginResult:
+async def start_login(request: Request, params: wire.LoginParams) -> wire.LoginResult:
     try:
-        account = await _log_in(call, params)
+        account = await _log_in(request, params)
     except NoCredentialError as error:
         raise invalid_params(error) from None
     except OSError as error:
         raise _not_saved("login", error) from None
 
     def announce() -> None:
-        call.services.hub.notify_local_clients(wire.LoginCompleted())
-        _announce(call.services.hub, account)
+        request.services.hub.notify_local_clients(wire.LoginCompleted())
+        _announce(request.services.hub, account)
 
-    call.after_reply(announce)
+    request.after_reply(announce)
     return wire.LoginResult(params.type)
 
 
 @family.method("account/login/cancel", scope=_SCOPE)
-async def cancel_login(call: Call, params: wire.CancelLoginParams) -> wire.CancelLoginResult:
+async def cancel_login(request: Request, params: wire.CancelLoginParams) -> wire.CancelLoginResult:
     """Each login that we offer is over by its reply, so none is ever waiting."""
     return wire.CancelLoginResult("notFound")
 
 
 @family.method("account/logout", scope=_SCOPE)
-async def log_out(call: Call, params: Params) -> wire.LogoutResult:
+async def log_out(request: Request, params: Params) -> wire.LogoutResult:
     try:
-        remaining = await _credentials(call).log_out()
+        remaining = await request.services.credentials.log_out()
     except OSError as error:
         raise _not_saved("logout", error) from None
     if remaining:
         log.warning("OPENAI_API_KEY is still in use; restart without it to be logged out")
-    call.after_reply(partial(_announce, call.services.hub, remaining))
+    request.after_reply(partial(_announce, request.services.hub, remaining))
     return wire.LogoutResult()
 
 
-async def _log_in(call: Call, params: wire.LoginParams) -> Account | None:
-    credentials, config = _credentials(call), await call.services.config.load()
+async def _log_in(request: Request, params: wire.LoginParams) -> Account | None:
+    credentials, config = request.services.credentials, await request.services.config.load()
     if params.type == "apiKey":
         policy.check_method(config, "api")
         keep = credentials.store_key if policy.may_store_key(config) else credentials.hold
         return await keep(params.api_key)
     if params.type == "chatgptAuthTokens":
         policy.check_method(config, "chatgpt")
-        tokens = ChatgptTokens(call.connection, policy.allowed_workspaces(config))
+        tokens = ChatgptTokens(partial(_ask, request), policy.allowed_workspaces(config))
         await tokens.accept(
             wire.Tokens(params.access_token, params.chatgpt_account_id, params.chatgpt_plan_type)
         )
@@ -91,16 +93,17 @@ async def _log_in(call: Call, params: wire.LoginParams) -> Account | None:
     )
 
 
-def _credentials(call: Call) -> Credentials:
-    """Clients hear of changes made elsewhere from the time that one asks about the account."""
-    call.services.credentials.announce = partial(_announce, call.services.hub)
-    return call.services.credentials
+def _ask(request: Request, asked: ServerRequest) -> OpenRequest | None:
+    """Put a request to the client that made this one, unless it has left."""
+    if request.connection.gate.closed:
+        return None
+    open_request = request.services.request_ids.open(asked)
+    request.connection.ask(open_request)
+    return open_request
 
 
 def _announce(hub: Hub, account: Account | None) -> None:
-    hub.notify_local_clients(
-        wire.AccountUpdated(account.mode, account.plan) if account else wire.AccountUpdated()
-    )
+    hub.notify_local_clients(account_updated(account))
 
 
 def _not_saved(what: str, error: OSError) -> RpcError:

@@ -2,7 +2,7 @@
 
 from turngate.config.requirements import PROFILES
 from turngate.config.settings import MEMORY_IMPORT
-from turngate.methods.services import Call
+from turngate.methods.request import Request
 from turngate.protocol.config import (
     ConfigBatchWriteParams,
     ConfigEdit,
@@ -33,53 +33,51 @@ _DESCRIPTIONS = {
 
 
 @family.method("config/read", scope=shared("config"))
-async def read(call: Call, params: ConfigReadParams) -> ConfigReadResult:
-    config = await call.services.config.load(params.cwd)
+async def read(request: Request, params: ConfigReadParams) -> ConfigReadResult:
+    config = await request.services.config.load(params.cwd)
     # A flood's replies are encoded only as the client takes them, and keep no writer waiting.
-    call.detach()
-    await call.connection.outbox.writable()
+    request.detach()
+    await request.connection.outbox.writable()
     layers = config.listed_layers if params.include_layers else None
     return ConfigReadResult(config.table, config.origins, layers)
 
 
 @family.method("configRequirements/read", scope=shared("config"))
-async def read_requirements(call: Call, params: Params) -> ConfigRequirementsResult:
-    return ConfigRequirementsResult((await call.services.config.load()).requirements.describe())
+async def read_requirements(request: Request, params: Params) -> ConfigRequirementsResult:
+    return ConfigRequirementsResult((await request.services.config.load()).requirements.describe())
 
 
 @family.method("config/value/write", scope=exclusive("config"))
-async def write_value(call: Call, params: ConfigValueWriteParams) -> ConfigWriteResult:
+async def write_value(request: Request, params: ConfigValueWriteParams) -> ConfigWriteResult:
     edit = ConfigEdit(params.key_path, params.value, params.merge_strategy)
-    return await _write(call, [edit], params.file_path, params.expected_version)
+    return await _write(request, [edit], params.file_path, params.expected_version)
 
 
 @family.method("config/batchWrite", scope=exclusive("config"))
-async def write_batch(call: Call, params: ConfigBatchWriteParams) -> ConfigWriteResult:
+async def write_batch(request: Request, params: ConfigBatchWriteParams) -> ConfigWriteResult:
     version, reload = params.expected_version, bool(params.reload_user_config)
-    return await _write(call, params.edits, params.file_path, version, reload)
+    return await _write(request, params.edits, params.file_path, version, reload)
 
 
 async def _write(
-    call: Call,
+    request: Request,
     edits: list[ConfigEdit],
     file_path: str | None,
     expected_version: str | None,
     reload: bool = False,
 ) -> ConfigWriteResult:
-    result = await call.services.config.write(edits, file_path, expected_version)
-    call.services.telemetry.reload()
+    result = await request.services.config.write(edits, file_path, expected_version)
+    request.services.telemetry.reload()
     if reload or any(edit.key_path.startswith("plugins") for edit in edits):
-        from turngate.methods.equipment import reload_threads  # config/read need not load threads
-
-        await reload_threads(call.services)
+        await request.services.reconfigurer.reload()
     return result
 
 
 @family.method("permissionProfile/list", scope=shared("config"))
 async def list_profiles(
-    call: Call, params: PermissionProfileListParams
+    request: Request, params: PermissionProfileListParams
 ) -> PermissionProfileListResult:
-    requirements, ids = (await call.services.config.load(params.cwd)).requirements, [*PROFILES]
+    requirements, ids = (await request.services.config.load(params.cwd)).requirements, [*PROFILES]
     if params.cursor is not None and params.cursor not in ids:
         raise invalid_cursor(params.cursor)
     rest = ids[ids.index(params.cursor) :] if params.cursor else ids
@@ -94,11 +92,11 @@ async def list_profiles(
 
 
 @family.method("experimentalFeature/list", scope=exclusive("config"))
-async def list_features(call: Call, params: FeatureListParams) -> FeatureListResult:
+async def list_features(request: Request, params: FeatureListParams) -> FeatureListResult:
     """Only the switches that change something here."""
     if params.cursor is not None:
         raise invalid_cursor(params.cursor)
-    enabled = (await call.services.config.load()).settings.features.get(MEMORY_IMPORT) is True
+    enabled = (await request.services.config.load()).settings.features.get(MEMORY_IMPORT) is True
     return FeatureListResult(
         [Feature(MEMORY_IMPORT, "Import another agent's memory.", enabled)], None
     )

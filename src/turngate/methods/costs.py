@@ -1,16 +1,17 @@
 """`turngate/cost/read`."""
 
-from turngate.methods.services import Call, Services
+from turngate.methods.request import Request
 from turngate.protocol.costs import CostParams, CostReport
 from turngate.protocol.errors import RpcError
 from turngate.rpc.registry import Registry
+from turngate.services import Services
 
 family = Registry()
 
 
 @family.method("turngate/cost/read")
-async def read_cost(call: Call, params: CostParams) -> CostReport:
-    return await cost_report(call.services, params)
+async def read_cost(request: Request, params: CostParams) -> CostReport:
+    return await cost_report(request.services, params)
 
 
 async def cost_report(services: Services, params: CostParams) -> CostReport:

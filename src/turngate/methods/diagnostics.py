@@ -2,7 +2,7 @@
 
 import os
 
-from turngate.methods.services import Call
+from turngate.methods.request import Request
 from turngate.protocol.diagnostics import Diagnostics, Gauge, ProcessFigures
 from turngate.protocol.wire import Params
 from turngate.rpc.registry import Registry
@@ -11,10 +11,10 @@ family = Registry()
 
 
 @family.method("server/diagnostics", experimental=True)
-async def diagnostics(call: Call, params: Params) -> Diagnostics:
-    hub, threads = call.services.hub, call.services.loaded_threads()
+async def diagnostics(request: Request, params: Params) -> Diagnostics:
+    hub, threads = request.services.hub, request.services.loaded_threads()
     pending = sum(connection.pending_requests for connection in hub.connections)
-    queued = hub.scheduler.queued
+    queued = request.services.scheduler.queued
     gauges = {
         "app.requests.in_flight": pending,
         "app.requests.queued": queued,
@@ -22,7 +22,7 @@ async def diagnostics(call: Call, params: Params) -> Diagnostics:
         "core.mailbox.pending": sum(len(thread.turn.inbox) for thread in threads if thread.turn),
         "core.threads.live": len(threads),
         "core.turns.active": sum(bool(thread.turn) for thread in threads),
-        "mcp.connections.live": call.services.mcp.pool.live_connections,
+        "mcp.connections.live": request.services.mcp.pool.live_connections,
     }
     process = ProcessFigures(os.getpid(), _resident_bytes())
     return Diagnostics(process, [Gauge(*gauge) for gauge in sorted(gauges.items())])

@@ -3,7 +3,7 @@
 import asyncio
 
 from turngate.files.index import MAX_PATHS, PathIndex
-from turngate.methods.services import Call
+from turngate.methods.request import Request
 from turngate.protocol import file_search as wire
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import WarningNotice
@@ -21,14 +21,14 @@ _PROGRESS_SECONDS = 0.2
 class _Search:
     """Owns the walk of its roots, which ends with it."""
 
-    def __init__(self, call: Call, name: str, roots: list[str]) -> None:
-        self._connection: Connection = call.connection
-        resources, kind = call.connection.resources, type(self)
+    def __init__(self, request: Request, name: str, roots: list[str]) -> None:
+        self._connection: Connection = request.connection
+        resources, kind = request.connection.resources, type(self)
         if not resources.get(kind, name) and resources.count(kind) >= MAX_SEARCHES:
             message = f"a connection can run {MAX_SEARCHES} file searches; let one end first"
             raise RpcError(message, "tooManySearches")
-        self._tasks = call.connection.tasks.child("file search")
-        self.index = PathIndex(roots, call.services.file_pool)
+        self._tasks = request.connection.tasks.child("file search")
+        self.index = PathIndex(roots, request.services.file_pool)
         self.walk = self._tasks.spawn("walk", self._walk())
         resources.add(name, self)
 
@@ -63,12 +63,14 @@ class _Session(_Search):
 
 
 @family.method("fuzzyFileSearch")
-async def search(call: Call, params: wire.FuzzyFileSearchParams) -> wire.FuzzyFileSearchResponse:
-    resources, token = call.connection.resources, params.cancellation_token
-    name = f"call {id(call)}" if token is None else f"token {token}"
+async def search(
+    request: Request, params: wire.FuzzyFileSearchParams
+) -> wire.FuzzyFileSearchResponse:
+    resources, token = request.connection.resources, params.cancellation_token
+    name = f"call {id(request)}" if token is None else f"token {token}"
     # It takes the place of an earlier search with the same token, and so cancels its walk.
-    single = _Search(call, name, params.roots if params.query.strip() else [])
-    call.detach()
+    single = _Search(request, name, params.roots if params.query.strip() else [])
+    request.detach()
     try:
         await asyncio.wait([single.walk])
         if single.walk.cancelled():
@@ -85,19 +87,19 @@ def _scope(params: wire.SearchSessionParams) -> Scope:
 
 
 @family.method("fuzzyFileSearch/sessionStart", scope=_scope, experimental=True)
-async def start_session(call: Call, params: wire.SearchSessionStartParams) -> None:
-    session = _Session(call, params.session_id, params.roots)
-    call.after_reply(lambda: session.ask(params.session_id, ""))
+async def start_session(request: Request, params: wire.SearchSessionStartParams) -> None:
+    session = _Session(request, params.session_id, params.roots)
+    request.after_reply(lambda: session.ask(params.session_id, ""))
 
 
 @family.method("fuzzyFileSearch/sessionUpdate", scope=_scope, experimental=True)
-async def update_session(call: Call, params: wire.SearchSessionUpdateParams) -> None:
-    if (session := call.connection.resources.get(_Session, params.session_id)) is None:
+async def update_session(request: Request, params: wire.SearchSessionUpdateParams) -> None:
+    if (session := request.connection.resources.get(_Session, params.session_id)) is None:
         message = f"fuzzy file search session not found: {params.session_id}"
         raise RpcError(message, "searchSessionNotFound")
-    call.after_reply(lambda: session.ask(params.session_id, params.query))
+    request.after_reply(lambda: session.ask(params.session_id, params.query))
 
 
 @family.method("fuzzyFileSearch/sessionStop", scope=_scope, experimental=True)
-async def stop_session(call: Call, params: wire.SearchSessionParams) -> None:
-    call.connection.resources.release(_Session, params.session_id)
+async def stop_session(request: Request, params: wire.SearchSessionParams) -> None:
+    request.connection.resources.release(_Session, params.session_id)

@@ -11,7 +11,7 @@ from typing import TypeVar
 from turngate.files import operations
 from turngate.files.operations import RefusedError
 from turngate.files.watcher import Watch
-from turngate.methods.services import Call
+from turngate.methods.request import Request
 from turngate.protocol import fs
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.rpc.registry import Registry
@@ -35,8 +35,8 @@ def _reported() -> Iterator[None]:
         raise RpcError(encodable(error), "ioError", INTERNAL_ERROR, errno=name) from None
 
 
-async def _run(call: Call, work: Callable[..., T], path: str, *arguments: object) -> T:
-    loop, pool = asyncio.get_running_loop(), call.services.file_pool
+async def _run(request: Request, work: Callable[..., T], path: str, *arguments: object) -> T:
+    loop, pool = asyncio.get_running_loop(), request.services.file_pool
     with _reported():
         return await loop.run_in_executor(pool, work, _tidy(path), *arguments)
 
@@ -47,42 +47,42 @@ def _tidy(path: str) -> str:
 
 
 @family.method("fs/readFile")
-async def read_file(call: Call, params: fs.FsPathParams) -> fs.FsReadFileResponse:
-    limit = call.services.hub.limits.reply_bytes * 2 // 3  # base64 adds a third
-    async with call.connection.room_for_bulk():
-        return fs.FsReadFileResponse(await _run(call, operations.read_file, params.path, limit))
+async def read_file(request: Request, params: fs.FsPathParams) -> fs.FsReadFileResponse:
+    limit = request.services.limits.reply_bytes * 2 // 3  # base64 adds a third
+    async with request.connection.room_for_bulk():
+        return fs.FsReadFileResponse(await _run(request, operations.read_file, params.path, limit))
 
 
 @family.method("fs/writeFile")
-async def write_file(call: Call, params: fs.FsWriteFileParams) -> None:
-    await _run(call, operations.write_file, params.path, io.BytesIO(params.data_base64))
+async def write_file(request: Request, params: fs.FsWriteFileParams) -> None:
+    await _run(request, operations.write_file, params.path, io.BytesIO(params.data_base64))
 
 
 @family.method("fs/createDirectory")
-async def create_directory(call: Call, params: fs.FsCreateDirectoryParams) -> None:
-    await _run(call, operations.create_directory, params.path, params.recursive is not False)
+async def create_directory(request: Request, params: fs.FsCreateDirectoryParams) -> None:
+    await _run(request, operations.create_directory, params.path, params.recursive is not False)
 
 
 @family.method("fs/getMetadata")
-async def get_metadata(call: Call, params: fs.FsPathParams) -> fs.FsGetMetadataResponse:
-    return await _run(call, operations.metadata, params.path)
+async def get_metadata(request: Request, params: fs.FsPathParams) -> fs.FsGetMetadataResponse:
+    return await _run(request, operations.metadata, params.path)
 
 
 @family.method("fs/readDirectory")
-async def read_directory(call: Call, params: fs.FsPathParams) -> fs.FsReadDirectoryResponse:
-    return fs.FsReadDirectoryResponse(await _run(call, operations.read_directory, params.path))
+async def read_directory(request: Request, params: fs.FsPathParams) -> fs.FsReadDirectoryResponse:
+    return fs.FsReadDirectoryResponse(await _run(request, operations.read_directory, params.path))
 
 
 @family.method("fs/remove")
-async def remove(call: Call, params: fs.FsRemoveParams) -> None:
+async def remove(request: Request, params: fs.FsRemoveParams) -> None:
     recursive, force = params.recursive is not False, params.force is not False
-    await _run(call, operations.remove, params.path, recursive, force)
+    await _run(request, operations.remove, params.path, recursive, force)
 
 
 @family.method("fs/copy")
-async def copy(call: Call, params: fs.FsCopyParams) -> None:
+async def copy(request: Request, params: fs.FsCopyParams) -> None:
     destination = _tidy(params.destination_path)
-    await _run(call, operations.copy, params.source_path, destination, params.recursive)
+    await _run(request, operations.copy, params.source_path, destination, params.recursive)
 
 
 def _watch_scope(params: fs.FsUnwatchParams) -> Scope:
@@ -90,8 +90,8 @@ def _watch_scope(params: fs.FsUnwatchParams) -> Scope:
 
 
 @family.method("fs/watch", scope=_watch_scope)
-async def watch(call: Call, params: fs.FsWatchParams) -> fs.FsWatchResponse:
-    connection, watch_id, path = call.connection, params.watch_id, _tidy(params.path)
+async def watch(request: Request, params: fs.FsWatchParams) -> fs.FsWatchResponse:
+    connection, watch_id, path = request.connection, params.watch_id, _tidy(params.path)
     if connection.resources.get(Watch, watch_id):
         raise RpcError(f"watchId already exists: {watch_id}", "watchExists")
 
@@ -99,7 +99,7 @@ async def watch(call: Call, params: fs.FsWatchParams) -> fs.FsWatchResponse:
         connection.notify(fs.FsChanged(watch_id, [encodable(each) for each in paths]))
 
     with _reported():
-        started = await call.services.watcher.watch(path, changed)
+        started = await request.services.watcher.watch(path, changed)
     # Counted only now, since the connection's other watches start at the same time.
     if connection.resources.count(Watch) >= MAX_WATCHES:
         started.close()
@@ -110,5 +110,5 @@ async def watch(call: Call, params: fs.FsWatchParams) -> fs.FsWatchResponse:
 
 
 @family.method("fs/unwatch", scope=_watch_scope)
-async def unwatch(call: Call, params: fs.FsUnwatchParams) -> None:
-    call.connection.resources.release(Watch, params.watch_id)
+async def unwatch(request: Request, params: fs.FsUnwatchParams) -> None:
+    request.connection.resources.release(Watch, params.watch_id)

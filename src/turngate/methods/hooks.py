@@ -5,7 +5,7 @@ import os
 
 from turngate.config.errors import ConfigError
 from turngate.hooks.discovery import FoundHooks, discover, has_hooks
-from turngate.methods.services import Call
+from turngate.methods.request import Request
 from turngate.protocol.hooks import (
     HookErrorInfo,
     HooksListEntry,
@@ -18,9 +18,9 @@ from turngate.runtime import shared
 family = Registry()
 
 
-@family.method("hooks/list", scope=shared("config"))
-async def list_hooks(call: Call, params: HooksListParams) -> HooksListResponse:
-    services, entries = call.services, []
+@family.method("hooks/list", scope=shared("config"), needs_thread=True)
+async def list_hooks(request: Request, params: HooksListParams) -> HooksListResponse:
+    services, entries = request.services, []
     own = services.threads.get(params.thread_id).settings if params.thread_id else None
     overrides, disabled = (own.config, own.disabled_plugin_ids) if own else ({}, [])
     for cwd in params.cwds or [own.cwd if own else os.getcwd()]:

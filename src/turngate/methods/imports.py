@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from turngate.config.errors import ConfigError
 from turngate.config.settings import MEMORY_IMPORT
-from turngate.methods.services import Call, Services
+from turngate.methods.request import Request
 from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.wire import Params, new_id
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive, shared
+from turngate.services import Services
 
 if TYPE_CHECKING:
     from turngate.importer.plan import Market
@@ -23,8 +24,8 @@ family = Registry()
 
 
 @family.method("externalAgentConfig/detect", scope=exclusive("external-agent-detect"))
-async def detect(call: Call, params: wire.DetectParams) -> wire.DetectResult:
-    services, store = call.services, await _ready(call.services)
+async def detect(request: Request, params: wire.DetectParams) -> wire.DetectResult:
+    services, store = request.services, await _ready(request.services)
     from turngate.importer import detection
 
     known = await _wants_memory(services), await store.stamps(), await store.histories()
@@ -33,13 +34,12 @@ async def detect(call: Call, params: wire.DetectParams) -> wire.DetectResult:
 
 
 @family.method("externalAgentConfig/import", scope=exclusive("config"))
-async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResult:
-    services, store, import_id = call.services, await _ready(call.services), new_id()
+async def start_import(request: Request, params: wire.ImportParams) -> wire.ImportResult:
+    services, store, import_id = request.services, await _ready(request.services), new_id()
     from turngate.exec.git import Git
     from turngate.importer.run import Import, ImportServices
-    from turngate.methods.equipment import reload_threads
 
-    if not services.hub.ready:
+    if not services.phase.ready:
         raise shutting_down()
     kinds = {item.item_type for item in params.migration_items}
     if "MEMORY" in kinds and not await _wants_memory(services):
@@ -48,7 +48,8 @@ async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResu
     if kinds:
         host = ImportServices(
             services.home,
-            services.hub,
+            services.scheduler,
+            services.hub.notify_local_clients,
             services.background,
             services.file_pool,
             services.config,
@@ -58,21 +59,21 @@ async def start_import(call: Call, params: wire.ImportParams) -> wire.ImportResu
             services.telemetry,
             Git(services.launcher, services.environ),
             install=partial(_install, services),
-            reload_threads=partial(reload_threads, services),
+            reload_threads=services.reconfigurer.reload,
         )
         await (run := Import(host, import_id, params)).do_quick_items()
-        call.after_reply(run.go_on)
+        request.after_reply(run.go_on)
     return wire.ImportResult(import_id)
 
 
 @family.method("externalAgentConfig/import/readHistories", scope=shared("config"))
-async def read_histories(call: Call, params: Params) -> wire.HistoriesResult:
-    return wire.HistoriesResult(await (await _ready(call.services)).histories())
+async def read_histories(request: Request, params: Params) -> wire.HistoriesResult:
+    return wire.HistoriesResult(await (await _ready(request.services)).histories())
 
 
 @family.method("externalAgentConfig/import/recordHistory", scope=exclusive("config"))
-async def record_history(call: Call, params: wire.RecordHistoryParams) -> wire.ImportResult:
-    store = await _ready(call.services)
+async def record_history(request: Request, params: wire.RecordHistoryParams) -> wire.ImportResult:
+    store = await _ready(request.services)
     from turngate.importer.report import history_of
 
     history = history_of(new_id(), params.provider_id, params.item_type_results)

@@ -4,20 +4,20 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping
 
+from turngate.core.threads import thread_scope
 from turngate.mcp import calls
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import McpDefinition, definitions, named
 from turngate.mcp.inventory import inventory
 from turngate.mcp.server_set import ServerSet
 from turngate.mcp.servers import wanted_by
-from turngate.methods.equipment import reload_threads
-from turngate.methods.services import Call, Services
+from turngate.methods.request import Request
 from turngate.protocol import mcp as wire
 from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.wire import Params
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
-from turngate.threads.loaded import thread_scope
+from turngate.services import Services
 
 family = Registry()
 _REGISTRY = exclusive("mcp-registry")
@@ -28,34 +28,34 @@ def on_thread_if_given(params: wire.ToolCallParams | wire.ResourceReadParams) ->
 
 
 @family.method("config/mcpServer/reload", scope=_REGISTRY)
-async def reload(call: Call, params: Params) -> None:
-    await reload_threads(call.services, strict=True)
+async def reload(request: Request, params: Params) -> None:
+    await request.services.reconfigurer.reload(strict=True)
 
 
-@family.method("mcpServerStatus/list", scope=_REGISTRY)
-async def list_status(call: Call, params: wire.StatusListParams) -> wire.StatusPage:
-    held, wanted = await _configured(call.services, params.thread_id)
+@family.method("mcpServerStatus/list", scope=_REGISTRY, needs_thread=True)
+async def list_status(request: Request, params: wire.StatusListParams) -> wire.StatusPage:
+    held, wanted = await _configured(request.services, params.thread_id)
     names = sorted(name for name in wanted if params.server_name in (None, name))
     cursor = params.cursor or "0"
     if not (cursor.isdecimal() and len(cursor) < 10 and int(cursor) <= len(names)):
         raise invalid_cursor(cursor)
     end = int(cursor) + (len(names) if params.limit is None else max(params.limit, 1))
     page, full = names[int(cursor) : end], params.detail != "toolsAndAuthOnly"
-    call.detach()
-    async with _servers(call.services, held, {name: wanted[name] for name in page}) as servers:
-        data = await inventory(call.services.mcp.pool, servers, page, full=full)
+    request.detach()
+    async with _servers(request.services, held, {name: wanted[name] for name in page}) as servers:
+        data = await inventory(request.services.mcp.pool, servers, page, full=full)
     for status in () if held else data:
         status.runtime_status = None
     return wire.StatusPage(data, str(end) if end < len(names) else None)
 
 
 @family.method("mcpServer/tool/call", scope=on_thread_if_given)
-async def call_tool(call: Call, params: wire.ToolCallParams) -> wire.ToolCallResult:
-    thread = call.services.threads.get(params.thread_id)
-    servers, wanted = await _configured(call.services, thread.id)
+async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolCallResult:
+    thread = request.services.threads.get(params.thread_id)
+    servers, wanted = await _configured(request.services, thread.id)
     name = named(wanted, params.server)
     assert servers
-    call.detach()
+    request.detach()
     async with servers.using(name) as server:
         await calls.offered_tool(server, params.tool)
         given = params.arguments or {}, params.meta or {}
@@ -63,12 +63,12 @@ async def call_tool(call: Call, params: wire.ToolCallParams) -> wire.ToolCallRes
 
 
 @family.method("mcpServer/resource/read", scope=on_thread_if_given)
-async def read_resource(call: Call, params: wire.ResourceReadParams) -> wire.ResourceContents:
-    held, wanted = await _configured(call.services, params.thread_id)
+async def read_resource(request: Request, params: wire.ResourceReadParams) -> wire.ResourceContents:
+    held, wanted = await _configured(request.services, params.thread_id)
     name = named(wanted, params.server)
-    call.detach()
+    request.detach()
     async with (
-        _servers(call.services, held, {name: wanted[name]}) as servers,
+        _servers(request.services, held, {name: wanted[name]}) as servers,
         servers.using(name) as server,
     ):
         caller = McpCaller(servers.owner.thread) if servers.owner else None
@@ -76,9 +76,13 @@ async def read_resource(call: Call, params: wire.ResourceReadParams) -> wire.Res
     return wire.ResourceContents(contents, params.origin_call_id)
 
 
-@family.method("mcpServer/oauth/login", scope=lambda params: exclusive("mcp login", params.name))
-async def login(call: Call, params: wire.McpLoginParams) -> wire.LoginStarted:
-    services = call.services
+@family.method(
+    "mcpServer/oauth/login",
+    scope=lambda params: exclusive("mcp login", params.name),
+    needs_thread=True,
+)
+async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStarted:
+    services = request.services
     if params.thread_id:
         settings = services.threads.get(params.thread_id).settings
         config = await services.config.load(settings.cwd, settings.config)
@@ -100,7 +104,7 @@ async def _configured(
 ) -> tuple[ServerSet | None, Mapping[str, McpDefinition]]:
     if thread_id is None:
         return None, definitions(await services.config.load(), os.getcwd())
-    held = services.mcp.held_by(services.threads.get(thread_id))
+    held = services.threads.resources_of(thread_id).mcp_servers
     return held, held.wanted if held else {}
 
 

@@ -1,6 +1,6 @@
 """`model/list`."""
 
-from turngate.methods.services import Call
+from turngate.methods.request import Request
 from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.models import (
     ListedModel,
@@ -15,15 +15,15 @@ family = Registry()
 
 
 @family.method("model/list")
-async def list_models(call: Call, params: ModelListParams) -> ModelListResult:
-    config = await call.services.config.load()
-    default_provider = await call.services.providers.default_provider(config)
+async def list_models(request: Request, params: ModelListParams) -> ModelListResult:
+    config = await request.services.config.load()
+    default_provider = await request.services.providers.default_provider(config)
     provider_id = params.model_provider or default_provider
     bundled = BUNDLED.get(provider_id, ())
     chosen = config.settings.model if provider_id == default_provider else None
     chosen = chosen or next((each.id for each in bundled), None)
     # Later pages stay with the list that the first one came from.
-    found = await call.services.models.models(
+    found = await request.services.models.models(
         config, provider_id, "offline" if params.cursor else "onlineUnlessCached"
     )
     models = [each for each in found if params.include_hidden or not each.hidden]

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from turngate.hooks.discovery import plugin_origins
 from turngate.hooks.hook import Hook, read_hooks
-from turngate.methods.equipment import reload_threads
-from turngate.methods.services import Call, Services
+from turngate.methods.request import Request
 from turngate.plugins.installer import Installer
 from turngate.plugins.listing import describe, list_plugins
 from turngate.plugins.marketplace import Marketplace, origins
@@ -15,6 +14,7 @@ from turngate.protocol import plugins as wire
 from turngate.protocol.errors import RpcError
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive
+from turngate.services import Services
 
 family = Registry()
 
@@ -32,53 +32,53 @@ async def install_plugin(services: Services, plugin_id: str, *, holds_config: bo
     await installer.install(await installer.marketplace(marketplace), name)
 
 
-def _installer(services: Services, holds_config: bool, call: Call | None = None) -> Installer:
+def _installer(services: Services, holds_config: bool, request: Request | None = None) -> Installer:
     def leave_queue() -> None:
         nonlocal holds_config
-        if call and holds_config:
+        if request and holds_config:
             holds_config = False
-            call.detach()
+            request.detach()
 
     async def commit(work: Callable[[], Awaitable[None]]) -> None:
         async def apply() -> None:
             await work()
-            await reload_threads(services)
+            await services.reconfigurer.reload()
 
         if holds_config:
             await apply()
         else:
             scope = exclusive("config")
-            await services.hub.scheduler.run("change plugins", scope, apply, services.background)
+            await services.scheduler.run("change plugins", scope, apply, services.background)
 
     parts = services.home, services.environ, services.config, services.launcher
     return Installer(*parts, commit, leave_queue)
 
 
 @family.method("marketplace/add", scope=exclusive("config"))
-async def add(call: Call, params: wire.MarketplaceAddParams) -> wire.MarketplaceAddResponse:
-    installer = _installer(call.services, True, call)
+async def add(request: Request, params: wire.MarketplaceAddParams) -> wire.MarketplaceAddResponse:
+    installer = _installer(request.services, True, request)
     return await installer.add(params.source, params.ref_name, params.sparse_paths or ())
 
 
 @family.method("marketplace/remove", scope=exclusive("config"))
 async def remove(
-    call: Call, params: wire.MarketplaceRemoveParams
+    request: Request, params: wire.MarketplaceRemoveParams
 ) -> wire.MarketplaceRemoveResponse:
-    root = await _installer(call.services, True).remove(params.marketplace_name)
+    root = await _installer(request.services, True).remove(params.marketplace_name)
     return wire.MarketplaceRemoveResponse(params.marketplace_name, str(root) if root else None)
 
 
 @family.method("marketplace/upgrade", scope=exclusive("config"))
 async def upgrade(
-    call: Call, params: wire.MarketplaceUpgradeParams
+    request: Request, params: wire.MarketplaceUpgradeParams
 ) -> wire.MarketplaceUpgradeResponse:
-    added = origins(await call.services.config.load())
+    added = origins(await request.services.config.load())
     names = [name for name in added if added[name].source_type == "git"]
     if (chosen := params.marketplace_name) is not None:
         if chosen not in names:
             raise RpcError(f"marketplace `{chosen}` was not added from git", "marketplaceNotFound")
         names = [chosen]
-    installer = _installer(call.services, True, call)
+    installer = _installer(request.services, True, request)
     response = wire.MarketplaceUpgradeResponse(names, [], [])
     for name in names:
         try:
@@ -90,28 +90,30 @@ async def upgrade(
 
 
 @family.method("plugin/install", scope=exclusive("config"))
-async def install(call: Call, params: wire.PluginParams) -> wire.PluginInstallResponse:
-    installer = _installer(call.services, True, call)
+async def install(request: Request, params: wire.PluginParams) -> wire.PluginInstallResponse:
+    installer = _installer(request.services, True, request)
     offer = await installer.install(await _marketplace(params), params.plugin_name)
     return wire.PluginInstallResponse(offer.policy.authentication)
 
 
 @family.method("plugin/uninstall", scope=exclusive("config"))
-async def uninstall(call: Call, params: wire.PluginUninstallParams) -> None:
-    await _installer(call.services, True).uninstall(params.plugin_id)
+async def uninstall(request: Request, params: wire.PluginUninstallParams) -> None:
+    await _installer(request.services, True).uninstall(params.plugin_id)
 
 
 @family.method("plugin/list")
-async def list_all(call: Call, params: wire.PluginListParams) -> wire.PluginListResponse:
+async def list_all(request: Request, params: wire.PluginListParams) -> wire.PluginListResponse:
     if "local" not in (params.marketplace_kinds or ["local"]):
         return wire.PluginListResponse([], [])
-    config = await call.services.config.load()
-    return await asyncio.to_thread(list_plugins, call.services.home, config, params.cwds or ())
+    config = await request.services.config.load()
+    return await asyncio.to_thread(list_plugins, request.services.home, config, params.cwds or ())
 
 
 @family.method("plugin/installed")
-async def list_installed(call: Call, params: wire.PluginListParams) -> wire.PluginListResponse:
-    response = await list_all(call, params)
+async def list_installed(
+    request: Request, params: wire.PluginListParams
+) -> wire.PluginListResponse:
+    response = await list_all(request, params)
     for marketplace in response.marketplaces:
         marketplace.plugins = [plugin for plugin in marketplace.plugins if plugin.installed]
     response.marketplaces = [each for each in response.marketplaces if each.plugins]
@@ -119,8 +121,8 @@ async def list_installed(call: Call, params: wire.PluginListParams) -> wire.Plug
 
 
 @family.method("plugin/read")
-async def read(call: Call, params: wire.PluginParams) -> wire.PluginReadResponse:
-    services, market = call.services, await _marketplace(params)
+async def read(request: Request, params: wire.PluginParams) -> wire.PluginReadResponse:
+    services, market = request.services, await _marketplace(params)
     config, offer = await services.config.load(), market.offer(params.plugin_name)
     summary, plugin = await asyncio.to_thread(describe, services.home, config, offer)
     about = summary.interface.long_description

@@ -8,7 +8,7 @@ from turngate.config.resolved import Config
 from turngate.exec.environment import command_environment
 from turngate.limits import MIB
 from turngate.methods.client_process import ClientProcess
-from turngate.methods.services import Call
+from turngate.methods.request import Request
 from turngate.protocol import processes as wire
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.policy import DangerFullAccess, SandboxPolicy
@@ -44,17 +44,17 @@ def _by_handle(params: wire.ProcessKillParams) -> Scope:
 
 
 @family.method("command/exec", scope=_by_id)
-async def execute(call: Call, params: wire.CommandExecParams) -> wire.CommandExecResponse:
+async def execute(request: Request, params: wire.CommandExecParams) -> wire.CommandExecResponse:
     _check_combination(params)
     name = new_id() if params.process_id is None else params.process_id
-    process = ExecProcess(call.connection, name, params)
+    process = ExecProcess(request.connection, name, params)
     cap = DEFAULT_OUTPUT_BYTES if params.output_bytes_cap is None else params.output_bytes_cap
     timeout = DEFAULT_TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
     wanted = None if params.disable_output_cap else cap
     affordable = _affordable(process, wanted)
     try:
-        await _start_under_policy(call, process, params)
-        call.detach()
+        await _start_under_policy(request, process, params)
+        request.detach()
         exit_code, stdout, stderr = await process.finish(
             None if params.disable_timeout else timeout,
             affordable,
@@ -73,25 +73,25 @@ async def execute(call: Call, params: wire.CommandExecParams) -> wire.CommandExe
 
 
 @family.method("command/exec/write", scope=_by_id)
-async def write(call: Call, params: wire.CommandExecWriteParams) -> None:
-    process = ExecProcess.find(call.connection, params.process_id)
-    call.detach()  # a command that does not read must not hold up its own termination
+async def write(request: Request, params: wire.CommandExecWriteParams) -> None:
+    process = ExecProcess.find(request.connection, params.process_id)
+    request.detach()  # a command that does not read must not hold up its own termination
     await process.write(params)
 
 
 @family.method("command/exec/terminate", scope=_by_id)
-async def terminate(call: Call, params: wire.CommandExecTerminateParams) -> None:
-    ExecProcess.find(call.connection, params.process_id).close()
+async def terminate(request: Request, params: wire.CommandExecTerminateParams) -> None:
+    ExecProcess.find(request.connection, params.process_id).close()
 
 
 @family.method("command/exec/resize", scope=_by_id)
-async def resize(call: Call, params: wire.CommandExecResizeParams) -> None:
-    ExecProcess.find(call.connection, params.process_id).resize(params.size)
+async def resize(request: Request, params: wire.CommandExecResizeParams) -> None:
+    ExecProcess.find(request.connection, params.process_id).resize(params.size)
 
 
 @family.method("process/spawn", scope=_by_handle, experimental=True)
-async def spawn(call: Call, params: wire.ProcessSpawnParams) -> None:
-    services, connection, handle = call.services, call.connection, params.process_handle
+async def spawn(request: Request, params: wire.ProcessSpawnParams) -> None:
+    services, connection, handle = request.services, request.connection, params.process_handle
     if not handle:
         raise RpcError("processHandle must not be empty", "emptyProcessHandle")
     process = SpawnedProcess(connection, handle, params)
@@ -105,24 +105,24 @@ async def spawn(call: Call, params: wire.ProcessSpawnParams) -> None:
         process.release()
         raise
     # Nothing is awaited from here to the reply, so the reply precedes all that this task sends.
-    connection.own(connection.tasks.spawn(f"process {handle}", _report(call, process, params)))
+    connection.own(connection.tasks.spawn(f"process {handle}", _report(request, process, params)))
 
 
 @family.method("process/writeStdin", scope=_by_handle, experimental=True)
-async def write_stdin(call: Call, params: wire.ProcessWriteStdinParams) -> None:
-    process = SpawnedProcess.find(call.connection, params.process_handle)
-    call.detach()
+async def write_stdin(request: Request, params: wire.ProcessWriteStdinParams) -> None:
+    process = SpawnedProcess.find(request.connection, params.process_handle)
+    request.detach()
     await process.write(params)
 
 
 @family.method("process/kill", scope=_by_handle, experimental=True)
-async def kill(call: Call, params: wire.ProcessKillParams) -> None:
-    SpawnedProcess.find(call.connection, params.process_handle).close()
+async def kill(request: Request, params: wire.ProcessKillParams) -> None:
+    SpawnedProcess.find(request.connection, params.process_handle).close()
 
 
 @family.method("process/resizePty", scope=_by_handle, experimental=True)
-async def resize_pty(call: Call, params: wire.ProcessResizePtyParams) -> None:
-    SpawnedProcess.find(call.connection, params.process_handle).resize(params.size)
+async def resize_pty(request: Request, params: wire.ProcessResizePtyParams) -> None:
+    SpawnedProcess.find(request.connection, params.process_handle).resize(params.size)
 
 
 def _check_combination(params: wire.CommandExecParams) -> None:
@@ -141,9 +141,9 @@ def _check_combination(params: wire.CommandExecParams) -> None:
 
 
 async def _start_under_policy(
-    call: Call, process: ExecProcess, params: wire.CommandExecParams
+    request: Request, process: ExecProcess, params: wire.CommandExecParams
 ) -> None:
-    services, cwd = call.services, _from_server_folder(params.cwd)
+    services, cwd = request.services, _from_server_folder(params.cwd)
     config = await services.config.load(cwd)
     policy = params.sandbox_policy or _configured_policy(config, params.permission_profile)
     config.check_sandbox_allowed(policy)
@@ -168,7 +168,9 @@ def _affordable(process: ClientProcess, cap: int | None) -> int | None:
     return MOST_BUFFERED_BYTES if cap is None else min(cap, MOST_BUFFERED_BYTES)
 
 
-async def _report(call: Call, process: SpawnedProcess, params: wire.ProcessSpawnParams) -> None:
+async def _report(
+    request: Request, process: SpawnedProcess, params: wire.ProcessSpawnParams
+) -> None:
     timeout = DEFAULT_TIMEOUT_MS if params.timeout_ms is UNSET else params.timeout_ms
     cap = DEFAULT_OUTPUT_BYTES if params.output_bytes_cap is UNSET else params.output_bytes_cap
     try:
@@ -178,4 +180,4 @@ async def _report(call: Call, process: SpawnedProcess, params: wire.ProcessSpawn
     finally:
         process.release()
     output = stdout.text(), stdout.cap_reached, stderr.text(), stderr.cap_reached
-    call.connection.notify(wire.ProcessExited(params.process_handle, exit_code, *output))
+    request.connection.notify(wire.ProcessExited(params.process_handle, exit_code, *output))

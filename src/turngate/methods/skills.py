@@ -4,7 +4,7 @@ import os
 
 from turngate.config.errors import ConfigError
 from turngate.config.settings import SkillSwitch
-from turngate.methods.services import Call
+from turngate.methods.request import Request
 from turngate.protocol import skills as wire
 from turngate.protocol.errors import invalid_params
 from turngate.rpc.registry import Registry
@@ -15,31 +15,31 @@ family = Registry()
 
 
 @family.method("skills/list", scope=shared("config"))
-async def list_skills(call: Call, params: wire.SkillsListParams) -> wire.SkillsListResponse:
+async def list_skills(request: Request, params: wire.SkillsListParams) -> wire.SkillsListResponse:
     entries = []
     for cwd in params.cwds or [os.getcwd()]:
         folder = os.path.abspath(cwd)  # noqa: ASYNC240
         try:
-            config = await call.services.config.load(folder)
+            config = await request.services.config.load(folder)
         except ConfigError as error:
             entries.append(wire.SkillsListEntry(cwd, [], [wire.SkillErrorInfo(folder, str(error))]))
             continue
-        found = await call.services.skills.load(folder, config, params.force_reload)
+        found = await request.services.skills.load(folder, config, params.force_reload)
         entries.append(wire.SkillsListEntry(cwd, found.skills, found.errors))
     return wire.SkillsListResponse(entries)
 
 
 @family.method("skills/extraRoots/set", scope=exclusive("config"))
-async def set_extra_roots(call: Call, params: wire.SkillsExtraRootsSetParams) -> None:
-    call.services.skills.set_extra_roots(params.extra_roots)
+async def set_extra_roots(request: Request, params: wire.SkillsExtraRootsSetParams) -> None:
+    request.services.skills.set_extra_roots(params.extra_roots)
 
 
 @family.method("skills/config/write", scope=exclusive("config"))
 async def write_config(
-    call: Call, params: wire.SkillsConfigWriteParams
+    request: Request, params: wire.SkillsConfigWriteParams
 ) -> wire.SkillsConfigWriteResponse:
     name = (params.name or "").strip() or None
     if bool(name) == bool(params.path):
         raise invalid_params("skills/config/write requires exactly one of path or name")
     wanted = SkillSwitch(name, params.path and listed_path(params.path), params.enabled)
-    return wire.SkillsConfigWriteResponse(await write_switch(call.services.config, wanted))
+    return wire.SkillsConfigWriteResponse(await write_switch(request.services.config, wanted))

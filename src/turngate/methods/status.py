@@ -1,15 +1,16 @@
 """`turngate/status`."""
 
-from turngate.methods.services import Call
+from turngate.methods.request import Request
+from turngate.protocol.handshake import STATUS
 from turngate.protocol.status import Status
 from turngate.protocol.wire import Params
-from turngate.rpc.call import STATUS
-from turngate.rpc.registry import Registry
+from turngate.rpc.registry import Registry, Reserve
 from turngate.status.snapshot import snapshot
 
+STATUS_REQUESTS = 4
 family = Registry()
 
 
-@family.method(STATUS)
-async def status(call: Call, params: Params) -> Status:
-    return await snapshot(call.services)
+@family.method(STATUS, reserve=Reserve("statusRequests", STATUS_REQUESTS))
+async def status(request: Request, params: Params) -> Status:
+    return await snapshot(request.services)

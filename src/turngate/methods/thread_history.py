@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Literal, TypeVar
 
-from turngate.methods.services import Call
+from turngate.core.threads import thread_scope
+from turngate.methods.request import Request
 from turngate.protocol import listing
 from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.threads import ThreadStatus, TurnsPage
 from turngate.rpc.registry import Registry
 from turngate.store.records import ThreadQuery, ThreadRecord
-from turngate.threads.loaded import thread_scope
 from turngate.threads.reader import page_size
 from turngate.threads.views import thread_view
 
@@ -26,8 +26,8 @@ _INTERACTIVE = ["cli", "vscode"]
 
 
 @family.method("thread/read", scope=lambda params: thread_scope(params.thread_id))
-async def read(call: Call, params: listing.ThreadReadParams) -> listing.ThreadReadResult:
-    reader = await call.services.threads.reader(
+async def read(request: Request, params: listing.ThreadReadParams) -> listing.ThreadReadResult:
+    reader = await request.services.threads.reader(
         params.thread_id, history=bool(params.include_turns)
     )
     turns = await reader.snapshot() if params.include_turns else []
@@ -35,37 +35,39 @@ async def read(call: Call, params: listing.ThreadReadParams) -> listing.ThreadRe
     return listing.ThreadReadResult(view, reader.record.read_state)
 
 
-@family.method("thread/turns/list")
-async def list_turns(call: Call, params: listing.TurnsListParams) -> TurnsPage:
-    reader = await call.services.threads.reader(params.thread_id)
-    async with call.connection.room_for_bulk():
+@family.method("thread/turns/list", needs_thread=True)
+async def list_turns(request: Request, params: listing.TurnsListParams) -> TurnsPage:
+    reader = await request.services.threads.reader(params.thread_id)
+    async with request.connection.room_for_bulk():
         return await reader.turns(
             params.cursor, params.limit, params.sort_direction, params.items_view
         )
 
 
-@family.method("thread/items/list")
-async def list_items(call: Call, params: listing.ItemsListParams) -> listing.ItemsPage:
-    reader = await call.services.threads.reader(params.thread_id)
-    async with call.connection.room_for_bulk():
+@family.method("thread/items/list", needs_thread=True)
+async def list_items(request: Request, params: listing.ItemsListParams) -> listing.ItemsPage:
+    reader = await request.services.threads.reader(params.thread_id)
+    async with request.connection.room_for_bulk():
         return await reader.items(params)
 
 
 @family.method("thread/loaded/list")
-async def list_loaded(call: Call, params: listing.PageParams) -> listing.LoadedListResult:
-    router, loaded = call.services.router, set(call.services.threads.loaded)
-    loaded.update(router.relayed_threads(call.connection) if router else ())
+async def list_loaded(request: Request, params: listing.PageParams) -> listing.LoadedListResult:
+    router, loaded = request.services.router, set(request.services.threads.loaded)
+    loaded.update(router.relayed_threads(request.connection) if router else ())
     return listing.LoadedListResult(*page_of(loaded, str, params))
 
 
 @family.method("thread/list")
-async def list_threads(call: Call, params: listing.ThreadListParams) -> listing.ThreadListResult:
+async def list_threads(
+    request: Request, params: listing.ThreadListParams
+) -> listing.ThreadListResult:
     relations = params.parent_thread_id, params.ancestor_thread_id, params.attached_to_thread_id
     if any((*relations, params.project_id, params.section_id)):
         return listing.ThreadListResult([], {})  # no thread here has a parent, project or section
-    threads, query = call.services.threads, _query(params)
-    if call.services.has_codex_threads:
-        await call.services.codex_threads.before_listing()
+    threads, query = request.services.threads, _query(params)
+    if request.services.has_codex_threads:
+        await request.services.codex_threads.before_listing()
     found = await threads.store.threads(query)
     page = found[: query.limit - 1]
     elsewhere = await threads.node.busy([record.id for record in page]) if threads.node else {}

@@ -2,6 +2,9 @@
 
 from turngate.protocol.wire import Notification, Params, Wire
 
+STATUS = "turngate/status"
+"""The one method that a closed gate lets through, besides `initialize`."""
+
 
 class ClientInfo(Wire):
     name: str

@@ -1,12 +1,19 @@
 """A request to clients. Any of those asked may answer, and the first answer wins."""
 
 import asyncio
+import itertools
 import time
+
+from turngate.protocol.encoding import request_frame
+from turngate.protocol.wire import ServerRequest
 
 
 class OpenRequest:
+    """A request of the server's that has been encoded and waits for its answer."""
+
     def __init__(self, request_id: int, frame: bytes) -> None:
-        self.id, self.frame = request_id, frame
+        self.id = request_id
+        self.frame = frame
         self.answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         """The client's result as JSON, or None if it answered with an error."""
 
@@ -15,6 +22,15 @@ class OpenRequest:
             self.answer.set_result(result or None)
 
 
-def first_request_id() -> int:
-    """Ids go on from the clock, so that an answer meant for an earlier process matches nothing."""
-    return time.time_ns() // 1000
+class RequestIds:
+    """Numbers the server's requests, so that an answer for another process matches nothing."""
+
+    def __init__(self) -> None:
+        self._ids = itertools.count(time.time_ns() // 1000)
+
+    def count_from(self, first: int) -> None:
+        self._ids = itertools.count(first)
+
+    def open(self, request: ServerRequest) -> OpenRequest:
+        request_id = next(self._ids)
+        return OpenRequest(request_id, request_frame(request_id, request))

@@ -44,8 +44,8 @@ class CommandApproval(ApprovalRequest):
     method = "item/commandExecution/requestApproval"
     command: str
     cwd: str
-    command_actions: list[CommandAction]
-    available_decisions: list[Decision]
+    command_actions: tuple[CommandAction, ...] = ()
+    available_decisions: tuple[Decision, ...] = ("accept", "decline", "cancel")
     proposed_execpolicy_amendment: list[str] | None = None
     kind: Literal["command", "writeStdin"] = "command"
     approval_id: str | None = None

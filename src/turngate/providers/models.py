@@ -15,7 +15,7 @@ from turngate.config.home import Home
 from turngate.providers import known
 from turngate.providers.auth import ProviderAuth
 from turngate.providers.listing import Listing
-from turngate.providers.model import ProviderError
+from turngate.providers.model import HOST_ID, ProviderError
 from turngate.providers.pool import Providers
 from turngate.runtime import Supervisor
 from turngate.runtime.workers import Periodic
@@ -58,7 +58,6 @@ class ModelCatalog:
 
     def start(self) -> None:
         self.worker = Periodic("model catalog", self._refresh, self.refresh_seconds, self._workers)
-        self._providers.on_use = self._learn
 
     async def models(
         self, config: "Config", provider_id: str, strategy: Strategy
@@ -74,8 +73,11 @@ class ModelCatalog:
         auth = self._providers.auth(config, provider_id)
         return await self._update(provider_id, auth, "online")
 
-    def _learn(self, provider_id: str, auth: ProviderAuth) -> None:
-        """A thread can use any provider, and needs its context windows too."""
+    def learn(self, config: "Config", provider_id: str) -> None:
+        """Fetch a provider's list in the background, for the context windows that a turn needs."""
+        if not self.worker or provider_id == HOST_ID:
+            return
+        auth = self._providers.auth(config, provider_id)
         if auth.listing is None and time.monotonic() >= auth.list_again_at:
             auth.list_again_at = time.monotonic() + self.refresh_seconds
             learning = self._update(provider_id, auth, "onlineUnlessCached")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING
 
 from turngate.auth import policy
@@ -27,12 +27,17 @@ _KEPT_AUTHS = 64
 
 class Providers:
     def __init__(
-        self, credentials: Credentials, launcher: "Launcher", environ: Mapping[str, str]
+        self,
+        credentials: Credentials,
+        launcher: "Launcher",
+        environ: Mapping[str, str],
+        *,
+        host_provider: Provider | None,
     ) -> None:
-        self._credentials, self._launcher, self._environ = credentials, launcher, environ
-        self.on_use: Callable[[str, ProviderAuth], None] = lambda *_: None
-        """Hears of each provider that a turn is about to use."""
-        self.host_provider: Provider | None = None
+        self._credentials = credentials
+        self._launcher = launcher
+        self._environ = environ
+        self._host_provider = host_provider
         """What an embedding program gives in place of a provider behind HTTP."""
         self._auth: dict[str, ProviderAuth] = {}
         self._http: Http | None = None
@@ -100,10 +105,9 @@ class Providers:
         return None
 
     def get(self, config: "Config", provider_id: str) -> Provider:
-        if self.host_provider and provider_id == HOST_ID:
-            return self.host_provider
-        self.on_use(provider_id, auth := self.auth(config, provider_id))
-        return _Remote(self, provider_id, auth)
+        if self._host_provider and provider_id == HOST_ID:
+            return self._host_provider
+        return _Remote(self, provider_id, self.auth(config, provider_id))
 
     def context_window(self, config: "Config", provider_id: str, model: str) -> int | None:
         if config.settings.model_context_window:

@@ -4,7 +4,7 @@ import importlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,19 +17,53 @@ H = TypeVar("H", bound=Handler)
 ScopeRule = Scope | Callable[[Any], Scope | None] | None
 
 
+class Reserve(NamedTuple):
+    """Places that each connection keeps for a method, so that it answers when nothing else does.
+
+    Its requests pass a closed gate and a full queue, and stay out of the journal.
+    """
+
+    name: str
+    """Names the limit when the places are taken."""
+    places: int
+
+
+def params_type(name: str, handler: Handler) -> type[Params]:
+    """The type of a handler's params, from its annotation. Raises if it is not written as one."""
+    try:
+        signature = inspect.signature(handler, eval_str=True)
+    except NameError as error:
+        raise TypeError(f"{name}: {error}; define its types at the top of a module") from None
+    annotations = [parameter.annotation for parameter in signature.parameters.values()]
+    takes_params = len(annotations) == 2 and Params in getattr(annotations[1], "__mro__", ())
+    if not (takes_params and inspect.iscoroutinefunction(handler)):
+        raise TypeError(f"{name}: write it as async def handler(call, params: SomeParams)")
+    found: type[Params] = annotations[1]
+    return found
+
+
 class Method:
-    def __init__(self, name: str, handler: Handler, scope: ScopeRule, experimental: bool) -> None:
-        self.name, self.handler, self.scope, self.experimental = name, handler, scope, experimental
-        try:
-            signature = inspect.signature(handler, eval_str=True)
-        except NameError as error:
-            raise TypeError(f"{name}: {error}; define its types at the top of a module") from None
-        annotations = [parameter.annotation for parameter in signature.parameters.values()]
-        takes_params = len(annotations) == 2 and Params in getattr(annotations[1], "__mro__", ())
-        if not (takes_params and inspect.iscoroutinefunction(handler)):
-            raise TypeError(f"{name}: write it as async def handler(call, params: SomeParams)")
-        self.params: type[Params] = annotations[1]
-        self.result: object = signature.return_annotation
+    """All that the server knows of one method."""
+
+    def __init__(
+        self,
+        name: str,
+        handler: Handler,
+        params: type[Params],
+        *,
+        scope: ScopeRule = None,
+        experimental: bool = False,
+        reserve: Reserve | None = None,
+        needs_thread: bool = False,
+    ) -> None:
+        self.name = name
+        self.handler = handler
+        self.params = params
+        self.scope = scope
+        self.experimental = experimental
+        self.reserve = reserve
+        self.needs_thread = needs_thread
+        """Whether it needs the loaded thread of its params, although that is not its scope."""
 
     @cached_property
     def _decoder(self) -> msgspec.json.Decoder[Params]:
@@ -65,26 +99,46 @@ def _needs_opt_in(what: str) -> RpcError:
 
 
 class Registry:
-    def __init__(self, families: Mapping[str, tuple[str, ...]] | None = None) -> None:
-        """`families` maps a module with a `family` registry to the prefixes of its methods.
+    """Methods by name.
 
-        Such a module is imported when one of its methods is first asked for.
-        """
+    `families` maps a module with a `family` registry to the prefixes of its methods. Such a module
+    is imported when one of its methods is first asked for.
+    """
+
+    def __init__(self, families: Mapping[str, tuple[str, ...]] | None = None) -> None:
         self._methods: dict[str, Method] = {}
         self._unloaded = dict(families or {})
 
     def method(
-        self, name: str, *, scope: ScopeRule = None, experimental: bool = False
+        self,
+        name: str,
+        *,
+        scope: ScopeRule = None,
+        experimental: bool = False,
+        reserve: Reserve | None = None,
+        needs_thread: bool = False,
     ) -> Callable[[H], H]:
-        """Register `async def handler(call, params)`. It returns the result, or None for `{}`."""
+        """Register `async def handler(request, params)`, which gives a result or None for `{}`."""
 
         def register(handler: H) -> H:
-            if self.find(name):
-                raise ValueError(f"method {name} is already registered")
-            self._methods[name] = Method(name, handler, scope, experimental)
+            method = Method(
+                name,
+                handler,
+                params_type(name, handler),
+                scope=scope,
+                experimental=experimental,
+                reserve=reserve,
+                needs_thread=needs_thread,
+            )
+            self.add(method)
             return handler
 
         return register
+
+    def add(self, method: Method) -> None:
+        if self.find(method.name):
+            raise ValueError(f"method {method.name} is already registered")
+        self._methods[method.name] = method
 
     def find(self, name: str) -> Method | None:
         if name not in self._methods:

@@ -1,13 +1,14 @@
-"""What a connection or a thread holds (watches, processes), to be released when it ends."""
+"""What a connection holds (watches, processes), to be released when it ends."""
 
 import logging
-from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
 
 log = logging.getLogger(__name__)
 
 
 class Resource(Protocol):
+    """Something that must be closed when its client leaves."""
+
     def close(self) -> None: ...
 
 
@@ -15,28 +16,22 @@ H = TypeVar("H", bound=Resource)
 
 
 class Resources:
-    """Keyed by class and name, so that a watch and a process may have the same name."""
+    """Resources by class and name, so that a watch and a process may have the same name."""
 
     def __init__(self) -> None:
         self._held: dict[tuple[type, str], Resource] = {}
-        self._released = False
+        self.released = False
 
     def add(self, name: str, resource: Resource) -> None:
-        """Hold something, in place of any namesake. A late handler's is released at once."""
+        """Hold a resource, in place of any namesake. One that comes too late is closed at once."""
         self.release(type(resource), name)
-        if self._released:
+        if self.released:
             resource.close()
         else:
             self._held[type(resource), name] = resource
 
     def get(self, kind: type[H], name: str) -> H | None:
         return cast(H | None, self._held.get((kind, name)))
-
-    def one(self, kind: type[H], make: Callable[[], H]) -> H:
-        """The only holding of its class, made on first use."""
-        if (resource := self.get(kind, "")) is None:
-            self.add("", resource := make())
-        return resource
 
     def count(self, kind: type[Resource]) -> int:
         return sum(held is kind for held, _ in self._held)
@@ -48,7 +43,7 @@ class Resources:
         return True
 
     def release_all(self) -> None:
-        self._released = True
+        self.released = True
         for kind, name in list(self._held):
             try:
                 self.release(kind, name)

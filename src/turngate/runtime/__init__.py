@@ -1,7 +1,8 @@
 """Queues, gates and task ownership, on the standard library alone."""
 
 from turngate.runtime.gate import Gate
-from turngate.runtime.scheduler import DeadlockError, Job, Scheduler, Scope, exclusive, shared
+from turngate.runtime.job import Job, Scope, exclusive, shared
+from turngate.runtime.scheduler import DeadlockError, Scheduler
 from turngate.runtime.supervisor import Supervisor
 from turngate.runtime.workers import Periodic, Refresher
 

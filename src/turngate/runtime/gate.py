@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 
 class Gate:
+    """Admits and counts jobs until it is closed. Closing leaves the running ones alone."""
+
     def __init__(self) -> None:
         self.closed = False
         self.running = 0

@@ -3,19 +3,19 @@
 from collections import deque
 from collections.abc import Hashable
 from time import monotonic
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from turngate.runtime.scheduler import Job
+from turngate.runtime.job import Job, Outcome
 
-Outcome = Literal["answered", "failed", "refused", "dropped", "unheard", "ended"]
-"""`unheard`: it ran, but its client had left. `ended`: a job that nobody gave another fate."""
 KEPT = 200
 NAME_CHARACTERS = 100
 
 
 class JournalEntry(NamedTuple):
-    """Times are of `time.monotonic`. A job that never started has 0 for the middle two."""
+    """One ended job.
+
+    Times are of `time.monotonic`. A job that never started has 0 for the middle two.
+    """
 
     name: str
     origin: str
@@ -30,13 +30,15 @@ class JournalEntry(NamedTuple):
 
 
 class Journal:
+    """The latest jobs that have ended, and requests that never became one, for the status."""
+
     def __init__(self) -> None:
-        # Plain tuples, which are much cheaper to make than an `Entry`.
+        # Plain tuples, which are much cheaper to make than a `JournalEntry`.
         self._usual = deque[tuple[object, ...]](maxlen=KEPT)
         self._unusual = deque[tuple[object, ...]](maxlen=KEPT)
-        """Apart, so that a flood of good requests does not push out the one that was lost."""
+        """Kept apart, so that a flood of good requests does not push out the one that was lost."""
 
-    def add(self, job: "Job") -> None:
+    def add(self, job: Job) -> None:
         if not job.origin:
             return
         queue, shared = None, False
@@ -58,19 +60,19 @@ class Journal:
         )
 
     def never_queued(
-        self, name: str, origin: str, outcome: Outcome, reason: str | None = None
+        self, name: str, origin: str, outcome: Outcome, *, reason: str | None = None
     ) -> None:
         now = monotonic()
         name = name[:NAME_CHARACTERS]
         self._unusual.append((name, origin, None, False, outcome, reason, now, 0, 0, now))
 
     def entries(self) -> list[JournalEntry]:
-        """In the order in which they ended."""
+        """All that are kept, in the order in which they ended."""
         return sorted(
             map(JournalEntry._make, [*self._usual, *self._unusual]), key=lambda each: each.ended
         )
 
 
 def queue_name(key: tuple[Hashable, ...]) -> str:
-    """Short, since a client can make a key as long as a message."""
+    """A key as text. It is cut short, since a client can make a key as long as a message."""
     return " ".join([str(part)[:NAME_CHARACTERS] for part in key])

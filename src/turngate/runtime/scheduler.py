@@ -7,77 +7,24 @@ starts the head of the lane while the lane is idle, or while head and runners ar
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from turngate.runtime.gate import Gate
-from turngate.runtime.journal import Journal, Outcome
+from turngate.runtime.job import Job, Key, Scope, running_job
+from turngate.runtime.journal import Journal
 from turngate.runtime.supervisor import Supervisor
 
 T = TypeVar("T")
-Key = tuple[Hashable, ...]
-
-
-class Scope(NamedTuple):
-    key: Key
-    shared: bool
-    per_connection: bool = False
-
-
-def exclusive(*key: Hashable, per_connection: bool = False) -> Scope:
-    """Run alone on this key, in order of arrival. Per connection, each has a key of its own."""
-    return Scope(key, False, per_connection)
-
-
-def shared(*key: Hashable) -> Scope:
-    """Run beside other shared jobs on this key, but never ahead of a waiting exclusive one."""
-    return Scope(key, True)
 
 
 class DeadlockError(RuntimeError):
     """A job asked to wait for a key that it holds."""
 
 
-class Job:
-    """Work that waits for its turn. It is a callable, since a dropped coroutine would warn."""
-
-    __slots__ = (
-        *("gate", "holding", "name", "on_end", "owner", "scope", "task", "waiter", "work"),
-        *("outcome", "origin", "queued_at", "reason", "released_at", "started_at"),
-    )
-
-    def __init__(
-        self,
-        name: str,
-        scope: Scope | None,
-        work: Callable[[], Awaitable[object]],
-        owner: Supervisor,
-        gate: Gate | None,
-        on_end: Callable[[], object],
-    ) -> None:
-        self.name, self.scope, self.work, self.owner, self.gate = name, scope, work, owner, gate
-        self.on_end = on_end
-        """Called exactly once, whether the job was dropped, cancelled or ran to its end."""
-        self.task: asyncio.Task[None] | None = None
-        self.holding = False
-        self.waiter = _running_job.get(None)
-        self.origin = "server"
-        self.outcome: Outcome = "ended"
-        self.reason: str | None = None
-        """Like the two above, it is for the journal, and the submitter's to set.
-
-        A job with an empty `origin` stays out of the journal.
-        """
-        self.queued_at = self.started_at = monotonic()
-        self.released_at = 0.0
-
-
-_running_job: ContextVar[Job] = ContextVar("running_job")
-
-
 class _Lane:
+    """The queue of one key."""
+
     __slots__ = ("running", "shared", "waiting")
 
     def __init__(self) -> None:
@@ -87,6 +34,8 @@ class _Lane:
 
 
 class Scheduler:
+    """Runs jobs in order of arrival on each key, and side by side on different keys."""
+
     def __init__(self) -> None:
         self._lanes: dict[Key, _Lane] = {}
         self.running: dict[asyncio.Task[Any], Job] = {}
@@ -95,7 +44,7 @@ class Scheduler:
 
     @property
     def queued(self) -> int:
-        """Jobs that wait. Running ones do not count."""
+        """How many jobs wait. Running ones do not count."""
         return sum(len(lane.waiting) for lane in self._lanes.values())
 
     @property
@@ -123,7 +72,7 @@ class Scheduler:
         self, name: str, scope: Scope, work: Callable[[], Awaitable[T]], owner: Supervisor
     ) -> T:
         """Run one of the server's own jobs, which no gate can skip, and return its result."""
-        return await self.queue(name, scope, work, owner, _running_job.get(None))
+        return await self.queue(name, scope, work, owner, waiter=running_job.get(None))
 
     def queue(
         self,
@@ -149,7 +98,7 @@ class Scheduler:
                 if not outcome.done():
                     outcome.set_result(result)
 
-        job = Job(name, scope, report, owner, None, outcome.cancel)
+        job = Job(name, scope, report, owner=owner, gate=None, on_end=outcome.cancel)
         job.waiter = waiter
         self.submit(job)
         return outcome
@@ -157,29 +106,32 @@ class Scheduler:
     @contextlib.asynccontextmanager
     async def hold(self, name: str, scope: Scope, owner: Supervisor) -> AsyncIterator[None]:
         """Take a key for a block of the current task, unless that holds it already."""
-        if _holder(scope.key, _running_job.get(None)):
+        if _holder(scope.key, running_job.get(None)):
             yield
             return
-        granted, done = asyncio.Event(), asyncio.Event()
+        granted = asyncio.Event()
+        done = asyncio.Event()
 
         async def keep() -> None:
             granted.set()
             await done.wait()
 
-        self.submit(job := Job(name, scope, keep, owner, None, granted.set))
-        token = _running_job.set(job)
+        job = Job(name, scope, keep, owner=owner, gate=None, on_end=granted.set)
+        self.submit(job)
+        token = running_job.set(job)
         try:
             await granted.wait()
             yield
         finally:
-            _running_job.reset(token)
+            running_job.reset(token)
             done.set()
 
     def release(self, job: Job) -> None:
         """Free a job's place in its queue and its gate. The job itself may run on."""
         if not job.holding:
             return
-        job.holding, job.released_at = False, monotonic()
+        job.holding = False
+        job.released_at = monotonic()
         if job.gate:
             job.gate.leave()
         if job.scope:
@@ -193,7 +145,8 @@ class Scheduler:
             assert scope
             if lane.running and not (lane.shared and scope.shared):
                 return
-            (job := lane.waiting.popleft()).started_at = monotonic()
+            job = lane.waiting.popleft()
+            job.started_at = monotonic()
             if self._start(job):
                 lane.running += 1
                 lane.shared = scope.shared
@@ -212,18 +165,21 @@ class Scheduler:
         return True
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
-        self.release(job := self.running.pop(task))
+        job = self.running.pop(task)
+        self.release(job)
         job.on_end()
         self.journal.add(job)
 
     def _drop(self, job: Job) -> None:
-        job.outcome, job.started_at = "dropped", 0.0
+        job.outcome = "dropped"
+        job.started_at = 0.0
         job.on_end()
         self.journal.add(job)
 
     def _drop_closed(self) -> None:
         for key, lane in list(self._lanes.items()):
-            jobs, lane.waiting = lane.waiting, deque()
+            jobs = lane.waiting
+            lane.waiting = deque()
             for job in jobs:
                 if job.gate and job.gate.closed:
                     self._drop(job)
@@ -240,8 +196,8 @@ def _holder(key: Key, job: Job | None) -> Job | None:
 
 
 async def _perform(job: Job) -> None:
-    token = _running_job.set(job)
+    token = running_job.set(job)
     try:
         await job.work()
     finally:
-        _running_job.reset(token)
+        running_job.reset(token)

@@ -4,31 +4,27 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Coroutine, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
-
-if TYPE_CHECKING:
-    from turngate.runtime.workers import Periodic
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
 class Supervisor:
+    """Starts tasks, and can name, cancel and join them along with those of its children."""
+
     def __init__(self, name: str, parent: "Supervisor | None" = None) -> None:
         self.name = name
-        self.periodic: list[Periodic] = []
-        """The periodic workers that run here."""
-        self._parent, self._closed = parent, False
+        self.workers: list[object] = []
+        """The periodic workers that run here, which enter themselves."""
+        self._parent = parent
+        self._closed = False
         self._tasks: set[asyncio.Task[Any]] = set()
         # A parent holds only children with work, so an idle one needs no removal.
         self._busy_children: set[Supervisor] = set()
 
     def child(self, name: str) -> "Supervisor":
         return Supervisor(f"{self.name}/{name}", self)
-
-    def sibling(self, name: str) -> "Supervisor":
-        """One that is not stopped with this one."""
-        return self._parent.child(name) if self._parent else Supervisor(name)
 
     def spawn(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task in a context of its own. Its failure is logged and harms no sibling."""

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 class Periodic:
-    """Works, then sleeps. It never catches up, and a failure does not end it."""
+    """A worker that works, then sleeps. It never catches up, and a failure does not end it."""
 
     def __init__(
         self,
@@ -24,14 +24,15 @@ class Periodic:
         self.last_result: str | None = None
         """What the work last returned, or how it failed."""
         self.failure: type[BaseException] | None = None
-        """Of the last run. Unlike an error's text, its class holds no secret."""
+        """The class of the last run's error. Unlike its text, that holds no secret."""
         self.next_run: float | None = None
-        """On the loop's clock. None while it works."""
-        self._work, self._seconds = work, seconds
+        """When it works next, on the loop's clock. None while it works."""
+        self._work = work
+        self._seconds = seconds
         self._woken = asyncio.Event()
         self.task = owner.spawn(name, self._run(first_delay))
-        owner.periodic.append(self)
-        self.task.add_done_callback(lambda _: owner.periodic.remove(self))
+        owner.workers.append(self)
+        self.task.add_done_callback(lambda _: owner.workers.remove(self))
 
     def wake(self) -> None:
         """Work now, or right after the work in progress."""
@@ -47,27 +48,32 @@ class Periodic:
             finally:
                 timer.cancel()
             self._woken.clear()
-            self.next_run, delay = None, self._seconds
+            self.next_run = None
+            delay = self._seconds
             try:
-                self.last_result, self.failure = str(await self._work() or "ok"), None
+                self.last_result = str(await self._work() or "ok")
+                self.failure = None
             except Exception as error:
-                self.last_result, self.failure = f"failed: {error}", type(error)
+                self.last_result = f"failed: {error}"
+                self.failure = type(error)
                 log.warning("%s failed: %s", self.name, error)
 
 
 class Refresher:
-    """Refreshes when marked dirty. Marks carry nothing, so a refresh reads the newest state."""
+    """A worker that refreshes when marked dirty. Marks carry nothing: it reads the newest state."""
 
     def __init__(
         self, name: str, refresh: Callable[[], Awaitable[object]], owner: Supervisor
     ) -> None:
         self.name = name
-        self.dirty = self.closed = False
+        self.dirty = False
+        self.closed = False
         self.last_error: str | None = None
         self.failure: type[BaseException] | None = None
         self.version = 0
         """How many refreshes have succeeded."""
-        self._refresh, self._owner = refresh, owner
+        self._refresh = refresh
+        self._owner = owner
         self._lock = asyncio.Lock()
         self._prewarmer: asyncio.Task[None] | None = None
         self._woken = False
@@ -90,7 +96,8 @@ class Refresher:
                 try:
                     await self._refresh()
                 except BaseException as error:
-                    self.dirty, self.last_error = True, str(error) or type(error).__name__
+                    self.dirty = True
+                    self.last_error = str(error) or type(error).__name__
                     self.failure = type(error)
                     raise
                 self.last_error = self.failure = None

@@ -11,32 +11,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from turngate.config.home import Home
+from turngate.host import HostOptions
 from turngate.limits import Limits
 from turngate.methods import FAMILIES
-from turngate.methods.host import HostOptions
-from turngate.methods.services import Services
 from turngate.protocol.errors import RpcError, shutting_down
-from turngate.protocol.handshake import ClientInfo, InitializeResult
-from turngate.rpc.connection import Connection
-from turngate.rpc.hub import Hub
-from turngate.rpc.registry import Registry
-from turngate.runtime import Periodic, Scope, Supervisor, exclusive
+from turngate.protocol.handshake import InitializeParams, InitializeResult
+from turngate.rpc.connection import Connection, Role
+from turngate.rpc.registry import Method, Registry, ScopeRule, params_type
+from turngate.rpc.request import Request
+from turngate.runtime import Periodic, Scope, exclusive
+from turngate.server.call import Call
 from turngate.server.client import Client, RequestHandler
 from turngate.server.shutdown import Shutdown
-from turngate.transports.listen import STDIO, Listener, ListenError, listen
+from turngate.services import Services
+from turngate.transports.listen import listen
+from turngate.transports.listener import STDIO, Listener, ListenError
 from turngate.version import PROTOCOL_VERSION, RELEASE
 
 if TYPE_CHECKING:
     from turngate.providers.model import Provider
-    from turngate.threads.turn import Backend
     from turngate.transports.asgi import AsgiEndpoint, Authenticate
     from turngate.transports.tokens import Auth
+    from turngate.turns.turn import Backend
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Awaitable[object]])
 
 
 class AppServer:
+    """An agent server, with any methods, tools and agent that its host adds.
+
+    Making one does no I/O. `async with` or `serve` runs it, once. docs/library.md has each option.
+    """
+
     def __init__(
         self,
         home: str | os.PathLike[str] | None = None,
@@ -49,25 +56,42 @@ class AppServer:
         limits: Limits | None = None,
         private_paths: Sequence[Path] = (),
     ) -> None:
-        """It does no I/O. docs/library.md describes each option."""
         environ = os.environ if environ is None else environ
-        self.home = Home(home, environ)
-        registry, tasks = Registry(FAMILIES), Supervisor("server")
-        self.method = registry.method
-        self.hub = Hub(registry, tasks.child("connections"), limits or Limits(), self._greet)
-        host = HostOptions(backend, provider, store, environ)
-        environ = host.database.without_password() if host.database else environ
-        overrides = host.overrides() | dict(config or {})
+        host = HostOptions(backend=backend, provider=provider, store=store, environ=environ)
         self.services = Services(
-            self.hub, tasks, self.home, overrides, environ, private_paths, host
+            home=Home(home, environ),
+            host=host,
+            overrides=host.overrides() | dict(config or {}),
+            environ=host.database.without_password() if host.database else environ,
+            private_paths=private_paths,
+            limits=limits or Limits(),
+            registry=Registry(FAMILIES),
+            greet=self._greet,
         )
-        self.hub.services = self.services
+        self.home = self.services.home
+        self.hub = self.services.hub
         self._listeners: list[Listener] = []
         self._stopping = asyncio.Event()
         self._shutdown = Shutdown(self.services)
         self._warming: asyncio.Task[None] | None = None
         self._periodic: list[tuple[Callable[[], Awaitable[object]], float]] = []
         self._entered = False
+
+    def method(self, name: str, *, scope: ScopeRule = None) -> Callable[[F], F]:
+        """Serve `async def handler(call: Call, params: SomeParams)` under this name.
+
+        `scope` is its queue, or a function from the params to its queue.
+        """
+
+        def register(handler: F) -> F:
+            def handle(request: Request[Services], params: object) -> Awaitable[object]:
+                return handler(Call(request), params)
+
+            params = params_type(name, handler)
+            self.services.registry.add(Method(name, handle, params, scope=scope))
+            return handler
+
+        return register
 
     def tool(self, *, approval: bool = False, default: bool = True) -> Callable[[F], F]:
         """Offer `async def name(call: ToolCall, ...)` to the model, described by its docstring.
@@ -83,11 +107,14 @@ class AppServer:
 
     async def set_tools(self, thread_id: str, names: Collection[str] | None) -> None:
         """Choose the host's tools for a thread's next turns, for good. None: the default ones."""
-        self.services.host.tools.check(names or ())
-        chosen, services = None if names is None else list(names), self.services
-        change = partial(services.threads.set_host_tools, thread_id, chosen)
-        await self.hub.scheduler.run(
-            "set tools", exclusive("thread", thread_id), change, services.background
+        from turngate.core.editing import set_host_tools
+
+        services = self.services
+        services.host.tools.check(names or ())
+        chosen = None if names is None else list(names)
+        change = partial(set_host_tools, services.threads, thread_id, chosen)
+        await services.scheduler.run(
+            "set tools", exclusive("thread", thread_id), change, owner=services.background
         )
 
     def every(self, seconds: float) -> Callable[[F], F]:
@@ -105,9 +132,9 @@ class AppServer:
         self, name: str, scope: Scope, work: Callable[[], Awaitable[T]]
     ) -> asyncio.Future[T]:
         """Queue a background job. No disconnect skips it, and shutdown waits for it."""
-        if not self.hub.accepting:
+        if not self.services.phase.accepting:
             raise shutting_down()
-        return self.hub.scheduler.queue(name, scope, work, self.services.background)
+        return self.services.scheduler.queue(name, scope, work, owner=self.services.background)
 
     def asgi(
         self, authenticate: "Authenticate", *, origins: Collection[str] = ()
@@ -120,7 +147,7 @@ class AppServer:
         return endpoint
 
     async def __aenter__(self) -> Self:
-        if not self.hub.ready:
+        if not self.services.phase.ready:
             raise RuntimeError("a server runs once: make a new AppServer")
         if self.services.host.database and not self._entered:
             try:
@@ -184,7 +211,8 @@ class AppServer:
             auth = auth and router.guard(auth)
         elif advertise:
             raise ListenError("--advertise needs --store postgresql://HOST/DATABASE")
-        self._listeners.append(listener := await listen(url, self.hub, self.home.socket, auth))
+        listener = await listen(url, self.hub, self.home.socket, auth=auth)
+        self._listeners.append(listener)
         if router and url.startswith("ws://"):
             await router.advertise(advertise or listener.url)
         return listener
@@ -202,7 +230,7 @@ class AppServer:
         """Load what turns need and start the workers, once."""
 
         async def load() -> None:
-            await asyncio.to_thread(importlib.import_module, "turngate.methods.turns")
+            await asyncio.to_thread(importlib.import_module, "turngate.core.turns")
             self.services.background.spawn("start telemetry", self.services.telemetry.start())
 
         async def warm_up() -> None:
@@ -215,7 +243,7 @@ class AppServer:
         return self._warming
 
     async def _welcome(self, connection: Connection) -> None:
-        """Behind the reply to `initialize`, which on stdio waits for nothing else."""
+        """Warm up and send the config's warnings, behind the reply to `initialize`."""
         await asyncio.sleep(0)
         await asyncio.wait([self._warm_up()])
         from turngate.protocol.config import ConfigWarning
@@ -227,14 +255,26 @@ class AppServer:
         for warning in warnings:
             connection.notify(warning)
 
-    def _greet(self, connection: Connection, client: ClientInfo) -> InitializeResult:
-        if not connection.is_relay:
+    def _greet(
+        self, connection: Connection, params: InitializeParams
+    ) -> tuple[InitializeResult, Role]:
+        role = connection.role
+        if node_id := params.capabilities and params.capabilities.turngate_relay_to:
+            from turngate.cluster.role import RELAY
+
+            if not (self.services.node and self.services.node.id == node_id):
+                raise RpcError("this is another node", "notOwner")
+            role = RELAY
+        else:
             self.services.workers.spawn(f"welcome {connection.id}", self._welcome(connection))
-        system, terminal = os.uname(), self.services.environ.get("TERM") or "unknown"
-        return InitializeResult(
-            f"{client.name}/{PROTOCOL_VERSION} ({system.sysname} {system.release};"
+        client = params.client_info
+        system = os.uname()
+        terminal = self.services.environ.get("TERM") or "unknown"
+        result = InitializeResult(
+            user_agent=f"{client.name}/{PROTOCOL_VERSION} ({system.sysname} {system.release};"
             f" {system.machine}) {terminal} ({client.name}; {client.version}) turngate/{RELEASE}",
-            str(self.home.root),
-            "unix",
-            "macos" if sys.platform == "darwin" else sys.platform,
+            codex_home=str(self.home.root),
+            platform_family="unix",
+            platform_os="macos" if sys.platform == "darwin" else sys.platform,
         )
+        return result, role

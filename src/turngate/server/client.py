@@ -11,8 +11,8 @@ import msgspec
 
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
+from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
-from turngate.rpc.call import STATUS
 from turngate.rpc.hub import Hub
 
 RequestHandler = Callable[[str, Json], Awaitable[object]]
@@ -96,9 +96,7 @@ class Client:
 
         If the client has no `on_request`, what the turn asks is declined.
         """
-        from turngate.threads.thread import Subscription
-
-        if not self._connection.resources.get(Subscription, thread_id):
+        if thread_id not in self._connection.subscriptions:
             await self.call("thread/resume", {"threadId": thread_id, "excludeTurns": True})
         with self.listen(thread_id) as events:
             for asked in self._unhandled.pop(thread_id, ()):  # or the text would wait behind it
@@ -120,7 +118,7 @@ class Client:
     def listen(self, thread_id: str | None = None) -> Iterator[Events]:
         """All events from now on, or those of one thread."""
         listeners = self._listeners.setdefault(thread_id, set())
-        listeners.add(events := Events(self._connection.hub.limits.backlog_bytes))
+        listeners.add(events := Events(self._connection.limits.backlog_bytes))
         if self._connection.closed:
             events.end()
         try:

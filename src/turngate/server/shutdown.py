@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
-from turngate.methods.services import Services
-from turngate.transports.listen import Listener
+from turngate.services import Services
+from turngate.transports.listener import Listener
 
 if TYPE_CHECKING:
     from turngate.threads.thread import Thread
@@ -16,15 +15,21 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # The overall deadline always leaves this much to stages 4 and 5, and this much to stage 5.
-_KEPT_FOR_RECORDING, _KEPT_FOR_FLUSHING = 7, 3
+_KEPT_FOR_RECORDING = 7
+_KEPT_FOR_FLUSHING = 3
 _GOODBYE_SECONDS = 0.25
 _STDIO_DRAIN_SECONDS = 1
 """A parent that ends its child expects it gone."""
 
 
 class Shutdown:
+    """Stops one server, in the five stages that docs/architecture.md lists."""
+
     def __init__(self, services: Services) -> None:
-        self._services, self._hub, self._limits = services, services.hub, services.hub.limits
+        self._services = services
+        self._hub = services.hub
+        self._phase = services.phase
+        self._limits = services.limits
         self._deadline = math.inf
         self._hurried = False
         self._wait: asyncio.Timeout | None = None
@@ -35,11 +40,10 @@ class Shutdown:
             self._wait.reschedule(0)
 
     async def run(self, listeners: Sequence[Listener]) -> None:
-        if not self._hub.ready:
+        if not self._phase.ready:
             return
         self._deadline = asyncio.get_running_loop().time() + self._limits.shutdown_seconds
-        self._hub.ready = False
-        self._enter(1)
+        self._phase.enter(1)
         if any(listener.reconnects for listener in listeners):
             await self._let_turns_finish()
         on_stdio = any(not listener.reconnects for listener in listeners)
@@ -53,12 +57,16 @@ class Shutdown:
     async def _let_turns_finish(self) -> None:
         if threads := self._services.loaded_threads():
             grace = self._limits.turn_grace_seconds
-            await self._patiently(grace, self._services.threads.turns_finished())
+            await self._patiently(grace, self._services.threads.turns_finished(self._hands_back))
             _report("turns did not finish", [thread.id for thread in threads if thread.turn])
 
+    def _hands_back(self) -> bool:
+        """Have a node give up its idle threads, and tell whether some are still on their way."""
+        router = self._services.router
+        return bool(router and router.handover.hand_back_idle())
+
     async def _drain_connections(self, seconds: float) -> None:
-        self._enter(2)
-        self._hub.accepting = False
+        self._phase.enter(2)
         drains = self._hub.tasks.child("closing")
         for connection in self._hub.connections | self._hub.draining:
             connection.gate.close()
@@ -67,7 +75,7 @@ class Shutdown:
         await drains.stop()
 
     async def _stop_background_work(self) -> None:
-        self._enter(3)
+        self._phase.enter(3)
         services = self._services
         services.workers.close()
         await self._patiently(self._limits.background_seconds, services.background.join())
@@ -76,8 +84,9 @@ class Shutdown:
         self._hub.tasks.cancel()
 
     async def _close_threads(self) -> None:
-        self._enter(4)
-        closing, refused = self._services.tasks.child("closing"), []
+        self._phase.enter(4)
+        closing = self._services.tasks.child("closing")
+        refused = []
 
         async def close(thread: "Thread") -> None:
             if not await self._services.threads.wind_down(thread):
@@ -92,24 +101,22 @@ class Shutdown:
         closing.cancel()
 
     async def _flush(self, listeners: Sequence[Listener]) -> None:
-        self._enter(5)
-        services, last_second = self._services, self._limits.flush_seconds
+        self._phase.enter(5)
+        services = self._services
+        last_second = self._limits.flush_seconds
         closing = services.tasks.child("flushing")
         for name, close in list(services.closers.items()):
             closing.spawn(name, _close(close))
         _report("parts did not close", await closing.join(self._left(math.inf, 1 + last_second)))
-        if exporters := services.flush_exporters:
-            closing.spawn("exporters", exporters(last_second))
+        if telemetry := Services.telemetry.if_made(services):
+            closing.spawn("exporters", telemetry.close(last_second))
         for listener in listeners:
             closing.spawn("clients", listener.close(last_second))
         await closing.join(last_second + _GOODBYE_SECONDS)
         _report("tasks did not stop", await services.tasks.stop(self._left(1, 0)))
 
-    def _enter(self, stage: int) -> None:
-        self._hub.shutdown_stage, self._hub.stage_since = stage, time.monotonic()
-
     async def _patiently(self, seconds: float, waiting: Awaitable[object]) -> None:
-        """A wait of stages 1 to 3, which `hurry` cuts short."""
+        """Wait in one of stages 1 to 3, which `hurry` cuts short."""
         seconds = 0 if self._hurried else self._left(seconds, _KEPT_FOR_RECORDING)
         try:
             async with asyncio.timeout(seconds) as self._wait:

@@ -9,20 +9,17 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
 
 from turngate.protocol.errors import RpcError
+from turngate.services import Services
 from turngate.status.snapshot import snapshot
 from turngate.status.stored import spending
 from turngate.status.view import StatusView
 from turngate.transports.binding import bind_tcp
 from turngate.transports.tokens import CapabilityToken
-
-if TYPE_CHECKING:
-    from turngate.methods.services import Services
 
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -43,7 +40,7 @@ _HOSTS = ("127.0.0.1", "localhost")
 
 
 @contextlib.asynccontextmanager
-async def serve_console(services: "Services", port: int = 0) -> AsyncIterator[str]:
+async def serve_console(services: Services, port: int = 0) -> AsyncIterator[str]:
     """Gives the link, with a new token in it."""
     token = secrets.token_urlsafe(32)
     pages = await asyncio.to_thread(_read_pages)
@@ -64,9 +61,7 @@ def _read_pages() -> dict[str, bytes]:
 
 
 class _Handler:
-    def __init__(
-        self, services: "Services", token: CapabilityToken, pages: dict[str, bytes]
-    ) -> None:
+    def __init__(self, services: Services, token: CapabilityToken, pages: dict[str, bytes]) -> None:
         self._services, self._token, self._pages = services, token, pages
 
     async def answer(self, request: web.BaseRequest) -> web.Response:

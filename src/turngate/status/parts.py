@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from turngate.protocol.status import McpServerState, McpState, SkillRoot, ThreadState, Watching
+from turngate.services import Services
 from turngate.status.view import StatusView, short
 from turngate.status.workers import failure_of
 
@@ -18,7 +19,7 @@ def threads(view: StatusView) -> list[ThreadState]:
     """Those that wait for something come first, then the longest turns."""
 
     def servers_of(thread: "Thread") -> "ServerSet | None":
-        return view.services.mcp.held_by(thread) if view.has("mcp") else None
+        return view.services.threads.resources[thread.id].mcp_servers
 
     def rank(thread: "Thread") -> tuple[bool, bool, float]:
         since = thread.turn.record.started_ms if thread.turn else view.now_ms
@@ -41,12 +42,12 @@ def threads(view: StatusView) -> list[ThreadState]:
 
 def watching(view: StatusView) -> Watching:
     found, services = Watching([], False, [], 0), view.services
-    if view.has("watcher"):
+    if view.has(Services.watcher):
         found.paths = list(
             map(short, view.first("watching.paths", _LISTED, services.watcher.paths))
         )
         found.polling = services.watcher.polling
-    if view.has("skills"):
+    if view.has(Services.skills):
         found.held_skill_changes = len(services.skills.throttle.waiting)
         followed = services.skills.follower.followed
         roots = [

@@ -3,24 +3,22 @@
 import asyncio
 import os
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from turngate.protocol.errors import RpcError
 from turngate.protocol.status import Status
+from turngate.services import Services
 from turngate.status import parts, stored, work
 from turngate.status.findings import findings
 from turngate.status.view import StatusView
 from turngate.status.workers import workers
 from turngate.version import RELEASE
 
-if TYPE_CHECKING:
-    from turngate.methods.services import Services
-
 T = TypeVar("T")
 STORE_SECONDS = 1.0
 
 
-async def snapshot(services: "Services") -> Status:
+async def snapshot(services: Services) -> Status:
     view, unavailable = StatusView(services), []
 
     async def if_in_time(field: str, reading: Awaitable[T]) -> T | None:

@@ -12,6 +12,7 @@ from turngate.protocol.status import (
     NodeState,
     Ownership,
 )
+from turngate.services import Services
 from turngate.status.view import StatusView, short
 
 if TYPE_CHECKING:
@@ -62,7 +63,9 @@ async def spending(view: StatusView) -> list[tuple[int, float]]:
 
 async def imports(view: StatusView) -> list[ImportState]:
     """Those that run, and the last hour's."""
-    if not (view.has("store") and view.hub.registry.is_loaded("externalAgentConfig/import")):
+    if not (
+        view.has(Services.store) and view.services.registry.is_loaded("externalAgentConfig/import")
+    ):
         return []
     from turngate.store.imports import Imports
 
@@ -103,7 +106,9 @@ async def cluster(view: StatusView) -> ClusterState | None:
 
 
 def _has_ledger(view: StatusView) -> bool:
-    return view.has("costs") and (view.has("threads") or bool(view.services.costs.settler.backend))
+    return view.has(Services.costs) and (
+        view.has(Services.threads) or bool(view.services.costs.settler.backend)
+    )
 
 
 def _hour_ago(view: StatusView) -> int:

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
+from turngate.runtime.lazy import Lazy
+from turngate.services import Services
 from turngate.text import encodable
-
-if TYPE_CHECKING:
-    from turngate.methods.services import Services
 
 T = TypeVar("T")
 _TEXT_CHARACTERS, _SHORTEST_SECRET = 200, 8
@@ -20,14 +19,16 @@ _URL = re.compile(r"(://)(?:\S*@)?([^\s/?#]*)\S*")
 
 
 class StatusView:
-    def __init__(self, services: "Services") -> None:
+    """The server at one instant, with a count of all that its lists leave out."""
+
+    def __init__(self, services: Services) -> None:
         self.services, self.hub = services, services.hub
         self.now, self.now_ms = time.monotonic(), time.time() * 1000
         self.omitted = Counter[str]()
 
-    def has(self, part: str) -> bool:
+    def has(self, part: Lazy[Any]) -> bool:
         """Whether this part of the services has been made."""
-        return part in vars(self.services)
+        return part.if_made(self.services) is not None
 
     def first(self, field: str, count: int, entries: Collection[T]) -> list[T]:
         if len(entries) > count:

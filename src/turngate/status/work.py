@@ -16,8 +16,8 @@ from turngate.protocol.status import (
     WorkState,
 )
 from turngate.runtime import Job, Supervisor
+from turngate.runtime.job import Key
 from turngate.runtime.journal import JournalEntry, queue_name
-from turngate.runtime.scheduler import Key
 from turngate.status.view import StatusView, ms, short
 
 _LISTED, _QUEUES, _OF_A_QUEUE, _TASKS_OF_A_PART = 50, 30, 5, 20
@@ -42,7 +42,7 @@ def connections(view: StatusView) -> list[ConnectionState]:
             "closed" if each.gate.closed else "open",
             not each.closed,
             each.gate.running,
-            each.pending_requests - each.status_requests,
+            each.pending_requests - each.reserved_requests,
             each.outbox.backlog,
         )
         for each in view.first("connections", _LISTED, ranked)
@@ -51,7 +51,7 @@ def connections(view: StatusView) -> list[ConnectionState]:
 
 def queues(view: StatusView) -> list[Queue]:
     """Those with the longest wait come first."""
-    scheduler, holders = view.hub.scheduler, defaultdict[Key, list[Job]](list)
+    scheduler, holders = view.services.scheduler, defaultdict[Key, list[Job]](list)
     for job in scheduler.running.values():
         if job.holding and job.scope:
             holders[job.scope.key].append(job)
@@ -72,20 +72,22 @@ def queues(view: StatusView) -> list[Queue]:
 
 def unqueued(view: StatusView) -> list[Work]:
     """What runs with no place in a queue, oldest first."""
-    running = view.hub.scheduler.running.values()
+    running = view.services.scheduler.running.values()
     jobs = [job for job in running if job.origin and not (job.holding and job.scope)]
     return [_live(view, job) for job in view.first("unqueued", _LISTED, jobs)]
 
 
 def recent(view: StatusView) -> list[Work]:
-    return [_work(view, entry, entry.outcome) for entry in view.hub.scheduler.journal.entries()]
+    return [
+        _work(view, entry, entry.outcome) for entry in view.services.scheduler.journal.entries()
+    ]
 
 
 def tasks(view: StatusView) -> list[TaskState]:
     """Some of each part of the server, so that a thousand turns hide no worker."""
     parts = defaultdict[str, list[tuple[Supervisor, asyncio.Task[Any]]]](list)
     for owner, task in view.services.tasks.walk():
-        if owner is not view.hub.status_tasks:
+        if owner is not view.services.status_tasks:
             parts["/".join(owner.name.split("/", 2)[:2])].append((owner, task))
     chosen = chain(*(view.first("tasks", _TASKS_OF_A_PART, part) for part in parts.values()))
     found = [TaskState(short(owner.name), _name(owner, t), _awaits(t)) for owner, t in chosen]
@@ -93,13 +95,13 @@ def tasks(view: StatusView) -> list[TaskState]:
 
 
 def shutdown(view: StatusView) -> ShutdownState | None:
-    hub, services = view.hub, view.services
-    if not (stage := hub.shutdown_stage):
+    services = view.services
+    if not (stage := services.phase.stage):
         return None
     if stage == 1:
         names = [f"the turn of thread {each.id}" for each in services.loaded_threads() if each.turn]
     elif stage == 2:
-        admitted = (job for job in hub.scheduler.running.values() if job.gate and job.holding)
+        admitted = (job for job in services.scheduler.running.values() if job.gate and job.holding)
         names = [f"{job.name} from {job.origin}" for job in admitted]
     elif stage == 3:
         names = [task.get_name() for _, task in services.background.walk()]
@@ -107,7 +109,7 @@ def shutdown(view: StatusView) -> ShutdownState | None:
         last = (f"{services.tasks.name}/closing", f"{services.tasks.name}/flushing")
         names = [task.get_name() for owner, task in services.tasks.walk() if owner.name in last]
     waits_for = list(map(short, view.first("shutdown.waitsFor", _OF_A_QUEUE, names)))
-    return ShutdownState(stage, _STAGES[stage - 1], ms(view.now - hub.stage_since), waits_for)
+    return ShutdownState(stage, _STAGES[stage - 1], ms(view.now - services.phase.since), waits_for)
 
 
 def _live(view: StatusView, job: Job) -> Work:

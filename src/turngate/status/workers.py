@@ -7,6 +7,7 @@ import asyncio
 
 from turngate.protocol.status import Worker
 from turngate.runtime import Periodic, Refresher
+from turngate.services import Services
 from turngate.status.view import StatusView, ms, short
 
 _COSTS, _MODELS, _TELEMETRY = "turn costs", "model catalog", "telemetry"
@@ -15,16 +16,20 @@ _LISTED = 50
 
 def workers(view: StatusView) -> list[Worker]:
     services = view.services
-    ticker = services.costs.settler.ticker if view.has("costs") else None
-    periodic = [each for each in services.workers.periodic if each is not ticker]
+    ticker = services.costs.settler.ticker if view.has(Services.costs) else None
+    periodic = [
+        each
+        for each in services.workers.workers
+        if isinstance(each, Periodic) and each is not ticker
+    ]
     found = [_periodic(view, each) for each in view.first("workers", _LISTED, periodic)]
     if not any(each.name == _MODELS for each in found):
         found.append(_not_running(view, _MODELS))
     found += [_costs(view), *_telemetry(view)]
-    if view.has("codex_threads"):
+    if view.has(Services.codex_threads):
         found.append(_refresher(services.codex_threads.indexer))
-    if view.has("mcp") and services.mcp.account_reload:
-        found.append(_refresher(services.mcp.account_reload))
+    if reconfigurer := Services.reconfigurer.if_made(services):
+        found.append(_refresher(reconfigurer.background_reload))
     return found
 
 
@@ -37,7 +42,7 @@ def failure_of(worker: Periodic | Refresher) -> str | None:
 
 
 def _not_running(view: StatusView, name: str) -> Worker:
-    stopped = view.hub.shutdown_stage >= 3
+    stopped = view.services.phase.stage >= 3
     return Worker(name, "off", "stopped for shutdown" if stopped else "it starts with a client")
 
 
@@ -67,7 +72,7 @@ def _refresher(refresher: Refresher) -> Worker:
 
 
 def _costs(view: StatusView) -> Worker:
-    if not view.has("costs") or view.hub.shutdown_stage >= 3:
+    if not view.has(Services.costs) or view.services.phase.stage >= 3:
         return _not_running(view, _COSTS)
     settler = view.services.costs.settler
     worker = _periodic(view, settler.ticker) if settler.ticker else Worker(_COSTS, "off")
@@ -83,7 +88,7 @@ def _costs(view: StatusView) -> Worker:
 
 
 def _telemetry(view: StatusView) -> list[Worker]:
-    if not view.has("telemetry"):
+    if not view.has(Services.telemetry):
         return [_not_running(view, _TELEMETRY)]
     telemetry = view.services.telemetry
     reloader = _refresher(telemetry.reloader)

@@ -41,14 +41,20 @@ class Peer(NamedTuple):
 
 class Node:
     def __init__(
-        self, url: DatabaseUrl, tasks: Supervisor, lease_seconds: float, keys: KeyFolder | None
+        self,
+        url: DatabaseUrl,
+        tasks: Supervisor,
+        lease_seconds: float,
+        *,
+        keys: KeyFolder | None,
+        on_lost: Callable[[str], None],
     ) -> None:
         self.id, self.salt, self.lease_seconds = new_id(), secrets.token_hex(), lease_seconds
         self.address: str | None = None
         self.pool = DatabasePool(url, self.id, keys)
         self.held: dict[str, int] = {}
         """The epoch of each lease."""
-        self.on_lost: Callable[[str], None] = lambda _: None
+        self._on_lost = on_lost
         self._tasks, self._loop = tasks, asyncio.get_running_loop()
         self._to_return: set[tuple[str, int]] = set()
         self._deadline: asyncio.TimerHandle | None = None
@@ -121,7 +127,7 @@ class Node:
     def forfeit(self, name: str, epoch: int | None) -> None:
         if epoch and self.held.get(name) == epoch:
             self._to_return.add((name, self.held.pop(name)))
-            self.on_lost(name)
+            self._on_lost(name)
 
     async def release(self, name: str) -> None:
         """If the database is away, the lease goes back when it returns."""
@@ -154,7 +160,7 @@ class Node:
         self._to_return.clear()  # they go with the node's row
         self.pool.cut_off()
         for name in lost:
-            self.on_lost(name)
+            self._on_lost(name)
 
     async def _sweep(self) -> str | None:
         if not self.is_member:

@@ -77,10 +77,12 @@ class Postgres:
         url: DatabaseUrl,
         tasks: Supervisor,
         lease_seconds: float,
+        *,
         keys: KeyFolder | None = None,
+        on_lost: Callable[[str], None],
     ) -> None:
         """Nothing can be claimed before `node.join`."""
-        self.node = Node(url, tasks.child("node"), lease_seconds, keys)
+        self.node = Node(url, tasks.child("node"), lease_seconds, keys=keys, on_lost=on_lost)
         self._pool, self._jobs = self.node.pool, tasks.child("jobs")
         self._lanes = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._vacuum = Refresher("free the space of erased text", self._free, tasks.child("vacuum"))

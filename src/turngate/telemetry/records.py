@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 import msgspec
 
-from turngate.rpc.timing import Timing
 from turngate.telemetry.settings import Members, Signal
+from turngate.timing import Timing
 
 if TYPE_CHECKING:
     from opentelemetry.trace import SpanContext
 
 Attributes = Mapping[str, str | int | float | bool]
 TEXT_LIMIT = 16_384
-_TRANSPORTS = {"stdio": "stdio", "websocket": "websocket"}
 
 
 class Context(msgspec.Struct):
@@ -26,11 +25,6 @@ class Context(msgspec.Struct):
     """What `headers` adds to the trace's state."""
     above: "SpanContext | None" = None
     ids: "SpanContext | None" = None
-
-    def headers(self) -> dict[str, str]:
-        from turngate.telemetry.w3c import headers
-
-        return headers(self)
 
 
 class LogEvent(msgspec.Struct):
@@ -72,18 +66,15 @@ def request_context(timing: Timing) -> Context:
 
 
 def request_span(timing: Timing) -> Span:
-    connection = timing.connection
-    assert connection.client
-    carrier = type(connection.outbox.sink).__module__.rpartition(".")[2]
     attributes: Attributes = {
         "rpc.system": "jsonrpc",
         "rpc.method": timing.method,
-        "rpc.transport": _TRANSPORTS.get(carrier, "in-process"),
+        "rpc.transport": timing.transport,
         "rpc.request_id": timing.request_id,
-        "app_server.connection_id": connection.id,
+        "app_server.connection_id": timing.connection_id,
         "app_server.api_version": "v2",
-        "app_server.client_name": connection.client.name,
-        "app_server.client_version": connection.client.version,
+        "app_server.client_name": timing.client.name,
+        "app_server.client_version": timing.client.version,
         "app_server.queue_ms": ((timing.started_ns or timing.ended_ns) - timing.received_ns) / 1e6,
     }
     context, began, ended = request_context(timing), timing.received_ns, timing.ended_ns

@@ -16,11 +16,10 @@ from turngate.auth.credentials import Account, Credentials
 from turngate.config.errors import ConfigError
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
-from turngate.rpc.hub import Hub
-from turngate.rpc.timing import Timing
 from turngate.runtime import Refresher, Supervisor
 from turngate.telemetry.records import Attributes, LogEvent, Measure, Record, Span, request_span
 from turngate.telemetry.settings import Otel, OtelSection
+from turngate.timing import Timing, Timings
 
 if TYPE_CHECKING:
     from turngate.telemetry.exporters import Exporters
@@ -30,15 +29,22 @@ WAITING_RECORDS = 8192
 
 
 class Telemetry:
+    """Takes the server's events, measures and spans, and a span for each of the `timings`.
+
+    `folder` is where the relative paths of certificates start.
+    """
+
     def __init__(
         self,
         tasks: Supervisor,
+        *,
         loader: ConfigLoader,
         credentials: Credentials,
         environ: Mapping[str, str],
-        folder: Path = Path(),
+        folder: Path,
+        timings: Timings,
+        client_name: Callable[[], str | None],
     ) -> None:
-        """`folder` is where the relative paths of certificates start."""
         self.on_reload: list[Callable[[], None]] = []
         """Called after each swap of the exporters, but not after the first load."""
         self.exporters: Exporters | None = None
@@ -47,7 +53,8 @@ class Telemetry:
         self.reloader.dirty = True
         self._tasks, self._loader, self._credentials = tasks, loader, credentials
         self._environ, self._folder = environ, folder
-        self._hub: Hub | None = None
+        self._timings = timings
+        self._client_name = client_name
         self._otel: Otel | None = None
         self._account: Account | None = None
         self._changed = self._outdated = self._other_account = False
@@ -55,18 +62,12 @@ class Telemetry:
         self._claimed: list[Record] | None = None
         """The waiting records whose account and settings a reload has read."""
         credentials.on_change.append(self._account_changed)
+        timings.send_to(self._timed)
 
     @property
     def on(self) -> bool:
         """Whether a record may go somewhere. Check it before working one out."""
         return self._waiting is not None or self.exporters is not None
-
-    def watch(self, hub: Hub) -> None:
-        """Make a span of each request, those that have ended already included."""
-        self._hub = hub
-        while hub.early_timings:
-            self._timed(hub.early_timings.popleft())
-        self._wait_in(self._waiting)
 
     async def start(self) -> None:
         self.reloader.mark()
@@ -122,8 +123,7 @@ class Telemetry:
 
     @property
     def _originator(self) -> str:
-        connections = sorted(self._hub.connections if self._hub else (), key=lambda each: each.id)
-        return next((each.client.name for each in connections if each.client), "turngate")
+        return self._client_name() or "turngate"
 
     def _deliver(self, record: Record) -> None:
         if self.exporters and self._other_account:
@@ -139,11 +139,8 @@ class Telemetry:
 
     def _wait_in(self, waiting: list[Record] | None) -> None:
         self._waiting = waiting
-        if self._hub:
-            tracing = waiting is not None or (
-                self.exporters and "traces" in self.exporters.channels
-            )
-            self._hub.on_timed = self._timed if tracing else None
+        tracing = waiting is not None or (self.exporters and "traces" in self.exporters.channels)
+        self._timings.send_to(self._timed if tracing else None)
 
     def _account_changed(self) -> None:
         # If no reload has claimed them, whose these are can no longer be read.

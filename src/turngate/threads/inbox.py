@@ -1,81 +1,144 @@
-"""Input that is on disk and acknowledged, but that the turn has not taken up yet."""
+"""Input that is on disk and acknowledged, but that the turn has not taken up yet.
+
+Input is stored at the end of the log when it comes. If the turn has logged more by the time that it
+takes the input, all waiting input moves behind that. So the log has the order that clients saw.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Collection
+
+from msgspec import Raw
 
 from turngate.protocol.errors import overloaded
+from turngate.protocol.turns import ItemCompleted, ItemStarted
 from turngate.protocol.wire import now_ms
-from turngate.store.records import Change, Erase
+from turngate.store.records import ContextRecord, Erase, ItemRecord
+from turngate.threads.history import ModelHistory
 from turngate.threads.input import Input
-from turngate.threads.open_item import OpenItem, item_record
-from turngate.threads.thread import Thread
+from turngate.threads.log import ThreadLog
+from turngate.threads.open_item import item_record
+from turngate.threads.subscriber import Subscriber, send
 
 MAX_WAITING = 256
 
 
-class _Waiting(NamedTuple):
-    input: Input
-    place: Erase
+class _Placed:
+    """One input with its records, which have adjacent sequence numbers."""
+
+    def __init__(self, given: Input, item: ItemRecord, context: list[ContextRecord]) -> None:
+        self.input = given
+        self.item = item
+        self.records: list[ItemRecord | ContextRecord] = [item, *context]
+
+    def erasure(self) -> Erase:
+        return Erase(self.item.seq, self.item.seq + len(self.records))
 
 
 class Inbox:
-    def __init__(self, thread: Thread, turn_id: str) -> None:
-        self._thread, self._turn_id = thread, turn_id
-        self._waiting: list[_Waiting] = []
+    """The input that waits for one turn."""
+
+    def __init__(
+        self,
+        turn_id: str,
+        *,
+        log: ThreadLog,
+        history: ModelHistory,
+        subscribers: Collection[Subscriber],
+    ) -> None:
+        self.taken = 0
+        """How many inputs the turn has taken."""
+        self._turn_id = turn_id
+        self._log = log
+        self._history = history
+        self._subscribers = subscribers
+        self._waiting: list[_Placed] = []
+        self._arriving: _Placed | None = None
+        """Input whose commit is under way. It is not acknowledged yet."""
         self._saving = asyncio.Lock()
-        self._cut: asyncio.Timeout | None = None
+        self._until_steered: asyncio.Timeout | None = None
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     @property
     def item_seqs(self) -> set[int]:
-        """Stored items that no client has been told of."""
-        return {waiting.place.seq for waiting in self._waiting}
+        """The sequence numbers of stored items that no client has been told of."""
+        return {each.item.seq for each in (*self._waiting, self._arriving) if each}
 
-    async def put(self, given: Input, *changes: Change, **fields: Any) -> None:
-        """Commit the input together with these changes. Only then can the turn take it."""
+    @contextlib.asynccontextmanager
+    async def receiving(self, given: Input) -> AsyncIterator[list[ItemRecord | ContextRecord]]:
+        """Yield the input's records. The block commits them, and then the turn can take it."""
         if len(self._waiting) >= MAX_WAITING:
             raise overloaded("steeredInput")
-        log, now = self._thread.log, now_ms()
-        item = item_record(log.next_seq(), self._turn_id, given.item, now, now)
-        records = self._thread.context_records(given.entries)
-        waiting = _Waiting(given, Erase(item.seq, log.last_seq + 1))
         async with self._saving:
-            await self._thread.commit(*changes, item, *records, **fields)
-            self._waiting.append(waiting)
+            first_place = self._arriving = self._place(given)
+            try:
+                yield first_place.records
+                self._waiting.append(self._arriving)
+            except BaseException:
+                if self._arriving is not first_place:
+                    self._log.append(self._arriving.erasure())
+                raise
+            finally:
+                self._arriving = None
+        self._wake()
 
     async def has_input(self) -> bool:
-        """Once any that is being saved has been."""
+        """Whether input is waiting, after any save in progress has ended."""
         async with self._saving:
             return bool(self._waiting)
 
     def take(self) -> list[Input]:
-        """Show the waiting input and add it to the history, behind all that has happened since."""
-        thread, taken, self._waiting = self._thread, self._waiting, []
-        for given, place in taken:
-            thread.log.append(place)
-            OpenItem(thread, self._turn_id, given.item, thread.log.next_seq()).complete()
-            thread.remember(*given.entries)
-        return [waiting.input for waiting in taken]
-
-    def wake(self) -> None:
-        if self._waiting and self._cut and not self._cut.expired():
-            self._cut.reschedule(0)
+        """Show the waiting input, and add it to the history."""
+        if self._waiting and not self._ends_the_log():
+            self._waiting = [self._move(each) for each in self._waiting]
+            # This too, or a crash would find it ahead of input that came before it.
+            self._arriving = self._arriving and self._move(self._arriving)
+        taken = self._waiting
+        self._waiting = []
+        self.taken += len(taken)
+        for each in taken:
+            self._announce(each.item)
+            self._history.add_stored(each.input.entries)
+        return [each.input for each in taken]
 
     @contextlib.asynccontextmanager
     async def until_steered(self) -> AsyncIterator[None]:
         """Leave the block, quietly and at once, when new input arrives."""
-        cut = asyncio.timeout(None)
+        block = asyncio.timeout(None)  # the one way to cancel a block, and not its whole task
         try:
-            async with cut:
-                self._cut = cut
-                self.wake()
+            async with block:
+                self._until_steered = block
+                self._wake()
                 yield
         except TimeoutError:
-            if not cut.expired():
+            if not block.expired():
                 raise
         finally:
-            self._cut = None
+            self._until_steered = None
+
+    def _wake(self) -> None:
+        if self._waiting and self._until_steered and not self._until_steered.expired():
+            self._until_steered.reschedule(0)
+
+    def _place(self, given: Input) -> _Placed:
+        now = now_ms()
+        item = item_record(self._log.next_seq(), self._turn_id, given.item, started=now, ended=now)
+        return _Placed(given, item, self._history.records(given.entries))
+
+    def _ends_the_log(self) -> bool:
+        records = sum(len(each.records) for each in self._waiting)
+        return self._waiting[0].item.seq + records > self._log.last_seq
+
+    def _move(self, placed: _Placed) -> _Placed:
+        self._log.append(placed.erasure())
+        moved = self._place(placed.input)
+        for record in moved.records:
+            self._log.append(record)
+        return moved
+
+    def _announce(self, item: ItemRecord) -> None:
+        for event in (ItemStarted, ItemCompleted):
+            notification = event(self._log.thread_id, item.turn_id, Raw(item.body), item.started_ms)
+            send(notification, self._subscribers)

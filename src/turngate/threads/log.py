@@ -10,11 +10,14 @@ Pending = Field | HistoryRecord | Erase | LedgerRecord
 
 
 class ThreadLog:
+    """Numbers a thread's records, and collects its changes until a commit saves them."""
+
     def __init__(self, store: Store, thread_id: str, last_seq: int) -> None:
-        self.store, self.last_seq = store, last_seq
+        self.store = store
+        self.last_seq = last_seq
         self.lost = False
         """Another node may have the thread by now, so nothing more is ever saved."""
-        self._thread_id = thread_id
+        self.thread_id = thread_id
         self._unsaved: dict[tuple[type, int | str], Pending] = {}
         self._taps: dict[int, list[Pending]] = {}
 
@@ -31,17 +34,17 @@ class ThreadLog:
     async def commit(self, *proposed: Change) -> None:
         """Save what was appended, and with it changes that happen only if they are saved."""
         if self.lost:
-            raise lease_lost(self._thread_id)
+            raise lease_lost(self.thread_id)
         saving = dict(self._unsaved)
         if saving or proposed:
-            await self.store.write(self._thread_id, [*saving.values(), *proposed])
+            await self.store.write(self.thread_id, [*saving.values(), *proposed])
         for key, change in saving.items():
             if self._unsaved.get(key) is change:
                 del self._unsaved[key]
 
     @contextlib.contextmanager
     def tap(self) -> Iterator[list[Pending]]:
-        """Collects all that a read of the store may miss if it starts now."""
+        """Collect all that a read of the store may miss if it starts now."""
         changes = list(self._unsaved.values())
         self._taps[id(changes)] = changes
         try:
@@ -51,7 +54,7 @@ class ThreadLog:
 
 
 def _identity(change: Pending) -> int | str:
-    """A later change takes the place of one with the same identity. In the ledger none does."""
+    """What two changes share if the later replaces the earlier. In the ledger none does."""
     if isinstance(change, LedgerRecord):
         return id(change)
     return change.name if isinstance(change, Field) else change.seq

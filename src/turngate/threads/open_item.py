@@ -1,7 +1,7 @@
 """An item between `item/started` and `item/completed`, with the text streamed into it so far."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Raw
 
@@ -9,15 +9,13 @@ from turngate.limits import MIB
 from turngate.protocol import items
 from turngate.protocol.deltas import Deltas, DeltaStream
 from turngate.protocol.encoding import encode
+from turngate.protocol.questions import TextContent
 from turngate.protocol.turns import ItemCompleted, ItemStarted, SummaryPartAdded
 from turngate.protocol.wire import now_ms
-from turngate.rpc.connection import Connection
-from turngate.rpc.hub import send
 from turngate.store.records import ItemRecord
 from turngate.threads.clipped import ClippedText
-
-if TYPE_CHECKING:
-    from turngate.threads.thread import Thread
+from turngate.threads.log import ThreadLog
+from turngate.threads.subscriber import Subscriber, send
 
 ItemT = TypeVar("ItemT", bound=items.Item)
 Section = tuple[Literal["summary", "content"], int]
@@ -35,109 +33,144 @@ _REASONING_METHODS = {
     "summary": "item/reasoning/summaryTextDelta",
     "content": "item/reasoning/textDelta",
 }
+_WITHOUT_TEXT = (items.FileChange, items.ImageView, items.ContextCompaction)
 
 
 def item_record(
     seq: int, turn_id: str, item: items.Item, started: int, ended: int | None
 ) -> ItemRecord:
     return ItemRecord(
-        seq, item.id, turn_id, str(item.__struct_config__.tag), started, ended, encode(item)
+        seq=seq,
+        id=item.id,
+        turn_id=turn_id,
+        kind=str(item.__struct_config__.tag),
+        started_ms=started,
+        completed_ms=ended,
+        body=encode(item),
     )
 
 
 class OpenItem(Generic[ItemT]):
-    def __init__(self, thread: "Thread", turn_id: str, item: ItemT, seq: int) -> None:
-        self.item, self.turn_id = item, turn_id
+    """An item that clients have seen start. `append` to it or change `item`, then `complete`."""
+
+    def __init__(
+        self,
+        item: ItemT,
+        turn_id: str,
+        *,
+        log: ThreadLog,
+        subscribers: Collection[Subscriber],
+        open_items: dict[int, "OpenItem[Any]"],
+    ) -> None:
+        self.item = item
+        self.turn_id = turn_id
         self.outlives_turn = False
-        self._thread, self._grown = thread, False
-        self._texts: dict[Section, tuple[DeltaStream, ClippedText]] = {}
-        self.record = item_record(seq, turn_id, item, now_ms(), None)
+        self.record = item_record(log.next_seq(), turn_id, item, started=now_ms(), ended=None)
         """As it started, and once it is complete, as it ended."""
-        thread.open_items[seq] = self
-        thread.log.append(self.record)
-        self._announce(thread.subscribers)
+        self._log = log
+        self._subscribers = subscribers
+        self._open_items = open_items
+        self._grown = False
+        self._texts: dict[Section, tuple[DeltaStream | None, ClippedText]] = {}
+        open_items[self.record.seq] = self
+        log.append(self.record)
+        self._announce(subscribers)
 
     @property
     def is_open(self) -> bool:
-        return self._thread.open_items.get(self.record.seq) is self
+        return self._open_items.get(self.record.seq) is self
 
     def append(self, fragments: Sequence[str], section: Section = _ONLY_TEXT) -> None:
-        """Stream more text. Each fragment is one notification."""
+        """Add to the item's text. Each fragment is one notification, if the item's kind has any."""
         if not self.is_open:
             return
         if section not in self._texts:
             self._open_section(section)
         stream, text = self._texts[section]
-        if text.length < STREAMED_CHARS:
-            _send_deltas(Deltas(stream, fragments), self._thread.subscribers)
+        if stream and text.length < STREAMED_CHARS:
+            deltas = Deltas(stream, fragments)
+            for subscriber in list(self._subscribers):
+                subscriber.deliver_deltas(deltas)
         text.add("".join(fragments))
         self._grown = True
 
     def complete(self) -> None:
+        """End the item as it stands. An action that is still in progress has failed."""
         if not self.is_open:
             return
         if isinstance(self.item, items.Action) and self.item.status == "inProgress":
             self.item.status = "failed"
-        thread, ended = self._thread, now_ms()
-        del thread.open_items[self.record.seq]  # first, in case a backend's item cannot be encoded
+        del self._open_items[self.record.seq]  # first, in case a backend's item cannot be encoded
+        ended = now_ms()
         self.record = self.snapshot(ended)
         self._texts.clear()
-        thread.log.append(self.record)
-        thread.notify(ItemCompleted(thread.id, self.turn_id, Raw(self.record.body), ended))
+        self._log.append(self.record)
+        completed = ItemCompleted(self._log.thread_id, self.turn_id, Raw(self.record.body), ended)
+        send(completed, self._subscribers)
 
     def checkpoint(self) -> int:
         """Log the text so far, if it has grown. Returns how many bytes that was."""
         if not self._grown:
             return 0
         self._grown = False
-        self._thread.log.append(record := self.snapshot())
+        record = self.snapshot()
+        self._log.append(record)
         return len(record.body)
 
     def snapshot(self, ended: int | None = None) -> ItemRecord:
         """The item with its text so far."""
-        item, texts = self.item, {key: str(text) for key, (_, text) in self._texts.items()}
-        if texts and isinstance(item, items.Reasoning):
-            item.summary = [texts[key] for key in sorted(texts) if key[0] == "summary"]
-            item.content = [texts[key] for key in sorted(texts) if key[0] == "content"]
-        elif texts and isinstance(item, items.CommandExecution):
-            item.aggregated_output = texts[_ONLY_TEXT]
-        elif texts and isinstance(item, items.AgentMessage | items.Plan):
-            item.text = texts[_ONLY_TEXT]
-        return item_record(self.record.seq, self.turn_id, item, self.record.started_ms, ended)
+        if self._texts:
+            _set_text(self.item, {key: str(text) for key, (_, text) in self._texts.items()})
+        started = self.record.started_ms
+        return item_record(self.record.seq, self.turn_id, self.item, started=started, ended=ended)
 
-    def replay(self, connection: Connection) -> None:
-        """Bring a client that has just joined up to date."""
-        self._announce([connection])
+    def replay(self, subscriber: Subscriber) -> None:
+        """Bring a subscriber that has just joined up to date."""
+        self._announce([subscriber])
         for section, (stream, text) in self._texts.items():
-            self._announce_section(section, [connection])
-            _send_deltas(Deltas(stream, [str(text)]), [connection])
+            self._announce_section(section, [subscriber])
+            if stream:
+                subscriber.deliver_deltas(Deltas(stream, [str(text)]))
 
-    def _announce(self, audience: Collection[Connection]) -> None:
-        body, started = Raw(self.record.body), self.record.started_ms
-        send(ItemStarted(self._thread.id, self.turn_id, body, started), audience)
+    def _announce(self, audience: Collection[Subscriber]) -> None:
+        body = Raw(self.record.body)
+        send(ItemStarted(self._log.thread_id, self.turn_id, body, self.record.started_ms), audience)
 
-    def _announce_section(self, section: Section, audience: Collection[Connection]) -> None:
-        if section[0] == "summary":
-            send(
-                SummaryPartAdded(self._thread.id, self.turn_id, self.item.id, section[1]), audience
-            )
+    def _announce_section(self, section: Section, audience: Collection[Subscriber]) -> None:
+        kind, index = section
+        if kind == "summary":
+            send(SummaryPartAdded(self._log.thread_id, self.turn_id, self.item.id, index), audience)
 
     def _open_section(self, section: Section) -> None:
-        ids = {"threadId": self._thread.id, "turnId": self.turn_id, "itemId": self.item.id}
+        if isinstance(self.item, _WITHOUT_TEXT):
+            raise TypeError(f"{type(self.item).__name__} has no text to append to; set its fields")
+        ids = {"threadId": self._log.thread_id, "turnId": self.turn_id, "itemId": self.item.id}
         kind, index = section
+        stream = None
         if isinstance(self.item, items.Reasoning):
             stream = DeltaStream(_REASONING_METHODS[kind], **ids, **{f"{kind}Index": index})
-        else:
-            stream = DeltaStream(_METHODS[type(self.item)], **ids)
-        is_output = isinstance(self.item, items.CommandExecution)
-        self._texts[section] = (
-            stream,
-            ClippedText(KEPT_OUTPUT_CHARS if is_output else STREAMED_CHARS),
-        )
-        self._announce_section(section, self._thread.subscribers)
+        elif method := _METHODS.get(type(self.item)):
+            stream = DeltaStream(method, **ids)
+        limit = KEPT_OUTPUT_CHARS if isinstance(self.item, items.Action) else STREAMED_CHARS
+        self._texts[section] = stream, ClippedText(limit)
+        self._announce_section(section, self._subscribers)
 
 
-def _send_deltas(deltas: Deltas, audience: Collection[Connection]) -> None:
-    for connection in list(audience):
-        if deltas.stream.method not in connection.muted:
-            connection.outbox.send_deltas(deltas)
+def _set_text(item: items.Item, texts: dict[Section, str]) -> None:
+    text = texts.get(_ONLY_TEXT, "")
+    match item:
+        case items.AgentMessage() | items.Plan():
+            item.text = text
+        case items.Reasoning():
+            item.summary = [texts[key] for key in sorted(texts) if key[0] == "summary"]
+            item.content = [texts[key] for key in sorted(texts) if key[0] == "content"]
+        case items.CommandExecution():
+            item.aggregated_output = text
+        case items.DynamicToolCall():
+            item.content_items = [TextContent(text)]
+        case items.FunctionCallOutput():
+            item.output = text
+        case items.UserMessage():
+            item.content = [items.TextInput(text)]
+        case items.EnteredReviewMode() | items.ExitedReviewMode():
+            item.review = text

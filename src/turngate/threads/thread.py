@@ -1,113 +1,176 @@
-"""A loaded thread.
+"""A thread that this server has claimed.
 
 Each change of state is one synchronous step that updates memory, appends to the log and tells the
 subscribers. That is why a client can take a snapshot and subscribe with no gap between the two.
 """
 
-import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from turngate.protocol.encoding import encode
 from turngate.protocol.handshake import WarningNotice
-from turngate.protocol.open_request import OpenRequest
+from turngate.protocol.open_request import OpenRequest, RequestIds
 from turngate.protocol.settings import SettingsUpdated
 from turngate.protocol.threads import RequestResolved, StatusChanged, ThreadStatus, Waiting
+from turngate.protocol.turns import TokenCounts, TokenUsage, TokenUsageUpdated
 from turngate.protocol.wire import Notification, ServerRequest
 from turngate.providers.history import Entry
-from turngate.rpc.connection import Connection
-from turngate.rpc.hub import Hub, send
-from turngate.rpc.resources import Resources
 from turngate.runtime import Supervisor
-from turngate.store.records import Change, ContextRecord, Field, StoreError, ThreadRecord
+from turngate.store.records import Change, Field, StoreError, ThreadRecord
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.history import ModelHistory
 from turngate.threads.log import ThreadLog
-from turngate.threads.open_item import OpenItem
+from turngate.threads.open_item import ItemT, OpenItem
 from turngate.threads.settings import Settings, decode_settings
+from turngate.threads.subscriber import Subscriber, send
 
-if TYPE_CHECKING:
-    from turngate.threads.turn import Turn, TurnObserver
-
-_IDLE, _FAILED = ThreadStatus("idle"), ThreadStatus("systemError")
-_decode_entry = msgspec.json.Decoder(Entry).decode
+T = TypeVar("T")
+STOP_SECONDS = 3
+"""How long work that has been told to stop is waited for."""
+_IDLE = ThreadStatus("idle")
+_FAILED = ThreadStatus("systemError")
 
 
 class Thread:
+    """One conversation: its record, its log, its running turn, and those who follow it."""
+
     def __init__(
         self,
         record: ThreadRecord,
         log: ThreadLog,
+        *,
         ephemeral: bool,
-        hub: Hub,
         tasks: Supervisor,
-        observers: Sequence["TurnObserver"],
+        request_ids: RequestIds,
+        notify_all: Callable[[Notification], None],
         on_activity: Callable[["Thread"], None],
     ) -> None:
-        self.id, self.record, self.log, self.ephemeral = record.id, record, log, ephemeral
+        self.id = record.id
+        self.record = record
+        self.log = log
+        self.ephemeral = ephemeral
+        self.tasks = tasks
         self.settings = decode_settings(record.settings)
-        self.tasks, self.observers = tasks, observers
-        self.resources = Resources()
-        self.subscribers: dict[Connection, None] = {}
+        self.history = ModelHistory(log)
+        self.subscribers: dict[Subscriber, None] = {}
         self.open_items: dict[int, OpenItem[Any]] = {}
         self.open_requests: dict[OpenRequest, Waiting | None] = {}
-        self.turn: Turn | None = None
+        self.turn: ActiveTurn | None = None
         self.latest_turn_id: str | None = None
         self.status = _IDLE
-        self.history: list[Entry] | None = None
-        """What the model sees. It is read when a turn needs it, and dropped when idle."""
-        self.idle_seconds = 60.0
+        self._request_ids = request_ids
+        self._notify_all = notify_all
+        self._on_activity = on_activity
         self._last_warning = ""
-        self.hub, self._on_activity = hub, on_activity
-
-    def idle_after(self, seconds: float) -> None:
-        self.idle_seconds = seconds
-        self._on_activity(self)
 
     def notify(self, notification: Notification) -> None:
+        """Tell the subscribers."""
         send(notification, self.subscribers)
 
     def notify_all(self, notification: Notification) -> None:
-        """For news that a client's list of threads shows, subscribed or not."""
-        (self.notify if self.ephemeral else self.hub.notify_all)(notification)
+        """Tell every client, subscribed or not, of a change that its list of threads shows."""
+        (self.notify if self.ephemeral else self._notify_all)(notification)
 
     def warn(self, message: str) -> None:
-        """Tell the subscribers, unless it is what they were last warned of."""
+        """Warn the subscribers, unless it is what they were last warned of."""
         if message != self._last_warning:
             self._last_warning = message
             self.notify(WarningNotice(message, self.id))
 
-    def subscribe(self, connection: Connection) -> None:
-        if connection not in self.subscribers:
-            self.subscribers[connection] = None
-            connection.resources.add(self.id, Subscription(self, connection))
+    def subscribe(self, subscriber: Subscriber) -> None:
+        if subscriber not in self.subscribers:
+            self.subscribers[subscriber] = None
+            subscriber.subscribed(self.id, partial(self.unsubscribe, subscriber))
             self._on_activity(self)
 
-    def unsubscribe(self, connection: Connection) -> None:
-        self.subscribers.pop(connection, None)
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        self.subscribers.pop(subscriber, None)
+        subscriber.unsubscribed(self.id)
         self._on_activity(self)
 
     async def keep_pace(self) -> None:
         """Wait for a subscriber that lags and cannot be dropped. Producers call it as they go."""
-        for connection in list(self.subscribers):
-            if not connection.outbox.sink.reconnects:
-                await connection.outbox.writable()
+        for subscriber in list(self.subscribers):
+            await subscriber.keep_pace()
 
-    async def ask(self, request: ServerRequest, waiting: Waiting | None) -> bytes | None:
-        """Put a request to all subscribers, present and future, until one of them answers."""
-        open_request = self.hub.open_request(request)
+    async def ask(
+        self, request: ServerRequest, answer: type[T], waiting: Waiting | None
+    ) -> T | None:
+        """Put a request to all subscribers, present and future, until one of them answers.
+
+        The result is None if the answer is an error or makes no sense.
+        """
+        open_request = self._request_ids.open(request)
         self.open_requests[open_request] = waiting
         self.refresh_status()
-        for connection in list(self.subscribers):
-            connection.ask(open_request)
+        for subscriber in list(self.subscribers):
+            subscriber.ask(open_request)
         try:
-            return await open_request.answer
+            return msgspec.json.decode(await open_request.answer or b"", type=answer)
+        except msgspec.DecodeError:
+            return None
         finally:
             del self.open_requests[open_request]
             if waiting:
                 self.notify(RequestResolved(self.id, open_request.id))
             self.refresh_status()
+
+    def begin_turn(self, turn: ActiveTurn) -> None:
+        """Make this the running turn. Clients learn of it from `refresh_status`."""
+        self.turn = turn
+        self.latest_turn_id = turn.id
+
+    def end_turn(self, *, failed: bool) -> None:
+        self.turn = None
+        self.refresh_status(failed=failed)
+
+    async def stop_turn(self) -> None:
+        """Interrupt the running turn, if there is one, and wait for its end."""
+        if turn := self.turn:
+            turn.interrupt()
+            await turn.ended()
+
+    def start_item(self, turn_id: str, item: ItemT) -> OpenItem[ItemT]:
+        return OpenItem(
+            item, turn_id, log=self.log, subscribers=self.subscribers, open_items=self.open_items
+        )
+
+    def set_usage(self, turn_id: str, usage: TokenUsage) -> None:
+        self.update(usage=usage)
+        self.notify(TokenUsageUpdated(self.id, turn_id, usage))
+
+    def restart_history(self, turn_id: str, entries: list[Entry], tokens: int) -> None:
+        """Give the model another history, of about this size. Clients keep theirs."""
+        self.history.restart(entries)
+        self.set_usage(turn_id, replace(self.record.usage, last=TokenCounts(tokens)))
+
+    def update(self, **fields: Any) -> None:
+        """Change fields of the record now. The next commit saves them."""
+        for name, value in fields.items():
+            setattr(self.record, name, value)
+            self.log.append(Field(name, value))
+
+    async def commit(self, *changes: Change, **fields: Any) -> None:
+        """Make changes that happen only if they reach the disk."""
+        await self.log.commit(*changes, *(Field(name, value) for name, value in fields.items()))
+        for name, value in fields.items():
+            setattr(self.record, name, value)
+
+    async def save_if_possible(self) -> None:
+        """Commit the log, and on a failure keep it for the next commit. It acknowledges nothing."""
+        with contextlib.suppress(StoreError):
+            await self.log.commit()
+
+    def adopt(self, settings: Settings) -> None:
+        """Take on settings whose `columns` have been committed."""
+        before = self.settings
+        self.settings = settings
+        if settings != before and settings.on_wire() != before.on_wire():
+            self.notify(SettingsUpdated(self.id, settings.on_wire()))
 
     def refresh_status(self, *, failed: bool = False) -> None:
         status = _FAILED if failed else _IDLE
@@ -118,70 +181,3 @@ class Thread:
             self.status = status
             self.notify_all(StatusChanged(self.id, status))
         self._on_activity(self)
-
-    def update(self, **fields: Any) -> None:
-        """Change fields of the record now. The next commit saves them."""
-        for name, value in fields.items():
-            setattr(self.record, name, value)
-            self.log.append(Field(name, value))
-
-    async def commit(self, *changes: Change, **fields: Any) -> None:
-        """Make changes that happen only if they reach the disk."""
-        await self.log.commit(*changes, *(Field(*field) for field in fields.items()))
-        for name, value in fields.items():
-            setattr(self.record, name, value)
-
-    async def save_if_possible(self) -> None:
-        """Where nothing is acknowledged. What cannot be saved now is kept for the next commit."""
-        with contextlib.suppress(StoreError):
-            await self.log.commit()
-
-    def adopt(self, settings: Settings) -> None:
-        """Take on settings whose `columns` have been committed."""
-        before, self.settings = self.settings, settings
-        if settings != before and (now := settings.on_wire()) != before.on_wire():
-            self.notify(SettingsUpdated(self.id, now))
-
-    async def load_history(self) -> list[Entry]:
-        while self.history is None:
-            seq = self.log.last_seq
-            await self.log.commit()
-            bodies = await self.log.store.context(self.id)
-            history = await _decode_history(bodies)
-            if seq == self.log.last_seq:  # else a background command has added to it meanwhile
-                self.history = history
-                self._on_activity(self)
-        return self.history
-
-    def remember(self, *entries: Entry) -> None:
-        for record in self.context_records(entries):
-            self.log.append(record)
-        if self.history is not None:
-            self.history += entries
-
-    def restart_history(self, entries: list[Entry]) -> None:
-        self.log.append(ContextRecord(self.log.next_seq(), None))
-        self.history = []
-        self.remember(*entries)
-
-    def context_records(self, entries: Iterable[Entry]) -> list[ContextRecord]:
-        return [ContextRecord(self.log.next_seq(), encode(entry)) for entry in entries]
-
-
-class Subscription:
-    def __init__(self, thread: Thread, connection: Connection) -> None:
-        self._thread, self._connection = thread, connection
-
-    def close(self) -> None:
-        connection = self._connection
-        # Shutdown releases connections before it ends the turns, and clients must hear those end.
-        if connection.hub.accepting or connection not in connection.hub.connections:
-            self._thread.unsubscribe(connection)
-
-
-async def _decode_history(bodies: list[bytes], step: int = 2000) -> list[Entry]:
-    history: list[Entry] = []
-    for start in range(0, len(bodies), step):
-        history += map(_decode_entry, bodies[start : start + step])
-        await asyncio.sleep(0)
-    return history

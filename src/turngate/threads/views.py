@@ -10,6 +10,7 @@ from turngate.store.records import ItemRecord, ThreadRecord, TurnRecord
 from turngate.threads.thread import Thread
 from turngate.version import PROTOCOL_VERSION
 
+PREVIEW_CHARS = 1000
 NOT_LOADED = wire.ThreadStatus("notLoaded")
 
 

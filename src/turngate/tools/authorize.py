@@ -2,29 +2,34 @@
 
 import asyncio
 import shlex
-from typing import Literal
+from functools import partial
 
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.policy import DangerFullAccess
 from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
 from turngate.protocol.wire import new_id, now_ms
 from turngate.tools import commands
-from turngate.tools.approval import ApprovalSpec, require_approval
+from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
+from turngate.tools.hooked import require_approval
 from turngate.tools.terminals import Terminal
-from turngate.tools.tool import ToolError
+from turngate.turns.approvals import ApprovalSpec, Switch
+from turngate.turns.errors import ToolError
 
 
 async def authorize_command(
-    context: TurnContext,
+    call: ActiveCall,
     item: CommandExecution,
     script: str,
+    *,
     escalate: bool,
     why: str,
     prefix: list[str],
 ) -> tuple[bool, bool]:
     """Whether the command leaves the sandbox, and whether it needed approval. Raises if refused."""
-    turn, reason = context.turn, None
+    context = call.context
+    turn = context.turn
+    reason = None
     if escalate:
         reason = f"It would run outside the sandbox. {why}".strip()
     elif context.sandbox and (problem := await context.launcher.sandbox_problem(context.sandbox)):
@@ -50,15 +55,40 @@ async def authorize_command(
     choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
     if amendment:
         choices.insert(2, AmendingDecision(RuleAmendment(amendment)))
-    asking = *turn.ids, item.id, now_ms(), reason
     request = CommandApproval(
-        *asking, item.command, item.cwd, item.command_actions, choices, amendment
+        thread_id=turn.thread_id,
+        turn_id=turn.id,
+        item_id=item.id,
+        started_at_ms=now_ms(),
+        reason=reason,
+        command=item.command,
+        cwd=item.cwd,
+        command_actions=tuple(item.command_actions),
+        available_decisions=tuple(choices),
+        proposed_execpolicy_amendment=amendment,
     )
-    action = {"type": "command", "source": "unifiedExec", "command": item.command, "cwd": item.cwd}
-    key = script, item.cwd, unconfined or not context.sandbox
-    switch: Literal["rules", "sandbox_approval"] = "sandbox_approval" if unconfined else "rules"
-    await require_approval(context, item, ApprovalSpec(request, action, frozenset([key]), switch))
+    spec = ApprovalSpec(
+        request=request,
+        action={
+            "type": "command",
+            "source": "unifiedExec",
+            "command": item.command,
+            "cwd": item.cwd,
+        },
+        switch="sandbox_approval" if unconfined else "rules",
+        keys=frozenset([(script, item.cwd, unconfined or not context.sandbox)]),
+        item=item,
+        allow_prefix=partial(_allow_from_now_on, context),
+    )
+    await require_approval(call, spec)
     return unconfined, True
+
+
+async def _allow_from_now_on(context: TurnContext, prefix: list[str]) -> None:
+    try:
+        await asyncio.to_thread(commands.add_allow_rule, context.home.root / "rules", prefix)
+    except (OSError, ValueError) as error:
+        context.thread.warn(f"The command runs this once, but its rule was not saved: {error}")
 
 
 async def _ruling(
@@ -77,16 +107,19 @@ async def _ruling(
     return verdict or (None, None)
 
 
-async def authorize_stdin(context: TurnContext, terminal: Terminal, chars: str) -> None:
-    """An open shell must not become a way around the rules, or around the next approval."""
-    settings, item = context.turn.settings, terminal.shown.item
+async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> None:
+    """Check what is typed, so that an open shell is no way around the rules or an approval."""
+    context = call.context
+    settings = context.turn.settings
+    item = terminal.shown.item
     # A line can be typed in pieces, and an earlier piece can have been a key for a pager.
     lines = f"{terminal.typed}{chars}\n{chars}".replace("\r", "\n")
     decision, justification = await _ruling(context, lines)
-    switch: Literal["rules", "sandbox_approval"] = "sandbox_approval"
+    switch: Switch = "sandbox_approval"
     reason = f"It would type into `{item.command}`, which needed approval."
     if decision == "prompt":
-        switch, reason = "rules", f"A rule asks for approval. {justification or ''}".strip()
+        switch = "rules"
+        reason = f"A rule asks for approval. {justification or ''}".strip()
     elif settings.approval_policy != "untrusted" and settings.sandbox_policy in (
         terminal.free_under,
         DangerFullAccess(),
@@ -94,20 +127,17 @@ async def authorize_stdin(context: TurnContext, terminal: Terminal, chars: str) 
         return
     approval_id = new_id()
     command = shlex.join(["write_stdin", "--session-id", str(terminal.id), chars])
-    choices: list[Decision] = ["accept", "decline", "cancel"]
     request = CommandApproval(
-        *context.turn.ids,
-        item.id,
-        now_ms(),
-        reason,
-        command,
-        item.cwd,
-        [],
-        choices,
-        None,
-        "writeStdin",
-        approval_id,
+        thread_id=context.thread.id,
+        turn_id=context.turn.id,
+        item_id=item.id,
+        started_at_ms=now_ms(),
+        reason=reason,
+        command=command,
+        cwd=item.cwd,
+        kind="writeStdin",
+        approval_id=approval_id,
     )
     action = {"type": "writeStdin", "approvalId": approval_id, "processId": str(terminal.id)}
     action |= {"cwd": item.cwd, "stdin": chars}
-    await require_approval(context, None, ApprovalSpec(request, action, frozenset(), switch))
+    await require_approval(call, ApprovalSpec(request=request, action=action, switch=switch))

@@ -19,7 +19,9 @@ from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Part, Text, text_of
 from turngate.providers.model import ToolSpec
 from turngate.threads.images import image_url
-from turngate.tools.tool import Tool, ToolCall, ToolError, about, flat_name, tool
+from turngate.tools.call import ActiveCall
+from turngate.tools.tool import Tool, about, flat_name, tool
+from turngate.turns.errors import ToolError
 
 
 class _Step(msgspec.Struct):
@@ -34,14 +36,16 @@ class _Question(msgspec.Struct):
     options: Annotated[list[wire.Option], about("The user can always type another answer.")]
 
 
-async def update_plan(call: ToolCall, plan: list[_Step], explanation: str = "") -> str:
+async def update_plan(call: ActiveCall, plan: list[_Step], explanation: str = "") -> str:
     """Show the user your checklist for a task of several steps. Send the whole list each time."""
     steps = [PlanStep(each.step, each.status.replace("_p", "P")) for each in plan]
-    call.context.turn.thread.notify(PlanUpdated(*call.context.turn.ids, steps, explanation or None))
+    turn = call.context.turn
+    updated = PlanUpdated(turn.thread_id, turn.id, plan=steps, explanation=explanation or None)
+    call.context.thread.notify(updated)
     return "The user sees the new plan."
 
 
-async def view_image(call: ToolCall, path: str) -> list[Part]:
+async def view_image(call: ActiveCall, path: str) -> list[Part]:
     """Look at a PNG, JPEG, GIF or WebP file."""
     named = call.context.path(path)
 
@@ -54,21 +58,24 @@ async def view_image(call: ToolCall, path: str) -> list[Part]:
         url = await asyncio.to_thread(read)
     except (OSError, ValueError) as error:
         raise ToolError(str(error)) from None
-    call.context.turn.show(ImageView(call.id, str(named)))
+    call.context.turn.start(ImageView(call.id, str(named))).complete()
     return [Image(url)]
 
 
 async def request_user_input(
-    call: ToolCall, questions: Annotated[list[_Question], msgspec.Meta(min_length=1)]
+    call: ActiveCall, questions: Annotated[list[_Question], msgspec.Meta(min_length=1)]
 ) -> str:
     """Ask the user up to three short questions and wait. Only for what you cannot find out."""
     turn = call.context.turn
     asked = [
-        wire.UserQuestion(each.id, each.header, each.question, each.options or None)
+        wire.UserQuestion(
+            id=each.id, header=each.header, question=each.question, options=each.options or None
+        )
         for each in questions
     ]
-    request = wire.UserInputRequest(*turn.ids, call.id, asked)
-    answer = await turn.ask(request, wire.UserInputAnswer, "waitingOnUserInput")
+    request = wire.UserInputRequest(turn.thread_id, turn.id, item_id=call.id, questions=asked)
+    await turn.save()
+    answer = await call.context.thread.ask(request, wire.UserInputAnswer, "waitingOnUserInput")
     if not (answer and answer.answers):
         raise ToolError("The user gave no answer. Go on with your best judgement, and say so.")
     return msgspec.json.encode(answer).decode()
@@ -89,14 +96,25 @@ def client_tools(declared: Iterable[ClientTool]) -> Iterator[Tool]:
 
 
 async def _call_client(
-    namespace: str | None, name: str, call: ToolCall, arguments: Json
+    namespace: str | None, name: str, call: ActiveCall, arguments: Json
 ) -> list[Part]:
-    turn, started = call.context.turn, time.monotonic()
-    shown = turn.start(item := DynamicToolCall(call.id, name, namespace, arguments))
-    request = wire.ClientToolRequest(*turn.ids, call.id, name, namespace, arguments)
-    answer = await turn.ask(request, wire.ClientToolAnswer, None)
+    turn = call.context.turn
+    started = time.monotonic()
+    item = DynamicToolCall(call.id, tool=name, namespace=namespace, arguments=arguments)
+    shown = turn.start(item)
+    request = wire.ClientToolRequest(
+        turn.thread_id,
+        turn.id,
+        call_id=call.id,
+        tool=name,
+        namespace=namespace,
+        arguments=arguments,
+    )
+    await turn.save()
+    answer = await call.context.thread.ask(request, wire.ClientToolAnswer, None)
     answer = answer or wire.ClientToolAnswer(False, [wire.TextContent("No valid answer.")])
-    item.success, item.content_items = answer.success, answer.content_items
+    item.success = answer.success
+    item.content_items = answer.content_items
     item.status = "completed" if answer.success else "failed"
     item.duration_ms = round((time.monotonic() - started) * 1000)
     shown.complete()

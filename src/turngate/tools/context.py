@@ -1,7 +1,7 @@
-"""What the tools of one turn work with."""
+"""What the agent and its tools work with during one turn."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,30 +11,52 @@ from turngate.config.resolved import Config
 from turngate.exec.launcher import Launcher
 from turngate.exec.sandbox import Sandbox
 from turngate.hooks.runner import Hooks
-from turngate.protocol.questions import AutoReview
-from turngate.protocol.wire import Json
-from turngate.threads.turn import Turn
+from turngate.hooks.session import HookSession
+from turngate.runtime import Scheduler
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.thread import Thread
 from turngate.tools.patch import TurnDiff
-from turngate.tools.tool import ToolError
+from turngate.tools.terminals import Terminals
+from turngate.turns.approvals import Approvals
+from turngate.turns.errors import ToolError
+from turngate.turns.telemetry import TurnTelemetry
+from turngate.turns.turn import Turn
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TurnContext:
+    """The `Turn` that every backend gets, and the parts of the server that only ours may use."""
+
     turn: Turn
+    thread: Thread
+    active: ActiveTurn
     config: Config
     home: Home
     environ: Mapping[str, str]
     launcher: Launcher
-    sandbox: Sandbox | None
-    review: Callable[[str, Json, str | None], Awaitable[AutoReview]]
-    """Has a model judge a call, given its id, its action and why that needs approval."""
+    scheduler: Scheduler
+    terminals: Terminals
+    hook_session: HookSession
     hooks: Hooks
+    approvals: Approvals
+    telemetry: TurnTelemetry
+
+    @cached_property
+    def sandbox(self) -> Sandbox | None:
+        settings = self.turn.settings
+        return self.launcher.sandbox(settings.sandbox_policy, settings.workspace_roots)
 
     @cached_property
     def diff(self) -> TurnDiff:
         return TurnDiff(self.config.project_root or Path(self.turn.settings.cwd))
 
+    @property
+    def read_only(self) -> bool:
+        """Whether this turn must change no file, as in a review or in plan mode."""
+        return self.active.profile.read_only or self.turn.settings.mode == "plan"
+
     def path(self, given: str) -> Path:
+        """The absolute path that the model means by this one."""
         if "\0" in given:
             raise ToolError("A path cannot hold a NUL character.")
         if given.partition("/")[0] == "~" and (home := self.environ.get("HOME")):

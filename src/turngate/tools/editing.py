@@ -10,10 +10,13 @@ from turngate.protocol.turns import DiffUpdated
 from turngate.protocol.wire import now_ms
 from turngate.runtime import exclusive
 from turngate.threads.open_item import OpenItem
-from turngate.tools.approval import ApprovalSpec, require_approval
+from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
+from turngate.tools.hooked import require_approval
 from turngate.tools.patch import PatchError, PatchPlan, apply_plan, plan_patch
-from turngate.tools.tool import ToolCall, ToolError, about, tool
+from turngate.tools.tool import about, tool
+from turngate.turns.approvals import ApprovalSpec
+from turngate.turns.errors import ToolError
 
 _FORMAT = """The whole patch, like this:
 *** Begin Patch
@@ -30,7 +33,7 @@ _FORMAT = """The whole patch, like this:
 `Move to` is optional. Start each hunk with @@, and give enough context to make it unique."""
 
 
-async def apply_patch(call: ToolCall, input: Annotated[str, about(_FORMAT)]) -> str:
+async def apply_patch(call: ActiveCall, input: Annotated[str, about(_FORMAT)]) -> str:
     """Create, change, move or delete files. The patch applies wholly or not at all."""
     return await edit(call, input, call.context.path(""))
 
@@ -38,21 +41,22 @@ async def apply_patch(call: ToolCall, input: Annotated[str, about(_FORMAT)]) -> 
 APPLY_PATCH = tool(apply_patch)
 
 
-async def edit(call: ToolCall, patch: str, cwd: Path) -> str:
-    context, turn = call.context, call.context.turn
-    if turn.settings.mode == "plan" or turn.kind == "review":
+async def edit(call: ActiveCall, patch: str, cwd: Path) -> str:
+    context = call.context
+    turn = context.turn
+    if context.read_only:
         raise ToolError("Files cannot be changed while you plan or review.")
     plan, outside = await asyncio.to_thread(_plan, context, patch, cwd)
     shown = turn.start(FileChange(call.id, plan.changes))
     try:
         if outside or turn.settings.approval_policy == "untrusted":
-            await require_approval(context, shown.item, _approval_spec(call, plan, outside))
+            await require_approval(call, _approval_spec(context, shown.item, plan, outside))
         await turn.save()
         # One at a time in the whole server, or two could both find a file unchanged.
-        scheduled = turn.thread.hub.scheduler.run(
-            "patch", exclusive("patch"), lambda: _apply(context, plan, shown), turn.thread.tasks
+        scheduled = context.scheduler.run(
+            "patch", exclusive("patch"), lambda: _apply(context, plan, shown), context.thread.tasks
         )
-        applying = turn.thread.tasks.spawn("patch", scheduled)
+        applying = context.thread.tasks.spawn("patch", scheduled)
         try:
             problem = await asyncio.shield(applying)
         except (
@@ -81,12 +85,26 @@ def _plan(context: TurnContext, patch: str, cwd: Path) -> tuple[PatchPlan, list[
     return plan, outside
 
 
-def _approval_spec(call: ToolCall, plan: PatchPlan, outside: list[Path]) -> ApprovalSpec:
-    turn = call.context.turn
+def _approval_spec(
+    context: TurnContext, item: FileChange, plan: PatchPlan, outside: list[Path]
+) -> ApprovalSpec:
+    turn = context.turn
     reason = f"The sandbox does not allow writing {outside[0]}." if outside else None
-    request = FileChangeApproval(*turn.ids, call.id, now_ms(), reason)
+    request = FileChangeApproval(
+        thread_id=turn.thread_id,
+        turn_id=turn.id,
+        item_id=item.id,
+        started_at_ms=now_ms(),
+        reason=reason,
+    )
     action = {"type": "applyPatch", "cwd": turn.settings.cwd, "files": [*map(str, plan.edits)]}
-    return ApprovalSpec(request, action, frozenset(plan.edits), "sandbox_approval")
+    return ApprovalSpec(
+        request=request,
+        action=action,
+        switch="sandbox_approval",
+        keys=frozenset(plan.edits),
+        item=item,
+    )
 
 
 async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChange]) -> str | None:
@@ -101,5 +119,5 @@ async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChan
         return str(error)
     shown.item.status = "completed"
     shown.complete()
-    context.turn.thread.notify(DiffUpdated(*context.turn.ids, diff))
+    context.thread.notify(DiffUpdated(context.thread.id, context.turn.id, diff))
     return None

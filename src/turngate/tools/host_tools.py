@@ -1,26 +1,30 @@
 """An embedding program's tools. Clients see their calls like those of their own tools."""
 
+import functools
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import msgspec
 
 from turngate.protocol.items import DynamicToolCall
-from turngate.protocol.questions import CommandApproval, Decision, TextContent
+from turngate.protocol.questions import CommandApproval, TextContent
 from turngate.protocol.wire import Json, now_ms
 from turngate.providers.history import Image, Text, text_of
 from turngate.threads.clipped import clip
-from turngate.tools.approval import ApprovalSpec, require_approval
+from turngate.tools.call import ActiveCall, ToolCall
 from turngate.tools.context import TurnContext
+from turngate.tools.hooked import require_approval
 from turngate.tools.terminals import MAX_REPORT_CHARS
-from turngate.tools.tool import Result, Tool, ToolCall, flat_name, tool
+from turngate.tools.tool import Result, Tool, flat_name, tool
+from turngate.turns.approvals import ApprovalSpec
 
 
 class HostTools:
+    """The tools that a host has registered, and which of them a thread has by default."""
+
     def __init__(self) -> None:
         self._tools: dict[str, Tool] = {}
         self._defaults: list[str] = []
@@ -32,13 +36,13 @@ class HostTools:
         if name in self._tools or flat_name(name) != name:
             raise ValueError(f"a tool needs a name of its own, in ASCII; {name} is not one")
         try:
-            plain = tool(function)
+            plain = tool(_given_a_tool_call(function))
         except TypeError as error:
             raise TypeError(
                 f"{name}: a parameter's type has no JSON schema; use plain types, dataclasses,"
                 " TypedDicts or msgspec structs, and no pydantic model"
             ) from error
-        self._tools[name] = replace(plain, run=partial(_run, plain, approval))
+        self._tools[name] = replace(plain, run=functools.partial(_run, plain, approval))
         if default:
             self._defaults.append(name)
 
@@ -66,15 +70,35 @@ def _is_written_as_a_tool(function: Callable[..., object]) -> bool:
     )
 
 
-async def _run(plain: Tool, approval: bool, call: ToolCall, arguments: Json) -> Result:
-    turn, name, started = call.context.turn, plain.spec.name, time.monotonic()
-    shown = turn.start(item := DynamicToolCall(call.id, name, None, arguments, success=False))
+def _given_a_tool_call(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """The host's function as one of ours, which is shown nothing of the server's insides."""
+
+    @functools.wraps(function)
+    async def ours(call: ActiveCall, /, **arguments: object) -> object:
+        turn = call.context.turn
+        given = ToolCall(
+            id=call.id, thread_id=turn.thread_id, turn_id=turn.id, cwd=turn.settings.cwd
+        )
+        return await function(given, **arguments)
+
+    return ours
+
+
+async def _run(plain: Tool, approval: bool, call: ActiveCall, arguments: Json) -> Result:
+    turn = call.context.turn
+    started = time.monotonic()
+    item = DynamicToolCall(
+        call.id, tool=call.name, namespace=None, arguments=arguments, success=False
+    )
+    shown = turn.start(item)
     try:
-        if approval:  # the item has no status for a refusal but "failed"
-            await require_approval(call.context, None, _approval_spec(call, name, arguments))
+        if approval:
+            await require_approval(call, _approval_spec(call))
         await turn.save()
         result = _as_parts(await plain.run(call, arguments))
-        item.success, item.status, said = True, "completed", text_of(result)
+        item.success = True
+        item.status = "completed"
+        said = text_of(result)
         return result
     except BaseException as error:
         said = str(error)
@@ -96,11 +120,23 @@ def _as_parts(result: object) -> list[Text | Image]:
         return [Text(str(result))]
 
 
-def _approval_spec(call: ToolCall, name: str, arguments: Json) -> ApprovalSpec:
-    """It is asked like a command, which every client can show."""
-    command = f"{name} {msgspec.json.encode(arguments).decode()}"
-    choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
-    asking = *call.context.turn.ids, call.id, now_ms(), "This tool needs approval."
-    request = CommandApproval(*asking, command, call.cwd, [], choices)
-    action = {"type": "mcpToolCall", "server": "host", "toolName": name}
-    return ApprovalSpec(request, action, frozenset([("tool", command)]), "rules")
+def _approval_spec(call: ActiveCall) -> ApprovalSpec:
+    """The call in the form of a command, which every client can show."""
+    turn = call.context.turn
+    command = f"{call.name} {msgspec.json.encode(call.arguments).decode()}"
+    request = CommandApproval(
+        thread_id=turn.thread_id,
+        turn_id=turn.id,
+        item_id=call.id,
+        started_at_ms=now_ms(),
+        reason="This tool needs approval.",
+        command=command,
+        cwd=turn.settings.cwd,
+        available_decisions=("accept", "acceptForSession", "decline", "cancel"),
+    )
+    return ApprovalSpec(  # without the item, which has no status for a refusal but "failed"
+        request=request,
+        action={"type": "mcpToolCall", "server": "host", "toolName": call.name},
+        switch="rules",
+        keys=frozenset([("tool", command)]),
+    )

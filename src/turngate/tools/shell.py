@@ -15,16 +15,19 @@ from turngate.protocol.turns import TerminalInteraction
 from turngate.threads.open_item import OpenItem
 from turngate.tools import commands
 from turngate.tools.authorize import authorize_command, authorize_stdin
+from turngate.tools.call import ActiveCall
 from turngate.tools.editing import edit
 from turngate.tools.patch import patch_in_command
-from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal, Terminals
-from turngate.tools.tool import ToolCall, ToolError, about, tool
+from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal
+from turngate.tools.tool import about, tool
+from turngate.turns.errors import ToolError
 
 _LONGEST_WAIT_MS = 600_000
 _CHARS_PER_TOKEN = 4
 _TERMINAL_SIZE = 40, 160
 _CTRL_C = "\x03"
-_LINE_END, _LONGEST_LINE = re.compile(r"(?<!\\)[\r\n]|\x03"), 4096
+_LINE_END = re.compile(r"(?<!\\)[\r\n]|\x03")
+_LONGEST_LINE = 4096
 # A pager would wait for a key, and colours cost tokens.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "NO_COLOR": "1", "TERM": "dumb"}
 _Wait = Annotated[float, about("How long to wait for it to end, in milliseconds.")]
@@ -32,7 +35,7 @@ _Budget = Annotated[int, about("Longer output loses its middle.")]
 
 
 async def exec_command(
-    call: ToolCall,
+    call: ActiveCall,
     cmd: Annotated[str, about("A shell script.")],
     workdir: Annotated[str, about("Defaults to the working directory.")] = "",
     tty: Annotated[bool, about("Attach a terminal. Needed to send input later.")] = False,
@@ -50,54 +53,69 @@ async def exec_command(
 ) -> str:
     """Run a shell command and get its output. One that outlasts the wait goes on running, and you
     get a session ID for write_stdin."""
-    context, turn = call.context, call.context.turn
+    context = call.context
     if patch := patch_in_command(cmd):
         return await edit(call, patch[0], context.path(str(Path(workdir, patch[1] or ""))))
-    cwd, argv = context.path(workdir), [user_shell(context.environ), "-c", cmd]
-    item = CommandExecution(call.id, shlex.join(argv), str(cwd), commands.describe(cmd, cwd))
-    terminals = turn.thread.resources.one(Terminals, Terminals)
-    # The official UI lists a command among its terminals only if the item starts out this way.
-    item.source, item.process_id = "unifiedExecStartup", str(terminal_id := terminals.new_id())
-    shown = turn.start(item)
+    cwd = context.path(workdir)
+    argv = [user_shell(context.environ), "-c", cmd]
+    terminal_id = context.terminals.new_id()
+    item = CommandExecution(
+        id=call.id,
+        command=shlex.join(argv),
+        cwd=str(cwd),
+        command_actions=commands.describe(cmd, cwd),
+        # The official UI lists a command among its terminals only if the item starts out this way.
+        source="unifiedExecStartup",
+        process_id=str(terminal_id),
+    )
+    shown = context.turn.start(item)
     try:
         escalate = bool(context.sandbox) and sandbox_permissions == "require_escalated"
         unconfined, asked = await authorize_command(
-            context, item, cmd, escalate, justification, [*prefix_rule]
+            call, item, cmd, escalate=escalate, why=justification, prefix=[*prefix_rule]
         )
-        terminals.make_room()
-        await turn.save()
-        policy, secrets = (
-            context.config.settings.shell_environment_policy,
-            context.config.secret_variables,
+        context.terminals.make_room()
+        await context.turn.save()
+        policy = context.config.settings.shell_environment_policy
+        env = command_environment(context.environ, policy, context.config.secret_variables)
+        command = Command(
+            argv,
+            cwd,
+            env | _UNATTENDED,
+            sandbox=None if unconfined else context.sandbox,
+            tty=_TERMINAL_SIZE if tty else None,
+            merge_stderr=True,
         )
-        env = command_environment(context.environ, policy, secrets) | _UNATTENDED
-        sandbox, size = None if unconfined else context.sandbox, _TERMINAL_SIZE if tty else None
-        process = await context.launcher.start(
-            Command(argv, cwd, env, sandbox, size, merge_stderr=True)
-        )
+        process = await context.launcher.start(command)
     except (ToolError, OSError, SandboxUnavailableError) as error:
         _show_refusal(shown, error)
         raise ToolError(str(error)) from None
-    free_under = None if unconfined or asked else turn.settings.sandbox_policy
-    terminal = terminals.add(turn.thread, Terminal(terminal_id, process, shown, free_under))
+    free_under = None if unconfined or asked else context.turn.settings.sandbox_policy
+    terminal = context.terminals.add(Terminal(terminal_id, process, shown, free_under=free_under))
     return await _report(terminal, yield_time_ms, max_output_tokens)
 
 
 async def write_stdin(
-    call: ToolCall,
+    call: ActiveCall,
     session_id: int,
     chars: Annotated[str, about("What to type. Empty only reads; \\u0003 interrupts.")] = "",
     yield_time_ms: _Wait = 2000,
     max_output_tokens: _Budget = 10_000,
 ) -> str:
     """Type into a command that is still running, and get its new output."""
-    turn = call.context.turn
-    terminal = turn.thread.resources.one(Terminals, Terminals).get(session_id)
+    context = call.context
+    terminal = context.terminals.get(session_id)
     if not terminal.finished.is_set():
         if chars not in ("", _CTRL_C):
-            await authorize_stdin(call.context, terminal, chars)
-        item_id = terminal.shown.item.id
-        turn.thread.notify(TerminalInteraction(*turn.ids, item_id, str(session_id), chars))
+            await authorize_stdin(call, terminal, chars)
+        typing = TerminalInteraction(
+            thread_id=context.thread.id,
+            turn_id=context.turn.id,
+            item_id=terminal.shown.item.id,
+            process_id=str(session_id),
+            stdin=chars,
+        )
+        context.thread.notify(typing)
         await _type(terminal, chars)
     return await _report(terminal, yield_time_ms, max_output_tokens)
 

@@ -13,21 +13,26 @@ from turngate.protocol.policy import SandboxPolicy
 from turngate.threads.clipped import ClippedText, clip
 from turngate.threads.open_item import OpenItem
 from turngate.threads.thread import Thread
-from turngate.tools.tool import ToolError
+from turngate.turns.errors import ToolError
 
 MAX_TERMINALS = 64
 MAX_REPORT_CHARS = 200_000
 
 
 class Terminal:
+    """One command: its process, its item, and the output that the model has yet to read."""
+
     def __init__(
         self,
         terminal_id: int,
         process: Process,
         shown: OpenItem[CommandExecution],
+        *,
         free_under: SandboxPolicy | None,
     ) -> None:
-        self.id, self.process, self.shown = terminal_id, process, shown
+        self.id = terminal_id
+        self.process = process
+        self.shown = shown
         self.free_under = free_under
         """The policy under which typing into it needs no approval, if there is one."""
         self.typed = ""
@@ -51,7 +56,8 @@ class Terminal:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.finished.wait()
-        output, self._unread = clip(str(self._unread), max_chars), ClippedText(MAX_REPORT_CHARS)
+        output = clip(str(self._unread), max_chars)
+        self._unread = ClippedText(MAX_REPORT_CHARS)
         self.reported = self.finished.is_set()
         if self.reported:
             return f"Exit code: {self.shown.item.exit_code}\nOutput:\n{output}"
@@ -67,7 +73,13 @@ class Terminal:
 
     def describe(self) -> BackgroundTerminal:
         item = self.shown.item
-        return BackgroundTerminal(str(self.id), item.id, item.command, item.cwd, self.process.pid)
+        return BackgroundTerminal(
+            process_id=str(self.id),
+            item_id=item.id,
+            command=item.command,
+            cwd=item.cwd,
+            os_pid=self.process.pid,
+        )
 
     def _add(self, text: str) -> None:
         if text:
@@ -76,14 +88,18 @@ class Terminal:
 
     def _complete(self, exit_code: int) -> None:
         item = self.shown.item
-        item.exit_code, item.status = exit_code, "failed" if exit_code else "completed"
+        item.exit_code = exit_code
+        item.status = "failed" if exit_code else "completed"
         item.duration_ms = round((time.monotonic() - self._started) * 1000)
         self.shown.complete()
         self.finished.set()
 
 
 class Terminals:
-    def __init__(self) -> None:
+    """The commands of one thread, by the session ids that the model knows."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._thread = thread
         self._terminals: dict[int, Terminal] = {}
         # From the clock, so that an id from before a restart names nothing new.
         self._ids = itertools.count(int(time.time()) % 100_000 * 10)
@@ -100,9 +116,9 @@ class Terminals:
             if terminal not in unreported:
                 del self._terminals[terminal.id]
 
-    def add(self, thread: Thread, terminal: Terminal) -> Terminal:
+    def add(self, terminal: Terminal) -> Terminal:
         self._terminals[terminal.id] = terminal
-        thread.tasks.spawn(f"output of terminal {terminal.id}", self._pump(thread, terminal))
+        self._thread.tasks.spawn(f"output of terminal {terminal.id}", self._pump(terminal))
         return terminal
 
     def get(self, terminal_id: int) -> Terminal:
@@ -111,7 +127,7 @@ class Terminals:
         return terminal
 
     def in_background(self) -> list[Terminal]:
-        """Those that nobody waits for, including one that ended and left a child running."""
+        """The commands that nobody waits for, including one that ended and left a child running."""
         running = (each for each in self._terminals.values() if not each.process.gone)
         return [each for each in running if each.shown.outlives_turn or each.reported]
 
@@ -126,7 +142,7 @@ class Terminals:
         while self._terminals:
             self._terminals.popitem()[1].close()
 
-    async def _pump(self, thread: Thread, terminal: Terminal) -> None:
-        await terminal.pump(thread)
-        if terminal.shown.outlives_turn and not thread.turn:
-            await thread.save_if_possible()
+    async def _pump(self, terminal: Terminal) -> None:
+        await terminal.pump(self._thread)
+        if terminal.shown.outlives_turn and not self._thread.turn:
+            await self._thread.save_if_possible()

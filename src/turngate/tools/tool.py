@@ -5,58 +5,37 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from turngate.protocol.wire import Json
 from turngate.providers.history import Part
 from turngate.providers.model import ToolSpec
-
-if TYPE_CHECKING:
-    from turngate.tools.context import TurnContext
+from turngate.tools.call import ActiveCall
+from turngate.turns.errors import ToolError
 
 Result = str | list[Part]
 _LONGEST_NAME = 64
 
 
-class ToolError(Exception):
-    """The call failed. The model reads the message, and the turn goes on."""
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    id: str
-    context: "TurnContext"
-
-    @property
-    def thread_id(self) -> str:
-        return self.context.turn.thread.id
-
-    @property
-    def turn_id(self) -> str:
-        return self.context.turn.id
-
-    @property
-    def cwd(self) -> str:
-        return self.context.turn.settings.cwd
-
-
 @dataclass(frozen=True)
 class Tool:
+    """What the model is told of a tool, and the function that runs a call of it."""
+
     spec: ToolSpec
-    run: Callable[[ToolCall, Json], Awaitable[Result]]
+    run: Callable[[ActiveCall, Json], Awaitable[Result]]
     only_reads: Callable[[Json], bool] = lambda _: False
     """Whether a call with these arguments may run beside its neighbours that only read too."""
 
 
 def about(description: str) -> msgspec.Meta:
-    """Describes a parameter to the model: `path: Annotated[str, about("...")]`."""
+    """Describe a parameter to the model: `path: Annotated[str, about("...")]`."""
     return msgspec.Meta(description=description)
 
 
 def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
-    """From `async def name(call: ToolCall, ...)`, whose docstring the model reads."""
+    """Make a tool of `async def name(call: ActiveCall, ...)`, whose docstring the model reads."""
     _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
     fields: list[Any] = [
         (
@@ -68,7 +47,7 @@ def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
     ]
     shape = msgspec.defstruct(function.__name__, fields, kw_only=True)
 
-    async def run(call: ToolCall, arguments: Json) -> Result:
+    async def run(call: ActiveCall, arguments: Json) -> Result:
         # Models write null for what they mean to leave out, and quote numbers.
         given = {name: value for name, value in arguments.items() if value is not None}
         try:

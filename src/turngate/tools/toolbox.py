@@ -14,42 +14,50 @@ from turngate.providers import history
 from turngate.providers.model import ToolSpec
 from turngate.text import encodable
 from turngate.threads.clipped import clip
-from turngate.threads.report import report
-from turngate.threads.turn import Turn
+from turngate.tools.call import ActiveCall
 from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, VIEW_IMAGE, client_tools
 from turngate.tools.context import TurnContext
 from turngate.tools.editing import APPLY_PATCH
 from turngate.tools.hooked import run_hooked
 from turngate.tools.shell import EXEC_COMMAND, WRITE_STDIN
 from turngate.tools.terminals import MAX_REPORT_CHARS
-from turngate.tools.tool import Result, Tool, ToolCall, ToolError
+from turngate.tools.tool import Result, Tool
+from turngate.turns.approvals import Reviewer
+from turngate.turns.errors import ToolError
 
 ToolSource = Callable[[TurnContext], Awaitable[Iterable[Tool]]]
 log = logging.getLogger(__name__)
 _SIDE_BY_SIDE = 8
 
 
-def _built_in(turn: Turn) -> list[Tool]:
+def _built_in(context: TurnContext) -> list[Tool]:
+    settings = context.turn.settings
     tools = []
-    if turn.settings.has_workspace:
+    if settings.has_workspace:
         tools += [EXEC_COMMAND, WRITE_STDIN, VIEW_IMAGE]
-        if turn.kind != "review" and turn.settings.mode != "plan":
+        if not context.read_only:
             tools.append(APPLY_PATCH)
-    if turn.kind != "review":
-        tools += [UPDATE_PLAN, REQUEST_USER_INPUT, *client_tools(turn.settings.dynamic_tools)]
+    if context.active.profile.has_outside_tools:
+        tools += [UPDATE_PLAN, REQUEST_USER_INPUT, *client_tools(settings.dynamic_tools)]
     return tools
 
 
 class Toolbox:
-    def __init__(self, context: TurnContext, sources: Sequence[ToolSource]) -> None:
-        self._bench, self._sources = context, sources
+    """The tools on offer in one turn: our own, and those of each source."""
+
+    def __init__(
+        self, context: TurnContext, sources: Sequence[ToolSource], reviewer: Reviewer
+    ) -> None:
+        self._context = context
+        self._sources = sources
+        self._reviewer = reviewer
         self._tools: dict[str, Tool] = {}
 
     async def offer(self) -> list[ToolSpec]:
         """The tools of the next step. Of two with one name, the later counts."""
-        tools = _built_in(self._bench.turn)
+        tools = _built_in(self._context)
         for source in self._sources:
-            tools += await source(self._bench)
+            tools += await source(self._context)
         self._tools = {tool.spec.name: tool for tool in tools}
         return [tool.spec for tool in self._tools.values()]
 
@@ -59,15 +67,15 @@ class Toolbox:
         return any(tool not in (UPDATE_PLAN, REQUEST_USER_INPUT) for tool in self._tools.values())
 
     async def run(self, calls: list[history.ToolCall]) -> None:
-        """Add an output for each call to the history."""
-        turn = self._bench.turn
+        """Run the calls, and add an output for each to the history."""
+        active = self._context.active
         for only_read, neighbours in itertools.groupby(calls, self._only_reads):
             while batch := list(itertools.islice(neighbours, _SIDE_BY_SIDE if only_read else 1)):
-                if turn.over.is_set():  # the answer to an approval was to cancel the turn
+                if not active.is_running:  # the answer to an approval was to cancel the turn
                     return
-                running = [turn.tasks.spawn(call.name, self._answer(call)) for call in batch]
+                running = [active.tasks.spawn(call.name, self._answer(call)) for call in batch]
                 await asyncio.wait(running)
-                await turn.save()
+                await self._context.turn.save()
 
     def _only_reads(self, call: history.ToolCall) -> bool:
         try:
@@ -82,14 +90,23 @@ class Toolbox:
 
     async def _answer(self, call: history.ToolCall) -> None:
         result: Result
+        failed = False
         started_ns = time.time_ns()
         try:
-            tool, context = self._tool(call), ToolCall(call.call_id, self._bench)
-            result, failed = await run_hooked(tool, context, _arguments(call)), False
+            tool = self._tool(call)
+            active = ActiveCall(
+                id=call.call_id,
+                name=call.name,
+                arguments=_arguments(call),
+                context=self._context,
+                reviewer=self._reviewer,
+            )
+            result = await run_hooked(tool, active)
         except Exception as error:
             if not isinstance(error, ToolError | RpcError):
                 log.error("the tool %s failed", call.name, exc_info=error)
-            result, failed = encodable(error) or repr(error), True
+            result = encodable(error) or repr(error)
+            failed = True
         content = [history.Text(result)] if isinstance(result, str) else result
         bounded = [
             history.Text(clip(part.text, 2 * MAX_REPORT_CHARS))
@@ -97,8 +114,9 @@ class Toolbox:
             else part
             for part in content
         ]
-        self._bench.turn.remember(output := history.ToolOutput(call.call_id, bounded, failed))
-        report(self._bench.turn).tool_ran(call, output, failed, started_ns)
+        output = history.ToolOutput(call.call_id, bounded, failed)
+        self._context.turn.remember(output)
+        self._context.telemetry.tool_ran(call, output, failed=failed, started_ns=started_ns)
 
 
 def _arguments(call: history.ToolCall) -> Json:

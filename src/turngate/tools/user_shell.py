@@ -14,10 +14,10 @@ from turngate.protocol.policy import DangerFullAccess
 from turngate.protocol.turns import ShellCommandParams
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Message, Text
-from turngate.threads.turn import Turn
+from turngate.threads.thread import Thread
 from turngate.tools.commands import describe
 from turngate.tools.terminals import Terminal, Terminals
-from turngate.tools.tool import ToolError
+from turngate.turns.errors import ToolError
 
 _DEFAULT_MS = 3_600_000
 _REPORT_CHARS = 40_000
@@ -25,19 +25,27 @@ _REPORT_CHARS = 40_000
 
 async def run_user_command(
     params: ShellCommandParams,
+    thread: Thread,
+    turn_id: str,
+    *,
+    beside: bool,
+    terminals: Terminals,
     loader: ConfigLoader,
     launcher: Launcher,
     environ: Mapping[str, str],
-    turn: Turn,
-    beside: bool = False,
 ) -> None:
-    """As the work of a turn of its own, or beside a running turn, which it may outlive."""
-    thread, script, cwd = turn.thread, params.command, turn.thread.settings.cwd
+    """Run it as the work of a turn of its own, or `beside` a running turn, which it may outlive."""
+    script = params.command
+    cwd = thread.settings.cwd
     argv = [user_shell(environ), "-c", script]
     item = CommandExecution(
-        new_id(), shlex.join(argv), cwd, describe(script, Path(cwd)), "userShell"
+        id=new_id(),
+        command=shlex.join(argv),
+        cwd=cwd,
+        command_actions=describe(script, Path(cwd)),
+        source="userShell",
     )
-    shown, terminals = turn.start(item), thread.resources.one(Terminals, Terminals)
+    shown = thread.start_item(turn_id, item)
     shown.outlives_turn = beside
     try:
         config = await loader.load(cwd, thread.settings.config)
@@ -45,13 +53,13 @@ async def run_user_command(
         terminals.make_room()
         policy = config.settings.shell_environment_policy
         env = command_environment(environ, policy, config.secret_variables)
-        await turn.save()
+        await thread.log.commit()
         process = await launcher.start(Command(argv, cwd, env, merge_stderr=True))
     except (RpcError, ToolError, OSError) as error:
         item.aggregated_output = str(error)
         shown.complete()
         return
-    terminal = terminals.add(thread, Terminal(terminals.new_id(), process, shown, None))
+    terminal = terminals.add(Terminal(terminals.new_id(), process, shown, free_under=None))
     try:
         async with asyncio.timeout(
             (_DEFAULT_MS if params.timeout_ms is None else params.timeout_ms) / 1000
@@ -65,5 +73,5 @@ async def run_user_command(
         report = (
             f"I ran this command myself:\n{script}\n\n{await terminal.report(0, _REPORT_CHARS)}"
         )
-        thread.remember(Message("user", [Text(report)], topic="userShell"))
+        thread.history.add(Message("user", [Text(report)], topic="userShell"))
     await thread.save_if_possible()

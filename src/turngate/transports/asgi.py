@@ -11,6 +11,7 @@ from turngate.protocol.errors import RpcError
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
 from turngate.transports.frames import GOING_AWAY, TRY_AGAIN_LATER
+from turngate.transports.listener import connect
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -86,7 +87,7 @@ class _Session:
     reconnects = True
 
     def __init__(self, hub: Hub, for_status: bool) -> None:
-        self.connection = hub.connect_for_status(self) if for_status else hub.connect(self)
+        self.connection = connect(hub, self, "in-process", for_status=for_status)
         self._frames: deque[bytes] = deque()
         self._held = 0
         self._news = asyncio.Event()

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from turngate.disk import locked
-from turngate.transports.listen import ListenError
+from turngate.transports.listener import ListenError
 
 BACKLOG = 1024
 _LOCK_SECONDS = 2

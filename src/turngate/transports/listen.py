@@ -1,31 +1,14 @@
 """From a URL to a listener. Only the transport that is asked for is imported."""
 
-import asyncio
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from turngate.rpc.hub import Hub
+from turngate.transports.listener import STDIO, UNIX, Listener, ListenError
 
 if TYPE_CHECKING:
     from turngate.transports.tokens import Auth
-
-STDIO, UNIX = "stdio://", "unix://"
-
-
-class ListenError(Exception):
-    """The server cannot listen as asked. The message says what to do."""
-
-
-class Listener(Protocol):
-    url: str
-    """Where clients connect, with the real port or path."""
-    finished: asyncio.Event
-    """Set once no client can send any more."""
-    reconnects: bool
-
-    async def close(self, timeout: float) -> None:
-        """Give clients this long to take what is left, then drop them."""
 
 
 def socket_path(url: str) -> Path | None:

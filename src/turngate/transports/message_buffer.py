@@ -8,7 +8,7 @@ from turngate.rpc.envelope import ID_WINDOW
 class MessageBuffer:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._limits = connection.hub.limits
+        self._limits = connection.limits
         self._held = bytearray()
         self._oversized = False
 

@@ -12,7 +12,7 @@ from typing import Self
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
 from turngate.transports import binding, frames
-from turngate.transports.listen import ListenError
+from turngate.transports.listener import ListenError
 from turngate.transports.peers import Peers
 from turngate.transports.tokens import Auth
 from turngate.transports.upgrade import PlainReply, UpgradeRequest
@@ -75,7 +75,7 @@ class SocketListener:
         """The handshake's reply for a client that may come in. Anything else is a `PlainReply`."""
         if "origin" in request.headers:
             raise PlainReply(HTTPStatus.FORBIDDEN, "web pages may not connect: send no Origin")
-        if request.path == b"/readyz" and not self.hub.ready:
+        if request.path == b"/readyz" and not self.hub.phase.ready:
             raise PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, "shutting down")
         if request.path in (b"/readyz", b"/healthz"):
             raise PlainReply(HTTPStatus.OK, "ok")

@@ -8,7 +8,7 @@ import sys
 import threading
 
 from turngate.rpc.hub import Hub
-from turngate.transports.listen import STDIO
+from turngate.transports.listener import STDIO
 from turngate.transports.message_buffer import MessageBuffer
 
 _READ_BYTES = 1 << 16
@@ -21,7 +21,7 @@ class Stdio:
     def __init__(self, hub: Hub) -> None:
         self.finished = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._connection = hub.connect(self)
+        self._connection = hub.connect(self, "stdio")
         self._inbox = MessageBuffer(self._connection)
         self._unwritten = memoryview(b"")
         self._written = asyncio.Event()
@@ -89,7 +89,7 @@ class Stdio:
         elif not self._written.is_set():
             self._stop_writing()
             self._connection.outbox.resume()
-            if self._connection.outbox.backlog <= self._connection.hub.limits.backlog_bytes:
+            if self._connection.outbox.backlog <= self._connection.limits.backlog_bytes:
                 self._set_reading(not self.finished.is_set())
 
     def _set_reading(self, reading: bool) -> None:

@@ -3,16 +3,16 @@
 import asyncio
 import logging
 from http import HTTPStatus
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 from turngate.protocol.errors import RpcError
 from turngate.rpc.connection import Connection
+from turngate.rpc.hub import Hub
+from turngate.runtime import Supervisor
 from turngate.transports import frames
+from turngate.transports.listener import connect
 from turngate.transports.message_buffer import MessageBuffer
 from turngate.transports.upgrade import HEAD_BYTES, PlainReply, UpgradeRequest
-
-if TYPE_CHECKING:
-    from turngate.transports.sockets import SocketListener
 
 HANDSHAKE_SECONDS = 10
 GOODBYE_SECONDS = 30
@@ -20,11 +20,27 @@ GOODBYE_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
+class SocketOwner(Protocol):
+    """The listener that accepted a socket. It decides who gets in, and hears of each step."""
+
+    hub: Hub
+    tasks: Supervisor
+    read_buffer: memoryview
+
+    async def admit(self, request: UpgradeRequest, transport: asyncio.Transport) -> bytes: ...
+
+    def arrived(self, client: "WebSocket") -> None: ...
+
+    def admitted(self, client: "WebSocket") -> None: ...
+
+    def left(self, client: "WebSocket") -> None: ...
+
+
 class WebSocket(asyncio.BufferedProtocol):
     reconnects = True
     transport: asyncio.Transport
 
-    def __init__(self, listener: "SocketListener") -> None:
+    def __init__(self, listener: SocketOwner) -> None:
         self.connection: Connection | None = None
         self._listener = listener
         self._head = b""
@@ -132,8 +148,7 @@ class WebSocket(asyncio.BufferedProtocol):
             self.transport.resume_reading()
 
     def _open(self, acceptance: bytes, for_status: bool) -> None:
-        hub = self._listener.hub
-        self.connection = hub.connect_for_status(self) if for_status else hub.connect(self)
+        self.connection = connect(self._listener.hub, self, "websocket", for_status=for_status)
         self._inbox, self._reader = MessageBuffer(self.connection), frames.FrameReader(self)
         self._head = b""
         self._abort_in(None)

@@ -17,8 +17,8 @@ from turngate.protocol.policy import ReadOnly
 from turngate.protocol.threads import GitInfo
 from turngate.store.records import ThreadRecord
 from turngate.store.rollouts import Rollout
-from turngate.threads.lifecycle import PREVIEW_CHARS
 from turngate.threads.settings import Settings
+from turngate.threads.views import PREVIEW_CHARS
 
 _HEAD_LINES = 200
 _SOURCES = {"cli": "cli", "vscode": "vscode", "exec": "exec", "mcp": "appServer"}

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from turngate.config.loader import ConfigLoader
+from turngate.core.threads import Threads
 from turngate.importer.codex.files import RolloutFiles, RolloutLine
 from turngate.importer.codex.head import read_head
 from turngate.importer.codex.replay import Replay
@@ -26,7 +27,6 @@ from turngate.providers.pool import Providers
 from turngate.runtime import Refresher, Supervisor
 from turngate.store.records import END, Erase, ThreadRecord
 from turngate.store.rollouts import Rollout, Rollouts
-from turngate.threads.loaded import Threads
 from turngate.threads.settings import resolve_settings
 from turngate.threads.thread import Thread
 

@@ -8,19 +8,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from turngate.providers.model import Event, ModelRequest, Provider
     from turngate.store.url import DatabaseUrl
-    from turngate.threads.turn import Backend
     from turngate.tools.host_tools import HostTools
+    from turngate.turns.turn import Backend
 
 
 class HostOptions:
+    """The backend, provider, store and tools that a host has chosen."""
+
     def __init__(
         self,
+        *,
         backend: "Backend | None",
         provider: "Provider | None",
         store: str | os.PathLike[str] | None,
         environ: Mapping[str, str],
     ) -> None:
-        self.backend, self.store = backend, store and os.fspath(store)
+        self.backend = backend
+        self.store = store and os.fspath(store)
         self.database: DatabaseUrl | None = None
         if self.store and "://" in self.store:
             from turngate.store import url
@@ -35,7 +39,7 @@ class HostOptions:
         return HostTools()
 
     def overrides(self) -> dict[str, Any]:
-        """With these, clients see a model that needs no sign-in."""
+        """The settings with which clients see a host's model, which needs no sign-in."""
         if not self.provider:
             return {}
         from turngate.providers.model import HOST_ID, HOST_URL
@@ -45,7 +49,7 @@ class HostOptions:
 
 
 class _NoModel:
-    """Compaction and review are the built-in agent's. They must not go to some other model."""
+    """Fails a host backend's compactions and reviews, which must not go to some other model."""
 
     async def stream(self, request: "ModelRequest") -> "AsyncGenerator[Event, None]":
         from turngate.providers.model import ProviderError

@@ -1,6 +1,6 @@
 """The threads that this server has loaded, and so is the only writer of.
 
-Callers hold the thread's queue while they load, change or unload it.
+A thread is loaded, changed and unloaded only by one who holds its queue.
 """
 
 import asyncio
@@ -11,30 +11,30 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from turngate.protocol.errors import RpcError, shutting_down
+from turngate.protocol.open_request import RequestIds
+from turngate.protocol.settings import ThreadParams
 from turngate.protocol.threads import StatusChanged, ThreadClosed
-from turngate.rpc.hub import Hub
-from turngate.rpc.resources import Resources
-from turngate.runtime import Refresher, Scope, Supervisor, exclusive
+from turngate.protocol.wire import Notification
+from turngate.runtime import Refresher, Scheduler, Scope, Supervisor, exclusive
 from turngate.runtime.memory import return_freed_memory
+from turngate.runtime.phase import ServerPhase
 from turngate.store.records import HistoryRecord, StoreError, ThreadRecord, lease_lost
 from turngate.store.sqlite import Sqlite
 from turngate.store.store import Store
-from turngate.threads.lifecycle import STOP_SECONDS, stop_turn
 from turngate.threads.log import ThreadLog
 from turngate.threads.reader import HistoryReader
-from turngate.threads.thread import Subscription, Thread
-from turngate.threads.turn import TurnObserver
+from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import NOT_LOADED
 
 if TYPE_CHECKING:
+    from turngate.core.resources import ThreadResources
     from turngate.store.node import Node
 
 log = logging.getLogger(__name__)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_RETRY_UNLOAD_SECONDS = 60
+_IDLE_SECONDS = 60
+"""For a thread whose configuration is not known, or that could not be saved."""
 NOT_STORED = "no rollout found for thread id"
 
 
@@ -42,29 +42,50 @@ def thread_scope(thread_id: str) -> Scope:
     return exclusive("thread", thread_id)
 
 
+def on_thread(params: ThreadParams) -> Scope:
+    return thread_scope(params.thread_id)
+
+
 def not_found(thread_id: str, wording: str) -> RpcError:
-    """Clients know each method's wording from the reference. The reason is the same for all."""
+    """The error for an unknown thread, in the wording that clients know for their method."""
     if not _UUID.fullmatch(thread_id):
         return RpcError(f"invalid thread id: {thread_id}", "invalidThreadId")
     return RpcError(f"{wording} {thread_id}", "threadNotFound")
 
 
 class Threads:
+    """Claims threads from the store, keeps them loaded while in use, and unloads them.
+
+    `fetch` brings a thread into the store from elsewhere, with its history or without.
+    """
+
     def __init__(
         self,
-        hub: Hub,
-        tasks: Supervisor,
         store: Store,
+        *,
+        node: "Node | None",
+        tasks: Supervisor,
+        scheduler: Scheduler,
+        phase: ServerPhase,
+        reply_bytes: int,
+        request_ids: RequestIds,
+        notify_all: Callable[[Notification], None],
         fetch: Callable[[str, bool], Awaitable[None]],
+        new_resources: "Callable[[Thread], ThreadResources]",
     ) -> None:
-        """`fetch` brings a thread into the store from elsewhere, with its history or without."""
         self.loaded: dict[str, Thread] = {}
+        self.resources: dict[str, ThreadResources] = {}
+        """Of each loaded thread."""
         self.store = store
-        self.observers: list[TurnObserver] = []
-        self.node: Node | None = None
-        self.hand_back_idle: Callable[[], bool] = lambda: False
-        """Has a node that is stopping give up its idle threads. True while that goes on."""
-        self._hub, self._tasks, self._fetch = hub, tasks, fetch
+        self.node = node
+        self.reply_bytes = reply_bytes
+        self._tasks = tasks
+        self._scheduler = scheduler
+        self._phase = phase
+        self._request_ids = request_ids
+        self._notify_all = notify_all
+        self._fetch = fetch
+        self._new_resources = new_resources
         self._memory_store: Store | None = None
         self._idle_timers: dict[str, asyncio.TimerHandle] = {}
         self._activity = asyncio.Event()
@@ -75,25 +96,23 @@ class Threads:
             raise not_found(thread_id, "thread not found:")
         return thread
 
+    def resources_of(self, thread_id: str) -> "ThreadResources":
+        return self.resources[self.get(thread_id).id]
+
     def check_open(self) -> None:
-        if not self._hub.ready:
+        if not self._phase.ready:
             raise shutting_down()
 
-    async def create(
-        self, record: ThreadRecord, ephemeral: bool, history: Sequence[HistoryRecord] = ()
-    ) -> Thread:
-        store = self.store
-        if ephemeral:
-            store = self._memory_store = self._memory_store or Store(Sqlite(None))
-        await store.create(record, history)
-        last_seq = max((each.seq for each in history), default=0)
-        thread = self._thread(record, store, last_seq)
-        thread.history = None if history else []
-        return self.keep(thread)
-
     def queue_of(self, thread_id: str) -> contextlib.AbstractAsyncContextManager[None]:
-        """For a caller that learns of the thread too late to declare it as its scope."""
-        return self._hub.scheduler.hold("hold thread", thread_scope(thread_id), self._tasks)
+        """Hold the thread's queue for a block, unless the caller holds it already."""
+        return self._scheduler.hold("hold thread", thread_scope(thread_id), self._tasks)
+
+    @contextlib.asynccontextmanager
+    async def for_work(self, thread_id: str) -> AsyncIterator[Thread]:
+        """A loaded thread, with its queue held. It raises if the server takes no more work."""
+        async with self.queue_of(thread_id):
+            self.check_open()
+            yield self.get(thread_id)
 
     @contextlib.asynccontextmanager
     async def writing(self, thread_id: str, *, history: bool = False) -> AsyncIterator[Thread]:
@@ -109,23 +128,30 @@ class Threads:
     async def claimed(self, thread_id: str) -> AsyncIterator[Thread]:
         if (claimed := await self.store.claim(thread_id)) is None:
             raise not_found(thread_id, NOT_STORED)
+        record, last_seq = claimed
         try:
-            yield self._thread(claimed[0], self.store, claimed[1])
+            yield self._thread(record, self.store, last_seq)
         finally:
             if thread_id not in self.loaded:
                 await self.store.release(thread_id)
 
-    async def set_host_tools(self, thread_id: str, names: list[str] | None) -> None:
-        async with self.writing(thread_id) as thread:
-            settings = replace(thread.settings, host_tools=names)
-            await thread.commit(**settings.columns())
-            thread.adopt(settings)
+    async def create(
+        self, record: ThreadRecord, ephemeral: bool, history: Sequence[HistoryRecord] = ()
+    ) -> Thread:
+        store = self.store
+        if ephemeral:
+            store = self._memory_store = self._memory_store or Store(Sqlite(None))
+        await store.create(record, history)
+        last_seq = max((each.seq for each in history), default=0)
+        return self.keep(self._thread(record, store, last_seq))
 
     def keep(self, thread: Thread) -> Thread:
+        """Make a claimed thread a loaded one."""
         if self.node and not thread.ephemeral and thread.id not in self.node.held:
             raise lease_lost(thread.id)
+        self.resources[thread.id] = self._new_resources(thread)
         self.loaded[thread.id] = thread
-        self._reset_idle_timer(thread)
+        self.reset_idle_timer(thread)
         return thread
 
     async def reader(
@@ -133,26 +159,27 @@ class Threads:
     ) -> HistoryReader:
         if thread_id not in self.loaded:
             await self._fetch(thread_id, history)
-        limit = self._hub.limits.reply_bytes
         if thread := self.loaded.get(thread_id):
-            return HistoryReader(thread.record, thread.log.store, thread, limit)
+            return HistoryReader(thread.record, thread.log.store, thread, self.reply_bytes)
         if (record := await self.store.thread(thread_id)) is None:
             raise not_found(thread_id, wording)
-        return HistoryReader(
-            record, self.store, None, limit, not await self.store.is_claimed(thread_id)
-        )
+        orphaned = not await self.store.is_claimed(thread_id)
+        return HistoryReader(record, self.store, None, self.reply_bytes, orphaned=orphaned)
 
     async def wind_down(self, thread: Thread) -> bool:
         """End a thread's turn and all that it holds. False if work refused to stop."""
         turn = thread.turn
-        await stop_turn(thread)
-        thread.resources.release_all()
+        await thread.stop_turn()
+        refused = bool(turn and turn.tasks.names())
+        if resources := self.resources.get(thread.id):
+            resources.close()
         if await thread.tasks.join(STOP_SECONDS):
             thread.tasks.cancel()
-        thread.resources = Resources()  # if it cannot be saved, it stays loaded and goes on working
+        if thread.id in self.resources:  # if it cannot be saved, it stays loaded and goes on
+            self.resources[thread.id] = self._new_resources(thread)
         for item in list(thread.open_items.values()):
             item.complete()
-        return not (turn and turn.refused_to_stop)
+        return not refused
 
     async def unload(self, thread: Thread, *, delete: bool = False) -> None:
         await self.wind_down(thread)
@@ -164,34 +191,49 @@ class Threads:
         await thread.log.store.release(thread.id)
         if thread.id in self.loaded:
             thread.notify_all(StatusChanged(thread.id, NOT_LOADED))
-            self._hub.notify_all(ThreadClosed(thread.id))
+            self._notify_all(ThreadClosed(thread.id))
             self.forget(thread)
 
     def forget(self, thread: Thread) -> None:
-        """It is no longer loaded, and has no subscribers. Nobody is told."""
+        """Drop a thread that has been wound down, and its subscribers. Nobody is told."""
         del self.loaded[thread.id]
-        self._reset_idle_timer(thread)
-        for connection in list(thread.subscribers):
-            connection.resources.release(Subscription, thread.id)
+        del self.resources[thread.id]
+        self.reset_idle_timer(thread)
+        for subscriber in list(thread.subscribers):
+            thread.unsubscribe(subscriber)
 
     def in_queue(
         self, name: str, work: Callable[[Thread], Awaitable[None]], thread: Thread
     ) -> asyncio.Task[None]:
-        job, scope = partial(work, thread), thread_scope(thread.id)
-        task = self._tasks.spawn(
-            f"{name} {thread.id}", self._hub.scheduler.run(name, scope, job, self._tasks)
-        )
+        """Run a job on a thread when its queue allows, without waiting for it."""
+        job = partial(work, thread)
+        queued = self._scheduler.run(name, thread_scope(thread.id), job, owner=self._tasks)
+        task = self._tasks.spawn(f"{name} {thread.id}", queued)
         task.add_done_callback(lambda _: self._activity.set())
         return task
 
-    async def turns_finished(self) -> None:
-        """Wait for the running turns, but not for one whose question nobody is there to answer."""
-        while self.hand_back_idle() or any(
+    async def turns_finished(self, is_busy: Callable[[], bool]) -> None:
+        """Wait for the running turns, but not for one whose question nobody is there to answer.
+
+        `is_busy` is asked whenever a thread changes, and keeps the wait going while it is true.
+        """
+        while is_busy() or any(
             thread.turn and (thread.subscribers or not thread.open_requests)
             for thread in self.loaded.values()
         ):
             self._activity.clear()
             await self._activity.wait()
+
+    def reset_idle_timer(self, thread: Thread, delay: float | None = None) -> None:
+        self._activity.set()
+        if timer := self._idle_timers.pop(thread.id, None):
+            timer.cancel()
+        if self.loaded.get(thread.id) is thread and not thread.turn and self._phase.ready:
+            if delay is None:
+                config = self.resources[thread.id].config
+                delay = config.settings.thread_unload_delay_secs if config else _IDLE_SECONDS
+            timer = asyncio.get_running_loop().call_later(delay, self._idled, thread)
+            self._idle_timers[thread.id] = timer
 
     async def close(self) -> None:
         while self._idle_timers:
@@ -200,20 +242,15 @@ class Threads:
             await self._memory_store.close()
 
     def _thread(self, record: ThreadRecord, store: Store, last_seq: int) -> Thread:
-        writer, tasks = ThreadLog(store, record.id, last_seq), self._tasks.child(record.id)
-        ephemeral = store is not self.store
         return Thread(
-            record, writer, ephemeral, self._hub, tasks, self.observers, self._reset_idle_timer
+            record,
+            ThreadLog(store, record.id, last_seq),
+            ephemeral=store is not self.store,
+            tasks=self._tasks.child(record.id),
+            request_ids=self._request_ids,
+            notify_all=self._notify_all,
+            on_activity=self.reset_idle_timer,
         )
-
-    def _reset_idle_timer(self, thread: Thread, delay: float | None = None) -> None:
-        self._activity.set()
-        if timer := self._idle_timers.pop(thread.id, None):
-            timer.cancel()
-        if self.loaded.get(thread.id) is thread and not thread.turn and self._hub.ready:
-            delay = thread.idle_seconds if delay is None else delay
-            timer = asyncio.get_running_loop().call_later(delay, self._idled, thread)
-            self._idle_timers[thread.id] = timer
 
     def _idled(self, thread: Thread) -> None:
         del self._idle_timers[thread.id]
@@ -221,14 +258,14 @@ class Threads:
 
     async def _unload_if_idle(self, thread: Thread) -> None:
         """Unload an idle thread. If a client watches it, only free its history."""
-        stirred = thread.turn or thread.id in self._idle_timers  # while this waited in the queue
-        if stirred or self.loaded.get(thread.id) is not thread or not self._hub.ready:
+        was_used = thread.turn or thread.id in self._idle_timers  # while this waited in the queue
+        if was_used or self.loaded.get(thread.id) is not thread or not self._phase.ready:
             return
-        thread.history = None
+        thread.history.unload()
         self._trim.mark()
         if not thread.subscribers:
             try:
                 await self.unload(thread)
             except StoreError as error:
                 log.warning("thread %s stays loaded: %s", thread.id, error)
-                self._reset_idle_timer(thread, _RETRY_UNLOAD_SECONDS)
+                self.reset_idle_timer(thread, _IDLE_SECONDS)

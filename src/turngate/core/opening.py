@@ -1,0 +1,144 @@
+"""Opens a thread: a new one, a stored one, or a fork of one."""
+
+from msgspec.structs import replace
+
+from turngate.config.loader import ConfigLoader
+from turngate.config.resolved import Config
+from turngate.core.reconfiguring import Reconfigurer
+from turngate.core.threads import NOT_STORED, Threads
+from turngate.protocol import threads as wire
+from turngate.protocol.errors import RpcError, invalid_params, reply_too_large
+from turngate.protocol.settings import ThreadSetup
+from turngate.protocol.wire import new_id, now_ms
+from turngate.providers.pool import Providers
+from turngate.store.records import END, HistoryRecord, ItemRecord, SeqRange, ThreadRecord, abandoned
+from turngate.threads.reader import HistoryReader
+from turngate.threads.settings import Settings, decode_settings, resolve_settings
+from turngate.threads.subscriber import Subscriber
+from turngate.threads.thread import Thread
+
+
+class ThreadOpener:
+    """Gives loaded threads whose required MCP servers run, each with its configuration.
+
+    A `subscriber` of a new thread hears its servers start. `originator` names whoever opens it.
+    """
+
+    def __init__(
+        self,
+        threads: Threads,
+        *,
+        reconfigurer: Reconfigurer,
+        loader: ConfigLoader,
+        providers: Providers,
+    ) -> None:
+        self._threads = threads
+        self._reconfigurer = reconfigurer
+        self._loader = loader
+        self._providers = providers
+
+    async def start(
+        self,
+        params: wire.ThreadStartParams,
+        *,
+        subscriber: Subscriber | None = None,
+        originator: str | None = None,
+    ) -> tuple[Thread, Config]:
+        self._threads.check_open()
+        settings, config = await self._resolve(None, params)
+        record = _new_record(settings, params.thread_source, originator)
+        record.history_mode = params.history_mode or record.history_mode
+        thread = await self._threads.create(record, bool(params.ephemeral))
+        await self._set_up(thread, config, subscriber)
+        return thread, config
+
+    async def resume(self, thread_id: str, params: ThreadSetup) -> tuple[Thread, Config]:
+        """Load a stored thread, or apply the params to one that is loaded."""
+        threads = self._threads
+        threads.check_open()
+        async with threads.queue_of(thread_id):
+            was_loaded = thread_id in threads.loaded
+            async with threads.writing(thread_id, history=True) as thread:
+                if thread.record.archived:
+                    problem = f"thread {thread.id} is archived; unarchive it first"
+                    raise RpcError(problem, "threadArchived")
+                settings, config = await self._resolve(thread.settings, params)
+                if not was_loaded:
+                    threads.keep(thread).notify_all(wire.StatusChanged(thread.id, thread.status))
+            try:
+                await self._reconfigurer.switch(thread, settings, config)
+            except RpcError:
+                if not was_loaded:
+                    await threads.unload(thread)
+                raise
+        return thread, config
+
+    async def fork(
+        self,
+        source_id: str,
+        params: wire.ThreadForkParams,
+        *,
+        subscriber: Subscriber | None = None,
+        originator: str | None = None,
+    ) -> tuple[Thread, Config]:
+        threads = self._threads
+        threads.check_open()
+        source = await threads.reader(source_id, NOT_STORED)
+        settings, config = await self._resolve(decode_settings(source.record.settings), params)
+        history = await _history_to_fork(source, params)
+        size = sum(len(record.body) for record in history if isinstance(record, ItemRecord))
+        if not params.exclude_turns and size > threads.reply_bytes:
+            raise reply_too_large(threads.reply_bytes)  # before there is a fork to lose
+        record = replace(
+            _new_record(settings, params.thread_source, originator),
+            forked_from_id=source.record.id,
+            history_mode=source.record.history_mode,
+            preview=source.record.preview if history else "",
+            git_info=source.record.git_info,
+            listed=True,
+        )
+        thread = await threads.create(record, bool(params.ephemeral), history)
+        await self._set_up(thread, config, subscriber)
+        return thread, config
+
+    async def _resolve(self, kept: Settings | None, params: ThreadSetup) -> tuple[Settings, Config]:
+        return await resolve_settings(kept, params, loader=self._loader, providers=self._providers)
+
+    async def _set_up(self, thread: Thread, config: Config, subscriber: Subscriber | None) -> None:
+        if subscriber:
+            thread.subscribe(subscriber)
+        try:
+            await self._reconfigurer.switch(thread, thread.settings, config)
+        except RpcError:
+            await self._threads.unload(thread, delete=True)
+            raise
+
+
+def _new_record(settings: Settings, purpose: str | None, originator: str | None) -> ThreadRecord:
+    now = now_ms()
+    return ThreadRecord(
+        id=new_id(),
+        created_ms=now,
+        updated_ms=now,
+        recency_ms=now,
+        # The UI's resume picker asks for "vscode", the reference's label for all its clients.
+        source="exec" if purpose == "exec" else "vscode",
+        thread_source=purpose,
+        originator=originator,
+        **settings.columns(),
+    )
+
+
+async def _history_to_fork(
+    source: HistoryReader, params: wire.ThreadForkParams
+) -> list[HistoryRecord]:
+    if params.last_turn_id and params.before_turn_id:
+        raise invalid_params("`lastTurnId` cannot be combined with `beforeTurnId`")
+    if source.loaded:
+        await source.loaded.log.commit()
+    high = END
+    if params.last_turn_id:
+        high = (await source.turn_range(params.last_turn_id)).high
+    elif params.before_turn_id:
+        high = (await source.turn_range(params.before_turn_id)).low - 1
+    return list(map(abandoned, await source.store.history(source.record.id, SeqRange(0, high))))

@@ -1,0 +1,118 @@
+"""What a loaded thread holds, and how that follows its folder and configuration."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from turngate.config.resolved import Config
+from turngate.hooks.session import HookSession
+from turngate.mcp.definition import McpDefinition
+from turngate.mcp.servers import McpServers, wanted_by
+from turngate.skills.catalog import Skills
+from turngate.skills.follower import Registration
+from turngate.threads.settings import Settings
+from turngate.threads.thread import Thread
+from turngate.tools.terminals import Terminals
+
+if TYPE_CHECKING:
+    from turngate.mcp.server_set import ServerSet
+
+
+class ThreadResources:
+    """All that a thread holds while it is loaded, and gives up when it unloads."""
+
+    def __init__(
+        self, thread: Thread, *, hooks: HookSession, mcp: McpServers, skills: Skills
+    ) -> None:
+        self.terminals = Terminals(thread)
+        self.approved: set[Hashable] = set()
+        """What the user has approved for the session."""
+        self.hooks = hooks
+        self.mcp_servers: ServerSet | None = None
+        """None until the thread has had a server."""
+        self.skills_watch: Registration | None = None
+        self.settings: Settings | None = None
+        """Those that the servers and the watch are for. None until `prepare` is committed."""
+        self.config: Config | None = None
+        self.known_to_telemetry = False
+        self._thread = thread
+        self._mcp = mcp
+        self._skills = skills
+        self._closed = False
+
+    def fit(self, settings: Settings) -> bool:
+        """Whether these settings lead to the servers that the thread has."""
+        return self.settings is not None and _source(self.settings) == _source(settings)
+
+    @contextlib.asynccontextmanager
+    async def prepare(
+        self, settings: Settings, config: Config
+    ) -> AsyncIterator[Callable[[], None]]:
+        """Get ready for other settings, and yield the function that commits to them.
+
+        It raises if a required MCP server does not start. Until the commit the thread keeps what it
+        has, and the commit can neither wait nor fail.
+        """
+        if self.fit(settings):
+            yield partial(self.follow, settings, config)
+            return
+        wanted = wanted_by(config, settings)
+        servers = self._servers_for(wanted)
+        async with servers.prepare(wanted) if servers else _nothing_to_start() as switch_servers:
+
+            def commit() -> None:
+                switch_servers()
+                self.config = None
+                self.follow(settings, config)
+
+            yield commit
+
+    def reload_servers(self, config: Config) -> None:
+        """Take the MCP servers from a newer configuration. It waits for none of them."""
+        assert self.settings
+        wanted = wanted_by(config, self.settings)
+        if servers := self._servers_for(wanted):
+            servers.want(wanted)
+
+    def follow(self, settings: Settings, config: Config) -> None:
+        """Take all but the MCP servers from this configuration."""
+        if self._closed:
+            return
+        self.settings = settings
+        if config is not self.config:
+            self.config = config
+            watch = None
+            if settings.has_workspace:
+                watch = self._skills.watch(settings.cwd, config, settings.disabled_plugin_ids)
+            self._watch_skills(watch)
+
+    def close(self) -> None:
+        """Stop all that runs. What takes time to stop is among the thread's tasks."""
+        self._closed = True
+        self.settings = None
+        self.terminals.close()
+        self.hooks.close()
+        if self.mcp_servers:
+            self.mcp_servers.close()
+            self.mcp_servers = None
+        self._watch_skills(None)
+
+    def _servers_for(self, wanted: Mapping[str, McpDefinition]) -> "ServerSet | None":
+        if wanted and not (self.mcp_servers or self._closed):
+            self.mcp_servers = self._mcp.new_set(self._thread)
+        return self.mcp_servers
+
+    def _watch_skills(self, watch: Registration | None) -> None:
+        if self.skills_watch:  # closed second, so that a root in both stays watched
+            self.skills_watch.close()
+        self.skills_watch = watch
+
+
+def _source(settings: Settings) -> object:
+    """The settings from which a thread's servers and skills follow."""
+    return settings.cwd, settings.config, settings.disabled_plugin_ids, settings.has_workspace
+
+
+def _nothing_to_start() -> contextlib.nullcontext[Callable[[], None]]:
+    return contextlib.nullcontext(lambda: None)

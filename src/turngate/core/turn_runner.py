@@ -1,0 +1,148 @@
+"""Gives one turn its context and its backend, each made once from one load of the configuration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from turngate.agent.agent import Agent
+from turngate.config.home import Home
+from turngate.config.loader import ConfigLoader
+from turngate.config.resolved import Config
+from turngate.core.resources import ThreadResources
+from turngate.costs.costs import Costs
+from turngate.costs.meter import TurnMeter
+from turngate.exec.launcher import Launcher
+from turngate.host import HostOptions
+from turngate.protocol.turns import ReviewTarget
+from turngate.providers.models import ModelCatalog
+from turngate.providers.pool import Providers
+from turngate.runtime import Scheduler
+from turngate.skills.catalog import Skills
+from turngate.telemetry.telemetry import Telemetry
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.thread import Thread
+from turngate.tools.context import TurnContext
+from turngate.tools.tool import Tool
+from turngate.turns.approvals import Approvals
+from turngate.turns.lifecycle import Work, launch
+from turngate.turns.telemetry import TurnOrigin, TurnTelemetry
+from turngate.turns.turn import Turn
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnParts:
+    """The parts of the server that turns use."""
+
+    home: Home
+    environ: Mapping[str, str]
+    host: HostOptions
+    loader: ConfigLoader
+    launcher: Launcher
+    scheduler: Scheduler
+    providers: Providers
+    models: ModelCatalog
+    skills: Skills
+    costs: Costs
+    telemetry: Telemetry
+
+
+class TurnRunner:
+    """The work of one recorded turn. Without a `config`, the turn loads one when it needs it."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        turn: ActiveTurn,
+        *,
+        resources: ThreadResources,
+        parts: TurnParts,
+        origin: TurnOrigin,
+        config: Config | None,
+    ) -> None:
+        self.turn_id = turn.id
+        self._thread = thread
+        self._turn = turn
+        self._resources = resources
+        self._parts = parts
+        self._config = config
+        self._telemetry = TurnTelemetry(parts.telemetry, thread, turn, origin=origin)
+        self._meter: TurnMeter | None = None
+
+    def launch(self, work: Work) -> ActiveTurn:
+        if self._parts.telemetry.on and not self._resources.known_to_telemetry:
+            self._resources.known_to_telemetry = True
+            self._telemetry.conversation_starts()
+        launch(self._thread, self._turn, work, on_ending=self._ending)
+        return self._turn
+
+    async def answer(self) -> None:
+        """Run the backend for as long as there is input."""
+        inbox = self._turn.inbox
+        if not await inbox.has_input():
+            return
+        context = await self._context()
+        backend = self._parts.host.backend or self._agent(context)
+        while await inbox.has_input() and self._turn.is_running:
+            if self._parts.host.backend and self._meter:
+                await self._meter.check_budget()  # it may never announce a request
+            taken = inbox.taken
+            await backend.run_turn(context.turn)
+            if inbox.taken == taken:  # a backend that read the history instead
+                inbox.take()
+
+    async def compact(self) -> None:
+        await self._agent(await self._context()).compact()
+
+    async def review(self, target: ReviewTarget) -> None:
+        await self._agent(await self._context()).review(target)
+
+    async def _context(self) -> TurnContext:
+        thread = self._thread
+        active = self._turn
+        parts = self._parts
+        settings = active.settings
+        config = self._config or await parts.loader.load(settings.cwd, settings.config)
+        self._meter = parts.costs.meter(thread, active, config)
+        approvals = Approvals(
+            thread, active, approved=self._resources.approved, telemetry=self._telemetry
+        )
+        turn = Turn(
+            thread, active, approvals=approvals, meter=self._meter, telemetry=self._telemetry
+        )
+        return TurnContext(
+            turn=turn,
+            thread=thread,
+            active=active,
+            config=config,
+            home=parts.home,
+            environ=parts.environ,
+            launcher=parts.launcher,
+            scheduler=parts.scheduler,
+            terminals=self._resources.terminals,
+            hook_session=self._resources.hooks,
+            hooks=self._resources.hooks.for_turn(active.id, settings, config),
+            approvals=approvals,
+            telemetry=self._telemetry,
+        )
+
+    def _agent(self, context: TurnContext) -> Agent:
+        parts = self._parts
+        parts.models.learn(context.config, context.turn.settings.model_provider)
+        return Agent(
+            context,
+            providers=parts.providers,
+            skills=parts.skills,
+            tool_sources=[self._mcp_tools, parts.host.tools.offered],
+        )
+
+    async def _mcp_tools(self, context: TurnContext) -> list[Tool]:
+        servers = self._resources.mcp_servers
+        if not (servers and context.active.profile.has_outside_tools):
+            return []
+        from turngate.mcp.tools import offered_tools  # a thread without servers never loads it
+
+        return await offered_tools(servers, context)
+
+    def _ending(self) -> None:
+        if self._meter:
+            self._meter.turn_ending()
+        self._telemetry.turn_ending()

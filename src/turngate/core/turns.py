@@ -1,0 +1,181 @@
+"""Starts, steers and stops turns, for a client or for any part of the server.
+
+Each call holds the thread's queue until its input is on disk. The turn then runs outside the queue.
+"""
+
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from turngate.config.resolved import Config
+from turngate.core.reconfiguring import Reconfigurer
+from turngate.core.threads import Threads
+from turngate.core.turn_runner import TurnParts, TurnRunner
+from turngate.protocol import turns as wire
+from turngate.protocol.errors import RpcError
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.checkout import read_git_info
+from turngate.threads.input import Input, read_input
+from turngate.threads.profile import COMPACTION, PROMPT, REVIEW, SHELL, Profile
+from turngate.threads.settings import Settings, apply_overrides
+from turngate.threads.thread import Thread
+from turngate.tools.user_shell import run_user_command
+from turngate.turns.lifecycle import new_turn, record_start
+from turngate.turns.telemetry import TurnOrigin
+
+_SERVER = TurnOrigin()
+
+
+class Turns:
+    """The one route to a thread's turns. Await `ended` on a turn that it gives for the outcome."""
+
+    def __init__(self, threads: Threads, reconfigurer: Reconfigurer, parts: TurnParts) -> None:
+        self._threads = threads
+        self._reconfigurer = reconfigurer
+        self._parts = parts
+
+    async def start(self, params: wire.TurnStartParams, origin: TurnOrigin = _SERVER) -> ActiveTurn:
+        """Start a turn with this input and these settings, or add the input to a running one."""
+        async with self._threads.for_work(params.thread_id) as thread:
+            settings, config = await apply_overrides(thread.settings, params, self._parts.loader)
+            given = await read_input(params, settings.cwd)
+            if turn := await _running_turn(thread):
+                _check_joinable(turn, settings, params)
+            async with self._reconfigurer.switching(thread, settings, config) as fields:
+                if turn := await _running_turn(thread):  # it may have ended meanwhile
+                    await _steer(thread, turn, given, fields)
+                    return turn
+                tier = params.service_tier_for_turn or settings.service_tier
+                for_turn = replace(settings, service_tier=tier)
+                turn = new_turn(thread, PROMPT, for_turn, output_schema=params.output_schema)
+                self._note_checkout(thread, settings, config)
+                await record_start(thread, turn, given, **fields)
+            runner = self._runner(thread, turn, origin, config)
+            runner.launch(runner.answer)
+        return turn
+
+    async def steer(self, params: wire.TurnSteerParams) -> ActiveTurn:
+        async with self._threads.for_work(params.thread_id) as thread:
+            given = await read_input(params, thread.settings.cwd)
+            turn = await _running_turn(thread)
+            if turn is None:
+                raise RpcError("no active turn to steer", "noActiveTurn")
+            if turn.id != params.expected_turn_id:
+                problem = (
+                    f"expected active turn id `{params.expected_turn_id}` but found `{turn.id}`"
+                )
+                raise RpcError(problem, "wrongTurn", activeTurnId=turn.id)
+            _check_steerable(turn)
+            await _steer(thread, turn, given, {})
+        return turn
+
+    def interrupt(self, thread_id: str, turn_id: str = "") -> None:
+        """Stop this turn, or with no id whichever one runs. It does not wait for the end."""
+        turn = self._threads.get(thread_id).turn
+        if turn and turn_id not in (turn.id, ""):
+            problem = f"expected active turn id {turn_id} but found {turn.id}"
+            raise RpcError(problem, "wrongTurn", activeTurnId=turn.id)
+        if turn:
+            turn.interrupt()
+        elif turn_id:
+            raise RpcError("no active turn to interrupt", "noActiveTurn")
+
+    async def compact(self, thread_id: str, origin: TurnOrigin = _SERVER) -> ActiveTurn:
+        """Start a compaction, in place of any running turn."""
+        async with self._threads.for_work(thread_id) as thread:
+            runner = await self._begin(thread, COMPACTION, origin)
+            return runner.launch(runner.compact)
+
+    async def review(
+        self, params: wire.ReviewStartParams, origin: TurnOrigin = _SERVER
+    ) -> ActiveTurn:
+        """Start a review, in place of any running turn."""
+        async with self._threads.for_work(params.thread_id) as thread:
+            runner = await self._begin(thread, REVIEW, origin)
+            return runner.launch(partial(runner.review, params.target))
+
+    async def run_user_command(
+        self, params: wire.ShellCommandParams, origin: TurnOrigin = _SERVER
+    ) -> None:
+        """Run a command of the user's beside the running turn, or else as a turn of its own."""
+        async with self._threads.for_work(params.thread_id) as thread:
+            run = partial(
+                run_user_command,
+                params,
+                thread,
+                terminals=self._threads.resources[thread.id].terminals,
+                loader=self._parts.loader,
+                launcher=self._parts.launcher,
+                environ=self._parts.environ,
+            )
+            if turn := await _running_turn(thread):
+                thread.tasks.spawn("user command", run(turn.id, beside=True))
+                return
+            runner = await self._begin(thread, SHELL, origin)
+
+            async def run_and_answer() -> None:
+                await run(runner.turn_id, beside=False)
+                await runner.answer()  # the user may have said something meanwhile
+
+            runner.launch(run_and_answer)
+
+    async def _begin(self, thread: Thread, profile: Profile, origin: TurnOrigin) -> TurnRunner:
+        """Record a turn that has no input, and give its runner."""
+        await thread.stop_turn()
+        turn = new_turn(thread, profile, thread.settings)
+        await record_start(thread, turn)
+        return self._runner(thread, turn, origin, None)
+
+    def _runner(
+        self, thread: Thread, turn: ActiveTurn, origin: TurnOrigin, config: Config | None
+    ) -> TurnRunner:
+        resources = self._threads.resources[thread.id]
+        return TurnRunner(
+            thread, turn, resources=resources, parts=self._parts, origin=origin, config=config
+        )
+
+    def _note_checkout(self, thread: Thread, settings: Settings, config: Config) -> None:
+        """At a thread's first prompt, find out in the background which commit it begins on."""
+
+        async def note() -> None:
+            found = await read_git_info(settings.cwd, self._parts.launcher, self._parts.environ)
+            if found and not thread.record.git_info:
+                thread.update(git_info=found)
+
+        root = config.project_root
+        if not thread.record.preview and root and (root / ".git").exists():
+            thread.tasks.spawn("git checkout", note())
+
+
+async def _running_turn(thread: Thread) -> ActiveTurn | None:
+    """The turn that can still take input. One that is already ending is waited for."""
+    if thread.turn and not thread.turn.is_running:
+        await thread.turn.ended()
+    return thread.turn
+
+
+async def _steer(thread: Thread, turn: ActiveTurn, given: Input, fields: dict[str, Any]) -> None:
+    async with turn.inbox.receiving(given) as records:
+        await thread.commit(*records, **fields)
+
+
+def _check_steerable(turn: ActiveTurn) -> None:
+    if not turn.profile.steerable:
+        info = {"activeTurnNotSteerable": {"turnKind": turn.profile.name}}
+        message = f"cannot steer a {turn.profile.name} turn"
+        # The official UI reads the data as a turn error, and then queues the input itself.
+        raise RpcError(message, "turnNotSteerable", codexErrorInfo=info, message=message)
+
+
+def _check_joinable(turn: ActiveTurn, settings: Settings, params: wire.TurnStartParams) -> None:
+    """Refuse input that asks for other bounds than those of the turn that it would join."""
+    if params.output_schema not in (None, turn.output_schema):
+        raise RpcError("the running turn has another `outputSchema`", "turnNotSteerable")
+    _check_steerable(turn)
+    if settings.bounds != turn.settings.bounds:
+        raise RpcError(
+            "the running turn has another folder, mode, sandbox or approval policy;"
+            " interrupt it, or wait for its end",
+            "turnNotSteerable",
+        )

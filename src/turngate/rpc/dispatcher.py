@@ -1,0 +1,119 @@
+"""Requests are queued straight from the read loop, so arrival order is queue order."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from turngate.protocol.errors import METHOD_NOT_FOUND, RpcError, invalid_params, overloaded
+from turngate.protocol.handshake import InitializeParams, InitializeResult
+from turngate.rpc.connection import Connection, Role
+from turngate.rpc.envelope import Envelope, RequestId, error_frame, result_frame
+from turngate.rpc.registry import Method, Registry
+from turngate.rpc.request import Request, as_rpc_error
+from turngate.runtime import Scheduler, Supervisor
+from turngate.timing import TRACE_BYTES, Timing, Timings
+
+Greet = Callable[[Connection, InitializeParams], tuple[InitializeResult, Role]]
+"""Gives the reply to `initialize` and the connection's role, or raises to refuse the client."""
+Route = Callable[[Request[Any], Envelope], Callable[[], Awaitable[object]]]
+"""Gives the work that answers a request. Usually that is the request's own `perform`."""
+
+
+class Dispatcher:
+    """Checks each request and puts it in its queue. It knows no method but `initialize`."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        *,
+        scheduler: Scheduler,
+        timings: Timings,
+        reserve_tasks: Supervisor,
+        services: object,
+        greet: Greet,
+        route: Route,
+    ) -> None:
+        self._registry = registry
+        self._scheduler = scheduler
+        self._timings = timings
+        self._reserve_tasks = reserve_tasks
+        self._services = services
+        self._greet = greet
+        self._route = route
+
+    def dispatch(self, connection: Connection, message: Envelope, size: int) -> None:
+        """Queue a request of this many bytes, or refuse it. This neither raises nor waits."""
+        request_id, name = message.id, message.method
+        assert isinstance(request_id, int | str)
+        assert name is not None
+        journal = self._scheduler.journal
+        try:
+            if connection.gate.closed and not self._passes_closed_gate(connection, name):
+                if connection.role.refusal:
+                    raise connection.role.refusal()
+                journal.never_queued(name, connection.label, "dropped")
+            elif name == "initialize":
+                self._initialize(connection, request_id, message.params)
+            else:
+                method = self._admitted(connection, name, size)
+                request = Request(
+                    request_id,
+                    method,
+                    method.parse(message.params, connection.experimental_api),
+                    connection=connection,
+                    services=self._services,
+                    scheduler=self._scheduler,
+                    size=size,
+                    timing=self._timing(connection, message) if self._timings.wanted else None,
+                )
+                request.submit(self._route(request, message), self._reserve_tasks)
+        except Exception as error:
+            failure = as_rpc_error(error, name)
+            journal.never_queued(name, connection.label, "refused", reason=failure.reason)
+            connection.outbox.send(error_frame(request_id, failure))
+
+    def _passes_closed_gate(self, connection: Connection, name: str) -> bool:
+        if connection.closed:
+            return False
+        method = self._registry.find(name)
+        return name == "initialize" or bool(method and method.reserve)
+
+    def _initialize(self, connection: Connection, request_id: RequestId, raw: msgspec.Raw) -> None:
+        if connection.client:
+            raise RpcError("Already initialized", "alreadyInitialized")
+        try:
+            params = msgspec.json.decode(raw or b"{}", type=InitializeParams)
+        except msgspec.DecodeError as error:
+            raise invalid_params(error) from None
+        result, role = self._greet(connection, params)
+        connection.initialize(params, role)
+        connection.outbox.send(result_frame(request_id, result))
+
+    def _admitted(self, connection: Connection, name: str, size: int) -> Method:
+        """The method of this name, if the connection has room for one more request of it."""
+        if connection.client is None:
+            raise RpcError("Not initialized", "notInitialized")
+        method = self._registry.find(name)
+        if method is None:
+            raise RpcError(f"Method not found: {name}", "methodNotFound", METHOD_NOT_FOUND)
+        if method.reserve:
+            if connection.reserved_requests >= method.reserve.places:
+                raise overloaded(method.reserve.name)
+        elif connection.pending_requests >= connection.limits.pending_requests:
+            raise overloaded("pendingRequests")
+        elif connection.pending_bytes + size > connection.limits.pending_bytes:
+            raise overloaded("pendingBytes")
+        return method
+
+    def _timing(self, connection: Connection, message: Envelope) -> Timing:
+        assert connection.client
+        return Timing(
+            method=str(message.method),
+            request_id=str(message.id)[:128],
+            connection_id=connection.id,
+            transport=connection.transport,
+            client=connection.client,
+            trace=bytes(message.trace) if len(message.trace) <= TRACE_BYTES else b"",
+            on_end=self._timings.add,
+        )

@@ -1,0 +1,158 @@
+"""One request, from its place in the queue to its only reply."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError, reply_too_large
+from turngate.protocol.wire import Params
+from turngate.rpc.connection import Connection
+from turngate.rpc.envelope import RequestId, error_frame, result_frame
+from turngate.rpc.registry import Method
+from turngate.runtime import DeadlockError, Job, Scheduler, Supervisor
+from turngate.runtime.job import Outcome
+from turngate.timing import Timing
+
+S = TypeVar("S")
+log = logging.getLogger(__name__)
+
+
+class Request(Generic[S]):
+    """What a built-in handler gets: the client's connection, and the server's parts."""
+
+    __slots__ = (
+        *("connection", "method", "params", "services", "timing"),
+        *("_after", "_answered", "_id", "_job", "_scheduler", "_size", "_work"),
+    )
+
+    def __init__(
+        self,
+        request_id: RequestId,
+        method: Method,
+        params: Params,
+        *,
+        connection: Connection,
+        services: S,
+        scheduler: Scheduler,
+        size: int = 0,
+        timing: Timing | None = None,
+    ) -> None:
+        self.method = method
+        self.params = params
+        self.connection = connection
+        self.services = services
+        self.timing = timing
+        self._id = request_id
+        self._scheduler = scheduler
+        self._size = size
+        self._after: tuple[Callable[[], object], ...] = ()
+        self._answered = False
+        self._job: Job | None = None
+        self._work: Callable[[], Awaitable[object]] | None = None
+
+    def after_reply(self, action: Callable[[], object]) -> None:
+        """Act right behind a successful handler's reply, with nothing in between."""
+        self._after += (action,)
+
+    def detach(self) -> None:
+        """Free this request's place in its queue and its gate, and reply later.
+
+        What remains of the handler belongs to the connection, and is cancelled when that ends.
+        """
+        assert self._job
+        assert self._job.task
+        if self._job.holding:
+            self._scheduler.release(self._job)
+            self.connection.own(self._job.task)
+            if detached := self.connection.role.detached:
+                self.connection.notify(detached(self._id))
+
+    def perform(self) -> Awaitable[object]:
+        return self.method.handler(self, self.params)
+
+    def reply(self, result: object) -> None:
+        frame = result_frame(self._id, result)
+        if len(frame) > self.connection.limits.reply_bytes:
+            self._fail(reply_too_large(self.connection.limits.reply_bytes))
+        else:
+            self._reply(frame)
+
+    def follow_up(self) -> None:
+        """Run the actions of `after_reply`, in order."""
+        for action in self._after:
+            action()
+
+    def submit(self, work: Callable[[], Awaitable[object]], reserve_tasks: Supervisor) -> None:
+        """Queue the work that gives the result. With a reserved place, `reserve_tasks` owns it."""
+        connection = self.connection
+        scope = self.method.scope_of(self.params)
+        if scope and scope.per_connection:
+            scope = scope._replace(key=(*scope.key, connection.id))
+        reserved = self.method.reserve is not None
+        self._work = work
+        self._job = Job(
+            self.method.name,
+            scope,
+            self._run,
+            owner=reserve_tasks if reserved else connection.tasks,
+            gate=None if reserved else connection.gate,
+            on_end=self._ended,
+            origin="" if reserved else connection.label,
+        )
+        self._scheduler.submit(self._job)
+        connection.reserved_requests += reserved
+        connection.pending_requests += 1
+        connection.pending_bytes += self._size
+
+    async def _run(self) -> None:
+        assert self._work
+        if self.timing:
+            self.timing.started_ns = time.time_ns()
+        try:
+            result = await self._work()
+            if not self._answered:
+                self.reply(result)
+        except Exception as error:
+            self._fail(as_rpc_error(error, self.method.name))
+        else:
+            self.follow_up()
+
+    def _reply(self, frame: bytes, outcome: Outcome = "answered") -> None:
+        assert self._job
+        self._answered = True
+        self._job.outcome = "unheard" if self.connection.closed else outcome
+        self.connection.outbox.send(frame)
+
+    def _fail(self, error: RpcError) -> None:
+        assert self._job
+        if self.timing:
+            self.timing.failure = error.reason
+        self._job.reason = error.reason
+        self._reply(error_frame(self._id, error), "failed")
+
+    def _ended(self) -> None:
+        assert self._job
+        connection = self.connection
+        if self._job.task and not self._answered:
+            self._fail(RpcError(f"{self.method.name} was cancelled", "cancelled", INTERNAL_ERROR))
+        elif not self._answered and connection.role.refusal:
+            connection.outbox.send(error_frame(self._id, connection.role.refusal()))
+        if self.timing:
+            self.timing.end()
+        # These refer back here. Without such a cycle, no run of the garbage collector is due.
+        self._job = None
+        self._work = None
+        self._after = ()
+        connection.reserved_requests -= self.method.reserve is not None
+        connection.pending_requests -= 1
+        connection.pending_bytes -= self._size
+
+
+def as_rpc_error(error: Exception, method: str) -> RpcError:
+    if isinstance(error, RpcError):
+        return error
+    if isinstance(error, DeadlockError):
+        return RpcError(str(error), "deadlock", INTERNAL_ERROR)
+    log.error("%s failed", method, exc_info=error)
+    return RpcError(f"{method} failed: {error}", "internalError", INTERNAL_ERROR)

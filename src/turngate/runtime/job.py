@@ -1,0 +1,73 @@
+"""A piece of work for the scheduler, and the scope that says which queue it waits in."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from contextvars import ContextVar
+from time import monotonic
+from typing import Literal, NamedTuple
+
+from turngate.runtime.gate import Gate
+from turngate.runtime.supervisor import Supervisor
+
+Key = tuple[Hashable, ...]
+Outcome = Literal["answered", "failed", "refused", "dropped", "unheard", "ended"]
+"""`unheard`: it ran, but its client had left. `ended`: nobody gave the job another outcome."""
+
+
+class Scope(NamedTuple):
+    """Which queue a job waits in, and whether it may run beside others there."""
+
+    key: Key
+    shared: bool
+    per_connection: bool = False
+
+
+def exclusive(*key: Hashable, per_connection: bool = False) -> Scope:
+    """Run alone on this key, in order of arrival. Per connection, each has a key of its own."""
+    return Scope(key, False, per_connection)
+
+
+def shared(*key: Hashable) -> Scope:
+    """Run beside other shared jobs on this key, but never ahead of a waiting exclusive one."""
+    return Scope(key, True)
+
+
+class Job:
+    """Work that waits for its turn. It is a callable, since a dropped coroutine would warn."""
+
+    __slots__ = (
+        *("gate", "holding", "name", "on_end", "owner", "scope", "task", "waiter", "work"),
+        *("outcome", "origin", "queued_at", "reason", "released_at", "started_at"),
+    )
+
+    def __init__(
+        self,
+        name: str,
+        scope: Scope | None,
+        work: Callable[[], Awaitable[object]],
+        owner: Supervisor,
+        gate: Gate | None,
+        on_end: Callable[[], object],
+        *,
+        origin: str = "server",
+    ) -> None:
+        self.name = name
+        self.scope = scope
+        self.work = work
+        self.owner = owner
+        self.gate = gate
+        self.on_end = on_end
+        """Called exactly once, whether the job was dropped, cancelled or ran to its end."""
+        self.origin = origin
+        """Who asked for it, as the journal shows. With an empty one it stays out of the journal."""
+        self.task: asyncio.Task[None] | None = None
+        self.holding = False
+        self.waiter = running_job.get(None)
+        self.outcome: Outcome = "ended"
+        self.reason: str | None = None
+        """Why it failed. Whoever submits the job sets this and `outcome`, for the journal."""
+        self.queued_at = self.started_at = monotonic()
+        self.released_at = 0.0
+
+
+running_job: ContextVar[Job] = ContextVar("running_job")

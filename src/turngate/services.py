@@ -1,0 +1,390 @@
+"""The parts of one server. Each is imported and made on first use, to keep start-up short."""
+
+import asyncio
+import importlib.util
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from turngate.config.home import Home
+from turngate.host import HostOptions
+from turngate.limits import Limits
+from turngate.protocol.open_request import RequestIds
+from turngate.rpc.dispatcher import Dispatcher, Greet
+from turngate.rpc.envelope import Envelope
+from turngate.rpc.hub import Hub
+from turngate.rpc.registry import Registry
+from turngate.rpc.request import Request
+from turngate.runtime import Scheduler, Supervisor
+from turngate.runtime.lazy import Lazy
+from turngate.runtime.phase import ServerPhase
+from turngate.timing import Timings
+
+if TYPE_CHECKING:
+    from turngate.auth.credentials import Account, Credentials
+    from turngate.cluster.router import Router
+    from turngate.config.loader import ConfigLoader
+    from turngate.core.opening import ThreadOpener
+    from turngate.core.reconfiguring import Reconfigurer
+    from turngate.core.resources import ThreadResources
+    from turngate.core.threads import Threads
+    from turngate.core.turns import Turns
+    from turngate.costs.costs import Costs
+    from turngate.exec.launcher import Launcher
+    from turngate.files.watcher import Watcher
+    from turngate.importer.codex.index import CodexThreads
+    from turngate.mcp.servers import McpServers
+    from turngate.providers.models import ModelCatalog
+    from turngate.providers.pool import Providers
+    from turngate.skills.catalog import Skills
+    from turngate.store.node import Node
+    from turngate.store.store import Store
+    from turngate.telemetry.telemetry import Telemetry
+    from turngate.threads.thread import Thread
+
+
+class Services:
+    """Makes each part with the others that it needs. Only handlers see the whole of this.
+
+    `Services.mcp.if_made(services)` gives a part only if something has used it.
+    """
+
+    def __init__(
+        self,
+        *,
+        home: Home,
+        host: HostOptions,
+        overrides: Mapping[str, Any],
+        environ: Mapping[str, str],
+        private_paths: Sequence[Path],
+        limits: Limits,
+        registry: Registry,
+        greet: Greet,
+    ) -> None:
+        self.home = home
+        self.host = host
+        self.environ = environ
+        self.limits = limits
+        self.registry = registry
+        self.phase = ServerPhase()
+        self.scheduler = Scheduler()
+        self.request_ids = RequestIds()
+        self.timings = Timings()
+        self.tasks = Supervisor("server")
+        self.workers = self.tasks.child("workers")
+        """Endless work, which shutdown cancels."""
+        self.background = self.tasks.child("background")
+        """Finite work, which shutdown waits for."""
+        self.status_tasks = self.tasks.child("status")
+        dispatcher = Dispatcher(
+            registry,
+            scheduler=self.scheduler,
+            timings=self.timings,
+            reserve_tasks=self.status_tasks,
+            services=self,
+            greet=greet,
+            route=self._route,
+        )
+        self.hub = Hub(
+            limits=limits,
+            phase=self.phase,
+            tasks=self.tasks.child("connections"),
+            journal=self.scheduler.journal,
+            dispatch=dispatcher.dispatch,
+        )
+        self.closers: dict[str, Callable[[], Awaitable[None] | None]] = {}
+        """How to close each part that was made. They run side by side, after the threads end."""
+        self.node: Node | None = None
+        self.router: Router | None = None
+        """Like `node`, it is there from the start if the store is PostgreSQL."""
+        self._overrides = overrides
+        self._private_paths = private_paths
+
+    @Lazy
+    def config(self) -> "ConfigLoader":
+        from turngate.config.loader import ConfigLoader
+
+        loader = ConfigLoader(self.home, self._overrides, self.environ)
+        self.closers["configuration"] = loader.close
+        return loader
+
+    @Lazy
+    def credentials(self) -> "Credentials":
+        from turngate.auth.credentials import Credentials
+
+        return Credentials(self.home, self.environ, announce=self._announce_account)
+
+    @Lazy
+    def providers(self) -> "Providers":
+        from turngate.providers.pool import Providers
+
+        providers = Providers(
+            self.credentials, self.launcher, self.environ, host_provider=self.host.provider
+        )
+        self.closers["providers"] = providers.close
+        return providers
+
+    @Lazy
+    def launcher(self) -> "Launcher":
+        from turngate.exec.launcher import Launcher
+
+        launcher = Launcher(
+            self.tasks.child("processes"),
+            self.environ,
+            hidden=[
+                *self.home.private_paths,
+                *self._private_paths,
+                *(self.host.database.private_paths() if self.host.database else ()),
+                self.store_folder or self.home.state,
+            ],
+            read_only=[self.home.root],
+        )
+        self.closers["processes"] = launcher.close
+        return launcher
+
+    @Lazy
+    def watcher(self) -> "Watcher":
+        from turngate.files.watcher import Watcher
+
+        watcher = Watcher(self.tasks.child("watcher"))
+        self.closers["watcher"] = watcher.close
+        return watcher
+
+    @Lazy
+    def file_pool(self) -> ThreadPoolExecutor:
+        """The threads for clients' file work, so that a flood of it cannot stall a turn."""
+        pool = ThreadPoolExecutor(8, "turngate-files")
+        self.closers["file pool"] = partial(pool.shutdown, wait=False, cancel_futures=True)
+        return pool
+
+    @Lazy
+    def skills(self) -> "Skills":
+        from turngate.skills.catalog import Skills
+
+        tasks = self.tasks.child("skills")
+        skills = Skills(
+            tasks,
+            self.home,
+            watcher_factory=lambda: self.watcher,
+            notify=self.hub.notify_local_clients,
+        )
+        self.closers["skills"] = skills.close
+        return skills
+
+    @Lazy
+    def threads(self) -> "Threads":
+        from turngate.core.threads import Threads
+
+        store = self.store  # first, since it makes the node
+        threads = Threads(
+            store,
+            node=self.node,
+            tasks=self.tasks.child("threads"),
+            scheduler=self.scheduler,
+            phase=self.phase,
+            reply_bytes=self.limits.reply_bytes,
+            request_ids=self.request_ids,
+            notify_all=self.hub.notify_all,
+            fetch=self._fetch_thread,
+            new_resources=self._new_resources,
+        )
+        self.closers["threads"] = threads.close
+        return threads
+
+    @Lazy
+    def reconfigurer(self) -> "Reconfigurer":
+        from turngate.core.reconfiguring import Reconfigurer
+
+        return Reconfigurer(
+            self.threads, self.config, credentials=self.credentials, workers=self.workers
+        )
+
+    @Lazy
+    def opener(self) -> "ThreadOpener":
+        from turngate.core.opening import ThreadOpener
+
+        return ThreadOpener(
+            self.threads,
+            reconfigurer=self.reconfigurer,
+            loader=self.config,
+            providers=self.providers,
+        )
+
+    @Lazy
+    def turns(self) -> "Turns":
+        from turngate.core.turn_runner import TurnParts
+        from turngate.core.turns import Turns
+
+        parts = TurnParts(
+            home=self.home,
+            environ=self.environ,
+            host=self.host,
+            loader=self.config,
+            launcher=self.launcher,
+            scheduler=self.scheduler,
+            providers=self.providers,
+            models=self.models,
+            skills=self.skills,
+            costs=self.costs,
+            telemetry=self.telemetry,
+        )
+        return Turns(self.threads, self.reconfigurer, parts)
+
+    @property
+    def store_folder(self) -> Path | None:
+        if self.host.store == ":memory:" or self.host.database:
+            return None
+        return Path(self.host.store).expanduser().absolute() if self.host.store else self.home.state
+
+    @Lazy
+    def store(self) -> "Store":
+        from turngate.store.sqlite import Sqlite
+        from turngate.store.store import Store
+
+        if self.host.database:
+            from turngate.store.postgres import Postgres
+
+            postgres = Postgres(
+                self.host.database,
+                self.tasks.child("store"),
+                self.limits.lease_seconds,
+                on_lost=self._lease_lost,
+            )
+            store = Store(postgres)
+            self.node = postgres.node
+        else:
+            store = Store(Sqlite(self.store_folder))
+        self.closers["store"] = store.close
+        return store
+
+    @Lazy
+    def mcp(self) -> "McpServers":
+        from turngate.mcp.servers import McpServers
+
+        tasks = self.tasks.child("mcp")
+        servers = McpServers(
+            home=self.home,
+            environ=self.environ,
+            tasks=tasks,
+            launcher=self.launcher,
+            credentials=self.credentials,
+        )
+        self.closers["MCP servers"] = servers.close
+        return servers
+
+    @Lazy
+    def models(self) -> "ModelCatalog":
+        from turngate.providers.models import ModelCatalog
+
+        return ModelCatalog(
+            self.home,
+            self.workers,
+            config=self.config,
+            providers=self.providers,
+            credentials=self.credentials,
+            telemetry=self.telemetry,
+        )
+
+    @Lazy
+    def telemetry(self) -> "Telemetry":
+        from turngate.telemetry.telemetry import Telemetry
+
+        return Telemetry(
+            self.tasks.child("telemetry"),
+            loader=self.config,
+            credentials=self.credentials,
+            environ=self.environ,
+            folder=self.home.root,
+            timings=self.timings,
+            client_name=self.hub.oldest_client_name,
+        )
+
+    @Lazy
+    def costs(self) -> "Costs":
+        from turngate.costs.costs import Costs
+
+        return Costs(
+            self.store,
+            workers=self.workers,
+            background=self.background,
+            loader=self.config,
+            providers=self.providers,
+            credentials=self.credentials,
+            telemetry=self.telemetry,
+        )
+
+    @Lazy
+    def codex_threads(self) -> "CodexThreads":
+        from turngate.importer.codex.index import CodexThreads
+
+        return CodexThreads(
+            self.home.root, self.threads, self.config, self.providers, self.file_pool, self.workers
+        )
+
+    @property
+    def has_codex_threads(self) -> bool:
+        folders = (self.home.root / name for name in ("sessions", "archived_sessions"))
+        return bool(Services.codex_threads.if_made(self)) or (
+            not self.host.store and any(map(Path.is_dir, folders))
+        )
+
+    async def join_nodes(self) -> None:
+        """Become a node, or fail if the database is away. Later outages are waited out."""
+        from turngate.store.records import StoreError
+
+        if not importlib.util.find_spec("asyncpg"):
+            raise StoreError("PostgreSQL needs an extra: pip install '.[postgres]' in a clone")
+        for module in ("turngate.store.postgres", "turngate.cluster.router"):
+            await asyncio.to_thread(importlib.import_module, module)
+        from turngate.cluster.router import Router
+
+        threads = self.threads
+        assert self.node
+        self.router = Router(
+            self.node,
+            threads,
+            registry=self.registry,
+            services=self,
+            scheduler=self.scheduler,
+            phase=self.phase,
+            request_ids=self.request_ids,
+            tasks=self.workers.child("relay"),
+        )
+        self.closers["relay"] = self.router.dialer.close
+        await self.router.start()
+
+    def start_workers(self) -> None:
+        self.models.start()
+        self.costs.start()
+
+    def loaded_threads(self) -> "list[Thread]":
+        threads = Services.threads.if_made(self)
+        return list(threads.loaded.values()) if threads else []
+
+    def _route(self, request: Request[Any], message: Envelope) -> Callable[[], Awaitable[object]]:
+        return partial(self.router.route, request, message) if self.router else request.perform
+
+    def _lease_lost(self, thread_id: str) -> None:
+        if self.router:
+            self.router.handover.lose(thread_id)
+
+    def _announce_account(self, account: "Account | None") -> None:
+        from turngate.auth.account import account_updated
+
+        if self.registry.is_loaded("account/read"):  # no client has cared until one asks
+            self.hub.notify_local_clients(account_updated(account))
+
+    async def _fetch_thread(self, thread_id: str, history: bool) -> None:
+        if self.has_codex_threads:
+            await self.codex_threads.fetch(thread_id, history)
+
+    def _new_resources(self, thread: "Thread") -> "ThreadResources":
+        from turngate.core.resources import ThreadResources
+        from turngate.hooks.session import HookSession
+
+        hooks = HookSession(
+            thread, home=self.home, environ=self.environ, loader=self.config, launcher=self.launcher
+        )
+        return ThreadResources(thread, hooks=hooks, mcp=self.mcp, skills=self.skills)

@@ -1,0 +1,100 @@
+"""The state of the turn that a thread is running. Only its own methods change that state."""
+
+import asyncio
+import enum
+
+from msgspec.structs import replace
+
+from turngate.protocol.items import AgentMessage
+from turngate.protocol.turns import TurnError, TurnStatus
+from turngate.protocol.wire import Json, now_ms
+from turngate.runtime import Supervisor
+from turngate.store.records import TurnRecord
+from turngate.threads.inbox import Inbox
+from turngate.threads.open_item import OpenItem
+from turngate.threads.profile import Profile
+from turngate.threads.settings import Settings
+
+
+class TurnState(enum.Enum):
+    """A turn runs, then has one of three outcomes while its work stops, and then has ended."""
+
+    RUNNING = enum.auto()
+    COMPLETED = enum.auto()
+    INTERRUPTED = enum.auto()
+    FAILED = enum.auto()
+    ENDED = enum.auto()
+
+
+_STATUS: dict[TurnState, TurnStatus] = {
+    TurnState.COMPLETED: "completed",
+    TurnState.INTERRUPTED: "interrupted",
+    TurnState.FAILED: "failed",
+}
+
+
+class ActiveTurn:
+    """A turn from its recorded start to its announced end. The first outcome decided counts."""
+
+    def __init__(
+        self,
+        record: TurnRecord,
+        *,
+        profile: Profile,
+        settings: Settings,
+        output_schema: Json | None,
+        inbox: Inbox,
+        tasks: Supervisor,
+    ) -> None:
+        self.id = record.id
+        self.record = record
+        self.profile = profile
+        self.settings = settings
+        """As they were at the start. A change applies to the next turn."""
+        self.output_schema = output_schema
+        self.inbox = inbox
+        self.tasks = tasks
+        """Tasks that end with the turn."""
+        self.last_message: OpenItem[AgentMessage] | None = None
+        self.state = TurnState.RUNNING
+        self._error: TurnError | None = None
+        self._decided = asyncio.Event()
+        self._ended = asyncio.Event()
+
+    @property
+    def is_running(self) -> bool:
+        return self.state is TurnState.RUNNING
+
+    def finish(self, error: TurnError | None = None) -> None:
+        """Note that the work has returned, or has failed with this error."""
+        if self.is_running:
+            self._decide(TurnState.FAILED if error else TurnState.COMPLETED, error)
+
+    def interrupt(self) -> None:
+        if self.is_running:
+            self._decide(TurnState.INTERRUPTED, None)
+            self.tasks.cancel()
+
+    def overrule(self, error: TurnError | None) -> None:
+        """Replace an outcome that could not be saved: with this error, or else as interrupted."""
+        self._decide(TurnState.FAILED if error else TurnState.INTERRUPTED, error)
+
+    def record_outcome(self) -> TurnRecord:
+        status = _STATUS[self.state]
+        self.record = replace(self.record, status=status, completed_ms=now_ms(), error=self._error)
+        return self.record
+
+    def mark_ended(self) -> None:
+        self.state = TurnState.ENDED
+        self._ended.set()
+
+    async def decided(self) -> None:
+        await self._decided.wait()
+
+    async def ended(self) -> None:
+        await self._ended.wait()
+
+    def _decide(self, state: TurnState, error: TurnError | None) -> None:
+        self.state = state
+        self._error = error
+        self._decided.set()

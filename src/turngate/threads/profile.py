@@ -1,0 +1,53 @@
+"""The kinds of turn. Code asks a profile what applies, and never which kind it is."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from turngate.config.resolved import Config
+from turngate.protocol.policy import ReadOnly, WorkspaceWrite
+from turngate.threads.settings import Settings
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a kind of turn may do, and what the agent is given for it."""
+
+    name: str
+    """As errors and telemetry show it."""
+    steerable: bool = True
+    read_only: bool = False
+    sees_earlier_turns: bool = True
+    has_outside_tools: bool = True
+    """Whether the model can turn to the user, the client's tools and MCP servers."""
+    runs_stop_hooks: bool = True
+    uses_review_model: bool = False
+    notes_interruption: bool = True
+    """Whether the model is told, in its next turn, that this one was interrupted."""
+
+    def settings(self, of_thread: Settings) -> Settings:
+        """The settings that such a turn runs under."""
+        if not self.read_only:
+            return of_thread
+        policy = of_thread.sandbox_policy
+        if isinstance(policy, WorkspaceWrite):
+            policy = ReadOnly(policy.network_access)
+        return replace(of_thread, mode="default", mode_instructions=None, sandbox_policy=policy)
+
+    def model(self, settings: Settings, config: Config) -> str:
+        review_model = config.settings.review_model if self.uses_review_model else None
+        return review_model or settings.model
+
+
+PROMPT = Profile("prompt")
+SHELL = Profile("shell")
+COMPACTION = Profile("compact", steerable=False, notes_interruption=False)
+REVIEW = Profile(
+    "review",
+    steerable=False,
+    read_only=True,
+    sees_earlier_turns=False,
+    has_outside_tools=False,
+    runs_stop_hooks=False,
+    uses_review_model=True,
+)

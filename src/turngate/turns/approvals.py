@@ -1,0 +1,154 @@
+"""The one place that decides whether to ask about an action, whom, and what their answer means.
+
+Nothing is approved by silence, by an error, or by an answer that makes no sense.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from typing import Literal
+
+from turngate.protocol import questions
+from turngate.protocol.items import Action
+from turngate.protocol.policy import ApprovalPolicy, Granular
+from turngate.protocol.wire import Json, new_id, now_ms
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.thread import Thread
+from turngate.turns.errors import ToolError
+from turngate.turns.telemetry import TurnTelemetry
+
+Switch = Literal["sandbox_approval", "rules", "mcp_elicitations"]
+"""The switch of a granular policy that allows asking about a kind of action."""
+
+
+def may_ask(policy: ApprovalPolicy, switch: Switch) -> bool:
+    if isinstance(policy, Granular):
+        return bool(getattr(policy.granular, switch))
+    return policy != "never"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalSpec:
+    """An action that needs approval, as each of those who may give it gets to see it."""
+
+    request: questions.ApprovalRequest
+    action: Json
+    """As the automatic review describes it."""
+    switch: Switch
+    keys: frozenset[Hashable] = frozenset()
+    """What `acceptForSession` approves from then on."""
+    item: Action | None = None
+    """Is marked as declined if the action is."""
+    ask: Callable[[], Awaitable[questions.ApprovalAnswer | None]] | None = None
+    """Asks the user in place of `request`, if clients know another request for this action."""
+    allow_prefix: Callable[[list[str]], Awaitable[None]] | None = None
+    """Saves the rule, if the user allows a command's first words for good."""
+
+
+Hook = Callable[[], Awaitable[bool]]
+"""Tells whether the user's hooks approve, and raises `ToolError` if one refuses."""
+Reviewer = Callable[[ApprovalSpec], Awaitable[questions.AutoReview]]
+
+
+class _UnansweredError(ToolError):
+    """The action is refused, but nobody has declined it."""
+
+
+class Approvals:
+    """Gets one turn's actions approved.
+
+    The policy may rule out asking. Otherwise the first of these decides: an approval for the
+    session, a hook, and then the automatic reviewer or the user.
+    """
+
+    def __init__(
+        self,
+        thread: Thread,
+        turn: ActiveTurn,
+        *,
+        approved: set[Hashable],
+        telemetry: TurnTelemetry,
+    ) -> None:
+        self._thread = thread
+        self._turn = turn
+        self._approved = approved
+        self._telemetry = telemetry
+
+    async def require(
+        self, spec: ApprovalSpec, *, hook: Hook | None = None, reviewer: Reviewer | None = None
+    ) -> None:
+        """Return if the action may go ahead, and raise `ToolError` if not."""
+        decision = "denied"
+        try:
+            await self._decide(spec, hook, reviewer)
+            decision = "approved"
+        except (ToolError, asyncio.CancelledError) as error:
+            if spec.item and not isinstance(error, _UnansweredError):
+                spec.item.status = "declined"
+            raise
+        finally:
+            self._telemetry.decided(spec.request.item_id, decision)
+
+    async def _decide(
+        self, spec: ApprovalSpec, hook: Hook | None, reviewer: Reviewer | None
+    ) -> None:
+        settings = self._turn.settings
+        if not may_ask(settings.approval_policy, spec.switch):
+            refusal = "Not done: it needs approval, and the approval policy rules out asking."
+            raise ToolError(f"{refusal} {spec.request.reason or ''}")
+        if (spec.keys and spec.keys <= self._approved) or (hook and await hook()):
+            return
+        if settings.approvals_reviewer == "user":
+            await self._ask_user(spec)
+        elif reviewer:
+            await self._review(spec, reviewer)
+        else:
+            raise ToolError("Not done: no automatic reviewer can judge this.")
+
+    async def _ask_user(self, spec: ApprovalSpec) -> None:
+        await self._thread.log.commit()  # the wait may outlast the server
+        if spec.ask:
+            answer = await spec.ask()
+        else:
+            answer = await self._thread.ask(
+                spec.request, questions.ApprovalAnswer, "waitingOnApproval"
+            )
+        match answer and answer.decision:
+            case "accept":
+                pass
+            case "acceptForSession":
+                self._approved |= spec.keys
+            case questions.AmendingDecision(questions.RuleAmendment([_, *_] as prefix)) if (
+                spec.allow_prefix
+            ):
+                await spec.allow_prefix(prefix)
+            case None:
+                raise _UnansweredError("Not done: the request for approval got no valid answer.")
+            case decision:
+                if decision == "cancel":
+                    self._turn.interrupt()
+                raise ToolError("The user declined this.")
+
+    async def _review(self, spec: ApprovalSpec, reviewer: Reviewer) -> None:
+        thread = self._thread
+        subject: Json = {
+            "thread_id": thread.id,
+            "turn_id": self._turn.id,
+            "review_id": new_id(),
+            "target_item_id": spec.request.item_id,
+            "action": spec.action,
+            "started_at_ms": now_ms(),
+        }
+        review = questions.AutoReview("inProgress")
+        thread.notify(questions.AutoReviewStarted(**subject, review=review))
+        review = questions.AutoReview("aborted")
+        try:
+            review = await reviewer(spec)
+        finally:
+            thread.notify(
+                questions.AutoReviewCompleted(**subject, review=review, completed_at_ms=now_ms())
+            )
+        if review.status != "approved":
+            refusal = f"The automatic review did not approve this: {review.rationale}"
+            thread.notify(questions.GuardianWarning(thread.id, refusal))
+            raise ToolError(f"{refusal} Find a safer way, or ask the user.")

@@ -1,0 +1,16 @@
+"""The two failures that a turn expects. Neither is logged as a bug."""
+
+from turngate.protocol.turns import TurnError
+from turngate.protocol.wire import Json
+
+
+class TurnFailedError(Exception):
+    """Fails the turn. Clients get the message, with `info` as its `codexErrorInfo`."""
+
+    def __init__(self, message: str, info: str | Json = "other") -> None:
+        super().__init__(message)
+        self.error = TurnError(message, info)
+
+
+class ToolError(Exception):
+    """Fails one tool call. The model reads the message, and the turn goes on."""

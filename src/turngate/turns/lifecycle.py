@@ -1,0 +1,165 @@
+"""How a turn begins and ends. Whatever its work does, it ends once, with every item closed."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from turngate.protocol.errors import RpcError
+from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPosition
+from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted
+from turngate.protocol.wire import Json, new_id, now_ms
+from turngate.providers.history import Message, Text
+from turngate.store.records import TurnRecord
+from turngate.text import encodable
+from turngate.threads.active_turn import ActiveTurn, TurnState
+from turngate.threads.inbox import Inbox
+from turngate.threads.input import Input
+from turngate.threads.profile import Profile
+from turngate.threads.settings import Settings
+from turngate.threads.thread import STOP_SECONDS, Thread
+from turngate.threads.views import PREVIEW_CHARS, turn_view
+from turngate.turns.errors import TurnFailedError
+
+Work = Callable[[], Awaitable[None]]
+log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 2
+_SAVED_BYTES_A_SECOND = 100_000
+_INTERRUPTED = (
+    "The previous turn was interrupted before it was done. Its commands were stopped, possibly"
+    " half-way, so check their effects before you rely on them."
+)
+
+
+def new_turn(
+    thread: Thread, profile: Profile, settings: Settings, output_schema: Json | None = None
+) -> ActiveTurn:
+    record = TurnRecord(thread.log.next_seq(), new_id(), status="inProgress", started_ms=now_ms())
+    inbox = Inbox(record.id, log=thread.log, history=thread.history, subscribers=thread.subscribers)
+    return ActiveTurn(
+        record,
+        profile=profile,
+        settings=profile.settings(settings),
+        output_schema=output_schema,
+        inbox=inbox,
+        tasks=thread.tasks.child("turn"),
+    )
+
+
+async def record_start(
+    thread: Thread, turn: ActiveTurn, given: Input | None = None, **fields: Any
+) -> None:
+    """Put a new turn on disk with its input and these fields, or raise and change nothing."""
+    await thread.history.load()  # first, or it would hold input that the turn has yet to take
+    now = turn.record.started_ms
+    fields |= {"updated_ms": now, "recency_ms": now, "listed": True}
+    if not given:
+        await thread.commit(turn.record, **fields)
+        return
+    if not thread.record.preview:
+        fields["preview"] = given.text.strip()[:PREVIEW_CHARS]
+    async with turn.inbox.receiving(given) as records:
+        await thread.commit(turn.record, *records, **fields)
+
+
+def launch(thread: Thread, turn: ActiveTurn, work: Work, *, on_ending: Callable[[], None]) -> None:
+    """Run a recorded turn. `on_ending` may append to the log, to be saved with the outcome.
+
+    The first event goes out in the loop's next step. So a handler that returns now has replied.
+    """
+    thread.begin_turn(turn)
+    thread.tasks.spawn(f"end of {turn.id}", _run(thread, turn, work, on_ending))
+
+
+async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable[[], None]) -> None:
+    """See a turn through, in a task apart from its work: nothing there can leave the turn open."""
+    thread.refresh_status()
+    thread.notify(TurnStarted(thread.id, turn_view(turn.record)))
+    if turn.is_running:
+        turn.tasks.spawn(f"{turn.profile.name} {turn.id}", _work(turn, work))
+    await _save_until_decided(thread, turn)
+    await _stop_work(turn)
+    try:
+        _close_items(thread, turn)
+        _record_end(thread, turn)
+        on_ending()
+        await thread.log.commit()
+    except Exception as error:
+        # A thread's next owner records a turn that it finds open as interrupted.
+        turn.overrule(None if thread.log.lost else _turn_error(error))
+        _record_end(thread, turn)
+    finally:
+        _announce_end(thread, turn)
+
+
+async def _work(turn: ActiveTurn, work: Work) -> None:
+    try:
+        await work()
+    except Exception as error:
+        if turn.is_running:
+            turn.finish(_turn_error(error))
+    except BaseException:
+        turn.interrupt()  # a backend may have awaited something that was cancelled
+        raise
+    else:
+        turn.finish()
+
+
+def _turn_error(error: Exception) -> TurnError:
+    if isinstance(error, TurnFailedError):
+        return error.error
+    if not isinstance(error, RpcError):
+        log.error("a turn failed", exc_info=error)
+    return TurnError(encodable(error) or type(error).__name__)
+
+
+async def _save_until_decided(thread: Thread, turn: ActiveTurn) -> None:
+    """Save the open items now and then, so that a crash costs little. Long text, less often."""
+    size = 0
+    while turn.is_running:
+        try:
+            async with asyncio.timeout(SAVE_SECONDS + size / _SAVED_BYTES_A_SECOND):
+                await turn.decided()
+        except TimeoutError:
+            size = sum(item.checkpoint() for item in thread.open_items.values())
+            await thread.save_if_possible()
+
+
+async def _stop_work(turn: ActiveTurn) -> None:
+    if turn.state is not TurnState.INTERRUPTED:  # a second cancel would cut its clean-up short
+        turn.tasks.cancel()
+    if remaining := await turn.tasks.join(STOP_SECONDS):
+        log.warning("tasks ignore the end of their turn: %s", ", ".join(remaining))
+    await turn.inbox.has_input()  # input that is being saved belongs to this turn
+
+
+def _close_items(thread: Thread, turn: ActiveTurn) -> None:
+    for open_request in thread.open_requests:
+        open_request.answer.cancel()
+    for item in list(thread.open_items.values()):
+        if not item.outlives_turn:
+            item.complete()
+    turn.inbox.take()
+    if turn.state is TurnState.INTERRUPTED and turn.profile.notes_interruption:
+        thread.history.add(Message("user", [Text(_INTERRUPTED)], topic="interruption"))
+
+
+def _record_end(thread: Thread, turn: ActiveTurn) -> None:
+    thread.log.append(turn.record_outcome())
+    thread.update(updated_ms=turn.record.completed_ms)
+    if turn.last_message and not thread.ephemeral:
+        first = thread.record.read_state.first_unread or UnreadPosition("turn", turn.id)
+        thread.update(read_state=ReadState(turn.id, first))
+
+
+def _announce_end(thread: Thread, turn: ActiveTurn) -> None:
+    if error := turn.record.error:
+        thread.notify(TurnFailure(thread.id, turn.id, error, will_retry=False))
+    if thread.record.read_state.revision == turn.id:
+        thread.notify_all(ReadStateChanged(thread.id, thread.record.read_state))
+    thread.end_turn(failed=bool(error))
+    summary = [turn.last_message.record] if turn.last_message else []
+    view = turn_view(turn.record, summary, "summary" if summary else "notLoaded")
+    thread.notify(TurnCompleted(thread.id, view))
+    turn.mark_ended()

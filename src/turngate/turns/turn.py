@@ -1,0 +1,147 @@
+"""A running turn, as a backend sees it. The built-in agent is a backend too."""
+
+from collections.abc import AsyncIterable
+from typing import Protocol
+
+from msgspec.structs import asdict
+
+from turngate.protocol.items import AgentMessage
+from turngate.protocol.questions import CommandApproval
+from turngate.protocol.turns import TokenCounts, TokenUsage
+from turngate.protocol.wire import new_id, now_ms
+from turngate.providers.history import Entry, Message, Text
+from turngate.providers.model import Usage
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.input import Input
+from turngate.threads.open_item import ItemT, OpenItem
+from turngate.threads.thread import Thread
+from turngate.turns.approvals import Approvals, ApprovalSpec
+from turngate.turns.errors import ToolError
+from turngate.turns.telemetry import TurnTelemetry
+
+
+class Backend(Protocol):
+    """An agent: the part that answers the user. The server stores, streams and ends its turns."""
+
+    async def run_turn(self, turn: "Turn") -> None:
+        """Answer `turn.take_input()`. An interrupt cancels this; an exception fails the turn."""
+
+
+class Meter(Protocol):
+    """Keeps a turn within its thread's budget, and enters its model requests in the ledger."""
+
+    async def before_request(self) -> None: ...
+
+    def responded(self, model: str | None, used: TokenCounts | None) -> None: ...
+
+
+class Turn:
+    """What a backend works with: the input, the history, items to show, and the user to ask."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        active: ActiveTurn,
+        *,
+        approvals: Approvals,
+        meter: Meter,
+        telemetry: TurnTelemetry,
+    ) -> None:
+        self.id = active.id
+        self.thread_id = thread.id
+        self.settings = active.settings
+        """The thread's folder, model and policies, as they were when the turn began."""
+        self.output_schema = active.output_schema
+        """The JSON schema that the answer must fit, if the client gave one."""
+        self._thread = thread
+        self._active = active
+        self._approvals = approvals
+        self._meter = meter
+        self._telemetry = telemetry
+
+    @property
+    def history(self) -> list[Entry]:
+        """What the model has seen of this thread. Add to it with `remember`."""
+        assert self._thread.history.entries is not None
+        return self._thread.history.entries
+
+    def take_input(self) -> list[Input]:
+        """What the user has said since the last call. It is in `history` from now on."""
+        return self._active.inbox.take()
+
+    def remember(self, *entries: Entry) -> None:
+        """Add entries to `history`. They are kept across restarts."""
+        self._check_not_ended()
+        self._thread.history.add(*entries)
+
+    def start(self, item: ItemT) -> OpenItem[ItemT]:
+        """Show an item. If it is still open when the turn ends, it is completed as it stands."""
+        self._check_not_ended()
+        opened = self._thread.start_item(self.id, item)
+        if isinstance(item, AgentMessage):
+            self._active.last_message = opened  # type: ignore[assignment]
+        return opened
+
+    async def say(self, text: str | AsyncIterable[str]) -> None:
+        """Stream one message to the clients and add it to the history, even if it is cut off."""
+        message = self.start(AgentMessage(new_id()))
+        try:
+            if isinstance(text, str):
+                message.append([text])
+            else:
+                async for fragment in text:
+                    message.append([fragment])
+                    await self._thread.keep_pace()
+        finally:
+            message.complete()
+            self.remember(Message("assistant", [Text(message.item.text)]))
+
+    async def confirm(self, action: str, reason: str | None = None) -> bool:
+        """Ask the user for approval. It is no if the thread's policy rules out asking a person."""
+        request = CommandApproval(
+            thread_id=self.thread_id,
+            turn_id=self.id,
+            item_id=new_id(),
+            started_at_ms=now_ms(),
+            reason=reason,
+            command=action,
+            cwd=self.settings.cwd,
+        )
+        try:
+            await self._approvals.require(ApprovalSpec(request=request, action={}, switch="rules"))
+        except ToolError:
+            return False
+        return True
+
+    async def save(self) -> None:
+        """Put all that has happened on disk. Do so before any step that a crash cannot undo."""
+        await self._thread.log.commit()
+
+    async def before_request(self) -> None:
+        """Announce a model request. It raises `TurnFailedError` if the thread's budget is spent."""
+        await self._meter.before_request()
+
+    def responded(
+        self,
+        usage: Usage | None,
+        *,
+        model: str | None = None,
+        context_window: int | None = None,
+        aside: bool = False,
+    ) -> None:
+        """Count a model's response, for the clients, the ledger and the budget.
+
+        A request made `aside` did not hold the history, so it says nothing of that one's size.
+        """
+        used = None
+        if usage:
+            used = TokenCounts(usage.input_tokens + usage.output_tokens, **asdict(usage))
+            before = self._thread.record.usage
+            last = before.last if aside else used
+            self._thread.set_usage(self.id, TokenUsage(before.total + used, last, context_window))
+            self._telemetry.used(used)
+        self._meter.responded(model, used)
+
+    def _check_not_ended(self) -> None:
+        if self._thread.turn is not self._active:
+            raise RuntimeError(f"turn {self.id} has ended")
