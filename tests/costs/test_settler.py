@@ -5,7 +5,6 @@ import contextlib
 import json
 from types import SimpleNamespace
 
-import apsw
 import pytest
 
 from turngate.costs import settler as module
@@ -13,8 +12,10 @@ from turngate.costs.pricing_api import NoCredentialsError, PricingApi
 from turngate.costs.settler import Settler
 from turngate.providers.model import ProviderError
 from turngate.runtime import Supervisor
-from turngate.store import ledger, sqlite
+from turngate.store import ledger
+from turngate.store.locks import Locks
 from turngate.store.records import Settlement
+from turngate.store.sqlite_file import SqliteConnection
 
 pytestmark = pytest.mark.looptime
 WAITING = "waiting for sign-in"
@@ -24,8 +25,8 @@ class World:
     """Stands for the database's thread, which virtual time would not wait for, and telemetry."""
 
     def __init__(self):
-        self.db = apsw.Connection(":memory:")
-        sqlite._migrate(self.db)
+        self.connection = SqliteConnection(None, Locks(None), None)
+        self.db = self.connection.raw
         self.tasks, self.start_time = Supervisor("test"), asyncio.get_running_loop().time()
         self.asked, self.events, self.counts = [], [], []
         self.entries, self.failure, self.delay = {}, None, 0
@@ -37,7 +38,7 @@ class World:
 
     async def write(self, work):
         with self.db:
-            return await work(sqlite._Sql(self.db, None))
+            return await work(self.connection)
 
     def event(self, name, attributes):
         self.events.append((name, attributes))
