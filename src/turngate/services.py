@@ -93,6 +93,7 @@ class Services:
             tasks=self.tasks.child("connections"),
             journal=self.scheduler.journal,
             dispatch=dispatcher.dispatch,
+            can_use_store=lambda: self.store.database.is_usable(),
         )
         self.closers: dict[str, Callable[[], Awaitable[None] | None]] = {}
         """How to close each part that was made. They run side by side, after the threads end."""
@@ -240,9 +241,11 @@ class Services:
 
     @Lazy
     def store(self) -> "Store":
+        from turngate.store.keys import KeyFolder
         from turngate.store.sqlite import Sqlite
         from turngate.store.store import Store
 
+        keys = KeyFolder(self.home.state)
         if self.host.database:
             from turngate.store.postgres import Postgres
 
@@ -250,12 +253,13 @@ class Services:
                 self.host.database,
                 self.tasks.child("store"),
                 self.limits.lease_seconds,
+                keys=keys,
                 on_lost=self._lease_lost,
             )
             store = Store(postgres)
             self.node = postgres.node
         else:
-            store = Store(Sqlite(self.store_folder))
+            store = Store(Sqlite(self.store_folder, keys))
         self.closers["store"] = store.close
         return store
 

@@ -1,7 +1,7 @@
 """The connections of one server."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from turngate.limits import Limits
 from turngate.protocol.encoding import notification_frame
@@ -28,10 +28,12 @@ class Hub:
         tasks: Supervisor,
         journal: Journal,
         dispatch: Callable[[Connection, Envelope, int], None],
+        can_use_store: Callable[[], Awaitable[bool]],
     ) -> None:
         self.limits = limits
         self.phase = phase
         self.tasks = tasks
+        self.can_use_store = can_use_store
         self.connections: set[Connection] = set()
         self.draining: set[Connection] = set()
         """Those whose client has left while a handler ran."""

@@ -46,7 +46,7 @@ class Node:
         tasks: Supervisor,
         lease_seconds: float,
         *,
-        keys: KeyFolder | None,
+        keys: KeyFolder,
         on_lost: Callable[[str], None],
     ) -> None:
         self.id, self.salt, self.lease_seconds = new_id(), secrets.token_hex(), lease_seconds

@@ -34,10 +34,10 @@ _SQLITE_WORDS = re.compile(r"\b(INTEGER|BLOB|TEXT|STRICT(, WITHOUT ROWID)?)\b")
 class DatabasePool:
     """A node's connections, made as they are needed. The first one migrates the tables."""
 
-    def __init__(self, url: DatabaseUrl, node_id: str, keys: KeyFolder | None) -> None:
+    def __init__(self, url: DatabaseUrl, node_id: str, keys: KeyFolder) -> None:
         self.url = url
         self._node_id = node_id
-        self._keys = NodeKeys(keys) if keys else None
+        self._keys = NodeKeys(keys)
         self._places = asyncio.Semaphore(CONNECTIONS)
         self._idle: list[asyncpg.Connection] = []
         self._busy: set[asyncpg.Connection] = set()
@@ -65,8 +65,8 @@ class DatabasePool:
         except _FAILURES as error:
             raise StoreError(self.explained(error)) from None
 
-    def keys(self, connection: asyncpg.Connection) -> SharedKeys | None:
-        return SharedKeys(self._keys, connection) if self._keys else None
+    def keys(self, connection: asyncpg.Connection) -> SharedKeys:
+        return SharedKeys(self._keys, connection)
 
     def explained(self, error: Exception) -> str:
         problem = str(error).partition("\n")[0] or "no answer in time"
@@ -116,7 +116,7 @@ def unescape(text: str) -> str:
     return text.replace("\1\2", "\0").replace("\1\3", "\1")
 
 
-async def _migrate(connection: asyncpg.Connection, keys: SharedKeys | None) -> None:
+async def _migrate(connection: asyncpg.Connection, keys: SharedKeys) -> None:
     """Brings the tables to the current format, by all steps or none. One node does it for all."""
     encoding = connection.get_settings().server_encoding
     if encoding != "UTF8":
@@ -128,9 +128,8 @@ async def _migrate(connection: asyncpg.Connection, keys: SharedKeys | None) -> N
         for number, step in await asyncio.to_thread(migrations, version, "postgres"):
             await connection.execute(_SQLITE_WORDS.sub(lambda it: _TYPES.get(it[0], ""), step))
             await connection.execute("INSERT INTO formats VALUES ($1)", number)
-        if keys:
-            await keys.share_again()
-        if keys and version <= _LAST_FORMAT_IN_CLEAR:
+        await keys.share_again()
+        if version <= _LAST_FORMAT_IN_CLEAR:
             sealed = await seal_stored(
                 lambda sql, *values: connection.fetch(translated(sql), *values), keys
             )

@@ -78,7 +78,7 @@ class Postgres:
         tasks: Supervisor,
         lease_seconds: float,
         *,
-        keys: KeyFolder | None = None,
+        keys: KeyFolder,
         on_lost: Callable[[str], None],
     ) -> None:
         """Nothing can be claimed before `node.join`."""

@@ -13,6 +13,7 @@ from turngate.protocol.errors import invalid_params
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxPolicy
 from turngate.protocol.wire import Json
 from turngate.providers.pool import Providers
+from turngate.store.sealing import check_unsealed
 from turngate.text import encodable
 
 
@@ -107,6 +108,7 @@ async def resolve_settings(
 ) -> tuple[Settings, Config]:
     """The settings of a thread that starts, or that resumes or forks from `kept`."""
     overrides = {**(kept.config if kept else {}), **(params.config or {})}
+    check_unsealed(overrides)
     cwd = _cwd(params) or (kept.cwd if kept else os.getcwd())
     if cwd != encodable(cwd):
         raise invalid_params(f"the name of {cwd} is not UTF-8; rename it, or pass another `cwd`")
