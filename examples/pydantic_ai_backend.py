@@ -14,6 +14,7 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, Text
 
 from turngate import AppServer, Turn
 from turngate.providers.history import Message, text_of
+from turngate.providers.model import Usage
 
 agent = Agent(deps_type=Turn, instructions="You take orders for a tea shop.")
 
@@ -33,9 +34,12 @@ class TeaShop:
     async def run_turn(self, turn: Turn) -> None:
         past = [_convert(entry) for entry in turn.history if isinstance(entry, Message)]
         prompt = "\n".join(given.text for given in turn.take_input())
+        await turn.before_request()
         running = agent.run_stream(prompt, model=self._model, deps=turn, message_history=past)
         async with running as run:
             await turn.say(run.stream_text(delta=True))
+        used = run.usage
+        turn.responded(Usage(input_tokens=used.input_tokens, output_tokens=used.output_tokens))
 
 
 def _convert(message: Message) -> ModelMessage:

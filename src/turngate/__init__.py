@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from turngate.server.app import AppServer as AppServer
     from turngate.server.call import Call as Call
     from turngate.server.client import Client as Client
+    from turngate.threads.input import Input as Input
+    from turngate.threads.open_item import OpenItem as OpenItem
+    from turngate.threads.settings import Settings as Settings
     from turngate.tools.call import ToolCall as ToolCall
     from turngate.tools.tool import about as about
     from turngate.turns.errors import ToolError as ToolError
@@ -32,6 +35,9 @@ _NAMES = {
     "server.app": ["AppServer"],
     "server.call": ["Call"],
     "server.client": ["Client"],
+    "threads.input": ["Input"],
+    "threads.open_item": ["OpenItem"],
+    "threads.settings": ["Settings"],
     "tools.call": ["ToolCall"],
     "tools.tool": ["about"],
     "turns.errors": ["ToolError", "TurnFailedError"],

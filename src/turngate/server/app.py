@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import os
 import sys
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -75,6 +76,7 @@ class AppServer:
         self._shutdown = Shutdown(self.services)
         self._warming: asyncio.Task[None] | None = None
         self._periodic: list[tuple[Callable[[], Awaitable[object]], float]] = []
+        self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
         self._entered = False
 
     def method(self, name: str, *, scope: ScopeRule = None) -> Callable[[F], F]:
@@ -139,10 +141,12 @@ class AppServer:
     def asgi(
         self, authenticate: "Authenticate", *, origins: Collection[str] = ()
     ) -> "AsgiEndpoint":
-        """The WebSocket endpoint as an ASGI application. Serve it inside `async with app`."""
+        """Make the WebSocket endpoint an ASGI application. Serve it inside `async with app`."""
         from turngate.transports.asgi import AsgiEndpoint
 
-        endpoint = AsgiEndpoint(self.hub, self.services.tasks.child("asgi"), authenticate, origins)
+        endpoint = AsgiEndpoint(
+            self.hub, self.services.tasks.child("asgi"), authenticate=authenticate, origins=origins
+        )
         self._listeners.append(endpoint)
         return endpoint
 
@@ -162,9 +166,8 @@ class AppServer:
     async def __aexit__(self, *_: object) -> None:
         self._stopping.set()
         await self._shutdown.run(self._listeners)
-        for connection in list(self.hub.connections):
-            if isinstance(client := connection.outbox.sink, Client):
-                client.close()
+        for client in list(self._clients):
+            client.close()
 
     async def serve(
         self,
@@ -194,10 +197,11 @@ class AppServer:
     async def connect(
         self, name: str = "host", *, on_request: RequestHandler | None = None
     ) -> AsyncIterator[Client]:
-        """A client in this process. It passes the same gate and queues as any other."""
+        """Open a client in this process. `on_request` answers approvals and other requests."""
         if not self._entered:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
         with contextlib.closing(Client(self.hub, on_request)) as client:
+            self._clients.add(client)
             info = {"name": name, "version": RELEASE}
             capabilities = {"experimentalApi": True}
             await client.call("initialize", {"clientInfo": info, "capabilities": capabilities})
@@ -220,7 +224,7 @@ class AppServer:
     def _start_periodic(self) -> None:
         while self._periodic:
             work, seconds = self._periodic.pop(0)
-            Periodic(work.__name__, work, seconds, self.services.workers)
+            Periodic(work.__name__, work, seconds, owner=self.services.workers)
 
     async def _stop_with(self, listener: Listener) -> None:
         await listener.finished.wait()

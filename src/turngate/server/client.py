@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -40,7 +40,8 @@ class Events:
                 raise StopAsyncIteration
             self._news.clear()
             await self._news.wait()
-        self._room += len(frame := self._frames.popleft())
+        frame = self._frames.popleft()
+        self._room += len(frame)
         message: Json = msgspec.json.decode(frame)
         return message
 
@@ -56,20 +57,29 @@ class Events:
         self._news.set()
 
 
+class _Sink(NamedTuple):
+    """Stands in for a transport."""
+
+    write: Callable[[list[bytes]], None]
+    overflowed: Callable[[], None]
+    reconnects: bool = True
+
+
 class Client:
-    reconnects = True
+    """Calls the server's methods and gets its events, as plain JSON values, in its process."""
 
     def __init__(self, hub: Hub, on_request: RequestHandler | None) -> None:
-        self._connection, self._on_request = hub.connect(self), on_request
+        self._connection = hub.connect(_Sink(write=self._receive, overflowed=self.close))
+        self._on_request = on_request
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._listeners: dict[str | None, set[Events]] = {}
         self._handlers: dict[int, asyncio.Task[None]] = {}
         self._unhandled: dict[str | None, set[int]] = {}
-        """With no `on_request`: what each thread's running turn has asked."""
+        """What each thread's running turn has asked, if there is no `on_request` to answer."""
 
     async def call(self, method: str, params: object = None) -> Any:
-        """The result as plain JSON values. Raises `RpcError`, or `ConnectionError` once closed."""
+        """Call a method and give its result. Raises `RpcError`, or `ConnectionError` if closed."""
         if self._connection.closed or (self._connection.gate.closed and method != STATUS):
             raise ConnectionError("the connection is closed")
         request_id = next(self._ids)
@@ -88,7 +98,7 @@ class Client:
         return reply["result"]
 
     async def start_thread(self, **params: object) -> str:
-        """`thread/start` with these params, named as on the wire. Gives the thread's id."""
+        """Start a thread with these params, named as on the wire, and give its id."""
         return str((await self.call("thread/start", params))["thread"]["id"])
 
     async def turn(self, thread_id: str, text: str, **params: object) -> AsyncIterator[Json]:
@@ -112,13 +122,15 @@ class Client:
         raise ConnectionError("the client was closed or unsubscribed before the turn ended")
 
     def answer(self, request_id: int, result: object) -> None:
+        """Answer a request of the server's that `listen` gave."""
         self._connection.receive(encode({"id": request_id, "result": result}))
 
     @contextlib.contextmanager
     def listen(self, thread_id: str | None = None) -> Iterator[Events]:
-        """All events from now on, or those of one thread."""
+        """Collect all events from now on, or those of one thread."""
         listeners = self._listeners.setdefault(thread_id, set())
-        listeners.add(events := Events(self._connection.limits.backlog_bytes))
+        events = Events(self._connection.limits.backlog_bytes)
+        listeners.add(events)
         if self._connection.closed:
             events.end()
         try:
@@ -129,6 +141,7 @@ class Client:
                 del self._listeners[thread_id]
 
     def close(self) -> None:
+        """Disconnect. Calls that wait raise `ConnectionError`, and turns go on."""
         self._connection.close()
         for answered in self._pending.values():
             if not answered.done():
@@ -136,16 +149,13 @@ class Client:
         for events in itertools.chain(*self._listeners.values()):
             events.end()
 
-    def write(self, frames: list[bytes]) -> None:
+    def _receive(self, frames: list[bytes]) -> None:
         for frame in frames:
             head = _decode_head(frame)
             if head.method:
                 self._heard(head, frame)
             elif (answered := self._pending.get(head.id or 0)) and not answered.done():
                 answered.set_result(msgspec.json.decode(frame))
-
-    def overflowed(self) -> None:
-        self.close()
 
     def _heard(self, head: "_Head", frame: bytes) -> None:
         for thread_id in {None, head.params.thread_id}:
@@ -177,11 +187,15 @@ class Client:
 
 
 class _Subject(msgspec.Struct, rename="camel", frozen=True):
+    """The thread and the request that a message's params name."""
+
     thread_id: str | None = None
     request_id: int | None = None
 
 
 class _Head(msgspec.Struct):
+    """As much of a message as is needed to tell who waits for it."""
+
     id: int | None = None
     method: str | None = None
     params: _Subject = _Subject()
