@@ -32,6 +32,7 @@ class ChatgptTokens:
         self._failure = ""
 
     async def accept(self, tokens: Tokens) -> None:
+        """Take these tokens, unless they are malformed or for a workspace that is not allowed."""
         token = header_safe(tokens.access_token, "access token")
         workspace = header_safe(tokens.chatgpt_account_id, "account id")
         if self._workspaces is not None and workspace not in self._workspaces:
@@ -39,12 +40,19 @@ class ChatgptTokens:
                 "Use a workspace that forced_chatgpt_workspace_id and the requirements allow."
             )
         claims = await asyncio.to_thread(_claims, token)
-        auth, profile = (f"https://api.openai.com/{name}" for name in ("auth", "profile"))
+        auth = "https://api.openai.com/auth"
+        profile = "https://api.openai.com/profile"
         email = _text(claims, "email") or _text(claims, profile, "email")
         user = _text(claims, auth, "chatgpt_user_id") or _text(claims, "sub") or email
         plan = (tokens.chatgpt_plan_type or _text(claims, auth, "chatgpt_plan_type") or "").lower()
-        who, plan = fingerprint(f"{workspace} {user}"), plan if plan in PLANS else "unknown"
-        self.token, self.account = token, Account("chatgptAuthTokens", who, workspace, email, plan)
+        self.token = token
+        self.account = Account(
+            mode="chatgptAuthTokens",
+            fingerprint=fingerprint(f"{workspace} {user}"),
+            account_id=workspace,
+            email=email,
+            plan=plan if plan in PLANS else "unknown",
+        )
 
     async def refresh(self, refused: str) -> None:
         """Replace a refused token. Callers that come together share one request and its end."""
@@ -56,7 +64,8 @@ class ChatgptTokens:
                 try:
                     return await self.accept(await self._ask())
                 except NoCredentialError as error:
-                    self._failures, self._failure = failures + 1, str(error)
+                    self._failures = failures + 1
+                    self._failure = str(error)
             raise NoCredentialError(f"The ChatGPT token was refused. {self._failure}")
 
     async def _ask(self) -> Tokens:
@@ -74,7 +83,7 @@ class ChatgptTokens:
 
 
 def _claims(token: str) -> object:
-    """Only to name the user. The backend is the judge of the token."""
+    """The claims of a token, unchecked. They only name the user; the backend judges the token."""
     import jwt
 
     try:

@@ -32,7 +32,7 @@ class Credentials:
         self._environ = environ
         self._announce = announce
         self.on_change: list[Callable[[], None]] = []
-        """Called, without waiting, once a change of account is fully applied."""
+        """What to call, without waiting, once a change of account is fully applied."""
         self._lock = asyncio.Lock()  # or a slow read could undo the login that overtook it
         self._unstored: str | ChatgptTokens | None = None
         self._login: files.StoredLogin | None = None
@@ -48,14 +48,15 @@ class Credentials:
             return self._account
 
     async def current(self) -> "str | ChatgptTokens":
-        """An API key, or tokens that only the ChatGPT backend may see."""
+        """The credential in force: an API key, or tokens that only the ChatGPT backend may see."""
         await self.account()
         if self._found is None:
             raise NoCredentialError(self._problem)
         return self._found
 
     async def openai_key(self) -> str:
-        if isinstance(found := await self.current(), str):
+        found = await self.current()
+        if isinstance(found, str):
             return found
         raise NoCredentialError(
             "You are signed in with ChatGPT tokens, which go only to the ChatGPT backend"
@@ -66,7 +67,7 @@ class Credentials:
         return await self._store(header_safe(key, "API key"))
 
     async def log_out(self) -> Account | None:
-        """Returns the account that remains, which is that of `OPENAI_API_KEY`."""
+        """Sign out, and return the account that remains, which is that of `OPENAI_API_KEY`."""
         return await self._store(None)
 
     async def hold(self, credential: "str | ChatgptTokens") -> Account | None:
@@ -90,9 +91,13 @@ class Credentials:
         """Catch up with the files. If the account has changed, signal that and return True."""
         login, key, self._problem = await asyncio.to_thread(self._read)
         if login != self._login:
-            self._login, self._unstored = login, None
-        self._found = found = self._unstored or key
-        before, looked, self._looked = self._account, self._looked, True
+            self._login = login
+            self._unstored = None
+        found = self._unstored or key
+        self._found = found
+        before = self._account
+        looked = self._looked
+        self._looked = True
         if isinstance(found, str):
             self._account = Account("apikey", fingerprint(found))
         else:

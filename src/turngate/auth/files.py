@@ -15,14 +15,16 @@ ADVICE = "Set OPENAI_API_KEY, or run `turngate login --with-api-key`."
 
 
 class StoredLogin(msgspec.Struct, frozen=True):
-    """The last login or, without a key, logout."""
+    """The content of our credentials file: the last login or, with no key, the last logout."""
 
     api_key: str | None = None
     stamp: str = ""
-    """New with each write, so that another process notices even a second logout."""
+    """A value that is new with each write, so that another process notices even a second logout."""
 
 
 class _CodexLogin(msgspec.Struct):
+    """The fields of Codex's `auth.json` that say whether its key may be used."""
+
     key: str | None = msgspec.field(name="OPENAI_API_KEY", default=None)
     auth_mode: str | None = None
     tokens: object = None
@@ -45,7 +47,9 @@ def write_login(home: Home, api_key: str | None) -> None:
 
 
 def read_codex_key(home: Home) -> str:
-    stored = _read(path := home.root / "auth.json", _CodexLogin) or _CodexLogin()
+    """The API key that Codex has stored. Raises if it has none, or is signed in otherwise."""
+    path = home.root / "auth.json"
+    stored = _read(path, _CodexLogin) or _CodexLogin()
     # A key left beside a chosen sign-in would bill an account that the user did not pick.
     if stored.auth_mode in (None, "apikey") and (key := (stored.key or "").strip()):
         return key

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class _Settings(msgspec.Struct, frozen=True):
+    """The keys of config.toml that say how the user may sign in, and where."""
+
     chatgpt_base_url: str | None = None
     forced_login_method: Literal["api", "chatgpt"] | None = None
     forced_chatgpt_workspace_id: str | list[str] | None = None
@@ -22,6 +24,7 @@ def chatgpt_base_url(config: "Config") -> str | None:
 
 
 def check_method(config: "Config", method: Literal["api", "chatgpt"]) -> None:
+    """Raise if the settings or the requirements rule out this way to sign in."""
     allowed = config.requirements.rules.allowed_login_methods
     if allowed is not None and method not in allowed:
         raise config.requirements.refusal("login method", method)
@@ -43,6 +46,7 @@ def allowed_workspaces(config: "Config") -> list[str] | None:
 
 
 def may_store_key(config: "Config") -> bool:
+    """Whether a key may go to the disk. Raises if the settings ask for a keyring."""
     store = config.section(_Settings).cli_auth_credentials_store
     if store == "keyring":
         raise RpcError(

@@ -24,7 +24,9 @@ def failure(kind: ItemType, stage: str, problem: object, **details: str | None) 
     return Failure(kind, stage, encodable(problem) or type(problem).__name__, **details)
 
 
-def item_failure(kind: ItemType, error: Exception, cwd: str | None, source: str | None) -> Failure:
+def item_failure(
+    kind: ItemType, error: Exception, *, cwd: str | None, source: str | None
+) -> Failure:
     """The failure for an item's error, with the stage and the type that Codex gives it."""
     log_if_unexpected(error)
     stage = "import_request_failed"
@@ -70,7 +72,7 @@ class ImportReport:
     """The outcomes of an import so far, which it keeps in the store's history."""
 
     def __init__(
-        self, import_id: str, provider_id: str | None, kinds: list[ItemType], store: Imports
+        self, import_id: str, provider_id: str | None, *, kinds: list[ItemType], store: Imports
     ) -> None:
         self._id = import_id
         self._provider_id = provider_id

@@ -17,7 +17,7 @@ from turngate.importer import sessions
 from turngate.importer.chats import chat_path, look_into
 from turngate.importer.detection import chosen_plan
 from turngate.importer.paths import ImportPaths
-from turngate.importer.plan import ImportStep, Market, create_files
+from turngate.importer.plan import ImportStep, Market, SkippedEntry, create_files
 from turngate.importer.private import keep_from_git
 from turngate.importer.report import (
     LEFT_OUT,
@@ -64,17 +64,23 @@ class ImportServices(NamedTuple):
 
 
 class Import:
+    """The work of one import request, which goes on after its reply."""
+
     def __init__(self, host: ImportServices, import_id: str, params: wire.ImportParams) -> None:
-        self._host, self._id, self._params = host, import_id, params
+        self._host = host
+        self._id = import_id
+        self._params = params
         self._tasks = host.tasks.child(f"import {import_id}")
         self._kinds = [item.item_type for item in params.migration_items]
-        self._report = ImportReport(import_id, params.provider_id, self._kinds, host.store)
+        self._report = ImportReport(
+            import_id, params.provider_id, kinds=self._kinds, store=host.store
+        )
         self._early: list[wire.TypeResult] = []
         self._downloads: list[tuple[ImportPaths, ImportStep]] = []
         self._chats: list[str] = []
 
     async def do_quick_items(self) -> None:
-        """Call it while holding the `config` queue."""
+        """Import all but chats and downloads. The caller holds the `config` queue."""
         report = self._report
         await report.save()
         for item in self._params.migration_items:
@@ -93,24 +99,28 @@ class Import:
                 log.warning("loaded threads keep their configuration: %s", error)
 
     def go_on(self) -> None:
-        """Call it right behind the reply."""
+        """Report the quick items and start the slow ones. It is called right behind the reply."""
         for result in self._early:
             self._host.notify(wire.ImportProgress(self._id, [result]))
         branches = self._tasks.child("branches")
         if self._chats:  # one batch at a time, so that two of them never meet on a file
-            scheduler, scope = self._host.scheduler, exclusive("imported chats")
-            branches.spawn("waiting", scheduler.run("chats", scope, self._import_chats, branches))
+            scheduler = self._host.scheduler
+            scope = exclusive("imported chats")
+            branches.spawn(
+                "waiting", scheduler.run("chats", scope, self._import_chats, owner=branches)
+            )
         branches.spawn("plugins", self._download_plugins())
         self._tasks.spawn("end", self._end(branches))
 
     async def _quick_item(self, item: wire.MigrationItem) -> list[Outcome]:
-        kind, source = item.item_type, self._params.migration_source
+        kind = item.item_type
+        source = self._params.migration_source
         try:
             paths = await self._off_loop(ImportPaths, self._host.home, source, item.cwd)
             plan = await self._off_loop(chosen_plan, paths, item)
         except Exception as error:
-            return [item_failure(kind, error, item.cwd or None, None)]
-        outcomes = [_left_out(kind, paths, *each) for each in plan.omissions]
+            return [item_failure(kind, error, cwd=item.cwd or None, source=None)]
+        outcomes = [_left_out(kind, paths, each) for each in plan.omissions]
         for step in plan.steps:
             if isinstance(step.work, Market) and step.work.is_remote:
                 self._downloads.append((paths, step))
@@ -124,7 +134,8 @@ class Import:
     ) -> list[Outcome]:
         try:
             if why := await keep_from_git(paths, step, self._host.git):
-                return [_left_out(kind, paths, step.names[0], f"{step.names[0]}: {why}")]
+                omission = SkippedEntry(step.names[0], f"{step.names[0]}: {why}")
+                return [_left_out(kind, paths, omission)]
             if isinstance(step.work, Market):
                 await self._host.install(step.names[0], step.work)
             elif isinstance(step.work, list):
@@ -135,9 +146,10 @@ class Import:
                 edits = [ConfigEdit(join_key(*at), new, "upsert") for at, new in leaves(step.work)]
                 await self._host.config.write(edits)
         except Exception as error:
-            return [item_failure(kind, error, paths.cwd, step.names[0])]
+            return [item_failure(kind, error, cwd=paths.cwd, source=step.names[0])]
         done = [
-            wire.Success(kind, paths.cwd, name, str(step.target or name)) for name in step.names
+            wire.Success(kind, cwd=paths.cwd, source=name, target=str(step.target or name))
+            for name in step.names
         ]
         done[0].left_out += step.left_out
         return [*done]
@@ -156,7 +168,8 @@ class Import:
             await self._announce("SESSIONS", [outcome] if outcome else [])
 
     async def _chat(self, given: str) -> Outcome | None:
-        host, stage = self._host, ("session_missing", "session_not_detected")
+        host = self._host
+        stage = ("session_missing", "session_not_detected")
         paths = ImportPaths(host.home, self._params.migration_source, None)
         try:
             path = await self._off_loop(chat_path, paths, given)
@@ -175,6 +188,7 @@ class Import:
     async def _on_thread_of(
         self, path: str, work: Callable[[Thread, str, Imports, Executor], Awaitable[T]]
     ) -> T:
+        """Do work on the thread of a chat, in that thread's queue and under its claim."""
         host = self._host
         if not (session := await host.store.session(path)):
             raise RpcError("its thread was deleted during the import", "threadNotFound")
@@ -184,7 +198,7 @@ class Import:
                 return await work(thread, path, host.store, host.pool)
 
         scope = thread_scope(session.thread_id)
-        return await host.scheduler.run("import a chat", scope, claimed, self._tasks)
+        return await host.scheduler.run("import a chat", scope, claimed, owner=self._tasks)
 
     async def _note(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
         self._report.outcomes += outcomes
@@ -205,6 +219,7 @@ class Import:
             self._host.notify(wire.ImportCompleted(self._id, self._report.results()))
 
     def _account_for(self, result: wire.TypeResult) -> None:
+        """Log the failures of one type of item, and send its counts as telemetry."""
         for each in result.failures:
             level = logging.INFO if each.failure_stage == LEFT_OUT else logging.WARNING
             log.log(level, "import %s: %s: %s", self._id, each.item_type, each.message)
@@ -222,5 +237,7 @@ class Import:
         return await asyncio.wrap_future(self._host.pool.submit(work, *args, **options))
 
 
-def _left_out(kind: wire.ItemType, paths: ImportPaths, source: str, message: str) -> Outcome:
-    return failure(kind, LEFT_OUT, message, cwd=paths.cwd, source=source, error_type=LEFT_OUT)
+def _left_out(kind: wire.ItemType, paths: ImportPaths, omission: SkippedEntry) -> Outcome:
+    return failure(
+        kind, LEFT_OUT, omission.message, cwd=paths.cwd, source=omission.source, error_type=LEFT_OUT
+    )

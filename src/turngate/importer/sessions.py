@@ -25,6 +25,8 @@ from turngate.threads.thread import Thread
 
 
 class _Bookmark(msgspec.Struct):
+    """How far the import of a chat has come, as the ledger stores it."""
+
     position: Position = msgspec.field(default_factory=Position)
     state: State = msgspec.field(default_factory=State)
     title: str | None = None
@@ -32,7 +34,10 @@ class _Bookmark(msgspec.Struct):
 
 
 async def blank_record(cwd: str, loader: ConfigLoader, providers: Providers) -> ThreadRecord:
-    """With the user's own settings. With no model among them, the first resume picks one."""
+    """The record of an empty thread with the user's own settings.
+
+    If they name no model, the first resume picks one.
+    """
     config = await loader.load(cwd)
     settings = Settings(
         cwd=cwd,
@@ -46,7 +51,10 @@ async def blank_record(cwd: str, loader: ConfigLoader, providers: Providers) -> 
 
 
 async def extend(thread: Thread, path: str, ledger: Imports, pool: Executor) -> Success | None:
-    """Call it while holding the thread's queue. None if the file holds nothing new."""
+    """Add what is new in a chat's file to its thread, or give None if nothing is.
+
+    The caller holds the thread's queue.
+    """
     if thread.turn:
         raise ValueError(f"thread {thread.id} is in the middle of a turn; retry when that ends")
     await thread.log.commit()
@@ -56,26 +64,35 @@ async def extend(thread: Thread, path: str, ledger: Imports, pool: Executor) -> 
     await _follow(thread, bookmark.state)
     transcript = ChatFile(path, bookmark.position)
     recorder = Recorder(thread.record.cwd, thread.log.next_seq, bookmark.state)
-    grown, start = session.stamp is None, bookmark.position.offset
+    grown = session.stamp is None
+    start = bookmark.position.offset
     while not transcript.at_end:
         events = await asyncio.get_running_loop().run_in_executor(pool, transcript.read)
         for event in events:
             recorder.add(event)
-        fields, grown = _times(thread.record, events), grown or bool(events)
+        fields = _times(thread.record, events)
+        grown = grown or bool(events)
         if events:
             last = TokenCounts(bookmark.state.context_bytes // BYTES_PER_TOKEN)
             fields["usage"] = replace(thread.record.usage, last=last)
         if transcript.at_end:
             fields |= _names(thread.record, bookmark)
         stamp = transcript.stamp if transcript.at_end else None
-        session = ImportedSession(path, thread.id, stamp, msgspec.json.encode(bookmark))
-        changes = [*recorder.take(), *(Field(*field) for field in fields.items())]
+        session = ImportedSession(path, thread.id, stamp, bookmark=msgspec.json.encode(bookmark))
+        changes = [*recorder.take(), *(Field(name, value) for name, value in fields.items())]
         await ledger.extend_session(session, changes)
         thread.history.unload()
         for name, value in fields.items():
             setattr(thread.record, name, value)
     left_out = _left_out(transcript, recorder)
-    success = Success("SESSIONS", thread.record.cwd, path, thread.id, bookmark.title, left_out)
+    success = Success(
+        "SESSIONS",
+        cwd=thread.record.cwd,
+        source=path,
+        target=thread.id,
+        title=bookmark.title,
+        left_out=left_out,
+    )
     return success if grown or (left_out and bookmark.position.offset > start) else None
 
 
@@ -91,10 +108,13 @@ async def drop_if_stranded(thread: Thread, path: str, ledger: Imports, pool: Exe
 
 
 async def _follow(thread: Thread, state: State) -> None:
-    """If the thread has gone its own way since, what is new starts a turn after its last one."""
+    """Make what is new start a turn of its own, if the thread has gone its own way since."""
     latest = await thread.log.store.turns(thread.id, SeqRange(descending=True, limit=1))
     if state.turn and [turn.id for turn in latest] != [state.turn.id]:
-        state.turn, state.awaited, state.mark, state.bytes_since_mark = None, {}, 0, 0
+        state.turn = None
+        state.awaited = {}
+        state.mark = 0
+        state.bytes_since_mark = 0
         state.context_bytes = thread.record.usage.last.total_tokens * BYTES_PER_TOKEN
 
 
@@ -110,7 +130,8 @@ def _times(record: ThreadRecord, events: list[ChatEvent]) -> dict[str, Any]:
 
 
 def _names(record: ThreadRecord, bookmark: _Bookmark) -> dict[str, Any]:
-    position, renamed = bookmark.position, record.name != bookmark.title
+    position = bookmark.position
+    renamed = record.name != bookmark.title
     bookmark.title = position.title
     name = record.name if renamed else position.title
     return {"name": name, "preview": record.preview or position.preview, "listed": True}

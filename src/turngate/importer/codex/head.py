@@ -25,11 +25,15 @@ _SOURCES = {"cli": "cli", "vscode": "vscode", "exec": "exec", "mcp": "appServer"
 
 
 class _Git(msgspec.Struct):
+    """The checkout that a thread began on, as its first record gives it."""
+
     commit_hash: str | None = None
     branch: str | None = None
 
 
 class _Meta(msgspec.Struct):
+    """The `session_meta` record, which says whose thread a rollout holds."""
+
     id: Annotated[str, msgspec.Meta(pattern=rf"^{UUID}\Z")]
     cwd: str
     source: Any = "cli"
@@ -40,8 +44,10 @@ class _Meta(msgspec.Struct):
 
 
 def read_head(path: str, files: RolloutFiles) -> tuple[Rollout, ThreadRecord]:
-    """Raises OSError or ValueError if the file is no rollout."""
-    status, (meta, first) = os.stat(path := os.path.abspath(path)), _meta(path)
+    """A rollout's index entry and thread record. Raises OSError or ValueError if it is none."""
+    path = os.path.abspath(path)
+    status = os.stat(path)
+    meta, first = _meta(path)
     changed = status.st_mtime_ns // 1_000_000
     created, model, preview = _opening(files.whole_history(path), meta.id)
     # The copy gives it the user's own policies, before any turn can run.
@@ -69,11 +75,14 @@ def read_head(path: str, files: RolloutFiles) -> tuple[Rollout, ThreadRecord]:
         git_info=GitInfo(meta.git.commit_hash, meta.git.branch) if meta.git else None,
         **settings.columns(),
     )
-    return Rollout(meta.id, path, stamp_of(status), record.name, archived), record
+    return Rollout(meta.id, path, stamp_of(status), name=record.name, archived=archived), record
 
 
 def _meta(path: str) -> tuple[_Meta, RolloutLine]:
-    """If the first line is torn, the file's name still gives the id, and a turn the folder."""
+    """A rollout's own description, and the line that it comes from.
+
+    If the first line is torn, the file's name still gives the id, and a turn the folder.
+    """
     named = NAME.fullmatch(os.path.basename(path))
     for line in itertools.islice(own_lines(path), _HEAD_LINES):
         if line.type == "turn_context" and named:
@@ -88,7 +97,8 @@ def _meta(path: str) -> tuple[_Meta, RolloutLine]:
 
 def _opening(lines: Iterator[RolloutLine], thread_id: str) -> tuple[int, str, str | None]:
     """When the thread began, its first model and its first prompt."""
-    created, model = 0, ""
+    created = 0
+    model = ""
     for line in itertools.islice(lines, _HEAD_LINES):
         if line.type == "session_meta" and line.payload.get("id") == thread_id:
             created = created or line.at_ms

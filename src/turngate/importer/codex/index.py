@@ -33,11 +33,16 @@ from turngate.threads.thread import Thread
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _FILES_A_BATCH = 50
-_OTHER_COPY_SECONDS, _POLL_SECONDS = 60, 0.05
-_QUICK_SECONDS, _RESCAN_SECONDS, _FIRST_PAGE_SECONDS = 0.02, 10, 0.5
+_OTHER_COPY_SECONDS = 60
+_POLL_SECONDS = 0.05
+_QUICK_SECONDS = 0.02
+_RESCAN_SECONDS = 10
+_FIRST_PAGE_SECONDS = 0.5
 
 
 class CodexThreads:
+    """Keeps the store's index of Codex's rollout files, and copies a thread on demand."""
+
     def __init__(
         self,
         root: Path,
@@ -47,15 +52,22 @@ class CodexThreads:
         pool: Executor,
         workers: Supervisor,
     ) -> None:
-        self._root, self._threads, self._pool = root, threads, pool
-        self._loader, self._providers = loader, providers
+        self._root = root
+        self._threads = threads
+        self._pool = pool
+        self._loader = loader
+        self._providers = providers
         self._known = Rollouts(threads.store.database)
         self.indexer = Refresher("index of Codex's threads", self._index, workers)
         self._first_page = asyncio.Event()
-        self._scanned_at, self._scan_seconds = -float(_RESCAN_SECONDS), float("inf")
+        self._scanned_at = -float(_RESCAN_SECONDS)
+        self._scan_seconds = float("inf")
 
     async def before_listing(self) -> None:
-        """A small home is looked at anew. A large one holds up only the first list, briefly."""
+        """Bring the index up to date for a list of threads.
+
+        A small home is looked at anew. A large one holds up only the first list, briefly.
+        """
         if self._scan_seconds < _QUICK_SECONDS and not self.indexer.refreshing:
             self._first_page.clear()
             self.indexer.mark()
@@ -66,6 +78,7 @@ class CodexThreads:
                 await self._first_page.wait()
 
     async def id_at(self, path: str) -> str:
+        """The id of the thread in a rollout file, which is indexed if it lies elsewhere."""
         files = await self._off_loop(RolloutFiles, self._root)
         try:
             rollout, record = await self._off_loop(read_head, path, files)
@@ -76,15 +89,15 @@ class CodexThreads:
         return record.id
 
     async def fetch(self, thread_id: str, history: bool) -> None:
-        """Before a thread that is not loaded is read or claimed: index it, and copy its history."""
+        """Index a thread that is not loaded, and copy its history if that is wanted."""
         stored = await self._threads.store.thread(thread_id)
         known = await self._known.get(thread_id)
         if (stored or known) and not (known and history):
             return
-        files = await self._off_loop(
-            RolloutFiles, self._root
-        )  # Codex may have moved or reverted it
-        if not (path := files.current.get(thread_id) or (known and known.path)):
+        # The files are looked at anew, since Codex may have moved or reverted the thread.
+        files = await self._off_loop(RolloutFiles, self._root)
+        path = files.current.get(thread_id) or (known and known.path)
+        if not path:
             return
         try:
             rollout, record = await self._off_loop(read_head, path, files)
@@ -100,7 +113,8 @@ class CodexThreads:
     async def _index(self) -> None:
         started = time.monotonic()
         try:
-            known, files = await self._known.all(), await self._off_loop(RolloutFiles, self._root)
+            known = await self._known.all()
+            files = await self._off_loop(RolloutFiles, self._root)
             changed, gone = await self._off_loop(_compare, known, files)
             for start in range(0, len(changed), _FILES_A_BATCH):
                 batch = changed[start : start + _FILES_A_BATCH]
@@ -118,7 +132,7 @@ class CodexThreads:
         return bool(known and known.copied_stamp)
 
     async def _copy_or_wait(self, rollout: Rollout, lines: Iterator[RolloutLine]) -> None:
-        """Another server that holds the thread has made it its own, or is copying it now."""
+        """Copy a thread, or wait while another server that holds it may be copying it."""
         deadline = time.monotonic() + _OTHER_COPY_SECONDS
         while rollout.thread_id not in self._threads.loaded:
             try:
@@ -163,7 +177,9 @@ class CodexThreads:
             config.provider(kept.model_provider)
             model = str(replay.settings.get("model") or kept.model) or None
             setup = replace(setup, model=model, model_provider=kept.model_provider)
-        settings, _ = await resolve_settings(None, setup, self._loader, self._providers)
+        settings, _ = await resolve_settings(
+            None, setup, loader=self._loader, providers=self._providers
+        )
         return settings.columns()
 
     async def _off_loop(self, work: Callable[..., T], *arguments: object) -> T:
@@ -174,7 +190,8 @@ def _compare(known: dict[str, Rollout], files: RolloutFiles) -> tuple[list[str],
     """The files that have changed, newest first, and the threads whose files are gone."""
     changed = []
     for thread_id, path in sorted(files.current.items(), reverse=True):
-        seen, now = known.get(thread_id), (path, _stamp(path), files.names.get(thread_id))
+        seen = known.get(thread_id)
+        now = (path, _stamp(path), files.names.get(thread_id))
         if not seen or (seen.path, seen.stamp, seen.name) != now:
             changed.append(path)
     missing = (each for each in known.values() if each.thread_id not in files.current)
@@ -193,6 +210,7 @@ def _heads(paths: list[str], files: RolloutFiles) -> list[tuple[Rollout, ThreadR
 
 
 def _state(thread: Thread) -> str:
+    """A mark that changes whenever a thread is continued or reverted here."""
     return f"{thread.record.reverts}.{thread.log.last_seq}"
 
 
