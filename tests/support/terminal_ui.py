@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import shlex
 import subprocess
@@ -26,8 +27,8 @@ class TerminalUi:
 
     async def __aenter__(self):
         script = f"{self._command}; echo {_EXITED} with $?; exec cat"
-        # Tall enough for a whole test, so that nothing scrolls away.
-        size = "-x", "140", "-y", "300"
+        # Tall enough for a whole test, and wider by the working folder, which the UI shows.
+        size = "-x", str(140 + len(os.getcwd())), "-y", "300"
         server = await self._run("new", "-d", *size, "-P", "-F", "#{pid}", "sh", "-c", script)
         self._server = psutil.Process(int(server))
         return self
