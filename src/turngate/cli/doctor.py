@@ -34,6 +34,8 @@ _CHOOSE_A_MODEL = (
 
 
 class CheckResult(NamedTuple):
+    """How one check went, and what the user can do about it."""
+
     level: Literal["ok", "warn", "FAIL", "skip"]
     text: str
     fix: str = ""
@@ -61,7 +63,8 @@ async def _checks(services: Services, place: str | None) -> AsyncIterator[tuple[
     config = None
     try:
         loaded = await services.config.load(os.curdir)
-        loaded.section(OtelSection), cost_settings(loaded)
+        loaded.section(OtelSection)  # these two tables are checked only when they are read
+        cost_settings(loaded)
         config = loaded
     except RpcError as error:
         yield "config", CheckResult("FAIL", error.message, "Correct or remove that setting.")
@@ -106,7 +109,8 @@ async def _provider(services: Services, config: Config) -> CheckResult:
 
 
 async def _sandbox(services: Services, config: Config | None) -> CheckResult:
-    if not (problem := await services.launcher.sandbox_problem()):
+    problem = await services.launcher.sandbox_problem()
+    if not problem:
         return CheckResult("ok", "bubblewrap makes a sandbox")
     if config and not services.launcher.sandbox(config.sandbox_policy(), [os.curdir]):
         return CheckResult("warn", f"your settings use no sandbox, and none would work: {problem}")
@@ -117,7 +121,8 @@ async def _store(place: str | None) -> CheckResult:
     try:
         async with AppServer(store=place) as app:
             folder = app.services.store_folder
-            if folder and (damage := await asyncio.to_thread(find_damage, folder)):
+            damage = await asyncio.to_thread(find_damage, folder) if folder else None
+            if damage:
                 fix = f"To save all that is readable, {recovery_advice(folder)}."
                 return CheckResult("FAIL", f"it is damaged: {damage}", fix)
             await app.services.store.thread("")  # an upgrade takes as long as the store is large
@@ -137,7 +142,8 @@ async def _store(place: str | None) -> CheckResult:
 
 
 async def _mcp(services: Services, config: Config) -> list[CheckResult]:
-    if not (wanted := definitions(config, os.getcwd())):
+    wanted = definitions(config, os.getcwd())
+    if not wanted:
         return [CheckResult("ok", "no server is configured")]
     found = [
         CheckResult("skip", f"`{d.name}` is off: {d.why_off}") for d in wanted.values() if d.why_off

@@ -51,7 +51,7 @@ def add_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def checked(store: str | None) -> str | None:
-    """Not argparse's `type`, whose errors quote the value."""
+    """Checks the value of `--store`. As argparse's `type`, its errors would quote a password."""
     if store == "":
         raise UsageError("the store is empty: give a folder or a URL, or leave --store out")
     if store and "://" in store:
@@ -106,7 +106,8 @@ async def _copy(arguments: argparse.Namespace) -> int:
 
 def _folder(given: str) -> Path:
     path = Path(given).expanduser().absolute()
-    if not ((folder := path.parent if path.name == _FILE else path) / _FILE).is_file():
+    folder = path.parent if path.name == _FILE else path
+    if not (folder / _FILE).is_file():
         raise UsageError(f"there is no {_FILE} in {folder}; the default is ~/.codex/turngate")
     return folder
 
@@ -120,8 +121,10 @@ def _home_of(folder: Path) -> Path | None:
 async def _copy_threads(source: "Services", target: "Store") -> Counter[str]:
     from turngate.store import copy
 
-    counts, shown = Counter[str](), -float(_PROGRESS_SECONDS)
-    for done, thread_id in enumerate(ids := await copy.thread_ids(source.store)):
+    counts = Counter[str]()
+    shown = -float(_PROGRESS_SECONDS)
+    ids = await copy.thread_ids(source.store)
+    for done, thread_id in enumerate(ids):
         if time.monotonic() > shown + _PROGRESS_SECONDS:
             print(f"{done:,} of {len(ids):,} threads", file=sys.stderr)
             shown = time.monotonic()

@@ -22,10 +22,14 @@ from turngate.store.url import DatabaseUrl
 
 log = logging.getLogger(__name__)
 # Shares of the lease's time.
-_RENEW_EVERY, _GIVE_UP_AFTER, _COMMANDS_END_WITHIN = 0.2, 0.7, 0.1
+_RENEW_EVERY = 0.2
+_GIVE_UP_AFTER = 0.7
+_COMMANDS_END_WITHIN = 0.1
 
 
 class Owner(NamedTuple):
+    """The node that holds a lease, and how to reach it."""
+
     node: str
     address: str | None
     salt: str
@@ -33,6 +37,8 @@ class Owner(NamedTuple):
 
 
 class Peer(NamedTuple):
+    """One node of the deployment, as the status shows it."""
+
     id: str
     address: str | None
     seconds_left: float
@@ -40,6 +46,8 @@ class Peer(NamedTuple):
 
 
 class Node:
+    """Keeps this server's row in the database alive, and takes and returns its leases."""
+
     def __init__(
         self,
         url: DatabaseUrl,
@@ -49,13 +57,16 @@ class Node:
         keys: KeyFolder,
         on_lost: Callable[[str], None],
     ) -> None:
-        self.id, self.salt, self.lease_seconds = new_id(), secrets.token_hex(), lease_seconds
+        self.id = new_id()
+        self.salt = secrets.token_hex()
+        self.lease_seconds = lease_seconds
         self.address: str | None = None
         self.pool = DatabasePool(url, self.id, keys)
         self.held: dict[str, int] = {}
         """The epoch of each lease."""
         self._on_lost = on_lost
-        self._tasks, self._loop = tasks, asyncio.get_running_loop()
+        self._tasks = tasks
+        self._loop = asyncio.get_running_loop()
         self._to_return: set[tuple[str, int]] = set()
         self._deadline: asyncio.TimerHandle | None = None
         self._rejoin_at = 0.0
@@ -72,11 +83,15 @@ class Node:
         return self.is_member and not (self._renewal and self._renewal.failure)
 
     async def join(self) -> int:
-        """Gives a number that no other node has."""
+        """Enters this node in the database, and gives a number that no other node has."""
         await self.renew()
         period = self.lease_seconds * _RENEW_EVERY
-        self._renewal = Periodic("renew the node's lease", self.renew, period, self._tasks, period)
-        Periodic("clear away lapsed leases", self._sweep, period, self._tasks, period)
+        self._renewal = Periodic(
+            "renew the node's lease", self.renew, period, owner=self._tasks, first_delay=period
+        )
+        Periodic(
+            "clear away lapsed leases", self._sweep, period, owner=self._tasks, first_delay=period
+        )
         return int((await self._fetch("SELECT nextval('node_numbers')"))[0][0])
 
     async def leave(self) -> None:
@@ -84,22 +99,27 @@ class Node:
         await self._tasks.stop()
         if self._deadline:
             self._deadline.cancel()
-            self._deadline, self.held = None, {}
+            self._deadline = None
+            self.held = {}
             with contextlib.suppress(StoreError):
                 await self._fetch(_LEAVE, self.id)
 
     async def renew(self) -> None:
         async with self._renewing:
-            sent, before = self._loop.time(), self._deadline
+            sent = self._loop.time()
+            before = self._deadline
             if sent < self._rejoin_at:
                 return
             async with self.pool.connection(urgent=True) as connection:
-                values = self.id, self.address, self.lease_seconds
                 if before:
-                    renewed = await connection.fetchval(_RENEW, *values)
+                    renewed = await connection.fetchval(
+                        _RENEW, self.id, self.address, self.lease_seconds
+                    )
                 else:
                     await connection.execute(_LEAVE, self.id)
-                    renewed = await connection.fetchval(_JOIN, *values, self.salt)
+                    renewed = await connection.fetchval(
+                        _JOIN, self.id, self.address, self.lease_seconds, self.salt
+                    )
             if self._deadline is not before:  # the answer came too late
                 return
             if not renewed:
@@ -130,7 +150,7 @@ class Node:
             self._on_lost(name)
 
     async def release(self, name: str) -> None:
-        """If the database is away, the lease goes back when it returns."""
+        """Hands a lease back. If the database is away, that happens when it returns."""
         if epoch := self.held.pop(name, None):
             self._to_return.add((name, epoch))
             with contextlib.suppress(StoreError):
@@ -138,17 +158,17 @@ class Node:
 
     async def owner(self, name: str) -> Owner | None:
         found = await self._fetch("SELECT node, address, salt FROM owners WHERE name = $1", name)
-        return Owner(*found[0]) if found else None
+        return Owner._make(found[0]) if found else None
 
     async def busy(self, thread_ids: Sequence[str]) -> dict[str, bool]:
         """Of these threads, those that a node holds, and whether a turn runs in each."""
         return {row[0]: row[1] for row in await self._fetch(_BUSY, thread_ids)}
 
     async def peers(self) -> list[Peer]:
-        return [Peer(*row) for row in await self._fetch(_PEERS)]
+        return [Peer._make(row) for row in await self._fetch(_PEERS)]
 
     async def owners(self, limit: int) -> list[tuple[str, str, int]]:
-        """Thread, node and epoch of the latest leases."""
+        """The thread, node and epoch of each of the latest leases."""
         return [(row[0], row[1], row[2]) for row in await self._fetch(_OWNERS, limit)]
 
     def _lapse(self) -> None:
@@ -156,7 +176,9 @@ class Node:
         if self._deadline:
             self._deadline.cancel()
         self._rejoin_at = self._loop.time() + self.lease_seconds * _COMMANDS_END_WITHIN
-        lost, self.held, self._deadline = self.held, {}, None
+        lost = self.held
+        self.held = {}
+        self._deadline = None
         self._to_return.clear()  # they go with the node's row
         self.pool.cut_off()
         for name in lost:
@@ -175,7 +197,8 @@ class Node:
         return None
 
     async def _return(self, lease: tuple[str, int]) -> None:
-        await self._fetch("DELETE FROM leases WHERE name = $1 AND epoch = $2", *lease)
+        name, epoch = lease
+        await self._fetch("DELETE FROM leases WHERE name = $1 AND epoch = $2", name, epoch)
         self._to_return.discard(lease)
 
     async def _fetch(self, sql: str, *values: object) -> list[asyncpg.Record]:

@@ -29,8 +29,11 @@ _BEGIN_READ = """
 
 
 class _Sql:
+    """What a job gets on PostgreSQL: one connection, inside the job's transaction."""
+
     def __init__(self, connection: asyncpg.Connection, node: Node) -> None:
-        self._connection, self._node = connection, node
+        self._connection = connection
+        self._node = node
         self.keys = node.pool.keys(connection)
 
     async def fetch(self, sql: str, *values: object) -> Sequence[Row]:
@@ -40,7 +43,8 @@ class _Sql:
         found: list[Row] = []
         async for row in self._connection.cursor(translated(sql), *values, prefetch=_ROWS_A_TRIP):
             found.append(tuple(row))
-            if (max_bytes := max_bytes - len(row[-1])) < 0:
+            max_bytes -= len(row[-1])
+            if max_bytes < 0:
                 break
         return found
 
@@ -72,6 +76,8 @@ class _Sql:
 
 
 class Postgres:
+    """A store that many nodes share. Nothing can be claimed before `node.join`."""
+
     def __init__(
         self,
         url: DatabaseUrl,
@@ -81,9 +87,9 @@ class Postgres:
         keys: KeyFolder,
         on_lost: Callable[[str], None],
     ) -> None:
-        """Nothing can be claimed before `node.join`."""
         self.node = Node(url, tasks.child("node"), lease_seconds, keys=keys, on_lost=on_lost)
-        self._pool, self._jobs = self.node.pool, tasks.child("jobs")
+        self._pool = self.node.pool
+        self._jobs = tasks.child("jobs")
         self._lanes = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._vacuum = Refresher("free the space of erased text", self._free, tasks.child("vacuum"))
         self._closing = False
@@ -100,8 +106,10 @@ class Postgres:
 
     async def write(self, job: Job[T], name: str = "", *, claims: bool = False) -> T:
         epoch = None  # as of now: a write that waits must not ride on a later claim
-        if name and not claims and not (epoch := self.node.held.get(name)):
-            raise lease_lost(name)
+        if name and not claims:
+            epoch = self.node.held.get(name)
+            if not epoch:
+                raise lease_lost(name)
         lane = self._lanes.setdefault(name, asyncio.Lock())
         return await self._to_its_end(lambda: self._write(job, name, epoch), lane)
 
@@ -153,7 +161,7 @@ class Postgres:
             return result
 
     async def _to_its_end(self, work: Callable[[], Awaitable[T]], lane: asyncio.Lock) -> T:
-        """In a task of its own, since a cancelled caller would leave a commit in doubt."""
+        """Runs work in a task of its own, as a cancelled caller would leave a commit in doubt."""
 
         async def run() -> tuple[T] | Exception:
             try:
