@@ -51,7 +51,13 @@ class World:
         return self.off or Scripted(self, vars(backend))
 
     async def start(self):
-        settler = Settler(ledger.Ledger(self), self.tasks, self.tasks, self, self.find)
+        settler = Settler(
+            ledger.Ledger(self),
+            workers=self.tasks,
+            background=self.tasks,
+            telemetry=self,
+            find=self.find,
+        )
         settler.reconsider()
         await asyncio.sleep(0.001)
         return settler

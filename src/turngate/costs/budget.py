@@ -16,8 +16,11 @@ _KEY = "costs.thread_budget_usd"
 
 
 class Budget:
+    """Adds up what a thread has spent, and fails the turn once that reaches the limit."""
+
     def __init__(self, limit: Decimal, settings: CostSettings) -> None:
-        self._limit, self._settings = limit, settings
+        self._limit = limit
+        self._settings = settings
         self._spent = Decimal(0)
         self._unknown: RequestRecord | None = None
         self._uncounted: list[RequestRecord] = []
@@ -29,7 +32,7 @@ class Budget:
         def visit(line: LedgerLine, usd: Decimal | None) -> None:
             self._count(line.request, usd)
 
-        await walk(ledger, Selection(coming.thread_id), self._settings, visit)
+        await walk(ledger, Selection(coming.thread_id), settings=self._settings, visit=visit)
         sample = replace(coming, used=TokenCounts())
         if await asyncio.to_thread(estimate, sample, self._settings) is None:
             self._unknown = sample
@@ -56,10 +59,12 @@ class Budget:
         if self._spent >= self._limit:
             spent = dollars(self._spent)
             return f"This thread has spent ${spent} of its {budget}. Raise {_KEY} to go on."
-        if not (request := self._unknown):
+        request = self._unknown
+        if not request:
             return None
         if request.used is None:
-            cause, advice = f"{request.model} answered without token counts", "Start a new thread"
+            cause = f"{request.model} answered without token counts"
+            advice = "Start a new thread"
         else:
             cause = f"the price of {request.model} is unknown"
             advice = f'Set it in [costs.prices.{request.provider}."{request.model}"]'

@@ -40,7 +40,13 @@ class Costs:
         self._ledger = Ledger(store.database)
         self._meters: set[TurnMeter] = set()
         self.side_log = SideLog(store, background)
-        self.settler = Settler(self._ledger, workers, background, telemetry, self._find_pricing_api)
+        self.settler = Settler(
+            self._ledger,
+            workers=workers,
+            background=background,
+            telemetry=telemetry,
+            find=self._find_pricing_api,
+        )
 
     def start(self) -> None:
         self._credentials.on_change.append(self.settler.account_changed)

@@ -14,7 +14,8 @@ from turngate.store.records import RequestRecord
 
 
 def listed_cost(request: RequestRecord, used: TokenCounts) -> Decimal | None:
-    if not (found := _find(request.vendor_url or "", request.model.lower())):
+    found = _find(request.vendor_url or "", request.model.lower())
+    if not found:
         return None
     vendor, model = found
     when = datetime.fromtimestamp(request.at_ms / 1000, UTC)
@@ -40,7 +41,8 @@ def _find(url: str, model: str) -> tuple[Provider, ModelInfo] | None:
     host_end = len("https://") + len(urlsplit(url).netloc)
     for vendor in providers:
         # Most patterns are open at the end, and api.openai.com.example.org is not OpenAI.
-        if (match := re.match(vendor.api_pattern, url)) and "." not in url[match.end() : host_end]:
+        match = re.match(vendor.api_pattern, url)
+        if match and "." not in url[match.end() : host_end]:
             found = vendor.find_model(model, all_providers=providers)
             return (vendor, found) if found else None
     return None

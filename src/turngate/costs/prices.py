@@ -10,9 +10,11 @@ from turngate.store.records import Price, RequestRecord, is_amount
 
 
 class CostSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[costs]` table: a budget for each thread, and the user's own prices."""
+
     thread_budget_usd: Decimal | None = None
     prices: dict[str, dict[str, Price]] = field(default_factory=dict)
-    """By provider, then by model."""
+    """The prices by provider, then by model."""
 
     def __post_init__(self) -> None:
         if self.thread_budget_usd is not None and not is_amount(self.thread_budget_usd):
@@ -23,6 +25,8 @@ class CostSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _Section(Struct, frozen=True):
+    """The part of the configuration that holds `[costs]`."""
+
     costs: CostSettings = field(default_factory=CostSettings)
 
 
@@ -31,17 +35,19 @@ def cost_settings(config: Config) -> CostSettings:
 
 
 def vendor_url(base_url: str) -> str | None:
-    """Without what can be a secret. No vendor serves plain HTTP, so that needs no look-up."""
+    """The address to look list prices up by, without secrets. No vendor serves plain HTTP."""
     url = urlsplit(base_url)
     return f"https://{url.hostname}{url.path}" if url.scheme == "https" else None
 
 
 def estimate(request: RequestRecord, settings: CostSettings) -> Decimal | None:
-    """Off the loop only: it may load the list. It notes a list price in the record."""
-    if (used := request.used) is None:
+    """What a request cost. It may block to load the list, and notes a list price in the record."""
+    used = request.used
+    if used is None:
         return None
     if price := request.price or settings.price(request.provider, request.model):
-        read, written = used.cached_input_tokens, used.cache_write_input_tokens
+        read = used.cached_input_tokens
+        written = used.cache_write_input_tokens
         return (
             max(0, used.input_tokens - read - written) * price.input
             + read * (price.input if price.cached_input is None else price.cached_input)
@@ -51,11 +57,12 @@ def estimate(request: RequestRecord, settings: CostSettings) -> Decimal | None:
     if request.listed_usd is None and request.vendor_url:
         from turngate.costs.price_list import listed_cost
 
-        if (usd := listed_cost(request, used)) is not None:
+        usd = listed_cost(request, used)
+        if usd is not None:
             request.listed_usd = str(usd)
     return None if request.listed_usd is None else Decimal(request.listed_usd)
 
 
 def dollars(usd: Decimal) -> str:
-    """With no exponent and no trailing zeros."""
+    """An amount as text, with no exponent and no trailing zeros."""
     return f"{usd:.12f}".rstrip("0").rstrip(".")

@@ -28,10 +28,12 @@ _BEDROCK = re.compile(r"https://bedrock[\w.-]*\.(amazonaws\.com|api\.aws)\b")
 
 
 class NoCredentialsError(Exception):
-    """Nothing was sent."""
+    """There is no credential for the backend, so nothing was sent."""
 
 
 class TurnCost(msgspec.Struct):
+    """The backend's answer about one turn."""
+
     turn_id: str
     status: Literal["pending", "priced"]
     total_usd: str | None = None
@@ -42,20 +44,23 @@ class TurnCost(msgspec.Struct):
     reasoning_effort: str | None = None
 
     def amount(self, responses: int) -> Decimal | None:
-        """None unless it is final, and covers this many responses."""
+        """What the turn cost, or None unless that is final and covers this many responses."""
         seen = self.event_count if self.responses is None else len(self.responses)
         if self.status == "priced" and seen is not None and seen >= responses:
             with contextlib.suppress(InvalidOperation):
-                return usd if is_amount(usd := Decimal(self.total_usd or "")) else None
+                usd = Decimal(self.total_usd or "")
+                return usd if is_amount(usd) else None
         return None
 
 
 class _Reply(msgspec.Struct):
+    """The backend's reply, with its entries still undecoded."""
+
     turns: list[msgspec.Raw]
 
 
 def parse_reply(body: bytes) -> dict[str, TurnCost]:
-    """An entry that makes no sense is missing, and spoils no other."""
+    """The costs in a reply, by turn. An entry that makes no sense is left out."""
     try:
         entries = msgspec.json.decode(body, type=_Reply).turns
     except (ValueError, RecursionError) as error:
@@ -69,16 +74,21 @@ def parse_reply(body: bytes) -> dict[str, TurnCost]:
 
 
 class PricingApi:
+    """A provider's endpoint that tells what ended turns have cost."""
+
     def __init__(
-        self, config: Config, provider_id: str, providers: Providers, credentials: Credentials
+        self, config: Config, provider_id: str, *, providers: Providers, credentials: Credentials
     ) -> None:
-        self.provider_id, self.provider = provider_id, config.provider(provider_id)
+        self.provider_id = provider_id
+        self.provider = config.provider(provider_id)
         self.is_openai = provider_id == "openai"
         self.account = ""
         """OpenAI's signed-in account, if there is one."""
-        self._providers, self._credentials = providers, credentials
+        self._providers = providers
+        self._credentials = credentials
         self._auth = copy.copy(providers.auth(config, provider_id))
-        self._auth.provider = self._endpoint = _endpoint(config, self.provider, self.is_openai)
+        self._endpoint = _endpoint(config, self.provider, self.is_openai)
+        self._auth.provider = self._endpoint
         url = urlsplit(self._endpoint.base_url)
         self.name = f"{provider_id} {url.netloc.rpartition('@')[2]}"
 
@@ -117,7 +127,7 @@ class PricingApi:
 async def find_pricing_api(
     config: Config, providers: Providers, credentials: Credentials
 ) -> PricingApi | str:
-    """That of the server's provider, or why there is none. It sends nothing."""
+    """The pricing API of the server's provider, or why there is none. It sends nothing."""
     # Not asked of the exporters: a turn would wait for them to be built.
     if not config.section(OtelSection).otel.exporters.keys() & {"logs", "metrics"}:
         return "no OTLP exporter for logs or metrics is configured"
@@ -127,7 +137,7 @@ async def find_pricing_api(
     redirected = config.settings.openai_base_url and not chatgpt_base_url(config)
     if provider_id == "openai" and redirected:
         return "openai_base_url is set, and chatgpt_base_url is not"
-    backend = PricingApi(config, provider_id, providers, credentials)
+    backend = PricingApi(config, provider_id, providers=providers, credentials=credentials)
     if backend.is_openai and (account := await credentials.account()):
         backend.account = account.fingerprint
     return backend
@@ -142,7 +152,8 @@ def _endpoint(config: Config, provider: ProviderConfig, is_openai: bool) -> Prov
         names = names & _OPENAI_HEADERS if is_openai else names
         return {name: value for name, value in headers.items() if name.lower() in names}
 
-    headers, from_environ = sent(provider.http_headers), sent(provider.env_http_headers)
+    headers = sent(provider.http_headers)
+    from_environ = sent(provider.env_http_headers)
     provider = replace(provider, http_headers=headers, env_http_headers=from_environ)
     if not is_openai:
         return provider

@@ -21,14 +21,19 @@ _PAGE = 2000
 
 
 class Tally:
+    """The running sums over some lines of the ledger."""
+
     def __init__(self) -> None:
-        self.usd, self.tokens = Decimal(0), TokenCounts()
-        self.requests = self.unpriced = self.cut = 0
+        self.usd = Decimal(0)
+        self.tokens = TokenCounts()
+        self.requests = 0
+        self.unpriced = 0
+        self.cut = 0
         self.turns: Counter[CostStatus] = Counter()
         self.last: LedgerLine | None = None
 
     def add(self, line: LedgerLine, usd: Decimal | None) -> None:
-        """The lines of a turn come one after the other."""
+        """Counts a line. The lines of a turn must come one after the other."""
         request = line.request
         if not self.last or self.last.request.turn_id != request.turn_id:
             self.turns[line.status] += 1
@@ -46,8 +51,15 @@ class Tally:
         known = dollars(self.usd)
         turns = {status: self.turns[status] for status in get_args(CostStatus)}
         unknown = self.unpriced or 0 < self.requests == self.cut
-        counts = self.requests, self.unpriced, self.cut
-        return Cost(None if unknown else known, known, self.tokens, *counts, turns)
+        return Cost(
+            None if unknown else known,
+            known_usd=known,
+            tokens=self.tokens,
+            requests=self.requests,
+            unpriced_requests=self.unpriced,
+            cut_requests=self.cut,
+            turns=turns,
+        )
 
 
 async def walk(
@@ -78,27 +90,31 @@ async def walk(
 async def report(ledger: Ledger, params: CostParams, settings: CostSettings) -> CostReport:
     zone = await asyncio.to_thread(_zone, params.time_zone)
     grouping = params.group_by or ("turn" if params.turn_id else None)
-    total, groups = Tally(), dict[str, Tally]()
+    total = Tally()
+    groups: dict[str, Tally] = {}
 
     def visit(line: LedgerLine, usd: Decimal | None) -> None:
         total.add(line, usd)
         if not grouping:
             return
-        if (key := _key(line, grouping, zone)) not in groups:
+        key = _key(line, grouping, zone)
+        if key not in groups:
             if len(groups) == MAX_GROUPS:
                 problem = f"there are over {MAX_GROUPS} {grouping}s; ask for a shorter period"
                 raise RpcError(problem, "tooManyGroups")
             groups[key] = Tally()
         groups[key].add(line, usd)
 
-    await walk(ledger, _selection(params, zone), settings, visit)
-    listed = await asyncio.to_thread(lambda: [_group(*each, grouping) for each in groups.items()])
+    await walk(ledger, _selection(params, zone), settings=settings, visit=visit)
+    listed = await asyncio.to_thread(
+        lambda: [_group(key, tally, grouping) for key, tally in groups.items()]
+    )
     zone_name = params.time_zone or "/".join(dict.fromkeys(time.tzname))
     return CostReport(zone_name, total.on_wire(), listed)
 
 
 def _zone(name: str | None) -> tzinfo | None:
-    """None is the machine's own."""
+    """The time zone of that name. None stands for the machine's own."""
     from zoneinfo import ZoneInfo
 
     try:
@@ -112,13 +128,18 @@ def _selection(params: CostParams, zone: tzinfo | None) -> Selection:
         day = min(max(day, date(1970, 1, 1)), date(9000, 1, 1)) + timedelta(days_later)
         return int(datetime(day.year, day.month, day.day, tzinfo=zone).timestamp()) * 1000
 
-    since, until = params.since, params.until
+    since = params.since
+    until = params.until
     if since and until and since > until:
         raise invalid_params(f"the period ends ({until}) before it starts ({since})")
     if params.turn_id is not None and params.thread_id is None:
         raise invalid_params("turnId needs its threadId")
-    period = midnight(since) if since else 0, midnight(until, 1) if until else END
-    return Selection(params.thread_id, params.turn_id, *period)
+    return Selection(
+        thread_id=params.thread_id,
+        turn_id=params.turn_id,
+        since_ms=midnight(since) if since else 0,
+        until_ms=midnight(until, 1) if until else END,
+    )
 
 
 def _key(line: LedgerLine, grouping: Grouping, zone: tzinfo | None) -> str:
@@ -139,5 +160,6 @@ def _group(key: str, tally: Tally, grouping: Grouping | None) -> CostGroup:
     if grouping == "thread":
         group.name = tally.last.thread_name
     elif grouping == "turn":
-        group.status, group.reason = tally.last.status, tally.last.reason
+        group.status = tally.last.status
+        group.reason = tally.last.reason
     return group

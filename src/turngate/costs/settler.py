@@ -22,14 +22,19 @@ from turngate.version import PROTOCOL_VERSION
 
 log = logging.getLogger(__name__)
 State = Literal["off", "probing", "ready", "waiting for sign-in", "disabled"]
-TICK_SECONDS, BATCH, MAX_ATTEMPTS = 150, 100, 5
+TICK_SECONDS = 150
+BATCH = 100
+MAX_ATTEMPTS = 5
 _RETRY_MS = TICK_SECONDS * 1000 - 500  # a tick that comes a hair early must still find it due
 
 
 class Settler:
+    """Finds the pricing backend, probes it, and then asks it at each tick for what is due."""
+
     def __init__(
         self,
         ledger: Ledger,
+        *,
         workers: Supervisor,
         background: Supervisor,
         telemetry: Telemetry,
@@ -40,8 +45,11 @@ class Settler:
         """Why it is not ready."""
         self.backend: PricingApi | None = None
         self.ticker: Periodic | None = None
-        self._ledger, self._telemetry, self._find = ledger, telemetry, find
-        self._workers, self._background = workers, background
+        self._ledger = ledger
+        self._telemetry = telemetry
+        self._find = find
+        self._workers = workers
+        self._background = background
         self._finder = Refresher("find the cost backend", self._look_for_backend, workers)
         self._finder.dirty = True
         self._prober: asyncio.Task[None] | None = None
@@ -71,7 +79,9 @@ class Settler:
         except (RpcError, ValueError) as error:  # a broken configuration changes nothing
             self.why = str(error)
             return
-        old, anew, self._signed_in_anew = self.backend, self._signed_in_anew, False
+        old = self.backend
+        anew = self._signed_in_anew
+        self._signed_in_anew = False
         if old and isinstance(found, PricingApi) and found.identity == old.identity and not anew:
             return
         if self._prober:
@@ -79,12 +89,17 @@ class Settler:
         if isinstance(found, str):
             if self.ticker:
                 self.ticker.task.cancel()
-            self.state, self.why, self.backend, self.ticker = "off", found, None, None
+            self.state = "off"
+            self.why = found
+            self.backend = None
+            self.ticker = None
             return
         if old and old.name == found.name and old.account != found.account:
             dropping = self._ledger.give_up(old.name, old.account, "accountChanged")
             self._background.spawn("drop the old account's turns", dropping)
-        self.state, self.why, self.backend = "probing", None, found
+        self.state = "probing"
+        self.why = None
+        self.backend = found
         self._prober = self._workers.spawn("probe the cost backend", self._probe(found))
         self.ticker = self.ticker or Periodic(
             "turn costs", self._tick, TICK_SECONDS, self._workers, first_delay=TICK_SECONDS
@@ -97,15 +112,18 @@ class Settler:
             self.state = "waiting for sign-in" if backend.is_openai else "disabled"
             self.why = str(error)
         except ProviderError as error:
-            self.state, self.why = _after_refusal(error.status, backend.is_openai), str(error)
+            self.state = _after_refusal(error.status, backend.is_openai)
+            self.why = str(error)
             if self.state == "disabled":
                 dropping = self._ledger.give_up(backend.name, backend.account, "backendRefused")
                 self._background.spawn("drop the turns that the backend refuses", dropping)
         else:
-            self.state, self.why = "ready", None
+            self.state = "ready"
+            self.why = None
 
     async def _tick(self) -> str:
-        if not (backend := await self.current()):
+        backend = await self.current()
+        if not backend:
             return self.state
         if backend.account:
             # A live server with that other account would have taken them by now.
@@ -118,12 +136,14 @@ class Settler:
         return self.state
 
     async def _poll(self, backend: PricingApi) -> str:
-        started, asked = now_ms(), 0
-        while self.backend is backend and (
-            due := await self._ledger.take_due(
+        started = now_ms()
+        asked = 0
+        while self.backend is backend:
+            due = await self._ledger.take_due(
                 backend.name, backend.account, started, now_ms() + _RETRY_MS, BATCH
             )
-        ):
+            if not due:
+                break
             try:
                 costs = await backend.ask([turn.turn_id for turn in due])
             except NoCredentialsError as error:
@@ -140,8 +160,10 @@ class Settler:
         priced = []
         for turn in due:
             cost = costs.get(turn.turn_id) if costs else None
-            if cost and (usd := cost.amount(turn.responses)) is not None:
-                turn.status, turn.usd = "settled", str(usd)
+            usd = cost.amount(turn.responses) if cost else None
+            if cost and usd is not None:
+                turn.status = "settled"
+                turn.usd = str(usd)
                 priced.append((turn, cost, usd))
             elif turn.attempts + 1 >= MAX_ATTEMPTS:
                 turn.status = "unsettled"

@@ -12,9 +12,12 @@ MAX_WAITING = 16_384
 
 
 class SideLog:
+    """Holds ledger records that belong to no stored thread, and saves them in the background."""
+
     def __init__(self, store: Store, background: Supervisor) -> None:
         self.dropped = 0
-        self._store, self._background = store, background
+        self._store = store
+        self._background = background
         self._unsent: list[LedgerRecord] = []
         self._saving = asyncio.Lock()
 
@@ -23,7 +26,7 @@ class SideLog:
         return len(self._unsent)
 
     def append(self, record: LedgerRecord) -> None:
-        """It is saved soon, and nobody waits for that."""
+        """Takes a record. It is saved soon, and nobody waits for that."""
         if self.waiting < MAX_WAITING:
             self._unsent.append(record)
         else:
@@ -34,7 +37,7 @@ class SideLog:
         self._background.spawn("save an ephemeral thread's costs", self.save())
 
     async def save(self) -> None:
-        """A read that starts after this sees all that was appended, unless the store fails."""
+        """Saves all that was appended. If the store fails, it is kept for the next save."""
         async with self._saving:
             if records := self._unsent[:]:
                 try:

@@ -1,0 +1,1 @@
+"""Events, measures and spans, and their way to OTLP collectors."""

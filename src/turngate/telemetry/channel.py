@@ -18,24 +18,31 @@ from turngate.telemetry import failures
 from turngate.telemetry.settings import Signal
 
 log = logging.getLogger(__name__)
-QUEUED_RECORDS, REQUEST_SECONDS = 8192, 10
+QUEUED_RECORDS = 8192
+REQUEST_SECONDS = 10
 _TEXT_BYTES = 3 << 20  # a collector takes 4 MiB over gRPC
 
 
 class Channel(MetricExporter):
-    """It serves as the exporter of spans and logs too, whose interfaces are parts of this one."""
+    """The exporter that the SDK sees for one signal. A metric exporter can serve for all three."""
 
     def __init__(self, signal: Signal, exporter: Any, on_drop: Callable[[int], None]) -> None:
         # Deltas, so that no series is remembered: some are named after a single turn.
         super().__init__(dict.fromkeys((Counter, Histogram), AggregationTemporality.DELTA))
         self.last_error: str | None = None
-        self.closing, self._flushed = asyncio.Event(), asyncio.Event()
-        self._signal, self._exporter, self._on_drop = signal, exporter, on_drop
-        self._admitted = self._exported = self._settled = 0
-        self._ended, self._shut = False, threading.Lock()
+        self.closing = asyncio.Event()
+        self._flushed = asyncio.Event()
+        self._signal = signal
+        self._exporter = exporter
+        self._on_drop = on_drop
+        self._admitted = 0
+        self._exported = 0
+        self._settled = 0
+        self._ended = False
+        self._shut = threading.Lock()
 
     def start(self, owner: Supervisor, shut_down: Callable[[], object]) -> asyncio.Task[None]:
-        """`shut_down` is the provider's. Cancel the task to give up on the collector."""
+        """Starts a task that calls the provider's `shut_down` at the end. Cancel it to give up."""
 
         def flush() -> None:
             shut_down()
@@ -70,7 +77,7 @@ class Channel(MetricExporter):
         return True
 
     def export(self, metrics_data: Any, timeout_millis: float = 0, **_: Any) -> Any:
-        """On the SDK's thread, which makes no use of a result."""
+        """Sends a batch. It runs on the SDK's thread, which makes no use of a result."""
         aggregated = self._signal == "metrics"
         for part in [metrics_data] if aggregated else _parts(metrics_data):
             records = self._admitted - self._exported if aggregated else len(part)
@@ -102,7 +109,7 @@ class Channel(MetricExporter):
 
 
 def _parts(batch: list[Any]) -> Iterator[list[Any]]:
-    """The SDK bounds a batch by its count alone."""
+    """Splits a batch into parts that a collector takes. The SDK bounds only their count."""
     values = (v for each in batch for v in getattr(each, "log_record", each).attributes.values())
     if len(batch) > 1 and sum(len(str(value).encode()) for value in values) > _TEXT_BYTES:
         yield from _parts(batch[: len(batch) // 2])

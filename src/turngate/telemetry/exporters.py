@@ -21,18 +21,25 @@ _PROVIDERS: Any = {"logs": Logs, "traces": Traces, "metrics": Metrics}
 
 
 class Exporters:
+    """A channel and an SDK provider for each signal that is switched on.
+
+    Making one blocks, to read certificates, but starts no thread: an unused one needs no closing.
+    """
+
     def __init__(
         self,
         otel: Otel,
         account: Account | None,
+        *,
         folder: Path,
         environ: Mapping[str, str],
         on_drop: Callable[[int], None],
     ) -> None:
-        """Blocks, to read certificates, but starts no thread: an unused one needs no closing."""
         self._origin = _origin(otel, account, environ.get("TERM") or "unknown")
         self.channels = {
-            signal: Channel(signal, _exporter(signal, choice, folder, environ), on_drop)
+            signal: Channel(
+                signal, _exporter(signal, choice, folder=folder, environ=environ), on_drop
+            )
             for signal, choice in otel.exporters.items()
         }
         self._adders: dict[Signal, Callable[[Record], None]] = {}
@@ -47,7 +54,8 @@ class Exporters:
     def add(self, record: Record) -> None:
         if isinstance(record, Span) and not w3c.resolve(record.context).trace_flags.sampled:
             return
-        if (channel := self.channels.get(record.signal)) and channel.admit():
+        channel = self.channels.get(record.signal)
+        if channel and channel.admit():
             self._adders[record.signal](record)
 
     async def close(self) -> None:
@@ -66,17 +74,18 @@ def _origin(otel: Otel, account: Account | None, terminal: str) -> SignalOrigin:
     of_metrics = {"app.version": PROTOCOL_VERSION}
     of_events = {"app.version": PROTOCOL_VERSION, "terminal.type": terminal}
     if account:
-        of_metrics["auth_mode"] = of_events["auth_mode"] = account.mode
+        of_metrics["auth_mode"] = account.mode
+        of_events["auth_mode"] = account.mode
         identity = {"user.account_id": account.account_id, "user.email": account.email}
         of_events |= {key: value for key, value in identity.items() if value}
-    return SignalOrigin(otel, Resource(resource), of_events, of_metrics)
+    return SignalOrigin(otel, Resource(resource), of_events=of_events, of_metrics=of_metrics)
 
 
-def _exporter(signal: Signal, choice: Exporter, folder: Path, environ: Mapping[str, str]) -> Any:
+def _exporter(signal: Signal, choice: Exporter, *, folder: Path, environ: Mapping[str, str]) -> Any:
     if choice.otlp_http:
         from turngate.telemetry.over_http import exporter
 
-        return exporter(signal, choice.otlp_http, folder, environ)
+        return exporter(signal, choice.otlp_http, folder=folder, environ=environ)
     assert choice.otlp_grpc
     try:
         from turngate.telemetry.over_grpc import exporter
@@ -84,4 +93,4 @@ def _exporter(signal: Signal, choice: Exporter, folder: Path, environ: Mapping[s
         raise ValueError(
             "`otlp-grpc` needs an extra: pip install '.[grpc]' in a clone, or use `otlp-http`"
         ) from None
-    return exporter(signal, choice.otlp_grpc, folder, environ)
+    return exporter(signal, choice.otlp_grpc, folder=folder, environ=environ)

@@ -15,8 +15,9 @@ _reasons = ContextVar[list[str] | None]("reasons", default=None)
 
 @contextlib.contextmanager
 def collected() -> Iterator[list[str]]:
-    """Around an export. The last reason is the one that counts."""
-    token = _reasons.set(reasons := ["the export failed"])
+    """Collects the reasons why the export in the block fails. The last is the one that counts."""
+    reasons = ["the export failed"]
+    token = _reasons.set(reasons)
     try:
         yield reasons
     finally:
@@ -30,7 +31,8 @@ def note(reason: str) -> None:
 
 def intercept(*loggers: str) -> None:
     for name in loggers:
-        if _passes not in (filters := logging.getLogger(name).filters):
+        filters = logging.getLogger(name).filters
+        if _passes not in filters:
             filters.insert(0, _passes)  # ahead of one that swallows repeats
 
 

@@ -18,16 +18,23 @@ from turngate.telemetry.settings import Collector, Signal
 _KINDS: Any = {"logs": OTLPLogExporter, "traces": OTLPSpanExporter, "metrics": OTLPMetricExporter}
 
 
-def exporter(signal: Signal, collector: Collector, folder: Path, environ: Mapping[str, str]) -> Any:
-    """An argument that is left out or empty would be read from `OTEL_*`."""
+def exporter(
+    signal: Signal, collector: Collector, *, folder: Path, environ: Mapping[str, str]
+) -> Any:
+    """Makes an exporter. It gets every argument, as a missing one would be read from `OTEL_*`."""
     failures.intercept("opentelemetry.exporter.otlp.proto.grpc.exporter")
-    url, proxy = urlsplit(collector.endpoint), proxy_for(collector.endpoint, environ)
-    secure, credentials = url.scheme == "https", None
+    url = urlsplit(collector.endpoint)
+    proxy = proxy_for(collector.endpoint, environ)
+    secure = url.scheme == "https"
+    credentials = None
     port = "" if url.port else ":443" if secure else ":80"
     if secure:
         authority, certificate, key = collector.tls.files(folder)
-        pems = (path and path.read_bytes() for path in (authority, key, certificate))
-        credentials = grpc.ssl_channel_credentials(*pems)
+        credentials = grpc.ssl_channel_credentials(
+            root_certificates=authority and authority.read_bytes(),
+            private_key=key and key.read_bytes(),
+            certificate_chain=certificate and certificate.read_bytes(),
+        )
     return _KINDS[signal](
         endpoint=f"{url.scheme}://{url.netloc.rpartition('@')[2]}{port}",
         insecure=not secure,

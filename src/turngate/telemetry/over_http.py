@@ -29,25 +29,32 @@ _KINDS: Any = {
 }
 
 
-def exporter(signal: Signal, collector: Collector, folder: Path, environ: Mapping[str, str]) -> Any:
+def exporter(
+    signal: Signal, collector: Collector, *, folder: Path, environ: Mapping[str, str]
+) -> Any:
     kind, message = _KINDS[signal]
     failures.intercept(kind.__module__, "urllib3.connectionpool")
     session = _Session(collector, message if collector.protocol == "json" else None)
     proxy = proxy_for(collector.endpoint, environ)
-    session.trust_env, session.proxies = False, {"all": proxy} if proxy else {}
+    session.trust_env = False
+    session.proxies = {"all": proxy} if proxy else {}
     made = kind(
         endpoint=collector.endpoint,
         timeout=REQUEST_SECONDS,
         compression=Compression.NoCompression,
         session=session,
     )
-    session.use_tls(*collector.tls.files(folder))  # last: the exporter sets it from `OTEL_*`
+    authority, certificate, key = collector.tls.files(folder)
+    session.use_tls(authority, certificate, key)  # last: the exporter sets it from `OTEL_*`
     return made
 
 
 class _Session(requests.Session):
-    """Left alone, the exporters add the headers of `OTEL_*`, which may be another collector's key,
-    have no JSON, read an answer of any length, and take a redirect for a delivery."""
+    """Sends an exporter's requests with only the configured headers, as protobuf or JSON.
+
+    Left alone, the exporters add the headers of `OTEL_*`, which may be another collector's key,
+    have no JSON, read an answer of any length, and take a redirect for a delivery.
+    """
 
     def __init__(self, collector: Collector, as_json: Any) -> None:
         super().__init__()
@@ -68,7 +75,8 @@ class _Session(requests.Session):
         self.cert = (str(certificate), str(key or certificate)) if certificate else None
 
     def request(self, method: Any, url: Any, *_: Any, **given: Any) -> requests.Response:
-        body, seconds = given["data"], given["timeout"]
+        body = given["data"]
+        seconds = given["timeout"]
         if self._as_json:
             fields = MessageToDict(self._as_json.FromString(body), use_integers_for_enums=True)
             body = json.dumps(_hex_ids(fields)).encode()
@@ -90,7 +98,7 @@ class _Session(requests.Session):
 
 
 def _hex_ids(node: Any) -> Any:
-    """Where OTLP's JSON departs from protobuf's, which has bytes in base64."""
+    """Puts ids into hex, as OTLP's JSON wants them. Protobuf's has bytes in base64."""
     if isinstance(node, list):
         return [*map(_hex_ids, node)]
     if not isinstance(node, dict):

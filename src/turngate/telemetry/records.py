@@ -28,6 +28,8 @@ class Context(msgspec.Struct):
 
 
 class LogEvent(msgspec.Struct):
+    """Something that happened, for the collector of logs."""
+
     signal: ClassVar[Signal] = "logs"
     name: str
     attributes: Attributes
@@ -38,6 +40,8 @@ class LogEvent(msgspec.Struct):
 
 
 class Measure(msgspec.Struct):
+    """One value for a counter or a histogram."""
+
     signal: ClassVar[Signal] = "metrics"
     kind: Literal["sum", "histogram"]
     name: str
@@ -46,6 +50,8 @@ class Measure(msgspec.Struct):
 
 
 class Span(msgspec.Struct):
+    """A piece of work that has ended, with its times and its place in a trace."""
+
     signal: ClassVar[Signal] = "traces"
     name: str
     kind: Literal["SERVER", "CLIENT", "INTERNAL"]
@@ -77,5 +83,12 @@ def request_span(timing: Timing) -> Span:
         "app_server.client_version": timing.client.version,
         "app_server.queue_ms": ((timing.started_ns or timing.ended_ns) - timing.received_ns) / 1e6,
     }
-    context, began, ended = request_context(timing), timing.received_ns, timing.ended_ns
-    return Span(timing.method, "SERVER", attributes, context, began, timing.failure, ended)
+    return Span(
+        timing.method,
+        kind="SERVER",
+        attributes=attributes,
+        context=request_context(timing),
+        started_ns=timing.received_ns,
+        failure=timing.failure,
+        ended_ns=timing.ended_ns,
+    )

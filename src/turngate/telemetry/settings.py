@@ -18,6 +18,8 @@ Members = dict[_MemberName, dict[_FieldName, _FieldValue]]
 
 
 class Tls(msgspec.Struct, frozen=True, rename="kebab"):
+    """The PEM files for the connection to a collector."""
+
     ca_certificate: str | None = None
     client_certificate: str | None = None
     client_private_key: str | None = None
@@ -28,6 +30,8 @@ class Tls(msgspec.Struct, frozen=True, rename="kebab"):
 
 
 class Collector(msgspec.Struct, frozen=True):
+    """Where one signal is sent, and with which headers and certificates."""
+
     endpoint: Annotated[str, msgspec.Meta(pattern=r"^(?i:https?)://[^/\s]")]
     protocol: Literal["binary", "json"] = "binary"
     headers: dict[_HeaderName, _HeaderValue] = {}
@@ -40,6 +44,8 @@ class Collector(msgspec.Struct, frozen=True):
 
 
 class Exporter(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    """The choice of a collector over either HTTP or gRPC."""
+
     otlp_http: Collector | None = None
     otlp_grpc: Collector | None = None
 
@@ -49,6 +55,8 @@ class Exporter(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_field
 
 
 class ToolResultSettings(msgspec.Struct, frozen=True):
+    """How much of a tool's text an event may disclose. By default, none."""
+
     max_bytes: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
@@ -56,6 +64,8 @@ _Choice = Literal["none", "statsig"] | Exporter
 
 
 class Otel(msgspec.Struct, frozen=True):
+    """The `[otel]` table: an exporter for each signal, and what records may hold."""
+
     exporter: _Choice = "none"
     trace_exporter: _Choice = "none"
     metrics_exporter: _Choice = "none"
@@ -76,4 +86,6 @@ class Otel(msgspec.Struct, frozen=True):
 
 
 class OtelSection(msgspec.Struct):
+    """The part of the configuration that holds `[otel]`."""
+
     otel: Otel = msgspec.field(default_factory=Otel)

@@ -25,9 +25,15 @@ from turngate.telemetry.settings import Members, Otel
 from turngate.text import encodable
 from turngate.version import RELEASE
 
-BATCH_RECORDS, BATCH_SECONDS = 512, 1.0
+BATCH_RECORDS = 512
+BATCH_SECONDS = 1.0
 _BOUNDS = [0, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 100_000, 300_000]
 _REDACTED = "[REDACTED]"
+_SPAN_LIMITS = (
+    *("max_attributes", "max_events", "max_links"),
+    *("max_span_attributes", "max_event_attributes", "max_link_attributes"),
+    *("max_attribute_length", "max_span_attribute_length"),
+)
 
 
 class SignalOrigin(NamedTuple):
@@ -40,8 +46,12 @@ class SignalOrigin(NamedTuple):
 
 
 class Logs:
+    """Hands events to the SDK, without the user's text unless `[otel]` allows it."""
+
     def __init__(self, origin: SignalOrigin, exporter: Any) -> None:
-        self._otel, self._common, unset = origin.otel, origin.of_events, LogRecordLimits.UNSET
+        self._otel = origin.otel
+        self._common = origin.of_events
+        unset = LogRecordLimits.UNSET
         limits = LogRecordLimits(
             max_attributes=unset,
             max_attribute_length=unset,
@@ -75,10 +85,11 @@ class Logs:
 
 
 class _Given(IdGenerator, Sampler):
-    """Has the tracer use the ids that a span's children and model requests already name."""
+    """Makes the tracer use the ids that a span's children and model requests already name."""
 
     def __init__(self, members: Members) -> None:
-        self.ids, self._members = INVALID_SPAN_CONTEXT, members
+        self.ids = INVALID_SPAN_CONTEXT
+        self._members = members
 
     def generate_span_id(self) -> int:
         return self.ids.span_id
@@ -95,25 +106,27 @@ class _Given(IdGenerator, Sampler):
 
 
 class Traces:
-    """The SDK gets a span when it has ended, so that it goes to the exporter of that moment."""
+    """Hands spans to the SDK once they have ended, so each goes to the exporter of that moment."""
 
     def __init__(self, origin: SignalOrigin, exporter: Any) -> None:
-        self._common, self._given = origin.otel.span_attributes, _Given(origin.otel.tracestate)
+        self._common = origin.otel.span_attributes
+        self._given = _Given(origin.otel.tracestate)
         self.provider = TracerProvider(
             self._given,
             origin.resource,
             shutdown_on_exit=False,
             id_generator=self._given,
-            span_limits=SpanLimits(*[SpanLimits.UNSET] * 8),
+            span_limits=SpanLimits(**dict.fromkeys(_SPAN_LIMITS, SpanLimits.UNSET)),
         )
         self.provider.add_span_processor(BatchSpanProcessor(exporter, **_batching()))
         self._tracer = _enabled(self.provider).get_tracer("turngate", RELEASE)
 
     def add(self, span: Span) -> None:
         self._given.ids = w3c.resolve(span.context)
-        parent, facts = w3c.within(span.context.above), _fit({**self._common, **span.attributes})
+        parent = w3c.within(span.context.above)
+        facts = _fit({**self._common, **span.attributes})
         made = self._tracer.start_span(
-            span.name, parent, SpanKind[span.kind], facts, start_time=span.started_ns
+            span.name, parent, SpanKind[span.kind], attributes=facts, start_time=span.started_ns
         )
         if span.failure:
             made.set_status(StatusCode.ERROR, span.failure)
@@ -121,8 +134,11 @@ class Traces:
 
 
 class Metrics:
+    """Hands measures to the SDK, and makes each instrument at its first use."""
+
     def __init__(self, origin: SignalOrigin, exporter: Any) -> None:
-        self._common, self._instruments = origin.of_metrics, dict[str, Any]()
+        self._common = origin.of_metrics
+        self._instruments: dict[str, Any] = {}
         series: Any = dict.fromkeys((Counter, Histogram), QUEUED_RECORDS)
         reader = PeriodicExportingMetricReader(
             exporter, BATCH_SECONDS * 1000, REQUEST_SECONDS * 1000, series
@@ -133,7 +149,8 @@ class Metrics:
         self._meter = _enabled(self.provider).get_meter("turngate", RELEASE)
 
     def add(self, measure: Measure) -> None:
-        name, unit = measure.name, "ms" if measure.name.endswith("_ms") else ""
+        name = measure.name
+        unit = "ms" if measure.name.endswith("_ms") else ""
         if name not in self._instruments:
             self._instruments[name] = (
                 self._meter.create_counter(name, unit).add
@@ -160,7 +177,7 @@ def _enabled(provider: Any) -> Any:
 
 
 def _fit(attributes: Attributes) -> Attributes:
-    """The SDK would log each text that it cuts, and leave out one with a lone surrogate."""
+    """Cuts and cleans texts. The SDK would log each cut, and drop one with a lone surrogate."""
     return {
         key: encodable(each[:TEXT_LIMIT]) if isinstance(each, str) else each
         for key, each in attributes.items()

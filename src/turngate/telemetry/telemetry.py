@@ -46,19 +46,26 @@ class Telemetry:
         client_name: Callable[[], str | None],
     ) -> None:
         self.on_reload: list[Callable[[], None]] = []
-        """Called after each swap of the exporters, but not after the first load."""
+        """These are called after each swap of the exporters, but not after the first load."""
         self.exporters: Exporters | None = None
         self.dropped = 0
         self.reloader = Refresher("telemetry reload", self._reload, tasks)
         self.reloader.dirty = True
-        self._tasks, self._loader, self._credentials = tasks, loader, credentials
-        self._environ, self._folder = environ, folder
+        self._tasks = tasks
+        self._loader = loader
+        self._credentials = credentials
+        self._environ = environ
+        self._folder = folder
         self._timings = timings
         self._client_name = client_name
         self._otel: Otel | None = None
         self._account: Account | None = None
-        self._changed = self._outdated = self._other_account = False
-        self._waiting: list[Record] | None = [Measure("sum", "codex.process.start", 1, {})]
+        self._changed = False
+        self._outdated = False
+        self._other_account = False
+        self._waiting: list[Record] | None = [
+            Measure("sum", "codex.process.start", 1, attributes={})
+        ]
         self._claimed: list[Record] | None = None
         """The waiting records whose account and settings a reload has read."""
         credentials.on_change.append(self._account_changed)
@@ -77,7 +84,8 @@ class Telemetry:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._tasks_end()
-        self.reloader.closed, self.exporters = True, None
+        self.reloader.closed = True
+        self.exporters = None
         self._wait_in(None)
         await self._tasks.stop()
         if self.dropped:
@@ -103,7 +111,11 @@ class Telemetry:
 
     def count(self, name: str, value: int, attributes: Attributes) -> None:
         if self.on:
-            self.record(Measure("sum", name, value, {"originator": self._originator, **attributes}))
+            self.record(
+                Measure(
+                    "sum", name, value, attributes={"originator": self._originator, **attributes}
+                )
+            )
 
     @contextlib.contextmanager
     def timed(self, name: str) -> Iterator[None]:
@@ -111,7 +123,7 @@ class Telemetry:
         began = time.monotonic()
         yield
         took = round((time.monotonic() - began) * 1000)
-        self.record(Measure("histogram", name, took, {"originator": self._originator}))
+        self.record(Measure("histogram", name, took, attributes={"originator": self._originator}))
 
     def record(self, record: Record) -> None:
         if self._waiting is None:
@@ -158,9 +170,11 @@ class Telemetry:
             await self.reloader.ensure()
 
     async def _reload(self) -> None:
-        waiting = self._waiting = self._waiting or []
+        self._waiting = self._waiting or []
+        waiting = self._waiting
         try:
-            account, config = await self._credentials.account(), await self._loader.load()
+            account = await self._credentials.account()
+            config = await self._loader.load()
             if waiting is self._waiting:  # else the account changed meanwhile: go round again
                 self._claimed = waiting
                 self._other_account = account != self._account
@@ -180,14 +194,19 @@ class Telemetry:
         self._claimed = None
 
     async def _swap(self, config: Config, account: Account | None) -> None:
-        otel, old = config.section(OtelSection).otel, self.exporters
+        otel = config.section(OtelSection).otel
+        old = self.exporters
         if (otel, account) == (self._otel, self._account) and not self._outdated:
             return
-        self._outdated, new = False, None
+        self._outdated = False
+        new = None
         if otel.exporters:
             new = await asyncio.to_thread(self._build, otel, account)
             new.start(self._tasks)
-        self.exporters, self._otel, self._account, self._other_account = new, otel, account, False
+        self.exporters = new
+        self._otel = otel
+        self._account = account
+        self._other_account = False
         if old:
             self._tasks.spawn("old exporters", old.close())
         if self._changed:
@@ -200,7 +219,9 @@ class Telemetry:
         importlib.import_module("turngate.telemetry.w3c")
         from turngate.telemetry.exporters import Exporters
 
-        return Exporters(otel, account, self._folder, self._environ, self._drop)
+        return Exporters(
+            otel, account, folder=self._folder, environ=self._environ, on_drop=self._drop
+        )
 
     async def _tasks_end(self) -> None:
         if self._claimed is not None:

@@ -15,6 +15,8 @@ _PROPAGATOR = TraceContextTextMapPropagator()
 
 
 class _Trace(msgspec.Struct):
+    """A request's `trace` member: the two headers of W3C trace context."""
+
     traceparent: str
     tracestate: str | None = None
 
@@ -29,21 +31,25 @@ def resolve(context: Context | bytes) -> SpanContext:
         return trace.get_current_span(_PROPAGATOR.extract(carrier)).get_span_context()
     if not context.ids:
         # Not from a tracer: a first turn passes its ids on while the SDK is still loading.
-        above = context.above = resolve(context.parent)
+        above = resolve(context.parent)
+        context.above = above
         flags = TraceFlags(above.trace_flags.sampled or not above.is_valid)
-        trace_id, span_id = above.trace_id or secrets.randbits(128), secrets.randbits(64)
-        context.ids = SpanContext(trace_id, span_id, False, flags, above.trace_state)
+        trace_id = above.trace_id or secrets.randbits(128)
+        span_id = secrets.randbits(64)
+        context.ids = SpanContext(
+            trace_id, span_id, is_remote=False, trace_flags=flags, trace_state=above.trace_state
+        )
     return context.ids
 
 
 def within(ids: SpanContext | None) -> Ambient:
-    """Never the current context, whose span may be one of a program that embeds the server."""
+    """A context with that span alone. The current one may have an embedding program's span."""
     span = trace.NonRecordingSpan(ids) if ids else trace.INVALID_SPAN
     return trace.set_span_in_context(span, Ambient())
 
 
 def with_members(state: TraceState, members: Members) -> TraceState:
-    """A configured field replaces its namesake in a member, and the member's others stay."""
+    """A trace's state with the configured fields. Each replaces its namesake; others stay."""
     for name, fields in members.items():
         old = state.get(name, "").split(";")
         kept = [each for each in old if each and each.partition(":")[0] not in fields]
@@ -53,8 +59,11 @@ def with_members(state: TraceState, members: Members) -> TraceState:
 
 
 def headers(context: Context) -> dict[str, str]:
-    ids, carrier = resolve(context), dict[str, str]()
+    ids = resolve(context)
+    carrier: dict[str, str] = {}
     state = with_members(ids.trace_state, context.members)
-    sent = SpanContext(ids.trace_id, ids.span_id, False, ids.trace_flags, state)
+    sent = SpanContext(
+        ids.trace_id, ids.span_id, is_remote=False, trace_flags=ids.trace_flags, trace_state=state
+    )
     _PROPAGATOR.inject(carrier, within(sent))
     return carrier
