@@ -9,7 +9,10 @@ from turngate.transports.listener import ListenError
 
 
 def check_address(listen: str, advertise: str | None) -> None:
-    """With no `advertise`, it is the address that is listened on."""
+    """Raise `ListenError` unless the address is one that other nodes can reach.
+
+    That address is `advertise`, or else the one that is listened on.
+    """
     if not listen.startswith("ws://"):
         if advertise:
             raise ListenError("--advertise needs --listen ws://IP:PORT")

@@ -1,6 +1,6 @@
-"""One client's WebSocket to one other node, which treats it as any other connection.
+"""One client's WebSocket to another node, which treats it like any other connection.
 
-So the owner's gate, queues and subscriptions work as ever, and the client's leaving closes them.
+So the owner's gate, queues and subscriptions work as usual, and end when the client leaves.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ _decode = msgspec.json.Decoder(Envelope).decode
 
 
 class Dialer:
-    """How this node reaches the others: directly, with no proxy and no redirect."""
+    """Opens WebSockets to other nodes: directly, with no proxy and no redirect."""
 
     def __init__(self, lease_seconds: float) -> None:
         self._auth: Auth | None = None
@@ -63,6 +63,8 @@ async def _no_redirect(
 
 
 class NodeListener(Protocol):
+    """Receives a `NodeConnection`'s events, and decides whether an idle one stays open."""
+
     async def heard(
         self, node_connection: "NodeConnection", message: Envelope, frame: bytes
     ) -> None: ...
@@ -73,18 +75,27 @@ class NodeListener(Protocol):
 
 
 class _Pending(NamedTuple):
+    """A relayed request that waits for its reply."""
+
     done: asyncio.Future[RpcError | None]
     on_result: Callable[[Raw], None]
     on_detached: Callable[[], None]
 
 
 class NodeConnection:
+    """Sends one client's requests to the node that owns a thread, and matches up the replies.
+
+    It dials at once, and closes itself after a minute in which nothing has used it.
+    """
+
     def __init__(
         self, owner: Owner, dialer: Dialer, hello: Json, listener: NodeListener, tasks: Supervisor
     ) -> None:
-        self.owner, self._listener, self._tasks = owner, listener, tasks
+        self.owner = owner
+        self._listener = listener
+        self._tasks = tasks
         self._outgoing = asyncio.Queue[bytes | None]()
-        """As long as the client's pending requests and open questions allow."""
+        """Bounded by the client's limits on pending requests and open questions."""
         self._pending: dict[object, _Pending] = {}
         self._ids = itertools.count(1)
         self._dialled = asyncio.Event()
@@ -98,7 +109,10 @@ class NodeConnection:
         on_result: Callable[[Raw], None],
         on_detached: Callable[[], None],
     ) -> None:
-        """`on_result` is called before any event behind the reply is heard."""
+        """Send a request and wait for its reply. An error in the reply is raised.
+
+        `on_result` is called before the listener hears any event that follows the reply.
+        """
         await self._dialled.wait()
         if self._refusal:
             raise self._refusal.with_traceback(None)
@@ -114,7 +128,7 @@ class NodeConnection:
         self._outgoing.put_nowait(encode(message))
 
     def close(self) -> None:
-        """After what was sent so far."""
+        """Hang up, after writing all that was sent so far."""
         self._outgoing.put_nowait(None)
         self._end()
 
@@ -196,7 +210,10 @@ def _error(raw: Raw) -> RpcError:
 
 
 def _refusal(owner: Owner, cause: Exception | None) -> RpcError:
-    """A 401 is no reason to give up: the node may have been started anew at its address."""
+    """The error for requests to a node that cannot be reached.
+
+    Even after a 401 they are tried again, since the node may have been restarted at its address.
+    """
     status = cause.status if isinstance(cause, aiohttp.ClientResponseError) else None
     why = f"HTTP {status}" if status else str(cause or "") or "no answer"
     advice = "check its --advertise address, and that all nodes have the same --ws-auth flags"

@@ -14,15 +14,19 @@ _LOST = "This node has lost its lease on the thread, and has stopped its turn an
 
 
 class Handover:
+    """Unloads the threads that this node can no longer keep, so that another can take them."""
+
     def __init__(
         self, node: Node, threads: Threads, on_moved: Callable[[Thread, Sequence[Subscriber]], None]
     ) -> None:
-        """`on_moved` gets a thread that has left, and those that were subscribed to it."""
-        self._node, self._threads, self._on_moved = node, threads, on_moved
+        """`on_moved` is called with each thread that has left, and with its subscribers."""
+        self._node = node
+        self._threads = threads
+        self._on_moved = on_moved
         self._leaving: dict[Thread, asyncio.Task[None]] = {}
 
     def lose(self, thread_id: str) -> None:
-        """Its lease is gone. All that it runs is stopped now, without waiting for its queue."""
+        """Stop all that a thread runs, without waiting for its queue, since its lease is gone."""
         if thread := self._threads.loaded.get(thread_id):
             thread.log.lost = True
             if thread.turn:
@@ -32,7 +36,7 @@ class Handover:
             self._threads.in_queue("hand over", self._hand_over, thread)
 
     def hand_back_idle(self) -> bool:
-        """Each is tried once. True while some are on their way."""
+        """Try once to give up each idle thread, and tell whether some are still on their way."""
         for thread in self._threads.loaded.values():
             if not (thread.turn or thread.ephemeral or thread in self._leaving):
                 self._leaving[thread] = self._threads.in_queue("hand over", self._hand_over, thread)

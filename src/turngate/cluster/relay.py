@@ -1,4 +1,4 @@
-"""What one connection has on other nodes: a link to each, and its subscriptions there."""
+"""What one client has on other nodes: a connection to each, and its subscriptions there."""
 
 import contextlib
 from collections.abc import Callable
@@ -26,15 +26,21 @@ _decode_event = msgspec.json.Decoder(RelayedEvent).decode
 
 
 class _Thread(Wire):
+    """The fields of a thread on the wire that the relay reads."""
+
     id: str
     status: ThreadStatus
 
 
 class _Opened(Wire):
+    """The result of `thread/resume` or `thread/fork`, as far as the relay reads it."""
+
     thread: _Thread
 
 
 class Relay:
+    """Passes one client's requests to other nodes, and their events back to the client."""
+
     def __init__(
         self,
         connection: Connection,
@@ -46,26 +52,27 @@ class Relay:
     ) -> None:
         self.connection = connection
         self.subscriptions: dict[str, RemoteSubscription] = {}
-        self._dialer, self._store, self._tasks, self._on_disconnect = (
-            dialer,
-            store,
-            tasks,
-            on_disconnect,
-        )
+        self._dialer = dialer
+        self._store = store
+        self._tasks = tasks
+        self._on_disconnect = on_disconnect
         self._node_connections: dict[str, NodeConnection] = {}
         connection.gate.when_closed(self._gate_closed)
 
     async def forward(
         self, request: Request[Any], message: Envelope, owner: Owner, *, quietly: bool = False
     ) -> None:
-        """Have the owner run a call. Unless `quietly`, its result goes to the client."""
-        node_connection, joined = self._node_connection(owner), []
+        """Have the owner run a request. Unless `quietly`, its result goes to the client."""
+        node_connection = self._node_connection(owner)
+        joined = []
 
         def on_result(result: Raw) -> None:
             if request.method.name in _SUBSCRIBING:
                 thread = msgspec.json.decode(result, type=_Opened).thread
-                joined.append(subscription := self._subscription(thread.id))
-                subscription.node_connection, subscription.node = node_connection, owner.node
+                subscription = self._subscription(thread.id)
+                joined.append(subscription)
+                subscription.node_connection = node_connection
+                subscription.node = owner.node
                 subscription.active = thread.status.type == "active"
             if not quietly:
                 request.reply(result)
@@ -76,8 +83,9 @@ class Relay:
                 await subscription.joined()
 
     def disconnect(self, thread_id: str) -> RemoteSubscription:
-        """The client is subscribed to this thread no longer, and did not ask for that."""
-        (subscription := self._subscription(thread_id)).disconnect()
+        """Note that the client's subscription has broken, and have it subscribed again."""
+        subscription = self._subscription(thread_id)
+        subscription.disconnect()
         self._on_disconnect(self, thread_id)
         return subscription
 
@@ -96,10 +104,10 @@ class Relay:
             event = _decode_event(message.params)
         except msgspec.DecodeError:  # a host's own notification
             event = RelayedEvent()
-        thread_id, outbox = event.thread_id or "", self.connection.outbox
-        if (
-            subscription := self.subscriptions.get(thread_id)
-        ) and subscription.node_connection is node_connection:
+        thread_id = event.thread_id or ""
+        outbox = self.connection.outbox
+        subscription = self.subscriptions.get(thread_id)
+        if subscription and subscription.node_connection is node_connection:
             if message.method == Moved.method:
                 self.disconnect(thread_id)
             elif message.method == ThreadClosed.method:
@@ -124,7 +132,7 @@ class Relay:
                 self.disconnect(thread_id)
 
     def _gate_closed(self) -> None:
-        """If the client has left, the owners must drop what it has queued there."""
+        """Hang up if the client has left, so that the owners drop what it has queued there."""
         if self.connection.closed:
             self.close()
 
@@ -145,6 +153,6 @@ class Relay:
             info = msgspec.to_builtins(self.connection.client)
             hello = {"clientInfo": info, "capabilities": capabilities}
             self._node_connections[owner.node] = NodeConnection(
-                owner, self._dialer, hello, self, self._tasks
+                owner, self._dialer, hello, listener=self, tasks=self._tasks
             )
         return self._node_connections[owner.node]

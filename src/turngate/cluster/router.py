@@ -1,7 +1,8 @@
 """Decides where a request on a thread runs: here, or on the node that holds the thread's lease.
 
 It decides while the request holds the thread's queue, and a relayed request keeps that place until
-its reply. No node passes on what was passed to it: it says "not mine", and the first looks again.
+its reply. A request is relayed only once: a node that does not own the thread answers `notOwner`,
+and the first node looks for the owner again.
 """
 
 import asyncio
@@ -37,8 +38,8 @@ from turngate.transports.tokens import Auth, ClientsAndNodes
 _NOTHING_RAN = ("notOwner", "ownerUnreachable")
 _WILL_PASS = (*_NOTHING_RAN, "ownerLost", "storeFailed", "serverShuttingDown", "serverOverloaded")
 _RANGES = 1 << 21
-"""With 2**32 ids in each, every id is a whole number to JavaScript."""
-# Shares of the lease's time.
+"""How many ranges of 2**32 request ids fit in the integers that JavaScript holds exactly."""
+# These two are multiples of the lease's time.
 _WAIT_FOR_TAKEOVER = 1.5
 _RETRY_EVERY = 0.05
 
@@ -76,7 +77,7 @@ class Router:
         self._request_ids.count_from(number << 32)
 
     def guard(self, auth: Auth) -> Auth:
-        """Use these clients' credential between the nodes too. Gives what the listener accepts."""
+        """Use the clients' credential between nodes too, and return what the listener accepts."""
         self.dialer.sign_with(auth)
         return ClientsAndNodes(auth, self._node.salt)
 
@@ -138,11 +139,8 @@ class Router:
         if thread_id in self._threads.loaded:
             return None
         relay = connection.resources.get(Relay, "")
-        if (
-            relay
-            and (subscription := relay.subscriptions.get(thread_id))
-            and subscription.node_connection
-        ):
+        subscription = relay and relay.subscriptions.get(thread_id)
+        if subscription and subscription.node_connection:
             return subscription.node_connection.owner
         owner = await self._node.owner(thread_id)
         return owner if owner and owner.address and owner.node != self._node.id else None
@@ -175,7 +173,8 @@ class Router:
     async def _rejoin(self, relay: Relay, thread_id: str, owner: Owner | None) -> None:
         """End what the client has seen begin, and subscribe it again wherever the thread now is.
 
-        Both go by one look at the owner: a lease that ran out between two would leave a turn open.
+        Both steps use the same `owner`. If each looked it up, a lease could run out between them
+        and leave a turn open.
         """
         subscription = await _reconcile(relay, thread_id, owner)
         method = self._registry.find("thread/resume")
@@ -227,7 +226,7 @@ class Router:
         return relay
 
     def _disconnected(self, relay: Relay, thread_id: str) -> None:
-        """Keep trying to subscribe a client again. One that only listens would never ask."""
+        """Keep trying to subscribe a client again, since one that only listens would never ask."""
 
         async def attempt() -> None:
             with contextlib.suppress(RpcError):
@@ -238,7 +237,7 @@ class Router:
         async def keep_trying() -> None:
             while _is_disconnected(relay, thread_id) and self._phase.ready:
                 scope = thread_scope(thread_id)
-                await self._scheduler.run("rejoin", scope, attempt, self._tasks)
+                await self._scheduler.run("rejoin", scope, attempt, owner=self._tasks)
                 await asyncio.sleep(self._node.lease_seconds * _RETRY_EVERY)
 
         if self._phase.ready:

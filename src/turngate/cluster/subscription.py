@@ -30,7 +30,7 @@ FOLLOWED = frozenset(
     kind.method
     for kind in (TurnStarted, TurnCompleted, ItemStarted, ItemCompleted, RequestResolved)
 )
-"""These are needed here even if the client has opted out of them."""
+"""The notifications that this node needs even if the client has opted out of them."""
 _BEHIND_BYTES = 1 << 16
 _LOST = (
     "The node that runs this thread is out of reach. If it is gone, this turn ends as interrupted."
@@ -40,10 +40,14 @@ _GAP = "A turn began while this thread moved to another node: read the thread ag
 
 
 class _Named(Wire):
+    """An item or a turn, of which only the id is read."""
+
     id: str
 
 
 class RelayedEvent(Wire):
+    """The fields that this node reads in the params of any event from a thread's owner."""
+
     thread_id: str | None = None
     turn_id: str | None = None
     item_id: str | None = None
@@ -54,33 +58,50 @@ class RelayedEvent(Wire):
 
 
 class _Item:
+    """An item that the client has seen start and not end, with its text so far."""
+
     def __init__(self, turn_id: str, body: bytes) -> None:
-        self.turn_id, self.body = turn_id, body
+        self.turn_id = turn_id
+        self.body = body
         self.text = bytearray()
         self.streams: dict[bytes, DeltaStream] = {}
         self.has_gap = False
-        """Its start and its text so far come again after a break, and are held back."""
+        """Whether the connection broke. The owner then repeats its text, which is held back."""
 
     def as_cut_off(self) -> bytes:
         text = {"text": self.text.decode()} if self.text else {}
         body = encode(msgspec.json.decode(self.body) | text)
-        return abandoned(ItemRecord(0, "", self.turn_id, "", 0, None, body)).body
+        return abandoned(
+            ItemRecord(
+                seq=0,
+                id="",
+                turn_id=self.turn_id,
+                kind="",
+                started_ms=0,
+                completed_ms=None,
+                body=body,
+            )
+        ).body
 
 
 class RemoteSubscription:
+    """Tracks the turn, items and questions that a client has open in a thread on another node."""
+
     def __init__(self, connection: Connection, thread_id: str, store: Store) -> None:
         self.node_connection: NodeConnection | None = None
         """None while the client waits to be subscribed again."""
         self.node: str | None = None
         self.active = False
         self.latest_turn_id: str | None = None
-        self._connection, self._thread_id, self._store = connection, thread_id, store
+        self._connection = connection
+        self._thread_id = thread_id
+        self._store = store
         self._turn_id: str | None = None
         self._items: dict[str, _Item] = {}
         self._open_requests: dict[int, OpenRequest] = {}
 
     def see(self, message: Envelope, event: RelayedEvent) -> bool:
-        """False if the frame is not to be passed on."""
+        """Note a message from the owner, and tell whether its frame should go on to the client."""
         method = message.method
         if method in _DELTAS and (item := self._items.get(event.item_id or "")):
             return not item.has_gap and self._see_delta(message, event.delta, item)
@@ -96,9 +117,11 @@ class RemoteSubscription:
                 self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
         elif method == TurnStarted.method and event.turn:
             self.active = True
-            self._turn_id = self.latest_turn_id = event.turn.id
+            self._turn_id = event.turn.id
+            self.latest_turn_id = event.turn.id
         elif method == TurnCompleted.method:
-            self.active, self._turn_id = False, None
+            self.active = False
+            self._turn_id = None
             self._drop_requests()
         elif method == RequestResolved.method and event.request_id in self._open_requests:
             self._open_requests.pop(event.request_id).answer.cancel()
@@ -112,8 +135,9 @@ class RemoteSubscription:
             self._connection.notify(WarningNotice(_LOST, self._thread_id))
 
     async def joined(self) -> None:
-        """A client that joins in mid-turn hears no `turn/started`."""
-        before, latest = self.latest_turn_id, await self._latest()
+        """Learn the running turn from the store: joining in mid-turn gives no `turn/started`."""
+        before = self.latest_turn_id
+        latest = await self._latest()
         if self.latest_turn_id == before:
             self.latest_turn_id = latest
         if self.active and not self._turn_id:
@@ -122,19 +146,24 @@ class RemoteSubscription:
             await self.reconcile(same_owner=True)
 
     async def report_gap(self, seen: str | None) -> None:
-        """Another client may have been quicker to go on with the thread."""
+        """Warn the client if another client has started a turn since the one that it has `seen`."""
         if await self._latest() not in (None, seen):
             self._connection.notify(WarningNotice(_GAP, self._thread_id))
 
     async def reconcile(self, same_owner: bool) -> None:
-        """Tell the client what has ended unheard. With another owner or none, that is all of it."""
-        turn_id, turn, stored = self._turn_id, None, []
+        """Tell the client what ended while it was cut off.
+
+        If the thread has a new owner or none, all that was open has ended.
+        """
+        turn_id = self._turn_id
+        turn = None
+        stored = []
         if turn_id and (span := await self._store.turn_range(self._thread_id, turn_id)):
             turn = next(iter(await self._store.turns(self._thread_id, span)), None)
             stored = await self._store.items(
                 self._thread_id, span, self._connection.limits.reply_bytes
             )
-        # One that a takeover has closed has less of its text than the client does.
+        # An item that a takeover closed is left out: the client has more of its text.
         ended = {it.id: it.body for it in stored if (it.completed_ms or 0) > it.started_ms}
         going_on = {it.id for it in stored if it.completed_ms is None}
         over = turn_id if turn and turn.status != "inProgress" else None
@@ -144,9 +173,13 @@ class RemoteSubscription:
                 del self._items[item_id]
                 body = Raw(ended.get(item_id) or item.as_cut_off())
                 self._connection.notify(
-                    ItemCompleted(self._thread_id, item.turn_id, body, now_ms())
+                    ItemCompleted(
+                        self._thread_id, item.turn_id, item=body, completed_at_ms=now_ms()
+                    )
                 )
-        turn = turn or TurnRecord(0, turn_id or "", "interrupted", now_ms())
+        turn = turn or TurnRecord(
+            seq=0, id=turn_id or "", status="interrupted", started_ms=now_ms()
+        )
         if turn_id != self._turn_id or (same_owner and turn.status == "inProgress"):
             return
         for request_id in self._open_requests:
@@ -175,7 +208,7 @@ class RemoteSubscription:
             item.text += delta.encode()
         if self._connection.outbox.backlog < _BEHIND_BYTES:
             return True
-        # In this form they merge while they wait, as for a slow client of the owner's own.
+        # As `Deltas` they merge while they wait, just as the owner does for a slow client.
         fields = msgspec.json.decode(message.params)
         del fields["delta"]
         stream = DeltaStream(message.method or "", **fields)

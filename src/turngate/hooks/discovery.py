@@ -31,6 +31,8 @@ _FLAGS_PATH = Path("/<session-flags>/config.toml")
 
 
 class ListedHook(NamedTuple):
+    """A hook, with its entry in `hooks/list` and the variables that its command gets."""
+
     hook: Hook
     listing: HookMetadata
     variables: dict[str, str]
@@ -41,25 +43,25 @@ class ListedHook(NamedTuple):
 
 
 class FoundHooks(NamedTuple):
+    """The hooks of a configuration, trusted or not, and the faults that reading them found."""
+
     hooks: list[ListedHook]
     warnings: list[str]
     errors: list[HookErrorInfo]
 
 
 def has_hooks(config: Config) -> bool:
-    """Without a look at the disk."""
+    """Whether the configuration names any hooks. It does not read the disk."""
     return any(True for _ in _origins(config, ()))
 
 
 def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = ()) -> FoundHooks:
-    """Blocks."""
+    """Find every hook, and whether the user trusts it. This blocks."""
     files = [*config.hook_files, *(f for each in config.plugins for f in each.hook_files.values())]
     errors = [HookErrorInfo(str(each.path), each.problem) for each in files if each.problem]
-    found, states, hashed = (
-        FoundHooks([], [], errors),
-        _states(config),
-        functools.cache(fingerprint),
-    )
+    found = FoundHooks([], [], errors)
+    states = _states(config)
+    hashed = functools.cache(fingerprint)
     for origin in _origins(config, disabled_plugin_ids):
         for hook in read_hooks(origin):
             if isinstance(hook, str):
@@ -72,13 +74,17 @@ def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = 
             except OSError as error:
                 found.errors.append(HookErrorInfo(str(origin.path), f"cannot hash it: {error}"))
                 break
-            found.hooks.append(_listed(home, hook, whole, _state(states, hook), len(found.hooks)))
+            found.hooks.append(
+                _listed(
+                    home, hook, whole_hash=whole, state=_state(states, hook), order=len(found.hooks)
+                )
+            )
     return found
 
 
 def plugin_origins(plugin: Plugin) -> Iterator[HookOrigin]:
     for name, file in plugin.hook_files.items():
-        yield from _in_file(f"{plugin.id}:{name}", file, "plugin", plugin)
+        yield from _in_file(f"{plugin.id}:{name}", file, source="plugin", plugin=plugin)
 
 
 def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[HookOrigin]:
@@ -97,7 +103,7 @@ def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[H
             yield from _in_file(str(file.path), file, source)
         events = layer.table.get("hooks", {})
         if not isinstance(events, dict) or events.keys() - {"state"}:
-            yield HookOrigin(str(path), path, source, events)
+            yield HookOrigin(name=str(path), path=path, source=source, events=events)
     for plugin in () if only_managed else config.plugins:
         if plugin.id not in disabled_plugin_ids:
             yield from plugin_origins(plugin)
@@ -108,12 +114,19 @@ def _in_file(
 ) -> Iterator[HookOrigin]:
     if file.table or file.problem:
         yield HookOrigin(
-            name, file.path, source, {} if file.problem else file.table.get("hooks"), plugin
+            name,
+            file.path,
+            source,
+            events={} if file.problem else file.table.get("hooks"),
+            plugin=plugin,
         )
 
 
 def _states(config: Config) -> Json:
-    """Only the user's word counts, or a project could trust its own hooks."""
+    """The trust that is recorded for each hook, by its key.
+
+    Only the user's own layers count, or a project could trust its own hooks.
+    """
     own = (layers.UserSource, layers.FlagsSource)
     tables = (each.table for each in config.layers if isinstance(each.metadata.name, own))
     states = (lookup(table, ("hooks", "state")) for table in tables)
@@ -121,18 +134,21 @@ def _states(config: Config) -> Json:
 
 
 def _state(states: Json, hook: Hook) -> object:
-    """Codex resolves links in `$CODEX_HOME`, so it may know the hook by another path."""
+    """One hook's recorded trust, under its own path or the resolved one that Codex uses."""
     folder = hook.origin.path.parent
     resolved = hook.key.replace(str(folder), os.path.realpath(folder), 1)
     return states.get(hook.key) or states.get(resolved)
 
 
 def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) -> ListedHook:
-    origin, handler, trusted = hook.origin, hook.handler, trusted_hash(state)
+    origin = hook.origin
+    handler = hook.handler
+    trusted = trusted_hash(state)
     trust: HookTrust = (
         "trusted" if trusted == whole_hash else "modified" if trusted else "untrusted"
     )
-    managed, variables = origin.source in _MANAGED, _variables(home, origin.plugin)
+    managed = origin.source in _MANAGED
+    variables = _variables(home, origin.plugin)
     listing = HookMetadata(
         key=hook.key,
         event_name=hook.event.wire_name,

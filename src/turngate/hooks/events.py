@@ -7,6 +7,8 @@ from turngate.protocol.hooks import HookEventName
 
 
 class HookEvent(NamedTuple):
+    """A point at which hooks run, and the powers that they have there."""
+
     name: str
     matches: bool = False
     """Whether a matcher counts."""
@@ -15,8 +17,9 @@ class HookEvent(NamedTuple):
     """Whether a hook can end the turn."""
     adds_context: bool = False
     brief: bool = False
-    """Something is waiting to end, so a hook gets seconds."""
+    """Whether a hook gets only seconds, because something is waiting to end."""
     fires: bool = True
+    """False for an event that Codex has and turngate never reaches."""
 
     @property
     def wire_name(self) -> HookEventName:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 
 def fingerprint(root: Path) -> str:
-    """Blocks. OSError if a file cannot be read."""
-    digest, pending = hashlib.sha256(b"codex-plugin-bundle-v1"), [(root, b"")]
+    """Hash a folder and all below it. This blocks, and raises `OSError` for an unreadable file."""
+    digest = hashlib.sha256(b"codex-plugin-bundle-v1")
+    pending = [(root, b"")]
     while pending:
         path, name = pending.pop()
         digest.update(_length(len(name)) + name)

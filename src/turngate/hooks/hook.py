@@ -13,12 +13,16 @@ from turngate.hooks.events import EVENTS, HookEvent
 from turngate.protocol.hooks import HookSource
 
 CONTEXT_TOKENS = 2500
-_SECONDS, _BRIEF_SECONDS, _LONGEST_BRIEF_SECONDS = 600, 1, 3
+_SECONDS = 600
+_BRIEF_SECONDS = 1
+_LONGEST_BRIEF_SECONDS = 3
 _NOT_EVENTS = ("state", "managed_dir", "windows_managed_dir")
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
 
 class HookOrigin(NamedTuple):
+    """A file, a layer of the configuration or a plugin that defines hooks, with its raw table."""
+
     name: str
     """What the keys of its hooks start with."""
     path: Path
@@ -28,6 +32,8 @@ class HookOrigin(NamedTuple):
 
 
 class Handler(msgspec.Struct, rename="camel"):
+    """A hook's command and options, as the user writes them."""
+
     type: Literal["command"]
     command: Annotated[str, msgspec.Meta(pattern=r"\S")]
     timeout: _Count | None = None
@@ -38,24 +44,31 @@ class Handler(msgspec.Struct, rename="camel"):
 
 
 class _Group(msgspec.Struct):
+    """Hooks that share one matcher."""
+
     hooks: list[dict[str, Any]]
     matcher: str | None = None
 
 
 class Hook:
+    """A checked hook, with its time limit, and the key and hash under which it is trusted."""
+
     def __init__(
         self, origin: HookOrigin, event: HookEvent, place: str, matcher: str | None, raw: Any
     ):
-        self.origin, self.event, self.key = origin, event, f"{origin.name}:{place}"
+        self.origin = origin
+        self.event = event
+        self.key = f"{origin.name}:{place}"
         self.matcher = matcher if event.matches else None
         self._pattern = _pattern(self.matcher)
         if raw.get("type") != "command":
             raise ValueError(f"its type is `{raw.get('type')}`, and only `command` hooks can run")
         self.handler = handler = msgspec.convert(raw, Handler)
         usual = _BRIEF_SECONDS if event.brief else _SECONDS
-        self.seconds = handler.timeout = usual if handler.timeout is None else handler.timeout or 1
+        self.seconds = usual if handler.timeout is None else handler.timeout or 1
         if event.brief:
-            self.seconds = handler.timeout = min(self.seconds, _LONGEST_BRIEF_SECONDS)
+            self.seconds = min(self.seconds, _LONGEST_BRIEF_SECONDS)
+        handler.timeout = self.seconds  # the hash covers the limit that applies
         if not event.adds_context:
             handler.additional_context_limit = None
         fields = msgspec.to_builtins(handler)
@@ -69,7 +82,7 @@ class Hook:
 
 
 def _pattern(matcher: str | None) -> re.Pattern[str] | None:
-    """Plain names between `|` match exactly. Anything else is a regular expression."""
+    """Compile a matcher: plain names between `|` match exactly, and all else is a regex."""
     if not matcher or matcher == "*":
         return None
     try:
@@ -79,7 +92,7 @@ def _pattern(matcher: str | None) -> re.Pattern[str] | None:
 
 
 def read_hooks(origin: HookOrigin) -> Iterator[Hook | str]:
-    """The hooks, and a warning for each thing that is not one. No fault spoils its neighbours."""
+    """Yield each hook, or a warning in place of a faulty one. A fault spoils no other hook."""
     if not isinstance(origin.events, dict):
         yield f'{origin.path}: put the events in an object, as in {{"hooks": {{"Stop": []}}}}'
         return
@@ -91,7 +104,7 @@ def read_hooks(origin: HookOrigin) -> Iterator[Hook | str]:
     for name, event in EVENTS.items():
         if isinstance(groups := origin.events.get(name), list):
             for index, group in enumerate(groups):
-                yield from _read_group(origin, event, index, group)
+                yield from _read_group(origin, event, index, raw=group)
 
 
 def _read_group(origin: HookOrigin, event: HookEvent, index: int, raw: Any) -> Iterator[Hook | str]:
@@ -103,6 +116,12 @@ def _read_group(origin: HookOrigin, event: HookEvent, index: int, raw: Any) -> I
         return
     for inner, handler in enumerate(group.hooks):
         try:
-            yield Hook(origin, event, f"{event.snake_name}:{index}:{inner}", group.matcher, handler)
+            yield Hook(
+                origin,
+                event,
+                place=f"{event.snake_name}:{index}:{inner}",
+                matcher=group.matcher,
+                raw=handler,
+            )
         except (ValueError, msgspec.ValidationError) as error:
             yield f"{skipped}: {error}"

@@ -11,8 +11,10 @@ from turngate.providers.model import Completed, ProviderError
 async def watched(
     hooks: Hooks, attempt: Callable[[], Awaitable[Completed]], **facts: object
 ) -> Completed:
+    """Make one attempt at a model request, with its hooks before and after."""
+
     def tell(**outcome: object) -> None:
-        """Without waiting, or an interrupt could lose an answer that has been paid for."""
+        """Fire without waiting, or an interrupt could lose an answer that has been paid for."""
         unknown = dict.fromkeys(("error", "token_usage", "response_id"))
         hooks.fire_aside("PostModelRequest", facts | unknown | outcome)
 

@@ -17,7 +17,7 @@ from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 
 _GRACE_SECONDS = 1
-"""For hooks that still run when their thread is unloaded, as that of an interrupt does."""
+"""How long hooks may run on once their thread is unloaded. An `Interrupt` hook often must."""
 
 
 class HookSession:
@@ -46,7 +46,7 @@ class HookSession:
         return self._thread.tasks.child("hooks")
 
     def for_turn(self, turn_id: str | None, settings: Settings, config: Config) -> Hooks:
-        """A turn's hooks. They are none until they have been through `load`."""
+        """Make a turn's `Hooks`, which stay empty until `load` fills them."""
         return Hooks(
             listed=[],
             thread=self._thread,
@@ -81,7 +81,7 @@ class HookSession:
             self._thread.tasks.spawn("last hooks", self._stop_background())
 
     async def _find(self, hooks: Hooks) -> list[str]:
-        """List those that run, and give a warning for each that the user may believe to run."""
+        """Fill in the hooks that run, and return warnings about those that do not."""
         disabled = hooks.settings.disabled_plugin_ids
         found = await asyncio.to_thread(discover, self._home, hooks.config, disabled)
         hooks.listed = [each for each in found.hooks if each.runs]

@@ -19,6 +19,8 @@ _NO_REASON = "The hook gave no reason."
 
 @dataclass
 class HookVerdict:
+    """What hooks have decided: their messages, their approval, and any change to a tool's input."""
+
     entries: list[HookOutputEntry] = field(default_factory=list)
     allows: bool = False
     updated_input: Json | None = None
@@ -39,12 +41,16 @@ class HookVerdict:
 
 
 class _Permission(msgspec.Struct, rename="camel"):
+    """A `PermissionRequest` hook's answer in place of the user's."""
+
     behavior: Literal["allow", "deny"]
     message: str | None = None
     updated_input: Json | None = None
 
 
 class _Specific(msgspec.Struct, rename="camel"):
+    """The part of a hook's output whose meaning depends on the event."""
+
     additional_context: str | None = None
     permission_decision: Literal["allow", "deny", "ask"] | None = None
     permission_decision_reason: str | None = None
@@ -53,6 +59,8 @@ class _Specific(msgspec.Struct, rename="camel"):
 
 
 class _Output(msgspec.Struct, rename="camel"):
+    """The JSON object that a hook may print."""
+
     goes_on: bool | None = msgspec.field(default=None, name="continue")
     stop_reason: str | None = None
     system_message: str | None = None
@@ -89,7 +97,8 @@ def _can_block(hook: Hook) -> bool:
 
 
 def _verdict(hook: Hook, output: _Output) -> HookVerdict:
-    specific, verdict = output.hook_specific_output or _Specific(), HookVerdict()
+    specific = output.hook_specific_output or _Specific()
+    verdict = HookVerdict()
 
     def add(kind: Literal["warning", "stop", "feedback"], text: str | None) -> None:
         verdict.entries.append(HookOutputEntry(kind, clip(text or _NO_REASON, _MESSAGE_CHARS)))

@@ -15,13 +15,14 @@ class Gate:
         self._on_close: set[Callable[[], None]] = set()
 
     def admit(self) -> bool:
-        """Check and count in one step, so that no close falls between the two."""
+        """Count a job in, or return False if the gate is closed."""
         if self.closed:
             return False
         self.running += 1
         return True
 
     def leave(self) -> None:
+        """Count an admitted job out."""
         self.running -= 1
         if self.closed and not self.running:
             self._drained.set()
@@ -39,7 +40,7 @@ class Gate:
             self._drained.set()
 
     async def drain(self, timeout: float | None = None) -> bool:
-        """Close, then wait for what runs. False if some of it outlasts the timeout."""
+        """Close the gate and wait for the running jobs. False if some outlast the timeout."""
         self.close()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):

@@ -23,17 +23,24 @@ class Scope(NamedTuple):
 
 
 def exclusive(*key: Hashable, per_connection: bool = False) -> Scope:
-    """Run alone on this key, in order of arrival. Per connection, each has a key of its own."""
+    """A scope that runs alone on this key, in order of arrival.
+
+    With `per_connection`, each connection has a key of its own.
+    """
     return Scope(key, False, per_connection)
 
 
 def shared(*key: Hashable) -> Scope:
-    """Run beside other shared jobs on this key, but never ahead of a waiting exclusive one."""
+    """A scope that runs beside other shared jobs, but never overtakes a waiting exclusive one."""
     return Scope(key, True)
 
 
 class Job:
-    """Work that waits for its turn. It is a callable, since a dropped coroutine would warn."""
+    """Work that waits for its turn in a scope's queue, and then for its gate to admit it.
+
+    `owner` runs it as a task. `work` is a callable, since a coroutine would warn if it were
+    dropped.
+    """
 
     __slots__ = (
         *("gate", "holding", "name", "on_end", "owner", "scope", "task", "waiter", "work"),

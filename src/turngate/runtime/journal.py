@@ -41,9 +41,11 @@ class Journal:
     def add(self, job: Job) -> None:
         if not job.origin:
             return
-        queue, shared = None, False
+        queue = None
+        shared = False
         if job.scope:
-            queue, shared = queue_name(job.scope.key), job.scope.shared
+            queue = queue_name(job.scope.key)
+            shared = job.scope.shared
         (self._usual if job.outcome in ("answered", "ended") else self._unusual).append(
             (
                 job.name,

@@ -1,4 +1,4 @@
-"""glibc keeps what is freed, so a server that runs for days would stay at its largest size."""
+"""Returns freed memory to the system. glibc keeps it, so a server would stay at its largest."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Which proxy the environment names for an address. Slow to import, so do it off the loop."""
+"""Finds the proxy that the environment names for an address. Import it off the loop: it is slow."""
 
 import ipaddress
 from collections.abc import Mapping

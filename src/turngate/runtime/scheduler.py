@@ -1,7 +1,7 @@
 """Resource queues. They answer one question: is it this job's turn on its resource?
 
-A key maps to a lane. Submitting, finishing and dropping all end in one synchronous step, which
-starts the head of the lane while the lane is idle, or while head and runners are all shared.
+Each key has a lane. Submitting, finishing and dropping a job all end in the same synchronous step.
+That step starts the lane's next job if nothing runs there, or if it and all that run are shared.
 """
 
 import asyncio
@@ -39,7 +39,7 @@ class Scheduler:
     def __init__(self) -> None:
         self._lanes: dict[Key, _Lane] = {}
         self.running: dict[asyncio.Task[Any], Job] = {}
-        """Oldest first, with those that have no key or have released it."""
+        """Every running job, oldest first. That includes those which hold no key."""
         self.journal = Journal()
 
     @property
@@ -49,13 +49,15 @@ class Scheduler:
 
     @property
     def keys(self) -> list[Key]:
+        """The keys on which a job runs or waits."""
         return list(self._lanes)
 
     def waiting(self, key: Key) -> Sequence[Job]:
+        """The jobs that wait on one of `keys`, the next one first."""
         return self._lanes[key].waiting
 
     def submit(self, job: Job) -> None:
-        """Queue a job. If another job submits it, that one is taken to wait for it."""
+        """Queue a job. A job that submits another is taken to wait for it, to detect deadlocks."""
         if job.scope is None or (job.gate and job.gate.closed):
             self._start(job)
             return
@@ -72,7 +74,7 @@ class Scheduler:
         self, name: str, scope: Scope, work: Callable[[], Awaitable[T]], owner: Supervisor
     ) -> T:
         """Run one of the server's own jobs, which no gate can skip, and return its result."""
-        return await self.queue(name, scope, work, owner, waiter=running_job.get(None))
+        return await self.queue(name, scope, work, owner=owner, waiter=running_job.get(None))
 
     def queue(
         self,
@@ -82,7 +84,7 @@ class Scheduler:
         owner: Supervisor,
         waiter: Job | None = None,
     ) -> asyncio.Future[T]:
-        """Like `run`, but nobody need wait. A cancelled future skips a job that has not begun."""
+        """Queue a job like `run`, and give a future. Cancelling it skips a job not yet begun."""
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
         async def report() -> None:

@@ -24,6 +24,7 @@ class Supervisor:
         self._busy_children: set[Supervisor] = set()
 
     def child(self, name: str) -> "Supervisor":
+        """A new supervisor below this one. Cancelling or joining this one includes its tasks."""
         return Supervisor(f"{self.name}/{name}", self)
 
     def spawn(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -39,7 +40,7 @@ class Supervisor:
         return task
 
     def names(self) -> list[str]:
-        """What still runs here and below."""
+        """The names of the tasks that still run here and below."""
         return sorted(f"{owner.name}: {task.get_name()}" for owner, task in self.walk())
 
     def cancel(self) -> None:
@@ -48,7 +49,7 @@ class Supervisor:
             task.cancel()
 
     def close(self) -> None:
-        """Cancel, and let no task that is spawned right here take a step from now on."""
+        """Cancel every task, and any that is spawned on this supervisor later, before it starts."""
         self._closed = True
         self.cancel()
 
@@ -57,7 +58,7 @@ class Supervisor:
         return await self._until_empty(timeout, cancel=False)
 
     async def stop(self, timeout: float | None = None) -> list[str]:
-        """Like `join`, but cancel them, and any that start in their place."""
+        """Cancel the tasks, and any that start in their place, and wait for them like `join`."""
         return await self._until_empty(timeout, cancel=True)
 
     async def _until_empty(self, timeout: float | None, cancel: bool) -> list[str]:

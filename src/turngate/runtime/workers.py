@@ -60,7 +60,7 @@ class Periodic:
 
 
 class Refresher:
-    """A worker that refreshes when marked dirty. Marks carry nothing: it reads the newest state."""
+    """A worker that refreshes when it is marked dirty. Many marks cause one refresh."""
 
     def __init__(
         self, name: str, refresh: Callable[[], Awaitable[object]], owner: Supervisor
@@ -80,11 +80,13 @@ class Refresher:
 
     @property
     def refreshing(self) -> bool:
+        """Whether a refresh is running now."""
         return self._lock.locked()
 
     def mark(self) -> None:
         """Mark dirty and refresh in the background. Marks that come together coalesce."""
-        self.dirty = self._woken = True
+        self.dirty = True
+        self._woken = True
         if not self.closed and (self._prewarmer is None or self._prewarmer.done()):
             self._prewarmer = self._owner.spawn(self.name, self._prewarm())
 
@@ -100,11 +102,12 @@ class Refresher:
                     self.last_error = str(error) or type(error).__name__
                     self.failure = type(error)
                     raise
-                self.last_error = self.failure = None
+                self.last_error = None
+                self.failure = None
                 self.version += 1
 
     async def close(self) -> None:
-        """Stop and join the prewarmer, then wait for any other refresh. None starts after it."""
+        """Cancel the background refresh, and wait for any other. None starts afterwards."""
         self.closed = True
         if self._prewarmer:
             self._prewarmer.cancel()

@@ -1,1 +1,1 @@
-"""What a server is doing and why. It only looks: it makes no part that was not in use."""
+"""What a server is doing and why. Looking never starts a part that was not in use."""

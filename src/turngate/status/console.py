@@ -41,7 +41,7 @@ _HOSTS = ("127.0.0.1", "localhost")
 
 @contextlib.asynccontextmanager
 async def serve_console(services: Services, port: int = 0) -> AsyncIterator[str]:
-    """Gives the link, with a new token in it."""
+    """Serve the page for the length of the block, and give its link, which holds a new token."""
     token = secrets.token_urlsafe(32)
     pages = await asyncio.to_thread(_read_pages)
     handler = _Handler(services, CapabilityToken.of(token), pages)
@@ -61,8 +61,12 @@ def _read_pages() -> dict[str, bytes]:
 
 
 class _Handler:
+    """Answers the console's HTTP requests: the page for anyone, the data only for the token."""
+
     def __init__(self, services: Services, token: CapabilityToken, pages: dict[str, bytes]) -> None:
-        self._services, self._token, self._pages = services, token, pages
+        self._services = services
+        self._token = token
+        self._pages = pages
 
     async def answer(self, request: web.BaseRequest) -> web.Response:
         # Any port, so that a tunnel works. A page that rebinds its own name to us has neither name.

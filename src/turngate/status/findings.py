@@ -1,4 +1,4 @@
-"""What deserves a look, in words, worst first. It follows from the rest of the status alone."""
+"""What deserves a look, in words, worst first. It is derived from the rest of the status."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,9 @@ from turngate.protocol.status import Finding, Status, Work
 from turngate.status.view import duration
 
 STUCK_MS = 1000
-_LATELY_MS, _SLOW_READER_BYTES, _OF_A_KIND = 300_000, 1 << 20, 8
+_LATELY_MS = 300_000
+_SLOW_READER_BYTES = 1 << 20
+_OF_A_KIND = 8
 _FATES = {
     "dropped": "never ran: its connection's gate had closed",
     "unheard": "ran on after its client had left",
@@ -39,14 +41,15 @@ def _shutdown(status: Status) -> Iterator[Finding]:
 def _queues(status: Status) -> Iterator[Finding]:
     for queue in status.queues:
         if queue.waiting and queue.running:
-            head, holder, more = queue.waiting[0], queue.running[0], queue.waiting_count - 1
+            head = queue.waiting[0]
+            holder = queue.running[0]
+            more = queue.waiting_count - 1
             yield Finding(
                 "stuck" if head.waited_ms >= STUCK_MS else "note",
                 "queues",
                 f"{_who(head)} has waited {duration(head.waited_ms)} on `{queue.name}` behind"
                 f" {_who(holder)}, which has run for {duration(holder.ran_ms)}."
-                + f" Behind it: {more} more."
-                * bool(more),
+                + (f" Behind it: {more} more." if more else ""),
             )
 
 
@@ -99,7 +102,7 @@ def _fates(status: Status) -> Iterator[Finding]:
     )
     for (who, state, reason), count in lately.items():
         outcome = _FATES["failed" if reason == "cancelled" else state]
-        text = f"{who} {outcome}" + f" ({reason})" * bool(reason)
+        text = f"{who} {outcome}" + (f" ({reason})" if reason else "")
         text += f", {count} times." if count > 1 else "."
         yield Finding("problem" if reason == "serverOverloaded" else "note", "recent", text)
 

@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from turngate.mcp.server_set import ServerSet
     from turngate.threads.thread import Thread
 
-_LISTED, _SERVERS = 50, 10
+_LISTED = 50
+_SERVERS = 10
 _WELL = ("connected", "notStarted")
 
 
 def threads(view: StatusView) -> list[ThreadState]:
-    """Those that wait for something come first, then the longest turns."""
+    """The loaded threads: first those that wait for something, then the longest turns."""
 
     def servers_of(thread: "Thread") -> "ServerSet | None":
         return view.services.threads.resources[thread.id].mcp_servers
@@ -28,11 +29,11 @@ def threads(view: StatusView) -> list[ThreadState]:
     return [
         ThreadState(
             thread.id,
-            thread.turn.id if thread.turn else None,
-            round(view.now_ms - thread.turn.record.started_ms) if thread.turn else None,
-            len(thread.open_requests),
-            len(thread.subscribers),
-            _mcp(view, servers) if (servers := servers_of(thread)) else None,
+            turn_id=thread.turn.id if thread.turn else None,
+            turn_ms=round(view.now_ms - thread.turn.record.started_ms) if thread.turn else None,
+            questions=len(thread.open_requests),
+            subscribers=len(thread.subscribers),
+            mcp=_mcp(view, servers) if (servers := servers_of(thread)) else None,
         )
         for thread in view.first(
             "threads", _LISTED, sorted(view.services.loaded_threads(), key=rank)
@@ -41,7 +42,8 @@ def threads(view: StatusView) -> list[ThreadState]:
 
 
 def watching(view: StatusView) -> Watching:
-    found, services = Watching([], False, [], 0), view.services
+    found = Watching(paths=[], polling=False, skill_roots=[], held_skill_changes=0)
+    services = view.services
     if view.has(Services.watcher):
         found.paths = list(
             map(short, view.first("watching.paths", _LISTED, services.watcher.paths))
@@ -51,7 +53,12 @@ def watching(view: StatusView) -> Watching:
         found.held_skill_changes = len(services.skills.throttle.waiting)
         followed = services.skills.follower.followed
         roots = [
-            SkillRoot(short(root.path), bool(each.watches), len(scan.skills), len(scan.errors))
+            SkillRoot(
+                path=short(root.path),
+                watched=bool(each.watches),
+                skills=len(scan.skills),
+                errors=len(scan.errors),
+            )
             for root, each in followed.items()
             if (scan := each.scan)
         ]
@@ -79,7 +86,12 @@ def _mcp(view: StatusView, servers: "ServerSet") -> McpState:
         for each, connection in servers.published.servers.values()
     ]
     states.sort(key=lambda each: each.status in _WELL)
-    refresher, listed = servers.refresher, view.first("threads.mcp.servers", _SERVERS, states)
+    refresher = servers.refresher
+    listed = view.first("threads.mcp.servers", _SERVERS, states)
     return McpState(
-        refresher.dirty, refresher.refreshing, refresher.version, failure_of(refresher), listed
+        refresher.dirty,
+        refresher.refreshing,
+        refresher.version,
+        failure=failure_of(refresher),
+        servers=listed,
     )

@@ -1,4 +1,4 @@
-"""The whole status. All but what the store knows is read in one step of the loop."""
+"""The whole status. All of it is read in one step of the loop, except what the store knows."""
 
 import asyncio
 import os
@@ -19,7 +19,8 @@ STORE_SECONDS = 1.0
 
 
 async def snapshot(services: Services) -> Status:
-    view, unavailable = StatusView(services), []
+    view = StatusView(services)
+    unavailable = []
 
     async def if_in_time(field: str, reading: Awaitable[T]) -> T | None:
         try:

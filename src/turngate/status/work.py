@@ -20,7 +20,10 @@ from turngate.runtime.job import Key
 from turngate.runtime.journal import JournalEntry, queue_name
 from turngate.status.view import StatusView, ms, short
 
-_LISTED, _QUEUES, _OF_A_QUEUE, _TASKS_OF_A_PART = 50, 30, 5, 20
+_LISTED = 50
+_QUEUES = 30
+_OF_A_QUEUE = 5
+_TASKS_OF_A_PART = 20
 _STAGES = (
     "letting turns finish",
     "draining connections",
@@ -31,27 +34,28 @@ _STAGES = (
 
 
 def connections(view: StatusView) -> list[ConnectionState]:
-    """Those that have left come first, then the busiest."""
+    """The connections: first those whose client has left, then the busiest."""
     ranked = sorted(
         chain(view.hub.draining, view.hub.connections),
         key=lambda each: (not each.closed, -each.pending_requests, -each.outbox.backlog, each.id),
     )
     return [
         ConnectionState(
-            each.label,
-            "closed" if each.gate.closed else "open",
-            not each.closed,
-            each.gate.running,
-            each.pending_requests - each.reserved_requests,
-            each.outbox.backlog,
+            name=each.label,
+            gate="closed" if each.gate.closed else "open",
+            connected=not each.closed,
+            running=each.gate.running,
+            pending=each.pending_requests - each.reserved_requests,
+            backlog_bytes=each.outbox.backlog,
         )
         for each in view.first("connections", _LISTED, ranked)
     ]
 
 
 def queues(view: StatusView) -> list[Queue]:
-    """Those with the longest wait come first."""
-    scheduler, holders = view.services.scheduler, defaultdict[Key, list[Job]](list)
+    """The queues in use, the one with the longest wait first."""
+    scheduler = view.services.scheduler
+    holders = defaultdict[Key, list[Job]](list)
     for job in scheduler.running.values():
         if job.holding and job.scope:
             holders[job.scope.key].append(job)
@@ -64,9 +68,17 @@ def queues(view: StatusView) -> list[Queue]:
 
     found = []
     for key in view.first("queues", _QUEUES, sorted(scheduler.keys, key=waits_since)):
-        running, waiting = holders[key], scheduler.waiting(key)
-        counts = len(running), len(waiting)
-        found.append(Queue(short(queue_name(key)), *counts, listed(running), listed(waiting)))
+        running = holders[key]
+        waiting = scheduler.waiting(key)
+        found.append(
+            Queue(
+                name=short(queue_name(key)),
+                running_count=len(running),
+                waiting_count=len(waiting),
+                running=listed(running),
+                waiting=listed(waiting),
+            )
+        )
     return found
 
 
@@ -84,7 +96,7 @@ def recent(view: StatusView) -> list[Work]:
 
 
 def tasks(view: StatusView) -> list[TaskState]:
-    """Some of each part of the server, so that a thousand turns hide no worker."""
+    """A few tasks of each part of the server, so that a thousand turns hide no worker."""
     parts = defaultdict[str, list[tuple[Supervisor, asyncio.Task[Any]]]](list)
     for owner, task in view.services.tasks.walk():
         if owner is not view.services.status_tasks:
@@ -109,29 +121,44 @@ def shutdown(view: StatusView) -> ShutdownState | None:
         last = (f"{services.tasks.name}/closing", f"{services.tasks.name}/flushing")
         names = [task.get_name() for owner, task in services.tasks.walk() if owner.name in last]
     waits_for = list(map(short, view.first("shutdown.waitsFor", _OF_A_QUEUE, names)))
-    return ShutdownState(stage, _STAGES[stage - 1], ms(view.now - services.phase.since), waits_for)
+    return ShutdownState(
+        stage,
+        doing=_STAGES[stage - 1],
+        for_ms=ms(view.now - services.phase.since),
+        waits_for=waits_for,
+    )
 
 
 def _live(view: StatusView, job: Job) -> Work:
     queue, shared = (queue_name(job.scope.key), job.scope.shared) if job.scope else (None, False)
-    times = job.queued_at, job.started_at if job.task else 0, job.released_at, view.now
-    entry = JournalEntry(job.name, job.origin, queue, shared, job.outcome, None, *times)
+    entry = JournalEntry(
+        name=job.name,
+        origin=job.origin,
+        queue=queue,
+        shared=shared,
+        outcome=job.outcome,
+        reason=None,
+        queued=job.queued_at,
+        started=job.started_at if job.task else 0,
+        released=job.released_at,
+        ended=view.now,
+    )
     return _work(view, entry, "running" if job.task else "waiting")
 
 
 def _work(view: StatusView, entry: JournalEntry, state: WorkState) -> Work:
     started = entry.started or entry.ended
     return Work(
-        short(entry.name),
-        entry.origin,
-        entry.queue and short(entry.queue),
-        entry.shared,
-        state,
-        entry.reason and short(entry.reason),
-        view.clock_ms(entry.queued),
-        ms(started - entry.queued),
-        ms((entry.released or entry.ended) - started),
-        ms(entry.ended - started),
+        name=short(entry.name),
+        origin=entry.origin,
+        queue=entry.queue and short(entry.queue),
+        shared=entry.shared,
+        state=state,
+        reason=entry.reason and short(entry.reason),
+        queued_at_ms=view.clock_ms(entry.queued),
+        waited_ms=ms(started - entry.queued),
+        held_ms=ms((entry.released or entry.ended) - started),
+        ran_ms=ms(entry.ended - started),
     )
 
 
@@ -142,7 +169,7 @@ def _name(owner: Supervisor, task: asyncio.Task[Any]) -> str:
 
 
 def _awaits(task: asyncio.Task[Any]) -> str | None:
-    """The innermost line outside asyncio itself."""
+    """Where a task waits: its innermost line outside asyncio itself."""
     place = None
     awaited: object = task.get_coro()
     while frame := getattr(awaited, "cr_frame", None):

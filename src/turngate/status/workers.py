@@ -10,7 +10,9 @@ from turngate.runtime import Periodic, Refresher
 from turngate.services import Services
 from turngate.status.view import StatusView, ms, short
 
-_COSTS, _MODELS, _TELEMETRY = "turn costs", "model catalog", "telemetry"
+_COSTS = "turn costs"
+_MODELS = "model catalog"
+_TELEMETRY = "telemetry"
 _LISTED = 50
 
 
@@ -47,7 +49,8 @@ def _not_running(view: StatusView, name: str) -> Worker:
 
 
 def _periodic(view: StatusView, periodic: Periodic) -> Worker:
-    result, worker = periodic.last_result or "", Worker(short(periodic.name), "working")
+    result = periodic.last_result or ""
+    worker = Worker(short(periodic.name), "working")
     if periodic.next_run is not None:
         worker.next_run_ms = ms(max(0, periodic.next_run - asyncio.get_running_loop().time()))
         worker.state = "sleeping"
@@ -63,7 +66,8 @@ def _periodic(view: StatusView, periodic: Periodic) -> Worker:
 def _refresher(refresher: Refresher) -> Worker:
     worker = Worker(refresher.name, "idle", failure_of(refresher))
     if refresher.closed:
-        worker.state, worker.detail = "off", "stopped for shutdown"
+        worker.state = "off"
+        worker.detail = "stopped for shutdown"
     elif refresher.refreshing:
         worker.state = "working"
     elif refresher.failure:
@@ -96,7 +100,8 @@ def _telemetry(view: StatusView) -> list[Worker]:
     if reloader.state == "failed" and telemetry.exporters:
         reloader.detail = f"the old exporters stay: {reloader.detail}"
     elif reloader.state == "idle" and not telemetry.exporters:
-        reloader.state, reloader.detail = "off", "[otel] named no exporter when it was last read"
+        reloader.state = "off"
+        reloader.detail = "[otel] named no exporter when it was last read"
     elif reloader.state == "idle":
         reloader.detail = f"loads: {telemetry.reloader.version}"
     if telemetry.dropped:
