@@ -113,7 +113,7 @@ async def test_a_hosts_workers_show_without_their_secrets(start_app, connect, en
         raise PermissionError("wrong password hunter2")
 
     status = await status_saying(await connect(app), "Worker `prune` failed: PermissionError")
-    assert worker(status, "sync")["detail"] == "3 rows from https://db.example as ***"
+    assert worker(status, "sync")["detail"] == "3 rows from https://db.example as [redacted]"
     assert 50_000 < worker(status, "sync")["nextRunMs"] <= 60_000
     assert "hunter2" not in json.dumps(status)
 

@@ -9,12 +9,12 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from turngate.runtime.lazy import Lazy
+from turngate.secrets import redact, secrets_in
 from turngate.services import Services
 from turngate.text import encodable
 
 T = TypeVar("T")
-_TEXT_CHARACTERS, _SHORTEST_SECRET = 200, 8
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
+_TEXT_CHARACTERS = 200
 _URL = re.compile(r"(://)(?:\S*@)?([^\s/?#]*)\S*")
 
 
@@ -40,14 +40,12 @@ class StatusView:
 
     def cleaned(self, text: str) -> str:
         """A worker's words, with only the host of each URL and no secret of the environment."""
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
+        text = redact(text, self._secrets)
         return short(_URL.sub(r"\1\2", text[: 10 * _TEXT_CHARACTERS]))
 
     @cached_property
-    def _secrets(self) -> list[str]:
-        named = (value for key, value in self.services.environ.items() if _SECRET_NAME.search(key))
-        return [value.strip() for value in named if len(value.strip()) >= _SHORTEST_SECRET]
+    def _secrets(self) -> set[str]:
+        return secrets_in(self.services.environ)
 
 
 def short(text: str) -> str:
