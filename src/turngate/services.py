@@ -170,6 +170,7 @@ class Services:
             self.home,
             watcher_factory=lambda: self.watcher,
             notify=self.hub.notify_local_clients,
+            may_read=self.launcher.may_read,
         )
         self.closers["skills"] = skills.close
         return skills

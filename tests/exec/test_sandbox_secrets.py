@@ -7,8 +7,7 @@ import pytest
 
 from tests.support.processes import read_all, read_until
 from tests.support.programs import require
-from turngate.config.settings import ShellEnvironmentPolicy
-from turngate.exec.environment import sandboxed_environment
+from turngate.exec.environment import without_secrets
 from turngate.exec.launcher import Command
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 
@@ -204,8 +203,8 @@ def test_a_sandboxed_command_gets_no_variable_that_looks_secret_unless_it_is_rev
         "COPY": f"x {FAKE}",
     }
     environ |= {"GIT_CONFIG_KEY_0": "http.extraheader", "GIT_CONFIG_VALUE_0": "Authorization: a"}
-    policy = ShellEnvironmentPolicy(set={"DATABASE_URL": "postgres://me:pw@db"})
-    assert sandboxed_environment(environ, policy, {"KNOWN"}, ["NPM_TOKEN"]) == {
+    environ["DATABASE_URL"] = "postgres://me:pw@db"
+    assert without_secrets(environ, [FAKE], ["NPM_TOKEN"]) == {
         "PATH": "/bin",
         "NPM_TOKEN": "b",
         "GIT_CONFIG_KEY_0": "hidden.setting",

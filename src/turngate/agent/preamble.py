@@ -11,16 +11,26 @@ from html import escape
 from turngate.agent import prompts
 from turngate.agent.project_docs import read_docs
 from turngate.exec.environment import user_shell
-from turngate.protocol.policy import ExternalSandbox, Granular, ReadOnly, WorkspaceWrite
+from turngate.protocol.policy import ExternalSandbox, ReadOnly, WorkspaceWrite
 from turngate.providers.history import Entry, Message, Part, Text
 from turngate.text import encodable
-from turngate.threads.settings import Settings
 from turngate.tools.context import TurnContext
+from turngate.turns.approvals import may_ask
+
+_PROTECTED = "every .git, .codex and .agents, git's hooks and this server's own Python environment"
+_HIDDEN = (
+    "The user's credentials are hidden there: key and login files such as ~/.ssh look missing,"
+    " tokens in files of settings look empty, secret-looking variables are unset, and unix sockets"
+    " do not open. Do not look for a way around that. Outside the sandbox a command has them, and"
+    " the user can let one through for good with the `sandbox_reveal` setting."
+)
 
 
 async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entry]:
     settings = context.turn.settings
-    private = context.sandbox or context.launcher.sandbox(ReadOnly(), [])
+    private = context.sandbox or context.launcher.sandbox(
+        ReadOnly(), [], revealed=context.config.settings.sandbox_reveal
+    )
     assert private
     docs = await asyncio.to_thread(
         read_docs, context.home, settings, context.config, private.may_read
@@ -31,7 +41,7 @@ async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entr
     mode = settings.mode_instructions or (prompts.PLAN_MODE if settings.mode == "plan" else None)
     rules = [
         settings.developer_instructions or context.config.settings.developer_instructions,
-        _permissions(settings) if settings.has_workspace else None,
+        _permissions(context) if settings.has_workspace else None,
         mode,
         skill_catalog,
     ]
@@ -54,8 +64,9 @@ def _environment(context: TurnContext) -> str:
     return f"<environment>\n{lines}</environment>"
 
 
-def _permissions(settings: Settings) -> str:
-    policy, approvals = settings.sandbox_policy, settings.approval_policy
+def _permissions(context: TurnContext) -> str:
+    settings = context.turn.settings
+    policy = context.policy
     if isinstance(policy, ExternalSandbox):
         return (
             f"Commands run in the host's own sandbox, where the network is {policy.network_access}."
@@ -65,15 +76,21 @@ def _permissions(settings: Settings) -> str:
     writes = "write nothing"
     if isinstance(policy, WorkspaceWrite):
         roots = ", ".join([*settings.workspace_roots, *policy.writable_roots])
-        writes = f"write only in {roots}, where .git, .codex and .agents stay read-only"
+        writes = f"write only in {roots}, where {_PROTECTED} stay read-only"
     network = "The network is open." if policy.network_access else "There is no network."
     escalation = (
         "If a command needs more, or failed because of these limits, run it with"
         ' sandbox_permissions="require_escalated" and a justification, and the user is asked.'
         " A patch outside the limits asks by itself."
     )
-    if approvals == "never" or (
-        isinstance(approvals, Granular) and not approvals.granular.sandbox_approval
-    ):
+    if context.read_only:
+        escalation = (
+            "Only a plain read such as `cat` can leave the sandbox, with"
+            ' sandbox_permissions="require_escalated" and a justification for the user.'
+        )
+    if not may_ask(settings.approval_policy, "sandbox_approval"):
         escalation = "Nobody can approve more. If the task needs more, say so."
-    return f"Commands run in a sandbox: they can read files and {writes}. {network} {escalation}"
+    return (
+        f"Commands run in a sandbox: they can read files and {writes}. {network}"
+        f" {_HIDDEN} {escalation}"
+    )

@@ -1,7 +1,7 @@
 """The configuration in force in one folder. It is shared between callers, so never change it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar, cast
@@ -188,6 +188,10 @@ class Config:
                     passed = (str(lookup(each, ("name",)) or each) for each in value)
                     names.update(name for name in passed if is_secret_name(name))
         return frozenset(filter(None, names)).difference(self.settings.sandbox_reveal)
+
+    def secret_values(self, environ: Mapping[str, str]) -> list[str]:
+        """What `secret_variables` hold, which another variable may hold a copy of."""
+        return [environ[name] for name in self.secret_variables if name in environ]
 
     @cached_property
     def table(self) -> Json:

@@ -48,15 +48,11 @@ def command_environment(
     }
 
 
-def sandboxed_environment(
-    environ: Mapping[str, str],
-    policy: EnvironmentPolicy,
-    secret_variables: Collection[str],
-    revealed: Collection[str],
+def without_secrets(
+    env: Mapping[str, str], keys: Iterable[str], revealed: Collection[str]
 ) -> dict[str, str]:
-    """As `command_environment`, less what looks like a secret or holds a copy of a known one."""
-    env = command_environment(environ, policy, secret_variables)
-    words = secret_words(environ.get(name, "") for name in secret_variables)
+    """A sandboxed command's variables: none that looks like a secret or holds one of `keys`."""
+    words = secret_words(keys)
     kept = {
         name: value
         for name, value in env.items()

@@ -33,6 +33,8 @@ async def approve(
     """Return if the call may go ahead, and raise `ToolError` if not."""
     context = call.context
     turn = context.turn
+    if not only_reads(tool):
+        context.check_may_write(item.tool)
     config = definition.config
     own_mode = config.tools.get(item.tool, McpToolConfig()).approval_mode
     mode = own_mode or config.default_tools_approval_mode

@@ -75,7 +75,15 @@ class ClientProcess:
         env = {name: value for name, value in merged.items() if value is not None}
         size = params.size or TerminalSize(24, 80)
         tty = (size.rows, size.cols) if params.tty else None
-        command = Command(params.command, cwd, env, sandbox, tty, params.stream_stdin)
+        command = Command(
+            params.command,
+            cwd,
+            env,
+            sandbox=sandbox,
+            tty=tty,
+            stdin=params.stream_stdin,
+            search="as given",
+        )
         try:
             self._process = await launcher.start(command)
         except SandboxUnavailableError as error:

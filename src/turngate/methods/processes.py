@@ -5,7 +5,7 @@ import os
 from msgspec import UNSET
 
 from turngate.config.resolved import Config
-from turngate.exec.environment import command_environment
+from turngate.exec.environment import command_environment, without_secrets
 from turngate.limits import MIB
 from turngate.methods.client_process import ClientProcess
 from turngate.methods.request import Request
@@ -147,9 +147,17 @@ async def _start_under_policy(
     config = await services.config.load(cwd)
     policy = params.sandbox_policy or _configured_policy(config, params.permission_profile)
     config.check_sandbox_allowed(policy)
+    revealed = config.settings.sandbox_reveal
+    sandbox = services.launcher.sandbox(
+        policy,
+        [_from_server_folder(None)],
+        revealed=revealed,
+        other_projects=config.settings.projects,
+    )
     rules = config.settings.shell_environment_policy
     environ = command_environment(services.environ, rules, config.secret_variables)
-    sandbox = services.launcher.sandbox(policy, [_from_server_folder(None)])
+    if sandbox:
+        environ = without_secrets(environ, config.secret_values(services.environ), revealed)
     await process.start(services.launcher, cwd, environ, sandbox)
 
 

@@ -95,14 +95,19 @@ class AppServer:
 
         return register
 
-    def tool(self, *, approval: bool = False, default: bool = True) -> Callable[[F], F]:
+    def tool(
+        self, *, approval: bool = False, default: bool = True, read_only: bool = False
+    ) -> Callable[[F], F]:
         """Offer `async def name(call: ToolCall, ...)` to the model, described by its docstring.
 
         With `approval`, each call needs one. Without `default`, only `set_tools` turns it on.
+        Plan mode and reviews run it only if it is `read_only`.
         """
 
         def register(function: F) -> F:
-            self.services.host.tools.add(function, approval, default)
+            self.services.host.tools.add(
+                function, approval=approval, default=default, read_only=read_only
+            )
             return function
 
         return register

@@ -1,11 +1,11 @@
 """A server's skills: what applies in a folder, and word to clients when that changes."""
 
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 
 from turngate.config.home import Home
 from turngate.config.plugins import Plugin
 from turngate.config.resolved import Config
-from turngate.exec.sandbox import Sandbox
 from turngate.files.watcher import Watcher
 from turngate.protocol.skills import SkillsChanged
 from turngate.protocol.wire import Notification
@@ -30,14 +30,11 @@ class Skills:
         home: Home,
         watcher_factory: Callable[[], Watcher],
         notify: Callable[[Notification], None],
+        may_read: Callable[[Path], bool],
     ) -> None:
         self._home = home
         self._notify = notify
-        self._scans = Scans(
-            Sandbox(
-                private=tuple(map(str, home.private_paths)), environ={"HOME": str(home.user)}
-            ).may_read
-        )
+        self._scans = Scans(may_read)
         self._sets: dict[str, SkillSet] = {}
         self.throttle = Throttle(THROTTLE_SECONDS, lambda _: notify(SkillsChanged()))
         self.follower = Follower(

@@ -1,13 +1,17 @@
-"""Who has to agree before a command runs, or before something is typed into one."""
+"""Who has to agree before a command runs, something is typed into one, or a file is read."""
 
 import asyncio
+import os
 import shlex
+from collections.abc import Hashable
 from functools import partial
+from pathlib import Path
 
 from turngate.protocol.items import CommandExecution
-from turngate.protocol.policy import DangerFullAccess
+from turngate.protocol.policy import DangerFullAccess, ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
 from turngate.protocol.wire import new_id, now_ms
+from turngate.text import encodable
 from turngate.tools import commands
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
@@ -15,6 +19,8 @@ from turngate.tools.hooked import require_approval
 from turngate.tools.terminals import Terminal
 from turngate.turns.approvals import ApprovalSpec, Switch
 from turngate.turns.errors import ToolError
+
+_READS_OUTSIDE = "It may read outside the workspace."
 
 
 async def authorize_command(
@@ -37,18 +43,38 @@ async def authorize_command(
     unconfined = reason is not None
     lacks_sandbox = unconfined and not escalate  # no rule was written with that in mind
     decision, justification = await _ruling(context, script, item)
-    if unconfined and not context.config.requirements.allows_sandbox("danger-full-access"):
-        item.status = "declined"
-        raise ToolError(f"The administrator's requirements do not allow this. {reason}")
+    if unconfined:
+        _check_may_leave(context, item, script, reason=reason)
+    confined = context.sandbox and not unconfined
+    # Git obeys a repository's config, which may name programs, so it reads safely only at home.
+    at_home = item.cwd == turn.settings.cwd
+    if lacks_sandbox and at_home and not _has_sandbox(turn.settings.sandbox_policy):
+        reason = None  # the thread needs none, and this read was to get one only for plan mode
     if decision == "prompt":
         reason = " ".join(filter(None, ("A rule asks for approval.", justification, reason)))
     elif decision == "allow" and not lacks_sandbox:
+        doubt = None
+        if unconfined and context.sandbox:
+            doubt = await asyncio.to_thread(
+                commands.doubt_about_rule, script, item.cwd, context.sandbox
+            )
+        if not doubt:
+            return unconfined, False
+        reason = f"{reason} A rule allows these words, but that is not enough here. {doubt}"
+    elif not reason and turn.settings.approval_policy != "untrusted":
         return unconfined, False
-    # Git obeys a repository's config, which may name programs, so it reads safely only at home.
-    harmless = commands.only_reads(script) and (context.sandbox or item.cwd == turn.settings.cwd)
-    if not reason and (turn.settings.approval_policy != "untrusted" or harmless):
-        return False, False
+    elif not reason and (confined or at_home) and commands.only_reads(script):
+        roots = turn.settings.workspace_roots
+        if await asyncio.to_thread(commands.reads_within, script, item.cwd, roots):
+            return unconfined, False
+        reason = _READS_OUTSIDE
 
+    key: Hashable = script, item.cwd, not confined
+    if escalate and context.sandbox:
+        key = (
+            key,
+            await asyncio.to_thread(commands.circumstances, script, item.cwd, context.sandbox),
+        )
     amendment = (
         None if decision or lacks_sandbox else commands.proposed_prefix(script, prefix or None)
     )
@@ -76,12 +102,30 @@ async def authorize_command(
             "cwd": item.cwd,
         },
         switch="sandbox_approval" if unconfined else "rules",
-        keys=frozenset([(script, item.cwd, unconfined or not context.sandbox)]),
+        keys=frozenset([key]),
         item=item,
         allow_prefix=partial(_allow_from_now_on, context),
     )
     await require_approval(call, spec)
     return unconfined, True
+
+
+def _check_may_leave(
+    context: TurnContext, item: CommandExecution, script: str, *, reason: str | None
+) -> None:
+    """Raise `ToolError` if no approval can let this command run with no sandbox."""
+    if not context.config.requirements.allows_sandbox("danger-full-access"):
+        refusal = "The administrator's requirements do not allow this."
+    elif context.read_only and not commands.only_reads(script):
+        refusal = "While you plan or review, only a plain read such as `cat` may leave the sandbox."
+    else:
+        return
+    item.status = "declined"
+    raise ToolError(f"{refusal} {reason}")
+
+
+def _has_sandbox(policy: SandboxPolicy) -> bool:
+    return isinstance(policy, ReadOnly | WorkspaceWrite)
 
 
 async def _allow_from_now_on(context: TurnContext, prefix: list[str]) -> None:
@@ -107,11 +151,44 @@ async def _ruling(
     return verdict or (None, None)
 
 
+async def authorize_read(call: ActiveCall, path: Path) -> Path:
+    """The real path of a file that the server is to read for the model. Raises if it may not."""
+    context = call.context
+    turn = context.turn
+
+    def look() -> tuple[Path, bool]:
+        real = Path(os.path.realpath(path))
+        if not context.may_read(real):
+            raise ToolError(f"{path} is out of bounds: the sandbox hides it.")
+        if not context.config.admits_link(path, real):
+            raise ToolError(f"{path} is a link that leads out of a project that is not trusted.")
+        roots = map(os.path.realpath, turn.settings.workspace_roots)
+        return real, any(map(real.is_relative_to, roots))
+
+    real, in_workspace = await asyncio.to_thread(look)
+    if turn.settings.approval_policy == "untrusted" and not in_workspace:
+        command = shlex.join([call.name, encodable(real)])
+        request = CommandApproval(
+            thread_id=turn.thread_id,
+            turn_id=turn.id,
+            item_id=call.id,
+            started_at_ms=now_ms(),
+            reason=_READS_OUTSIDE,
+            command=command,
+            cwd=turn.settings.cwd,
+        )
+        action = {"type": "command", "source": "shell", "command": command, "cwd": request.cwd}
+        await require_approval(call, ApprovalSpec(request=request, action=action, switch="rules"))
+    return real
+
+
 async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> None:
     """Check what is typed, so that an open shell is no way around the rules or an approval."""
     context = call.context
     settings = context.turn.settings
     item = terminal.shown.item
+    if not isinstance(terminal.free_under, ReadOnly):
+        context.check_may_write(f"Typing into `{item.command}`")
     # A line can be typed in pieces, and an earlier piece can have been a key for a pager.
     lines = f"{terminal.typed}{chars}\n{chars}".replace("\r", "\n")
     decision, justification = await _ruling(context, lines)
@@ -120,7 +197,7 @@ async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> N
     if decision == "prompt":
         switch = "rules"
         reason = f"A rule asks for approval. {justification or ''}".strip()
-    elif settings.approval_policy != "untrusted" and settings.sandbox_policy in (
+    elif settings.approval_policy != "untrusted" and context.policy in (
         terminal.free_under,
         DangerFullAccess(),
     ):

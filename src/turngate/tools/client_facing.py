@@ -1,12 +1,10 @@
 """Tools that show the user something, ask them something, or are run by the client itself."""
 
 import asyncio
-import os
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -19,6 +17,7 @@ from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Part, Text, text_of
 from turngate.providers.model import ToolSpec
 from turngate.threads.images import image_url
+from turngate.tools.authorize import authorize_read
 from turngate.tools.call import ActiveCall
 from turngate.tools.tool import Tool, about, flat_name, tool
 from turngate.turns.errors import ToolError
@@ -48,14 +47,9 @@ async def update_plan(call: ActiveCall, plan: list[_Step], explanation: str = ""
 async def view_image(call: ActiveCall, path: str) -> list[Part]:
     """Look at a PNG, JPEG, GIF or WebP file."""
     named = call.context.path(path)
-
-    def read() -> str:
-        if not call.context.may_read(real := Path(os.path.realpath(named))):
-            raise ValueError(f"{named} is out of bounds")
-        return image_url(real)
-
+    real = await authorize_read(call, named)
     try:
-        url = await asyncio.to_thread(read)
+        url = await asyncio.to_thread(image_url, real)
     except (OSError, ValueError) as error:
         raise ToolError(str(error)) from None
     call.context.turn.start(ImageView(call.id, str(named))).complete()

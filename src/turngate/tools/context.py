@@ -12,6 +12,7 @@ from turngate.exec.launcher import Launcher
 from turngate.exec.sandbox import Sandbox
 from turngate.hooks.runner import Hooks
 from turngate.hooks.session import HookSession
+from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Scheduler
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
@@ -42,9 +43,23 @@ class TurnContext:
     telemetry: TurnTelemetry
 
     @cached_property
+    def policy(self) -> SandboxPolicy:
+        """The thread's sandbox policy, made read-only if this turn must change nothing."""
+        policy = self.turn.settings.sandbox_policy
+        if not self.read_only:
+            return policy
+        return ReadOnly(
+            policy.network_access if isinstance(policy, ReadOnly | WorkspaceWrite) else True
+        )
+
+    @cached_property
     def sandbox(self) -> Sandbox | None:
-        settings = self.turn.settings
-        return self.launcher.sandbox(settings.sandbox_policy, settings.workspace_roots)
+        return self.launcher.sandbox(
+            self.policy,
+            self.turn.settings.workspace_roots,
+            revealed=self.config.settings.sandbox_reveal,
+            other_projects=self.config.settings.projects,
+        )
 
     @cached_property
     def diff(self) -> TurnDiff:
@@ -62,6 +77,13 @@ class TurnContext:
         if given.partition("/")[0] == "~" and (home := self.environ.get("HOME")):
             given = home + given[1:]
         return Path(os.path.abspath(os.path.join(self.turn.settings.cwd, given)))
+
+    def check_may_write(self, tool: str) -> None:
+        """Raise `ToolError` if this turn must not call a tool that may change something."""
+        if self.read_only:
+            raise ToolError(
+                f"{tool} may change something, so it cannot run while you plan or review."
+            )
 
     def may_read(self, real_path: Path) -> bool:
         return not self.sandbox or self.sandbox.may_read(real_path)

@@ -29,7 +29,14 @@ class HostTools:
         self._tools: dict[str, Tool] = {}
         self._defaults: list[str] = []
 
-    def add(self, function: Callable[..., Awaitable[Any]], approval: bool, default: bool) -> None:
+    def add(
+        self,
+        function: Callable[..., Awaitable[Any]],
+        *,
+        approval: bool,
+        default: bool,
+        read_only: bool,
+    ) -> None:
         name = function.__name__
         if not _is_written_as_a_tool(function):
             raise TypeError(f"write {name} as async def {name}(call: ToolCall, x: SomeType, ...)")
@@ -42,7 +49,9 @@ class HostTools:
                 f"{name}: a parameter's type has no JSON schema; use plain types, dataclasses,"
                 " TypedDicts or msgspec structs, and no pydantic model"
             ) from error
-        self._tools[name] = replace(plain, run=functools.partial(_run, plain, approval))
+        self._tools[name] = replace(
+            plain, run=functools.partial(_run, plain, approval=approval, read_only=read_only)
+        )
         if default:
             self._defaults.append(name)
 
@@ -84,7 +93,9 @@ def _given_a_tool_call(function: Callable[..., Awaitable[Any]]) -> Callable[...,
     return ours
 
 
-async def _run(plain: Tool, approval: bool, call: ActiveCall, arguments: Json) -> Result:
+async def _run(
+    plain: Tool, call: ActiveCall, arguments: Json, *, approval: bool, read_only: bool
+) -> Result:
     turn = call.context.turn
     started = time.monotonic()
     item = DynamicToolCall(
@@ -92,6 +103,8 @@ async def _run(plain: Tool, approval: bool, call: ActiveCall, arguments: Json) -
     )
     shown = turn.start(item)
     try:
+        if not read_only:
+            call.context.check_may_write(call.name)
         if approval:
             await require_approval(call, _approval_spec(call))
         await turn.save()

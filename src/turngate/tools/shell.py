@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from turngate.exec.environment import command_environment, user_shell
+from turngate.exec.environment import command_environment, user_shell, without_secrets
 from turngate.exec.launcher import Command, SandboxUnavailableError
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.turns import TerminalInteraction
@@ -16,6 +16,7 @@ from turngate.threads.open_item import OpenItem
 from turngate.tools import commands
 from turngate.tools.authorize import authorize_command, authorize_stdin
 from turngate.tools.call import ActiveCall
+from turngate.tools.context import TurnContext
 from turngate.tools.editing import edit
 from turngate.tools.patch import patch_in_command
 from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal
@@ -76,21 +77,21 @@ async def exec_command(
         )
         context.terminals.make_room()
         await context.turn.save()
-        policy = context.config.settings.shell_environment_policy
-        env = command_environment(context.environ, policy, context.config.secret_variables)
+        sandbox = None if unconfined else context.sandbox
         command = Command(
             argv,
             cwd,
-            env | _UNATTENDED,
-            sandbox=None if unconfined else context.sandbox,
+            _environment(context, sandboxed=bool(sandbox)),
+            sandbox=sandbox,
             tty=_TERMINAL_SIZE if tty else None,
             merge_stderr=True,
+            search="keep python" if unconfined else "as given",
         )
         process = await context.launcher.start(command)
     except (ToolError, OSError, SandboxUnavailableError) as error:
         _show_refusal(shown, error)
         raise ToolError(str(error)) from None
-    free_under = None if unconfined or asked else context.turn.settings.sandbox_policy
+    free_under = None if unconfined or asked else context.policy
     terminal = context.terminals.add(Terminal(terminal_id, process, shown, free_under=free_under))
     return await _report(terminal, yield_time_ms, max_output_tokens)
 
@@ -124,6 +125,18 @@ EXEC_COMMAND = replace(
     tool(exec_command), only_reads=lambda given: commands.only_reads(str(given.get("cmd")))
 )
 WRITE_STDIN = tool(write_stdin)
+
+
+def _environment(context: TurnContext, sandboxed: bool) -> dict[str, str]:
+    config = context.config
+    policy = config.settings.shell_environment_policy
+    env = command_environment(context.environ, policy, config.secret_variables)
+    if sandboxed:
+        keys = config.secret_values(context.environ)
+        env = without_secrets(env, keys, config.settings.sandbox_reveal)
+    if context.read_only:
+        env["GIT_OPTIONAL_LOCKS"] = "0"  # or `git status` would rewrite the index
+    return env | _UNATTENDED
 
 
 async def _type(terminal: Terminal, chars: str) -> None:

@@ -54,7 +54,8 @@ async def run_user_command(
         policy = config.settings.shell_environment_policy
         env = command_environment(environ, policy, config.secret_variables)
         await thread.log.commit()
-        process = await launcher.start(Command(argv, cwd, env, merge_stderr=True))
+        command = Command(argv, cwd, env, merge_stderr=True, search="keep python")
+        process = await launcher.start(command)
     except (RpcError, ToolError, OSError) as error:
         item.aggregated_output = str(error)
         shown.complete()

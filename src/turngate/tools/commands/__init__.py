@@ -1,8 +1,9 @@
 """What can be told about a shell script without running it, and the user's rules for commands."""
 
 from turngate.tools.commands.actions import describe
+from turngate.tools.commands.letting_out import circumstances, doubt_about_rule
 from turngate.tools.commands.prefixes import proposed_prefix
-from turngate.tools.commands.reach import named_paths, reads_within
+from turngate.tools.commands.reach import reads_within
 from turngate.tools.commands.reading import only_reads
 from turngate.tools.commands.rule_files import RulesError, add_allow_rule, load_rules
 from turngate.tools.commands.rules import CommandRules, RuleVerdict
@@ -13,9 +14,10 @@ __all__ = [
     "RuleVerdict",
     "RulesError",
     "add_allow_rule",
+    "circumstances",
     "describe",
+    "doubt_about_rule",
     "load_rules",
-    "named_paths",
     "only_reads",
     "proposed_prefix",
     "reads_within",

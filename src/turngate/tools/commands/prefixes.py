@@ -8,7 +8,7 @@ import re
 from turngate.tools.commands.mentions import SHELLS, WRAPPERS
 from turngate.tools.commands.words import simple_commands
 
-_INTERPRETER = re.compile(
+INTERPRETER = re.compile(
     r"(?:python|pypy|py|node|nodejs|deno|bun|ruby|perl|php|lua|julia|Rscript|osascript|pwsh)[\d.]*"
 )
 _NEVER = SHELLS | WRAPPERS | {".", "source", "awk", "gawk", "sed", "ssh", "alias", "export"}
@@ -38,7 +38,7 @@ def _is_narrow(prefix: list[str]) -> bool:
     rest = prefix[1:]
     if program in _NEVER:
         return False
-    interpreter = _INTERPRETER.fullmatch(program)
+    interpreter = INTERPRETER.fullmatch(program)
     if interpreter and rest[:1] == ["-m"]:
         return len(rest) > 1
     if not interpreter and program not in _NEEDS_AN_OPERAND:
