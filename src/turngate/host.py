@@ -49,7 +49,10 @@ class HostOptions:
 
 
 class _NoModel:
-    """Fails a host backend's compactions and reviews, which must not go to some other model."""
+    """Stands in for the model under a host's backend, and fails every request.
+
+    So a compaction or a review never sends the host's conversation to some other model.
+    """
 
     async def stream(self, request: "ModelRequest") -> "AsyncGenerator[Event, None]":
         from turngate.providers.model import ProviderError

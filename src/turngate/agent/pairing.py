@@ -1,6 +1,6 @@
-"""Every provider refuses a call without its output, so each request is put in order here.
+"""Pairs each tool call with an output, since every provider refuses a call without one.
 
-That one step covers interrupts, crashes, steering in mid-call and histories from elsewhere.
+Doing so for each request covers interrupts, crashes, steering in mid-call and imported histories.
 """
 
 from collections import defaultdict, deque
@@ -12,7 +12,10 @@ _NO_OUTPUT = "The call was cut off before it gave a result. It may have partly t
 
 
 def paired(history: Sequence[Entry]) -> list[Entry]:
-    """Each step's outputs right behind the step, in the order of its calls, and no other output."""
+    """The history with each step's outputs right behind it, in the order of its calls.
+
+    A call without an output gets a stand-in, and an output without a call is dropped.
+    """
     outputs: dict[int, ToolOutput] = {}
     unanswered: dict[str, deque[int]] = defaultdict(deque)
     for index, entry in enumerate(history):

@@ -1,4 +1,7 @@
-"""AGENTS.md files: the user's own, then one a folder from the project's root down. It blocks."""
+"""Finds and reads AGENTS.md files: the user's own, then the project's from its root down.
+
+All of it blocks.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -42,7 +45,7 @@ def read_docs(
     room = config.settings.project_doc_max_bytes
     for path in find_docs(home, settings, config) if room else ():
         try:
-            data = read_resolved(_checked_target(path, home, config, may_read), room + 1)
+            data = read_resolved(_checked_target(path, home, config, may_read=may_read), room + 1)
             if b"\0" in data:
                 raise ValueError("it is not UTF-8 text; save it as UTF-8")
         except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""What to leave out of a history that the model refuses, which would else fail every later turn."""
+"""Finds what to leave out of a history that the model refuses, so that the thread can go on."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -21,11 +21,14 @@ class Omission(NamedTuple):
 
     what: str
     apply: Callable[[list[Entry]], list[Entry]]
-    """Every entry keeps its index."""
+    """Gives the smaller history, in which every entry keeps its index."""
 
 
 def omissions(history: list[Entry], new_from: int, error: ProviderError) -> Iterator[Omission]:
-    """What to try without, the least first. Entries from `new_from` on are new to the model."""
+    """Yield the ways to trim a refused history, the smallest first.
+
+    The entries from index `new_from` on are those that the model has not seen before.
+    """
     if _OF_REASONING.search(str(error)) and _without_reasoning(history) != history:
         yield Omission("its earlier reasoning", _without_reasoning)
     accepted = max((at + 1 for at, entry in enumerate(history) if by_model(entry)), default=0)

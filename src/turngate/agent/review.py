@@ -1,4 +1,4 @@
-"""The task and the findings of a code review. Its profile has what else sets it apart."""
+"""The task and the findings of a code review. The `REVIEW` profile has its other rules."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from turngate.tools.context import TurnContext
 
 @contextlib.contextmanager
 def reviewing(context: TurnContext, target: wire.ReviewTarget) -> Iterator[None]:
-    """Set the model its task, and show the last thing that it says in the block as the findings."""
+    """Give the model its task, and show its last message in the block as the findings."""
     turn = context.turn
     label, task = _describe(target)
     turn.start(EnteredReviewMode(new_id(), label)).complete()

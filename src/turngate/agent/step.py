@@ -28,7 +28,7 @@ class StepResult(NamedTuple):
 
     calls: list[ToolCall]
     is_final: bool
-    """Whether it has said all. It has not if it made calls, or if new input cut it short."""
+    """Whether the model is done: it made no call, and no new input cut it short."""
 
 
 class Stepper:

@@ -1,4 +1,4 @@
-"""A message of the model's, as clients see it. In plan mode, its plan is an item apart."""
+"""A message of the model's, as clients see it. In plan mode, its plan is an item of its own."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,7 +27,8 @@ class PlanSplitter:
             tag = _TAGS[self._inside]
             before, found, text = text.partition(tag)
             if not (found or last) and tag.startswith(before[(start := before.rfind("<")) :]):
-                before, self._held = before[:start], before[start:]
+                self._held = before[start:]
+                before = before[:start]
             if before:
                 yield self._inside, before
             self._inside ^= bool(found)

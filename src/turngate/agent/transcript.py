@@ -12,18 +12,21 @@ _IMAGE_TOKENS = 1500
 
 
 def transcript(history: Iterable[Entry], entry_chars: int, total_chars: int) -> str:
-    """A JSON line an entry, so that no text in it can pass for another speaker."""
+    """The history as one line of JSON for each entry, so no text can pass for another speaker."""
     lines = ClippedText(total_chars)
     for entry in history:
         if isinstance(entry, Reasoning):
             continue
         if isinstance(entry, ToolCall):
-            role, text = f"call of {entry.name}", entry.arguments
+            role = f"call of {entry.name}"
+            text = entry.arguments
         elif isinstance(entry, Message):
             by_server = entry.topic and entry.role == "user"
-            role, text = f"note ({entry.topic})" if by_server else entry.role, _plain(entry.content)
+            role = f"note ({entry.topic})" if by_server else entry.role
+            text = _plain(entry.content)
         else:
-            role, text = "tool output", _plain(entry.content)
+            role = "tool output"
+            text = _plain(entry.content)
         line = {"role": role, "text": clip(text, entry_chars)}
         lines.add(msgspec.json.encode(line).decode() + "\n")
     return str(lines)

@@ -1,4 +1,4 @@
-"""The changes to a thread that end its turn or bear on its next. Each is on disk at its return."""
+"""Archives, deletes and reverts threads, and sets their tools. Each change is on disk at return."""
 
 from msgspec.structs import replace
 

@@ -33,7 +33,7 @@ class ThreadResources:
         """None until the thread has had a server."""
         self.skills_watch: Registration | None = None
         self.settings: Settings | None = None
-        """Those that the servers and the watch are for. None until `prepare` is committed."""
+        """The settings that the servers and the watch follow. None before the first commit."""
         self.config: Config | None = None
         self.known_to_telemetry = False
         self._thread = thread
@@ -88,7 +88,7 @@ class ThreadResources:
             self._watch_skills(watch)
 
     def close(self) -> None:
-        """Stop all that runs. What takes time to stop is among the thread's tasks."""
+        """Stop all that runs. Whatever is slow to stop does so among the thread's tasks."""
         self._closed = True
         self.settings = None
         self.terminals.close()

@@ -1,4 +1,4 @@
-"""`account/*`."""
+"""`account/*`: who is signed in, and signing in and out."""
 
 import logging
 from functools import partial
@@ -23,7 +23,8 @@ _SCOPE = exclusive("account-auth")
 
 @family.method("account/read", scope=_SCOPE)
 async def read_account(request: Request, params: wire.GetAccountParams) -> wire.GetAccountResult:
-    credentials, providers = request.services.credentials, request.services.providers
+    credentials = request.services.credentials
+    providers = request.services.providers
     config = await request.services.config.load()
     if not providers.auth(config, await providers.default_provider(config)).uses_openai_key:
         return wire.GetAccountResult(None, requires_openai_auth=False)
@@ -57,7 +58,7 @@ async def start_login(request: Request, params: wire.LoginParams) -> wire.LoginR
 
 @family.method("account/login/cancel", scope=_SCOPE)
 async def cancel_login(request: Request, params: wire.CancelLoginParams) -> wire.CancelLoginResult:
-    """Each login that we offer is over by its reply, so none is ever waiting."""
+    """Find nothing to cancel, since each login that we offer is over by its reply."""
     return wire.CancelLoginResult("notFound")
 
 
@@ -74,7 +75,8 @@ async def log_out(request: Request, params: Params) -> wire.LogoutResult:
 
 
 async def _log_in(request: Request, params: wire.LoginParams) -> Account | None:
-    credentials, config = request.services.credentials, await request.services.config.load()
+    credentials = request.services.credentials
+    config = await request.services.config.load()
     if params.type == "apiKey":
         policy.check_method(config, "api")
         keep = credentials.store_key if policy.may_store_key(config) else credentials.hold

@@ -50,13 +50,18 @@ async def read_requirements(request: Request, params: Params) -> ConfigRequireme
 @family.method("config/value/write", scope=exclusive("config"))
 async def write_value(request: Request, params: ConfigValueWriteParams) -> ConfigWriteResult:
     edit = ConfigEdit(params.key_path, params.value, params.merge_strategy)
-    return await _write(request, [edit], params.file_path, params.expected_version)
+    return await _write(
+        request, edits=[edit], file_path=params.file_path, expected_version=params.expected_version
+    )
 
 
 @family.method("config/batchWrite", scope=exclusive("config"))
 async def write_batch(request: Request, params: ConfigBatchWriteParams) -> ConfigWriteResult:
-    version, reload = params.expected_version, bool(params.reload_user_config)
-    return await _write(request, params.edits, params.file_path, version, reload)
+    version = params.expected_version
+    reload = bool(params.reload_user_config)
+    return await _write(
+        request, params.edits, params.file_path, expected_version=version, reload=reload
+    )
 
 
 async def _write(
@@ -77,7 +82,8 @@ async def _write(
 async def list_profiles(
     request: Request, params: PermissionProfileListParams
 ) -> PermissionProfileListResult:
-    requirements, ids = (await request.services.config.load(params.cwd)).requirements, [*PROFILES]
+    requirements = (await request.services.config.load(params.cwd)).requirements
+    ids = [*PROFILES]
     if params.cursor is not None and params.cursor not in ids:
         raise invalid_cursor(params.cursor)
     rest = ids[ids.index(params.cursor) :] if params.cursor else ids
@@ -93,7 +99,7 @@ async def list_profiles(
 
 @family.method("experimentalFeature/list", scope=exclusive("config"))
 async def list_features(request: Request, params: FeatureListParams) -> FeatureListResult:
-    """Only the switches that change something here."""
+    """List the feature switches, of which only those that change something here count."""
     if params.cursor is not None:
         raise invalid_cursor(params.cursor)
     enabled = (await request.services.config.load()).settings.features.get(MEMORY_IMPORT) is True

@@ -1,4 +1,4 @@
-"""`turngate/cost/read`."""
+"""`turngate/cost/read`: what threads and turns have cost."""
 
 from turngate.methods.request import Request
 from turngate.protocol.costs import CostParams, CostReport
@@ -16,7 +16,8 @@ async def read_cost(request: Request, params: CostParams) -> CostReport:
 
 async def cost_report(services: Services, params: CostParams) -> CostReport:
     report = await services.costs.read(params)
-    thread_id, turn_id = params.thread_id, params.turn_id
+    thread_id = params.thread_id
+    turn_id = params.turn_id
     if thread_id is not None and not report.total.requests:  # a mistyped id must not read as free
         reader = await services.threads.reader(thread_id, "thread not found:")
         if turn_id is not None and not await reader.store.turn_range(thread_id, turn_id):

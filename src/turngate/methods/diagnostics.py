@@ -12,7 +12,8 @@ family = Registry()
 
 @family.method("server/diagnostics", experimental=True)
 async def diagnostics(request: Request, params: Params) -> Diagnostics:
-    hub, threads = request.services.hub, request.services.loaded_threads()
+    hub = request.services.hub
+    threads = request.services.loaded_threads()
     pending = sum(connection.pending_requests for connection in hub.connections)
     queued = request.services.scheduler.queued
     gauges = {
@@ -25,7 +26,7 @@ async def diagnostics(request: Request, params: Params) -> Diagnostics:
         "mcp.connections.live": request.services.mcp.pool.live_connections,
     }
     process = ProcessFigures(os.getpid(), _resident_bytes())
-    return Diagnostics(process, [Gauge(*gauge) for gauge in sorted(gauges.items())])
+    return Diagnostics(process, [Gauge(name, gauges[name]) for name in sorted(gauges)])
 
 
 def _resident_bytes() -> int | None:

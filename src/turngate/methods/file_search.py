@@ -14,16 +14,17 @@ from turngate.runtime import Scope, exclusive
 family = Registry()
 
 MAX_SEARCHES = 16
-"""Of each kind, sessions and single searches, for one connection."""
+"""How many sessions one connection may have, and also how many single searches."""
 _PROGRESS_SECONDS = 0.2
 
 
 class _Search:
-    """Owns the walk of its roots, which ends with it."""
+    """A walk of some folders and the index that it fills. Closing it ends the walk."""
 
     def __init__(self, request: Request, name: str, roots: list[str]) -> None:
         self._connection: Connection = request.connection
-        resources, kind = request.connection.resources, type(self)
+        resources = request.connection.resources
+        kind = type(self)
         if not resources.get(kind, name) and resources.count(kind) >= MAX_SEARCHES:
             message = f"a connection can run {MAX_SEARCHES} file searches; let one end first"
             raise RpcError(message, "tooManySearches")
@@ -43,6 +44,8 @@ class _Search:
 
 
 class _Session(_Search):
+    """A search that stays open, and sends the latest query's results as its walk goes on."""
+
     _answering: asyncio.Task[None] | None = None
 
     def ask(self, session_id: str, query: str) -> None:
@@ -66,7 +69,8 @@ class _Session(_Search):
 async def search(
     request: Request, params: wire.FuzzyFileSearchParams
 ) -> wire.FuzzyFileSearchResponse:
-    resources, token = request.connection.resources, params.cancellation_token
+    resources = request.connection.resources
+    token = params.cancellation_token
     name = f"call {id(request)}" if token is None else f"token {token}"
     # It takes the place of an earlier search with the same token, and so cancels its walk.
     single = _Search(request, name, params.roots if params.query.strip() else [])

@@ -20,7 +20,8 @@ family = Registry()
 
 @family.method("hooks/list", scope=shared("config"), needs_thread=True)
 async def list_hooks(request: Request, params: HooksListParams) -> HooksListResponse:
-    services, entries = request.services, []
+    services = request.services
+    entries = []
     own = services.threads.get(params.thread_id).settings if params.thread_id else None
     overrides, disabled = (own.config, own.disabled_plugin_ids) if own else ({}, [])
     for cwd in params.cwds or [own.cwd if own else os.getcwd()]:
@@ -36,5 +37,5 @@ async def list_hooks(request: Request, params: HooksListParams) -> HooksListResp
                 each.summary for each in config.warnings if ": `hooks` has no" in each.summary
             )
         hooks = [each.listing for each in found.hooks]
-        entries.append(HooksListEntry(cwd, hooks, found.warnings, found.errors))
+        entries.append(HooksListEntry(cwd, hooks, found.warnings, errors=found.errors))
     return HooksListResponse(entries)

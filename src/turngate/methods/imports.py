@@ -25,17 +25,26 @@ family = Registry()
 
 @family.method("externalAgentConfig/detect", scope=exclusive("external-agent-detect"))
 async def detect(request: Request, params: wire.DetectParams) -> wire.DetectResult:
-    services, store = request.services, await _ready(request.services)
+    services = request.services
+    store = await _ready(request.services)
     from turngate.importer import detection
 
-    known = await _wants_memory(services), await store.stamps(), await store.histories()
-    found = services.file_pool.submit(detection.detect, services.home, params, *known)
+    found = services.file_pool.submit(
+        detection.detect,
+        services.home,
+        params,
+        with_memory=await _wants_memory(services),
+        stamps=await store.stamps(),
+        histories=await store.histories(),
+    )
     return wire.DetectResult(await asyncio.wrap_future(found))
 
 
 @family.method("externalAgentConfig/import", scope=exclusive("config"))
 async def start_import(request: Request, params: wire.ImportParams) -> wire.ImportResult:
-    services, store, import_id = request.services, await _ready(request.services), new_id()
+    services = request.services
+    store = await _ready(request.services)
+    import_id = new_id()
     from turngate.exec.git import Git
     from turngate.importer.run import Import, ImportServices
 
@@ -49,19 +58,20 @@ async def start_import(request: Request, params: wire.ImportParams) -> wire.Impo
         host = ImportServices(
             services.home,
             services.scheduler,
-            services.hub.notify_local_clients,
-            services.background,
-            services.file_pool,
-            services.config,
-            services.providers,
-            services.threads,
-            store,
-            services.telemetry,
-            Git(services.launcher, services.environ),
+            notify=services.hub.notify_local_clients,
+            tasks=services.background,
+            pool=services.file_pool,
+            config=services.config,
+            providers=services.providers,
+            threads=services.threads,
+            store=store,
+            telemetry=services.telemetry,
+            git=Git(services.launcher, services.environ),
             install=partial(_install, services),
             reload_threads=services.reconfigurer.reload,
         )
-        await (run := Import(host, import_id, params)).do_quick_items()
+        run = Import(host, import_id, params)
+        await run.do_quick_items()
         request.after_reply(run.go_on)
     return wire.ImportResult(import_id)
 

@@ -40,7 +40,8 @@ async def list_status(request: Request, params: wire.StatusListParams) -> wire.S
     if not (cursor.isdecimal() and len(cursor) < 10 and int(cursor) <= len(names)):
         raise invalid_cursor(cursor)
     end = int(cursor) + (len(names) if params.limit is None else max(params.limit, 1))
-    page, full = names[int(cursor) : end], params.detail != "toolsAndAuthOnly"
+    page = names[int(cursor) : end]
+    full = params.detail != "toolsAndAuthOnly"
     request.detach()
     async with _servers(request.services, held, {name: wanted[name] for name in page}) as servers:
         data = await inventory(request.services.mcp.pool, servers, page, full=full)
@@ -58,8 +59,13 @@ async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolC
     request.detach()
     async with servers.using(name) as server:
         await calls.offered_tool(server, params.tool)
-        given = params.arguments or {}, params.meta or {}
-        return await calls.call_tool(server, params.tool, *given, McpCaller(thread))
+        return await calls.call_tool(
+            server,
+            params.tool,
+            arguments=params.arguments or {},
+            meta=params.meta or {},
+            caller=McpCaller(thread),
+        )
 
 
 @family.method("mcpServer/resource/read", scope=on_thread_if_given)
@@ -72,7 +78,7 @@ async def read_resource(request: Request, params: wire.ResourceReadParams) -> wi
         servers.using(name) as server,
     ):
         caller = McpCaller(servers.owner.thread) if servers.owner else None
-        contents = await calls.read_resource(server, params.uri, params.meta, caller)
+        contents = await calls.read_resource(server, params.uri, params.meta, caller=caller)
     return wire.ResourceContents(contents, params.origin_call_id)
 
 
@@ -88,7 +94,8 @@ async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStar
         config = await services.config.load(settings.cwd, settings.config)
         wanted = wanted_by(config, settings)
     else:
-        wanted = definitions(config := await services.config.load(), os.getcwd())
+        config = await services.config.load()
+        wanted = definitions(config, os.getcwd())
 
     def completed(outcome: wire.McpLoginCompleted) -> None:
         services.hub.notify_local_clients(outcome)
@@ -96,7 +103,9 @@ async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStar
             services.mcp.mark(params.name)
 
     definition = wanted[named(wanted, params.name)]
-    return await services.mcp.logins.start(definition, config.settings, params, completed)
+    return await services.mcp.logins.start(
+        definition, config.settings, params=params, completed=completed
+    )
 
 
 async def _configured(
@@ -112,7 +121,7 @@ async def _configured(
 async def _servers(
     services: Services, held: ServerSet | None, wanted: Mapping[str, McpDefinition]
 ) -> AsyncIterator[ServerSet]:
-    """The thread's, or else some that run for this request alone."""
+    """Yield the thread's servers, or else start some that run for this request alone."""
     if held:
         yield held
         return

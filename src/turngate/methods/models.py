@@ -1,4 +1,4 @@
-"""`model/list`."""
+"""`model/list`: the models that a provider offers."""
 
 from turngate.methods.request import Request
 from turngate.protocol.errors import invalid_cursor
@@ -43,7 +43,13 @@ async def list_models(request: Request, params: ModelListParams) -> ModelListRes
 
 def _describe(model: KnownModel, served_by: str, is_default: bool) -> ListedModel:
     efforts = [ReasoningEffortOption(effort, EFFORTS[effort]) for effort in model.efforts]
-    words = model.name or model.id, model.description or served_by
     return ListedModel(
-        model.id, model.id, *words, efforts, model.default_effort, is_default, model.hidden
+        id=model.id,
+        model=model.id,
+        display_name=model.name or model.id,
+        description=model.description or served_by,
+        supported_reasoning_efforts=efforts,
+        default_reasoning_effort=model.default_effort,
+        is_default=is_default,
+        hidden=model.hidden,
     )

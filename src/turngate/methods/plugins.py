@@ -22,13 +22,14 @@ family = Registry()
 async def add_marketplace(
     services: Services, source: str, ref: str | None = None, *, holds_config: bool
 ) -> wire.MarketplaceAddResponse:
-    """From an absolute path, `owner/repo` or a git URL. Fails with an `RpcError`."""
+    """Add a marketplace from an absolute path, `owner/repo` or a git URL, or raise `RpcError`."""
     return await _installer(services, holds_config).add(source, ref, ())
 
 
 async def install_plugin(services: Services, plugin_id: str, *, holds_config: bool) -> None:
-    """`name@marketplace`, from a marketplace that has been added. Fails with an `RpcError`."""
-    installer, (name, _, marketplace) = _installer(services, holds_config), plugin_id.partition("@")
+    """Install `name@marketplace` from a marketplace that has been added, or raise `RpcError`."""
+    installer = _installer(services, holds_config)
+    (name, _, marketplace) = plugin_id.partition("@")
     await installer.install(await installer.marketplace(marketplace), name)
 
 
@@ -48,15 +49,21 @@ def _installer(services: Services, holds_config: bool, request: Request | None =
             await apply()
         else:
             scope = exclusive("config")
-            await services.scheduler.run("change plugins", scope, apply, services.background)
+            await services.scheduler.run("change plugins", scope, apply, owner=services.background)
 
-    parts = services.home, services.environ, services.config, services.launcher
-    return Installer(*parts, commit, leave_queue)
+    return Installer(
+        home=services.home,
+        environ=services.environ,
+        loader=services.config,
+        launcher=services.launcher,
+        commit=commit,
+        before_download=leave_queue,
+    )
 
 
 @family.method("marketplace/add", scope=exclusive("config"))
 async def add(request: Request, params: wire.MarketplaceAddParams) -> wire.MarketplaceAddResponse:
-    installer = _installer(request.services, True, request)
+    installer = _installer(request.services, holds_config=True, request=request)
     return await installer.add(params.source, params.ref_name, params.sparse_paths or ())
 
 
@@ -64,7 +71,7 @@ async def add(request: Request, params: wire.MarketplaceAddParams) -> wire.Marke
 async def remove(
     request: Request, params: wire.MarketplaceRemoveParams
 ) -> wire.MarketplaceRemoveResponse:
-    root = await _installer(request.services, True).remove(params.marketplace_name)
+    root = await _installer(request.services, holds_config=True).remove(params.marketplace_name)
     return wire.MarketplaceRemoveResponse(params.marketplace_name, str(root) if root else None)
 
 
@@ -78,7 +85,7 @@ async def upgrade(
         if chosen not in names:
             raise RpcError(f"marketplace `{chosen}` was not added from git", "marketplaceNotFound")
         names = [chosen]
-    installer = _installer(request.services, True, request)
+    installer = _installer(request.services, holds_config=True, request=request)
     response = wire.MarketplaceUpgradeResponse(names, [], [])
     for name in names:
         try:
@@ -91,14 +98,14 @@ async def upgrade(
 
 @family.method("plugin/install", scope=exclusive("config"))
 async def install(request: Request, params: wire.PluginParams) -> wire.PluginInstallResponse:
-    installer = _installer(request.services, True, request)
+    installer = _installer(request.services, holds_config=True, request=request)
     offer = await installer.install(await _marketplace(params), params.plugin_name)
     return wire.PluginInstallResponse(offer.policy.authentication)
 
 
 @family.method("plugin/uninstall", scope=exclusive("config"))
 async def uninstall(request: Request, params: wire.PluginUninstallParams) -> None:
-    await _installer(request.services, True).uninstall(params.plugin_id)
+    await _installer(request.services, holds_config=True).uninstall(params.plugin_id)
 
 
 @family.method("plugin/list")
@@ -122,11 +129,18 @@ async def list_installed(
 
 @family.method("plugin/read")
 async def read(request: Request, params: wire.PluginParams) -> wire.PluginReadResponse:
-    services, market = request.services, await _marketplace(params)
-    config, offer = await services.config.load(), market.offer(params.plugin_name)
+    services = request.services
+    market = await _marketplace(params)
+    config = await services.config.load()
+    offer = market.offer(params.plugin_name)
     summary, plugin = await asyncio.to_thread(describe, services.home, config, offer)
     about = summary.interface.long_description
-    detail = wire.PluginDetail(market.name, str(market.path), summary, about)
+    detail = wire.PluginDetail(
+        marketplace_name=market.name,
+        marketplace_path=str(market.path),
+        summary=summary,
+        description=about,
+    )
     if plugin:
         detail.skills = (await services.skills.of_plugin(plugin, config)).skills
         detail.mcp_servers = sorted(plugin.mcp_servers)

@@ -1,4 +1,4 @@
-"""`skills/*`."""
+"""`skills/*`: listing skills, switching them on and off, and adding folders of them."""
 
 import os
 

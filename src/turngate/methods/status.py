@@ -1,4 +1,4 @@
-"""`turngate/status`."""
+"""`turngate/status`, which answers even when a connection's queue is full or its gate is closed."""
 
 from turngate.methods.request import Request
 from turngate.protocol.handshake import STATUS

@@ -20,7 +20,8 @@ async def list_terminals(
     request: Request, params: listing.TerminalsListParams
 ) -> listing.TerminalsPage:
     described = (terminal.describe() for terminal in _running(request, params.thread_id))
-    return listing.TerminalsPage(*page_of(described, lambda each: each.process_id, params))
+    page, cursor = page_of(described, lambda each: each.process_id, params)
+    return listing.TerminalsPage(page, cursor)
 
 
 @family.method("thread/backgroundTerminals/terminate", scope=on_thread, experimental=True)

@@ -9,26 +9,36 @@ from turngate.protocol.wire import Json, Wire
 
 
 class TextInput(Wire, tag="text", rename=None):
+    """Words that the user typed. `text_elements` marks spans that a client shows specially."""
+
     text: str
     text_elements: list[Json] = msgspec.field(default_factory=list)
 
 
 class ImageInput(Wire, tag="image"):
+    """An image that the user attached, as a `data:` URL or a web address."""
+
     url: str
     detail: str | None = None
 
 
 class LocalImageInput(Wire, tag="localImage"):
+    """An image that the user attached, as a path on the server's machine."""
+
     path: str
     detail: str | None = None
 
 
 class SkillInput(Wire, tag="skill"):
+    """A skill that the user chose, whose instructions the model gets with the prompt."""
+
     name: str
     path: str
 
 
 class MentionInput(Wire, tag="mention"):
+    """Something that the user pointed to by name. The model gets it as a link."""
+
     name: str
     path: str
 
@@ -38,30 +48,42 @@ Outcome = Literal["inProgress", "completed", "failed", "declined"]
 
 
 class Item(Wire):
+    """One thing that happens in a turn, which clients see start and complete."""
+
     id: str
 
 
 class UserMessage(Item, tag="userMessage"):
+    """What the user said. `client_id` is the id that the sending client gave it, if any."""
+
     content: list[UserInput]
     client_id: str | None = None
 
 
 class FunctionCallOutput(Item, tag="functionCallOutput"):
+    """The output of a tool outside the server, which a client gave as a turn's input."""
+
     name: str
     namespace: str | None
     output: str | list[Json]
 
 
 class AgentMessage(Item, tag="agentMessage"):
+    """Text for the user. `phase` tells commentary along the way from the final answer."""
+
     text: str = ""
     phase: str | None = None
 
 
 class Plan(Item, tag="plan"):
+    """The plan that the model proposes in plan mode, in Markdown."""
+
     text: str = ""
 
 
 class Reasoning(Item, tag="reasoning"):
+    """What the model shows of its thinking: summaries, and the text itself if it gives that."""
+
     summary: list[str] = msgspec.field(default_factory=list)
     content: list[str] = msgspec.field(default_factory=list)
 
@@ -73,6 +95,8 @@ class Action(Item, kw_only=True):
 
 
 class CommandExecution(Action, tag="commandExecution"):
+    """A shell command, with its output so far and, once it has ended, its exit code."""
+
     command: str
     cwd: str
     command_actions: list[CommandAction]
@@ -84,10 +108,14 @@ class CommandExecution(Action, tag="commandExecution"):
 
 
 class FileChange(Action, tag="fileChange"):
+    """A patch, with the change that it makes to each file."""
+
     changes: list[FileUpdateChange]
 
 
 class DynamicToolCall(Action, tag="dynamicToolCall"):
+    """A call of a tool that a client or the host provides, with its result once it has one."""
+
     tool: str
     namespace: str | None
     arguments: Any
@@ -97,16 +125,22 @@ class DynamicToolCall(Action, tag="dynamicToolCall"):
 
 
 class ImageView(Item, tag="imageView"):
+    """An image file that the model has looked at."""
+
     path: str
 
 
 class EnteredReviewMode(Item, tag="enteredReviewMode"):
+    """The start of a code review. `review` says what is reviewed."""
+
     review: str
 
 
 class ExitedReviewMode(Item, tag="exitedReviewMode"):
+    """The end of a code review. `review` holds the findings."""
+
     review: str
 
 
 class ContextCompaction(Item, tag="contextCompaction"):
-    pass
+    """Marks where the model's history was replaced by a summary."""

@@ -16,7 +16,10 @@ class Wire(msgspec.Struct, rename="camel"):
 
 
 class Params(Wire):
-    """The params of a request."""
+    """The base class of a method's params. Declare its fields with annotations.
+
+    They are camelCase on the wire, and a request whose params do not fit them is refused.
+    """
 
     experimental_fields: ClassVar[tuple[str, ...]] = ()
     """Attributes that only a client with the `experimentalApi` capability may set."""

@@ -72,4 +72,5 @@ Entry = Message | Reasoning | ToolCall | ToolOutput
 
 
 def text_of(content: list[Part]) -> str:
+    """The text parts of an entry's content as one string, without the images."""
     return "\n".join(part.text for part in content if isinstance(part, Text))

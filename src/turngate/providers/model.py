@@ -116,4 +116,8 @@ class ProviderError(Exception):
 class Provider(Protocol):
     """A source of model answers. A stream ends with `Completed` or raises `ProviderError`."""
 
-    def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]: ...
+    def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]:
+        """Answer one request as a stream of events, the last of which is `Completed`.
+
+        Raise `ProviderError` for a failure. The agent decides by its kind whether to try again.
+        """

@@ -1,4 +1,4 @@
-"""Frames to envelopes and back. A frame is measured before any of it becomes Python objects."""
+"""Turns frames into envelopes and back. A frame is measured before any of it is decoded."""
 
 import contextlib
 import itertools
@@ -15,7 +15,7 @@ RequestId = int | str
 
 
 class Envelope(msgspec.Struct, gc=False):
-    """A request, a notification or an answer. Absent raw parts are empty."""
+    """A request, a notification or an answer, whose parts are still JSON, and empty if absent."""
 
     id: RequestId | UnsetType | None = UNSET
     method: str | None = None

@@ -1,4 +1,4 @@
-"""A shutdown that ends. Each stage has a budget; one that runs out names what remains."""
+"""The staged shutdown. Each stage has a budget, and one that runs out logs what remains."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ _KEPT_FOR_RECORDING = 7
 _KEPT_FOR_FLUSHING = 3
 _GOODBYE_SECONDS = 0.25
 _STDIO_DRAIN_SECONDS = 1
-"""A parent that ends its child expects it gone."""
+"""Short, because a parent that closes its child's input expects the child to exit soon."""
 
 
 class Shutdown:

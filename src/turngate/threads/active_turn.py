@@ -50,7 +50,7 @@ class ActiveTurn:
         self.record = record
         self.profile = profile
         self.settings = settings
-        """As they were at the start. A change applies to the next turn."""
+        """The settings as they were at the start. A change applies to the next turn."""
         self.output_schema = output_schema
         self.inbox = inbox
         self.tasks = tasks

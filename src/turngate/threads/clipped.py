@@ -1,12 +1,14 @@
-"""Text of bounded length. Past the bound it loses its middle, where least is usually said."""
+"""Bounds the length of text by leaving out its middle, which usually says least."""
 
 from collections import deque
 
 
 class ClippedText:
+    """Collects text piece by piece, and keeps only its start and its end, `limit` in all."""
+
     def __init__(self, limit: int) -> None:
         self.length = 0
-        """Of all that was added."""
+        """The length of all that was added, kept or not."""
         self._half = limit // 2
         self._head: list[str] = []
         self._tail: deque[str] = deque()
@@ -24,7 +26,8 @@ class ClippedText:
                 self._tail_length -= len(self._tail.popleft())
 
     def __str__(self) -> str:
-        head, tail = "".join(self._head), "".join(self._tail)
+        head = "".join(self._head)
+        tail = "".join(self._tail)
         if (omitted := self.length - 2 * self._half) <= 0:
             return head + tail
         return f"{head}\n[{omitted} characters left out]\n{tail[len(tail) - self._half :]}"

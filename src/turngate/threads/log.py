@@ -16,7 +16,7 @@ class ThreadLog:
         self.store = store
         self.last_seq = last_seq
         self.lost = False
-        """Another node may have the thread by now, so nothing more is ever saved."""
+        """Whether the lease is lost. Another node may have the thread, so nothing more is saved."""
         self.thread_id = thread_id
         self._unsaved: dict[tuple[type, int | str], Pending] = {}
         self._taps: dict[int, list[Pending]] = {}
@@ -32,7 +32,7 @@ class ThreadLog:
             tap.append(change)
 
     async def commit(self, *proposed: Change) -> None:
-        """Save what was appended, and with it changes that happen only if they are saved."""
+        """Save all that was appended, and the `proposed` changes, which a failure discards."""
         if self.lost:
             raise lease_lost(self.thread_id)
         saving = dict(self._unsaved)
@@ -54,7 +54,7 @@ class ThreadLog:
 
 
 def _identity(change: Pending) -> int | str:
-    """What two changes share if the later replaces the earlier. In the ledger none does."""
+    """The key under which a later change replaces an earlier one. Ledger records never do."""
     if isinstance(change, LedgerRecord):
         return id(change)
     return change.name if isinstance(change, Field) else change.seq

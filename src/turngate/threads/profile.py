@@ -14,7 +14,7 @@ class Profile:
     """What a kind of turn may do, and what the agent is given for it."""
 
     name: str
-    """As errors and telemetry show it."""
+    """The kind of turn, as errors and telemetry show it."""
     steerable: bool = True
     read_only: bool = False
     sees_earlier_turns: bool = True

@@ -1,4 +1,4 @@
-"""Items in the Responses API's shape, which clients hand in, as entries of the neutral history."""
+"""Converts the Responses API items that clients hand in to entries of the model's history."""
 
 from typing import Any, Literal
 
@@ -8,14 +8,18 @@ from turngate.providers.history import Entry, Image, Message, Part, Text, ToolCa
 
 
 class _InputText(msgspec.Struct, tag="input_text"):
+    """Text that the user or a tool gave."""
+
     text: str
 
 
 class _OutputText(_InputText, tag="output_text"):
-    pass
+    """Text that the model wrote."""
 
 
 class _InputImage(msgspec.Struct, tag="input_image"):
+    """An image, as a `data:` URL or a web address."""
+
     image_url: str
     detail: str | None = None
 
@@ -24,34 +28,42 @@ _Content = str | list[_InputText | _OutputText | _InputImage]
 
 
 class _Message(msgspec.Struct, tag="message"):
+    """What one role said. The role `system` becomes `developer`."""
+
     role: Literal["user", "assistant", "developer", "system"]
     content: _Content
     phase: str | None = None
 
 
 class _Call(msgspec.Struct, tag="function_call"):
+    """A call of a function, with its arguments as JSON text."""
+
     call_id: str
     name: str
     arguments: str
 
 
 class _CustomCall(msgspec.Struct, tag="custom_tool_call"):
+    """A call of a tool that takes free text, which becomes the argument `input`."""
+
     call_id: str
     name: str
     input: str
 
 
 class _Output(msgspec.Struct, tag="function_call_output"):
+    """What the function call with this id gave."""
+
     call_id: str
     output: _Content
 
 
 class _CustomOutput(_Output, tag="custom_tool_call_output"):
-    pass
+    """What a call with free text gave."""
 
 
 def parts_of(content: Any) -> list[Part]:
-    """Raises `msgspec.ValidationError` for content that no model of ours can be given."""
+    """Convert content to parts, or raise `msgspec.ValidationError` if no model could take it."""
     content = msgspec.convert(content, _Content)
     if isinstance(content, str):
         return [Text(content)]
@@ -62,7 +74,7 @@ def parts_of(content: Any) -> list[Part]:
 
 
 def entry_of(raw: Any) -> Entry:
-    """Raises `msgspec.ValidationError` for an item that has no neutral form."""
+    """Convert an item to an entry, or raise `msgspec.ValidationError` if it has no such form."""
     item = msgspec.convert(raw, _Message | _Call | _CustomCall | _Output | _CustomOutput)
     if isinstance(item, _Message):
         role = "developer" if item.role == "system" else item.role

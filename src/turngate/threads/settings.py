@@ -18,6 +18,8 @@ from turngate.text import encodable
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A thread's folder, model, policies and instructions. They are stored with the thread."""
+
     cwd: str
     model: str
     model_provider: str
@@ -56,7 +58,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         config.check_allowed(self.approval_policy, self.approvals_reviewer, self.sandbox_policy)
 
     def columns(self) -> dict[str, Any]:
-        """As fields of the thread's record."""
+        """The fields of the thread's record that store these settings."""
         listed = {"cwd": self.cwd, "model": self.model, "provider": self.model_provider}
         return {**listed, "effort": self.effort, "settings": msgspec.json.encode(self)}
 
@@ -66,15 +68,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             self.cwd,
             self.model,
             self.model_provider,
-            self.approval_policy,
-            self.approvals_reviewer,
-            self.sandbox_policy,
-            wire.ActivePermissionProfile(self.permissions) if self.permissions else None,
-            wire.CollaborationMode(self.mode, mode_settings),
-            self.effort,
-            self.summary,
-            self.service_tier,
-            self.disabled_plugin_ids,
+            approval_policy=self.approval_policy,
+            approvals_reviewer=self.approvals_reviewer,
+            sandbox_policy=self.sandbox_policy,
+            active_permission_profile=wire.ActivePermissionProfile(self.permissions)
+            if self.permissions
+            else None,
+            collaboration_mode=wire.CollaborationMode(self.mode, mode_settings),
+            effort=self.effort,
+            summary=self.summary,
+            service_tier=self.service_tier,
+            disabled_plugin_ids=self.disabled_plugin_ids,
         )
 
 
@@ -92,7 +96,7 @@ _CONFIG_KEYS = {
 
 
 def configured(config: Config) -> dict[str, Any]:
-    """The settings that a new thread takes from the configuration, but for its model."""
+    """The settings that a new thread takes from the configuration, except its model."""
     return {
         "approval_policy": config.approval_policy,
         "approvals_reviewer": config.reviewer,
@@ -115,7 +119,8 @@ async def resolve_settings(
     config = await loader.load(cwd, overrides)
     touched = {key.partition(".")[0] for key in params.config or ()}
 
-    provider, model = params.model_provider, params.model
+    provider = params.model_provider
+    model = params.model
     if kept and "model_provider" not in touched:
         provider = provider or kept.model_provider
         if provider == kept.model_provider and "model" not in touched:
@@ -136,7 +141,7 @@ async def resolve_settings(
     fields |= _given(params, "base_instructions", "developer_instructions", "dynamic_tools")
     settings = replace(kept, **fields) if kept else Settings(**fields)
     policy = config.sandbox_policy(params.sandbox) if params.sandbox else None
-    return _overridden(settings, params, policy, config), config
+    return _overridden(settings, params, policy, config=config), config
 
 
 async def apply_overrides(
@@ -153,7 +158,7 @@ async def apply_overrides(
         fields |= {"cwd": cwd, "runtime_workspace_roots": moved}
     settings = replace(settings, **fields)
     config = await loader.load(settings.cwd, settings.config)
-    return _overridden(settings, params, params.sandbox_policy, config), config
+    return _overridden(settings, params, policy=params.sandbox_policy, config=config), config
 
 
 def _overridden(

@@ -58,7 +58,7 @@ async def require_approval(call: ActiveCall, spec: ApprovalSpec) -> None:
 
 
 async def _fire(event: str, call: ActiveCall, **fields: object) -> HookVerdict:
-    """Run each hook that fits the whole call once, and any other for each part that it fits."""
+    """Fire each hook that matches the whole call once, and the others for each part they match."""
     hooks = call.context.hooks
     if not hooks.has(event):
         return HookVerdict()
@@ -102,7 +102,7 @@ def _updated(call: ActiveCall, given: Json) -> ActiveCall:
 
 
 def _parts(call: ActiveCall) -> list[_View]:
-    """What is typed into a shell, or each file of a patch."""
+    """The parts of a call that hooks may match: text typed into a shell, or each patched file."""
     arguments = call.arguments
     patch = ""
     folder = Path()

@@ -29,16 +29,16 @@ def may_ask(policy: ApprovalPolicy, switch: Switch) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalSpec:
-    """An action that needs approval, as each of those who may give it gets to see it."""
+    """An action that needs approval, in the forms that the user and the reviewer get to see."""
 
     request: questions.ApprovalRequest
     action: Json
-    """As the automatic review describes it."""
+    """The action as the automatic reviewer and its notifications describe it."""
     switch: Switch
     keys: frozenset[Hashable] = frozenset()
     """What `acceptForSession` approves from then on."""
     item: Action | None = None
-    """Is marked as declined if the action is."""
+    """The item to mark as declined if the action is."""
     ask: Callable[[], Awaitable[questions.ApprovalAnswer | None]] | None = None
     """Asks the user in place of `request`, if clients know another request for this action."""
     allow_prefix: Callable[[list[str]], Awaitable[None]] | None = None

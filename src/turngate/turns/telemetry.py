@@ -1,4 +1,4 @@
-"""What a turn tells telemetry. Failures go by kind: their messages can quote a prompt."""
+"""What a turn tells telemetry. Of a failure it is only the kind: the message may quote a prompt."""
 
 import time
 from typing import Literal, NamedTuple
@@ -179,7 +179,12 @@ class TurnTelemetry:
         if self._telemetry:
             private = {key: text[:TEXT_LIMIT] for key, text in private.items()}
             self._telemetry.record(
-                LogEvent(name, {**self._common, **facts}, self._context, private)
+                LogEvent(
+                    name,
+                    attributes={**self._common, **facts},
+                    context=self._context,
+                    private=private,
+                )
             )
 
     def _measure(

@@ -97,7 +97,7 @@ class Turn:
             self.remember(Message("assistant", [Text(message.item.text)]))
 
     async def confirm(self, action: str, reason: str | None = None) -> bool:
-        """Ask the user for approval. It is no if the thread's policy rules out asking a person."""
+        """Ask the user to approve an action. False if they decline, or cannot be asked."""
         request = CommandApproval(
             thread_id=self.thread_id,
             turn_id=self.id,
@@ -131,7 +131,8 @@ class Turn:
     ) -> None:
         """Count a model's response, for the clients, the ledger and the budget.
 
-        A request made `aside` did not hold the history, so it says nothing of that one's size.
+        Pass `aside` for a request that did not hold the history. Its tokens are then not taken as
+        the history's size.
         """
         used = None
         if usage:
