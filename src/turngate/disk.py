@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 FilePath = str | os.PathLike[str]
 _POLL_SECONDS = 0.002
+_KEPT_ATTRIBUTES = ("user.", "system.posix_acl_access")
 
 
 @contextlib.contextmanager
@@ -20,8 +21,8 @@ def replacing(
 ) -> Iterator[os.stat_result]:
     """Writes a draft beside the file, and renames it into place if the block ends well.
 
-    The file keeps its owner where that is allowed, and its mode unless one is given. The block
-    gets the draft's status. Without `sync`, a power cut can still lose the content.
+    The file keeps what `copy_access` can copy, and its mode unless one is given. The block gets
+    the draft's status. Without `sync`, a power cut can still lose the content.
     """
     folder = os.path.dirname(path)
     draft = os.path.join(folder, f".turngate-{os.urandom(6).hex()}")
@@ -34,7 +35,7 @@ def replacing(
             shutil.copyfileobj(content, file)
             file.flush()
             if old:
-                keep_owner(file.fileno(), old)
+                copy_access(path, file.fileno())
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
             if sync or old:  # some file systems report a full disk no sooner
@@ -52,11 +53,16 @@ def replacing(
         sync_folder(folder)
 
 
-def keep_owner(descriptor: int, old: os.stat_result) -> None:
-    """Gives a draft the old file's group, as any member may, and its owner, as only root may."""
-    for owner in (-1, old.st_uid):
+def copy_access(source: FilePath | int, draft: int) -> None:
+    """Gives a draft a file's owner, group, access list and user attributes, as far as allowed."""
+    status = os.stat(source)
+    for owner in (-1, status.st_uid):  # any member may keep a group; only root an owner
         with contextlib.suppress(OSError):
-            os.fchown(descriptor, owner, old.st_gid)
+            os.fchown(draft, owner, status.st_gid)
+    with contextlib.suppress(OSError):
+        for name in os.listxattr(source):
+            if name.startswith(_KEPT_ATTRIBUTES):
+                os.setxattr(draft, name, os.getxattr(source, name))
 
 
 def sync_folder(path: FilePath, dir_fd: int | None = None) -> None:

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from turngate.store.store import Store
     from turngate.telemetry.telemetry import Telemetry
     from turngate.threads.thread import Thread
+    from turngate.tools.patch import PatchRecovery
 
 
 class Services:
@@ -161,6 +162,12 @@ class Services:
         return pool
 
     @Lazy
+    def patch_recovery(self) -> "PatchRecovery":
+        from turngate.tools.patch import PatchRecovery
+
+        return PatchRecovery(self.home.state / "patches")
+
+    @Lazy
     def skills(self) -> "Skills":
         from turngate.skills.catalog import Skills
 
@@ -226,6 +233,7 @@ class Services:
             loader=self.config,
             launcher=self.launcher,
             scheduler=self.scheduler,
+            patch_recovery=self.patch_recovery,
             providers=self.providers,
             models=self.models,
             skills=self.skills,

@@ -21,6 +21,7 @@ from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
 from turngate.tools.context import TurnContext
+from turngate.tools.patch import PatchRecovery
 from turngate.tools.tool import Tool
 from turngate.turns.approvals import Approvals
 from turngate.turns.lifecycle import Work, launch
@@ -38,6 +39,7 @@ class TurnParts:
     loader: ConfigLoader
     launcher: Launcher
     scheduler: Scheduler
+    patch_recovery: PatchRecovery
     providers: Providers
     models: ModelCatalog
     skills: Skills
@@ -71,7 +73,12 @@ class TurnRunner:
         if self._parts.telemetry.on and not self._resources.known_to_telemetry:
             self._resources.known_to_telemetry = True
             self._telemetry.conversation_starts()
-        launch(self._thread, self._turn, work, on_ending=self._ending)
+
+        async def work_on_whole_files() -> None:
+            await self._parts.patch_recovery.before_work(self._thread.warn)
+            await work()
+
+        launch(self._thread, self._turn, work_on_whole_files, on_ending=self._ending)
         return self._turn
 
     async def answer(self) -> None:
@@ -117,6 +124,7 @@ class TurnRunner:
             environ=parts.environ,
             launcher=parts.launcher,
             scheduler=parts.scheduler,
+            patch_recovery=parts.patch_recovery,
             terminals=self._resources.terminals,
             hook_session=self._resources.hooks,
             hooks=self._resources.hooks.for_turn(active.id, settings, config),

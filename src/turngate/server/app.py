@@ -241,6 +241,7 @@ class AppServer:
         async def load() -> None:
             await asyncio.to_thread(importlib.import_module, "turngate.core.turns")
             self.services.background.spawn("start telemetry", self.services.telemetry.start())
+            self.services.background.spawn("undo patches", self.services.patch_recovery.at_start())
 
         async def warm_up() -> None:
             # Shutdown waits for this part, so that even the shortest run exports its requests.

@@ -16,7 +16,7 @@ from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Scheduler
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
-from turngate.tools.patch import TurnDiff
+from turngate.tools.patch import PatchRecovery, TurnDiff
 from turngate.tools.terminals import Terminals
 from turngate.turns.approvals import Approvals
 from turngate.turns.errors import ToolError
@@ -36,6 +36,7 @@ class TurnContext:
     environ: Mapping[str, str]
     launcher: Launcher
     scheduler: Scheduler
+    patch_recovery: PatchRecovery
     terminals: Terminals
     hook_session: HookSession
     hooks: Hooks

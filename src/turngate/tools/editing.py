@@ -1,8 +1,12 @@
 """`apply_patch`. The server writes the files itself, so it holds them to the sandbox's rules."""
 
 import asyncio
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from turngate.protocol.items import FileChange
 from turngate.protocol.questions import FileChangeApproval
@@ -18,6 +22,8 @@ from turngate.tools.tool import about, tool
 from turngate.turns.approvals import ApprovalSpec
 from turngate.turns.errors import ToolError
 
+T = TypeVar("T")
+
 _FORMAT = """The whole patch, like this:
 *** Begin Patch
 *** Add File: notes/new.txt
@@ -30,7 +36,8 @@ _FORMAT = """The whole patch, like this:
 +    a line to add
 *** Delete File: old.txt
 *** End Patch
-`Move to` is optional. Start each hunk with @@, and give enough context to make it unique."""
+`Move to` is optional. Start each hunk with @@, and give enough context to make it unique.
+Copy context and removed lines exactly, with their indentation."""
 
 
 async def apply_patch(call: ActiveCall, input: Annotated[str, about(_FORMAT)]) -> str:
@@ -46,22 +53,18 @@ async def edit(call: ActiveCall, patch: str, cwd: Path) -> str:
     turn = context.turn
     if context.read_only:
         raise ToolError("Files cannot be changed while you plan or review.")
-    plan, outside = await asyncio.to_thread(_plan, context, patch, cwd)
+    await context.patch_recovery.before_work(context.thread.warn)
+    plan, outside = await _in_own_thread(partial(_plan, context, patch, cwd))
     shown = turn.start(FileChange(call.id, plan.changes))
     try:
         if outside or turn.settings.approval_policy == "untrusted":
-            await require_approval(call, _approval_spec(context, shown.item, plan, outside))
+            await require_approval(call, _approval_spec(context, shown.item, plan, outside=outside))
         await turn.save()
-        # One at a time in the whole server, or two could both find a file unchanged.
-        scheduled = context.scheduler.run(
-            "patch", exclusive("patch"), lambda: _apply(context, plan, shown), context.thread.tasks
-        )
-        applying = context.thread.tasks.spawn("patch", scheduled)
+        applying = context.thread.tasks.spawn("patch", _apply(context, plan, shown))
         try:
             problem = await asyncio.shield(applying)
-        except (
-            asyncio.CancelledError
-        ):  # an interrupt cannot stop it, so the item must tell the truth
+        except asyncio.CancelledError:
+            # An interrupt cannot stop it, so the item must tell the truth.
             await asyncio.wait([applying])
             raise
     finally:
@@ -86,7 +89,7 @@ def _plan(context: TurnContext, patch: str, cwd: Path) -> tuple[PatchPlan, list[
 
 
 def _approval_spec(
-    context: TurnContext, item: FileChange, plan: PatchPlan, outside: list[Path]
+    context: TurnContext, item: FileChange, plan: PatchPlan, *, outside: list[Path]
 ) -> ApprovalSpec:
     turn = context.turn
     reason = f"The sandbox does not allow writing {outside[0]}." if outside else None
@@ -108,16 +111,32 @@ def _approval_spec(
 
 
 async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChange]) -> str | None:
+    """Applies the plan once no other patch has its files. Returns why it failed, if it did."""
+
     def work() -> str:
-        apply_plan(plan)
+        apply_plan(plan, context.patch_recovery.journals)
         context.diff.add(plan)
         return context.diff.render()
 
-    try:
-        diff = await asyncio.to_thread(work)
-    except PatchError as error:
-        return str(error)
+    async with contextlib.AsyncExitStack() as queues:
+        # Every patch takes its files in the same order, so none can wait for one that waits for it.
+        for path in sorted(plan.edits):
+            place = context.scheduler.hold("patch", exclusive("file", path), context.thread.tasks)
+            await queues.enter_async_context(place)
+        try:
+            diff = await _in_own_thread(work)
+        except PatchError as error:
+            return str(error)
     shown.item.status = "completed"
     shown.complete()
     context.thread.notify(DiffUpdated(context.thread.id, context.turn.id, diff))
     return None
+
+
+async def _in_own_thread(work: Callable[[], T]) -> T:
+    """Runs blocking work outside the default pool, which a few large patches would fill."""
+    pool = ThreadPoolExecutor(1, "turngate-patch")
+    try:
+        return await asyncio.wrap_future(pool.submit(work))
+    finally:
+        pool.shutdown(wait=False)

@@ -8,6 +8,7 @@ from turngate.tools.patch import apply_plan, plan_patch
 class Folder:
     def __init__(self, root):
         self.root = root
+        self.journals = root.with_name(f"{root.name}-state") / "patches"
 
     def __truediv__(self, name):
         return self.root / name
@@ -20,8 +21,11 @@ class Folder:
         return plan_patch(f"*** Begin Patch\n{body}\n*** End Patch", self.root, may_read)
 
     def patch(self, body):
-        apply_plan(plan := self.plan(body))
+        self.apply(plan := self.plan(body))
         return plan
+
+    def apply(self, plan):
+        apply_plan(plan, self.journals)
 
     def state(self):
         """Everything below the root, hidden files included."""

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from turngate.tools.patch import PatchError, apply_plan
+from turngate.tools.patch import PatchError
 
 EVERY_KIND = (
     "*** Update File: a\n-a\n+x\n*** Add File: new/deep/n\n+n\n*** Delete File: b\n"
@@ -52,7 +52,7 @@ def test_a_failure_at_any_step_leaves_everything_as_it_was(folder, monkeypatch, 
     def failing_once(real):
         return lambda *args, **options: (full if next(steps) == bad else real)(*args, **options)
 
-    for name in ("open", "mkdir", "fsync", "rename"):
+    for name in ("open", "mkdir", "fsync", "rename", "unlink"):
         monkeypatch.setattr(os, name, failing_once(getattr(os, name)))
     if not hard_links:
         monkeypatch.setattr(os, "link", full)
@@ -60,11 +60,12 @@ def test_a_failure_at_any_step_leaves_everything_as_it_was(folder, monkeypatch, 
     for bad in itertools.count():  # noqa: B007
         steps = itertools.count()
         try:
-            apply_plan(plan)
+            folder.apply(plan)
             break
         except PatchError as error:
             messages.append(str(error))
         assert folder.state() == before
+        assert list(folder.journals.glob("*")) == []
     assert len(messages) > 15
     assert all(each.endswith("left on device. No file was changed.") for each in messages)
     assert folder.state().keys() == {"a", "new", "new/c", "new/deep", "new/deep/n"}
@@ -78,7 +79,7 @@ def test_a_file_that_changed_since_the_plan_is_not_overwritten(folder, name):
     (folder / name).write_bytes(b"z\n")
     before = folder.state()
     with pytest.raises(PatchError, match=f"{name} changed meanwhile"):
-        apply_plan(plan)
+        folder.apply(plan)
     assert folder.state() == before
 
 
@@ -92,7 +93,7 @@ def test_a_folder_swapped_for_a_link_before_applying_redirects_nothing(folder, n
         (folder / "sub").rmdir()
     (folder / "sub").symlink_to(outside.root)
     with pytest.raises(PatchError, match="No file was changed"):
-        apply_plan(plan)
+        folder.apply(plan)
     assert outside.state() == {}
 
 
@@ -101,10 +102,40 @@ def test_a_folder_swapped_for_a_link_while_applying_redirects_nothing(
 ):
     outside = new_folder()
 
-    def swap(descriptor):
-        (folder / "sub").rename(folder / "aside")
+    def swap_then_rename(*names, **folders):
+        os.replace(folder / "sub", folder / "aside")
         (folder / "sub").symlink_to(outside.root)
+        os.replace(*names, **folders)
 
-    monkeypatch.setattr(os, "fsync", swap)
+    monkeypatch.setattr(os, "rename", swap_then_rename)
     folder.patch("*** Add File: sub/f\n+x")
     assert (outside.state(), os.listdir(folder / "aside")) == ({}, ["f"])
+
+
+def test_another_hard_link_keeps_the_old_content_and_the_model_is_told(folder, new_folder):
+    cache = new_folder()
+    cache.write(module=b"a\n")
+    os.link(cache / "module", folder / "a")
+    assert "other hard links" in folder.patch("*** Update File: a\n-a\n+x").summary
+    assert [(cache / "module").read_bytes(), (folder / "a").read_bytes()] == [b"a\n", b"x\n"]
+
+
+@pytest.mark.parametrize(("move", "name"), [("", "a"), ("*** Move to: b\n", "b")])
+def test_the_owner_and_attributes_of_a_file_survive(folder, move, name):
+    folder.write(a=b"a\n")
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    try:
+        os.chown(folder / "a", *owner)
+        os.setxattr(folder / "a", "user.origin", b"mine")
+    except OSError:
+        pytest.skip("this file system has no owners or attributes")
+    folder.patch(f"*** Update File: a\n{move}-a\n+x")
+    assert ((folder / name).stat().st_uid, (folder / name).stat().st_gid) == owner
+    assert os.getxattr(folder / name, "user.origin") == b"mine"
+
+
+def test_a_folder_that_was_renamed_is_not_made_again(folder, new_folder):
+    folder.root.rename(new_folder() / "renamed")
+    with pytest.raises(PatchError, match="does not exist"):
+        folder.patch("*** Add File: f\n+x")
+    assert not folder.root.exists()

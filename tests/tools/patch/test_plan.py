@@ -7,64 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turngate.tools.patch import PatchError, patch_in_command, plan_patch
-from turngate.tools.patch.disk import MAX_FILE_BYTES
-from turngate.tools.patch.hunks import apply_hunks
+from turngate.tools.patch.entries import MAX_FILE_BYTES
 from turngate.tools.patch.parse import parse_patch
 
 PATCH = "*** Begin Patch\n*** Add File: f\n+$x 'y'\n*** End Patch"
-
-
-def edited(data, hunks):
-    [section] = parse_patch(f"*** Begin Patch\n*** Update File: f\n{hunks}\n*** End Patch")
-    return apply_hunks(data, section.hunks, "f")
-
-
-@pytest.mark.parametrize(
-    ("before", "hunks", "after"),
-    [
-        (b"a\nb\n", "-a\n+x", b"x\nb\n"),
-        (b"a\nb\na\n", "@@ b\n-a\n+x", b"a\nb\nx\n"),
-        (b"a\nb\na\n", "@@\n-a\n+x\n*** End of File", b"a\nb\nx\n"),
-        (b"f\na\nB\nf\na\n", "@@ B\n@@ f\n-a\n+x", b"f\na\nB\nf\nx\n"),
-        (b"a\nb\n", "@@ a\n a\n-b\n+x", b"a\nx\n"),
-        (b"f\na\nb\n", "@@ f\n-a\n+x\n@@ f\n-b\n+y", b"f\nx\ny\n"),
-        (b"def fg():\na\ndef f():\na\n", "@@ def f\n-a\n+x", b"def fg():\na\ndef f():\nx\n"),
-        (b"a\nb\n", "@@ -7,1 +7,1 @@\n-b\n+x", b"a\nx\n"),
-        (b"a\nb\n", "@@\n+x", b"a\nb\nx\n"),
-        (b"a\nb\n", "@@ a\n+x", b"a\nx\nb\n"),
-        (b"a\nb\n", "@@\n+x\n@@\n-a\n+y", b"y\nb\nx\n"),
-        (b"a\n\nb\n", "@@\n a\n\n-b\n+x\n\n", b"a\n\nx\n"),
-        (b"a\nb\nc\n", "@@\n-a\n+x\n\n@@\n-c\n+y", b"x\nb\ny\n"),
-        (b"\ta  \nb\n", "@@\n a\n-b\n+x", b"\ta  \nx\n"),
-        (b"  a\na\n", "@@\n-a\n+x", b"  a\nx\n"),
-        ("\u201ca\u2014\nb\n".encode(), '@@\n "a-\n-b', "\u201ca\u2014\n".encode()),
-        (b"a\r\nb\nc\r\nd\n", "@@\n-b\n+x\n c\n+y", b"a\r\nx\nc\r\ny\r\nd\n"),
-        (b"a\rb\r", "@@\n-a\n+x", b"x\rb\r"),
-        (b"\xef\xbb\xbfa\n", "@@\n+x\n a", b"\xef\xbb\xbfx\na\n"),
-        (b"\xef\xbb\xbfa\n", "@@\n-\ufeffa\n+\ufeffx", b"\xef\xbb\xbfx\n"),
-        (b"a\r\nb", "@@\n b\n+x", b"a\r\nb\r\nx"),
-        (b"caf\xe9\nb\n", "@@\n caf\ufffd\n-b\n+x", b"caf\xe9\nx\n"),
-        (b"a\x0cb\nc\n", "@@\n a\x0cb\n-c", b"a\x0cb\n"),
-        (b"*** Add File: g\nb\n", "@@\n *** Add File: g\n-b", b"*** Add File: g\n"),
-        (b"", "@@\n+x", b"x\n"),
-    ],
-)
-def test_a_hunk_changes_its_lines_and_no_other_byte(before, hunks, after):
-    assert edited(before, hunks) == after
-
-
-@given(
-    st.lists(st.tuples(st.sampled_from(" +-"), st.text("ab @*+-\té")), min_size=1),
-    st.sampled_from(["\n", "\r\n"]),
-    st.sampled_from(["", "\ufeff"]),
-)
-def test_any_hunk_turns_its_old_lines_into_its_new_ones(lines, end, bom):
-    def file(without):
-        kept = [text for sign, text in [(" ", "top"), *lines] if sign != without]
-        return (bom + "".join(text + end for text in kept)).encode()
-
-    hunk = "\n".join(sign + text for sign, text in lines)
-    assert edited(file(without="+"), f"@@\n top\n{hunk}") == file(without="-")
 
 
 @pytest.mark.parametrize(
@@ -94,24 +40,28 @@ def test_the_wrapping_of_a_patch_makes_no_difference(text):
         ("*** Add File: g\n+\ud800", "invalid Unicode"),
         ("*** Delete File: g", "does not exist"),
         ("*** Update File: f", "no lines"),
-        ("*** Update File: f\n a", "changes nothing"),
+        ("*** Update File: f\n b", "changes nothing"),
         ("*** Update File: f\n-z", "copy its lines exactly:\nz"),
         ("*** Update File: f\n@@ z\n-a", "the line 'z'"),
         ("*** Update File: f\n-a\n-b\n@@ b\n-a", "the line 'b'"),
         pytest.param(f"*** Add File: {'g/' * 200}h", "too deep", id="deep"),
         ("*** Update File: f\n-b\n@@\n-a\n-b", "file order"),
         ("*** Update File: f\n-b\n*** End of File", "not its last lines"),
-        ("*** Update File: f\n@@ -3 +3 @@\n-a", "occur twice"),
+        ("*** Update File: f\n@@ -3 +3 @@\n-a", "lines 1 and 3"),
         ("*** Update File: f\n@@ -1,0 +2 @@\n+x", "Add context"),
         ("*** Update File: f\n*** Move to: wide", "delete it first"),
         ("*** Update File: wide\n+x", "UTF-16"),
+        ("*** Add File: wide\n+x", "UTF-16"),
+        ("*** Add File: latin\n+th\xe9", "not UTF-8"),
+        ("*** Add File: latin\n+caf\ufffd", "not UTF-8"),
+        ("*** Delete File: latin\n*** Add File: latin\n+caf\ufffd", "not UTF-8"),
         ("*** Update File: pipe\n+x", "not a regular file"),
         ("*** Update File: loop\n+x", "loop of symlinks"),
         ("*** Delete File: huge", "over 8 MiB"),
     ],
 )
 def test_a_bad_patch_is_refused_with_what_to_fix(folder, body, advice):
-    folder.write(f=b"a\nb\na\n", wide="a\n".encode("utf-16"), huge=b"")
+    folder.write(f=b"a\nb\na\n", wide="a\n".encode("utf-16"), huge=b"", latin=b"caf\xe9\n")
     os.truncate(folder / "huge", MAX_FILE_BYTES + 1)
     os.mkfifo(folder / "pipe")
     (folder / "loop").symlink_to("loop")

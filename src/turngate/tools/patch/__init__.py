@@ -1,8 +1,17 @@
-"""Patches in the `*** Begin Patch` format: planned, approved, then applied. All of it blocks."""
+"""Patches in the `*** Begin Patch` format: planned, approved, then applied. Each step blocks."""
 
 from turngate.tools.patch.apply import apply_plan
 from turngate.tools.patch.diff import TurnDiff
 from turngate.tools.patch.parse import PatchError, patch_in_command
 from turngate.tools.patch.plan import PatchPlan, plan_patch
+from turngate.tools.patch.recovery import PatchRecovery
 
-__all__ = ["PatchError", "PatchPlan", "TurnDiff", "apply_plan", "patch_in_command", "plan_patch"]
+__all__ = [
+    "PatchError",
+    "PatchPlan",
+    "PatchRecovery",
+    "TurnDiff",
+    "apply_plan",
+    "patch_in_command",
+    "plan_patch",
+]

@@ -9,7 +9,8 @@ import string
 import zlib
 from pathlib import Path
 
-from turngate.tools.patch.disk import FileState
+from turngate.tools.patch.entries import FileState
+from turngate.tools.patch.pacing import paced
 from turngate.tools.patch.plan import PatchPlan
 from turngate.tools.patch.unified import unified_hunks
 
@@ -19,46 +20,58 @@ _NEEDS_ESCAPE = re.compile('[\0-\x1f\x7f"\\\\\udc80-\udcff]')
 
 
 class TurnDiff:
-    """A file past the bounds is left out whole, and a first line counts such files."""
+    """The net change of a turn's patches. A file past the bounds is counted and left out whole."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._originals: dict[Path, FileState | None] = {}
         self._kept_bytes = 0
         self._diffs: dict[Path, str] = {}
+        self._characters = 0
         self._left_out: set[Path] = set()
 
     def add(self, plan: PatchPlan) -> None:
         root = os.path.realpath(self._root)
         for path, (before, after) in plan.edits.items():
             if path not in self._originals:
-                size = len(before.data) if before else 0
+                size = _size(before)
                 if path in self._left_out or self._kept_bytes + size > MAX_KEPT_BYTES:
                     self._left_out.add(path)
                     continue
                 self._originals[path] = before
                 self._kept_bytes += size
-            self._diffs.pop(path, None)
-            diff = _file_diff(os.path.relpath(path, root), self._originals[path], after)
-            if sum(map(len, self._diffs.values())) + len(diff) > MAX_DIFF_CHARACTERS:
+            self._characters -= len(self._diffs.pop(path, ""))
+            original = self._originals[path]
+            diff = None
+            if _size(after) - _size(original) <= 4 * MAX_DIFF_CHARACTERS:  # else it cannot fit
+                diff = _file_diff(os.path.relpath(path, root), original, after)
+            if diff is None or self._characters + len(diff) > MAX_DIFF_CHARACTERS:
                 self._left_out.add(path)
             else:
                 self._left_out.discard(path)
                 self._diffs[path] = diff
+                self._characters += len(diff)
 
     def render(self) -> str:
         note = f"# Files too large to show: {len(self._left_out)}\n" if self._left_out else ""
         return note + "".join(diff for _, diff in sorted(self._diffs.items()))
 
 
+def _size(entry: FileState | None) -> int:
+    return len(entry.data) if entry else 0
+
+
 def _file_diff(name: str, before: FileState | None, after: FileState | None) -> str:
     if before and after and before.is_link != after.is_link:
         return _file_diff(name, before, None) + _file_diff(name, None, after)
-    old, new = before.data if before else b"", after.data if after else b""
-    old_mode, new_mode = _git_mode(before), _git_mode(after)
+    old = before.data if before else b""
+    new = after.data if after else b""
+    old_mode = _git_mode(before)
+    new_mode = _git_mode(after)
     if (old, old_mode) == (new, new_mode):
         return ""
-    a, b = _quoted(f"a/{name}"), _quoted(f"b/{name}")
+    a = _quoted(f"a/{name}")
+    b = _quoted(f"b/{name}")
     head = f"diff --git {a} {b}\n"
     if not before:
         head += f"new file mode {new_mode}\n"
@@ -73,8 +86,9 @@ def _file_diff(name: str, before: FileState | None, after: FileState | None) -> 
     if b"\0" not in old and b"\0" not in new:
         with contextlib.suppress(UnicodeDecodeError):
             tab = "\t" if " " in name else ""
-            a, b = a + tab if before else "/dev/null", b + tab if after else "/dev/null"
-            return f"{head}--- {a}\n+++ {b}\n{unified_hunks(old, new).decode()}"
+            source = a + tab if before else "/dev/null"
+            target = b + tab if after else "/dev/null"
+            return f"{head}--- {source}\n+++ {target}\n{unified_hunks(old, new).decode()}"
     return head + _binary(new)
 
 
@@ -97,10 +111,11 @@ def _quoted(name: str) -> str:
 
 
 def _binary(data: bytes) -> str:
-    """Git's own form for bytes that a JSON string cannot carry."""
-    packed, lengths = zlib.compress(data), string.ascii_uppercase + string.ascii_lowercase
+    """Encodes bytes that a JSON string cannot carry, in git's own form."""
+    packed = zlib.compress(data)
+    lengths = string.ascii_uppercase + string.ascii_lowercase
     rows = (packed[start : start + len(lengths)] for start in range(0, len(packed), len(lengths)))
     body = "".join(
-        f"{lengths[len(row) - 1]}{base64.b85encode(row, True).decode()}\n" for row in rows
+        f"{lengths[len(row) - 1]}{base64.b85encode(row, True).decode()}\n" for row in paced(rows)
     )
     return f"GIT binary patch\nliteral {len(data)}\n{body}\n"

@@ -2,34 +2,44 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from turngate.tools.commands.words import simple_commands
+from turngate.tools.patch.pacing import paced
 
 _HEADER = re.compile(r"\*\*\* (Add File|Delete File|Update File|Move to):(.*)")
 _LINE_NUMBERS = re.compile(r"-\d+(,\d+)? \+\d+(,\d+)?( @@.*)?")
+_UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 _HEREDOC = re.compile(
     r"(?P<command>[^\n<]*)<<(?P<tabs>-?) *(?P<quote>['\"]?)\\?(?P<end>[\w-]+)(?P=quote)[ \t\r]*\n"
-    r"(?P<body>.*?)^\t*(?P=end)\r?$(?P<rest>.*)",
-    re.DOTALL | re.MULTILINE,
 )
 
 
 class PatchError(Exception):
-    """The message tells the model what to fix."""
+    """A patch is refused. The message tells the model what to fix."""
 
 
 @dataclass
 class Hunk:
+    """One run of context, removed and added lines, and what says where it goes."""
+
     anchors: list[str] = field(default_factory=list)
-    lines: list[tuple[str, str]] = field(default_factory=list)
-    """A sign (space, `+` or `-`) and the text behind it."""
+    """The text of its `@@` lines, outermost first."""
+    lines: list[str] = field(default_factory=list)
+    """Each starts with its sign: a space, `+` or `-`."""
     at_end: bool = False
     numbered: bool = False
     """It is placed by a unified diff's line numbers, which models miscount."""
 
+    def old_lines(self) -> list[str]:
+        """The lines that it expects in the file."""
+        return [line[1:] for line in paced(self.lines) if line[0] != "+"]
+
 
 @dataclass
 class FileSection:
+    """What a patch asks for one file: `content` for an Add, `hunks` for an Update."""
+
     action: str
     path: str
     move_to: str | None = None
@@ -37,11 +47,19 @@ class FileSection:
     hunks: list[Hunk] = field(default_factory=list)
 
 
+class _Part(NamedTuple):
+    """A file's header, and the lines up to the next."""
+
+    header: re.Match[str]
+    first_number: int
+    body: list[str]
+
+
 def patch_in_command(script: str) -> tuple[str, str | None] | None:
     """The patch and the `cd` folder of a script that does nothing but call `apply_patch`."""
-    if (heredoc := _HEREDOC.fullmatch(script.strip())) and not heredoc["rest"]:
-        commands = simple_commands(heredoc["command"], joined_by=("&&",))
-        body = re.sub(r"(?m)^\t+", "", heredoc["body"]) if heredoc["tabs"] else heredoc["body"]
+    if heredoc := _heredoc(script.strip()):
+        command, body = heredoc
+        commands = simple_commands(command, joined_by=("&&",))
         if commands:
             commands[-1].append(body)
     else:
@@ -55,55 +73,70 @@ def patch_in_command(script: str) -> tuple[str, str | None] | None:
 
 
 def parse_patch(text: str) -> list[FileSection]:
-    if re.search("[\0\ud800-\udfff]", text):
-        raise PatchError("The patch holds a NUL or invalid Unicode. Write such files by command.")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
-    if (heredoc := _HEREDOC.fullmatch(text)) and not heredoc["rest"]:
-        if heredoc["command"].strip() not in ("", "apply_patch"):
+    if heredoc := _heredoc(text):
+        command, body = heredoc
+        if command.strip() not in ("", "apply_patch"):
             raise PatchError("Send the patch alone, without a shell command around it.")
-        text = heredoc["body"].strip()
+        text = body.strip()
     lines = text.split("\n")
+    if any(map(_UNWRITABLE.search, paced(lines))):
+        raise PatchError("The patch holds a NUL or invalid Unicode. Write such files by command.")
     if lines[0].strip() != "*** Begin Patch":
         raise PatchError("The first line of the patch must be '*** Begin Patch'.")
     if lines[-1].strip() != "*** End Patch":
         raise PatchError("The last line of the patch must be '*** End Patch'.")
-    sections = [_parse_section(header, body) for header, body in _split(lines[1:-1])]
+    sections = [_parse_section(part) for part in paced(_split(lines[1:-1]))]
     if not sections:
         raise PatchError("The patch names no file.")
     return sections
 
 
-def _split(lines: list[str]) -> list[tuple[re.Match[str], list[tuple[int, str]]]]:
-    parts: list[tuple[re.Match[str], list[tuple[int, str]]]] = []
-    for number, line in enumerate(lines, start=2):
+def _heredoc(script: str) -> tuple[str, str] | None:
+    """The command and the body of a script that is one here-document and nothing more."""
+    head = _HEREDOC.match(script)
+    last_line = script.rfind("\n") + 1
+    if not head or script[last_line:].lstrip("\t") != head["end"]:
+        return None
+    body = script[head.end() : last_line]
+    # The plain search comes first, since it is far quicker on a large patch.
+    if head["end"] in body and re.search(rf"\n\t*{head['end']}\r?\n", f"\n{body}"):
+        return None
+    return head["command"], re.sub(r"(?m)^\t+", "", body) if head["tabs"] else body
+
+
+def _split(lines: list[str]) -> list[_Part]:
+    parts: list[_Part] = []
+    for number, line in enumerate(paced(lines), start=2):
         # In an update, an indented header is context: the file itself quotes a patch.
-        in_update = parts and parts[-1][0][1] == "Update File"
+        in_update = parts and parts[-1].header[1] == "Update File"
         header = _HEADER.match(line if in_update else line.lstrip())
         if header and not header[2].strip():
             raise _bad_line(number, line, "a path must follow the colon")
         if header and header[1] != "Move to":
-            parts.append((header, []))
+            parts.append(_Part(header, number + 1, []))
         elif parts:
-            parts[-1][1].append((number, line))
+            parts[-1].body.append(line)
         elif line.strip():
             expected = "'*** Add File: PATH', '*** Update File: PATH' or '*** Delete File: PATH'"
             raise _bad_line(number, line, f"expected {expected}")
     return parts
 
 
-def _parse_section(header: re.Match[str], body: list[tuple[int, str]]) -> FileSection:
+def _parse_section(part: _Part) -> FileSection:
+    header, first_number, body = part
     section = FileSection(header[1].removesuffix(" File"), header[2].strip())
-    while body and not body[-1][1]:
+    while body and not body[-1]:
         body.pop()
     if section.action == "Update":
-        if body and (move := _HEADER.match(body[0][1])):
+        if body and (move := _HEADER.match(body[0])):
             section.move_to = move[2].strip()
-            del body[0]
-        section.hunks = _parse_hunks(body)
+            body[0] = ""
+        section.hunks = _parse_hunks(body, first_number)
         if not section.hunks and not section.move_to:
             raise PatchError(f"The update of {section.path} has no lines that start with + or -.")
         return section
-    for number, line in body:
+    for number, line in enumerate(paced(body), first_number):
         if section.action == "Delete":
             raise _bad_line(number, line, "nothing may follow '*** Delete File: PATH'")
         if line and line[0] != "+":
@@ -112,26 +145,33 @@ def _parse_section(header: re.Match[str], body: list[tuple[int, str]]) -> FileSe
     return section
 
 
-def _parse_hunks(body: list[tuple[int, str]]) -> list[Hunk]:
+def _parse_hunks(body: list[str], first_number: int) -> list[Hunk]:
     hunks = [Hunk()]
-    for number, line in body:
+    empty_lines = 0  # they are context inside a hunk, but after one they only space the patch out
+    for number, line in enumerate(paced(body), first_number):
         hunk = hunks[-1]
         if line.startswith("@@"):
+            empty_lines = 0
             if hunk.lines:
-                hunks.append(hunk := Hunk())
+                hunk = Hunk()
+                hunks.append(hunk)
             if _LINE_NUMBERS.fullmatch(line[2:].strip()):
                 hunk.numbered = True
             elif (anchor := line[2:].removesuffix("@@").removeprefix(" ")).strip():
                 hunk.anchors.append(anchor)
         elif line.rstrip() == "*** End of File":
+            hunk.lines += [" "] * empty_lines
             hunk.at_end = True
+            empty_lines = 0
         elif not line:
             if (hunk.lines or hunk.anchors) and not hunk.at_end:
-                hunk.lines.append((" ", ""))
+                empty_lines += 1
         elif hunk.at_end:
             raise _bad_line(number, line, "no lines may follow '*** End of File'")
         elif line[0] in " +-":
-            hunk.lines.append((line[0], line[1:]))
+            hunk.lines += [" "] * empty_lines
+            hunk.lines.append(line)
+            empty_lines = 0
         else:
             problem = "start each line with a space (context), + (add), - (remove) or @@"
             raise _bad_line(number, line, problem)

@@ -1,14 +1,17 @@
 """What a patch would do, worked out in memory so that it can be judged before it happens."""
 
+import contextlib
+import functools
 import os
+import stat
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from turngate.protocol.changes import AddKind, DeleteKind, FileUpdateChange, UpdateKind
 from turngate.text import encodable
-from turngate.tools.patch.disk import Edit, FileState, open_folder, read_entry
-from turngate.tools.patch.hunks import apply_hunks, new_content
+from turngate.tools.patch.entries import Edit, Entries, FileState
+from turngate.tools.patch.hunks import apply_hunks, check_nothing_is_garbled, new_content
 from turngate.tools.patch.parse import FileSection, PatchError, parse_patch
 from turngate.tools.patch.unified import unified_hunks
 
@@ -20,9 +23,13 @@ _LETTERS = {AddKind: "A", DeleteKind: "D", UpdateKind: "M"}
 
 @dataclass(frozen=True)
 class PatchPlan:
+    """Each file's state before and after a patch, and what the user and the model are told."""
+
     edits: dict[Path, Edit]
     new_folders: list[Path]
     """Parents first."""
+    origins: dict[Path, Path]
+    """Where each moved file comes from."""
     changes: list[FileUpdateChange]
     summary: str
 
@@ -36,6 +43,8 @@ def plan_patch(text: str, cwd: Path, may_read: Callable[[Path], bool]) -> PatchP
     sections = parse_patch(text)
     if len(sections) > MAX_SECTIONS:
         raise PatchError(f"The patch names over {MAX_SECTIONS} files. Split it.")
+    if not os.path.isdir(cwd):
+        raise PatchError(f"The folder {encodable(cwd)} does not exist. It may have been moved.")
     draft = _Draft(cwd, may_read)
     for section in sections:
         try:
@@ -49,9 +58,19 @@ def plan_patch(text: str, cwd: Path, may_read: Callable[[Path], bool]) -> PatchP
     if clashes := parents & edits.keys():
         raise PatchError(f"The patch uses {encodable(min(clashes))} as both a file and a folder.")
     changes = _describe(edits, draft.origins)
-    summary = "\n".join(_summary_line(change, os.path.realpath(cwd)) for change in changes)
+    real_cwd = os.path.realpath(cwd)
+    summary = [_summary_line(change, real_cwd) for change in changes]
+    summary += [
+        f"{encodable(path)} had other hard links, which keep the old content."
+        for path, edit in edits.items()
+        if path in draft.hard_linked and edit.after
+    ]
     return PatchPlan(
-        edits, sorted(each for each in parents if not os.path.lexists(each)), changes, summary
+        edits=edits,
+        new_folders=sorted(each for each in parents if not os.path.lexists(each)),
+        origins=draft.origins,
+        changes=changes,
+        summary="\n".join(summary),
     )
 
 
@@ -61,16 +80,24 @@ class _Draft:
     def __init__(self, cwd: Path, may_read: Callable[[Path], bool]) -> None:
         self.edits: dict[Path, Edit] = {}
         self.origins: dict[Path, Path] = {}
-        self._cwd, self._may_read = cwd, may_read
+        self.hard_linked: set[Path] = set()
+        self._cwd = cwd
+        self._may_read = may_read
         self._bytes_read = 0
+        self._real_folder = functools.cache(os.path.realpath)
 
     def take(self, section: FileSection) -> None:
         place = self._place(section.path)
         path = place if section.action == "Delete" else self._follow(place)
         entry = self._read(path)
+        # A file counts each time that it is named, since each section goes through all of it.
+        self._bytes_read += len(entry.data) if entry else 0
+        if self._bytes_read > MAX_TOTAL_BYTES:
+            raise PatchError(f"The files hold over {MAX_TOTAL_BYTES >> 20} MiB. Split the patch.")
         if section.action == "Add":
             old = entry or FileState(b"")
-            self._write(path, FileState(new_content(section.content, old.data), old.mode))
+            content = new_content(section.content, old.data, section.path)
+            self._write(path, FileState(content, old.mode))
         elif entry is None:
             raise PatchError(
                 f"{section.path} does not exist in {encodable(self._cwd)}. Check the path."
@@ -97,9 +124,12 @@ class _Draft:
         path = self._cwd / name
         if len(os.fsencode(path)) > 4096 or len(path.parts) > 128:
             raise PatchError(f"The path {name[:200]}... is too long or too deep.")
-        if any(_resolve_folders(parent) in self.edits for parent in path.parents):
+        if any(self._resolve_folders(parent) in self.edits for parent in path.parents):
             raise PatchError(f"A folder of {name} is a file in this patch. Use two patches.")
-        return _resolve_folders(path)
+        return self._resolve_folders(path)
+
+    def _resolve_folders(self, path: Path) -> Path:
+        return Path(self._real_folder(path.parent), path.name)
 
     def _follow(self, path: Path) -> Path:
         for _ in range(40):
@@ -116,12 +146,11 @@ class _Draft:
                 raise PatchError(
                     f"{encodable(path)} is out of bounds: it may not be read or changed."
                 )
-            entry = _read_from_disk(path)
-            self._bytes_read += len(entry.data) if entry else 0
-            if self._bytes_read > MAX_TOTAL_BYTES:
-                raise PatchError(
-                    f"The files hold over {MAX_TOTAL_BYTES >> 20} MiB. Split the patch."
-                )
+            with contextlib.closing(Entries()) as entries:
+                entry = entries.read(path)
+                status = entries.status(path)
+            if status and stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                self.hard_linked.add(path)
             self.edits[path] = Edit(entry, entry)
         return self.edits[path].after
 
@@ -129,23 +158,9 @@ class _Draft:
         self._read(path)
         before = self.edits[path].before
         if entry and entry.mode is None and before and not before.is_link:
+            check_nothing_is_garbled(entry.data, before.data, encodable(path))
             entry = FileState(entry.data, before.mode)  # deleted and added again is a rewrite
         self.edits[path] = Edit(before, entry)
-
-
-def _resolve_folders(path: Path) -> Path:
-    return Path(os.path.realpath(path.parent), path.name)
-
-
-def _read_from_disk(path: Path) -> FileState | None:
-    try:
-        folder = open_folder(path.parent)
-    except FileNotFoundError:
-        return None
-    try:
-        return read_entry(folder, path)
-    finally:
-        os.close(folder)
 
 
 def _describe(edits: dict[Path, Edit], origins: dict[Path, Path]) -> list[FileUpdateChange]:
@@ -154,10 +169,11 @@ def _describe(edits: dict[Path, Edit], origins: dict[Path, Path]) -> list[FileUp
         for path, origin in origins.items()
         if {path, origin} <= edits.keys() and not edits[path].before and not edits[origin].after
     }
+    destinations = set(moves.values())
     changes = []
     kind: AddKind | DeleteKind | UpdateKind
     for path, (before, after) in edits.items():
-        if path in moves.values():
+        if path in destinations:
             continue
         if destination := moves.get(path):
             after = edits[destination].after
@@ -165,11 +181,13 @@ def _describe(edits: dict[Path, Edit], origins: dict[Path, Path]) -> list[FileUp
             kind = UpdateKind(encodable(destination) if destination else None)
             diff = unified_hunks(before.data, after.data)
         elif before:
-            kind, diff = DeleteKind(), before.data[:_SHOWN_OF_DELETED_BYTES]
+            kind = DeleteKind()
+            diff = before.data[:_SHOWN_OF_DELETED_BYTES]
             if diff != before.data:
                 diff += b"\n[%d more bytes]\n" % (len(before.data) - len(diff))
         elif after:
-            kind, diff = AddKind(), after.data
+            kind = AddKind()
+            diff = after.data
         changes.append(FileUpdateChange(encodable(path), kind, diff.decode(errors="replace")))
     return changes
 
