@@ -167,7 +167,7 @@ class _Story:
             (str(w.queue).split()[0], w.name, w.origin, w.state, _bar(w, since, span))
             for w in works
         ]
-        headers = "Queue", "RecordedRequest", "From", "Fate", duration(span)
+        headers = "Queue", "Request", "From", "Fate", duration(span)
         self._out.print(*table(headers, rows))
 
     async def _slowly(self, client: Client, method: str, beats: int, thread: str = "") -> None:
