@@ -1,4 +1,4 @@
-"""`turngate app-server`."""
+"""`turngate app-server` runs the server until a signal or the end of its input."""
 
 import argparse
 import logging

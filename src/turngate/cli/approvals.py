@@ -24,9 +24,11 @@ _REFUSALS: dict[str, Message] = {
 
 
 class TerminalApprovals:
+    """Asks on the terminal about commands and patches, and declines any other request."""
+
     def __init__(self) -> None:
         self._changes: dict[str, list[Message]] = {}
-        """Those of each open patch: its approval request does not repeat them."""
+        """The changes of each open patch, which its approval request does not repeat."""
 
     def observe(self, message: Message) -> None:
         item = message["params"].get("item")
@@ -46,7 +48,8 @@ class TerminalApprovals:
 
     def _question(self, method: str, params: Message) -> str:
         if method == _COMMAND:
-            title, body = f"Run this command in {params.get('cwd')}?", params.get("command") or ""
+            title = f"Run this command in {params.get('cwd')}?"
+            body = params.get("command") or ""
         else:
             changes = self._changes.get(params["itemId"], [])
             title = "Apply these changes?"

@@ -1,4 +1,4 @@
-"""`--console`, for the commands that run a server."""
+"""The `--console` flag, which serves the status page beside a server."""
 
 import argparse
 import contextlib
@@ -29,7 +29,7 @@ def _port(text: str) -> int:
 
 @contextlib.asynccontextmanager
 async def if_asked(app: AppServer, arguments: argparse.Namespace) -> AsyncIterator[None]:
-    """Enter it before the server, so that the page shows the shutdown too."""
+    """Serves the console if the flag is set. Enter it before the server, to show the shutdown."""
     if arguments.console is None:
         yield
         return

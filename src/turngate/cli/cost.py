@@ -1,4 +1,4 @@
-"""`turngate cost`. It reads the ledger, starts no worker and sends nothing."""
+"""`turngate cost` prints the ledger. It starts no worker and sends nothing."""
 
 import argparse
 from datetime import date
@@ -33,8 +33,13 @@ def _day(text: str) -> date:
 
 
 async def run(arguments: argparse.Namespace) -> int:
-    period = arguments.since, arguments.until, arguments.time_zone
-    params = CostParams(arguments.thread, None, *period, arguments.by)
+    params = CostParams(
+        thread_id=arguments.thread,
+        since=arguments.since,
+        until=arguments.until,
+        time_zone=arguments.time_zone,
+        group_by=arguments.by,
+    )
     config = settings.overrides(arguments.config)
     async with AppServer(config=config, store=store.checked(arguments.store)) as app:
         report = await cost_report(app.services, params)
@@ -43,7 +48,8 @@ async def run(arguments: argparse.Namespace) -> int:
     elif report.groups:
         _print_table(report, arguments.by)
     else:
-        print("No model requests are on record" + (" for that period." if any(period) else "."))
+        has_period = arguments.since or arguments.until or arguments.time_zone
+        print("No model requests are on record" + (" for that period." if has_period else "."))
     return 0
 
 
@@ -72,7 +78,8 @@ def _label(group: CostGroup) -> str:
 
 
 def _figures(cost: Cost) -> list[str]:
-    tokens, known = cost.tokens, Decimal(cost.known_usd)
+    tokens = cost.tokens
+    known = Decimal(cost.known_usd)
     turns = sum(cost.turns.values())
     counts = turns, tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens
     usd = "<0.0001" if 0 < known < Decimal("0.0001") else f"{known:,.4f}"

@@ -26,13 +26,17 @@ _BAR = 24
 
 
 class _Slow(Params):
+    """The params of a demo method, which does nothing but take time."""
+
     seconds: float
     thread_id: str = ""
 
 
 class _Output(Console):
+    """A console that falls silent when its reader has gone."""
+
     def on_broken_pipe(self) -> None:
-        """Rich would exit on the spot, and leave the throwaway home behind."""
+        """Goes quiet. Rich would exit on the spot, and leave the throwaway home behind."""
         self.quiet = True
 
 
@@ -50,7 +54,8 @@ async def run(arguments: argparse.Namespace) -> int:
             model.respond = _respond
             app = _server(Path(folder), model)
             async with console.if_asked(app, arguments), app, app.connect("editor") as editor:
-                tasks, story = Supervisor("demo"), _Story(app, model, editor, out)
+                tasks = Supervisor("demo")
+                story = _Story(app, model=model, editor=editor, out=out)
                 telling = tasks.spawn("story", story.tell(folder, arguments.console is not None))
                 process.on_stop_signals(tasks.cancel)
                 await tasks.join()
@@ -87,8 +92,15 @@ def _respond(request: RecordedRequest) -> list[Step]:
 
 
 class _Story:
-    def __init__(self, app: AppServer, model: ScriptedModel, editor: Client, out: Console) -> None:
-        self._app, self._model, self._editor, self._out = app, model, editor, out
+    """The demo's four scenes, played by two clients and told on the terminal."""
+
+    def __init__(
+        self, app: AppServer, *, model: ScriptedModel, editor: Client, out: Console
+    ) -> None:
+        self._app = app
+        self._model = model
+        self._editor = editor
+        self._out = out
         self._beat = 0.05
 
     async def tell(self, folder: str, repeats: bool) -> None:
@@ -111,7 +123,8 @@ class _Story:
 
     async def _use_a_tool(self, thread: str) -> None:
         self._title("1. A turn with a tool")
-        self._say(f"editor: {(prompt := f'How long is {_SENTENCE!r}?')}")
+        prompt = f"How long is {_SENTENCE!r}?"
+        self._say(f"editor: {prompt}")
         async for event in self._editor.turn(thread, prompt):
             item = event["params"]["item"] if event["method"] == "item/completed" else {}
             if "tool" in item:
@@ -123,9 +136,9 @@ class _Story:
         self._title("2. Two clients race on one thread")
         self._say("While a slow edit holds the thread, the script and then the editor rename it.")
         await asyncio.gather(
-            self._slowly(self._editor, "demo/edit", 2, thread),
+            self._slowly(self._editor, "demo/edit", beats=2, thread=thread),
             _rename(script, thread, "from the script"),
-            self._slowly(script, "demo/edit", 1, thread),
+            self._slowly(script, "demo/edit", beats=1, thread=thread),
             _rename(self._editor, thread, "from the editor"),
         )
         self._say(f"They ran in order of arrival, so its name is {await self._name(thread)}")
@@ -134,10 +147,10 @@ class _Story:
         self._title("3. Readers share, and none overtakes a writer")
         self._say("Two reads, a write and one more read arrive together.")
         await asyncio.gather(
-            self._slowly(self._editor, "demo/read", 2),
-            self._slowly(script, "demo/read", 3),
-            self._slowly(self._editor, "demo/write", 2),
-            self._slowly(script, "demo/read", 1),
+            self._slowly(self._editor, "demo/read", beats=2),
+            self._slowly(script, "demo/read", beats=3),
+            self._slowly(self._editor, "demo/write", beats=2),
+            self._slowly(script, "demo/read", beats=1),
         )
 
     async def _leave(self, script: Client, thread: str) -> None:
@@ -149,7 +162,7 @@ class _Story:
             script.close()
 
         *_, name = await asyncio.gather(
-            _until_gone(self._slowly(script, "demo/edit", 4, thread)),
+            _until_gone(self._slowly(script, "demo/edit", beats=4, thread=thread)),
             _until_gone(_rename(script, thread, "from the script")),
             leave(),
             self._name(thread),
@@ -170,13 +183,12 @@ class _Story:
         headers = "Queue", "Request", "From", "Fate", duration(span)
         self._out.print(*table(headers, rows))
 
-    async def _slowly(self, client: Client, method: str, beats: int, thread: str = "") -> None:
+    async def _slowly(self, client: Client, method: str, *, beats: int, thread: str = "") -> None:
         await client.call(method, {"seconds": beats * self._beat, "threadId": thread})
 
     async def _name(self, thread: str) -> str:
-        return (
-            f"“{(await self._editor.call('thread/read', {'threadId': thread}))['thread']['name']}”."
-        )
+        read = await self._editor.call("thread/read", {"threadId": thread})
+        return f"“{read['thread']['name']}”."
 
     def _title(self, text: str) -> None:
         self._out.print(Text(f"\n{text}", "bold"))
@@ -198,6 +210,8 @@ def _bar(work: Work, since: float, span: float) -> str:
     def column(after_ms: float) -> int:
         return round((work.queued_at_ms + after_ms - since) / span * _BAR)
 
-    queued, started, ended = map(column, (0, work.waited_ms, work.waited_ms + work.held_ms))
+    queued = column(0)
+    started = column(work.waited_ms)
+    ended = column(work.waited_ms + work.held_ms)
     mark = "✕" if work.state == "dropped" else "▒" if work.shared else "█"
     return " " * queued + "·" * (started - queued) + mark * max(1, ended - started)

@@ -75,14 +75,18 @@ def _read_prompt(argument: str | None) -> str:
         texts = [part.decode("utf-8-sig").replace("\r\n", "\n").strip("\n") for part in parts]
     except UnicodeDecodeError:
         raise UsageError("the prompt is not UTF-8 text: convert it, for one with iconv") from None
-    if not (prompt := "\n\n".join(filter(str.strip, texts))):
+    prompt = "\n\n".join(filter(str.strip, texts))
+    if not prompt:
         raise UsageError('give a prompt: turngate exec "PROMPT", or pipe one in')
     return prompt
 
 
 class _Turn:
+    """Starts the one turn, prints its events, answers its requests and gives the exit status."""
+
     def __init__(self, client: Client, render: Callable[[Message], Iterable[Output]]) -> None:
-        self._client, self._render = client, render
+        self._client = client
+        self._render = render
         self._tasks = Supervisor("exec")
         self._approvals = TerminalApprovals()
         self._stopping = asyncio.Event()

@@ -34,7 +34,8 @@ _NOUNS: dict[wire.ItemType, str] = {
     "MEMORY": "Memory",
 }
 _NEED_TRUST = ("CONFIG", "MCP_SERVER_CONFIG", "HOOKS")
-_STDOUT, _STDERR = 1, 2
+_STDOUT = 1
+_STDERR = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,19 +46,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(arguments: argparse.Namespace) -> int:
-    source, app = arguments.source, AppServer(config=settings.overrides(arguments.config))
+    source = arguments.source
+    app = AppServer(config=settings.overrides(arguments.config))
     async with app, app.connect(name="turngate-import") as client:
-        every_chat = sys.maxsize, sys.maxsize
-        params = wire.DetectParams(True, [os.getcwd()], *every_chat, source)
+        params = wire.DetectParams(
+            include_home=True,
+            cwds=[os.getcwd()],
+            max_session_age_days=sys.maxsize,
+            max_sessions=sys.maxsize,
+            migration_source=source,
+        )
         found = await client.call("externalAgentConfig/detect", params)
-        if not (items := msgspec.convert(found, wire.DetectResult).items):
+        items = msgspec.convert(found, wire.DetectResult).items
+        if not items:
             write_all(_STDOUT, f"There is nothing new to import from {_SOURCES[source]}.\n")
             return 0
         _print_table(f"Found in {_SOURCES[source]}", "Details", map(_found, items))
         if arguments.dry_run or not (arguments.yes or await asyncio.to_thread(_agreed)):
             write_all(_STDOUT, "Nothing was imported.\n")
             return 0
-        if (results := await _import(client, items, source)) is None:
+        results = await _import(client, items, source)
+        if results is None:
             write_all(_STDERR, "Stopping soon. Run `turngate import` again for what is left.\n")
             return process.INTERRUPTED
         successes = [each for result in results for each in result.successes]
@@ -77,11 +86,12 @@ def _agreed() -> bool:
 async def _import(
     client: Client, items: list[wire.MigrationItem], source: str
 ) -> list[wire.TypeResult] | None:
-    """None if a signal ends the wait."""
+    """Runs the import and shows its progress. Returns None if a signal ends the wait."""
     with client.listen() as events:
         await client.call("externalAgentConfig/import", wire.ImportParams(items, source))
         chats = sum(len(item.details.sessions) for item in items if item.details)
-        following = (tasks := Supervisor("import")).spawn("progress", _follow(events, chats))
+        tasks = Supervisor("import")
+        following = tasks.spawn("progress", _follow(events, chats))
         process.on_stop_signals(tasks.cancel)
         await asyncio.wait([following])
     return None if following.cancelled() else following.result()
@@ -135,7 +145,7 @@ def _why(failure: wire.Failure) -> str:
 
 
 def _parts_left_out(successes: list[wire.Success]) -> Iterator[_Row]:
-    """Nearly every chat has some, so their counts are added up."""
+    """Rows for what was dropped from imported items. Nearly every chat has some: those add up."""
     counts: Counter[_Row] = Counter()
     for each in successes:
         for note in each.left_out:
@@ -169,7 +179,7 @@ def _row(about: wire.MigrationItem | wire.Success | wire.Failure, *lines: str) -
 
 
 def _text(text: str) -> str:
-    """On one line, so that nothing in a file can pass for a row or a question of ours."""
+    """Puts text on one line, so that nothing in a file can pass for a row or a question of ours."""
     return explicit(text.replace("\n", "\\n"))
 
 

@@ -16,6 +16,8 @@ _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "error": logging.ERROR}
 
 
 class StderrLog(logging.Handler):
+    """A log handler that queues lines for its thread, and drops them while stderr is not read."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         super().__init__()
         self._as_json = environ.get("LOG_FORMAT", "").strip().lower() == "json"
@@ -44,7 +46,8 @@ class StderrLog(logging.Handler):
     def _line(self, text: str, level: str, target: str) -> str:
         if not self._as_json:
             return text
-        now, level = datetime.now(UTC).isoformat(), level.replace("WARNING", "WARN")
+        now = datetime.now(UTC).isoformat()
+        level = level.replace("WARNING", "WARN")
         entry = {"timestamp": now, "level": level, "target": target, "fields": {"message": text}}
         return json.dumps(entry)
 

@@ -1,4 +1,4 @@
-"""`turngate login`."""
+"""`turngate login` stores an OpenAI API key in the home."""
 
 import argparse
 import getpass
@@ -29,7 +29,8 @@ async def run(arguments: argparse.Namespace) -> int:
             " there is no browser sign-in"
         )
     async with AppServer(config=settings.overrides(arguments.config)) as app:
-        policy.check_method(config := await app.services.config.load(), "api")
+        config = await app.services.config.load()
+        policy.check_method(config, "api")
         if not policy.may_store_key(config):
             raise UsageError('cli_auth_credentials_store is "ephemeral"; set OPENAI_API_KEY')
         try:

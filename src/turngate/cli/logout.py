@@ -1,4 +1,4 @@
-"""`turngate logout`."""
+"""`turngate logout` forgets the stored key."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ from turngate.config.home import Home
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """Adds nothing: the command has no arguments."""
 
 
 async def run(arguments: argparse.Namespace) -> int:

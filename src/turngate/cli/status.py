@@ -24,7 +24,8 @@ from turngate.transports.listen import socket_path
 from turngate.transports.listener import UNIX
 from turngate.version import RELEASE
 
-_PATIENCE_SECONDS, _WATCH_SECONDS = 10, 1
+_PATIENCE_SECONDS = 10
+_WATCH_SECONDS = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +90,8 @@ def _route(url: str) -> tuple[aiohttp.BaseConnector, URL, str]:
         path = socket_path(url) or Home(None, os.environ).socket
         return aiohttp.UnixConnector(str(path)), URL("ws://localhost/"), f"{UNIX}{path}"
     with contextlib.suppress(ValueError):
-        if (address := URL(url)).scheme in ("ws", "wss") and address.host and not address.user:
+        address = URL(url)
+        if address.scheme in ("ws", "wss") and address.host and not address.user:
             return aiohttp.TCPConnector(), address, str(address.origin())
     raise UsageError("give the server's address as unix://[PATH] or ws://HOST:PORT")
 
@@ -134,10 +136,8 @@ async def _call(socket: aiohttp.ClientWebSocketResponse, method: str, params: Js
     async with asyncio.timeout(_PATIENCE_SECONDS):
         await socket.send_json({"id": method, "method": method, "params": params})
         async for message in socket:
-            if (
-                message.type is aiohttp.WSMsgType.TEXT
-                and (said := message.json()).get("id") == method
-            ):
+            said = message.json() if message.type is aiohttp.WSMsgType.TEXT else {}
+            if said.get("id") == method:
                 if "result" not in said:
                     raise OSError(f"{method} failed; is this turngate? {said.get('error')}"[:300])
                 return said["result"]

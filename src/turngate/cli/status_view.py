@@ -10,7 +10,8 @@ from turngate.cli.text import explicit
 from turngate.protocol.status import ClusterState, McpState, Status, Work
 from turngate.status.view import duration
 
-_RECENT, _ROWS = 10, 15
+_RECENT = 10
+_ROWS = 15
 _STYLES = {
     **dict.fromkeys(("stuck", "dropped", "failed", "refused", "closed"), "bold red"),
     **dict.fromkeys(("problem", "waiting", "unheard"), "yellow"),
@@ -72,7 +73,7 @@ def work_table(title: str, works: Sequence[Work]) -> Iterator[RenderableType]:
 
 
 def table(headers: Sequence[str], rows: Sequence[Iterable[object]]) -> Iterator[RenderableType]:
-    """Nothing, if there are no rows. A cell is text, whatever a client has put in it."""
+    """A table after a blank line, or nothing without rows. A client's text in it stays text."""
     if rows:
         made = Table(box=None, show_header=bool(headers), pad_edge=False)
         for header in headers or [""] * len(list(rows[0])):

@@ -8,12 +8,12 @@ _CONTROLS |= str.maketrans({"\n": "\n", "\t": "\t", "\r": ""})
 
 
 def printable(text: str) -> str:
-    """For reading: control characters are spelled out."""
+    """Makes text safe to read, by spelling out control characters."""
     return text.translate(_CONTROLS)
 
 
 def explicit(text: str) -> str:
-    """For approving: so is everything else that is invisible or reorders what is shown."""
+    """Makes text safe to approve, by spelling out all that is invisible or reorders it."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from turngate.cli.text import printable
 
-STDOUT, STDERR = 1, 2
+STDOUT = 1
+STDERR = 2
 Message = dict[str, Any]
 Output = tuple[int, str]
 
@@ -23,13 +24,16 @@ def as_json(message: Message) -> Iterator[Output]:
 
 
 class TurnPrinter:
+    """Turns each event into text for a stream, so that no note starts in the middle of a line."""
+
     def __init__(self) -> None:
         self._streamed: set[str] = set()
         self._open_lines: set[int] = set()
         self._usage = ""
 
     def render(self, message: Message) -> Iterator[Output]:
-        method, params = message["method"], message["params"]
+        method = message["method"]
+        params = message["params"]
         if stream := _DELTAS.get(method):
             self._streamed.add(params["itemId"])
             if stream == STDOUT:
@@ -53,7 +57,10 @@ class TurnPrinter:
 
     def _text(self, stream: int, text: str) -> Iterator[Output]:
         if text := printable(text):
-            (self._open_lines.discard if text.endswith("\n") else self._open_lines.add)(stream)
+            if text.endswith("\n"):
+                self._open_lines.discard(stream)
+            else:
+                self._open_lines.add(stream)
             yield stream, text
 
     def _end_line(self, stream: int) -> Iterator[Output]:

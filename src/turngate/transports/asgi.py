@@ -17,13 +17,16 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Authenticate = Callable[[Message], Awaitable[bool]]
-"""Gets the connection's ASGI scope. Whoever it lets in can run commands as this process's user."""
+"""Decides from the ASGI scope who may connect, and so run commands as this process's user."""
 
 _HELD_BYTES = 1 << 20
 
 
 class AsgiEndpoint:
-    url, reconnects = "asgi", True
+    """An ASGI application that turns each WebSocket which the host lets in into a connection."""
+
+    url = "asgi"
+    reconnects = True
 
     def __init__(
         self, hub: Hub, tasks: Supervisor, authenticate: Authenticate, origins: Collection[str]
@@ -31,7 +34,8 @@ class AsgiEndpoint:
         if not callable(authenticate) or isinstance(origins, str):
             raise TypeError("pass `async def authenticate(scope) -> bool`, and origins as a list")
         self.finished = asyncio.Event()
-        self._hub, self._authenticate = hub, authenticate
+        self._hub = hub
+        self._authenticate = authenticate
         self._origins = {origin.encode() for origin in origins}
         self._tasks = tasks
         self._sessions: set[_Session] = set()
@@ -84,6 +88,8 @@ class AsgiEndpoint:
 
 
 class _Session:
+    """One accepted WebSocket. It holds frames until the host's server has taken them."""
+
     reconnects = True
 
     def __init__(self, hub: Hub, for_status: bool) -> None:
@@ -118,7 +124,8 @@ class _Session:
                 await self._news.wait()
                 self._news.clear()
                 while self._frames:
-                    self._held -= len(frame := self._frames.popleft())
+                    frame = self._frames.popleft()
+                    self._held -= len(frame)
                     await send({"type": "websocket.send", "text": frame.decode()})
                 self.connection.outbox.resume()
             await send(self._goodbye)

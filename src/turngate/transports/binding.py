@@ -49,7 +49,8 @@ class SocketFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        if (length := len(os.fsencode(path))) > _LONGEST_PATH:
+        length = len(os.fsencode(path))
+        if length > _LONGEST_PATH:
             raise ListenError(
                 f"the socket path {path} has {length} bytes and the system allows {_LONGEST_PATH}:"
                 " name a shorter one with --listen unix://PATH"
@@ -71,7 +72,7 @@ class SocketFile:
             ) from None
 
     def remove(self) -> None:
-        """Call this while the socket still listens, so that no successor's file is removed."""
+        """Removes the file. Call it while the socket still listens, or a successor's could go."""
         with contextlib.suppress(OSError):
             if os.path.samestat(self._identity, self._path.lstat()):
                 self._path.unlink()

@@ -1,4 +1,4 @@
-"""From a URL to a listener. Only the transport that is asked for is imported."""
+"""Opens the listener that a URL names. Only the transport that is asked for is imported."""
 
 import os
 from pathlib import Path

@@ -19,12 +19,12 @@ class ListenError(Exception):
 
 
 class Listener(Protocol):
-    """A place where clients connect."""
+    """A transport that is open for clients, as the server sees it."""
 
     url: str
     """Where that is, with the real port or path."""
     finished: asyncio.Event
-    """Set once no client can send any more."""
+    """It is set once no client can send any more."""
     reconnects: bool
 
     async def close(self, timeout: float) -> None:

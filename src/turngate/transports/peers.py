@@ -19,20 +19,26 @@ from collections.abc import Iterator
 Address = tuple[str, int]
 
 # From linux/netlink.h, linux/sock_diag.h, linux/inet_diag.h and asm-generic/socket.h.
-_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
+_NETLINK_SOCK_DIAG = 4
+_SOCK_DIAG_BY_FAMILY = 20
+_NLM_F_REQUEST = 1
 _HEADER = struct.Struct("=IHHII")
-_QUERY = struct.Struct("=BBxxI2s2s16s16sIQ")
+_QUERY = struct.Struct("=BBxxI4s32sIQ")
 _ANSWER = struct.Struct("=xB62xII")
-_ESTABLISHED, _LISTEN = 1, 10
-_ALL_STATES, _NO_COOKIE = 2**32 - 1, 2**64 - 1
+_ESTABLISHED = 1
+_LISTEN = 10
+_ALL_STATES = 2**32 - 1
+_NO_COOKIE = 2**64 - 1
 _SO_PEERPIDFD = 77
 _CREDENTIALS = struct.Struct("=iII")
 
 
 class Peers:
+    """Finds the process behind an accepted socket, and says whether it may connect."""
+
     def __init__(self) -> None:
         self._recent: deque[str] = deque(maxlen=8)
-        """A client that connects again is found without a search through every process."""
+        """The latest clients' process ids, which spare a search when they connect again."""
 
     def knowable(self, listener: socket.socket) -> bool:
         """Whether this system can tell who connects to the listener."""
@@ -80,7 +86,7 @@ def _trusts_unix(accepted: socket.socket) -> bool:
 
 
 def _has_ended(accepted: socket.socket) -> bool:
-    """If the process that connected is gone, its id may be another's by now."""
+    """Whether the process that connected is gone, so that its id may be another's by now."""
     try:
         process = accepted.getsockopt(socket.SOL_SOCKET, _SO_PEERPIDFD)
     except OSError as error:
@@ -120,9 +126,9 @@ def _open_files(process_folder: int) -> Iterator[str]:
 def _tcp_socket(local: Address, remote: Address) -> tuple[int, int, int]:
     """The state, user and inode of the socket with these addresses: one kernel table lookup."""
     family = socket.AF_INET6 if ":" in local[0] else socket.AF_INET
-    ports = [port.to_bytes(2, "big") for _, port in (local, remote)]
-    hosts = [socket.inet_pton(family, host) for host, _ in (local, remote)]
-    query = _QUERY.pack(family, socket.IPPROTO_TCP, _ALL_STATES, *ports, *hosts, 0, _NO_COOKIE)
+    ports = b"".join(port.to_bytes(2, "big") for _, port in (local, remote))
+    hosts = b"".join(socket.inet_pton(family, host).ljust(16, b"\0") for host, _ in (local, remote))
+    query = _QUERY.pack(family, socket.IPPROTO_TCP, _ALL_STATES, ports, hosts, 0, _NO_COOKIE)
     header = _HEADER.pack(_HEADER.size + len(query), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
         kernel.connect((0, 0))  # from here on, only the kernel can write to it

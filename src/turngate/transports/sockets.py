@@ -28,22 +28,26 @@ log = logging.getLogger(__name__)
 
 
 class SocketListener:
+    """A listening socket and its clients. It answers probes and checks each handshake."""
+
     reconnects = True
     _server: asyncio.Server
 
     def __init__(self, url: str, hub: Hub, auth: Auth | None) -> None:
-        self.url, self.hub, self._auth = url, hub, auth
+        self.url = url
+        self.hub = hub
+        self._auth = auth
         self.finished = asyncio.Event()
         # Not under the hub's: shutdown stops those tasks while probes must still be answered.
         self.tasks = Supervisor("listener")
         self.read_buffer = memoryview(bytearray(_READ_BYTES))
-        """Small, so that one client's flood is cut into short steps of the loop."""
+        """The buffer that all clients read into. It is small, to cut a flood into short steps."""
         self._peers: Peers | None = None
         self._lookups = ThreadPoolExecutor(1, "turngate-peers")
         self._file: binding.SocketFile | None = None
         self._sockets: set[WebSocket] = set()
         self._waiting: dict[WebSocket, None] = {}
-        """Those that are not admitted, oldest first."""
+        """The clients that are not admitted yet, oldest first."""
         self._all_left = asyncio.Event()
 
     @classmethod
@@ -95,7 +99,8 @@ class SocketListener:
         self._waiting[client] = None
         if len(self._waiting) > max(self.hub.limits.connections, binding.BACKLOG):
             # The oldest goes, so that idle sockets cannot keep a real client out.
-            del self._waiting[oldest := next(iter(self._waiting))]
+            oldest = next(iter(self._waiting))
+            del self._waiting[oldest]
             oldest.transport.abort()
 
     def admitted(self, client: WebSocket) -> None:
@@ -126,7 +131,8 @@ class SocketListener:
             self.finished.set()
 
     def _identify_peers(self, bound: socket.socket) -> None:
-        if (peers := Peers()).knowable(bound):
+        peers = Peers()
+        if peers.knowable(bound):
             self._peers = peers
         elif not self._auth:
             if self._file:

@@ -15,6 +15,8 @@ _READ_BYTES = 1 << 16
 
 
 class Stdio:
+    """The listener for standard input and output, and the writer of its only connection."""
+
     url = STDIO
     reconnects = False
 
@@ -118,7 +120,8 @@ class _PrivateStream:
     """Takes over a standard descriptor, and gives the loop one that it can poll."""
 
     def __init__(self, number: int, stand_in: int) -> None:
-        self._number, self._original = number, os.dup(number)
+        self._number = number
+        self._original = os.dup(number)
         self._was_blocking = os.get_blocking(number)
         self.relay: threading.Thread | None = None
         mode = os.fstat(number).st_mode

@@ -10,18 +10,22 @@ _SHORTEST_SECRET = 32
 
 
 class Auth(Protocol):
+    """Decides which bearer tokens let a client in."""
+
     key: bytes
-    """What all nodes with the same flags know."""
+    """A secret that all nodes with the same flags share."""
 
     def accepts(self, token: str) -> bool: ...
 
 
 def node_token(auth: Auth, salt: str) -> str:
-    """It takes the shared key and the database to make one, and opens one node while that runs."""
+    """The token with which other nodes reach one node. It takes the shared key and its salt."""
     return hmac.new(auth.key, f"turngate node {salt}".encode(), "sha256").hexdigest()
 
 
 class ClientsAndNodes:
+    """Accepts the clients' tokens, and also the one that other nodes use for this node."""
+
     def __init__(self, auth: Auth, salt: str) -> None:
         self.key = auth.key
         self._kinds = CapabilityToken.of(node_token(auth, salt)), auth
@@ -31,8 +35,11 @@ class ClientsAndNodes:
 
 
 class CapabilityToken:
+    """Accepts one fixed token, of which it keeps only the SHA-256 digest."""
+
     def __init__(self, sha256: str) -> None:
-        if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256 := sha256.strip()):
+        sha256 = sha256.strip()
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
             raise ValueError("the digest must be 64 hexadecimal digits")
         self.key = bytes.fromhex(sha256)
         if self.accepts(""):
@@ -49,7 +56,7 @@ class CapabilityToken:
 
 
 class SignedTokens:
-    """HS256 JWTs, which must have an `exp`."""
+    """Accepts JWTs that are signed with HS256 and a shared secret, and that have an `exp`."""
 
     def __init__(
         self,
@@ -67,8 +74,11 @@ class SignedTokens:
             raise ValueError("the clock skew cannot be negative")
         if "" in (issuer, audience):
             raise ValueError("the issuer or the audience is empty: name it, or leave it out")
-        self._jwt, self.key = jwt, secret.encode()
-        self._issuer, self._audience, self._clock_skew = issuer, audience, clock_skew
+        self._jwt = jwt
+        self.key = secret.encode()
+        self._issuer = issuer
+        self._audience = audience
+        self._clock_skew = clock_skew
 
     def accepts(self, token: str) -> bool:
         try:

@@ -18,7 +18,9 @@ class PlainReply(Exception):  # noqa: N818
 
     def __init__(self, status: HTTPStatus, text: str, header: str = "") -> None:
         super().__init__(text)
-        self.status, self._body, self._header = status, f"{text}\n", header and f"{header}\r\n"
+        self.status = status
+        self._body = f"{text}\n"
+        self._header = header and f"{header}\r\n"
 
     def encode(self, with_body: bool) -> bytes:
         return (
@@ -29,11 +31,14 @@ class PlainReply(Exception):  # noqa: N818
 
 
 class UpgradeRequest:
+    """The parsed head of a client's HTTP request. A malformed one raises `PlainReply`."""
+
     def __init__(self, head: bytes) -> None:
         line, _, fields = head.partition(b"\r\n")
         if not (found := _REQUEST_LINE.fullmatch(line)):
             raise PlainReply(HTTPStatus.BAD_REQUEST, "this server speaks WebSocket over HTTP/1.1")
-        self.method, self.path = found[1], found[2]
+        self.method = found[1]
+        self.path = found[2]
         self.for_status = bool(re.search(rb"[?&]status(=|&|$)", found[3]))
         try:
             self.headers = http.client.parse_headers(io.BytesIO(fields))
