@@ -1,8 +1,14 @@
 """Each of Codex's switches that narrows what the agent may do is honoured, or names itself."""
 
+import sys
+
 import pytest
 
+from tests.hooks.hooking import listed, write_hooks
+from tests.plugins.markets import skill, write
+from tests.support import mcp_stub
 from turngate.config.plugins import is_enabled
+from turngate.testing import call
 
 ONLINE = {"sandbox": "workspace-write", "config": {"sandbox_workspace_write.network_access": True}}
 REVIEWED = {"approvalsReviewer": "auto_review"}
@@ -93,3 +99,114 @@ async def test_the_requirements_can_name_the_chatgpt_workspaces(user, etc):
     error = await user.error("account/login/start", chatgptAccountId="private", **login)
     assert "workspace" in error["message"]
     await user.call("account/login/start", chatgptAccountId="firm", **login)
+
+
+@pytest.mark.parametrize("layer", ["user", "profile", "thread", "managed", "requirements"])
+async def test_without_the_shell_tool_no_command_runs(layer, user, model, home, etc, workspace):
+    off = "features.shell_tool = false"
+    files = {
+        "user": {home / "config.toml": off},
+        "profile": {home / "config.toml": f'profile = "p"\n[profiles.p]\n{off}'},
+        "managed": {etc / "managed_config.toml": off},
+        "requirements": {etc / "requirements.toml": off},
+    }
+    for path, text in files.get(layer, {}).items():
+        path.write_text(text)
+    asked = {"features.shell_tool": layer != "thread"} if layer not in ("user", "profile") else {}
+    thread = await user.start_thread(sandbox="danger-full-access", config=asked)
+    model.reply(call("exec_command", cmd="touch made"))
+    assert (await user.turn(thread, "go"))["status"] == "completed"
+    assert {"exec_command", "write_stdin"}.isdisjoint(model.requests[0].tools)
+    assert "apply_patch" in model.requests[0].tools
+    assert not (workspace / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("key", "tool"),
+    [
+        ("features.view_image", "view_image"),
+        ("tools.view_image", "view_image"),
+        ("tools.update_plan.enabled", "update_plan"),
+        ("tools.experimental_request_user_input.enabled", "request_user_input"),
+        ("features.default_mode_request_user_input", "request_user_input"),
+    ],
+)
+async def test_a_switch_removes_its_tool_and_no_other(key, tool, user, model):
+    for is_on in (True, False):
+        await user.turn(await user.start_thread(config={key: is_on}), "go")
+    with_it, without_it = (set(request.tools) for request in model.requests)
+    assert with_it - without_it == {tool}
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("include_environment_context", "<cwd>"),
+        ("include_environment_context_time", "<date>"),
+        ("include_permissions_instructions", "sandbox"),
+        ("skills.include_instructions", "Folds paper"),
+    ],
+)
+async def test_a_switch_keeps_its_part_from_the_model(key, words, user, model, home):
+    write(home, {"skills/fold/SKILL.md": skill("fold", "Folds paper")})
+    for is_on in (True, False):
+        await user.turn(await user.start_thread(config={key: is_on}), "go")
+    assert [words in str(request.history) for request in model.requests] == [True, False]
+
+
+@pytest.mark.parametrize("key", ["features.unified_exec_tty", "features.unified_exec"])
+async def test_a_command_gets_no_terminal_where_that_is_off(key, user, model, workspace):
+    thread = await user.start_thread(sandbox="danger-full-access", config={key: False})
+    model.reply(call("exec_command", cmd="touch a", tty=True), call("exec_command", cmd="touch b"))
+    await user.turn(thread, "go")
+    assert [path.name for path in workspace.iterdir()] == ["b"]
+
+
+async def test_the_model_reads_no_more_output_than_the_limit(user, model):
+    config = {"tool_output_token_limit": 50}
+    thread = await user.start_thread(sandbox="danger-full-access", config=config)
+    model.reply(call("exec_command", cmd="seq 1000"))
+    await user.turn(thread, "go")
+    [output] = model.requests[-1].outputs
+    assert ("1000" in output, len(output) < 250) == (True, True)
+
+
+async def test_an_mcp_server_can_be_kept_from_the_model_alone(user, model, tmp_path):
+    server = {"command": sys.executable, "args": [mcp_stub.__file__, str(tmp_path / "log")]}
+    server |= {"required": True, "omit_tools_from": ["direct"]}
+    thread = await user.start_thread(config={"mcp_servers.stub": server})
+    await user.turn(thread, "go")
+    assert [name for name in model.requests[0].tools if "mcp" in name] == []
+    assert await user.call("mcpServer/tool/call", threadId=thread, server="stub", tool="pid")
+
+
+async def test_a_request_for_a_tier_that_is_off_is_refused(user):
+    config = {"features.fast_mode": False}
+    error = await user.error("thread/start", serviceTier="fast", config=config)
+    assert "features.fast_mode" in error["message"]
+
+
+async def test_hooks_can_be_turned_off_by_the_older_name(user, home):
+    write_hooks(home, Stop="true")
+    assert len((await listed(user))["hooks"]) == 1
+    (home / "config.toml").write_text("features.codex_hooks = false")
+    assert (await listed(user))["hooks"] == []
+
+
+@pytest.mark.parametrize(("trusted", "status"), [(True, "failed"), (False, "completed")])
+async def test_a_guarding_hook_that_cannot_run_stops_the_turn(trusted, status, user, home):
+    write_hooks(home, PreToolUse={"hooks": [{"type": "mcp_tool", "server": "a", "tool": "b"}]})
+    key = f"{home}/hooks.json:pre_tool_use:0:0"
+    state = {"hooks.state": {key: {"trusted_hash": "sha256:0"}}} if trusted else {}
+    turn = await user.turn(await user.start_thread(config=state), "go")
+    assert (turn["status"], key in str(turn["error"])) == (status, trusted)
+
+
+async def test_a_forced_chatgpt_login_rules_out_a_key_that_is_there(start_agent, model, environ):
+    environ["OPENAI_API_KEY"] = "fake-key"
+    user = await start_agent(
+        forced_login_method="chatgpt", model_provider="openai", openai_base_url=model.url
+    )
+    turn = await user.turn(await user.start_thread(), "go")
+    assert "forced_login_method" in turn["error"]["message"]
+    assert model.requests == []

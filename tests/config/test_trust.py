@@ -95,8 +95,7 @@ async def test_a_planted_mcp_server_does_not_start_before_the_user_agrees(
     assert (await run(root, f"{planting} && {disguise}"))["exitCode"] == 0
     assert await servers_in(sub) == []
     assert not (tmp_path / "ran").exists()
-    [warning] = (await user.app.services.config.load(str(sub))).warnings
-    assert f"`turngate trust {sub}`" in warning.summary
+    assert f"`turngate trust {sub}`" in warnings(user)
 
     await trust_project(user.app.services.config, sub)
     assert await servers_in(sub) == ["x"]
@@ -205,3 +204,21 @@ async def test_a_repository_inside_a_project_gets_none_of_its_rights(load, proje
     config = await load(text, make_repository(project / "clone"))
     assert (list(config.table), config.sandbox_policy()) == (["projects"], ReadOnly())
     assert project / ".codex" not in config.folders
+
+
+async def test_a_new_repository_escapes_no_rule_and_inherits_no_permission(root, run, home):
+    rules = 'prefix_rule(pattern=["mkdir"], decision="allow")\n' + FORBID_TOUCH
+    put(root / ".codex/rules/default.rules", rules)
+    assert (await run(root, "git init -q sub"))["exitCode"] == 0
+    assert (await run(root / "sub", "touch made"))["status"] == "declined"
+    assert (await run(root / "sub", f"mkdir {home}/a", **ESCALATED))["status"] == "declined"
+    assert (await run(root, f"mkdir {home}/a", **ESCALATED))["exitCode"] == 0
+
+
+async def test_rules_that_appear_in_an_open_thread_are_warned_of_once(user, root):
+    (sub := root / "sub").mkdir()
+    thread = await user.start_thread(cwd=str(sub))
+    put(sub / ".codex/rules/default.rules", ALLOW_TOUCH)
+    for _ in range(2):
+        await user.turn(thread, "go")
+    assert warnings(user).count(f"`turngate trust {sub}`") == 1

@@ -34,6 +34,7 @@ class Agent:
         tool_sources: Sequence[ToolSource],
     ) -> None:
         self._context = context
+        self._providers = providers
         self._skills = skills
         self._model = TurnModel(context, providers)
         self._toolbox = Toolbox(context, tool_sources, partial(judge, context.turn, self._model))
@@ -64,6 +65,7 @@ class Agent:
         context = self._context
         settings = context.turn.settings
         settings.check_against(context.config)
+        await self._providers.check_login(context.config, settings.model_provider)
         await context.hook_session.load(context.hooks)
         skills = await self._skills.load(
             settings.cwd, context.config, disabled_plugin_ids=settings.disabled_plugin_ids

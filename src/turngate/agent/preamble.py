@@ -35,29 +35,35 @@ async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entr
     docs = await asyncio.to_thread(
         read_docs, context.home, settings, context.config, private.may_read
     )
-    if docs.problems:
-        context.thread.warn("\n".join(docs.problems))
+    if problems := [*context.config.trust_warnings, *docs.problems]:
+        context.thread.warn("\n".join(problems))
 
     mode = settings.mode_instructions or (prompts.PLAN_MODE if settings.mode == "plan" else None)
+    told = context.config.restrictions
+    tells_permissions = settings.has_workspace and told.include_permissions_instructions
     rules = [
         settings.developer_instructions or context.config.settings.developer_instructions,
-        _permissions(context) if settings.has_workspace else None,
-        mode,
-        skill_catalog,
+        _permissions(context) if tells_permissions else None,
+        mode if told.include_collaboration_mode_instructions else None,
+        skill_catalog if told.skills.include_instructions else None,
     ]
     facts: list[Part] = [
         Text(f'<instructions from="{escape(encodable(path))}">\n{text}\n</instructions>')
         for path, text in docs.texts.items()
     ]
-    facts.append(Text(_environment(context)))
-    return [
+    if told.include_environment_context:
+        facts.append(Text(_environment(context)))
+    messages = [
         Message("developer", [Text(rule) for rule in rules if rule], topic="rules"),
         Message("user", facts, topic="environment"),
     ]
+    return [message for message in messages if message.content]
 
 
 def _environment(context: TurnContext) -> str:
-    facts = {"date": time.strftime("%Y-%m-%d"), "timezone": time.strftime("%Z")}
+    facts = {}
+    if context.config.restrictions.include_environment_context_time:
+        facts = {"date": time.strftime("%Y-%m-%d"), "timezone": time.strftime("%Z")}
     if context.turn.settings.has_workspace:
         facts = {"cwd": context.turn.settings.cwd, "shell": user_shell(context.environ), **facts}
     lines = "".join(f"<{name}>{escape(value, False)}</{name}>\n" for name, value in facts.items())

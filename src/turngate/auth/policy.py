@@ -23,6 +23,10 @@ def chatgpt_base_url(config: "Config") -> str | None:
     return config.requirements.rules.chatgpt_base_url or config.section(_Settings).chatgpt_base_url
 
 
+def forces_chatgpt(config: "Config") -> bool:
+    return config.section(_Settings).forced_login_method == "chatgpt"
+
+
 def check_method(config: "Config", method: Literal["api", "chatgpt"]) -> None:
     """Raise if the settings or the requirements rule out this way to sign in."""
     allowed = config.requirements.rules.allowed_login_methods

@@ -21,7 +21,7 @@ Look = Callable[[Callable[[Any], Any], Any], Any]
 """Calls a probe on a path, and may remember the result to see a change later."""
 
 
-def _just_look(probe: Callable[[Any], Any], path: Any) -> Any:
+def just_look(probe: Callable[[Any], Any], path: Any) -> Any:
     return probe(path)
 
 
@@ -31,7 +31,7 @@ class Plugin:
     `entry`, from a marketplace, stands in for a missing manifest.
     """
 
-    def __init__(self, plugin_id: str, root: Path, look: Look = _just_look, entry: Any = None):
+    def __init__(self, plugin_id: str, root: Path, look: Look = just_look, entry: Any = None):
         self.id = plugin_id
         self.name = plugin_id.partition("@")[0]
         self.root = root

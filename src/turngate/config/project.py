@@ -10,7 +10,7 @@ from pathlib import Path
 
 from turngate.config.plugins import Look
 from turngate.config.settings import Discovery, Trust
-from turngate.repository import find_root, main_checkout
+from turngate.repository import find_root, is_repository, main_checkout
 
 
 class Project:
@@ -18,6 +18,7 @@ class Project:
 
     def __init__(self, cwd: Path, discovery: Discovery, look: Look) -> None:
         self.root: Path = look(partial(find_root, markers=discovery.project_root_markers), cwd)
+        self.is_repository: bool = look(is_repository, self.root)
         way_down = [*reversed(cwd.parents), cwd]
         self.folders = way_down[way_down.index(self.root) :]
         """From the root down to `cwd`."""

@@ -54,6 +54,7 @@ class Config:
         """The layers, weakest first."""
         self.requirements = requirements
         self.project_root = project.root if project else None
+        self.in_repository = bool(project and project.is_repository)
         self.trust = project.trust if project else None
         self.warnings = [warning for layer in layers for warning in layer.warnings]
         self.plugins: list[Plugin] = []
@@ -161,6 +162,12 @@ class Config:
     def inherited_folders(self) -> list[Path]:
         """The `.codex` of each trusted project around this one. Its rules can only restrict."""
         return _folders_of(each for each in self.layers if each.only_restricts)
+
+    @cached_property
+    def trust_warnings(self) -> list[str]:
+        """A warning for each `.codex` that holds something and is not trusted."""
+        ignored = (layer for layer in self.layers if layer.disabled_reason)
+        return [warning.summary for layer in ignored for warning in layer.warnings]
 
     @cached_property
     def trusted_projects(self) -> list[str]:

@@ -13,9 +13,11 @@ from turngate.config.json_file import JsonFile
 from turngate.config.plugins import Plugin
 from turngate.config.resolved import Config
 from turngate.config.tables import lookup, merged
+from turngate.hooks.events import EVENTS
 from turngate.hooks.fingerprint import fingerprint
 from turngate.hooks.hook import Hook, HookOrigin, read_hooks
 from turngate.protocol import config as layers
+from turngate.protocol.errors import RpcError
 from turngate.protocol.hooks import HookErrorInfo, HookMetadata, HookSource, HookTrust
 from turngate.protocol.wire import Json
 
@@ -82,6 +84,32 @@ def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = 
     return found
 
 
+def check_guards(config: Config, disabled_plugin_ids: Collection[str]) -> None:
+    """Raise if Codex would run a hook that can block an action, and turngate cannot."""
+    states = _states(config)
+    for origin in _origins(config, disabled_plugin_ids):
+        for key in _mcp_guards(origin):
+            state = states.get(key)
+            is_on = trusted_hash(state) and lookup(state, ("enabled",)) is not False
+            if is_on or origin.source in _MANAGED:
+                message = f"turngate cannot run the `mcp_tool` hook {key}, so it runs no turn"
+                raise RpcError(f"{message}; make it a `command` hook", "settingUnsupported")
+
+
+def _mcp_guards(origin: HookOrigin) -> Iterator[str]:
+    """The keys of the `mcp_tool` hooks on the events that come before an action."""
+
+    def entries(table: object, key: str) -> Iterator[tuple[int, object]]:
+        listed = lookup(table, (key,))
+        return enumerate(listed if isinstance(listed, list) else ())
+
+    for name in ("PreToolUse", "PermissionRequest", "UserPromptSubmit"):
+        for index, group in entries(origin.events, name):
+            for inner, handler in entries(group, "hooks"):
+                if lookup(handler, ("type",)) == "mcp_tool":
+                    yield f"{origin.name}:{EVENTS[name].snake_name}:{index}:{inner}"
+
+
 def plugin_origins(plugin: Plugin) -> Iterator[HookOrigin]:
     for name, file in plugin.hook_files.items():
         yield from _in_file(f"{plugin.id}:{name}", file, source="plugin", plugin=plugin)
@@ -90,8 +118,7 @@ def plugin_origins(plugin: Plugin) -> Iterator[HookOrigin]:
 def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[HookOrigin]:
     requirements = config.requirements.layer
     only_managed = (
-        requirements.table.get("allow_managed_hooks_only")
-        or lookup(config.table, ("features", "hooks")) is False
+        requirements.table.get("allow_managed_hooks_only") or not config.restrictions.allows_hooks
     )
     files = {file.path.parent: file for file in config.hook_files}
     for layer in (requirements, *config.layers):

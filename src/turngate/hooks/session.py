@@ -10,7 +10,7 @@ from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.exec.launcher import Launcher
-from turngate.hooks.discovery import discover, has_hooks
+from turngate.hooks.discovery import check_guards, discover, has_hooks
 from turngate.hooks.runner import Hooks
 from turngate.runtime import Supervisor
 from turngate.threads.settings import Settings
@@ -61,6 +61,7 @@ class HookSession:
     async def load(self, hooks: Hooks) -> None:
         """Find the hooks that are trusted now. With none defined, it does not wait."""
         if has_hooks(hooks.config):
+            check_guards(hooks.config, hooks.settings.disabled_plugin_ids)
             self._has_hooks = True
             problems = await self._find(hooks)
             if problems and problems != self._warned_of:

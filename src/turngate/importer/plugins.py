@@ -6,7 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from turngate.config.plugins import installed_root, plugin_folder
+from turngate.config.plugins import installed_root, just_look, plugin_folder
+from turngate.config.project import Project
+from turngate.config.settings import Discovery
 from turngate.config.tables import lookup, merged
 from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import ImportPlan, ImportStep, Market
@@ -63,8 +65,8 @@ def _named_by_project(paths: ImportPaths, market: str) -> bool:
 
 
 def _is_trusted(paths: ImportPaths, configured: Json) -> bool:
-    key = "projects", os.path.realpath(paths.root), "trust_level"
-    return bool(lookup(configured, key) == "trusted")
+    discovery = msgspec.convert(configured, Discovery)
+    return Project(paths.root.resolve(), discovery, just_look).trust == "trusted"
 
 
 def _of_claude(plan: ImportPlan) -> dict[str, object]:

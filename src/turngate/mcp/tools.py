@@ -40,14 +40,15 @@ def _tools_of(servers: ServerSet, published: Published) -> Iterator[Tool]:
         if not connection.session:
             continue
         for name, tool in sorted(connection.session.tools.items()):
-            if definition.config.offers(name):
+            if definition.config.offers_to_model(name):
                 parallel = definition.config.supports_parallel_tool_calls or only_reads(tool)
                 run = partial(_run, servers, definition, tool)
                 yield _tool(flat_name("mcp", definition.name, name), tool, run, parallel)
         if "resources" in connection.session.capabilities:
             with_resources.append(definition)
     for name in resources.PURPOSES:
-        if choices := {each.name: each for each in with_resources if each.config.offers(name)}:
+        choices = {each.name: each for each in with_resources if each.config.offers_to_model(name)}
+        if choices:
             tool = resources.described(name, list(choices))
             yield _tool(name, tool, partial(_run_ours, servers, choices, tool), parallel=True)
 

@@ -38,7 +38,7 @@ async def start(request: Request, params: wire.ThreadStartParams) -> wire.Opened
         params, subscriber=request.connection, originator=_client_name(request)
     )
     docs = await _instruction_sources(request.services, thread, config)
-    request.after_reply(partial(_announce_start, thread))
+    request.after_reply(partial(_announce_start, thread, config))
     return _opened(thread, docs, [])
 
 
@@ -74,7 +74,7 @@ async def fork(request: Request, params: wire.ThreadForkParams) -> wire.OpenedTh
         originator=_client_name(request),
     )
     docs = await _instruction_sources(services, thread, config)
-    request.after_reply(partial(_announce_start, thread))
+    request.after_reply(partial(_announce_start, thread, config))
     reader = await services.threads.reader(thread.id)
     return _opened(thread, docs, [] if params.exclude_turns else await reader.snapshot())
 
@@ -108,8 +108,10 @@ async def _instruction_sources(services: Services, thread: Thread, config: Confi
     return [str(path) for path in found]
 
 
-def _announce_start(thread: Thread) -> None:
+def _announce_start(thread: Thread, config: Config) -> None:
     thread.notify(wire.ThreadStarted(thread_view(thread.record, thread)))
+    if config.trust_warnings:
+        thread.warn("\n".join(config.trust_warnings))
 
 
 def _opened(thread: Thread, docs: list[str], turns: list[TurnView]) -> wire.OpenedThread:

@@ -128,6 +128,13 @@ class Providers:
         auth.listing = listing
         return listing
 
+    async def check_login(self, config: "Config", provider_id: str) -> None:
+        """Raise if a turn would use an OpenAI key, and the settings rule such keys out."""
+        if policy.forces_chatgpt(config) and self.auth(config, provider_id).uses_openai_key:
+            account = await self._credentials.account()
+            if account and account.mode == "apikey":
+                policy.check_method(config, "api")
+
     def auth(self, config: "Config", provider_id: str) -> ProviderAuth:
         """The same one for the same settings, so that a command's token and a listing are kept."""
         provider, backend = config.provider(provider_id), None

@@ -56,6 +56,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def check_against(self, config: Config) -> None:
         config.check_allowed(self.approval_policy, self.approvals_reviewer, self.sandbox_policy)
+        config.check_tier_allowed(self.service_tier)
 
     def columns(self) -> dict[str, Any]:
         """The fields of the thread's record that store these settings."""

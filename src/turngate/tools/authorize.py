@@ -140,8 +140,16 @@ async def _ruling(
 ) -> tuple[str | None, str | None]:
     """The decision of the user's rules and its justification. Raises if they forbid it."""
     folders = [each / "rules" for each in context.config.folders]
+    inherited = [each / "rules" for each in context.config.inherited_folders]
+
+    def judge() -> commands.RuleVerdict | None:
+        verdict = commands.load_rules([*folders, *inherited]).judge(script)
+        if inherited and verdict and verdict.decision == "allow":  # which is never inherited
+            return commands.load_rules(folders).judge(script)
+        return verdict
+
     try:
-        verdict = await asyncio.to_thread(lambda: commands.load_rules(folders).judge(script))
+        verdict = await asyncio.to_thread(judge)
     except commands.RulesError as error:
         raise ToolError(f"No command can run until the user mends this rule: {error}") from None
     if verdict and verdict.decision == "forbidden":

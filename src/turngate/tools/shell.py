@@ -57,6 +57,8 @@ async def exec_command(
     context = call.context
     if patch := patch_in_command(cmd):
         return await edit(call, patch[0], context.path(str(Path(workdir, patch[1] or ""))))
+    if tty and not context.config.restrictions.allows_terminals:
+        raise ToolError("The user's settings allow no terminal. Run it without tty.")
     cwd = context.path(workdir)
     argv = [user_shell(context.environ), "-c", cmd]
     terminal_id = context.terminals.new_id()

@@ -5,6 +5,7 @@ import itertools
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 
 import msgspec
 
@@ -38,7 +39,11 @@ def _built_in(context: TurnContext) -> list[Tool]:
         if not context.read_only:
             tools.append(APPLY_PATCH)
     if context.active.profile.has_outside_tools:
-        tools += [UPDATE_PLAN, REQUEST_USER_INPUT, *client_tools(settings.dynamic_tools)]
+        tools += [UPDATE_PLAN, REQUEST_USER_INPUT]
+    allows = partial(context.config.restrictions.allows_tool, planning=settings.mode == "plan")
+    tools = [tool for tool in tools if allows(tool.spec.name)]
+    if context.active.profile.has_outside_tools:
+        tools += client_tools(settings.dynamic_tools)
     return tools
 
 
@@ -108,10 +113,9 @@ class Toolbox:
             result = encodable(error) or repr(error)
             failed = True
         content = [history.Text(result)] if isinstance(result, str) else result
+        limit = self._context.config.restrictions.output_chars(most=2 * MAX_REPORT_CHARS)
         bounded = [
-            history.Text(clip(part.text, 2 * MAX_REPORT_CHARS))
-            if isinstance(part, history.Text)
-            else part
+            history.Text(clip(part.text, limit)) if isinstance(part, history.Text) else part
             for part in content
         ]
         output = history.ToolOutput(call.call_id, bounded, failed)
