@@ -143,8 +143,7 @@ class Turns:
             if found and not thread.record.git_info:
                 thread.update(git_info=found)
 
-        root = config.project_root
-        if not thread.record.preview and root and (root / ".git").exists():
+        if not thread.record.preview and config.in_repository:
             thread.tasks.spawn("git checkout", note())
 
 
