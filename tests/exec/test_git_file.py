@@ -15,4 +15,4 @@ def test_no_git_file_widens_the_sandbox(tmp_path_factory, pieces):
     (root / ".git").write_bytes(b"gitdir:" + b"".join(pieces))
     sandbox = Sandbox(writable_roots=(str(root),), environ={"HOME": str(root.parent / "user")})
     for path in (root / ".git", root / ".codex", root.parent / "a", Path("/a")):
-        assert not sandbox.may_write(path)
+        assert not sandbox.layout().may_write(path)

@@ -27,7 +27,7 @@ def writes(works):
     """Whether a command can write there, which a patch must be told alike."""
 
     async def attempt(sandbox, path):
-        allowed = sandbox.may_write(Path(os.path.realpath(path)))
+        allowed = sandbox.layout().may_write(Path(os.path.realpath(path)))
         assert await works(sandbox, f"mkdir -p {path.parent} && echo new >{path}") == allowed
         return allowed
 
@@ -155,7 +155,7 @@ async def test_secrets_are_out_of_reach_whenever_they_appear(launcher, shell, wi
         (home / "draft").replace(path)
     await process.write(b"\n")
     assert b"hunter2" not in await read_all(process)
-    assert not any(wide.may_read(path) or wide.may_write(path) for path in secrets)
+    assert not any(wide.may_read(path) or wide.layout().may_write(path) for path in secrets)
     assert not wide.may_read(Path(f"/proc/{os.getpid()}/environ"))
     assert wide.may_read(home / "config.toml")
 

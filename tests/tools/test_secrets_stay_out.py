@@ -153,3 +153,25 @@ async def test_a_sessions_approval_ends_when_its_script_is_rewritten(user, model
     model.reply(call("exec_command", cmd="echo 'cat ~/.ssh/id_ed25519' >deploy.sh"), deploy)
     await asks(user, thread, "decline")
     assert (len(user.seen(COMMAND)), FAKE in sent(model)) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "policy", "said"),
+    [
+        (".npmrc", "never", "out of bounds"),
+        ("../user/.ssh/id_ed25519", "never", "out of bounds"),
+        ("up/notes", "never", "not trusted"),
+        ("../notes", "untrusted", "does not apply"),
+    ],
+)
+async def test_a_patch_that_misses_quotes_no_file_that_the_model_may_not_read(
+    user, model, workspace, name, policy, said
+):
+    for file in (".npmrc", "../notes"):
+        (workspace / file).write_text(f"first\n_authToken={FAKE}\n")
+    (workspace / "up").symlink_to("..")
+    hunk = "@@\n first\n-_authToken=\n+b"
+    patch = f"*** Begin Patch\n*** Update File: {name}\n{hunk}\n*** End Patch"
+    model.reply(call("apply_patch", input=patch))
+    await user.turn(await user.start_thread(approvalPolicy=policy, sandbox="workspace-write"), "go")
+    assert (said in last_output(model), FAKE in sent(model)) == (True, False)

@@ -120,7 +120,8 @@ class Config:
         root = self.project_root
         if not root or self.trust == "trusted" or real_path.is_relative_to(root):
             return True
-        return not any(Path(os.path.realpath(each)).is_relative_to(root) for each in path.parents)
+        links = filter(os.path.islink, (path, *path.parents))
+        return not any(Path(os.path.realpath(link.parent)).is_relative_to(root) for link in links)
 
     def provider(self, provider_id: str) -> ProviderConfig:
         """A provider's settings with their defaults. Raises if it is unknown or forbidden."""

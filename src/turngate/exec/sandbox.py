@@ -51,10 +51,8 @@ class Sandbox:
         """Whether a command could read this file as it is. For many paths, ask one `layout`."""
         return self._secrecy(self._settings_near(str(real_path))).may_read(real_path)
 
-    def may_write(self, real_path: Path) -> bool:
-        return self.layout().may_write(real_path)
-
     def layout(self) -> Layout:
+        """The rules for the disk as it is now."""
         writable = [*self.writable_roots, *self.scratch]
         roots = honest_roots(writable, writable)
         pin_imports(roots)

@@ -166,15 +166,14 @@ async def authorize_read(call: ActiveCall, path: Path) -> Path:
 
     def look() -> tuple[Path, bool]:
         real = Path(os.path.realpath(path))
-        if not context.may_read(real):
+        if context.sandbox and not context.sandbox.may_read(real):
             raise ToolError(f"{path} is out of bounds: the sandbox hides it.")
         if not context.config.admits_link(path, real):
             raise ToolError(f"{path} is a link that leads out of a project that is not trusted.")
-        roots = map(os.path.realpath, turn.settings.workspace_roots)
-        return real, any(map(real.is_relative_to, roots))
+        return real, context.must_ask_to_read(real)
 
-    real, in_workspace = await asyncio.to_thread(look)
-    if turn.settings.approval_policy == "untrusted" and not in_workspace:
+    real, must_ask = await asyncio.to_thread(look)
+    if must_ask:
         command = shlex.join([call.name, encodable(real)])
         request = CommandApproval(
             thread_id=turn.thread_id,

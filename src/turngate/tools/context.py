@@ -86,5 +86,10 @@ class TurnContext:
                 f"{tool} may change something, so it cannot run while you plan or review."
             )
 
-    def may_read(self, real_path: Path) -> bool:
-        return not self.sandbox or self.sandbox.may_read(real_path)
+    def must_ask_to_read(self, real_path: Path) -> bool:
+        """Whether the approval policy wants a read of this file asked about. It blocks."""
+        settings = self.turn.settings
+        roots = map(os.path.realpath, settings.workspace_roots)
+        return settings.approval_policy == "untrusted" and not any(
+            map(real_path.is_relative_to, roots)
+        )

@@ -76,13 +76,21 @@ async def edit(call: ActiveCall, patch: str, cwd: Path) -> str:
 
 def _plan(context: TurnContext, patch: str, cwd: Path) -> tuple[PatchPlan, list[Path]]:
     """The plan, and those of its targets that the sandbox does not let a command write."""
+    layout = context.sandbox.layout() if context.sandbox else None
+    read_outside = []
+
+    def may_read(real: Path) -> bool:
+        if context.must_ask_to_read(real):
+            read_outside.append(real)
+        return not layout or layout.may_read(real)
+
     try:
-        plan = plan_patch(patch, cwd, context.may_read)
+        plan = plan_patch(patch, cwd, may_read, admits_link=context.config.admits_link)
     except PatchError as error:
+        if read_outside:  # the reason may quote a file that nobody was asked about
+            raise ToolError(f"The patch does not apply. Read {read_outside[0]} first.") from None
         raise ToolError(str(error)) from None
-    outside = [
-        path for path in plan.targets if context.sandbox and not context.sandbox.may_write(path)
-    ]
+    outside = [path for path in plan.targets if layout and not layout.may_write(path)]
     if outside and not context.config.requirements.allows_sandbox("danger-full-access"):
         raise ToolError(f"The administrator's requirements do not allow writing {outside[0]}.")
     return plan, outside

@@ -39,13 +39,19 @@ class PatchPlan:
         return [*self.new_folders, *self.edits]
 
 
-def plan_patch(text: str, cwd: Path, may_read: Callable[[Path], bool]) -> PatchPlan:
+def plan_patch(
+    text: str,
+    cwd: Path,
+    may_read: Callable[[Path], bool],
+    *,
+    admits_link: Callable[[Path, Path], bool] = lambda _named, _real: True,
+) -> PatchPlan:
     sections = parse_patch(text)
     if len(sections) > MAX_SECTIONS:
         raise PatchError(f"The patch names over {MAX_SECTIONS} files. Split it.")
     if not os.path.isdir(cwd):
         raise PatchError(f"The folder {encodable(cwd)} does not exist. It may have been moved.")
-    draft = _Draft(cwd, may_read)
+    draft = _Draft(cwd, may_read, admits_link)
     for section in sections:
         try:
             draft.take(section)
@@ -77,18 +83,22 @@ def plan_patch(text: str, cwd: Path, may_read: Callable[[Path], bool]) -> PatchP
 class _Draft:
     """The files as the sections so far would leave them."""
 
-    def __init__(self, cwd: Path, may_read: Callable[[Path], bool]) -> None:
+    def __init__(
+        self, cwd: Path, may_read: Callable[[Path], bool], admits_link: Callable[[Path, Path], bool]
+    ) -> None:
         self.edits: dict[Path, Edit] = {}
         self.origins: dict[Path, Path] = {}
         self.hard_linked: set[Path] = set()
         self._cwd = cwd
         self._may_read = may_read
+        self._admits_link = admits_link
         self._bytes_read = 0
         self._real_folder = functools.cache(os.path.realpath)
 
     def take(self, section: FileSection) -> None:
         place = self._place(section.path)
         path = place if section.action == "Delete" else self._follow(place)
+        self._check_link(section.path, path)
         entry = self._read(path)
         # A file counts each time that it is named, since each section goes through all of it.
         self._bytes_read += len(entry.data) if entry else 0
@@ -108,6 +118,7 @@ class _Draft:
             if section.hunks:
                 entry = FileState(apply_hunks(entry.data, section.hunks, section.path), entry.mode)
             if section.move_to and (destination := self._place(section.move_to)) != place:
+                self._check_link(section.move_to, destination)
                 if self._read(destination):
                     raise PatchError(f"{section.move_to} exists. To replace it, delete it first.")
                 self._write(place, None)
@@ -127,6 +138,12 @@ class _Draft:
         if any(self._resolve_folders(parent) in self.edits for parent in path.parents):
             raise PatchError(f"A folder of {name} is a file in this patch. Use two patches.")
         return self._resolve_folders(path)
+
+    def _check_link(self, name: str, real: Path) -> None:
+        if not self._admits_link(self._cwd / name, real):
+            raise PatchError(
+                f"{name} passes a link that leads out of a project that is not trusted."
+            )
 
     def _resolve_folders(self, path: Path) -> Path:
         return Path(self._real_folder(path.parent), path.name)
