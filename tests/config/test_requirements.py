@@ -23,7 +23,7 @@ async def test_a_forbidden_default_gives_way_to_an_allowed_one(load, client):
     )
     assert (config.approval_policy, config.sandbox_policy()) == ("on-request", WorkspaceWrite())
     assert (config.table["allow_login_shell"], len(config.warnings)) == (False, 2)
-    config.check_allowed(config.approval_policy, config.reviewer, config.sandbox_policy())
+    config.checks.check_turn(config.approval_policy, config.reviewer, config.sandbox_policy())
     assert (await client.call("config/read"))["config"]["sandbox_mode"] == "workspace-write"
     listed = (await client.call("configRequirements/read"))["requirements"]
     assert listed["allowedApprovalPolicies"] == ["on-request"]
@@ -42,7 +42,7 @@ async def test_a_forbidden_default_gives_way_to_an_allowed_one(load, client):
 async def test_a_forbidden_choice_is_refused(choice, loader):
     config = await loader.load()
     with pytest.raises(RpcError, match="not allowed by the requirements"):
-        config.check_allowed(*choice)
+        config.checks.check_turn(*choice)
 
 
 @pytest.mark.usefixtures("strict")
@@ -79,7 +79,7 @@ async def test_a_requirement_that_cannot_be_enforced_stops_work(loader, system):
     (system / "requirements.toml").write_text('[permissions.filesystem]\ndeny_read = ["/secret"]')
     config = await loader.load()
     with pytest.raises(RpcError, match="sets permissions, which turngate cannot enforce"):
-        config.check_allowed("on-request", "user", ReadOnly())
+        config.checks.check_turn("on-request", "user", ReadOnly())
 
 
 async def test_a_required_provider_is_the_only_one_and_takes_no_additions(load, system):
@@ -96,4 +96,4 @@ async def test_the_managed_files_policies_bind_too(loader, system):
     (system / "managed_config.toml").write_text('sandbox_mode = "workspace-write"')
     config = await loader.load()
     with pytest.raises(RpcError, match="not allowed"):
-        config.check_allowed("never", "user", DangerFullAccess())
+        config.checks.check_turn("never", "user", DangerFullAccess())

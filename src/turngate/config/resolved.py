@@ -8,14 +8,14 @@ from typing import TypeVar, cast
 
 from msgspec.structs import asdict, replace
 
+from turngate.config.checks import PolicyChecks
 from turngate.config.errors import ConfigError
 from turngate.config.json_file import JsonFile
 from turngate.config.layer import Layer, convert, origin_of
-from turngate.config.overrides import split_key
 from turngate.config.plugins import Plugin
 from turngate.config.project import Project
 from turngate.config.providers import MAX_RETRIES, ProviderConfig, built_in_providers
-from turngate.config.requirements import PROFILES, Confinement, Requirements
+from turngate.config.requirements import PROFILES, Requirements
 from turngate.config.restrictions import Restrictions
 from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged, replaced
@@ -24,7 +24,6 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.policy import (
     ApprovalPolicy,
     DangerFullAccess,
-    ExternalSandbox,
     ReadOnly,
     Reviewer,
     SandboxMode,
@@ -36,12 +35,6 @@ from turngate.secrets import is_secret_name
 
 T = TypeVar("T")
 _MODES = list(PROFILES.values())
-_CONFINEMENT: dict[type, Confinement] = {
-    ReadOnly: "read-only",
-    WorkspaceWrite: "workspace-write",
-    DangerFullAccess: "danger-full-access",
-    ExternalSandbox: "external-sandbox",
-}
 
 
 class Config:
@@ -63,6 +56,7 @@ class Config:
         """Each `hooks.json` in `folders`."""
         self._sections: dict[type, object] = {}
         self.restrictions = self.section(Restrictions)
+        self.checks = PolicyChecks(requirements, self.restrictions, self._binding_layers)
         self.settings = self._settings()
         self.approval_policy = self._approval_policy()
         self.reviewer = self._reviewer()
@@ -81,36 +75,6 @@ class Config:
 
     def permission_profile(self, profile_id: str) -> SandboxPolicy:
         return self.sandbox_policy(_mode_of(profile_id))
-
-    def check_allowed(
-        self, approval_policy: ApprovalPolicy, reviewer: Reviewer, sandbox_policy: SandboxPolicy
-    ) -> None:
-        """Raise if a turn may not run with these choices, and name the setting in the way."""
-        requirements = self.requirements
-        policies = requirements.approval_policies
-        reviewers = requirements.rules.allowed_approvals_reviewers
-        if policies is not None and approval_policy not in policies:
-            raise requirements.refusal("approval policy", approval_policy)
-        if reviewers is not None and reviewer not in reviewers:
-            raise requirements.refusal("approvals reviewer", reviewer)
-        if reviewer != "user":
-            self._check_auto_review()
-        self.check_sandbox_allowed(sandbox_policy)
-        self._refuse_unenforceable(self.restrictions.unenforceable_in_turns())
-
-    def check_tier_allowed(self, service_tier: str | None) -> None:
-        if switch := self.restrictions.switch_against_tier(service_tier):
-            raise self._switched_off(switch, f"the service tier `{service_tier}`")
-
-    def check_sandbox_allowed(self, policy: SandboxPolicy) -> None:
-        """Raise if a command may not run under this policy, in a turn or outside one."""
-        self.requirements.check_enforceable()
-        mode = _CONFINEMENT[type(policy)]
-        if not self.requirements.allows_sandbox(mode):
-            raise self.requirements.refusal("sandbox mode", mode)
-        if isinstance(policy, ReadOnly | WorkspaceWrite):
-            keys = self.restrictions.unenforceable_in_sandbox(policy.network_access)
-            self._refuse_unenforceable(keys)
 
     def admits_link(self, path: Path, real_path: Path) -> bool:
         """Whether the server may follow `path` for the model. It blocks.
@@ -169,11 +133,6 @@ class Config:
         """A warning for each `.codex` that holds something and is not trusted."""
         ignored = (layer for layer in self.layers if layer.disabled_reason)
         return [warning.summary for layer in ignored for warning in layer.warnings]
-
-    @cached_property
-    def trusted_projects(self) -> list[str]:
-        """Every folder that the user trusts. No sandboxed command may change its settings."""
-        return [path for path, level in self.settings.trust_levels.items() if level == "trusted"]
 
     @cached_property
     def secret_variables(self) -> frozenset[str]:
@@ -252,31 +211,6 @@ class Config:
             for layer in self.layers:
                 layer.table = replaced(layer.table, ("model_providers", name), None)
         return [*self.layers, pins]
-
-    def _check_auto_review(self) -> None:
-        if not self.restrictions.features.guardian_approval:
-            raise self._switched_off("features.guardian_approval", "the automatic reviewer")
-        self.requirements.check_enforceable(auto_review=True)
-        self._refuse_unenforceable(self.restrictions.unenforceable_in_auto_review())
-
-    def _refuse_unenforceable(self, keys: list[str]) -> None:
-        if keys:
-            raise RpcError(
-                f"{self._place(keys[0])}: turngate cannot enforce `{keys[0]}`, so it runs nothing"
-                " that the setting would restrict; turn it off in turngate.toml to go without it",
-                "settingUnsupported",
-            )
-
-    def _switched_off(self, switch: str, what: str) -> RpcError:
-        message = f"{self._place(switch)}: `{switch} = false` rules out {what}"
-        return RpcError(message, "forbiddenBySettings")
-
-    def _place(self, dotted_key: str) -> str:
-        """The file and the line that set a key which is in force."""
-        key = split_key(dotted_key)
-        layer = origin_of(self._binding_layers, key)
-        assert layer
-        return layer.place(key)
 
     def _settings(self) -> ConfigSettings:
         settings = convert(self._binding_layers, ConfigSettings)

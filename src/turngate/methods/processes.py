@@ -97,7 +97,7 @@ async def spawn(request: Request, params: wire.ProcessSpawnParams) -> None:
     process = SpawnedProcess(connection, handle, params)
     try:
         config = await services.config.load(params.cwd)
-        config.check_sandbox_allowed(DangerFullAccess())
+        config.checks.check_command(DangerFullAccess())
         secrets = config.secret_variables
         environ = {name: value for name, value in services.environ.items() if name not in secrets}
         await process.start(services.launcher, params.cwd, environ, None)
@@ -146,7 +146,7 @@ async def _start_under_policy(
     services, cwd = request.services, _from_server_folder(params.cwd)
     config = await services.config.load(cwd)
     policy = params.sandbox_policy or _configured_policy(config, params.permission_profile)
-    config.check_sandbox_allowed(policy)
+    config.checks.check_command(policy)
     revealed = config.settings.sandbox_reveal
     sandbox = services.launcher.sandbox(
         policy,

@@ -55,8 +55,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return *place, self.sandbox_policy, self.approval_policy, self.approvals_reviewer
 
     def check_against(self, config: Config) -> None:
-        config.check_allowed(self.approval_policy, self.approvals_reviewer, self.sandbox_policy)
-        config.check_tier_allowed(self.service_tier)
+        config.checks.check_turn(self.approval_policy, self.approvals_reviewer, self.sandbox_policy)
+        config.checks.check_tier(self.service_tier)
 
     def columns(self) -> dict[str, Any]:
         """The fields of the thread's record that store these settings."""

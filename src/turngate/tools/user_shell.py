@@ -49,7 +49,7 @@ async def run_user_command(
     shown.outlives_turn = beside
     try:
         config = await loader.load(cwd, thread.settings.config)
-        config.check_sandbox_allowed(DangerFullAccess())
+        config.checks.check_command(DangerFullAccess())
         terminals.make_room()
         policy = config.settings.shell_environment_policy
         env = command_environment(environ, policy, config.secret_variables)
