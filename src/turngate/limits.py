@@ -3,16 +3,23 @@
 import msgspec
 
 MIB = 1 << 20
+SMALL_MESSAGE_BYTES = 16 << 10
+"""A request up to this size is never refused for the size of other clients' requests."""
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """The bounds that a host can set, with `AppServer(limits=...)`."""
+
     message_bytes: int = 32 * MIB
     message_depth: int = 128
     message_values: int = 500_000
     reply_bytes: int = 48 * MIB
     backlog_bytes: int = 64 * MIB
+    total_backlog_bytes: int = 256 * MIB
+    image_bytes: int = 128 * MIB
     pending_requests: int = 8192
     pending_bytes: int = 128 * MIB
+    total_pending_bytes: int = 256 * MIB
     connections: int = 1024
 
     drain_seconds: float = 30

@@ -2,8 +2,13 @@ import asyncio
 import json
 import random
 
+import pytest
+
 from turngate.limits import MIB
 from turngate.protocol.deltas import Deltas, DeltaStream
+from turngate.protocol.errors import RpcError
+from turngate.rpc import backlogs as backlogs_module
+from turngate.rpc.backlogs import Backlogs
 from turngate.rpc.outbox import Outbox
 
 STREAMS = {name: DeltaStream("delta", itemId=name) for name in "ab"}
@@ -12,8 +17,10 @@ STREAMS = {name: DeltaStream("delta", itemId=name) for name in "ab"}
 class Reader:
     reconnects = True
 
-    def __init__(self, limit=64 * MIB, fills_up=lambda: False):
-        self.outbox, self.fills_up = Outbox(self, limit), fills_up
+    def __init__(self, limit=64 * MIB, fills_up=lambda: False, backlogs=None):
+        self.backlogs = backlogs or Backlogs(256 * MIB)
+        self.outbox = Outbox(self, limit, self.backlogs)
+        self.fills_up = fills_up
         self.writes, self.overflows = [], 0
 
     def write(self, frames):
@@ -23,6 +30,7 @@ class Reader:
 
     def overflowed(self):
         self.overflows += 1
+        self.outbox.close()
 
     def texts(self):
         """Each stream's text between one ordinary frame and the next."""
@@ -44,6 +52,7 @@ async def test_merging_keeps_text_and_order_under_any_pauses():
         for action in chance.choices(["a", "b", "a", "frame", "pause", "resume", "tick"], k=60):
             if action in STREAMS:
                 fragments = chance.choices(["x", "", '"', "\\", "\n", "😀", "0}}"], k=3)
+                fragments += ["long" * 20_000] * (chance.random() < 0.02)
                 outbox.send_deltas(Deltas(STREAMS[action], fragments))
                 sent[-1][action] += "".join(fragments)
             elif action == "frame":
@@ -53,9 +62,10 @@ async def test_merging_keeps_text_and_order_under_any_pauses():
                 await asyncio.sleep(0)
             else:
                 getattr(outbox, action)()
+        reader.fills_up = lambda: False
         outbox.resume()
         await outbox.flushed()
-        assert (reader.texts(), outbox.backlog) == (sent, 0), seed
+        assert (reader.texts(), outbox.backlog, reader.backlogs.total) == (sent, 0, 0), seed
 
 
 async def test_a_slow_client_catches_up_in_a_few_bounded_frames():
@@ -99,3 +109,53 @@ async def test_closing_frees_a_waiting_producer_and_forgets_the_backlog():
     reader.outbox.send(b"1")
     await producer
     assert (reader.outbox.backlog, reader.writes) == (0, [])
+
+
+def behind(backlogs, size=0):
+    reader = Reader(backlogs=backlogs)
+    reader.outbox.pause()
+    reader.outbox.send(b"1" * size)
+    return reader
+
+
+async def test_past_the_total_the_client_that_read_least_lately_goes_and_not_the_fullest():
+    backlogs = Backlogs(10 * MIB)
+    reading, stalled = behind(backlogs, 7 * MIB), behind(backlogs, 2 * MIB)
+    reading.outbox.still_full()
+    reading.outbox.send(b"1" * 2 * MIB)
+    assert (reading.overflows, stalled.overflows, backlogs.total) == (0, 1, 9 * MIB)
+
+
+async def test_a_frame_for_many_clients_counts_once_until_the_last_has_read_it():
+    backlogs, frame = Backlogs(2 * MIB), b'"%s"' % (b"x" * MIB)
+    readers = [Reader(backlogs=backlogs, fills_up=lambda: True) for _ in range(16)]
+    for reader in readers:
+        reader.outbox.send(frame)
+    await asyncio.sleep(0)
+    for reader in readers:
+        assert (backlogs.total, reader.overflows) == (len(frame), 0)
+        reader.outbox.resume()
+    assert backlogs.total == 0
+
+
+async def test_a_client_past_its_own_limit_stays_for_as_long_as_it_reads(monkeypatch):
+    monkeypatch.setattr("turngate.rpc.outbox.STALLED_SECONDS", 0.05)
+    reader = Reader(limit=10)
+    reader.outbox.still_full()
+    reader.outbox.send(b"1" * 20)
+    assert reader.overflows == 0
+    await reader.outbox.flushed()
+    assert (reader.overflows, reader.writes) == (1, [])
+
+
+async def test_a_large_reply_takes_the_room_of_a_stalled_client_and_never_a_readers(monkeypatch):
+    monkeypatch.setattr(backlogs_module, "_PATIENCE_SECONDS", 0.05)
+    backlogs = Backlogs(8 * MIB)
+    client = behind(backlogs, 4 * MIB)
+    with pytest.raises(RpcError) as refused:
+        async with backlogs.room_for(4 * MIB):
+            pass
+    assert (refused.value.data["limit"], client.overflows) == ("totalBacklogBytes", 0)
+    monkeypatch.setattr(backlogs_module, "STALLED_SECONDS", 0)
+    async with backlogs.room_for(4 * MIB):
+        assert (backlogs.total, client.overflows) == (0, 1)

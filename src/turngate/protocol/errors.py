@@ -1,5 +1,7 @@
 """Errors that a client sees. Clients parse the messages, so `data.reason` is there to rely on."""
 
+from turngate.text import encodable
+
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
@@ -21,6 +23,13 @@ class RpcError(Exception):
         self.data = {"reason": reason, **data}
 
 
+def describe_failure(error: Exception) -> str:
+    """What an exception says, for a user. It is never empty, as that of a `MemoryError` is."""
+    if isinstance(error, MemoryError):
+        return "the server ran out of memory"
+    return encodable(error) or type(error).__name__
+
+
 def invalid_params(problem: object) -> RpcError:
     return RpcError(f"Invalid params: {problem}", "invalidParams", INVALID_PARAMS)
 
@@ -29,10 +38,10 @@ def invalid_cursor(cursor: str) -> RpcError:
     return RpcError(f"invalid cursor: {cursor}", "invalidCursor")
 
 
-def overloaded(limit: str) -> RpcError:
+def overloaded(limit: str, cause: str = "") -> RpcError:
     # The official SDK retries only when it finds this marker in the data.
     return RpcError(
-        "Server overloaded; retry later.",
+        f"Server overloaded; retry later. {cause}".rstrip(),
         "serverOverloaded",
         OVERLOADED,
         codexErrorInfo="server_overloaded",
@@ -46,7 +55,7 @@ def shutting_down() -> RpcError:
 
 def reply_too_large(limit: int) -> RpcError:
     return RpcError(
-        f"the reply exceeds {limit} bytes; for history, pass excludeTurns and read smaller pages"
-        " with thread/turns/list and thread/items/list",
+        f"the reply exceeds {limit} bytes; ask for less at a time, as thread/turns/list and"
+        " thread/items/list do for history",
         "replyTooLarge",
     )

@@ -16,6 +16,7 @@ from turngate.protocol.handshake import Capabilities, ClientInfo, InitializePara
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.wire import Notification
 from turngate.rpc import envelope
+from turngate.rpc.backlogs import Backlogs
 from turngate.rpc.envelope import Envelope, RequestId
 from turngate.rpc.outbox import Outbox, Sink
 from turngate.rpc.resources import Resources
@@ -50,6 +51,8 @@ class Connection:
         transport: str,
         role: Role,
         limits: Limits,
+        backlogs: Backlogs,
+        has_room: Callable[[int], bool],
         tasks: Supervisor,
         journal: Journal,
         on_request: Callable[["Connection", Envelope, int], None],
@@ -64,7 +67,7 @@ class Connection:
         self.tasks = tasks
         self.closed = False
         self.gate = Gate()
-        self.outbox = Outbox(sink, limits.backlog_bytes)
+        self.outbox = Outbox(sink, limits.backlog_bytes, backlogs)
         self.resources = Resources()
         self.subscriptions: dict[str, Callable[[], object]] = {}
         """The id of each thread that it follows, with the way to stop."""
@@ -74,6 +77,10 @@ class Connection:
         """Notification methods that the client opted out of."""
         self.pending_requests = 0
         self.pending_bytes = 0
+        self.arriving_bytes = 0
+        """How much it holds of a message that has yet to end."""
+        self.has_room = has_room
+        """Whether the server can hold this many more bytes of its clients' requests."""
         self.reserved_requests = 0
         """How many of the pending requests have a reserved place."""
         self._journal = journal

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from turngate.limits import SMALL_MESSAGE_BYTES
 from turngate.protocol.errors import METHOD_NOT_FOUND, RpcError, invalid_params, overloaded
 from turngate.protocol.handshake import InitializeParams, InitializeResult
 from turngate.rpc.connection import Connection, Role
@@ -104,6 +105,8 @@ class Dispatcher:
             raise overloaded("pendingRequests")
         elif connection.pending_bytes + size > connection.limits.pending_bytes:
             raise overloaded("pendingBytes")
+        elif size > SMALL_MESSAGE_BYTES and not connection.has_room(size):
+            raise overloaded("totalPendingBytes")
         return method
 
     def _timing(self, connection: Connection, message: Envelope) -> Timing:

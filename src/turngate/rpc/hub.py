@@ -7,6 +7,7 @@ from turngate.limits import Limits
 from turngate.protocol.encoding import notification_frame
 from turngate.protocol.errors import overloaded, shutting_down
 from turngate.protocol.wire import Notification
+from turngate.rpc.backlogs import Backlogs
 from turngate.rpc.connection import CLIENT, Connection, Role
 from turngate.rpc.envelope import Envelope
 from turngate.rpc.outbox import Sink
@@ -34,6 +35,7 @@ class Hub:
         self.phase = phase
         self.tasks = tasks
         self.can_use_store = can_use_store
+        self.backlogs = Backlogs(limits.total_backlog_bytes)
         self.connections: set[Connection] = set()
         self.draining: set[Connection] = set()
         """Those whose client has left while a handler ran."""
@@ -82,11 +84,18 @@ class Hub:
             transport=transport,
             role=role,
             limits=self.limits,
+            backlogs=self.backlogs,
+            has_room=self._has_room,
             tasks=self.tasks.child(str(connection_id)),
             journal=self._journal,
             on_request=self._dispatch,
             on_close=self._disconnected,
         )
+
+    def _has_room(self, size: int) -> bool:
+        connections = itertools.chain(self.connections, self.draining, self.reserved)
+        held = sum(each.pending_bytes + each.arriving_bytes for each in connections)
+        return held + size <= self.limits.total_pending_bytes
 
     def _disconnected(self, connection: Connection) -> None:
         self.reserved.discard(connection)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from turngate.protocol.errors import INTERNAL_ERROR, RpcError, reply_too_large
+from turngate.protocol.errors import INTERNAL_ERROR, RpcError, describe_failure, reply_too_large
 from turngate.protocol.wire import Params
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import RequestId, error_frame, result_frame
@@ -155,4 +155,4 @@ def as_rpc_error(error: Exception, method: str) -> RpcError:
     if isinstance(error, DeadlockError):
         return RpcError(str(error), "deadlock", INTERNAL_ERROR)
     log.error("%s failed", method, exc_info=error)
-    return RpcError(f"{method} failed: {error}", "internalError", INTERNAL_ERROR)
+    return RpcError(f"{method} failed: {describe_failure(error)}", "internalError", INTERNAL_ERROR)

@@ -9,11 +9,10 @@ from functools import partial
 
 import msgspec
 
-from turngate.protocol.errors import RpcError
+from turngate.protocol.errors import RpcError, describe_failure
 from turngate.protocol.wire import Json
 from turngate.providers import history
 from turngate.providers.model import ToolSpec
-from turngate.text import encodable
 from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall
 from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, VIEW_IMAGE, client_tools
@@ -110,7 +109,7 @@ class Toolbox:
         except Exception as error:
             if not isinstance(error, ToolError | RpcError):
                 log.error("the tool %s failed", call.name, exc_info=error)
-            result = encodable(error) or repr(error)
+            result = describe_failure(error)
             failed = True
         content = [history.Text(result)] if isinstance(result, str) else result
         limit = self._context.config.restrictions.output_chars(most=2 * MAX_REPORT_CHARS)

@@ -5,12 +5,14 @@ passes through in pieces, so that its sender gets an error reply and keeps the c
 """
 
 import struct
+from collections.abc import Iterator
 from typing import Protocol
 
 CONTINUATION, TEXT, BINARY, CLOSE, PING, PONG = 0, 1, 2, 8, 9, 10
 GOING_AWAY, PROTOCOL_ERROR, TRY_AGAIN_LATER = 1001, 1002, 1013
 _FINAL = _MASKED = 0x80
 _SHORT = 125
+_FRAGMENT_BYTES = 256 << 10
 _EXTRA_LENGTH_BYTES = {126: 2, 127: 8}
 _medium_header = struct.Struct("!BBH").pack
 _long_header = struct.Struct("!BBQ").pack
@@ -26,8 +28,9 @@ class Receiver(Protocol):
     def control(self, opcode: int, payload: bytes) -> None: ...
 
 
-def encode(payloads: list[bytes], opcode: int = TEXT) -> bytes:
-    first, parts = _FINAL | opcode, []
+def encode(payloads: list[bytes], opcode: int = TEXT, *, final: bool = True) -> bytes:
+    first = _FINAL | opcode if final else opcode
+    parts = []
     for payload in payloads:
         size = len(payload)
         if size <= _SHORT:
@@ -38,6 +41,21 @@ def encode(payloads: list[bytes], opcode: int = TEXT) -> bytes:
             parts.append(_long_header(first, 127, size))
         parts.append(payload)
     return b"".join(parts)
+
+
+def encode_in_pieces(messages: list[bytes]) -> Iterator[bytes]:
+    """Encode text messages as they are asked for, a long one in fragments.
+
+    So a client that stops reading holds no copy of its own of a long message.
+    """
+    if max(map(len, messages)) <= _FRAGMENT_BYTES:
+        yield encode(messages)
+        return
+    for message in messages:
+        for start in range(0, len(message), _FRAGMENT_BYTES):
+            end = start + _FRAGMENT_BYTES
+            opcode = CONTINUATION if start else TEXT
+            yield encode([message[start:end]], opcode, final=end >= len(message))
 
 
 class FrameReader:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Protocol, cast
 
@@ -48,6 +49,7 @@ class WebSocket(asyncio.BufferedProtocol):
         self._ending = self._full = False
         self._timer: asyncio.TimerHandle | None = None
         self._pong: bytes | None = None
+        self._unsent: Iterator[bytes] = iter(())
         self._handshake: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -88,12 +90,16 @@ class WebSocket(asyncio.BufferedProtocol):
 
     def resume_writing(self) -> None:
         self._full = False
-        if self.connection:
+        self._send_pong()
+        self._write_on()
+        if self.connection and self._full:
+            self.connection.outbox.still_full()
+        elif self.connection:
             self.connection.outbox.resume()
-            self._send_pong()
 
     def write(self, payloads: list[bytes], /) -> None:
-        self._send(frames.encode(payloads))
+        self._unsent = frames.encode_in_pieces(payloads)
+        self._write_on()
 
     def overflowed(self) -> None:
         log.warning("dropped a client that stopped reading")
@@ -160,6 +166,10 @@ class WebSocket(asyncio.BufferedProtocol):
         self._send(reply.encode(with_body=not self._head.startswith(b"HEAD ")))
         self._finish_writing()
 
+    def _write_on(self) -> None:
+        while not self._full and (piece := next(self._unsent, None)):
+            self._send(piece)
+
     def _send_pong(self) -> None:
         # Only the latest ping needs an answer, so pings cannot grow the backlog.
         if self._pong is not None and self.connection and not self._full:
@@ -179,6 +189,7 @@ class WebSocket(asyncio.BufferedProtocol):
 
     def _end(self) -> None:
         self._ending = True
+        self._unsent = iter(())
         if connection := self.connection:
             self.connection = None
             del self._inbox

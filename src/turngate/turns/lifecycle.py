@@ -5,13 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from turngate.protocol.errors import RpcError
+from turngate.protocol.errors import RpcError, describe_failure
 from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPosition
 from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted
 from turngate.protocol.wire import Json, new_id, now_ms
 from turngate.providers.history import Message, Text
 from turngate.store.records import TurnRecord
-from turngate.text import encodable
 from turngate.threads.active_turn import ActiveTurn, TurnState
 from turngate.threads.inbox import Inbox
 from turngate.threads.input import Input
@@ -111,7 +110,7 @@ def _turn_error(error: Exception) -> TurnError:
         return error.error
     if not isinstance(error, RpcError):
         log.error("a turn failed", exc_info=error)
-    return TurnError(encodable(error) or type(error).__name__)
+    return TurnError(describe_failure(error))
 
 
 async def _save_until_decided(thread: Thread, turn: ActiveTurn) -> None:
