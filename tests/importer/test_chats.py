@@ -23,6 +23,7 @@ from turngate.importer import recorder
 from turngate.importer.recorder import NO_RESULT
 from turngate.importer.transcript import MAX_LINE_BYTES
 from turngate.providers.history import ToolCall, ToolOutput
+from turngate.store.bodies import Bodies
 from turngate.testing import overflow, pause, say
 
 SAMPLE_CHATS = {
@@ -217,7 +218,8 @@ async def test_a_chat_larger_than_the_window_resumes(
     lines = (line("user", f"ask {n}.") + line("assistant", "x" * 1000) for n in range(300))
     user = await start_agent(**window)
     thread = await imported(user, chat(user_home, "".join(lines)))
-    assert 20_000 < sum(map(len, await user.app.services.store.context(thread))) < 43_000
+    sizes = await Bodies(user.app.services.store.database, thread).context_sizes()
+    assert 20_000 < sum(each.size for each in sizes) < 43_000
     if not window:
         model.reply(overflow())
     model.reply(say("THE NOTES"))

@@ -118,14 +118,14 @@ async def test_history_pages_by_number_and_by_size(store, record):
     assert await store.items(thread.id, SeqRange(), END) == items
     assert await store.items(thread.id, SeqRange(3, 5, descending=True), END) == items[3:0:-1]
     assert await store.items(thread.id, SeqRange(), 4) == items[:3]
-    summary = await store.items(thread.id, SeqRange(), END, summary=True)
+    summary = await bodies.Bodies(store.database, thread.id).items(SeqRange(), summary=True)
     assert [each.seq for each in summary] == [2, 6, 399]
 
 
 async def test_the_models_history_starts_at_its_last_restart(store, record):
-    bodies = [b"a", None, b"b", None, b"c", b"d"]
-    await store.create(thread := record(), [ContextRecord(*each) for each in enumerate(bodies, 1)])
-    assert await store.context(thread.id) == [b"c", b"d"]
+    stored = [b"a", None, b"b", None, b"c", b"dd"]
+    await store.create(thread := record(), [ContextRecord(*each) for each in enumerate(stored, 1)])
+    assert await bodies.Bodies(store.database, thread.id).context_sizes() == [(6, 2), (5, 1)]
 
 
 @pytest.fixture

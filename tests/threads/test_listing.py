@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.support.events import texts
 from turngate import Limits
-from turngate.testing import say
+from turngate.testing import say, think
 from turngate.threads.clipped import ClippedText
 
 
@@ -74,17 +74,56 @@ async def test_pages_of_turns_and_items_add_up_to_the_history(user, limit):
     assert [each["item"] for each in after["data"]] == [items[1]]
 
 
-async def test_a_history_too_large_for_one_reply_names_the_paging_methods(start_agent, model):
+async def test_a_history_too_large_for_a_reply_is_shortened_and_whole_in_pages(start_agent, model):
     user = await start_agent(limits=Limits(reply_bytes=20_000))
     thread, model.respond = await user.start_thread(), lambda _: say("x" * 6000)
     for prompt in "abcd":
         await user.turn(thread, prompt)
-    error = await user.error("thread/resume", threadId=thread)
-    assert "thread/items/list" in error["message"]
-    assert len(await pages(user, "thread/items/list", threadId=thread, limit=100)) == 8
-    assert len(await pages(user, "thread/turns/list", threadId=thread, limit=100)) == 4
-    await user.error("thread/fork", threadId=thread)
-    assert len(await pages(user, "thread/list")) == 1
+    page = {"initialTurnsPage": {"itemsView": "full"}}
+    for method, params in (("read", {"includeTurns": True}), ("resume", page), ("fork", {})):
+        opened = (await user.call(f"thread/{method}", threadId=thread, **params))["thread"]
+        said = [turn["items"][1]["text"] for turn in opened["turns"]]
+        assert ["bytes left out]" in text for text in said] == [True] * 4
+    items = await pages(user, "thread/items/list", threadId=opened["id"], limit=100)
+    assert [each["item"].get("text") for each in items] == [None, "x" * 6000] * 4
+    turns = await pages(user, "thread/turns/list", threadId=thread, limit=100)
+    assert [turn["items"][1]["text"] for turn in turns] == ["x" * 6000] * 4
+
+
+async def test_pages_get_past_an_item_that_is_too_large_for_any_reply(start_agent, model):
+    user = await start_agent(limits=Limits(reply_bytes=20_000))
+    thread = await user.start_thread()
+    model.reply(say("x" * 30_000))
+    for prompt in "ab":
+        await user.turn(thread, prompt)
+    for order in ("asc", "desc"):
+        items = await pages(user, "thread/items/list", threadId=thread, sortDirection=order)
+        turns = await pages(user, "thread/turns/list", threadId=thread, sortDirection=order)
+        assert (len(items), len(turns)) == (4, 2)
+        assert [str(each).count("bytes left out]") for each in (items, turns)] == [1, 1]
+
+
+@pytest.mark.parametrize(("turns", "thoughts"), [(1, 60), (45, 0)])
+async def test_a_reply_that_lacks_the_oldest_items_says_so(start_agent, model, turns, thoughts):
+    user = await start_agent(limits=Limits(reply_bytes=16_000))
+    thread = await user.start_thread()
+    for _ in range(turns):
+        model.reply(*[think("hm" * 50), say("so")] * thoughts, say("ok"))
+        last = await user.turn(thread, "go")
+    read = (await user.call("thread/resume", threadId=thread))["thread"]["turns"]
+    assert read[-1]["items"][-1] == last["items"][0]
+    assert read[0]["itemsView"] == ("summary" if thoughts else "notLoaded")
+    assert "thread/items/list" in (await user.notified("warning", threadId=thread))["message"]
+    items = await pages(user, "thread/items/list", threadId=thread, limit=100)
+    shown = user.seen("item/completed")
+    assert [each["item"] for each in items] == [each["item"] for each in shown]
+
+
+async def test_a_long_label_keeps_no_thread_from_being_listed(start_agent):
+    user = await start_agent(limits=Limits(reply_bytes=20_000))
+    await user.turn(await user.start_thread(threadSource="x" * 30_000), "go")
+    (listed,) = await pages(user, "thread/list")
+    assert "22000 characters left out" in listed["threadSource"]
 
 
 @given(st.lists(st.text("abc", max_size=9), max_size=12), st.integers(0, 10))

@@ -7,11 +7,11 @@ from turngate.config.resolved import Config
 from turngate.core.reconfiguring import Reconfigurer
 from turngate.core.threads import NOT_STORED, Threads
 from turngate.protocol import threads as wire
-from turngate.protocol.errors import RpcError, invalid_params, reply_too_large
+from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.settings import ThreadSetup
 from turngate.protocol.wire import new_id, now_ms
 from turngate.providers.pool import Providers
-from turngate.store.records import END, HistoryRecord, ItemRecord, SeqRange, ThreadRecord, abandoned
+from turngate.store.records import END, SeqRange, ThreadRecord
 from turngate.threads.reader import HistoryReader
 from turngate.threads.settings import Settings, decode_settings, resolve_settings
 from turngate.threads.subscriber import Subscriber
@@ -85,19 +85,17 @@ class ThreadOpener:
         threads.check_open()
         source = await threads.reader(source_id, NOT_STORED)
         settings, config = await self._resolve(decode_settings(source.record.settings), params)
-        history = await _history_to_fork(source, params)
-        size = sum(len(record.body) for record in history if isinstance(record, ItemRecord))
-        if not params.exclude_turns and size > threads.reply_bytes:
-            raise reply_too_large(threads.reply_bytes)  # before there is a fork to lose
+        high = await _end_of_fork(source, params)
+        has_turns = await source.store.turns(source.record.id, SeqRange(0, high, limit=1))
         record = replace(
             _new_record(settings, params.thread_source, originator),
             forked_from_id=source.record.id,
             history_mode=source.record.history_mode,
-            preview=source.record.preview if history else "",
+            preview=source.record.preview if has_turns else "",
             git_info=source.record.git_info,
             listed=True,
         )
-        thread = await threads.create(record, bool(params.ephemeral), history)
+        thread = await threads.fork(record, source, high, ephemeral=bool(params.ephemeral))
         await self._set_up(thread, config, subscriber)
         return thread, config
 
@@ -129,9 +127,8 @@ def _new_record(settings: Settings, purpose: str | None, originator: str | None)
     )
 
 
-async def _history_to_fork(
-    source: HistoryReader, params: wire.ThreadForkParams
-) -> list[HistoryRecord]:
+async def _end_of_fork(source: HistoryReader, params: wire.ThreadForkParams) -> int:
+    """The highest sequence number that a fork takes, once all up to it is saved."""
     if params.last_turn_id and params.before_turn_id:
         raise invalid_params("`lastTurnId` cannot be combined with `beforeTurnId`")
     if source.loaded:
@@ -141,4 +138,4 @@ async def _history_to_fork(
         high = (await source.turn_range(params.last_turn_id)).high
     elif params.before_turn_id:
         high = (await source.turn_range(params.before_turn_id)).low - 1
-    return list(map(abandoned, await source.store.history(source.record.id, SeqRange(0, high))))
+    return high

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from turngate.limits import Limits
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.open_request import RequestIds
 from turngate.protocol.settings import ThreadParams
@@ -19,11 +20,20 @@ from turngate.protocol.wire import Notification
 from turngate.runtime import Refresher, Scheduler, Scope, Supervisor, exclusive
 from turngate.runtime.memory import return_freed_memory
 from turngate.runtime.phase import ServerPhase
-from turngate.store.records import HistoryRecord, StoreError, ThreadRecord, lease_lost
+from turngate.store.records import (
+    HistoryRecord,
+    SeqRange,
+    StoreError,
+    ThreadRecord,
+    abandoned,
+    lease_lost,
+)
 from turngate.store.sqlite import Sqlite
 from turngate.store.store import Store
+from turngate.threads.forking import history_for_memory
+from turngate.threads.images import ImageBudget
 from turngate.threads.log import ThreadLog
-from turngate.threads.reader import HistoryReader
+from turngate.threads.reader import HistoryReader, RoomForReply
 from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import NOT_LOADED
 
@@ -67,7 +77,8 @@ class Threads:
         tasks: Supervisor,
         scheduler: Scheduler,
         phase: ServerPhase,
-        reply_bytes: int,
+        limits: Limits,
+        room_for: RoomForReply,
         request_ids: RequestIds,
         notify_all: Callable[[Notification], None],
         fetch: Callable[[str, bool], Awaitable[None]],
@@ -78,7 +89,9 @@ class Threads:
         """Of each loaded thread."""
         self.store = store
         self.node = node
-        self.reply_bytes = reply_bytes
+        self._reply_bytes = limits.reply_bytes
+        self._room_for = room_for
+        self._images = ImageBudget(limits.image_bytes, self._image_bytes)
         self._tasks = tasks
         self._scheduler = scheduler
         self._phase = phase
@@ -138,12 +151,25 @@ class Threads:
     async def create(
         self, record: ThreadRecord, ephemeral: bool, history: Sequence[HistoryRecord] = ()
     ) -> Thread:
-        store = self.store
-        if ephemeral:
-            store = self._memory_store = self._memory_store or Store(Sqlite(None))
+        store = self._store_for(ephemeral)
         await store.create(record, history)
         last_seq = max((each.seq for each in history), default=0)
         return self.keep(self._thread(record, store, last_seq))
+
+    async def fork(
+        self, record: ThreadRecord, source: HistoryReader, high: int, *, ephemeral: bool
+    ) -> Thread:
+        """Create a thread with another's history up to a sequence number."""
+        store = self._store_for(ephemeral)
+        source_id = source.record.id
+        if store is source.store:
+            last_seq = await store.fork(record, source_id, high)
+            return self.keep(self._thread(record, store, last_seq))
+        if ephemeral:
+            history = await history_for_memory(source.store, source_id, high, self._images)
+        else:  # the source is in memory already
+            history = [*map(abandoned, await source.store.history(source_id, SeqRange(0, high)))]
+        return await self.create(record, ephemeral, history)
 
     def keep(self, thread: Thread) -> Thread:
         """Make a claimed thread a loaded one."""
@@ -159,12 +185,13 @@ class Threads:
     ) -> HistoryReader:
         if thread_id not in self.loaded:
             await self._fetch(thread_id, history)
+        new_reader = partial(HistoryReader, max_bytes=self._reply_bytes, room_for=self._room_for)
         if thread := self.loaded.get(thread_id):
-            return HistoryReader(thread.record, thread.log.store, thread, self.reply_bytes)
+            return new_reader(thread.record, thread.log.store, loaded=thread)
         if (record := await self.store.thread(thread_id)) is None:
             raise not_found(thread_id, wording)
         orphaned = not await self.store.is_claimed(thread_id)
-        return HistoryReader(record, self.store, None, self.reply_bytes, orphaned=orphaned)
+        return new_reader(record, self.store, loaded=None, orphaned=orphaned)
 
     async def wind_down(self, thread: Thread) -> bool:
         """End a thread's turn and all that it holds. False if work refused to stop."""
@@ -241,12 +268,23 @@ class Threads:
         if self._memory_store:
             await self._memory_store.close()
 
+    def _store_for(self, ephemeral: bool) -> Store:
+        if not ephemeral:
+            return self.store
+        self._memory_store = self._memory_store or Store(Sqlite(None))
+        return self._memory_store
+
+    def _image_bytes(self) -> int:
+        threads = self.loaded.values()
+        return sum(each.history.image_bytes + each.waiting_image_bytes for each in threads)
+
     def _thread(self, record: ThreadRecord, store: Store, last_seq: int) -> Thread:
         return Thread(
             record,
             ThreadLog(store, record.id, last_seq),
             ephemeral=store is not self.store,
             tasks=self._tasks.child(record.id),
+            images=self._images,
             request_ids=self._request_ids,
             notify_all=self._notify_all,
             on_activity=self.reset_idle_timer,

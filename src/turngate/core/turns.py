@@ -3,6 +3,7 @@
 Each call holds the thread's queue until its input is on disk. The turn then runs outside the queue.
 """
 
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
@@ -39,25 +40,27 @@ class Turns:
         """Start a turn with this input and these settings, or add the input to a running one."""
         async with self._threads.for_work(params.thread_id) as thread:
             settings, config = await apply_overrides(thread.settings, params, self._parts.loader)
-            given = await read_input(params, settings.cwd)
-            if turn := await _running_turn(thread):
-                _check_joinable(turn, settings, params)
-            async with self._reconfigurer.switching(thread, settings, config) as fields:
-                if turn := await _running_turn(thread):  # it may have ended meanwhile
-                    await _steer(thread, turn, given, fields)
-                    return turn
-                tier = params.service_tier_for_turn or settings.service_tier
-                for_turn = replace(settings, service_tier=tier)
-                turn = new_turn(thread, PROMPT, for_turn, output_schema=params.output_schema)
-                self._note_checkout(thread, settings, config)
-                await record_start(thread, turn, given, **fields)
+            async with _read_input(thread, params, settings.cwd) as given:
+                if turn := await _running_turn(thread):
+                    _check_joinable(turn, settings, params)
+                async with self._reconfigurer.switching(thread, settings, config) as fields:
+                    if turn := await _running_turn(thread):  # it may have ended meanwhile
+                        await _steer(thread, turn, given, fields)
+                        return turn
+                    tier = params.service_tier_for_turn or settings.service_tier
+                    for_turn = replace(settings, service_tier=tier)
+                    turn = new_turn(thread, PROMPT, for_turn, output_schema=params.output_schema)
+                    self._note_checkout(thread, settings, config)
+                    await record_start(thread, turn, given, **fields)
             runner = self._runner(thread, turn, origin, config)
             runner.launch(runner.answer)
         return turn
 
     async def steer(self, params: wire.TurnSteerParams) -> ActiveTurn:
-        async with self._threads.for_work(params.thread_id) as thread:
-            given = await read_input(params, thread.settings.cwd)
+        async with (
+            self._threads.for_work(params.thread_id) as thread,
+            _read_input(thread, params, thread.settings.cwd) as given,
+        ):
             turn = await _running_turn(thread)
             if turn is None:
                 raise RpcError("no active turn to steer", "noActiveTurn")
@@ -145,6 +148,12 @@ class Turns:
 
         if not thread.record.preview and config.in_repository:
             thread.tasks.spawn("git checkout", note())
+
+
+def _read_input(
+    thread: Thread, params: wire.TurnStartParams | wire.TurnSteerParams, cwd: str
+) -> AbstractAsyncContextManager[Input]:
+    return read_input(params, cwd, images=thread.images, waiting=thread.waiting_image_bytes)
 
 
 async def _running_turn(thread: Thread) -> ActiveTurn | None:

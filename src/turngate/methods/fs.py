@@ -50,7 +50,10 @@ def _tidy(path: str) -> str:
 async def read_file(request: Request, params: fs.FsPathParams) -> fs.FsReadFileResponse:
     limit = request.services.limits.reply_bytes * 2 // 3  # base64 adds a third
     async with request.connection.room_for_bulk():
-        return fs.FsReadFileResponse(await _run(request, operations.read_file, params.path, limit))
+        size = min(await _run(request, os.path.getsize, params.path), limit)
+        async with request.services.hub.backlogs.room_for(size * 4 // 3):
+            data = await _run(request, operations.read_file, params.path, limit)
+    return fs.FsReadFileResponse(data)
 
 
 @family.method("fs/writeFile")

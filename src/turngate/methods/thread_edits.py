@@ -15,6 +15,7 @@ from turngate.protocol.settings import ModeListResult, ModePreset, SettingsChang
 from turngate.protocol.turns import InjectItemsParams
 from turngate.protocol.wire import Params, new_id, now_ms
 from turngate.rpc.registry import Registry
+from turngate.threads.images import image_bytes
 from turngate.threads.reader import end_cursor
 from turngate.threads.response_items import entry_of
 from turngate.threads.thread import Thread
@@ -113,7 +114,8 @@ async def inject_items(request: Request, params: InjectItemsParams) -> None:
             entries.append(entry_of(item))
         except msgspec.ValidationError as error:
             raise invalid_params(f"`items[{index}]`: {error}") from None
-    await thread.log.commit(*thread.history.records(entries))
+    with thread.images.reserved(image_bytes(entries)):
+        await thread.log.commit(*thread.history.records(entries))
     thread.history.add_stored(entries)
 
 

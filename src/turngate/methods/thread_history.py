@@ -9,10 +9,11 @@ from turngate.core.threads import thread_scope
 from turngate.methods.request import Request
 from turngate.protocol import listing
 from turngate.protocol.errors import invalid_cursor
+from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.threads import ThreadStatus, TurnsPage
 from turngate.rpc.registry import Registry
 from turngate.store.records import ThreadQuery, ThreadRecord
-from turngate.threads.reader import page_size
+from turngate.threads.reader import HistoryReader, page_size
 from turngate.threads.views import thread_view
 
 T = TypeVar("T")
@@ -23,6 +24,10 @@ _ORDER: dict[str | None, Literal["created_ms", "updated_ms", "recency_ms"]] = {
     "recency_at": "recency_ms",
 }
 _INTERACTIVE = ["cli", "vscode"]
+_PARTIAL = (
+    "This thread is too long for one reply, so its oldest part is left out."
+    " thread/turns/list and thread/items/list have all of it."
+)
 
 
 @family.method("thread/read", scope=lambda params: thread_scope(params.thread_id))
@@ -31,6 +36,7 @@ async def read(request: Request, params: listing.ThreadReadParams) -> listing.Th
         params.thread_id, history=bool(params.include_turns)
     )
     turns = await reader.snapshot() if params.include_turns else []
+    warn_if_partial(request, reader)
     view = thread_view(reader.record, reader.loaded, turns)
     return listing.ThreadReadResult(view, reader.record.read_state)
 
@@ -85,6 +91,13 @@ async def list_threads(
         cursor(found[len(page) :]),
         cursor(page),
     )
+
+
+def warn_if_partial(request: Request, reader: HistoryReader) -> None:
+    """Have the client told, after its reply, if that lacks the oldest part of the history."""
+    if reader.lacks_oldest:
+        notice = WarningNotice(_PARTIAL, reader.record.id)
+        request.after_reply(lambda: request.connection.notify(notice))
 
 
 def page_of(

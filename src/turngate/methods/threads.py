@@ -10,8 +10,9 @@ from turngate.agent.project_docs import find_docs
 from turngate.config.resolved import Config
 from turngate.core.threads import on_thread, thread_scope
 from turngate.methods.request import Request
+from turngate.methods.thread_history import warn_if_partial
 from turngate.protocol import threads as wire
-from turngate.protocol.errors import invalid_params
+from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.turns import TokenUsageUpdated, TurnView
 from turngate.rpc.connection import Connection
@@ -61,6 +62,7 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
         request.after_reply(
             partial(_catch_up, request.connection, thread, is_new=is_new, replay=replay)
         )
+        warn_if_partial(request, reader)
         return replace(_opened(thread, docs, turns), initial_turns_page=page)
 
 
@@ -74,9 +76,15 @@ async def fork(request: Request, params: wire.ThreadForkParams) -> wire.OpenedTh
         originator=_client_name(request),
     )
     docs = await _instruction_sources(services, thread, config)
-    request.after_reply(partial(_announce_start, thread, config))
     reader = await services.threads.reader(thread.id)
-    return _opened(thread, docs, [] if params.exclude_turns else await reader.snapshot())
+    try:
+        turns = [] if params.exclude_turns else await reader.snapshot()
+    except RpcError:  # the client would never learn the fork's id
+        await services.threads.unload(thread, delete=True)
+        raise
+    request.after_reply(partial(_announce_start, thread, config))
+    warn_if_partial(request, reader)
+    return _opened(thread, docs, turns)
 
 
 @family.method("thread/unsubscribe", scope=on_thread)
@@ -143,6 +151,7 @@ async def _history_so_far(
     page = None
     running = thread.turn
     if asked := params.initial_turns_page:
+        reader.split_room()
         page = await reader.turns(None, asked.limit, asked.sort_direction, asked.items_view)
     if not params.exclude_turns:
         return page, await reader.snapshot(), True

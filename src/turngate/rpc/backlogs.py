@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 
+from turngate.limits import MIB
 from turngate.protocol.errors import overloaded
 
 SHARED_FRAME_BYTES = 16 << 10
@@ -55,10 +56,13 @@ class Backlogs:
 
     @contextlib.asynccontextmanager
     async def room_for(self, size: int) -> AsyncIterator[None]:
-        """Make a large reply: one at a time, and once it fits without costing a reader its place.
+        """Make a reply of about this size, and send it before the next wait after the block.
 
-        The caller sends the reply before it next waits.
+        Large ones are made one at a time, each once it fits without costing a reader its place.
         """
+        if size <= MIB:
+            yield
+            return
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):

@@ -24,7 +24,7 @@ Table = Literal["items", "context"]
 _BATCH_BYTES = 8 * MIB
 _BATCH_ROWS = 2000
 _PIECE_BYTES = 32 * MIB  # large, since both databases pass over all that lies before a piece
-SUMMARY = """seq IN (
+_SUMMARY = """seq IN (
     SELECT CASE kind WHEN 'userMessage' THEN min(seq) ELSE max(seq) END FROM items
     WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND kind IN ('userMessage', 'agentMessage')
     GROUP BY turn_id, kind
@@ -48,7 +48,7 @@ class Bodies:
         self._id = thread_id
 
     async def item_sizes(self, span: SeqRange, *, summary: bool = False) -> list[BodySize]:
-        only = SUMMARY if summary else "true"
+        only = _SUMMARY if summary else "true"
         return await self._database.read(lambda db: _sizes(db, "items", self._id, span, only=only))
 
     async def total_size(self, span: SeqRange) -> int:
@@ -70,7 +70,7 @@ class Bodies:
 
     async def items(self, batch: SeqRange, *, summary: bool = False) -> list[ItemRecord]:
         """The items of a batch. A body past `LARGEST_BODY` is empty: read its `pieces`."""
-        query = rows.within(ItemRecord, self._id, batch, SUMMARY if summary else "true")
+        query = rows.within(ItemRecord, self._id, batch, _SUMMARY if summary else "true")
         return [ItemRecord(*row) for row in await self._database.read(lambda db: db.fetch(*query))]
 
     async def context(self, batch: SeqRange) -> list[ContextRecord]:

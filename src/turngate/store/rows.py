@@ -189,10 +189,8 @@ async def turns(db: Sql, thread_id: str, span: SeqRange) -> list[TurnRecord]:
     ]
 
 
-async def items(
-    db: Sql, thread_id: str, span: SeqRange, max_bytes: int, condition: str
-) -> list[ItemRecord]:
-    found = await db.fetch_up_to(max_bytes, *within(ItemRecord, thread_id, span, condition))
+async def items(db: Sql, thread_id: str, span: SeqRange, max_bytes: int) -> list[ItemRecord]:
+    found = await db.fetch_up_to(max_bytes, *within(ItemRecord, thread_id, span))
     return [ItemRecord(*row) for row in found]
 
 

@@ -119,27 +119,9 @@ class Store:
         seq: int | None = found[0][0]
         return seq
 
-    async def items(
-        self, thread_id: str, span: SeqRange, max_bytes: int, *, summary: bool = False
-    ) -> list[ItemRecord]:
-        """Items of a span, up to and including the one that passes `max_bytes`.
-
-        A summary has only each turn's first message from the user and its last from the agent.
-        """
-        only = bodies.SUMMARY if summary else "true"
-        return await self.database.read(
-            lambda db: rows.items(db, thread_id, span, max_bytes=max_bytes, condition=only)
-        )
-
-    async def context(self, thread_id: str) -> list[bytes]:
-        """The model's history since it last started afresh."""
-
-        async def job(db: Sql) -> list[bytes]:
-            since = SeqRange((await db.fetch(_LAST_RESTART, thread_id))[0][0] or 0)
-            found = await rows.whole(db, ContextRecord, thread_id, since)
-            return [each.body for each in found if each.body]
-
-        return await self.database.read(job)
+    async def items(self, thread_id: str, span: SeqRange, max_bytes: int) -> list[ItemRecord]:
+        """The items of a span, up to and including the one that passes `max_bytes`."""
+        return await self.database.read(lambda db: rows.items(db, thread_id, span, max_bytes))
 
     async def history(self, thread_id: str, span: SeqRange) -> list[HistoryRecord]:
         async def job(db: Sql) -> list[HistoryRecord]:
@@ -168,7 +150,6 @@ _INTERRUPT_TURNS = """
     UPDATE turns INDEXED BY open_turns SET status = 'interrupted'
     WHERE thread_id = ?1 AND status = 'inProgress'"""
 _ITEM_SEQ = "SELECT min(seq) FROM items WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND id = ?4"
-_LAST_RESTART = "SELECT max(seq) FROM context WHERE thread_id = ?1 AND body IS NULL"
 _TURN_SPAN = """
     SELECT seq, coalesce((SELECT min(seq) - 1 FROM turns WHERE thread_id = ?1 AND seq > t.seq), ?3)
     FROM turns AS t INDEXED BY turns_by_id WHERE thread_id = ?1 AND id = ?2"""

@@ -1,60 +1,99 @@
 """What the model has seen of a thread. Clients see the items instead."""
 
 import asyncio
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from turngate.limits import MIB
 from turngate.protocol.encoding import encode
-from turngate.providers.history import Entry
-from turngate.store.records import ContextRecord
+from turngate.providers.history import Entry, Image, Message, ToolOutput
+from turngate.store.bodies import Bodies, batches
+from turngate.store.records import END, ContextRecord
+from turngate.threads.clipped_json import ClippedJson
+from turngate.threads.images import LEFT_OUT, ImageBudget, image_bytes, with_images_that_fit
 from turngate.threads.log import ThreadLog
 
-_DECODED_AT_ONCE = 2000
+_PIECED_ENTRY_BYTES = 16 * MIB
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
 
 class ModelHistory:
-    """A thread's entries. They are in memory only while its turns need them."""
+    """A thread's entries. They are in memory only while its turns need them.
 
-    def __init__(self, log: ThreadLog) -> None:
+    In memory they have only the newest images that fit in a thread's budget. The store has all.
+    """
+
+    def __init__(self, log: ThreadLog, images: ImageBudget) -> None:
         self.entries: list[Entry] | None = None if log.last_seq else []
+        self.image_bytes = 0
         self._log = log
+        self._images = images
 
     async def load(self) -> None:
+        bodies = Bodies(self._log.store.database, self._log.thread_id)
         while self.entries is None:
             seq = self._log.last_seq
             await self._log.commit()
-            entries = await _decode(await self._log.store.context(self._log.thread_id))
+            entries = await read_entries(bodies, self._images)
             if seq == self._log.last_seq:  # else a background command has added to it meanwhile
-                self.entries = entries
+                self.entries = []
+                self.add_stored([*entries.values()])
 
     def unload(self) -> None:
         self.entries = None
+        self.image_bytes = 0
 
     def add(self, *entries: Entry) -> None:
         for record in self.records(entries):
             self._log.append(record)
         self.add_stored(entries)
 
-    def add_stored(self, entries: Iterable[Entry]) -> None:
+    def add_stored(self, entries: Sequence[Entry]) -> None:
         """Add entries whose `records` the caller has stored."""
-        if self.entries is not None:
-            self.entries += entries
+        if self.entries is None:
+            return
+        self.entries += entries
+        self.image_bytes += image_bytes(entries)
+        room = self._images.for_a_thread
+        if self.image_bytes > room:
+            for index in reversed(range(len(self.entries))):
+                self.entries[index], room = with_images_that_fit(self.entries[index], room)
+            self.image_bytes = image_bytes(self.entries)
 
     def restart(self, entries: list[Entry]) -> None:
         """Replace all entries with these."""
         self._log.append(ContextRecord(self._log.next_seq(), None))
         self.entries = []
+        self.image_bytes = 0
         self.add(*entries)
 
     def records(self, entries: Iterable[Entry]) -> list[ContextRecord]:
         return [ContextRecord(self._log.next_seq(), encode(entry)) for entry in entries]
 
 
-async def _decode(bodies: list[bytes]) -> list[Entry]:
-    entries: list[Entry] = []
-    for start in range(0, len(bodies), _DECODED_AT_ONCE):
-        entries += map(_decode_entry, bodies[start : start + _DECODED_AT_ONCE])
-        await asyncio.sleep(0)
-    return entries
+async def read_entries(bodies: Bodies, images: ImageBudget, high: int = END) -> dict[int, Entry]:
+    """A stored history by sequence number, the oldest first, with its newest images that fit."""
+    entries: dict[int, Entry] = {}
+    room = images.for_a_thread
+    with contextlib.ExitStack() as reservations:
+        for batch in batches(await bodies.context_sizes(high)):
+            size = 0
+            for record in await bodies.context(batch):
+                entry = _decode_entry(record.body) if record.body else await _pieced(bodies, record)
+                entries[record.seq], room = with_images_that_fit(entry, room)
+                size += image_bytes([entries[record.seq]])
+            reservations.enter_context(images.reserved(size))
+    return dict(reversed(entries.items()))
+
+
+async def _pieced(bodies: Bodies, record: ContextRecord) -> Entry:
+    """An entry that is too large to load, without its images."""
+    clipped = ClippedJson(_PIECED_ENTRY_BYTES)
+    async for piece in bodies.pieces("context", record.seq):
+        await asyncio.to_thread(clipped.add, piece)
+    entry = _decode_entry(encode(clipped.result()[0]))
+    if isinstance(entry, Message | ToolOutput):
+        entry.content = [LEFT_OUT if isinstance(part, Image) else part for part in entry.content]
+    return entry

@@ -1,12 +1,32 @@
-"""Images for a model, in the formats that every provider takes."""
+"""Images for a model: the formats that every provider takes, and how many may be in memory."""
 
+import asyncio
 import base64
+import contextlib
 import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from turngate.limits import MIB
+from turngate.protocol.errors import INVALID_PARAMS, RpcError, overloaded
+from turngate.providers.history import (
+    Entry,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolOutput,
+)
 
 MAX_IMAGE_BYTES = 20 * MIB
+THREAD_IMAGE_BYTES = 48 * MIB
+LEFT_OUT = Text("[an earlier image, left out to make room for later ones]")
+_READ_AT_ONCE = 2
+"""Reading an image takes four times its size."""
 IMAGE_SIGNATURES = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)",
     re.DOTALL,
@@ -24,3 +44,80 @@ def image_url(path: Path) -> str:
     if (kind := IMAGE_SIGNATURES.match(data)) is None:
         raise ValueError(f"{path} is not a PNG, JPEG, GIF or WebP image")
     return f"data:image/{kind.lastgroup};base64,{base64.b64encode(data).decode()}"
+
+
+def image_bytes(entries: Iterable[Entry]) -> int:
+    """How large the images in these entries are as files. One at a web address counts as little."""
+    return sum(
+        _size(part)
+        for entry in entries
+        if isinstance(entry, Message | ToolOutput)
+        for part in entry.content
+        if isinstance(part, Image)
+    )
+
+
+def with_images_that_fit(entry: Entry, room: int) -> tuple[Entry, int]:
+    """The entry with its last images that fit in `room`, and the room that is then left.
+
+    A note stands for each other image. The room is negative once an image has not fitted.
+    """
+    if isinstance(entry, Reasoning | ToolCall) or not image_bytes([entry]):
+        return entry, room
+    content: list[Part] = []
+    for part in reversed(entry.content):
+        if isinstance(part, Image) and _size(part):
+            room -= _size(part)
+            content.append(part if room >= 0 else LEFT_OUT)
+        else:
+            content.append(part)
+    return entry if room >= 0 else replace(entry, content=content[::-1]), room
+
+
+def _size(image: Image) -> int:
+    return len(image.url) * 3 // 4 if image.url.startswith("data:") else 0
+
+
+class ImageBudget:
+    """The bounds on images in memory: one for each thread, and one for the whole server.
+
+    `held` tells how many bytes of images the server's threads hold now.
+    """
+
+    def __init__(self, limit: int, held: Callable[[], int]) -> None:
+        self.for_a_thread = min(THREAD_IMAGE_BYTES, limit // 2)
+        self._limit = limit
+        self._held = held
+        self._reserved = 0
+        self._reading = asyncio.Semaphore(_READ_AT_ONCE)
+
+    def check_unseen(self, size: int) -> None:
+        """Raise if one request cannot hold this many bytes of images that the model must see."""
+        if size > self.for_a_thread:
+            raise RpcError(
+                f"the new images come to more than {self.for_a_thread / MIB:g} MiB, the limit for"
+                " one request to the model; use fewer or smaller ones at a time",
+                "inputTooLarge",
+                INVALID_PARAMS,
+            )
+
+    def check_room(self, size: int) -> None:
+        """Raise if the server has no room for this many more bytes of images."""
+        if size and self._held() + self._reserved + size > self._limit:
+            cause = f"Its running turns may hold {self._limit / MIB:g} MiB of images together."
+            raise overloaded("imageBytes", cause)
+
+    @contextlib.contextmanager
+    def reserved(self, size: int) -> Iterator[None]:
+        """Keep room for images that no thread holds yet, or raise."""
+        self.check_room(size)
+        self._reserved += size
+        try:
+            yield
+        finally:
+            self._reserved -= size
+
+    async def read(self, read_url: Callable[[], str]) -> str:
+        """Run a function that reads an image, off the loop and beside few others."""
+        async with self._reading:
+            return await asyncio.to_thread(read_url)

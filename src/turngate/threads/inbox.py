@@ -15,6 +15,7 @@ from turngate.protocol.turns import ItemCompleted, ItemStarted
 from turngate.protocol.wire import now_ms
 from turngate.store.records import ContextRecord, Erase, ItemRecord
 from turngate.threads.history import ModelHistory
+from turngate.threads.images import image_bytes
 from turngate.threads.input import Input
 from turngate.threads.log import ThreadLog
 from turngate.threads.open_item import item_record
@@ -65,6 +66,10 @@ class Inbox:
     def item_seqs(self) -> set[int]:
         """The sequence numbers of stored items that no client has been told of."""
         return {each.item.seq for each in (*self._waiting, self._arriving) if each}
+
+    @property
+    def image_bytes(self) -> int:
+        return image_bytes(entry for each in self._waiting for entry in each.input.entries)
 
     @contextlib.asynccontextmanager
     async def receiving(self, given: Input) -> AsyncIterator[list[ItemRecord | ContextRecord]]:

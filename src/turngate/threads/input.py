@@ -1,8 +1,9 @@
 """What a client says to a turn: an item for clients, and entries for the model."""
 
-import asyncio
+import contextlib
 import html
 import re
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import msgspec
@@ -17,7 +18,7 @@ from turngate.protocol.turns import (
 )
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Image, Message, Part, Text, ToolCall, ToolOutput
-from turngate.threads.images import image_url
+from turngate.threads.images import ImageBudget, image_bytes, image_url
 from turngate.threads.response_items import parts_of
 
 MAX_INPUT_CHARS = 1 << 20
@@ -25,6 +26,8 @@ MAX_IMAGES = 100
 
 
 class Input(msgspec.Struct):
+    """One prompt or steer, as clients are shown it and as the model gets it."""
+
     item: items.UserMessage | items.FunctionCallOutput
     entries: list[Entry]
 
@@ -37,18 +40,43 @@ class Input(msgspec.Struct):
         return "\n".join(part.text for part in self.parts if isinstance(part, items.TextInput))
 
 
-async def read_input(params: TurnStartParams | TurnSteerParams, cwd: str) -> Input:
-    context = [_context(*named) for named in (params.additional_context or {}).items()]
-    if isinstance(params, TurnStartParams) and params.tool_output:
-        if params.input:
-            raise invalid_params("`toolOutput` cannot be combined with `input`")
-        return _external(params.tool_output, context)
-    _check_size(params.input)
-    content = [await _part(part, cwd) for part in params.input]
-    if not (content := [part for part in content if part != Text("")]):
-        raise RpcError("input must not be empty", "emptyInput")
-    item = items.UserMessage(new_id(), params.input, params.client_user_message_id)
-    return Input(item, [*context, Message("user", content)])
+@contextlib.asynccontextmanager
+async def read_input(
+    params: TurnStartParams | TurnSteerParams, cwd: str, *, images: ImageBudget, waiting: int
+) -> AsyncIterator[Input]:
+    """Check a client's input and read its images, whose room is kept until the block ends.
+
+    `waiting` is the size of the images that the model will get in the same request.
+    """
+    context = [_context(name, each) for name, each in (params.additional_context or {}).items()]
+    with contextlib.ExitStack() as reservations:
+
+        def admit(parts: list[Part]) -> None:
+            nonlocal waiting
+            if size := image_bytes([Message("user", parts)]):
+                waiting += size
+                images.check_unseen(waiting)
+                reservations.enter_context(images.reserved(size))
+
+        if isinstance(params, TurnStartParams) and params.tool_output:
+            if params.input:
+                raise invalid_params("`toolOutput` cannot be combined with `input`")
+            content = _parts_of_output(params.tool_output)
+            admit(content)
+            yield _external(params.tool_output, content, context)
+            return
+        _check_size(params.input)
+        content = []
+        for given in params.input:
+            part = await _part(given, cwd, images)
+            if isinstance(part, Image):
+                admit([part])
+            if part != Text(""):
+                content.append(part)
+        if not content:
+            raise RpcError("input must not be empty", "emptyInput")
+        item = items.UserMessage(new_id(), params.input, params.client_user_message_id)
+        yield Input(item, [*context, Message("user", content)])
 
 
 def _check_size(parts: list[items.UserInput]) -> None:
@@ -66,7 +94,7 @@ def _check_size(parts: list[items.UserInput]) -> None:
         raise invalid_params(f"`input` names more than {MAX_IMAGES} images")
 
 
-async def _part(part: items.UserInput, cwd: str) -> Part:
+async def _part(part: items.UserInput, cwd: str, images: ImageBudget) -> Part:
     match part:
         case items.TextInput():
             return Text(part.text)
@@ -76,7 +104,8 @@ async def _part(part: items.UserInput, cwd: str) -> Part:
             return Image(part.url, part.detail)
         case items.LocalImageInput():
             try:
-                return Image(await asyncio.to_thread(image_url, Path(cwd, part.path)), part.detail)
+                url = await images.read(lambda: image_url(Path(cwd, part.path)))
+                return Image(url, part.detail)
             except (OSError, ValueError) as error:
                 raise invalid_params(f"cannot attach the image: {error}") from None
         case items.SkillInput():
@@ -95,12 +124,15 @@ def _context(source: str, fragment: ContextFragment) -> Entry:
     return Message("user", [Text(text)], topic="context")
 
 
-def _external(output: ExternalOutput, context: list[Entry]) -> Input:
-    """It reaches the model as a tool's output, so that it has no more authority than one."""
+def _parts_of_output(output: ExternalOutput) -> list[Part]:
     try:
-        content = parts_of(output.output)
+        return parts_of(output.output)
     except msgspec.ValidationError as error:
         raise invalid_params(f"`toolOutput.output`: {error}") from None
+
+
+def _external(output: ExternalOutput, content: list[Part], context: list[Entry]) -> Input:
+    """Input that reaches the model as a tool's output, and so has no more authority than one."""
     item = items.FunctionCallOutput(new_id(), output.name, output.namespace, output.output)
     call = ToolCall(item.id, re.sub(r"[^A-Za-z0-9_]", "_", output.name)[:64] or "external", "{}")
     return Input(item, [*context, call, ToolOutput(item.id, content)])

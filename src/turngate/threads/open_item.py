@@ -15,6 +15,7 @@ from turngate.protocol.wire import now_ms
 from turngate.store.records import ItemRecord
 from turngate.threads.clipped import ClippedText
 from turngate.threads.log import ThreadLog
+from turngate.threads.shortened import shortened
 from turngate.threads.subscriber import Subscriber, send
 
 ItemT = TypeVar("ItemT", bound=items.Item)
@@ -23,6 +24,8 @@ Section = tuple[Literal["summary", "content"], int]
 
 KEPT_OUTPUT_CHARS = MIB
 STREAMED_CHARS = 16 * MIB
+_LARGEST_ITEM_BYTES = 64 * MIB
+"""Half of what the official UI takes in one message."""
 _ONLY_TEXT: Section = ("content", 0)
 _METHODS = {
     items.AgentMessage: "item/agentMessage/delta",
@@ -46,7 +49,7 @@ def item_record(
         kind=str(item.__struct_config__.tag),
         started_ms=started,
         completed_ms=ended,
-        body=encode(item),
+        body=shortened(encode(item), _LARGEST_ITEM_BYTES),
     )
 
 

@@ -5,16 +5,21 @@ A cursor names the sequence number to start at. It expires when the thread is re
 
 import asyncio
 import contextlib
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from msgspec import Raw
+from msgspec.structs import replace
 
-from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params, reply_too_large
+from turngate.protocol.encoding import encode
+from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params
 from turngate.protocol.listing import ItemAnchor, ItemEntry, ItemsListParams, ItemsPage
 from turngate.protocol.threads import Direction, TurnsPage
 from turngate.protocol.turns import ItemsView, TurnView
+from turngate.store.bodies import Bodies, BodySize, batches
 from turngate.store.records import (
     Erase,
     ItemRecord,
@@ -25,10 +30,17 @@ from turngate.store.records import (
     abandoned,
 )
 from turngate.store.store import Store
+from turngate.threads.fitting import MOST_ITEMS, fitted, newest_that_fit, read_items
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
 
-DEFAULT_PAGE, LARGEST_PAGE = 25, 1000
+RoomForReply = Callable[[int], AbstractAsyncContextManager[None]]
+"""Waits until the server has room for a reply of so many bytes."""
+
+DEFAULT_PAGE = 25
+LARGEST_PAGE = 1000
+_MOST_TURNS = 50_000
+_LEAST_AROUND_BYTES = 4096
 _CATCH_UP_SECONDS = 1
 
 
@@ -37,7 +49,7 @@ def page_size(limit: int | None) -> int:
 
 
 def end_cursor(thread: Thread) -> str | None:
-    """Where paging backwards starts, for turns and items alike, if it starts now."""
+    """The cursor from which to page backwards, for turns and items alike, as of now."""
     return _cursor(thread.record, thread.log.last_seq) if thread.log.last_seq else None
 
 
@@ -46,81 +58,118 @@ def _cursor(record: ThreadRecord, seq: int) -> str:
 
 
 class HistoryReader:
+    """Reads one thread for one request, into replies of `max_bytes` at most."""
+
     def __init__(
         self,
         record: ThreadRecord,
         store: Store,
+        *,
         loaded: Thread | None,
         max_bytes: int,
+        room_for: RoomForReply,
         orphaned: bool = False,
     ) -> None:
-        """`orphaned`: no server writes the thread, so nothing in it is still going on."""
+        """With `orphaned`, no server writes the thread, so nothing in it is still going on."""
+        self.record = record
+        self.store = store
+        self.loaded = loaded
+        self.lacks_oldest = False
+        """Whether the oldest items or turns did not fit in what it has read."""
+        self._id = record.id
+        self._bodies = Bodies(store.database, record.id)
+        around = max(max_bytes // 16, _LEAST_AROUND_BYTES) + len(record.settings)
+        self._room = max(max_bytes - around, max_bytes // 4)
+        """The bytes that the history may take. The rest is for the thread's other fields."""
+        self._room_for = room_for
         self._orphaned = orphaned
-        self.record, self.store, self.loaded = record, store, loaded
-        self._id, self._max_bytes = record.id, max_bytes
+
+    def split_room(self) -> None:
+        """Make each later result half as large at most, for a reply that is to hold two."""
+        self._room //= 2
 
     async def snapshot(self, since: int = 0, view: ItemsView = "full") -> list[TurnView]:
         """The turns from a sequence number on, with open items, as of the moment of return."""
         thread = self.loaded
         with contextlib.ExitStack() as stack:
             missed = stack.enter_context(thread.log.tap()) if thread else []
-            turns = {turn.seq: turn for turn in await self._turns(SeqRange(since))}
-            if (stored := await self._items_that_fit(SeqRange(since))) is None:
-                raise reply_too_large(self._max_bytes)
+            span = SeqRange(since, descending=True, limit=_MOST_TURNS + 1)
+            found = await self._turns(span)
+            newest, room = self._turns_that_fit(found[:_MOST_TURNS])
+            if len(newest) < len(found):
+                self.lacks_oldest = True
+                since = newest[-1].seq
+            sizes = await self._item_sizes(SeqRange(since), view)
+            stored, cut = await self._items_that_fit(sizes, room, view)
+        turns = {turn.seq: turn for turn in newest}
         items = {item.seq: item for item in stored}
+        news: dict[int, ItemRecord] = {}
         for change in missed:
             if isinstance(change, TurnRecord):
                 turns[change.seq] = change
             elif isinstance(change, ItemRecord):
-                items[change.seq] = change
+                news[change.seq] = change
             elif isinstance(change, Erase):
                 items.pop(change.seq, None)
+                news.pop(change.seq, None)
         if thread:
             for seq in self._unannounced():
                 items.pop(seq, None)
-            items |= {seq: item.snapshot() for seq, item in thread.open_items.items()}
+                news.pop(seq, None)
+            news |= {seq: item.snapshot() for seq, item in thread.open_items.items()}
+        room -= sum(len(item.body) + 1 for seq, item in items.items() if seq not in news)
+        # Half of what is kept free around the history may go to these.
+        items |= {item.seq: item for item in fitted([*news.values()], room + self._room // 30)}
         wanted = (turns[seq] for seq in sorted(turns) if seq >= since)
-        return _assemble(wanted, (items[seq] for seq in sorted(items)), view)
+        return _assemble(wanted, (items[seq] for seq in sorted(items)), view=view, cut=cut)
 
     async def turns(
         self, cursor: str | None, limit: int | None, order: Direction | None, view: ItemsView | None
     ) -> TurnsPage:
+        """A page of whole turns. Only a turn that is too large alone is shortened."""
         await self._catch_up()
-        size, view = page_size(limit), view or "summary"
+        size = page_size(limit)
+        view = view or "summary"
         span = SeqRange(descending=order != "asc", limit=size + 1)
         if cursor is not None:
             _start_at(span, self._position(cursor))
         found = await self._turns(span)
-        while (items := await self._items_of(found[:size], view)) is None:
-            if not (size := min(size, len(found)) // 2):
-                raise reply_too_large(self._max_bytes)
-        data = _assemble(found[:size], items, view)
-        return TurnsPage(data, self._first(found[size:]), self._first(found))
+        page, room = self._turns_that_fit(found[:size])
+        sizes = await self._sizes_in(page, view)
+        while len(page) > 1 and (len(sizes) == MOST_ITEMS or _total(sizes) > room):
+            page = page[: len(page) // 2]
+            sizes = await self._sizes_in(page, view)
+        items, cut = await self._items_that_fit(sizes, room, view)
+        data = _assemble(page, self._settled(items[::-1]), view=view, cut=cut)
+        return TurnsPage(data, self._first(found[len(page) :]), self._first(found))
 
     async def items(self, params: ItemsListParams) -> ItemsPage:
+        """A page of whole items. Only an item that is too large alone is shortened."""
         await self._catch_up()
         span = await self.turn_range(params.turn_id) if params.turn_id else SeqRange()
         size = page_size(params.limit)
-        span.descending, span.limit = params.sort_direction == "desc", size + 1
-        step = -1 if span.descending else 1
+        span.descending = params.sort_direction == "desc"
+        span.limit = size + 1
         if isinstance(cursor := params.cursor, ItemAnchor):
             if not params.turn_id:
                 raise invalid_params("an item as `cursor` needs a `turnId`")
             if (seq := await self.store.item_seq(self._id, span, cursor.item_id)) is None:
                 raise invalid_cursor(cursor.item_id)
-            _start_at(span, seq + step)
+            _start_at(span, seq - 1 if span.descending else seq + 1)
         elif cursor is not None:
             _start_at(span, self._position(cursor))
-        budget = self._max_bytes // 4
-        found = self._as_they_stand(await self.store.items(self._id, span, budget))
-        following = self._first(found[size:])
-        if not following and sum(len(item.body) for item in found) > budget:
-            following = _cursor(self.record, found[-1].seq + step)
+        sizes = await self._bodies.item_sizes(span)
+        totals = itertools.accumulate(each.size for each in sizes[:size])
+        page = sizes[: max(1, sum(total <= self._room // 4 for total in totals))]
+        found: list[ItemRecord] = []
+        async with self._room_for_items(page):
+            for batch in batches(page):
+                found += await read_items(self._bodies, batch, self._room)
         entries = [
             ItemEntry(item.turn_id, Raw(item.body), item.started_ms, item.completed_ms)
-            for item in self._settled(found[:size])
+            for item in self._settled(self._as_they_stand(found))
         ]
-        return ItemsPage(entries, following, self._first(found))
+        return ItemsPage(entries, self._first(sizes[len(page) :]), self._first(sizes))
 
     async def turn_range(self, turn_id: str) -> SeqRange:
         if (span := await self.store.turn_range(self._id, turn_id)) is None:
@@ -134,7 +183,7 @@ class HistoryReader:
                 async with asyncio.timeout(_CATCH_UP_SECONDS):
                     await self.loaded.save_if_possible()
 
-    def _first(self, rows: Sequence[TurnRecord | ItemRecord]) -> str | None:
+    def _first(self, rows: Sequence[TurnRecord | BodySize]) -> str | None:
         return _cursor(self.record, rows[0].seq) if rows else None
 
     def _position(self, cursor: str) -> int:
@@ -147,20 +196,37 @@ class HistoryReader:
     async def _turns(self, span: SeqRange) -> list[TurnRecord]:
         return self._as_they_stand(await self.store.turns(self._id, span))
 
-    async def _items_of(self, turns: list[TurnRecord], view: ItemsView) -> list[ItemRecord] | None:
+    def _turns_that_fit(self, turns: list[TurnRecord]) -> tuple[list[TurnRecord], int]:
+        """The first turns, in half of the room at most, and the room that is left for items."""
+        room = self._room
+        for count, turn in enumerate(turns):
+            size = len(encode(turn_view(turn))) + 1
+            if count and room - size < self._room // 2:
+                return turns[:count], room
+            room -= size
+        return turns, room
+
+    async def _sizes_in(self, turns: list[TurnRecord], view: ItemsView) -> list[BodySize]:
         if not turns or view == "notLoaded":
             return []
         first, last = sorted((turns[0], turns[-1]), key=lambda turn: turn.seq)
-        within = SeqRange(first.seq, (await self.turn_range(last.id)).high)
-        items = await self._items_that_fit(within, view == "summary")
-        return items and self._settled(items)
+        span = SeqRange(first.seq, (await self.turn_range(last.id)).high)
+        return await self._item_sizes(span, view)
+
+    async def _item_sizes(self, span: SeqRange, view: ItemsView) -> list[BodySize]:
+        newest = replace(span, descending=True, limit=MOST_ITEMS)
+        return await self._bodies.item_sizes(newest, summary=view != "full")
 
     async def _items_that_fit(
-        self, span: SeqRange, summary: bool = False
-    ) -> list[ItemRecord] | None:
-        room = self._max_bytes * 15 // 16  # the rest is for what stands around them
-        found = await self.store.items(self._id, span, room, summary=summary)
-        return self._as_they_stand(found) if sum(len(item.body) for item in found) <= room else None
+        self, sizes: list[BodySize], room: int, view: ItemsView
+    ) -> tuple[list[ItemRecord], int]:
+        async with self._room_for_items(sizes):
+            items, cut = await newest_that_fit(self._bodies, sizes, room, summary=view != "full")
+        self.lacks_oldest |= bool(cut)
+        return self._as_they_stand(items), cut
+
+    def _room_for_items(self, sizes: list[BodySize]) -> AbstractAsyncContextManager[None]:
+        return self._room_for(min(_total(sizes), self._room))
 
     def _as_they_stand(self, records: list[R]) -> list[R]:
         return list(map(abandoned, records)) if self._orphaned else records
@@ -169,7 +235,7 @@ class HistoryReader:
         return self.loaded.turn.inbox.item_seqs if self.loaded and self.loaded.turn else set()
 
     def _settled(self, items: list[ItemRecord]) -> list[ItemRecord]:
-        """Pages leave out what subscribers are still to get as events."""
+        """The items that a page shows. Subscribers are still to get the others as events."""
         waiting = self._unannounced()
         return [item for item in items if item.completed_ms and item.seq not in waiting]
 
@@ -181,9 +247,14 @@ def _start_at(span: SeqRange, seq: int) -> None:
         span.low = max(span.low, seq)
 
 
+def _total(sizes: list[BodySize]) -> int:
+    return sum(each.size + 1 for each in sizes)
+
+
 def _assemble(
-    turns: Iterable[TurnRecord], items: Iterable[ItemRecord], view: ItemsView
+    turns: Iterable[TurnRecord], items: Iterable[ItemRecord], *, view: ItemsView, cut: int
 ) -> list[TurnView]:
+    """Put items into their turns. A turn that has lost those up to `cut` says so in its view."""
     by_turn: dict[str, list[ItemRecord]] = defaultdict(list)
     for item in items:
         by_turn[item.turn_id].append(item)
@@ -193,4 +264,9 @@ def _assemble(
         for held in by_turn.values():
             said = [item for item in held if item.kind == "userMessage"]
             held[:] = said[:1] + [item for item in held if item.kind == "agentMessage"][-1:]
-    return [turn_view(turn, by_turn[turn.id], view) for turn in turns]
+    views = []
+    for turn in turns:
+        held = by_turn[turn.id]
+        lacking: ItemsView = "summary" if held else "notLoaded"
+        views.append(turn_view(turn, held, view if turn.seq >= cut else lacking))
+    return views

@@ -23,6 +23,7 @@ from turngate.runtime import Supervisor
 from turngate.store.records import Change, Field, StoreError, ThreadRecord
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.history import ModelHistory
+from turngate.threads.images import ImageBudget
 from turngate.threads.log import ThreadLog
 from turngate.threads.open_item import ItemT, OpenItem
 from turngate.threads.settings import Settings, decode_settings
@@ -45,6 +46,7 @@ class Thread:
         *,
         ephemeral: bool,
         tasks: Supervisor,
+        images: ImageBudget,
         request_ids: RequestIds,
         notify_all: Callable[[Notification], None],
         on_activity: Callable[["Thread"], None],
@@ -55,7 +57,8 @@ class Thread:
         self.ephemeral = ephemeral
         self.tasks = tasks
         self.settings = decode_settings(record.settings)
-        self.history = ModelHistory(log)
+        self.history = ModelHistory(log, images)
+        self.images = images
         self.subscribers: dict[Subscriber, None] = {}
         self.open_items: dict[int, OpenItem[Any]] = {}
         self.open_requests: dict[OpenRequest, Waiting | None] = {}
@@ -66,6 +69,11 @@ class Thread:
         self._notify_all = notify_all
         self._on_activity = on_activity
         self._last_warning = ""
+
+    @property
+    def waiting_image_bytes(self) -> int:
+        """The size of the images in input that the running turn has yet to take."""
+        return self.turn.inbox.image_bytes if self.turn else 0
 
     def notify(self, notification: Notification) -> None:
         """Tell the subscribers."""
@@ -126,6 +134,8 @@ class Thread:
 
     def end_turn(self, *, failed: bool) -> None:
         self.turn = None
+        if self.history.image_bytes:  # running turns need the room
+            self.history.unload()
         self.refresh_status(failed=failed)
 
     async def stop_turn(self) -> None:

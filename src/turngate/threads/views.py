@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from turngate.protocol import threads as wire
 from turngate.protocol.turns import ItemsView, TurnView
 from turngate.store.records import ItemRecord, ThreadRecord, TurnRecord
+from turngate.threads.clipped import clip
 from turngate.threads.thread import Thread
 from turngate.version import PROTOCOL_VERSION
 
 PREVIEW_CHARS = 1000
+_LONGEST_TEXT_CHARS = 8000
+"""No label or error may make a thread, or a list of threads, too large to send."""
 NOT_LOADED = wire.ThreadStatus("notLoaded")
 
 
@@ -27,15 +31,15 @@ def thread_view(
         ephemeral=bool(loaded and loaded.ephemeral),
         history_mode=record.history_mode,
         cwd=record.cwd,
-        model=record.model,
+        model=_short(record.model),
         model_provider=record.provider,
         reasoning_effort=record.effort,
         created_at=record.created_ms // 1000,
         updated_at=record.updated_ms // 1000,
         recency_at=record.recency_ms // 1000,
         source=record.source,
-        thread_source=record.thread_source,
-        originator=record.originator,
+        thread_source=record.thread_source and _short(record.thread_source),
+        originator=record.originator and _short(record.originator),
         git_info=record.git_info,
         cli_version=PROTOCOL_VERSION,
         turns=list(turns),
@@ -51,8 +55,12 @@ def turn_view(
         status=record.status,
         items=[Raw(item.body) for item in items],
         items_view=view,
-        error=record.error,
+        error=record.error and replace(record.error, message=_short(record.error.message)),
         started_at=record.started_ms // 1000,
         completed_at=ended and ended // 1000,
         duration_ms=ended and ended - record.started_ms,
     )
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT_CHARS else clip(text, _LONGEST_TEXT_CHARS)

@@ -1,6 +1,5 @@
 """Tools that show the user something, ask them something, or are run by the client itself."""
 
-import asyncio
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -49,7 +48,7 @@ async def view_image(call: ActiveCall, path: str) -> list[Part]:
     named = call.context.path(path)
     real = await authorize_read(call, named)
     try:
-        url = await asyncio.to_thread(image_url, real)
+        url = await call.context.thread.images.read(partial(image_url, real))
     except (OSError, ValueError) as error:
         raise ToolError(str(error)) from None
     call.context.turn.start(ImageView(call.id, str(named))).complete()

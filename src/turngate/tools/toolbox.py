@@ -14,6 +14,7 @@ from turngate.protocol.wire import Json
 from turngate.providers import history
 from turngate.providers.model import ToolSpec
 from turngate.threads.clipped import clip
+from turngate.threads.images import image_bytes
 from turngate.tools.call import ActiveCall
 from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, VIEW_IMAGE, client_tools
 from turngate.tools.context import TurnContext
@@ -56,6 +57,8 @@ class Toolbox:
         self._sources = sources
         self._reviewer = reviewer
         self._tools: dict[str, Tool] = {}
+        self._image_bytes = 0
+        """The size of the images that this step's calls have given."""
 
     async def offer(self) -> list[ToolSpec]:
         """The tools of the next step. Of two with one name, the later counts."""
@@ -73,6 +76,7 @@ class Toolbox:
     async def run(self, calls: list[history.ToolCall]) -> None:
         """Run the calls, and add an output for each to the history."""
         active = self._context.active
+        self._image_bytes = 0
         for only_read, neighbours in itertools.groupby(calls, self._only_reads):
             while batch := list(itertools.islice(neighbours, _SIDE_BY_SIDE if only_read else 1)):
                 if not active.is_running:  # the answer to an approval was to cancel the turn
@@ -106,6 +110,8 @@ class Toolbox:
                 reviewer=self._reviewer,
             )
             result = await run_hooked(tool, active)
+            if not isinstance(result, str):
+                result = self._admitted(result)
         except Exception as error:
             if not isinstance(error, ToolError | RpcError):
                 log.error("the tool %s failed", call.name, exc_info=error)
@@ -120,6 +126,19 @@ class Toolbox:
         output = history.ToolOutput(call.call_id, bounded, failed)
         self._context.turn.remember(output)
         self._context.telemetry.tool_ran(call, output, failed=failed, started_ns=started_ns)
+
+    def _admitted(self, content: list[history.Part]) -> list[history.Part]:
+        """A call's result, or if there is no room for its images, its text and the reason."""
+        size = image_bytes([history.Message("user", content)])
+        images = self._context.thread.images
+        try:
+            images.check_unseen(self._image_bytes + size)
+            images.check_room(size)
+        except RpcError as error:
+            texts = [part for part in content if isinstance(part, history.Text)]
+            return [*texts, history.Text(f"[images left out: {error}]")]
+        self._image_bytes += size
+        return content
 
 
 def _arguments(call: history.ToolCall) -> Json:
