@@ -2,10 +2,20 @@
 
 import asyncio
 
+_M_ARENA_MAX = -8
+
 
 async def return_freed_memory() -> None:
     await asyncio.sleep(1)  # whatever is freed together is returned together
     await asyncio.to_thread(_trim)
+
+
+def share_heaps() -> None:
+    """Keep all threads to two heaps. Each further one reserves 64 MiB, and keeps what it frees."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 2)
 
 
 def _trim() -> None:
