@@ -69,10 +69,10 @@ async def test_a_failure_brings_the_mark_back_without_spinning(owner):
     work.error = ValueError("no luck")
     refresher.mark()
     await asyncio.sleep(50)
-    assert (work.starts, refresher.dirty, refresher.last_error) == ([0], True, "no luck")
+    assert (work.starts, refresher.dirty, refresher.failure) == ([0], True, ValueError)
     work.error = None
     await refresher.ensure()
-    assert (refresher.dirty, refresher.last_error) == (False, None)
+    assert (refresher.dirty, refresher.failure) == (False, None)
 
 
 async def test_a_cancelled_refresh_brings_the_mark_back(owner):

@@ -87,7 +87,7 @@ async def test_a_change_to_system_skills_alone_is_ignored(
 
 
 async def test_changes_are_found_and_the_status_says_so_when_the_os_refuses_to_watch(
-    client, skills, register, checked, home, write_skill, monkeypatch
+    app, client, register, checked, home, write_skill, monkeypatch
 ):
     def refuse(directories):
         raise OSError("OS file watch limit reached")
@@ -96,6 +96,6 @@ async def test_changes_are_found_and_the_status_says_so_when_the_os_refuses_to_w
     monkeypatch.setattr(watcher, "POLL_SECONDS", 0.01)
     write_skill(home / "skills" / "a")
     await register()
-    await checked(lambda: skills.polling)
+    await checked(lambda: app.services.watcher.polling)
     write_skill(home / "skills" / "a", "edited")
     await client.notified("skills/changed")

@@ -332,5 +332,5 @@ async def test_grpc_without_its_extra_says_what_to_install(
     monkeypatch.delitem(sys.modules, "turngate.telemetry.over_grpc", raising=False)
     configure({"exporter": {"otlp-grpc": {"endpoint": "http://127.0.0.1:1"}}})
     await telemetry.start()
-    await telemetry.reloader.close()
-    assert "[grpc]" in telemetry.reloader.last_error
+    with pytest.raises(ValueError, match=r"\[grpc\]"):
+        await telemetry.reloader.ensure()

@@ -33,7 +33,6 @@ class Plugin:
 
     def __init__(self, plugin_id: str, root: Path, look: Look = just_look, entry: Any = None):
         self.id = plugin_id
-        self.name = plugin_id.partition("@")[0]
         self.root = root
         self._look = look
         self.warnings: list[ConfigWarning] = []

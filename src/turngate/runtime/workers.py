@@ -68,7 +68,6 @@ class Refresher:
         self.name = name
         self.dirty = False
         self.closed = False
-        self.last_error: str | None = None
         self.failure: type[BaseException] | None = None
         self.version = 0
         """How many refreshes have succeeded."""
@@ -99,10 +98,8 @@ class Refresher:
                     await self._refresh()
                 except BaseException as error:
                     self.dirty = True
-                    self.last_error = str(error) or type(error).__name__
                     self.failure = type(error)
                     raise
-                self.last_error = None
                 self.failure = None
                 self.version += 1
 

@@ -42,11 +42,6 @@ class Skills:
         )
         self._extra = self.follower.register(())
 
-    @property
-    def polling(self) -> bool:
-        """Whether changes are found by polling, because the OS refuses to watch."""
-        return self.follower.polling
-
     def watch(
         self, cwd: str, config: Config, disabled_plugin_ids: Collection[str] = ()
     ) -> Registration:

@@ -71,11 +71,6 @@ class Follower:
         self._wake = asyncio.Event()
         self._running = False
 
-    @property
-    def polling(self) -> bool:
-        watching = any(each.watches for each in self.followed.values())
-        return watching and self._watcher_factory().polling
-
     def register(self, roots: Iterable[Root]) -> Registration:
         registration = Registration(self, roots)
         for root in registration.roots:

@@ -36,7 +36,7 @@ _STAGES = (
 def connections(view: StatusView) -> list[ConnectionState]:
     """The connections: first those whose client has left, then the busiest."""
     ranked = sorted(
-        chain(view.hub.draining, view.hub.connections),
+        chain(view.services.hub.draining, view.services.hub.connections),
         key=lambda each: (not each.closed, -each.pending_requests, -each.outbox.backlog, each.id),
     )
     return [
