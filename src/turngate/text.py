@@ -2,6 +2,9 @@
 
 import re
 
+CHARS_PER_TOKEN = 4
+"""A rough figure, for limits that are given in tokens and kept in characters."""
+
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 

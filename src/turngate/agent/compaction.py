@@ -2,11 +2,12 @@
 
 from turngate.agent import prompts
 from turngate.agent.model import TurnModel
-from turngate.agent.transcript import CHARS_PER_TOKEN, estimate_tokens, transcript, without_images
+from turngate.agent.transcript import estimate_tokens, transcript, without_images
 from turngate.protocol.items import ContextCompaction
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Message, Text
 from turngate.providers.model import ProviderError
+from turngate.text import CHARS_PER_TOKEN
 from turngate.tools.context import TurnContext
 from turngate.turns.errors import TurnFailedError
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import msgspec
 
 from turngate.providers.history import Entry, Image, Message, Part, Reasoning, Text, ToolCall
+from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.clipped import ClippedText, clip
 
-CHARS_PER_TOKEN = 4
 _IMAGE_TOKENS = 1500
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from turngate.auth.account import Account, NoCredentialError, fingerprint, header_safe
+from turngate.config.tables import lookup
 from turngate.protocol.account import PLANS, RefreshTokens, Tokens
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.wire import ServerRequest
@@ -93,6 +94,5 @@ def _claims(token: str) -> object:
 
 
 def _text(claims: Any, *path: str) -> str | None:
-    for key in path:
-        claims = claims.get(key) if isinstance(claims, dict) else None
-    return claims if isinstance(claims, str) else None
+    claim = lookup(claims, path)
+    return claim if isinstance(claim, str) else None

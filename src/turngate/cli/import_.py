@@ -12,6 +12,7 @@ import msgspec
 
 from turngate.cli import process, settings
 from turngate.cli.text import explicit, write_all
+from turngate.cli.transcript import STDERR, STDOUT
 from turngate.importer.report import LEFT_OUT
 from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError
@@ -34,8 +35,6 @@ _NOUNS: dict[wire.ItemType, str] = {
     "MEMORY": "Memory",
 }
 _NEED_TRUST = ("CONFIG", "MCP_SERVER_CONFIG", "HOOKS")
-_STDOUT = 1
-_STDERR = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,27 +58,27 @@ async def run(arguments: argparse.Namespace) -> int:
         found = await client.call("externalAgentConfig/detect", params)
         items = msgspec.convert(found, wire.DetectResult).items
         if not items:
-            write_all(_STDOUT, f"There is nothing new to import from {_SOURCES[source]}.\n")
+            write_all(STDOUT, f"There is nothing new to import from {_SOURCES[source]}.\n")
             return 0
         _print_table(f"Found in {_SOURCES[source]}", "Details", map(_found, items))
         if arguments.dry_run or not (arguments.yes or await asyncio.to_thread(_agreed)):
-            write_all(_STDOUT, "Nothing was imported.\n")
+            write_all(STDOUT, "Nothing was imported.\n")
             return 0
         results = await _import(client, items, source)
         if results is None:
-            write_all(_STDERR, "Stopping soon. Run `turngate import` again for what is left.\n")
+            write_all(STDERR, "Stopping soon. Run `turngate import` again for what is left.\n")
             return process.INTERRUPTED
         successes = [each for result in results for each in result.successes]
         failures = [each for result in results for each in result.failures]
         _print_results(successes, failures)
-        write_all(_STDOUT, "".join([f"{step}\n" for step in await _next_steps(app, successes)]))
+        write_all(STDOUT, "".join([f"{step}\n" for step in await _next_steps(app, successes)]))
     return process.FAILED if any(each.failure_stage != LEFT_OUT for each in failures) else 0
 
 
 def _agreed() -> bool:
     if not os.isatty(0):
         raise process.UsageError("nothing was imported, as there is no terminal to ask; add --yes")
-    write_all(_STDERR, "Import all of this? [y/N] ")
+    write_all(STDERR, "Import all of this? [y/N] ")
     return os.read(0, 4096).strip().lower() in (b"y", b"yes")
 
 
@@ -110,7 +109,7 @@ async def _follow(events: Events, chats: int) -> list[wire.TypeResult] | None:
             count = (
                 f"{done} of {chats}" if result.item_type == "SESSIONS" else len(result.successes)
             )
-            await asyncio.to_thread(write_all, _STDERR, f"{_NOUNS[result.item_type]}: {count}\n")
+            await asyncio.to_thread(write_all, STDERR, f"{_NOUNS[result.item_type]}: {count}\n")
     return None
 
 

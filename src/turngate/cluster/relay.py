@@ -105,7 +105,6 @@ class Relay:
         except msgspec.DecodeError:  # a host's own notification
             event = RelayedEvent()
         thread_id = event.thread_id or ""
-        outbox = self.connection.outbox
         subscription = self.subscriptions.get(thread_id)
         if subscription and subscription.node_connection is node_connection:
             if message.method == Moved.method:
@@ -114,10 +113,9 @@ class Relay:
                 self.forget(thread_id)
             elif not subscription.see(message, event):
                 frame = b""
-        if frame and message.method != Moved.method and message.method not in self.connection.muted:
-            outbox.send(frame)
-        if not outbox.sink.reconnects:  # it cannot be dropped, so the owner holds the backlog
-            await outbox.writable()
+        if frame and message.method != Moved.method:
+            self.connection.deliver(message.method or "", frame)
+        await self.connection.keep_pace()  # meanwhile the owner holds the backlog
 
     def is_using(self, node_connection: NodeConnection) -> bool:
         return any(

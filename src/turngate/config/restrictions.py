@@ -4,10 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from turngate.text import CHARS_PER_TOKEN
+
 UNENFORCEABLE_FEATURES = ("network_proxy", "rollout_budget", "credential_masking")
 """The features that restrict the agent when they are on, in a way that turngate cannot."""
 _FAST_TIERS = ("fast", "priority", "ultrafast")
-_CHARS_PER_TOKEN = 4
 
 
 class Toggle(Struct, frozen=True):
@@ -100,7 +101,7 @@ class Restrictions(Struct, frozen=True):
     def output_chars(self, most: int) -> int:
         """How much of a tool's output the model may read, which is never more than `most`."""
         tokens = self.tool_output_token_limit
-        return most if tokens is None else min(most, tokens * _CHARS_PER_TOKEN)
+        return most if tokens is None else min(most, tokens * CHARS_PER_TOKEN)
 
     def switch_against_tier(self, tier: str | None) -> str | None:
         """The switch that rules out this service tier, if one does."""

@@ -43,7 +43,7 @@ class Handler(msgspec.Struct, rename="camel"):
     on_failure: Literal["continue", "block"] | None = None
 
 
-class _Group(msgspec.Struct):
+class HookGroup(msgspec.Struct):
     """Hooks that share one matcher."""
 
     hooks: list[dict[str, Any]]
@@ -110,7 +110,7 @@ def read_hooks(origin: HookOrigin) -> Iterator[Hook | str]:
 def _read_group(origin: HookOrigin, event: HookEvent, index: int, raw: Any) -> Iterator[Hook | str]:
     skipped = f"{origin.path}: a {event.name} hook in group {index + 1} is skipped"
     try:
-        group = msgspec.convert(raw, _Group)
+        group = msgspec.convert(raw, HookGroup)
     except msgspec.ValidationError as error:
         yield f"{skipped}: {error}"
         return

@@ -9,10 +9,10 @@ from turngate.exec.launcher import CommandResult
 from turngate.hooks.hook import CONTEXT_TOKENS, Hook
 from turngate.protocol.hooks import HookOutputEntry, HookStatus
 from turngate.protocol.wire import Json
+from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.clipped import clip
 
 _BLOCKING_EXIT_CODE = 2
-_CHARS_PER_TOKEN = 4
 _MESSAGE_CHARS = 10_000
 _NO_REASON = "The hook gave no reason."
 
@@ -107,7 +107,7 @@ def _verdict(hook: Hook, output: _Output) -> HookVerdict:
         add("warning", output.system_message)
     if (context := specific.additional_context) and hook.event.adds_context:
         tokens = hook.handler.additional_context_limit
-        limit = _CHARS_PER_TOKEN * (CONTEXT_TOKENS if tokens is None else tokens)
+        limit = CHARS_PER_TOKEN * (CONTEXT_TOKENS if tokens is None else tokens)
         verdict.entries.append(HookOutputEntry("context", clip(context, limit or 2 * len(context))))
     if output.goes_on is False and hook.event.stops and not hook.handler.is_async:
         add("stop", output.stop_reason)

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from turngate.hooks.events import EVENTS
+from turngate.hooks.hook import HookGroup
 from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, ImportStep, NewFile
 from turngate.protocol.wire import Json
@@ -18,13 +19,6 @@ _CURSOR_EVENTS: dict[str, str] = {event.wire_name: name for name, event in EVENT
 _CURSOR_EVENTS["beforeSubmitPrompt"] = "UserPromptSubmit"
 _CARRIED = ("type", "command", "timeout", "statusMessage")
 _CHANGES_WHEN_IT_RUNS = ("async", "asyncRewake", "if", "once", "args")
-
-
-class _Group(msgspec.Struct):
-    """The hooks of one event that share a matcher."""
-
-    hooks: list[Json]
-    matcher: str | None = None
 
 
 class _Handler(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -94,7 +88,7 @@ def _event_groups(
     if paths.is_cursor:
         groups = [{"matcher": each.pop("matcher", None), "hooks": [each]} for each in groups]
     return [
-        (str(event), each.matcher, each.hooks) for each in msgspec.convert(groups, list[_Group])
+        (str(event), each.matcher, each.hooks) for each in msgspec.convert(groups, list[HookGroup])
     ]
 
 

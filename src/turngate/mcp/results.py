@@ -9,11 +9,11 @@ from turngate.limits import MIB
 from turngate.protocol.mcp import ToolResult
 from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Part, Text, text_of
+from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.clipped import clip
 from turngate.threads.images import IMAGE_SIGNATURES
 
 _DEFAULT_TOKENS = 10_000
-_CHARS_A_TOKEN = 4
 _MAX_IMAGES = 8
 _MAX_IMAGE_CHARS = 5 * MIB
 
@@ -28,7 +28,7 @@ def for_model(result: ToolResult, token_limit: int | None) -> list[Part]:
             texts.append(_describe(block))
     if (data := result.structured_content) is not None and not any(_says(t, data) for t in texts):
         texts.append(msgspec.json.encode(data).decode())
-    text = clip("\n".join(texts), (token_limit or _DEFAULT_TOKENS) * _CHARS_A_TOKEN)
+    text = clip("\n".join(texts), (token_limit or _DEFAULT_TOKENS) * CHARS_PER_TOKEN)
     return [Text(text), *images] if text else images or [Text("The tool returned nothing.")]
 
 

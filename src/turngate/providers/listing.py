@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from turngate.config.tables import lookup
 from turngate.providers.known import EFFORTS, KnownModel
 from turngate.providers.model import ProviderError
 
@@ -86,7 +87,6 @@ def _model(entry: object) -> KnownModel | None:
 
 
 def _at(value: Any, kind: type, *path: str) -> Any:
-    """The field at a path, or None if it has another type, so that it costs no model."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+    """The field at a path, or None if it has another type. One odd field must hide no model."""
+    value = lookup(value, path)
     return value if type(value) is kind else None

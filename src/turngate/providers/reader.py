@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from turngate.config.tables import lookup
 from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall
 from turngate.providers.model import (
     Completed,
@@ -118,9 +119,8 @@ class StreamReader:
 
 def count(usage: object, *path: str) -> int:
     """A token count. Any step of its path can be absent or null."""
-    for key in path:
-        usage = usage.get(key) if isinstance(usage, dict) else None
-    return int(usage) if isinstance(usage, int | float) else 0
+    found = lookup(usage, path)
+    return int(found) if isinstance(found, int | float) else 0
 
 
 def as_text(arguments: object) -> str:

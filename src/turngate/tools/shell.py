@@ -12,6 +12,7 @@ from turngate.exec.environment import command_environment, user_shell, without_s
 from turngate.exec.launcher import Command, SandboxUnavailableError
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.turns import TerminalInteraction
+from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.open_item import OpenItem
 from turngate.tools import commands
 from turngate.tools.authorize import authorize_command, authorize_stdin
@@ -24,7 +25,6 @@ from turngate.tools.tool import about, tool
 from turngate.turns.errors import ToolError
 
 _LONGEST_WAIT_MS = 600_000
-_CHARS_PER_TOKEN = 4
 _TERMINAL_SIZE = 40, 160
 _CTRL_C = "\x03"
 _LINE_END = re.compile(r"(?<!\\)[\r\n]|\x03")
@@ -154,7 +154,7 @@ async def _type(terminal: Terminal, chars: str) -> None:
 
 
 async def _report(terminal: Terminal, wait_ms: float, tokens: int) -> str:
-    chars = min(max(tokens, 50) * _CHARS_PER_TOKEN, MAX_REPORT_CHARS)
+    chars = min(max(tokens, 50) * CHARS_PER_TOKEN, MAX_REPORT_CHARS)
     return await terminal.report(min(max(wait_ms, 50), _LONGEST_WAIT_MS) / 1000, chars)
 
 
