@@ -22,7 +22,7 @@ class StatusView:
     """The server at one instant, with a count of all that its lists leave out."""
 
     def __init__(self, services: Services) -> None:
-        self.services, self.hub = services, services.hub
+        self.services = services
         self.now, self.now_ms = time.monotonic(), time.time() * 1000
         self.omitted = Counter[str]()
 
