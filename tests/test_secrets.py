@@ -65,6 +65,8 @@ def test_a_value_can_give_a_secret_away(value, secret):
         ('"//r.example/:_authToken" "FAKE"', '"//r.example/:_authToken" ""'),
         ('{"a":1,"apiKey":"FAKE","keys":["FAKE"]}', '{"a":1,"apiKey":"","keys":[]}'),
         ("a: 1\npassword: |\n  FAKE\nb: 2", "a: 1\npassword: \nb: 2"),
+        ('args = ["--api-key", "FAKE", "-v"]', 'args = ["--api-key", "", "-v"]'),
+        ("alias a='tool --token FAKE -v'", "alias a='tool --token  -v'"),
         ("signing.password=FAKE", "signing.password="),
         ("<id>a</id><password>FAKE</password>", "<id>a</id><password></password>"),
         ('<add key="Password" value="FAKE" />', '<add key="Password" value="" />'),

@@ -56,6 +56,7 @@ _SETTINGS = [
             r"""(?<![\w-])(?<!<add )(?P<name>[\w-]++)(?:["']?[ \t]*=|["'][ \t]*:|:[ ])[ \t]*""",
             _ONE_WORD,
         ),
+        (r"""(?<![\w-])--(?P<name>[\w-]++)(?:["'],\s*| +(?!-))""", _ONE_WORD),
         (r"<(?P<name>[\w-]++)>", _XML_TEXT),
         (r'(?:key="|<name>)(?P<name>[\w-]++)(?:"\s+value="|</name>\s*<value>)', _XML_TEXT),
     )

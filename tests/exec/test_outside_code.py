@@ -61,7 +61,9 @@ async def test_nested_repositories_and_submodules_are_read_only_like_the_root(
         f"; {GIT} commit -qm a; git submodule -q deinit absent"
         "; git init -q node_modules/a/b; git init -q --bare remote"
     )
-    protected = "in/.git absent/.git/config node_modules/a/b/.git/config remote/hooks/update"
+    protected = (
+        ".gitmodules in/.git absent/.git/config node_modules/a/b/.git/config remote/hooks/update"
+    )
     assert await writable(f"{protected} in/a node_modules/a/b/c") == ["in/a", "node_modules/a/b/c"]
     script = "! mv node_modules moved && git status --short"
     assert (await launcher.run(shell(script, sandbox=sandbox), 20)).exit_code == 0

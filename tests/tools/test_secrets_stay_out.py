@@ -1,6 +1,8 @@
 """No secret reaches the model unasked. Every secret here is a fake, in a throwaway home."""
 
+import asyncio
 import json
+import subprocess
 
 import pytest
 
@@ -175,3 +177,21 @@ async def test_a_patch_that_misses_quotes_no_file_that_the_model_may_not_read(
     model.reply(call("apply_patch", input=patch))
     await user.turn(await user.start_thread(approvalPolicy=policy, sandbox="workspace-write"), "go")
     assert (said in last_output(model), FAKE in sent(model)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "arming", ["git config core.fsmonitor ./x", "touch .git/hooks/post-index-change"]
+)
+async def test_git_is_asked_about_once_a_command_has_made_a_repository_that_runs_programs(
+    user, model, home, workspace, arming
+):
+    await asyncio.to_thread(subprocess.run, [require("git"), "init", "-q"], check=True)
+    (home / "rules").mkdir()
+    (home / "rules/mine.rules").write_text('prefix_rule(pattern=["git", "status"])')
+    status = call("exec_command", cmd="git status", **ESCALATED)
+    armed = call("exec_command", cmd=f"git init -q armed && cd armed && {arming}")
+    model.reply(call("exec_command", cmd="git init -q plain"), status, armed, status)
+    asked = await asks(user, await user.start_thread(sandbox="workspace-write"), "decline")
+    assert f"set in {workspace}/armed:" in asked["reason"]
+    statuses = [item["status"] for item in user.items("commandExecution")]
+    assert statuses == ["completed"] * 3 + ["declined"]

@@ -65,7 +65,7 @@ def _checked_target(
 ) -> str:
     """Where a document's name leads. A ValueError says why the model must not get that."""
     real = path.resolve()
-    if path.is_symlink():
+    if real != path.parent.resolve() / path.name:
         if path.parent != home.root and not config.admits_link(path, real):
             raise ValueError("it is a link that leads out of a project that is not trusted")
         if not may_read(real):

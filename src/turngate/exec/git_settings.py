@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from turngate.exec.disk import read_settings, until_changed
+from turngate.exec.disk import MAX_SETTINGS_BYTES, listing, read_settings, until_changed
 from turngate.repository import first_line
 
 _LINE = re.compile(
@@ -17,6 +17,11 @@ _INCLUDES = ("include.path", "includeif.path")
 _PROGRAM_KEY = re.compile(
     r"core\.(?:fsmonitor|sshcommand|editor|pager|askpass|gitproxy)|pager\..*"
     r"|.*\.(?:helper|clean|smudge|process|textconv|command|external|driver|program|cmd)"
+)
+_RUNS = re.compile(
+    r"\[(?:include|filter|diff|merge|hook|gpg|credential|protocol)|fsmonitor|hookspath|command"
+    r"|askpass|gitproxy|(?:upload|receive)pack",
+    re.IGNORECASE,
 )
 _RELATIVE_PATH = re.compile(r"[\w.~/@+-]+")
 _MOST_INCLUDES = 32
@@ -62,6 +67,17 @@ def programs(files: Iterable[str], worktree: str, home: str) -> list[str]:
             paths = (_from(worktree, word, home) for word in _RELATIVE_PATH.findall(value))
             found += filter(os.path.isfile, paths)
     return found
+
+
+def runs_programs(git_folder: str) -> bool:
+    """Whether a repository has a hook, or a setting that could name a program.
+
+    It goes by the words in the text, since whoever wrote that may know how to mislead a parser.
+    """
+    texts = [read_settings(f"{git_folder}/{name}") for name in ("config", "config.worktree")]
+    if any(len(os.fsencode(text)) > MAX_SETTINGS_BYTES or _RUNS.search(text) for text in texts):
+        return True
+    return any(not name.endswith(".sample") for name in listing(f"{git_folder}/hooks").names)
 
 
 def submodules(worktree: str) -> list[str]:

@@ -51,8 +51,11 @@ def repository_paths(git_path: str, environ: Mapping[str, str]) -> tuple[Protect
         paths += git_settings.programs([*files, *shared], worktree, home)
         # Git would enter a repository that a command made where a submodule is not checked out.
         for submodule in git_settings.submodules(worktree):
-            checked_out = os.path.lexists(f"{submodule}/.git")
-            paths.append(f"{submodule}/.git" if checked_out else submodule)
+            paths.append(f"{worktree}/.gitmodules")
+            if os.path.lexists(f"{submodule}/.git"):
+                paths.append(f"{submodule}/.git")
+            elif not listing(submodule).names:
+                paths.append(submodule)
     settings = [*files]
     for folder in folders:
         modules = listing(f"{folder}/modules").folders

@@ -14,11 +14,13 @@ from turngate.exec.credentials import (
     user_home,
 )
 from turngate.exec.disk import in_real_folder, is_within, lineage, listing, resolve
+from turngate.exec.git_settings import git_folders, runs_programs
 from turngate.exec.layout import Layout, Secrecy, honest_roots
 from turngate.exec.own_code import install_paths, pin_imports
 from turngate.exec.protected import Protected, links_in, repository_paths, start_up_paths
 from turngate.exec.stores import PROJECT_SETTINGS
 from turngate.exec.tree_index import PROTECTED_NAMES, TreeIndex
+from turngate.repository import is_repository
 
 _NEVER_MASKED = ("/proc", os.devnull)
 _index_of = functools.lru_cache(32)(TreeIndex)
@@ -75,6 +77,23 @@ class Sandbox:
         for root in filter(os.path.isdir, self.writable_roots):
             protected |= dict.fromkeys((f"{root}/{name}" for name in PROTECTED_NAMES), False)
         return Layout(roots, protected, self._secrecy(settings))
+
+    def repositories_with_programs(self) -> list[str]:
+        """The nested repositories whose own settings or hooks would make git run something.
+
+        A command can create one, and git enters it once it has been added to the outer one.
+        """
+        found = []
+        for root in map(os.path.realpath, self.workspace_roots):
+            outer = [f"{above.rstrip('/')}/.git" for above in lineage(root)]
+            if not any(is_repository(Path(each).parent) for each in outer):
+                continue
+            for path in _index_of(root).look():
+                if path.endswith("/.git") and path not in outer:
+                    folders = map(os.path.realpath, git_folders(path))
+                    if any(not is_within(each, outer) and runs_programs(each) for each in folders):
+                        found.append(os.path.dirname(path))
+        return sorted(found)
 
     def _sort_out(self, found: Iterable[str]) -> tuple[Protected, list[str]]:
         """Of what was found in projects: all that is to be read-only, and the files of settings."""

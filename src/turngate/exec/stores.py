@@ -6,6 +6,8 @@ that `DEFAULTS` gives for it. The last name of a path may be a pattern.
 
 # ruff: noqa: SIM905
 
+import os
+
 DEFAULTS = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_DATA_HOME": ".local/share",
@@ -63,6 +65,7 @@ STORES = [
     *(f"$XDG_CONFIG_HOME/{name}" for name in _IN_CONFIG.split()),
     *(f"$XDG_DATA_HOME/{name}" for name in _IN_DATA.split()),
     *_ELSEWHERE.split(),
+    f"/tmp/krb5cc_{os.getuid()}",
 ]
 """Files and folders that are hidden whole."""
 

@@ -55,13 +55,13 @@ class TreeIndex:
         entries = list_folder(folder)
         names = entries.names
         prefix = folder.rstrip("/")
+        found = [f"{prefix}/{name}" for name in _WANTED.intersection(names)]
         if _BARE_REPOSITORY.issubset(names) and folder != self._root:
-            self._found[folder] = [folder]
-            return []
+            found.append(folder)
         self._found.pop(folder, None)
-        if wanted := _WANTED.intersection(names):
-            self._found[folder] = [f"{prefix}/{name}" for name in wanted]
-        inner = (f"{prefix}/{name}" for name in entries.folders if name not in PROTECTED_NAMES)
+        if found:
+            self._found[folder] = found
+        inner = (f"{prefix}/{name}" for name in entries.folders if name != ".git")
         new = [
             path
             for path in inner

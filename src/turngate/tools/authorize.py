@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
 
+from turngate.exec.sandbox import Sandbox
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.policy import DangerFullAccess, ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
@@ -35,49 +36,38 @@ async def authorize_command(
     """Whether the command leaves the sandbox, and whether it needed approval. Raises if refused."""
     context = call.context
     turn = context.turn
-    reason = None
-    if escalate:
-        reason = f"It would run outside the sandbox. {why}".strip()
-    elif context.sandbox and (problem := await context.launcher.sandbox_problem(context.sandbox)):
-        reason = f"It would run with no sandbox: {problem}"
-    unconfined = reason is not None
-    lacks_sandbox = unconfined and not escalate  # no rule was written with that in mind
+    sandbox = context.sandbox
     decision, justification = await _ruling(context, script, item)
-    if unconfined:
-        _check_may_leave(context, item, script, reason=reason)
-    confined = context.sandbox and not unconfined
+    allowed = decision == "allow"
+    reasons = ["A rule asks for approval.", justification] if decision == "prompt" else []
+    key: Hashable = script, item.cwd, bool(sandbox)
     # Git obeys a repository's config, which may name programs, so it reads safely only at home.
     at_home = item.cwd == turn.settings.cwd
-    if lacks_sandbox and at_home and not _has_sandbox(turn.settings.sandbox_policy):
-        reason = None  # the thread needs none, and this read was to get one only for plan mode
-    if decision == "prompt":
-        reason = " ".join(filter(None, ("A rule asks for approval.", justification, reason)))
-    elif decision == "allow" and not lacks_sandbox:
-        doubt = None
-        if unconfined and context.sandbox:
-            doubt = await asyncio.to_thread(
-                commands.doubt_about_rule, script, item.cwd, context.sandbox
-            )
-        if not doubt:
-            return unconfined, False
-        reason = f"{reason} A rule allows these words, but that is not enough here. {doubt}"
-    elif not reason and turn.settings.approval_policy != "untrusted":
+    problem = await context.launcher.sandbox_problem(sandbox) if sandbox and not escalate else None
+    unconfined = escalate or bool(problem)
+    if sandbox and escalate:
+        _check_may_leave(context, item, script, reason=why)
+        doubts, state = await asyncio.to_thread(_doubts, script, item.cwd, sandbox, allowed=allowed)
+        key = key, state
+        if doubts or not allowed:
+            reasons += ["It would run outside the sandbox.", *doubts, why]
+    elif problem:
+        reason = f"It would run with no sandbox: {problem}"
+        _check_may_leave(context, item, script, reason=reason)
+        key = key, "no sandbox"
+        # No rule was written with that in mind. A thread that needs none wanted one only to plan.
+        if _has_sandbox(turn.settings.sandbox_policy) or not at_home:
+            reasons.append(reason)
+
+    if not reasons and (allowed or turn.settings.approval_policy != "untrusted"):
         return unconfined, False
-    elif not reason and (confined or at_home) and commands.only_reads(script):
+    if not reasons and (sandbox or at_home) and commands.only_reads(script):
         roots = turn.settings.workspace_roots
         if await asyncio.to_thread(commands.reads_within, script, item.cwd, roots):
             return unconfined, False
-        reason = _READS_OUTSIDE
+        reasons.append(_READS_OUTSIDE)
 
-    key: Hashable = script, item.cwd, not confined
-    if escalate and context.sandbox:
-        key = (
-            key,
-            await asyncio.to_thread(commands.circumstances, script, item.cwd, context.sandbox),
-        )
-    amendment = (
-        None if decision or lacks_sandbox else commands.proposed_prefix(script, prefix or None)
-    )
+    amendment = None if decision or problem else commands.proposed_prefix(script, prefix or None)
     choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
     if amendment:
         choices.insert(2, AmendingDecision(RuleAmendment(amendment)))
@@ -86,7 +76,7 @@ async def authorize_command(
         turn_id=turn.id,
         item_id=item.id,
         started_at_ms=now_ms(),
-        reason=reason,
+        reason=" ".join(filter(None, reasons)) or None,
         command=item.command,
         cwd=item.cwd,
         command_actions=tuple(item.command_actions),
@@ -108,6 +98,16 @@ async def authorize_command(
     )
     await require_approval(call, spec)
     return unconfined, True
+
+
+def _doubts(
+    script: str, cwd: str, sandbox: Sandbox, *, allowed: bool
+) -> tuple[list[str], Hashable]:
+    """What to tell the user before a command leaves the sandbox, and what their answer rests on."""
+    warning = commands.warning_about_git(script, sandbox)
+    doubt = commands.doubt_about_rule(script, cwd, sandbox) if allowed else None
+    doubts = [warning, doubt and f"A rule allows these words, but that is not enough. {doubt}"]
+    return [*filter(None, doubts)], (warning, commands.circumstances(script, cwd, sandbox))
 
 
 def _check_may_leave(

@@ -1,7 +1,7 @@
 """What can be told about a shell script without running it, and the user's rules for commands."""
 
 from turngate.tools.commands.actions import describe
-from turngate.tools.commands.letting_out import circumstances, doubt_about_rule
+from turngate.tools.commands.letting_out import circumstances, doubt_about_rule, warning_about_git
 from turngate.tools.commands.prefixes import proposed_prefix
 from turngate.tools.commands.reach import reads_within
 from turngate.tools.commands.reading import only_reads
@@ -22,4 +22,5 @@ __all__ = [
     "proposed_prefix",
     "reads_within",
     "simple_commands",
+    "warning_about_git",
 ]

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 
 from turngate.exec.disk import is_within, lineage
 from turngate.exec.sandbox import Sandbox
+from turngate.text import encodable
 from turngate.tools.commands.mentions import SHELLS, mentioned_commands
 from turngate.tools.commands.prefixes import INTERPRETER
 from turngate.tools.commands.reach import named_paths
@@ -22,7 +23,7 @@ _RUNS_A_FILE = SHELLS | {".", "source"}
 def doubt_about_rule(script: str, cwd: str, sandbox: Sandbox) -> str | None:
     """Why an allow rule alone does not let this script out of the sandbox, if there is a reason."""
     if secrets := _secrets_named(script, cwd, sandbox):
-        return f"It names {secrets[0]}, where credentials are kept."
+        return f"It names {encodable(secrets[0])}, where credentials are kept."
     for argv in simple_commands(script) or []:
         if command_only_reads(argv) and argv[0] not in _PRINTS_NO_FILE:
             return f"Outside the sandbox, `{argv[0]}` reaches what is hidden."
@@ -30,6 +31,17 @@ def doubt_about_rule(script: str, cwd: str, sandbox: Sandbox) -> str | None:
     if folders is None or any(os.path.lexists(f"{each}/.git") for each in folders[:-1]):
         return "Its folder is not in the workspace's own repository."
     return None
+
+
+def warning_about_git(script: str, sandbox: Sandbox) -> str | None:
+    """What the user should know before this script runs git outside the sandbox, if anything."""
+    programs = (os.path.basename(words[start]) for words, start in mentioned_commands(script))
+    if "git" not in programs or not (nested := sandbox.repositories_with_programs()):
+        return None
+    return (
+        f"Git may run programs that are set in {', '.join(map(encodable, nested))}:"
+        " a sandboxed command could have made such a repository."
+    )
 
 
 def circumstances(script: str, cwd: str, sandbox: Sandbox) -> Hashable:
