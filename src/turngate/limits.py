@@ -8,7 +8,10 @@ SMALL_MESSAGE_BYTES = 16 << 10
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
-    """The bounds that a host can set, with `AppServer(limits=...)`."""
+    """The bounds on what clients may send and hold, and the time that a shutdown may take.
+
+    Pass one as `AppServer(limits=...)`. docs/limits.md says what happens past each bound.
+    """
 
     message_bytes: int = 32 * MIB
     message_depth: int = 128

@@ -33,7 +33,7 @@ async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entr
     )
     assert private
     docs = await asyncio.to_thread(
-        read_docs, context.home, settings, context.config, private.may_read
+        read_docs, context.home, settings, context.config, may_read=private.may_read
     )
     if problems := [*context.config.trust_warnings, *docs.problems]:
         context.thread.warn("\n".join(problems))

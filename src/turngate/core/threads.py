@@ -1,6 +1,6 @@
-"""The threads that this server has loaded, and so is the only writer of.
+"""The threads that this server has loaded. No other server writes to them.
 
-A thread is loaded, changed and unloaded only by one who holds its queue.
+Loading, changing or unloading a thread needs its queue to be held.
 """
 
 import asyncio
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _IDLE_SECONDS = 60
-"""For a thread whose configuration is not known, or that could not be saved."""
+"""The wait before unloading, if the configuration is not known or the last save failed."""
 NOT_STORED = "no rollout found for thread id"
 
 
@@ -86,7 +86,7 @@ class Threads:
     ) -> None:
         self.loaded: dict[str, Thread] = {}
         self.resources: dict[str, ThreadResources] = {}
-        """Of each loaded thread."""
+        """What each loaded thread holds, by its id."""
         self.store = store
         self.node = node
         self._reply_bytes = limits.reply_bytes
@@ -122,14 +122,14 @@ class Threads:
 
     @contextlib.asynccontextmanager
     async def for_work(self, thread_id: str) -> AsyncIterator[Thread]:
-        """A loaded thread, with its queue held. It raises if the server takes no more work."""
+        """Yield a loaded thread with its queue held, or raise if the server is stopping."""
         async with self.queue_of(thread_id):
             self.check_open()
             yield self.get(thread_id)
 
     @contextlib.asynccontextmanager
     async def writing(self, thread_id: str, *, history: bool = False) -> AsyncIterator[Thread]:
-        """A thread to change. One that is not loaded is claimed for the block, unless kept."""
+        """Yield a thread to change. One that is not loaded is `claimed` for the block."""
         if thread := self.loaded.get(thread_id):
             yield thread
             return
@@ -139,6 +139,7 @@ class Threads:
 
     @contextlib.asynccontextmanager
     async def claimed(self, thread_id: str) -> AsyncIterator[Thread]:
+        """Claim a stored thread for the block, and release it unless the block calls `keep`."""
         if (claimed := await self.store.claim(thread_id)) is None:
             raise not_found(thread_id, NOT_STORED)
         record, last_seq = claimed
@@ -166,7 +167,9 @@ class Threads:
             last_seq = await store.fork(record, source_id, high)
             return self.keep(self._thread(record, store, last_seq))
         if ephemeral:
-            history = await history_for_memory(source.store, source_id, high, self._images)
+            history = await history_for_memory(
+                source.store, thread_id=source_id, high=high, images=self._images
+            )
         else:  # the source is in memory already
             history = [*map(abandoned, await source.store.history(source_id, SeqRange(0, high)))]
         return await self.create(record, ephemeral, history)
@@ -194,7 +197,7 @@ class Threads:
         return new_reader(record, self.store, loaded=None, orphaned=orphaned)
 
     async def wind_down(self, thread: Thread) -> bool:
-        """End a thread's turn and all that it holds. False if work refused to stop."""
+        """End a thread's turn and close its resources. Returns False if work refused to stop."""
         turn = thread.turn
         await thread.stop_turn()
         refused = bool(turn and turn.tasks.names())

@@ -29,7 +29,7 @@ _SERVER = TurnOrigin()
 
 
 class Turns:
-    """The one route to a thread's turns. Await `ended` on a turn that it gives for the outcome."""
+    """The one route to a thread's turns. Await `ended()` on a returned turn for its outcome."""
 
     def __init__(self, threads: Threads, reconfigurer: Reconfigurer, parts: TurnParts) -> None:
         self._threads = threads
@@ -45,14 +45,14 @@ class Turns:
                     _check_joinable(turn, settings, params)
                 async with self._reconfigurer.switching(thread, settings, config) as fields:
                     if turn := await _running_turn(thread):  # it may have ended meanwhile
-                        await _steer(thread, turn, given, fields)
+                        await _steer(thread, turn, given, fields=fields)
                         return turn
                     tier = params.service_tier_for_turn or settings.service_tier
                     for_turn = replace(settings, service_tier=tier)
                     turn = new_turn(thread, PROMPT, for_turn, output_schema=params.output_schema)
                     self._note_checkout(thread, settings, config)
                     await record_start(thread, turn, given, **fields)
-            runner = self._runner(thread, turn, origin, config)
+            runner = self._runner(thread, turn, origin, config=config)
             runner.launch(runner.answer)
         return turn
 
@@ -70,7 +70,7 @@ class Turns:
                 )
                 raise RpcError(problem, "wrongTurn", activeTurnId=turn.id)
             _check_steerable(turn)
-            await _steer(thread, turn, given, {})
+            await _steer(thread, turn, given, fields={})
         return turn
 
     def interrupt(self, thread_id: str, turn_id: str = "") -> None:
@@ -128,7 +128,7 @@ class Turns:
         await thread.stop_turn()
         turn = new_turn(thread, profile, thread.settings)
         await record_start(thread, turn)
-        return self._runner(thread, turn, origin, None)
+        return self._runner(thread, turn, origin, config=None)
 
     def _runner(
         self, thread: Thread, turn: ActiveTurn, origin: TurnOrigin, config: Config | None

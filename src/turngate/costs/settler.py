@@ -102,7 +102,11 @@ class Settler:
         self.backend = found
         self._prober = self._workers.spawn("probe the cost backend", self._probe(found))
         self.ticker = self.ticker or Periodic(
-            "turn costs", self._tick, TICK_SECONDS, self._workers, first_delay=TICK_SECONDS
+            name="turn costs",
+            work=self._tick,
+            seconds=TICK_SECONDS,
+            owner=self._workers,
+            first_delay=TICK_SECONDS,
         )
 
     async def _probe(self, backend: PricingApi) -> None:
@@ -140,7 +144,11 @@ class Settler:
         asked = 0
         while self.backend is backend:
             due = await self._ledger.take_due(
-                backend.name, backend.account, started, now_ms() + _RETRY_MS, BATCH
+                backend.name,
+                backend.account,
+                due_ms=started,
+                next_ms=now_ms() + _RETRY_MS,
+                limit=BATCH,
             )
             if not due:
                 break

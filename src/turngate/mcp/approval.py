@@ -61,15 +61,14 @@ async def approve(
         return ApprovalAnswer("acceptForSession" if lasting else answer.action)
 
     why = f"The approval mode of {item.tool} in [mcp_servers.{item.server}] is `{mode}`."
-    spec = (
-        ApprovalSpec(  # without the item, since this kind cannot be "declined": it ends as failed
-            request=ApprovalRequest(
-                turn.thread_id, turn.id, item_id=item.id, started_at_ms=now_ms(), reason=why
-            ),
-            action={"type": "mcpToolCall", "server": item.server, "toolName": item.tool},
-            switch="mcp_elicitations",
-            keys=frozenset([(definition.key, item.tool)] if mode == "auto" else []),
-            ask=ask,
-        )
+    # Without the item, since this kind cannot be "declined": it ends as failed.
+    spec = ApprovalSpec(
+        request=ApprovalRequest(
+            turn.thread_id, turn.id, item_id=item.id, started_at_ms=now_ms(), reason=why
+        ),
+        action={"type": "mcpToolCall", "server": item.server, "toolName": item.tool},
+        switch="mcp_elicitations",
+        keys=frozenset([(definition.key, item.tool)] if mode == "auto" else []),
+        ask=ask,
     )
     await require_approval(call, spec)

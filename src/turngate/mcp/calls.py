@@ -28,7 +28,8 @@ async def offered_tool(server: McpServer, name: str) -> Json:
 async def call_tool(
     server: McpServer, name: str, arguments: Json, meta: Json, caller: McpCaller
 ) -> ToolCallResult:
-    meta, seconds = meta | {"threadId": caller.thread.id}, server.definition.config.tool_timeout_sec
+    meta = meta | {"threadId": caller.thread.id}
+    seconds = server.definition.config.tool_timeout_sec
     return await send(server, lambda each: each.call_tool(name, arguments, meta, caller, seconds))
 
 

@@ -25,6 +25,8 @@ _LONGEST_BACKOFF = 60
 
 
 class McpConnection:
+    """Starts a server when it is needed, stops it when idle, and restarts it after failures."""
+
     def __init__(
         self,
         definition: McpDefinition,
@@ -32,21 +34,23 @@ class McpConnection:
         connector: Callable[[], Awaitable["Connector"]],
         tasks: Supervisor,
     ) -> None:
-        """`owner` takes the questions that belong to no one call. A shared server has none."""
+        """`owner` takes the questions that belong to no single call. A shared server has none."""
         self.definition = definition
         self.status: ConnectionStatus = "notStarted"
         self.error: McpError | None = None
         self.session: McpSession | None = None
-        """The latest, which keeps its tool list after it has ended."""
+        """The latest session, which keeps its tool list after it has ended."""
         self.holders: set[Holder] = set()
         self.tasks = tasks
-        self._owner, self._connector = owner, connector
+        self._owner = owner
+        self._connector = connector
         self._running: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
         self._settled.set()
         self._idle_timer: asyncio.TimerHandle | None = None
         self._called = False
-        self._users = self._failures = 0
+        self._users = 0
+        self._failures = 0
         self._retry_at = 0.0
 
     @property
@@ -72,7 +76,10 @@ class McpConnection:
 
     @contextlib.contextmanager
     def use(self, *, is_call: bool) -> Iterator[None]:
-        """A call may leave state in the server, which is then never stopped for being idle."""
+        """Keep the server running for the block.
+
+        A call may leave state in the server, so after one it is never stopped for being idle.
+        """
         self._users += 1
         self._called |= is_call
         try:
@@ -100,12 +107,13 @@ class McpConnection:
         return self.session
 
     def stop(self) -> None:
-        """`tasks.join()` sees the server gone."""
+        """Tell the server to stop. `tasks.join()` waits until it is gone."""
         if self._idle_timer:
             self._idle_timer.cancel()
         if self._running:
             self._running.cancel()
-            self._running, self.status = None, "notStarted"
+            self._running = None
+            self.status = "notStarted"
             self._settled.set()
 
     def _stop_if_unneeded(self) -> None:
@@ -118,21 +126,23 @@ class McpConnection:
 
     def _start(self) -> None:
         waking = self.session is not None and not self.error  # to clients it was ready all along
-        self.status, self.error = "starting", None
+        self.status = "starting"
+        self.error = None
         self._settled.clear()
         self._running = self.tasks.spawn(self.definition.name, self._run(announce=not waking))
         if not waking:
             self._tell("starting")
 
     async def _run(self, *, announce: bool) -> None:
-        """The SDK wants a connection entered and left by one task."""
+        """Hold one session until it is lost. The SDK wants it entered and left by one task."""
         session = None
         try:
             connector = await self._connector()
             async with connector.connect(self.definition, self._owner, self.tasks) as session:
                 if self._running is not asyncio.current_task():
                     return  # the SDK swallowed the cancellation of `stop`
-                self.session, self.status = session, "connected"
+                self.session = session
+                self.status = "connected"
                 self._settled.set()
                 self._stop_if_unneeded()
                 if announce:
@@ -146,7 +156,8 @@ class McpConnection:
         log.warning("%s", error.message)
         self._failures = 1 if had_worked else self._failures + 1
         self._retry_at = time.monotonic() + min(2 ** (self._failures - 1) - 1, _LONGEST_BACKOFF)
-        self._running, self.error = None, error
+        self._running = None
+        self.error = error
         self.status = (
             "authenticationRequired" if isinstance(error, LoginRequiredError) else "failed"
         )

@@ -15,11 +15,15 @@ log = logging.getLogger(__name__)
 
 
 class McpError(RpcError):
+    """The error for a server that fails, with a message that is safe to show."""
+
     def __init__(self, message: str, reason: str = "mcpServerFailed") -> None:
         super().__init__(message, reason, INTERNAL_ERROR)
 
 
 class LoginRequiredError(McpError):
+    """The error for a server that answers only after an OAuth login."""
+
     def __init__(self, name: str) -> None:
         message = f"MCP server `{name}` needs a login; start one with mcpServer/oauth/login"
         super().__init__(message, "mcpLoginRequired")
@@ -31,6 +35,8 @@ class SessionExpiredError(McpError):
 
 @dataclass(frozen=True)
 class McpDefinition:
+    """A configured server, with its source, and the reason if it is switched off."""
+
     name: str
     config: McpServerConfig
     folder: str
@@ -40,7 +46,7 @@ class McpDefinition:
 
     @cached_property
     def key(self) -> bytes:
-        """Equal for definitions that one connection can serve."""
+        """A value that is equal for all definitions that one connection can serve."""
         endpoint = [getattr(self.config, name) for name in McpEndpoint.__struct_fields__]
         runs_here = self.config.command and not (self.config.cwd or "").startswith(("/", "~/"))
         return msgspec.json.encode([self.name, runs_here and self.folder, endpoint], order="sorted")
@@ -49,7 +55,7 @@ class McpDefinition:
 def definitions(
     config: Config, cwd: str, disabled_plugins: Collection[str] = (), has_workspace: bool = True
 ) -> dict[str, McpDefinition]:
-    """By name. The user's own definition wins over a plugin's."""
+    """The servers that a configuration defines, by name. The user's own win over a plugin's."""
     found: dict[str, McpDefinition] = {}
 
     def add(name: str, server: McpServerConfig, plugin_id: str | None) -> None:
@@ -60,7 +66,10 @@ def definitions(
             why_off = f"{config.requirements.path} does not allow it"
         elif server.command and not has_workspace:
             why_off = "this thread has no environment to run it in"
-        found.setdefault(name, McpDefinition(name, server, cwd, plugin_id, why_off))
+        found.setdefault(
+            name,
+            McpDefinition(name, config=server, folder=cwd, plugin_id=plugin_id, why_off=why_off),
+        )
 
     for name, server in config.settings.mcp_servers.items():
         add(name, server, None)

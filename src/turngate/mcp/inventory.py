@@ -23,7 +23,7 @@ _WITHOUT_TOKENS: dict[ConnectionStatus, AuthStatus] = {
 async def inventory(
     pool: McpPool, servers: ServerSet, names: list[str], *, full: bool
 ) -> list[ServerStatus]:
-    """A thread's server that is slow to start is listed as starting, and holds up no other."""
+    """The status of each named server. One that is slow to start is listed as starting."""
     published = await servers.current()
     connections = {each.definition.name: each.connection for each in published.servers.values()}
     listed = [published.definitions[name] for name in names if name in published.definitions]
@@ -34,7 +34,8 @@ async def inventory(
         await servers.settle(chosen, _PATIENCE_SECONDS if servers.owner else None)
         looks = [
             pool.tasks.spawn(
-                f"list {each.name}", _status(pool, each, connections.get(each.name), full)
+                f"list {each.name}",
+                _status(pool, definition=each, connection=connections.get(each.name), full=full),
             )
             for each in listed
         ]
@@ -56,7 +57,8 @@ async def _status(
     if not (session := connection.session):
         status.tools_error = connection.error.message if connection.error else None
         return status
-    status.server_info, status.server_capabilities = session.info, session.capabilities
+    status.server_info = session.info
+    status.server_capabilities = session.capabilities
     status.tools = {name: tool for name, tool in session.tools.items() if config.offers(name)}
     if full and "resources" in session.capabilities and not connection.error:
         try:

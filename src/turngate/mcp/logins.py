@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Logins:
+    """Starts OAuth logins, and follows each in the background until it has an outcome."""
+
     def __init__(self, pool: McpPool) -> None:
         self._pool = pool
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -27,7 +29,7 @@ class Logins:
         params: McpLoginParams,
         completed: Callable[[McpLoginCompleted], None],
     ) -> LoginStarted:
-        """It takes the place of an unfinished one. Call it while holding the name's scope."""
+        """Begin a login, in place of any unfinished one. Call it while holding the name's scope."""
         if problem := _obstacle(definition, settings, params):
             message = f"cannot log in to MCP server `{params.name}`: {problem}"
             raise RpcError(message, "mcpLoginUnsupported")
@@ -36,9 +38,11 @@ class Logins:
         if earlier := self._running.pop(params.name, None):
             earlier.cancel()
             await asyncio.wait([earlier])
-        login: OAuthLogin = module.OAuthLogin(connector.web, definition, settings, params)
+        login: OAuthLogin = module.OAuthLogin(
+            http=connector.web, definition=definition, settings=settings, params=params
+        )
         begun: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
-        work = self._follow(login, params, begun, completed)
+        work = self._follow(login, params, begun, completed=completed)
         self._running[params.name] = self._pool.tasks.spawn(f"login to {params.name}", work)
         if error := await asyncio.shield(begun):
             raise error
@@ -64,7 +68,11 @@ class Logins:
                 error_text = str(problem) if problem else None
                 completed(
                     McpLoginCompleted(
-                        params.name, params.thread_id, login.id, not problem, error_text
+                        params.name,
+                        params.thread_id,
+                        login_id=login.id,
+                        success=not problem,
+                        error=error_text,
                     )
                 )
             else:

@@ -21,6 +21,8 @@ ConnectionKey = tuple[bytes, int]
 
 
 class McpPool:
+    """Hands out connections to servers: a shared server's one, or a new one for each thread."""
+
     def __init__(
         self,
         home: Home,
@@ -29,9 +31,10 @@ class McpPool:
         launcher: Launcher,
         credentials: Credentials,
     ) -> None:
-        self.tasks, self.credentials = tasks, credentials
+        self.tasks = tasks
+        self.credentials = credentials
         self.logins: Counter[str] = Counter()
-        """By server name. A new login needs a new connection, since it may be another user's."""
+        """The logins by server name. Each needs a new connection, as it may be another user's."""
         self._parts = home, environ, launcher
         self._connections: weakref.WeakSet[McpConnection] = weakref.WeakSet()
         self._shared: weakref.WeakValueDictionary[ConnectionKey, McpConnection] = (
@@ -47,13 +50,14 @@ class McpPool:
         return definition.key, self.logins[definition.name]
 
     def connection(self, definition: McpDefinition, owner: McpCaller | None) -> McpConnection:
-        key, shared = self.key(definition), definition.config.shared
+        key = self.key(definition)
+        shared = definition.config.shared
         if (connection := self._shared.get(key)) and connection.in_use:
             return connection
         tasks = self.tasks.child(definition.name)
         self._connections.add(
             connection := McpConnection(
-                definition, None if shared else owner, self.connector, tasks
+                definition, owner=None if shared else owner, connector=self.connector, tasks=tasks
             )
         )
         if shared:
@@ -61,7 +65,7 @@ class McpPool:
         return connection
 
     async def connector(self) -> "Connector":
-        """The first call imports the SDK, off the loop and once for all who wait."""
+        """The connector. The first call imports the SDK, off the loop and once for all who wait."""
 
         def load() -> "Connector":
             from turngate.mcp.sdk.connector import Connector

@@ -12,7 +12,8 @@ from turngate.protocol.mcp import ToolCallResult
 from turngate.protocol.wire import Json
 from turngate.turns.errors import ToolError
 
-_LIST, _READ = "list_mcp_resources", "read_mcp_resource"
+_LIST = "list_mcp_resources"
+_READ = "read_mcp_resource"
 PURPOSES = {
     _LIST: "List the documents and data that an MCP server offers, and its URI templates.",
     _READ: "Read a resource of an MCP server, by a listed or linked URI or a filled-in template.",
@@ -20,7 +21,7 @@ PURPOSES = {
 
 
 def described(name: str, servers: list[str]) -> Json:
-    """As a server would describe it."""
+    """One of our two tools, in the form in which a server lists its own."""
     fields: Json = {"server": {"type": "string", "enum": servers}}
     fields |= {"uri": {"type": "string"}} if name == _READ else {}
     return {
@@ -38,7 +39,9 @@ async def answer(
         return await _listing(server)
     if not isinstance(uri := arguments.get("uri"), str):
         raise ToolError("Invalid arguments: give the resource's `uri`.")
-    return ToolCallResult([*map(_block, await read_resource(server, uri, None, caller))])
+    return ToolCallResult(
+        [*map(_block, await read_resource(server, uri, meta=None, caller=caller))]
+    )
 
 
 async def _listing(server: McpServer) -> ToolCallResult:

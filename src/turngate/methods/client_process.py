@@ -39,14 +39,14 @@ class Capture:
 
 
 class ClientProcess:
-    """Each subclass has names of its own within a connection."""
+    """A process that a client started and controls by name. Each subclass has its own names."""
 
     duplicate: ClassVar[str]
     missing: ClassVar[str]
     _process: Process
 
     def __init__(self, connection: Connection, name: str, params: StartParams) -> None:
-        """Takes the name and a place under the limit at once, before anything is awaited."""
+        """Take the name and a place under the limit at once, before anything is awaited."""
         if not params.command:
             raise RpcError("command must not be empty", "emptyCommand")
         if params.size and not params.tty:
@@ -55,9 +55,13 @@ class ClientProcess:
             raise RpcError(f"{self.duplicate} {json.dumps(name)}", "duplicateProcess")
         if connection.resources.count(type(self)) >= PROCESSES_PER_CONNECTION:
             raise overloaded("processes")
-        self._connection, self._name, self._params = connection, name, params
+        self._connection = connection
+        self._name = name
+        self._params = params
         self._writing = asyncio.Lock()
-        self._started = self._closed = self._timed_out = False
+        self._started = False
+        self._closed = False
+        self._timed_out = False
         self.streams = params.tty or params.stream_stdout_stderr
         connection.resources.add(name, self)
 

@@ -36,13 +36,14 @@ def _reported() -> Iterator[None]:
 
 
 async def _run(request: Request, work: Callable[..., T], path: str, *arguments: object) -> T:
-    loop, pool = asyncio.get_running_loop(), request.services.file_pool
+    loop = asyncio.get_running_loop()
+    pool = request.services.file_pool
     with _reported():
         return await loop.run_in_executor(pool, work, _tidy(path), *arguments)
 
 
 def _tidy(path: str) -> str:
-    """Without a final slash, which would turn an action on a symlink into one on its target."""
+    """The path without a final slash, which would make an action on a link act on its target."""
     return os.path.normpath(path)
 
 
@@ -78,7 +79,8 @@ async def read_directory(request: Request, params: fs.FsPathParams) -> fs.FsRead
 
 @family.method("fs/remove")
 async def remove(request: Request, params: fs.FsRemoveParams) -> None:
-    recursive, force = params.recursive is not False, params.force is not False
+    recursive = params.recursive is not False
+    force = params.force is not False
     await _run(request, operations.remove, params.path, recursive, force)
 
 
@@ -94,7 +96,9 @@ def _watch_scope(params: fs.FsUnwatchParams) -> Scope:
 
 @family.method("fs/watch", scope=_watch_scope)
 async def watch(request: Request, params: fs.FsWatchParams) -> fs.FsWatchResponse:
-    connection, watch_id, path = request.connection, params.watch_id, _tidy(params.path)
+    connection = request.connection
+    watch_id = params.watch_id
+    path = _tidy(params.path)
     if connection.resources.get(Watch, watch_id):
         raise RpcError(f"watchId already exists: {watch_id}", "watchExists")
 

@@ -46,7 +46,7 @@ async def list_turns(request: Request, params: listing.TurnsListParams) -> Turns
     reader = await request.services.threads.reader(params.thread_id)
     async with request.connection.room_for_bulk():
         return await reader.turns(
-            params.cursor, params.limit, params.sort_direction, params.items_view
+            params.cursor, params.limit, order=params.sort_direction, view=params.items_view
         )
 
 
@@ -59,9 +59,11 @@ async def list_items(request: Request, params: listing.ItemsListParams) -> listi
 
 @family.method("thread/loaded/list")
 async def list_loaded(request: Request, params: listing.PageParams) -> listing.LoadedListResult:
-    router, loaded = request.services.router, set(request.services.threads.loaded)
+    router = request.services.router
+    loaded = set(request.services.threads.loaded)
     loaded.update(router.relayed_threads(request.connection) if router else ())
-    return listing.LoadedListResult(*page_of(loaded, str, params))
+    page, cursor = page_of(loaded, str, params)
+    return listing.LoadedListResult(page, cursor)
 
 
 @family.method("thread/list")
@@ -71,7 +73,8 @@ async def list_threads(
     relations = params.parent_thread_id, params.ancestor_thread_id, params.attached_to_thread_id
     if any((*relations, params.project_id, params.section_id)):
         return listing.ThreadListResult([], {})  # no thread here has a parent, project or section
-    threads, query = request.services.threads, _query(params)
+    threads = request.services.threads
+    query = _query(params)
     if request.services.has_codex_threads:
         await request.services.codex_threads.before_listing()
     found = await threads.store.threads(query)
@@ -86,10 +89,10 @@ async def list_threads(
         return f"{getattr(records[0], query.order)}.{records[0].id}" if records else None
 
     return listing.ThreadListResult(
-        views,
-        {record.id: record.read_state for record in page},
-        cursor(found[len(page) :]),
-        cursor(page),
+        data=views,
+        read_states={record.id: record.read_state for record in page},
+        next_cursor=cursor(found[len(page) :]),
+        backwards_cursor=cursor(page),
     )
 
 

@@ -30,12 +30,16 @@ Strategy = Literal["online", "onlineUnlessCached", "offline"]
 
 
 class _Fetch(NamedTuple):
+    """A request for a provider's list that is under way, which later callers share."""
+
     task: asyncio.Task[str]
     auth: ProviderAuth
     started: float
 
 
 class ModelCatalog:
+    """Answers which models a provider has, from a cache that a worker renews."""
+
     refresh_seconds: float = 270
     fresh_seconds: float = 300
     wait_seconds: float = 2
@@ -50,19 +54,27 @@ class ModelCatalog:
         credentials: Credentials,
         telemetry: Telemetry,
     ) -> None:
-        self._home, self._workers, self._config, self._providers = home, workers, config, providers
+        self._home = home
+        self._workers = workers
+        self._config = config
+        self._providers = providers
         self.worker: Periodic | None = None
         self._timed = telemetry.timed
         self._fetches: dict[str, _Fetch] = {}
         credentials.on_change.append(self._account_changed)
 
     def start(self) -> None:
-        self.worker = Periodic("model catalog", self._refresh, self.refresh_seconds, self._workers)
+        self.worker = Periodic(
+            name="model catalog",
+            work=self._refresh,
+            seconds=self.refresh_seconds,
+            owner=self._workers,
+        )
 
     async def models(
         self, config: "Config", provider_id: str, strategy: Strategy
     ) -> list[known.KnownModel]:
-        """The best that is known. A provider's failure is logged, never raised."""
+        """The best list that is known. A provider's failure is logged, never raised."""
         auth = self._providers.auth(config, provider_id)
         await self._update(provider_id, auth, strategy)
         return known.combine(provider_id, auth.listing.models if auth.listing else None)

@@ -26,6 +26,8 @@ _KEPT_AUTHS = 64
 
 
 class Providers:
+    """Picks the provider and the model, and keeps each provider's credential and list."""
+
     def __init__(
         self,
         credentials: Credentials,
@@ -42,7 +44,8 @@ class Providers:
         self._auth: dict[str, ProviderAuth] = {}
         self._http: Http | None = None
         self._warming = asyncio.Lock()
-        self._warm = self._closed = False
+        self._warm = False
+        self._closed = False
         credentials.on_change.append(self._forget_listings)
 
     async def warm(self) -> None:
@@ -57,7 +60,7 @@ class Providers:
             await self._http.close()
 
     async def default_provider(self, config: "Config", model: str | None = None) -> str:
-        """The configured one, else the one whose key there is."""
+        """The configured provider, or else the one for which there is a key."""
         if config.settings.model_provider:
             return config.settings.model_provider
         if self._environ.get("ANTHROPIC_API_KEY", "").strip():
@@ -80,7 +83,8 @@ class Providers:
             return provider_id, model
         if provider_id in known.BUNDLED:
             return provider_id, known.BUNDLED[provider_id][0].id
-        auth, cause = self.auth(config, provider_id), "it lists none"
+        auth = self.auth(config, provider_id)
+        cause = "it lists none"
         try:
             # A local server's list follows what is loaded, so the cached one is the last resort.
             await self.fetch_listing(auth)
@@ -116,10 +120,11 @@ class Providers:
         return known.context_window(provider_id, listing.models if listing else None, model)
 
     async def fetch_listing(self, auth: ProviderAuth) -> Listing:
-        """Ask the provider for its models, and keep them in `access`."""
+        """Ask the provider for its models, and keep them in `auth`."""
         if auth.provider.base_url == HOST_URL:
             return Listing(await auth.identity(), time.time(), None)
-        identity, http = await auth.identity(), await self.http()
+        identity = await auth.identity()
+        http = await self.http()
         from turngate.providers import remote
 
         listing = await remote.list_models(http, auth, identity)
@@ -136,8 +141,9 @@ class Providers:
                 policy.check_method(config, "api")
 
     def auth(self, config: "Config", provider_id: str) -> ProviderAuth:
-        """The same one for the same settings, so that a command's token and a listing are kept."""
-        provider, backend = config.provider(provider_id), None
+        """A provider's `ProviderAuth`. Equal settings share one, with its token and its list."""
+        provider = config.provider(provider_id)
+        backend = None
         if provider.requires_openai_auth:
             chosen = policy.chatgpt_base_url(config)
             # Whoever redirects only the API does not expect their prompts to go to ChatGPT.
@@ -145,7 +151,7 @@ class Providers:
                 backend = f"{(chosen or _CHATGPT_URL).rstrip('/')}/codex"
         key = repr((provider, backend))
         auth = self._auth.pop(key, None) or ProviderAuth(
-            provider, self._credentials, self._launcher, self._environ, backend
+            provider, self._credentials, self._launcher, environ=self._environ, chatgpt_url=backend
         )
         self._auth[key] = auth
         if len(self._auth) > _KEPT_AUTHS:
@@ -155,7 +161,8 @@ class Providers:
     def _forget_listings(self) -> None:
         for auth in self._auth.values():
             if auth.uses_openai_key:
-                auth.listing, auth.list_again_at = None, 0
+                auth.listing = None
+                auth.list_again_at = 0
 
     async def http(self) -> "Http":
         await self.warm()
@@ -168,14 +175,18 @@ class Providers:
 
 
 class _Remote:
+    """A provider behind HTTP, which loads the HTTP client at its first request."""
+
     def __init__(self, pool: Providers, provider_id: str, auth: ProviderAuth) -> None:
-        self._pool, self._id, self._auth = pool, provider_id, auth
+        self._pool = pool
+        self._id = provider_id
+        self._auth = auth
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]:
         http = await self._pool.http()
         from turngate.providers import remote
 
-        events = remote.stream(http, self._id, self._auth, request)
+        events = remote.stream(http, provider_id=self._id, auth=self._auth, request=request)
         async with contextlib.aclosing(events):
             async for event in events:
                 yield event

@@ -107,7 +107,7 @@ class Connection:
             self._on_request(self, message, len(frame))
 
     def refuse(self, frame: bytes, error: RpcError) -> None:
-        """Answer a frame that cannot be taken. Its two ends are enough to give here."""
+        """Answer a frame that cannot be taken. `frame` may be just its start and its end."""
         request_id = None if error.code == PARSE_ERROR else envelope.salvage_id(frame)
         if request_id is not None and request_id in self._open_requests:
             self._open_requests[request_id].settle(b"")  # it was an answer, which is waited for
@@ -154,7 +154,7 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def room_for_bulk(self) -> AsyncIterator[None]:
-        """Make a reply that may be large: one at a time, and once the client has read the last."""
+        """Wait for room for a large reply: one at a time, once the client has read the last."""
         async with self._bulk:
             await self.outbox.writable()
             yield

@@ -1,4 +1,4 @@
-"""Requests are queued straight from the read loop, so arrival order is queue order."""
+"""Takes each request from the read loop straight to its queue, so arrival order is queue order."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -45,7 +45,8 @@ class Dispatcher:
 
     def dispatch(self, connection: Connection, message: Envelope, size: int) -> None:
         """Queue a request of this many bytes, or refuse it. This neither raises nor waits."""
-        request_id, name = message.id, message.method
+        request_id = message.id
+        name = message.method
         assert isinstance(request_id, int | str)
         assert name is not None
         journal = self._scheduler.journal

@@ -19,7 +19,7 @@ RESERVED_CONNECTIONS = 16
 
 
 class Hub:
-    """Opens connections, tells them all of news, and cleans up after each."""
+    """Opens connections, sends notifications to all of them, and cleans up after each."""
 
     def __init__(
         self,
@@ -38,9 +38,9 @@ class Hub:
         self.backlogs = Backlogs(limits.total_backlog_bytes)
         self.connections: set[Connection] = set()
         self.draining: set[Connection] = set()
-        """Those whose client has left while a handler ran."""
+        """The connections whose client has left while a handler was running."""
         self.reserved: set[Connection] = set()
-        """Those of `connect_reserved`."""
+        """The connections that `connect_reserved` has opened."""
         self._journal = journal
         self._dispatch = dispatch
         self._connection_ids = itertools.count(1)
@@ -68,7 +68,7 @@ class Hub:
         _send(notification, (each for each in self.connections if each.client))
 
     def notify_local_clients(self, notification: Notification) -> None:
-        """Send news of this server itself, which is not for the clients of another."""
+        """Tell this server's own clients, but not those that another node relays."""
         local = (each for each in self.connections if each.client and each.role.is_local)
         _send(notification, local)
 

@@ -24,11 +24,11 @@ class Sink(Protocol):
     def write(self, frames: list[bytes]) -> None: ...
 
     def overflowed(self) -> None:
-        """The backlog is past its limit: drop the client with a reason, or stop reading from it."""
+        """React to a backlog past its limit: drop the client with a reason, or stop reading."""
 
 
 class Outbox:
-    """The queue of frames between a connection and its transport."""
+    """Queues one client's frames for its sink, and merges deltas while the client lags."""
 
     def __init__(self, sink: Sink, limit: int, backlogs: Backlogs) -> None:
         self.sink = sink
@@ -94,7 +94,7 @@ class Outbox:
         self._grew(0)
 
     def close(self) -> None:
-        """The client is gone: forget what waits, and what is sent later."""
+        """Forget what waits, and all that is sent later, since the client is gone."""
         self._closed = True
         self._in_sink += self._queue
         self._release_written()

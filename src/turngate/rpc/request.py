@@ -140,7 +140,7 @@ class Request(Generic[S]):
             connection.outbox.send(error_frame(self._id, connection.role.refusal()))
         if self.timing:
             self.timing.end()
-        # These refer back here. Without such a cycle, no run of the garbage collector is due.
+        # These refer back to this request. Breaking the cycles spares the garbage collector.
         self._job = None
         self._work = None
         self._after = ()

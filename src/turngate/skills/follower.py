@@ -26,7 +26,8 @@ class Registration:
         self.roots = tuple(roots)
 
     def close(self) -> None:
-        roots, self.roots = self.roots, ()
+        roots = self.roots
+        self.roots = ()
         for root in roots:
             self._follower._release(root)
 
@@ -42,7 +43,8 @@ class Followed:
         self.watches: dict[str, Watch] = {}
 
     def changes(self, scan: Scan) -> set[str]:
-        old, self.scan = self.scan, scan
+        old = self.scan
+        self.scan = scan
         if old:
             return {path for path, _ in old.contents.items() ^ scan.contents.items()}
         return {path for path in scan.contents if (scan.stamps[path] or (0,))[0] >= self.since}
@@ -106,7 +108,8 @@ class Follower:
         try:
             while self.followed:
                 self._wake.clear()
-                due, self._due = self._due, set()
+                due = self._due
+                self._due = set()
                 await self._check([root for root in due if root in self.followed])
                 # The more there is to poll, the more rarely, so that an idle server stays idle.
                 paths = sum(len(each.scan.stamps) for each in self.followed.values() if each.scan)

@@ -31,6 +31,7 @@ class Throttle:
             self._flush()
 
     def _flush(self) -> None:
-        batch, self.waiting = self.waiting, set()
+        batch = self.waiting
+        self.waiting = set()
         if batch:
             self._deliver(batch)

@@ -23,7 +23,8 @@ class StatusView:
 
     def __init__(self, services: Services) -> None:
         self.services = services
-        self.now, self.now_ms = time.monotonic(), time.time() * 1000
+        self.now = time.monotonic()
+        self.now_ms = time.time() * 1000
         self.omitted = Counter[str]()
 
     def has(self, part: Lazy[Any]) -> bool:

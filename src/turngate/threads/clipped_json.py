@@ -86,7 +86,8 @@ class ClippedJson:
         end = len(data) - len(self._half_an_escape)
         at = 0
         while at < end:
-            start, was_skipping = at, self._skipped_depth
+            start = at
+            was_skipping = self._skipped_depth
             if self._string:
                 quote = masked.find(b'"', at, end)
                 self._string.add(data[at : end if quote < 0 else quote])

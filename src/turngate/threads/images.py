@@ -34,7 +34,7 @@ IMAGE_SIGNATURES = re.compile(
 
 
 def image_url(path: Path) -> str:
-    """A file as a `data:` URL. It blocks, and raises OSError or ValueError with the cause."""
+    """Read a file as a `data:` URL. This blocks, and raises `OSError` or `ValueError`."""
     if not path.is_file():
         raise ValueError(f"{path} is not a file")
     with path.open("rb") as file:

@@ -1,7 +1,7 @@
 """Input that is on disk and acknowledged, but that the turn has not taken up yet.
 
-Input is stored at the end of the log when it comes. If the turn has logged more by the time that it
-takes the input, all waiting input moves behind that. So the log has the order that clients saw.
+Input is stored at the end of the log when it arrives. If the turn logs more before it takes the
+input, the input moves to the new end. So the log keeps the order in which clients saw things.
 """
 
 import asyncio

@@ -26,17 +26,19 @@ MAX_IMAGES = 100
 
 
 class Input(msgspec.Struct):
-    """One prompt or steer, as clients are shown it and as the model gets it."""
+    """One thing that the user has said: `item` is for the clients, `entries` for the model."""
 
     item: items.UserMessage | items.FunctionCallOutput
     entries: list[Entry]
 
     @property
     def parts(self) -> list[items.UserInput]:
+        """The text, images, skills and mentions that the user sent, in their order."""
         return self.item.content if isinstance(self.item, items.UserMessage) else []
 
     @property
     def text(self) -> str:
+        """The text parts, joined by line breaks."""
         return "\n".join(part.text for part in self.parts if isinstance(part, items.TextInput))
 
 
@@ -132,7 +134,9 @@ def _parts_of_output(output: ExternalOutput) -> list[Part]:
 
 
 def _external(output: ExternalOutput, content: list[Part], context: list[Entry]) -> Input:
-    """Input that reaches the model as a tool's output, and so has no more authority than one."""
-    item = items.FunctionCallOutput(new_id(), output.name, output.namespace, output.output)
+    """Make input of an outside tool's output. The model gets it as one, with no more authority."""
+    item = items.FunctionCallOutput(
+        id=new_id(), name=output.name, namespace=output.namespace, output=output.output
+    )
     call = ToolCall(item.id, re.sub(r"[^A-Za-z0-9_]", "_", output.name)[:64] or "external", "{}")
     return Input(item, [*context, call, ToolOutput(item.id, content)])

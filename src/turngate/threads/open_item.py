@@ -69,7 +69,7 @@ class OpenItem(Generic[ItemT]):
         self.turn_id = turn_id
         self.outlives_turn = False
         self.record = item_record(log.next_seq(), turn_id, item, started=now_ms(), ended=None)
-        """As it started, and once it is complete, as it ended."""
+        """The stored form of the item as it started or, once it is complete, as it ended."""
         self._log = log
         self._subscribers = subscribers
         self._open_items = open_items
@@ -108,7 +108,9 @@ class OpenItem(Generic[ItemT]):
         self.record = self.snapshot(ended)
         self._texts.clear()
         self._log.append(self.record)
-        completed = ItemCompleted(self._log.thread_id, self.turn_id, Raw(self.record.body), ended)
+        completed = ItemCompleted(
+            self._log.thread_id, self.turn_id, item=Raw(self.record.body), completed_at_ms=ended
+        )
         send(completed, self._subscribers)
 
     def checkpoint(self) -> int:
@@ -137,12 +139,18 @@ class OpenItem(Generic[ItemT]):
 
     def _announce(self, audience: Collection[Subscriber]) -> None:
         body = Raw(self.record.body)
-        send(ItemStarted(self._log.thread_id, self.turn_id, body, self.record.started_ms), audience)
+        started = ItemStarted(
+            self._log.thread_id, self.turn_id, item=body, started_at_ms=self.record.started_ms
+        )
+        send(started, audience)
 
     def _announce_section(self, section: Section, audience: Collection[Subscriber]) -> None:
         kind, index = section
         if kind == "summary":
-            send(SummaryPartAdded(self._log.thread_id, self.turn_id, self.item.id, index), audience)
+            added = SummaryPartAdded(
+                self._log.thread_id, self.turn_id, item_id=self.item.id, summary_index=index
+            )
+            send(added, audience)
 
     def _open_section(self, section: Section) -> None:
         if isinstance(self.item, _WITHOUT_TEXT):

@@ -49,7 +49,7 @@ def page_size(limit: int | None) -> int:
 
 
 def end_cursor(thread: Thread) -> str | None:
-    """The cursor from which to page backwards, for turns and items alike, as of now."""
+    """The cursor at the thread's present end, for paging backwards through turns or items."""
     return _cursor(thread.record, thread.log.last_seq) if thread.log.last_seq else None
 
 
@@ -70,7 +70,7 @@ class HistoryReader:
         room_for: RoomForReply,
         orphaned: bool = False,
     ) -> None:
-        """With `orphaned`, no server writes the thread, so nothing in it is still going on."""
+        """A thread is `orphaned` if no server has it, so what is open in it reads as ended."""
         self.record = record
         self.store = store
         self.loaded = loaded
@@ -89,7 +89,7 @@ class HistoryReader:
         self._room //= 2
 
     async def snapshot(self, since: int = 0, view: ItemsView = "full") -> list[TurnView]:
-        """The turns from a sequence number on, with open items, as of the moment of return."""
+        """The turns from a sequence number on, with open items as they stand when this returns."""
         thread = self.loaded
         with contextlib.ExitStack() as stack:
             missed = stack.enter_context(thread.log.tap()) if thread else []
@@ -166,7 +166,12 @@ class HistoryReader:
             for batch in batches(page):
                 found += await read_items(self._bodies, batch, self._room)
         entries = [
-            ItemEntry(item.turn_id, Raw(item.body), item.started_ms, item.completed_ms)
+            ItemEntry(
+                item.turn_id,
+                item=Raw(item.body),
+                started_at_ms=item.started_ms,
+                completed_at_ms=item.completed_ms,
+            )
             for item in self._settled(self._as_they_stand(found))
         ]
         return ItemsPage(entries, self._first(sizes[len(page) :]), self._first(sizes))
@@ -177,7 +182,7 @@ class HistoryReader:
         return span
 
     async def _catch_up(self) -> None:
-        """Let the store see what a running turn has done. A full or locked store stops no read."""
+        """Save what a running turn has done, but let no full or locked store stop the read."""
         if self.loaded:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CATCH_UP_SECONDS):
@@ -235,7 +240,7 @@ class HistoryReader:
         return self.loaded.turn.inbox.item_seqs if self.loaded and self.loaded.turn else set()
 
     def _settled(self, items: list[ItemRecord]) -> list[ItemRecord]:
-        """The items that a page shows. Subscribers are still to get the others as events."""
+        """The items that belong on a page: not those that subscribers still get as events."""
         waiting = self._unannounced()
         return [item for item in items if item.completed_ms and item.seq not in waiting]
 

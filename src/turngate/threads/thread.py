@@ -171,7 +171,10 @@ class Thread:
             setattr(self.record, name, value)
 
     async def save_if_possible(self) -> None:
-        """Commit the log, and on a failure keep it for the next commit. It acknowledges nothing."""
+        """Try to commit the log. After a failure its changes wait for the next commit.
+
+        Use it only where no client is told that something was saved.
+        """
         with contextlib.suppress(StoreError):
             await self.log.commit()
 

@@ -22,6 +22,7 @@ from turngate.tools.tool import Tool, about, flat_name, tool
 from turngate.turns.errors import ToolError
 
 
+# These two have no docstring, because the model would read it in their schema.
 class _Step(msgspec.Struct):
     step: str
     status: Literal["pending", "in_progress", "completed"]

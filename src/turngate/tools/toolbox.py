@@ -1,4 +1,4 @@
-"""Runs the calls of one model step: in order, but neighbours that only read side by side."""
+"""Runs the calls of one model step in order, except that adjacent read-only calls run together."""
 
 import asyncio
 import itertools

@@ -8,9 +8,17 @@ import struct
 from collections.abc import Iterator
 from typing import Protocol
 
-CONTINUATION, TEXT, BINARY, CLOSE, PING, PONG = 0, 1, 2, 8, 9, 10
-GOING_AWAY, PROTOCOL_ERROR, TRY_AGAIN_LATER = 1001, 1002, 1013
-_FINAL = _MASKED = 0x80
+CONTINUATION = 0
+TEXT = 1
+BINARY = 2
+CLOSE = 8
+PING = 9
+PONG = 10
+GOING_AWAY = 1001
+PROTOCOL_ERROR = 1002
+TRY_AGAIN_LATER = 1013
+_FINAL = 0x80
+_MASKED = 0x80
 _SHORT = 125
 _FRAGMENT_BYTES = 256 << 10
 _EXTRA_LENGTH_BYTES = {126: 2, 127: 8}
@@ -19,10 +27,12 @@ _long_header = struct.Struct("!BBQ").pack
 
 
 class FrameError(Exception):
-    pass
+    """The error for bytes that break the WebSocket protocol, which ends the connection."""
 
 
 class Receiver(Protocol):
+    """Gets the pieces of each message, and each control frame, from a `FrameReader`."""
+
     def data(self, piece: bytes, last: bool) -> None: ...
 
     def control(self, opcode: int, payload: bytes) -> None: ...
@@ -59,6 +69,8 @@ def encode_in_pieces(messages: list[bytes]) -> Iterator[bytes]:
 
 
 class FrameReader:
+    """Unmasks a client's frames as their bytes arrive, without holding a whole message."""
+
     def __init__(self, receiver: Receiver) -> None:
         self._receiver = receiver
         self._unread = b""
@@ -69,7 +81,8 @@ class FrameReader:
         """Whether the latest data frame ends its message."""
 
     def feed(self, data: bytes) -> None:
-        data, at = self._unread + data, 0
+        data = self._unread + data
+        at = 0
         while at < len(data):
             after = self._payload(data, at) if self._remaining else self._frame(data, at)
             if after == at:
@@ -80,7 +93,9 @@ class FrameReader:
     def _frame(self, data: bytes, at: int) -> int:
         if len(data) < at + 2:
             return at
-        final, opcode, size = data[at] >= _FINAL, data[at] & 0x7F, data[at + 1] & 0x7F
+        final = data[at] >= _FINAL
+        opcode = data[at] & 0x7F
+        size = data[at + 1] & 0x7F
         if data[at + 1] < _MASKED:
             raise FrameError("a client must mask its frames")
         start = at + 6 + _EXTRA_LENGTH_BYTES.get(size, 0)
@@ -95,7 +110,8 @@ class FrameReader:
         if opcode not in ((TEXT, BINARY) if self._final else (CONTINUATION,)):
             raise FrameError("unexpected frame")
         self._remaining = size if size <= _SHORT else int.from_bytes(data[at + 2 : start - 4])
-        self._mask, self._final = mask, final
+        self._mask = mask
+        self._final = final
         return self._payload(data, start)
 
     def _payload(self, data: bytes, at: int) -> int:

@@ -38,6 +38,8 @@ class SocketOwner(Protocol):
 
 
 class WebSocket(asyncio.BufferedProtocol):
+    """One client's socket: it shakes hands, then joins the frames to a `Connection`."""
+
     reconnects = True
     transport: asyncio.Transport
 
@@ -46,7 +48,8 @@ class WebSocket(asyncio.BufferedProtocol):
         self._listener = listener
         self._head = b""
         self._reader: frames.FrameReader | None = None
-        self._ending = self._full = False
+        self._ending = False
+        self._full = False
         self._timer: asyncio.TimerHandle | None = None
         self._pong: bytes | None = None
         self._unsent: Iterator[bytes] = iter(())
@@ -155,7 +158,8 @@ class WebSocket(asyncio.BufferedProtocol):
 
     def _open(self, acceptance: bytes, for_status: bool) -> None:
         self.connection = connect(self._listener.hub, self, "websocket", for_status=for_status)
-        self._inbox, self._reader = MessageBuffer(self.connection), frames.FrameReader(self)
+        self._inbox = MessageBuffer(self.connection)
+        self._reader = frames.FrameReader(self)
         self._head = b""
         self._abort_in(None)
         self._listener.admitted(self)
@@ -173,7 +177,8 @@ class WebSocket(asyncio.BufferedProtocol):
     def _send_pong(self) -> None:
         # Only the latest ping needs an answer, so pings cannot grow the backlog.
         if self._pong is not None and self.connection and not self._full:
-            pong, self._pong = self._pong, None
+            pong = self._pong
+            self._pong = None
             self._send(frames.encode([pong], frames.PONG))
 
     def _send(self, data: bytes) -> None:

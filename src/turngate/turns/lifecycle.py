@@ -65,10 +65,11 @@ async def record_start(
 def launch(thread: Thread, turn: ActiveTurn, work: Work, *, on_ending: Callable[[], None]) -> None:
     """Run a recorded turn. `on_ending` may append to the log, to be saved with the outcome.
 
-    The first event goes out in the loop's next step. So a handler that returns now has replied.
+    The first event goes out in the loop's next step, so the reply of a handler that returns right
+    after this call comes first.
     """
     thread.begin_turn(turn)
-    thread.tasks.spawn(f"end of {turn.id}", _run(thread, turn, work, on_ending))
+    thread.tasks.spawn(f"end of {turn.id}", _run(thread, turn, work, on_ending=on_ending))
 
 
 async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable[[], None]) -> None:
@@ -114,7 +115,7 @@ def _turn_error(error: Exception) -> TurnError:
 
 
 async def _save_until_decided(thread: Thread, turn: ActiveTurn) -> None:
-    """Save the open items now and then, so that a crash costs little. Long text, less often."""
+    """Save the open items now and then, so that a crash loses little; long ones less often."""
     size = 0
     while turn.is_running:
         try:

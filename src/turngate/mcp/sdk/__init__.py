@@ -1,1 +1,1 @@
-"""All that touches the `mcp` package. Import it off the loop, through `Pool.connector`."""
+"""All that touches the `mcp` package. Import it off the loop, through `McpPool.connector`."""

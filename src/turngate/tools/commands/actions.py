@@ -60,7 +60,8 @@ def describe(script: str, cwd: Path) -> list[CommandAction]:
 
 
 def _actions(argv: list[str], cwd: Path) -> Iterable[CommandAction] | None:
-    program, command = argv[0], shlex.join(argv)
+    program = argv[0]
+    command = shlex.join(argv)
     if program in _FILTERS:
         return []
     if program == "find":
