@@ -11,7 +11,6 @@ from turngate.mcp.caller import McpCaller
 from turngate.mcp.calls import call_tool, offered_tool
 from turngate.mcp.definition import McpDefinition, named
 from turngate.mcp.results import for_history, for_model
-from turngate.mcp.schemas import parameters_of
 from turngate.mcp.server_set import Published, ServerSet
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import McpToolCall, ToolCallProgress, ToolFailure
@@ -55,7 +54,7 @@ def _tools_of(servers: ServerSet, published: Published) -> Iterator[Tool]:
 
 def _tool(name: str, tool: Json, run: Callable[..., Awaitable[list[Part]]], parallel: bool) -> Tool:
     description = clip(tool.get("description") or tool.get("title", ""), _DESCRIPTION_CHARS)
-    spec = ToolSpec(name, description, parameters_of(tool["inputSchema"]))
+    spec = ToolSpec(name, description, tool["inputSchema"])
     return Tool(spec, run, lambda _: parallel)
 
 

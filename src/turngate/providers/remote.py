@@ -18,7 +18,6 @@ from turngate.providers import (
     known,
     listing,
     responses,
-    schemas,
 )
 from turngate.providers.auth import ProviderAuth
 from turngate.providers.http import Http, read_up_to
@@ -64,9 +63,7 @@ async def stream(
     path, encode, reader_type = _WIRES[provider.wire_api]
     host = urlsplit(provider.base_url).netloc.rpartition("@")[2]
     origin = f"{provider_id} {provider.wire_api} {host} {request.model}"
-    effort = known.effort_to_send(request.effort)
-    tools = [*map(schemas.fitted, request.tools)]
-    request = msgspec.structs.replace(request, effort=effort, tools=tools)
+    request = msgspec.structs.replace(request, effort=known.effort_to_send(request.effort))
     reader = reader_type(origin, request.history)
     splitter = EventSplitter()
     patience = provider.stream_idle_timeout_ms / 1000

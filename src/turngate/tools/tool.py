@@ -12,6 +12,7 @@ import msgspec
 from turngate.protocol.wire import Json
 from turngate.providers.history import Part
 from turngate.providers.model import ToolSpec
+from turngate.providers.schemas import fitted
 from turngate.tools.call import ActiveCall
 from turngate.turns.errors import ToolError
 
@@ -27,6 +28,9 @@ class Tool:
     run: Callable[[ActiveCall, Json], Awaitable[Result]]
     only_reads: Callable[[Json], bool] = lambda _: False
     """Whether a call with these arguments may run beside its neighbours that only read too."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spec", fitted(self.spec))  # here, for every kind of tool
 
 
 def about(description: str) -> msgspec.Meta:
@@ -56,25 +60,8 @@ def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
             raise ToolError(f"Invalid arguments: {error}") from None
         return await function(call, **msgspec.structs.asdict(parsed))
 
-    (schema,), definitions = msgspec.json.schema_components([shape], ref_template="{name}")
     description = " ".join((function.__doc__ or "").split())
-    return Tool(ToolSpec(function.__name__, description, _inlined(schema, definitions)), run)
-
-
-def _inlined(schema: Any, definitions: Json) -> Any:
-    """Without references, which several model servers do not follow."""
-    if isinstance(schema, list):
-        return [_inlined(each, definitions) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    if name := schema.get("$ref"):
-        rest = {key: value for key, value in definitions.items() if key != name}
-        target = definitions.get(name, {"type": "object"})  # a type that holds itself ends here
-        schema = {
-            key: value for key, value in (target | schema).items() if key not in ("$ref", "title")
-        }
-        definitions = rest
-    return {key: _inlined(value, definitions) for key, value in schema.items()}
+    return Tool(ToolSpec(function.__name__, description, msgspec.json.schema(shape)), run)
 
 
 def flat_name(*parts: str) -> str:
