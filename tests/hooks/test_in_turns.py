@@ -171,6 +171,7 @@ async def test_an_edit_hook_sees_each_file_of_a_patch(user, model, hooked, told,
     await user.turn(thread, "go")
     paths = [each["tool_input"]["file_path"] for each in told()]
     assert paths == [f"{workspace}/a.txt", f"{workspace}/b.env"]
+    assert ["b.env" in each["tool_input"]["command"] for each in told()] == [False, True]
     assert os.listdir(workspace) == ["told"]
 
 

@@ -21,6 +21,7 @@ from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
 from turngate.tools.context import TurnContext
+from turngate.tools.diff_updates import DiffUpdates
 from turngate.tools.patch import PatchRecovery
 from turngate.tools.tool import Tool
 from turngate.turns.approvals import Approvals
@@ -67,6 +68,7 @@ class TurnRunner:
         self._parts = parts
         self._config = config
         self._telemetry = TurnTelemetry(parts.telemetry, thread, turn, origin=origin)
+        self._diff_updates = DiffUpdates(thread, turn.id)
         self._meter: TurnMeter | None = None
 
     def launch(self, work: Work) -> ActiveTurn:
@@ -129,6 +131,7 @@ class TurnRunner:
             hook_session=self._resources.hooks,
             hooks=self._resources.hooks.for_turn(active.id, settings, config),
             approvals=approvals,
+            diff_updates=self._diff_updates,
             telemetry=self._telemetry,
         )
 
@@ -151,6 +154,7 @@ class TurnRunner:
         return await offered_tools(servers, context)
 
     def _ending(self) -> None:
+        self._diff_updates.flush()
         if self._meter:
             self._meter.turn_ending()
         self._telemetry.turn_ending()

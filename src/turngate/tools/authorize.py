@@ -13,6 +13,7 @@ from turngate.protocol.policy import DangerFullAccess, ReadOnly, SandboxPolicy, 
 from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
 from turngate.protocol.wire import new_id, now_ms
 from turngate.text import encodable
+from turngate.threads.clipped import clip
 from turngate.tools import commands
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
@@ -20,6 +21,9 @@ from turngate.tools.hooked import require_approval
 from turngate.tools.terminals import Terminal
 from turngate.turns.approvals import ApprovalSpec, Switch
 from turngate.turns.errors import ToolError
+
+_QUOTED_CHARS = 1000
+"""How much of a command is quoted each time that something is typed into it."""
 
 _READS_OUTSIDE = "It may read outside the workspace."
 
@@ -195,12 +199,12 @@ async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> N
     settings = context.turn.settings
     item = terminal.shown.item
     if not isinstance(terminal.free_under, ReadOnly):
-        context.check_may_write(f"Typing into `{item.command}`")
+        context.check_may_write(f"Typing into `{clip(item.command, _QUOTED_CHARS)}`")
     # A line can be typed in pieces, and an earlier piece can have been a key for a pager.
     lines = f"{terminal.typed}{chars}\n{chars}".replace("\r", "\n")
     decision, justification = await _ruling(context, lines)
     switch: Switch = "sandbox_approval"
-    reason = f"It would type into `{item.command}`, which needed approval."
+    reason = f"It would type into `{clip(item.command, _QUOTED_CHARS)}`, which needed approval."
     if decision == "prompt":
         switch = "rules"
         reason = f"A rule asks for approval. {justification or ''}".strip()

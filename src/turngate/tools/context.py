@@ -16,6 +16,7 @@ from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Scheduler
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
+from turngate.tools.diff_updates import DiffUpdates
 from turngate.tools.patch import PatchRecovery, TurnDiff
 from turngate.tools.terminals import Terminals
 from turngate.turns.approvals import Approvals
@@ -41,6 +42,7 @@ class TurnContext:
     hook_session: HookSession
     hooks: Hooks
     approvals: Approvals
+    diff_updates: DiffUpdates
     telemetry: TurnTelemetry
 
     @cached_property

@@ -10,7 +10,6 @@ from typing import Annotated, TypeVar
 
 from turngate.protocol.items import FileChange
 from turngate.protocol.questions import FileChangeApproval
-from turngate.protocol.turns import DiffUpdated
 from turngate.protocol.wire import now_ms
 from turngate.runtime import exclusive
 from turngate.threads.open_item import OpenItem
@@ -137,7 +136,7 @@ async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChan
             return str(error)
     shown.item.status = "completed"
     shown.complete()
-    context.thread.notify(DiffUpdated(context.thread.id, context.turn.id, diff))
+    context.diff_updates.patched(diff, sum(len(change.diff) for change in plan.changes))
     return None
 
 

@@ -1,5 +1,6 @@
 """A tool call as hooks see it: under the names that Codex and Claude Code give their tools."""
 
+import asyncio
 import contextlib
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from turngate.hooks.verdict import HookVerdict
 from turngate.protocol.wire import Json
 from turngate.providers.history import text_of
+from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall
 from turngate.tools.patch.parse import PatchError, parse_patch, patch_in_command
 from turngate.tools.tool import Result, Tool
@@ -16,6 +18,8 @@ from turngate.turns.errors import ToolError
 
 _AS_COMMAND = {"exec_command": ("Bash", "cmd"), "apply_patch": ("apply_patch", "input")}
 _EDITS = ("Edit", "Write", "MultiEdit")
+_WITH_PARTS = ("apply_patch", "exec_command", "write_stdin")
+_SHARED_RESPONSE_CHARS = 2000
 
 
 class _View(NamedTuple):
@@ -77,7 +81,10 @@ async def _fire(event: str, call: ActiveCall, **fields: object) -> HookVerdict:
     verdict = await fire(whole)
     if event == "PreToolUse" and verdict.updated_input is not None:
         call = _updated(call, verdict.updated_input)
-    parts = [await fire(part, unless=whole) for part in _parts(call)]
+    views = await asyncio.to_thread(_parts, call) if call.name in _WITH_PARTS else []
+    if len(views) > 1 and "tool_response" in fields:  # it names every file
+        fields["tool_response"] = clip(str(fields["tool_response"]), _SHARED_RESPONSE_CHARS)
+    parts = [await fire(view, unless=whole) for view in views]
     verdict.entries += [entry for part in parts for entry in part.entries]
     verdict.allows |= bool(parts) and all(part.allows for part in parts)
     if event == "PreToolUse" and any(part.updated_input is not None for part in parts):
@@ -115,9 +122,11 @@ def _parts(call: ActiveCall) -> list[_View]:
         patch = found[0]
         folder = Path(str(arguments.get("workdir") or ""), found[1] or "")
     with contextlib.suppress(PatchError):  # the tool refuses it too
-        for section in parse_patch(patch):
+        sections = parse_patch(patch)
+        for section in sections:
+            own = patch if len(sections) == 1 else section.as_patch()
             name = "Write" if section.action == "Add File" else "Edit"
             for path in filter(None, (section.path, section.move_to)):
-                told = {"file_path": str(call.context.path(str(folder / path))), "command": patch}
+                told = {"file_path": str(call.context.path(str(folder / path))), "command": own}
                 views.append(_View((name, *_EDITS, "apply_patch"), told))
     return views

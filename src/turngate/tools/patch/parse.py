@@ -45,6 +45,12 @@ class FileSection:
     move_to: str | None = None
     content: list[str] = field(default_factory=list)
     hunks: list[Hunk] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+    """Its lines in the patch, from its header on."""
+
+    def as_patch(self) -> str:
+        """A patch of this file alone."""
+        return "\n".join(["*** Begin Patch", *self.written, "*** End Patch"])
 
 
 class _Part(NamedTuple):
@@ -128,6 +134,7 @@ def _parse_section(part: _Part) -> FileSection:
     section = FileSection(header[1].removesuffix(" File"), header[2].strip())
     while body and not body[-1]:
         body.pop()
+    section.written = [header[0], *body]
     if section.action == "Update":
         if body and (move := _HEADER.match(body[0])):
             section.move_to = move[2].strip()

@@ -1,0 +1,84 @@
+"""The shared bounds, made small enough to reach in this process."""
+
+import asyncio
+import json
+
+from tests.size.test_in_flight import picture
+from turngate import Limits
+from turngate.limits import MIB
+from turngate.protocol.errors import describe_failure
+from turngate.providers.history import Image, ToolOutput, text_of
+from turngate.testing import call, pause
+from turngate.transports.message_buffer import MessageBuffer
+
+
+def images_in(request):
+    parts = (part for entry in request.history for part in getattr(entry, "content", ()))
+    return sum(isinstance(part, Image) for part in parts)
+
+
+async def test_running_turns_share_the_room_for_images(start_agent, model, workspace):
+    user = await start_agent(limits=Limits(image_bytes=MIB))
+    image = picture(workspace / "a.png", 400_000)
+    *first, last = [await user.start_thread() for _ in range(3)]
+    release = asyncio.Event()
+    model.respond = lambda _: pause(release)
+    running = [await user.call("turn/start", threadId=each, input=[image]) for each in first]
+    error = await user.error("turn/start", threadId=last, input=[image])
+    assert (error["data"]["limit"], "1 MiB of images" in error["message"]) == ("imageBytes", True)
+    await model.request(1)
+    model.reply(call("view_image", path="a.png"))
+    model.reply()
+    await user.turn(last, "look")
+    assert "1 MiB of images" in text_of(model.requests[-1].history[-1].content)
+    release.set()
+    for each in running:
+        await user.turn_end(each["turn"]["id"])
+    await user.turn_end((await user.call("turn/start", threadId=last, input=[image]))["turn"]["id"])
+    assert images_in(model.requests[-1]) == 1
+
+
+async def test_a_request_has_the_newest_images_that_fit_and_says_so(start_agent, model, workspace):
+    user = await start_agent(limits=Limits(image_bytes=MIB))
+    picture(workspace / "a.png", 200_000)
+    thread, look = await user.start_thread(), call("view_image", path="a.png")
+    model.reply(look, look, look)
+    model.reply(look)
+    await user.turn(thread, "look")
+    await user.turn(thread, "again")
+    for request in model.requests[2:]:
+        said = [text_of(each.content) for each in request.history if isinstance(each, ToolOutput)]
+        assert images_in(request) == 2
+        assert sum("an earlier image, left out" in text for text in said) == 1
+        assert sum("more than 0.5 MiB" in text for text in said) == 1
+
+
+async def test_unfinished_messages_share_one_bound_that_small_requests_pass(start_app, connect):
+    app = await start_app(limits=Limits(total_pending_bytes=MIB))
+    slow, other = await connect(app), await connect(app)
+    MessageBuffer(slow.connection).add(b" " * MIB)
+    error = await other.error("thread/loaded/list", padding="x" * 20_000)
+    assert error["data"]["limit"] == "totalPendingBytes"
+    buffer = MessageBuffer(other.connection)
+    buffer.add(b'{"id": "long", "method": "thread/loaded/list", "params": {"padding": "')
+    buffer.finish(b"x" * 20_000 + b'"}}')
+    refusal = await other.until(lambda message: message.get("id") == "long")
+    assert refusal["error"]["data"]["limit"] == "totalPendingBytes"
+    await other.call("thread/loaded/list")
+    slow.close()
+    await other.call("thread/loaded/list", padding="x" * 20_000)
+
+
+async def test_the_diffs_of_many_patches_grow_with_the_patches(start_agent, model):
+    user = await start_agent(sandbox_mode="danger-full-access")
+    patch = "*** Begin Patch\n*** Add File: {}.txt\n+" + "x" * 10_000 + "\n*** End Patch"
+    model.reply(*[call("apply_patch", input=patch.format(number)) for number in range(60)])
+    await user.turn(await user.start_thread(), "write")
+    updates = user.seen("turn/diff/updated")
+    assert len(json.dumps(updates)) < MIB + 7 * 60 * len(patch)
+    assert [each["diff"].count("diff --git") for each in (updates[1], updates[-1])] == [2, 60]
+
+
+def test_no_failure_is_described_by_nothing():
+    assert describe_failure(MemoryError()) == "the server ran out of memory"
+    assert describe_failure(TimeoutError()) == "TimeoutError"
