@@ -112,12 +112,15 @@ def test_a_folder_swapped_for_a_link_while_applying_redirects_nothing(
     assert (outside.state(), os.listdir(folder / "aside")) == ({}, ["f"])
 
 
-def test_another_hard_link_keeps_the_old_content_and_the_model_is_told(folder, new_folder):
+@pytest.mark.parametrize(("move", "name"), [("", "a"), ("*** Move to: b\n", "b")])
+def test_another_hard_link_keeps_the_old_content_and_the_model_is_told(
+    folder, new_folder, move, name
+):
     cache = new_folder()
     cache.write(module=b"a\n")
     os.link(cache / "module", folder / "a")
-    assert "other hard links" in folder.patch("*** Update File: a\n-a\n+x").summary
-    assert [(cache / "module").read_bytes(), (folder / "a").read_bytes()] == [b"a\n", b"x\n"]
+    assert "other hard links" in folder.patch(f"*** Update File: a\n{move}-a\n+x").summary
+    assert [(cache / "module").read_bytes(), (folder / name).read_bytes()] == [b"a\n", b"x\n"]
 
 
 @pytest.mark.parametrize(("move", "name"), [("", "a"), ("*** Move to: b\n", "b")])

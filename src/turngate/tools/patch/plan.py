@@ -69,7 +69,7 @@ def plan_patch(
     summary += [
         f"{encodable(path)} had other hard links, which keep the old content."
         for path, edit in edits.items()
-        if path in draft.hard_linked and edit.after
+        if path in draft.hard_linked and (edit.after or path in draft.origins.values())
     ]
     return PatchPlan(
         edits=edits,
