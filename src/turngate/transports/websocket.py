@@ -109,8 +109,10 @@ class WebSocket(asyncio.BufferedProtocol):
         self.say_goodbye(frames.TRY_AGAIN_LATER, "too far behind: reconnect and resume the thread")
 
     def data(self, piece: bytes, last: bool) -> None:
-        if self.connection:
-            (self._inbox.finish if last else self._inbox.add)(piece)
+        if self.connection and last:
+            self._inbox.finish(piece)
+        elif self.connection:
+            self._inbox.add(piece)
 
     def control(self, opcode: int, payload: bytes) -> None:
         if opcode == frames.PING:
@@ -141,7 +143,8 @@ class WebSocket(asyncio.BufferedProtocol):
 
     async def _shake_hands(self, head: bytes, early_data: bytes) -> None:
         try:
-            acceptance = await self._listener.admit(request := UpgradeRequest(head), self.transport)
+            request = UpgradeRequest(head)
+            acceptance = await self._listener.admit(request, self.transport)
             if early_data:
                 raise PlainReply(HTTPStatus.BAD_REQUEST, "wait for the handshake before sending")
             if not self.transport.is_closing():
