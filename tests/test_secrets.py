@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turngate.secrets import looks_secret, redact, scrub
+from turngate.secrets import looks_secret, redact, scrub, secrets_in, without_user
 
 FAKE = "hunter2hunter2"
 SECRET_NAMES = """
@@ -100,3 +100,15 @@ def test_scrubbing_takes_no_time_to_speak_of_whatever_the_file_holds(piece):
 def test_a_message_loses_a_secret_however_a_url_spells_it(secret):
     for form in (secret, quote(secret), quote_plus(secret), quote(secret, safe="")):
         assert redact(f"<{form}>", [secret]) == "<[redacted]>"
+
+
+@pytest.mark.parametrize("password", ["plain", "pa#ss", "pa?ss", "pa@ss"])
+def test_a_url_loses_its_user_whatever_the_password_holds(password):
+    assert without_user(f"https://me:{password}@host/r.git") == "https://host/r.git"
+
+
+@pytest.mark.parametrize("name", ["AUTHHEADER", "PASSCODE", "API_KEYID"])
+def test_a_message_loses_the_value_of_any_variable_that_hints_at_a_secret(name):
+    assert "hunter2hunter2" not in redact(
+        "got hunter2hunter2", secrets_in({name: "hunter2hunter2"})
+    )

@@ -14,6 +14,8 @@ _SECRET_NAME = re.compile(
     r"|(?<![A-Z])(?:PAT|PW|PSK|SALT|SAS)(?![A-Z])|(?<!^OLD)(?<=.)PWD$"
     r"|^(?:BW|OP)_SESSION|^BUNDLE_(?!BUILD__|GEM__|LOCAL__|MIRROR__)\w+__"
 )
+_SUSPECT_NAME = re.compile("KEY|TOKEN|PASS|AUTH(?!OR_)", re.IGNORECASE)
+"""Too wide to withhold a variable by, but a message loses little by one redaction more."""
 _HARMLESS_NAME = re.compile(
     r"MAX_?\w*TOKENS|(?:BIND|HOT|PUBLIC_?)KEY|^SIGNINGKEY$|^GIT_CONFIG_KEY_\d+$"
 )
@@ -21,7 +23,7 @@ _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 # A switch, or a reference to a value that is kept elsewhere.
 _HARMLESS_VALUE = re.compile(r"(?i:true|false|yes|no|on|off|null|[01]|)|\$[({].*|\$[A-Z_]+|`.*")
 
-_USER_IN_URL = re.compile(r"(?<=://)[^\s/?#]*@")
+_USER_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
 _BEARER_TOKEN = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
 _EVIDENT_SECRETS = [
     re.compile(pattern, re.MULTILINE)
@@ -82,8 +84,12 @@ def secret_words(values: Iterable[str]) -> set[str]:
 
 
 def secrets_in(variables: Mapping[str, str]) -> set[str]:
-    """What `redact` should look for, of the variables whose names say that they are secret."""
-    return secret_words(value for name, value in variables.items() if is_secret_name(name))
+    """What `redact` should look for, of the variables whose names hint at a secret."""
+    return secret_words(
+        value
+        for name, value in variables.items()
+        if is_secret_name(name) or _SUSPECT_NAME.search(name)
+    )
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:

@@ -217,6 +217,7 @@ class Services:
 
         return ThreadOpener(
             self.threads,
+            home=self.home,
             reconfigurer=self.reconfigurer,
             loader=self.config,
             providers=self.providers,

@@ -172,3 +172,32 @@ async def test_each_action_after_a_reply_runs_in_its_order(app, client):
     await client.call("test/twice")
     await both.wait()
     assert ran == ["first", "second"]
+
+
+async def test_a_budget_does_not_stop_a_backend_that_makes_no_request(with_backend):
+    async def parrot(turn):
+        await turn.say("hello")
+
+    client = await with_backend(parrot)
+    turn = await client.turn(await client.start_thread(config={BUDGET: 5}), "go")
+    assert turn["status"] == "completed"
+
+
+async def test_a_review_keeps_its_task_when_the_history_grows_behind_it(user, model):
+    thread, target = await user.start_thread(), {"type": "custom", "instructions": "THE TASK"}
+    said = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "x"}]}
+    for _ in range(10):
+        started = user.request("review/start", threadId=thread, target=target)
+        await user.call("thread/inject_items", threadId=thread, items=[said])
+        await user.turn_end((await started)["result"]["turn"]["id"])
+        assert "THE TASK" in str(model.requests[-1].history)
+
+
+async def test_a_review_that_cannot_begin_still_enters_and_leaves_its_mode(user, home):
+    thread = await user.start_thread()
+    (home / "config.toml").write_text("broken =")
+    started = await user.call(
+        "review/start", threadId=thread, target={"type": "uncommittedChanges"}
+    )
+    assert (await user.turn_end(started["turn"]["id"]))["status"] == "failed"
+    assert (len(user.items("enteredReviewMode")), len(user.items("exitedReviewMode"))) == (1, 1)

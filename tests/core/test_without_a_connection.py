@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.support.events import outline, texts
+from turngate import ToolCall
 from turngate.protocol.items import TextInput
 from turngate.protocol.threads import ThreadStartParams
 from turngate.protocol.turns import TurnStartParams, TurnSteerParams
@@ -47,7 +48,7 @@ def prompt(thread, text):
 async def test_a_turn_is_started_steered_and_ended_with_no_connection(services, model):
     model.reply(say("half"), pause(asyncio.Event()))
     model.reply(pause(asyncio.Event()))
-    thread, _ = await services.opener.start(ThreadStartParams())
+    thread, *_ = await services.opener.start(ThreadStartParams())
     turn = await services.turns.start(prompt(thread, "one"))
     await model.request(0)
     more = TurnSteerParams(thread_id=thread.id, expected_turn_id=turn.id, input=[TextInput("two")])
@@ -61,7 +62,7 @@ async def test_a_turn_is_started_steered_and_ended_with_no_connection(services, 
 
 async def test_prompts_that_come_together_take_the_threads_queue(services, model):
     model.respond = lambda _: pause(asyncio.Event())
-    thread, _ = await services.opener.start(ThreadStartParams())
+    thread, *_ = await services.opener.start(ThreadStartParams())
     starts = [services.turns.start(prompt(thread, text)) for text in "abc"]
     (turn,) = set(await asyncio.gather(*starts))
     await thread.stop_turn()
@@ -85,7 +86,7 @@ async def test_a_turn_is_the_same_by_the_core_and_by_the_wire(user, model):
 
     services, follower = user.app.services, Follower()
     params = ThreadStartParams(approval_policy="untrusted", sandbox="danger-full-access")
-    thread, _ = await services.opener.start(params, subscriber=follower)
+    thread, *_ = await services.opener.start(params, subscriber=follower)
     await (await services.turns.start(prompt(thread, "go"))).ended()
 
     for_every_client = ("S:", "thread/readState/", "reply")
@@ -105,3 +106,20 @@ async def test_a_turn_loads_the_configuration_once(user, model, monkeypatch):
     model.reply(call("update_plan", plan=[]))
     await user.turn(thread, "go")
     assert len([each for each in loads if len(each) == 2]) == 1
+
+
+async def test_a_tool_runs_a_turn_in_a_thread_of_its_own(user, model):
+    services = user.app.services
+
+    @user.app.tool()
+    async def delegate(call: ToolCall) -> str:
+        """Have another thread answer."""
+        thread, *_ = await services.opener.start(ThreadStartParams())
+        turn = await services.turns.start(prompt(thread, "inner"))
+        await turn.ended()
+        return turn.last_message.item.text
+
+    model.reply(call("delegate"))
+    model.reply(say("from within"))
+    await user.turn(await user.start_thread(), "outer")
+    assert "from within" in str(model.requests[2].history[-1])

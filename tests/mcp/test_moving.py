@@ -7,6 +7,7 @@ import tomlkit
 
 from tests.support.mcp_clients import listed, pid, ready_thread
 from tests.support.processes import ended
+from tests.support.programs import require
 from turngate.store.records import StoreError
 from turngate.testing import pause, say
 
@@ -95,3 +96,42 @@ async def test_a_required_server_that_fails_leaves_the_old_servers_running(
         before,
     )
     await ended(*set(stub.pids) - {before})
+
+
+async def test_a_required_server_that_holds_a_lock_moves_with_its_thread(
+    user, tmp_path, configure, stub
+):
+    plain = stub(required=True)
+    locked = ["--nonblock", str(tmp_path / "lock"), plain["command"], *plain["args"]]
+    configure(stub=plain | {"command": require("flock"), "args": locked})
+    before = await pid(user, thread := await user.start_thread())
+    await user.call("thread/settings/update", threadId=thread, cwd=str(tmp_path))
+    assert await pid(user, thread) != before
+
+
+async def test_a_required_server_comes_back_if_its_successor_fails(user, tmp_path, configure, stub):
+    configure(stub=stub(required=True))
+    thread = await user.start_thread()
+    broken = {"mcp_servers.stub.command": "false"}
+    error = await user.error("thread/resume", threadId=thread, config=broken)
+    assert error["data"]["reason"] == "requiredMcpServerFailed"
+    assert await pid(user, thread) == stub.pids[-1]
+
+
+async def test_a_thread_that_is_deleted_while_its_server_starts_does_not_open(
+    user, configure, stub
+):
+    configure(stub=stub("slow", required=True))
+    starting = user.request("thread/start")
+    thread = (await user.notified("mcpServer/startupStatus/updated"))["threadId"]
+    await stub.until("start")
+    await user.call("thread/delete", threadId=thread)
+    assert (await starting)["error"]["data"]["reason"] == "cancelled"
+    await ended(*stub.pids)
+
+
+async def test_no_server_is_heard_of_before_its_threads_reply(user, configure, stub):
+    configure(stub=stub())
+    for _ in range(10):
+        thread = await user.start_thread()
+        assert "result" in next(each for each in user.messages if thread in str(each))

@@ -10,20 +10,20 @@ from turngate.agent.compaction import compact
 from turngate.agent.conversation import Conversation
 from turngate.agent.model import TurnModel, turn_failure
 from turngate.agent.preamble import preamble
-from turngate.agent.review import reviewing
 from turngate.agent.screening import screen_leftovers
 from turngate.agent.step import Stepper
-from turngate.protocol.turns import ReviewTarget
+from turngate.providers.history import Entry
 from turngate.providers.model import ProviderError
 from turngate.providers.pool import Providers
 from turngate.skills.catalog import Skills
+from turngate.threads.input import Input
 from turngate.tools.context import TurnContext
 from turngate.tools.toolbox import Toolbox, ToolSource
 from turngate.turns.turn import Turn
 
 
 class Agent:
-    """Answers the user with a model and tools, or compacts or reviews when asked to."""
+    """Answers the user with a model and tools, or compacts the history when asked to."""
 
     def __init__(
         self,
@@ -41,14 +41,18 @@ class Agent:
 
     async def run_turn(self, turn: Turn) -> None:
         first = turn.take_input()
+        await self.work_on(first[0].entries[0], first)
+
+    async def work_on(self, task: Entry, first: list[Input]) -> None:
+        """Work on the history from the entry `task` on. `first` is the input that it came with."""
         context = self._context
         try:
             with _failing_the_turn():
                 conversation = await self._conversation()
-                await conversation.run(first)
+                await conversation.run(task, first)
         except asyncio.CancelledError:
             context.hooks.fire_aside("Interrupt", {})
-            await context.terminals.stop_turn(turn.id)
+            await context.terminals.stop_turn(context.turn.id)
             raise
 
     async def compact(self) -> None:
@@ -56,10 +60,6 @@ class Agent:
         await screen_leftovers(self._context, [])
         with _failing_the_turn():
             await compact(self._context, self._model, [], trigger="manual")
-
-    async def review(self, target: ReviewTarget) -> None:
-        with reviewing(self._context, target):
-            await self.run_turn(self._context.turn)
 
     async def _conversation(self) -> Conversation:
         context = self._context

@@ -3,7 +3,7 @@
 from turngate.agent.screening import screen, screen_leftovers
 from turngate.agent.step import Stepper
 from turngate.protocol.items import SkillInput
-from turngate.providers.history import Message, Text
+from turngate.providers.history import Entry, Message, Text
 from turngate.skills.skill_set import SkillSet
 from turngate.threads.input import Input
 from turngate.tools.context import TurnContext
@@ -27,22 +27,20 @@ class Conversation:
         self._skills = skills
         self._continuations = 0
 
-    async def run(self, first: list[Input]) -> None:
-        has_work = await self._begin(first)
+    async def run(self, task: Entry, first: list[Input]) -> None:
+        has_work = await self._begin(task, first)
         while has_work and not self._hooks.stopped:
             step = await self._stepper.step()
             await self._toolbox.run(step.calls)
             has_new_input = not self._hooks.stopped and await self._take(self._turn.take_input())
             has_work = not step.is_final or has_new_input or await self._is_sent_on()
 
-    async def _begin(self, first: list[Input]) -> bool:
+    async def _begin(self, task: Entry, first: list[Input]) -> bool:
         """Get the history ready for the first request. False if hooks have blocked all input."""
         self._hooks.stopped = False  # new input overrides a stop earlier in this turn
-        # With no input, the task is the last entry.
-        task = [entry for given in first for entry in given.entries] or self._turn.history[-1:]
-        is_new = len(self._turn.history) == len(task)
+        is_new = self._turn.history[0] is task
         await screen_leftovers(self._context, first)
-        self._stepper.begin_with(task[0])
+        self._stepper.begin_with(task)
         await self._context.hook_session.start(self._hooks, is_new=is_new)
         return await self._take(first) or not first
 

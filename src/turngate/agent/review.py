@@ -8,25 +8,27 @@ from turngate.protocol import turns as wire
 from turngate.protocol.items import EnteredReviewMode, ExitedReviewMode
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Message, Text
-from turngate.tools.context import TurnContext
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.thread import Thread
 
 
 @contextlib.contextmanager
-def reviewing(context: TurnContext, target: wire.ReviewTarget) -> Iterator[None]:
-    """Give the model its task, and show its last message in the block as the findings."""
-    turn = context.turn
-    label, task = _describe(target)
-    turn.start(EnteredReviewMode(new_id(), label)).complete()
-    turn.remember(Message("user", [Text(f"{prompts.REVIEW}\n\n{task}")], topic="review"))
+def reviewing(thread: Thread, turn: ActiveTurn, target: wire.ReviewTarget) -> Iterator[Message]:
+    """Yield the model's task, and show the last thing that it says in the block as the findings."""
+    label, words = _describe(target)
+    task = Message("user", [Text(f"{prompts.REVIEW}\n\n{words}")], topic="review")
+    thread.start_item(turn.id, EnteredReviewMode(new_id(), label)).complete()
+    thread.history.add(task)
     findings = "The review did not finish."
     try:
-        yield
-        said = context.active.last_message
+        yield task
+        said = turn.last_message
         findings = said.item.text if said else "The reviewer said nothing."
     finally:
-        turn.start(ExitedReviewMode(new_id(), findings)).complete()
-        over = Text("The review is over. You may edit again.")
-        turn.remember(Message("user", [over], topic="review"))
+        if thread.turn is turn:  # else it has outlasted its turn
+            thread.start_item(turn.id, ExitedReviewMode(new_id(), findings)).complete()
+            over = Text("The review is over. You may edit again.")
+            thread.history.add(Message("user", [over], topic="review"))
 
 
 def _describe(target: wire.ReviewTarget) -> tuple[str, str]:

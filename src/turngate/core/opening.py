@@ -1,7 +1,12 @@
 """Opens a thread: a new one, a stored one, or a fork of one."""
 
+import asyncio
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
+from turngate.agent.project_docs import find_docs
+from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.core.reconfiguring import Reconfigurer
@@ -18,8 +23,16 @@ from turngate.threads.subscriber import Subscriber
 from turngate.threads.thread import Thread
 
 
+class Opened(NamedTuple):
+    """A thread that has been opened, with its configuration and its instruction files."""
+
+    thread: Thread
+    config: Config
+    instruction_sources: list[str]
+
+
 class ThreadOpener:
-    """Gives loaded threads whose required MCP servers run, each with its configuration.
+    """Gives loaded threads whose required MCP servers run.
 
     A `subscriber` of a new thread hears its servers start. `originator` names whoever opens it.
     """
@@ -28,11 +41,13 @@ class ThreadOpener:
         self,
         threads: Threads,
         *,
+        home: Home,
         reconfigurer: Reconfigurer,
         loader: ConfigLoader,
         providers: Providers,
     ) -> None:
         self._threads = threads
+        self._home = home
         self._reconfigurer = reconfigurer
         self._loader = loader
         self._providers = providers
@@ -43,16 +58,17 @@ class ThreadOpener:
         *,
         subscriber: Subscriber | None = None,
         originator: str | None = None,
-    ) -> tuple[Thread, Config]:
+    ) -> Opened:
         self._threads.check_open()
         settings, config = await self._resolve(None, params)
+        sources = await self._instruction_sources(settings, config)
         record = _new_record(settings, params.thread_source, originator)
         record.history_mode = params.history_mode or record.history_mode
         thread = await self._threads.create(record, bool(params.ephemeral))
         await self._set_up(thread, config, subscriber)
-        return thread, config
+        return Opened(thread, config, sources)
 
-    async def resume(self, thread_id: str, params: ThreadSetup) -> tuple[Thread, Config]:
+    async def resume(self, thread_id: str, params: ThreadSetup) -> Opened:
         """Load a stored thread, or apply the params to one that is loaded."""
         threads = self._threads
         threads.check_open()
@@ -63,6 +79,7 @@ class ThreadOpener:
                     problem = f"thread {thread.id} is archived; unarchive it first"
                     raise RpcError(problem, "threadArchived")
                 settings, config = await self._resolve(thread.settings, params)
+                sources = await self._instruction_sources(settings, config)
                 if not was_loaded:
                     threads.keep(thread).notify_all(wire.StatusChanged(thread.id, thread.status))
             try:
@@ -71,7 +88,7 @@ class ThreadOpener:
                 if not was_loaded:
                     await threads.unload(thread)
                 raise
-        return thread, config
+        return Opened(thread, config, sources)
 
     async def fork(
         self,
@@ -80,13 +97,14 @@ class ThreadOpener:
         *,
         subscriber: Subscriber | None = None,
         originator: str | None = None,
-    ) -> tuple[Thread, Config]:
+    ) -> Opened:
         threads = self._threads
         threads.check_open()
         source = await threads.reader(source_id, NOT_STORED)
         settings, config = await self._resolve(decode_settings(source.record.settings), params)
         high = await _end_of_fork(source, params)
         has_turns = await source.store.turns(source.record.id, SeqRange(0, high, limit=1))
+        sources = await self._instruction_sources(settings, config)
         record = replace(
             _new_record(settings, params.thread_source, originator),
             forked_from_id=source.record.id,
@@ -97,10 +115,14 @@ class ThreadOpener:
         )
         thread = await threads.fork(record, source, high, ephemeral=bool(params.ephemeral))
         await self._set_up(thread, config, subscriber)
-        return thread, config
+        return Opened(thread, config, sources)
 
     async def _resolve(self, kept: Settings | None, params: ThreadSetup) -> tuple[Settings, Config]:
         return await resolve_settings(kept, params, loader=self._loader, providers=self._providers)
+
+    async def _instruction_sources(self, settings: Settings, config: Config) -> list[str]:
+        found = await asyncio.to_thread(find_docs, self._home, settings, config)
+        return [str(path) for path in found]
 
     async def _set_up(self, thread: Thread, config: Config, subscriber: Subscriber | None) -> None:
         if subscriber:
@@ -108,7 +130,9 @@ class ThreadOpener:
         try:
             await self._reconfigurer.switch(thread, thread.settings, config)
         except RpcError:
-            await self._threads.unload(thread, delete=True)
+            async with self._threads.queue_of(thread.id):
+                if thread.id in self._threads.loaded:  # else a client has deleted it meanwhile
+                    await self._threads.unload(thread, delete=True)
             raise
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from turngate.agent.agent import Agent
+from turngate.agent.review import reviewing
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
@@ -92,7 +93,7 @@ class TurnRunner:
         backend = self._parts.host.backend or self._agent(context)
         while await inbox.has_input() and self._turn.is_running:
             if self._parts.host.backend and self._meter:
-                await self._meter.check_budget()  # it may never announce a request
+                await self._meter.check_budget(prices=False)  # it may never announce a request
             taken = inbox.taken
             await backend.run_turn(context.turn)
             if inbox.taken == taken:  # a backend that read the history instead
@@ -102,7 +103,8 @@ class TurnRunner:
         await self._agent(await self._context()).compact()
 
     async def review(self, target: ReviewTarget) -> None:
-        await self._agent(await self._context()).review(target)
+        with reviewing(self._thread, self._turn, target) as task:
+            await self._agent(await self._context()).work_on(task, [])
 
     async def _context(self) -> TurnContext:
         thread = self._thread

@@ -40,12 +40,12 @@ class Budget:
     def charge(self, request: RequestRecord) -> None:
         self._uncounted.append(request)
 
-    async def check(self) -> None:
+    async def check(self, *, prices: bool) -> None:
         async with self._counting:
             while self._uncounted:
                 usd = await asyncio.to_thread(estimate, self._uncounted[0], self._settings)
                 self._count(self._uncounted.pop(0), usd)
-        if problem := self._problem():
+        if problem := self._problem(prices):
             raise TurnFailedError(problem, "sessionBudgetExceeded")
 
     def _count(self, request: RequestRecord, usd: Decimal | None) -> None:
@@ -54,13 +54,13 @@ class Budget:
         elif not request.cut:
             self._unknown = request
 
-    def _problem(self) -> str | None:
+    def _problem(self, prices: bool) -> str | None:
         budget = f"budget of ${dollars(self._limit)}"
         if self._spent >= self._limit:
             spent = dollars(self._spent)
             return f"This thread has spent ${spent} of its {budget}. Raise {_KEY} to go on."
         request = self._unknown
-        if not request:
+        if not (prices and request):
             return None
         if request.used is None:
             cause = f"{request.model} answered without token counts"

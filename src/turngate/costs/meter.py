@@ -56,13 +56,14 @@ class TurnMeter:
         self._prepared = False
         self._preparing = asyncio.Lock()
 
-    async def check_budget(self) -> None:
+    async def check_budget(self, *, prices: bool = True) -> None:
+        """Fail the turn if the budget is spent, or, with `prices`, if a cost is not known."""
         async with self._preparing:
             if not self._prepared:
                 await self._prepare()
                 self._prepared = True
         if self._budget:
-            await self._budget.check()
+            await self._budget.check(prices=prices)
 
     async def before_request(self) -> None:
         await self.check_budget()

@@ -5,7 +5,7 @@ A change only replaces what is wanted and marks it dirty. One refresh at a time 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -31,6 +31,10 @@ class Published(NamedTuple):
     """Those that are switched on."""
     account: Account | None
 
+    @property
+    def connections(self) -> list[McpConnection]:
+        return [server.connection for server in self.servers.values()]
+
     def find(self, name: str) -> McpServer | None:
         return next((each for each in self.servers.values() if each.definition.name == name), None)
 
@@ -43,6 +47,8 @@ class ServerSet:
         self.owner = McpCaller(thread) if thread else None
         self._pool, self._tasks = pool, thread.tasks if thread else pool.tasks
         self.refresher = Refresher("MCP refresh", self._refresh, self._tasks)
+        self._starting: list[McpConnection] = []
+        """The required servers of `prepare`, which are held before they are published."""
         self._graced: set[McpConnection] = set()
         self._leases: set[asyncio.Timeout] = set()
 
@@ -85,31 +91,42 @@ class ServerSet:
     async def prepare(
         self, wanted: Mapping[str, McpDefinition]
     ) -> AsyncIterator[Callable[[], None]]:
-        """Yield the function that switches to other servers. Until then the old ones stay.
+        """Start the required servers, and yield the function that switches to all that are wanted.
 
-        If one is required they are started first, and it raises if that one fails.
+        It raises if a required one fails. Without the switch, the thread keeps the old servers.
         """
-        if not any(each.config.required for each in wanted.values()):
+        required = {name: each for name, each in wanted.items() if each.config.required}
+        if not required:
             yield partial(self.want, wanted)
             return
-        candidate = self._runtime(wanted, await self._pool.credentials.account())
-        connections = [server.connection for server in candidate.servers.values()]
+        account = await self._pool.credentials.account()
+        starting = self._runtime(required, account, self.published.servers).servers
+        replaced = [
+            server.connection
+            for key, server in self.published.servers.items()
+            if server.definition.name in required and key not in starting
+        ]
 
         def switch() -> None:
             if not self.refresher.closed:
                 self.wanted = wanted
-                self._publish(candidate, announce_all=False)
+                runtime = self._runtime(wanted, account, {**self.published.servers, **starting})
+                self._publish(runtime, announce_all=False)
 
         try:
-            for connection in connections:
-                connection.hold(self._announce)
-            await _wait_for_required(candidate)
+            await self._release(replaced)  # first: one may hold a port or a lock
+            self._starting = [server.connection for server in starting.values()]
+            await self._start(starting.values())
             yield switch
         finally:
-            in_use = [server.connection for server in self.published.servers.values()]
-            for connection in connections:
-                if connection not in in_use:
+            published = self.published.connections
+            for connection in self._starting:
+                if connection not in published:
                     connection.release(self._announce)
+            self._starting = []
+            for connection in replaced:
+                if connection in published:
+                    connection.hold(self._announce)
 
     async def after_grace(self, seconds: float) -> Published:
         """Give each new server its grace, once. The time to load the SDK does not count."""
@@ -150,41 +167,62 @@ class ServerSet:
         try:
             await self.refresher.close()
         finally:
-            dropped = self._publish(Published({}, {}, None))
-        for connection in dropped:
+            held = {*self.published.connections, *self._starting}
+            self.published = Published({}, {}, None)
+            await self._release(held)
+
+    async def _release(self, connections: Collection[McpConnection]) -> None:
+        """Let go of servers, and wait for the end of those that no other thread holds."""
+        for connection in connections:
+            connection.release(self._announce)
+        for connection in connections:
             if not connection.holders:
                 await connection.tasks.join()
 
+    async def _start(self, required: Collection[McpServer]) -> None:
+        for server in required:
+            server.connection.hold(self._announce)
+        for server in required:
+            await server.connection.settled()
+            if error := server.connection.error:
+                message = f"a required MCP server did not start: {error.message}"
+                raise McpError(message, "requiredMcpServerFailed")
+        if self.refresher.closed:
+            raise _closed()
+
     async def _refresh(self) -> None:
         account = await self._pool.credentials.account()
-        self._publish(self._runtime(self.wanted, account))
+        self._publish(self._runtime(self.wanted, account, self.published.servers))
 
-    def _runtime(self, wanted: Mapping[str, McpDefinition], account: Account | None) -> Published:
-        """What to publish for these definitions, with the present connections where they fit."""
+    def _runtime(
+        self,
+        wanted: Mapping[str, McpDefinition],
+        account: Account | None,
+        reusable: Mapping[ConnectionKey, McpServer],
+    ) -> Published:
+        """What to publish for these definitions, with connections reused where they fit."""
         servers = {}
         for definition in wanted.values():
             if not definition.why_off:
                 key = self._pool.key(definition)
-                present = self.published.servers.get(key)
+                present = reusable.get(key)
                 connection = (
                     present.connection if present else self._pool.connection(definition, self.owner)
                 )
                 servers[key] = McpServer(definition, connection)
         return Published(wanted, servers, account)
 
-    def _publish(self, published: Published, *, announce_all: bool = True) -> list[McpConnection]:
-        """Hold the connections of a runtime, and give those that it lets go of."""
-        kept = [server.connection for server in published.servers.values()]
-        before = [server.connection for server in self.published.servers.values()]
-        dropped = [connection for connection in before if connection not in kept]
+    def _publish(self, published: Published, *, announce_all: bool = True) -> None:
+        """Hold the connections of a runtime, and let go of all others."""
+        before = self.published.connections
         self.published = published
-        for connection in dropped:
-            connection.release(self._announce)
+        for connection in before:
+            if connection not in published.connections:
+                connection.release(self._announce)
         for definition, connection in published.servers.values():
             connection.definition = definition
             if announce_all or self._announce not in connection.holders:
                 connection.hold(self._announce)
-        return dropped
 
     def _announce(self, connection: McpConnection, state: StartupState) -> None:
         if self.owner:
@@ -194,15 +232,6 @@ class ServerSet:
             if isinstance(error, LoginRequiredError):
                 news.failure_reason = "reauthenticationRequired"
             thread.notify(news)
-
-
-async def _wait_for_required(runtime: Published) -> None:
-    for definition, connection in runtime.servers.values():
-        if definition.config.required:
-            await connection.settled()
-            if connection.error:
-                message = f"a required MCP server did not start: {connection.error.message}"
-                raise McpError(message, "requiredMcpServerFailed")
 
 
 def _closed() -> McpError:

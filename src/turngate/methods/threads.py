@@ -1,12 +1,10 @@
 """Opening a thread (start, resume, fork) and leaving it."""
 
-import asyncio
 import os
 from functools import partial
 
 from msgspec.structs import replace
 
-from turngate.agent.project_docs import find_docs
 from turngate.config.resolved import Config
 from turngate.core.threads import on_thread, thread_scope
 from turngate.methods.request import Request
@@ -35,10 +33,9 @@ def on_thread_or_path(params: wire.Reopening) -> Scope:
 
 @family.method("thread/start")
 async def start(request: Request, params: wire.ThreadStartParams) -> wire.OpenedThread:
-    thread, config = await request.services.opener.start(
+    thread, config, docs = await request.services.opener.start(
         params, subscriber=request.connection, originator=_client_name(request)
     )
-    docs = await _instruction_sources(request.services, thread, config)
     request.after_reply(partial(_announce_start, thread, config))
     return _opened(thread, docs, [])
 
@@ -48,8 +45,7 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
     services = request.services
     thread_id = await _thread_id(services, params)
     async with services.threads.queue_of(thread_id):
-        thread, config = await services.opener.resume(thread_id, params)
-        docs = await _instruction_sources(services, thread, config)
+        thread, _, docs = await services.opener.resume(thread_id, params)
         reader = await services.threads.reader(thread.id)
         latest = await thread.log.store.turns(thread.id, SeqRange(descending=True, limit=1))
         thread.latest_turn_id = latest[0].id if latest else None
@@ -69,13 +65,12 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
 @family.method("thread/fork", scope=on_thread_or_path)
 async def fork(request: Request, params: wire.ThreadForkParams) -> wire.OpenedThread:
     services = request.services
-    thread, config = await services.opener.fork(
+    thread, config, docs = await services.opener.fork(
         await _thread_id(services, params),
         params,
         subscriber=request.connection,
         originator=_client_name(request),
     )
-    docs = await _instruction_sources(services, thread, config)
     reader = await services.threads.reader(thread.id)
     try:
         turns = [] if params.exclude_turns else await reader.snapshot()
@@ -109,11 +104,6 @@ async def _thread_id(services: Services, params: wire.Reopening) -> str:
             raise invalid_params("this store knows a thread only by its `threadId`, not its `path`")
         return await services.codex_threads.id_at(params.path)
     return params.thread_id
-
-
-async def _instruction_sources(services: Services, thread: Thread, config: Config) -> list[str]:
-    found = await asyncio.to_thread(find_docs, services.home, thread.settings, config)
-    return [str(path) for path in found]
 
 
 def _announce_start(thread: Thread, config: Config) -> None:

@@ -118,10 +118,9 @@ class Approvals:
                 pass
             case "acceptForSession":
                 self._approved |= spec.keys
-            case questions.AmendingDecision(questions.RuleAmendment([_, *_] as prefix)) if (
-                spec.allow_prefix
-            ):
-                await spec.allow_prefix(prefix)
+            case questions.AmendingDecision(questions.RuleAmendment([_, *_] as prefix)):
+                if spec.allow_prefix:
+                    await spec.allow_prefix(prefix)
             case None:
                 raise _UnansweredError("Not done: the request for approval got no valid answer.")
             case decision:
