@@ -23,7 +23,7 @@ class McpCaller:
         self.turn_id = turn_id
         self.on_progress = on_progress
         self.tasks = thread.tasks.child("mcp")
-        """Cancelled when the request ends, which withdraws its questions."""
+        """The tasks that ask its questions. They are cancelled when the request ends."""
 
     async def elicit(self, request: Elicitation) -> ElicitationAnswer:
         """Put a server's question to the user, if the thread's policy lets it ask."""

@@ -30,17 +30,26 @@ async def call_tool(
 ) -> ToolCallResult:
     meta = meta | {"threadId": caller.thread.id}
     seconds = server.definition.config.tool_timeout_sec
-    return await send(server, lambda each: each.call_tool(name, arguments, meta, caller, seconds))
+    return await send(
+        server,
+        lambda each: each.call_tool(
+            name, arguments=arguments, meta=meta, caller=caller, seconds=seconds
+        ),
+    )
 
 
 async def read_resource(
     server: McpServer, uri: str, meta: Json | None, caller: McpCaller | None
 ) -> list[Json]:
     seconds = server.definition.config.tool_timeout_sec
-    return await send(server, lambda session: session.read_resource(uri, meta, caller, seconds))
+    return await send(
+        server,
+        lambda session: session.read_resource(uri, meta=meta, caller=caller, seconds=seconds),
+    )
 
 
 async def send(server: McpServer, request: Callable[["McpSession"], Awaitable[T]]) -> T:
+    """Make a request, and make it again in a new session if the server has forgotten the old."""
     try:
         return await request(await server.connection.connected())
     except SessionExpiredError:  # the only failure after which the request surely had no effect

@@ -34,7 +34,7 @@ class McpConnection:
         connector: Callable[[], Awaitable["Connector"]],
         tasks: Supervisor,
     ) -> None:
-        """`owner` takes the questions that belong to no single call. A shared server has none."""
+        """Start nothing yet. `owner`, if any, takes the questions that belong to no single call."""
         self.definition = definition
         self.status: ConnectionStatus = "notStarted"
         self.error: McpError | None = None

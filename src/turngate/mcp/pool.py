@@ -35,7 +35,9 @@ class McpPool:
         self.credentials = credentials
         self.logins: Counter[str] = Counter()
         """The logins by server name. Each needs a new connection, as it may be another user's."""
-        self._parts = home, environ, launcher
+        self._home = home
+        self._environ = environ
+        self._launcher = launcher
         self._connections: weakref.WeakSet[McpConnection] = weakref.WeakSet()
         self._shared: weakref.WeakValueDictionary[ConnectionKey, McpConnection] = (
             weakref.WeakValueDictionary()
@@ -70,7 +72,7 @@ class McpPool:
         def load() -> "Connector":
             from turngate.mcp.sdk.connector import Connector
 
-            return Connector(*self._parts)
+            return Connector(self._home, self._environ, self._launcher)
 
         self._loading = self._loading or self.tasks.spawn("load", asyncio.to_thread(load))
         if not self._loading.done():

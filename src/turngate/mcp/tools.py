@@ -41,50 +41,61 @@ def _tools_of(servers: ServerSet, published: Published) -> Iterator[Tool]:
         for name, tool in sorted(connection.session.tools.items()):
             if definition.config.offers_to_model(name):
                 parallel = definition.config.supports_parallel_tool_calls or only_reads(tool)
-                run = partial(_run, servers, definition, tool)
-                yield _tool(flat_name("mcp", definition.name, name), tool, run, parallel)
+                run = partial(_run, servers=servers, offered_by=definition, tool=tool)
+                yield _tool(flat_name("mcp", definition.name, name), tool, run, parallel=parallel)
         if "resources" in connection.session.capabilities:
             with_resources.append(definition)
     for name in resources.PURPOSES:
         choices = {each.name: each for each in with_resources if each.config.offers_to_model(name)}
         if choices:
             tool = resources.described(name, list(choices))
-            yield _tool(name, tool, partial(_run_ours, servers, choices, tool), parallel=True)
+            run = partial(_run_ours, servers=servers, choices=choices, tool=tool)
+            yield _tool(name, tool, run, parallel=True)
 
 
-def _tool(name: str, tool: Json, run: Callable[..., Awaitable[list[Part]]], parallel: bool) -> Tool:
+def _tool(
+    name: str, tool: Json, run: Callable[..., Awaitable[list[Part]]], *, parallel: bool
+) -> Tool:
     description = clip(tool.get("description") or tool.get("title", ""), _DESCRIPTION_CHARS)
     spec = ToolSpec(name, description, tool["inputSchema"])
     return Tool(spec, run, lambda _: parallel)
 
 
 async def _run_ours(
-    servers: ServerSet,
-    choices: dict[str, McpDefinition],
-    tool: Json,
-    call: ActiveCall,
-    arguments: Json,
-) -> list[Part]:
-    chosen = choices[named(choices, str(arguments.get("server")))]
-    return await _run(servers, chosen, tool, call, arguments, ours=True)
-
-
-async def _run(
-    servers: ServerSet,
-    offered_by: McpDefinition,
-    tool: Json,
     call: ActiveCall,
     arguments: Json,
     *,
+    servers: ServerSet,
+    choices: dict[str, McpDefinition],
+    tool: Json,
+) -> list[Part]:
+    """Run one of our tools for resources, on the server that its arguments name."""
+    chosen = choices[named(choices, str(arguments.get("server")))]
+    return await _run(call, arguments, servers=servers, offered_by=chosen, tool=tool, ours=True)
+
+
+async def _run(
+    call: ActiveCall,
+    arguments: Json,
+    *,
+    servers: ServerSet,
+    offered_by: McpDefinition,
+    tool: Json,
     ours: bool = False,
 ) -> list[Part]:
+    """Show a call as an item for as long as it runs, and complete the item however it ends."""
     hint = tool.get("annotations", {}).get("readOnlyHint")
     item = McpToolCall(
-        call.id, offered_by.name, tool["name"], arguments, offered_by.plugin_id, hint
+        id=call.id,
+        server=offered_by.name,
+        tool=tool["name"],
+        arguments=arguments,
+        plugin_id=offered_by.plugin_id,
+        read_only_hint=hint,
     )
     shown = call.context.turn.start(item)
     try:
-        return await _call(servers, call, item, tool if ours else None)
+        return await _call(servers, call, item, ours=tool if ours else None)
     except (RpcError, ToolError) as error:
         item.error = None if item.result else ToolFailure(str(error))
         raise
@@ -95,8 +106,9 @@ async def _run(
 
 
 async def _call(
-    servers: ServerSet, call: ActiveCall, item: McpToolCall, ours: Json | None
+    servers: ServerSet, call: ActiveCall, item: McpToolCall, *, ours: Json | None
 ) -> list[Part]:
+    """Get a call approved and send it. `ours` describes the tool if the server does not."""
     turn = call.context.turn
     thread = call.context.thread
 
@@ -107,16 +119,20 @@ async def _call(
 
     async with servers.using(item.server) as server:
         tool = ours or await offered_tool(server, item.tool)
-        await approve(call, server.definition, tool, item)
+        await approve(call, server.definition, tool=tool, item=item)
         await turn.save()
         started = time.monotonic()
         caller = McpCaller(thread, turn.id, progress)
         try:
             if ours:
-                result = await resources.answer(server, item.tool, item.arguments, caller)
+                result = await resources.answer(
+                    server, item.tool, arguments=item.arguments, caller=caller
+                )
             else:
                 meta = {"callId": item.id}
-                result = await call_tool(server, item.tool, item.arguments, meta, caller)
+                result = await call_tool(
+                    server, item.tool, arguments=item.arguments, meta=meta, caller=caller
+                )
         finally:
             item.duration_ms = round((time.monotonic() - started) * 1000)
     limit = server.definition.config.tools.get(item.tool, McpToolConfig()).output_token_limit

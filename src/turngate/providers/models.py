@@ -116,7 +116,8 @@ class ModelCatalog:
         if (fetch := self._fetches.get(identity)) is None or fetch.task.done():
             task = self._workers.spawn(f"models of {provider_id}", self._fetch(provider_id, auth))
             self._fetches = {k: each for k, each in self._fetches.items() if not each.task.done()}
-            self._fetches[identity] = fetch = _Fetch(task, auth, now)
+            fetch = _Fetch(task, auth, now)
+            self._fetches[identity] = fetch
         patience = None if strategy == "online" else fetch.started + self.wait_seconds - now
         done, _ = await asyncio.wait([fetch.task], timeout=patience)
         return fetch.task.result() if done and not fetch.task.cancelled() else "unfinished"
