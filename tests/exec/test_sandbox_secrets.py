@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.processes import read_all, read_until
 from tests.support.programs import require
+from turngate.exec.disk import read_resolved
 from turngate.exec.environment import without_secrets
 from turngate.exec.launcher import Command
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite
@@ -234,3 +235,9 @@ async def test_a_command_inherits_no_handle_on_the_hosts_files(output, user, wor
     write(workspace, {".npmrc": "_auth=FAKE", "a/.git/config": ""})
     targets = (await output("readlink /proc/[0-9]*/fd/*")).split()
     assert {target for target in targets if target.startswith("/")} == {"/dev/null"}
+
+
+def test_a_checked_path_that_has_become_a_link_is_not_read(user, workspace):
+    (workspace / "a").symlink_to(*write(user, {".ssh/id_rsa": "FAKE"}))
+    with pytest.raises(OSError, match="changed while it was read"):
+        read_resolved(str(workspace / "a"), 100)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from turngate.exec.disk import read_resolved
 from turngate.limits import MIB
 from turngate.protocol.errors import INVALID_PARAMS, RpcError, overloaded
 from turngate.providers.history import (
@@ -34,11 +35,10 @@ IMAGE_SIGNATURES = re.compile(
 
 
 def image_url(path: Path) -> str:
-    """Read a file as a `data:` URL. This blocks, and raises `OSError` or `ValueError`."""
+    """Read a resolved path as a `data:` URL. This blocks, and raises `OSError` or `ValueError`."""
     if not path.is_file():
         raise ValueError(f"{path} is not a file")
-    with path.open("rb") as file:
-        data = file.read(MAX_IMAGE_BYTES + 1)
+    data = read_resolved(str(path), MAX_IMAGE_BYTES + 1)
     if len(data) > MAX_IMAGE_BYTES:
         raise ValueError(f"{path} is larger than {MAX_IMAGE_BYTES // MIB} MiB")
     if (kind := IMAGE_SIGNATURES.match(data)) is None:

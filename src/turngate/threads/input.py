@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import os
 import re
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -106,7 +107,9 @@ async def _part(part: items.UserInput, cwd: str, images: ImageBudget) -> Part:
             return Image(part.url, part.detail)
         case items.LocalImageInput():
             try:
-                url = await images.read(lambda: image_url(Path(cwd, part.path)))
+                url = await images.read(
+                    lambda: image_url(Path(os.path.realpath(Path(cwd, part.path))))
+                )
                 return Image(url, part.detail)
             except (OSError, ValueError) as error:
                 raise invalid_params(f"cannot attach the image: {error}") from None
