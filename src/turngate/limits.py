@@ -19,7 +19,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     reply_bytes: int = 48 * MIB
     backlog_bytes: int = 64 * MIB
     total_backlog_bytes: int = 256 * MIB
-    image_bytes: int = 128 * MIB
+    image_bytes: int = 96 * MIB
     pending_requests: int = 8192
     pending_bytes: int = 128 * MIB
     total_pending_bytes: int = 256 * MIB

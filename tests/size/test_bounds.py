@@ -79,6 +79,13 @@ async def test_the_diffs_of_many_patches_grow_with_the_patches(start_agent, mode
     assert [each["diff"].count("diff --git") for each in (updates[1], updates[-1])] == [2, 60]
 
 
+async def test_a_command_that_linux_cannot_run_is_refused_before_it_is_shown(user, model):
+    model.reply(call("exec_command", cmd="cat" + " a" * MIB))
+    await user.turn(await user.start_thread(), "read")
+    assert "over 2097152 characters" in text_of(model.requests[1].history[-1].content)
+    assert user.items("commandExecution") == []
+
+
 def test_no_failure_is_described_by_nothing():
     assert describe_failure(MemoryError()) == "the server ran out of memory"
     assert describe_failure(TimeoutError()) == "TimeoutError"

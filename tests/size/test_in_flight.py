@@ -10,7 +10,7 @@ from tests.support import mcp_stub
 from tests.support.mcp_clients import failure, ready_thread, request
 from turngate.limits import MIB
 from turngate.providers.history import Image
-from turngate.testing import call
+from turngate.testing import call, pause
 
 OUTPUT = "item/commandExecution/outputDelta"
 
@@ -31,11 +31,30 @@ async def test_too_many_large_images_are_refused_with_the_limit(
     for count, limit in ((4, "48 MiB"), (100, "48 MiB"), (101 * factor, "100 images")):
         error = await client.error("turn/start", threadId=thread, input=[image] * count)
         assert limit in error["message"]
-    for count in [2] + [1] * factor:
+    for count in [2] + [1] * (factor - 1):
         started = await client.call("turn/start", threadId=thread, input=[image] * count)
         assert (await client.turn_end(started["turn"]["id"]))["status"] == "completed"
         sent = [part for entry in model.requests.pop().history for part in entry.content]
         assert sum(isinstance(part, Image) for part in sent) == 2
+
+
+async def test_many_prompts_with_images_at_once_are_taken_or_refused(
+    start_capped, model, workspace, factor
+):
+    client = await (await start_capped()).connect()
+    images = [picture(workspace / "a.png")] * 2
+    threads = [await client.start_thread() for _ in range(10 * factor)]
+    release = asyncio.Event()
+    model.respond = lambda _: pause(release)
+    starts = [client.request("turn/start", threadId=each, input=images) for each in threads]
+    replies = await asyncio.gather(*starts)
+    await model.request(1)
+    release.set()
+    for reply in replies:
+        if "error" in reply:
+            assert "96 MiB of images" in reply["error"]["message"]
+        else:
+            assert (await client.turn_end(reply["result"]["turn"]["id"]))["status"] == "completed"
 
 
 @contextlib.asynccontextmanager

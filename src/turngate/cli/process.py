@@ -15,7 +15,7 @@ import uvloop
 
 from turngate.cli.log import StderrLog
 from turngate.protocol.errors import RpcError
-from turngate.runtime.memory import share_heaps
+from turngate.runtime.memory import keep_heaps_small
 from turngate.transports.listener import ListenError
 
 FAILED = 1
@@ -31,7 +31,7 @@ class UsageError(Exception):
 def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     _fill_standard_descriptors()
     _raise_file_limit()
-    share_heaps()
+    keep_heaps_small()
     log = StderrLog(os.environ)
     logging.basicConfig(handlers=[log], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.captureWarnings(True)

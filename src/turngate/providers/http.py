@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import io
 from collections.abc import AsyncIterator, Mapping
 from urllib.parse import urlsplit
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 
 from turngate.providers import failures
 from turngate.providers.auth import ProviderAuth
@@ -19,6 +19,21 @@ _LINGER_SECONDS = 2
 _ONE_WRITE_BYTES = 1 << 20
 _MAX_ERROR_BYTES = 1 << 20
 _MAX_MESSAGE_CHARS = 4000
+
+
+class _LongBody(aiohttp.Payload):
+    """A request's body, written in slices. aiohttp would copy plain bytes or a `BytesIO` whole."""
+
+    @property
+    def size(self) -> int:
+        return len(self._value)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        for start in range(0, self.size, _ONE_WRITE_BYTES):
+            await writer.write(self._value[start : start + _ONE_WRITE_BYTES])
 
 
 class Http:
@@ -62,8 +77,7 @@ class Http:
                     url.geturl(),
                     params=auth.provider.query_params,
                     headers=auth.headers(token, headers),
-                    # aiohttp writes plain bytes in one piece, and warns when they are many.
-                    data=io.BytesIO(body) if body and len(body) > _ONE_WRITE_BYTES else body,
+                    data=_LongBody(body) if body and len(body) > _ONE_WRITE_BYTES else body,
                     proxy=proxy,
                     allow_redirects=False,
                 )

@@ -122,7 +122,8 @@ class Outbox:
         """Add deltas to their stream's waiting frame, and say by how much the backlog grows."""
         merged = self._merging.get(deltas.stream)
         if merged is None or merged.size > _MERGED_FRAME_BYTES:
-            merged = self._merging[deltas.stream] = MergedDeltas(deltas.stream)
+            merged = MergedDeltas(deltas.stream)
+            self._merging[deltas.stream] = merged
             self._queue.append(merged)
             before = 0
         else:

@@ -2,7 +2,10 @@
 
 import asyncio
 
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
+_LARGE_BYTES = 8 << 20
 
 
 async def return_freed_memory() -> None:
@@ -10,12 +13,17 @@ async def return_freed_memory() -> None:
     await asyncio.to_thread(_trim)
 
 
-def share_heaps() -> None:
-    """Keep all threads to two heaps. Each further one reserves 64 MiB, and keeps what it frees."""
+def keep_heaps_small() -> None:
+    """Have all threads share two heaps, and keep large blocks out of them.
+
+    Each heap reserves 64 MiB. A block outside the heaps goes back to the system once it is freed.
+    """
     import ctypes
 
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 2)
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)  # as glibc does when it adjusts the two itself
 
 
 def _trim() -> None:

@@ -46,6 +46,15 @@ def image_url(path: Path) -> str:
     return f"data:image/{kind.lastgroup};base64,{base64.b64encode(data).decode()}"
 
 
+def expected_size(path: Path) -> int:
+    """How many bytes `image_url` would take from a file. It is 0 for one that it would refuse."""
+    try:
+        size = path.stat().st_size
+    except (OSError, ValueError):
+        return 0
+    return size if size <= MAX_IMAGE_BYTES else 0
+
+
 def image_bytes(entries: Iterable[Entry]) -> int:
     """How large the images in these entries are as files. One at a web address counts as little."""
     return sum(
@@ -75,7 +84,10 @@ def with_images_that_fit(entry: Entry, room: int) -> tuple[Entry, int]:
 
 
 def _size(image: Image) -> int:
-    return len(image.url) * 3 // 4 if image.url.startswith("data:") else 0
+    if not image.url.startswith("data:"):
+        return 0
+    encoded = len(image.url) - image.url.find(",") - 1 - image.url.count("=", -2)
+    return encoded * 3 // 4
 
 
 class ImageBudget:

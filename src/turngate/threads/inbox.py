@@ -22,6 +22,7 @@ from turngate.threads.open_item import item_record
 from turngate.threads.subscriber import Subscriber, send
 
 MAX_WAITING = 256
+_MAX_WAITING_BYTES = 64 << 20
 
 
 class _Placed:
@@ -74,7 +75,8 @@ class Inbox:
     @contextlib.asynccontextmanager
     async def receiving(self, given: Input) -> AsyncIterator[list[ItemRecord | ContextRecord]]:
         """Yield the input's records. The block commits them, and then the turn can take it."""
-        if len(self._waiting) >= MAX_WAITING:
+        size = sum(len(record.body or b"") for each in self._waiting for record in each.records)
+        if len(self._waiting) >= MAX_WAITING or size > _MAX_WAITING_BYTES:
             raise overloaded("steeredInput")
         async with self._saving:
             first_place = self._arriving = self._place(given)

@@ -1,5 +1,6 @@
 """What a client says to a turn: an item for clients, and entries for the model."""
 
+import asyncio
 import contextlib
 import html
 import os
@@ -19,7 +20,7 @@ from turngate.protocol.turns import (
 )
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Image, Message, Part, Text, ToolCall, ToolOutput
-from turngate.threads.images import ImageBudget, image_bytes, image_url
+from turngate.threads.images import ImageBudget, expected_size, image_bytes, image_url
 from turngate.threads.response_items import parts_of
 
 MAX_INPUT_CHARS = 1 << 20
@@ -52,34 +53,34 @@ async def read_input(
     `waiting` is the size of the images that the model will get in the same request.
     """
     context = [_context(name, each) for name, each in (params.additional_context or {}).items()]
-    with contextlib.ExitStack() as reservations:
-
-        def admit(parts: list[Part]) -> None:
-            nonlocal waiting
-            if size := image_bytes([Message("user", parts)]):
-                waiting += size
-                images.check_unseen(waiting)
-                reservations.enter_context(images.reserved(size))
-
-        if isinstance(params, TurnStartParams) and params.tool_output:
-            if params.input:
-                raise invalid_params("`toolOutput` cannot be combined with `input`")
-            content = _parts_of_output(params.tool_output)
-            admit(content)
-            yield _external(params.tool_output, content, context)
-            return
-        _check_size(params.input)
-        content = []
-        for given in params.input:
-            part = await _part(given, cwd, images)
-            if isinstance(part, Image):
-                admit([part])
-            if part != Text(""):
-                content.append(part)
-        if not content:
+    if isinstance(params, TurnStartParams) and params.tool_output:
+        if params.input:
+            raise invalid_params("`toolOutput` cannot be combined with `input`")
+        given = _external(params.tool_output, context)
+        size = image_bytes(given.entries)
+        images.check_unseen(waiting + size)
+        with images.reserved(size):
+            yield given
+        return
+    _check_size(params.input)
+    size = await _size_of_images(params.input, cwd)
+    images.check_unseen(waiting + size)
+    with images.reserved(size):
+        parts = [await _part(part, cwd, images) for part in params.input]
+        message = Message("user", [part for part in parts if part != Text("")])
+        if not message.content:
             raise RpcError("input must not be empty", "emptyInput")
+        images.check_unseen(waiting + image_bytes([message]))  # a file may have grown
         item = items.UserMessage(new_id(), params.input, params.client_user_message_id)
-        yield Input(item, [*context, Message("user", content)])
+        yield Input(item, [*context, message])
+
+
+async def _size_of_images(parts: list[items.UserInput], cwd: str) -> int:
+    """How large a prompt's images are, found without reading them."""
+    inline: list[Part] = [Image(each.url) for each in parts if isinstance(each, items.ImageInput)]
+    files = [Path(cwd, each.path) for each in parts if isinstance(each, items.LocalImageInput)]
+    in_files = await asyncio.to_thread(lambda: sum(map(expected_size, files))) if files else 0
+    return image_bytes([Message("user", inline)]) + in_files
 
 
 def _check_size(parts: list[items.UserInput]) -> None:
@@ -129,15 +130,12 @@ def _context(source: str, fragment: ContextFragment) -> Entry:
     return Message("user", [Text(text)], topic="context")
 
 
-def _parts_of_output(output: ExternalOutput) -> list[Part]:
+def _external(output: ExternalOutput, context: list[Entry]) -> Input:
+    """Input that reaches the model as a tool's output, and so has no more authority than one."""
     try:
-        return parts_of(output.output)
+        content = parts_of(output.output)
     except msgspec.ValidationError as error:
         raise invalid_params(f"`toolOutput.output`: {error}") from None
-
-
-def _external(output: ExternalOutput, content: list[Part], context: list[Entry]) -> Input:
-    """Make input of an outside tool's output. The model gets it as one, with no more authority."""
     item = items.FunctionCallOutput(
         id=new_id(), name=output.name, namespace=output.namespace, output=output.output
     )

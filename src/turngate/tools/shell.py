@@ -12,6 +12,7 @@ from turngate.exec.environment import command_environment, user_shell, without_s
 from turngate.exec.launcher import Command, SandboxUnavailableError
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.turns import TerminalInteraction
+from turngate.protocol.wire import Json
 from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.open_item import OpenItem
 from turngate.tools import commands
@@ -24,6 +25,8 @@ from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal
 from turngate.tools.tool import about, tool
 from turngate.turns.errors import ToolError
 
+_LONGEST_COMMAND_CHARS = 2 << 20
+"""Linux takes 32 pages in one argument, and a page has 64 KiB at most."""
 _LONGEST_WAIT_MS = 600_000
 _TERMINAL_SIZE = 40, 160
 _CTRL_C = "\x03"
@@ -57,6 +60,11 @@ async def exec_command(
     context = call.context
     if patch := patch_in_command(cmd):
         return await edit(call, patch[0], context.path(str(Path(workdir, patch[1] or ""))))
+    if len(cmd) > _LONGEST_COMMAND_CHARS:
+        raise ToolError(
+            f"The command has over {_LONGEST_COMMAND_CHARS} characters, which Linux cannot run."
+            " Put its text in a file with a patch."
+        )
     if tty and not context.config.restrictions.allows_terminals:
         raise ToolError("The user's settings allow no terminal. Run it without tty.")
     cwd = context.path(workdir)
@@ -123,9 +131,12 @@ async def write_stdin(
     return await _report(terminal, yield_time_ms, max_output_tokens)
 
 
-EXEC_COMMAND = replace(
-    tool(exec_command), only_reads=lambda given: commands.only_reads(str(given.get("cmd")))
-)
+def _only_reads(arguments: Json) -> bool:
+    script = str(arguments.get("cmd"))
+    return len(script) <= _LONGEST_COMMAND_CHARS and commands.only_reads(script)
+
+
+EXEC_COMMAND = replace(tool(exec_command), only_reads=_only_reads)
 WRITE_STDIN = tool(write_stdin)
 
 
