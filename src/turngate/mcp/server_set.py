@@ -21,14 +21,18 @@ from turngate.threads.thread import Thread
 
 
 class McpServer(NamedTuple):
+    """A server that is switched on, with the connection that serves it."""
+
     definition: McpDefinition
     connection: McpConnection
 
 
 class Published(NamedTuple):
+    """The servers that calls may use now, and the account for which they were chosen."""
+
     definitions: Mapping[str, McpDefinition]
     servers: Mapping[ConnectionKey, McpServer]
-    """Those that are switched on."""
+    """The servers that are switched on."""
     account: Account | None
 
     @property
@@ -40,12 +44,15 @@ class Published(NamedTuple):
 
 
 class ServerSet:
+    """Keeps a thread's running servers in step with those that its configuration wants."""
+
     def __init__(self, pool: McpPool, thread: Thread | None) -> None:
-        """Without a thread, it serves one request that names none."""
+        """Make an empty set. One without a thread serves a single request that names none."""
         self.wanted: Mapping[str, McpDefinition] = {}
         self.published = Published({}, {}, None)
         self.owner = McpCaller(thread) if thread else None
-        self._pool, self._tasks = pool, thread.tasks if thread else pool.tasks
+        self._pool = pool
+        self._tasks = thread.tasks if thread else pool.tasks
         self.refresher = Refresher("MCP refresh", self._refresh, self._tasks)
         self._starting: list[McpConnection] = []
         """The required servers of `prepare`, which are held before they are published."""
@@ -60,7 +67,8 @@ class ServerSet:
         """Wait out a refresh in progress, and refresh if anything has changed."""
         await self.refresher.ensure()
         if self.published.servers:
-            account, published = await self._pool.credentials.account(), self.published
+            account = await self._pool.credentials.account()
+            published = self.published
             keys = {self._pool.key(server.definition) for server in published.servers.values()}
             if (account, keys) != (published.account, set(published.servers)):
                 self.refresher.mark()
@@ -71,7 +79,7 @@ class ServerSet:
 
     @contextlib.asynccontextmanager
     async def using(self, name: str) -> AsyncIterator[McpServer]:
-        """A server that no reload or idle timer stops before the block ends. Closing ends it."""
+        """Yield a server that no reload or idle timer stops. Closing the set ends the block."""
         published = await self.current()
         if not (server := published.find(named(published.definitions, name))):
             why = published.definitions[name].why_off
@@ -226,7 +234,8 @@ class ServerSet:
 
     def _announce(self, connection: McpConnection, state: StartupState) -> None:
         if self.owner:
-            thread, error = self.owner.thread, connection.error
+            thread = self.owner.thread
+            error = connection.error
             news = StartupStatusUpdated(thread.id, connection.definition.name, state)
             news.error = error.message if error else None
             if isinstance(error, LoginRequiredError):
