@@ -23,7 +23,7 @@ def _needs_approval(context: TurnContext, mode: ApprovalMode, tool: Json) -> boo
     hints = tool.get("annotations", {})
     contained = hints.get("destructiveHint") is False and hints.get("openWorldHint") is False
     # With no sandbox and no asking, any command runs too.
-    unrestricted = context.sandbox is None and context.turn.settings.approval_policy == "never"
+    unrestricted = context.sandbox is None and context.approvals.never_asks
     return not (only_reads(tool) or contained or unrestricted)
 
 

@@ -63,7 +63,7 @@ async def authorize_command(
         if _has_sandbox(turn.settings.sandbox_policy) or not at_home:
             reasons.append(reason)
 
-    if not reasons and (allowed or turn.settings.approval_policy != "untrusted"):
+    if not reasons and (allowed or not context.approvals.asks_inside_sandbox):
         return unconfined, False
     if not reasons and (sandbox or at_home) and commands.only_reads(script):
         roots = turn.settings.workspace_roots
@@ -196,7 +196,6 @@ async def authorize_read(call: ActiveCall, path: Path) -> Path:
 async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> None:
     """Check what is typed, so that an open shell is no way around the rules or an approval."""
     context = call.context
-    settings = context.turn.settings
     item = terminal.shown.item
     if not isinstance(terminal.free_under, ReadOnly):
         context.check_may_write(f"Typing into `{clip(item.command, _QUOTED_CHARS)}`")
@@ -208,7 +207,7 @@ async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> N
     if decision == "prompt":
         switch = "rules"
         reason = f"A rule asks for approval. {justification or ''}".strip()
-    elif settings.approval_policy != "untrusted" and context.policy in (
+    elif not context.approvals.asks_inside_sandbox and context.policy in (
         terminal.free_under,
         DangerFullAccess(),
     ):

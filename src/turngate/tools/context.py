@@ -90,8 +90,5 @@ class TurnContext:
 
     def must_ask_to_read(self, real_path: Path) -> bool:
         """Whether the approval policy wants a read of this file asked about. It blocks."""
-        settings = self.turn.settings
-        roots = map(os.path.realpath, settings.workspace_roots)
-        return settings.approval_policy == "untrusted" and not any(
-            map(real_path.is_relative_to, roots)
-        )
+        roots = map(os.path.realpath, self.turn.settings.workspace_roots)
+        return self.approvals.asks_inside_sandbox and not any(map(real_path.is_relative_to, roots))

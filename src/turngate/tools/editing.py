@@ -56,7 +56,7 @@ async def edit(call: ActiveCall, patch: str, cwd: Path) -> str:
     plan, outside = await _in_own_thread(partial(_plan, context, patch, cwd))
     shown = turn.start(FileChange(call.id, plan.changes))
     try:
-        if outside or turn.settings.approval_policy == "untrusted":
+        if outside or context.approvals.asks_inside_sandbox:
             await require_approval(call, _approval_spec(context, shown.item, plan, outside=outside))
         await turn.save()
         applying = context.thread.tasks.spawn("patch", _apply(context, plan, shown))

@@ -74,6 +74,15 @@ class Approvals:
         self._approved = approved
         self._telemetry = telemetry
 
+    @property
+    def asks_inside_sandbox(self) -> bool:
+        """Whether actions that the sandbox allows need approval too, but for plain reads."""
+        return self._turn.settings.approval_policy == "untrusted"
+
+    @property
+    def never_asks(self) -> bool:
+        return self._turn.settings.approval_policy == "never"
+
     async def require(
         self, spec: ApprovalSpec, *, hook: Hook | None = None, reviewer: Reviewer | None = None
     ) -> None:
