@@ -86,3 +86,10 @@ async def test_only_the_tools_of_servers_and_hosts_that_are_marked_as_reading_ru
     assert ["while you plan" in said for said in outputs(model)] == [False, True, False, True]
     statuses = [item["status"] for item in user.items("mcpToolCall")]
     assert (outputs(model)[0], statuses) == ("looked", ["completed", "failed"])
+
+
+async def test_a_clients_tool_is_not_called(user, model):
+    tool = {"type": "function", "name": "deploy", "description": "d", "inputSchema": {}}
+    model.reply(call("deploy"))
+    await user.turn(await user.start_thread(dynamicTools=[tool]), "plan", collaborationMode=PLAN)
+    assert ("while you plan" in outputs(model)[0], user.seen("item/tool/call")) == (True, [])

@@ -93,6 +93,7 @@ async def _call_client(
     namespace: str | None, name: str, call: ActiveCall, arguments: Json
 ) -> list[Part]:
     turn = call.context.turn
+    call.context.check_may_write(call.name)  # a client has no way to mark a tool as reading
     started = time.monotonic()
     item = DynamicToolCall(call.id, tool=name, namespace=namespace, arguments=arguments)
     shown = turn.start(item)
