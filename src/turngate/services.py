@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from turngate.exec.launcher import Launcher
     from turngate.files.watcher import Watcher
     from turngate.importer.codex.index import CodexThreads
-    from turngate.mcp.servers import McpServers
+    from turngate.mcp.logins import Logins
+    from turngate.mcp.pool import McpPool
+    from turngate.mcp.server_set import ServerSet
     from turngate.providers.models import ModelCatalog
     from turngate.providers.pool import Providers
     from turngate.skills.catalog import Skills
@@ -275,19 +277,24 @@ class Services:
         return store
 
     @Lazy
-    def mcp(self) -> "McpServers":
-        from turngate.mcp.servers import McpServers
+    def mcp(self) -> "McpPool":
+        from turngate.mcp.pool import McpPool
 
-        tasks = self.tasks.child("mcp")
-        servers = McpServers(
+        pool = McpPool(
             home=self.home,
             environ=self.environ,
-            tasks=tasks,
+            tasks=self.tasks.child("mcp"),
             launcher=self.launcher,
             credentials=self.credentials,
         )
-        self.closers["MCP servers"] = servers.close
-        return servers
+        self.closers["MCP servers"] = pool.close
+        return pool
+
+    @Lazy
+    def mcp_logins(self) -> "Logins":
+        from turngate.mcp.logins import Logins
+
+        return Logins(self.mcp)
 
     @Lazy
     def models(self) -> "ModelCatalog":
@@ -402,4 +409,13 @@ class Services:
         hooks = HookSession(
             thread, home=self.home, environ=self.environ, loader=self.config, launcher=self.launcher
         )
-        return ThreadResources(thread, hooks=hooks, mcp=self.mcp, skills=self.skills)
+        return ThreadResources(
+            thread, hooks=hooks, skills=self.skills, new_servers=self._new_servers
+        )
+
+    def _new_servers(self, thread: "Thread") -> "ServerSet":
+        from turngate.mcp.server_set import ServerSet
+
+        servers = ServerSet(self.mcp, thread)
+        self.mcp.users.add(servers)
+        return servers

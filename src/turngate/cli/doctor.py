@@ -148,7 +148,7 @@ async def _mcp(services: Services, config: Config) -> list[CheckResult]:
     found = [
         CheckResult("skip", f"`{d.name}` is off: {d.why_off}") for d in wanted.values() if d.why_off
     ]
-    with contextlib.closing(ServerSet(services.mcp.pool, None)) as servers:
+    with contextlib.closing(ServerSet(services.mcp, None)) as servers:
         servers.want(wanted)
         started = (await servers.current()).servers.values()
         await servers.settle((each.connection for each in started), None)

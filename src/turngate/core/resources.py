@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from turngate.config.resolved import Config
 from turngate.hooks.session import HookSession
-from turngate.mcp.definition import McpDefinition
-from turngate.mcp.servers import McpServers, wanted_by
+from turngate.mcp.definition import McpDefinition, wanted_by
 from turngate.skills.catalog import Skills
 from turngate.skills.follower import Registration
 from turngate.threads.settings import Settings
@@ -23,7 +22,12 @@ class ThreadResources:
     """All that a thread holds while it is loaded, and gives up when it unloads."""
 
     def __init__(
-        self, thread: Thread, *, hooks: HookSession, mcp: McpServers, skills: Skills
+        self,
+        thread: Thread,
+        *,
+        hooks: HookSession,
+        skills: Skills,
+        new_servers: "Callable[[Thread], ServerSet]",
     ) -> None:
         self.terminals = Terminals(thread)
         self.approved: set[Hashable] = set()
@@ -37,7 +41,7 @@ class ThreadResources:
         self.config: Config | None = None
         self.known_to_telemetry = False
         self._thread = thread
-        self._mcp = mcp
+        self._new_servers = new_servers
         self._skills = skills
         self._closed = False
 
@@ -100,7 +104,7 @@ class ThreadResources:
 
     def _servers_for(self, wanted: Mapping[str, McpDefinition]) -> "ServerSet | None":
         if wanted and not (self.mcp_servers or self._closed):
-            self.mcp_servers = self._mcp.new_set(self._thread)
+            self.mcp_servers = self._new_servers(self._thread)
         return self.mcp_servers
 
     def _watch_skills(self, watch: Registration | None) -> None:

@@ -10,6 +10,7 @@ import msgspec
 from turngate.config.mcp import McpEndpoint, McpServerConfig
 from turngate.config.resolved import Config
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.threads.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,15 @@ def definitions(
             else:
                 add(name, server, plugin.id)
     return found
+
+
+def wanted_by(config: Config, settings: Settings) -> dict[str, McpDefinition]:
+    return definitions(
+        config,
+        settings.cwd,
+        disabled_plugins=settings.disabled_plugin_ids,
+        has_workspace=settings.has_workspace,
+    )
 
 
 def named(known: Collection[str], name: str) -> str:

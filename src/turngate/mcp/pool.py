@@ -4,7 +4,7 @@ import asyncio
 import weakref
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
@@ -12,12 +12,21 @@ from turngate.exec.launcher import Launcher
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.connection import McpConnection
 from turngate.mcp.definition import McpDefinition, McpError
-from turngate.runtime import Supervisor
+from turngate.runtime import Refresher, Supervisor
 
 if TYPE_CHECKING:
     from turngate.mcp.sdk.connector import Connector
 
 ConnectionKey = tuple[bytes, int]
+
+_CLOSE_SECONDS = 2
+
+
+class ServerUser(Protocol):
+    """A thread's set of servers, which must refresh after a login or a change of account."""
+
+    wanted: Mapping[str, McpDefinition]
+    refresher: Refresher
 
 
 class McpPool:
@@ -35,6 +44,7 @@ class McpPool:
         self.credentials = credentials
         self.logins: Counter[str] = Counter()
         """The logins by server name. Each needs a new connection, as it may be another user's."""
+        self.users: weakref.WeakSet[ServerUser] = weakref.WeakSet()
         self._home = home
         self._environ = environ
         self._launcher = launcher
@@ -43,6 +53,7 @@ class McpPool:
             weakref.WeakValueDictionary()
         )
         self._loading: asyncio.Task[Connector] | None = None
+        credentials.on_change.append(self.mark)
 
     @property
     def live_connections(self) -> int:
@@ -57,14 +68,23 @@ class McpPool:
         if (connection := self._shared.get(key)) and connection.in_use:
             return connection
         tasks = self.tasks.child(definition.name)
-        self._connections.add(
-            connection := McpConnection(
-                definition, owner=None if shared else owner, connector=self.connector, tasks=tasks
-            )
+        connection = McpConnection(
+            definition, owner=None if shared else owner, connector=self.connector, tasks=tasks
         )
+        self._connections.add(connection)
         if shared:
             self._shared[key] = connection
         return connection
+
+    def mark(self, name: str | None = None) -> None:
+        """Have every thread refresh, or those that have the server of this name."""
+        for user in list(self.users):
+            if name is None or name in user.wanted:
+                user.refresher.mark()
+
+    async def close(self) -> None:
+        """End the logins, and servers that are slow to go. The threads have closed their sets."""
+        await self.tasks.stop(_CLOSE_SECONDS)
 
     async def connector(self) -> "Connector":
         """The connector. The first call imports the SDK, off the loop and once for all who wait."""

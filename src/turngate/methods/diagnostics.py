@@ -23,7 +23,7 @@ async def diagnostics(request: Request, params: Params) -> Diagnostics:
         "core.mailbox.pending": sum(len(thread.turn.inbox) for thread in threads if thread.turn),
         "core.threads.live": len(threads),
         "core.turns.active": sum(bool(thread.turn) for thread in threads),
-        "mcp.connections.live": request.services.mcp.pool.live_connections,
+        "mcp.connections.live": request.services.mcp.live_connections,
     }
     process = ProcessFigures(os.getpid(), _resident_bytes())
     return Diagnostics(process, [Gauge(name, gauges[name]) for name in sorted(gauges)])

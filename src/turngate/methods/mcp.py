@@ -7,10 +7,9 @@ from collections.abc import AsyncIterator, Mapping
 from turngate.core.threads import thread_scope
 from turngate.mcp import calls
 from turngate.mcp.caller import McpCaller
-from turngate.mcp.definition import McpDefinition, definitions, named
+from turngate.mcp.definition import McpDefinition, definitions, named, wanted_by
 from turngate.mcp.inventory import inventory
 from turngate.mcp.server_set import ServerSet
-from turngate.mcp.servers import wanted_by
 from turngate.methods.request import Request
 from turngate.protocol import mcp as wire
 from turngate.protocol.errors import invalid_cursor
@@ -44,7 +43,7 @@ async def list_status(request: Request, params: wire.StatusListParams) -> wire.S
     full = params.detail != "toolsAndAuthOnly"
     request.detach()
     async with _servers(request.services, held, {name: wanted[name] for name in page}) as servers:
-        data = await inventory(request.services.mcp.pool, servers, page, full=full)
+        data = await inventory(request.services.mcp, servers, page, full=full)
     for status in () if held else data:
         status.runtime_status = None
     return wire.StatusPage(data, str(end) if end < len(names) else None)
@@ -103,7 +102,7 @@ async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStar
             services.mcp.mark(params.name)
 
     definition = wanted[named(wanted, params.name)]
-    return await services.mcp.logins.start(
+    return await services.mcp_logins.start(
         definition, config.settings, params=params, completed=completed
     )
 
@@ -125,6 +124,6 @@ async def _servers(
     if held:
         yield held
         return
-    with contextlib.closing(ServerSet(services.mcp.pool, None)) as servers:
+    with contextlib.closing(ServerSet(services.mcp, None)) as servers:
         servers.want(wanted)
         yield servers
