@@ -110,7 +110,7 @@ class Services:
     def config(self) -> "ConfigLoader":
         from turngate.config.loader import ConfigLoader
 
-        loader = ConfigLoader(self.home, self._overrides, self.environ)
+        loader = ConfigLoader(self.home, self._overrides)
         self.closers["configuration"] = loader.close
         return loader
 

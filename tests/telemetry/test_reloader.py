@@ -50,7 +50,7 @@ def sign_in():
 async def telemetry(home, environ, sign_in, collector, second):
     place = Home(home, environ)
     place.system = home / "etc"
-    loader = ConfigLoader(place, {}, environ)
+    loader = ConfigLoader(place, {})
     yield (
         made := Telemetry(
             Supervisor("telemetry"),

@@ -16,7 +16,7 @@ from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted, T
 from turngate.protocol.wire import Json, Wire, now_ms
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
-from turngate.store.records import ItemRecord, SeqRange, TurnRecord, abandoned
+from turngate.store.records import ItemRecord, TurnRecord, abandoned
 from turngate.store.store import Store
 from turngate.threads.views import turn_view
 
@@ -137,7 +137,7 @@ class RemoteSubscription:
     async def joined(self) -> None:
         """Learn the running turn from the store: joining in mid-turn gives no `turn/started`."""
         before = self.latest_turn_id
-        latest = await self._latest()
+        latest = await self._store.latest_turn_id(self._thread_id)
         if self.latest_turn_id == before:
             self.latest_turn_id = latest
         if self.active and not self._turn_id:
@@ -147,7 +147,7 @@ class RemoteSubscription:
 
     async def report_gap(self, seen: str | None) -> None:
         """Warn the client if another client has started a turn since the one that it has `seen`."""
-        if await self._latest() not in (None, seen):
+        if await self._store.latest_turn_id(self._thread_id) not in (None, seen):
             self._connection.notify(WarningNotice(_GAP, self._thread_id))
 
     async def reconcile(self, same_owner: bool) -> None:
@@ -198,10 +198,6 @@ class RemoteSubscription:
     def _drop_requests(self) -> None:
         while self._open_requests:
             self._open_requests.popitem()[1].answer.cancel()
-
-    async def _latest(self) -> str | None:
-        turns = await self._store.turns(self._thread_id, SeqRange(descending=True, limit=1))
-        return turns[0].id if turns else None
 
     def _see_delta(self, message: Envelope, delta: str, item: _Item) -> bool:
         if message.method in _TEXT_DELTAS:

@@ -30,9 +30,7 @@ class _Load(NamedTuple):
 class ConfigLoader:
     """Reads and writes the configuration off the loop, and caches what has not changed."""
 
-    def __init__(
-        self, home: Home, overrides: Mapping[str, Any], environ: Mapping[str, str]
-    ) -> None:
+    def __init__(self, home: Home, overrides: Mapping[str, Any]) -> None:
         self._home = home
         self._overrides = overrides
         self._readers = ThreadPoolExecutor(2, "turngate-config")

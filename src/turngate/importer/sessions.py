@@ -19,7 +19,7 @@ from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id
 from turngate.providers.pool import Providers
 from turngate.store.imports import ImportedSession, Imports
-from turngate.store.records import Field, SeqRange, ThreadRecord
+from turngate.store.records import Field, ThreadRecord
 from turngate.threads.settings import Settings, configured
 from turngate.threads.thread import Thread
 
@@ -109,8 +109,7 @@ async def drop_if_stranded(thread: Thread, path: str, ledger: Imports, pool: Exe
 
 async def _follow(thread: Thread, state: State) -> None:
     """Make what is new start a turn of its own, if the thread has gone its own way since."""
-    latest = await thread.log.store.turns(thread.id, SeqRange(descending=True, limit=1))
-    if state.turn and [turn.id for turn in latest] != [state.turn.id]:
+    if state.turn and state.turn.id != await thread.log.store.latest_turn_id(thread.id):
         state.turn = None
         state.awaited = {}
         state.mark = 0

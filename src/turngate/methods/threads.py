@@ -17,7 +17,6 @@ from turngate.rpc.connection import Connection
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
 from turngate.services import Services
-from turngate.store.records import SeqRange
 from turngate.threads.reader import HistoryReader, end_cursor
 from turngate.threads.thread import Thread
 from turngate.threads.views import thread_view
@@ -47,8 +46,7 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
     async with services.threads.queue_of(thread_id):
         thread, _, docs = await services.opener.resume(thread_id, params)
         reader = await services.threads.reader(thread.id)
-        latest = await thread.log.store.turns(thread.id, SeqRange(descending=True, limit=1))
-        thread.latest_turn_id = latest[0].id if latest else None
+        thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
         page, turns, has_open_items = await _history_so_far(reader, thread, params)
 
         # Nothing waits from here to `_catch_up`, so the events go on where the snapshot ends.

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Generic, TypeVar
 
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, describe_failure, reply_too_large
@@ -23,7 +24,7 @@ class Request(Generic[S]):
 
     __slots__ = (
         *("connection", "method", "params", "services", "timing"),
-        *("_after", "_answered", "_id", "_job", "_scheduler", "_size", "_work"),
+        *("_after", "_answered", "_id", "_job", "_scheduler", "_size"),
     )
 
     def __init__(
@@ -49,7 +50,6 @@ class Request(Generic[S]):
         self._after: tuple[Callable[[], object], ...] = ()
         self._answered = False
         self._job: Job | None = None
-        self._work: Callable[[], Awaitable[object]] | None = None
 
     def after_reply(self, action: Callable[[], object]) -> None:
         """Act right behind a successful handler's reply, with nothing in between."""
@@ -90,11 +90,10 @@ class Request(Generic[S]):
         if scope and scope.per_connection:
             scope = scope._replace(key=(*scope.key, connection.id))
         reserved = self.method.reserve is not None
-        self._work = work
         self._job = Job(
             self.method.name,
             scope,
-            self._run,
+            partial(self._run, work),
             owner=reserve_tasks if reserved else connection.tasks,
             gate=None if reserved else connection.gate,
             on_end=self._ended,
@@ -105,12 +104,11 @@ class Request(Generic[S]):
         connection.pending_requests += 1
         connection.pending_bytes += self._size
 
-    async def _run(self) -> None:
-        assert self._work
+    async def _run(self, work: Callable[[], Awaitable[object]]) -> None:
         if self.timing:
             self.timing.started_ns = time.time_ns()
         try:
-            result = await self._work()
+            result = await work()
             if not self._answered:
                 self.reply(result)
         except Exception as error:
@@ -142,7 +140,6 @@ class Request(Generic[S]):
             self.timing.end()
         # These refer back to this request. Breaking the cycles spares the garbage collector.
         self._job = None
-        self._work = None
         self._after = ()
         connection.reserved_requests -= self.method.reserve is not None
         connection.pending_requests -= 1

@@ -107,6 +107,10 @@ class Store:
     async def turns(self, thread_id: str, span: SeqRange) -> list[TurnRecord]:
         return await self.database.read(lambda db: rows.turns(db, thread_id, span))
 
+    async def latest_turn_id(self, thread_id: str) -> str | None:
+        turns = await self.turns(thread_id, SeqRange(descending=True, limit=1))
+        return turns[0].id if turns else None
+
     async def turn_range(self, thread_id: str, turn_id: str) -> SeqRange | None:
         """The sequence numbers of a turn and of all that is in it."""
         found = await self.database.read(lambda db: db.fetch(_TURN_SPAN, thread_id, turn_id, END))
