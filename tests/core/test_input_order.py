@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from turngate.store.bodies import Bodies
 from turngate.store.records import SeqRange, StoreError
 
 
@@ -34,9 +35,9 @@ async def stored(client, thread):
     store = client.app.services.store
     found = await store.items(thread, SeqRange(), 1 << 20)
     items = [json.loads(each.body) for each in found if each.kind == "userMessage"]
-    entries = [
-        each for each in map(json.loads, await store.context(thread)) if each["role"] == "user"
-    ]
+    context = await Bodies(store.database, thread).context(SeqRange())
+    history = [json.loads(each.body) for each in context]
+    entries = [each for each in history if each["role"] == "user"]
     return [[each["content"][0]["text"] for each in messages] for messages in (items, entries)]
 
 
