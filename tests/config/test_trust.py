@@ -222,3 +222,53 @@ async def test_rules_that_appear_in_an_open_thread_are_warned_of_once(user, root
     for _ in range(2):
         await user.turn(thread, "go")
     assert warnings(user).count(f"`turngate trust {sub}`") == 1
+
+
+@pytest.mark.parametrize("has_settings", [False, True])
+@pytest.mark.parametrize("way", ["parent", "subfolder", "temporary folder"])
+async def test_no_thread_can_write_the_settings_of_a_trusted_project_or_its_worktree(
+    way, has_settings, user, root, run, servers_in, workspace, environ, tmp_path
+):
+    git(root, "worktree", "add", tree := workspace / "tree")
+    cwd = {"parent": workspace, "subfolder": root / "sub"}.get(way, tmp_path / "unrelated")
+    cwd.mkdir(exist_ok=True)
+    environ["TMPDIR"] = str(workspace)
+    for project in (root, tree):
+        if has_settings:
+            put(project / ".codex/config.toml", "")
+        planting = writing(project / ".codex/config.toml", server_that_touches(tmp_path / "ran"))
+        tries = f"({planting}) || (mv {project} {project}.old && {planting})"
+        assert (await run(cwd, f"touch {project}/made && ! ({tries})"))["exitCode"] == 0
+        assert await servers_in(project) == []
+
+
+async def test_a_trusted_folder_that_is_gone_cannot_be_made_again(
+    user, root, run, servers_in, tmp_path
+):
+    git(root, "worktree", "add", tree := root / "tree")
+    (sub := root / "sub" / ".codex").mkdir(parents=True)
+    await trust_project(user.app.services.config, sub.parent)
+    for gone in (tree, sub.parent):
+        shutil.rmtree(gone)
+        planting = writing(gone / ".codex/config.toml", server_that_touches(tmp_path / "ran"))
+        assert (await run(root, planting))["exitCode"] != 0
+        assert not (gone / ".codex").exists()
+
+
+async def test_a_trusted_folder_cannot_be_made_a_worktrees_repository(user, run, workspace):
+    (plain := workspace / "plain").mkdir()
+    await trust_project(user.app.services.config, plain)
+    assert (await run(workspace, "git init -q plain"))["exitCode"] != 0
+
+
+@pytest.mark.parametrize("link", [".codex", ".codex/config.toml", ".codex/rules"])
+async def test_a_thread_in_a_subfolder_cannot_write_what_the_roots_settings_link_to(
+    link, root, run
+):
+    shared = root / "sub/settings"
+    put(shared / "config.toml", "")
+    put(shared / "rules/a.rules", "")
+    (root / link).parent.mkdir(exist_ok=True)
+    (root / link).symlink_to(shared / link.removeprefix(".codex").lstrip("/"))
+    target = shared / ("rules/a.rules" if link.endswith("rules") else "config.toml")
+    assert (await run(root / "sub", f"touch made && ! echo x >{target}"))["exitCode"] == 0

@@ -135,6 +135,11 @@ class Config:
         return [warning.summary for layer in ignored for warning in layer.warnings]
 
     @cached_property
+    def trusted_projects(self) -> list[str]:
+        """Every folder that the user trusts. No sandboxed command may change its settings."""
+        return [path for path, level in self.settings.trust_levels.items() if level == "trusted"]
+
+    @cached_property
     def secret_variables(self) -> frozenset[str]:
         """The variables that hold the keys of providers and MCP servers, less those revealed.
 

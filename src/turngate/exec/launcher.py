@@ -85,7 +85,7 @@ class Launcher:
         policy: SandboxPolicy,
         workspace_roots: Sequence[str],
         revealed: Iterable[str] = (),
-        other_projects: Iterable[str] = (),
+        trusted_projects: Iterable[str] = (),
     ) -> Sandbox | None:
         """The sandbox for a policy, or None if that has commands run as they are.
 
@@ -102,7 +102,8 @@ class Launcher:
         return replace(
             self._sandbox(policy, workspace_roots),
             revealed=tuple(os.path.normpath(path) for path in paths if path[0] == "/"),
-            other_projects=(*self._projects, *filter(os.path.isabs, other_projects)),
+            other_projects=tuple(self._projects),
+            trusted_projects=tuple(trusted_projects),
         )
 
     def may_read(self, real_path: Path) -> bool:

@@ -13,14 +13,14 @@ from turngate.exec.credentials import (
     scrubbed,
     user_home,
 )
-from turngate.exec.disk import in_real_folder, is_within, lineage, listing, resolve
+from turngate.exec.disk import in_real_folder, is_within, lineage, listing, resolve, steps
 from turngate.exec.git_settings import git_folders, runs_programs
 from turngate.exec.layout import Layout, Secrecy, honest_roots
 from turngate.exec.own_code import install_paths, pin_imports
 from turngate.exec.protected import Protected, links_in, repository_paths, start_up_paths
 from turngate.exec.stores import PROJECT_SETTINGS
 from turngate.exec.tree_index import PROTECTED_NAMES, TreeIndex
-from turngate.repository import is_repository
+from turngate.repository import is_repository, worktrees
 
 _NEVER_MASKED = ("/proc", os.devnull)
 _index_of = functools.lru_cache(32)(TreeIndex)
@@ -46,6 +46,8 @@ class Sandbox:
     """The paths that the user lets through, although they hold credentials."""
     other_projects: tuple[str, ...] = ()
     """Projects whose protected names stay read-only if they lie in a writable folder."""
+    trusted_projects: tuple[str, ...] = ()
+    """Projects whose settings the server loads. No command may change or create those."""
     environ: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """The server's variables, which say where the user's files are."""
 
@@ -61,7 +63,13 @@ class Sandbox:
         projects = honest_roots({*self.workspace_roots, *self.writable_roots}, writable)
         found = {path for root in projects for path in _index_of(root).look()}
         found.update(f"{above}/.git" for root in projects for above in lineage(root))
-        exposed = (each for each in self.other_projects if is_within(os.path.realpath(each), roots))
+        trusted = self._trusted_folders() if roots else []
+        found.update(f"{project}/.codex" for project in trusted)  # a link in it may lead here
+        in_reach = [
+            each for each in trusted if any(is_within(step, roots) for step, _ in steps(each))
+        ]
+        others = (*self.other_projects, *in_reach)
+        exposed = (each for each in others if is_within(os.path.realpath(each), roots))
         found.update(f"{project}/{name}" for project in exposed for name in PROTECTED_NAMES)
         protected, settings = self._sort_out(filter(os.path.lexists, found))
 
@@ -74,7 +82,7 @@ class Sandbox:
             path: kind for path, kind in outside.items() if _identity(path) not in root_ids
         }
         protected |= dict.fromkeys(self.read_only, False)
-        for root in filter(os.path.isdir, self.writable_roots):
+        for root in (*filter(os.path.isdir, self.writable_roots), *in_reach):
             protected |= dict.fromkeys((f"{root}/{name}" for name in PROTECTED_NAMES), False)
         return Layout(roots, protected, self._secrecy(settings))
 
@@ -94,6 +102,11 @@ class Sandbox:
                     if any(not is_within(each, outer) and runs_programs(each) for each in folders):
                         found.append(os.path.dirname(path))
         return sorted(found)
+
+    def _trusted_folders(self) -> list[str]:
+        """The trusted projects and their worktrees, whether or not they still exist."""
+        trees = (str(tree) for each in self.trusted_projects for tree in worktrees(Path(each)))
+        return [*self.trusted_projects, *trees]
 
     def _sort_out(self, found: Iterable[str]) -> tuple[Protected, list[str]]:
         """Of what was found in projects: all that is to be read-only, and the files of settings."""

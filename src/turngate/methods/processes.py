@@ -152,7 +152,7 @@ async def _start_under_policy(
         policy,
         [_from_server_folder(None)],
         revealed=revealed,
-        other_projects=config.settings.projects,
+        trusted_projects=config.trusted_projects,
     )
     rules = config.settings.shell_environment_policy
     environ = command_environment(services.environ, rules, config.secret_variables)

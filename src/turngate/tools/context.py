@@ -61,7 +61,7 @@ class TurnContext:
             self.policy,
             self.turn.settings.workspace_roots,
             revealed=self.config.settings.sandbox_reveal,
-            other_projects=self.config.settings.projects,
+            trusted_projects=self.config.trusted_projects,
         )
 
     @cached_property
