@@ -63,6 +63,8 @@ class _Part(NamedTuple):
 
 def patch_in_command(script: str) -> tuple[str, str | None] | None:
     """The patch and the `cd` folder of a script that does nothing but call `apply_patch`."""
+    if "apply_patch" not in script and "applypatch" not in script:  # far quicker than reading it
+        return None
     if heredoc := _heredoc(script.strip()):
         command, body = heredoc
         commands = simple_commands(command, joined_by=("&&",))
