@@ -102,7 +102,7 @@ class Services:
         """How to close each part that was made. They run side by side, after the threads end."""
         self.node: Node | None = None
         self.router: Router | None = None
-        """Like `node`, it is there from the start if the store is PostgreSQL."""
+        """The way to other nodes. Like `node`, it exists only with a PostgreSQL store."""
         self._overrides = overrides
         self._private_paths = private_paths
 
@@ -342,7 +342,12 @@ class Services:
         from turngate.importer.codex.index import CodexThreads
 
         return CodexThreads(
-            self.home.root, self.threads, self.config, self.providers, self.file_pool, self.workers
+            self.home.root,
+            self.threads,
+            loader=self.config,
+            providers=self.providers,
+            pool=self.file_pool,
+            workers=self.workers,
         )
 
     @property

@@ -65,7 +65,7 @@ class Router:
         self._threads = threads
         self._registry = registry
         self._services = services
-        """For the handler of a resume that this node makes on a client's behalf."""
+        """What the handler gets when this node resumes a thread on a client's behalf."""
         self._scheduler = scheduler
         self._phase = phase
         self._request_ids = request_ids

@@ -89,7 +89,7 @@ class RemoteSubscription:
 
     def __init__(self, connection: Connection, thread_id: str, store: Store) -> None:
         self.node_connection: NodeConnection | None = None
-        """None while the client waits to be subscribed again."""
+        """The way to the owner, or None while the client waits to be subscribed again."""
         self.node: str | None = None
         self.active = False
         self.latest_turn_id: str | None = None

@@ -21,7 +21,7 @@ class Project:
         self.is_repository: bool = look(is_repository, self.root)
         way_down = [*reversed(cwd.parents), cwd]
         self.folders = way_down[way_down.index(self.root) :]
-        """From the root down to `cwd`."""
+        """The folders from the root down to `cwd`."""
         self.enclosing: list[Path] = []
         """The trusted projects whose restrictions reach into this one, outermost first."""
         self._levels = _trust_levels(discovery)

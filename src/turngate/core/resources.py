@@ -34,7 +34,7 @@ class ThreadResources:
         """What the user has approved for the session."""
         self.hooks = hooks
         self.mcp_servers: ServerSet | None = None
-        """None until the thread has had a server."""
+        """The thread's MCP servers, or None until it has had one."""
         self.skills_watch: Registration | None = None
         self.settings: Settings | None = None
         """The settings that the servers and the watch follow. None before the first commit."""

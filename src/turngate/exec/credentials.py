@@ -128,7 +128,7 @@ def scrubbed(real_path: str) -> bytes | None:
 
 
 def _existing(patterns: Iterable[str], environ: Mapping[str, str]) -> list[str]:
-    """Those paths of a table in stores.py that exist."""
+    """The paths in one of the tables of stores.py that exist on this machine."""
     found: list[str] = []
     folders = {"": [""]}
     for pattern in patterns:

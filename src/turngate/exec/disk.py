@@ -110,7 +110,7 @@ def is_within(path: str, folders: Container[str]) -> bool:
 
 
 def resolve(path: str, folders: dict[str, str]) -> str:
-    """As `os.path.realpath`, but quicker for many paths, whose real folders `folders` keeps."""
+    """Resolve a path like `os.path.realpath`, but quicker: `folders` caches the real folders."""
     folder, name = os.path.split(path)
     if name in ("", ".", "..") or os.path.islink(path):
         return os.path.realpath(path)

@@ -40,7 +40,8 @@ class Guardian:
     async def close(self) -> None:
         """End the guardian. Call it when every command has ended."""
         if self._running:
-            (process, channel), self._running = self._running, None
+            process, channel = self._running
+            self._running = None
             with channel:
                 channel.shutdown(socket.SHUT_WR)
                 try:

@@ -22,7 +22,7 @@ class Snapshot(NamedTuple):
     """The state of a watched path at one moment, and where the OS would report a change."""
 
     stamps: dict[str, Stamp]
-    """Those of the path itself and, for a directory, of its direct children."""
+    """The stamps of the path itself and, for a directory, of its direct children."""
     anchors: frozenset[str]
     """The real directories in which the OS reports a change to these."""
 

@@ -63,7 +63,8 @@ class Hook:
         self._pattern = _pattern(self.matcher)
         if raw.get("type") != "command":
             raise ValueError(f"its type is `{raw.get('type')}`, and only `command` hooks can run")
-        self.handler = handler = msgspec.convert(raw, Handler)
+        handler = msgspec.convert(raw, Handler)
+        self.handler = handler
         usual = _BRIEF_SECONDS if event.brief else _SECONDS
         self.seconds = usual if handler.timeout is None else handler.timeout or 1
         if event.brief:

@@ -116,7 +116,7 @@ class Import:
         kind = item.item_type
         source = self._params.migration_source
         try:
-            paths = await self._off_loop(ImportPaths, self._host.home, source, item.cwd)
+            paths = await self._off_loop(ImportPaths, self._host.home, source, cwd=item.cwd)
             plan = await self._off_loop(chosen_plan, paths, item)
         except Exception as error:
             return [item_failure(kind, error, cwd=item.cwd or None, source=None)]

@@ -6,6 +6,7 @@ import errno
 import io
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from turngate.files import operations
@@ -35,11 +36,11 @@ def _reported() -> Iterator[None]:
         raise RpcError(encodable(error), "ioError", INTERNAL_ERROR, errno=name) from None
 
 
-async def _run(request: Request, work: Callable[..., T], path: str, *arguments: object) -> T:
+async def _run(request: Request, work: Callable[..., T], path: str, **options: object) -> T:
     loop = asyncio.get_running_loop()
     pool = request.services.file_pool
     with _reported():
-        return await loop.run_in_executor(pool, work, _tidy(path), *arguments)
+        return await loop.run_in_executor(pool, partial(work, _tidy(path), **options))
 
 
 def _tidy(path: str) -> str:
@@ -53,18 +54,20 @@ async def read_file(request: Request, params: fs.FsPathParams) -> fs.FsReadFileR
     async with request.connection.room_for_bulk():
         size = min(await _run(request, os.path.getsize, params.path), limit)
         async with request.services.hub.backlogs.room_for(size * 4 // 3):
-            data = await _run(request, operations.read_file, params.path, limit)
+            data = await _run(request, operations.read_file, params.path, limit=limit)
     return fs.FsReadFileResponse(data)
 
 
 @family.method("fs/writeFile")
 async def write_file(request: Request, params: fs.FsWriteFileParams) -> None:
-    await _run(request, operations.write_file, params.path, io.BytesIO(params.data_base64))
+    await _run(request, operations.write_file, params.path, content=io.BytesIO(params.data_base64))
 
 
 @family.method("fs/createDirectory")
 async def create_directory(request: Request, params: fs.FsCreateDirectoryParams) -> None:
-    await _run(request, operations.create_directory, params.path, params.recursive is not False)
+    await _run(
+        request, operations.create_directory, params.path, recursive=params.recursive is not False
+    )
 
 
 @family.method("fs/getMetadata")
@@ -81,13 +84,19 @@ async def read_directory(request: Request, params: fs.FsPathParams) -> fs.FsRead
 async def remove(request: Request, params: fs.FsRemoveParams) -> None:
     recursive = params.recursive is not False
     force = params.force is not False
-    await _run(request, operations.remove, params.path, recursive, force)
+    await _run(request, operations.remove, params.path, recursive=recursive, force=force)
 
 
 @family.method("fs/copy")
 async def copy(request: Request, params: fs.FsCopyParams) -> None:
     destination = _tidy(params.destination_path)
-    await _run(request, operations.copy, params.source_path, destination, params.recursive)
+    await _run(
+        request,
+        operations.copy,
+        params.source_path,
+        destination=destination,
+        recursive=params.recursive,
+    )
 
 
 def _watch_scope(params: fs.FsUnwatchParams) -> Scope:

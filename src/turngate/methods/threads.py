@@ -140,7 +140,9 @@ async def _history_so_far(
     running = thread.turn
     if asked := params.initial_turns_page:
         reader.split_room()
-        page = await reader.turns(None, asked.limit, asked.sort_direction, asked.items_view)
+        page = await reader.turns(
+            None, asked.limit, order=asked.sort_direction, view=asked.items_view
+        )
     if not params.exclude_turns:
         return page, await reader.snapshot(), True
     for index, turn in enumerate(page.data if page else ()):

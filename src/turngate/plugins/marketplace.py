@@ -78,7 +78,7 @@ class Offer(NamedTuple):
     source: LocalSource | GitSource
     policy: Policy
     entry: Json
-    """As written. It stands in for the manifest of a plugin that has none."""
+    """The marketplace's entry as written, which stands in for a missing manifest."""
 
 
 class Marketplace:

@@ -37,7 +37,7 @@ class ProviderAuth:
         environ: Mapping[str, str],
         chatgpt_url: str | None = None,
     ) -> None:
-        """Without `chatgpt_url`, ChatGPT tokens are of no use to this provider."""
+        """`chatgpt_url` is where ChatGPT tokens may go. Without it, they are never sent."""
         self.provider = provider
         self.chatgpt_url = chatgpt_url
         self.listing: Listing | None = None

@@ -60,7 +60,7 @@ class Connection:
     ) -> None:
         self.id = connection_id
         self.label = f"#{connection_id}"
-        """For the log and the status. It gains the client's name once that is known."""
+        """Its name in the log and the status, which gains the client's once that is known."""
         self.transport = transport
         self.role = role
         self.limits = limits

@@ -22,9 +22,9 @@ class SkillFile(NamedTuple):
     """A Markdown file, split into its front matter and the text below."""
 
     fields: dict[str, Any] | None
-    """None if the file has no front matter."""
+    """The keys of the front matter, or None if the file has none."""
     body: str
-    """As written."""
+    """The text below the front matter, as written."""
 
 
 def parse_document(content: bytes) -> SkillFile:

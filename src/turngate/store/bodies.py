@@ -49,7 +49,9 @@ class Bodies:
 
     async def item_sizes(self, span: SeqRange, *, summary: bool = False) -> list[BodySize]:
         only = _SUMMARY if summary else "true"
-        return await self._database.read(lambda db: _sizes(db, "items", self._id, span, only=only))
+        return await self._database.read(
+            lambda db: _sizes(db, table="items", thread_id=self._id, span=span, only=only)
+        )
 
     async def total_size(self, span: SeqRange) -> int:
         """How many bytes the items and the context in a span have."""
@@ -64,13 +66,15 @@ class Bodies:
         async def job(db: Sql) -> list[BodySize]:
             restart = (await db.fetch(_LAST_RESTART, self._id, high))[0][0] or 0
             span = SeqRange(restart + 1, high, descending=True)
-            return await _sizes(db, "context", self._id, span)
+            return await _sizes(db, table="context", thread_id=self._id, span=span)
 
         return await self._database.read(job)
 
     async def items(self, batch: SeqRange, *, summary: bool = False) -> list[ItemRecord]:
         """The items of a batch. A body past `LARGEST_BODY` is empty: read its `pieces`."""
-        query = rows.within(ItemRecord, self._id, batch, _SUMMARY if summary else "true")
+        query = rows.within(
+            ItemRecord, thread_id=self._id, span=batch, condition=_SUMMARY if summary else "true"
+        )
         return [ItemRecord(*row) for row in await self._database.read(lambda db: db.fetch(*query))]
 
     async def context(self, batch: SeqRange) -> list[ContextRecord]:
@@ -87,7 +91,9 @@ class Bodies:
                 return
 
     async def _piece(self, table: Table, seq: int, part: slice) -> bytes:
-        piece = await self._database.read(lambda db: db.read_body(table, self._id, seq, part))
+        piece = await self._database.read(
+            lambda db: db.read_body(table, thread_id=self._id, seq=seq, part=part)
+        )
         if piece is None:
             raise StoreError("the thread was changed while it was read; try again")
         return piece
@@ -101,7 +107,7 @@ async def copy_history(db: Sql, source: str, fork: str, high: int) -> None:
     await db.fetch(_copying(TurnRecord, "turns"), source, fork, 0, high)
     for kind, table in ((ItemRecord, "items"), (ContextRecord, "context")):
         page = SeqRange(0, high, limit=_BATCH_ROWS)
-        while sizes := await _sizes(db, table, source, page):
+        while sizes := await _sizes(db, table, thread_id=source, span=page):
             for span in batches(sizes):
                 await db.fetch(_copying(kind, table), source, fork, span.low, span.high)
             for seq, size in sizes:

@@ -161,7 +161,7 @@ class Node:
         return Owner._make(found[0]) if found else None
 
     async def busy(self, thread_ids: Sequence[str]) -> dict[str, bool]:
-        """Of these threads, those that a node holds, and whether a turn runs in each."""
+        """Which of these threads a node holds, each with whether a turn runs in it."""
         return {row[0]: row[1] for row in await self._fetch(_BUSY, thread_ids)}
 
     async def peers(self) -> list[Peer]:

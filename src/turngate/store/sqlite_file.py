@@ -231,7 +231,7 @@ def _make_private(path: Path) -> None:
 
 
 def _whole(rows: Sequence[Row]) -> Sequence[Row]:
-    """Raises for a row whose last page is zeroed, which SQLite cannot tell. No JSON ends so."""
+    """Pass rows on, unless one ends in zeros, as no JSON does. SQLite misses such damage."""
     for row in rows:
         if type(row[-1]) is bytes and row[-1].endswith(b"\0\0"):
             raise apsw.CorruptError("the end of a record is zeroed")

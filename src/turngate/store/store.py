@@ -49,7 +49,7 @@ class Store:
         async def job(db: Sql) -> int:
             await db.claim(record.id)
             await rows.apply(db, record.id, [record])
-            await bodies.copy_history(db, source, record.id, high)
+            await bodies.copy_history(db, source, fork=record.id, high=high)
             await _close_abandoned(db, record.id)
             return await rows.last_seq(db, record.id)
 
@@ -125,14 +125,16 @@ class Store:
 
     async def items(self, thread_id: str, span: SeqRange, max_bytes: int) -> list[ItemRecord]:
         """The items of a span, up to and including the one that passes `max_bytes`."""
-        return await self.database.read(lambda db: rows.items(db, thread_id, span, max_bytes))
+        return await self.database.read(
+            lambda db: rows.items(db, thread_id, span, max_bytes=max_bytes)
+        )
 
     async def history(self, thread_id: str, span: SeqRange) -> list[HistoryRecord]:
         async def job(db: Sql) -> list[HistoryRecord]:
             return [
                 *await rows.turns(db, thread_id, span),
-                *await rows.whole(db, ItemRecord, thread_id, span),
-                *await rows.whole(db, ContextRecord, thread_id, span),
+                *await rows.whole(db, kind=ItemRecord, thread_id=thread_id, span=span),
+                *await rows.whole(db, kind=ContextRecord, thread_id=thread_id, span=span),
             ]
 
         return await self.database.read(job)

@@ -70,7 +70,7 @@ class ClippedJson:
         self._skipped_depth = 0
         """While the end of a container is skipped: how many brackets are open from it inwards."""
         self._skipped_bytes = [0]
-        """For each member so far."""
+        """How many bytes have been skipped in each member so far."""
         self._half_an_escape = b""
 
     def add(self, piece: bytes) -> None:

@@ -15,7 +15,7 @@ from turngate.store.records import ItemRecord, SeqRange, abandoned
 from turngate.threads.shortened import ShortenedItem, shortened
 
 MOST_ITEMS = 250_000
-"""In one reply."""
+"""How many items one reply may hold."""
 _SHORTEST_ITEM_BYTES = 4096
 """No item is shortened to less."""
 _PIECED_ITEM_BYTES = 8 * MIB

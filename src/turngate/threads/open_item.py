@@ -81,6 +81,7 @@ class OpenItem(Generic[ItemT]):
 
     @property
     def is_open(self) -> bool:
+        """Whether the item has yet to complete. After that, `append` and `complete` do nothing."""
         return self._open_items.get(self.record.seq) is self
 
     def append(self, fragments: Sequence[str], section: Section = _ONLY_TEXT) -> None:

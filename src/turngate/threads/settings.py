@@ -46,6 +46,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def workspace_roots(self) -> list[str]:
+        """The folders that make up the workspace: `cwd`, unless the client named others."""
         return [self.cwd] if self.runtime_workspace_roots is None else self.runtime_workspace_roots
 
     @property
@@ -55,6 +56,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return *place, self.sandbox_policy, self.approval_policy, self.approvals_reviewer
 
     def check_against(self, config: Config) -> None:
+        """Raise `RpcError` if the configuration or the requirements rule out these settings."""
         config.checks.check_turn(self.approval_policy, self.approvals_reviewer, self.sandbox_policy)
         config.checks.check_tier(self.service_tier)
 
@@ -64,6 +66,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return {**listed, "effort": self.effort, "settings": msgspec.json.encode(self)}
 
     def on_wire(self) -> wire.ThreadSettings:
+        """The settings as `thread/settings/updated` gives them to clients."""
         mode_settings = wire.ModeSettings(self.model, self.effort, self.mode_instructions)
         return wire.ThreadSettings(
             self.cwd,

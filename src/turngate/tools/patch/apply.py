@@ -16,7 +16,7 @@ from turngate.tools.patch.undo import undo
 
 
 def apply_plan(plan: PatchPlan, journals: Path) -> None:
-    """Raises `PatchError`, with every file as it was, if any part cannot be done."""
+    """Write all of a plan's changes, or raise `PatchError` and leave every file as it was."""
     with contextlib.ExitStack() as stack:
         try:
             with _writing(journals):
