@@ -24,11 +24,15 @@ family = Registry()
 
 
 class ExecProcess(ClientProcess):
+    """A sandboxed command of `command/exec`, whose reply waits for its exit."""
+
     duplicate = "duplicate active command/exec process id:"
     missing = "no active command/exec for process id"
 
 
 class SpawnedProcess(ClientProcess):
+    """An unsandboxed process of `process/spawn`, whose exit comes as a notification."""
+
     duplicate = "duplicate active process handle:"
     missing = "no active process for process handle"
 
@@ -91,7 +95,9 @@ async def resize(request: Request, params: wire.CommandExecResizeParams) -> None
 
 @family.method("process/spawn", scope=_by_handle, experimental=True)
 async def spawn(request: Request, params: wire.ProcessSpawnParams) -> None:
-    services, connection, handle = request.services, request.connection, params.process_handle
+    services = request.services
+    connection = request.connection
+    handle = params.process_handle
     if not handle:
         raise RpcError("processHandle must not be empty", "emptyProcessHandle")
     process = SpawnedProcess(connection, handle, params)
@@ -143,7 +149,8 @@ def _check_combination(params: wire.CommandExecParams) -> None:
 async def _start_under_policy(
     request: Request, process: ExecProcess, params: wire.CommandExecParams
 ) -> None:
-    services, cwd = request.services, _from_server_folder(params.cwd)
+    services = request.services
+    cwd = _from_server_folder(params.cwd)
     config = await services.config.load(cwd)
     policy = params.sandbox_policy or _configured_policy(config, params.permission_profile)
     config.checks.check_command(policy)
@@ -170,7 +177,7 @@ def _configured_policy(config: Config, profile: str | None) -> SandboxPolicy:
 
 
 def _affordable(process: ClientProcess, cap: int | None) -> int | None:
-    """Output that is not streamed waits in memory, whatever the client asks for."""
+    """The cap on output to apply. Output that is not streamed waits in memory, so it has one."""
     if process.streams:
         return cap
     return MOST_BUFFERED_BYTES if cap is None else min(cap, MOST_BUFFERED_BYTES)
@@ -187,5 +194,13 @@ async def _report(
         )
     finally:
         process.release()
-    output = stdout.text(), stdout.cap_reached, stderr.text(), stderr.cap_reached
-    request.connection.notify(wire.ProcessExited(params.process_handle, exit_code, *output))
+    request.connection.notify(
+        wire.ProcessExited(
+            process_handle=params.process_handle,
+            exit_code=exit_code,
+            stdout=stdout.text(),
+            stdout_cap_reached=stdout.cap_reached,
+            stderr=stderr.text(),
+            stderr_cap_reached=stderr.cap_reached,
+        )
+    )
