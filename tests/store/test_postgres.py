@@ -154,7 +154,7 @@ async def test_a_page_of_a_thread_that_is_longer_than_expected_reads_only_its_ro
 
     async def rows_read(db):
         page = SeqRange(descending=True, limit=50)
-        await rows.items(db, "long", page, max_bytes=1 << 20, condition="true")
+        await rows.items(db, "long", page, max_bytes=1 << 20)
         return await db.fetch("""
             SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
             WHERE relname = 'items'""")
