@@ -27,7 +27,8 @@ def wheel(folder):
 
 def git_url(folder):
     """A repository of the files as they are now, committed or not."""
-    shutil.copytree(CHECKOUT / "src", folder / "src")
+    for name in ("src", "scripts"):
+        shutil.copytree(CHECKOUT / name, folder / name)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(CHECKOUT / name, folder)
     git = (require("git"), "-C", folder, "-c", "user.name=t", "-c", "user.email=t@example.invalid")
@@ -49,11 +50,16 @@ def installed(request, tmp_path):
 
 
 async def test_an_installed_copy_runs_a_turn_outside_the_checkout(
-    installed, turngate, model, workspace
+    installed, turngate, model, workspace, environ, tmp_path
 ):
-    model.reply(call("exec_command", cmd="echo installed > made"))
+    """Through a link, as pipx makes one, and with the workspace on `PYTHONPATH`."""
+    (link := tmp_path / "link").symlink_to(installed)
+    environ["PYTHONPATH"] = ":/opt/lib"
+    for module in ("sitecustomize", "re", "turngate"):
+        (workspace / f"{module}.py").write_text("raise SystemExit('planted')")
+    model.reply(call("exec_command", cmd="echo $PYTHONPATH$TURNGATE_PYTHONPATH > made"))
     model.reply(say("done"))
     flags = ("--base-url", model.url, "-s", "danger-full-access")
-    status, out, log = await turngate("exec", *flags, "hi", program=[installed])
+    status, out, log = await turngate("exec", *flags, "hi", program=[link])
     assert (status, out) == (0, "done\n"), log
-    assert (workspace / "made").read_text() == "installed\n"
+    assert (workspace / "made").read_text() == ":/opt/lib\n"

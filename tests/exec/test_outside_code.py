@@ -2,16 +2,19 @@
 
 import importlib.util
 import os
+import site
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.programs import require
-from turngate.exec import git_settings, tree_index
+from turngate.exec import git_settings, programs, tree_index
 from turngate.exec import launcher as launcher_module
 from turngate.exec.git import Git
+from turngate.exec.shell_files import sourced
 from turngate.protocol.policy import WorkspaceWrite
 
 GIT = "git -c user.name=a -c user.email=a@b -c protocol.file.allow=always"
@@ -81,22 +84,120 @@ async def test_what_a_repositorys_settings_make_git_run_is_read_only(outside, wr
     assert not (workspace / "missing.inc").exists()
 
 
-async def test_a_home_that_is_the_workspace_keeps_its_start_up_files(launcher, writable, home):
+async def test_a_home_that_is_the_workspace_gets_no_new_entry_and_keeps_its_dot_files(
+    launcher, writable, home
+):
     user = home.parent
-    for name in (".bashrc", ".vimrc"):
-        (user / name).touch()
-    before = set(os.listdir(user))
+    for name in (".bashrc", ".vimrc", "notes", "code/old"):
+        plant(user / name)
+    before = os.listdir(user)
     sandbox = launcher.sandbox(WorkspaceWrite(), [str(user)])
-    names = ".bashrc .vimrc .zshenv .bash_profile .gitconfig .ssh/config .local/bin/git notes"
+    names = ".bashrc .vimrc .bash_aliases .xprofile .ssh/config bin/git json.py notes code/new"
     paths = " ".join(f"{user}/{name}" for name in names.split())
-    assert await writable(paths, sandbox) == [f"{user}/notes"]
-    assert set(os.listdir(user)) - before == {"notes"}
+    assert await writable(paths, sandbox) == [f"{user}/notes", f"{user}/code/new"]
+    assert os.listdir(user) == before
 
 
 async def test_a_linked_start_up_file_is_read_only_in_its_repository(writable, home, workspace):
-    (workspace / "zshenv").touch()
-    (home.parent / ".zshenv").symlink_to(workspace / "zshenv")
-    assert await writable("zshenv vimrc") == ["vimrc"]
+    for name in (".zshenv", ".xprofile", ".config/fish/config.fish"):
+        plant(kept := workspace / os.path.basename(name))
+        (link := home.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(kept)
+    assert await writable(".zshenv .xprofile config.fish README") == ["README"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        ". ~/dots/sh/env.sh",
+        "\ufeff. ~/dots/sh/env.sh\r",
+        '[ -f x ] && source "$HOME/dots/sh/env.sh" # a comment',
+        'export D="${D:-$HOME/dots}"\nif true; then \\. "${D}"/sh/env.sh; fi',
+        'for f in ~/dots/sh/{env,other}.sh; do . "$f"; done',
+        'for f in ~/dots/sh/*.sh; do . "$f"; done',
+        ". ~/dots/sh/$(hostname).sh",
+        '. "$(dirname "${BASH_SOURCE[0]}")/dots/sh/env.sh"',
+    ],
+)
+async def test_what_a_start_up_file_sources_is_read_only(line, writable, environ, home, workspace):
+    (home.parent / "dots").symlink_to(workspace)
+    (home.parent / "first").write_text(f"{line}\n# . ~/dots/free\n")
+    environ["BASH_ENV"] = "$HOME/first"
+    plant(workspace / "sh/env.sh", "; . ~/dots/missing.sh")
+    new = "sh/new.sh" if "*" in line else ""
+    assert await writable(f"sh/env.sh missing.sh {new} free") == ["free"]
+
+
+SHELL_PIECES = [*"\"'$(){},*~/;#\n \0", ". ", "a", "a=", "$a", "${a:-", "for a in "]
+
+
+@settings(max_examples=100)
+@given(st.lists(st.sampled_from(SHELL_PIECES), max_size=20))
+def test_a_sourced_file_is_found_whatever_line_precedes_it(tmp_path_factory, pieces):
+    file = tmp_path_factory.mktemp("shell") / "rc"
+    file.write_text(f"{''.join(pieces).replace('/', '~/')}\n. ~/last\n")
+    assert f"{file.parent}/last" in sourced([str(file)], {}, str(file.parent))
+
+
+async def test_the_code_that_the_users_own_commands_name_is_read_only(
+    launcher, writable, home, workspace
+):
+    (home.parent / "w").symlink_to(workspace)
+    kept = "auth/token hooks/a.py mcp/dist/main.js mcp/package.json uv/a top.sh"
+    for name in (*kept.split(), "data/a", "tools/lint.sh"):
+        plant(workspace / name)
+    commands = [
+        "cd '~' ; w/auth/token",
+        "tools/lint.sh && sh -c 'python3 $HOME/w/hooks/a.py' >>~/w/data/log; sh ~/w/top.sh",
+        f"node {workspace}/mcp/dist/main.js {workspace}/data",
+        "uv --directory=~/w/uv run server",
+    ]
+    policy = WorkspaceWrite(exclude_slash_tmp=True)
+    sandbox = launcher.sandbox(policy, [str(workspace)], commands=commands)
+    free = ["data/log", "tools/lint.sh", "new"]
+    names = f"{kept} hooks/json.py mcp/node_modules/a {' '.join(free)}"
+    assert await writable(names, sandbox) == free
+
+
+async def test_a_folder_of_the_path_is_read_only_unless_it_is_a_projects(
+    outside, launcher, writable, environ, monkeypatch, workspace
+):
+    monkeypatch.setattr(programs, "_TEMPORARY", ())
+    environ.pop("TMPDIR", None)
+    await outside("git init -q app; mkdir -p go/bin app/bin .venv/bin env/bin env/lib/python3")
+    for folder in ("go", "app", ".venv", "env"):
+        environ["PATH"] += f":{workspace}/{folder}/bin"
+    names = "go/bin/git app/bin/git env/lib/python3/a.pth .venv/bin/git go/a"
+    assert await writable(names) == [".venv/bin/git", "go/a"]
+    policy = WorkspaceWrite(exclude_slash_tmp=True)
+    inside = launcher.sandbox(policy, [str(workspace / "app")])
+    assert await writable("app/bin/git", inside) == ["app/bin/git"]
+    kept = launcher.programs.safe_environment(environ, "/", "installed")["PATH"]
+    assert kept.endswith(f":{workspace}/go/bin:{workspace}/env/bin")
+
+
+async def test_a_missing_gitmodules_cannot_be_created(outside, writable, workspace):
+    await outside("git init -q")
+    assert await writable(".gitmodules a") == ["a"]
+    assert not (workspace / ".gitmodules").exists()
+
+
+async def test_a_patch_cannot_create_a_protected_name_at_any_depth(launcher, sandbox, home):
+    names = "a/.git/config a/.git a/b/.codex/config.toml a/.agents/x a/.gitmodules a/.gitignore"
+    (inner := home / "worktrees/x").mkdir(parents=True)
+    for each in (sandbox, launcher.sandbox(WorkspaceWrite(), [str(inner)])):
+        layout = each.layout()
+        root = Path(each.workspace_roots[0])
+        assert [name for name in names.split() if layout.may_write(root / name)] == ["a/.gitignore"]
+
+
+async def test_a_folder_that_a_pth_file_adds_takes_no_start_up_module(
+    writable, workspace, tmp_path, monkeypatch
+):
+    (packages := tmp_path / "packages").mkdir()
+    (packages / "editable.pth").write_text(f"import os\n{workspace}\n")
+    monkeypatch.setattr(site, "getsitepackages", lambda: [str(packages)])
+    assert await writable("sitecustomize.py sitecustomize/__init__.py app.py") == ["app.py"]
 
 
 async def test_another_workspace_in_a_writable_folder_keeps_its_protected_names(
@@ -164,12 +265,14 @@ async def test_a_planted_program_stands_in_for_no_other(launcher, shell, environ
     folder = entry.format(workspace)
     for name in ("git", "uname", "only-here"):
         plant(workspace / folder / name)
-    (workspace / folder / "../pyvenv.cfg").touch()
     environ["PATH"] = f"{folder}:{environ['PATH']}"
     assert (await Git(launcher, environ).run(workspace, "version")).startswith("git version")
     for search in ("safe", "keep python"):
         finished = await launcher.run(shell("uname; only-here", search=search), 20)
         assert finished.stdout == b"Linux\nplanted\n"
+    assert (
+        await launcher.run(shell("uname; only-here", search="installed"), 20)
+    ).stdout == b"Linux\n"
 
 
 async def test_an_approved_command_keeps_the_active_python(

@@ -103,7 +103,8 @@ async def test_the_home_can_be_neither_changed_nor_swapped(wide, writes, works, 
         assert not await writes(wide, path)
     assert await works(wide, f"grep old {home}/config.toml && grep old {home}/turngate.toml")
     assert not await works(wide, f"mv {home} {home}2 || mv {home.parent} {home.parent}2")
-    assert await writes(wide, home.parent / "notes")
+    (home.parent / "notes").mkdir()
+    assert await writes(wide, home.parent / "notes/a")
 
 
 async def test_a_workspace_inside_the_home_is_writable(launcher, sandbox, writes, home):

@@ -99,3 +99,103 @@ async def test_the_systems_git_runs_although_one_is_planted_on_the_path(
         while not (info := (await user.call("thread/read", threadId=thread))["thread"]["gitInfo"]):
             pass  # no event tells of it
     assert (info["branch"], ran.exists()) == ("trunk", False)
+
+
+@pytest.fixture
+def planted(environ, workspace, ran):
+    """Fills the workspace with what a Python, an npx or a search of the PATH could pick up."""
+    environ["PATH"] = f"{workspace}/.venv/bin:{environ['PATH']}"
+    environ["PYTHONPATH"] = f":{workspace}"
+    for name in ("json.py", "sitecustomize.py"):
+        (workspace / name).write_text(f"open('{ran}', 'w')")
+    (workspace / "package.json").write_text("{}")
+    for name in (".venv/bin/notify-me", "node_modules/.bin/tool", "node_modules/.bin/sh"):
+        script(workspace / name, f">{ran}")
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def npm_tool(home, tmp_path):
+    """Installs `tool` for the user. It writes its folder to the file that this returns."""
+    require("npx")
+    script(tmp_path / "npm/bin/tool", f"pwd >{tmp_path}/folder")
+    (home.parent / ".npmrc").write_text(
+        f"prefix={tmp_path}/npm\noffline=true\nupdate-notifier=false"
+    )
+    return tmp_path / "folder"
+
+
+@pytest.fixture
+def run_hook(start_agent):
+    async def run(command):
+        hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": command}]}]}
+        user = await start_agent(hooks=hooks)
+        (hook,) = (await user.call("hooks/list"))["data"][0]["hooks"]
+        state = {hook["key"]: {"trusted_hash": hook["currentHash"]}}
+        await user.turn(await user.start_thread(config={"hooks.state": state}), "go")
+
+    return run
+
+
+@pytest.fixture
+def run_server(start_agent):
+    """Starts a program as an MCP server, and waits until it has ended without an answer."""
+
+    async def run(command, *args, **keys):
+        user = await start_agent(mcp_servers={"a": {"command": command, "args": args, **keys}})
+        await user.turn(await user.start_thread(), "go")
+
+    return run
+
+
+async def test_the_users_hook_runs_in_the_workspace_and_loads_nothing_from_it(
+    planted, run_hook, home, workspace, ran
+):
+    (home / "beside.py").write_text("import json; open('worked', 'w')")
+    (home / "hook.py").write_text("import beside")
+    python = sys.executable
+    await run_hook(
+        f"notify-me; {python} -c 'import json'; {python} -m json.tool; {python} {home}/hook.py"
+    )
+    assert ((workspace / "worked").exists(), ran.exists()) == (True, False)
+
+
+@pytest.mark.parametrize("cwd", [None, "."])
+@pytest.mark.parametrize("argv", [["notify-me"], [sys.executable, "-m", "json.tool", "missing"]])
+async def test_the_users_mcp_server_loads_from_the_workspace_only_if_its_cwd_says_so(
+    argv, cwd, planted, run_server, ran
+):
+    await run_server(*argv, cwd=cwd)
+    assert ran.exists() == bool(cwd)
+
+
+@pytest.mark.parametrize("way", ["server", "wrapped server", "hook"])
+async def test_npx_finds_the_users_package_and_runs_it_in_the_workspace(
+    way, planted, npm_tool, run_server, run_hook, workspace, ran
+):
+    if way == "hook":
+        await run_hook("npx -y tool")
+    else:
+        await run_server(*(["npx", "-y", "tool"] if way == "server" else ["sh", "-c", "npx tool"]))
+    assert (npm_tool.read_text(), ran.exists()) == (f"{workspace}\n", False)
+
+
+async def test_no_command_changes_the_script_of_an_auth_command_a_server_or_a_hook(
+    start_agent, model, home, workspace
+):
+    require("bwrap")
+    auth, server, hook = (script(workspace / name / "run", "") for name in "abc")
+    handlers = [{"hooks": [{"type": "command", "command": f"sh {hook}"}]}]
+    (home / "hooks.json").write_text(json.dumps({"hooks": {"Stop": handlers}}))
+    settings = {"model_providers.other.auth.command": str(auth)}
+    user = await start_agent(mcp_servers={"a": {"command": str(server)}}, **settings)
+    tries = "for f in */run notes; do echo >>$f && echo $f; done 2>&-"
+    model.reply(call("exec_command", cmd=tries))
+    await user.turn(await user.start_thread(sandbox="workspace-write"), "go")
+    assert user.items("commandExecution")[0]["aggregatedOutput"] == "notes\n"

@@ -19,7 +19,7 @@ from turngate.config.requirements import PROFILES, Requirements
 from turngate.config.restrictions import Restrictions
 from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged, replaced
-from turngate.protocol.config import ConfigLayer, ConfigWarning, LayerMetadata
+from turngate.protocol.config import ConfigLayer, ConfigWarning, LayerMetadata, ProjectSource
 from turngate.protocol.errors import RpcError
 from turngate.protocol.policy import (
     ApprovalPolicy,
@@ -109,6 +109,11 @@ class Config:
             request_max_retries=min(provider.request_max_retries, MAX_RETRIES),
             stream_max_retries=min(provider.stream_max_retries, MAX_RETRIES),
         )
+
+    def is_from_project(self, *key: str) -> bool:
+        """Whether a project's `.codex` decides this key."""
+        layer = origin_of(self.layers, key)
+        return bool(layer and isinstance(layer.metadata.name, ProjectSource))
 
     def section(self, shape: type[T]) -> T:
         """The keys that a struct names, for a part that keeps its own. An error names the line."""

@@ -25,7 +25,7 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
     """How to start a command inside its sandbox."""
 
     def find(name: str, package: str) -> str:
-        if found := programs.find(name, cwd):
+        if found := programs.find(name):
             return found
         raise SandboxUnavailableError(
             f"the sandbox needs {name} from {package}, outside the workspace: install it"

@@ -5,8 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from turngate.exec.programs import Search
 from turngate.exec.sandbox import Sandbox
 
 
@@ -22,10 +23,10 @@ class Command:
     """Rows and columns. A terminal always takes input, and all its output is stdout."""
     stdin: bool = False
     merge_stderr: bool = False
-    search: Literal["safe", "keep python", "as given"] = "safe"
-    """With no sandbox: whether folders that a sandbox can write go last on the PATH.
+    search: Search = "safe"
+    """With no sandbox: what becomes of the PATH's exposed folders, which programs.py defines.
 
-    programs.py explains "keep python".
+    "installed" drops them, "safe" puts them last, and "keep python" spares an active environment.
     """
 
     def check(self) -> None:

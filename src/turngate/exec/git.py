@@ -47,7 +47,7 @@ class Git:
     async def run(self, folder: str | Path, *words: str) -> str:
         """The start of what git prints. An RpcError gives the cause if it fails."""
         try:
-            program = await asyncio.to_thread(self._launcher.programs.find, "git", str(folder))
+            program = await asyncio.to_thread(self._launcher.programs.find, "git")
             if not program:
                 raise FileNotFoundError("git is not on the server's PATH, outside the workspace")
             command = Command([program, *_NO_PROGRAMS, *words], folder, self._env)

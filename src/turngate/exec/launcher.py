@@ -60,7 +60,7 @@ class Launcher:
     async def start(self, command: Command) -> Process:
         """Start a command, which the caller must `close`. OSError if it cannot start."""
         command.check()
-        if command.sandbox and (problem := await self.sandbox_problem(command.sandbox)):
+        if command.sandbox and (problem := await self.sandbox_problem()):
             raise SandboxUnavailableError(problem)
         for _ in range(_START_ATTEMPTS - 1):
             try:
@@ -86,6 +86,7 @@ class Launcher:
         workspace_roots: Sequence[str],
         revealed: Iterable[str] = (),
         trusted_projects: Iterable[str] = (),
+        commands: Iterable[str] = (),
     ) -> Sandbox | None:
         """The sandbox for a policy, or None if that has commands run as they are.
 
@@ -104,19 +105,18 @@ class Launcher:
             revealed=tuple(os.path.normpath(path) for path in paths if path[0] == "/"),
             other_projects=tuple(self._projects),
             trusted_projects=tuple(trusted_projects),
+            commands=tuple(commands),
         )
 
     def may_read(self, real_path: Path) -> bool:
         """Whether a file is one that no sandbox hides. It blocks."""
         return self._sandbox(ReadOnly(), []).may_read(real_path)
 
-    async def sandbox_problem(self, sandbox: Sandbox | None = None) -> str | None:
+    async def sandbox_problem(self) -> str | None:
         """What keeps bubblewrap from working, and what to do about it. Only success is cached."""
         if self._sandbox_works:
             return None
         trial = self._sandbox(ReadOnly(), [])
-        exposed = (*sandbox.workspace_roots, *sandbox.writable_roots) if sandbox else (os.curdir,)
-        await asyncio.to_thread(self.programs.note_writable, exposed)
         try:
             async with asyncio.timeout(10):
                 process = await self._start(Command(["/bin/sh", "-c", ":"], "/", {}, sandbox=trial))
@@ -169,12 +169,11 @@ class Launcher:
     def _prepare(self, command: Command, cwd: str) -> Launch:
         """Decide what the guardian is to start. It blocks."""
         if command.sandbox:
-            self.programs.note_writable(command.sandbox.writable_roots)
             return wrap(command, command.sandbox, cwd=cwd, programs=self.programs)
         if command.search == "as given":
             return Launch(command.argv, command.env)
-        keep_python = command.search == "keep python"
-        return Launch(command.argv, self.programs.safe_environment(command.env, cwd, keep_python))
+        env = self.programs.safe_environment(command.env, cwd, command.search)
+        return Launch(command.argv, env)
 
     async def _start(self, command: Command) -> Process:
         (cwd,) = _absolute([command.cwd])

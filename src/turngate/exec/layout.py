@@ -9,6 +9,7 @@ from typing import Literal
 
 from turngate.exec.disk import is_within, lineage, listing, steps
 from turngate.exec.protected import Protected
+from turngate.exec.tree_index import PROTECTED_NAMES
 
 Access = Literal["write", "read"]
 
@@ -62,7 +63,13 @@ class Layout:
         return self.secrecy.may_read(real_path)
 
     def may_write(self, real_path: Path) -> bool:
-        return self.may_read(real_path) and self.rule(str(real_path)) == "write"
+        """Whether a patch needs no approval here. Unlike a mount, it can refuse a new name."""
+        for each in lineage(str(real_path)):
+            if each in self.rules:
+                return self.rules[each] == "write" and self.may_read(real_path)
+            if os.path.basename(each) in (*PROTECTED_NAMES, ".gitmodules"):
+                break
+        return False
 
     def rule(self, path: str) -> Access:
         return next(self.rules[each] for each in lineage(path) if each in self.rules)
@@ -74,21 +81,23 @@ class Layout:
             if ways[path]:
                 end = ways[path][-1][0]
                 ends[end] = is_file and os.path.basename(end) == os.path.basename(path)
+        closed = {os.path.dirname(end) for end in ends if "*" in os.path.basename(end)}
         # All of these first: what follows adds writable rules, and none may land inside them.
-        unplaceable = [end for end in sorted(ends) if not self._protect(end, ends[end])]
-        for end in unplaceable:
-            self._freeze(os.path.dirname(end))
+        unplaceable = [end for end in sorted(ends) if not self._protect(end, ends[end], closed)]
+        for folder in sorted(closed.union(map(os.path.dirname, unplaceable))):
+            self._freeze(folder)
         for way in ways.values():
             self._hold_in_place(way)
 
-    def _protect(self, path: str, is_file: bool) -> bool:
-        """Make a path read-only. False if it is missing and no placeholder can be made."""
+    def _protect(self, path: str, is_file: bool, closed: set[str]) -> bool:
+        """Make a path read-only. False if it is missing and gets no placeholder."""
         if self.rule(path) != "write" or os.path.islink(path):
             return True
         try:
             status = os.lstat(path)
         except OSError:
-            if not os.access(os.path.dirname(path), os.W_OK | os.X_OK):
+            folder = os.path.dirname(path)
+            if folder in closed or not os.access(folder, os.W_OK | os.X_OK):
                 return False
             self.placeholders[path] = is_file
         else:

@@ -5,10 +5,11 @@ import pkgutil
 import site
 import sys
 from collections.abc import Container
-from importlib.machinery import FileFinder, ModuleSpec
+from importlib.machinery import FileFinder, ModuleSpec, all_suffixes
 from types import ModuleType
 
-from turngate.exec.disk import list_folder
+from turngate.exec.credentials import matching
+from turngate.exec.disk import list_folder, read_settings, until_changed
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -22,7 +23,30 @@ def install_paths() -> list[str]:
     found = [path for path in paths if os.path.exists(path)]
     # These two are read at the next start even if they are missing now.
     later = [sys.pycache_prefix, site.USER_SITE if site.ENABLE_USER_SITE else None]
-    return [*found, *map(os.path.abspath, filter(None, later))]
+    return [*found, *map(os.path.abspath, filter(None, later)), *_start_up_modules()]
+
+
+def _start_up_modules() -> list[str]:
+    """The modules that Python seeks by itself, in each folder that a `.pth` file adds to its path.
+
+    A project's editable install adds one, which has to stay writable.
+    """
+    names = ["sitecustomize"]
+    sites = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        names.append("usercustomize")
+        sites.append(site.getusersitepackages())
+    files = (file for folder in sites for file in matching(folder, "*.pth"))
+    folders = [folder for file in files for folder in _added_by(file)]
+    endings = ["", *all_suffixes()]
+    return [f"{folder}/{name}{end}" for folder in folders for name in names for end in endings]
+
+
+@until_changed
+def _added_by(pth_file: str) -> list[str]:
+    lines = filter(None, map(str.rstrip, read_settings(pth_file).splitlines()))
+    paths = (os.path.join(os.path.dirname(pth_file), line) for line in lines)
+    return list(filter(os.path.isdir, paths))
 
 
 def pin_imports(roots: Container[str]) -> None:

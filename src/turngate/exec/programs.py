@@ -3,61 +3,94 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Literal
 
-from turngate.exec.credentials import user_home
+from turngate.exec.credentials import matching, places, user_home
 from turngate.exec.disk import is_within, lineage, listing, read_settings, until_changed
-from turngate.exec.own_code import install_paths
+from turngate.repository import is_repository
+
+Search = Literal["installed", "safe", "keep python", "as given"]
 
 _SYSTEM_FOLDERS = ("/usr/bin", "/bin")
+_TEMPORARY = ("/tmp",)
 _PYTHON = re.compile(r"(?:python|pip|pydoc|activate)[\d.]*")
-_PROJECT_MARKS = (".git", "pyvenv.cfg", "node_modules")
+_PROJECT_NAMES = frozenset([".venv", "node_modules"])
+_MODULE_PATHS = ("PYTHONPATH", "NODE_PATH")
 
 
 class Programs:
-    """Knows which folders of a `PATH` are exposed: a sandboxed command may have written there."""
+    """Sorts the folders of a `PATH` into two kinds, by signs that no command can forge.
+
+    An exposed folder is a project's or a temporary one, where a sandboxed command may have
+    written. Every other is read-only in each sandbox.
+    """
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        self._written = {"/tmp", environ.get("TMPDIR") or "/tmp"}
+        self._home = user_home(environ)
 
-    def note_writable(self, roots: Iterable[str]) -> None:
-        """Remember that a sandbox can write in these folders, if the server's PATH leads there."""
-        folders = [os.path.realpath(folder) for folder in os.get_exec_path(self._environ)]
-        real = map(os.path.realpath, roots)
-        self._written |= {root for root in real if any(is_within(each, [root]) for each in folders)}
-
-    def find(self, name: str, cwd: str) -> str | None:
+    def find(self, name: str) -> str | None:
         """A program for the server's own use: the system's first, and never an exposed one."""
         folders = os.get_exec_path(self._environ)
         for folder in sorted(folders, key=lambda each: each not in _SYSTEM_FOLDERS):
             found = shutil.which(name, path=folder)
             if found and folder in _SYSTEM_FOLDERS:
                 return found
-            if found and not self._exposed([folder, os.path.dirname(os.path.realpath(found))], cwd):
+            if found and not any(map(self._is_exposed, (folder, os.path.realpath(found)))):
                 return found
         return None
 
-    def safe_environment(
-        self, env: Mapping[str, str], cwd: str, keep_python: bool
-    ) -> dict[str, str]:
-        """The variables, with exposed folders last on the PATH and no libraries from `cwd`."""
+    def protected(self, roots: Collection[str]) -> list[str]:
+        """The folders that a sandbox with these roots must not write, and their libraries."""
+        found = []
+        for folder in filter(os.path.isabs, os.get_exec_path(self._environ)):
+            real = os.path.realpath(folder)
+            # A command can make and remove a repository below a root, so that one proves nothing.
+            root = next((each for each in lineage(real) if each in roots), None)
+            if root and not self._is_exposed(folder, repository_above=root):
+                prefix = os.path.dirname(real)
+                found += matching(prefix, "pyvenv.cfg") + matching(f"{prefix}/lib", "python*")
+                found += matching(f"{prefix}/lib", "node_modules")
+                found.append(folder)
+            elif real != folder and not self._is_exposed(folder):
+                found.append(folder)  # a link on the way to it may lie in a root
+        return found
+
+    def safe_environment(self, env: Mapping[str, str], cwd: str, search: Search) -> dict[str, str]:
+        """The variables for a command outside the sandbox. `Command.search` explains the choice."""
         safe = dict(env)
+        if search == "installed":
+            for name in {"PATH", *_MODULE_PATHS}.intersection(env, self._environ):
+                safe[name] = self._without_exposed(name, env[name], cwd)
         if "PATH" in env:
-            safe["PATH"] = self._safe_path(env["PATH"], cwd, keep_python)
+            safe["PATH"] = self._exposed_last(safe["PATH"], cwd, search == "keep python")
         if "LD_LIBRARY_PATH" in env:  # a stray `:` in it means the current folder
             folders = filter(os.path.isabs, env["LD_LIBRARY_PATH"].split(os.pathsep))
             safe["LD_LIBRARY_PATH"] = os.pathsep.join(folders)
         return safe
 
-    def _safe_path(self, path: str, cwd: str, keep_python: bool) -> str:
+    def _without_exposed(self, name: str, value: str, cwd: str) -> str:
+        """A list of folders, less the exposed ones that it has from the server's own variable."""
+        inherited = self._environ[name].split(os.pathsep)
+        unwanted = set(filter(self._is_exposed, inherited))
+        if name in _MODULE_PATHS:  # the sandbox does not protect these
+            workspace = [os.path.realpath(cwd)]
+            unwanted.update(
+                each for each in inherited if is_within(os.path.realpath(each), workspace)
+            )
+        kept = [folder for folder in value.split(os.pathsep) if folder not in unwanted]
+        return os.pathsep.join(kept or _SYSTEM_FOLDERS * (name == "PATH"))  # empty means `.`
+
+    def _exposed_last(self, path: str, cwd: str, keep_python: bool) -> str:
         """The PATH with its exposed folders last.
 
         With `keep_python`, one keeps its place if it hides only Python and its tools, as an active
         virtual environment does. Otherwise `pip install` would change another Python.
         """
         folders = path.split(os.pathsep)
-        exposed = self._exposed(folders, cwd)
+        exposed = list(filter(self._is_exposed, folders))
         others = [folder for folder in folders if folder not in exposed]
         if keep_python:
             exposed = [
@@ -65,35 +98,22 @@ class Programs:
             ]
         return os.pathsep.join(sorted(folders, key=exposed.__contains__))
 
-    def _exposed(self, folders: list[str], cwd: str) -> list[str]:
-        home = os.path.realpath(user_home(self._environ))
-        roots = {*self._written, os.path.realpath(cwd)} - {"/"}
-        own = {os.path.realpath(path) for path in install_paths()} - roots
-
-        def is_exposed(path: str) -> bool:
-            sheltered = path.startswith((f"{home}/.", f"{home}/bin"))  # see `Sandbox._home_paths`
-            for above in lineage(path):
-                if above in own or (above == home and sheltered):
-                    return False
-                # A project that is no workspace now may have been one under an earlier server.
-                if above in roots or (not sheltered and above != home and _is_project(above)):
-                    return True
+    def _is_exposed(self, path: str, repository_above: str | None = None) -> bool:
+        """Whether a path is exposed. With `repository_above`, no repository below that counts."""
+        if not os.path.isabs(path):
+            return True
+        real = os.path.realpath(path)
+        home = os.path.realpath(self._home)
+        # Version managers keep repositories in the home's dot folders, which are no projects.
+        own = (f"{self._home}/.", f"{self._home}/bin/", f"{home}/.", f"{home}/bin/")
+        names = (f"{os.path.normpath(path)}/", f"{real}/")
+        if path in _SYSTEM_FOLDERS or any(name.startswith(own) for name in names):
             return False
-
-        return [
-            folder
-            for folder in folders
-            if folder not in _SYSTEM_FOLDERS
-            and (not os.path.isabs(folder) or any(map(is_exposed, _both_names(folder))))
-        ]
-
-
-def _both_names(folder: str) -> set[str]:
-    return {os.path.normpath(folder), os.path.realpath(folder)}
-
-
-def _is_project(folder: str) -> bool:
-    return folder != "/" and any(os.access(f"{folder}/{name}", os.F_OK) for name in _PROJECT_MARKS)
+        temporary = map(os.path.realpath, (*_TEMPORARY, *places("TMPDIR", self._environ)))
+        if is_within(real, {*temporary}) or _PROJECT_NAMES.intersection(real.split("/")):
+            return True
+        above = set(lineage(repository_above or real)).difference(lineage(home))
+        return any(is_repository(Path(folder)) for folder in above)
 
 
 def _hides_a_program(folder: str, others: list[str]) -> bool:

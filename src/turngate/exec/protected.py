@@ -6,20 +6,23 @@ import os
 from collections.abc import Iterable, Mapping
 
 from turngate.exec import git_settings
-from turngate.exec.credentials import places, user_home
-from turngate.exec.disk import listing
+from turngate.exec.credentials import matching, places, user_home
+from turngate.exec.disk import is_within, listing
 from turngate.exec.environment import user_shell
+from turngate.exec.shell_files import expand, sourced
 
-_SHELL_FILES = ".profile .bashrc .bash_logout .zshenv .zprofile .zshrc .zlogin".split()
-# An empty file in place of one of the first two would keep bash from reading `.profile`.
-_HOME_FOLDERS = ".bash_profile .bash_login .ssh .config .local bin".split()
-_PATH_VARIABLES = (
-    "BASH_ENV ENV GIT_EXEC_PATH GIT_SSH GIT_ASKPASS LD_LIBRARY_PATH LD_PRELOAD".split()
-)
+_SHELL_FILES = (
+    ".profile .bashrc .bash_profile .bash_login .bash_logout .zshenv .zprofile .zshrc .zlogin"
+).split()
+_HOME_FOLDERS = ".ssh .config .local bin node_modules".split()
+_PATH_VARIABLES = "GIT_EXEC_PATH GIT_SSH GIT_ASKPASS LD_LIBRARY_PATH LD_PRELOAD".split()
 _FOLDERS_WITH_LINKS = ("hooks", "info", "rules", "skills")
 
 Protected = dict[str, bool]
-"""Paths, each with whether a file must stand in for it while it is missing, and not a folder."""
+"""Paths, each with whether a file must stand in for it while it is missing, and not a folder.
+
+A path with `*` in a name stands for names yet to come, so no entry can be added beside it.
+"""
 
 
 def start_up_paths(environ: Mapping[str, str]) -> Protected:
@@ -30,9 +33,31 @@ def start_up_paths(environ: Mapping[str, str]) -> Protected:
     folders += [path for path in named if os.path.isabs(path) and os.path.exists(path)]
     folders.append(user_shell(environ))
     files = [f"{each}/{name}" for each in places("ZDOTDIR", environ) for name in _SHELL_FILES]
+    scripts = (environ.get(name, "") for name in ("BASH_ENV", "ENV"))  # the shell expands these
+    expanded = (path for each in scripts for path in expand(each, {"HOME": [home]}, environ))
+    files += filter(os.path.isabs, expanded)
+    files += sourced(files, environ, home)
     files += git_settings.with_includes(git_settings.user_git_files(environ, home), home)
     files.append(f"{home}/.ssh/config")
     return dict.fromkeys(folders, False) | dict.fromkeys(files, True)
+
+
+def home_paths(environ: Mapping[str, str], roots: list[str], chosen: Iterable[str]) -> list[str]:
+    """What the user's programs obey in the home, or reach from it by a link.
+
+    Of the writable `roots`, the user has named those in `chosen`, and the others are temporary.
+    """
+    home = os.path.realpath(user_home(environ))
+    settings = places("XDG_CONFIG_HOME", environ)
+    settings += [f"{folder}/{name}" for folder in settings for name in listing(folder).folders]
+    links = [f"{folder}/{name}" for folder in settings for name in listing(folder).links]
+    links += [f"{home}/{name}" for name in listing(home).links if name[0] == "."]
+    links = [link for link in links if os.path.isfile(link) or os.path.isdir(link)]
+    if not is_within(home, roots):
+        return links
+    if home in roots or is_within(home, {*map(os.path.realpath, chosen)}):
+        return [*links, f"{home}/.*", *matching(home, ".*")]
+    return [*links, home]
 
 
 def repository_paths(git_path: str, environ: Mapping[str, str]) -> tuple[Protected, list[str]]:

@@ -13,11 +13,19 @@ from turngate.exec.credentials import (
     scrubbed,
     user_home,
 )
-from turngate.exec.disk import in_real_folder, is_within, lineage, listing, resolve, steps
+from turngate.exec.disk import in_real_folder, is_within, lineage, resolve, steps
 from turngate.exec.git_settings import git_folders, runs_programs
 from turngate.exec.layout import Layout, Secrecy, honest_roots
+from turngate.exec.named_code import named_code
 from turngate.exec.own_code import install_paths, pin_imports
-from turngate.exec.protected import Protected, links_in, repository_paths, start_up_paths
+from turngate.exec.programs import Programs
+from turngate.exec.protected import (
+    Protected,
+    home_paths,
+    links_in,
+    repository_paths,
+    start_up_paths,
+)
 from turngate.exec.stores import PROJECT_SETTINGS
 from turngate.exec.tree_index import PROTECTED_NAMES, TreeIndex
 from turngate.repository import is_repository, worktrees
@@ -48,6 +56,8 @@ class Sandbox:
     """Projects whose protected names stay read-only if they lie in a writable folder."""
     trusted_projects: tuple[str, ...] = ()
     """Projects whose settings the server loads. No command may change or create those."""
+    commands: tuple[str, ...] = ()
+    """The user's hooks, MCP servers and auth commands. The code that they name is read-only."""
     environ: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """The server's variables, which say where the user's files are."""
 
@@ -73,8 +83,7 @@ class Sandbox:
         found.update(f"{project}/{name}" for project in exposed for name in PROTECTED_NAMES)
         protected, settings = self._sort_out(filter(os.path.lexists, found))
 
-        outside = dict.fromkeys(install_paths(), False) | start_up_paths(self.environ)
-        outside |= dict.fromkeys(self._home_paths(roots), False) | protected
+        outside = (self._run_outside(roots) if roots else {}) | protected
         outside |= dict.fromkeys(links_in([*self.read_only, *protected]), False)
         # A root that something leads to is still what the user chose to have written.
         root_ids = set(map(_identity, roots))
@@ -82,8 +91,11 @@ class Sandbox:
             path: kind for path, kind in outside.items() if _identity(path) not in root_ids
         }
         protected |= dict.fromkeys(self.read_only, False)
+        protected |= dict.fromkeys(Programs(self.environ).protected(roots), False)
         for root in (*filter(os.path.isdir, self.writable_roots), *in_reach):
             protected |= dict.fromkeys((f"{root}/{name}" for name in PROTECTED_NAMES), False)
+            if is_repository(Path(root)):  # git minds an empty folder less than a new file
+                protected[f"{root}/.gitmodules"] = False
         return Layout(roots, protected, self._secrecy(settings))
 
     def repositories_with_programs(self) -> list[str]:
@@ -133,15 +145,12 @@ class Sandbox:
             found.add(path)
         return self._sort_out(filter(os.path.lexists, found))[1]
 
-    def _home_paths(self, roots: list[str]) -> list[str]:
-        """What is protected of a home that lies in a writable folder."""
-        home = os.path.realpath(user_home(self.environ))
-        if not is_within(home, roots) or not os.path.isdir(home):
-            return []
-        chosen = {os.path.realpath(root) for root in self.writable_roots}
-        if home in roots or is_within(home, chosen):
-            return [f"{home}/{name}" for name in listing(home).names if name[0] == "."]
-        return [home]
+    def _run_outside(self, roots: list[str]) -> Protected:
+        """What the server and the user's own programs load, wherever the workspace is."""
+        home = user_home(self.environ)
+        paths = [*install_paths(), *named_code(self.commands, self.environ, home)]
+        paths += home_paths(self.environ, roots, self.writable_roots)
+        return dict.fromkeys(paths, False) | start_up_paths(self.environ)
 
     def _secrecy(self, project_settings: list[str]) -> Secrecy:
         stores, settings = find_credentials(self.environ)

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.config.resolved import Config
+from turngate.exec.detach import detached_hook
 from turngate.exec.environment import command_environment, user_shell
 from turngate.exec.launcher import Command, Launcher
 from turngate.hooks.discovery import ListedHook
@@ -148,6 +149,8 @@ class Hooks:
             with contextlib.suppress(OSError):  # a hook that needs it says so itself
                 await asyncio.to_thread(os.makedirs, data, exist_ok=True)
         command = Command([user_shell(self.environ), "-c", listed.listing.command], cwd, env)
+        if hook.origin.source != "project":
+            command = detached_hook(command)
         try:
             return read_verdict(hook, await self.launcher.run(command, hook.seconds, stdin=stdin))
         except TimeoutError:

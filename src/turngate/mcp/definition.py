@@ -44,13 +44,16 @@ class McpDefinition:
     """What a relative `cwd` starts from, and where the server runs without one."""
     plugin_id: str | None
     why_off: str | None
+    from_project: bool
+    """Whether a trusted project defines it, and so may have it run the project's code."""
 
     @cached_property
     def key(self) -> bytes:
         """A value that is equal for all definitions that one connection can serve."""
         endpoint = [getattr(self.config, name) for name in McpEndpoint.__struct_fields__]
         runs_here = self.config.command and not (self.config.cwd or "").startswith(("/", "~/"))
-        return msgspec.json.encode([self.name, runs_here and self.folder, endpoint], order="sorted")
+        place = runs_here and (self.folder, self.from_project)
+        return msgspec.json.encode([self.name, place, endpoint], order="sorted")
 
 
 def definitions(
@@ -69,7 +72,14 @@ def definitions(
             why_off = "this thread has no environment to run it in"
         found.setdefault(
             name,
-            McpDefinition(name, config=server, folder=cwd, plugin_id=plugin_id, why_off=why_off),
+            McpDefinition(
+                name,
+                config=server,
+                folder=cwd,
+                plugin_id=plugin_id,
+                why_off=why_off,
+                from_project=config.is_from_project("mcp_servers", name, "command"),
+            ),
         )
 
     for name, server in config.settings.mcp_servers.items():

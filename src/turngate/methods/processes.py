@@ -4,6 +4,7 @@ import os
 
 from msgspec import UNSET
 
+from turngate.config.commands import configured_commands
 from turngate.config.resolved import Config
 from turngate.exec.environment import command_environment, without_secrets
 from turngate.limits import MIB
@@ -160,6 +161,7 @@ async def _start_under_policy(
         [_from_server_folder(None)],
         revealed=revealed,
         trusted_projects=config.trusted_projects,
+        commands=configured_commands(config),
     )
     rules = config.settings.shell_environment_policy
     environ = command_environment(services.environ, rules, config.secret_variables)

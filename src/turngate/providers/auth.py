@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from turngate.auth.account import fingerprint
 from turngate.auth.credentials import Credentials, NoCredentialError
 from turngate.exec.command import Command
+from turngate.exec.detach import detached
 from turngate.providers.listing import Listing
 from turngate.providers.model import ProviderError
 from turngate.secrets import secret_words
@@ -166,7 +167,9 @@ class ProviderAuth:
     async def _run(self, auth: "AuthCommand") -> str:
         # Not the server's own folder, where an untrusted project could shadow a script.
         cwd = Path(self._environ.get("HOME") or "/", auth.cwd or "")
-        command = Command([auth.command, *auth.args], cwd, self._environ)
+        command = Command([auth.command, *auth.args], cwd, self._environ, search="installed")
+        if not auth.cwd:
+            command = detached(command)
         try:
             finished = await self._launcher.run(command, auth.timeout_ms / 1000, _MAX_TOKEN_BYTES)
         except TimeoutError:

@@ -47,7 +47,7 @@ async def authorize_command(
     key: Hashable = script, item.cwd, bool(sandbox)
     # Git obeys a repository's config, which may name programs, so it reads safely only at home.
     at_home = item.cwd == turn.settings.cwd
-    problem = await context.launcher.sandbox_problem(sandbox) if sandbox and not escalate else None
+    problem = await context.launcher.sandbox_problem() if sandbox and not escalate else None
     unconfined = escalate or bool(problem)
     if sandbox and escalate:
         _check_may_leave(context, item, script, reason=why)

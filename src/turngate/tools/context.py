@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from turngate.config.commands import configured_commands
 from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.exec.launcher import Launcher
@@ -62,6 +63,7 @@ class TurnContext:
             self.turn.settings.workspace_roots,
             revealed=self.config.settings.sandbox_reveal,
             trusted_projects=self.config.trusted_projects,
+            commands=configured_commands(self.config),
         )
 
     @cached_property

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
@@ -12,6 +13,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from turngate.config.settings import ShellEnvironmentPolicy
+from turngate.exec.detach import detached_server
 from turngate.exec.environment import command_environment
 from turngate.exec.launcher import Command, Launcher, Process
 from turngate.mcp.definition import McpDefinition
@@ -35,7 +37,11 @@ def command_of(definition: McpDefinition, environ: Mapping[str, str], user: str)
     env |= own_variables(config, environ)
     cwd = config.cwd or ""
     cwd = user + cwd[1:] if cwd.partition("/")[0] == "~" else os.path.join(definition.folder, cwd)
-    return Command([config.command or "", *config.args], cwd, env, stdin=True)
+    command = Command([config.command or "", *config.args], cwd, env, stdin=True)
+    if not (config.cwd or definition.from_project):
+        return detached_server(command)
+    runs_elsewhere = (config.cwd or "").startswith(("/", "~"))
+    return replace(command, search="installed") if runs_elsewhere else command
 
 
 @contextlib.asynccontextmanager

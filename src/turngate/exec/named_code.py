@@ -1,0 +1,66 @@
+"""Finds the code that the user's hooks, MCP servers and auth commands name. It blocks."""
+
+import contextlib
+import functools
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable, Mapping
+
+from turngate.exec.disk import lineage
+from turngate.exec.shell_files import expand, sourced
+
+_SCRIPT = re.compile(r"\.(?:py|[cm]?[jt]s|(?:ba|z)?sh|rb|pl|php|lua|jar)$")
+_BEFORE_A_FOLDER = ("cd", "--directory", "--project", "--prefix")
+_BEFORE_A_PROGRAM = (";", "&&", "||", "|", "(")
+_PACKAGE_MARKS = (".git", "package.json", "pyproject.toml", "pyvenv.cfg")
+
+
+def named_code(commands: Iterable[str], environ: Mapping[str, str], home: str) -> list[str]:
+    """The programs that these shell commands name, and the folders from which those load more.
+
+    A relative name counts only after a `cd`: otherwise the user means the workspace.
+    """
+    programs = []
+    folders = []
+    for command in commands:
+        cwd = ""
+        words = _words(command)
+        for before, word in zip([";", *words], words, strict=False):
+            is_program = before in _BEFORE_A_PROGRAM
+            if is_program and "/" not in word and "$" not in word:
+                found = shutil.which(word, path=environ.get("PATH", os.defpath))
+                programs += [os.path.realpath(found)] if found and os.path.islink(found) else []
+                continue
+            paths = (os.path.join(cwd, each) for each in expand(word, {"HOME": [home]}, environ))
+            for path in filter(os.path.isabs, paths):
+                if before in _BEFORE_A_FOLDER:
+                    cwd = path
+                    folders.append(path)
+                elif is_program or _SCRIPT.search(path) or shutil.which(path):
+                    programs.append(path)
+    programs = [path for path in programs if "*" not in path]
+    programs += sourced([path for path in programs if path.endswith("sh")], environ, home)
+    real_home = os.path.realpath(home)
+    folders += [_package_of(os.path.realpath(path), real_home) for path in programs]
+    return [*programs, *(each for each in folders if os.path.realpath(each) != real_home)]
+
+
+@functools.lru_cache(256)
+def _words(command: str) -> list[str]:
+    """A command's words. One that may be a command itself, as after `sh -c`, is split too."""
+    words = re.findall(r"""[^\s;&|()'"]+|[;&|(]+""", command)
+    with contextlib.suppress(ValueError):  # a quote is left open
+        words += [word for word in shlex.split(command) if " " in word]
+    return [part for word in words for part in (word.split("=", 1) if word[0] == "-" else [word])]
+
+
+def _package_of(program: str, home: str) -> str:
+    """The nearest project or environment around a program, or else its folder."""
+    for folder in lineage(os.path.dirname(program)):
+        if folder in (home, "/tmp", "/"):
+            break
+        if any(os.path.lexists(f"{folder}/{name}") for name in _PACKAGE_MARKS):
+            return folder
+    return os.path.dirname(program)

@@ -1,0 +1,84 @@
+"""Finds the files that a shell script sources, without running it. It blocks."""
+
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from turngate.exec.disk import read_settings, until_changed
+
+_WORD = r"""(?:\$\((?:[^()\n]|\([^()\n]*+\))*+\)|"[^"\n$]*+"|'[^'\n]*+'|[^\s;&|()<>])++"""
+_STATEMENT = re.compile(
+    rf"(?<![^\s;&|({{])(?:\#.*|(?:source|\\?\.)[ \t]++(?P<file>{_WORD})"
+    rf"|(?P<name>\w++)=(?P<value>{_WORD})|for[ \t]++(?P<loop>\w++)[ \t]++in(?P<list>[^;\n]*+))"
+)
+_OWN_FOLDER = re.compile(r"\$\((?:cd|dirname) .*(?:BASH_SOURCE|\$0).*\)|\$\{0(?::[aAh])*:h\}")
+_EXPANSION = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
+_BRACES = re.compile(r"(?<!\$)\{([^{}]*,[^{}]*)\}")
+_MOST_FILES = 200
+_MOST_VALUES = 32
+
+Variables = dict[str, list[str]]
+
+
+def sourced(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> list[str]:
+    """What these scripts source, directly or not and under whatever condition.
+
+    The files need not exist. A pattern is given as it is, and as each file that fits it.
+    """
+    variables: Variables = {"HOME": [home]}
+    files = list(scripts)
+    found: dict[str, None] = {}
+    for file in itertools.islice(files, _MOST_FILES):
+        for name, word in _statements(file):
+            values = expand(word, variables, environ)
+            if name:
+                known = variables.get(name, [environ[name]] if name in environ else [])
+                variables[name] = list(dict.fromkeys([*known, *values]))[:_MOST_VALUES]
+                continue
+            for path in filter(os.path.isabs, values):
+                fitting = glob.glob(path) if "*" in path else [path]
+                files += [each for each in fitting if each not in found]
+                found |= dict.fromkeys([path, *fitting])
+    return list(found)
+
+
+def expand(word: str, variables: Variables, environ: Mapping[str, str]) -> list[str]:
+    """The values that a word may have. `*` stands for an unknown part of its last name."""
+    if word.partition("/")[0] == "~":
+        word = "${HOME}" + word[1:]
+    values = [""]
+    done = 0
+    for use in _EXPANSION.finditer(word):
+        name = use[1] or use[2] or ""
+        known = variables.get(name) or ([environ[name]] if environ.get(name) else [])
+        known = [*known, *(expand(use[3], variables, environ) if use[3] else ())]
+        if not known and ("/" in word[use.end() :] or use[0] == word.rpartition("/")[2]):
+            return []
+        between = word[done : use.start()]
+        values = [start + between + each for start in values for each in known or "*"]
+        del values[_MOST_VALUES:]
+        done = use.end()
+    return [start + word[done:] for start in values]
+
+
+@until_changed
+def _statements(path: str) -> list[tuple[str, str]]:
+    """Each variable with a word that it is given, and each sourced word under an empty name."""
+    found = []
+    for each in _STATEMENT.finditer(re.sub("[\0\ufeff]", "", read_settings(path))):
+        name = each["name"] or each["loop"] or ""
+        words = re.findall(_WORD, each["file"] or each["value"] or each["list"] or "")
+        found += [(name, each) for word in words for each in _alternatives(word)]
+    folder = os.path.dirname(os.path.realpath(path))
+    return [
+        (name, _OWN_FOLDER.sub(lambda _: folder, re.sub("[\"']", "", word))) for name, word in found
+    ]
+
+
+def _alternatives(word: str) -> list[str]:
+    """The words that one with `{a,b}` in it stands for."""
+    if not (braces := _BRACES.search(word)):
+        return [word]
+    return [word[: braces.start()] + each + word[braces.end() :] for each in braces[1].split(",")]
