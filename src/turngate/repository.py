@@ -20,7 +20,9 @@ def find_root(folder: Path, markers: Sequence[str] = (".git",)) -> Path:
 
 def is_repository(root: Path) -> bool:
     """Whether `root` has a `.git` that leads to a repository. An empty one does not."""
-    return os.path.lexists(_git_folder(root) / "HEAD")
+    if os.path.isfile(f"{root}/.git"):
+        return os.path.lexists(_git_folder(root) / "HEAD")
+    return os.path.lexists(f"{root}/.git/HEAD")
 
 
 def main_checkout(root: Path) -> Path | None:
@@ -55,7 +57,7 @@ def _has_marker(folder: Path, name: str) -> bool:
 
 def _is_sticky(path: Path) -> bool:
     try:
-        return bool(path.stat().st_mode & stat.S_ISVTX)
+        return bool(os.stat(path).st_mode & stat.S_ISVTX)
     except OSError:
         return False
 

@@ -390,8 +390,10 @@ class Services:
         threads = Services.threads.if_made(self)
         return list(threads.loaded.values()) if threads else []
 
-    def _route(self, request: Request[Any], message: Envelope) -> Callable[[], Awaitable[object]]:
-        return partial(self.router.route, request, message) if self.router else request.perform
+    def _route(
+        self, request: Request[Any], message: Envelope
+    ) -> Callable[[], Awaitable[object]] | None:
+        return partial(self.router.route, request, message) if self.router else None
 
     def _lease_lost(self, thread_id: str) -> None:
         if self.router:

@@ -1,7 +1,8 @@
 """Gives one turn its context and its backend, each made once from one load of the configuration."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from turngate.agent.agent import Agent
 from turngate.agent.review import reviewing
@@ -31,8 +32,7 @@ from turngate.turns.telemetry import TurnOrigin, TurnTelemetry
 from turngate.turns.turn import Turn
 
 
-@dataclass(frozen=True, kw_only=True)
-class TurnParts:
+class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
     """The parts of the server that turns use."""
 
     home: Home

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
@@ -26,8 +25,7 @@ MAX_SIDE_BY_SIDE = 8
 MAX_IN_BACKGROUND = 16
 
 
-@dataclass(kw_only=True)
-class Hooks:
+class Hooks(msgspec.Struct, kw_only=True):
     """The hooks of one turn, or of a session's end, ready to be fired."""
 
     listed: Sequence[ListedHook]

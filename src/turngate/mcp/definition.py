@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
@@ -34,8 +33,7 @@ class SessionExpiredError(McpError):
     """The server has forgotten the session, so it did not act on the request."""
 
 
-@dataclass(frozen=True)
-class McpDefinition:
+class McpDefinition(msgspec.Struct, frozen=True, dict=True):
     """A configured server, with its source, and the reason if it is switched off."""
 
     name: str

@@ -17,8 +17,8 @@ from turngate.timing import TRACE_BYTES, Timing, Timings
 
 Greet = Callable[[Connection, InitializeParams], tuple[InitializeResult, Role]]
 """Gives the reply to `initialize` and the connection's role, or raises to refuse the client."""
-Route = Callable[[Request[Any], Envelope], Callable[[], Awaitable[object]]]
-"""Gives the work that answers a request. Usually that is the request's own `perform`."""
+Route = Callable[[Request[Any], Envelope], Callable[[], Awaitable[object]] | None]
+"""Gives the work that answers a request in place of its handler, if there is any."""
 
 
 class Dispatcher:
@@ -47,7 +47,7 @@ class Dispatcher:
         """Queue a request of this many bytes, or refuse it. This neither raises nor waits."""
         request_id = message.id
         name = message.method
-        assert isinstance(request_id, int | str)
+        assert isinstance(request_id, RequestId)
         assert name is not None
         journal = self._scheduler.journal
         try:
@@ -59,15 +59,17 @@ class Dispatcher:
                 self._initialize(connection, request_id, message.params)
             else:
                 method = self._admitted(connection, name, size)
+                params = method.parse(message.params, connection.experimental_api)
+                timing = self._timing(connection, message) if self._timings.wanted else None
                 request = Request(
                     request_id,
                     method,
-                    method.parse(message.params, connection.experimental_api),
-                    connection=connection,
-                    services=self._services,
-                    scheduler=self._scheduler,
-                    size=size,
-                    timing=self._timing(connection, message) if self._timings.wanted else None,
+                    params,
+                    connection,
+                    self._services,
+                    self._scheduler,
+                    size,
+                    timing,
                 )
                 request.submit(self._route(request, message), self._reserve_tasks)
         except Exception as error:

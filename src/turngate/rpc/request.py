@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Generic, TypeVar
 
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, describe_failure, reply_too_large
@@ -24,7 +23,7 @@ class Request(Generic[S]):
 
     __slots__ = (
         *("connection", "method", "params", "services", "timing"),
-        *("_after", "_answered", "_id", "_job", "_scheduler", "_size"),
+        *("_after", "_answered", "_id", "_job", "_scheduler", "_size", "_work"),
     )
 
     def __init__(
@@ -32,7 +31,6 @@ class Request(Generic[S]):
         request_id: RequestId,
         method: Method,
         params: Params,
-        *,
         connection: Connection,
         services: S,
         scheduler: Scheduler,
@@ -50,6 +48,7 @@ class Request(Generic[S]):
         self._after: tuple[Callable[[], object], ...] = ()
         self._answered = False
         self._job: Job | None = None
+        self._work: Callable[[], Awaitable[object]] | None = None
 
     def after_reply(self, action: Callable[[], object]) -> None:
         """Act right behind a successful handler's reply, with nothing in between."""
@@ -83,32 +82,31 @@ class Request(Generic[S]):
         for action in self._after:
             action()
 
-    def submit(self, work: Callable[[], Awaitable[object]], reserve_tasks: Supervisor) -> None:
-        """Queue the work that gives the result. With a reserved place, `reserve_tasks` owns it."""
+    def submit(
+        self, work: Callable[[], Awaitable[object]] | None, reserve_tasks: Supervisor
+    ) -> None:
+        """Queue the handler, or `work` in its place. `reserve_tasks` own a reserved request."""
         connection = self.connection
         scope = self.method.scope_of(self.params)
         if scope and scope.per_connection:
             scope = scope._replace(key=(*scope.key, connection.id))
         reserved = self.method.reserve is not None
-        self._job = Job(
-            self.method.name,
-            scope,
-            partial(self._run, work),
-            owner=reserve_tasks if reserved else connection.tasks,
-            gate=None if reserved else connection.gate,
-            on_end=self._ended,
-            origin="" if reserved else connection.label,
-        )
+        owner = reserve_tasks if reserved else connection.tasks
+        gate = None if reserved else connection.gate
+        origin = "" if reserved else connection.label
+        self._work = work
+        # By position, like the request itself: keywords would cost each request a tenth more.
+        self._job = Job(self.method.name, scope, self._run, owner, gate, self._ended, origin)
         self._scheduler.submit(self._job)
         connection.reserved_requests += reserved
         connection.pending_requests += 1
         connection.pending_bytes += self._size
 
-    async def _run(self, work: Callable[[], Awaitable[object]]) -> None:
+    async def _run(self) -> None:
         if self.timing:
             self.timing.started_ns = time.time_ns()
         try:
-            result = await work()
+            result = await (self._work() if self._work else self.perform())
             if not self._answered:
                 self.reply(result)
         except Exception as error:
@@ -140,6 +138,7 @@ class Request(Generic[S]):
             self.timing.end()
         # These refer back to this request. Breaking the cycles spares the garbage collector.
         self._job = None
+        self._work = None
         self._after = ()
         connection.reserved_requests -= self.method.reserve is not None
         connection.pending_requests -= 1

@@ -55,7 +55,6 @@ class Job:
         owner: Supervisor,
         gate: Gate | None,
         on_end: Callable[[], object],
-        *,
         origin: str = "server",
     ) -> None:
         self.name = name

@@ -239,7 +239,8 @@ class AppServer:
         """Load what turns need and start the workers, once."""
 
         async def load() -> None:
-            await asyncio.to_thread(importlib.import_module, "turngate.core.turns")
+            for module in ("turngate.core.turns", "turngate.core.opening"):
+                await asyncio.to_thread(importlib.import_module, module)
             self.services.background.spawn("start telemetry", self.services.telemetry.start())
             self.services.background.spawn("undo patches", self.services.patch_recovery.at_start())
 

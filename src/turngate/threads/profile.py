@@ -1,7 +1,6 @@
 """The kinds of turn. Code asks a profile what applies, and never which kind it is."""
 
-from dataclasses import dataclass
-
+import msgspec
 from msgspec.structs import replace
 
 from turngate.config.resolved import Config
@@ -9,8 +8,7 @@ from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 from turngate.threads.settings import Settings
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(msgspec.Struct, frozen=True):
     """What a kind of turn may do, and what the agent is given for it."""
 
     name: str

@@ -1,14 +1,13 @@
 """One call of a tool: as our own tools see it, and as a host's tool does."""
 
-from dataclasses import dataclass
+import msgspec
 
 from turngate.protocol.wire import Json
 from turngate.tools.context import TurnContext
 from turngate.turns.approvals import Reviewer
 
 
-@dataclass(frozen=True, kw_only=True)
-class ActiveCall:
+class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
     """A call of the model's that is being run, with its turn's context."""
 
     id: str
@@ -19,8 +18,7 @@ class ActiveCall:
     """Has the turn's model judge an action, where the user has chosen that."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ToolCall:
+class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     """Tells a host's tool which call it answers, in which thread and turn, and in what folder."""
 
     id: str

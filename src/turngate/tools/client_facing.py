@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from turngate.protocol import questions as wire
 from turngate.protocol.items import DynamicToolCall, ImageView

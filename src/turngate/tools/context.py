@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+import msgspec
 
 from turngate.config.commands import configured_commands
 from turngate.config.home import Home
@@ -26,8 +27,7 @@ from turngate.turns.telemetry import TurnTelemetry
 from turngate.turns.turn import Turn
 
 
-@dataclass(kw_only=True)
-class TurnContext:
+class TurnContext(msgspec.Struct, kw_only=True, dict=True):
     """The `Turn` that every backend gets, and the parts of the server that only ours may use."""
 
     turn: Turn

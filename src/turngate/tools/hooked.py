@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from turngate.hooks.verdict import HookVerdict
 from turngate.protocol.wire import Json

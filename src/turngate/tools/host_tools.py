@@ -4,10 +4,10 @@ import functools
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from turngate.protocol.items import DynamicToolCall
 from turngate.protocol.questions import CommandApproval, TextContent

@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import re
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
+
+from msgspec.structs import replace
 
 from turngate.exec.environment import command_environment, user_shell, without_secrets
 from turngate.exec.launcher import Command, SandboxUnavailableError

@@ -4,7 +4,6 @@ import hashlib
 import inspect
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -20,8 +19,7 @@ Result = str | list[Part]
 _LONGEST_NAME = 64
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(msgspec.Struct, frozen=True):
     """What the model is told of a tool, and the function that runs a call of it."""
 
     spec: ToolSpec
@@ -30,7 +28,7 @@ class Tool:
     """Whether a call with these arguments may run beside its neighbours that only read too."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "spec", fitted(self.spec))  # here, for every kind of tool
+        msgspec.structs.force_setattr(self, "spec", fitted(self.spec))  # for every kind of tool
 
 
 def about(description: str) -> msgspec.Meta:

@@ -5,8 +5,9 @@ Nothing is approved by silence, by an error, or by an answer that makes no sense
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from turngate.protocol import questions
 from turngate.protocol.items import Action
@@ -27,8 +28,7 @@ def may_ask(policy: ApprovalPolicy, switch: Switch) -> bool:
     return policy != "never"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ApprovalSpec:
+class ApprovalSpec(msgspec.Struct, frozen=True, kw_only=True):
     """An action that needs approval, in the forms that the user and the reviewer get to see."""
 
     request: questions.ApprovalRequest
