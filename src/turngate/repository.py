@@ -1,6 +1,9 @@
 """Finds the root of a project from the files alone, without running git. All of it blocks."""
 
+import contextlib
+import hashlib
 import os
+import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +44,26 @@ def worktrees(checkout: Path) -> list[Path]:
     """The linked worktrees that a repository names, whether or not they still exist."""
     records = _git_folder(checkout).glob("worktrees/*/gitdir")
     return [_worktree_of(each.parent) for each in records]
+
+
+def is_tracked(checkout: Path, worktree: Path, file: Path, content: bytes) -> bool:
+    """Whether git has checked out or staged this content for a file in a worktree of `checkout`."""
+    name = re.escape(os.fsencode(os.path.relpath(os.path.realpath(file), worktree)))
+    texts = {content, content.replace(b"\r\n", b"\n")}  # as `core.autocrlf` stores it
+    blobs = [b"blob %d\0%s" % (len(text), text) for text in texts]
+    digests = (hashlib.new(kind, blob).digest() for kind in ("sha1", "sha256") for blob in blobs)
+    # An entry of the index ends with the hash, flags and path. Format 4 abbreviates the path.
+    known = b"(?:%s)" % b"|".join(map(re.escape, digests))
+    for file_of_record in _git_folder(checkout).glob("worktrees/*/*index*"):
+        if os.path.realpath(_worktree_of(file_of_record.parent)) == str(worktree):
+            with contextlib.suppress(OSError):  # git's lock file comes and goes
+                index = file_of_record.read_bytes()
+                entry = (
+                    known if index.startswith(b"DIRC\0\0\0\4") else b"%s.{2,4}%s\0" % (known, name)
+                )
+                if re.search(entry, index, re.DOTALL):
+                    return True
+    return False
 
 
 def _worktree_of(record: Path) -> Path:

@@ -1,5 +1,6 @@
 """What a sandboxed command can gain by writing configuration, and what a worktree inherits."""
 
+import asyncio
 import json
 import shlex
 import shutil
@@ -272,3 +273,46 @@ async def test_a_thread_in_a_subfolder_cannot_write_what_the_roots_settings_link
     (root / link).symlink_to(shared / link.removeprefix(".codex").lstrip("/"))
     target = shared / ("rules/a.rules" if link.endswith("rules") else "config.toml")
     assert (await run(root / "sub", f"touch made && ! echo x >{target}"))["exitCode"] == 0
+
+
+async def test_a_command_that_is_older_than_a_worktree_gains_nothing_by_its_settings(
+    user, root, run, servers_in, home, tmp_path
+):
+    tree = root / ".worktrees/x"
+    server = writing(tree / ".codex/config.toml", server_that_touches(tmp_path / "ran"))
+    rules = writing(tree / ".codex/rules/a.rules", ALLOW_TOUCH)
+    waiting = f"touch started; until [ -e go ]; do sleep 0.02; done; {server} && {rules}"
+    async with asyncio.TaskGroup() as tasks:
+        planting = tasks.create_task(run(root, waiting))
+        while not (root / "started").exists():  # noqa: ASYNC110  no event tells of it
+            await asyncio.sleep(0.01)
+        git(root, "worktree", "add", tree)
+        (root / "go").touch()
+    assert planting.result()["exitCode"] == 0
+    assert await servers_in(tree) == []
+    assert f"`turngate trust {tree}`" in warnings(user)
+    assert (await run(tree, f"touch {home}/out", **ESCALATED))["status"] == "declined"
+
+    git(tree, "add", ".codex")
+    assert await servers_in(tree) == ["x"]
+    assert (await run(tree, f"touch {home}/out", **ESCALATED))["exitCode"] == 0
+
+
+@pytest.mark.parametrize(
+    "setting", ["core.autocrlf=true", "index.version=4", "core.splitIndex=true", "copied"]
+)
+async def test_a_worktrees_settings_load_as_they_were_checked_out_or_copied(
+    setting, load, project, tmp_path
+):
+    put(project / ".codex/config.toml", server_that_touches(tmp_path / "ran"))
+    if setting != "copied":
+        git(project, "config", *setting.split("="))
+        git(project, "add", ".")
+    git(project, "commit", "--allow-empty", "-m", "Start")
+    git(project, "worktree", "add", tree := tmp_path / "tree")
+    if setting == "copied":
+        shutil.copytree(project / ".codex", tree / ".codex")
+    else:
+        shutil.rmtree(project / ".codex")
+    config = await load(f'[projects."{project}"]\ntrust_level = "trusted"', tree)
+    assert (list(config.settings.mcp_servers), config.warnings) == (["x"], [])

@@ -1,16 +1,18 @@
 """The project around a folder, and what the user has decided about it. It blocks.
 
 A `.codex` loads only if its own folder is trusted, or is a worktree of one that is. Those are the
-folders that the sandbox protects, so no sandboxed command can have written what loads.
+folders that the sandbox protects. But a command that is older than a worktree can write there, so a
+worktree's files give rights only as git or the main checkout has them.
 """
 
 import os
 from functools import partial
 from pathlib import Path
 
+from turngate.config.document import read_file
 from turngate.config.plugins import Look
 from turngate.config.settings import Discovery, Trust
-from turngate.repository import find_root, is_repository, main_checkout
+from turngate.repository import find_root, is_repository, is_tracked, main_checkout
 
 
 class Project:
@@ -24,6 +26,7 @@ class Project:
         """The folders from the root down to `cwd`."""
         self.enclosing: list[Path] = []
         """The trusted projects whose restrictions reach into this one, outermost first."""
+        self._checkout: Path | None = None
         self._levels = _trust_levels(discovery)
         if self._levels and self.root not in self._levels:
             self._inherit(look(main_checkout, self.root))
@@ -33,11 +36,20 @@ class Project:
         """Whether the user has agreed to this very folder's `.codex`."""
         return self._levels.get(folder) == "trusted"
 
+    def vouches_for(self, file: Path, content: bytes) -> bool:
+        """Whether a file of settings in force may give rights, with the content that was read."""
+        if not (self._checkout and file.is_relative_to(self.root / ".codex")):
+            return True
+        original = self._checkout / file.relative_to(self.root)
+        is_copy = original.is_file() and read_file(original) == content
+        return is_copy or is_tracked(self._checkout, self.root, file, content=content)
+
     def _inherit(self, checkout: Path | None) -> None:
         """Decide for a root with no entry. `checkout` is its repository's, if it is a worktree."""
         above = list(self.root.parents[::-1])
         if checkout and checkout in self._levels:
             self._levels[self.root] = self._levels[checkout]
+            self._checkout = checkout
         elif self._nearest_level(above) == "untrusted":
             self._levels[self.root] = "untrusted"
         around = dict.fromkeys([*above, checkout] if checkout else above)

@@ -46,6 +46,7 @@ class Config:
         self.layers = layers
         """The layers, weakest first."""
         self.requirements = requirements
+        self._project = project
         self.project_root = project.root if project else None
         self.in_repository = bool(project and project.is_repository)
         self.trust = project.trust if project else None
@@ -110,6 +111,10 @@ class Config:
             stream_max_retries=min(provider.stream_max_retries, MAX_RETRIES),
         )
 
+    def may_allow(self, rules_file: Path, content: bytes) -> bool:
+        """Whether the `allow` rules of a file in `folders` count. It blocks."""
+        return not self._project or self._project.vouches_for(rules_file, content)
+
     def is_from_project(self, *key: str) -> bool:
         """Whether a project's `.codex` decides this key."""
         layer = origin_of(self.layers, key)
@@ -136,7 +141,7 @@ class Config:
     @cached_property
     def trust_warnings(self) -> list[str]:
         """A warning for each `.codex` that holds something and is not trusted."""
-        ignored = (layer for layer in self.layers if layer.disabled_reason)
+        ignored = (layer for layer in self.layers if layer.disabled_reason or layer.held_back)
         return [warning.summary for layer in ignored for warning in layer.warnings]
 
     @cached_property

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +35,7 @@ from turngate.text import encodable
 T = TypeVar("T")
 PROJECT_FILES = ("config.toml", "hooks.json", "rules")
 """What a `.codex` can hold that runs code or gives rights."""
+_HARMLESS = ("model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity")
 
 
 def user_version(shared: TomlDocument, own: TomlDocument) -> str:
@@ -148,7 +150,7 @@ class LayerStack:
         for folder in filter(self._has_settings, project.folders):
             dot_codex = folder / ".codex"
             if project.is_trusted(folder):
-                layers.append(self._layer(ProjectSource(str(dot_codex)), dot_codex / "config.toml"))
+                layers.append(self._trusted(dot_codex, project, [*weaker, *layers]))
             else:
                 layers.append(self._not_agreed(dot_codex))
         return layers
@@ -158,6 +160,26 @@ class LayerStack:
         if not self._look(os.path.isdir, folder / ".codex"):
             return False
         return os.path.realpath(folder / ".codex") != os.path.realpath(self._home.root)
+
+    def _trusted(self, dot_codex: Path, project: Project, weaker: list[Layer]) -> Layer:
+        """The layer of a trusted folder, less the rights that nobody vouches for."""
+        file = dot_codex / "config.toml"
+        layer = self._layer(ProjectSource(str(dot_codex)), file)
+        assert layer.document
+        content = layer.document.content
+        if not content or self._look(partial(project.vouches_for, content=content), file):
+            return layer
+        whole = layer.table
+        layer.table = only_restrictions(whole, merged(*(each.table for each in weaker)))
+        layer.table |= {key: whole[key] for key in _HARMLESS if key in whole}
+        if layer.table != whole:
+            layer.held_back = True
+            summary = (
+                f"{encodable(file)} only restricts, because git does not have it as it is; read it,"
+                f" and then `git add` it or run `{_trust_command(dot_codex.parent)}`"
+            )
+            layer.warnings.append(ConfigWarning(summary, path=encodable(file)))
+        return layer
 
     def _inherited(self, dot_codex: Path, weaker: list[Layer]) -> Layer:
         """The layer of a trusted project around this one, cut down to its restrictions."""
@@ -175,9 +197,13 @@ class LayerStack:
             layer = Layer(source, document.table, document)
         layer.disabled_reason = (
             f"{encodable(dot_codex)} is ignored, because you have not trusted its folder; read it,"
-            f" and to load it run `turngate trust {shlex.quote(encodable(dot_codex.parent))}`"
+            f" and to load it run `{_trust_command(dot_codex.parent)}`"
         )
         if any(self._look(os.path.lexists, dot_codex / name) for name in PROJECT_FILES):
             path = encodable(dot_codex / "config.toml")
             layer.warnings.append(ConfigWarning(layer.disabled_reason, path=path))
         return layer
+
+
+def _trust_command(folder: Path) -> str:
+    return f"turngate trust {shlex.quote(encodable(folder))}"

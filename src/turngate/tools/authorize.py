@@ -148,8 +148,8 @@ async def _ruling(
 
     def judge() -> commands.RuleVerdict | None:
         verdict = commands.load_rules([*folders, *inherited]).judge(script)
-        if inherited and verdict and verdict.decision == "allow":  # which is never inherited
-            return commands.load_rules(folders).judge(script)
+        if verdict and verdict.decision == "allow":  # which is never inherited
+            return commands.load_rules(folders, context.config.may_allow).judge(script)
         return verdict
 
     try:

@@ -16,13 +16,15 @@ from turngate.tools.commands.rules import CommandRules, Decision, Rule, RuleVerd
 MAX_FILE_BYTES = 4 << 20
 _LOCK_SECONDS = 10
 Words = list[str | list[str]]
+Keep = Callable[[Path, bytes], bool]
+"""Says whether a file counts, given its content."""
 
 
 class RulesError(Exception):
     """A rules file cannot be used. Going on without it could drop a `forbidden`."""
 
 
-def load_rules(folders: Sequence[Path]) -> CommandRules:
+def load_rules(folders: Sequence[Path], keep: Keep = lambda *_: True) -> CommandRules:
     """Read the `*.rules` files in each of these `rules` folders. A folder may be missing."""
     rules = CommandRules()
     try:
@@ -34,7 +36,7 @@ def load_rules(folders: Sequence[Path]) -> CommandRules:
             for name in names:
                 # An editor's lock file, such as `.#default.rules`, is a dangling link.
                 if name.lower().endswith(".rules") and not name.startswith(".#"):
-                    _read(folder / name, rules)
+                    _read(folder / name, rules, keep)
     except OSError as error:
         raise RulesError(f"cannot read {error.filename}: {error.strerror}") from None
     return rules
@@ -62,11 +64,14 @@ def add_allow_rule(folder: Path, prefix: Sequence[str]) -> None:
         raise RulesError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _read(path: Path, rules: CommandRules) -> None:
+def _read(path: Path, rules: CommandRules, keep: Keep) -> None:
     if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
         raise RulesError(f"{path} must be a regular file of at most {MAX_FILE_BYTES >> 20} MiB")
+    content = path.read_bytes()
+    if not keep(path, content):
+        return
     try:
-        statements = ast.parse(path.read_text("utf-8-sig")).body
+        statements = ast.parse(content.decode("utf-8-sig")).body
     except SyntaxError as error:
         raise RulesError(f"{path}:{error.lineno or 1}: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
