@@ -94,8 +94,8 @@ class Sandbox:
         protected |= dict.fromkeys(Programs(self.environ).protected(roots), False)
         for root in (*filter(os.path.isdir, self.writable_roots), *in_reach):
             protected |= dict.fromkeys((f"{root}/{name}" for name in PROTECTED_NAMES), False)
-            if is_repository(Path(root)):  # git minds an empty folder less than a new file
-                protected[f"{root}/.gitmodules"] = False
+        for top in filter(is_repository, map(Path, self.writable_roots)):
+            protected[f"{top}/.gitmodules"] = False  # git minds an empty folder less than a file
         return Layout(roots, protected, self._secrecy(settings))
 
     def repositories_with_programs(self) -> list[str]:
