@@ -10,7 +10,7 @@ from turngate import RpcError
 from turngate.protocol.imports import History
 from turngate.protocol.threads import GitInfo
 from turngate.protocol.turns import TokenCounts, TurnError
-from turngate.store import bodies, rows
+from turngate.store import bodies, forks, rows
 from turngate.store.imports import ImportedSession, Imports
 from turngate.store.ledger import Ledger, Selection
 from turngate.store.records import (
@@ -131,7 +131,7 @@ async def test_the_models_history_starts_at_its_last_restart(store, record):
 @pytest.fixture
 def small_limits(monkeypatch):
     """A body of more than 100 bytes counts as too large to load."""
-    for module in (bodies, rows):
+    for module in (forks, rows):
         monkeypatch.setattr(module, "LARGEST_BODY", 100)
     monkeypatch.setattr(bodies, "_PIECE_BYTES", 64)
     monkeypatch.setattr(bodies, "_BATCH_ROWS", 2)
@@ -157,7 +157,7 @@ async def test_a_fork_has_every_byte_up_to_its_end_and_nothing_open(store, recor
     await store.create(
         source := record(), [TurnRecord(1, "t", "inProgress", 1), *items, *context, *later]
     )
-    assert await store.fork(fork := record(), source.id, 8) == 8
+    assert await store.fork(fork := record(), source, 8) == 8
     await store.delete(source.id)
     closed = [TurnRecord(1, "t", "interrupted", 1), *items[:3], item(5, ended=1)]
     assert await store.history(fork.id, SeqRange()) == [*closed, *context]

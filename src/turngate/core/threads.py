@@ -164,7 +164,7 @@ class Threads:
         store = self._store_for(ephemeral)
         source_id = source.record.id
         if store is source.store:
-            last_seq = await store.fork(record, source_id, high)
+            last_seq = await store.fork(record, source.record, high)
             return self.keep(self._thread(record, store, last_seq))
         if ephemeral:
             history = await history_for_memory(

@@ -1,4 +1,4 @@
-"""Reads and copies the bodies of items and context in batches, so that none fills the memory.
+"""Reads the bodies of items and context in batches, so that none fills the memory.
 
 A thread can be larger than the memory, and so can one body that an earlier release has stored.
 """
@@ -11,12 +11,10 @@ from turngate.limits import MIB
 from turngate.store import rows
 from turngate.store.records import (
     END,
-    LARGEST_BODY,
     ContextRecord,
     ItemRecord,
     SeqRange,
     StoreError,
-    TurnRecord,
 )
 from turngate.store.sql import Database, Sql
 
@@ -99,29 +97,19 @@ class Bodies:
         return piece
 
 
-async def copy_history(db: Sql, source: str, fork: str, high: int) -> None:
-    """Give a fork all records of its source up to a sequence number, inside the database."""
-    if not await db.fetch("SELECT 1 FROM threads WHERE id = ?1", source):
-        raise StoreError(f"thread {source} was deleted before it could be forked")
-    high = min(high, await rows.last_seq(db, source))
-    await db.fetch(_copying(TurnRecord, "turns"), source, fork, 0, high)
-    for kind, table in ((ItemRecord, "items"), (ContextRecord, "context")):
-        page = SeqRange(0, high, limit=_BATCH_ROWS)
-        while sizes := await _sizes(db, table, thread_id=source, span=page):
-            for span in batches(sizes):
-                await db.fetch(_copying(kind, table), source, fork, span.low, span.high)
-            for seq, size in sizes:
-                if size > LARGEST_BODY:
-                    await db.copy_body(table, seq, source=source, target=fork)
-            page.low = sizes[-1].seq + 1
+async def newest_batch(db: Sql, thread_id: str, high: int) -> SeqRange:
+    """The span that ends at `high` and holds one batch of items and context.
 
-
-def _copying(kind: type[TurnRecord | ItemRecord | ContextRecord], table: str) -> str:
-    return (
-        f"INSERT INTO {table} (thread_id, {', '.join(kind.__struct_fields__)})"
-        f" SELECT ?2, {rows.bounded_columns(kind)} FROM {table}"
-        " WHERE thread_id = ?1 AND seq BETWEEN ?3 AND ?4"
-    )
+    It starts at 0 if no body is older. Such spans leave no gaps, so they also cover the turns.
+    """
+    newest = SeqRange(0, high, descending=True, limit=_BATCH_ROWS + 1)
+    sizes = [
+        *await _sizes(db, "items", thread_id=thread_id, span=newest),
+        *await _sizes(db, "context", thread_id=thread_id, span=newest),
+    ]
+    sizes.sort(reverse=True)
+    spans = list(itertools.islice(batches(sizes), 2))
+    return SeqRange(spans[0].low if len(spans) > 1 else 0, high)
 
 
 async def _sizes(

@@ -11,14 +11,13 @@ from collections.abc import Callable
 
 import apsw
 
-from turngate.store.sqlite_file import BUSY_STEP_MS, SqliteConnection
+from turngate.store.sql import PAUSE_SECONDS
+from turngate.store.sqlite_file import SqliteConnection
 
 log = logging.getLogger(__name__)
 _SLICE_BYTES = 1 << 20
 _SLICE_ROWS = 1000
 _SLICE_PAGES = 512
-_MIN_PAUSE_SECONDS = 3 * BUSY_STEP_MS / 1000
-"""Long enough for another server to notice that the store is free."""
 _PATIENCE_SECONDS = 2
 """How long a request waits for a store that another program keeps busy, and a shutdown at all."""
 _RETRY_SECONDS = 1
@@ -50,17 +49,17 @@ class Cleanup:
         try:
             if _erase_slice(db) or _shrink(db):
                 now = time.monotonic()
-                self._due = now + max(now - started, _MIN_PAUSE_SECONDS)
+                self._due = now + max(now - started, PAUSE_SECONDS)
                 self._patient_until = now + _PATIENCE_SECONDS
                 return
             db.raw.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
             self._due = math.inf
         except apsw.BusyError:
             if started < self._patient_until:
-                self._due = time.monotonic() + _MIN_PAUSE_SECONDS
+                self._due = time.monotonic() + PAUSE_SECONDS
                 return
             self._due = time.monotonic() + _RETRY_SECONDS
-        except (apsw.Error, UnicodeError) as error:
+        except (apsw.Error, OSError, UnicodeError) as error:
             log.warning("erased text stays in the store for now; see `turngate doctor`: %s", error)
             self._due = math.inf
         self._end_waits()
@@ -83,10 +82,10 @@ class Cleanup:
 
 def _erase_slice(db: SqliteConnection) -> bool:
     """Erases some history of a deleted thread. False if none is left."""
-    thread_id = db.raw.execute("SELECT thread_id FROM deletions LIMIT 1").get
-    if thread_id is None:
+    if db.next_discarded() is None:
         return False
     with db.transaction():
+        thread_id = db.next_discarded()  # again, now that no other server can write
         for table, size in _SIZES.items():
             sql = f"SELECT seq, {size} FROM {table} WHERE thread_id = ? ORDER BY seq DESC LIMIT ?"
             room = _SLICE_BYTES

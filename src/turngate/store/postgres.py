@@ -31,6 +31,8 @@ _BEGIN_READ = """
 class _Sql:
     """What a job gets on PostgreSQL: one connection, inside the job's transaction."""
 
+    has_one_writer = False
+
     def __init__(self, connection: asyncpg.Connection, node: Node) -> None:
         self._connection = connection
         self._node = node

@@ -24,6 +24,7 @@ from turngate.store.records import (
     ThreadQuery,
     ThreadRecord,
     TurnRecord,
+    abandoned,
 )
 from turngate.store.sealing import seal, unseal
 from turngate.store.sql import Row, Sql, Values, upsert
@@ -37,14 +38,18 @@ _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
 }
 _SELECT_THREADS = f"SELECT {', '.join(_THREAD_COLUMNS)} FROM threads"
 _PUT_THREAD = upsert("threads", "id", [*_THREAD_COLUMNS[1:], "folded_name", "folded_preview"])
-_TABLES = {TurnRecord: "turns", ItemRecord: "items", ContextRecord: "context"}
+TABLES: dict[type[HistoryRecord], str] = {
+    TurnRecord: "turns",
+    ItemRecord: "items",
+    ContextRecord: "context",
+}
 _PUT = {
     kind: upsert(table, "thread_id, seq", kind.__struct_fields__[1:])
-    for kind, table in _TABLES.items()
+    for kind, table in TABLES.items()
 }
 _SELECT = {
     kind: f"SELECT {', '.join(kind.__struct_fields__)} FROM {table}"
-    for kind, table in _TABLES.items()
+    for kind, table in TABLES.items()
 }
 _NO_BYTES = "CAST('' AS BLOB)"
 _encode = msgspec.json.encode
@@ -89,7 +94,7 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 batches[sql].append(values)
             case Erase():
                 await flush()
-                for table in _TABLES.values():
+                for table in TABLES.values():
                     sql = f"DELETE FROM {table} WHERE thread_id = ?1 AND seq >= ?2 AND seq < ?3"
                     await db.fetch(sql, thread_id, change.seq, change.end)
             case ThreadRecord():
@@ -164,7 +169,7 @@ def within(
     kind: type[HistoryRecord], thread_id: str, span: SeqRange, condition: str = "true"
 ) -> tuple[str, str, int, int, int]:
     """A query for the records in a span, and its values. A body past `LARGEST_BODY` is empty."""
-    sql = f"SELECT {bounded_columns(kind)} FROM {_TABLES[kind]} {in_span(span, condition)}"
+    sql = f"SELECT {bounded_columns(kind)} FROM {TABLES[kind]} {in_span(span, condition)}"
     return sql, thread_id, span.low, span.high, span.limit
 
 
@@ -203,10 +208,19 @@ async def open_items(db: Sql, thread_id: str) -> list[ItemRecord]:
     return [ItemRecord(*row) for row in await db.fetch(sql, thread_id)]
 
 
+async def close_abandoned(db: Sql, thread_id: str) -> None:
+    """Closes the turns and items that a thread's last writer left open."""
+    await db.fetch(_INTERRUPT_TURNS, thread_id)
+    await apply(db, thread_id, map(abandoned, await open_items(db, thread_id)))
+
+
 async def last_seq(db: Sql, thread_id: str) -> int:
     return max(seq or 0 for seq in (await db.fetch(_LAST_SEQS, thread_id))[0])
 
 
+_INTERRUPT_TURNS = """
+    UPDATE turns INDEXED BY open_turns SET status = 'interrupted'
+    WHERE thread_id = ?1 AND status = 'inProgress'"""
 _LAST_SEQS = "SELECT " + ", ".join(
-    f"(SELECT max(seq) FROM {table} WHERE thread_id = ?1)" for table in _TABLES.values()
+    f"(SELECT max(seq) FROM {table} WHERE thread_id = ?1)" for table in TABLES.values()
 )

@@ -12,10 +12,15 @@ from turngate.store.records import StoreError
 
 T = TypeVar("T")
 Row = Sequence[Any]
+PAUSE_SECONDS = 0.015
+"""A gap between writes that is long enough for another server to notice that SQLite is free."""
 
 
 class Sql(Protocol):
     """A job's connection. A job awaits nothing else, since on SQLite it runs outside the loop."""
+
+    has_one_writer: bool
+    """Whether a write holds up all others, so that a long one must be cut into slices."""
 
     @property
     def keys(self) -> Keys | None: ...
@@ -44,7 +49,7 @@ class Sql(Protocol):
         """Whether any server has claimed the name, this one included."""
 
     async def discard_history(self, thread_id: str) -> None:
-        """Erases a deleted thread's history, now or at the latest in the next `reclaim`."""
+        """Erases the history of a thread with no record, by the first `reclaim` after its claim."""
 
 
 Job = Callable[[Sql], Coroutine[Any, Any, T]]

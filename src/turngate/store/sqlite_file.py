@@ -41,6 +41,8 @@ class _LocalKeys:
 class SqliteConnection:
     """What a job gets on SQLite. Nothing here suspends, so a job runs to its end in one step."""
 
+    has_one_writer = True
+
     def __init__(self, path: Path | None, locks: Locks, keys: KeyFolder | None) -> None:
         """Opens a store, or makes one, in the current format. With no path it lives in memory."""
         self.keys = _LocalKeys(keys) if keys and path else None
@@ -138,6 +140,12 @@ class SqliteConnection:
 
     async def discard_history(self, thread_id: str) -> None:
         await self.fetch("INSERT INTO deletions VALUES (?1)", thread_id)
+
+    def next_discarded(self) -> str | None:
+        """A thread whose history is due to be erased. A claimed one may be a fork in the making."""
+        sql = "SELECT thread_id FROM deletions WHERE thread_id NOT IN (SELECT id FROM threads)"
+        discarded = (str(row[0]) for row in self.raw.execute(sql).fetchall())
+        return next((each for each in discarded if not self._locks.is_taken(each)), None)
 
     @contextlib.contextmanager
     def _without_indexes_on_bodies(self, table: str) -> Iterator[None]:

@@ -1,9 +1,14 @@
 """Threads in a database. Anyone may read one; only the server that has claimed it writes."""
 
+import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeVar
 
-from turngate.store import bodies, imports, rows
+from msgspec.structs import replace
+
+from turngate.protocol.errors import RpcError
+from turngate.store import forks, imports, rows
 from turngate.store.records import (
     END,
     Change,
@@ -15,9 +20,8 @@ from turngate.store.records import (
     ThreadQuery,
     ThreadRecord,
     TurnRecord,
-    abandoned,
 )
-from turngate.store.sql import Database, Job, Sql
+from turngate.store.sql import PAUSE_SECONDS, Database, Job, Sql
 
 T = TypeVar("T")
 
@@ -40,20 +44,22 @@ class Store:
 
         await self._claiming(record.id, job)
 
-    async def fork(self, record: ThreadRecord, source: str, high: int) -> int:
+    async def fork(self, record: ThreadRecord, source: ThreadRecord, high: int) -> int:
         """Store a new thread, claimed by this server, with another's history up to `high`.
 
         What is open in that history is closed in the copy. Gives its highest sequence number.
         """
-
-        async def job(db: Sql) -> int:
-            await db.claim(record.id)
-            await rows.apply(db, record.id, [record])
-            await bodies.copy_history(db, source, fork=record.id, high=high)
-            await _close_abandoned(db, record.id)
-            return await rows.last_seq(db, record.id)
-
-        return await self._claiming(record.id, job)
+        source = replace(source)  # a revert changes a loaded thread's record in place
+        try:
+            while True:
+                job = partial(forks.advance, fork=record, source=source, high=high)
+                is_done, high = await self._claiming(record.id, job)
+                if is_done:
+                    return high
+                await asyncio.sleep(PAUSE_SECONDS)
+        except RpcError:
+            await self.database.reclaim()
+            raise
 
     async def claim(self, thread_id: str) -> tuple[ThreadRecord, int] | None:
         """Become a thread's only writer. Gives its record and its highest sequence number."""
@@ -62,7 +68,7 @@ class Store:
             if not await db.fetch("SELECT 1 FROM threads WHERE id = ?1", thread_id):
                 return None
             await db.claim(thread_id)  # before the record is read: its last writer may be at it
-            await _close_abandoned(db, thread_id)
+            await rows.close_abandoned(db, thread_id)
             record = await rows.thread(db, thread_id)
             return (record, await rows.last_seq(db, thread_id)) if record else None
 
@@ -84,7 +90,7 @@ class Store:
             await self.database.reclaim()
 
     async def delete(self, thread_id: str) -> None:
-        """Removes a thread in one step, and then its text from the disk. What it cost is kept."""
+        """Removes and releases a thread, then erases its text from the disk. Its cost is kept."""
 
         async def job(db: Sql) -> None:
             await db.fetch("DELETE FROM threads WHERE id = ?1", thread_id)
@@ -92,6 +98,7 @@ class Store:
             await imports.forget_thread(db, thread_id)
 
         await self.database.write(job, thread_id)
+        await self.release(thread_id)
         await self.database.reclaim()
 
     async def thread(self, thread_id: str) -> ThreadRecord | None:
@@ -147,14 +154,6 @@ class Store:
             raise
 
 
-async def _close_abandoned(db: Sql, thread_id: str) -> None:
-    await db.fetch(_INTERRUPT_TURNS, thread_id)
-    await rows.apply(db, thread_id, map(abandoned, await rows.open_items(db, thread_id)))
-
-
-_INTERRUPT_TURNS = """
-    UPDATE turns INDEXED BY open_turns SET status = 'interrupted'
-    WHERE thread_id = ?1 AND status = 'inProgress'"""
 _ITEM_SEQ = "SELECT min(seq) FROM items WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3 AND id = ?4"
 _TURN_SPAN = """
     SELECT seq, coalesce((SELECT min(seq) - 1 FROM turns WHERE thread_id = ?1 AND seq > t.seq), ?3)
