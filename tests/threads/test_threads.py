@@ -6,7 +6,7 @@ import pytest
 from tests.support.events import texts
 from tests.support.programs import require
 from turngate.protocol.wire import new_id
-from turngate.testing import pause, say
+from turngate.testing import call, pause, say
 
 
 async def talked(client, *prompts, **params):
@@ -186,6 +186,22 @@ async def test_a_revert_removes_turns_for_clients_and_the_model(user, model):
     assert expired["data"]["reason"] == "cursorExpired"
     await user.turn(thread, "anew")
     assert model.requests[-1].texts("user")[1:] == ["one", "anew"]
+
+
+async def test_a_page_that_is_read_during_a_revert_brings_nothing_back(user, model, monkeypatch):
+    thread = await user.start_thread(sandbox="danger-full-access")
+    model.reply(call("exec_command", cmd="sleep 60", yield_time_ms=1))
+    turn = await user.turn(thread, "leave it running")
+    database = user.app.services.store.database
+    reclaim = database.reclaim
+
+    async def reclaim_beside_a_read():
+        await user.call("thread/items/list", threadId=thread)
+        await reclaim()
+
+    monkeypatch.setattr(database, "reclaim", reclaim_beside_a_read)
+    await user.call("thread/revert", threadId=thread, beforeTurnId=turn["id"])
+    assert (await user.call("thread/items/list", threadId=thread))["data"] == []
 
 
 async def test_archive_unarchive_and_delete(user):

@@ -38,6 +38,7 @@ async def revert(threads: Threads, thread_id: str, before_turn_id: str) -> bool:
         for seq, item in list(thread.open_items.items()):
             if seq >= cut:  # a background terminal would write itself back when it ends
                 item.complete()
+        await thread.log.commit()  # else a commit beside the next would save these again
         any_left = await thread.log.store.turns(thread.id, SeqRange(high=cut - 1, limit=1))
         await thread.commit(
             Erase(cut, END),
