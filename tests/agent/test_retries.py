@@ -1,10 +1,13 @@
 import asyncio
 import socket
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from turngate.agent import model as retrying
+from turngate.agent.item_writer import ItemWriter
+from turngate.providers.model import TextDelta
 from turngate.testing import call, cut, fail, pause, refuse, say, think
 
 
@@ -90,6 +93,19 @@ async def test_a_retry_repeats_no_text(user, model, second, messages):
     assert len(user.items("reasoning")) == 1
     await user.turn(thread, "next")
     assert model.requests[-1].texts("assistant") == ["".join(second)]
+
+
+def test_repeating_a_long_message_costs_no_more_than_writing_it():
+    writer = ItemWriter(Mock())
+    fragments = [TextDelta(["x" * 200], None)] * 20_000
+    seconds = []
+    for _ in range(2):
+        began = time.process_time()
+        for fragment in fragments:
+            writer.on_event(fragment)
+        seconds.append(time.process_time() - began)
+        writer.reset_for_retry()
+    assert seconds[1] < 2 * seconds[0]
 
 
 async def test_a_retry_repeats_no_tool_and_no_finished_message(user, model, workspace):

@@ -26,7 +26,8 @@ class ItemWriter:
         self._message: StreamedMessage | None = None
         self._shown: list[StreamedMessage] = []
         self._seen_before: deque[StreamedMessage] = deque()
-        self._held = ""
+        self._repeated = 0
+        """How many characters of the first message that was seen before have come again."""
         self._reasoning: OpenItem[items.Reasoning] | None = None
         self._has_reasoned = False
         self._hides_reasoning = False
@@ -51,7 +52,7 @@ class ItemWriter:
         self.entries = []
         self._shown = []
         self._message = None
-        self._held = ""
+        self._repeated = 0
 
     def close(self, *, complete: bool) -> list[Entry]:
         """End all items, and give the entries. A cut answer keeps its text, but no call."""
@@ -68,12 +69,13 @@ class ItemWriter:
 
     def _write(self, fragments: list[str], phase: str | None) -> None:
         if not self._message and self._seen_before:
-            self._held += "".join(fragments)
+            text = "".join(fragments)
             earlier = self._seen_before[0]
-            if earlier.text.startswith(self._held):
+            if earlier.text.startswith(text, self._repeated):
+                self._repeated += len(text)
                 return
-            fragments = [self._held]
-            self._held = ""
+            fragments = [earlier.text[: self._repeated] + text]
+            self._repeated = 0
             if earlier.is_open and fragments[0].startswith(earlier.text):
                 fragments = [fragments[0].removeprefix(earlier.text)]
                 self._go_on_with(self._seen_before.popleft())
@@ -87,7 +89,7 @@ class ItemWriter:
                 self._go_on_with(self._seen_before.popleft())
             elif self._seen_before[0].text.startswith(text):
                 self._forget_earlier_attempts()
-        self._held = ""
+        self._repeated = 0
         streamed = self._message.text if self._message else ""
         if len(text) > len(streamed) and text.startswith(streamed):
             self._write([text[len(streamed) :]], phase)
