@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import json
+import resource
 import shlex
 
 import apsw
 import openai_codex as sdk
+import psutil
 import pytest
 
 from tests.size.conftest import CAP, peak_memory
@@ -83,6 +85,32 @@ async def test_the_sdk_resumes_and_forks_a_thread_of_long_outputs(
     client = await server.connect()
     whole = [len(item.get("aggregatedOutput", "")) > MB async for item in paged(client, fork)]
     assert sum(whole) == 45 * factor
+
+
+async def test_a_thread_is_copied_to_postgresql_without_being_loaded(
+    start_capped, home, environ, database, factor
+):
+    server = await start_capped()
+    thread = await (await server.connect()).start_thread()
+    server = await server.restart()
+    count = 150 * factor
+    with store_of(home) as db, db:
+        rows = ((thread, seq, b'"%b"' % (b"x" * MB)) for seq in range(1, count + 1))
+        db.executemany("INSERT INTO context VALUES (?, ?, ?)", rows)
+    copying = await asyncio.create_subprocess_exec(
+        TURNGATE, "store", "copy", home / "turngate", database.url, env=environ
+    )
+    resource.prlimit(copying.pid, resource.RLIMIT_AS, (CAP, CAP))
+    peak = 0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while copying.returncode is None:
+            peak = max(peak, psutil.Process(copying.pid).memory_info().rss)
+            await asyncio.sleep(0.01)
+    assert await copying.wait() == 0
+    assert peak < 140 * MB
+    assert await database.fetch("SELECT count(*), min(length(body)) FROM context") == [
+        (count, MB + 2)
+    ]
 
 
 async def test_rows_that_the_last_release_let_grow_are_read_and_forked(

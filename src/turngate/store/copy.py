@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import Literal
 
 import msgspec
 
 from turngate.protocol.errors import RpcError
 from turngate.store import rows
+from turngate.store.bodies import newest_batch
 from turngate.store.imports import PUT_SESSION
-from turngate.store.records import END, Erase, SeqRange, ThreadRecord
+from turngate.store.records import END, Erase, ThreadRecord
 from turngate.store.rollouts import Rollouts
 from turngate.store.sql import Row, Sql, marks, upsert
 from turngate.store.store import Store
@@ -28,6 +30,7 @@ _ENDINGS = {
 }
 """How a second run updates the records that were still open at the first."""
 _NOTE = upsert("copies", "thread_id", ["state"])
+_SESSIONS = "SELECT * FROM imported_sessions WHERE thread_id = ?1"
 
 
 async def thread_ids(source: Store) -> list[str]:
@@ -44,27 +47,36 @@ async def copy_thread(source: Store, target: Store, thread_id: str) -> Outcome:
     claimed = await source.claim(thread_id)
     if claimed is None:
         return "unchanged"
-    record, last_seq = claimed
     try:
-        sql = "SELECT state FROM copies WHERE thread_id = ?1"
-        found = await target.database.read(lambda db: db.fetch(sql, thread_id))
-        copied = found[0][0] if found else None
-        state = _state(record, last_seq)
-        if copied == state:
-            return "unchanged"
-        changes = [Erase(0, END), record, *await source.history(thread_id, SeqRange())]
-        sql = "SELECT * FROM imported_sessions WHERE thread_id = ?1"
-        sessions = await source.database.read(lambda db: db.fetch(sql, thread_id))
+        return await _copy_claimed(source, target, record=claimed[0], last_seq=claimed[1])
     finally:
         await source.release(thread_id)
 
-    async def job(db: Sql) -> Outcome:
+
+async def _copy_claimed(
+    source: Store, target: Store, *, record: ThreadRecord, last_seq: int
+) -> Outcome:
+    thread_id = record.id
+    sql = "SELECT state FROM copies WHERE thread_id = ?1"
+    found = await target.database.read(lambda db: db.fetch(sql, thread_id))
+    copied = found[0][0] if found else None
+    state = _state(record, last_seq)
+    if copied == state:
+        return "unchanged"
+    sessions = await source.database.read(lambda db: db.fetch(_SESSIONS, thread_id))
+
+    async def job(db: Sql) -> Outcome:  # on PostgreSQL, so it may wait for the source
         await db.claim(thread_id)
         there = await rows.thread(db, thread_id)
         if copied != (there and _state(there, await rows.last_seq(db, thread_id))):
             problem = "has changed in both stores, and the target's version is kept"
             raise RpcError(f"thread {thread_id} {problem}", "threadDiverged")
-        await rows.apply(db, thread_id, changes)
+        await rows.apply(db, thread_id, [Erase(0, END), record])
+        high = last_seq
+        while high >= 0:
+            span = await source.database.read(partial(newest_batch, thread_id=thread_id, high=high))
+            await rows.apply(db, thread_id, await source.history(thread_id, span))
+            high = span.low - 1
         await db.run(PUT_SESSION, sessions)
         await db.fetch(_NOTE, thread_id, state)
         return "copied"
