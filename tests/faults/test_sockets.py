@@ -156,7 +156,7 @@ async def test_large_replies_wait_for_the_client_instead_of_dropping_it(serve, w
 
 
 async def test_memory_falls_while_a_client_only_watches_large_threads(start_server, model):
-    server = await start_server("stdio", "-c", "thread_unload_delay_secs=2")
+    server = await start_server("stdio", "-c", "thread_unload_delay_secs=3600")
     client, process = await server.connect(), psutil.Process(server.pid)
     await client.turn(await client.start_thread(), "warm up")
     level, threads = process.memory_info().rss, [await client.start_thread() for _ in range(200)]
@@ -164,7 +164,12 @@ async def test_memory_falls_while_a_client_only_watches_large_threads(start_serv
     for thread in threads:
         await client.call("thread/inject_items", threadId=thread, items=[note] * 3)
     assert process.memory_info().rss > level + 20e6
+    at_once = {"thread_unload_delay_secs": 0}
+    for thread in threads:  # only now do they count as idle, however long the above took
+        await client.call("thread/unsubscribe", threadId=thread)
+        await client.call("thread/resume", threadId=thread, config=at_once, excludeTurns=True)
     async with asyncio.timeout(30):
         while process.memory_info().rss > level + 12e6:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
+    assert not [each for each in client.messages if each.get("method") == "thread/closed"]
     assert (await client.turn(threads[0], "still there?"))["status"] == "completed"
