@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -5,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.codex_threads.rollouts import append, exchange, history, line, listed, message, rescan
+from tests.store.released import bytes_in
 from tests.support.events import texts
 from turngate.importer.codex.files import own_lines
 from turngate.importer.codex.replay import Replay
+from turngate.store.rollouts import Rollouts
 
 
 @pytest.mark.parametrize("torn", ["last", "middle", "glued", "saved on Windows"])
@@ -71,6 +74,27 @@ async def test_archiving_and_deleting_only_mark_our_store(user, write_rollout):
         True,
     )
     await user.error("thread/resume", threadId=deleted)
+
+
+async def test_a_deleted_thread_leaves_no_name_in_the_store(user, write_rollout, home):
+    thread, path = write_rollout("hi")
+    names = home / "session_index.jsonl"
+    append(names, json.dumps({"id": thread, "thread_name": "private title"}) + "\n")
+    assert (await user.call("thread/list"))["data"][0]["name"] == "private title"
+    await user.call("thread/delete", threadId=thread)
+    append(path, *exchange("more"))
+    await rescan(user)
+    await user.error("thread/read", threadId=thread, includeTurns=True)
+    assert (await listed(user), b"private title" in bytes_in(home / "turngate")) == ([], False)
+
+
+async def test_a_copy_that_was_cut_short_goes_with_its_file(user, write_rollout, home):
+    thread, path = write_rollout("private words")
+    await history(user, thread)
+    await Rollouts(user.app.services.store.database).copied(thread, None, None)
+    path.unlink()
+    await rescan(user)
+    assert (await listed(user), b"private words" in bytes_in(home / "turngate")) == ([], False)
 
 
 async def test_a_fork_by_path_has_what_a_rollback_and_a_compaction_left(

@@ -29,7 +29,8 @@ async def assert_whole(store):
 async def test_a_sqlite_store_opens_whole_private_and_without_old_secrets(open_store, tmp_path):
     folder = tmp_path / "store"
     deleted = released.thread_rows("deleted", ["deleted long ago " * 9000], key="deleted-token")
-    with released.sqlite_store(folder, [*ROWS, *deleted]) as old_server:
+    note = "rollouts", ("deleted", "/a.jsonl", "1", "deleted long ago", 0, None, None)
+    with released.sqlite_store(folder, [*ROWS, *deleted, note]) as old_server:
         old_server.execute("DELETE FROM threads WHERE id = 'deleted'")
         for table in ("turns", "items", "context", "requests"):
             old_server.execute(f"DELETE FROM {table} WHERE thread_id = 'deleted'")

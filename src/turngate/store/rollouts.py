@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from turngate.store import rows
-from turngate.store.records import Field, ThreadRecord
+from turngate.store.records import END, Erase, Field, ThreadRecord
 from turngate.store.sql import Database, Sql, upsert
 
 
@@ -33,6 +33,11 @@ class Rollouts:
         found = await self._database.read(lambda db: db.fetch(_ALL))
         return {row[0]: Rollout(*row) for row in found}
 
+    async def deleted(self) -> set[str]:
+        """The threads that were deleted here. Only their ids and paths are kept."""
+        sql = "SELECT thread_id FROM rollouts WHERE thread_id NOT IN (SELECT id FROM threads)"
+        return {row[0] for row in await self._database.read(lambda db: db.fetch(sql))}
+
     async def get(self, thread_id: str) -> Rollout | None:
         return await self._database.read(lambda db: _get(db, thread_id))
 
@@ -48,7 +53,9 @@ class Rollouts:
                     await rows.apply(db, record.id, news)
                 elif ours:
                     continue  # a file with the id of a thread of our own must not replace it
-                elif not known:
+                elif known:
+                    continue  # it was deleted here, and its name with it
+                else:
                     await rows.apply(db, record.id, [record])
                 await db.run(_NOTE, [astuple(rollout)[:5]])
 
@@ -61,10 +68,12 @@ class Rollouts:
             for thread_id in thread_ids:
                 known = await _get(db, thread_id)
                 if known and known.copied_stamp is None:
+                    await rows.apply(db, thread_id, [Erase(0, END)])  # a copy that was cut short
                     await db.fetch("DELETE FROM threads WHERE id = ?1", thread_id)
                     await db.fetch("DELETE FROM rollouts WHERE thread_id = ?1", thread_id)
 
         await self._database.write(job)
+        await self._database.reclaim()
 
     async def copied(self, thread_id: str, stamp: str | None, state: str | None) -> None:
         sql = "UPDATE rollouts SET copied_stamp = ?1, copied_state = ?2 WHERE thread_id = ?3"

@@ -96,6 +96,7 @@ class Store:
             await db.fetch("DELETE FROM threads WHERE id = ?1", thread_id)
             await db.discard_history(thread_id)
             await imports.forget_thread(db, thread_id)
+            await db.fetch("UPDATE rollouts SET name = NULL WHERE thread_id = ?1", thread_id)
 
         await self.database.write(job, thread_id)
         await self.release(thread_id)

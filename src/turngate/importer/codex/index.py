@@ -115,7 +115,8 @@ class CodexThreads:
         try:
             known = await self._known.all()
             files = await self._off_loop(RolloutFiles, self._root)
-            changed, gone = await self._off_loop(_compare, known, files)
+            deleted = await self._known.deleted()
+            changed, gone = await self._off_loop(_compare, known, deleted, files)
             for start in range(0, len(changed), _FILES_A_BATCH):
                 batch = changed[start : start + _FILES_A_BATCH]
                 await self._known.note(await self._off_loop(_heads, batch, files))
@@ -186,10 +187,14 @@ class CodexThreads:
         return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
-def _compare(known: dict[str, Rollout], files: RolloutFiles) -> tuple[list[str], list[str]]:
+def _compare(
+    known: dict[str, Rollout], deleted: set[str], files: RolloutFiles
+) -> tuple[list[str], list[str]]:
     """The files that have changed, newest first, and the threads whose files are gone."""
     changed = []
     for thread_id, path in sorted(files.current.items(), reverse=True):
+        if thread_id in deleted:
+            continue
         seen = known.get(thread_id)
         now = (path, _stamp(path), files.names.get(thread_id))
         if not seen or (seen.path, seen.stamp, seen.name) != now:
