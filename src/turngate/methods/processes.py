@@ -107,7 +107,7 @@ async def spawn(request: Request, params: wire.ProcessSpawnParams) -> None:
         config.checks.check_command(DangerFullAccess())
         secrets = config.secret_variables
         environ = {name: value for name, value in services.environ.items() if name not in secrets}
-        await process.start(services.launcher, params.cwd, environ, None)
+        await process.start(services.launcher, params.cwd, environ, sandbox=None)
     except BaseException:
         process.release()
         raise
@@ -167,7 +167,7 @@ async def _start_under_policy(
     environ = command_environment(services.environ, rules, config.secret_variables)
     if sandbox:
         environ = without_secrets(environ, config.secret_values(services.environ), revealed)
-    await process.start(services.launcher, cwd, environ, sandbox)
+    await process.start(services.launcher, cwd, environ, sandbox=sandbox)
 
 
 def _from_server_folder(path: str | None) -> str:
