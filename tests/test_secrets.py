@@ -13,10 +13,12 @@ SECRET_NAMES = """
     AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN gh_token PGPASSWORD MYSQL_PWD DB_PASS AZURE_DEVOPS_PAT
     npm_config__authToken APIKEY SSH_AUTH_SOCK SENTRY_DSN SLACK_WEBHOOK_URL BW_SESSION REDISCLI_AUTH
     GOOGLE_APPLICATION_CREDENTIALS BUNDLE_GITHUB__COM SIGNING_KEY CI_JOB_JWT SESSION_COOKIE
+    OTEL_EXPORTER_OTLP_HEADERS KUBE_CONFIG_DATA DIRENV_DIFF KEYSTORE_BASE64
 """
 ORDINARY_NAMES = """
     PWD OLDPWD GIT_AUTHOR_NAME KEYBOARD_LAYOUT TOKENIZERS_PARALLELISM MAX_THINKING_TOKENS GOPRIVATE
     XDG_SESSION_TYPE PYTHONPATH GIT_CONFIG_KEY_0 PROXY_BYPASS PYTHON_KEYRING_BACKEND
+    CORS_ALLOWED_HEADERS
 """
 
 
@@ -39,6 +41,12 @@ def test_a_name_tells_a_secret_from_an_ordinary_variable():
         (f"x-team=a,Authorization=Bearer {FAKE}", True),
         (f'{{"client_secret":"{FAKE}"}}', True),
         (f"ghp_{FAKE}{FAKE}", True),
+        (f"https://chat.example/api/webhooks/1/{FAKE}{FAKE}", True),
+        (f"https://node.example/v3/{FAKE}{FAKE}", True),
+        (f"aB{FAKE}{FAKE}/{FAKE}{FAKE}{FAKE}==", True),
+        ("https://api.example/v1/chat/completions", False),
+        ("0123456789abcdef0123456789abcdef01234567", False),
+        ("feature/AB-12-makeThe2ndButtonBlue-and-round", False),
         ("postgres://me@db:5432/app", False),
         ("https://registry.example:8443/@scope/", False),
         ("ssh://git@git.example/repo", False),
@@ -67,6 +75,10 @@ def test_a_value_can_give_a_secret_away(value, secret):
         ("a: 1\npassword: |\n  FAKE\nb: 2", "a: 1\npassword: \nb: 2"),
         ('args = ["--api-key", "FAKE", "-v"]', 'args = ["--api-key", "", "-v"]'),
         ("alias a='tool --token FAKE -v'", "alias a='tool --token  -v'"),
+        ("A_TOKEN=\\\nFAKE\nB=1", "A_TOKEN=\nB=1"),
+        ('A_KEY="FAKE\nFAKE"\nB=1', 'A_KEY=""\nB=1'),
+        ("a = !mysql -uroot -pFAKE db", "a = !mysql -uroot -p db"),
+        ("a = !curl -u me:FAKE x; sshpass -p FAKE ssh", "a = !curl -u  x; sshpass -p ssh"),
         ("signing.password=FAKE", "signing.password="),
         ("<id>a</id><password>FAKE</password>", "<id>a</id><password></password>"),
         ('<add key="Password" value="FAKE" />', '<add key="Password" value="" />'),
@@ -88,7 +100,10 @@ def test_scrubbed_json_is_json_with_its_other_settings(secret, other, indent):
     assert json.loads(scrub(text)) == {"a": {"token": "", "size": other}}
 
 
-@pytest.mark.parametrize("piece", ["a", "://a:", "key=[", 'key="""', "a:", " ", "<key>", "set -a "])
+@pytest.mark.parametrize(
+    "piece",
+    ["a", "://a:", "key=[", 'key="""', "a:", " ", "<key>", "set -a ", "a=a1aB", "/v1/1", "mysql "],
+)
 def test_scrubbing_takes_no_time_to_speak_of_whatever_the_file_holds(piece):
     started = time.process_time()
     scrub(piece * (64_000 // len(piece)))

@@ -12,12 +12,14 @@ _SECRET_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|CONN(?:ECTION)?_?STR|MNEMONIC|PRIVATE_?KEY"
     r"|(?:KEY|TOKEN|(?<!BY)(?<!COM)PASS|AUTH|AUTHORIZATION|BEARER|COOKIE|CRED|DSN|JWT)S?(?![A-Z])"
     r"|(?<![A-Z])(?:PAT|PW|PSK|SALT|SAS)(?![A-Z])|(?<!^OLD)(?<=.)PWD$"
+    r"|_HEADERS$|KUBE_?CONFIG_?(?:DATA|B|CONTENT)|_(?:B64|BASE64)$|^_*(?:DIRENV|MISE)_DIFF$"
     r"|^(?:BW|OP)_SESSION|^BUNDLE_(?!BUILD__|GEM__|LOCAL__|MIRROR__)\w+__"
 )
 _SUSPECT_NAME = re.compile("KEY|TOKEN|PASS|AUTH(?!OR_)", re.IGNORECASE)
 """Too wide to withhold a variable by, but a message loses little by one redaction more."""
 _HARMLESS_NAME = re.compile(
     r"MAX_?\w*TOKENS|(?:BIND|HOT|PUBLIC_?)KEY|^SIGNINGKEY$|^GIT_CONFIG_KEY_\d+$"
+    r"|(?:ALLOW|EXPOSE)\w*_HEADERS$"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 # A switch, or a reference to a value that is kept elsewhere.
@@ -32,15 +34,25 @@ _EVIDENT_SECRETS = [
         r"""(?<=://)(?:[^\s/:@"']*+:(?!\d+/|\$\{)(?:(?!://)[^\s"',])+|[\w.~%-]{20,}+)@""",
         r"(?<![\w.-])[\w.-]++:[^\s@]{1,256}@(?=tcp\()",
         r"(?<=[?&]sig=)[\w%+/=-]+|(?<=hooks\.slack\.com/)[\w/]+",
+        # A value that is all random letters and digits, whatever its name.
+        r"""(?:\A|(?<=\w=)|(?<=\w=["']))(?=[\w+/-]{0,99}?[a-z]\d)(?=[\w+/-]{0,99}?[a-z][A-Z])"""
+        r"""(?=(?!/)[\w+/-]{0,99}?[A-Za-z0-9]{32})[\w+/-]++=*+(?=["']?\r?$)""",
+        # A key as a part of a URL's path: after a word that announces one, or in a known service's.
+        r"(?:(?<=/webhooks/)|(?<=/webhook/)|(?<=/webhookb2/)|(?<=/hooks/catch/))[\w@/-]{20,}+(?!\.)",
+        r"(?:(?<=/v[1-9]/)|(?<=/t/)|(?<=/bot)|(?<=\.pro/))(?=[\w:-]{0,99}\d)[\w:-]{24,}+(?!\.)",
         r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
         r"(?<![\w/-])(?:gh[opsur]_|github_pat_|glpat-|sk-|[rs]k_live_|xox[a-z]-|pypi-|AIza|eyJ"
         r"|AGE-SECRET-KEY-)[\w.-]{20,}|\b(?:hf|npm)_[A-Za-z0-9]{30,}|\bA[KS]IA[A-Z0-9]{16}\b",
         r"^[ \t]*(?:-u|(?:--)?(?:proxy-)?user)[ \t=]++\S+:[^\r\n]*",  # curl's way
+        # Passwords among the arguments of curl and sshpass.
+        r"""(?<= -u )["']?[^\s:"']++:(?![$\d])[^\s"']+["']?|(?<=sshpass -p)[ ]?[^\s"']+""",
     )
 ]
-_QUOTED = r'''"""(?s:.*?)"""|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|\[[^][]*+\]|\{[^{}]*+\}'''
+_QUOTED = r'''"""(?s:.*?)"""|"(?:[^"\\\n]|\\(?s:.))*+"|'[^'\n]*+'|\[[^][]*+\]|\{[^{}]*+\}'''
 _REST_OF_LINE = re.compile(
-    rf"{_QUOTED}|[|>][+-]?(?:\r?\n[ \t]+\S+(?=\r?$))+|(?![{{\[])[^\r\n]*", re.M
+    rf"""{_QUOTED}|"[^"]*+"|'[^']*+'|[|>][+-]?(?:\r?\n[ \t]+\S+(?=\r?$))+"""
+    r"|(?![{\[])(?:\\\r?\n|[^\r\n])*",
+    re.MULTILINE,
 )
 _ONE_WORD = re.compile(rf"""{_QUOTED}|(?![{{\[])(?i:(?:basic|bearer|token) +)?[^\s"'&;,<]*""")
 _XML_TEXT = re.compile(r'<!\[CDATA\[.*?\]\]>|[^<"]*')
@@ -59,6 +71,7 @@ _SETTINGS = [
             _ONE_WORD,
         ),
         (r"""(?<![\w-])--(?P<name>[\w-]++)(?:["'],\s*| +(?!-))""", _ONE_WORD),
+        (r"mysql\w{0,9} [^\n|;]{0,200}?(?<= )-p(?=\S)", _ONE_WORD),
         (r"<(?P<name>[\w-]++)>", _XML_TEXT),
         (r'(?:key="|<name>)(?P<name>[\w-]++)(?:"\s+value="|</name>\s*<value>)', _XML_TEXT),
     )
@@ -123,7 +136,8 @@ def _without_values(
     """The pieces of `text` that are not the value of a setting with a secret's name."""
     position = 0
     for setting in name_pattern.finditer(text):
-        if setting.start() < position or not is_secret_name(setting["name"]):
+        name = setting.groupdict().get("name", "password")
+        if setting.start() < position or not is_secret_name(name):
             continue
         value = value_pattern.match(text, setting.end())
         if value and not _HARMLESS_VALUE.fullmatch(value[0].strip("\"', \t\r\n")):

@@ -101,7 +101,7 @@ async def test_the_home_can_be_neither_changed_nor_swapped(wide, writes, works, 
     (home / "turngate.toml").symlink_to(tmp_path / "dotfile")
     for path in (home / "config.toml", home / "new", home / "turngate.toml"):
         assert not await writes(wide, path)
-    assert await works(wide, f"grep old {home}/config.toml && grep old {home}/turngate.toml")
+    assert not await works(wide, f"grep old {home}/config.toml")
     assert not await works(wide, f"mv {home} {home}2 || mv {home.parent} {home.parent}2")
     (home.parent / "notes").mkdir()
     assert await writes(wide, home.parent / "notes/a")
@@ -158,7 +158,8 @@ async def test_secrets_are_out_of_reach_whenever_they_appear(launcher, shell, wi
     assert b"hunter2" not in await read_all(process)
     assert not any(wide.may_read(path) or wide.layout().may_write(path) for path in secrets)
     assert not wide.may_read(Path(f"/proc/{os.getpid()}/environ"))
-    assert wide.may_read(home / "config.toml")
+    (home / "AGENTS.md").touch()
+    assert wide.may_read(home / "AGENTS.md")
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
-from tests.support.processes import read_all
+from tests.support.processes import read_all, read_until
 from turngate.exec.launcher import Command
-from turngate.protocol.policy import ReadOnly
+from turngate.exec.unix_sockets import can_confine_abstract_sockets, hosts_sockets
+from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 
 
 @pytest.fixture
@@ -22,24 +23,46 @@ def python(launcher, workspace, sandbox):
     return run
 
 
-@pytest.mark.parametrize("kind", ["tcp", "path", "abstract"])
+@pytest.mark.parametrize("kind", ["tcp", "path", "relative", "renamed", "abstract"])
 async def test_the_hosts_ports_need_the_network_and_its_unix_sockets_the_users_word(
     python, workspace, kind
 ):
     family, address = {
         "tcp": (socket.AF_INET, ("127.0.0.1", 0)),
-        "path": (socket.AF_UNIX, "test.sock"),
+        "path": (socket.AF_UNIX, f"/proc/{os.getpid()}/cwd/test.sock"),
+        "relative": (socket.AF_UNIX, "test.sock"),
+        "renamed": (socket.AF_UNIX, f"/proc/{os.getpid()}/cwd/draft.sock"),
         "abstract": (socket.AF_UNIX, f"\0turngate-test-{os.getpid()}"),
     }[kind]
     with socket.socket(family) as listener:
         listener.bind(address)
         listener.listen()
-        script = f"socket({family:d}).connect({listener.getsockname()!r})"
+        if kind == "renamed":
+            os.rename("draft.sock", "test.sock")
+        target = listener.getsockname() if kind in ("tcp", "abstract") else "test.sock"
+        script = f"socket({family:d}).connect({target!r})"
         assert "Error" in await python(script)
         assert (await python(script, network=True) == "done") == (kind == "tcp")
         if kind == "path":
-            revealed = [str(workspace / address)]
+            revealed = [str(workspace / "test.sock")]
             assert await python(script, network=True, revealed=revealed) == "done"
+
+
+async def test_with_the_network_commands_have_unix_sockets_of_their_own(
+    launcher, sandbox, workspace
+):
+    if not can_confine_abstract_sockets() and any(name[0] == "@" for name in hosts_sockets()):
+        pytest.skip("this kernel cannot keep commands from the host's abstract sockets")
+    online = launcher.sandbox(WorkspaceWrite(network_access=True), [str(workspace)])
+
+    def command(script):
+        argv = [sys.executable, "-IS", "-c", f"from socket import *; s = socket(AF_UNIX); {script}"]
+        return Command(argv, workspace, {}, online, stdin=True, merge_stderr=True)
+
+    serving = "s.bind('db.sock'); s.listen(); print('up', flush=True); input()"
+    await read_until(await launcher.start(command(serving)), b"up")
+    using = "s.connect('db.sock'); import multiprocessing as m; print(m.Manager().list([1]))"
+    assert (await launcher.run(command(using), 20)).stdout == b"[1]\n"
 
 
 async def test_the_servers_socket_is_hidden_even_with_the_network(python, home, workspace):

@@ -1,5 +1,6 @@
 """Every secret here is a fake, in a throwaway home."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -44,6 +45,15 @@ STORES = [
     ".config/unheard-of/api_token",
     ".secrets/a",
     "deploy.key",
+    ".bashrc",
+    ".netrc.bak",
+    ".unheard-of",
+    ".config/Code/User/settings.json",
+    ".config/fish/fish_variables",
+    ".gradle/init.d/repo.gradle",
+    ".local/state/unheard-of/deep/dump",
+    ".pub-cache/credentials.json",
+    "keys/github.txt",
 ]
 SETTINGS = {
     ".npmrc": "fund=kept\n//r.example/:_authToken=FAKE",
@@ -51,17 +61,16 @@ SETTINGS = {
     "work.inc": '[url "https://me:FAKE@git.example/"]\ninsteadOf = kept',
     ".config/pip/pip.conf": "[global]\nindex-url = https://me:FAKE@kept.example/simple",
     ".m2/settings.xml": "<id>kept</id><password>FAKE</password>",
-    ".bashrc": "EDITOR=kept\nexport GH_TOKEN=FAKE\n. ~/shell/work.sh",
-    "shell/work.sh": "A=kept\nexport NPM_TOKEN=FAKE",
-    ".config/unheard-of/config.yaml": "theme: kept\napi_key: FAKE",
+    ".cargo/config.toml": 'kept = 1\ntoken = "FAKE"',
+    ".condarc": "channels:\n - https://kept.example/t/FAKEFAKE/main",
 }
 
 
 def write(folder, files):
     for name, text in files.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (path := Path(os.path.normpath(folder / name))).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text.replace("FAKE", FAKE) + "\n")
-    return [folder / name for name in files]
+    return [Path(os.path.normpath(folder / name)) for name in files]
 
 
 @pytest.fixture
@@ -99,9 +108,12 @@ async def test_stores_are_hidden_and_settings_lose_only_their_tokens(
 ):
     stores, settings = write(user, dict.fromkeys(STORES, "FAKE")), write(user, SETTINGS)
     notes = write(user, {"notes.txt": "FAKE"})
+    others = {"other/.env": "A_TOKEN=FAKE", "other/.git/config": "url = https://me:FAKE@a.example"}
+    others |= {"Downloads/a.pem": "-----BEGIN PRIVATE KEY-----\nFAKE", "sh/a.sh": "A_TOKEN=FAKE"}
+    stores += write(user, others | {".profile": 'for f in ~/sh/*.sh; do . "$f"; done # FAKE'})
     policy = WorkspaceWrite(exclude_slash_tmp=place != "scratch")
     sandbox = launcher.sandbox(policy, [str(user if place == "home" else workspace)])
-    assert await readable([*stores, *settings, *notes], sandbox) == notes
+    assert await readable([*stores, *settings, *notes], sandbox) == notes * (place == "home")
     script = f"grep -L kept {' '.join(map(str, settings))}; {require('git')} config user.name"
     assert await output(script, sandbox) == "kept\n"
     assert all(FAKE in path.read_text() for path in settings)
@@ -126,7 +138,7 @@ async def test_a_store_is_hidden_where_a_variable_has_moved_it(readable, environ
     environ |= {"KUBECONFIG": f"/nowhere:{tmp_path}/KUBECONFIG", "CODEX_HOME": str(tmp_path / "b")}
     environ |= {"NPM_CONFIG_USERCONFIG": str(tmp_path / "npm"), "GH_CONFIG_DIR": environ["HOME"]}
     names = [*map("/".join, folders.items()), *files, "user/.config/gh/a", "user/.codex/auth.json"]
-    paths = write(tmp_path, dict.fromkeys([*names, "npm", "user/notes"], "_authToken=FAKE"))
+    paths = write(tmp_path, dict.fromkeys([*names, "npm", "notes"], "_authToken=FAKE"))
     assert await readable(paths) == paths[-1:]
 
 
@@ -154,27 +166,133 @@ async def test_a_repositorys_token_is_hidden_and_git_still_works(
     assert await output(script) == "https://git.example/a\n?? vendor/\n?? web/\n"
 
 
+@pytest.mark.parametrize("place", ["beside", "home"])
 async def test_a_secret_stays_hidden_if_it_is_saved_while_a_command_runs(
-    launcher, shell, sandbox, user
+    launcher, shell, sandbox, environ, user, tmp_path, place
 ):
-    write(user, {".netrc": "old", ".config/other/a": ""})
-    script = "echo in; read a; cat ~/.netrc ~/.aws/credentials ~/.config/gh/hosts.yml"
+    environ["XDG_STATE_HOME"] = str(tmp_path / "state")
+    write(user, dict.fromkeys([".gitconfig", ".cargo/bin/a", "../state/a/b"], ""))
+    if place == "home":
+        sandbox = launcher.sandbox(WorkspaceWrite(exclude_slash_tmp=True), [str(user)])
+    script = "echo in; read a; grep -r . ~ $XDG_STATE_HOME"
     process = await launcher.start(shell(script, sandbox=sandbox, stdin=True))
     await read_until(process, b"in")
-    write(user, dict.fromkeys(["draft", ".aws/credentials", ".config/gh/hosts.yml"], "FAKE"))
-    (user / "draft").replace(user / ".netrc")
+    names = ["draft", ".netrc", ".aws/credentials", ".cargo/credentials.toml", "../state/a/auth"]
+    write(user, dict.fromkeys(names, "FAKE"))
+    (user / "draft").replace(user / ".gitconfig")
     await process.write(b"\n")
     assert FAKE.encode() not in await read_all(process)
+
+
+async def test_a_named_pipe_in_the_home_is_out_of_reach(output, user):
+    os.mkfifo(user / "pipe")
+    assert await output("test -e ~/pipe || echo missing") == "missing\n"
+
+
+async def test_a_projects_env_files_keep_their_settings_and_hinder_neither_git_nor_rm(
+    launcher, shell, readable, output, workspace
+):
+    git = f"{require('git')} -c user.name=a -c user.email=a@b"
+    write(workspace, dict.fromkeys([".env.test", ".env.local"], "A_KEY=dummy"))
+    await launcher.run(shell(f"{git} init -q && {git} add . && {git} commit -qm a"), 20)
+    names = [".env", ".env.local", "api/prod.env", ".cursor/mcp.json"]
+    paths = write(workspace, dict.fromkeys(names, 'PORT=1\nA_KEY="a\nFAKE"'))
+    write(workspace, dict.fromkeys([".env.example", "node_modules/a/.npmrc"], "_authToken=dummy"))
+    assert await readable(paths) == []
+    script = f"rm -r node_modules && echo >>.env.example && cat .env; {git} status -suno"
+    assert await output(script) == 'PORT=1\nA_KEY=""\n M .env.local\n'
+
+
+async def test_toolchains_and_their_caches_stay_visible(output, environ, user):
+    programs = [".pyenv/versions/3/bin/a", "tools/jdk/bin/b", "apps/c/bin/c", "dotfiles/bin/d"]
+    for path in write(user, dict.fromkeys(programs, "#!/bin/sh\necho ran")):
+        path.chmod(0o755)
+    data = [".m2/repository/a", ".cargo/registry/a", "tools/jdk/lib/a", "apps/c/lib/a", "gems/a"]
+    write(user, dict.fromkeys([*data, "my/ignores", "dotfiles/lib/a"], "found"))
+    write(user, {".gitconfig": "[core]\nexcludesFile = ~/my/ignores"})
+    secrets = ["dotfiles/env", "dotfiles/.git/a", "tools/jdk/token", "tools/jdk/etc/npmrc"]
+    write(user, dict.fromkeys(secrets, "_authToken=FAKE"))
+    (user / ".local/bin").mkdir(parents=True)
+    (user / ".local/bin/c").symlink_to(user / "apps/c/bin/c")
+    (user / "jdk").symlink_to("tools/jdk")
+    environ["PATH"] += f":{user}/jdk/bin:{user}/.local/bin:{user}/dotfiles/bin:{user}"
+    environ["GEM_HOME"] = f"{user}/gems"
+    script = f"cd; {programs[0]}; b; c; d; cat {' '.join(data)} my/ignores; grep -rs {FAKE} ."
+    assert await output(script) == "ran\n" * 4 + "found\n" * 6
+
+
+async def test_a_workspace_leads_to_the_packages_that_it_needs_and_to_nothing_else(
+    readable, user, workspace
+):
+    manifests = {"crate/Cargo.toml": 'b = { path = "../deeper" }', "deeper/Cargo.toml": ""}
+    write(user, manifests | {"linked/package.json": "", "editable/pyproject.toml": ""})
+    needed = ["crate/a", "deeper/a", "linked/a", "editable/src/a", "py/lib/python3/a"]
+    needed += ["py/bin/python3", "skill/SKILL.md", "skill/run", "docs/rules.md"]
+    unneeded = ["crate/.env", "linked/.git/config", "private/a", "docs/a", ".tool/package.json"]
+    paths = write(user, dict.fromkeys([*needed, *unneeded], "A_TOKEN=FAKE"))
+    write(workspace, {"Cargo.toml": 'path = "../user/crate"\npath = "../user/private"'})
+    packages = ".venv/lib/python3/site-packages"
+    write(workspace, {".venv/pyvenv.cfg": "", f"{packages}/a.pth": f"{user}/editable/src"})
+    targets = ["linked", "py/bin/python3", "skill", "docs/rules.md", "private", "docs/a", ".tool"]
+    for number, target in enumerate(targets):
+        (workspace / str(number)).symlink_to(user / target)
+    assert await readable(paths) == paths[: len(needed)]
+
+
+async def test_a_link_that_a_command_puts_on_the_path_reveals_nothing(
+    readable, environ, user, workspace
+):
+    paths = write(user, {"private/bin/a": "FAKE", "private/b": "FAKE"})
+    (workspace / "tools").mkdir()
+    (workspace / "tools/b").symlink_to(paths[1])
+    (workspace / "bin").symlink_to(paths[0].parent)
+    environ["PATH"] += f":{workspace}/bin:{workspace}/tools"
+    assert await readable(paths) == []
+
+
+async def test_git_works_in_a_folder_of_a_worktree_whose_repository_is_hidden(
+    launcher, shell, environ, sandbox, user
+):
+    git = f"{require('git')} -c user.name=a -c user.email=a@b"
+    write(user, {"main/src/a": "", "main/.gitignore": ".env"})
+    setup = f"cd ~/main; {git} init -q; {git} add .; {git} commit -qm one"
+    await launcher.run(shell(f"{setup}; {git} worktree add ~/.codex/worktrees/a"), 20)
+    write(user, {"main/notes": "FAKE", ".codex/worktrees/a/.env": "A_TOKEN=FAKE"})
+    inside = launcher.sandbox(ReadOnly(), [f"{user}/.codex/worktrees/a/src"])
+    script = f"{git} status -s; {git} log --format=%s; grep -rs {FAKE} ~"
+    command = Command(["/bin/sh", "-c", script], inside.workspace_roots[0], environ, inside)
+    assert (await launcher.run(command, 20)).stdout == b"one\n"
+
+
+async def test_a_tools_folder_that_is_made_writable_keeps_its_logins(
+    launcher, readable, output, user, workspace
+):
+    names = [".cargo/credentials.toml", ".cargo/config.toml", ".config/a/token", ".config/gh/a"]
+    paths = write(user, dict.fromkeys(names, 'token = "FAKE"'))
+    policy = WorkspaceWrite([f"{user}/.cargo", f"{user}/.config"])
+    sandbox = launcher.sandbox(policy, [str(workspace)])
+    assert await readable(paths, sandbox) == []
+    assert await output("mkdir ~/.cargo/registry ~/.config/b", sandbox) == ""
+
+
+async def test_a_command_that_is_to_start_in_a_hidden_folder_is_told_so(
+    launcher, sandbox, environ, user
+):
+    (user / "other").mkdir()
+    with pytest.raises(OSError, match="the sandbox hides this folder"):
+        await launcher.start(Command(["/bin/true"], user / "other", environ, sandbox))
 
 
 async def test_the_user_can_reveal_a_store_or_a_part_of_one_but_not_the_servers_own(
     launcher, readable, user, workspace
 ):
-    names = [".npmrc", ".ssh/known_hosts", ".aws/config", ".ssh/id_rsa", ".codex/auth.json"]
+    names = [".npmrc", ".ssh/known_hosts", ".aws/config", "data/a", "../workspace/.env"]
+    names += [".ssh/id_rsa", ".codex/auth.json"]
     paths = write(user, dict.fromkeys(names, "_authToken=FAKE"))
     revealed = ["~/.npmrc", "~/.ssh/known_hosts", f"{user}/.aws/", "~/.codex/auth.json", "A_TOKEN"]
+    revealed += ["~/data", f"{workspace}/.env"]
     sandbox = launcher.sandbox(ReadOnly(), [str(workspace)], revealed)
-    assert await readable(paths, sandbox) == paths[:3]
+    assert await readable(paths, sandbox) == paths[:5]
 
 
 async def test_a_revealed_name_that_becomes_a_link_reveals_nothing_else(

@@ -19,17 +19,19 @@ from turngate.turns.approvals import may_ask
 
 _PROTECTED = "every .git, .codex and .agents, git's hooks and this server's own Python environment"
 _HIDDEN = (
-    "The user's credentials are hidden there: key and login files such as ~/.ssh look missing,"
-    " tokens in files of settings look empty, secret-looking variables are unset, and unix sockets"
-    " do not open. Do not look for a way around that. Outside the sandbox a command has them, and"
-    " the user can let one through for good with the `sandbox_reveal` setting."
+    "Of the user's home they see only the workspace, packages that it depends on, toolchains and"
+    " build tools' settings. The rest is hidden and looks missing: other projects, documents,"
+    " ~/.ssh and other logins. Tokens in files of settings and in .env files look empty, and such a"
+    " file is read-only. Secret-looking variables are unset, and the host's unix sockets do not"
+    " open. Do not look for a way around that. Outside the sandbox a command has all of it, and the"
+    " user can let a path or a variable through for good with the `sandbox_reveal` setting."
 )
 
 
 async def preamble(context: TurnContext, skill_catalog: str | None) -> list[Entry]:
     settings = context.turn.settings
     private = context.sandbox or context.launcher.sandbox(
-        ReadOnly(), [], revealed=context.config.settings.sandbox_reveal
+        ReadOnly(), settings.workspace_roots, revealed=context.config.settings.sandbox_reveal
     )
     assert private
     docs = await asyncio.to_thread(

@@ -8,16 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from turngate.exec import unix_sockets
 from turngate.exec.command import Command, Launch
-from turngate.exec.credentials import places
-from turngate.exec.disk import in_real_folder, is_within, listing
 from turngate.exec.layout import Layout
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.seccomp import MACHINES, seccomp_filter
 
-MAX_REBUILT_ENTRIES = 100
-"""Each costs a mount, and bubblewrap's time grows with the square of their number."""
 _FIRST_FREE_DESCRIPTOR = 5
 
 
@@ -44,21 +41,38 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
         with contextlib.suppress(OSError):
             os.makedirs(folder, mode=0o700)
     layout = sandbox.layout()
-    mounts, mounted_files = _Mounts(sandbox, layout).options()
+    real_cwd = os.path.realpath(cwd)
+    if layout.secrecy.is_personal(real_cwd) and real_cwd not in layout.secrecy.homes:
+        raise OSError(errno.EACCES, "the sandbox hides this folder", cwd)
+    has_sockets = sandbox.network and _hide_hosts_sockets(sandbox, layout)
+    mounts, mounted_files = _Mounts(layout).options()
     options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     options += [] if sandbox.network else ["--unshare-net"]
     options += [*mounts, "--seccomp", "4", "--chdir", cwd]
     # Not as bubblewrap's own environment, where LD_PRELOAD would act outside the sandbox.
     for name, value in command.env.items():
         options += ["--setenv", name, value]
-    # Agents, Docker and the desktop listen on unix sockets, and each of them is a way out.
-    unix_sockets = sandbox.network and any(Path(path).is_socket() for path in sandbox.revealed)
-    files = [os.fsencode("\0".join([*options, ""])), seccomp_filter(machine, unix_sockets)]
+    files = [os.fsencode("\0".join([*options, ""])), seccomp_filter(machine, has_sockets)]
     return Launch(
         argv=[bwrap, "--args", "3", "--", *argv],
         env={},
         files=[*files, *mounted_files],
         placeholders=layout.placeholders,
+        own_sockets_only=has_sockets and unix_sockets.can_confine_abstract_sockets(),
+    )
+
+
+def _hide_hosts_sockets(sandbox: Sandbox, layout: Layout) -> bool:
+    """Hide the sockets that others listen on. False if unix sockets must be refused as a whole."""
+    names = unix_sockets.hosts_sockets()
+    allowed = set(map(os.path.realpath, sandbox.revealed))
+    for path in unix_sockets.socket_files(names):
+        if path not in allowed and layout.secrecy.shows(path):
+            layout.secrecy.hidden.add(path)
+    return (
+        unix_sockets.can_confine_abstract_sockets()
+        or not any(name[0] == "@" for name in names)
+        or any(Path(path).is_socket() for path in sandbox.revealed)
     )
 
 
@@ -82,32 +96,30 @@ class _Passed(NamedTuple):
 class _Mounts:
     """The mounts that give a command the view of the disk that a layout describes."""
 
-    def __init__(self, sandbox: Sandbox, layout: Layout) -> None:
-        self._layout = layout
-        self._secrecy = layout.secrecy
+    def __init__(self, layout: Layout) -> None:
+        secrecy = layout.secrecy
         self._mounts: dict[str, list[str | _Passed]] = {
             "/dev": ["--dev", "/dev"],
             "/proc": ["--proc", "/proc"],
         }
         self._sealed = ["/proc"]  # root needs no capability to write the kernel's settings
-        rebuilt = self._folders_to_rebuild(sandbox)
-        private = {in_real_folder(path) for path in sandbox.private}
-        for folder in rebuilt:
-            self._rebuild(folder, private)
-        for path, access in layout.rules.items():
-            if path not in ("/dev", *self._sealed):
+        exceptions = (path for path in secrecy.visible if secrecy.hides(os.path.dirname(path)))
+        for path, access in (dict.fromkeys(exceptions, "read") | layout.rules).items():
+            if path not in ("/dev", *self._sealed) and not secrecy.hides(path):
                 # By a descriptor, since a running command may swap the path for a link.
                 option = "--bind-fd" if access == "write" else "--ro-bind-fd"
                 self._mounts[path] = [option, _Passed(path), path]
-        for path in self._secrecy.visible - layout.rules.keys():
-            if self._secrecy.hides(os.path.dirname(path)) and not self._secrecy.hides(path):
-                self._mounts[path] = ["--ro-bind-try", path, path]
-        for path in self._secrecy.hidden:
-            folder = os.path.dirname(path)
-            if folder not in rebuilt and not self._secrecy.hides(folder):
+        for path in secrecy.hidden:
+            if not secrecy.hides(os.path.dirname(path)):
                 self._mask(path)
-        for path, content in self._secrecy.scrubbed.items():
-            self._mounts[path] = ["--ro-bind-data", _Passed(content), path]
+        for path in secrecy.links - secrecy.hidden:
+            if secrecy.hides(os.path.dirname(path)):
+                with contextlib.suppress(OSError):  # it has just been removed
+                    self._mounts[path] = ["--symlink", os.readlink(path), path]
+        for path, content in (secrecy.copies | secrecy.scrubbed).items():
+            # In a folder that was made anew a plain file will do, which is quicker than a mount.
+            option = "--file" if secrecy.hides(os.path.dirname(path)) else "--ro-bind-data"
+            self._mounts[path] = ["--perms", "0600", option, _Passed(content), path]
 
     def options(self) -> tuple[list[str], list[bytes | str]]:
         """Bubblewrap's options, and the files that they name by a descriptor's number.
@@ -123,41 +135,6 @@ class _Mounts:
             else:
                 options.append(word)
         return options + [word for path in self._sealed for word in ("--remount-ro", path)], files
-
-    def _folders_to_rebuild(self, sandbox: Sandbox) -> list[str]:
-        """The read-only folders where a secret may be created or replaced while the command runs.
-
-        A mask needs its file to exist, and is lifted when that is replaced. So these folders are
-        made anew from their other entries: the server's own always, and the user's within a limit.
-        """
-        own = [os.path.realpath(folder) for folder in sandbox.read_only]
-        named = [*places("HOME", sandbox.environ)[:1], *places("XDG_CONFIG_HOME", sandbox.environ)]
-        usual = [os.path.realpath(folder) for folder in named]
-        files = filter(os.path.isfile, (*self._secrecy.hidden, *self._secrecy.scrubbed))
-        holders = sorted({os.path.dirname(path) for path in files if is_within(path, usual)})
-        chosen = []
-        room = MAX_REBUILT_ENTRIES
-        for folder in dict.fromkeys([*own, *usual, *holders]):
-            if self._layout.rule(folder) == "write" or self._secrecy.hides(folder):
-                continue
-            entries = listing(folder)
-            cost = 0 if folder in own else len(entries.folders) + len(entries.files)
-            if cost <= room and folder != "/" and os.access(f"{folder}/", os.R_OK):
-                chosen.append(folder)
-                room -= cost
-        return chosen
-
-    def _rebuild(self, folder: str, private: set[str]) -> None:
-        self._mounts[folder] = ["--tmpfs", folder]
-        self._sealed.append(folder)
-        entries = listing(folder)
-        for name in entries.links:
-            if (path := f"{folder}/{name}") not in private:
-                with contextlib.suppress(OSError):  # it has just been removed
-                    self._mounts[path] = ["--symlink", os.readlink(path), path]
-        for name in (*entries.folders, *entries.files):
-            if (path := f"{folder}/{name}") not in self._secrecy.hidden:
-                self._mounts.setdefault(path, ["--ro-bind-try", path, path])
 
     def _mask(self, path: str) -> None:
         if os.path.isdir(path):

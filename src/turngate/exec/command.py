@@ -49,3 +49,5 @@ class Launch(NamedTuple):
     """What the program finds on descriptors 3 and up: these bytes, or the file at this path."""
     placeholders: Mapping[str, bool] = {}
     """Missing paths to mount over, each with whether it is to be a file and not a folder."""
+    own_sockets_only: bool = False
+    """Whether the kernel is to keep it from the abstract unix sockets of other programs."""

@@ -1,58 +1,60 @@
-"""Finds the user's credentials on the disk, so that a sandbox can hide them. It blocks.
-
-Known stores come from stores.py. Beyond those, the folders where programs keep their settings are
-searched: a file with a credential's name is a store, and a file of settings is scrubbed.
-"""
+"""Finds the user's credentials and files of settings on the disk. It blocks."""
 
 import codecs
 import contextlib
 import fnmatch
+import functools
+import hashlib
 import os
 import pwd
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from turngate.exec import stores
+from turngate.exec import needed, stores
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
-    is_within,
+    Stamp,
+    lineage,
     listing,
     read_resolved,
     read_settings,
+    stamp,
     until_changed,
 )
-from turngate.exec.git_settings import user_git_files, with_includes
+from turngate.exec.git_settings import git_folders, user_git_files, with_includes
 from turngate.secrets import is_secret_name, scrub
 
+_DATA_SUFFIX = r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|xml|txt|db))?(?:\.(?:bak|old|orig)|~)?$"
 _STORE_NAME = re.compile(
-    r"(?<![a-z])(?:credentials?|creds|secrets?|o?auth|(?:api|access)[_-]?(?:keys?|tokens?)|tokens?"
-    r"|passw(?:or)?ds?|cookies?|keyrings?|keys|logins?|history)(?![a-z])"
-    r"|[a-z]history$|_hist$|^id_(?:rsa|dsa|ecdsa|ed25519)|^\.env(?:\.|$)",
-    re.IGNORECASE,
+    r"(?<![a-z])(?:credentials?|creds|secrets?|o?auth|(?:api|access)[_-]?keys?|tokens?|keys|logins?"
+    rf"|passw(?:or)?ds?|cookies?|history){_DATA_SUFFIX}"
+    r"|\.(?:key|p12|pfx|ppk|kdbx|ovpn)$|^id_(?:rsa|dsa|ecdsa|ed25519)"
 )
-_KEY_FILE = re.compile(r"\.(?:key|p12|pfx|ppk|kdbx|ovpn)$|^id_(?:rsa|dsa|ecdsa|ed25519)")
-_PROGRAM_FILE = re.compile(r"\.(?:py|js|rb|so|el|lua|vim|md)$")
-_SETTINGS_NAME = re.compile(
-    r"(?:\.(?:json[c5]?|ya?ml|toml|ini|cfg|cnf|conf|config|properties|xml|env|fish|pem)"
-    r"|rc|^config|^settings|^hosts|^env)(?:\.(?:bak|old|orig|backup|local)|~)?$",
-    re.IGNORECASE,
-)
+_SETTINGS_NAME = re.compile(rf"^(?:config|settings|\.\w+rc){_DATA_SUFFIX}|\.(?:pem|conf)$")
+_INNER_SETTINGS = {"etc": "npmrc", "conf": "settings.xml", ".git": "config"}
 _SSH_KEY = re.compile(r'^[ \t]*IdentityFile[ \t=]+"?([^"\r\n]+)', re.IGNORECASE | re.MULTILINE)
 _GIT_STORE = re.compile(r"""store[ \t]+--file[ =]+["']?([^\s"']+)""")
-_SOURCED = re.compile(
-    r"""(?<!\S)(?:source|\.)[ \t]+["']?(?:~|\$HOME|\$\{HOME\})["']?/([^\s"';]+)"""
+_NEEDED_PATH = re.compile(
+    r"(?<!\w)(?:excludesfile|attributesfile|sslcainfo|cafile|cainfo|cert|localRepository|store-dir)"
+    r"""[ \t]*[=>][ \t]*["']?([~/][^\r\n"'<]*)""",
+    re.IGNORECASE,
 )
-_XDG_FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 _LINK_DEPTH = 2
-_MOST_SEARCHED_NAMES = 1000
-"""A folder with more holds data, not settings."""
+
+
+class CleanSettings(NamedTuple):
+    """A file of settings as a command may see it."""
+
+    content: bytes
+    had_secrets: bool
 
 
 def places(variable: str, environ: Mapping[str, str]) -> list[str]:
     """The folder that a variable names, and its default place in the home."""
     found = [environ.get(variable, "")]
     if variable in stores.DEFAULTS:
-        found.append(os.path.join(user_home(environ), stores.DEFAULTS[variable]))
+        found += [f"{home}/{stores.DEFAULTS[variable]}" for home in places("HOME", environ)]
     elif variable == "HOME":
         found.append(_account_home())  # ssh, for one, goes by the account
     return list(dict.fromkeys(os.path.normpath(path) for path in found if os.path.isabs(path)))
@@ -69,37 +71,71 @@ def matching(folder: str, pattern: str) -> list[str]:
     return [f"{folder}/{name}" for name in fnmatch.filter(listing(folder).names, pattern)]
 
 
-def find_credentials(environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
-    """The stores that exist, and the files of settings that may hold a token."""
+def existing(table: Iterable[str], environ: Mapping[str, str]) -> list[str]:
+    """Those paths of a table, as in stores.py, that exist."""
+    found: list[str] = []
+    folders = {"": [""]}
+    for pattern in table:
+        variable, _, rest = pattern.partition("/")
+        if variable not in folders:
+            folders[variable] = places(variable[1:], environ)
+        for folder in folders[variable]:
+            path = f"{folder}/{rest}"
+            if "*" in rest:
+                found += matching(os.path.dirname(path), os.path.basename(path))
+            elif os.access(path, os.R_OK):
+                found.append(path)
+    return found
+
+
+def named_by(variables: Iterable[str], environ: Mapping[str, str]) -> list[str]:
+    """The paths that these variables name, and that exist."""
+    paths = (path for name in variables if name in environ for path in environ[name].split(":"))
+    expanded = (_expand(path, environ) for path in paths if path)
+    return [os.path.abspath(path) for path in expanded if os.path.exists(path)]
+
+
+def user_settings(environ: Mapping[str, str]) -> list[str]:
+    """The user's files of settings that work needs."""
+    named = named_by(needed.SETTINGS_VARIABLES, environ)
+    return [*existing(needed.SETTINGS_FILES, environ), *named, *_git_files(environ)]
+
+
+def needed_by(settings_file: str, environ: Mapping[str, str]) -> list[str]:
+    """The certificates, lists of ignored files and caches that a file of settings names."""
+    return [os.path.normpath(_expand(path, environ)) for path in _needed_paths(settings_file)]
+
+
+def find_credentials(
+    environ: Mapping[str, str], folders: Iterable[str], shows: Callable[[str], bool]
+) -> tuple[list[str], list[str]]:
+    """The stores, and the files of settings that may hold a token, wherever they could show.
+
+    Beyond the known ones, they are looked for directly in `folders` and in tools' own folders.
+    """
     home = user_home(environ)
-    hidden = _existing(stores.STORES, environ)
-    hidden += _named_by(stores.STORE_VARIABLES, environ)
-    secret_files = _named_by(filter(is_secret_name, environ), environ)
-    hidden += [path for path in secret_files if _is_plain_file(path)]
-    settings = _existing(stores.SETTINGS_FILES, environ)
-    settings += _named_by(stores.SETTINGS_VARIABLES, environ)
-    git_files = with_includes(user_git_files(environ, home), home)
-    settings += git_files
-
-    known = set(hidden)
-    for folder in _settings_folders(environ):
-        if not is_within(folder, known):
-            found_stores, found_settings = _search(folder)
-            hidden += found_stores
-            settings += found_settings
-    for name in listing(home).names:
-        path = os.path.join(home, name)
-        if _KEY_FILE.search(name) or (name[0] == "." and _STORE_NAME.search(name)):
-            hidden.append(path)
-        elif name[0] == "." and os.path.isfile(path):
-            settings += [path, *(os.path.join(home, each) for each in _sourced_files(path))]
-        elif name.endswith(".pem"):
-            settings.append(path)
-
+    hidden = existing(stores.STORES, environ) + named_by(stores.STORE_VARIABLES, environ)
+    hidden += filter(_is_plain_file, named_by(filter(is_secret_name, environ), environ))
     named = _SSH_KEY.findall(read_settings(f"{home}/.ssh/config"))
-    named += [path for file in git_files for path in _GIT_STORE.findall(read_settings(file))]
+    named += [
+        each for file in _git_files(environ) for each in _GIT_STORE.findall(read_settings(file))
+    ]
     paths = (re.sub(r"^(?:~|%d|\$HOME)/", "", each.strip()) for each in named)
     hidden += filter(os.path.isfile, (os.path.join(home, path) for path in paths))
+
+    # These may lead into the workspace, if that is a repository of dotfiles.
+    links = [f"{home}/{name}" for name in listing(home).links if name[0] == "."]
+    settings = [*links]
+    hidden += [
+        f"{home}/{name}" for name in listing(home).names if _STORE_NAME.match(name.lstrip("."))
+    ]
+    tools = [each for variable in stores.DEFAULTS for each in places(variable, environ)]
+    in_tools = [f"{folder}/{name}" for folder in tools for name in listing(folder).links]
+    shown = (each for each in (*tools, *links, *in_tools) if shows(os.path.realpath(each)))
+    for folder in {home, *folders, *shown}:
+        found_stores, found_settings = _search(folder)
+        hidden += found_stores
+        settings += found_settings
     return hidden, settings
 
 
@@ -113,42 +149,58 @@ def links_inside(store: str, depth: int = _LINK_DEPTH) -> Iterator[str]:
 
 
 @until_changed
-def scrubbed(real_path: str) -> bytes | None:
-    """A settings file without its secrets, or None if it has none. One too large is emptied."""
+def clean_settings(real_path: str) -> CleanSettings | None:
+    """A file of settings without its secrets, if it can be read. One too large is emptied."""
     if not (os.path.isfile(real_path) and os.access(real_path, os.R_OK)):
         return None
     content = read_resolved(real_path, MAX_SETTINGS_BYTES + 1)
     if len(content) > MAX_SETTINGS_BYTES:
-        return b""
+        return CleanSettings(b"", had_secrets=True)
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding, errors = ("utf-16", "replace") if is_wide else ("utf-8", "surrogateescape")
     text = content.decode(encoding, errors)
-    clean = scrub(text)
-    return None if clean == text else clean.encode(encoding, errors)
+    if (clean := scrub(text)) == text:
+        return CleanSettings(content, had_secrets=False)
+    return CleanSettings(clean.encode(encoding, errors), had_secrets=True)
 
 
-def _existing(patterns: Iterable[str], environ: Mapping[str, str]) -> list[str]:
-    """The paths in one of the tables of stores.py that exist on this machine."""
-    found: list[str] = []
-    folders = {"": [""]}
-    for pattern in patterns:
-        variable, _, rest = pattern.partition("/")
-        if variable not in folders:
-            folders[variable] = places(variable[1:], environ)
-        for folder in folders[variable]:
-            path = f"{folder}/{rest}"
-            if "*" in rest:
-                found += matching(os.path.dirname(path), os.path.basename(path))
-            elif os.access(path, os.R_OK):
-                found.append(path)
-    return found
+def is_in_git(real_path: str, shows: Callable[[str], bool]) -> bool:
+    """Whether git has this very content. It would print that, and take a copy for a change."""
+    marks = (f"{above}/.git" for above in lineage(os.path.dirname(real_path)))
+    dot_git = next(filter(os.path.exists, marks), None)
+    if not dot_git or not shows(dot_git):
+        return False
+    index = os.path.realpath(f"{git_folders(dot_git)[0]}/index")
+    return _is_in_index(real_path, index, (stamp(real_path), stamp(index)))
 
 
-def _named_by(variables: Iterable[str], environ: Mapping[str, str]) -> list[str]:
-    paths = (path for name in variables for path in environ.get(name, "").split(":"))
+@functools.lru_cache(1024)
+def _is_in_index(real_path: str, index: str, _stamps: tuple[Stamp | None, ...]) -> bool:
+    try:
+        entries = read_resolved(index, min(os.path.getsize(index), 64 << 20))
+        content = read_resolved(real_path, MAX_SETTINGS_BYTES + 1)
+    except OSError:
+        return False
+    # Every version of the index holds its files' object names as plain bytes.
+    blobs = (
+        b"blob %d\0%b" % (len(each), each) for each in {content, content.replace(b"\r\n", b"\n")}
+    )
+    names = (hashlib.new(kind, blob).digest() for blob in blobs for kind in ("sha1", "sha256"))
+    return any(name in entries for name in names)
+
+
+def _expand(path: str, environ: Mapping[str, str]) -> str:
+    return user_home(environ) + path[1:] if path.startswith("~/") else path
+
+
+def _git_files(environ: Mapping[str, str]) -> list[str]:
     home = user_home(environ)
-    expanded = (home + path[1:] if path.startswith("~/") else path for path in paths if path)
-    return [os.path.abspath(path) for path in expanded if os.path.exists(path)]
+    return with_includes(user_git_files(environ, home), home)
+
+
+@until_changed
+def _needed_paths(settings_file: str) -> list[str]:
+    return [path.strip() for path in _NEEDED_PATH.findall(read_settings(settings_file))]
 
 
 def _is_plain_file(path: str) -> bool:
@@ -156,43 +208,17 @@ def _is_plain_file(path: str) -> bool:
     return os.path.isfile(path) and not read_settings(path).startswith(("#!", "\x7fELF"))
 
 
-def _settings_folders(environ: Mapping[str, str]) -> Iterable[str]:
-    """The home's dot folders, the XDG folders and theirs, and those that variables have moved."""
-    home = user_home(environ)
-    in_home = listing(home)
-    folders = [f"{home}/{name}" for name in (*in_home.folders, *in_home.links) if name[0] == "."]
-    for variable in stores.DEFAULTS:
-        for folder in places(variable, environ):
-            folders.append(folder)
-            if variable in _XDG_FOLDERS:
-                inner = listing(folder)
-                folders += [f"{folder}/{name}" for name in (*inner.folders, *inner.links)]
-    return dict.fromkeys(folder for folder in folders if folder != home)
-
-
 @until_changed
 def _search(folder: str) -> tuple[list[str], list[str]]:
     """The stores and the files of settings that lie directly in a folder, by their names."""
     found = listing(folder)
-    hidden = [
-        name
-        for name in found.names
-        if (_STORE_NAME.search(name) or _KEY_FILE.search(name)) and not _PROGRAM_FILE.search(name)
+    files = [*found.files, *found.links]
+    hidden = [f"{folder}/{name}" for name in files if _STORE_NAME.search(name)]
+    settings = [name for name in files if _SETTINGS_NAME.search(name) or stores.is_login_file(name)]
+    settings += [
+        f"{name}/{_INNER_SETTINGS[name]}" for name in _INNER_SETTINGS.keys() & found.folders
     ]
-    files = [*found.files, *found.links] if len(found.names) <= _MOST_SEARCHED_NAMES else []
-    settings = [name for name in files if name[0] == "." or _SETTINGS_NAME.search(name)]
-    return [f"{folder}/{name}" for name in hidden], [f"{folder}/{name}" for name in settings]
-
-
-@until_changed
-def _sourced_files(path: str) -> list[str]:
-    """What a shell's start-up file reads from the home, where users keep their `export` lines.
-
-    A long file is a tool's own script, which scrubbing could break.
-    """
-    folder = os.path.dirname(path)
-    named = _SOURCED.findall(read_settings(path))
-    return [each for each in named if len(read_settings(os.path.join(folder, each))) < 16_000]
+    return list(filter(_is_plain_file, hidden)), [f"{folder}/{name}" for name in settings]
 
 
 def _account_home() -> str:

@@ -67,6 +67,15 @@ def list_folder(folder: str) -> FolderEntries:
 listing = until_changed(list_folder)
 
 
+@until_changed
+def outward_links(folder: str) -> dict[str, str]:
+    """The links of a folder that lead neither within it nor into the system, and where to."""
+    links = (f"{folder}/{name}" for name in listing(folder).links)
+    targets = {link: os.path.realpath(link) for link in links}
+    inward = (f"{folder}/", "/usr/", "/etc/", "/nix/")
+    return {link: target for link, target in targets.items() if not target.startswith(inward)}
+
+
 def read_settings(path: str) -> str:
     """The start of a regular file, one byte past the limit if it is larger. Else nothing."""
     if not os.path.isfile(path):

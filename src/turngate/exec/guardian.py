@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 GRACE_SECONDS = 0.5
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_LANDLOCK_CREATE_RULESET = 444
+_LANDLOCK_RESTRICT_SELF = 446
 _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
@@ -40,7 +43,9 @@ class Keeper:
 
     def start(self, order: int, descriptors: list[int]) -> None:
         with open(order, "rb") as file:
-            argv, cwd, env, terminal, files, placeholders = marshal.loads(file.read())
+            argv, cwd, env, terminal, files, placeholders, confined = marshal.loads(file.read())
+        if confined:
+            confine_abstract_sockets()
         for path, is_file in placeholders.items():
             self.placeholders[path] = hold_placeholder(path, is_file)
         for content, is_path in files:
@@ -133,6 +138,18 @@ def signal_descendants(*numbers: int) -> bool:
     for pid in tree:
         tree += children.pop(pid, [])
     return sum(attempt(os.kill, pid, number) for pid in tree for number in numbers) > 0
+
+
+def confine_abstract_sockets() -> None:
+    """Let this process and its children reach only the abstract unix sockets that they make."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    number = ctypes.c_long
+    libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(number, (1, 0, 0, 0)))
+    rules = (ctypes.c_uint64 * 3)(0, 0, 1)  # no rule for files or ports, and this one scope
+    ruleset = libc.syscall(number(_LANDLOCK_CREATE_RULESET), rules, number(24), number(0))
+    if ruleset < 0 or libc.syscall(*map(number, (_LANDLOCK_RESTRICT_SELF, ruleset, 0))):
+        raise OSError(ctypes.get_errno(), "Landlock has failed")
+    os.close(ruleset)
 
 
 def memory_file(content: bytes) -> int:

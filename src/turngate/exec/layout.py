@@ -23,6 +23,11 @@ class Secrecy:
     """Exceptions inside what is hidden, such as a workspace."""
     scrubbed: dict[str, bytes] = field(default_factory=dict)
     """Files of settings, each with the content that commands see in its place."""
+    copies: dict[str, bytes] = field(default_factory=dict)
+    """Files of settings that have no secret, and lie where the rest is hidden."""
+    links: set[str] = field(default_factory=set)
+    """The links on the way to what is visible."""
+    homes: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     """The paths by which all of these were found."""
 
@@ -32,6 +37,13 @@ class Secrecy:
             if each in self.hidden or each in self.visible:
                 return each in self.hidden
         return False
+
+    def is_personal(self, path: str) -> bool:
+        """Whether a path is hidden only for lying among the home's ordinary files and folders."""
+        ruled = (each for each in lineage(path) if each in self.hidden or each in self.visible)
+        ruling = next(ruled, "")
+        is_dotted = path.startswith(f"{ruling}/.")
+        return ruling in self.homes and ruling in self.hidden and not is_dotted
 
     def shows(self, path: str) -> bool:
         """Whether a command finds the host's file at this path, scrubbed or not."""
@@ -58,6 +70,7 @@ class Layout:
         if roots:
             self._protect_all(protected)
         self.rules = {path: rule for path, rule in self.rules.items() if not secrecy.hides(path)}
+        self.rules |= dict.fromkeys(secrecy.hidden, "read")
 
     def may_read(self, real_path: Path) -> bool:
         return self.secrecy.may_read(real_path)
@@ -84,6 +97,8 @@ class Layout:
         closed = {os.path.dirname(end) for end in ends if "*" in os.path.basename(end)}
         # All of these first: what follows adds writable rules, and none may land inside them.
         unplaceable = [end for end in sorted(ends) if not self._protect(end, ends[end], closed)]
+        # A hidden home is made anew, so an entry that a command added there would be lost.
+        closed.update(filter(os.path.isdir, self.secrecy.hidden.intersection(self.secrecy.homes)))
         for folder in sorted(closed.union(map(os.path.dirname, unplaceable))):
             self._freeze(folder)
         for way in ways.values():

@@ -6,15 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from turngate.exec.credentials import (
-    find_credentials,
-    links_inside,
-    matching,
-    scrubbed,
-    user_home,
-)
-from turngate.exec.disk import in_real_folder, is_within, lineage, resolve, steps
+from turngate.exec.credentials import matching, user_home
+from turngate.exec.dependencies import paths_behind
+from turngate.exec.disk import is_within, lineage, steps
 from turngate.exec.git_settings import git_folders, runs_programs
+from turngate.exec.hiding import Grounds, Hiding
 from turngate.exec.layout import Layout, Secrecy, honest_roots
 from turngate.exec.named_code import named_code
 from turngate.exec.own_code import install_paths, pin_imports
@@ -26,12 +22,12 @@ from turngate.exec.protected import (
     repository_paths,
     start_up_paths,
 )
-from turngate.exec.stores import PROJECT_SETTINGS
+from turngate.exec.stores import is_login_file
 from turngate.exec.tree_index import PROTECTED_NAMES, TreeIndex
 from turngate.repository import is_repository, worktrees
 
-_NEVER_MASKED = ("/proc", os.devnull)
-_index_of = functools.lru_cache(32)(TreeIndex)
+_MOST_DEPENDENCIES = 32
+_index_of = functools.lru_cache(128)(TreeIndex)
 
 
 class SandboxUnavailableError(Exception):
@@ -52,6 +48,8 @@ class Sandbox:
     """The server's own secrets. The last name of a path may be a pattern that starts with `*`."""
     revealed: tuple[str, ...] = ()
     """The paths that the user lets through, although they hold credentials."""
+    shown: tuple[str, ...] = ()
+    """Folders that a client has named, which are visible but for their credentials."""
     other_projects: tuple[str, ...] = ()
     """Projects whose protected names stay read-only if they lie in a writable folder."""
     trusted_projects: tuple[str, ...] = ()
@@ -63,7 +61,7 @@ class Sandbox:
 
     def may_read(self, real_path: Path) -> bool:
         """Whether a command could read this file as it is. For many paths, ask one `layout`."""
-        return self._secrecy(self._settings_near(str(real_path))).may_read(real_path)
+        return self.layout().may_read(real_path)
 
     def layout(self) -> Layout:
         """The rules for the disk as it is now."""
@@ -83,7 +81,10 @@ class Sandbox:
         found.update(f"{project}/{name}" for project in exposed for name in PROTECTED_NAMES)
         protected, settings = self._sort_out(filter(os.path.lexists, found))
 
-        outside = (self._run_outside(roots) if roots else {}) | protected
+        start_up = start_up_paths(self.environ)
+        # What a shell sources is where users keep their `export` lines.
+        settings += [path for path in start_up if start_up[path] and is_within(path, projects)]
+        outside = (self._run_outside(roots) | start_up if roots else {}) | protected
         outside |= dict.fromkeys(links_in([*self.read_only, *protected]), False)
         # A root that something leads to is still what the user chose to have written.
         root_ids = set(map(_identity, roots))
@@ -96,7 +97,7 @@ class Sandbox:
             protected |= dict.fromkeys((f"{root}/{name}" for name in PROTECTED_NAMES), False)
         for top in filter(is_repository, map(Path, self.writable_roots)):
             protected[f"{top}/.gitmodules"] = False  # git minds an empty folder less than a file
-        return Layout(roots, protected, self._secrecy(settings))
+        return Layout(roots, protected, self._secrecy(projects, roots, settings))
 
     def repositories_with_programs(self) -> list[str]:
         """The nested repositories whose own settings or hooks would make git run something.
@@ -126,7 +127,7 @@ class Sandbox:
         settings = []
         for path in found:
             name = os.path.basename(path)
-            if name in PROJECT_SETTINGS:
+            if is_login_file(name):
                 settings.append(path)
             elif name in (".codex", ".agents"):
                 protected[path] = False
@@ -137,59 +138,34 @@ class Sandbox:
                 settings += git_files
         return protected, settings
 
-    def _settings_near(self, path: str) -> list[str]:
-        """The projects' files of settings that could be this one, found without a walk."""
-        above = [*lineage(path), *(each for root in self.workspace_roots for each in lineage(root))]
-        found = {f"{folder}/{name}" for folder in above for name in (".git", ".codex")}
-        if os.path.basename(path) in PROJECT_SETTINGS:
-            found.add(path)
-        return self._sort_out(filter(os.path.lexists, found))[1]
-
     def _run_outside(self, roots: list[str]) -> Protected:
         """What the server and the user's own programs load, wherever the workspace is."""
         home = user_home(self.environ)
         paths = [*install_paths(), *named_code(self.commands, self.environ, home)]
         paths += home_paths(self.environ, roots, self.writable_roots)
-        return dict.fromkeys(paths, False) | start_up_paths(self.environ)
+        return dict.fromkeys(paths, False)
 
-    def _secrecy(self, project_settings: list[str]) -> Secrecy:
-        stores, settings = find_credentials(self.environ)
-        writable = [*self.writable_roots, *self.scratch]
-        roots = honest_roots({*self.workspace_roots, *writable}, writable)
-        # A variable or a link may lead to a folder that holds far more than credentials.
-        homes = [os.path.realpath(user_home(self.environ)), *self.scratch, "/tmp", "/usr/bin"]
-        too_wide = {above for folder in homes for above in lineage(folder)}
-
-        real = functools.partial(resolve, folders={})
-        secrecy = Secrecy(visible=set(roots))
-        stores = [path for path in dict.fromkeys(stores) if real(path) not in too_wide]
-        links = [link for store in stores for link in links_inside(store)]
-        programs = [
-            os.path.normpath(each) for each in os.get_exec_path(self.environ) if each[:1] == "/"
-        ]
-        too_wide.update(above for each in (*roots, *programs) for above in lineage(real(each)))
-        stores += [link for link in links if real(link) not in too_wide]
-        for path in stores:
-            if not is_within(path, self.revealed) and not is_within(real(path), _NEVER_MASKED):
-                secrecy.hidden.add(real(path))
-                secrecy.names.append(path)
-        secrecy.visible.update(map(in_real_folder, self.revealed))
-        # Such as `~/.docker/bin`, or a version manager's folder in `$XDG_RUNTIME_DIR`.
-        secrecy.visible.update(each for each in programs if secrecy.hides(os.path.dirname(each)))
-
-        private = [name for path in self.private for name in _matching(path)]
-        secrecy.names += private
-        real_private = set(map(real, private))
-        secrecy.hidden |= real_private
-        secrecy.visible = {path for path in secrecy.visible if not is_within(path, real_private)}
-
-        for path in {*settings, *project_settings}:
-            if is_within(path, self.revealed) or not secrecy.shows(target := real(path)):
-                continue
-            if (content := scrubbed(target)) is not None:
-                secrecy.scrubbed[target] = content
-                secrecy.names.append(path)
-        return secrecy
+    def _secrecy(self, projects: list[str], roots: list[str], settings: list[str]) -> Secrecy:
+        others = map(os.path.realpath, (*self.other_projects, *self.trusted_projects))
+        grounds = Grounds(
+            projects=projects,
+            writable=roots,
+            exposed={*projects, *roots, *others} - {"/"},
+            codex_homes=self.read_only,
+            revealed=self.revealed,
+        )
+        hiding = Hiding(grounds, self.environ)
+        wanted = hiding.show_toolchains(self.shown)
+        around = {outer for root in projects for outer in hiding.show_surroundings(root)}
+        trees = [*projects, *around.difference(projects)]
+        most = len(trees) + _MOST_DEPENDENCIES
+        for tree in trees:  # it grows by the packages that each depends on
+            if tree not in projects:
+                settings = settings + self._sort_out(_index_of(tree).look())[1]
+            wanted += [path for lead in _index_of(tree).leads() for path in paths_behind(lead)]
+            while wanted and len(trees) < most:
+                trees += filter(None, [hiding.show_dependency(wanted.pop())])
+        return hiding.finish(settings, [name for path in self.private for name in _matching(path)])
 
 
 def _matching(path: str) -> list[str]:

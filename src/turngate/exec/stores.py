@@ -1,4 +1,4 @@
-"""Where programs keep credentials. These tables are data for credentials.py.
+"""Where programs keep credentials. These stay hidden even in a folder that is visible.
 
 A path that starts with `$NAME` lies in the folder that the variable names, and also in the folder
 that `DEFAULTS` gives for it. The last name of a path may be a pattern.
@@ -18,6 +18,7 @@ DEFAULTS = {
     "CLAUDE_CONFIG_DIR": ".claude",
     "CODEX_HOME": ".codex",
     "COMPOSER_HOME": ".composer",
+    "GOPATH": "go",
     "GRADLE_USER_HOME": ".gradle",
     "HF_HOME": ".cache/huggingface",
     "PULUMI_HOME": ".pulumi",
@@ -31,7 +32,7 @@ _IN_HOME = """
     .netlify .wrangler .doppler .kaggle .databrickscfg .snowflake .snowsql .dbt .modal.toml
     .kube .minikube .docker .dockercfg .talos .chef .step .op .vault-token .subversion/auth
     .git-credentials .git-credential-cache .gcm .netrc _netrc .authinfo .pgpass .mylogin.cnf
-    .m2/settings-security.xml .sbt/.credentials .ivy2/.credentials .pub-cache/credentials.json
+    .m2/settings-security.xml .hex/hex.config .sbt/*.* .ivy2/.credentials
     .claude.json .claude.json.* .gemini/oauth_creds.json .gemini/google_accounts.json .gemini/tmp
     .qwen/oauth_creds.json .copilot .cursor/chats .local/share/opencode .msmtprc .fetchmailrc
     .mozilla .thunderbird .librewolf .waterfox .zen .floorp .var/app
@@ -57,8 +58,7 @@ _ELSEWHERE = """
     $CODEX_HOME/turngate $CODEX_HOME/shell_snapshots $CODEX_HOME/log $CODEX_HOME/*.sqlite*
     $CODEX_HOME/sessions $CODEX_HOME/archived_sessions
     /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh/*_key /etc/ssl/private
-    /etc/kubernetes /etc/rancher /run/secrets /run/credentials /run/user /run/docker.sock
-    /run/podman /run/containerd /run/dbus
+    /etc/kubernetes /etc/rancher $GRADLE_USER_HOME/init.* $GRADLE_USER_HOME/daemon
 """
 STORES = [
     *(f"$HOME/{name}" for name in _IN_HOME.split()),
@@ -79,25 +79,17 @@ STORE_VARIABLES = """
 """.split()
 """Variables that name a store, or several with `:` between them."""
 
-SETTINGS_FILES = """
-    $HOME/.nuget/NuGet/*onfig $HOME/.config/NuGet/*onfig $XDG_CONFIG_HOME/fish/conf.d/*.fish
-    $HOME/.bashrc.d/* $HOME/.zshrc.d/* $HOME/.oh-my-zsh/custom/*.zsh
-    /etc/environment /etc/gitconfig /etc/npmrc /etc/pip.conf /etc/profile.d/*.sh
-    /etc/codex/*.toml
-""".split()
-"""Files that may mix settings with a token, beyond those that the search finds."""
-
-SETTINGS_VARIABLES = """
-    BASH_ENV BUNDLE_USER_CONFIG CONDARC ENV GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM PGSERVICEFILE
-    PIP_CONFIG_FILE TF_CLI_CONFIG_FILE UV_CONFIG_FILE WGETRC
-    NPM_CONFIG_GLOBALCONFIG NPM_CONFIG_USERCONFIG npm_config_globalconfig npm_config_userconfig
-""".split()
-"""Variables that name such a file."""
-
-PROJECT_SETTINGS = frozenset(
+_LOGIN_FILES = frozenset(
     """
-    .npmrc .yarnrc .yarnrc.yml .pypirc pip.conf .netrc .git-credentials .mcp.json
-    settings.local.json
+    .npmrc .yarnrc .yarnrc.yml .pypirc pip.conf .netrc .git-credentials settings.local.json
+    .mcp.json mcp.json mcp_config.json .envrc .dev.vars .flaskenv
     """.split()
 )
-"""Names of files in a workspace in which a tool keeps the user's login, not the project's data."""
+_TEMPLATES = ("example", "sample", "template", "dist", "defaults", "schema")
+
+
+def is_login_file(name: str) -> bool:
+    """Whether a project's file of this name holds the user's logins, and not the project's data."""
+    if name.startswith(".env.") or name.endswith(".env"):
+        return not any(part in _TEMPLATES for part in name.split("."))
+    return name in _LOGIN_FILES

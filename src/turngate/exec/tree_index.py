@@ -1,15 +1,19 @@
 """Finds what needs protecting anywhere below a workspace's root, such as nested repositories."""
 
+import contextlib
+import os
 import threading
 from collections import deque
 
-from turngate.exec.disk import Stamp, list_folder, stamp
-from turngate.exec.stores import PROJECT_SETTINGS
+from turngate.exec.dependencies import MANIFESTS
+from turngate.exec.disk import FolderEntries, Stamp, list_folder, stamp
+from turngate.exec.stores import is_login_file
 
 PROTECTED_NAMES = (".git", ".codex", ".agents")
 RECHECKED_FOLDERS = 1000
 MAX_FOLDERS = 200_000
-_WANTED = PROJECT_SETTINGS.union(PROTECTED_NAMES)
+_DOWNLOADED = frozenset(["node_modules", "site-packages"])
+_MOST_LEADS = 200
 _BARE_REPOSITORY = frozenset(["HEAD", "objects", "refs"])
 
 
@@ -26,7 +30,13 @@ class TreeIndex:
         self._nearest: list[str] = []
         self._others: deque[str] = deque()
         self._found: dict[str, list[str]] = {}
+        self._leads: dict[str, list[str]] = {}
         self._lock = threading.Lock()
+
+    def leads(self) -> list[str]:
+        """The manifests, environments and outward links that the looks so far have found."""
+        with self._lock:
+            return [path for paths in self._leads.values() for path in paths][:_MOST_LEADS]
 
     def look(self) -> list[str]:
         """The paths that were found. It blocks."""
@@ -46,6 +56,7 @@ class TreeIndex:
         if now is None:
             del self._stamps[folder]
             self._found.pop(folder, None)
+            self._leads.pop(folder, None)
             return []
         has_room = len(self._nearest) < RECHECKED_FOLDERS
         (self._nearest if has_room else self._others).append(folder)
@@ -55,7 +66,16 @@ class TreeIndex:
         entries = list_folder(folder)
         names = entries.names
         prefix = folder.rstrip("/")
-        found = [f"{prefix}/{name}" for name in _WANTED.intersection(names)]
+        found = [f"{prefix}/{name}" for name in PROTECTED_NAMES if name in names]
+        leads = self._outward_links(prefix, entries)
+        # What was downloaded holds no login of the user's, and a mount would keep it from removal.
+        if _DOWNLOADED.isdisjoint(folder.removeprefix(self._root).split("/")):
+            files = [*entries.files, *entries.links]
+            found += [f"{prefix}/{name}" for name in files if is_login_file(name)]
+            leads += [f"{prefix}/{name}" for name in (MANIFESTS | {"pyvenv.cfg"}) & {*files}]
+        self._leads.pop(folder, None)
+        if leads:
+            self._leads[folder] = leads
         if _BARE_REPOSITORY.issubset(names) and folder != self._root:
             found.append(folder)
         self._found.pop(folder, None)
@@ -70,3 +90,12 @@ class TreeIndex:
         new = new[: max(MAX_FOLDERS - len(self._stamps), 0)]
         self._stamps |= dict.fromkeys(new)
         return new
+
+    def _outward_links(self, folder: str, entries: FolderEntries) -> list[str]:
+        found = []
+        for link in (f"{folder}/{name}" for name in entries.links):
+            with contextlib.suppress(OSError):  # it has just been removed
+                target = os.path.normpath(os.path.join(folder, os.readlink(link)))
+                if not target.startswith(f"{self._root}/"):
+                    found.append(link)
+        return found

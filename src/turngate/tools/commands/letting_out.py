@@ -23,7 +23,7 @@ _RUNS_A_FILE = SHELLS | {".", "source"}
 def doubt_about_rule(script: str, cwd: str, sandbox: Sandbox) -> str | None:
     """Why an allow rule alone does not let this script out of the sandbox, if there is a reason."""
     if secrets := _secrets_named(script, cwd, sandbox):
-        return f"It names {encodable(secrets[0])}, where credentials are kept."
+        return f"It names {encodable(secrets[0])}, which is or holds something hidden."
     for argv in simple_commands(script) or []:
         if command_only_reads(argv) and argv[0] not in _PRINTS_NO_FILE:
             return f"Outside the sandbox, `{argv[0]}` reaches what is hidden."
