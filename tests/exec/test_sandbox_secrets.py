@@ -239,6 +239,18 @@ async def test_a_workspace_leads_to_the_packages_that_it_needs_and_to_nothing_el
     assert await readable(paths) == paths[: len(needed)]
 
 
+@pytest.mark.parametrize("folder", ["Downloads", "code", "monorepo"])
+async def test_a_stray_manifest_above_the_workspace_shows_no_neighbour(
+    launcher, readable, user, folder
+):
+    write(user / folder, {"package.json": "", "a/package.json": ""})
+    if folder == "code":
+        write(user / folder, {"a/.git/HEAD": ""})
+    paths = write(user / folder, {"b/notes": "FAKE"})
+    sandbox = launcher.sandbox(ReadOnly(), [f"{user}/{folder}/a"])
+    assert await readable(paths, sandbox) == paths * (folder == "monorepo")
+
+
 async def test_a_link_that_a_command_puts_on_the_path_reveals_nothing(
     readable, environ, user, workspace
 ):

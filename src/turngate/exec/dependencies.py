@@ -10,8 +10,11 @@ import re
 from turngate.exec.disk import listing, read_settings, until_changed
 
 MANIFESTS = frozenset(
-    ["package.json", "pyproject.toml", "setup.py", "requirements.txt", "Cargo.toml", "go.mod"]
-) | {"go.work", "pom.xml", "settings.gradle", "settings.gradle.kts", "Gemfile", "composer.json"}
+    """
+    package.json pyproject.toml setup.py requirements.txt Cargo.toml go.mod go.work pom.xml
+    settings.gradle settings.gradle.kts Gemfile composer.json
+    """.split()  # noqa: SIM905
+)
 _NAMED_PATH = re.compile(r"""(?:(?<![\w./-])(?:\.\.)?|(?<=file://))/[\w.@+-][\w./@+-]*""")
 _INTERPRETER = re.compile(r"(.*)/bin/(?:python|pypy)[\d.t]*")
 

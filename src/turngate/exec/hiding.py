@@ -24,12 +24,14 @@ from turngate.exec.disk import (
 )
 from turngate.exec.git_settings import git_folders
 from turngate.exec.layout import Secrecy
-from turngate.repository import find_root
+from turngate.repository import find_root, is_repository
 
 _NEVER_MASKED = ("/proc", os.devnull)
 _SETTINGS_HOMES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 _SHARED = ("/", "/tmp", "/usr", "/usr/bin", "/usr/sbin", "/dev")
 """Folders that an account may have for a home, though all programs need them."""
+_CATCH_ALLS = ("Desktop", "Documents", "Downloads")
+"""Folders that a stray manifest does not turn into a package."""
 _LIBRARIES = ("lib", "lib64", "libexec")
 _OF_A_PROJECT = (".git", ".agents", ".venv")
 _MOST_MOUNTED_ENTRIES = 300
@@ -80,7 +82,7 @@ class Hiding:
         repository = str(find_root(Path(root)))
         if repository in self._too_wide:
             repository = root
-        around = [self._show_package(os.path.dirname(root)), repository]
+        around = [self._show_package(root), repository]
         self._secrecy.visible.add(repository)
         # A command can write a `.git` anywhere but at the top of a root.
         if repository == root or not is_within(repository, self._grounds.writable):
@@ -208,13 +210,20 @@ class Hiding:
                     self._keep_links(f"{folder}/{name}")
 
     def _show_package(self, path: str) -> str | None:
-        """Show the outermost package around a path among the home's ordinary folders."""
-        for above in reversed([*lineage(path)]):
-            is_candidate = above not in self._too_wide and self._secrecy.is_personal(above)
-            if is_candidate and dependencies.is_package(above):
-                self.show(above)
-                return above
-        return None
+        """Show the outermost package around a path in the home, but none beyond its repository."""
+        package = None
+        for above in lineage(path):
+            if above in self._too_wide or os.path.basename(above) in _CATCH_ALLS:
+                break
+            is_outside = above != path or above not in self._grounds.projects
+            if is_outside and not self._secrecy.is_personal(above):
+                break
+            package = above if dependencies.is_package(above) else package
+            if is_repository(Path(above)):
+                break
+        if package and self._secrecy.hides(package):
+            self.show(package)
+        return package
 
     def _show_programs(self, folder: str) -> None:
         """Show a folder of programs, and the installation that it is the `bin` of."""

@@ -82,8 +82,6 @@ class Sandbox:
         protected, settings = self._sort_out(filter(os.path.lexists, found))
 
         start_up = start_up_paths(self.environ)
-        # What a shell sources is where users keep their `export` lines.
-        settings += [path for path in start_up if start_up[path] and is_within(path, projects)]
         outside = (self._run_outside(roots) | start_up if roots else {}) | protected
         outside |= dict.fromkeys(links_in([*self.read_only, *protected]), False)
         # A root that something leads to is still what the user chose to have written.
@@ -97,7 +95,7 @@ class Sandbox:
             protected |= dict.fromkeys((f"{root}/{name}" for name in PROTECTED_NAMES), False)
         for top in filter(is_repository, map(Path, self.writable_roots)):
             protected[f"{top}/.gitmodules"] = False  # git minds an empty folder less than a file
-        return Layout(roots, protected, self._secrecy(projects, roots, settings))
+        return Layout(roots, protected, self._secrecy(projects, roots, settings, start_up=start_up))
 
     def repositories_with_programs(self) -> list[str]:
         """The nested repositories whose own settings or hooks would make git run something.
@@ -145,7 +143,10 @@ class Sandbox:
         paths += home_paths(self.environ, roots, self.writable_roots)
         return dict.fromkeys(paths, False)
 
-    def _secrecy(self, projects: list[str], roots: list[str], settings: list[str]) -> Secrecy:
+    def _secrecy(
+        self, projects: list[str], roots: list[str], settings: list[str], start_up: Protected
+    ) -> Secrecy:
+        """What is hidden, given the files of settings that were found in the projects."""
         others = map(os.path.realpath, (*self.other_projects, *self.trusted_projects))
         grounds = Grounds(
             projects=projects,
@@ -165,7 +166,11 @@ class Sandbox:
             wanted += [path for lead in _index_of(tree).leads() for path in paths_behind(lead)]
             while wanted and len(trees) < most:
                 trees += filter(None, [hiding.show_dependency(wanted.pop())])
-        return hiding.finish(settings, [name for path in self.private for name in _matching(path)])
+        # What a shell sources is where users keep their `export` lines.
+        sourced = [path for path, is_file in start_up.items() if is_file and is_within(path, trees)]
+        return hiding.finish(
+            [*settings, *sourced], [name for path in self.private for name in _matching(path)]
+        )
 
 
 def _matching(path: str) -> list[str]:
