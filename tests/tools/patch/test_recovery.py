@@ -1,5 +1,6 @@
 """A server that dies in mid-patch. Here `Died` stands for the kill, at each step in turn."""
 
+import asyncio
 import itertools
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from turngate.testing import say
-from turngate.tools.patch.recovery import recover_patches
+from turngate.tools.patch.recovery import PatchRecovery, recover_patches
 
 EVERY_KIND = (
     "*** Update File: sub/a\n-a\n+x\n*** Add File: new/deep/n\n+n\n*** Delete File: b\n"
@@ -175,6 +176,14 @@ def test_an_undo_that_fails_says_so_and_is_tried_again(new_tree, monkeypatch):
         assert "Read-only file system. It is tried again" in recover_patches(tree.journals)[0]
     assert recover_patches(tree.journals)[0].endswith("was undone.")
     assert tree.state() == tree.old
+
+
+async def test_a_turn_with_nothing_to_undo_waits_for_no_thread(folder, monkeypatch):
+    folder.patch("*** Add File: a\n+a")
+    monkeypatch.delattr(asyncio, "to_thread")
+    warnings = []
+    await PatchRecovery(folder.journals).before_work(warnings.append)
+    assert warnings == []
 
 
 async def test_a_running_server_undoes_a_dead_ones_patch_before_its_next_turn(

@@ -43,7 +43,8 @@ class PatchRecovery:
             warn(self._untold.popleft())
 
     async def _run(self) -> None:
-        if not (await asyncio.to_thread(_has_journals, self.journals) or self._running.locked()):
+        # Every turn asks, and a look at one empty folder costs far less than a thread would.
+        if not (_has_journals(self.journals) or self._running.locked()):
             return
         async with self._running:
             try:
