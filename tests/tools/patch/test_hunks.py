@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import time
 
 import pytest
@@ -37,11 +38,18 @@ def edited(data, hunks):
         (b"a\nb\n", "@@ -7,1 +7,1 @@\n-b\n+x", b"a\nx\n"),
         (b"a\nb\n", "@@\n+x", b"a\nb\nx\n"),
         (b"a\nb\n", "@@ a\n+x", b"a\nx\nb\n"),
-        (b"a\nb\n", "@@\n+x\n@@\n-a\n+y", b"y\nb\nx\n"),
+        (b"a\nb\n", "@@\n+x\n*** End of File\n@@\n-a\n+y", b"y\nb\nx\n"),
+        (b"a\nb\n", "@@\n-a\n+y\n@@\n+x", b"y\nb\nx\n"),
+        (b"a\nb\n", "@@\n b\n@@\n+x", b"a\nb\nx\n"),
+        (b"a\nb\nc\n", "@@\n-a\n+x\n b\n@@\n b\n-c\n+y", b"x\nb\ny\n"),
+        (b"a\nb\nc\n", "@@\n-a\n+x\n b\n c\n@@\n-b\n+y", b"x\ny\nc\n"),
+        (b"a\nb\nc\n", "@@\n-a\n+x\n b\n c\n@@ b\n+y", b"x\nb\ny\nc\n"),
         (b"a\n\nb\n", "@@\n a\n\n-b\n+x\n\n", b"a\n\nx\n"),
         (b"a\nb\nc\n", "@@\n-a\n+x\n\n@@\n-c\n+y", b"x\nb\ny\n"),
         (b"\ta  \nb\n", "@@\n a\n-b\n+x", b"\ta  \nx\n"),
-        (b"  a\na\n", "@@\n-a\n+x", b"  a\nx\n"),
+        (b"  a\na\n", "@@\n-  a\n+  x", b"  x\na\n"),
+        (b"  a\n  b\na\nb\n", "@@\n a\n-b\n+x", b"  a\n  b\na\nx\n"),
+        (b"a\na \n", "@@\n-a \n+x", b"a\nx\n"),
         ("\u201ca\u2014\nb\n".encode(), '@@\n "a-\n-b', "\u201ca\u2014\n".encode()),
         (b"a\r\nb\nc\r\nd\n", "@@\n-b\n+x\n c\n+y", b"a\r\nx\nc\r\ny\r\nd\n"),
         (b"a\rb\r", "@@\n-a\n+x", b"x\rb\r"),
@@ -85,6 +93,9 @@ def test_any_hunk_turns_its_old_lines_into_its_new_ones(lines, end, bom):
         (CLASSES, "@@ class A:\n@@ def run():\n-    x\n+    z", [3]),
         (CLASSES, "@@ class B\n@@ def run\n-    x\n+    z", [9]),
         (CLASSES, "@@ class A:\n-    x\n+    z", [3]),
+        (TWINS, f"@@\n def f():\n@@\n{RETURN_2}", [3]),
+        (b"f() {\n  a\nout:\n  x\n}\ng() {\n  x\n}\n", "@@ f() {\n-  x\n+  z", [4]),
+        (b"def f():\n  a\n# b\n  x\ndef g():\n  x\n", "@@ def f():\n-  x\n+  z", [4]),
         (CLASSES + b"    w\n", "@@ def run():\n-    w\n+    z", [10]),
         (b"def f(\n  a,\n):\n  x\ndef g():\n  x\n", "@@ def f(\n-  x\n+  z", [4]),
         (b"int f()\n{\n  x\n}\nint g()\n{\n  x\n}\n", "@@ int f()\n-  x\n+  z", [3]),
@@ -105,6 +116,12 @@ def test_an_anchor_or_another_hunk_tells_two_places_apart(before, hunks, changed
         (TWINS, RETURN_2, "3 and 7"),
         (TWINS, "-return 1", "3 and 7"),
         (b"a \nb\na\t\n", "-a", "1 and 3"),
+        (TWINS.replace(b"1", b"1 ", 1), RETURN_2, "3 and 7"),
+        ("\u2018a\n'a\n".encode(), "-'a", "1 and 2"),
+        (b"def f():\n    x = 1\nx = 1\n", "-x = 1", "2 and 3"),
+        (b"a\nb\nc\nb\nc\n", "-a\n b\n@@\n b\n-c", "2 and 4"),
+        (b"f() {\n  x\n#if A\n  x\n#endif\n}\n", "@@ f() {\n-  x", "2 and 4"),
+        (b"  a\n  }\nx\n  }\n  x\nb\nx\n", " a\n }\n@@\n-x", "3, 5 and 7"),
         ("\u2018a\n\u2019a\n".encode(), "-'a", "1 and 2"),
         (b"\xe8\n\xe9\n", "-\ufffd", "1 and 2"),
         (b"a\r\nb\na\n", "-a", "1 and 3"),
@@ -148,6 +165,8 @@ def test_a_hunk_that_fits_twice_is_refused_with_both_lines(before, hunks, lines)
         (b"if a:\n\tx\n", " if a:\n-    x\n+    y\n+\n+    z", b"if a:\n\ty\n\n\tz\n"),
         (b"\tif a:\n\t\tx\n", " if a:\n     x\n+    y\n+z", b"\tif a:\n\t\tx\n\t\ty\n\tz\n"),
         (b"  x\n", "-  x\n+\tx", b"\tx\n"),
+        (b"    a\n", "    a\n+    if b:\n+        c", b"    a\n    if b:\n        c\n"),
+        (b"    a\n", "    a\n+   b", b"    a\n    b\n"),
         (b"a 1\r\nb 1\n", "-a 1\n-b 1\n+a 2\n+b 2", b"a 2\r\nb 2\n"),
         (b"a 1\r\nb 1\n", "-a 1\n-b 1\n+b 2", b"b 2\n"),
         (b"a\nb", "-b\n+c", b"a\nc"),
@@ -175,6 +194,9 @@ def test_a_changed_line_keeps_what_the_hunk_does_not_name(before, hunks, after):
         (b"  x\n", "-x\n+if a:\n+  x", "From line 1 it has:\n  x"),
         (b"\tx\n", "-    x\n+        x", "tabs and spaces"),
         (b"if a:\n  x\n", "-if a:\n-x\n+if b:\n+y", "not indented like f"),
+        (b"    a\n", "    a\n+       b", "not indented like f"),
+        (b"a\nb\n", "@@\n+x\n@@\n-a\n+y", "Nothing says where in f these lines go"),
+        (b"a\nb\n", "@@\n a\n@@\n+x", "Nothing says where in f these lines go"),
         (b"x\nb\n  x\n", "-b\n@@\n-x\n+y", "file order"),
         (b"a\nb = 1\n", " a\n-b = 2", "Line 2 is 'b = 1', not 'b = 2'"),
     ],
@@ -236,6 +258,23 @@ def test_hunks_apply_only_if_there_is_one_way_to_place_them_all(file, olds):
         results.append(lines.decode().replace("\n", ""))
     expected = ways("", file, olds)
     assert results == (expected if len(expected) == 1 else [])
+
+
+@given(st.lists(st.sampled_from(["keep", "change", "drop", "add"]), min_size=1), st.integers(1, 3))
+def test_hunks_may_share_the_context_between_them(fates, context):
+    lines = [f"line {number}" for number in range(len(fates))]
+    hunks = ["@@\n+last\n*** End of File"]
+    after = []
+    for at, (line, fate) in enumerate(zip(lines, fates, strict=True)):
+        new = {"keep": [line], "change": [line.upper()], "drop": [], "add": [line, "new"]}[fate]
+        after += new
+        if fate != "keep":
+            kept = itertools.takewhile(lambda each: fates[each] == "keep", range(at)[::-1])
+            hunks += ["@@", *[f" {lines[each]}" for each in kept][:context][::-1], f"-{line}"]
+            hunks += [f"+{each}" for each in new]
+            hunks += [f" {each}" for each in lines[at + 1 : at + 1 + context]]
+    result = edited("".join(f"{line}\n" for line in lines).encode(), "\n".join(hunks))
+    assert result.decode().splitlines() == [*after, "last"]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,9 @@ from turngate.tools.patch.search import BLANKS, INDENT, LineIndex
 
 _FIRST_TOKEN = re.compile(r"\w+|[^\w\s]+|")
 _BRACKETS = (")", "]", "{", "}")
+_ASIDES = ("#", "//", "/*")
+"""Comments and preprocessor lines, which may stand at any depth inside a block."""
+_LABEL = re.compile(r"\w+:")
 
 
 class Anchors:
@@ -64,12 +67,14 @@ class _Region:
     def __init__(self, index: LineIndex, head: int) -> None:
         self.head = head
         self._index = index
-        self._depth, text = _measure(index.lines[head])
-        self._token = _first_token(text)
+        self._depth, heading = _measure(index.lines[head])
+        self._token = _first_token(heading)
         self._last_inside = head + 1
         below = (_measure(index.lines[at]) for at in range(head + 1, len(index.lines)))
         depth, text = next((each for each in below if each[1]), (0, ""))
         self.is_block = depth > self._depth or text == "{"
+        self._has_braces = text == "{" or heading.endswith("{")
+        self._has_asides = self.is_block and not heading.startswith(_ASIDES)
 
     def holds(self, line: int) -> bool:
         while self._last_inside < line and not self._ends_at(self._last_inside + 1):
@@ -80,6 +85,10 @@ class _Region:
         self._index.spend(1)
         depth, text = _measure(self._index.lines[line])
         if not text or depth > self._depth:
+            return False
+        if self._has_asides and text.startswith(_ASIDES):
+            return False
+        if self._has_braces and depth == self._depth and _LABEL.fullmatch(text):
             return False
         if depth < self._depth:
             return True

@@ -34,6 +34,8 @@ def apply_hunks(data: bytes, hunks: list[Hunk], name: str) -> bytes:
     pieces: list[str] = []
     cursor = 0
     for placed in paced(place_hunks(text.lines, hunks, name)):
+        shared = max(cursor - placed.span.start, 0)  # context that the hunk before has written
+        del pieces[len(pieces) - 2 * shared :]
         pieces += _unchanged(text, range(cursor, placed.span.start))
         pieces += rewriter.rewrite(placed)
         cursor = placed.span.stop

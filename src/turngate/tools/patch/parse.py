@@ -35,6 +35,14 @@ class Hunk:
         """The lines that it expects in the file."""
         return [line[1:] for line in paced(self.lines) if line[0] != "+"]
 
+    def is_all_context(self) -> bool:
+        return all(line[0] == " " for line in paced(self.lines))
+
+    def context_below(self) -> int:
+        """How many context lines follow its last change. The next hunk may share them."""
+        signs = enumerate(line[0] for line in paced(reversed(self.lines)))
+        return next((count for count, sign in signs if sign != " "), 0)
+
 
 @dataclass
 class FileSection:

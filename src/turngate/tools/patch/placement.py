@@ -1,11 +1,12 @@
 """Decides where in a file each hunk goes, and refuses a hunk that could go in two places.
 
-Each hunk takes the first place below the hunk before it. Places under its anchors come before
-others, and a stricter comparison before a looser one. A second place that is as good, and that
-leaves room for the next hunk, makes it ambiguous.
+Each hunk takes the first place below the changes of the hunk before it. Places under its anchors
+come before others, and a stricter comparison before a looser one. A second place that is as good,
+and that leaves room for the next hunk, makes it ambiguous.
 """
 
 import bisect
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,6 +20,7 @@ from turngate.tools.patch.search import (
     Comparison,
     LineIndex,
     as_shown,
+    rival_comparison,
     unindented,
     within,
 )
@@ -35,19 +37,34 @@ class Placed(NamedTuple):
     span: range
 
 
+class _Attempt(NamedTuple):
+    """One way to look for a hunk: the form of it that is tried, its places, and their rivals."""
+
+    hunk: Hunk
+    places: _Search
+    rivals: _Search
+
+
 def place_hunks(lines: list[str], hunks: list[Hunk], name: str) -> list[Placed]:
     """The hunks in the file's order. One that only adds, and names no place, goes at the end."""
     placer = _Placer(LineIndex(lines, hunks, name), name)
     appended = []
-    for hunk in paced(hunks):
-        if hunk.old_lines() or (hunk.anchors and not hunk.at_end):
+    last_placed = max((n for n, hunk in enumerate(paced(hunks)) if _names_place(hunk)), default=0)
+    for number, hunk in enumerate(paced(hunks)):
+        if _names_place(hunk):
             placer.place(hunk)
         elif hunk.numbered and lines:
             raise PatchError(f"Line numbers do not place a hunk in {name}. Add context lines.")
+        elif lines and not hunk.at_end and (number < last_placed or placer.points_into_file):
+            raise _unplaced(hunk.lines, name)
         else:
             appended.append(Placed(hunk.lines, range(len(lines), len(lines))))
     placer.check_last_is_unique(len(lines))
     return placer.placed + appended
+
+
+def _names_place(hunk: Hunk) -> bool:
+    return bool(hunk.old_lines() or (hunk.anchors and not hunk.at_end))
 
 
 class _Placer:
@@ -60,28 +77,36 @@ class _Placer:
         self._name = name
         self._size = len(index.lines)
         self._last_anchors: set[str] = set()
-        self._last_search: _Search | None = None
+        self._last: _Attempt | None = None
+        self._first_free = 0
+        """The first line that the next hunk may take."""
+
+    @property
+    def points_into_file(self) -> bool:
+        """Whether the last hunk only shows a place, and the file goes on below it."""
+        return bool(self._context_hunk()) and self._first_free < self._size
 
     def place(self, hunk: Hunk) -> None:
         first = self._pass_anchors(hunk)
-        for tried, search in self._searches(hunk, first):
-            start = next(search(self._size + 1), None)
+        self._last_anchors = set(hunk.anchors) or self._last_anchors
+        anchored = dataclasses.replace(hunk, anchors=hunk.anchors or self._implied_anchors())
+        for attempt in self._attempts(anchored, first):
+            start = next(attempt.places(self._size + 1), None)
             if start is not None:
                 self.check_last_is_unique(start)
-                self.placed.append(
-                    Placed(tried.lines, range(start, start + len(tried.old_lines())))
-                )
-                self._last_search = search
-                self._last_anchors = set(hunk.anchors) or self._last_anchors
+                span = range(start, start + len(attempt.hunk.old_lines()))
+                self.placed.append(Placed(attempt.hunk.lines, span))
+                self._last = attempt
+                self._first_free = span.stop - attempt.hunk.context_below()
                 return
         raise self._not_found(hunk)
 
     def check_last_is_unique(self, next_start: int) -> None:
-        if self._last_search is None:
+        if self._last is None:
             return
         lines, span = self.placed[-1]
-        starts = self._last_search(next_start - len(span) + 1)
-        found = list(itertools.islice(starts, _PLACES_NAMED + 1))
+        rivals = self._last.rivals(span.start + next_start - self._first_free + 1)
+        found = sorted({span.start, *itertools.islice(rivals, _PLACES_NAMED + 1)})
         if len(found) > 1:
             numbers = [str(start + 1 if span else start) for start in found[:_PLACES_NAMED]]
             if len(found) > _PLACES_NAMED:
@@ -92,9 +117,20 @@ class _Placer:
                 f" you mean:\n{_quote(lines)}"
             )
 
+    def _context_hunk(self) -> list[str]:
+        """The last hunk's lines if they are all context. Models write that to show a place."""
+        last = self._last
+        return last.hunk.old_lines() if last and last.hunk.is_all_context() else []
+
+    def _implied_anchors(self) -> list[str]:
+        """The last outermost line of a hunk of context, provided that it occurs only once."""
+        lines = filter(unindented, reversed(self._context_hunk()))
+        heading = min(lines, key=lambda line: len(line) - len(line.lstrip()), default=None)
+        return [heading] if heading and len(self._index.anchor_lines(heading)) == 1 else []
+
     def _pass_anchors(self, hunk: Hunk) -> int:
         """The first line at which the hunk may start. It may repeat its anchor as context."""
-        first = self.placed[-1].span.stop if self.placed else 0
+        first = self._first_free
         below = first
         has_context = bool(hunk.old_lines())
         for anchor in hunk.anchors:
@@ -112,19 +148,21 @@ class _Placer:
             below = found + 1
         return first
 
-    def _searches(self, hunk: Hunk, first: int) -> Iterator[tuple[Hunk, _Search]]:
-        """The ways to look for a hunk, best first, each with the form of the hunk that it tries."""
+    def _attempts(self, hunk: Hunk, first: int) -> Iterator[_Attempt]:
+        """The ways to look for a hunk, best first."""
         if not hunk.old_lines():
-            yield hunk, partial(self._insertions, hunk.anchors, first)
-            yield hunk, partial(self._insertions, hunk.anchors[-1:], first)
+            for anchors in (hunk.anchors, hunk.anchors[-1:]):
+                insertions = partial(self._insertions, anchors, first)
+                yield _Attempt(hunk, insertions, insertions)
             return
         for anchors in [hunk.anchors, []] if hunk.anchors else [[]]:
             for tried in _forms(hunk):
                 for comparison in STRICTEST_FIRST:
                     if comparison is unindented and not anchors and self._fits_above(tried, first):
                         return
-                    search = partial(self._matches, tried, comparison, anchors=anchors, first=first)
-                    yield tried, search
+                    search = partial(self._matches, tried, anchors=anchors, first=first)
+                    rivals = partial(search, rival_comparison(tried, comparison))
+                    yield _Attempt(tried, partial(search, comparison), rivals)
 
     def _insertions(self, anchors: list[str], first: int, stop: int) -> Iterator[int]:
         lines = within(self._index.anchor_lines(anchors[-1]), range(first, stop - 1))
@@ -174,6 +212,13 @@ def _forms(hunk: Hunk) -> Iterator[Hunk]:
         shorter = Hunk(hunk.anchors, hunk.lines[kept[0] : kept[-1] + 1], at_end=hunk.at_end)
         if shorter.old_lines():
             yield shorter
+
+
+def _unplaced(lines: list[str], name: str) -> PatchError:
+    return PatchError(
+        f"Nothing says where in {name} these lines go. Put context lines in the same hunk, or"
+        f" '*** End of File' after them:\n{_quote(lines)}"
+    )
 
 
 def _quote(lines: list[str]) -> str:

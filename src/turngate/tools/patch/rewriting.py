@@ -59,8 +59,8 @@ class Rewriter:
         end = self._ends[min(at, len(self._ends) - 1)] if self._ends else "\n"
         copies = (line[1:] for line in paced(placed.lines) if line[0] != "+")
         indents = _indents(zip(copies, self._lines[at : placed.span.stop], strict=True))
-        if all(real == {copied} for copied, real in indents.items()):
-            indents = {}  # the hunk is indented like the file, so its new lines are too
+        if _changes_are_indented_like_file(placed.lines, indents):
+            indents = {}
         for is_context, group in itertools.groupby(paced(placed.lines), lambda x: x[0] == " "):
             signed = list(group)
             old = [line[1:] for line in paced(signed) if line[0] != "+"]
@@ -194,6 +194,21 @@ def _indents(lines: Iterable[tuple[str, str]]) -> _Indents:
             indent = parts.indent if real == copy else _split(real).indent
             found.setdefault(parts.indent, set()).add(indent)
     return found
+
+
+def _changes_are_indented_like_file(signed: list[str], indents: _Indents) -> bool:
+    """Whether a hunk's new lines can be written as they are.
+
+    That also holds if only its context is off, by the space that should have been each line's sign.
+    """
+    off = {copied for copied, real in indents.items() if real != {copied}}
+    if not off:
+        return True
+    if any(indents[copied] != {f" {copied}"} for copied in off):
+        return False
+    changes = (_split(line[1:]) for line in paced(signed) if line[0] != " ")
+    used = {parts.indent for parts in changes if parts.body}
+    return used.isdisjoint(off) and any(f" {copied}" in used for copied in off)
 
 
 def _pair(old: list[str], new: list[str]) -> dict[int, int]:

@@ -47,6 +47,19 @@ def unindented(line: str) -> str:
 STRICTEST_FIRST: list[Comparison] = [str, _trimmed, _plain, unindented]
 
 
+def rival_comparison(hunk: Hunk, matched_by: Comparison) -> Comparison:
+    """The comparison by which another place is as good as the one that a hunk has matched.
+
+    Models drop trailing blanks and typographic punctuation, and the indentation of lines that they
+    give without context. So a copy that lacks those may as well mean a place that has them.
+    """
+    old = hunk.old_lines()
+    if matched_by is unindented or any(line != _plain(line) for line in paced(old)):
+        return matched_by
+    has_context = any(line[0] == " " for line in paced(hunk.lines))
+    return _plain if has_context or old[0] != unindented(old[0]) else unindented
+
+
 class LineIndex:
     """Where in a file the lines of some hunks occur.
 
