@@ -63,8 +63,6 @@ async def test_profiles_are_listed_in_pages_with_whether_they_are_allowed(client
     listed = {each["id"]: each["allowed"] for each in first["data"] + last["data"]}
     assert listed == {":read-only": True, ":workspace": True, ":danger-full-access": False}
     assert last["nextCursor"] is None
-    (switch,) = (await client.call("experimentalFeature/list"))["data"]
-    assert (switch["name"], switch["enabled"]) == ("external_agent_memory_import", False)
 
 
 async def test_requirements_never_loosen_what_the_user_wrote(load, system):

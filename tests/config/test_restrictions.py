@@ -1,5 +1,6 @@
 """Each of Codex's switches that narrows what the agent may do is honoured, or names itself."""
 
+import json
 import sys
 
 import pytest
@@ -169,6 +170,79 @@ async def test_the_model_reads_no_more_output_than_the_limit(user, model):
     await user.turn(thread, "go")
     [output] = model.requests[-1].outputs
     assert ("1000" in output, len(output) < 250) == (True, True)
+
+
+async def test_the_model_waits_for_a_command_no_longer_than_the_limit(user, model):
+    config = {"background_terminal_max_timeout": 50}
+    thread = await user.start_thread(sandbox="danger-full-access", config=config)
+    model.reply(call("exec_command", cmd="sleep 600", yield_time_ms=50))
+    await user.turn(thread, "start")
+    [command] = [each["item"] for each in user.seen("item/started") if "processId" in each["item"]]
+    session = int(command["processId"])
+    model.reply(call("write_stdin", session_id=session, yield_time_ms=600_000))
+    await user.turn(thread, "wait")
+    assert "running" in model.requests[-1].outputs[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "has_shell"),
+    [("m-1", False), ("vendor/m-1", False), ("m-large-1", True), ("other", True)],
+)
+async def test_a_model_catalog_can_take_the_shell_away(name, has_shell, user, model, home):
+    models = [{"slug": "m", "shell_type": "disabled"}, {"slug": "m-large", "shell_type": "local"}]
+    (home / "models.json").write_text(json.dumps({"models": models}))
+    (home / "config.toml").write_text('model_catalog_json = "models.json"')
+    await user.turn(await user.start_thread(model=name), "go")
+    assert ("exec_command" in model.requests[0].tools) == has_shell
+
+
+@pytest.mark.parametrize("text", [None, "{", '{"models": [{}]}'])
+async def test_a_model_catalog_that_cannot_be_read_stops_the_turn(text, user, model, home):
+    if text:
+        (home / "models.json").write_text(text)
+    (home / "config.toml").write_text('model_catalog_json = "models.json"')
+    turn = await user.turn(await user.start_thread(), "go")
+    assert f"{home}/models.json (model_catalog_json)" in turn["error"]["message"]
+    assert model.requests == []
+
+
+async def test_the_list_of_features_shows_each_switch_as_it_stands(user, home, etc):
+    (home / "config.toml").write_text("features.shell_tool = false\nfeatures.view_image = true")
+    (etc / "requirements.toml").write_text("features.view_image = false")
+    features = (await user.call("experimentalFeature/list"))["data"]
+    off = {each["name"] for each in features if not each["enabled"]}
+    assert off == {"external_agent_memory_import", "shell_tool", "view_image"}
+
+
+@pytest.mark.parametrize("method", ["thread/resume", "thread/fork"])
+async def test_a_threads_own_switch_outlasts_a_request_that_sets_other_keys(method, user, model):
+    thread = await user.start_thread(config={"features": {"shell_tool": False}})
+    await user.turn(thread, "first")
+    await user.call("thread/unsubscribe", threadId=thread)
+    opened = await user.call(method, threadId=thread, config={"features.view_image": False})
+    await user.turn(opened["thread"]["id"], "second")
+    assert "exec_command" not in model.requests[-1].tools
+
+
+@pytest.mark.parametrize("method", ["thread/resume", "thread/fork"])
+async def test_a_profile_that_a_request_picks_narrows_a_kept_thread(method, user, home):
+    (home / "strict.config.toml").write_text(
+        'sandbox_mode = "read-only"\napproval_policy = "untrusted"'
+    )
+    thread = await user.start_thread(sandbox="danger-full-access", approvalPolicy="never")
+    await user.turn(thread, "first")
+    await user.call("thread/unsubscribe", threadId=thread)
+    opened = await user.call(method, threadId=thread, config={"profile": "strict"})
+    assert (opened["sandbox"]["type"], opened["approvalPolicy"]) == ("readOnly", "untrusted")
+
+
+async def test_a_switch_that_a_request_gives_beats_a_kept_one_in_either_spelling(user, model):
+    thread = await user.start_thread(config={"features": {}, "features.shell_tool": True})
+    await user.turn(thread, "first")
+    off = {"features": {"shell_tool": False}}
+    fork = await user.call("thread/fork", threadId=thread, config=off)
+    await user.turn(fork["thread"]["id"], "second")
+    assert "exec_command" not in model.requests[-1].tools
 
 
 async def test_an_mcp_server_can_be_kept_from_the_model_alone(user, model, tmp_path):

@@ -136,6 +136,7 @@ class Layer:
                 case (
                     ("sandbox_workspace_write", "writable_roots")
                     | ("skills", "config")
+                    | ("model_catalog_json",)
                     | ("model_providers", _, "auth", "cwd")
                 ):
                     self.table = replaced(self.table, path, anchored(value))

@@ -68,6 +68,8 @@ class Restrictions(Struct, frozen=True):
     tools_view_image: bool = True
     experimental_use_unified_exec_tool: bool = True
     tool_output_token_limit: Annotated[int, Meta(ge=0)] | None = None
+    background_terminal_max_timeout: Annotated[int, Meta(ge=0)] | None = None
+    model_catalog_json: Annotated[str, Meta(pattern=r"^[^\x00]+$")] | None = None
     include_environment_context: bool = True
     include_environment_context_time: bool = True
     include_permissions_instructions: bool = True

@@ -30,6 +30,18 @@ _DESCRIPTIONS = {
     "workspace-write": "Commands can also change files in the workspace.",
     "danger-full-access": "Commands run with no sandbox.",
 }
+_SWITCHES = {
+    "shell_tool": "The model can run commands.",
+    "unified_exec": "The model's commands can have a terminal.",
+    "unified_exec_tty": "The model's commands can have a terminal.",
+    "view_image": "The model can look at image files.",
+    "default_mode_request_user_input": "The model can ask questions outside plan mode.",
+    "hooks": "Your hooks run.",
+    "plugins": "Installed plugins can be on.",
+    "guardian_approval": "A model can review approvals.",
+    "fast_mode": "The fast service tiers can be chosen.",
+    "ultrafast_mode": "The ultrafast service tier can be chosen.",
+}
 
 
 @family.method("config/read", scope=shared("config"))
@@ -102,7 +114,10 @@ async def list_features(request: Request, params: FeatureListParams) -> FeatureL
     """List the feature switches, of which only those that change something here count."""
     if params.cursor is not None:
         raise invalid_cursor(params.cursor)
-    enabled = (await request.services.config.load()).settings.features.get(MEMORY_IMPORT) is True
-    return FeatureListResult(
-        [Feature(MEMORY_IMPORT, "Import another agent's memory.", enabled)], None
-    )
+    config = await request.services.config.load()
+    imports_memory = config.settings.features.get(MEMORY_IMPORT) is True
+    features = [Feature(MEMORY_IMPORT, "Import another agent's memory.", imports_memory)]
+    for name, description in _SWITCHES.items():
+        enabled = getattr(config.restrictions.features, name)
+        features.append(Feature(name, description, enabled, default_enabled=True))
+    return FeatureListResult(features, None)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.protocol import settings as wire
+from turngate.protocol.config import UserSource
 from turngate.protocol.errors import invalid_params
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxPolicy
 from turngate.protocol.wire import Json
@@ -111,17 +112,30 @@ def configured(config: Config) -> dict[str, Any]:
     }
 
 
+def _touched_keys(given: Json, config: Config) -> set[str]:
+    """The top-level keys that a request's `config` sets, itself or through a profile."""
+    touched = {key.partition(".")[0] for key in given}
+    if not touched.isdisjoint(("profile", "profiles")):
+        for layer in config.layers:
+            if isinstance(layer.metadata.name, UserSource) and layer.metadata.name.profile:
+                touched.update(layer.table)
+    return touched
+
+
 async def resolve_settings(
     kept: Settings | None, params: wire.ThreadSetup, loader: ConfigLoader, providers: Providers
 ) -> tuple[Settings, Config]:
     """The settings of a thread that starts, or that resumes or forks from `kept`."""
-    overrides = {**(kept.config if kept else {}), **(params.config or {})}
+    given = params.config or {}
+    # The order decides between a table and a dotted key in it, so what is given comes last.
+    older = {key: value for key, value in kept.config.items() if key not in given} if kept else {}
+    overrides = older | given
     check_unsealed(overrides)
     cwd = _cwd(params) or (kept.cwd if kept else os.getcwd())
     if cwd != encodable(cwd):
         raise invalid_params(f"the name of {cwd} is not UTF-8; rename it, or pass another `cwd`")
     config = await loader.load(cwd, overrides)
-    touched = {key.partition(".")[0] for key in params.config or ()}
+    touched = _touched_keys(given, config)
 
     provider = params.model_provider
     model = params.model

@@ -28,6 +28,7 @@ from turngate.turns.errors import ToolError
 
 _LONGEST_COMMAND_CHARS = 2 << 20
 """Linux takes 32 pages in one argument, and a page has 64 KiB at most."""
+_READ_AT_ONCE_CHARS = 64 << 10
 _LONGEST_WAIT_MS = 600_000
 _TERMINAL_SIZE = 40, 160
 _CTRL_C = "\x03"
@@ -59,7 +60,7 @@ async def exec_command(
     """Run a shell command and get its output. One that outlasts the wait goes on running, and you
     get a session ID for write_stdin."""
     context = call.context
-    if patch := patch_in_command(cmd):
+    if patch := await _patch_in(cmd):
         return await edit(call, patch[0], context.path(str(Path(workdir, patch[1] or ""))))
     if len(cmd) > _LONGEST_COMMAND_CHARS:
         raise ToolError(
@@ -129,7 +130,16 @@ async def write_stdin(
         )
         context.thread.notify(typing)
         await _type(terminal, chars)
+    if (longest := context.config.restrictions.background_terminal_max_timeout) is not None:
+        yield_time_ms = min(yield_time_ms, longest)
     return await _report(terminal, yield_time_ms, max_output_tokens)
+
+
+async def _patch_in(script: str) -> tuple[str, str | None] | None:
+    """The patch that a script sends, and its folder. A long script is read off the event loop."""
+    if len(script) > _READ_AT_ONCE_CHARS:
+        return await asyncio.to_thread(patch_in_command, script)
+    return patch_in_command(script)
 
 
 def _only_reads(arguments: Json) -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 
 import msgspec
 
+from turngate.config.model_catalog import catalog_allows_shell
 from turngate.protocol.errors import RpcError, describe_failure
 from turngate.protocol.wire import Json
 from turngate.providers import history
@@ -31,11 +32,14 @@ log = logging.getLogger(__name__)
 _SIDE_BY_SIDE = 8
 
 
-def _built_in(context: TurnContext) -> list[Tool]:
+async def _built_in(context: TurnContext) -> list[Tool]:
     settings = context.turn.settings
     tools = []
     if settings.has_workspace:
-        tools += [EXEC_COMMAND, WRITE_STDIN, VIEW_IMAGE]
+        catalog = context.config.restrictions.model_catalog_json
+        if not catalog or await asyncio.to_thread(catalog_allows_shell, catalog, settings.model):
+            tools += [EXEC_COMMAND, WRITE_STDIN]
+        tools.append(VIEW_IMAGE)
         if not context.read_only:
             tools.append(APPLY_PATCH)
     if context.active.profile.has_outside_tools:
@@ -62,7 +66,7 @@ class Toolbox:
 
     async def offer(self) -> list[ToolSpec]:
         """The tools of the next step. Of two with one name, the later counts."""
-        tools = _built_in(self._context)
+        tools = await _built_in(self._context)
         for source in self._sources:
             tools += await source(self._context)
         self._tools = {tool.spec.name: tool for tool in tools}

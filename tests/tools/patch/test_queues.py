@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from turngate.testing import call, say
+from turngate.tools import shell
+from turngate.tools.patch import patch_in_command
 
 
 @pytest.fixture
@@ -55,6 +57,23 @@ async def test_a_patch_waits_only_for_patches_to_the_same_files(patch, workspace
     await asyncio.gather(*slow)
     assert "changed meanwhile" in await same
     assert (workspace / "slow0").read_text() == "first\n"
+
+
+async def test_a_long_patch_in_a_command_is_read_off_the_event_loop(
+    user, model, workspace, monkeypatch
+):
+    readers = []
+
+    def read(script):
+        readers.append(threading.current_thread())
+        return patch_in_command(script)
+
+    monkeypatch.setattr(shell, "patch_in_command", read)
+    text = f"*** Begin Patch\n*** Add File: long\n+{'x' * 100_000}\n*** End Patch"
+    model.reply(call("exec_command", cmd=f'apply_patch "{text}"'))
+    await user.turn(await user.start_thread(sandbox="danger-full-access"), "go")
+    assert (workspace / "long").stat().st_size == 100_001
+    assert readers[0] is not threading.current_thread()
 
 
 async def test_patches_that_name_files_in_opposite_orders_both_end(patch, workspace):
