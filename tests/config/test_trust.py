@@ -11,6 +11,8 @@ import tomlkit
 from tests.hooks.hooking import listed
 from tests.support.programs import require
 from tests.support.repositories import git, make_repository
+from turngate.config.overrides import split_key
+from turngate.config.tables import lookup, nested
 from turngate.config.trust import trust_project
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 from turngate.testing import call, say
@@ -190,6 +192,47 @@ async def test_a_repository_inside_a_project_gets_its_restrictions(load, project
     assert not config.restrictions.features.shell_tool
     server = config.settings.mcp_servers["mine"]
     assert (server.disabled_tools, server.enabled_tools) == (["a", "b"], ["c"])
+
+
+SERVER = '[mcp_servers.s]\ncommand = "x"\n'
+
+
+@pytest.mark.parametrize(
+    ("users", "key", "projects", "in_force"),
+    [
+        ('default_permissions = ":danger-full-access"', "sandbox_mode", "workspace-write", True),
+        ('sandbox_mode = "danger-full-access"', "default_permissions", ":workspace", True),
+        ('default_permissions = ":read-only"', "sandbox_mode", "workspace-write", False),
+        ("", "shell_environment_policy.inherit", "core", True),
+        ("", "auto_review.policy", "Never push.", True),
+        ('auto_review.policy = "Never push."', "auto_review.policy", "", False),
+        ("", "tool_output_token_limit", 200, True),
+        ("tool_output_token_limit = 100", "tool_output_token_limit", 200, False),
+        (
+            'sandbox_workspace_write.writable_roots = ["/a", "/b"]',
+            "sandbox_workspace_write.writable_roots",
+            ["/a"],
+            True,
+        ),
+        ("", "skills.config", [{"name": "deploy", "enabled": False}], True),
+        ("", "skills.config", [{"name": "deploy", "enabled": True}], False),
+        (SERVER, "mcp_servers.s.default_tools_approval_mode", "writes", True),
+        (SERVER, "mcp_servers.s.tools.t.approval_mode", "writes", True),
+        (
+            f'{SERVER}default_tools_approval_mode = "prompt"',
+            "mcp_servers.s.tools.t.approval_mode",
+            "writes",
+            False,
+        ),
+    ],
+)
+async def test_a_repository_inherits_a_value_only_if_it_is_stricter_than_what_would_apply(
+    users, key, projects, in_force, load, project
+):
+    put(project / ".codex/config.toml", tomlkit.dumps(nested(split_key(key), projects)))
+    text = f'{users}\n[projects."{project}"]\ntrust_level = "trusted"'
+    config = await load(text, make_repository(project / "sub"))
+    assert (lookup(config.table, split_key(key)) == projects) == in_force
 
 
 async def test_a_repository_inside_a_project_gets_none_of_its_rights(load, project):

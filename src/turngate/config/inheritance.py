@@ -7,6 +7,7 @@ limits, and a clone must not gain what the project allows itself.
 from typing import Any
 
 from turngate.config.overrides import KeyPath
+from turngate.config.requirements import PROFILES
 from turngate.config.restrictions import UNENFORCEABLE_FEATURES
 from turngate.config.tables import leaves, lookup, merged, nested
 from turngate.protocol.wire import Json
@@ -21,7 +22,18 @@ _STRICTEST_FIRST = {
     "default_tools_approval_mode": _MCP_APPROVAL,
     "inherit": ("none", "core", "all"),
 }
+_DEFAULTS = {
+    "sandbox_mode": "workspace-write",
+    "default_permissions": ":workspace",
+    "approval_policy": "on-request",
+    "approvals_reviewer": "user",
+    "default_tools_approval_mode": "auto",
+    "inherit": "all",
+}
+"""The loosest that each of those keys can be while no layer sets it."""
+_MODE_PROFILES: dict[str, str] = {mode: profile for profile, mode in PROFILES.items()}
 _DENY_LISTS = ("disabled_tools", "omit_tools_from", "exclude")
+_CEILINGS = ("tool_output_token_limit", "background_terminal_max_timeout")
 
 
 def only_restrictions(table: Json, weaker: Json) -> Json:
@@ -30,12 +42,26 @@ def only_restrictions(table: Json, weaker: Json) -> Json:
     for path, value in leaves(table):
         if path[0] == "mcp_servers" and lookup(weaker, path[:2]) is None:
             continue  # the project's own server, which does not start here
-        if (stricter := _stricter(path, value, lookup(weaker, path))) is not None:
+        if (stricter := _stricter(path, value, _in_force(path, weaker))) is not None:
             kept.append(nested(path, stricter))
     granular = lookup(table, ("approval_policy", "granular"))
     if granular and weaker.get("approval_policy", "on-request") == "on-request":
         kept.append({"approval_policy": {"granular": granular}})
     return merged(*kept)
+
+
+def _in_force(path: KeyPath, weaker: Json) -> Any:
+    """The value at `path`, or else what stands in for it: another key, or the default."""
+    if (value := lookup(weaker, path)) is not None:
+        return value
+    match path:
+        case ("sandbox_mode",):
+            value = PROFILES.get(str(weaker.get("default_permissions")))
+        case ("default_permissions",):
+            value = _MODE_PROFILES.get(str(weaker.get("sandbox_mode")))
+        case (*server, "tools", _, "approval_mode"):
+            value = _in_force((*server, "default_tools_approval_mode"), weaker)
+    return value or _DEFAULTS.get(path[-1])
 
 
 def _stricter(path: KeyPath, value: Any, old: Any) -> Any:
@@ -46,17 +72,23 @@ def _stricter(path: KeyPath, value: Any, old: Any) -> Any:
             return value if key == "default_permissions" else None
         rank_to_beat = order.index(old) if old in order else 1
         return value if order.index(value) < rank_to_beat else None
+    if key in _CEILINGS and isinstance(value, int) and isinstance(old, int | None):
+        return value if old is None or value < old else None
     if isinstance(value, list) and isinstance(old, list | None):
         if key in _DENY_LISTS:
             return [*(old or ()), *value]
-        if key == "enabled_tools":
+        if key == "enabled_tools" or (key == "writable_roots" and old):
             return [each for each in value if old is None or each in old]
+        if path == ("skills", "config"):
+            return [each for each in value if lookup(each, ("enabled",)) is False] or None
         return value if key == "include_only" and not old else None
     match path:
         case ("approval_policy", *_):
             return None
         case ("features", name, *_) if name in UNENFORCEABLE_FEATURES:
             return value or None
+        case ("auto_review", "policy" | "extra_policy" | "circuit_break_action"):
+            return None if old not in (None, "", "default") else value
         case ("sandbox_workspace_write", "exclude_slash_tmp" | "exclude_tmpdir_env_var"):
             return value or None
         case ("shell_environment_policy", "filters", _):
