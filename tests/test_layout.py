@@ -23,6 +23,13 @@ def trees():
     return {str(path.relative_to(SOURCE)): ast.parse(path.read_text()) for path in paths}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def forget_trees():
+    """Kept, the trees would add half a second to the garbage collection after each later test."""
+    yield
+    trees.cache_clear()
+
+
 def nodes(kind):
     for path, tree in trees().items():
         yield from ((path, node) for node in ast.walk(tree) if isinstance(node, kind))
