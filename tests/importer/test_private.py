@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.importer.other_agent import detect, marketplace, put, run
+from tests.importer.other_agent import detect, marketplace, put, run, skill
 from tests.support.programs import require
 
 SECRET = "s3cret"
@@ -68,6 +68,33 @@ async def test_servers_from_a_file_that_git_ignores_stay_ignored(
     results = await run(client, *await detect(client, workspace, source), source=source)
     git("add", "--all")
     assert (results.sources, SECRET in git("diff", "--cached")) == (["db"], False)
+
+
+@pytest.mark.parametrize(
+    ("name", "copy"),
+    [
+        ("CLAUDE.md", "AGENTS.md"),
+        (".claude/skills/mine/SKILL.md", ".agents/skills/mine/SKILL.md"),
+        (".claude/skills/ours/notes.txt", ".agents/skills/ours/notes.txt"),
+        (".claude/commands/mine.md", ".agents/skills/source-command-mine/SKILL.md"),
+        (".claude/agents/mine.md", ".codex/agents/mine.toml"),
+        (".claude/hooks/mine.sh", ".codex/hooks/mine.sh"),
+    ],
+)
+async def test_the_copy_of_any_file_that_git_ignores_stays_ignored(
+    client, git, workspace, name, copy
+):
+    put(workspace / ".gitignore", f"/{name}")
+    put(workspace / name, skill("mine", SECRET))
+    for each in ("ours", "shared"):
+        put(workspace / ".claude/skills" / each / "SKILL.md", skill(each))
+    hooks = {"Stop": [{"hooks": [{"command": ".claude/hooks/mine.sh"}]}]}
+    put(workspace / ".claude/settings.json", {"hooks": hooks})
+    await run(client, *await detect(client, workspace))
+    git("add", "--all")
+    assert SECRET in (workspace / copy).read_text()
+    assert SECRET not in git("diff", "--cached")
+    assert ".agents/skills/shared/SKILL.md" in git("ls-files")
 
 
 async def test_shared_settings_stay_in_sight_of_git(client, git, workspace):

@@ -109,7 +109,9 @@ def commands(plan: ImportPlan) -> None:
             if plan.is_new(main):
                 files = [*_policy(fields, main.path.parent), main]
                 plan.steps.append(
-                    ImportStep([name], files, left_out=_unused(fields, _COMMAND_KEYS))
+                    ImportStep(
+                        [name], files, left_out=_unused(fields, _COMMAND_KEYS), sources=[source]
+                    )
                 )
 
 
@@ -171,7 +173,9 @@ def subagents(plan: ImportPlan) -> None:
             file = NewFile(paths.target / "agents" / f"{source.stem}.toml", text.encode())
             if plan.is_new(file):
                 plan.steps.append(
-                    ImportStep([table["name"]], [file], left_out=_unused(fields, used))
+                    ImportStep(
+                        [table["name"]], [file], left_out=_unused(fields, used), sources=[source]
+                    )
                 )
 
 

@@ -50,7 +50,7 @@ class ImportStep(NamedTuple):
     target: Path | None = None
     left_out: Sequence[str] = ()
     sources: Sequence[Path] = ()
-    """The files of settings that it draws on, which may be private."""
+    """The files that it draws on without copying them, which may be private."""
 
 
 class SkippedEntry(NamedTuple):

@@ -1,4 +1,4 @@
-"""Keeps out of git what the user kept out of it. Such a setting may hold a secret anywhere."""
+"""Keeps out of git what the user kept out of it. Such a file may hold a secret anywhere."""
 
 import asyncio
 import os
@@ -16,20 +16,38 @@ _IGNORED = ("--others", "--ignored", "--exclude-standard")
 
 
 async def keep_from_git(paths: ImportPaths, step: ImportStep, git: Git) -> str | None:
-    """Have git ignore a step's file if its source is private. Returns the reason if it cannot."""
-    if not (paths.cwd and step.sources):
+    """Have git ignore what a step writes if a source is private. Returns why, if it cannot."""
+    if not paths.cwd or not (sources := await asyncio.to_thread(_sources, step)):
         return None
     in_git = await asyncio.to_thread(is_repository, paths.root)
-    if not any(each.name in _NEVER_SHARED for each in step.sources) and not (
-        in_git and await _lists(git, paths.root, step.sources, kinds=_IGNORED)
+    if not any(each.name in _NEVER_SHARED for each in sources) and not (
+        in_git and await _lists(git, paths.root, sources, kinds=_IGNORED)
     ):
         return None
-    path = step.work[-1].path if isinstance(step.work, list) else paths.config
-    real = await asyncio.to_thread(paths.writable, path)
-    if in_git and await _lists(git, paths.root, [real], kinds=["--cached"]):
-        return f"it is private, and git tracks {path}; add it in {paths.home.root} by hand"
-    await asyncio.to_thread(_ignore, real)
+    targets = {
+        path: await asyncio.to_thread(paths.writable, path) for path in _targets(paths, step)
+    }
+    for path, real in targets.items():
+        if in_git and await _lists(git, paths.root, [real], kinds=["--cached"]):
+            return f"it is private, and git tracks {path}; add it in {paths.home.root} by hand"
+    for real in targets.values():
+        await asyncio.to_thread(_ignore, real)
     return None
+
+
+def _sources(step: ImportStep) -> list[Path]:
+    """The files that a step draws on or copies, and those that their links lead to."""
+    files = step.work if isinstance(step.work, list) else []
+    named = [*step.sources, *(each.content for each in files if isinstance(each.content, Path))]
+    return list({*named, *(Path(os.path.realpath(each)) for each in named)})
+
+
+def _targets(paths: ImportPaths, step: ImportStep) -> list[Path]:
+    """The files that a step writes, or the folder of its skill."""
+    if not isinstance(step.work, list):
+        return [paths.config]
+    folder = step.work[-1].path.parent
+    return [folder] if folder.parent == paths.skills else [each.path for each in step.work]
 
 
 async def _lists(git: Git, folder: Path, files: Sequence[Path], *, kinds: Sequence[str]) -> bool:
@@ -39,12 +57,12 @@ async def _lists(git: Git, folder: Path, files: Sequence[Path], *, kinds: Sequen
 
 
 def _ignore(path: Path) -> None:
-    """Add a file to the .gitignore beside it, unless the deciding line there already ignores it.
+    """Add a path to the .gitignore beside it, unless the deciding line there already ignores it.
 
     Git reads no .gitignore that is a link, so none is followed.
     """
-    rule = b"/" + re.sub(rb"[^\w.]", b"?", os.fsencode(path.name))
-    path.parent.mkdir(exist_ok=True)
+    rule = b"/" + re.sub(rb"[^\w.-]", b"?", os.fsencode(path.name))
+    path.parent.mkdir(parents=True, exist_ok=True)
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
     with open(os.open(path.with_name(".gitignore"), flags, 0o666), "r+b") as file:
         old = file.read()
