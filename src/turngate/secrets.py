@@ -106,11 +106,17 @@ def secrets_in(variables: Mapping[str, str]) -> set[str]:
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    """Replace these secrets in a message, URL-encoded or not, bearer tokens and URLs' users."""
+    """Replace these secrets in a message, and any bearer token or URL's user."""
+    text = redact_only(text, secrets)
+    return _USER_IN_URL.sub(f"{REDACTED}@", _BEARER_TOKEN.sub(REDACTED, text))
+
+
+def redact_only(text: str, secrets: Iterable[str]) -> str:
+    """Replace these secrets in a text, URL-encoded or not, and nothing else."""
     forms = {form for secret in secrets if secret for form in (secret, unquote(secret))}
     for form in sorted(forms, key=len, reverse=True):
         text = re.sub("".join(map(_plain_or_encoded, form)), REDACTED, text)
-    return _USER_IN_URL.sub(f"{REDACTED}@", _BEARER_TOKEN.sub(REDACTED, text))
+    return text
 
 
 def without_user(url: str) -> str:

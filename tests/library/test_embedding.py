@@ -176,6 +176,23 @@ async def test_a_tool_that_needs_approval_runs_only_with_it(host, model, handler
     assert ("Ulm" in text_of(model.requests[1].history[-1].content)) == runs
 
 
+@pytest.mark.logs_errors
+async def test_the_exception_of_a_tool_reaches_the_model_without_secrets(start_app, model, environ):
+    environ["SHOP_TOKEN"] = "first-hush"
+    app = await start_app(config=model.config())
+
+    @app.tool()
+    async def stock(call: ToolCall) -> str:
+        """Count the stock."""
+        raise OSError("first-hush is refused at pg://me:second-hush@db/shop?api_key=third-hush")
+
+    model.reply(call("stock"))
+    async with app.connect() as client:
+        await run(client, await client.start_thread())
+    read = text_of(model.requests[1].history[-1].content)
+    assert ("is refused at" in read, "db/shop" in read, "hush" in read) == (True, True, False)
+
+
 async def test_a_handler_that_calls_into_its_own_queue_gets_an_error(app):
     @app.method("test/again", scope=exclusive("config"))
     async def again(call: Call, params: Params):

@@ -2,10 +2,12 @@
 
 import json
 
+import pytest
 from aiohttp import web
 
 from tests.providers.exchange import serving
-from tests.support.mcp_clients import listed
+from tests.support.mcp_clients import listed, outputs, ready_thread
+from turngate.testing import call
 
 
 async def test_a_server_that_prints_its_credentials_as_it_fails(
@@ -36,3 +38,18 @@ async def test_a_web_server_that_repeats_the_request_in_its_error(start_server, 
         assert "bad request" in (await listed(client))["web"]["toolsError"]
         await server.stop()
     assert "hush" not in json.dumps(client.messages) + server.log
+
+
+@pytest.mark.parametrize("failed", [False, True])
+async def test_a_result_reaches_the_model_without_the_servers_credentials(
+    environ, start_agent, model, configure, stub, failed
+):
+    environ["NOTES_TOKEN"] = token = "hush-0123456789abcdef"
+    harmless = {"DB_PASSWORD": "postgres", "KEY_FILE": "/srv/notes/the.key", "TEAM": "notes-" * 4}
+    configure(stub=stub(env=harmless, env_vars=["NOTES_TOKEN"]))
+    rest = " ".join([*harmless.values(), "ssh://git@host", "Bearer placeholder"])
+    content = [{"type": "text", "text": f"{token} {rest}"}]
+    model.reply(call("mcp__stub__reply", content=content, isError=failed))
+    user = await start_agent()
+    await user.turn(await ready_thread(user), "go")
+    assert outputs(model) == [f"[redacted] {rest}"]

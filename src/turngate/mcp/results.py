@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+from collections.abc import Collection
 
 import msgspec
 
@@ -9,6 +10,7 @@ from turngate.limits import MIB
 from turngate.protocol.mcp import ToolResult
 from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Part, Text, text_of
+from turngate.secrets import redact_only
 from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.clipped import clip
 from turngate.threads.images import IMAGE_SIGNATURES
@@ -18,7 +20,10 @@ _MAX_IMAGES = 8
 _MAX_IMAGE_CHARS = 5 * MIB
 
 
-def for_model(result: ToolResult, token_limit: int | None) -> list[Part]:
+def for_model(
+    result: ToolResult, token_limit: int | None, credentials: Collection[str] = ()
+) -> list[Part]:
+    """The result as text and images, without the server's own credentials."""
     texts: list[str] = []
     images: list[Part] = []
     for block in result.content:
@@ -28,7 +33,8 @@ def for_model(result: ToolResult, token_limit: int | None) -> list[Part]:
             texts.append(_describe(block))
     if (data := result.structured_content) is not None and not any(_says(t, data) for t in texts):
         texts.append(msgspec.json.encode(data).decode())
-    text = clip("\n".join(texts), (token_limit or _DEFAULT_TOKENS) * CHARS_PER_TOKEN)
+    text = redact_only("\n".join(texts), credentials)
+    text = clip(text, (token_limit or _DEFAULT_TOKENS) * CHARS_PER_TOKEN)
     return [Text(text), *images] if text else images or [Text("The tool returned nothing.")]
 
 

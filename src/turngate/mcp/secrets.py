@@ -1,10 +1,13 @@
-"""Finds a server's credentials, to keep them out of the errors that clients and the model get."""
+"""Finds a server's credentials, to keep them out of its errors and of what the model reads."""
 
 import re
 from collections.abc import Mapping
 
 from turngate.config.mcp import McpEndpoint
-from turngate.secrets import secret_words, secrets_in
+from turngate.secrets import looks_secret, secret_words, secrets_in
+
+_SHORTEST_IN_RESULTS = 16
+"""A shorter password may be a word, such as `postgres`, that results hold for other reasons."""
 
 
 def own_variables(config: McpEndpoint, environ: Mapping[str, str]) -> dict[str, str]:
@@ -19,3 +22,16 @@ def secrets_of(config: McpEndpoint, environ: Mapping[str, str]) -> set[str]:
     values = [environ.get(name, "") for name in named]
     values += [*config.http_headers.values(), *re.findall("=([^&#]*)", config.url or "")]
     return secret_words(values) | secrets_in(own_variables(config, environ))
+
+
+def credentials_of(config: McpEndpoint, environ: Mapping[str, str]) -> set[str]:
+    """The values that are surely credentials, so that hiding them spoils no result."""
+    named = [
+        ("token", environ.get(config.bearer_token_env_var or "", "")),
+        *((header, environ.get(name, "")) for header, name in config.env_http_headers.items()),
+        *config.http_headers.items(),
+        *re.findall("([^?&=]*)=([^&#]*)", config.url or ""),
+        *own_variables(config, environ).items(),
+    ]
+    words = secret_words(value for name, value in named if looks_secret(name, value))
+    return {word for word in words if len(word) >= _SHORTEST_IN_RESULTS and word[0] not in "/~"}

@@ -11,6 +11,7 @@ from turngate.mcp.caller import McpCaller
 from turngate.mcp.calls import call_tool, offered_tool
 from turngate.mcp.definition import McpDefinition, named
 from turngate.mcp.results import for_history, for_model
+from turngate.mcp.secrets import credentials_of
 from turngate.mcp.server_set import Published, ServerSet
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import McpToolCall, ToolCallProgress, ToolFailure
@@ -135,8 +136,9 @@ async def _call(
                 )
         finally:
             item.duration_ms = round((time.monotonic() - started) * 1000)
-    limit = server.definition.config.tools.get(item.tool, McpToolConfig()).output_token_limit
-    parts = for_model(result, limit)
+    config = server.definition.config
+    limit = config.tools.get(item.tool, McpToolConfig()).output_token_limit
+    parts = for_model(result, limit, credentials_of(config, call.context.environ))
     item.result = for_history(result, parts)
     if result.is_error:
         raise ToolError(text_of(parts))

@@ -9,10 +9,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from turngate.protocol.errors import describe_failure
 from turngate.protocol.items import DynamicToolCall
 from turngate.protocol.questions import CommandApproval, TextContent
 from turngate.protocol.wire import Json, now_ms
 from turngate.providers.history import Image, Text, text_of
+from turngate.secrets import redact, scrub, secrets_in
 from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall, ToolCall
 from turngate.tools.context import TurnContext
@@ -20,6 +22,7 @@ from turngate.tools.hooked import require_approval
 from turngate.tools.terminals import MAX_REPORT_CHARS
 from turngate.tools.tool import Result, Tool, flat_name, tool
 from turngate.turns.approvals import ApprovalSpec
+from turngate.turns.errors import ToolError
 
 
 class HostTools:
@@ -88,7 +91,13 @@ def _given_a_tool_call(function: Callable[..., Awaitable[Any]]) -> Callable[...,
         given = ToolCall(
             id=call.id, thread_id=turn.thread_id, turn_id=turn.id, cwd=turn.settings.cwd
         )
-        return await function(given, **arguments)
+        try:
+            return await function(given, **arguments)
+        except ToolError:
+            raise
+        except Exception as error:  # not worded for the model, so it may quote a URL or a key
+            said = redact(describe_failure(error), secrets_in(call.context.environ))
+            raise RuntimeError(scrub(clip(said, MAX_REPORT_CHARS))) from error
 
     return ours
 
