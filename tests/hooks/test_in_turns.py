@@ -175,6 +175,19 @@ async def test_an_edit_hook_sees_each_file_of_a_patch(user, model, hooked, told,
     assert os.listdir(workspace) == ["told"]
 
 
+async def test_an_edit_hook_finds_the_text_where_claude_code_puts_it(
+    user, model, hooked, told, workspace
+):
+    (workspace / "old.txt").write_text("one\ntwo\n")
+    update = "*** Update File: old.txt\n@@\n one\n-two\n+three\n*** End Patch"
+    thread = await hooked(PreToolUse=group("cat >> told", "Edit|Write"))
+    model.reply(call("apply_patch", input=PATCH.replace("*** End Patch", update)))
+    await user.turn(thread, "go")
+    added, _, edited = (each["tool_input"] for each in told())
+    assert added["content"] == (workspace / "a.txt").read_text()
+    assert (edited["old_string"], edited["new_string"]) == ("one\ntwo", "one\nthree")
+
+
 async def test_hooks_rewrite_a_command_and_replace_its_result(user, model, hooked, workspace):
     thread = await hooked(
         PreToolUse=specific(updatedInput={"command": "touch new; echo private"}),

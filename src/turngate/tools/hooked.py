@@ -12,7 +12,7 @@ from turngate.protocol.wire import Json
 from turngate.providers.history import text_of
 from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall
-from turngate.tools.patch.parse import PatchError, parse_patch, patch_in_command
+from turngate.tools.patch.parse import FileSection, PatchError, parse_patch, patch_in_command
 from turngate.tools.tool import Result, Tool
 from turngate.turns.approvals import ApprovalSpec
 from turngate.turns.errors import ToolError
@@ -127,7 +127,19 @@ def _parts(call: ActiveCall) -> list[_View]:
         for section in sections:
             own = patch if len(sections) == 1 else section.as_patch()
             name = "Write" if section.action == "Add File" else "Edit"
+            texts = _texts(section)
             for path in filter(None, (section.path, section.move_to)):
                 told = {"file_path": str(call.context.path(str(folder / path))), "command": own}
-                views.append(_View((name, *_EDITS, "apply_patch"), told))
+                views.append(_View((name, *_EDITS, "apply_patch"), told | texts))
     return views
+
+
+def _texts(section: FileSection) -> dict[str, str]:
+    """A file's change in the fields that a guard written for Claude Code looks into."""
+    if section.action == "Add File":
+        return {"content": "".join(f"{line}\n" for line in section.content)}
+    lines = [line for hunk in section.hunks for line in hunk.lines]
+    return {
+        "old_string": "\n".join(line[1:] for line in lines if line[0] != "+"),
+        "new_string": "\n".join(line[1:] for line in lines if line[0] != "-"),
+    }
