@@ -164,6 +164,21 @@ async def test_a_grown_chat_is_extended_even_from_a_torn_line(client, user_home)
     assert [each["name"] for each in await listed(client)] == ["Listing"]
 
 
+async def test_the_model_is_told_which_prompts_were_rewound(user, model, user_home):
+    def exchange(prompt, parent):
+        return line("user", prompt, parentUuid=parent) + line("assistant", "ok")
+
+    start = exchange("one", None) + exchange("two", "a") + exchange("three", "b")
+    thread = await imported(user, path := chat(user_home, start))
+    append(path, exchange("four", "a") + exchange("five", "c"))
+    await imported(user, path)
+    await user.call("thread/resume", threadId=thread)
+    await user.turn(thread, "go")
+    *before, note, four, five, _ = model.requests[0].texts("user")
+    assert (before[-3:], four, five) == (["one", "two", "three"], "four", "five")
+    assert "took back the last 2 of their prompts" in note
+
+
 async def test_a_loaded_thread_keeps_its_own_turns_and_name(user, model, user_home):
     thread = await imported(user, path := chat(user_home, line("user", "one")))
     await user.call("thread/name/set", threadId=thread, name="Mine")

@@ -25,6 +25,10 @@ CONTEXT_BYTES = 4 << 20
 """The model keeps at least this much of the end, and at most twice that: more than any window."""
 BYTES_PER_TOKEN = 4
 NO_RESULT = "The imported history holds no result for this call."
+_REWOUND = (
+    "[The user rewound the chat here, and took back the last {} of their prompts above. Do not act"
+    " on those or rely on the answers to them. Files that were changed may have been restored.]"
+)
 _AWAITED_CALLS = 256
 _AWAITED_CHARS = 4 << 20
 _DESCRIBED_CHARS = 4000
@@ -71,6 +75,12 @@ class Summary(ChatEvent):
     """A compaction: from here on the model sees this text in place of all that came before."""
 
     text: str
+
+
+class Rewind(ChatEvent):
+    """The user's return to an earlier point, which takes back this many of the latest prompts."""
+
+    prompts: int
 
 
 class Interruption(ChatEvent):
@@ -137,7 +147,8 @@ class Recorder:
                 self._next_seq(), new_id(), "completed", started_ms=at, completed_ms=at
             )
             state.awaited.clear()
-        state.turn = replace(state.turn, completed_ms=max(at, state.turn.completed_ms or at))
+        if not isinstance(event, Rewind):  # it has the time of the next turn
+            state.turn = replace(state.turn, completed_ms=max(at, state.turn.completed_ms or at))
         match event:
             case Prompt(_, text):
                 self._show(items.UserMessage(new_id(), [items.TextInput(text)]), at)
@@ -153,6 +164,8 @@ class Recorder:
                 self._keep(ContextRecord(self._show(items.ContextCompaction(new_id()), at), None))
                 state.start_context()
                 self._remember(Message("user", [Text(text)], topic="summary"))
+            case Rewind(_, prompts):
+                self._remember(Message("user", [Text(_REWOUND.format(prompts))]))
             case Interruption():
                 state.turn.status = "interrupted"
         self._keep(state.turn)

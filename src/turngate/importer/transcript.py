@@ -16,6 +16,7 @@ from turngate.importer.recorder import (
     ChatResult,
     Interruption,
     Prompt,
+    Rewind,
     Summary,
 )
 from turngate.providers.replay import parse_arguments
@@ -28,6 +29,8 @@ UNREADABLE = "lines that are cut off or are no chat record in UTF-8 JSON"
 _BATCH_BYTES = 256 << 10
 _BATCH_LINES = 200
 _PREVIEW_CHARS = 1000
+_REWINDABLE_PROMPTS = 256
+_MAX_ID_CHARS = 64
 _SHELLS = ("Bash", "Shell")
 # JavaScript writes half of a surrogate pair where it cut a text, which strict JSON refuses.
 _ESCAPES = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
@@ -62,6 +65,7 @@ class _Line(msgspec.Struct, rename="camel"):
     timestamp: datetime | None = None
     timestamp_ms: int | None = msgspec.field(default=None, name="timestamp_ms")
     message: _Message | str | None = None
+    parent_uuid: str | None = None
     is_meta: bool | None = None
     is_sidechain: bool | None = None
     is_compact_summary: bool | None = None
@@ -85,6 +89,8 @@ class Position(msgspec.Struct):
     preview: str = ""
     custom_title: str | None = None
     ai_title: str | None = None
+    prompt_parents: list[str] = msgspec.field(default_factory=list)
+    """The id of the line that each of the latest prompts follows. Rewound prompts have left it."""
 
     @property
     def title(self) -> str:
@@ -204,9 +210,19 @@ class ChatFile:
             self.left_out["outputs of the other agent's own slash commands"] += 1
         else:
             text = _as_typed(text)
+            if prompts := self._taken_back(line):
+                events.append(Rewind(at, prompts))
             events.append(Prompt(at, text))
             self.position.preview = self.position.preview or text.strip()[:_PREVIEW_CHARS]
         return events
+
+    def _taken_back(self, prompt: _Line) -> int:
+        """How many prompts this one replaces. After a rewind it has an earlier one's parent."""
+        parents = self.position.prompt_parents
+        parent = (prompt.parent_uuid or "")[:_MAX_ID_CHARS]
+        kept = parents.index(parent) if parent and parent in parents else len(parents)
+        self.position.prompt_parents = [*parents[:kept], parent][-_REWINDABLE_PROMPTS:]
+        return len(parents) - kept
 
     def _output(self, block: _Block) -> str:
         text = "\n".join(map(self._text, _blocks(_decode_content(block.content))))
