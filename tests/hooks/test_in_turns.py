@@ -183,6 +183,7 @@ async def test_an_edit_hook_finds_the_text_where_claude_code_puts_it(
     thread = await hooked(PreToolUse=group("cat >> told", "Edit|Write"))
     model.reply(call("apply_patch", input=PATCH.replace("*** End Patch", update)))
     await user.turn(thread, "go")
+    assert [each["tool_name"] for each in told()] == ["Write", "Write", "Edit"]
     added, _, edited = (each["tool_input"] for each in told())
     assert added["content"] == (workspace / "a.txt").read_text()
     assert (edited["old_string"], edited["new_string"]) == ("one\ntwo", "one\nthree")

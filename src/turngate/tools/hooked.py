@@ -126,7 +126,7 @@ def _parts(call: ActiveCall) -> list[_View]:
         sections = parse_patch(patch)
         for section in sections:
             own = patch if len(sections) == 1 else section.as_patch()
-            name = "Write" if section.action == "Add File" else "Edit"
+            name = "Write" if section.action == "Add" else "Edit"
             texts = _texts(section)
             for path in filter(None, (section.path, section.move_to)):
                 told = {"file_path": str(call.context.path(str(folder / path))), "command": own}
@@ -136,7 +136,7 @@ def _parts(call: ActiveCall) -> list[_View]:
 
 def _texts(section: FileSection) -> dict[str, str]:
     """A file's change in the fields that a guard written for Claude Code looks into."""
-    if section.action == "Add File":
+    if section.action == "Add":
         return {"content": "".join(f"{line}\n" for line in section.content)}
     lines = [line for hunk in section.hunks for line in hunk.lines]
     return {
