@@ -96,6 +96,15 @@ async def test_what_a_revert_drops_goes_too(open_store, record, folder):
     assert await store.history(thread.id, SeqRange()) == [kept]
 
 
+async def test_free_pages_never_pile_up_since_sqlite_would_search_them_for_each_one(
+    open_store, record, folder
+):
+    store = await open_store(folder)
+    await store.create(thread := record(), [item(1, body=b"x" * MEGABYTE), item(2)])
+    await store.write(thread.id, [Erase(1, 2)])
+    assert await store.database.read(lambda db: db.fetch("PRAGMA freelist_count")) == [(0,)]
+
+
 async def test_an_imported_thread_takes_its_title_along(open_store, record, folder):
     imports = Imports((store := await open_store(folder)).database)
     await imports.begin_session("chat", thread := record())

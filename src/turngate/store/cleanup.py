@@ -15,9 +15,8 @@ from turngate.store.sql import PAUSE_SECONDS
 from turngate.store.sqlite_file import SqliteConnection
 
 log = logging.getLogger(__name__)
-_SLICE_BYTES = 1 << 20
+_SLICE_BYTES = 2 << 20
 _SLICE_ROWS = 1000
-_SLICE_PAGES = 512
 _PATIENCE_SECONDS = 2
 """How long a request waits for a store that another program keeps busy, and a shutdown at all."""
 _RETRY_SECONDS = 1
@@ -47,7 +46,7 @@ class Cleanup:
         if started < self._due:
             return
         try:
-            if _erase_slice(db) or _shrink(db):
+            if _erase_slice(db):
                 now = time.monotonic()
                 self._due = now + max(now - started, PAUSE_SECONDS)
                 self._patient_until = now + _PATIENCE_SECONDS
@@ -100,13 +99,4 @@ def _erase_slice(db: SqliteConnection) -> bool:
                 if room <= 0 or db.raw.changes() == _SLICE_ROWS:
                     return True
         db.raw.execute("DELETE FROM deletions WHERE thread_id = ?", (thread_id,))
-    return True
-
-
-def _shrink(db: SqliteConnection) -> bool:
-    """Cuts some free pages off the file. False if there are none."""
-    if not (db.raw.pragma("freelist_count") and db.raw.pragma("auto_vacuum")):
-        return False
-    with db.transaction():
-        db.raw.execute(f"PRAGMA incremental_vacuum({_SLICE_PAGES})").fetchall()
     return True

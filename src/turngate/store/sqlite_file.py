@@ -80,12 +80,12 @@ class SqliteConnection:
     def rewrite(self) -> None:
         """Seals what is in clear, then writes the file anew without any text that it has dropped.
 
-        From then on the file can shrink in small steps. Others' writes wait until this is done.
+        From then on each commit gives back the space that it frees. Others' writes wait meanwhile.
         """
         if keys := self.keys:
             with self.transaction():
                 self.perform(lambda db: seal_stored(db.fetch, keys))
-        self.raw.execute("PRAGMA auto_vacuum = incremental; VACUUM")
+        self.raw.execute("PRAGMA auto_vacuum = full; VACUUM")
 
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
         return _whole(self.raw.execute(sql, values).fetchall())
@@ -170,7 +170,8 @@ class SqliteConnection:
         self.raw.set_busy_timeout(BUSY_STEP_MS)
         steps = migrations(self.raw.pragma("user_version"), "sqlite")
         if not self.raw.pragma("page_count"):
-            self.raw.pragma("auto_vacuum", "incremental")
+            # Not "incremental", whose time grows with the square of what is freed.
+            self.raw.pragma("auto_vacuum", "full")
         self.raw.pragma("journal_mode", "wal")
         self.raw.pragma("synchronous", "full")
         self.raw.pragma("journal_size_limit", 16 << 20)
