@@ -187,7 +187,8 @@ async def test_threads_are_listed_filtered_and_searched(store, record):
         ({"text": "%"}, [b]),
         ({"text": "\2"}, []),
     ]:
-        assert await store.threads(query(**fields)) == expected, list(fields)
+        without_settings = [replace(each, settings=b"") for each in expected]
+        assert await store.threads(query(**fields)) == without_settings, list(fields)
     await store.write(a.id, [Field("name", "Renamed")])
     assert [len(await store.threads(query(text=text))) for text in ("straße", "renamed")] == [0, 1]
 

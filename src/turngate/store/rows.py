@@ -52,6 +52,7 @@ _SELECT = {
     for kind, table in TABLES.items()
 }
 _NO_BYTES = "CAST('' AS BLOB)"
+_LIST_THREADS = _SELECT_THREADS.replace("settings", _NO_BYTES)
 _encode = msgspec.json.encode
 _decode_error = msgspec.json.Decoder(TurnError).decode
 
@@ -125,7 +126,7 @@ async def thread(db: Sql, thread_id: str) -> ThreadRecord | None:
 
 
 async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
-    """One page of a list. Its settings stay sealed, since no list shows them."""
+    """One page of a list. Its settings are empty, since they can be large and no list shows them."""
     values = Values()
     bind = values.bind
     terms = ["listed = 1", f"archived = {bind(query.archived)}"]
@@ -147,7 +148,7 @@ async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
         terms.append(f"({query.order}, id) {'<=' if query.descending else '>='} ({start})")
     direction = "DESC" if query.descending else "ASC"
     order = f"ORDER BY {query.order} {direction}, id {direction} LIMIT {bind(query.limit)}"
-    sql = f"{_SELECT_THREADS} WHERE {' AND '.join(terms)} {order}"
+    sql = f"{_LIST_THREADS} WHERE {' AND '.join(terms)} {order}"
     return list(map(_thread, await db.fetch(sql, *values)))
 
 
