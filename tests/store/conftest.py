@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 
 import pytest
 
@@ -36,6 +37,15 @@ async def open_store(home):
             return store
 
         yield start
+
+
+@pytest.fixture
+def set_free_space(monkeypatch):
+    """Has the disk report so many free bytes."""
+    usage = shutil.disk_usage("/")
+    return lambda free: monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: usage._replace(free=free)
+    )
 
 
 @pytest.fixture

@@ -130,6 +130,21 @@ async def test_a_backup_in_progress_only_puts_it_off(open_store, record, folder,
         await asyncio.sleep(0.02)
 
 
+async def test_a_full_disk_only_puts_it_off(open_store, record, folder, monkeypatch):
+    def fail(_):
+        raise apsw.FullError
+
+    monkeypatch.setattr(cleanup, "_FULL_DISK_SECONDS", 0.05)
+    store = await open_store(folder)
+    await store.create(thread := record(), [item(1, body=b"private words")])
+    with monkeypatch.context() as patch:
+        patch.setattr(cleanup, "_erase_slice", fail)
+        await store.delete(thread.id)
+        assert b"private words" in bytes_in(folder)
+    while b"private words" in bytes_in(folder):  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+
+
 async def test_the_next_server_finishes_a_delete_that_a_crash_cut_short(
     open_store, record, folder, monkeypatch
 ):

@@ -69,6 +69,16 @@ async def test_the_next_server_erases_a_fork_that_a_crash_cut_short(open_store, 
     assert b"words" not in bytes_in(tmp_path)
 
 
+async def test_a_fork_that_may_fill_the_disk_is_refused_with_what_it_needs(
+    open_store, record, tmp_path, set_free_space
+):
+    ours = await open_store(tmp_path)
+    await ours.create(source := record(), [item(1, body=b"x" * (1 << 20))])
+    set_free_space(17 << 20)
+    with pytest.raises(RpcError, match="needs 18 MiB of free space"):
+        await ours.fork(record(), source, END)
+
+
 @pytest.mark.parametrize("change", ["delete", "revert"])
 async def test_a_fork_fails_whole_if_another_server_erases_its_source(
     open_store,

@@ -62,6 +62,22 @@ async def test_a_store_that_cannot_be_rewritten_opens_and_is_rewritten_later(
     assert TOKEN.encode() not in released.bytes_in(folder)
 
 
+async def test_a_rewrite_that_would_fill_the_disk_waits_for_a_start_with_room(
+    open_store, tmp_path, caplog, set_free_space
+):
+    with released.sqlite_store(folder := tmp_path / "store", ROWS):
+        pass
+    for free, is_rewritten in ((1 << 20, 0), (1 << 30, 1)):
+        set_free_space(free)
+        await assert_whole(store := await open_store(folder))
+        assert await store.database.read(lambda db: db.fetch("PRAGMA auto_vacuum")) == [
+            (is_rewritten,)
+        ]
+        await store.close()
+        assert TOKEN.encode() not in released.bytes_in(folder)
+    assert caplog.text.count("this needs 16 MiB of free space") == 1
+
+
 async def test_a_postgres_store_opens_whole_and_without_old_secrets(open_store, database, tmp_path):
     await released.fill_postgres(database, ROWS)
     await open_store(database.url)

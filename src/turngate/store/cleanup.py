@@ -20,6 +20,7 @@ _SLICE_ROWS = 1000
 _PATIENCE_SECONDS = 2
 """How long a request waits for a store that another program keeps busy, and a shutdown at all."""
 _RETRY_SECONDS = 1
+_FULL_DISK_SECONDS = 60
 _SIZES = {"items": "length(body)", "context": "length(body)", "turns": "length(error)"}
 
 
@@ -60,7 +61,8 @@ class Cleanup:
             self._due = time.monotonic() + _RETRY_SECONDS
         except (apsw.Error, OSError, UnicodeError) as error:
             log.warning("erased text stays in the store for now; see `turngate doctor`: %s", error)
-            self._due = math.inf
+            may_pass = isinstance(error, (apsw.FullError, apsw.IOError))
+            self._due = time.monotonic() + _FULL_DISK_SECONDS if may_pass else math.inf
         self._end_waits()
 
     def finish(self, db: SqliteConnection) -> None:

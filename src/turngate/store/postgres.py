@@ -63,6 +63,9 @@ class _Sql:
         sql = f"UPDATE {table} SET body = ({body}) WHERE thread_id = ?2 AND seq = ?3"
         await self.fetch(sql, source, target, seq)
 
+    def check_room(self, size: int) -> None:
+        """PostgreSQL does not tell its free space, and a copy that fails is rolled back whole."""
+
     def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
         return f"= ANY({bind(list(map(escape, members)))})"  # an array bypasses the codec
 

@@ -91,6 +91,7 @@ def _fill(
                 losses.named[thread_id]["threads"] = 1
         if "turns" in losses.unnamed or any(lost["turns"] for lost in losses.named.values()):
             db.execute(_STAND_IN_TURNS)
+    target.seal()
     target.rewrite()
     db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)  # closing would hide a failure of it
     names = db.execute("SELECT id, coalesce(name, preview) FROM threads")

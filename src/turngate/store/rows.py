@@ -126,7 +126,7 @@ async def thread(db: Sql, thread_id: str) -> ThreadRecord | None:
 
 
 async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
-    """One page of a list. Its settings are empty, since they can be large and no list shows them."""
+    """One page of a list. Its settings are empty, as they can be large and no list shows them."""
     values = Values()
     bind = values.bind
     terms = ["listed = 1", f"archived = {bind(query.archived)}"]

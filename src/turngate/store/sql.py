@@ -39,6 +39,9 @@ class Sql(Protocol):
     async def copy_body(self, table: str, seq: int, *, source: str, target: str) -> None:
         """Gives one thread's row the body of another's, without loading it."""
 
+    def check_room(self, size: int) -> None:
+        """Raises if a copy of so many bytes may fill the disk, since erasing it needs room too."""
+
     def among(self, members: Sequence[str], bind: Callable[[object], str]) -> str:
         """What follows a column to test it against a list of any length."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import shlex
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 FILE_NAME = "store.sqlite"
 BUSY_STEP_MS = 5
 _COPIED_BYTES = 1 << 20
+_SPARE_BYTES = 16 << 20
 DAMAGE = apsw.CorruptError, apsw.NotADBError, msgspec.DecodeError, UnicodeDecodeError
 """What reading a damaged store raises."""
 
@@ -77,15 +79,24 @@ class SqliteConnection:
             if self.raw.in_transaction:
                 self.raw.execute("ROLLBACK")
 
-    def rewrite(self) -> None:
-        """Seals what is in clear, then writes the file anew without any text that it has dropped.
-
-        From then on each commit gives back the space that it frees. Others' writes wait meanwhile.
-        """
+    def seal(self) -> None:
+        """Seals the credentials that an earlier release stored in clear."""
         if keys := self.keys:
             with self.transaction():
                 self.perform(lambda db: seal_stored(db.fetch, keys))
+
+    def rewrite(self) -> None:
+        """Writes the file anew without any text that it has dropped. Others' writes wait meanwhile.
+
+        From then on each commit gives back the space that it frees.
+        """
+        self.raw.wal_checkpoint()  # else a log that has filled the disk could not be emptied
         self.raw.execute("PRAGMA auto_vacuum = full; VACUUM")
+
+    def check_room(self, size: int) -> None:
+        needed = 2 * size + _SPARE_BYTES  # a copy passes through the log
+        if self.raw.filename and shutil.disk_usage(self.raw.filename).free < needed:
+            raise OSError(f"the disk is too full: this needs {needed >> 20:,} MiB of free space")
 
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
         return _whole(self.raw.execute(sql, values).fetchall())
@@ -182,6 +193,9 @@ class SqliteConnection:
                 self.raw.pragma("user_version", number)
         if not self.raw.pragma("auto_vacuum"):  # as in format 4
             try:
+                self.seal()
+                pages = self.raw.pragma("page_count") - self.raw.pragma("freelist_count")
+                self.check_room(pages * self.raw.pragma("page_size"))
                 self.rewrite()
             except apsw.BusyError:
                 raise

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from turngate.protocol.errors import RpcError
 from turngate.store import forks, imports, rows
+from turngate.store.bodies import Bodies
 from turngate.store.records import (
     END,
     Change,
@@ -50,6 +51,12 @@ class Store:
         What is open in that history is closed in the copy. Gives its highest sequence number.
         """
         source = replace(source)  # a revert changes a loaded thread's record in place
+        size = await Bodies(self.database, source.id).total_size(SeqRange(0, high))
+
+        async def check_room(db: Sql) -> None:
+            db.check_room(size)
+
+        await self.database.read(check_room)
         try:
             while True:
                 job = partial(forks.advance, fork=record, source=source, high=high)
