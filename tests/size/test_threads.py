@@ -46,7 +46,9 @@ async def test_a_command_with_many_files_costs_what_its_text_does(start_capped, 
     command = "head -n 3 " + " ".join(f"src/some/folder/f{n:07}.py" for n in range(1500 * factor))
     model.reply(call("exec_command", cmd=command))
     assert (await client.turn(thread, "read"))["status"] == "completed"
-    assert len(json.dumps(client.messages)) < 12 * len(command)
+    # Of a delta only the text counts, since timing decides into how many the output is split.
+    sent = [each.get("params", {}).get("delta", each) for each in client.messages]
+    assert len(json.dumps(sent)) < 11 * len(command)
     resumed = items_of(await client.call("thread/resume", threadId=thread))
     assert resumed[1]["commandActions"] == [{"type": "unknown", "command": command}]
     assert [item async for item in paged(client, thread)] == resumed
