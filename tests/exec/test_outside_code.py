@@ -237,7 +237,7 @@ async def test_a_folder_that_turns_into_a_link_at_the_last_moment_is_not_mounted
 def test_a_large_tree_is_checked_in_turns_and_its_top_every_time(tmp_path, monkeypatch):
     monkeypatch.setattr(tree_index, "RECHECKED_FOLDERS", 2)
     (deep := tmp_path / "a/b/c/d/e").mkdir(parents=True)
-    index = tree_index.TreeIndex(str(tmp_path))
+    index = tree_index.project_index(str(tmp_path))
     assert index.look() == []
     (tmp_path / "new/.git").mkdir(parents=True)
     (deep / ".git").mkdir()

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.processes import read_all, read_until
 from tests.support.programs import require
+from turngate.exec import hiding, home_files
 from turngate.exec.disk import read_resolved
 from turngate.exec.environment import without_secrets
 from turngate.exec.launcher import Command
@@ -54,6 +55,8 @@ STORES = [
     ".local/state/unheard-of/deep/dump",
     ".pub-cache/credentials.json",
     "keys/github.txt",
+    "snap/unheard-of/current/state",
+    "Library/Keychains/a",
 ]
 SETTINGS = {
     ".npmrc": "fund=kept\n//r.example/:_authToken=FAKE",
@@ -113,7 +116,7 @@ async def test_stores_are_hidden_and_settings_lose_only_their_tokens(
     stores += write(user, others | {".profile": 'for f in ~/sh/*.sh; do . "$f"; done # FAKE'})
     policy = WorkspaceWrite(exclude_slash_tmp=place != "scratch")
     sandbox = launcher.sandbox(policy, [str(user if place == "home" else workspace)])
-    assert await readable([*stores, *settings, *notes], sandbox) == notes * (place == "home")
+    assert await readable([*stores, *settings, *notes], sandbox) == notes
     script = f"grep -L kept {' '.join(map(str, settings))}; {require('git')} config user.name"
     assert await output(script, sandbox) == "kept\n"
     assert all(FAKE in path.read_text() for path in settings)
@@ -138,7 +141,7 @@ async def test_a_store_is_hidden_where_a_variable_has_moved_it(readable, environ
     environ |= {"KUBECONFIG": f"/nowhere:{tmp_path}/KUBECONFIG", "CODEX_HOME": str(tmp_path / "b")}
     environ |= {"NPM_CONFIG_USERCONFIG": str(tmp_path / "npm"), "GH_CONFIG_DIR": environ["HOME"]}
     names = [*map("/".join, folders.items()), *files, "user/.config/gh/a", "user/.codex/auth.json"]
-    paths = write(tmp_path, dict.fromkeys([*names, "npm", "notes"], "_authToken=FAKE"))
+    paths = write(tmp_path, dict.fromkeys([*names, "npm", "user/notes"], "_authToken=FAKE"))
     assert await readable(paths) == paths[-1:]
 
 
@@ -210,7 +213,7 @@ async def test_toolchains_and_their_caches_stay_visible(output, environ, user):
     data = [".m2/repository/a", ".cargo/registry/a", "tools/jdk/lib/a", "apps/c/lib/a", "gems/a"]
     write(user, dict.fromkeys([*data, "my/ignores", "dotfiles/lib/a"], "found"))
     write(user, {".gitconfig": "[core]\nexcludesFile = ~/my/ignores"})
-    secrets = ["dotfiles/env", "dotfiles/.git/a", "tools/jdk/token", "tools/jdk/etc/npmrc"]
+    secrets = ["dotfiles/.env", "dotfiles/.git/config", "tools/jdk/token", "tools/jdk/etc/npmrc"]
     write(user, dict.fromkeys(secrets, "_authToken=FAKE"))
     (user / ".local/bin").mkdir(parents=True)
     (user / ".local/bin/c").symlink_to(user / "apps/c/bin/c")
@@ -221,40 +224,76 @@ async def test_toolchains_and_their_caches_stay_visible(output, environ, user):
     assert await output(script) == "ran\n" * 4 + "found\n" * 6
 
 
-async def test_a_workspace_leads_to_the_packages_that_it_needs_and_to_nothing_else(
-    readable, user, workspace
+async def test_the_homes_ordinary_files_are_readable_but_not_the_credentials_among_them(
+    readable, output, user
 ):
-    manifests = {"crate/Cargo.toml": 'b = { path = "../deeper" }', "deeper/Cargo.toml": ""}
-    write(user, manifests | {"linked/package.json": "", "editable/pyproject.toml": ""})
-    needed = ["crate/a", "deeper/a", "linked/a", "editable/src/a", "py/lib/python3/a"]
-    needed += ["py/bin/python3", "skill/SKILL.md", "skill/run", "docs/rules.md"]
-    unneeded = ["crate/.env", "linked/.git/config", "private/a", "docs/a", ".tool/package.json"]
-    paths = write(user, dict.fromkeys([*needed, *unneeded], "A_TOKEN=FAKE"))
-    write(workspace, {"Cargo.toml": 'path = "../user/crate"\npath = "../user/private"'})
-    packages = ".venv/lib/python3/site-packages"
-    write(workspace, {".venv/pyvenv.cfg": "", f"{packages}/a.pth": f"{user}/editable/src"})
-    targets = ["linked", "py/bin/python3", "skill", "docs/rules.md", "private", "docs/a", ".tool"]
-    for number, target in enumerate(targets):
-        (workspace / str(number)).symlink_to(user / target)
-    assert await readable(paths) == paths[: len(needed)]
+    ordinary = ["notes", "data/x.csv", "data/history.json", "code/b/README", "code/b/keys/a.py"]
+    ordinary += ["code/b/.env.example", "code/b/node_modules/c/a.key", "go/pkg/mod/a/id_rsa"]
+    ordinary += ["code/b/cert.pem", "code/b/config"]
+    keys = ["old/id_rsa", "old/.ssh/work", "Documents/a/b/Vault.KDBX", "code/b/credentials.json"]
+    keys += ["code/b/keys/a.txt", "code/b/secrets/prod/db"]
+    settings = [".env", ".npmrc", ".git/config", ".git/modules/c/config", ".cursor/mcp.json"]
+    names = [*ordinary, *keys, *(f"code/b/{name}" for name in settings)]
+    paths = write(user, dict.fromkeys(names, "PORT=1\nA_TOKEN=FAKE"))
+    paths += write(user, {"Downloads/a/b.pem": "-----BEGIN EC PRIVATE KEY-----\nFAKE"})
+    assert await readable(paths) == paths[: len(ordinary)]
+    assert await output("cd ~/code; ls; cat b/.env") == "b\nPORT=1\nA_TOKEN=\n"
+    assert await readable(write(user, {"new/a/.env": "A_TOKEN=FAKE"})) == []
 
 
-@pytest.mark.parametrize("folder", ["Downloads", "code", "monorepo"])
-async def test_a_stray_manifest_above_the_workspace_shows_no_neighbour(
-    launcher, readable, user, folder
+async def test_what_start_up_files_source_or_take_a_value_from_gives_no_secret(readable, user):
+    script = 'D=~/my\n. $D/a\nexport B="$(cat "$D/b")" C=$(< ~/my/c) E=`cat $HOME/my/e | head`'
+    write(user, {".bashrc": script})
+    paths = write(user / "my", {"a": "A_TOKEN=FAKE"} | dict.fromkeys("bcef", "FAKE"))
+    assert await readable(paths) == paths[-1:]
+
+
+async def test_another_projects_committed_test_keys_stay_readable(launcher, shell, readable, user):
+    git = require("git")
+    paths = write(user / "other", {"tests/a.key": "FAKE"})
+    await launcher.run(shell(f"cd ~/other; {git} init -q; {git} add ."), 20)
+    assert await readable([*paths, *write(user / "other", {"b.key": "FAKE too"})]) == paths
+
+
+def test_the_server_reads_no_credential_that_lies_beyond_the_search(sandbox, user, monkeypatch):
+    monkeypatch.setattr(home_files, "_REACH", home_files._REACH._replace(folders=2))
+    names = ["notes", ".env", "id_rsa", ".git/config"]
+    paths = write(user / "a/b/c/d/e", dict.fromkeys(names, "A_TOKEN=FAKE"))
+    secrecy = sandbox.layout().secrecy
+    assert all(map(secrecy.shows, map(str, paths)))
+    assert not secrecy.scrubbed
+    assert list(filter(secrecy.may_read, paths)) == paths[:1]
+
+
+async def test_past_the_bound_on_mounts_the_fullest_folder_is_hidden_whole(
+    readable, user, monkeypatch
 ):
-    write(user / folder, {"package.json": "", "a/package.json": ""})
-    if folder == "code":
-        write(user / folder, {"a/.git/HEAD": ""})
-    paths = write(user / folder, {"b/notes": "FAKE"})
-    sandbox = launcher.sandbox(ReadOnly(), [f"{user}/{folder}/a"])
-    assert await readable(paths, sandbox) == paths * (folder == "monorepo")
+    monkeypatch.setattr(home_files, "MOST_MOUNTS", 3)
+    names = ["a/notes", "a/few/notes", "a/few/1.key", "a/few/2.key", "a/many/notes"]
+    paths = write(user, dict.fromkeys([*names, *(f"a/many/{n}.key" for n in range(9))], "FAKE"))
+    assert await readable(paths) == paths[:2]
+
+
+async def test_a_crowded_home_shows_its_folders_and_newest_files(readable, user, monkeypatch):
+    monkeypatch.setattr(hiding, "_MOST_MOUNTED_ENTRIES", 2)
+    paths = write(user, dict.fromkeys(["folder/a", "new", "old"], "FAKE"))
+    for path in (user / "folder", user / "old"):
+        os.utime(path, (0, 0))
+    assert await readable(paths) == paths[:2]
+
+
+async def test_a_skill_that_is_linked_from_a_hidden_folder_is_readable(readable, user):
+    paths = write(user / ".tool", dict.fromkeys(["a/SKILL.md", "a/run", "b/login"], "FAKE"))
+    (user / ".agents/skills").mkdir(parents=True)
+    for name in "ab":
+        (user / ".agents/skills" / name).symlink_to(user / ".tool" / name)
+    assert await readable(paths) == paths[:2]
 
 
 async def test_a_link_that_a_command_puts_on_the_path_reveals_nothing(
     readable, environ, user, workspace
 ):
-    paths = write(user, {"private/bin/a": "FAKE", "private/b": "FAKE"})
+    paths = write(user, {".private/bin/a": "FAKE", ".private/b": "FAKE"})
     (workspace / "tools").mkdir()
     (workspace / "tools/b").symlink_to(paths[1])
     (workspace / "bin").symlink_to(paths[0].parent)
@@ -266,10 +305,10 @@ async def test_git_works_in_a_folder_of_a_worktree_whose_repository_is_hidden(
     launcher, shell, environ, sandbox, user
 ):
     git = f"{require('git')} -c user.name=a -c user.email=a@b"
-    write(user, {"main/src/a": "", "main/.gitignore": ".env"})
-    setup = f"cd ~/main; {git} init -q; {git} add .; {git} commit -qm one"
+    write(user, {".main/src/a": "", ".main/.gitignore": ".env"})
+    setup = f"cd ~/.main; {git} init -q; {git} add .; {git} commit -qm one"
     await launcher.run(shell(f"{setup}; {git} worktree add ~/.codex/worktrees/a"), 20)
-    write(user, {"main/notes": "FAKE", ".codex/worktrees/a/.env": "A_TOKEN=FAKE"})
+    write(user, {".main/notes": "FAKE", ".codex/worktrees/a/.env": "A_TOKEN=FAKE"})
     inside = launcher.sandbox(ReadOnly(), [f"{user}/.codex/worktrees/a/src"])
     script = f"{git} status -s; {git} log --format=%s; grep -rs {FAKE} ~"
     command = Command(["/bin/sh", "-c", script], inside.workspace_roots[0], environ, inside)
@@ -290,15 +329,15 @@ async def test_a_tools_folder_that_is_made_writable_keeps_its_logins(
 async def test_a_command_that_is_to_start_in_a_hidden_folder_is_told_so(
     launcher, sandbox, environ, user
 ):
-    (user / "other").mkdir()
+    (user / ".other").mkdir()
     with pytest.raises(OSError, match="the sandbox hides this folder"):
-        await launcher.start(Command(["/bin/true"], user / "other", environ, sandbox))
+        await launcher.start(Command(["/bin/true"], user / ".other", environ, sandbox))
 
 
 async def test_the_user_can_reveal_a_store_or_a_part_of_one_but_not_the_servers_own(
     launcher, readable, user, workspace
 ):
-    names = [".npmrc", ".ssh/known_hosts", ".aws/config", "data/a", "../workspace/.env"]
+    names = [".npmrc", ".ssh/known_hosts", ".aws/config", "data/a.key", "../workspace/.env"]
     names += [".ssh/id_rsa", ".codex/auth.json"]
     paths = write(user, dict.fromkeys(names, "_authToken=FAKE"))
     revealed = ["~/.npmrc", "~/.ssh/known_hosts", f"{user}/.aws/", "~/.codex/auth.json", "A_TOKEN"]

@@ -104,8 +104,7 @@ async def test_under_untrusted_a_read_outside_the_workspace_is_asked_about(
         (False, ".ssh/id_ed25519", "not trusted"),
         (False, "notes", "not trusted"),
         (True, ".ssh/id_ed25519", "hidden"),
-        (True, "notes", "hidden"),
-        (True, "../notes", None),
+        (True, "notes", None),
     ],
 )
 async def test_a_link_gives_the_model_no_secret_and_leads_out_of_no_untrusted_project(
@@ -129,30 +128,21 @@ async def test_a_link_gives_the_model_no_secret_and_leads_out_of_no_untrusted_pr
     assert (cause or "") in "".join(each["message"] for each in user.seen("warning"))
 
 
-@pytest.mark.parametrize("decision", ["accept", "decline"])
-async def test_an_image_or_a_patch_among_the_homes_own_files_is_asked_about(
-    user, model, home, decision
-):
+async def test_an_image_among_the_homes_own_files_is_read_unasked(user, model, home):
     (home.parent / "shot.png").write_bytes(PNG)
-    (notes := home.parent / "notes").write_text("old\n")
     thread = await user.start_thread(sandbox="workspace-write")
     model.reply(call("view_image", path="~/shot.png"))
-    await asks(user, thread, decision)
-    patch = f"*** Begin Patch\n*** Update File: {notes}\n@@\n-old\n+new\n*** End Patch"
-    model.reply(call("apply_patch", input=patch))
-    await asks(user, thread, decision, "item/fileChange/requestApproval")
-    done = decision == "accept"
-    assert ("image/png" in sent(model), notes.read_text() == "new\n") == (done, done)
+    await user.turn(thread, "look")
+    assert "image/png" in sent(model)
 
 
-async def test_a_client_names_folders_of_the_home_for_its_commands_and_skills(client, home):
-    for name in ("project/a", "skills/b", "private/c"):
-        (path := home.parent / name).parent.mkdir()
+async def test_commands_read_the_skills_that_a_client_adds_in_a_hidden_folder(client, home):
+    for name in ("skills/a", "private/b"):
+        (path := home.parent / ".tool" / name).parent.mkdir(parents=True)
         path.write_text(path.name)
-    await client.call("skills/extraRoots/set", extraRoots=[str(home.parent / "skills")])
-    script = ["sh", "-c", "cat ~/*/?"]
-    done = await client.call("command/exec", command=script, cwd=str(home.parent / "project"))
-    assert done["stdout"] == "ab"
+    await client.call("skills/extraRoots/set", extraRoots=[str(home.parent / ".tool/skills")])
+    done = await client.call("command/exec", command=["sh", "-c", "cat ~/.tool/*/?"])
+    assert done["stdout"] == "a"
 
 
 @pytest.mark.parametrize(
@@ -190,14 +180,15 @@ async def test_a_sessions_approval_ends_when_its_script_is_rewritten(user, model
         (".npmrc", "never", "out of bounds"),
         ("../user/.ssh/id_ed25519", "never", "out of bounds"),
         ("up/notes", "never", "not trusted"),
-        ("../user/notes", "never", "does not apply"),
+        ("../user/other/.npmrc", "never", "out of bounds"),
         ("../notes", "untrusted", "does not apply"),
     ],
 )
 async def test_a_patch_that_misses_quotes_no_file_that_the_model_may_not_read(
     user, model, workspace, name, policy, said
 ):
-    for file in (".npmrc", "../notes", "../user/notes"):
+    (workspace / "../user/other").mkdir()
+    for file in (".npmrc", "../notes", "../user/other/.npmrc"):
         (workspace / file).write_text(f"first\n_authToken={FAKE}\n")
     (workspace / "up").symlink_to("..")
     hunk = "@@\n first\n-_authToken=\n+b"

@@ -19,9 +19,9 @@ from turngate.turns.approvals import may_ask
 
 _PROTECTED = "every .git, .codex and .agents, git's hooks and this server's own Python environment"
 _HIDDEN = (
-    "Of the user's home they see only the workspace, packages that it depends on, toolchains and"
-    " build tools' settings. The rest is hidden and looks missing: other projects, documents,"
-    " ~/.ssh and other logins. Tokens in files of settings and in .env files look empty, and such a"
+    "The home's ordinary files and folders are readable, but for keys and credential files. Its dot"
+    " entries, such as ~/.ssh and ~/.config, are hidden and look missing, but for toolchains and"
+    " build tools' settings. Tokens in files of settings and in .env files look empty, and such a"
     " file is read-only. Secret-looking variables are unset, and the host's unix sockets do not"
     " open. Do not look for a way around that. Outside the sandbox a command has all of it, and the"
     " user can let a path or a variable through for good with the `sandbox_reveal` setting."

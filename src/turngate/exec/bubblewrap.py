@@ -42,7 +42,7 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
             os.makedirs(folder, mode=0o700)
     layout = sandbox.layout()
     real_cwd = os.path.realpath(cwd)
-    if layout.secrecy.is_personal(real_cwd) and real_cwd not in layout.secrecy.homes:
+    if layout.secrecy.hides(real_cwd) and real_cwd not in layout.secrecy.hidden:
         raise OSError(errno.EACCES, "the sandbox hides this folder", cwd)
     has_sockets = sandbox.network and _hide_hosts_sockets(sandbox, layout)
     mounts, mounted_files = _Mounts(layout).options()

@@ -26,11 +26,12 @@ from turngate.exec.git_settings import git_folders, user_git_files, with_include
 from turngate.secrets import is_secret_name, scrub
 
 _DATA_SUFFIX = r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|xml|txt|db))?(?:\.(?:bak|old|orig)|~)?$"
-_STORE_NAME = re.compile(
+KEY_NAME = re.compile(
     r"(?<![a-z])(?:credentials?|creds|secrets?|o?auth|(?:api|access)[_-]?keys?|tokens?|keys|logins?"
-    rf"|passw(?:or)?ds?|cookies?|history){_DATA_SUFFIX}"
+    rf"|passw(?:or)?ds?|cookies?){_DATA_SUFFIX}"
     r"|\.(?:key|p12|pfx|ppk|kdbx|ovpn)$|^id_(?:rsa|dsa|ecdsa|ed25519)"
 )
+_STORE_NAME = re.compile(rf"{KEY_NAME.pattern}|(?<![a-z])history{_DATA_SUFFIX}")
 _SETTINGS_NAME = re.compile(rf"^(?:config|settings|\.\w+rc){_DATA_SUFFIX}|\.(?:pem|conf)$")
 _INNER_SETTINGS = {"etc": "npmrc", "conf": "settings.xml", ".git": "config"}
 _SSH_KEY = re.compile(r'^[ \t]*IdentityFile[ \t=]+"?([^"\r\n]+)', re.IGNORECASE | re.MULTILINE)
@@ -115,7 +116,7 @@ def find_credentials(
     """
     home = user_home(environ)
     hidden = existing(stores.STORES, environ) + named_by(stores.STORE_VARIABLES, environ)
-    hidden += filter(_is_plain_file, named_by(filter(is_secret_name, environ), environ))
+    hidden += filter(is_plain_file, named_by(filter(is_secret_name, environ), environ))
     named = _SSH_KEY.findall(read_settings(f"{home}/.ssh/config"))
     named += [
         each for file in _git_files(environ) for each in _GIT_STORE.findall(read_settings(file))
@@ -203,7 +204,7 @@ def _needed_paths(settings_file: str) -> list[str]:
     return [path.strip() for path in _NEEDED_PATH.findall(read_settings(settings_file))]
 
 
-def _is_plain_file(path: str) -> bool:
+def is_plain_file(path: str) -> bool:
     """Whether it is a file and no program, as the value of `GIT_ASKPASS` is."""
     return os.path.isfile(path) and not read_settings(path).startswith(("#!", "\x7fELF"))
 
@@ -218,7 +219,7 @@ def _search(folder: str) -> tuple[list[str], list[str]]:
     settings += [
         f"{name}/{_INNER_SETTINGS[name]}" for name in _INNER_SETTINGS.keys() & found.folders
     ]
-    return list(filter(_is_plain_file, hidden)), [f"{folder}/{name}" for name in settings]
+    return list(filter(is_plain_file, hidden)), [f"{folder}/{name}" for name in settings]
 
 
 def _account_home() -> str:

@@ -1,18 +1,20 @@
 """Works out what a sandbox hides, from the disk as it is now. It blocks.
 
-No list names every place where a secret is kept. So the home and the folders of settings are
-closed, and only what work needs is shown of them. Known stores are hidden wherever they lie.
+No list names every place where a secret is kept. So the home's dot entries and the folders of
+settings are closed, and only what work needs is shown of them. In the home's ordinary folders,
+credentials are known by their names. Known stores are hidden wherever they lie.
 """
 
 import functools
 import os
+import stat
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from turngate.exec import credentials, dependencies, needed
-from turngate.exec.credentials import existing, named_by, places
+from turngate.exec import credentials, needed, stores
+from turngate.exec.credentials import existing, named_by, places, user_home
 from turngate.exec.disk import (
     is_within,
     lineage,
@@ -23,15 +25,15 @@ from turngate.exec.disk import (
     steps,
 )
 from turngate.exec.git_settings import git_folders
+from turngate.exec.home_files import crowded_folders, home_files, is_key, is_settings
 from turngate.exec.layout import Secrecy
-from turngate.repository import find_root, is_repository
+from turngate.exec.shell_files import read_in
+from turngate.repository import find_root
 
 _NEVER_MASKED = ("/proc", os.devnull)
 _SETTINGS_HOMES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 _SHARED = ("/", "/tmp", "/usr", "/usr/bin", "/usr/sbin", "/dev")
 """Folders that an account may have for a home, though all programs need them."""
-_CATCH_ALLS = ("Desktop", "Documents", "Downloads")
-"""Folders that a stray manifest does not turn into a package."""
 _LIBRARIES = ("lib", "lib64", "libexec")
 _OF_A_PROJECT = (".git", ".agents", ".venv")
 _MOST_MOUNTED_ENTRIES = 300
@@ -66,6 +68,18 @@ class Hiding:
         self._searched: list[str] = []
         """Folders that are visible, though a tool may keep a login in them."""
         self._close_all()
+        self._toolchains = existing(needed.TOOLCHAINS, environ)
+        homes = [home for home in dict.fromkeys(self._homes) if home not in _SHARED]
+        skipped = {*map(self._real, self._toolchains), *self._secrecy.hidden}
+        skipped.update(f"{home}/{name}" for home in homes for name in stores.APP_DATA)
+        self._home_files = {
+            home: home_files(
+                home, frozenset(each for each in skipped if each.startswith(f"{home}/"))
+            )
+            for home in homes
+        }
+        self._left_alone = set(grounds.projects) - self._too_wide
+        """Where a file that is named like a key is what the user gave to work on."""
 
     def show(self, path: str) -> None:
         """Show what the user's own settings name, without the credentials directly in it."""
@@ -77,12 +91,11 @@ class Hiding:
             self._secrecy.hidden.discard(real)
             self._secrecy.visible.add(real)
 
-    def show_surroundings(self, root: str) -> list[str]:
-        """Show a workspace's git folders. Returns the projects that it lies in, now shown too."""
+    def show_repository(self, root: str) -> str:
+        """Show the repository that a workspace lies in, with its git folders, and return it."""
         repository = str(find_root(Path(root)))
         if repository in self._too_wide:
             repository = root
-        around = [self._show_package(root), repository]
         self._secrecy.visible.add(repository)
         # A command can write a `.git` anywhere but at the top of a root.
         if repository == root or not is_within(repository, self._grounds.writable):
@@ -91,32 +104,21 @@ class Hiding:
                 for path in (folder, *filter(os.path.isabs, borrowed)):
                     if self._secrecy.hides(path) and _is_git_storage(path):
                         self.show(path)
-        return [each for each in around if each]
+        return repository
 
-    def show_dependency(self, path: str) -> str | None:
-        """Show what a link or a manifest needs. If that is a package, return its folder."""
-        real = self._real(path)
-        if not self._secrecy.hides(real) or not os.path.exists(real):
-            return None
-        found = dependencies.interpreter_or_instructions(real)
-        package = None if found else self._show_package(real)
-        if found:
-            self.show(found)
-        if not self._secrecy.hides(real):
-            self._keep_links(path)
-        return package
-
-    def show_toolchains(self, more: Iterable[str]) -> list[str]:
-        """Show toolchains, programs and skills. Returns what those may depend on."""
+    def show_toolchains(self, skill_roots: Iterable[str]) -> None:
+        """Show toolchains, programs and skills."""
         environ = self._environ
         own = [
             f"{home}/{name}" for home in self._grounds.codex_homes for name in needed.IN_CODEX_HOME
         ]
-        skills = [*existing(["$HOME/.agents/skills"], environ), *own, *more]
-        paths = [*existing(needed.TOOLCHAINS, environ), *skills, sys.prefix, sys.base_prefix]
+        skills = [*existing(["$HOME/.agents/skills"], environ), *own, *skill_roots]
+        paths = [*self._toolchains, *skills, sys.prefix, sys.base_prefix]
         for path in (*paths, *named_by(needed.TOOLCHAIN_VARIABLES, environ)):
             self.show(path)
-        linked = [link for folder in skills for link in credentials.links_inside(folder)]
+        for link in (link for folder in skills for link in credentials.links_inside(folder)):
+            if os.path.isfile(f"{link}/SKILL.md") or self._real(link).endswith(".md"):
+                self.show(link)
         folders = [*dict.fromkeys(filter(os.path.isabs, os.get_exec_path(environ)))]
         for folder in folders:
             self._show_programs(os.path.normpath(folder))
@@ -125,11 +127,14 @@ class Hiding:
             if self._secrecy.hides(target) and (real := self._follow(link)):
                 in_bin = os.path.dirname(real).endswith("/bin")
                 self._show_programs(os.path.dirname(real) if in_bin else real)
-        prefixes = (os.path.dirname(each) for each in folders if each.endswith("/bin"))
-        return linked + [path for each in prefixes for path in dependencies.editable_installs(each)]
 
-    def finish(self, project_settings: Iterable[str], private: list[str]) -> Secrecy:
-        """Hide the stores and the server's own files, and scrub the files of settings."""
+    def finish(
+        self, project_settings: list[str], scripts: list[str], private: list[str]
+    ) -> Secrecy:
+        """Hide the stores and the server's own files, and scrub the files of settings.
+
+        `scripts` are the user's start-up files, which is where `export` lines are kept.
+        """
         secrecy = self._secrecy
         user_settings = credentials.user_settings(self._environ)
         for file in user_settings:
@@ -141,9 +146,11 @@ class Hiding:
                 inside = {each for each in secrecy.hidden if is_within(each, [real])}
                 secrecy.hidden -= inside.difference(map(self._real, self._grounds.codex_homes))
                 secrecy.visible.add(real)
+                self._left_alone.add(real)
 
         found, settings = credentials.find_credentials(self._environ, self._searched, secrecy.shows)
-        self._hide(found)
+        read = map(self._real, read_in(scripts, self._environ, user_home(self._environ)))
+        self._hide([*found, *filter(os.path.isfile, filter(self._is_ordinary, read))])
         real_private = set(map(self._real, private))
         secrecy.names += private
         secrecy.hidden |= real_private
@@ -152,19 +159,56 @@ class Hiding:
         for real in filter(None, map(self._follow, user_settings)):
             if secrecy.hides(real) and not is_within(real, real_private):
                 self._copy(real)
+        for path in scripts:
+            real = self._real(path)
+            if self._is_ordinary(real) or is_within(real, self._grounds.projects):
+                settings.append(path)
         for path in {*user_settings, *settings, *project_settings}:
             self._scrub(path)
+        for home, files in self._home_files.items():
+            self._cover(home, files.index.look())
+        secrecy.is_credential = self._is_credential
         return secrecy
+
+    def _is_ordinary(self, real: str) -> bool:
+        """Whether a path lies in the home's ordinary folders, and the user has not given it."""
+        is_held = any(files.holds(real) for files in self._home_files.values())
+        return is_held and not is_within(real, self._left_alone)
+
+    def _is_credential(self, real: str) -> bool:
+        """Whether a file in the home's ordinary folders is a key, or settings with a secret."""
+        if is_settings(real):
+            clean = credentials.clean_settings(real)
+            has_secrets = bool(clean and clean.had_secrets)
+        else:
+            has_secrets = is_key(real)
+        if not (has_secrets and self._is_ordinary(real)):
+            return False
+        return not credentials.is_in_git(real, self._secrecy.shows)
+
+    def _cover(self, home: str, candidates: list[str]) -> None:
+        """Hide or scrub the credentials among these files, with a bounded number of mounts."""
+        secrecy = self._secrecy
+        found = []
+        for path in candidates:
+            if os.path.islink(path):  # it is known by the link's name
+                if is_settings(path) and self._is_ordinary(path):
+                    self._scrub(path)
+            elif self._is_credential(path) and secrecy.shows(path):
+                found.append(path)
+        secrecy.hidden |= crowded_folders(found, home)
+        for path in filter(secrecy.shows, found):
+            if is_settings(path) and (clean := credentials.clean_settings(path)):
+                secrecy.scrubbed[path] = clean.content
+            else:
+                secrecy.hidden.add(path)
+        secrecy.names += [path for path in found if is_within(path, self._grounds.writable)]
 
     def _close_all(self) -> None:
         grounds = self._grounds
         for home in self._homes:
-            if home in (*grounds.writable, *_SHARED) or is_within(home, grounds.projects):
-                self._close_in_part(home)
-                ordinary = (name for name in listing(home).folders if name[0] != ".")
-                self._searched += [f"{home}/{name}" for name in ordinary if home not in _SHARED]
-            else:
-                self._secrecy.hidden.add(home)
+            is_worked_on = home in grounds.writable or is_within(home, grounds.projects)
+            self._close_in_part(home, is_worked_on)
         for variable in _SETTINGS_HOMES:
             for folder in map(self._real, places(variable, self._environ)):
                 if self._is_given(folder):
@@ -173,7 +217,7 @@ class Hiding:
                     self._close(folder)
         for folder in map(self._real, grounds.codex_homes):
             if folder in grounds.projects or is_within(folder, grounds.revealed):
-                self._close_in_part(folder)
+                self._close_in_part(folder, is_worked_on=True)
             else:
                 self._close(folder)
         self._close("/run")
@@ -193,37 +237,22 @@ class Hiding:
             self._secrecy.hidden.add(folder)
             self._too_wide.add(folder)
 
-    def _close_in_part(self, folder: str) -> None:
-        """Hide only the dot entries of a folder that is itself to be worked on."""
+    def _close_in_part(self, folder: str, is_worked_on: bool) -> None:
+        """Hide the dot entries of a folder, and show the others."""
         secrecy = self._secrecy
         entries = listing(folder)
-        names = [*entries.folders, *entries.files]
-        shown = {name for name in names if name[0] != "." or name in _OF_A_PROJECT}
-        if folder in _SHARED or len(shown) > _MOST_MOUNTED_ENTRIES:
-            paths = {os.path.join(folder, name) for name in names if name not in shown}
-            secrecy.hidden |= paths.difference(self._grounds.projects)
-        else:  # it is made anew, so that what is saved there later does not show
-            secrecy.hidden.add(folder)
-            secrecy.visible.update(f"{folder}/{name}" for name in shown)
-            for name in entries.links:
-                if name[0] != ".":
-                    self._keep_links(f"{folder}/{name}")
-
-    def _show_package(self, path: str) -> str | None:
-        """Show the outermost package around a path in the home, but none beyond its repository."""
-        package = None
-        for above in lineage(path):
-            if above in self._too_wide or os.path.basename(above) in _CATCH_ALLS:
-                break
-            is_outside = above != path or above not in self._grounds.projects
-            if is_outside and not self._secrecy.is_personal(above):
-                break
-            package = above if dependencies.is_package(above) else package
-            if is_repository(Path(above)):
-                break
-        if package and self._secrecy.hides(package):
-            self.show(package)
-        return package
+        paths = {name: os.path.join(folder, name) for name in (*entries.folders, *entries.files)}
+        kept = _OF_A_PROJECT if is_worked_on else ()
+        shown = [path for name, path in paths.items() if name[0] != "." or name in kept]
+        if folder in _SHARED or (is_worked_on and len(shown) > _MOST_MOUNTED_ENTRIES):
+            secrecy.hidden |= {*paths.values()}.difference(shown, self._grounds.projects)
+            return
+        secrecy.hidden.add(folder)  # it is made anew, so that what is saved there later is missing
+        ranked = sorted(filter(None, map(_rank, shown)), reverse=True)
+        secrecy.visible.update(path for *_, path in ranked[:_MOST_MOUNTED_ENTRIES])
+        for name in entries.links:
+            if name[0] != ".":
+                self._keep_links(f"{folder}/{name}")
 
     def _show_programs(self, folder: str) -> None:
         """Show a folder of programs, and the installation that it is the `bin` of."""
@@ -291,6 +320,16 @@ class Hiding:
         if clean and clean.had_secrets and not credentials.is_in_git(real, secrecy.shows):
             secrecy.scrubbed[real] = clean.content
             secrecy.names.append(path)
+
+
+def _rank(path: str) -> tuple[bool, float, str] | None:
+    """Sorts folders above files, and new above old. None for a pipe, a socket or a dead mount."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    is_folder = stat.S_ISDIR(status.st_mode)
+    return (is_folder, status.st_mtime, path) if is_folder or stat.S_ISREG(status.st_mode) else None
 
 
 def _is_git_storage(folder: str) -> bool:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from turngate.exec.bubblewrap import wrap
 from turngate.exec.command import Command, Launch
 from turngate.exec.credentials import user_home
-from turngate.exec.dependencies import interpreter_or_instructions
 from turngate.exec.guardian_client import Guardian, connect
 from turngate.exec.process import Process
 from turngate.exec.programs import Programs
@@ -112,10 +111,8 @@ class Launcher:
         )
 
     def may_read(self, real_path: Path) -> bool:
-        """Whether a skill's link may lead to this file, as it could in a sandbox. It blocks."""
-        skill = interpreter_or_instructions(str(real_path))
-        sandbox = self._sandbox(ReadOnly(), [])
-        return replace(sandbox, shown=(skill,) if skill else sandbox.shown).may_read(real_path)
+        """Whether a file is one that no sandbox hides. It blocks."""
+        return self._sandbox(ReadOnly(), []).may_read(real_path)
 
     async def sandbox_problem(self) -> str | None:
         """What keeps bubblewrap from working, and what to do about it. Only success is cached."""
@@ -168,7 +165,7 @@ class Launcher:
             scratch=_absolute(scratch),
             read_only=self._read_only,
             private=self._hidden,
-            shown=tuple(self.skill_roots),
+            skill_roots=tuple(self.skill_roots),
             environ=self._environ,
         )
 

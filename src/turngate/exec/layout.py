@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -30,6 +30,8 @@ class Secrecy:
     homes: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     """The paths by which all of these were found."""
+    is_credential: Callable[[str], bool] = lambda _: False
+    """Judges a file in the home's ordinary folders, even one that lies too deep to be found."""
 
     def hides(self, path: str) -> bool:
         """Whether a path is hidden whole. The deepest rule above it decides."""
@@ -37,13 +39,6 @@ class Secrecy:
             if each in self.hidden or each in self.visible:
                 return each in self.hidden
         return False
-
-    def is_personal(self, path: str) -> bool:
-        """Whether a path is hidden only for lying among the home's ordinary files and folders."""
-        ruled = (each for each in lineage(path) if each in self.hidden or each in self.visible)
-        ruling = next(ruled, "")
-        is_dotted = path.startswith(f"{ruling}/.")
-        return ruling in self.homes and ruling in self.hidden and not is_dotted
 
     def shows(self, path: str) -> bool:
         """Whether a command finds the host's file at this path, scrubbed or not."""
@@ -55,7 +50,8 @@ class Secrecy:
 
     def may_read(self, real_path: Path) -> bool:
         """Whether the server may read this file for the model."""
-        return self.shows(str(real_path)) and str(real_path) not in self.scrubbed
+        path = str(real_path)
+        return self.shows(path) and path not in self.scrubbed and not self.is_credential(path)
 
 
 class Layout:

@@ -1,4 +1,4 @@
-"""What stays visible of a hidden home, because work needs it. The tables read as in stores.py."""
+"""What stays visible of hidden folders, because work needs it. The tables read as in stores.py."""
 
 # ruff: noqa: SIM905
 
@@ -14,7 +14,7 @@ _IN_HOME = """
     .julia/packages .julia/artifacts .julia/compiled .julia/registries .julia/environments .juliaup
     .julia/juliaup R perl5 .plenv .luarocks .nimble .choosenim .swiftly flutter fvm .conan2/p vcpkg
     .asdf .proto .linuxbrew .nix-profile .guix-profile .platformio .espressif .ccache .fonts
-    .terraform.d/plugins .terraform.d/plugin-cache .tfenv .terminfo .agents
+    .terraform.d/plugins .terraform.d/plugin-cache .tfenv .terminfo .agents .claude/skills
 """
 _IN_DATA = """
     uv/python uv/tools pipx pypoetry virtualenv virtualenvs pdm hatch mamba jupyter/kernels pnpm
@@ -38,7 +38,10 @@ TOOLCHAINS = [
     *(f"$XDG_CACHE_HOME/{name}" for name in _IN_CACHE.split()),
     *_ELSEWHERE.split(),
 ]
-"""Toolchains and package caches. Of a tool that keeps logins beside them, only those parts."""
+"""Toolchains and package caches. Of a tool that keeps logins beside them, only those parts.
+
+Those without a dot are listed so that their test keys are not taken for the user's.
+"""
 
 TOOLCHAIN_VARIABLES = """
     ANDROID_HOME ANDROID_NDK_HOME ANDROID_SDK_ROOT ASDF_DATA_DIR ASDF_DIR BUN_INSTALL BUNDLE_PATH

@@ -1,13 +1,11 @@
 """What a sandboxed command may touch: a policy, and how it applies to the disk as it is now."""
 
-import functools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from turngate.exec.credentials import matching, user_home
-from turngate.exec.dependencies import paths_behind
 from turngate.exec.disk import is_within, lineage, steps
 from turngate.exec.git_settings import git_folders, runs_programs
 from turngate.exec.hiding import Grounds, Hiding
@@ -23,11 +21,8 @@ from turngate.exec.protected import (
     start_up_paths,
 )
 from turngate.exec.stores import is_login_file
-from turngate.exec.tree_index import PROTECTED_NAMES, TreeIndex
+from turngate.exec.tree_index import PROTECTED_NAMES, project_index
 from turngate.repository import is_repository, worktrees
-
-_MOST_DEPENDENCIES = 32
-_index_of = functools.lru_cache(128)(TreeIndex)
 
 
 class SandboxUnavailableError(Exception):
@@ -48,8 +43,8 @@ class Sandbox:
     """The server's own secrets. The last name of a path may be a pattern that starts with `*`."""
     revealed: tuple[str, ...] = ()
     """The paths that the user lets through, although they hold credentials."""
-    shown: tuple[str, ...] = ()
-    """Folders that a client has named, which are visible but for their credentials."""
+    skill_roots: tuple[str, ...] = ()
+    """The folders of skills that a client has added, which may lie in a hidden one."""
     other_projects: tuple[str, ...] = ()
     """Projects whose protected names stay read-only if they lie in a writable folder."""
     trusted_projects: tuple[str, ...] = ()
@@ -69,7 +64,7 @@ class Sandbox:
         roots = honest_roots(writable, writable)
         pin_imports(roots)
         projects = honest_roots({*self.workspace_roots, *self.writable_roots}, writable)
-        found = {path for root in projects for path in _index_of(root).look()}
+        found = {path for root in projects for path in project_index(root).look()}
         found.update(f"{above}/.git" for root in projects for above in lineage(root))
         trusted = self._trusted_folders() if roots else []
         found.update(f"{project}/.codex" for project in trusted)  # a link in it may lead here
@@ -107,7 +102,7 @@ class Sandbox:
             outer = [f"{above.rstrip('/')}/.git" for above in lineage(root)]
             if not any(is_repository(Path(each).parent) for each in outer):
                 continue
-            for path in _index_of(root).look():
+            for path in project_index(root).look():
                 if path.endswith("/.git") and path not in outer:
                     folders = map(os.path.realpath, git_folders(path))
                     if any(not is_within(each, outer) and runs_programs(each) for each in folders):
@@ -156,21 +151,12 @@ class Sandbox:
             revealed=self.revealed,
         )
         hiding = Hiding(grounds, self.environ)
-        wanted = hiding.show_toolchains(self.shown)
-        around = {outer for root in projects for outer in hiding.show_surroundings(root)}
-        trees = [*projects, *around.difference(projects)]
-        most = len(trees) + _MOST_DEPENDENCIES
-        for tree in trees:  # it grows by the packages that each depends on
-            if tree not in projects:
-                settings = settings + self._sort_out(_index_of(tree).look())[1]
-            wanted += [path for lead in _index_of(tree).leads() for path in paths_behind(lead)]
-            while wanted and len(trees) < most:
-                trees += filter(None, [hiding.show_dependency(wanted.pop())])
-        # What a shell sources is where users keep their `export` lines.
-        sourced = [path for path, is_file in start_up.items() if is_file and is_within(path, trees)]
-        return hiding.finish(
-            [*settings, *sourced], [name for path in self.private for name in _matching(path)]
-        )
+        hiding.show_toolchains(self.skill_roots)
+        for repository in {*map(hiding.show_repository, projects)}.difference(projects):
+            settings = settings + self._sort_out(project_index(repository).look())[1]
+        scripts = [path for path, is_file in start_up.items() if is_file]
+        private = [name for path in self.private for name in _matching(path)]
+        return hiding.finish(settings, scripts, private)
 
 
 def _matching(path: str) -> list[str]:

@@ -1,10 +1,10 @@
-"""Finds the files that a shell script sources, without running it. It blocks."""
+"""Finds the files that a shell script sources or reads, without running it. It blocks."""
 
 import glob
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from turngate.exec.disk import read_settings, until_changed
 
@@ -12,6 +12,9 @@ _WORD = r"""(?:\$\((?:[^()\n]|\([^()\n]*+\))*+\)|"[^"\n$]*+"|'[^'\n]*+'|[^\s;&|(
 _STATEMENT = re.compile(
     rf"(?<![^\s;&|({{])(?:\#.*|(?:source|\\?\.)[ \t]++(?P<file>{_WORD})"
     rf"|(?P<name>\w++)=(?P<value>{_WORD})|for[ \t]++(?P<loop>\w++)[ \t]++in(?P<list>[^;\n]*+))"
+)
+_READ = re.compile(
+    r"""(?:\$\(|`)[ \t]*+(?:(?:/\S*/)?cat[ \t]|<)[ \t]*+("[^"\n]++"|[^\s;&|()<>`]++)"""
 )
 _OWN_FOLDER = re.compile(r"\$\((?:cd|dirname) .*(?:BASH_SOURCE|\$0).*\)|\$\{0(?::[aAh])*:h\}")
 _EXPANSION = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
@@ -27,21 +30,32 @@ def sourced(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> li
 
     The files need not exist. A pattern is given as it is, and as each file that fits it.
     """
+    return [*dict.fromkeys(path for verb, path in _uses(scripts, environ, home) if verb == ".")]
+
+
+def read_in(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> list[str]:
+    """The files that these scripts take a value from, as in `TOKEN=$(cat file)`."""
+    return [path for verb, path in _uses(scripts, environ, home) if verb == "<"]
+
+
+def _uses(
+    scripts: Iterable[str], environ: Mapping[str, str], home: str
+) -> Iterator[tuple[str, str]]:
+    """Each path that is sourced, after a `.`, and each that is read, after a `<`."""
     variables: Variables = {"HOME": [home]}
     files = list(scripts)
-    found: dict[str, None] = {}
     for file in itertools.islice(files, _MOST_FILES):
         for name, word in _statements(file):
             values = expand(word, variables, environ)
-            if name:
+            if name not in (".", "<"):
                 known = variables.get(name, [environ[name]] if name in environ else [])
                 variables[name] = list(dict.fromkeys([*known, *values]))[:_MOST_VALUES]
                 continue
             for path in filter(os.path.isabs, values):
                 fitting = glob.glob(path) if "*" in path else [path]
-                files += [each for each in fitting if each not in found]
-                found |= dict.fromkeys([path, *fitting])
-    return list(found)
+                if name == ".":
+                    files += [each for each in fitting if each not in files[:_MOST_FILES]]
+                yield from ((name, each) for each in (path, *fitting))
 
 
 def expand(word: str, variables: Variables, environ: Mapping[str, str]) -> list[str]:
@@ -65,12 +79,14 @@ def expand(word: str, variables: Variables, environ: Mapping[str, str]) -> list[
 
 @until_changed
 def _statements(path: str) -> list[tuple[str, str]]:
-    """Each variable with a word that it is given, and each sourced word under an empty name."""
+    """Each variable with a word that it is given, and each file after its `.` or `<`."""
     found = []
-    for each in _STATEMENT.finditer(re.sub("[\0\ufeff]", "", read_settings(path))):
-        name = each["name"] or each["loop"] or ""
+    text = re.sub("[\0\ufeff]", "", read_settings(path))
+    for each in _STATEMENT.finditer(text):
+        name = each["name"] or each["loop"] or "."
         words = re.findall(_WORD, each["file"] or each["value"] or each["list"] or "")
         found += [(name, each) for word in words for each in _alternatives(word)]
+    found += [("<", word) for word in _READ.findall(text)]
     folder = os.path.dirname(os.path.realpath(path))
     return [
         (name, _OWN_FOLDER.sub(lambda _: folder, re.sub("[\"']", "", word))) for name, word in found

@@ -26,6 +26,9 @@ DEFAULTS = {
 }
 """Variables that move a folder which is searched for credentials, and its place in the home."""
 
+APP_DATA = ("snap", "Library", "AppData")
+"""Folders of the home that have no dot, though programs keep their logins in them."""
+
 _IN_HOME = """
     .ssh .gnupg .pki .password-store .gnome2/keyrings .kde/share/apps/kwallet .Xauthority
     .aws .azure .oci .aliyun .ibmcloud .bluemix .gsutil .boto .s3cfg .mc .fly .railway .vercel
@@ -36,7 +39,7 @@ _IN_HOME = """
     .claude.json .claude.json.* .gemini/oauth_creds.json .gemini/google_accounts.json .gemini/tmp
     .qwen/oauth_creds.json .copilot .cursor/chats .local/share/opencode .msmtprc .fetchmailrc
     .mozilla .thunderbird .librewolf .waterfox .zen .floorp .var/app
-    snap/firefox snap/chromium snap/brave snap/thunderbird .electrum .ethereum/keystore
+    .electrum .ethereum/keystore
     .viminfo .lesshst .zhistory .histfile .zsh_sessions .bash_sessions
     .ipython/profile_default/history.sqlite
 """
@@ -61,7 +64,7 @@ _ELSEWHERE = """
     /etc/kubernetes /etc/rancher $GRADLE_USER_HOME/init.* $GRADLE_USER_HOME/daemon
 """
 STORES = [
-    *(f"$HOME/{name}" for name in _IN_HOME.split()),
+    *(f"$HOME/{name}" for name in (*_IN_HOME.split(), *APP_DATA)),
     *(f"$XDG_CONFIG_HOME/{name}" for name in _IN_CONFIG.split()),
     *(f"$XDG_DATA_HOME/{name}" for name in _IN_DATA.split()),
     *_ELSEWHERE.split(),

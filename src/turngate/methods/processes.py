@@ -1,7 +1,6 @@
 """`command/exec` runs under the sandbox policy, `process/spawn` on the host as it is."""
 
 import os
-from dataclasses import replace
 
 from msgspec import UNSET
 
@@ -167,7 +166,6 @@ async def _start_under_policy(
     rules = config.settings.shell_environment_policy
     environ = command_environment(services.environ, rules, config.secret_variables)
     if sandbox:
-        sandbox = replace(sandbox, shown=(*sandbox.shown, cwd))
         environ = without_secrets(environ, config.secret_values(services.environ), revealed)
     await process.start(services.launcher, cwd, environ, sandbox=sandbox)
 

@@ -170,13 +170,11 @@ async def authorize_read(call: ActiveCall, path: Path) -> Path:
 
     def look() -> tuple[Path, bool]:
         real = Path(os.path.realpath(path))
-        secrecy = context.sandbox.layout().secrecy if context.sandbox else None
-        is_personal = bool(secrecy and secrecy.is_personal(str(real)))
-        if secrecy and not (is_personal or secrecy.may_read(real)):
+        if context.sandbox and not context.sandbox.may_read(real):
             raise ToolError(f"{path} is out of bounds: the sandbox hides it.")
         if not context.config.admits_link(path, real):
             raise ToolError(f"{path} is a link that leads out of a project that is not trusted.")
-        return real, is_personal or context.must_ask_to_read(real)
+        return real, context.must_ask_to_read(real)
 
     real, must_ask = await asyncio.to_thread(look)
     if must_ask:

@@ -79,10 +79,9 @@ def _plan(context: TurnContext, patch: str, cwd: Path) -> tuple[PatchPlan, list[
     read_outside = []
 
     def may_read(real: Path) -> bool:
-        is_personal = bool(layout and layout.secrecy.is_personal(str(real)))
-        if is_personal or context.must_ask_to_read(real):
+        if context.must_ask_to_read(real):
             read_outside.append(real)
-        return not layout or is_personal or layout.may_read(real)
+        return not layout or layout.may_read(real)
 
     try:
         plan = plan_patch(patch, cwd, may_read, admits_link=context.config.admits_link)

@@ -1,0 +1,97 @@
+"""Finds the credentials in the home's ordinary folders, which commands may read. It blocks."""
+
+import functools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from turngate.exec.credentials import KEY_NAME, is_plain_file
+from turngate.exec.disk import (
+    MAX_SETTINGS_BYTES,
+    FolderEntries,
+    lineage,
+    listing,
+    read_settings,
+    until_changed,
+)
+from turngate.exec.stores import is_login_file
+from turngate.exec.tree_index import DOWNLOADED, Reach, TreeIndex
+
+MOST_MOUNTS = 100
+_REACH = Reach(folders=10_000, subfolders=500, rechecked=400, seconds=0.8)
+_SKIPPED = DOWNLOADED | {".venv", ".tox", "__pycache__"}
+_KEY_FOLDERS = frozenset("keys .keys secrets .secrets credentials .ssh .gnupg .aws .kube".split())  # noqa: SIM905
+_SOURCE = re.compile(r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|rb|php|c|h|cpp|cs|md|html|pub)$")
+_GIT_SETTINGS = re.compile(r"\.git/(?:modules/.+/)?config$|/\.codex/config\.toml$")
+
+
+class HomeFiles:
+    """Tells the credentials below one home by their names, and keeps an index of the nearest."""
+
+    def __init__(self, home: str, skipped: frozenset[str]) -> None:
+        self._home = home
+        self._skipped = skipped
+        self.index = TreeIndex(home, self._sift, _REACH)
+
+    def holds(self, path: str) -> bool:
+        """Whether a path is among the ordinary files, and not in a toolchain or a download."""
+        if not path.startswith(f"{self._home}/") or path.startswith(f"{self._home}/."):
+            return False
+        names = path.removeprefix(self._home).split("/")
+        return _SKIPPED.isdisjoint(names) and self._skipped.isdisjoint(lineage(path))
+
+    def _sift(self, folder: str, entries: FolderEntries) -> tuple[list[str], list[str]]:
+        paths = (f"{folder}/{name}" for name in (*entries.files, *entries.links))
+        found = [path for path in paths if is_settings(path) or _has_key_name(path)]
+        if ".git" in entries.folders and folder != self._home:
+            modules = listing(f"{folder}/.git/modules").folders
+            found += [f"{folder}/.git/config"]
+            found += [f"{folder}/.git/modules/{name}/config" for name in modules]
+        inner = [name for name in entries.folders if name != ".git"]
+        if "conda-meta" in inner:
+            return found, []
+        return found, [name for name in inner if self.holds(f"{folder}/{name}")]
+
+
+home_files = functools.lru_cache(8)(HomeFiles)
+
+
+def is_settings(path: str) -> bool:
+    """Whether a file of this name mixes a project's settings with the user's logins."""
+    name = path.rpartition("/")[2]
+    return is_login_file(name) or (name.startswith("config") and bool(_GIT_SETTINGS.search(path)))
+
+
+@until_changed
+def is_key(path: str) -> bool:
+    """Whether a file is a key or a login as a whole. A large one of such a name is data."""
+    if not (_has_key_name(path) and is_plain_file(path)):
+        return False
+    start = read_settings(path)
+    if path.lower().endswith(".pem"):
+        return "PRIVATE KEY" in start
+    return path.lower().endswith(".kdbx") or len(os.fsencode(start)) <= MAX_SETTINGS_BYTES
+
+
+def crowded_folders(files: Collection[str], home: str) -> set[str]:
+    """The folders to hide whole, deepest and fullest first, so that `MOST_MOUNTS` cover all."""
+    covers = set(files)
+    depth = max((path.count("/") for path in covers), default=0)
+    while len(covers) > MOST_MOUNTS and depth > home.count("/") + 1:
+        groups = defaultdict(set)
+        for path in sorted(covers):
+            groups["/".join(path.split("/")[:depth])].add(path)
+        for folder, inside in sorted(groups.items(), key=lambda group: -len(group[1])):
+            if len(covers) > MOST_MOUNTS and len(inside) > 1:
+                covers -= inside
+                covers.add(folder)
+        depth -= 1
+    return covers.difference(files)
+
+
+def _has_key_name(path: str) -> bool:
+    folder, _, name = path.lower().rpartition("/")
+    if not _KEY_FOLDERS.isdisjoint(folder.rsplit("/", 2)[-2:]):
+        return not _SOURCE.search(name)
+    return name.endswith((".pem", "sh_history")) or bool(KEY_NAME.search(name))
