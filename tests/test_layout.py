@@ -13,6 +13,7 @@ import grimp
 import pytest
 
 import turngate
+from turngate import testing
 
 SOURCE = Path(turngate.__file__).parent
 
@@ -97,3 +98,35 @@ def test_each_assignment_has_a_line_of_its_own():
         return left != right
 
     assert [f"{path}:{node.lineno}" for path, node in nodes(ast.Assign) if is_packed(node)] == []
+
+
+async def test_what_a_host_can_reach_is_what_the_librarys_page_names(start_app, model):
+    reached = []
+
+    class Backend:
+        async def run_turn(self, turn):
+            reached.append(turn)
+
+    with_backend, with_tool = (
+        await start_app(backend=Backend()),
+        await start_app(config=model.config()),
+    )
+
+    @with_tool.tool()
+    async def look(call: turngate.ToolCall) -> None:
+        reached.append(call)
+
+    @with_tool.method("test/look")
+    async def handle(call: turngate.Call, params: turngate.Params) -> None:
+        reached.append(call)
+
+    model.reply(testing.call("look"))
+    for app in (with_backend, with_tool):
+        async with app.connect() as client:
+            _ = [event async for event in client.turn(await client.start_thread(), "go")]
+    async with with_tool.connect() as client:
+        await client.call("test/look")
+    page = (Path(__file__).parents[1] / "docs" / "library.md").read_text()
+    names = {name for each in (*reached, client, with_tool) for name in dir(each) if name[0] != "_"}
+    assert len(reached) == 3
+    assert {name for name in names if not re.search(rf"[`. ]{name}[`(]", page)} == set()

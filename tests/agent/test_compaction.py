@@ -84,6 +84,6 @@ async def test_fifty_compactions_store_an_image_no_more_often(user, home):
     await user.notified("turn/completed")
     for _ in range(50):
         await compact(user, thread)
-    assert len(str(user.app.services.threads.loaded[thread].history)) < 2000
+    assert len(str(user.app._services.threads.loaded[thread].history)) < 2000
     await user.app.__aexit__()
     assert (home / "turngate" / "store.sqlite").stat().st_size < 2.5 * len(url)

@@ -77,7 +77,7 @@ async def test_tokens_go_to_no_other_address(start_app, connect, model, own_prov
 
 async def test_refused_turns_share_one_refresh_which_changes_no_account(user, backend):
     backend.accepted, signals = token(2), []
-    user.app.services.credentials.on_change.append(lambda: signals.append(None))
+    user.app._services.credentials.on_change.append(lambda: signals.append(None))
     turns = [await user.start_turn(await user.start_thread(), "hi") for _ in range(3)]
     user.answer(await user.message(REFRESH), accessToken=token(2), chatgptAccountId="team")
     assert {(await user.turn_end(turn))["status"] for turn in turns} == {"completed"}
@@ -98,7 +98,7 @@ async def test_a_silent_client_costs_all_waiters_ten_seconds_together(app, schem
     client, loop = DirectClient(schema, app), asyncio.get_running_loop()
 
     def ask(request):
-        client.connection.ask(open_request := app.services.request_ids.open(request))
+        client.connection.ask(open_request := app._services.request_ids.open(request))
         return open_request
 
     await (tokens := ChatgptTokens(ask, None)).accept(Tokens(token(1), "team"))
@@ -112,7 +112,7 @@ async def test_a_silent_client_costs_all_waiters_ten_seconds_together(app, schem
 async def test_a_client_that_has_left_is_not_waited_for(user):
     user.close()
     with pytest.raises(NoCredentialError, match="has left"):
-        await (await user.app.services.credentials.current()).refresh(token(1))
+        await (await user.app._services.credentials.current()).refresh(token(1))
 
 
 async def test_a_forced_workspace_is_honoured(user, home):

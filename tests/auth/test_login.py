@@ -61,7 +61,7 @@ async def test_a_bad_key_is_refused_unquoted_and_the_old_one_stays(user, key):
     await user.call(LOGIN, type="apiKey", apiKey="sk-good")
     message = (await user.error(LOGIN, type="apiKey", apiKey=key))["message"]
     assert ("one word" in message, "sk-secret" in message) == (True, False)
-    assert await user.app.services.credentials.openai_key() == "sk-good"
+    assert await user.app._services.credentials.openai_key() == "sk-good"
 
 
 @pytest.mark.parametrize("kind", ["chatgpt", "chatgptDeviceCode", "amazonBedrock"])
@@ -82,7 +82,7 @@ async def test_a_setting_that_forbids_the_key_file_is_honoured(user, home, setti
 async def test_an_ephemeral_key_stays_off_the_disk(user, home):
     (home / "config.toml").write_text('cli_auth_credentials_store = "ephemeral"')
     await user.call(LOGIN, type="apiKey", apiKey="sk-1")
-    assert await user.app.services.credentials.openai_key() == "sk-1"
+    assert await user.app._services.credentials.openai_key() == "sk-1"
     assert not (home / "turngate/credentials.json").exists()
 
 
@@ -94,7 +94,7 @@ async def test_a_login_that_cannot_be_saved_is_an_error(user, home):
 
 async def test_the_commands_take_effect_in_a_running_server(user, model, command):
     signals = []
-    user.app.services.credentials.on_change.append(lambda: signals.append(None))
+    user.app._services.credentials.on_change.append(lambda: signals.append(None))
     assert (await user.call("account/read"))["account"] is None
     done = await command("login", "--with-api-key", stdin=b"\xef\xbb\xbfsk-piped\r\n")
     assert (done.returncode, b"sk-piped" in done.stdout + done.stderr) == (0, False)

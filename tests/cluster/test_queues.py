@@ -77,9 +77,9 @@ async def test_a_client_that_leaves_has_its_waiting_requests_dropped_on_both_nod
     second.request("acme/note", subject=thread, text="waits at the owner")
     await until(lambda: log)
     first.close()
-    await until(lambda: owner.app.services.scheduler.queued)
+    await until(lambda: owner.app._services.scheduler.queued)
     second.close()
-    await until(lambda: not owner.app.services.scheduler.queued)
+    await until(lambda: not owner.app._services.scheduler.queued)
     go.set()
     await (await connect(entry.app)).call("acme/note", subject=thread, text="last")
     assert log == ["held", "went on", "last"]
@@ -93,7 +93,9 @@ async def test_a_link_closes_when_idle_unless_it_carries_a_subscription(
     watcher, visitor = await connect(entry.app), await connect(entry.app)
     await watcher.call("thread/resume", threadId=thread)
     await visitor.call("thread/read", threadId=thread)
-    await until(lambda: sum(each.role is RELAY for each in owner.app.hub.connections) == 1)
+    await until(
+        lambda: sum(each.role is RELAY for each in owner.app._services.hub.connections) == 1
+    )
     turn = await visitor.start_turn(thread, "go")
     assert (await watcher.turn_end(turn))["status"] == "completed"
 
@@ -125,7 +127,7 @@ async def test_a_broken_link_does_not_end_a_turn_that_goes_on(pair, connect, mod
     model.reply(say("one "), pause(go), say("two"))
     turn = await client.start_turn(thread, "go")
     await client.notified("item/agentMessage/delta")
-    (link,) = [each for each in owner.app.hub.connections if each.role is RELAY]
+    (link,) = [each for each in owner.app._services.hub.connections if each.role is RELAY]
     link.outbox.sink.transport.abort()
     await client.notified("warning", threadId=thread)
     await client.call("thread/read", threadId=thread)
@@ -154,7 +156,7 @@ async def test_a_stopping_node_hands_back_its_threads_before_it_waits_for_its_wo
     await client.call("thread/resume", threadId=thread)
     work = owner.app.submit("slow work", exclusive("other"), go.wait)
     owner.app.stop()
-    await until(lambda: owner.app.services.phase.stage == 3)
+    await until(lambda: owner.app._services.phase.stage == 3)
     async with asyncio.timeout(5):
         assert (await client.turn(thread, "go"))["status"] == "completed"
     go.set()
@@ -169,7 +171,7 @@ async def test_requests_that_a_stopping_owner_never_began_run_on_the_next(notes,
     local.request("acme/note", subject=thread, text="held")
     await until(lambda: log)
     replies = [queued.request("acme/note", subject=thread, text="queued")]
-    await until(lambda: owner.app.services.scheduler.queued)
+    await until(lambda: owner.app._services.scheduler.queued)
     owner.app.stop()
     owner.app.stop()
     replies.append(late.request("acme/note", subject=thread, text="late"))
@@ -192,17 +194,17 @@ async def test_items_end_with_their_turn_if_a_node_loses_a_thread_and_takes_it_a
     notes, connect, model
 ):
     owner, entry, thread, _, go = notes
-    client, node = await connect(entry.app), owner.app.services.node
+    client, node = await connect(entry.app), owner.app._services.node
     await client.call("thread/resume", threadId=thread)
     model.reply(say("half"), pause(asyncio.Event()))
     turn = await client.start_turn(thread, "go")
     await client.notified("item/agentMessage/delta")
     entry.app.submit("be slower than the owner", exclusive("thread", thread), go.wait)
-    (link,) = [each for each in owner.app.hub.connections if each.role is RELAY]
+    (link,) = [each for each in owner.app._services.hub.connections if each.role is RELAY]
     link.outbox.sink.transport.abort()
     await client.notified("warning", threadId=thread)
     node.forfeit(thread, node.held[thread])
-    await until(lambda: thread in node.held and thread in owner.app.services.threads.loaded)
+    await until(lambda: thread in node.held and thread in owner.app._services.threads.loaded)
     go.set()
     assert (await client.turn_end(turn))["status"] == "interrupted"
     assert [each["text"] for each in client.items("agentMessage")] == ["half"]
@@ -217,7 +219,7 @@ async def test_relayed_clients_that_have_left_leave_nothing_on_either_node(notes
             client = await connect(entry.app)
             await client.call("thread/resume", threadId=thread)
             client.close()
-        await until(lambda: len(owner.app.hub.connections) == 1)
+        await until(lambda: len(owner.app._services.hub.connections) == 1)
 
     await visit(1)
     tasks, files = len(asyncio.all_tasks()), len(os.listdir("/dev/fd"))
@@ -234,7 +236,7 @@ async def test_a_turn_ends_for_its_client_if_the_lease_runs_out_while_it_rejoins
     owner, entry, thread, *_ = notes
     client, node, reconcile = (
         await connect(entry.app),
-        owner.app.services.node,
+        owner.app._services.node,
         RemoteSubscription.reconcile,
     )
     await client.call("thread/resume", threadId=thread)
@@ -249,8 +251,8 @@ async def test_a_turn_ends_for_its_client_if_the_lease_runs_out_while_it_rejoins
             await database.fetch("DELETE FROM leases")
 
     monkeypatch.setattr(RemoteSubscription, "reconcile", reconcile_and_lapse)
-    monkeypatch.setattr(owner.app.services.router, "_disconnected", lambda *_: None)
-    (link,) = [each for each in owner.app.hub.connections if each.role is RELAY]
+    monkeypatch.setattr(owner.app._services.router, "_disconnected", lambda *_: None)
+    (link,) = [each for each in owner.app._services.hub.connections if each.role is RELAY]
     link.outbox.sink.transport.abort()
     assert (await asyncio.wait_for(client.turn_end(turn), 5))["status"] == "interrupted"
     assert_well_formed(client.messages)

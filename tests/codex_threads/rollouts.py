@@ -42,6 +42,6 @@ async def listed(client, **params):
 
 
 async def rescan(client):
-    indexer = client.app.services.codex_threads.indexer
+    indexer = client.app._services.codex_threads.indexer
     indexer.mark()
     await indexer.ensure()

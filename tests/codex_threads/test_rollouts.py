@@ -91,7 +91,7 @@ async def test_a_deleted_thread_leaves_no_name_in_the_store(user, write_rollout,
 async def test_a_copy_that_was_cut_short_goes_with_its_file(user, write_rollout, home):
     thread, path = write_rollout("private words")
     await history(user, thread)
-    await Rollouts(user.app.services.store.database).copied(thread, None, None)
+    await Rollouts(user.app._services.store.database).copied(thread, None, None)
     path.unlink()
     await rescan(user)
     assert (await listed(user), b"private words" in bytes_in(home / "turngate")) == ([], False)
@@ -119,10 +119,10 @@ async def test_a_fork_by_path_has_what_a_rollback_and_a_compaction_left(
 async def test_a_list_waits_for_the_newest_page_only_and_reads_no_history(user, write_rollout):
     threads = [write_rollout(f"prompt {n}")[0] for n in range(600)]
     assert set(await listed(user, limit=20)) <= set(threads)
-    assert user.app.services.codex_threads.indexer.refreshing
+    assert user.app._services.codex_threads.indexer.refreshing
     await rescan(user)
     assert set(await listed(user, limit=1000)) == set(threads)
-    copied = await user.app.services.store.database.read(
+    copied = await user.app._services.store.database.read(
         lambda db: db.fetch("SELECT count(*) FROM items")
     )
     assert copied == [(0,)]

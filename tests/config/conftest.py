@@ -8,13 +8,13 @@ from turngate.protocol.config import ConfigEdit
 def system(app, tmp_path):
     """Stands in for /etc/codex."""
     (path := tmp_path / "etc").mkdir()
-    app.home.system = path
+    app._services.home.system = path
     return path
 
 
 @pytest.fixture
 def loader(app, system):
-    return app.services.config
+    return app._services.config
 
 
 @pytest.fixture

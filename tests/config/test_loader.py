@@ -21,7 +21,7 @@ async def test_each_layer_beats_the_ones_below_it(start_app, connect, home, syst
     (system / "managed_config.toml").write_text("k6 = 6")
     flags = {"k5": 5, "k6": 5, "profile": "work", f'projects."{project}".trust_level': "trusted"}
     app = await start_app(config=flags)
-    app.home.system = system
+    app._services.home.system = system
     read = await (await connect(app)).call("config/read", cwd=".", includeLayers=True)
     assert [read["config"][f"k{key}"] for key in range(7)] == list(range(7))
     origins = [read["origins"][f"k{key}"]["name"] for key in range(7)]

@@ -17,8 +17,8 @@ REVIEWED = {"approvalsReviewer": "auto_review"}
 
 @pytest.fixture
 def etc(user):
-    user.app.home.system.mkdir()
-    return user.app.home.system
+    user.app._services.home.system.mkdir()
+    return user.app._services.home.system
 
 
 @pytest.mark.parametrize(

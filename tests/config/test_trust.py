@@ -46,7 +46,7 @@ async def root(user, workspace):
     require("bwrap")
     make_repository(root := workspace / "root")
     git(root, "commit", "--allow-empty", "-m", "Start")
-    await trust_project(user.app.services.config, root)
+    await trust_project(user.app._services.config, root)
     return root
 
 
@@ -100,7 +100,7 @@ async def test_a_planted_mcp_server_does_not_start_before_the_user_agrees(
     assert not (tmp_path / "ran").exists()
     assert f"`turngate trust {sub}`" in warnings(user)
 
-    await trust_project(user.app.services.config, sub)
+    await trust_project(user.app._services.config, sub)
     assert await servers_in(sub) == ["x"]
     assert (tmp_path / "ran").exists()
 
@@ -142,7 +142,7 @@ async def test_a_worktree_has_its_repositorys_trust(place, relative, user, root,
         put(root / ".git/worktrees" / tree.name / "gitdir", f"../../../../{place}/.git\n")
     put(tree / ".codex/config.toml", 'model_verbosity = "low"')
 
-    config = await user.app.services.config.load(str(tree))
+    config = await user.app._services.config.load(str(tree))
     assert (config.trust, config.settings.model_verbosity) == ("trusted", "low")
     assert config.warnings == []
     assert (await run(tree, "touch made"))["status"] == "declined"
@@ -166,7 +166,7 @@ async def test_a_worktree_is_trusted_no_further_than_the_user_said(
 async def test_a_copy_of_a_worktree_is_not_trusted(user, root, tmp_path):
     git(root, "worktree", "add", tmp_path / "tree")
     shutil.copytree(tmp_path / "tree", tmp_path / "copy")
-    assert (await user.app.services.config.load(str(tmp_path / "copy"))).trust is None
+    assert (await user.app._services.config.load(str(tmp_path / "copy"))).trust is None
 
 
 async def test_a_new_repository_does_not_lift_the_mark_untrusted(load, project):
@@ -291,7 +291,7 @@ async def test_a_trusted_folder_that_is_gone_cannot_be_made_again(
 ):
     git(root, "worktree", "add", tree := root / "tree")
     (sub := root / "sub" / ".codex").mkdir(parents=True)
-    await trust_project(user.app.services.config, sub.parent)
+    await trust_project(user.app._services.config, sub.parent)
     for gone in (tree, sub.parent):
         shutil.rmtree(gone)
         planting = writing(gone / ".codex/config.toml", server_that_touches(tmp_path / "ran"))
@@ -301,7 +301,7 @@ async def test_a_trusted_folder_that_is_gone_cannot_be_made_again(
 
 async def test_a_trusted_folder_cannot_be_made_a_worktrees_repository(user, run, workspace):
     (plain := workspace / "plain").mkdir()
-    await trust_project(user.app.services.config, plain)
+    await trust_project(user.app._services.config, plain)
     assert (await run(workspace, "git init -q plain"))["exitCode"] != 0
 
 

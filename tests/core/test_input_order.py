@@ -32,7 +32,7 @@ async def rig(start_app, connect):
 
 async def stored(client, thread):
     """The prompts that a restart would find: for clients, and for the model."""
-    store = client.app.services.store
+    store = client.app._services.store
     found = await store.items(thread, SeqRange(), 1 << 20)
     items = [json.loads(each.body) for each in found if each.kind == "userMessage"]
     context = await Bodies(store.database, thread).context(SeqRange())
@@ -49,7 +49,7 @@ def steer(client, thread, text):
 def in_mid_commit(rig, monkeypatch):
     """Steers, and has an action happen after the steer's commit has been sent to the store."""
     client, thread, _ = rig
-    store = client.app.services.store
+    store = client.app._services.store
 
     async def run(text, action, fails=False):
         async def write(*arguments, write=store.write):
@@ -80,7 +80,7 @@ async def test_input_that_is_taken_while_more_is_being_saved_stays_ahead_of_it(r
 async def test_a_turns_first_prompt_is_written_once(rig, monkeypatch):
     client, _, turn = rig
     writes = []
-    monkeypatch.setattr(client.app.services.store, "write", lambda *each: writes.append(each))
+    monkeypatch.setattr(client.app._services.store, "write", lambda *each: writes.append(each))
     turn.take_input()
     await turn.save()
     monkeypatch.undo()

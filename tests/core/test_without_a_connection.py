@@ -38,7 +38,7 @@ class Follower:
 
 @pytest.fixture
 async def services(start_app, model):
-    return (await start_app(config=model.config())).services
+    return (await start_app(config=model.config()))._services
 
 
 def prompt(thread, text):
@@ -84,7 +84,7 @@ async def test_a_turn_is_the_same_by_the_core_and_by_the_wire(user, model):
     await user.turn_end(turn_id)
     heard = outline(user.messages[since:])
 
-    services, follower = user.app.services, Follower()
+    services, follower = user.app._services, Follower()
     params = ThreadStartParams(approval_policy="untrusted", sandbox="danger-full-access")
     thread, *_ = await services.opener.start(params, subscriber=follower)
     await (await services.turns.start(prompt(thread, "go"))).ended()
@@ -99,7 +99,7 @@ async def test_a_turn_is_the_same_by_the_core_and_by_the_wire(user, model):
 
 
 async def test_a_turn_loads_the_configuration_once(user, model, monkeypatch):
-    thread, loader = await user.start_thread(), user.app.services.config
+    thread, loader = await user.start_thread(), user.app._services.config
     await user.turn(thread, "first, while the workers start")
     loads, load = [], loader.load
     monkeypatch.setattr(loader, "load", lambda *given: loads.append(given) or load(*given))
@@ -109,7 +109,7 @@ async def test_a_turn_loads_the_configuration_once(user, model, monkeypatch):
 
 
 async def test_a_tool_runs_a_turn_in_a_thread_of_its_own(user, model):
-    services = user.app.services
+    services = user.app._services
 
     @user.app.tool()
     async def delegate(call: ToolCall) -> str:

@@ -91,30 +91,30 @@ async def test_ephemeral_costs_wait_out_a_failing_store_up_to_a_bound(app, clien
     async def fail(*_):
         raise StoreError("disk full")
 
-    log = app.services.costs.side_log
+    log = app._services.costs.side_log
     with monkeypatch.context() as patch:
         patch.setattr(side_log, "MAX_WAITING", 2)
-        patch.setattr(app.services.store, "write", fail)
+        patch.setattr(app._services.store, "write", fail)
         for number in range(3):
             log.append(RequestRecord(1, "turn", number, "t", 1, "p", None, "m", None, None, None))
-        await app.services.background.join()
+        await app._services.background.join()
     assert ((await total(client))["requests"], log.dropped, log.waiting) == (2, 1, 0)
 
 
 async def test_a_read_waits_for_ephemeral_costs_that_are_being_saved(app, client, monkeypatch):
-    async def slowly(*arguments, write=app.services.store.write):
+    async def slowly(*arguments, write=app._services.store.write):
         await asyncio.sleep(0.1)
         await write(*arguments)
 
     await total(client)
-    monkeypatch.setattr(app.services.store, "write", slowly)
+    monkeypatch.setattr(app._services.store, "write", slowly)
     request = RequestRecord(1, "turn", 0, "t", 1, "p", None, "m", None, None, None)
-    app.services.costs.side_log.append(request)
+    app._services.costs.side_log.append(request)
     assert (await total(client))["requests"] == 1
 
 
 async def test_the_ledger_costs_a_turn_no_commit(user, model, monkeypatch):
-    database, writes = user.app.services.store.database, []
+    database, writes = user.app._services.store.database, []
     thread, write = await user.start_thread(), database.write
     monkeypatch.setattr(database, "write", lambda *job: writes.append(job) or write(*job))
     await user.turn(thread, "hi")
@@ -163,7 +163,7 @@ async def test_days_and_periods_follow_the_time_zone(app, client):
     late = 1_774_740_600_000  # 2026-03-28 23:30 UTC; in Paris the next day has 23 hours
     for turn, at in enumerate([late, late + 22 * 3_600_000, late + 23 * 3_600_000]):
         record = RequestRecord(at, str(turn), 0, "t", at, "p", None, "m", None, None, None)
-        await app.services.store.write("t", [record])
+        await app._services.store.write("t", [record])
 
     async def days(**params):
         report = await client.call("turngate/cost/read", groupBy="day", **params)
@@ -182,7 +182,7 @@ async def test_a_long_ledger_is_summed_whole_and_too_many_groups_are_refused(app
         RequestRecord(5, str(n // 3 * 3 if n < 3000 else n), n, "t", 5, "p", None, "m", *[None] * 3)
         for n in range(12_001)
     ]
-    await app.services.store.write("t", records)
+    await app._services.store.write("t", records)
     summed = await total(client)
     assert (summed["requests"], summed["turns"]["estimated"]) == (12_001, 10_001)
     error = await client.error("turngate/cost/read", groupBy="turn")

@@ -49,11 +49,11 @@ def test_a_request_has_a_price_only_where_that_is_evidently_right(changes, usd):
 async def test_list_prices_are_by_request_and_are_kept_once_worked_out(app, client):
     first, second = (request(used=TokenCounts(0, 200_000)) for _ in range(2))
     second.number = 1
-    await app.services.store.write("thread", [first, second])
+    await app._services.store.write("thread", [first, second])
     for _ in range(2):
         assert (await client.call("turngate/cost/read"))["total"]["usd"] == "0.8"
     sql = "SELECT count(listed_usd) FROM requests"
-    assert await app.services.store.database.read(lambda db: db.fetch(sql)) == [(2,)]
+    assert await app._services.store.database.read(lambda db: db.fetch(sql)) == [(2,)]
 
 
 @given(st.decimals(0, 10**6, places=9))

@@ -15,7 +15,7 @@ def start(backend, collector, start_agent):
     async def start_settling(**config):
         base = {f"{PROVIDER}.base_url": f"{backend.url}/v1", "otel": collector.otel("logs")}
         user = await start_agent(**base | config)
-        user.settler = user.app.services.costs.settler
+        user.settler = user.app._services.costs.settler
         await user.settler.current()
         return user
 
@@ -164,7 +164,7 @@ async def test_a_redirected_openai_key_goes_only_to_a_backend_that_is_configured
     app, environ, collector, model
 ):
     environ["OPENAI_API_KEY"] = "sk-first-account"
-    services = app.services
+    services = app._services
 
     async def found(**keys):  # finding sends nothing
         config = await services.config.load(None, {"otel": collector.otel("logs"), **keys})

@@ -113,12 +113,12 @@ async def settle(server, client):
     """End the turns, then wait for the server to let go of everything by itself."""
     app = server.app
     for _ in range(1000):
-        for thread in app.services.loaded_threads():
+        for thread in app._services.loaded_threads():
             await client.request("turn/interrupt", threadId=thread.id, turnId="")
         busy = [
-            name for name in app.services.tasks.names() if not name.startswith("server/workers")
+            name for name in app._services.tasks.names() if not name.startswith("server/workers")
         ]
-        if not (left := [*busy, *app.services.scheduler.keys, *app.services.threads.loaded]):
+        if not (left := [*busy, *app._services.scheduler.keys, *app._services.threads.loaded]):
             break
         await asyncio.sleep(0.02)
     gc.collect()
@@ -145,15 +145,15 @@ async def test_after_chaos_all_is_answered_and_closed_and_nothing_is_left(
         *(chaos.run(random.Random(f"{SEED}.{n}"), SECONDS) for n in range(CLIENTS))
     )
     assert await settle(server, judge) == []
-    assert server.app.hub.connections == {judge.connection}
+    assert server.app._services.hub.connections == {judge.connection}
     assert [child.cmdline() for child in me.children(recursive=True)][1:] == []  # but the guardian
-    assert list((server.app.home.state / "locks").iterdir()) == []
+    assert list((server.app._services.home.state / "locks").iterdir()) == []
     assert descriptors(model) == before
 
     turns = 0
     for archived in (False, True):
         for thread in (await judge.call("thread/list", limit=1000, archived=archived))["data"]:
-            reader = await server.app.services.threads.reader(thread["id"])
+            reader = await server.app._services.threads.reader(thread["id"])
             for turn in await reader.snapshot():
                 assert turn.completed_at, "a turn was found cut off, not ended"
                 assert not any(b'"inProgress"' in bytes(item) for item in turn.items)

@@ -85,7 +85,7 @@ async def test_one_deadline_caps_the_stages_and_each_names_what_remains(app, con
 
     client, loop = await connect(app), asyncio.get_running_loop()
     reply = client.request("test/stuck")
-    app.services.background.spawn("endless import", asyncio.Event().wait())
+    app._services.background.spawn("endless import", asyncio.Event().wait())
     started = loop.time()
     await app.__aexit__()
     assert 18 <= loop.time() - started <= 25
@@ -100,8 +100,8 @@ async def test_shutdown_waits_for_background_work_and_cancels_workers(app):
         await asyncio.wait([worker])
         finished.append("import")
 
-    worker = app.services.workers.spawn("worker", asyncio.Event().wait())
-    app.services.background.spawn("import", work())
+    worker = app._services.workers.spawn("worker", asyncio.Event().wait())
+    app._services.background.spawn("import", work())
     await app.__aexit__()
     assert (worker.cancelled(), finished) == (True, ["import"])
 

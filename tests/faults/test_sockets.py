@@ -70,7 +70,7 @@ async def test_a_client_that_vanishes_leaves_no_write_no_process_and_no_watch(
     assert {"name": "app.requests.queued", "value": 50} in gauges
     doomed.socket._response.connection.transport.abort()
     await asyncio.to_thread(process.wait, 10)
-    assert (server.app.services.scheduler.queued, list(server.app.services.watcher.paths)) == (
+    assert (server.app._services.scheduler.queued, list(server.app._services.watcher.paths)) == (
         0,
         [],
     )

@@ -14,7 +14,7 @@ LARGE = "x" * 200_000
 @contextlib.asynccontextmanager
 async def full_disk(app):
     """SQLite's own limit gives the same error as a full disk."""
-    database = app.services.store.database
+    database = app._services.store.database
     await database.read(lambda db: db.fetch("PRAGMA max_page_count = 1"))
     yield
     await database.read(lambda db: db.fetch(f"PRAGMA max_page_count = {2**30}"))

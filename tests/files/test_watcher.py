@@ -91,9 +91,9 @@ async def test_a_client_that_vanishes_leaves_no_watch(app, client, workspace):
     client.request("fs/watch", watchId="starting", path=str(workspace / "other"))
     await asyncio.sleep(0)
     client.close()
-    assert await app.hub.tasks.join(5) == []
-    assert app.services.watcher.paths == []
-    assert await app.services.watcher._tasks.join(5) == []
+    assert await app._services.hub.tasks.join(5) == []
+    assert app._services.watcher.paths == []
+    assert await app._services.watcher._tasks.join(5) == []
 
 
 async def test_watches_past_the_limit_are_refused(app, client, workspace, monkeypatch):
@@ -103,7 +103,7 @@ async def test_watches_past_the_limit_are_refused(app, client, workspace, monkey
     ]
     errors = [each["error"] for each in await asyncio.gather(*replies) if "error" in each]
     assert [each["data"]["reason"] for each in errors] == ["tooManyWatches"]
-    assert len(app.services.watcher.paths) == 2
+    assert len(app._services.watcher.paths) == 2
 
 
 async def test_it_polls_when_the_os_refuses_to_watch(app, client, workspace, monkeypatch, caplog):
@@ -115,5 +115,5 @@ async def test_it_polls_when_the_os_refuses_to_watch(app, client, workspace, mon
     await client.call("fs/watch", watchId="w", path=str(workspace))
     for name in "ab":
         await reported(client, "w", workspace / name, (workspace / name).touch)
-    assert app.services.watcher.polling
+    assert app._services.watcher.polling
     assert caplog.text.count("polling instead") == 1

@@ -45,7 +45,7 @@ async def test_a_project_cannot_trust_its_own_hooks(client, home, workspace):
 
 
 async def test_an_administrators_hooks_are_managed_and_may_be_the_only_ones(client, home):
-    write_hooks(system := client.app.home.system, Stop="true")
+    write_hooks(system := client.app._services.home.system, Stop="true")
     write_hooks(home, Stop="true")
     await trust(client, enabled=False)
     assert [each["enabled"] for each in (await listed(client))["hooks"]] == [True, False]

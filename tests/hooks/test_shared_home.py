@@ -33,7 +33,7 @@ async def test_trust_and_plugins_hold_for_both_programs(client, home, tmp_path, 
     await install(client, shop)
     hooks = (await listed(client))["hooks"]
     state = {each["key"]: {"trusted_hash": each["currentHash"]} for each in hooks}
-    await client.app.services.config.write(
+    await client.app._services.config.write(
         with_hashes_split([ConfigEdit("hooks.state", state, "upsert")])
     )
     ours = {each["key"]: each for each in (await listed(client))["hooks"]}

@@ -233,7 +233,7 @@ async def test_a_chat_larger_than_the_window_resumes(
     lines = (line("user", f"ask {n}.") + line("assistant", "x" * 1000) for n in range(300))
     user = await start_agent(**window)
     thread = await imported(user, chat(user_home, "".join(lines)))
-    sizes = await Bodies(user.app.services.store.database, thread).context_sizes()
+    sizes = await Bodies(user.app._services.store.database, thread).context_sizes()
     assert 20_000 < sum(each.size for each in sizes) < 43_000
     if not window:
         model.reply(overflow())

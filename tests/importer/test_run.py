@@ -43,9 +43,9 @@ def git_market(tmp_path, user_home):
 @contextlib.asynccontextmanager
 async def chats_held(app):
     """The branch of the chats cannot start within the block."""
-    release, tasks = asyncio.Event(), app.services.workers
+    release, tasks = asyncio.Event(), app._services.workers
     held = asyncio.create_task(
-        app.services.scheduler.run("hold", exclusive("imported chats"), release.wait, tasks)
+        app._services.scheduler.run("hold", exclusive("imported chats"), release.wait, tasks)
     )
     try:
         yield
@@ -72,7 +72,7 @@ async def test_quick_items_precede_the_reply_and_progress_follows_it(client, rep
 
 async def test_an_empty_list_gets_an_id_and_nothing_more(client, app):
     assert await start(client)
-    await app.services.background.join()
+    await app._services.background.join()
     assert (client.seen(PROGRESS), client.seen(COMPLETED), await histories(client)) == ([], [], [])
 
 
@@ -141,7 +141,7 @@ async def test_the_end_is_logged_and_exported(start_app, connect, caplog):
 
 async def test_a_failed_history_write_still_completes(client, app, repo, caplog):
     put(repo / "CLAUDE.md", "Text.")
-    await app.services.store.database.write(lambda db: db.fetch("DROP TABLE imports"))
+    await app._services.store.database.write(lambda db: db.fetch("DROP TABLE imports"))
     assert len((await run(client, item("AGENTS_MD", repo))).successes) == 1
     assert "missing from the history" in caplog.text
 

@@ -57,7 +57,7 @@ async def test_a_listed_origin_is_served_until_the_shutdown_says_goodbye(app):
     assert (await peer.sent.get())["type"] == "websocket.accept"
     assert "userAgent" in (await peer.sent.get())["text"]
     _, goodbye = await asyncio.gather(app.__aexit__(), peer.until_closed())
-    assert (goodbye["code"], app.hub.connections) == (1001, set())
+    assert (goodbye["code"], app._services.hub.connections) == (1001, set())
 
 
 async def test_a_client_that_stops_reading_is_dropped_with_a_reason(start_app):
@@ -65,8 +65,8 @@ async def test_a_client_that_stops_reading_is_dropped_with_a_reason(start_app):
     peer = Peer(app.asgi(anyone))
     await peer.sent.get()
     await peer.sent.get()
-    while app.hub.connections:
-        app.hub.notify_local_clients(WarningNotice("x" * 100_000))
+    while app._services.hub.connections:
+        app._services.hub.notify_local_clients(WarningNotice("x" * 100_000))
         await asyncio.sleep(0)
     assert "too far behind" in (await peer.until_closed())["reason"]
 
@@ -82,4 +82,4 @@ async def test_a_full_server_says_so_and_still_gives_its_status(start_app):
         *_, reply = [await peer.sent.get() for _ in range(3)]
         assert len(json.loads(reply["text"])["result"]["connections"]) == 1
     await asyncio.gather(app.__aexit__(), peer.until_closed())
-    assert app.hub.reserved == set()
+    assert app._services.hub.reserved == set()

@@ -46,13 +46,13 @@ async def test_settings_that_are_not_saved_leave_the_servers_too(user, project, 
 
     thread = await ready_thread(user)
     with monkeypatch.context() as patch:
-        patch.setattr(type(user.app.services.threads.get(thread)), "commit", refuse)
+        patch.setattr(type(user.app._services.threads.get(thread)), "commit", refuse)
         await user.error("thread/settings/update", threadId=thread, cwd=project)
     assert list(await listed(user, threadId=thread)) == ["stub"]
 
 
 async def test_a_reload_reaches_a_thread_that_is_still_starting(user, configure, stub, monkeypatch):
-    providers = user.app.services.providers
+    providers = user.app._services.providers
 
     async def reload_meanwhile(*arguments, select=providers.select):
         configure(stub=stub())

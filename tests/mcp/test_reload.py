@@ -26,7 +26,7 @@ class Gate:
 
 
 def servers_of(user, thread):
-    return user.app.services.threads.resources[thread].mcp_servers
+    return user.app._services.threads.resources[thread].mcp_servers
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ async def thread(user, configure, stub):
 
 @pytest.fixture
 def gate(user, thread):
-    return Gate(user.app.services.credentials)
+    return Gate(user.app._services.credentials)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ async def test_one_broken_thread_stops_a_strict_reload_from_touching_any(user, t
 
 async def test_an_account_change_reloads_the_healthy_threads(user, two_threads, caplog):
     healthy, broken = two_threads
-    for changed in user.app.services.credentials.on_change:
+    for changed in user.app._services.credentials.on_change:
         changed()
     await user.notified(STATUS, threadId=healthy, status="ready")
     assert await listed(user, threadId=broken) == {}
@@ -83,13 +83,13 @@ async def test_a_reload_waits_for_no_handshake_and_changes_no_other_setting(
     user, thread, configure, stub
 ):
     before, since = await pid(user, thread), len(user.messages)
-    settings = user.app.services.threads.get(thread).settings
+    settings = user.app._services.threads.get(thread).settings
     slow = stub("slow", required=True)
     configure({"approval_policy": "never"}, stub=stub(tool_timeout_sec=9), slow=slow)
     await user.call(RELOAD)
     await user.notified(STATUS, since, name="stub", status="ready")
     assert await pid(user, thread) == before  # and that call waited for its own server alone
-    assert user.app.services.threads.get(thread).settings == settings
+    assert user.app._services.threads.get(thread).settings == settings
     configure(stub=stub())
     await user.call(RELOAD)
     await user.notified(STATUS, name="slow", status="cancelled")
@@ -152,7 +152,7 @@ async def test_a_refresh_that_is_stopped_leaves_the_mark_and_a_call_refreshes(
     servers = servers_of(user, thread)
     published = servers.published
     configure(stub=stub("changed"))
-    await user.app.services.reconfigurer.reload()
+    await user.app._services.reconfigurer.reload()
     await gate.entered.wait()
     stopped = gate.tasks[:]
     if where == "at the lock":

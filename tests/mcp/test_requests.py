@@ -111,8 +111,8 @@ async def test_only_servers_that_the_requirements_list_are_started(user, configu
     matchers = '{match = "exact", value = "-IS"}, {match = "prefix", value = "/"},'
     matchers += '{match = "regex", expression = ".*log"}, {match = "regex", expression = "--safe"}'
     exact = f'{{executable = "{table["command"]}", args = [{matchers}]}}'
-    user.app.home.system.mkdir()
-    (user.app.home.system / "requirements.toml").write_text(
+    user.app._services.home.system.mkdir()
+    (user.app._services.home.system / "requirements.toml").write_text(
         f'[mcp_servers]\nplain.identity.command = "{table["command"]}"\n'
         'swapped.identity.url = "http://127.0.0.1/"\n'
         + "".join(f"{name}.identity.command = {exact}\n" for name in ("fits", "longer", "more"))

@@ -95,7 +95,7 @@ async def test_a_download_has_a_time_limit(stuck_git, client, monkeypatch):
 
 @pytest.mark.parametrize("holds", [True, False])
 async def test_other_parts_install_with_or_without_the_queue(client, tmp_path, holds):
-    services, url = client.app.services, commit(market(tmp_path / "repo"))
+    services, url = client.app._services, commit(market(tmp_path / "repo"))
 
     async def work():
         await add_marketplace(services, url, holds_config=holds)

@@ -37,7 +37,7 @@ async def test_a_plugin_is_added_listed_read_installed_and_removed(client, shop,
     }
     (listed,) = (await client.call("plugin/list"))["marketplaces"][0]["plugins"]
     assert (listed["id"], listed["installed"], listed["enabled"]) == ("kit@shop", True, True)
-    (plugin,) = (await client.app.services.config.load()).plugins
+    (plugin,) = (await client.app._services.config.load()).plugins
     root = str(home / "plugins/cache/shop/kit/1.0.0")
     assert plugin.mcp_servers == {"tool": {"command": f"{root}/run", "cwd": root}}
 
@@ -49,7 +49,7 @@ async def test_a_plugin_is_added_listed_read_installed_and_removed(client, shop,
 
 async def test_the_configuration_follows_the_disk_and_the_switch(client, shop, home):
     await install(client, shop)
-    load, root = client.app.services.config.load, home / "plugins/cache/shop/kit"
+    load, root = client.app._services.config.load, home / "plugins/cache/shop/kit"
     assert (await load()).plugins[0].mcp_servers == {}
     (root / "1.0.0/.mcp.json").write_bytes(b'\xef\xbb\xbf{"a":\r\n{"command": "a"}, "b": {}}')
     config = await load()
@@ -121,7 +121,7 @@ async def test_a_manifest_cannot_name_parts_outside_its_plugin(client, shop, tmp
     write(tmp_path, {"far/SKILL.md": skill("far"), "far.json": {"far": {"command": "x"}}})
     manifest = {"skills": str(tmp_path / "far"), "mcpServers": str(tmp_path / "far.json")}
     await install(client, write(shop, {"kit/.claude-plugin/plugin.json": manifest}))
-    config = await client.app.services.config.load()
+    config = await client.app._services.config.load()
     assert (config.plugins[0].mcp_servers, len(config.warnings)) == ({}, 2)
     assert list(await plugin_skills(client)) == ["kit:fold"]
 

@@ -20,7 +20,7 @@ def open_provider(start_app):
     """The provider that a server with these overrides would use."""
 
     async def open_(overrides):
-        services = (await start_app(config=overrides)).services
+        services = (await start_app(config=overrides))._services
         config = await services.config.load()
         return services.providers.get(config, await services.providers.default_provider(config))
 

@@ -20,8 +20,8 @@ pytestmark = pytest.mark.looptime
 @pytest.fixture
 async def rig(app, monkeypatch):
     """Each fetch takes `seconds`, and lists one model that is named by the fetch's number."""
-    services, loop = app.services, asyncio.get_running_loop()
-    config = LayerStack(app.home).resolve(None, custom("http://127.0.0.1:9"))
+    services, loop = app._services, asyncio.get_running_loop()
+    config = LayerStack(app._services.home).resolve(None, custom("http://127.0.0.1:9"))
     rig = SimpleNamespace(starts=[], seconds=4, down=False, has_list=True, services=services)
 
     async def list_models(http, auth, identity):
@@ -42,7 +42,7 @@ async def rig(app, monkeypatch):
     monkeypatch.setattr(asyncio, "to_thread", at_once)  # a thread would let the clock run
     loader = SimpleNamespace(load=lambda: asyncio.sleep(0, config))
     parts = services.workers, loader, services.providers, services.credentials
-    rig.catalog, rig.ids = ModelCatalog(app.home, *parts, app.services.telemetry), ids
+    rig.catalog, rig.ids = ModelCatalog(app._services.home, *parts, app._services.telemetry), ids
     return rig
 
 

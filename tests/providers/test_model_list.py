@@ -106,7 +106,7 @@ async def test_a_change_of_account_changes_the_list(start, lister):
 
 
 async def test_an_unchanged_list_is_kept(start_app, lister):
-    services = (await start_app(config=custom(lister.url))).services
+    services = (await start_app(config=custom(lister.url)))._services
     config = await services.config.load()
     first, second = [await services.models.models(config, "custom", "online") for _ in range(2)]
     assert (second, lister.requests[1].headers["if-none-match"]) == (first, '"v1"')

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("outside")
 @pytest.fixture
 def pool(start_app):
     async def pool(overrides=None):
-        services = (await start_app(config=overrides)).services
+        services = (await start_app(config=overrides))._services
         return services.providers, await services.config.load()
 
     return pool

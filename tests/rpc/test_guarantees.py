@@ -41,7 +41,7 @@ class Stage:
         self.app, self.started, self.released = app, [], []
         self.cues = defaultdict(asyncio.get_running_loop().create_future)
         for name, scope in SCOPES.items():
-            app.services.registry.method(f"test/{name}", scope=scope)(self.handle)
+            app._services.registry.method(f"test/{name}", scope=scope)(self.handle)
 
     async def handle(self, call: Request, params: Step):
         self.started.append(params.name)
@@ -64,9 +64,9 @@ class Stage:
 async def stage(start_app):
     stage = Stage(await start_app(limits=Limits(pending_requests=16, reply_bytes=1000)))
     yield stage
-    for connection in list(stage.app.hub.connections):
+    for connection in list(stage.app._services.hub.connections):
         connection.close()
-    await stage.app.hub.tasks.stop()
+    await stage.app._services.hub.tasks.stop()
 
 
 @pytest.fixture
@@ -93,9 +93,9 @@ async def test_draining_waits_for_what_runs_and_a_closed_gate_starts_nothing(sta
 async def test_a_queued_request_counts_in_the_gauge_and_not_in_the_gate(stage, one):
     for name in "abc":
         one.request("test/thread", name=name)
-    assert (one.connection.gate.running, stage.app.services.scheduler.queued) == (1, 2)
+    assert (one.connection.gate.running, stage.app._services.scheduler.queued) == (1, 2)
     assert await stage.finish("c", "b", "a") == "abc"
-    assert (one.connection.gate.running, stage.app.services.scheduler.keys) == (0, [])
+    assert (one.connection.gate.running, stage.app._services.scheduler.keys) == (0, [])
 
 
 @pytest.mark.parametrize("scope", [name for name in SCOPES if name not in ("read", "none")])
@@ -131,7 +131,7 @@ async def test_a_closed_connections_request_leaves_the_queue_at_the_close(stage,
     one.request("test/global", name="W")
     other.request("test/read", name="b")
     one.close()
-    assert stage.app.services.scheduler.queued == 0
+    assert stage.app._services.scheduler.queued == 0
     assert await stage.finish() == "ab"
 
 
@@ -140,7 +140,7 @@ async def test_no_disconnect_skips_a_background_job(stage, one):
         return await stage.finish()
 
     one.request("test/thread", name="a")
-    services = stage.app.services
+    services = stage.app._services
     job = asyncio.ensure_future(
         services.scheduler.run("job", exclusive("thread", "k"), work, services.background)
     )
@@ -162,7 +162,7 @@ async def test_a_failed_or_cancelled_handler_replies_once_and_frees_its_place(st
     *failed, last = await asyncio.gather(*replies)
     reasons = [reply["error"]["data"]["reason"] for reply in failed]
     assert reasons == ["internalError", "refused", "cancelled", "internalError"]
-    assert (last["result"], stage.app.services.scheduler.keys) == ({}, [])
+    assert (last["result"], stage.app._services.scheduler.keys) == ({}, [])
 
 
 async def test_a_detached_handler_frees_its_places_and_belongs_to_its_connection(stage, one):
@@ -173,7 +173,7 @@ async def test_a_detached_handler_frees_its_places_and_belongs_to_its_connection
     assert (await first)["result"] == {}
     one.close()
     await stage.finish()
-    assert (stage.cues["b"].cancelled(), stage.app.hub.tasks.names()) == (True, [])
+    assert (stage.cues["b"].cancelled(), stage.app._services.hub.tasks.names()) == (True, [])
 
 
 async def test_past_the_queue_limit_the_error_is_one_that_the_sdk_retries(stage, one, other):
@@ -190,7 +190,7 @@ async def test_past_the_queue_limit_the_error_is_one_that_the_sdk_retries(stage,
 async def test_a_handler_that_waits_on_its_own_key_gets_an_error(stage, one):
     @stage.app.method("test/again", scope=exclusive("k"))
     async def again(call: Call, params: Params):
-        services = stage.app.services
+        services = stage.app._services
         await services.scheduler.run("inner", shared("k"), stage.finish, services.background)
 
     assert (await one.error("test/again"))["data"]["reason"] == "deadlock"

@@ -11,7 +11,7 @@ async def test_the_user_agent_has_the_protocol_version_first_and_our_release_las
     result = await client.initialize()
     shape = rf"tests/0\.173\.0 \(.+; .+\) \S+ \(tests; 1\) turngate/{RELEASE}"
     assert re.fullmatch(shape, result["userAgent"])
-    assert result["codexHome"] == str(app.home.root)
+    assert result["codexHome"] == str(app._services.home.root)
     assert client.problems == []
 
 
@@ -30,7 +30,7 @@ async def test_initialize_comes_first_and_only_once(app, schema):
 
 async def test_a_client_gets_no_notification_that_it_opted_out_of(app, connect):
     quiet, other = await connect(app, optOutNotificationMethods=["warning"]), await connect(app)
-    app.hub.notify_local_clients(WarningNotice("careful"))
+    app._services.hub.notify_local_clients(WarningNotice("careful"))
     await other.notified("warning")
     await quiet.error("no/such")
     assert quiet.seen("warning") == []
@@ -41,7 +41,7 @@ async def test_experimental_methods_and_fields_need_the_opt_in(app, connect):
         experimental_fields = ("new_thing",)
         new_thing: int | None = None
 
-    @app.services.registry.method("test/new", experimental=True)
+    @app._services.registry.method("test/new", experimental=True)
     @app.method("test/old")
     async def handle(call: Call, params: Trial):
         return {"got": params.new_thing}

@@ -15,7 +15,7 @@ def write_skill():
 
 @pytest.fixture
 def skills(app):
-    return app.services.skills
+    return app._services.skills
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def listed(client):
 def register(app, skills, workspace, listed):
     async def registered():
         await listed()
-        return skills.watch(str(workspace), await app.services.config.load(str(workspace)))
+        return skills.watch(str(workspace), await app._services.config.load(str(workspace)))
 
     return registered
 

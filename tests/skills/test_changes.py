@@ -26,7 +26,7 @@ async def test_an_edit_is_announced_and_the_list_is_fresh_inside_the_window(
     monkeypatch.setattr(follower, "POLL_SECONDS", 1000)
     write_skill(folder := home / "skills" / "a", "first")
     await register()
-    await checked(lambda: app.services.watcher.paths)
+    await checked(lambda: app._services.watcher.paths)
     write_skill(folder, "second")
     await client.notified("skills/changed")
     assert (await listed())[0][0]["description"] == "second"
@@ -42,14 +42,14 @@ async def test_a_root_created_later_is_noticed(
     monkeypatch.setattr(follower, "_POLLED_PATHS_PER_SECOND", 10_000)
     await register()
     await checked(lambda: not skills.follower._due)
-    assert app.services.watcher.paths == []
+    assert app._services.watcher.paths == []
     write_skill(workspace / ".agents" / "skills" / "new")
     await client.notified("skills/changed")
 
 
 async def test_the_last_registration_ends_the_watch(app, register, checked, home, write_skill):
     write_skill(home / "skills" / "a")
-    first, second, watching = await register(), await register(), app.services.watcher
+    first, second, watching = await register(), await register(), app._services.watcher
     await checked(lambda: watching.paths)
     first.close()
     first.close()
@@ -61,12 +61,12 @@ async def test_the_last_registration_ends_the_watch(app, register, checked, home
 async def test_extra_roots_are_watched_until_replaced(app, client, checked, tmp_path, write_skill):
     write_skill(tmp_path / "extra" / "a")
     await client.call("skills/extraRoots/set", extraRoots=[str(tmp_path / "extra")])
-    await checked(lambda: app.services.watcher.paths)
+    await checked(lambda: app._services.watcher.paths)
     since = len(client.messages)
     write_skill(tmp_path / "extra" / "b")
     await client.notified("skills/changed", since)
     await client.call("skills/extraRoots/set", extraRoots=[])
-    assert app.services.watcher.paths == []
+    assert app._services.watcher.paths == []
 
 
 async def test_a_change_to_system_skills_alone_is_ignored(
@@ -96,6 +96,6 @@ async def test_changes_are_found_and_the_status_says_so_when_the_os_refuses_to_w
     monkeypatch.setattr(watcher, "POLL_SECONDS", 0.01)
     write_skill(home / "skills" / "a")
     await register()
-    await checked(lambda: app.services.watcher.polling)
+    await checked(lambda: app._services.watcher.polling)
     write_skill(home / "skills" / "a", "edited")
     await client.notified("skills/changed")

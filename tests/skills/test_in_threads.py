@@ -41,15 +41,15 @@ async def test_an_edit_reaches_clients_and_the_next_turn(client, model, listed, 
 async def test_unloading_a_thread_releases_its_watches(app, client, checked, home, write_skill):
     write_skill(home / "skills" / "a")
     await client.turn(thread := await client.start_thread(), "one")
-    await checked(lambda: app.services.watcher.paths)
+    await checked(lambda: app._services.watcher.paths)
     await client.call("thread/archive", threadId=thread)
-    assert app.services.watcher.paths == []
+    assert app._services.watcher.paths == []
 
 
 async def test_a_thread_without_local_files_registers_nothing(app, client):
     for environments, registrations in (([], 0), (None, 1)):
         thread = await client.start_thread(environments=environments)
-        assert bool(app.services.threads.resources[thread].skills_watch) == registrations
+        assert bool(app._services.threads.resources[thread].skills_watch) == registrations
 
 
 async def test_200_idle_threads_take_under_half_a_percent_of_a_core(

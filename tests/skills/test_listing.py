@@ -75,8 +75,8 @@ async def test_links_load_while_a_loop_and_a_huge_tree_stay_cheap(
     assert [each["path"] for each in found] == [str(linked), str(deep)]
     assert "only 50 directories" in error["message"]
     await register()
-    await checked(lambda: len(app.services.watcher.paths) >= 3)
-    assert app.services.watcher.paths == [str(root), str(root / "d/SKILL.md"), str(deep)]
+    await checked(lambda: len(app._services.watcher.paths) >= 3)
+    assert app._services.watcher.paths == [str(root), str(root / "d/SKILL.md"), str(deep)]
 
 
 async def test_the_file_beside_a_skill_adds_to_its_listing(listed, home, write_skill):

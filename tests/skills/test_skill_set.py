@@ -6,7 +6,7 @@ from turngate.skills.skill_set import CATALOG_CHARACTERS
 @pytest.fixture
 def load(app, skills, workspace):
     async def loaded():
-        return await skills.load(str(workspace), await app.services.config.load(str(workspace)))
+        return await skills.load(str(workspace), await app._services.config.load(str(workspace)))
 
     return loaded
 

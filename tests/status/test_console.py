@@ -44,7 +44,7 @@ async def test_the_page_draws_the_queues_and_keeps_names_as_text(
     model.reply(say("hi"), usage(1_000_000, 0))
     await user.turn(await user.start_thread(), "hi")
     async with (
-        serve_console(app.services) as link,
+        serve_console(app._services) as link,
         browser(socket_folder) as page,
         app.connect(MARKUP) as other,
     ):

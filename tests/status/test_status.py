@@ -72,9 +72,9 @@ async def test_it_makes_and_imports_no_unused_part(launch, home):
         "async def main():\n"
         "    async with turngate.AppServer() as app:\n"
         "        from turngate.status.snapshot import snapshot\n"
-        "        before = set(vars(app.services))\n"
-        "        await snapshot(app.services)\n"
-        "        print(*set(vars(app.services)) - before, *sys.modules)\n"
+        "        before = set(vars(app._services))\n"
+        "        await snapshot(app._services)\n"
+        "        print(*set(vars(app._services)) - before, *sys.modules)\n"
         "asyncio.run(main())"
     )
     process = await launch("-c", script, program=[sys.executable])
@@ -93,7 +93,7 @@ async def test_it_answers_while_the_store_does_not(user, monkeypatch):
     async def block(_):
         free.wait(20)
 
-    stuck = user.app.services.store.database.read(block)
+    stuck = user.app._services.store.database.read(block)
     status = await user.call(STATUS)
     free.set()
     await stuck
@@ -144,5 +144,5 @@ async def test_shutdown_waits_for_the_handler_of_a_client_that_has_left(serve, h
     await status_saying(stays, "It waits for test/hold from tests #2")
     release.set()
     await endpoint.serving
-    [entry] = endpoint.app.services.scheduler.journal.entries()
+    [entry] = endpoint.app._services.scheduler.journal.entries()
     assert (entry.outcome, entry.reason) == ("unheard", None)

@@ -108,7 +108,7 @@ async def test_telemetry_did_not_move_because_its_reload_failed(start_agent, col
     user = await start_agent(otel=collector.otel("logs"))
     await status_when(user, lambda now: worker(now, "telemetry logs"))
     (home / "config.toml").write_text('[otel]\ntrace_exporter = "hunter2hunter2"')
-    user.app.services.telemetry.reload()
+    user.app._services.telemetry.reload()
     status = await status_saying(user, "Worker `telemetry` failed")
     assert "the old exporters stay: the configuration does not load" in said(status)
     assert "hunter2" not in json.dumps(status)

@@ -56,7 +56,7 @@ async def test_a_copy_brings_all_over_and_a_second_only_what_is_new(
     await moved.call("thread/delete", threadId=deleted)
     busy = await user.start_thread()
     for thread in (grown, split):
-        await user.app.services.threads.unload(user.app.services.threads.get(thread))
+        await user.app._services.threads.unload(user.app._services.threads.get(thread))
     await app.__aexit__()
 
     done = await turngate(*copy)

@@ -128,7 +128,7 @@ class DirectClient(Client):
 
     def __init__(self, schema, app):
         super().__init__(schema)
-        self.app, self.connection = app, app.hub.connect(self)
+        self.app, self.connection = app, app._services.hub.connect(self)
 
     def write(self, frames):
         for frame in frames:

@@ -157,8 +157,8 @@ async def test_a_write_to_otel_takes_effect_with_its_reply(collector, user):
     await collector.wait("traces", "thread/loaded/list")
     await user.call("config/value/write", value={"trace_exporter": "none"}, **edit)
     await user.call("config/read")
-    await user.app.services.telemetry.reloader.ensure()
-    assert not user.app.services.timings.wanted
+    await user.app._services.telemetry.reloader.ensure()
+    assert not user.app._services.timings.wanted
     await user.app.__aexit__()
     assert collector.named("traces", "config/read") == []
 
@@ -249,11 +249,11 @@ async def test_a_dead_collector_holds_up_no_turn_and_exit_for_a_second(
     user = await start_agent(otel=collector.otel())
     model.reply(say("Hi."))
     assert (await user.turn(await user.start_thread(), "hello"))["status"] == "completed"
-    await user.app.services.telemetry.reloader.ensure()
+    await user.app._services.telemetry.reloader.ensure()
     began = time.monotonic()
     await user.app.__aexit__()
     assert time.monotonic() - began < 1.5
-    assert user.app.services.telemetry.dropped > 0
+    assert user.app._services.telemetry.dropped > 0
 
 
 @pytest.mark.parametrize("kind", ["otlp-http", "otlp-grpc"])

@@ -123,7 +123,7 @@ async def test_an_idle_thread_unloads_after_its_last_subscriber_and_can_come_bac
 async def test_a_watched_idle_thread_frees_its_history_and_still_works(start_agent, model):
     user = await start_agent(thread_unload_delay_secs=0)
     thread, _ = await talked(user, "one")
-    while user.app.services.threads.loaded[thread].history.entries is not None:
+    while user.app._services.threads.loaded[thread].history.entries is not None:
         await user.call("thread/read", threadId=thread)
     await user.turn(thread, "two")
     assert model.requests[-1].texts("user")[-2:] == ["one", "two"]
@@ -192,7 +192,7 @@ async def test_a_page_that_is_read_during_a_revert_brings_nothing_back(user, mod
     thread = await user.start_thread(sandbox="danger-full-access")
     model.reply(call("exec_command", cmd="sleep 60", yield_time_ms=1))
     turn = await user.turn(thread, "leave it running")
-    database = user.app.services.store.database
+    database = user.app._services.store.database
     reclaim = database.reclaim
 
     async def reclaim_beside_a_read():
@@ -243,7 +243,7 @@ async def test_git_info_is_noted_without_credentials_and_can_be_changed(user, wo
         [git, "remote", "add", "origin", "https://me:token@example.invalid/r"], check=True
     )
     thread, _ = await talked(user, "one")
-    await user.app.services.threads.loaded[thread].tasks.join()
+    await user.app._services.threads.loaded[thread].tasks.join()
     updated = await user.call("thread/metadata/update", threadId=thread, gitInfo={"sha": "abc"})
     expected = {"sha": "abc", "branch": "trunk", "originUrl": "https://example.invalid/r"}
     assert updated["thread"]["gitInfo"] == expected

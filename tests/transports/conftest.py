@@ -13,7 +13,7 @@ async def open_listener(start_app, schema, socket_folder):
 
         async def start(url="ws://127.0.0.1:0", auth=None, **options):
             app = await start_app(**options)
-            listener = await listen(url, app.hub, socket_folder / "new" / "s.sock", auth)
+            listener = await listen(url, app._services.hub, socket_folder / "new" / "s.sock", auth)
             stack.push_async_callback(listener.close, 1)
             endpoint = await stack.enter_async_context(
                 contextlib.aclosing(Endpoint(schema, listener.url))

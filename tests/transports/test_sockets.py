@@ -27,7 +27,7 @@ def raw(endpoint):
 async def test_readiness_follows_the_server_and_health_does_not(open_listener, url):
     endpoint = await open_listener(url)
     assert [await endpoint.status(path) for path in ("/readyz", "/healthz", "/")] == [200, 200, 400]
-    endpoint.app.services.phase.ready = False
+    endpoint.app._services.phase.ready = False
     assert [await endpoint.status(path) for path in ("/readyz", "/healthz")] == [503, 200]
 
 
@@ -53,10 +53,10 @@ async def test_a_client_past_the_limit_is_told_to_retry(open_listener):
 async def test_a_client_too_far_behind_is_told_why_and_delays_nobody(open_listener, url):
     endpoint = await open_listener(url, limits=Limits(backlog_bytes=1 << 20))
     slow = await endpoint.connect()
-    (connection,) = endpoint.app.hub.connections
+    (connection,) = endpoint.app._services.hub.connections
     other = await endpoint.connect()
     slow.reading.clear()
-    while connection in endpoint.app.hub.connections:
+    while connection in endpoint.app._services.hub.connections:
         connection.outbox.send(LARGE)
         assert (await other.error("no/such"))["code"] == -32601
     await slow.gone()
@@ -66,7 +66,7 @@ async def test_a_client_too_far_behind_is_told_why_and_delays_nobody(open_listen
 @both
 async def test_closing_delivers_what_waits_and_then_says_goodbye(open_listener, url):
     client = await (endpoint := await open_listener(url)).connect()
-    (connection,) = endpoint.app.hub.connections
+    (connection,) = endpoint.app._services.hub.connections
     for _ in range(100):
         connection.outbox.send(LARGE)
     await endpoint.listener.close(30)
@@ -77,11 +77,11 @@ async def test_closing_delivers_what_waits_and_then_says_goodbye(open_listener, 
 async def test_closing_does_not_wait_for_a_client_that_never_reads(open_listener):
     client = await (endpoint := await open_listener()).connect()
     client.reading.clear()
-    (connection,) = endpoint.app.hub.connections
+    (connection,) = endpoint.app._services.hub.connections
     for _ in range(300):
         connection.outbox.send(LARGE)
     await endpoint.listener.close(0.05)
-    assert endpoint.app.hub.connections == set()
+    assert endpoint.app._services.hub.connections == set()
 
 
 async def test_a_socket_that_says_nothing_is_dropped(open_listener, monkeypatch):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from turngate.cli import console, process, settings, store, ws_auth
 from turngate.limits import Limits
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 from turngate.transports.listen import socket_path
 from turngate.transports.listener import STDIO
 
@@ -74,7 +74,7 @@ async def run(arguments: argparse.Namespace) -> int:
 
     process.on_stop_signals(app.stop)
     async with console.if_asked(app, arguments), app:
-        if auth and (router := app.services.router) and arguments.listen == STDIO:
+        if auth and (router := services_of(app).router) and arguments.listen == STDIO:
             router.guard(auth)  # its client needs no token, but the other nodes ask it for one
             auth = None
         await app.serve(

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator
 
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ async def if_asked(app: AppServer, arguments: argparse.Namespace) -> AsyncIterat
         return
     from turngate.status.console import serve_console
 
-    async with serve_console(app.services, arguments.console) as link:
+    async with serve_console(services_of(app), arguments.console) as link:
         log.setLevel(logging.INFO)
         log.info("the console is at %s", link)
         yield

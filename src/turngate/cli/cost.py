@@ -11,7 +11,7 @@ from turngate.cli import settings, store
 from turngate.cli.text import explicit, write_all
 from turngate.methods.costs import cost_report
 from turngate.protocol.costs import Cost, CostGroup, CostParams, CostReport, Grouping
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,7 @@ async def run(arguments: argparse.Namespace) -> int:
     )
     config = settings.overrides(arguments.config)
     async with AppServer(config=config, store=store.checked(arguments.store)) as app:
-        report = await cost_report(app.services, params)
+        report = await cost_report(services_of(app), params)
     if arguments.json:
         write_all(1, msgspec.json.encode(report).decode() + "\n")
     elif report.groups:

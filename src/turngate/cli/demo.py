@@ -15,6 +15,7 @@ from turngate.cli import console, process
 from turngate.cli.status_view import table
 from turngate.protocol.status import Work
 from turngate.runtime import Supervisor
+from turngate.server.app import services_of
 from turngate.server.client import Client
 from turngate.status.view import StatusView, duration
 from turngate.status.work import recent
@@ -66,7 +67,9 @@ async def run(arguments: argparse.Namespace) -> int:
 
 def _server(folder: Path, model: ScriptedModel) -> AppServer:
     app = AppServer(folder / "home", config=model.config() | _PRICES, environ={"HOME": str(folder)})
-    app.home.system = folder / "etc"  # or an administrator's settings could pick a real model
+    services_of(app).home.system = (
+        folder / "etc"
+    )  # or an administrator's settings could pick a real model
 
     @app.tool()
     async def count_words(call: ToolCall, text: str) -> str:
@@ -109,7 +112,7 @@ class _Story:
         while True:
             async with self._app.connect("script") as script:
                 await self._use_a_tool(thread)
-                since = StatusView(self._app.services).now_ms
+                since = StatusView(services_of(self._app)).now_ms
                 await self._race(script, thread)
                 await self._share(script)
                 await self._leave(script, thread)
@@ -172,7 +175,9 @@ class _Story:
     def _show_queues(self, since: float) -> None:
         self._title("What the queues did (· waiting, █ exclusive, ▒ shared, ✕ dropped)")
         works = [
-            w for w in recent(StatusView(self._app.services)) if w.queue and w.queued_at_ms >= since
+            w
+            for w in recent(StatusView(services_of(self._app)))
+            if w.queue and w.queued_at_ms >= since
         ]
         works.sort(key=lambda work: work.queued_at_ms)
         span = max(w.queued_at_ms + w.waited_ms + w.held_ms for w in works) - since

@@ -20,7 +20,7 @@ from turngate.mcp.definition import definitions
 from turngate.mcp.server_set import ServerSet
 from turngate.protocol.errors import RpcError
 from turngate.providers.model import ProviderError
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 from turngate.services import Services
 from turngate.store.damage import find_damage
 from turngate.store.sqlite_file import recovery_advice
@@ -51,7 +51,7 @@ async def run(arguments: argparse.Namespace) -> int:
     logging.getLogger("turngate.mcp").setLevel(logging.ERROR)  # it would say each failure twice
     failed = False
     async with AppServer(config=overrides) as app:
-        async for subject, result in _checks(app.services, store.checked(arguments.store)):
+        async for subject, result in _checks(services_of(app), store.checked(arguments.store)):
             failed |= result.level == "FAIL"
             text = result.text + f"\nFix: {result.fix}" * bool(result.fix)
             body = textwrap.indent(printable(text), " " * 15).lstrip()
@@ -120,14 +120,16 @@ async def _sandbox(services: Services, config: Config | None) -> CheckResult:
 async def _store(place: str | None) -> CheckResult:
     try:
         async with AppServer(store=place) as app:
-            folder = app.services.store_folder
+            folder = services_of(app).store_folder
             damage = await asyncio.to_thread(find_damage, folder) if folder else None
             if damage:
                 fix = f"To save all that is readable, {recovery_advice(folder)}."
                 return CheckResult("FAIL", f"it is damaged: {damage}", fix)
-            await app.services.store.thread("")  # an upgrade takes as long as the store is large
+            await services_of(app).store.thread(
+                ""
+            )  # an upgrade takes as long as the store is large
             async with asyncio.timeout(_STORE_SECONDS):
-                await app.services.store.write("", [])
+                await services_of(app).store.write("", [])
     except TimeoutError:
         fix = "End the program that keeps it locked, or check that its server can be reached."
         return CheckResult("FAIL", f"it took no write in {_STORE_SECONDS} s", fix)

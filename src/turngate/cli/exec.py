@@ -18,7 +18,7 @@ from turngate.limits import Limits
 from turngate.protocol.errors import RpcError
 from turngate.protocol.policy import SandboxMode
 from turngate.runtime import Supervisor
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 from turngate.server.client import Client
 
 _LIMITS = Limits(turn_grace_seconds=0)
@@ -51,8 +51,8 @@ async def run(arguments: argparse.Namespace) -> int:
     prompt = await asyncio.to_thread(_read_prompt, arguments.prompt)
     app = AppServer(config=config, limits=_LIMITS)
     async with app, app.connect(name="turngate-exec") as client:
-        loaded = await app.services.config.load(arguments.cd)
-        if problem := await app.services.providers.problem(loaded):
+        loaded = await services_of(app).config.load(arguments.cd)
+        if problem := await services_of(app).providers.problem(loaded):
             chosen = loaded.settings.model_provider
             raise UsageError(problem if chosen else f"{problem}\n{_OTHER_MODELS}")
         turn = _Turn(client, as_json if arguments.json else TurnPrinter().render)

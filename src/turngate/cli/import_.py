@@ -17,7 +17,7 @@ from turngate.importer.report import LEFT_OUT
 from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError
 from turngate.runtime import Supervisor
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 from turngate.server.client import Client, Events
 
 _Row = tuple[str, ...]
@@ -159,7 +159,7 @@ async def _next_steps(app: AppServer, successes: list[wire.Success]) -> list[str
     steps = []
     for cwd in {each.cwd for each in successes if each.item_type in _NEED_TRUST and each.cwd}:
         try:
-            layers = (await app.services.config.load(cwd)).layers
+            layers = (await services_of(app).config.load(cwd)).layers
         except RpcError as error:
             steps.append(f"Next, repair your configuration: {_text(error.message)}")
             continue

@@ -11,7 +11,7 @@ from turngate.auth.files import login_path
 from turngate.cli import settings
 from turngate.cli.process import UsageError
 from turngate.cli.text import explicit
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,15 +29,15 @@ async def run(arguments: argparse.Namespace) -> int:
             " there is no browser sign-in"
         )
     async with AppServer(config=settings.overrides(arguments.config)) as app:
-        config = await app.services.config.load()
+        config = await services_of(app).config.load()
         policy.check_method(config, "api")
         if not policy.may_store_key(config):
             raise UsageError('cli_auth_credentials_store is "ephemeral"; set OPENAI_API_KEY')
         try:
-            await app.services.credentials.store_key(_read_key())
+            await services_of(app).credentials.store_key(_read_key())
         except NoCredentialError as error:
             raise UsageError(str(error)) from None
-    print(f"Logged in. The key is in {explicit(str(login_path(app.home)))}.")
+    print(f"Logged in. The key is in {explicit(str(login_path(services_of(app).home)))}.")
     if os.environ.get("OPENAI_API_KEY", "").strip():
         print("It is used instead of OPENAI_API_KEY until you run `turngate logout`.")
     return 0

@@ -18,7 +18,7 @@ from turngate.cli.process import FAILED, UsageError
 from turngate.cli.text import explicit
 from turngate.config.home import Home
 from turngate.protocol.errors import RpcError
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 
 if TYPE_CHECKING:
     from turngate.services import Services
@@ -94,8 +94,8 @@ async def _copy(arguments: argparse.Namespace) -> int:
         AppServer(store=checked(arguments.target), config=config) as target,
         AppServer(_home_of(folder), store=folder, config=config) as source,
     ):
-        counts = await _copy_threads(source.services, target.services.store)
-        pages = copy.copy_ledgers(source.services.store, target.services.store)
+        counts = await _copy_threads(services_of(source), services_of(target).store)
+        pages = copy.copy_ledgers(services_of(source).store, services_of(target).store)
         records = sum([size async for size in pages])
     print(
         f"Threads: {counts['copied']:,} copied, {counts['unchanged']:,} unchanged,"

@@ -6,7 +6,7 @@ import os
 from turngate.cli import settings
 from turngate.cli.text import explicit
 from turngate.config.trust import trust_project
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def run(arguments: argparse.Namespace) -> int:
     async with AppServer(config=settings.overrides(arguments.config)) as app:
-        folders = await trust_project(app.services.config, arguments.directory)
+        folders = await trust_project(services_of(app).config, arguments.directory)
     for folder in folders:
         print(f"Trusted {explicit(str(folder))}: its .codex now applies there.")
     return 0

@@ -59,7 +59,7 @@ class AppServer:
     ) -> None:
         environ = os.environ if environ is None else environ
         host = HostOptions(backend=backend, provider=provider, store=store, environ=environ)
-        self.services = Services(
+        self._services = Services(
             home=Home(home, environ),
             host=host,
             overrides=host.overrides() | dict(config or {}),
@@ -69,11 +69,9 @@ class AppServer:
             registry=Registry(FAMILIES),
             greet=self._greet,
         )
-        self.home = self.services.home
-        self.hub = self.services.hub
         self._listeners: list[Listener] = []
         self._stopping = asyncio.Event()
-        self._shutdown = Shutdown(self.services)
+        self._shutdown = Shutdown(self._services)
         self._warming: asyncio.Task[None] | None = None
         self._periodic: list[tuple[Callable[[], Awaitable[object]], float]] = []
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
@@ -90,7 +88,7 @@ class AppServer:
                 return handler(Call(request), params)
 
             params = params_type(name, handler)
-            self.services.registry.add(Method(name, handle, params, scope=scope))
+            self._services.registry.add(Method(name, handle, params, scope=scope))
             return handler
 
         return register
@@ -105,7 +103,7 @@ class AppServer:
         """
 
         def register(function: F) -> F:
-            self.services.host.tools.add(
+            self._services.host.tools.add(
                 function, approval=approval, default=default, read_only=read_only
             )
             return function
@@ -116,7 +114,7 @@ class AppServer:
         """Choose the host's tools for a thread's next turns, for good. None: the default ones."""
         from turngate.core.editing import set_host_tools
 
-        services = self.services
+        services = self._services
         services.host.tools.check(names or ())
         chosen = None if names is None else list(names)
         change = partial(set_host_tools, services.threads, thread_id, chosen)
@@ -139,9 +137,9 @@ class AppServer:
         self, name: str, scope: Scope, work: Callable[[], Awaitable[T]]
     ) -> asyncio.Future[T]:
         """Queue a background job. No disconnect skips it, and shutdown waits for it."""
-        if not self.services.phase.accepting:
+        if not self._services.phase.accepting:
             raise shutting_down()
-        return self.services.scheduler.queue(name, scope, work, owner=self.services.background)
+        return self._services.scheduler.queue(name, scope, work, owner=self._services.background)
 
     def asgi(
         self, authenticate: "Authenticate", *, origins: Collection[str] = ()
@@ -150,17 +148,20 @@ class AppServer:
         from turngate.transports.asgi import AsgiEndpoint
 
         endpoint = AsgiEndpoint(
-            self.hub, self.services.tasks.child("asgi"), authenticate=authenticate, origins=origins
+            self._services.hub,
+            self._services.tasks.child("asgi"),
+            authenticate=authenticate,
+            origins=origins,
         )
         self._listeners.append(endpoint)
         return endpoint
 
     async def __aenter__(self) -> Self:
-        if not self.services.phase.ready:
+        if not self._services.phase.ready:
             raise RuntimeError("a server runs once: make a new AppServer")
-        if self.services.host.database and not self._entered:
+        if self._services.host.database and not self._entered:
             try:
-                await self.services.join_nodes()
+                await self._services.join_nodes()
             except BaseException:
                 await self.__aexit__()
                 raise
@@ -185,7 +186,7 @@ class AppServer:
         """Listen until `stop` or the end of stdin, then shut down. `on_ready` gets the real URL."""
         async with self:
             listener = await self._listen(url, auth, advertise)
-            self.services.workers.spawn("end of input", self._stop_with(listener))
+            self._services.workers.spawn("end of input", self._stop_with(listener))
             if listener.reconnects:
                 self._warm_up()
             if on_ready:
@@ -205,7 +206,7 @@ class AppServer:
         """Open a client in this process. `on_request` answers approvals and other requests."""
         if not self._entered:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
-        with contextlib.closing(Client(self.hub, on_request)) as client:
+        with contextlib.closing(Client(self._services.hub, on_request)) as client:
             self._clients.add(client)
             info = {"name": name, "version": RELEASE}
             capabilities = {"experimentalApi": True}
@@ -213,14 +214,14 @@ class AppServer:
             yield client
 
     async def _listen(self, url: str, auth: "Auth | None", advertise: str | None) -> Listener:
-        if router := self.services.router:
+        if router := self._services.router:
             from turngate.cluster.address import check_address
 
             check_address(url, advertise)
             auth = auth and router.guard(auth)
         elif advertise:
             raise ListenError("--advertise needs --store postgresql://HOST/DATABASE")
-        listener = await listen(url, self.hub, self.home.socket, auth=auth)
+        listener = await listen(url, self._services.hub, self._services.home.socket, auth=auth)
         self._listeners.append(listener)
         if router and url.startswith("ws://"):
             await router.advertise(advertise or listener.url)
@@ -229,7 +230,7 @@ class AppServer:
     def _start_periodic(self) -> None:
         while self._periodic:
             work, seconds = self._periodic.pop(0)
-            Periodic(work.__name__, work, seconds, owner=self.services.workers)
+            Periodic(work.__name__, work, seconds, owner=self._services.workers)
 
     async def _stop_with(self, listener: Listener) -> None:
         await listener.finished.wait()
@@ -241,16 +242,18 @@ class AppServer:
         async def load() -> None:
             for module in ("turngate.core.turns", "turngate.core.opening"):
                 await asyncio.to_thread(importlib.import_module, module)
-            self.services.background.spawn("start telemetry", self.services.telemetry.start())
-            self.services.background.spawn("undo patches", self.services.patch_recovery.at_start())
+            self._services.background.spawn("start telemetry", self._services.telemetry.start())
+            self._services.background.spawn(
+                "undo patches", self._services.patch_recovery.at_start()
+            )
 
         async def warm_up() -> None:
             # Shutdown waits for this part, so that even the shortest run exports its requests.
-            await asyncio.wait([self.services.background.spawn("load", load())])
-            self.services.workers.spawn("load the HTTP client", self.services.providers.warm())
-            self.services.start_workers()
+            await asyncio.wait([self._services.background.spawn("load", load())])
+            self._services.workers.spawn("load the HTTP client", self._services.providers.warm())
+            self._services.start_workers()
 
-        self._warming = self._warming or self.services.workers.spawn("warm up", warm_up())
+        self._warming = self._warming or self._services.workers.spawn("warm up", warm_up())
         return self._warming
 
     async def _welcome(self, connection: Connection) -> None:
@@ -260,7 +263,7 @@ class AppServer:
         from turngate.protocol.config import ConfigWarning
 
         try:
-            warnings = (await self.services.config.load(os.curdir)).warnings
+            warnings = (await self._services.config.load(os.curdir)).warnings
         except RpcError as error:
             warnings = [ConfigWarning(error.message)]
         for warning in warnings:
@@ -273,19 +276,24 @@ class AppServer:
         if node_id := params.capabilities and params.capabilities.turngate_relay_to:
             from turngate.cluster.role import RELAY
 
-            if not (self.services.node and self.services.node.id == node_id):
+            if not (self._services.node and self._services.node.id == node_id):
                 raise RpcError("this is another node", "notOwner")
             role = RELAY
         else:
-            self.services.workers.spawn(f"welcome {connection.id}", self._welcome(connection))
+            self._services.workers.spawn(f"welcome {connection.id}", self._welcome(connection))
         client = params.client_info
         system = os.uname()
-        terminal = self.services.environ.get("TERM") or "unknown"
+        terminal = self._services.environ.get("TERM") or "unknown"
         result = InitializeResult(
             user_agent=f"{client.name}/{PROTOCOL_VERSION} ({system.sysname} {system.release};"
             f" {system.machine}) {terminal} ({client.name}; {client.version}) turngate/{RELEASE}",
-            codex_home=str(self.home.root),
+            codex_home=str(self._services.home.root),
             platform_family="unix",
             platform_os="macos" if sys.platform == "darwin" else sys.platform,
         )
         return result, role
+
+
+def services_of(app: AppServer) -> Services:
+    """A server's parts, for turngate's own commands. They are no part of the library."""
+    return app._services

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from turngate.server.app import AppServer
+from turngate.server.app import AppServer, services_of
 from turngate.testing.model import ScriptedModel
 
 
@@ -66,7 +66,7 @@ async def start_app(
 
         async def start(**options: Any) -> AppServer:
             app = AppServer(environ=environ, **options)
-            app.home.system = workspace.parent / "etc"
+            services_of(app).home.system = workspace.parent / "etc"
             return await stack.enter_async_context(app)
 
         yield start

@@ -49,7 +49,7 @@ async def test_a_patch_waits_only_for_patches_to_the_same_files(patch, workspace
             await stalled.acquire()
         same = asyncio.create_task(patch("*** Add File: slow0\n+second"))
         assert await patch("*** Add File: quick\n+x") == "Done:\nA quick"
-        while not patch.client.app.services.scheduler.queued:  # noqa: ASYNC110
+        while not patch.client.app._services.scheduler.queued:  # noqa: ASYNC110
             await asyncio.sleep(0.005)
         assert not any(each.done() for each in (*slow, same))
     finally:
