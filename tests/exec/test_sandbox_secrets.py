@@ -274,6 +274,22 @@ async def test_past_the_bound_on_mounts_the_fullest_folder_is_hidden_whole(
     assert await readable(paths) == paths[:2]
 
 
+async def test_a_project_that_is_moved_and_linked_back_stays_covered(readable, user, tmp_path):
+    paths = write(user, dict.fromkeys(["code/a/.env", "code/a/id_rsa"], "A_TOKEN=FAKE"))
+    assert await readable(paths) == []
+    (user / "code/a").rename(user / "code/b")
+    (user / "code/a").symlink_to("b")
+    assert await readable(paths) == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root looks into another user's folder")
+async def test_another_users_private_folder_in_the_home_stops_no_command(output, user):
+    write(user, dict.fromkeys(["app/db/server.key", "app/db/a/.env"], "A_TOKEN=FAKE"))
+    (user / "app/db").chmod(0o700)
+    os.chown(user / "app/db", 999, 999)
+    assert await output(f"grep -rs {FAKE} ~") == ""
+
+
 async def test_a_crowded_home_shows_its_folders_and_newest_files(readable, user, monkeypatch):
     monkeypatch.setattr(hiding, "_MOST_MOUNTED_ENTRIES", 2)
     paths = write(user, dict.fromkeys(["folder/a", "new", "old"], "FAKE"))

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from turngate.exec import credentials, needed, stores
+from turngate.exec import credentials, needed
 from turngate.exec.credentials import existing, named_by, places, user_home
 from turngate.exec.disk import (
     is_within,
@@ -25,7 +25,7 @@ from turngate.exec.disk import (
     steps,
 )
 from turngate.exec.git_settings import git_folders
-from turngate.exec.home_files import crowded_folders, home_files, is_key, is_settings
+from turngate.exec.home_files import crowded_folders, home_files, is_in_reach, is_key, is_settings
 from turngate.exec.layout import Secrecy
 from turngate.exec.shell_files import read_in
 from turngate.repository import find_root
@@ -69,15 +69,8 @@ class Hiding:
         """Folders that are visible, though a tool may keep a login in them."""
         self._close_all()
         self._toolchains = existing(needed.TOOLCHAINS, environ)
-        homes = [home for home in dict.fromkeys(self._homes) if home not in _SHARED]
-        skipped = {*map(self._real, self._toolchains), *self._secrecy.hidden}
-        skipped.update(f"{home}/{name}" for home in homes for name in stores.APP_DATA)
-        self._home_files = {
-            home: home_files(
-                home, frozenset(each for each in skipped if each.startswith(f"{home}/"))
-            )
-            for home in homes
-        }
+        skipped = frozenset([*map(self._real, self._toolchains), *self._too_wide])
+        self._home_files = [home_files(home, skipped) for home in {*self._homes} - {*_SHARED}]
         self._left_alone = set(grounds.projects) - self._too_wide
         """Where a file that is named like a key is what the user gave to work on."""
 
@@ -165,14 +158,14 @@ class Hiding:
                 settings.append(path)
         for path in {*user_settings, *settings, *project_settings}:
             self._scrub(path)
-        for home, files in self._home_files.items():
-            self._cover(home, files.index.look())
+        for each in self._home_files:
+            self._cover(each.home, each.index.look())
         secrecy.is_credential = self._is_credential
         return secrecy
 
     def _is_ordinary(self, real: str) -> bool:
         """Whether a path lies in the home's ordinary folders, and the user has not given it."""
-        is_held = any(files.holds(real) for files in self._home_files.values())
+        is_held = any(files.holds(real) for files in self._home_files)
         return is_held and not is_within(real, self._left_alone)
 
     def _is_credential(self, real: str) -> bool:
@@ -191,10 +184,10 @@ class Hiding:
         secrecy = self._secrecy
         found = []
         for path in candidates:
-            if os.path.islink(path):  # it is known by the link's name
+            if self._real(path) != path:  # it is known by the link's name
                 if is_settings(path) and self._is_ordinary(path):
                     self._scrub(path)
-            elif self._is_credential(path) and secrecy.shows(path):
+            elif self._is_credential(path) and secrecy.shows(path) and is_in_reach(path):
                 found.append(path)
         secrecy.hidden |= crowded_folders(found, home)
         for path in filter(secrecy.shows, found):

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -15,7 +16,7 @@ from turngate.exec.disk import (
     read_settings,
     until_changed,
 )
-from turngate.exec.stores import is_login_file
+from turngate.exec.stores import APP_DATA, is_login_file
 from turngate.exec.tree_index import DOWNLOADED, Reach, TreeIndex
 
 MOST_MOUNTS = 100
@@ -30,21 +31,22 @@ class HomeFiles:
     """Tells the credentials below one home by their names, and keeps an index of the nearest."""
 
     def __init__(self, home: str, skipped: frozenset[str]) -> None:
-        self._home = home
-        self._skipped = skipped
+        self.home = home
+        self._skipped = {path for path in skipped if path.startswith(f"{home}/")}
+        self._skipped.update(f"{home}/{name}" for name in APP_DATA)
         self.index = TreeIndex(home, self._sift, _REACH)
 
     def holds(self, path: str) -> bool:
         """Whether a path is among the ordinary files, and not in a toolchain or a download."""
-        if not path.startswith(f"{self._home}/") or path.startswith(f"{self._home}/."):
+        if not path.startswith(f"{self.home}/") or path.startswith(f"{self.home}/."):
             return False
-        names = path.removeprefix(self._home).split("/")
+        names = path.removeprefix(self.home).split("/")
         return _SKIPPED.isdisjoint(names) and self._skipped.isdisjoint(lineage(path))
 
     def _sift(self, folder: str, entries: FolderEntries) -> tuple[list[str], list[str]]:
         paths = (f"{folder}/{name}" for name in (*entries.files, *entries.links))
         found = [path for path in paths if is_settings(path) or _has_key_name(path)]
-        if ".git" in entries.folders and folder != self._home:
+        if ".git" in entries.folders and folder != self.home:
             modules = listing(f"{folder}/.git/modules").folders
             found += [f"{folder}/.git/config"]
             found += [f"{folder}/.git/modules/{name}/config" for name in modules]
@@ -72,6 +74,20 @@ def is_key(path: str) -> bool:
     if path.lower().endswith(".pem"):
         return "PRIVATE KEY" in start
     return path.lower().endswith(".kdbx") or len(os.fsencode(start)) <= MAX_SETTINGS_BYTES
+
+
+def is_in_reach(path: str) -> bool:
+    """Whether a command could get to a file. In a sandbox, root enters no other user's folder."""
+    try:
+        groups = {os.getegid(), *os.getgroups()}
+        folders = map(os.stat, lineage(os.path.dirname(path))) if os.geteuid() == 0 else ()
+        return all(
+            each.st_uid == 0
+            or each.st_mode & (stat.S_IXGRP if each.st_gid in groups else stat.S_IXOTH)
+            for each in folders
+        )
+    except OSError:  # it has just been removed
+        return False
 
 
 def crowded_folders(files: Collection[str], home: str) -> set[str]:
