@@ -3,12 +3,13 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.processes import read_all, read_until
 from tests.support.programs import require
-from turngate.exec import hiding, home_files
+from turngate.exec import hiding, home_files, tree_index
 from turngate.exec.disk import read_resolved
 from turngate.exec.environment import without_secrets
 from turngate.exec.launcher import Command
@@ -263,6 +264,17 @@ def test_the_server_reads_no_credential_that_lies_beyond_the_search(sandbox, use
     assert all(map(secrecy.shows, map(str, paths)))
     assert not secrecy.scrubbed
     assert list(filter(secrecy.may_read, paths)) == paths[:1]
+
+
+def test_a_search_that_runs_out_of_time_goes_on_at_the_next_command(user):
+    names = ["a/.env", "a/b/.env", "a/b/c/.env"]
+    paths = write(user, dict.fromkeys(names, ""))
+    index = home_files.HomeFiles(str(user), frozenset()).index
+    with pytest.MonkeyPatch.context() as patch:
+        ticks = iter([0, 0, 0, 9])  # the start, the home, `a`, and then too late
+        patch.setattr(tree_index, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+        assert index.look() == [str(paths[0])]
+    assert sorted(index.look()) == list(map(str, paths))
 
 
 async def test_past_the_bound_on_mounts_the_fullest_folder_is_hidden_whole(

@@ -20,7 +20,7 @@ from turngate.exec.stores import APP_DATA, is_login_file
 from turngate.exec.tree_index import DOWNLOADED, Reach, TreeIndex
 
 MOST_MOUNTS = 100
-_REACH = Reach(folders=10_000, subfolders=500, rechecked=400, seconds=0.8)
+_REACH = Reach(folders=10_000, subfolders=500, rechecked=400, seconds=0.4)
 _SKIPPED = DOWNLOADED | {".venv", ".tox", "__pycache__"}
 _KEY_FOLDERS = frozenset("keys .keys secrets .secrets credentials .ssh .gnupg .aws .kube".split())  # noqa: SIM905
 _SOURCE = re.compile(r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|rb|php|c|h|cpp|cs|md|html|pub)$")

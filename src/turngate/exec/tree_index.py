@@ -44,6 +44,8 @@ class TreeIndex:
         self._stamps: dict[str, Stamp | None] = {}
         self._nearest: list[str] = []
         self._others: deque[str] = deque()
+        self._left: deque[str] = deque()
+        """What the last look had no time for."""
         self._found: dict[str, list[str]] = {}
         self._lock = threading.Lock()
 
@@ -54,13 +56,13 @@ class TreeIndex:
             turns = min(len(self._others), self._reach.rechecked)
             known = [*self._nearest, *(self._others.popleft() for _ in range(turns))]
             self._nearest = []
-            pending = deque(known or [self._root])
+            pending = deque([*known, *self._left] or [self._root])
             self._stamps.setdefault(self._root, None)
             # What appears once the index is full is still entered, within a second such bound.
-            most = self._reach.folders * (2 if known else 1)
+            most = self._reach.folders * (2 if known and not self._left else 1)
             while pending and time.monotonic() < deadline:
                 pending += self._check(pending.popleft(), most)
-            self._others.extendleft(reversed(pending))
+            self._left = pending
             return [path for paths in self._found.values() for path in paths]
 
     def _check(self, folder: str, most: int) -> list[str]:
