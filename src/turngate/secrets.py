@@ -1,5 +1,6 @@
 """Says what looks like a secret, and takes secrets out of messages and files of settings."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, unquote
@@ -27,54 +28,48 @@ _HARMLESS_VALUE = re.compile(r"(?i:true|false|yes|no|on|off|null|[01]|)|\$[({].*
 
 _USER_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
 _BEARER_TOKEN = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
+# These are compiled on first use: most runs scrub nothing, and it would cost each start 3 ms.
 _EVIDENT_SECRETS = [
-    re.compile(pattern, re.MULTILINE)
-    for pattern in (
-        # A URL's password, or a user name so long that it must be a token.
-        r"""(?<=://)(?:[^\s/:@"']*+:(?!\d+/|\$\{)(?:(?!://)[^\s"',])+|[\w.~%-]{20,}+)@""",
-        r"(?<![\w.-])[\w.-]++:[^\s@]{1,256}@(?=tcp\()",
-        r"(?<=[?&]sig=)[\w%+/=-]+|(?<=hooks\.slack\.com/)[\w/]+",
-        # A value that is all random letters and digits, whatever its name.
-        r"""(?:\A|(?<=\w=)|(?<=\w=["']))(?=[\w+/-]{0,99}?[a-z]\d)(?=[\w+/-]{0,99}?[a-z][A-Z])"""
-        r"""(?=(?!/)[\w+/-]{0,99}?[A-Za-z0-9]{32})[\w+/-]++=*+(?=["']?\r?$)""",
-        # A key as a part of a URL's path: after a word that announces one, or in a known service's.
-        r"(?:(?<=/webhooks/)|(?<=/webhook/)|(?<=/webhookb2/)|(?<=/hooks/catch/))[\w@/-]{20,}+(?!\.)",
-        r"(?:(?<=/v[1-9]/)|(?<=/t/)|(?<=/bot)|(?<=\.pro/))(?=[\w:-]{0,99}\d)[\w:-]{24,}+(?!\.)",
-        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
-        r"(?<![\w/-])(?:gh[opsur]_|github_pat_|glpat-|sk-|[rs]k_live_|xox[a-z]-|pypi-|AIza|eyJ"
-        r"|AGE-SECRET-KEY-)[\w.-]{20,}|\b(?:hf|npm)_[A-Za-z0-9]{30,}|\bA[KS]IA[A-Z0-9]{16}\b",
-        r"^[ \t]*(?:-u|(?:--)?(?:proxy-)?user)[ \t=]++\S+:[^\r\n]*",  # curl's way
-        # Passwords among the arguments of curl and sshpass.
-        r"""(?<= -u )["']?[^\s:"']++:(?![$\d])[^\s"']+["']?|(?<=sshpass -p)[ ]?[^\s"']+""",
-    )
+    # A URL's password, or a user name so long that it must be a token.
+    r"""(?<=://)(?:[^\s/:@"']*+:(?!\d+/|\$\{)(?:(?!://)[^\s"',])+|[\w.~%-]{20,}+)@""",
+    r"(?<![\w.-])[\w.-]++:[^\s@]{1,256}@(?=tcp\()",
+    r"(?<=[?&]sig=)[\w%+/=-]+|(?<=hooks\.slack\.com/)[\w/]+",
+    # A value that is all random letters and digits, whatever its name.
+    r"""(?:\A|(?<=\w=)|(?<=\w=["']))(?=[\w+/-]{0,99}?[a-z]\d)(?=[\w+/-]{0,99}?[a-z][A-Z])"""
+    r"""(?=(?!/)[\w+/-]{0,99}?[A-Za-z0-9]{32})[\w+/-]++=*+(?=["']?\r?$)""",
+    # A key as a part of a URL's path: after a word that announces one, or in a known service's.
+    r"(?:(?<=/webhooks/)|(?<=/webhook/)|(?<=/webhookb2/)|(?<=/hooks/catch/))[\w@/-]{20,}+(?!\.)",
+    r"(?:(?<=/v[1-9]/)|(?<=/t/)|(?<=/bot)|(?<=\.pro/))(?=[\w:-]{0,99}\d)[\w:-]{24,}+(?!\.)",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
+    r"(?<![\w/-])(?:gh[opsur]_|github_pat_|glpat-|sk-|[rs]k_live_|xox[a-z]-|pypi-|AIza|eyJ"
+    r"|AGE-SECRET-KEY-)[\w.-]{20,}|\b(?:hf|npm)_[A-Za-z0-9]{30,}|\bA[KS]IA[A-Z0-9]{16}\b",
+    r"^[ \t]*(?:-u|(?:--)?(?:proxy-)?user)[ \t=]++\S+:[^\r\n]*",  # curl's way
+    # Passwords among the arguments of curl and sshpass.
+    r"""(?<= -u )["']?[^\s:"']++:(?![$\d])[^\s"']+["']?|(?<=sshpass -p)[ ]?[^\s"']+""",
 ]
 _QUOTED = r'''"""(?s:.*?)"""|"(?:[^"\\\n]|\\(?s:.))*+"|'[^'\n]*+'|\[[^][]*+\]|\{[^{}]*+\}'''
-_REST_OF_LINE = re.compile(
+_REST_OF_LINE = (
     rf"""{_QUOTED}|"[^"]*+"|'[^']*+'|[|>][+-]?(?:\r?\n[ \t]+\S+(?=\r?$))+"""
-    r"|(?![{\[])(?:\\\r?\n|[^\r\n])*",
-    re.MULTILINE,
+    r"|(?![{\[])(?:\\\r?\n|[^\r\n])*"
 )
-_ONE_WORD = re.compile(rf"""{_QUOTED}|(?![{{\[])(?i:(?:basic|bearer|token) +)?[^\s"'&;,<]*""")
-_XML_TEXT = re.compile(r'<!\[CDATA\[.*?\]\]>|[^<"]*')
+_ONE_WORD = rf"""{_QUOTED}|(?![{{\[])(?i:(?:basic|bearer|token) +)?[^\s"'&;,<]*"""
+_XML_TEXT = r'<!\[CDATA\[.*?\]\]>|[^<"]*'
 # Each way to name a setting, with the form of the value that follows it.
 _SETTINGS = [
-    (re.compile(pattern, re.MULTILINE), value)
-    for pattern, value in (
-        (
-            r"""^[ \t#;\ufeff-]*+(?:export[ ]+|set(?:env)?[ ]+(?:-\w+[ ]+)*)?["']?"""
-            r"""(?:[^\s=]{0,200}[.:])?(?P<name>[\w-]++)["']?"""
-            r"""(?:[ \t]*+[=:][ \t]*+|[ \t]++(?=\S+\r?$))""",
-            _REST_OF_LINE,
-        ),
-        (
-            r"""(?<![\w-])(?<!<add )(?P<name>[\w-]++)(?:["']?[ \t]*=|["'][ \t]*:|:[ ])[ \t]*""",
-            _ONE_WORD,
-        ),
-        (r"""(?<![\w-])--(?P<name>[\w-]++)(?:["'],\s*| +(?!-))""", _ONE_WORD),
-        (r"mysql\w{0,9} [^\n|;]{0,200}?(?<= )-p(?=\S)", _ONE_WORD),
-        (r"<(?P<name>[\w-]++)>", _XML_TEXT),
-        (r'(?:key="|<name>)(?P<name>[\w-]++)(?:"\s+value="|</name>\s*<value>)', _XML_TEXT),
-    )
+    (
+        r"""^[ \t#;\ufeff-]*+(?:export[ ]+|set(?:env)?[ ]+(?:-\w+[ ]+)*)?["']?"""
+        r"""(?:[^\s=]{0,200}[.:])?(?P<name>[\w-]++)["']?"""
+        r"""(?:[ \t]*+[=:][ \t]*+|[ \t]++(?=\S+\r?$))""",
+        _REST_OF_LINE,
+    ),
+    (
+        r"""(?<![\w-])(?<!<add )(?P<name>[\w-]++)(?:["']?[ \t]*=|["'][ \t]*:|:[ ])[ \t]*""",
+        _ONE_WORD,
+    ),
+    (r"""(?<![\w-])--(?P<name>[\w-]++)(?:["'],\s*| +(?!-))""", _ONE_WORD),
+    (r"mysql\w{0,9} [^\n|;]{0,200}?(?<= )-p(?=\S)", _ONE_WORD),
+    (r"<(?P<name>[\w-]++)>", _XML_TEXT),
+    (r'(?:key="|<name>)(?P<name>[\w-]++)(?:"\s+value="|</name>\s*<value>)', _XML_TEXT),
 ]
 
 
@@ -130,10 +125,17 @@ def scrub(settings: str) -> str:
     It knows the forms of INI, TOML, YAML, JSON, XML and shell files, and leaves them valid.
     """
     for pattern in _EVIDENT_SECRETS:
-        settings = pattern.sub("", settings)
+        settings = _compiled(pattern).sub("", settings)
     for name_pattern, value_pattern in _SETTINGS:
-        settings = "".join(_without_values(settings, name_pattern, value_pattern))
+        settings = "".join(
+            _without_values(settings, _compiled(name_pattern), _compiled(value_pattern))
+        )
     return settings
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.MULTILINE)
 
 
 def _without_values(

@@ -144,6 +144,7 @@ class Services:
                 self.store_folder or self.home.state,
             ],
             read_only=[self.home.root],
+            skill_roots=lambda: self.skills.extra_roots if Services.skills.if_made(self) else (),
         )
         self.closers["processes"] = launcher.close
         return launcher

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -44,14 +44,15 @@ class Launcher:
         environ: Mapping[str, str],
         hidden: Sequence[Path],
         read_only: Sequence[Path],
+        skill_roots: Callable[[], Iterable[str]] = tuple,
     ) -> None:
         self._tasks = tasks
         self._environ = environ
         self._hidden = _absolute(hidden)
         self._read_only = _absolute(read_only)
         self.programs = Programs(environ)
-        self.skill_roots: Sequence[str] = ()
-        """The folders of skills that a client has added, which commands must be able to read."""
+        self._skill_roots = skill_roots
+        """Gives the folders of skills that a client has added, which commands must read."""
         self._projects: dict[str, None] = {}
         """The latest workspaces, oldest first."""
         self._guardian = Guardian(environ)
@@ -165,7 +166,7 @@ class Launcher:
             scratch=_absolute(scratch),
             read_only=self._read_only,
             private=self._hidden,
-            skill_roots=tuple(self.skill_roots),
+            skill_roots=tuple(self._skill_roots()),
             environ=self._environ,
         )
 

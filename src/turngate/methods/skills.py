@@ -32,7 +32,6 @@ async def list_skills(request: Request, params: wire.SkillsListParams) -> wire.S
 @family.method("skills/extraRoots/set", scope=exclusive("config"))
 async def set_extra_roots(request: Request, params: wire.SkillsExtraRootsSetParams) -> None:
     request.services.skills.set_extra_roots(params.extra_roots)
-    request.services.launcher.skill_roots = params.extra_roots
 
 
 @family.method("skills/config/write", scope=exclusive("config"))

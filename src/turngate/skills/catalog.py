@@ -75,6 +75,10 @@ class Skills:
     async def of_plugin(self, plugin: Plugin, config: Config) -> SkillSet:
         return SkillSet(await self._scans.current(plugin_roots(plugin)), skill_switches(config))
 
+    @property
+    def extra_roots(self) -> list[str]:
+        return [root.path for root in self._extra.roots]
+
     def set_extra_roots(self, paths: Sequence[str]) -> None:
         old = self._extra  # released second, so that a root in both stays watched
         self._extra = self.follower.register(Root(path, "user") for path in dict.fromkeys(paths))
