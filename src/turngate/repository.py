@@ -1,4 +1,7 @@
-"""Finds the root of a project from the files alone, without running git. All of it blocks."""
+"""Finds a project's root, its worktrees and what git tracks there, without running git.
+
+All of it blocks.
+"""
 
 import contextlib
 import hashlib

@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 
 
 class Services:
-    """Makes each part with the others that it needs. Only handlers see the whole of this.
+    """Makes each part with the others that it needs. No part looks another up here.
 
     `Services.mcp.if_made(services)` gives a part only if something has used it.
     """
