@@ -52,11 +52,8 @@ def worktrees(checkout: Path) -> list[Path]:
 def is_tracked(checkout: Path, worktree: Path, file: Path, content: bytes) -> bool:
     """Whether git has checked out or staged this content for a file in a worktree of `checkout`."""
     name = re.escape(os.fsencode(os.path.relpath(os.path.realpath(file), worktree)))
-    texts = {content, content.replace(b"\r\n", b"\n")}  # as `core.autocrlf` stores it
-    blobs = [b"blob %d\0%s" % (len(text), text) for text in texts]
-    digests = (hashlib.new(kind, blob).digest() for kind in ("sha1", "sha256") for blob in blobs)
     # An entry of the index ends with the hash, flags and path. Format 4 abbreviates the path.
-    known = b"(?:%s)" % b"|".join(map(re.escape, digests))
+    known = b"(?:%s)" % b"|".join(map(re.escape, blob_names(content)))
     for file_of_record in _git_folder(checkout).glob("worktrees/*/*index*"):
         if os.path.realpath(_worktree_of(file_of_record.parent)) == str(worktree):
             with contextlib.suppress(OSError):  # git's lock file comes and goes
@@ -67,6 +64,20 @@ def is_tracked(checkout: Path, worktree: Path, file: Path, content: bytes) -> bo
                 if re.search(entry, index, re.DOTALL):
                     return True
     return False
+
+
+def blob_names(content: bytes) -> list[bytes]:
+    """Each hash under which git may hold this content. Its index has them as plain bytes."""
+    texts = {content, content.replace(b"\r\n", b"\n")}  # as `core.autocrlf` stores it
+    blobs = [b"blob %d\0%s" % (len(text), text) for text in texts]
+    return [hashlib.new(kind, blob).digest() for kind in ("sha1", "sha256") for blob in blobs]
+
+
+def linked_git_folder(dot_git: Path) -> Path | None:
+    """The folder that `.git` names, if it is a file, as in a worktree or a submodule."""
+    line = first_line(dot_git)
+    named = line.removeprefix("gitdir:").strip()
+    return dot_git.parent / named if line.startswith("gitdir:") else None
 
 
 def _worktree_of(record: Path) -> Path:
@@ -90,9 +101,7 @@ def _is_sticky(path: Path) -> bool:
 
 def _git_folder(root: Path) -> Path:
     """The real path of `.git`, or of the folder that it names if it is a file."""
-    line = first_line(root / ".git")
-    named = line.removeprefix("gitdir:").strip() if line.startswith("gitdir:") else ".git"
-    return Path(os.path.realpath(root / named))
+    return Path(os.path.realpath(linked_git_folder(root / ".git") or root / ".git"))
 
 
 def first_line(path: Path) -> str:

@@ -88,6 +88,7 @@ class ThreadOpener:
                 if not was_loaded:
                     await threads.unload(thread)
                 raise
+            thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
         return Opened(thread, config, sources)
 
     async def fork(

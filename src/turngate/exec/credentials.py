@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import fnmatch
 import functools
-import hashlib
 import os
 import pwd
 import re
@@ -23,6 +22,7 @@ from turngate.exec.disk import (
     until_changed,
 )
 from turngate.exec.git_settings import git_folders, user_git_files, with_includes
+from turngate.repository import blob_names
 from turngate.secrets import is_secret_name, scrub
 
 _DATA_SUFFIX = r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|xml|txt|db))?(?:\.(?:bak|old|orig)|~)?$"
@@ -182,12 +182,7 @@ def _is_in_index(real_path: str, index: str, _stamps: tuple[Stamp | None, ...]) 
         content = read_resolved(real_path, MAX_SETTINGS_BYTES + 1)
     except OSError:
         return False
-    # Every version of the index holds its files' object names as plain bytes.
-    blobs = (
-        b"blob %d\0%b" % (len(each), each) for each in {content, content.replace(b"\r\n", b"\n")}
-    )
-    names = (hashlib.new(kind, blob).digest() for blob in blobs for kind in ("sha1", "sha256"))
-    return any(name in entries for name in names)
+    return any(name in entries for name in blob_names(content))
 
 
 def _expand(path: str, environ: Mapping[str, str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from turngate.exec.disk import MAX_SETTINGS_BYTES, listing, read_settings, until_changed
-from turngate.repository import first_line
+from turngate.repository import first_line, linked_git_folder
 
 _LINE = re.compile(
     r"""[ \t\ufeff]*+(?:\[(?P<section>[\w-]+)(?:"(?:[^"\\]|\\.)*+"|[^]"])*+\])?[ \t]*+"""
@@ -37,12 +37,11 @@ def user_git_files(environ: Mapping[str, str], home: str) -> list[str]:
 
 def git_folders(dot_git: str) -> list[str]:
     """The folders of a repository: `.git` itself, or where that file of a worktree leads."""
-    line = first_line(Path(dot_git))
-    if not line.startswith("gitdir:"):
+    own = linked_git_folder(Path(dot_git))
+    if not own:
         return [dot_git]
-    own = os.path.join(os.path.dirname(dot_git), line.removeprefix("gitdir:").strip())
-    common = first_line(Path(own, "commondir"))
-    return [own, os.path.join(own, common)] if common else [own]
+    common = first_line(own / "commondir")
+    return [str(own), str(own / common)] if common else [str(own)]
 
 
 def with_includes(files: Iterable[str], home: str) -> list[str]:

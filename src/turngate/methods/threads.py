@@ -46,7 +46,6 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
     async with services.threads.queue_of(thread_id):
         thread, _, docs = await services.opener.resume(thread_id, params)
         reader = await services.threads.reader(thread.id)
-        thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
         page, turns, has_open_items = await _history_so_far(reader, thread, params)
 
         # Nothing waits from here to `_catch_up`, so the events go on where the snapshot ends.
