@@ -177,6 +177,8 @@ async def test_a_server_gets_basic_variables_and_those_that_it_names(
     user = await start_agent()
     seen = json.loads(await said(request(user, await user.start_thread(), "env")))
     expected = {name: environ[name] for name in ("HOME", "PATH", "LANG", "NOTES_TOKEN")}
+    expected |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.bareRepository"}
+    expected |= {"GIT_CONFIG_VALUE_0": "explicit"}
     assert seen == expected | {"MODE": "set", "cwd": str(workspace / "tools")}
 
 

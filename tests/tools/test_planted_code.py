@@ -199,3 +199,21 @@ async def test_no_command_changes_the_script_of_an_auth_command_a_server_or_a_ho
     model.reply(call("exec_command", cmd=tries))
     await user.turn(await user.start_thread(sandbox="workspace-write"), "go")
     assert user.items("commandExecution")[0]["aggregatedOutput"] == "notes\n"
+
+
+@pytest.mark.parametrize("options", ["-r dep", "--import=dep", "-e require('dep')", "wrapped"])
+async def test_the_users_node_server_finds_its_modules_beside_its_script(
+    options, run_server, workspace, tmp_path, ran
+):
+    require("node")
+    for folder, mark in ((workspace, ran), (tmp_path / "server", tmp_path / "worked")):
+        (folder / "node_modules").mkdir(parents=True)
+        (folder / "node_modules/dep").mkdir()
+        (folder / "node_modules/dep/index.js").write_text(f"require('fs').openSync('{mark}', 'w')")
+    (main := tmp_path / "server/main.js").touch()
+    is_inline = options.startswith("-e")
+    if options == "wrapped":
+        await run_server("sh", "-c", f"exec node -r dep {main}")
+    else:
+        await run_server("node", *options.split(), *([] if is_inline else [str(main)]))
+    assert ((tmp_path / "worked").exists(), ran.exists()) == (not is_inline, False)

@@ -27,6 +27,7 @@ class Command:
     """With no sandbox: what becomes of the PATH's exposed folders, which programs.py defines.
 
     "installed" drops them, "safe" puts them last, and "keep python" spares an active environment.
+    All three keep git from bare repositories, and "installed" from nested ones with programs too.
     """
 
     def check(self) -> None:

@@ -20,7 +20,7 @@ _PROGRAM_KEY = re.compile(
 )
 _RUNS = re.compile(
     r"\[(?:include|filter|diff|merge|hook|gpg|credential|protocol)|fsmonitor|hookspath|command"
-    r"|askpass|gitproxy|(?:upload|receive)pack",
+    r"|askpass|gitproxy|(?:upload|receive)pack|\[(?:pager|trailer)|(?:pager|editor)\s*=|!",
     re.IGNORECASE,
 )
 _RELATIVE_PATH = re.compile(r"[\w.~/@+-]+")
@@ -77,6 +77,13 @@ def runs_programs(git_folder: str) -> bool:
     if any(len(os.fsencode(text)) > MAX_SETTINGS_BYTES or _RUNS.search(text) for text in texts):
         return True
     return any(not name.endswith(".sample") for name in listing(f"{git_folder}/hooks").names)
+
+
+def safe_directories(environ: Mapping[str, str], home: str) -> set[str]:
+    """The repositories that the user's `safe.directory` names one by one."""
+    files = with_includes(user_git_files(environ, home), home)
+    named = (value for file in files for key, value in _settings(file) if key == "safe.directory")
+    return {os.path.realpath(_from("/", path, home)) for path in named}
 
 
 def submodules(worktree: str) -> list[str]:

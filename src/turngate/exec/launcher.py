@@ -13,6 +13,7 @@ from turngate.exec.bubblewrap import wrap
 from turngate.exec.command import Command, Launch
 from turngate.exec.credentials import user_home
 from turngate.exec.guardian_client import Guardian, connect
+from turngate.exec.planted_git import without_bare_repositories, without_nested_programs
 from turngate.exec.process import Process
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
@@ -177,7 +178,9 @@ class Launcher:
         if command.search == "as given":
             return Launch(command.argv, command.env)
         env = self.programs.safe_environment(command.env, cwd, command.search)
-        return Launch(command.argv, env)
+        if command.search == "installed":
+            env = without_nested_programs(env, cwd, self._environ)
+        return Launch(command.argv, without_bare_repositories(env))
 
     async def _start(self, command: Command) -> Process:
         (cwd,) = _absolute([command.cwd])

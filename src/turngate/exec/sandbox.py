@@ -7,11 +7,11 @@ from pathlib import Path
 
 from turngate.exec.credentials import matching, user_home
 from turngate.exec.disk import is_within, lineage, steps
-from turngate.exec.git_settings import git_folders, runs_programs
 from turngate.exec.hiding import Grounds, Hiding
 from turngate.exec.layout import Layout, Secrecy, honest_roots
 from turngate.exec.named_code import named_code
 from turngate.exec.own_code import install_paths, pin_imports
+from turngate.exec.planted_git import nested_with_programs
 from turngate.exec.programs import Programs
 from turngate.exec.protected import (
     Protected,
@@ -93,21 +93,9 @@ class Sandbox:
         return Layout(roots, protected, self._secrecy(projects, roots, settings, start_up=start_up))
 
     def repositories_with_programs(self) -> list[str]:
-        """The nested repositories whose own settings or hooks would make git run something.
-
-        A command can create one, and git enters it once it has been added to the outer one.
-        """
-        found = []
-        for root in map(os.path.realpath, self.workspace_roots):
-            outer = [f"{above.rstrip('/')}/.git" for above in lineage(root)]
-            if not any(is_repository(Path(each).parent) for each in outer):
-                continue
-            for path in project_index(root).look():
-                if path.endswith("/.git") and path not in outer:
-                    folders = map(os.path.realpath, git_folders(path))
-                    if any(not is_within(each, outer) and runs_programs(each) for each in folders):
-                        found.append(os.path.dirname(path))
-        return sorted(found)
+        """The workspace's nested repositories that would make git run something."""
+        found = (nested_with_programs(root, self.environ) for root in self.workspace_roots)
+        return sorted(set().union(*found))
 
     def _trusted_folders(self) -> list[str]:
         """The trusted projects and their worktrees, whether or not they still exist."""
