@@ -438,3 +438,30 @@ def test_a_checked_path_that_has_become_a_link_is_not_read(user, workspace):
     (workspace / "a").symlink_to(*write(user, {".ssh/id_rsa": "FAKE"}))
     with pytest.raises(OSError, match="changed while it was read"):
         read_resolved(str(workspace / "a"), 100)
+
+
+@pytest.mark.parametrize("gone", ["file", "folder", "other/.env", "other/id_rsa", "other"])
+async def test_a_command_runs_once_though_files_vanish_while_its_sandbox_is_built(
+    launcher, output, user, workspace, monkeypatch, gone
+):
+    write(user, dict.fromkeys(["file", "folder/a", "other/.env", "other/id_rsa"], "A_TOKEN=FAKE"))
+    assert await launcher.sandbox_problem() is None
+    prepare = launcher._prepare
+
+    def prepare_and_remove(*arguments):
+        launch = prepare(*arguments)
+        if (user / gone).exists():
+            (user / gone).rename(user / ".trash")
+        return launch
+
+    monkeypatch.setattr(launcher, "_prepare", prepare_and_remove)
+    assert await output("echo ran | tee -a log") == "ran\n"
+    assert (workspace / "log").read_text() == "ran\n"
+
+
+async def test_a_command_that_fails_like_bubblewrap_is_not_run_again(
+    launcher, shell, sandbox, workspace
+):
+    script = "echo ran >> log; echo 'bwrap: No such file or directory' >&2; exit 1"
+    assert (await launcher.run(shell(script, sandbox=sandbox), 20)).exit_code == 1
+    assert (workspace / "log").read_text() == "ran\n"

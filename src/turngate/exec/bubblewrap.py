@@ -40,7 +40,10 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
     for folder in sandbox.read_only:  # it must exist now, to hide what appears in it later
         with contextlib.suppress(OSError):
             os.makedirs(folder, mode=0o700)
-    layout = sandbox.layout()
+    try:
+        layout = sandbox.layout()
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise OSError(errno.ESTALE, "it changed while it was read", error.filename) from error
     real_cwd = os.path.realpath(cwd)
     if layout.secrecy.hides(real_cwd) and real_cwd not in layout.secrecy.hidden:
         raise OSError(errno.EACCES, "the sandbox hides this folder", cwd)
@@ -49,6 +52,7 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
     options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     options += [] if sandbox.network else ["--unshare-net"]
     options += [*mounts, "--seccomp", "4", "--chdir", cwd]
+    options += ["--block-fd", str(_FIRST_FREE_DESCRIPTOR + len(mounted_files))]
     # Not as bubblewrap's own environment, where LD_PRELOAD would act outside the sandbox.
     for name, value in command.env.items():
         options += ["--setenv", name, value]
@@ -59,6 +63,7 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
         files=[*files, *mounted_files],
         placeholders=layout.placeholders,
         own_sockets_only=has_sockets and unix_sockets.can_confine_abstract_sockets(),
+        gated=True,
     )
 
 
@@ -103,12 +108,16 @@ class _Mounts:
             "/proc": ["--proc", "/proc"],
         }
         self._sealed = ["/proc"]  # root needs no capability to write the kernel's settings
+        closed_homes = secrecy.hidden.intersection(secrecy.homes)
         exceptions = (path for path in secrecy.visible if secrecy.hides(os.path.dirname(path)))
         for path, access in (dict.fromkeys(exceptions, "read") | layout.rules).items():
-            if path not in ("/dev", *self._sealed) and not secrecy.hides(path):
-                # By a descriptor, since a running command may swap the path for a link.
-                option = "--bind-fd" if access == "write" else "--ro-bind-fd"
-                self._mounts[path] = [option, _Passed(path), path]
+            if path in ("/dev", *self._sealed) or secrecy.hides(path):
+                continue
+            bind = "--bind" if access == "write" else "--ro-bind"
+            if os.path.dirname(path) in closed_homes:  # only the user can change these names
+                self._mounts[path] = [f"{bind}-try", path, path]
+            else:  # by a descriptor, since a running command may swap the path for a link
+                self._mounts[path] = [f"{bind}-fd", _Passed(path), path]
         for path in secrecy.hidden:
             if not secrecy.hides(os.path.dirname(path)):
                 self._mask(path)

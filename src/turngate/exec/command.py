@@ -52,3 +52,5 @@ class Launch(NamedTuple):
     """Missing paths to mount over, each with whether it is to be a file and not a folder."""
     own_sockets_only: bool = False
     """Whether the kernel is to keep it from the abstract unix sockets of other programs."""
+    gated: bool = False
+    """Whether it takes a byte from the descriptor after `files` once its sandbox is built."""

@@ -43,14 +43,19 @@ class Keeper:
 
     def start(self, order: int, descriptors: list[int]) -> None:
         with open(order, "rb") as file:
-            argv, cwd, env, terminal, files, placeholders, confined = marshal.loads(file.read())
+            argv, cwd, env, terminal, sandbox = marshal.loads(file.read())
+        files, placeholders, confined, gated = sandbox
         if confined:
             confine_abstract_sockets()
         for path, is_file in placeholders.items():
             self.placeholders[path] = hold_placeholder(path, is_file)
-        for content, is_path in files:
+        passed = [open_resolved(each) if is_path else memory_file(each) for each, is_path in files]
+        if gated:
+            gate, far_end = _socket.socketpair()
+            gate.send(b".")
+            passed.append(far_end.detach())
+        for opened in passed:
             # Above the last, since a lower number may be free.
-            opened = open_resolved(content) if is_path else memory_file(content)
             descriptors.append(fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, descriptors[-1] + 1))
             os.close(opened)
         os.chdir(cwd)
@@ -68,6 +73,18 @@ class Keeper:
         os.chdir("/")
         for descriptor in descriptors:
             os.close(descriptor)
+        if gated:
+            self.await_sandbox(gate)
+
+    def await_sandbox(self, gate: _socket.socket) -> None:
+        """Return once the sandbox is built. ESTALE if that failed, so the command never ran."""
+        try:
+            if self.line not in select.select([gate.fileno(), self.line], [], [])[0]:
+                gate.recv(1)
+        except ConnectionResetError:  # the far end was closed with its byte unread
+            raise OSError(errno.ESTALE, "no sandbox") from None
+        finally:
+            gate.close()
 
     def watch(self) -> None:
         """Return when the tree is gone, or the server has hung up."""
@@ -178,7 +195,7 @@ def hold_placeholder(path: bytes, is_file: bool) -> int:
             attempt(os.mkdir, path, stat.S_ISVTX | 0o777)
         try:
             held = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             continue
         # Its last user may be removing it right now.
         locked = attempt(fcntl.flock, held, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -186,7 +203,7 @@ def hold_placeholder(path: bytes, is_file: bool) -> int:
             return held
         os.close(held)
         time.sleep(0.005)
-    raise OSError(errno.EBUSY, "no placeholder")
+    raise OSError(errno.ESTALE, "its folder is gone")
 
 
 def drop_placeholder(path: bytes, held: int) -> None:

@@ -126,6 +126,5 @@ def _order(launch: Launch, cwd: str, terminal: bytes | None) -> bytes:
     env = {encode(name): encode(value) for name, value in launch.env.items()}
     files = [(encode(each), isinstance(each, str)) for each in launch.files]
     placeholders = {encode(path): is_file for path, is_file in launch.placeholders.items()}
-    return marshal.dumps(
-        (argv, encode(cwd), env, terminal, files, placeholders, launch.own_sockets_only)
-    )
+    sandbox = (files, placeholders, launch.own_sockets_only, launch.gated)
+    return marshal.dumps((argv, encode(cwd), env, terminal, sandbox))

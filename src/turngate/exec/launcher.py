@@ -23,7 +23,7 @@ from turngate.runtime import Supervisor
 __all__ = ["Command", "CommandResult", "Launcher", "Process", "SandboxUnavailableError"]
 
 _CLOSE_SECONDS = 2
-_START_ATTEMPTS = 3
+_START_ATTEMPTS = 30
 _REMEMBERED_PROJECTS = 64
 
 
@@ -66,12 +66,6 @@ class Launcher:
         command.check()
         if command.sandbox and (problem := await self.sandbox_problem()):
             raise SandboxUnavailableError(problem)
-        for _ in range(_START_ATTEMPTS - 1):
-            try:
-                return await self._start(command)
-            except OSError as error:
-                if error.errno != errno.ESTALE:  # else a path changed while the sandbox was built
-                    raise
         return await self._start(command)
 
     async def run(
@@ -128,7 +122,7 @@ class Launcher:
         except SandboxUnavailableError as error:
             return str(error)
         except OSError as error:
-            cause = str(error) or "it hangs"
+            cause = error.strerror or "it hangs"
         else:
             if finished.exit_code == 0:
                 self._sandbox_works = True
@@ -183,6 +177,16 @@ class Launcher:
         return Launch(command.argv, without_bare_repositories(env))
 
     async def _start(self, command: Command) -> Process:
+        """Start a command, with a new sandbox whenever paths change while one is built."""
+        for _ in range(_START_ATTEMPTS - 1):
+            try:
+                return await self._attempt(command)
+            except OSError as error:
+                if error.errno != errno.ESTALE:
+                    raise
+        return await self._attempt(command)
+
+    async def _attempt(self, command: Command) -> Process:
         (cwd,) = _absolute([command.cwd])
         process = None
         try:
@@ -198,6 +202,10 @@ class Launcher:
             if process:
                 process.close()
             if isinstance(error, OSError):
+                if process and error.errno == errno.ESTALE:
+                    said = await _finish(process, 1000)
+                    cause = (said.stderr or said.stdout).decode(errors="replace").strip()
+                    error.strerror = cause or "files kept changing while the sandbox was built"
                 in_place = await asyncio.to_thread(os.path.isdir, cwd)
                 error.filename = error.filename or (command.argv[0] if in_place else cwd)
             raise
