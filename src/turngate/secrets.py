@@ -54,6 +54,11 @@ _REST_OF_LINE = (
 )
 _ONE_WORD = rf"""{_QUOTED}|(?![{{\[])(?i:(?:basic|bearer|token) +)?[^\s"'&;,<]*"""
 _XML_TEXT = r'<!\[CDATA\[.*?\]\]>|[^<"]*'
+# Oracle's `user/password@db` has the form of `owner/repo@tag`, so the name must tell.
+_ORACLE_USER = (
+    r"(?<![A-Za-z])(?i:(?:ORA|DB|DATABASE|CONN|SQL|USERID|LOGON)\w{0,40}=|sqlplus )"
+    r"""["']?\w++/(?=[^\s/@]++@)"""
+)
 # Each way to name a setting, with the form of the value that follows it.
 _SETTINGS = [
     (
@@ -68,6 +73,7 @@ _SETTINGS = [
     ),
     (r"""(?<![\w-])--(?P<name>[\w-]++)(?:["'],\s*| +(?!-))""", _ONE_WORD),
     (r"mysql\w{0,9} [^\n|;]{0,200}?(?<= )-p(?=\S)", _ONE_WORD),
+    (_ORACLE_USER, r"[^@]+"),
     (r"<(?P<name>[\w-]++)>", _XML_TEXT),
     (r'(?:key="|<name>)(?P<name>[\w-]++)(?:"\s+value="|</name>\s*<value>)', _XML_TEXT),
 ]
@@ -83,7 +89,7 @@ def looks_secret(name: str, value: str) -> bool:
     """Whether a variable looks like a secret, by its name or by what its value holds."""
     if is_secret_name(name) and not _HARMLESS_VALUE.fullmatch(value):
         return True
-    return scrub(value) != value
+    return scrub(value) != value or bool(_compiled(_ORACLE_USER).search(f"{name}={value}"))
 
 
 def secret_words(values: Iterable[str]) -> set[str]:

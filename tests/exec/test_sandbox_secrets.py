@@ -14,6 +14,7 @@ from turngate.exec.disk import read_resolved
 from turngate.exec.environment import without_secrets
 from turngate.exec.launcher import Command
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite
+from turngate.secrets import looks_secret, scrub
 
 FAKE = "hunter2hunter2"
 STORES = [
@@ -465,3 +466,55 @@ async def test_a_command_that_fails_like_bubblewrap_is_not_run_again(
     script = "echo ran >> log; echo 'bwrap: No such file or directory' >&2; exit 1"
     assert (await launcher.run(shell(script, sandbox=sandbox), 20)).exit_code == 1
     assert (workspace / "log").read_text() == "ran\n"
+
+
+PRIVATE_KEY = "-----BEGIN PRIVATE KEY-----\nFAKE"
+
+
+@pytest.mark.parametrize("place", ["workspace", "home", "skill"])
+async def test_key_files_are_hidden_wherever_they_lie_but_not_source_or_templates(
+    readable, user, workspace, place
+):
+    top = {"workspace": workspace, "home": user / "a", "skill": user / ".codex/skills/s"}[place]
+    source = ["secrets/__init__.py", "secrets/py.typed", "keys/Makefile", "secrets/db.example"]
+    source += ["cert.pem", "id_rsa.pub", "keyboard", "a.asc", "terraform.tfvars.example"]
+    source += [".env-sample", "node_modules/a/a.key", ".venv/a.key"]
+    named = ["id_rsa", "server.key", "credentials.json", "secrets/db.txt", "config/master.key"]
+    named += [".streamlit/secrets.toml", "me_accessKeys.csv", "client_secret_1.apps.json"]
+    named += ["k8s-kubeconfig.yaml", "terraform.tfstate", "terraform.tfstate.backup"]
+    named += [".env", ".env-prod", ".env~", "terraform.tfvars", "bash/.bash_profile"]
+    keys = ["aws.pem", "proj-123456-ab12cd34ef56.json", "AuthKey_A.p8", "deploy_key", "priv.asc"]
+    paths = write(top, dict.fromkeys([*source, *named], "A_TOKEN=FAKE"))
+    paths += write(top, dict.fromkeys([*keys, "github"], PRIVATE_KEY))
+    write(top, {"github.pub": ""})
+    assert await readable(paths) == paths[: len(source)]
+
+
+async def test_a_workspace_keeps_the_keys_that_git_holds_or_a_command_has_made(
+    launcher, readable, output, shell, workspace
+):
+    kept = write(workspace, {"fixture.pem": PRIVATE_KEY})
+    await launcher.run(shell(f"{require('git')} init -q; {require('git')} add ."), 20)
+    kept += write(workspace, {"en/login.json": '{"password": "FAKE"}'})
+    hidden = write(workspace, {"user.pem": f"{PRIVATE_KEY}2", "auth.json": "FAKEFAKE"})
+    await output("sleep 0.02; cp fixture.pem made.pem; echo >> made.pem; touch user.pem")
+    kept.append(workspace / "made.pem")
+    assert await readable([*kept, *hidden]) == kept
+    assert await output("rm made.pem") == ""
+    write(workspace, {"fixture.pem": f"{PRIVATE_KEY}3"})
+    os.utime(workspace / "fixture.pem", (0, 0))  # not within the last command's tick of the clock
+    assert "+The sandbox hides this file" in await output(f"{require('git')} diff")
+
+
+async def test_settings_that_are_linked_from_the_config_folder_are_scrubbed(readable, user):
+    paths = write(user / "dotfiles", dict.fromkeys(["foo/c.toml", "b.yml"], 'token = "FAKE"'))
+    (user / ".config/bar").mkdir(parents=True)
+    (user / ".config/foo").symlink_to("../dotfiles/foo")
+    (user / ".config/bar/b.yml").symlink_to(paths[1])
+    assert await readable(paths) == []
+
+
+def test_an_oracle_login_is_a_secret_but_a_repository_with_its_tag_is_not():
+    assert looks_secret("ORACLE", "scott/tiger@db")
+    assert scrub("APP_DB=scott/tiger@db") == "APP_DB=scott/@db"
+    assert not looks_secret("STORAGE_ACTION", "actions/cache@v4")

@@ -214,3 +214,11 @@ async def test_git_is_asked_about_once_a_command_has_made_a_repository_that_runs
     assert f"set in {workspace}/armed:" in asked["reason"]
     statuses = [item["status"] for item in user.items("commandExecution")]
     assert statuses == ["completed"] * 3 + ["declined"]
+
+
+async def test_a_file_that_a_patch_has_written_is_not_taken_for_the_users_key(user, model):
+    patch = "*** Begin Patch\n*** Add File: secret.yaml\n+kind: Secret\n*** End Patch"
+    model.reply(call("apply_patch", input=patch))
+    model.reply(call("exec_command", cmd="cat secret.yaml"))
+    await user.turn(await user.start_thread(sandbox="workspace-write"), "go")
+    assert "kind: Secret" in last_output(model)

@@ -63,6 +63,7 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, programs: Programs) -> La
         files=[*files, *mounted_files],
         placeholders=layout.placeholders,
         own_sockets_only=has_sockets and unix_sockets.can_confine_abstract_sockets(),
+        writable=[*map(os.path.realpath, sandbox.writable_roots)],
         gated=True,
     )
 

@@ -52,5 +52,7 @@ class Launch(NamedTuple):
     """Missing paths to mount over, each with whether it is to be a file and not a folder."""
     own_sockets_only: bool = False
     """Whether the kernel is to keep it from the abstract unix sockets of other programs."""
+    writable: Sequence[str] = ()
+    """The writable roots of its sandbox, with links resolved."""
     gated: bool = False
     """Whether it takes a byte from the descriptor after `files` once its sandbox is built."""

@@ -29,10 +29,13 @@ _DATA_SUFFIX = r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|xml|txt|db))?(?:\.(?:bak|o
 KEY_NAME = re.compile(
     r"(?<![a-z])(?:credentials?|creds|secrets?|o?auth|(?:api|access)[_-]?keys?|tokens?|keys|logins?"
     rf"|passw(?:or)?ds?|cookies?){_DATA_SUFFIX}"
-    r"|\.(?:key|p12|pfx|ppk|kdbx|ovpn)$|^id_(?:rsa|dsa|ecdsa|ed25519)"
+    r"|\.(?:key|p12|pfx|ppk|kdbx|ovpn)$|^id_(?:rsa|dsa|ecdsa|ed25519)(?!.*\.pub$)"
+    rf"|kube_?config{_DATA_SUFFIX}|^client_secret.*\.json$|\.tfstate(?:\.\d+)?(?:\.backup)?$"
+    r"|(?:access_?keys?|credentials|passwords|rootkey)\.csv$"
 )
 _STORE_NAME = re.compile(rf"{KEY_NAME.pattern}|(?<![a-z])history{_DATA_SUFFIX}")
 _SETTINGS_NAME = re.compile(rf"^(?:config|settings|\.\w+rc){_DATA_SUFFIX}|\.(?:pem|conf)$")
+_LINKED_NAME = re.compile(r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf)|rc|/config)$")
 _INNER_SETTINGS = {"etc": "npmrc", "conf": "settings.xml", ".git": "config"}
 _SSH_KEY = re.compile(r'^[ \t]*IdentityFile[ \t=]+"?([^"\r\n]+)', re.IGNORECASE | re.MULTILINE)
 _GIT_STORE = re.compile(r"""store[ \t]+--file[ =]+["']?([^\s"']+)""")
@@ -126,7 +129,7 @@ def find_credentials(
 
     # These may lead into the workspace, if that is a repository of dotfiles.
     links = [f"{home}/{name}" for name in listing(home).links if name[0] == "."]
-    settings = [*links]
+    settings = [*links, *_linked_settings(environ, shows)]
     hidden += [
         f"{home}/{name}" for name in listing(home).names if _STORE_NAME.match(name.lstrip("."))
     ]
@@ -183,6 +186,17 @@ def _is_in_index(real_path: str, index: str, _stamps: tuple[Stamp | None, ...]) 
     except OSError:
         return False
     return any(name in entries for name in blob_names(content))
+
+
+def _linked_settings(environ: Mapping[str, str], shows: Callable[[str], bool]) -> Iterator[str]:
+    """The files of settings that links in `~/.config` lead to, as in a folder of dotfiles."""
+    for home in places("XDG_CONFIG_HOME", environ):
+        for folder in (home, *(f"{home}/{name}" for name in listing(home).folders)):
+            for link in (f"{folder}/{name}" for name in listing(folder).links):
+                if shows(os.path.realpath(link)):
+                    inner = [link, *(f"{link}/{name}" for name in listing(link).folders[:16])]
+                    files = (f"{each}/{name}" for each in inner for name in listing(each).files)
+                    yield from filter(_LINKED_NAME.search, (link, *files))
 
 
 def _expand(path: str, environ: Mapping[str, str]) -> str:

@@ -25,9 +25,18 @@ from turngate.exec.disk import (
     steps,
 )
 from turngate.exec.git_settings import git_folders
-from turngate.exec.home_files import crowded_folders, home_files, is_in_reach, is_key, is_settings
+from turngate.exec.home_files import (
+    MOST_MOUNTS,
+    SKIPPED,
+    crowded_folders,
+    home_files,
+    is_in_reach,
+    is_settings,
+)
+from turngate.exec.key_files import OwnWork, is_key
 from turngate.exec.layout import Secrecy
 from turngate.exec.shell_files import read_in
+from turngate.exec.tree_index import project_index
 from turngate.repository import find_root
 
 _NEVER_MASKED = ("/proc", os.devnull)
@@ -36,13 +45,15 @@ _SHARED = ("/", "/tmp", "/usr", "/usr/bin", "/usr/sbin", "/dev")
 """Folders that an account may have for a home, though all programs need them."""
 _LIBRARIES = ("lib", "lib64", "libexec")
 _OF_A_PROJECT = (".git", ".agents", ".venv")
+_NOTICE = b"The sandbox hides this file, which looks like a credential.\n"
+"""What a project's key seems to hold. An unreadable file would stop `git diff` and `cp -r`."""
 _MOST_MOUNTED_ENTRIES = 300
 """Each costs a mount, and bubblewrap's time grows with the square of their number."""
 
 
 @dataclass(frozen=True)
 class Grounds:
-    """The folders that the user gave to a sandbox. All but the last two have links resolved."""
+    """The folders that the user gave to a sandbox. The first three have links resolved."""
 
     projects: list[str]
     """The workspace and the writable roots."""
@@ -51,6 +62,7 @@ class Grounds:
     """Where a command may have put a link, now or earlier."""
     codex_homes: Iterable[str]
     revealed: tuple[str, ...]
+    own_work: OwnWork
 
 
 class Hiding:
@@ -71,8 +83,12 @@ class Hiding:
         self._toolchains = existing(needed.TOOLCHAINS, environ)
         skipped = frozenset([*map(self._real, self._toolchains), *self._too_wide])
         self._home_files = [home_files(home, skipped) for home in {*self._homes} - {*_SHARED}]
-        self._left_alone = set(grounds.projects) - self._too_wide
-        """Where a file that is named like a key is what the user gave to work on."""
+        self._given = set(grounds.projects) - self._too_wide
+        """What the user gave to work on, which the search of the home leaves alone."""
+        self._trees = set(grounds.projects)
+        """The projects, their repositories and the skills, which are searched at any depth."""
+        self._in_skills: list[str] = []
+        self._revealed: set[str] = set()
 
     def show(self, path: str) -> None:
         """Show what the user's own settings name, without the credentials directly in it."""
@@ -90,6 +106,7 @@ class Hiding:
         if repository in self._too_wide:
             repository = root
         self._secrecy.visible.add(repository)
+        self._trees.add(repository)
         # A command can write a `.git` anywhere but at the top of a root.
         if repository == root or not is_within(repository, self._grounds.writable):
             for folder in map(os.path.realpath, git_folders(f"{repository}/.git")):
@@ -109,9 +126,14 @@ class Hiding:
         paths = [*self._toolchains, *skills, sys.prefix, sys.base_prefix]
         for path in (*paths, *named_by(needed.TOOLCHAIN_VARIABLES, environ)):
             self.show(path)
-        for link in (link for folder in skills for link in credentials.links_inside(folder)):
+        for link in [link for folder in skills for link in credentials.links_inside(folder)]:
             if os.path.isfile(f"{link}/SKILL.md") or self._real(link).endswith(".md"):
                 self.show(link)
+                skills.append(link)
+        for folder in filter(os.path.isdir, set(map(self._real, skills)) - self._too_wide):
+            if self._secrecy.shows(folder):
+                self._trees.add(folder)
+                self._in_skills += project_index(folder).look()
         folders = [*dict.fromkeys(filter(os.path.isabs, os.get_exec_path(environ)))]
         for folder in folders:
             self._show_programs(os.path.normpath(folder))
@@ -122,10 +144,16 @@ class Hiding:
                 self._show_programs(os.path.dirname(real) if in_bin else real)
 
     def finish(
-        self, project_settings: list[str], scripts: list[str], private: list[str]
+        self,
+        project_settings: list[str],
+        *,
+        keys: list[str],
+        scripts: list[str],
+        private: list[str],
     ) -> Secrecy:
         """Hide the stores and the server's own files, and scrub the files of settings.
 
+        `keys` are the projects' files that may be keys.
         `scripts` are the user's start-up files, which is where `export` lines are kept.
         """
         secrecy = self._secrecy
@@ -139,7 +167,7 @@ class Hiding:
                 inside = {each for each in secrecy.hidden if is_within(each, [real])}
                 secrecy.hidden -= inside.difference(map(self._real, self._grounds.codex_homes))
                 secrecy.visible.add(real)
-                self._left_alone.add(real)
+                self._revealed.add(real)
 
         found, settings = credentials.find_credentials(self._environ, self._searched, secrecy.shows)
         read = map(self._real, read_in(scripts, self._environ, user_home(self._environ)))
@@ -156,8 +184,10 @@ class Hiding:
             real = self._real(path)
             if self._is_ordinary(real) or is_within(real, self._grounds.projects):
                 settings.append(path)
+        settings += filter(is_settings, self._in_skills)
         for path in {*user_settings, *settings, *project_settings}:
             self._scrub(path)
+        self._hide_keys(path for path in {*keys, *self._in_skills} if not is_settings(path))
         for each in self._home_files:
             self._cover(each.home, each.index.look())
         secrecy.is_credential = self._is_credential
@@ -166,18 +196,36 @@ class Hiding:
     def _is_ordinary(self, real: str) -> bool:
         """Whether a path lies in the home's ordinary folders, and the user has not given it."""
         is_held = any(files.holds(real) for files in self._home_files)
-        return is_held and not is_within(real, self._left_alone)
+        return is_held and not is_within(real, self._given | self._revealed)
 
     def _is_credential(self, real: str) -> bool:
-        """Whether a file in the home's ordinary folders is a key, or settings with a secret."""
+        """Whether a file is a key of the user's, or settings with a secret in the home."""
         if is_settings(real):
             clean = credentials.clean_settings(real)
-            has_secrets = bool(clean and clean.had_secrets)
+            has_secrets = bool(clean and clean.had_secrets) and self._is_ordinary(real)
         else:
-            has_secrets = is_key(real)
-        if not (has_secrets and self._is_ordinary(real)):
-            return False
-        return not credentials.is_in_git(real, self._secrecy.shows)
+            project = "" if self._is_ordinary(real) else self._tree_of(real)
+            has_secrets = project is not None and is_key(real, project)
+            has_secrets = has_secrets and not self._grounds.own_work.includes(real)
+        return has_secrets and not credentials.is_in_git(real, self._secrecy.shows)
+
+    def _tree_of(self, real: str) -> str | None:
+        """The project or folder of skills in which a file is judged, if any."""
+        for above in lineage(real):
+            if above in self._trees and above not in self._homes:
+                return None if is_within(real, self._revealed) else above
+            if above in self._homes or os.path.basename(above) in SKIPPED:
+                break
+        return None
+
+    def _hide_keys(self, candidates: Iterable[str]) -> None:
+        """Hide the nearest keys of the projects. To hide whole folders would take their source."""
+        shown = filter(self._secrecy.shows, map(self._real, candidates))
+        keys = [path for path in shown if not self._is_ordinary(path) and self._is_credential(path)]
+        keys.sort(key=lambda path: (path.count("/"), path))
+        keys = list(filter(is_in_reach, keys))[:MOST_MOUNTS]
+        self._secrecy.scrubbed |= dict.fromkeys(keys, _NOTICE)
+        self._secrecy.names += keys
 
     def _cover(self, home: str, candidates: list[str]) -> None:
         """Hide or scrub the credentials among these files, with a bounded number of mounts."""

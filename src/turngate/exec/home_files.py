@@ -7,23 +7,14 @@ import stat
 from collections import defaultdict
 from collections.abc import Collection
 
-from turngate.exec.credentials import KEY_NAME, is_plain_file
-from turngate.exec.disk import (
-    MAX_SETTINGS_BYTES,
-    FolderEntries,
-    lineage,
-    listing,
-    read_settings,
-    until_changed,
-)
+from turngate.exec.disk import FolderEntries, lineage, listing
+from turngate.exec.key_files import may_be_key
 from turngate.exec.stores import APP_DATA, is_login_file
 from turngate.exec.tree_index import DOWNLOADED, Reach, TreeIndex
 
 MOST_MOUNTS = 100
 _REACH = Reach(folders=10_000, subfolders=500, rechecked=400, seconds=0.4)
-_SKIPPED = DOWNLOADED | {".venv", ".tox", "__pycache__"}
-_KEY_FOLDERS = frozenset("keys .keys secrets .secrets credentials .ssh .gnupg .aws .kube".split())  # noqa: SIM905
-_SOURCE = re.compile(r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|rb|php|c|h|cpp|cs|md|html|pub)$")
+SKIPPED = DOWNLOADED | {".venv", ".tox", "__pycache__"}
 _GIT_SETTINGS = re.compile(r"\.git/(?:modules/.+/)?config$|/\.codex/config\.toml$")
 
 
@@ -41,11 +32,11 @@ class HomeFiles:
         if not path.startswith(f"{self.home}/") or path.startswith(f"{self.home}/."):
             return False
         names = path.removeprefix(self.home).split("/")
-        return _SKIPPED.isdisjoint(names) and self._skipped.isdisjoint(lineage(path))
+        return SKIPPED.isdisjoint(names) and self._skipped.isdisjoint(lineage(path))
 
     def _sift(self, folder: str, entries: FolderEntries) -> tuple[list[str], list[str]]:
         paths = (f"{folder}/{name}" for name in (*entries.files, *entries.links))
-        found = [path for path in paths if is_settings(path) or _has_key_name(path)]
+        found = [path for path in paths if is_settings(path) or may_be_key(path)]
         if ".git" in entries.folders and folder != self.home:
             modules = listing(f"{folder}/.git/modules").folders
             found += [f"{folder}/.git/config"]
@@ -63,17 +54,6 @@ def is_settings(path: str) -> bool:
     """Whether a file of this name mixes a project's settings with the user's logins."""
     name = path.rpartition("/")[2]
     return is_login_file(name) or (name.startswith("config") and bool(_GIT_SETTINGS.search(path)))
-
-
-@until_changed
-def is_key(path: str) -> bool:
-    """Whether a file is a key or a login as a whole. A large one of such a name is data."""
-    if not (_has_key_name(path) and is_plain_file(path)):
-        return False
-    start = read_settings(path)
-    if path.lower().endswith(".pem"):
-        return "PRIVATE KEY" in start
-    return path.lower().endswith(".kdbx") or len(os.fsencode(start)) <= MAX_SETTINGS_BYTES
 
 
 def is_in_reach(path: str) -> bool:
@@ -104,10 +84,3 @@ def crowded_folders(files: Collection[str], home: str) -> set[str]:
                 covers.add(folder)
         depth -= 1
     return covers.difference(files)
-
-
-def _has_key_name(path: str) -> bool:
-    folder, _, name = path.lower().rpartition("/")
-    if not _KEY_FOLDERS.isdisjoint(folder.rsplit("/", 2)[-2:]):
-        return not _SOURCE.search(name)
-    return name.endswith((".pem", "sh_history")) or bool(KEY_NAME.search(name))

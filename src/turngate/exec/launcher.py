@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from turngate.exec.bubblewrap import wrap
 from turngate.exec.command import Command, Launch
 from turngate.exec.credentials import user_home
 from turngate.exec.guardian_client import Guardian, connect
+from turngate.exec.key_files import OwnWork
 from turngate.exec.planted_git import without_bare_repositories, without_nested_programs
 from turngate.exec.process import Process
 from turngate.exec.programs import Programs
@@ -56,6 +58,7 @@ class Launcher:
         """Gives the folders of skills that a client has added, which commands must read."""
         self._projects: dict[str, None] = {}
         """The latest workspaces, oldest first."""
+        self._own_work = OwnWork()
         self._guardian = Guardian(environ)
         self._processes: set[Process] = set()
         self._sandbox_works = False
@@ -163,6 +166,7 @@ class Launcher:
             private=self._hidden,
             skill_roots=tuple(self._skill_roots()),
             environ=self._environ,
+            own_work=self._own_work,
         )
 
     def _prepare(self, command: Command, cwd: str) -> Launch:
@@ -195,7 +199,7 @@ class Launcher:
                 raise OSError(errno.ESHUTDOWN, "the server is shutting down")
             with contextlib.ExitStack() as theirs:
                 process, descriptors = connect(command, cwd, launch, sent=theirs)
-                self._follow(process, command.argv[0])
+                self._follow(process, command, launch.writable)
                 await self._guardian.send(descriptors)
             await process.started()
         except BaseException as error:
@@ -211,13 +215,17 @@ class Launcher:
             raise
         return process
 
-    def _follow(self, process: Process, name: str) -> None:
+    def _follow(self, process: Process, command: Command, writable: Sequence[str]) -> None:
+        end_work = self._own_work.begin(writable, since=time.time()) if writable else None
+
         def gone(_: object) -> None:
+            if end_work:
+                end_work()
             self._processes.discard(process)
             process.release()
 
         self._processes.add(process)
-        self._tasks.spawn(name, process.follow()).add_done_callback(gone)
+        self._tasks.spawn(command.argv[0], process.follow()).add_done_callback(gone)
 
 
 def _absolute(paths: Sequence[str | Path]) -> tuple[str, ...]:

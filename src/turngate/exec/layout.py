@@ -31,7 +31,7 @@ class Secrecy:
     names: list[str] = field(default_factory=list)
     """The paths by which all of these were found."""
     is_credential: Callable[[str], bool] = lambda _: False
-    """Judges a file in the home's ordinary folders, even one that lies too deep to be found."""
+    """Judges a file in a project or the home, even one that the search has not found."""
 
     def hides(self, path: str) -> bool:
         """Whether a path is hidden whole. The deepest rule above it decides."""

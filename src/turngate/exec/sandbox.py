@@ -8,6 +8,7 @@ from pathlib import Path
 from turngate.exec.credentials import matching, user_home
 from turngate.exec.disk import is_within, lineage, steps
 from turngate.exec.hiding import Grounds, Hiding
+from turngate.exec.key_files import OwnWork
 from turngate.exec.layout import Layout, Secrecy, honest_roots
 from turngate.exec.named_code import named_code
 from turngate.exec.own_code import install_paths, pin_imports
@@ -53,6 +54,7 @@ class Sandbox:
     """The user's hooks, MCP servers and auth commands. The code that they name is read-only."""
     environ: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """The server's variables, which say where the user's files are."""
+    own_work: OwnWork = field(default_factory=OwnWork, repr=False, compare=False)
 
     def may_read(self, real_path: Path) -> bool:
         """Whether a command could read this file as it is. For many paths, ask one `layout`."""
@@ -74,7 +76,7 @@ class Sandbox:
         others = (*self.other_projects, *in_reach)
         exposed = (each for each in others if is_within(os.path.realpath(each), roots))
         found.update(f"{project}/{name}" for project in exposed for name in PROTECTED_NAMES)
-        protected, settings = self._sort_out(filter(os.path.lexists, found))
+        protected, settings, keys = self._sort_out(filter(os.path.lexists, found))
 
         start_up = start_up_paths(self.environ)
         outside = (self._run_outside(roots) | start_up if roots else {}) | protected
@@ -90,7 +92,8 @@ class Sandbox:
             protected |= dict.fromkeys((f"{root}/{name}" for name in PROTECTED_NAMES), False)
         for top in filter(is_repository, map(Path, self.writable_roots)):
             protected[f"{top}/.gitmodules"] = False  # git minds an empty folder less than a file
-        return Layout(roots, protected, self._secrecy(projects, roots, settings, start_up=start_up))
+        secrecy = self._secrecy(projects, roots, settings, keys=keys, start_up=start_up)
+        return Layout(roots, protected, secrecy)
 
     def repositories_with_programs(self) -> list[str]:
         """The workspace's nested repositories that would make git run something."""
@@ -102,22 +105,25 @@ class Sandbox:
         trees = (str(tree) for each in self.trusted_projects for tree in worktrees(Path(each)))
         return [*self.trusted_projects, *trees]
 
-    def _sort_out(self, found: Iterable[str]) -> tuple[Protected, list[str]]:
-        """Of what was found in projects: all that is to be read-only, and the files of settings."""
+    def _sort_out(self, found: Iterable[str]) -> tuple[Protected, list[str], list[str]]:
+        """Of what was found in projects: what is to be read-only, settings, and possible keys."""
         protected: Protected = {}
         settings = []
+        keys = []
         for path in found:
             name = os.path.basename(path)
-            if is_login_file(name):
-                settings.append(path)
-            elif name in (".codex", ".agents"):
+            if name in (".codex", ".agents"):
                 protected[path] = False
                 settings.append(f"{path}/config.toml")
+            elif is_login_file(name):
+                settings.append(path)
+            elif name != ".git" and not os.path.isdir(path):
+                keys.append(path)
             else:
                 obeyed, git_files = repository_paths(path, self.environ)
                 protected |= obeyed
                 settings += git_files
-        return protected, settings
+        return protected, settings, keys
 
     def _run_outside(self, roots: list[str]) -> Protected:
         """What the server and the user's own programs load, wherever the workspace is."""
@@ -127,9 +133,15 @@ class Sandbox:
         return dict.fromkeys(paths, False)
 
     def _secrecy(
-        self, projects: list[str], roots: list[str], settings: list[str], start_up: Protected
+        self,
+        projects: list[str],
+        roots: list[str],
+        settings: list[str],
+        *,
+        keys: list[str],
+        start_up: Protected,
     ) -> Secrecy:
-        """What is hidden, given the files of settings that were found in the projects."""
+        """What is hidden, given the settings and possible keys that were found in the projects."""
         others = map(os.path.realpath, (*self.other_projects, *self.trusted_projects))
         grounds = Grounds(
             projects=projects,
@@ -137,14 +149,17 @@ class Sandbox:
             exposed={*projects, *roots, *others} - {"/"},
             codex_homes=self.read_only,
             revealed=self.revealed,
+            own_work=self.own_work,
         )
         hiding = Hiding(grounds, self.environ)
         hiding.show_toolchains(self.skill_roots)
         for repository in {*map(hiding.show_repository, projects)}.difference(projects):
-            settings = settings + self._sort_out(project_index(repository).look())[1]
+            _, more_settings, more_keys = self._sort_out(project_index(repository).look())
+            settings = settings + more_settings
+            keys = keys + more_keys
         scripts = [path for path, is_file in start_up.items() if is_file]
         private = [name for path in self.private for name in _matching(path)]
-        return hiding.finish(settings, scripts, private)
+        return hiding.finish(settings, keys=keys, scripts=scripts, private=private)
 
 
 def _matching(path: str) -> list[str]:

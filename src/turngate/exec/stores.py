@@ -7,6 +7,7 @@ that `DEFAULTS` gives for it. The last name of a path may be a pattern.
 # ruff: noqa: SIM905
 
 import os
+import re
 
 DEFAULTS = {
     "XDG_CONFIG_HOME": ".config",
@@ -86,13 +87,20 @@ _LOGIN_FILES = frozenset(
     """
     .npmrc .yarnrc .yarnrc.yml .pypirc pip.conf .netrc .git-credentials settings.local.json
     .mcp.json mcp.json mcp_config.json .envrc .dev.vars .flaskenv
+    .bashrc .bash_profile .bash_login .bash_aliases .profile .zshrc .zshenv .zprofile .zlogin
+    bashrc bash_profile zshrc zshenv zprofile config.fish netrc npmrc pypirc .gitconfig gitconfig
     """.split()
 )
-_TEMPLATES = ("example", "sample", "template", "dist", "defaults", "schema")
+_VARIABLES_FILE = re.compile(r"^\.env[._-]|\.(?:env|tfvars|tfvars\.json)$")
+_TEMPLATES = frozenset("example sample template tmpl tpl j2 dist defaults schema".split())
 
 
 def is_login_file(name: str) -> bool:
     """Whether a project's file of this name holds the user's logins, and not the project's data."""
-    if name.startswith(".env.") or name.endswith(".env"):
-        return not any(part in _TEMPLATES for part in name.split("."))
-    return name in _LOGIN_FILES
+    name = name.removesuffix("~").removesuffix(".bak")
+    return not is_template(name) if _VARIABLES_FILE.search(name) else name in _LOGIN_FILES
+
+
+def is_template(name: str) -> bool:
+    """Whether a file's name says that it shows the form of another, without the real values."""
+    return not _TEMPLATES.isdisjoint(re.split(r"\.|(?<=\.env)[_-]", name))

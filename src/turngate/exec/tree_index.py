@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from turngate.exec.disk import FolderEntries, Stamp, list_folder, stamp
+from turngate.exec.key_files import may_be_key
 from turngate.exec.stores import is_login_file
 
 PROTECTED_NAMES = (".git", ".codex", ".agents")
@@ -95,7 +96,7 @@ class TreeIndex:
 
 @functools.lru_cache(128)
 def project_index(root: str) -> TreeIndex:
-    """The index of a project's protected names, bare repositories and tools' settings files."""
+    """The index of a project's protected names, bare repositories, settings and possible keys."""
 
     def sift(folder: str, entries: FolderEntries) -> tuple[list[str], list[str]]:
         names = entries.names
@@ -104,6 +105,8 @@ def project_index(root: str) -> TreeIndex:
         if DOWNLOADED.isdisjoint(folder.removeprefix(root).split("/")):
             files = [*entries.files, *entries.links]
             found += [f"{folder}/{name}" for name in files if is_login_file(name)]
+            paths = (f"{folder}/{name}" for name in entries.files if name not in PROTECTED_NAMES)
+            found += [path for path in paths if may_be_key(path, root)]
         if _BARE_REPOSITORY.issubset(names) and folder != root:
             found.append(folder)
         return found, [name for name in entries.folders if name != ".git"]

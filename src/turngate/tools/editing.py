@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,6 +24,8 @@ from turngate.turns.errors import ToolError
 
 T = TypeVar("T")
 
+_CLOCK_TICK_SECONDS = 0.02
+"""How far the time of a file may lag behind the clock."""
 _FORMAT = """The whole patch, like this:
 *** Begin Patch
 *** Add File: notes/new.txt
@@ -121,7 +124,10 @@ async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChan
     """Applies the plan once no other patch has its files. Returns why it failed, if it did."""
 
     def work() -> str:
+        since = time.time() - _CLOCK_TICK_SECONDS
         apply_plan(plan, context.patch_recovery.journals)
+        if context.sandbox:
+            context.sandbox.own_work.begin({*map(str, plan.edits)}, since)()
         context.diff.add(plan)
         return context.diff.render()
 

@@ -1,0 +1,102 @@
+"""Tells the files that are a key or a login as a whole, by name and content. It blocks."""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+
+from turngate.exec.credentials import KEY_NAME, is_plain_file
+from turngate.exec.disk import MAX_SETTINGS_BYTES, is_within, read_settings, until_changed
+from turngate.exec.stores import is_template
+
+_KEY_FOLDERS = frozenset("keys .keys secrets .secrets credentials .ssh .gnupg .aws .kube".split())  # noqa: SIM905
+_SOURCE = re.compile(
+    r"\.(?:py[icx]?|typed|[cm]?[jt]sx?|map|vue|svelte|s?css|go|mod|sum|rs|java|class|kts?|scala|rb"
+    r"|php|[cho]|[ch]pp|cc|cs|swift|dart|exs?|lua|proto|tf|md|rst|html|svg|pub|crt)$"
+    r"|^(?:readme.*|license|makefile|dockerfile|cmakelists\.txt|\.gitignore|\.gitattributes"
+    r"|(?:package|tsconfig)\.json|(?:cargo|pyproject)\.toml)$"
+)
+_COPY_NUMBER = re.compile(r" ?\(\d+\)")
+_ANY_SIZE = re.compile(r"\.(?:kdbx|tfstate(?:\.\d+)?(?:\.backup)?)$")
+_MAY_HOLD_A_KEY = re.compile(
+    r"\.(?:pem|p8|asc|priv)$|-[0-9a-f]{10,12}\.json$"
+    r"|(?:key|priv|deploy|ssh|rsa|ecdsa|ed25519|account|gcp)[^.]*(?:\.json|\.txt)?$"
+)
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY")
+_EVERYDAY_NAME = re.compile(r"(?<![a-z])(?:auth|tokens|keys|login|password)\.(?:json|ya?ml|xml)$")
+_TOKEN = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20}")
+_LONGEST_SPAN_SECONDS = 60
+_REMEMBERED_SPANS = 4096
+
+
+class OwnWork:
+    """When and where the model could write, which tells a key that it made from the user's."""
+
+    def __init__(self) -> None:
+        self._spans: deque[tuple[list[float], Collection[str]]] = deque(maxlen=_REMEMBERED_SPANS)
+
+    def begin(self, paths: Collection[str], since: float) -> Callable[[], None]:
+        """Count what is written at or below these paths, until the returned function is called."""
+        # Bounded, or a server that runs for hours would claim all that the user saves meanwhile.
+        span = [since, since + _LONGEST_SPAN_SECONDS]
+        self._spans.append((span, paths))
+
+        def end() -> None:
+            span[1] = min(span[1], time.time())
+
+        return end
+
+    def includes(self, real_path: str) -> bool:
+        try:
+            written = os.stat(real_path).st_mtime
+        except OSError:
+            return False
+        spans = tuple(self._spans)  # another thread may add one
+        return any(start < written < end and is_within(real_path, at) for (start, end), at in spans)
+
+
+def may_be_key(path: str, top: str = "") -> bool:
+    """Whether a file's name calls for `is_key`. The names of `top` and above it do not count."""
+    folder, _, name = path.rpartition("/")
+    if _has_key_name(path.removeprefix(top)) or _MAY_HOLD_A_KEY.search(_plain(name)):
+        return True
+    return "." not in name and os.access(f"{folder}/{name}.pub", os.F_OK)
+
+
+def is_key(path: str, project: str = "") -> bool:
+    """Whether a file is a key or a login. A large one of such a name is data.
+
+    In a project, `auth.json` and the like are often translations or layouts, so they need a token.
+    """
+    if not may_be_key(path, project):
+        return False
+    size, has_private_key, has_token = _content(path)
+    if size and _ANY_SIZE.search(_plain(path)):
+        return True
+    if not 0 < size <= MAX_SETTINGS_BYTES:
+        return has_private_key and path.lower().endswith(".pem")
+    if has_private_key or not _has_key_name(path.removeprefix(project)):
+        return has_private_key
+    return has_token or not (project and _EVERYDAY_NAME.search(path.lower()))
+
+
+@until_changed
+def _content(path: str) -> tuple[int, bool, bool]:
+    """Of a file that is no program: the size of its start, and if that has a key or a token."""
+    start = read_settings(path) if is_plain_file(path) else ""
+    return len(os.fsencode(start)), bool(_PRIVATE_KEY.search(start)), bool(_TOKEN.search(start))
+
+
+def _has_key_name(path: str) -> bool:
+    folder, _, name = _plain(path).rpartition("/")
+    if not _KEY_FOLDERS.isdisjoint(folder.rsplit("/", 2)[-2:]):
+        is_named = not _SOURCE.search(name)
+    else:
+        is_named = name.endswith("sh_history") or bool(KEY_NAME.search(name))
+    return is_named and not is_template(name)
+
+
+def _plain(name: str) -> str:
+    """The name in lower case, and without the number that a browser gives a second download."""
+    return _COPY_NUMBER.sub("", name.lower())
