@@ -37,9 +37,11 @@ async def test_merged_output_keeps_its_order(launcher, shell):
     assert finished.stdout == b"a\nb\nc\n"
 
 
-async def test_a_command_inherits_nothing_but_what_it_is_given(launcher, shell, workspace):
+async def test_a_command_gets_only_what_it_is_given_and_gits_guard(launcher, shell, workspace):
     found = await launcher.run(Command(["env"], workspace, {"PATH": os.defpath, "a.b": "é"}), 10)
-    assert found.stdout.decode().split() == [f"PATH={os.defpath}", "a.b=é"]
+    for_git = "COUNT=1", "KEY_0=safe.bareRepository", "VALUE_0=explicit"
+    expected = {f"PATH={os.defpath}", "a.b=é", *(f"GIT_CONFIG_{each}" for each in for_git)}
+    assert set(found.stdout.decode().split()) == expected
     assert (await launcher.run(shell("ls /proc/$$/fd"), 10)).stdout.split() == [b"0", b"1", b"2"]
     for number in (signal.SIGPIPE, signal.SIGINT, signal.SIGHUP):
         assert (await launcher.run(shell(f"kill -{number:d} $$"), 10)).exit_code == 128 + number
