@@ -55,8 +55,8 @@ class ThreadResources:
     ) -> AsyncIterator[Callable[[], None]]:
         """Get ready for other settings, and yield the function that commits to them.
 
-        It raises if a required MCP server does not start. Until the commit the thread keeps what it
-        has, and the commit can neither wait nor fail.
+        It raises if a required MCP server does not start. Without the commit the thread gets its
+        old servers back. The commit can neither wait nor fail.
         """
         if self.fit(settings):
             yield partial(self.follow, settings, config)

@@ -128,12 +128,6 @@ def resolve(path: str, folders: dict[str, str]) -> str:
     return os.path.join(folders[folder], name)
 
 
-def in_real_folder(path: str) -> str:
-    """The path with every link resolved but its last name."""
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
-
-
 def steps(path: str) -> Iterator[tuple[str, bool]]:
     """Each name that the kernel passes on the way to `path`, and whether it is a link.
 

@@ -4,7 +4,6 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.config.resolved import Config
-from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 from turngate.threads.settings import Settings
 
 
@@ -24,13 +23,10 @@ class Profile(msgspec.Struct, frozen=True):
     """Whether the model is told, in its next turn, that this one was interrupted."""
 
     def settings(self, of_thread: Settings) -> Settings:
-        """The settings that such a turn runs under."""
+        """The settings of such a turn. `TurnContext.policy` narrows its sandbox."""
         if not self.read_only:
             return of_thread
-        policy = of_thread.sandbox_policy
-        if isinstance(policy, WorkspaceWrite):
-            policy = ReadOnly(policy.network_access)
-        return replace(of_thread, mode="default", mode_instructions=None, sandbox_policy=policy)
+        return replace(of_thread, mode="default", mode_instructions=None)
 
     def model(self, settings: Settings, config: Config) -> str:
         review_model = config.settings.review_model if self.uses_review_model else None
