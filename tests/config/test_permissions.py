@@ -85,14 +85,46 @@ async def test_a_child_replaces_its_parents_rule_for_the_same_path(load, project
     assert accesses(await load(MINE + child), "child", project, "vault", "x") == ["read", "write"]
 
 
-@pytest.mark.parametrize("choice", ['sandbox_mode = "read-only"', 'default_permissions = "other"'])
-async def test_a_file_that_only_restricts_cannot_shed_a_profile(load, project, choice):
-    (project / ".codex/config.toml").write_text(choice)
+@pytest.mark.parametrize("owner", ["user", "administrator"])
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [
+        ('sandbox_mode = "danger-full-access"', ["deny", "write", "write", "read"]),
+        ('default_permissions = ":workspace"', ["deny", "write", "write", "read"]),
+        ('default_permissions = "theirs"', ["deny", "deny", "write", "read"]),
+        ('default_permissions = "reading"', ["deny", "read", "read", "read"]),
+    ],
+)
+async def test_a_projects_choice_only_narrows_a_chosen_profile(
+    load, project, system, owner, choice, expected
+):
+    (project / "vault/a").mkdir(parents=True)
+    (project / ".codex/config.toml").write_text(f"""{choice}
+        [permissions.reading]
+        extends = ":read-only"
+        [permissions.theirs]
+        extends = ":workspace"
+        filesystem = {{"/opt" = "write", ":workspace_roots" = {{"vault/a" = "write", b = "deny"}}}}
+    """)
+    mine = f'default_permissions = "mine"\n{MINE}'
+    if owner == "administrator":
+        (system / "requirements.toml").write_text(mine)
+    config = await load((mine if owner == "user" else "") + trusting(project), project)
+    assert config.default_profile() == "mine"
+    assert accesses(config, "mine", project, "vault/a", "b", "c", "/opt") == expected
+    assert ["only narrow your profile" in each.summary for each in config.warnings] == [True]
+
+
+async def test_a_file_that_only_restricts_cannot_shed_a_profile(load, project):
+    (project / ".codex/config.toml").write_text('default_permissions = "other"')
     (project / "clone/.git").mkdir(parents=True)
     (project / "clone/.git/HEAD").write_text("ref: refs/heads/main\n")
     text = f'default_permissions = "mine"\n{trusting(project)}{MINE}[permissions.other]'
     with pytest.raises(RpcError, match="may only restrict"):
         (await load(text, project / "clone")).default_profile()
+    (project / ".codex/config.toml").write_text('default_permissions = ":read-only"')
+    config = await load(text, project / "clone")
+    assert (config.sandbox_mode(), config.standing_profile()) == ("read-only", "mine")
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import re
 import pytest
 
 from tests.support.programs import require
-from turngate.protocol.policy import ReadOnly
+from turngate.protocol.policy import DangerFullAccess, ReadOnly
+from turngate.protocol.settings import ThreadSetup
 from turngate.testing import call
-from turngate.threads.settings import decode_settings
+from turngate.threads.settings import decode_settings, resolve_settings
 
 DAILY = 'default_permissions = "daily"\n[permissions.daily]\nextends = ":workspace"\n'
 RULES = """
@@ -195,6 +196,69 @@ async def test_a_plain_read_only_policy_keeps_the_denials_of_the_profile_it_repl
     assert "private" in (await outputs(user, thread, script, permissions=":read-only"))[0]
 
 
+async def test_a_plain_workspace_write_policy_keeps_the_denials_and_says_where_to_write(
+    user, configure, outputs, workspace, tmp_path
+):
+    for folder in (tmp_path / "profiles", tmp_path / "policys", workspace / "vault/inner"):
+        folder.mkdir()
+    configure(f'{DAILY}filesystem."{tmp_path}/profiles" = "write"\n{RULES}')
+    thread = await user.start_thread(sandbox="danger-full-access")
+    await outputs(user, thread, call("read_file", path="src/main"))
+    assert any("nothing that `daily` denies" in str(each) for each in user.seen("warning"))
+    roots = [f"{tmp_path}/policys", f"{workspace}/vault/inner"]
+    policy = {"type": "workspaceWrite", "writableRoots": roots}
+    policy |= {"excludeSlashTmp": True, "excludeTmpdirEnvVar": True}
+    script = f"""cat {" ".join(DENIED)}
+        for at in . docs vault/open vault/inner ../profiles ../policys; do touch $at/new; done"""
+    [output] = await outputs(user, thread, sh(script), sandboxPolicy=policy)
+    assert "private" not in output
+    made = {path.parent for path in tmp_path.rglob("new")}
+    assert made == {workspace, workspace / "vault/open", tmp_path / "policys"}
+
+
+@pytest.mark.parametrize(
+    "asked", [{"sandbox": "workspace-write"}, {"config": {"sandbox_mode": "workspace-write"}}]
+)
+async def test_no_plain_mode_brings_back_a_denied_path_or_host(user, configure, outputs, asked):
+    configure(f'{DAILY}network.domains."127.0.0.1:1" = "deny"\n{RULES}')
+    script = sh(f"cat notes.txt; {require('curl')} -s --noproxy '' http://127.0.0.1:1")
+    [output] = await outputs(user, await user.start_thread(**asked), script)
+    assert ("private" in output, "rules deny it" in output) == (False, True)
+
+
+async def test_a_thread_that_takes_its_sandbox_anew_keeps_its_denials(user, configure, outputs):
+    profiles = (DAILY + RULES).partition("\n")[2] + '[permissions.wide]\nextends = ":workspace"'
+    configure(profiles)
+    thread = await user.start_thread(permissions="daily")
+    read = call("read_file", path="notes.txt")
+    await outputs(user, thread, read)
+    anew = {"threadId": thread, "config": {"sandbox_mode": None}}  # as from `turngate exec`
+    copy = (await user.call("thread/fork", **anew))["thread"]["id"]
+    assert "hides" in (await outputs(user, copy, read))[0]
+    configure(f'default_permissions = "wide"\n{profiles}')
+    assert "default_permissions=daily" in (await user.error("thread/fork", **anew))["message"]
+
+
+@pytest.mark.parametrize("name", [":read-only", ":danger-full-access"])
+async def test_the_ui_cannot_bring_in_the_choice_that_it_read_from_a_project(
+    start_agent, configure, workspace, name
+):
+    (workspace / ".codex").mkdir()
+    (workspace / ".codex/config.toml").write_text(f'default_permissions = "{name}"')
+    configure(f'{DAILY}{RULES}[projects."{workspace}"]\ntrust_level = "trusted"')
+    services = (await start_agent()).app._services
+    for asked in ({"permissions": name}, {"sandbox": name[1:]}):
+        settings, _ = await resolve_settings(
+            None,
+            ThreadSetup(cwd=str(workspace), **asked),
+            services.config,
+            services.providers,
+            mode_may_mean_profile=True,
+        )
+        assert settings.profile_name == "daily"
+        assert settings.sandbox_policy != DangerFullAccess()
+
+
 async def test_a_denied_skill_is_neither_listed_nor_loaded(user, model, configure, workspace):
     configure(DAILY + RULES + '".agents/skills/closed" = "deny"')
     for name in ("open", "closed"):
@@ -206,10 +270,17 @@ async def test_a_denied_skill_is_neither_listed_nor_loaded(user, model, configur
     assert set(told) == {"open"}
 
 
-async def test_a_clients_command_runs_under_the_configured_profile(user, configure):
+async def test_a_clients_command_keeps_the_configured_denials_under_any_sandbox(
+    user, configure, workspace
+):
     configure(DAILY + RULES)
-    command = ["cat", "notes.txt", "src/main"]
-    assert (await user.call("command/exec", command=command))["stdout"] == "<src/main>\n"
+    (workspace / "src/notes.txt").write_text("private")
+    command = ["cat", "../notes.txt", "notes.txt", "main"]
+    for policy in (None, {"type": "readOnly"}, {"type": "workspaceWrite"}):
+        place = {"cwd": str(workspace / "src"), "sandboxPolicy": policy}
+        assert (await user.call("command/exec", command=command, **place))[
+            "stdout"
+        ] == "<src/main>\n"
 
 
 async def test_a_profile_lifts_neither_promise_of_the_sandbox(user, configure, outputs, home):

@@ -82,7 +82,7 @@ class Layer:
         if isinstance(self.metadata.name, ProjectSource):
             for key in NOT_FOR_PROJECTS:
                 if key in self.table:
-                    self._ignore((key,), "a project cannot set it; move it to your own config")
+                    self.ignore((key,), "a project cannot set it; move it to your own config")
         self._ignore_misplaced()
         if self.table.get("approval_policy") == "on-failure":
             self.table = replaced(self.table, ("approval_policy",), "on-request")
@@ -103,12 +103,12 @@ class Layer:
 
     def _ignore_misplaced(self) -> None:
         if not isinstance(self.table.get("hooks", {}), dict):
-            self._ignore(("hooks",), "it must be a table of events, as in [[hooks.Stop]]")
+            self.ignore(("hooks",), "it must be a table of events, as in [[hooks.Stop]]")
         for name in _TABLES_OF_TABLES:
             entries = self.table.get(name)
             if isinstance(entries, dict):
                 for key in [key for key, entry in entries.items() if not isinstance(entry, dict)]:
-                    self._ignore((name, key), f"only tables belong directly in [{name}]")
+                    self.ignore((name, key), f"only tables belong directly in [{name}]")
         for path, _ in leaves(self.table):
             meant = path[-1].lower().replace("-", "_")
             if len(path) == 1 and meant != path[0] and meant in _OFTEN_MISPLACED:
@@ -116,7 +116,7 @@ class Layer:
             elif len(path) > 1 and path[-1] in _OFTEN_MISPLACED and not _MAY_HOLD_THEM & {*path}:
                 self.warn(path, f"to set `{meant}`, move it above the first [table]")
 
-    def _ignore(self, key: KeyPath, advice: str) -> None:
+    def ignore(self, key: KeyPath, advice: str) -> None:
         self.warn(key, advice)
         self.table = replaced(self.table, key, None)
 

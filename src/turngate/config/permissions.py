@@ -15,6 +15,7 @@ from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.layer import Layer, convert, origin_of
 from turngate.config.overrides import KeyPath, join_key
+from turngate.config.profile_choice import overrule_projects
 from turngate.config.requirements import PROFILES, Requirements
 from turngate.config.tables import leaves, lookup, merged, nested
 from turngate.network.rules import parse_pattern
@@ -82,6 +83,8 @@ class Profiles:
 
     def __init__(self, layers: Sequence[Layer], requirements: Requirements, home: Home) -> None:
         self._home = home
+        self.overruled = overrule_projects(layers, requirements.rules.default_permissions)
+        """What projects choose in place of each profile. A named one narrows it instead."""
         self._defining: dict[str, list[Layer]] = {}
         self._narrowing: dict[str, list[Layer]] = {}
         projects = [each for each in layers if isinstance(each.metadata.name, ProjectSource)]
@@ -97,7 +100,7 @@ class Profiles:
                 if layer not in self._defining.get(name, ()):
                     self._narrowing.setdefault(name, []).append(layer)
         self.tables = {
-            name: _table([*found], name) for name, found in sorted(self._defining.items()) if found
+            name: _table(found, name) for name, found in sorted(self._defining.items()) if found
         }
         """Each profile as those who may define it wrote it."""
 
@@ -111,6 +114,13 @@ class Profiles:
 
     def resolve(self, name: str, cwd: str, workspace: Sequence[str]) -> NamedProfile:
         """A profile in a workspace. It raises if the profile is missing or makes no sense."""
+        profile = self._resolve(name, cwd, workspace)
+        for other in self.overruled.get(name, ()):
+            if other in self.tables:
+                profile = profile.narrowed_by(self._resolve(other, cwd, workspace), workspace)
+        return profile
+
+    def _resolve(self, name: str, cwd: str, workspace: Sequence[str]) -> NamedProfile:
         line, base = self._ancestry(name)
         entries = dict(_BUILT_IN[base])
         limits: list[tuple[_Place, PathAccess]] = []

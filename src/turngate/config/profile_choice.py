@@ -5,11 +5,46 @@ from collections.abc import Sequence
 from turngate.config.errors import ConfigError
 from turngate.config.layer import Layer
 from turngate.config.requirements import PROFILES
+from turngate.protocol.config import ProjectSource
 
+_KEYS = ("default_permissions", "sandbox_mode")
 _ONLY_RESTRICTS = (
     "this file may only restrict here, so it cannot switch to or from a named permission profile;"
     " run `turngate trust` in the folder that you work in, or choose the profile there"
 )
+
+
+def overrule_projects(layers: Sequence[Layer], required: str | None) -> dict[str, list[str]]:
+    """Keep projects from replacing a named profile that the user or the administrator chose.
+
+    It takes their choices out of the layers, but for read-only. Gives them all, by that profile.
+    """
+    overruled: dict[str, list[str]] = {}
+    for index, layer in enumerate(layers):
+        if not (_is_projects(layer) and layer.gives_rights and (choice := _choice_of(layer))):
+            continue
+        name = standing_profile(
+            [each for each in layers[:index] if not _is_projects(each)], required
+        )
+        if not name or choice == name:
+            continue
+        overruled.setdefault(name, []).append(choice)
+        for key in _KEYS:
+            if choice != ":read-only" and key in layer.table:
+                layer.ignore((key,), f"a project can only narrow your profile `{name}`")
+    return overruled
+
+
+def standing_profile(layers: Sequence[Layer], required: str | None) -> str | None:
+    """The named profile whose denials hold, even if a stronger layer chooses a plain mode.
+
+    Only the name of a built-in profile, from the user, puts an end to them.
+    """
+    for layer in reversed(layers):
+        name: str | None = layer.table.get("default_permissions")
+        if name and not (name in PROFILES and _is_projects(layer)):
+            return None if name in PROFILES else name
+    return None if required in PROFILES else required
 
 
 def written_choice(layers: Sequence[Layer], known: Sequence[str]) -> str | None:
@@ -21,8 +56,7 @@ def written_choice(layers: Sequence[Layer], known: Sequence[str]) -> str | None:
         if not new or (new == choice and not layer.gives_rights):
             continue
         key = "default_permissions" if "default_permissions" in layer.table else "sandbox_mode"
-        # Even `:read-only` may show what a named profile denies, so neither is the stricter.
-        if not layer.gives_rights and {new, choice} - {None, *PROFILES}:
+        if not layer.gives_rights and new != ":read-only" and {new, choice} - {None, *PROFILES}:
             problem = layer, key, _ONLY_RESTRICTS
         elif new not in known:
             problem = layer, key, f"there is no profile `{new}`; choose from {', '.join(known)}"
@@ -33,6 +67,10 @@ def written_choice(layers: Sequence[Layer], known: Sequence[str]) -> str | None:
         layer, key, advice = problem
         raise ConfigError(layer.place((key,)), advice)
     return choice
+
+
+def _is_projects(layer: Layer) -> bool:
+    return isinstance(layer.metadata.name, ProjectSource)
 
 
 def _choice_of(layer: Layer) -> str | None:

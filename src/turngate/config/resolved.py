@@ -16,7 +16,7 @@ from turngate.config.json_file import JsonFile
 from turngate.config.layer import Layer, convert, origin_of
 from turngate.config.permissions import Profiles, path_rule
 from turngate.config.plugins import Plugin
-from turngate.config.profile_choice import written_choice
+from turngate.config.profile_choice import standing_profile, written_choice
 from turngate.config.project import Project
 from turngate.config.providers import MAX_RETRIES, ProviderConfig
 from turngate.config.requirements import PROFILES, Requirements
@@ -112,6 +112,11 @@ class Config:
         """The named profile that is configured, if it is not a plain mode that is."""
         choice = self._default_choice()
         return None if choice in PROFILES else choice
+
+    def standing_profile(self) -> str | None:
+        """The named profile whose denials hold under a plain policy."""
+        required = self.requirements.rules.default_permissions
+        return self.default_profile() or standing_profile(self.layers, required)
 
     def permission_profile(
         self, profile_id: str, cwd: str, workspace: Sequence[str]

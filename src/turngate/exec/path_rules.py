@@ -43,7 +43,7 @@ class PathRules:
                 self._limits[rule.access].add(real)
             elif rule.access == "deny":
                 self._given[real] = "deny"
-            elif rule.kind == "grant" and not self._would_add(rule.access, real):
+            elif rule.kind != "profile" and not self._would_add(rule.access, real):
                 continue
             elif _is_direct(rule) and honest_roots([rule.path], writable):
                 self._given[real] = rule.access
@@ -93,7 +93,7 @@ class PathRules:
         secrecy.is_credential = lambda path: self._denies(path) or is_credential(path)
 
     def _would_add(self, access: PathAccess, real_path: str) -> bool:
-        """Whether a grant counts. It opens what a profile leaves out, but not what it denies."""
+        """Whether an opening counts. It adds what a profile leaves out, but not what it denies."""
         denied = [path for path, given in self._given.items() if given == "deny" and path != "/"]
         now = self.access(real_path)
         if now == "deny" and is_within(real_path, denied):
@@ -113,7 +113,7 @@ class PathRules:
 
 
 def _precedence(rule: PathRule) -> tuple[bool, int]:
-    return rule.kind == "grant", _WINS_A_TIE.index(rule.access)
+    return rule.kind in ("policy", "grant"), _WINS_A_TIE.index(rule.access)
 
 
 def _is_glob_denial(rule: PathRule) -> bool:

@@ -1,8 +1,10 @@
 """`command/exec` runs under the sandbox policy, `process/spawn` on the host as it is."""
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from turngate.config.commands import configured_commands
+from turngate.config.resolved import Config
 from turngate.config.servers_folder import absolute
 from turngate.exec.environment import command_environment, without_secrets
 from turngate.limits import MIB
@@ -10,7 +12,8 @@ from turngate.methods.client_process import ClientProcess
 from turngate.methods.request import Request
 from turngate.protocol import processes as wire
 from turngate.protocol.errors import RpcError, invalid_params
-from turngate.protocol.policy import DangerFullAccess
+from turngate.protocol.permissions import NamedProfile
+from turngate.protocol.policy import DangerFullAccess, SandboxPolicy
 from turngate.protocol.wire import new_id
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
@@ -151,16 +154,7 @@ async def _start_under_policy(
     services = request.services
     cwd = absolute(params.cwd)
     config = await services.config.load(cwd)
-    name = params.permission_profile
-    if name is None and not params.sandbox_policy:
-        name = config.default_profile()
-    if name is None:
-        policy = params.sandbox_policy or config.sandbox_policy()
-        profile = None
-    else:
-        policy, profile = config.permission_profile(name, absolute(), [absolute()])
-    has_domains = bool(profile and profile.has_domains)
-    config.checks.check_command(policy, name if profile else None, has_domains=has_domains)
+    policy, profile = _permissions(params, config, cwd)
     revealed = config.settings.sandbox_reveal
     sandbox = services.launcher.sandbox(
         policy,
@@ -175,6 +169,31 @@ async def _start_under_policy(
         sandbox = sandbox.under(profile, *config.required_rules)
         environ = without_secrets(environ, config.secret_values(services.environ), revealed)
     await process.start(services.launcher, cwd, environ, sandbox=sandbox)
+
+
+def _permissions(
+    params: wire.CommandExecParams, config: Config, cwd: str
+) -> tuple[SandboxPolicy, NamedProfile | None]:
+    """A command's policy, and the profile whose rules hold. It raises if they are ruled out."""
+    workspace = absolute()
+    chosen = params.permission_profile
+    if chosen is None and not params.sandbox_policy:
+        chosen = config.default_profile()
+    if chosen is not None:
+        name: str | None = chosen
+        policy, profile = config.permission_profile(chosen, workspace, [workspace])
+    else:
+        name = config.standing_profile()
+        policy = params.sandbox_policy or config.sandbox_policy()
+        whole = config.profiles.resolve(name, workspace, [workspace]) if name else None
+        profile = whole and whole.under(policy, [workspace])
+    has_domains = bool(profile and profile.has_domains)
+    config.checks.check_command(policy, chosen if profile else None, has_domains=has_domains)
+    if name and profile:  # what a thread in `cwd` would be denied
+        there = config.profiles.resolve(name, cwd, [cwd, str(config.project_root or cwd)])
+        denials = (rule for rule in there.rules if rule.access != "write" and rule.below)
+        profile = replace(profile, rules=tuple(dict.fromkeys([*profile.rules, *denials])))
+    return policy, profile
 
 
 def _affordable(process: ClientProcess, cap: int | None) -> int | None:

@@ -1,16 +1,19 @@
 """Permission profiles as a thread keeps them, and the permissions that a model can ask for."""
 
 import os
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from turngate.protocol.policy import ReadOnly, SandboxMode, WorkspaceWrite
+from turngate.protocol.policy import ReadOnly, SandboxMode, SandboxPolicy, WorkspaceWrite
 from turngate.protocol.wire import Wire
 
 PathAccess = Literal["read", "write", "deny"]
-RuleKind = Literal["profile", "limit", "grant"]
-"""A limit only takes access away, whatever lies deeper. A grant only adds, and lifts no denial."""
+RuleKind = Literal["profile", "limit", "policy", "grant"]
+"""A limit only takes access away, whatever lies deeper. A plain policy's writable root and a grant
+only add, and lift no denial."""
 
 SYSTEM_PATHS = (
     *("/bin", "/sbin", "/usr", "/etc", "/etc/resolv.conf", "/lib", "/lib64"),
@@ -37,8 +40,13 @@ class PathRule(msgspec.Struct, frozen=True, omit_defaults=True):
     def path(self) -> str:
         return os.path.join(self.folder, self.below) if self.below else self.folder
 
+    def covers(self, path: str) -> bool:
+        """Whether a path is this rule's or lies below it, by their names alone."""
+        return f"{path}/".startswith(self.path.rstrip("/") + "/")
+
 
 NO_WRITES = PathRule("read", "/", kind="limit")
+_READ_ALL = PathRule("read", "/")
 
 
 class NamedProfile(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,20 +65,47 @@ class NamedProfile(msgspec.Struct, frozen=True, kw_only=True):
         return bool(self.allowed_hosts or self.denied_hosts)
 
     @property
+    def restricts(self) -> bool:
+        """Whether it closes a path or a host that a plain policy may leave open."""
+        closing = (rule for rule in self.rules if rule.access != "write" and rule != _READ_ALL)
+        return self.has_domains or any(closing)
+
+    @property
     def mode(self) -> SandboxMode:
         return "read-only" if isinstance(self.policy, ReadOnly) else "workspace-write"
 
-    def only_denials(self) -> "NamedProfile | None":
-        """A profile that denies the same, but writes nothing. None if there is no denial."""
-        if not self.denied_hosts and all(rule.access != "deny" for rule in self.rules):
+    def under(self, policy: SandboxPolicy, workspace: Sequence[str]) -> "NamedProfile | None":
+        """What still holds when a plain policy says what is writable, if anything."""
+        if not self.restricts:
             return None
-        rules = tuple(
-            msgspec.structs.replace(rule, access="read") if rule.access == "write" else rule
+        paths = [*workspace, *policy.writable_roots] if isinstance(policy, WorkspaceWrite) else []
+        roots = [PathRule("write", os.path.abspath(path), kind="policy") for path in paths]
+        rules = (
+            replace(rule, access="read")
+            if rule.access == "write" and not any(root.covers(rule.path) for root in roots)
+            else rule
             for rule in self.rules
         )
         return NamedProfile(
-            extends=None, rules=rules, policy=ReadOnly(), denied_hosts=self.denied_hosts
+            extends=None,
+            rules=(*rules, *roots),
+            policy=policy if isinstance(policy, ReadOnly | WorkspaceWrite) else ReadOnly(),
+            allowed_hosts=() if policy == ReadOnly() else self.allowed_hosts,
+            denied_hosts=self.denied_hosts,
         )
+
+    def narrowed_by(self, other: "NamedProfile", workspace: Sequence[str]) -> "NamedProfile":
+        """This profile, less what the other denies or keeps read-only. It opens nothing."""
+        written = [rule.path for rule in other.rules if rule.access == "write"]
+        # No deeper rule lifts a limit, so none is made above what the other needs open.
+        spared = {"read": written, "deny": workspace}
+        limits = (
+            replace(rule, kind="limit")
+            for rule in other.rules
+            if rule.access != "write" and not any(map(rule.covers, spared[rule.access]))
+        )
+        denied_hosts = *self.denied_hosts, *other.denied_hosts
+        return replace(self, rules=(*self.rules, *limits), denied_hosts=denied_hosts)
 
 
 class PlainPath(Wire):

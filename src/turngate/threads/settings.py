@@ -14,9 +14,9 @@ from turngate.config.resolved import Config
 from turngate.config.servers_folder import absolute
 from turngate.protocol import settings as wire
 from turngate.protocol.config import UserSource
-from turngate.protocol.errors import invalid_params
+from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.permissions import NamedProfile
-from turngate.protocol.policy import ApprovalPolicy, ReadOnly, Reviewer, SandboxMode, SandboxPolicy
+from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode, SandboxPolicy
 from turngate.protocol.wire import Json
 from turngate.providers.choice import Choice, choose, replacement_notice, route
 from turngate.providers.pool import Providers
@@ -39,7 +39,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     profile: NamedProfile | None = None
     """What `profile_name` came to when it was last read."""
     denials_from: str | None = None
-    """The named profile that a plain read-only policy has replaced. Its denials still hold."""
+    """The named profile that a plain policy has replaced. Its denials still hold."""
     runtime_workspace_roots: list[str] | None = None
     has_workspace: bool = True
     """False when the client chose no environment: no tool may touch this machine."""
@@ -193,14 +193,44 @@ async def resolve_settings(
     if kept and provider != kept.model_provider:
         fields = dict.fromkeys(_PROVIDER_KEYS) | fields
     if "sandbox_policy" in fields:
-        fields |= {"permissions": config.default_profile(), "denials_from": None}
+        fields |= _configured_profile(kept, params, touched, config)
     fields |= {"cwd": cwd, "model": model, "model_provider": provider, "config": overrides}
     fields |= _given(params, "base_instructions", "developer_instructions", "dynamic_tools")
     settings = replace(kept, **fields) if kept else Settings(**fields)
+    if mode_may_mean_profile:
+        params = _without_projects_choice(params, config)
     policy = config.sandbox_policy(params.sandbox) if params.sandbox else None
     if mode_may_mean_profile and _means_profile(params.sandbox, settings, config):
         policy = None
     return _overridden(settings, params, policy, config=config), config
+
+
+def _configured_profile(
+    kept: Settings | None, params: wire.ThreadSetup, touched: set[str], config: Config
+) -> dict[str, str | None]:
+    """The profile of a thread that takes its sandbox from the configuration, anew if it is kept."""
+    name = config.default_profile()
+    is_named = params.permissions or "default_permissions" in touched
+    own = kept.profile_name if kept and kept.profile and kept.profile.restricts else None
+    if is_named or not own or own == name:
+        return {"permissions": name, "denials_from": None}
+    if name:
+        raise RpcError(
+            f"the thread has the permission profile `{own}`, and the configuration `{name}`;"
+            f" choose one, as with `-c default_permissions={own}`",
+            "conflictingPermissions",
+        )
+    return {"permissions": None, "denials_from": own}
+
+
+def _without_projects_choice(params: wire.ThreadSetup, config: Config) -> wire.ThreadSetup:
+    """The UI's request, less an overruled choice that it has read from a project's file."""
+    overruled = [choice for each in config.profiles.overruled.values() for choice in each]
+    if params.permissions in overruled:
+        return replace(params, permissions=None)
+    if params.sandbox == "danger-full-access" and ":danger-full-access" in overruled:
+        return replace(params, sandbox=None)
+    return params
 
 
 def _means_profile(mode: SandboxMode | None, settings: Settings, config: Config) -> bool:
@@ -259,7 +289,7 @@ async def apply_overrides(
             effort = params.effort if settings.effort == before.effort else settings.effort
             settings = replace(settings, effort=effort, service_tier=None)
     # A client that knows no profiles sends back the policy that it was shown for one.
-    is_echo = before.profile and params.sandbox_policy == before.sandbox_policy
+    is_echo = before.permissions and params.sandbox_policy == before.sandbox_policy
     policy = None if is_echo and not params.permissions else params.sandbox_policy
     return _overridden(settings, params, policy=policy, config=config), config
 
@@ -273,8 +303,8 @@ def _overridden(
     if params.permissions:
         fields |= {"permissions": params.permissions, "denials_from": None}
     elif policy:
-        # Who asks for read-only wants less access, not to see what the profile denies.
-        replaced = settings.profile_name if isinstance(policy, ReadOnly) else None
+        # Clients send a plain policy by themselves, so it lifts no denial.
+        replaced = settings.profile_name
         fields |= {"sandbox_policy": policy, "permissions": None, "denials_from": replaced}
     if params.service_tier is not msgspec.UNSET:
         fields["service_tier"] = params.service_tier
@@ -290,9 +320,10 @@ def _overridden(
     if (name := settings.permissions) and (params.permissions or name not in PROFILES):
         policy, profile = config.permission_profile(name, settings.cwd, settings.workspace_roots)
         settings = replace(settings, sandbox_policy=policy, profile=profile)
-    elif name := settings.denials_from:
+    elif not name and (name := settings.denials_from or config.standing_profile()):
         whole = config.profiles.resolve(name, settings.cwd, settings.workspace_roots)
-        settings = replace(settings, profile=whole.only_denials())
+        profile = whole.under(settings.sandbox_policy, settings.workspace_roots)
+        settings = replace(settings, profile=profile, denials_from=name if profile else None)
     settings.check_against(config)
     return settings
 

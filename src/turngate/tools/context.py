@@ -114,6 +114,9 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         )
         sandbox = sandbox and replace(sandbox, is_on_disk=self.place.is_on_disk)
         profile = self.turn.settings.profile
+        if profile and not sandbox:
+            name = self.turn.settings.profile_name
+            self.thread.warn_once(f"With no sandbox, nothing that `{name}` denies is kept back.")
         rules = [*self.config.required_rules]
         rules += (rule for grant in self.grants for rule in grant.rules)
         if self.read_only and self.has_path_rules:
