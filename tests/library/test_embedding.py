@@ -4,7 +4,6 @@ import signal
 from dataclasses import dataclass
 from typing import Annotated
 
-import pydantic
 import pytest
 
 import turngate
@@ -89,8 +88,9 @@ async def test_a_tool_that_cannot_work_is_refused_when_it_is_registered(app):
         await app.set_tools("any", ["sink"])
 
 
-class Receipt(pydantic.BaseModel):
-    euros: int
+class Receipt:
+    def __str__(self):
+        return "euros=5"
 
 
 async def forgets_the_call(x: int, y: int): ...
@@ -99,12 +99,12 @@ async def forgets_the_call(x: int, y: int): ...
 async def takes_anything(call: ToolCall, **names: int): ...
 
 
-async def takes_a_model(call: ToolCall, receipt: Receipt): ...
+async def takes_a_lock(call: ToolCall, lock: asyncio.Lock): ...
 
 
 @pytest.mark.parametrize(
     ("function", "advice"),
-    [(forgets_the_call, "ToolCall"), (takes_anything, "ToolCall"), (takes_a_model, "dataclasses")],
+    [(forgets_the_call, "ToolCall"), (takes_anything, "ToolCall"), (takes_a_lock, "dataclasses")],
 )
 async def test_parameters_that_a_model_cannot_fill_are_refused_with_advice(app, function, advice):
     with pytest.raises(TypeError, match=advice):
@@ -114,7 +114,7 @@ async def test_parameters_that_a_model_cannot_fill_are_refused_with_advice(app, 
 async def test_a_tool_that_had_its_effect_has_not_failed_whatever_it_returns(user, model):
     @user.app.tool()
     async def pay(call: ToolCall) -> Receipt:
-        return Receipt(euros=5)
+        return Receipt()
 
     model.reply(call("pay"))
     await user.turn(await user.start_thread(), "go")

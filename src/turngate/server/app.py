@@ -33,6 +33,7 @@ from turngate.version import PROTOCOL_VERSION, RELEASE
 if TYPE_CHECKING:
     from turngate.providers.model import Provider
     from turngate.tools.environments.environment import NewEnvironment
+    from turngate.tools.host_tools import ApprovalRule
     from turngate.transports.asgi import AsgiEndpoint, Authenticate
     from turngate.transports.tokens import Auth
     from turngate.turns.turn import Backend
@@ -104,17 +105,23 @@ class AppServer:
         return register
 
     def tool(
-        self, *, approval: bool = False, default: bool = True, read_only: bool = False
+        self,
+        *,
+        approval: "ApprovalRule" = False,
+        default: bool = True,
+        read_only: bool = False,
+        parallel: bool = False,
     ) -> Callable[[F], F]:
         """Offer `async def name(call: ToolCall, ...)` to the model, described by its docstring.
 
-        With `approval`, each call needs one. Without `default`, only `set_tools` turns it on.
-        Plan mode and reviews run it only if it is `read_only`.
+        `approval` says whether a call needs one, and may be a function of the arguments. Without
+        `default`, only `set_tools` turns it on. Plan mode and reviews run it only if it is
+        `read_only`. Calls of `parallel` tools may overlap.
         """
 
         def register(function: F) -> F:
             self._services.host.tools.add(
-                function, approval=approval, default=default, read_only=read_only
+                function, approval=approval, default=default, read_only=read_only, parallel=parallel
             )
             return function
 

@@ -20,6 +20,7 @@ from turngate.testing.steps import (
     think,
     usage,
 )
+from turngate.testing.tools import run_tool
 from turngate.testing.wire import RecordedRequest
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "raw_call",
     "refuse",
     "rejected_call",
+    "run_tool",
     "say",
     "search",
     "think",

@@ -30,9 +30,12 @@ class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
-    """Tells a host's tool which call it answers, in which thread and turn, and in what folder."""
+    """Tells a host's tool which call it answers, in which thread and turn, and in what folder.
 
-    id: str
-    thread_id: str
-    turn_id: str
-    cwd: str
+    The defaults are for unit tests.
+    """
+
+    id: str = "call"
+    thread_id: str = "thread"
+    turn_id: str = "turn"
+    cwd: str = "."

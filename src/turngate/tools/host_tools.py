@@ -1,9 +1,10 @@
 """An embedding program's tools. Clients see their calls like those of their own tools."""
 
-import functools
+import contextlib
 import inspect
+import sys
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -14,15 +15,20 @@ from turngate.protocol.items import DynamicToolCall
 from turngate.protocol.questions import CommandApproval, TextContent
 from turngate.protocol.wire import Json, now_ms
 from turngate.providers.history import Image, Text, text_of
+from turngate.providers.model import ToolSpec
 from turngate.secrets import redact, scrub, secrets_in
 from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall, ToolCall
 from turngate.tools.context import TurnContext
 from turngate.tools.hooked import require_approval
+from turngate.tools.parameters import ToolParameters
 from turngate.tools.terminals import MAX_REPORT_CHARS
-from turngate.tools.tool import Result, Tool, flat_name, tool
+from turngate.tools.tool import Result, Tool, description_of, flat_name
 from turngate.turns.approvals import ApprovalSpec
 from turngate.turns.errors import ToolError
+
+ApprovalRule = bool | Callable[..., bool | Awaitable[bool]]
+"""Whether a call needs approval, or a function that tells from the arguments that it names."""
 
 
 class HostTools:
@@ -36,24 +42,19 @@ class HostTools:
         self,
         function: Callable[..., Awaitable[Any]],
         *,
-        approval: bool,
+        approval: ApprovalRule,
         default: bool,
         read_only: bool,
+        parallel: bool,
     ) -> None:
         name = function.__name__
         if not _is_written_as_a_tool(function):
             raise TypeError(f"write {name} as async def {name}(call: ToolCall, x: SomeType, ...)")
         if name in self._tools or flat_name(name) != name:
             raise ValueError(f"a tool needs a name of its own, in ASCII; {name} is not one")
-        try:
-            plain = tool(_given_a_tool_call(function))
-        except TypeError as error:
-            raise TypeError(
-                f"{name}: a parameter's type has no JSON schema; use plain types, dataclasses,"
-                " TypedDicts or msgspec structs, and no pydantic model"
-            ) from error
-        run = functools.partial(_run, plain, approval=approval, read_only=read_only)
-        self._tools[name] = replace(plain, run=run, standardize=None)
+        hosted = _HostTool(function, approval=approval, read_only=read_only)
+        spec = ToolSpec(name, description_of(function), hosted.parameters.schema)
+        self._tools[name] = Tool(spec, hosted.run, only_reads=lambda _: parallel)
         if default:
             self._defaults.append(name)
 
@@ -81,53 +82,93 @@ def _is_written_as_a_tool(function: Callable[..., object]) -> bool:
     )
 
 
-def _given_a_tool_call(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """The host's function as one of ours, which is shown nothing of the server's insides."""
+class _HostTool:
+    """Checks a call's arguments, gets those approved, and runs the host's function with them."""
 
-    @functools.wraps(function)
-    async def ours(call: ActiveCall, /, **arguments: object) -> object:
+    def __init__(
+        self, function: Callable[..., Awaitable[Any]], *, approval: ApprovalRule, read_only: bool
+    ) -> None:
+        self.parameters = ToolParameters(function)
+        self._function = function
+        self._approval = approval
+        self._read_only = read_only
+        self._call_name = next(iter(inspect.signature(function).parameters))
+        self._judged = _names_taken(approval, [self._call_name, *self.parameters.names])
+
+    async def run(self, call: ActiveCall, arguments: Json) -> Result:
+        started = time.monotonic()
+        item = DynamicToolCall(
+            call.id, tool=call.name, namespace=None, arguments=arguments, success=False
+        )
+        shown = None
+        try:
+            with _without_secrets(call):
+                checked = self.parameters.check(arguments)
+            item.arguments = checked.as_json
+            shown = call.context.turn.start(item)
+            result = await self._perform(replace(call, arguments=checked.as_json), checked.values)
+            item.success = True
+            item.status = "completed"
+            said = text_of(result)
+            return result
+        except BaseException as error:
+            said = str(error)
+            raise
+        finally:
+            shown = shown or call.context.turn.start(item)
+            item.content_items = [TextContent(clip(said, MAX_REPORT_CHARS))]
+            item.duration_ms = round((time.monotonic() - started) * 1000)
+            shown.complete()
+
+    async def _perform(self, call: ActiveCall, values: dict[str, object]) -> list[Text | Image]:
         turn = call.context.turn
         given = ToolCall(
             id=call.id, thread_id=turn.thread_id, turn_id=turn.id, cwd=turn.settings.cwd
         )
-        try:
-            return await function(given, **arguments)
-        except ToolError:
-            raise
-        except Exception as error:  # not worded for the model, so it may quote a URL or a key
-            said = redact(describe_failure(error), secrets_in(call.context.environ))
-            raise RuntimeError(scrub(clip(said, MAX_REPORT_CHARS))) from error
-
-    return ours
-
-
-async def _run(
-    plain: Tool, call: ActiveCall, arguments: Json, *, approval: bool, read_only: bool
-) -> Result:
-    turn = call.context.turn
-    started = time.monotonic()
-    item = DynamicToolCall(
-        call.id, tool=call.name, namespace=None, arguments=arguments, success=False
-    )
-    shown = turn.start(item)
-    try:
-        if not read_only:
+        if not self._read_only:
             call.context.check_may_write(call.name)
-        if approval:
+        with _without_secrets(call):
+            needs_approval = await self._needs_approval({self._call_name: given, **values})
+        if needs_approval:
             await require_approval(call, _approval_spec(call))
         await turn.save()
-        result = _as_parts(await plain.run(call, arguments))
-        item.success = True
-        item.status = "completed"
-        said = text_of(result)
-        return result
-    except BaseException as error:
-        said = str(error)
+        with _without_secrets(call):
+            return _as_parts(await self._function(given, **values))
+
+    async def _needs_approval(self, values: dict[str, object]) -> bool:
+        if not callable(self._approval):
+            return self._approval
+        verdict: object = self._approval(**{name: values[name] for name in self._judged})
+        if inspect.isawaitable(verdict):
+            verdict = await verdict
+        return verdict is None or bool(verdict)  # a forgotten `return` approves nothing
+
+
+def _names_taken(approval: ApprovalRule, offered: list[str]) -> list[str]:
+    """Which of a tool's parameters its approval function takes."""
+    if not callable(approval):
+        return []
+    signature = inspect.signature(approval)
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    taken = [name for name in offered if takes_all or name in signature.parameters]
+    try:
+        signature.bind(**dict.fromkeys(taken))
+    except TypeError as error:
+        problem = f"an approval function takes some of {', '.join(offered)}, by name: {error}"
+        raise TypeError(problem) from None
+    return taken
+
+
+@contextlib.contextmanager
+def _without_secrets(call: ActiveCall) -> Iterator[None]:
+    """Clean what the host's code raises. It is not worded for the model, and may quote a key."""
+    try:
+        yield
+    except ToolError:
         raise
-    finally:
-        item.content_items = [TextContent(clip(said, MAX_REPORT_CHARS))]
-        item.duration_ms = round((time.monotonic() - started) * 1000)
-        shown.complete()
+    except Exception as error:
+        said = redact(describe_failure(error), secrets_in(call.context.environ))
+        raise RuntimeError(scrub(clip(said, MAX_REPORT_CHARS))) from error
 
 
 def _as_parts(result: object) -> list[Text | Image]:
@@ -136,9 +177,15 @@ def _as_parts(result: object) -> list[Text | Image]:
     if isinstance(result, str):
         return [Text(result)]
     try:
-        return [Text(msgspec.json.encode(result).decode())]
-    except TypeError:  # the tool has had its effect, so the model must not hear that it failed
+        return [Text(msgspec.json.encode(result, enc_hook=_from_pydantic).decode())]
+    except Exception:  # the tool has had its effect, so the model must not hear that it failed
         return [Text(str(result))]
+
+
+def _from_pydantic(value: object) -> object:
+    if core := sys.modules.get("pydantic_core"):  # else the value cannot be one of its
+        return core.to_jsonable_python(value)
+    raise TypeError(f"{type(value)} is not JSON")
 
 
 def _approval_spec(call: ActiveCall) -> ApprovalSpec:

@@ -64,9 +64,12 @@ def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
             raise ToolError(f"Invalid arguments: {error}") from None
         return await function(call, **msgspec.structs.asdict(parsed))
 
-    description = " ".join((function.__doc__ or "").split())
-    spec = ToolSpec(function.__name__, description, msgspec.json.schema(shape))
+    spec = ToolSpec(function.__name__, description_of(function), msgspec.json.schema(shape))
     return Tool(spec, run, standardize=standardize)
+
+
+def description_of(function: Callable[..., object]) -> str:
+    return " ".join((function.__doc__ or "").split())
 
 
 def flat_name(*parts: str) -> str:

@@ -1,0 +1,151 @@
+"""The parameters of a host's tool: their schema, and the check of a call's arguments.
+
+msgspec checks a parameter, unless its annotation has something of pydantic's in it.
+"""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+from turngate.protocol.wire import Json
+from turngate.providers.model import ToolSpec
+from turngate.providers.schemas import fitted
+from turngate.turns.errors import ToolError
+
+_PYDANTICS_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
+
+
+class Parameter(Protocol):
+    """One parameter, as an object with a single property."""
+
+    schema: Json
+
+    def check(self, arguments: Json) -> tuple[object, object]:
+        """Its value among the arguments, and that value as JSON. Raises `ValueError`."""
+
+
+class CheckedArguments(NamedTuple):
+    """A call's arguments after validation, with the defaults filled in."""
+
+    values: dict[str, object]
+    as_json: Json
+
+
+class ToolParameters:
+    """All but the first parameter of a function. One that cannot be checked raises `TypeError`."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        _, *declared = inspect.signature(function, eval_str=True).parameters.values()
+        self._parameters: dict[str, Parameter] = {}
+        self.schema: Json = {"type": "object", "properties": {}, "required": []}
+        for each in declared:
+            try:
+                parameter = self._parameters[each.name] = _parameter(each)
+            except TypeError as error:
+                problem = f"{function.__name__}: `{each.name}` cannot be checked: {error}"
+                raise TypeError(problem) from error
+            inlined = fitted(ToolSpec(each.name, "", parameter.schema)).parameters
+            self.schema["properties"] |= inlined["properties"]
+            self.schema["required"] += inlined.get("required", ())
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._parameters)
+
+    def check(self, arguments: Json) -> CheckedArguments:
+        """Validate what the model gave. Raises a `ToolError` that tells it what to change."""
+        given = {  # models write null for what they mean to leave out
+            name: value
+            for name, value in arguments.items()
+            if value is not None or name in self.schema["required"]
+        }
+        checked = CheckedArguments({}, {})
+        try:
+            _refuse_unknown_names(self.schema, given)
+            for name, parameter in self._parameters.items():
+                checked.values[name], checked.as_json[name] = parameter.check(given)
+        except ValueError as error:
+            raise ToolError(f"Invalid arguments: {error}") from None
+        return checked
+
+
+class _MsgspecParameter:
+    """A parameter of any type that msgspec supports."""
+
+    def __init__(self, declared: inspect.Parameter) -> None:
+        default = msgspec.NODEFAULT if declared.default is declared.empty else declared.default
+        self._shape = msgspec.defstruct("_", [(declared.name, declared.annotation, default)])
+        try:
+            self.schema = msgspec.json.schema(self._shape)
+        except TypeError as error:
+            raise TypeError(
+                "its type has no JSON schema; use plain types, dataclasses, TypedDicts, msgspec"
+                f" structs or pydantic models ({error})"
+            ) from error
+
+    def check(self, arguments: Json) -> tuple[object, object]:
+        # Not strict, because models quote numbers.
+        (value,) = msgspec.structs.astuple(msgspec.convert(arguments, self._shape, strict=False))
+        return value, msgspec.json.decode(msgspec.json.encode(value))
+
+
+def _parameter(declared: inspect.Parameter) -> Parameter:
+    parts = [*_parts(declared.annotation, seen=set()), declared.default]
+    if not any(map(_is_pydantics, parts)):
+        return _MsgspecParameter(declared)
+    from turngate.tools.pydantic_parameter import pydantic_parameter
+
+    return pydantic_parameter(declared, parts)
+
+
+def _parts(annotation: Any, seen: set[type]) -> Iterator[object]:
+    """An annotation and all inside it: types, their metadata, and their fields' defaults."""
+    yield annotation
+    inner = [*typing.get_args(annotation)]
+    if type(annotation).__name__ in ("NewType", "TypeAliasType") and annotation not in seen:
+        seen.add(annotation)
+        inner.append(getattr(annotation, "__supertype__", None) or annotation.__value__)
+    kind = typing.get_origin(annotation) or annotation
+    if isinstance(kind, type) and kind not in seen:
+        seen.add(kind)
+        if hasattr(kind, "__pydantic_fields__"):
+            for field in kind.__pydantic_fields__.values():
+                inner += [field.annotation, *field.metadata]
+        elif not _is_pydantics(kind):
+            inner += typing.get_type_hints(kind, include_extras=True).values()
+            inner += getattr(kind, "__struct_defaults__", ())
+            if dataclasses.is_dataclass(kind):
+                inner += [field.default for field in dataclasses.fields(kind)]
+    for each in inner:
+        yield from _parts(each, seen)
+
+
+def _is_pydantics(part: object) -> bool:
+    kind = part if isinstance(part, type) else type(part)
+    hooks = "__get_pydantic_core_schema__", "__pydantic_validator__"
+    return any(hasattr(kind, hook) for hook in hooks) or any(
+        base.__module__.partition(".")[0] in _PYDANTICS_PACKAGES for base in kind.__mro__
+    )
+
+
+def _refuse_unknown_names(schema: object, value: object) -> None:
+    """Both libraries would drop a misspelt `dryRun`, and the tool would run without it."""
+    if not isinstance(schema, dict):
+        return
+    forms = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
+    if len(forms) == 1:
+        _refuse_unknown_names(forms[0], value)
+    elif isinstance(value, list):
+        for each in value:
+            _refuse_unknown_names(schema.get("items"), each)
+    elif isinstance(value, dict):
+        known = schema.get("properties")
+        others = schema.get("additionalProperties", known is None)
+        for name, each in value.items():
+            if (inner := (known or {}).get(name, others)) is False:
+                raise ValueError(f"there is no `{name}`. Use only: {', '.join(known or ['{}'])}")
+            _refuse_unknown_names(inner, each)
