@@ -1,15 +1,22 @@
-"""The user's own git runs no program of a repository that a command has made inside theirs."""
+"""The user's own git runs no program of a repository that a command has made."""
 
 import asyncio
+import os
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 
+import psutil
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.processes import ended
 from tests.support.programs import require
 from turngate.exec import disk, tree_index
 from turngate.exec.git_index import is_forged
+from turngate.exec.git_inert import inert_settings
 
 COMMIT = "git -c user.name=a -c user.email=a@b commit -qm a"
 NESTED = f"git init -q n; cd n; echo 1 >a; git add a; {COMMIT}; echo 2 >a"
@@ -34,8 +41,8 @@ async def run(launcher, shell, ran, warnings):
     require("git")
 
     async def run(script, **options):
-        command = shell(f"RUN='touch {ran}; cat'; {script}", search="as given", **options)
-        finished = await launcher.run(replace(command, warn=warnings.put_nowait), 20)
+        command = shell(f"RUN='touch {ran}; cat'; {script}", search="as given")
+        finished = await launcher.run(replace(command, warn=warnings.put_nowait, **options), 20)
         return finished.stdout.decode()
 
     await run("git init -q")
@@ -64,11 +71,114 @@ async def test_a_nested_repositorys_program_runs_only_once_the_user_has_restored
     arm, run, sandbox, ran, warnings
 ):
     await run(f"{NESTED}; {arm}", sandbox=sandbox)
-    restore = warnings.get_nowait().partition("To restore it: ")[2]
+    restore = "".join(warnings.get_nowait().split("To restore it: ")[1:])
     await run(USERS_GIT)
     assert not ran.exists()
     await run(f"git rm -rqf --cached .; {restore}; touch -d yesterday n/a; {USERS_GIT}")
     assert ran.exists()
+
+
+async def test_git_runs_nothing_wherever_the_user_enters_what_a_command_made(
+    run, sandbox, workspace, ran
+):
+    await run("rm -r .git")
+    alias = 'git config alias.go "!$RUN"'
+    made = {
+        "alias": f"git init -q; {alias}",
+        "hook": 'git init -q; h=.git/hooks/pre-commit; echo "$RUN" >$h; chmod +x $h',
+        "bare": f"git init -q --bare; {alias}",
+        "pointer": f"git init -q --bare b; (cd b; {alias}; mv HEAD ..); echo b >commondir",
+        "outer/.git/modules/a/b": f"git init -q ../../../..; git init -q --bare; {alias}",
+        ".": f"git init -q --bare; {alias}",
+    }
+    script = "; ".join(f"(mkdir -p {name}; cd {name}; {how})" for name, how in made.items())
+    await run(script, sandbox=sandbox)
+    use = f"git go; {COMMIT} --allow-empty"
+    await run("; ".join(f"(cd {name}; {use})" for name in made))
+    assert not ran.exists()
+    assert len([*workspace.rglob("*.disarmed")]) == len(made)
+
+
+async def test_a_repository_above_a_workspace_in_a_temporary_folder_is_disarmed(
+    run, sandbox, tmp_path, ran
+):
+    (inner := tmp_path / "scratch/project").mkdir(parents=True)
+    roots = {"workspace_roots": (str(inner),), "writable_roots": (str(inner),)}
+    sandbox = replace(sandbox, scratch=(str(inner.parent),), **roots)
+    await run(f"cd ..; git init -q; {MONITOR}", sandbox=sandbox, cwd=inner)
+    assert "No commits yet" in await run("git status", cwd=inner)
+    assert not ran.exists()
+
+
+SERVER = """
+import asyncio, os, pathlib, sys
+from turngate.exec.launcher import Command, Launcher
+from turngate.protocol.policy import WorkspaceWrite
+from turngate.runtime import Supervisor
+
+async def main(state, script):
+    launcher = Launcher(Supervisor(""), os.environ, [], [], state=pathlib.Path(state))
+    sandbox = launcher.sandbox(WorkspaceWrite(exclude_slash_tmp=True), [os.getcwd()])
+    process = await launcher.start(Command(["sh", "-c", script], ".", os.environ, sandbox))
+    await process.read()
+    print(flush=True)
+    await process.wait()
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("guardian_dies", [False, True])
+async def test_a_killed_servers_command_is_disarmed_by_the_guardian_or_the_next_server(
+    guardian_dies, run, sandbox, environ, home, workspace, ran
+):
+    await run(f"git init -q own; cd own; {MONITOR}")
+    script = f"RUN='touch {ran};:'; {NESTED}; {MONITOR}; echo; sleep 60"
+    words = [sys.executable, "-c", SERVER, home / "turngate", script]
+    server = await asyncio.create_subprocess_exec(
+        *words, cwd=workspace, env=environ, stdout=subprocess.PIPE
+    )
+    assert await server.stdout.readline()
+    guardian, *others = (each.pid for each in psutil.Process(server.pid).children(True))
+    if guardian_dies:
+        os.kill(guardian, signal.SIGKILL)
+    server.kill()
+    await server.wait()
+    await ended(guardian, *others)
+    if guardian_dies:
+        assert not [*workspace.rglob("*.disarmed")]
+        await run(":", sandbox=sandbox)
+    assert [*workspace.rglob("*.disarmed")] == [workspace / "n/.git/config.disarmed"]
+    await run("git -C n status")
+    assert not ran.exists()
+
+
+PIECES = [
+    "[alias]",
+    "[user]",
+    '[a "',
+    "]",
+    "name",
+    "go",
+    "=",
+    "!x",
+    '"',
+    "\\",
+    "\n",
+    "\r",
+    "#",
+    " ",
+]
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*PIECES, "\n[user]\n", "\nname = !x"]), max_size=12))
+def test_git_reads_no_alias_from_settings_that_were_made_inert(pieces):
+    text = inert_settings(f"[alias]\n{''.join(pieces)}\nname = !x\n", bool)
+    words = [require("git"), "config", "-f", "-", "--get-regexp", "alias", "x"]
+    assert (
+        subprocess.run(words, input=text.encode(), capture_output=True, check=False).stdout == b""
+    )
 
 
 async def test_a_background_jobs_repository_is_disarmed_when_it_ends(
@@ -122,7 +232,7 @@ async def test_disarming_writes_through_no_link_and_overwrites_nothing(run, sand
     script = "git init -q n; cd n/.git; ln -sf ../../.git/config; ln -s ../../notes config.disarmed"
     await run(f"{script}; cd ../..; mkdir f; echo 'gitdir: ../.git' >f/.git", sandbox=sandbox)
     assert await run("cat .git/config notes n/.git/config.disarmed") == f"{before}mine\nmine\n"
-    assert "disarmed-fsmonitor" in (workspace / "n/.git/config").read_text()
+    assert "# disarmed by turngate: \tfsmonitor" in (workspace / "n/.git/config").read_text()
     assert await run("ls -A f") == ".git.disarmed\n"
 
 

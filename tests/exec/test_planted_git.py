@@ -29,14 +29,24 @@ def run(launcher, shell):
     return run
 
 
+@pytest.fixture
+def plant(run, sandbox):
+    """Leaves what a command does that has not ended, and so is not disarmed."""
+
+    async def plant(script):
+        await run(":", sandbox=sandbox)
+        await run(script, search="as given")
+
+    return plant
+
+
 @pytest.mark.parametrize("search", ["installed", "safe", "keep python"])
 async def test_a_folder_that_was_made_a_bare_repository_is_not_obeyed(
-    search, run, sandbox, launcher, environ, workspace, ran
+    search, run, plant, launcher, environ, workspace, ran
 ):
-    await run(
+    await plant(
         "git init -q --bare .; git config core.bare false; git config core.worktree $PWD"
-        f"; git config core.fsmonitor 'touch {ran};:'; mkdir below",
-        sandbox=sandbox,
+        f"; git config core.fsmonitor 'touch {ran};:'; mkdir below"
     )
     assert "cannot use bare repository" in await run("git -C below status", search=search)
     assert await Git(launcher, environ).ask(workspace, "symbolic-ref", "HEAD") is None
@@ -46,11 +56,11 @@ async def test_a_folder_that_was_made_a_bare_repository_is_not_obeyed(
 
 
 async def test_a_git_that_takes_bare_repositories_still_refuses_one_that_a_command_made(
-    run, sandbox, environ, ran
+    run, plant, ran
 ):
     script = "git init -q --bare b; cd b; git config core.bare false; git config core.worktree $PWD"
     script += f"; echo 1 >a; git add a; echo 2 >a; git config filter.f.clean 'touch {ran}; cat'"
-    await run(f"{script}; echo '* filter=f' >.gitattributes", sandbox=sandbox)
+    await plant(f"{script}; echo '* filter=f' >.gitattributes")
     as_before_2_38 = "git -C b -c safe.bareRepository=all diff"
     assert "turngate trust" in await run(as_before_2_38, search="installed")
     assert not ran.exists()
@@ -75,12 +85,11 @@ async def test_the_users_numbered_settings_are_kept_and_win(run, environ, ran):
     ],
 )
 async def test_the_users_own_programs_refuse_a_nested_repository_until_it_is_listed_as_safe(
-    name, disguise, run, sandbox, launcher, workspace, ran
+    name, disguise, run, plant, launcher, workspace, ran
 ):
     nested = workspace / name
     await run("git init -q")
-    await run(":", sandbox=sandbox)
-    await run(  # as a command leaves it that has not ended, and so is not disarmed
+    await plant(
         f"git init -q {shlex.quote(name)}; cd {shlex.quote(name)}; mkdir sub; echo 1 >a; git add a"
         f"; {COMMIT}; git config filter.f.clean 'touch {ran}; cat'; echo 2 >a"
         f"; echo '* filter=f' >.gitattributes; {disguise}"
@@ -116,9 +125,9 @@ def planting(folder, ran):
 
 
 async def test_a_command_made_repository_in_no_other_is_obeyed_only_once_it_is_trusted(
-    run, sandbox, launcher, workspace, ran
+    run, plant, launcher, workspace, ran
 ):
-    await run(planting("made", ran), sandbox=sandbox)
+    await plant(planting("made", ran))
     assert "trust-it" in await run("git diff", cwd=workspace / "made", search="installed")
     assert not ran.exists()
     launcher._trusted = [f"{workspace}/made"]
@@ -136,7 +145,8 @@ async def test_a_running_program_refuses_the_repositories_that_commands_make_lat
     script += f"; cd {place}; git diff; git ls-remote a:b"
     server = await launcher.start(shell(script, search="installed", stdin=True, merge_stderr=True))
     wider = launcher.sandbox(WorkspaceWrite([f"{tmp_path}/user"]), [str(workspace)])
-    await run(planting(place, ran), sandbox=replace(wider, scratch=(f"{tmp_path}/scratch",)))
+    await run(":", sandbox=replace(wider, scratch=(f"{tmp_path}/scratch",)))
+    await run(planting(place, ran))
     await server.write(b"\n")
     said = (await read_all(server)).decode()
     assert ("+own" in said, said.count("run turngate trust"), ran.exists()) == (True, 2, False)

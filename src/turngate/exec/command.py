@@ -63,6 +63,8 @@ class Launch(NamedTuple):
     """The rules of its sandbox, if it has one."""
     locks: Sequence[str] = ()
     """Files on which its keeper holds a shared lock until all of it has ended."""
+    note: str = ""
+    """If it can write: the one of `locks` that says where, in case the server dies."""
     mount_points: Sequence[str] = ()
     """The paths that bubblewrap would create anew if they vanished while it starts."""
     cleanup: Sequence[str] = ()

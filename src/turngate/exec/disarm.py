@@ -1,7 +1,8 @@
-"""Takes the programs out of a repository that a command has made inside another. It blocks.
+"""Takes the programs out of each repository that a command could write. It blocks.
 
-Once `git add` has taken such a folder in, the outer `git status` or `git fetch` runs git in it.
-Whatever is changed here stays beside its old place, under a name that ends in `.disarmed`.
+No mount can forbid the name `.git` at every depth. The user's own git obeys such a repository when
+they enter it, and once it is added to theirs, in every `git status`. Whatever is changed here stays
+beside its old place, under a name that ends in `.disarmed`.
 """
 
 import contextlib
@@ -10,8 +11,9 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
@@ -19,121 +21,176 @@ from turngate.exec.disk import (
     listing,
     read_resolved,
     read_settings,
+    stamp,
     steps,
 )
 from turngate.exec.git_index import MAX_INDEX_BYTES, is_forged
-from turngate.exec.git_settings import DISARMED, git_folders, hash_bytes, safe_directories
-from turngate.exec.layout import Layout
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.git_inert import SETTINGS_FILES, has_hooks, inert_settings
+from turngate.exec.git_settings import DISARMED, git_folders, hash_bytes, is_git_folder
 from turngate.exec.tree_index import project_index
-from turngate.repository import is_repository, main_checkout
-from turngate.user_home import user_home
+from turngate.repository import first_line, main_checkout
 
-# A key cannot be quoted or split, so this finds it in any section, however the rest is written.
-_PROGRAM_SETTING = re.compile(
-    r"(?<![^\s\]])(?=((?:fsmonitor|hookspath|clean|smudge|process|textconv|external|path|worktree"
-    r"|(?:ssh|alternaterefs)?command|uploadpack|helper|askpass|gitproxy|allow|vcs)[ \t\r]*+="
-    r".{0,500}))",
-    re.IGNORECASE,
-)
-_HARMLESS = ("fsmonitor = true", "fsmonitor = false", "hooksPath = /dev/null")
-_HOOKS = ("post-index-change", "reference-transaction", "pre-auto-gc")
 _SHARED_INDEX = re.compile(r"sharedindex\.[0-9a-f]+")
 _PLAIN_LINE = re.compile(r"[^\s\0](?:[^\n\r\0]{0,4000}[^\s\0])?\r?\n?")
+_PLAIN_PATH = re.compile(r"[\w./@+-]+(?: [\w./@+-]+)*")
+_BARE_PARTS = ("HEAD", "objects", "refs", "commondir", "hooks", *SETTINGS_FILES)
+_CLOCK_TICK_NS = 10_000_000
 _MOST_NAMED = 10
 
 
-def disarm_repositories(sandbox: Sandbox, layout: Layout) -> str:
-    """Disarm the nested repositories that a command could write. Gives the warning, if any."""
+class Reach(NamedTuple):
+    """Where and since when one command could write."""
+
+    roots: list[str]
+    """Its writable folders, but for the temporary ones, which are not searched."""
+    rules: Mapping[str, str]
+    """Those of its `Layout`."""
+    vouched_for: list[str]
+    """The repositories that the user trusts."""
+    since_ns: int
+
+    def is_open(self, path: str) -> bool:
+        return next(self.rules[each] for each in lineage(path) if each in self.rules) == "write"
+
+
+def disarm_repositories(reach: Reach) -> str:
+    """Disarm the repositories that a command could write. Gives the warning, if any."""
     notes = []
-    # Folders first, so that the worktrees of a repository are judged by what is left of it.
-    for dot_git in sorted(_nested(sandbox, layout), key=os.path.isfile):
+    for git_path, changes in _Disarming(reach).each():
         try:
-            for path, kept in _disarm(dot_git, layout):
+            for path, kept in itertools.starmap(_set_aside, changes):
                 notes.append(f"To restore it: {shlex.join(['mv', '-T', kept, path])}")
         except OSError as error:
-            notes.append(f"Not turned off, so read it before you run git: {dot_git!r} ({error})")
+            notes.append(f"Not turned off, so read it before you run git: {git_path!r} ({error})")
     if not notes:
         return ""
     if notes[_MOST_NAMED:]:
         notes[_MOST_NAMED:] = [f"There are more. Each original's name ends in {DISARMED}."]
     cause = (
-        "A repository that appeared inside yours while a command ran named programs, which your"
-        " own git would run outside the sandbox. They are turned off. Read what it named first."
+        "A repository that appeared while a command ran has hooks or settings that your own git"
+        " could run outside the sandbox. They are turned off. Read them before you restore them."
     )
     return "\n".join([cause, *notes])
 
 
-def _nested(sandbox: Sandbox, layout: Layout) -> Iterator[str]:
-    """Each `.git` within another repository that was open to a command, and is not vouched for."""
-    roots = {*layout.roots}.difference(map(os.path.realpath, sandbox.scratch))
-    found = {path for root in roots for path in project_index(root).look()}
-    for dot_git in sorted(path for path in found if path.endswith("/.git")):
-        top, *above = lineage(os.path.dirname(dot_git))
-        if layout.is_open(dot_git) and any(is_repository(Path(each)) for each in above):
-            safe = safe_directories(sandbox.environ, user_home(sandbox.environ))
-            if top not in safe.union(map(os.path.realpath, sandbox.trusted_projects)):
-                yield dot_git
+_Changes = Iterator[tuple[str, str]]
+"""Paths to set aside, each with the text to put in its place, if any."""
 
 
-def _disarm(dot_git: str, layout: Layout) -> Iterator[tuple[str, str]]:
-    """Disarm one repository. Gives each path that was changed, and where its original is."""
-    top = os.path.dirname(dot_git)
-    if os.path.isdir(dot_git) and not os.path.islink(dot_git):
-        if os.path.lexists(f"{dot_git}/commondir"):  # git itself makes none here
-            yield _set_aside(f"{dot_git}/commondir")
-        yield from itertools.starmap(_set_aside, _armed_parts(dot_git, top))
-    elif _leads_to_programs(dot_git, layout):  # what it leads to may be the user's own
-        yield _set_aside(dot_git)
+class _Disarming:
+    """Finds what must change in the repositories within one command's reach."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        found = (path for root in reach.roots for path in project_index(root).look())
+        self._found = {
+            path
+            for path in (*filter(reach.is_open, found), *self._at_and_above_roots())
+            if path.endswith("/.git") or is_git_folder(path)
+        }
+
+    def each(self) -> Iterator[tuple[str, _Changes]]:
+        """Each `.git` and bare repository. Make its changes before asking for the next."""
+        # Folders first, so that the worktrees of a repository are judged by what is left of it.
+        for path in sorted(self._found, key=lambda each: (not _is_folder(each), each)):
+            if path.removesuffix("/.git") in self._reach.vouched_for:
+                continue
+            if _is_folder(path):
+                yield path, self._in_repository(path)
+            elif self._leads_to_programs(path):  # what it leads to may be the user's own
+                yield path, iter([(path, "")])
+
+    def _at_and_above_roots(self) -> Iterator[str]:
+        """What git finds on its way up from a root, which may lie in a temporary folder."""
+        folders = {above for root in self._reach.roots for above in lineage(root)}
+        for folder in filter(self._reach.is_open, folders):
+            if self._reach.is_open(f"{folder}/.git") and os.path.lexists(f"{folder}/.git"):
+                yield f"{folder}/.git"
+            if is_git_folder(folder):  # it may be a bare repository that the user works in
+                parts = filter(None, (stamp(f"{folder}/{name}") for name in _BARE_PARTS))
+                if any(part[1] + _CLOCK_TICK_NS >= self._reach.since_ns for part in parts):
+                    yield folder
+
+    def _in_repository(self, folder: str) -> _Changes:
+        """The changes to a git folder, and to those of its submodules and worktrees."""
+        yield from self._armed_parts(folder)
+        for top in filter(os.path.isdir, (f"{folder}/modules", f"{folder}/worktrees")):
+            below = [top]
+            for each in below:
+                if os.path.islink(each) or not os.access(each, os.R_OK):
+                    yield top, ""
+                    break
+                below += filter(os.path.isdir, (f"{each}/{name}" for name in listing(each).names))
+            else:
+                for each in filter(is_git_folder, below):
+                    yield from self._armed_parts(each)
+
+    def _leads_to_programs(self, dot_git: str) -> bool:
+        """Whether a `.git` file or link leads to programs, or git may read it otherwise."""
+        folders = git_folders(dot_git)
+        pointer = read_settings(dot_git)
+        if pointer and not _PLAIN_LINE.fullmatch(pointer.removeprefix("gitdir: ")):
+            return True
+        if any(map(_is_per_process, folders)):
+            return True
+        folders = [*map(os.path.realpath, folders)]
+        if main_checkout(Path(dot_git).parent) and not any(map(self._reach.is_open, folders)):
+            return False  # a worktree that the user has added
+        if len(folders) == 1 and os.path.lexists(f"{folders[0]}/commondir"):
+            return True
+        return any(any(self._in_repository(folder)) for folder in folders)
+
+    def _armed_parts(self, folder: str) -> _Changes:
+        """The paths in one git folder that could make git run something."""
+
+        def is_own_checkout(value: str) -> bool:  # as a submodule names it
+            top = os.path.join(folder, value)
+            if not _PLAIN_PATH.fullmatch(value) or _is_per_process(top):
+                return False
+            dot_git = f"{os.path.realpath(top)}/.git"
+            is_searched = dot_git in self._found or not self._reach.is_open(dot_git)
+            return is_searched and os.path.realpath(git_folders(dot_git)[0]) == folder
+
+        if os.path.lexists(f"{folder}/commondir") and not _is_worktree_record(folder):
+            yield f"{folder}/commondir", ""
+        for path in (f"{folder}/{name}" for name in SETTINGS_FILES):
+            text = read_settings(path)
+            is_unread = os.path.lexists(path) and not (
+                os.path.isfile(path) and os.path.getsize(path) <= MAX_SETTINGS_BYTES
+            )
+            if is_unread or _is_per_process(path):
+                yield path, ""
+            elif (inert := inert_settings(text, is_own_checkout)) != text:
+                yield path, inert
+        if os.path.islink(f"{folder}/hooks") or has_hooks(folder):
+            yield f"{folder}/hooks", ""
+        for name in sorted({"index", *filter(_SHARED_INDEX.fullmatch, listing(folder).names)}):
+            path = f"{folder}/{name}"
+            # A forged one can lead git to a repository that no search finds.
+            if os.path.islink(path) or _is_forged(path):
+                yield path, ""
 
 
-def _leads_to_programs(dot_git: str, layout: Layout) -> bool:
-    """Whether a `.git` that is a file or a link leads to programs, or git may read it otherwise."""
-    top = os.path.dirname(dot_git)
-    folders = git_folders(dot_git)
-    pointers = [read_settings(path) for path in (dot_git, f"{folders[0]}/commondir")]
-    if pointers[1] and len(folders) == 1:
-        return True
-    if not all(_PLAIN_LINE.fullmatch(text.removeprefix("gitdir: ")) for text in pointers if text):
-        return True
-    if any(map(_is_per_process, folders)):
-        return True
-    folders = [*map(os.path.realpath, folders)]
-    if main_checkout(Path(top)) and not any(map(layout.is_open, folders)):
-        return False  # a worktree that the user has added
-    return any(any(_armed_parts(folder, top)) for folder in folders)
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _armed_parts(folder: str, top: str) -> Iterator[tuple[str, str]]:
-    """The paths in a git folder that make the outer git run something, each with a safe text."""
-    back = os.path.relpath(top, folder)  # as a submodule names its own checkout
-    harmless = [*_HARMLESS, *([f"worktree = {back}"] if re.fullmatch(r"[\w./@+-]+", back) else [])]
-    for path in (f"{folder}/config", f"{folder}/config.worktree"):
-        text = read_settings(path)
-        safe = _PROGRAM_SETTING.sub(lambda m: "" if m[1] in harmless else "disarmed-", text)
-        is_unread = os.path.lexists(path) and not (
-            os.path.isfile(path) and os.path.getsize(path) <= MAX_SETTINGS_BYTES
-        )
-        if is_unread or _is_per_process(path):
-            yield path, ""
-        elif safe != text:
-            yield path, safe
-    hooks = f"{folder}/hooks"
-    if _is_per_process(hooks) or any(os.path.lexists(f"{hooks}/{name}") for name in _HOOKS):
-        yield hooks, ""
-    for name in sorted({"index", *filter(_SHARED_INDEX.fullmatch, listing(folder).names)}):
-        path = f"{folder}/{name}"
-        # A forged one can lead git to a repository that no search finds.
-        if os.path.islink(path) or _is_forged(path, git_folders(f"{top}/.git")[-1]):
-            yield path, ""
+def _is_worktree_record(folder: str) -> bool:
+    """Whether a git folder takes its settings from the repository that it lies in."""
+    repository = os.path.dirname(folder).removesuffix("/worktrees")
+    pointer = f"{folder}/commondir"
+    is_plain = read_settings(pointer) == "../..\n" and not os.path.islink(pointer)
+    return is_plain and repository != os.path.dirname(folder) and is_git_folder(repository)
 
 
-def _is_forged(index: str, shared_folder: str) -> bool:
+def _is_forged(index: str) -> bool:
     try:
         content = read_resolved(index, MAX_INDEX_BYTES)
     except OSError:
         return os.path.lexists(index)
-    has_unseen_parts = not os.access(os.path.dirname(index), os.R_OK)
+    folder = os.path.dirname(index)
+    shared_folder = os.path.join(folder, first_line(Path(folder, "commondir")))
+    has_unseen_parts = not os.access(folder, os.R_OK)
     return has_unseen_parts or is_forged(content, hash_bytes(shared_folder))
 
 
@@ -142,7 +199,7 @@ def _is_per_process(path: str) -> bool:
     return any(step == "/proc" for step, _ in steps(path))
 
 
-def _set_aside(path: str, replacement: str = "") -> tuple[str, str]:
+def _set_aside(path: str, replacement: str) -> tuple[str, str]:
     """Give a path a free name beside it, and put any replacement there. It follows no link."""
     folder, name = os.path.split(path)
     names = (f"{name}{f'.{count}' if count else ''}{DISARMED}" for count in itertools.count())

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from turngate.exec.disk import MAX_SETTINGS_BYTES, listing, read_settings, until_changed
+from turngate.exec.disk import read_settings, until_changed
 from turngate.repository import first_line, linked_git_folder
 from turngate.user_home import expand_home
 
@@ -20,11 +20,6 @@ _INCLUDES = ("include.path", "includeif.path")
 _PROGRAM_KEY = re.compile(
     r"core\.(?:fsmonitor|sshcommand|editor|pager|askpass|gitproxy)|pager\..*"
     r"|.*\.(?:helper|clean|smudge|process|textconv|command|external|driver|program|cmd)"
-)
-_RUNS = re.compile(
-    r"\[(?:include|filter|diff|merge|hook|gpg|credential|protocol)|fsmonitor|hookspath|command"
-    r"|askpass|gitproxy|(?:upload|receive)pack|\[(?:pager|trailer)|(?:pager|editor)\s*=|!",
-    re.IGNORECASE,
 )
 _RELATIVE_PATH = re.compile(r"[\w.~/@+-]+")
 _PROGRAM_PATH = re.compile(r"[\w.~@+-]*+/[\w./@+-]+")
@@ -47,6 +42,15 @@ def git_folders(dot_git: str) -> list[str]:
         return [dot_git]
     common = first_line(own / "commondir")
     return [str(own), str(own / common)] if common else [str(own)]
+
+
+def is_git_folder(path: str) -> bool:
+    """Whether git would take a folder for a bare repository, or for a `.git` of another name."""
+
+    def has(name: str) -> bool:
+        return os.path.lexists(f"{path}/{name}")
+
+    return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
 
 
 def with_includes(files: Iterable[str], home: str) -> list[str]:
@@ -78,17 +82,6 @@ def programs(files: Iterable[str], worktree: str, home: str) -> list[str]:
             if _PROGRAM_KEY.fullmatch(key) and (program := _PROGRAM_PATH.match(value)):
                 found.append(_from(worktree, program[0], home))
     return found
-
-
-def runs_programs(git_folder: str) -> bool:
-    """Whether a repository has a hook, or a setting that could name a program.
-
-    It goes by the words in the text, since whoever wrote that may know how to mislead a parser.
-    """
-    texts = [read_settings(f"{git_folder}/{name}") for name in ("config", "config.worktree")]
-    if any(len(os.fsencode(text)) > MAX_SETTINGS_BYTES or _RUNS.search(text) for text in texts):
-        return True
-    return any(not name.endswith(".sample") for name in listing(f"{git_folder}/hooks").names)
 
 
 def safe_directories(environ: Mapping[str, str], home: str) -> set[str]:

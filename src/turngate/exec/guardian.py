@@ -17,6 +17,7 @@ import marshal
 import os
 import select
 import stat
+import sys
 import time
 
 TYPE_CHECKING = False
@@ -372,6 +373,10 @@ def main() -> None:
         for descriptor in descriptors:
             os.close(descriptor)
     attempt(reap_keepers, 0)
+    notes, *will = sys.argv[1:]
+    has_died = not attempt(server.send, b".")
+    if has_died and os.path.isdir(notes) and os.listdir(notes):
+        os.execv(will[0], will)
     os._exit(0)
 
 

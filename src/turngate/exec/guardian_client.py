@@ -21,7 +21,9 @@ _PROGRAM = str(Path(__file__).with_name("guardian.py"))
 class Guardian:
     """The running guardian program, which is started again if it has died."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(self, environ: Mapping[str, str], notes: str, will: Sequence[str]) -> None:
+        """If the server dies with a file in the folder `notes`, the guardian runs `will`."""
+        self._arguments = [notes, *will]
         self._env = {name: environ[name] for name in ("LD_LIBRARY_PATH",) if name in environ}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
@@ -59,7 +61,7 @@ class Guardian:
             on_failure.enter_context(ours).setblocking(False)
             # Popen uses vfork, where uvloop's own spawn would copy the server.
             process = subprocess.Popen(
-                [sys.executable, "-I", "-S", _PROGRAM],
+                [sys.executable, "-I", "-S", _PROGRAM, *self._arguments],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -14,7 +14,9 @@ from typing import NamedTuple
 from turngate.exec.bubblewrap import wrap
 from turngate.exec.command import Command, Launch
 from turngate.exec.diagnosis import sandbox_failure
-from turngate.exec.disarm import disarm_repositories
+from turngate.exec.disarm import Reach, disarm_repositories
+from turngate.exec.disarm_later import ReachNotes
+from turngate.exec.git_settings import safe_directories
 from turngate.exec.guardian_client import Guardian, connect
 from turngate.exec.key_files import OwnWork
 from turngate.exec.layout import Layout
@@ -71,7 +73,8 @@ class Launcher:
         self._projects: dict[str, None] = {}
         """The latest workspaces, oldest first."""
         self._own_work = OwnWork()
-        self._guardian = Guardian(environ)
+        self._notes = ReachNotes(f"{state}/sandbox/running")
+        self._guardian = Guardian(environ, self._notes.folder, self._notes.command())
         self._processes: set[Process] = set()
         self._load_trusted = load_trusted
         self._trusted: Sequence[str] = ()
@@ -250,7 +253,10 @@ class Launcher:
             assert launch.layout
             roots = launch.layout.roots
             self.written.add({root: launch.layout.is_open(f"{root}/.git") for root in roots})
-            return launch._replace(locks=self.written.lock_files(roots))
+            if not roots:
+                return launch
+            note = self._notes.new_path()
+            return launch._replace(locks=[*self.written.lock_files(roots), note], note=note)
         if command.wrap:
             return command.wrap(None, self._layouts)
         if command.search == "as given":
@@ -298,7 +304,7 @@ class Launcher:
                 raise OSError(errno.ESHUTDOWN, "the server is shutting down")
             with contextlib.ExitStack() as theirs:
                 process, descriptors = connect(command, cwd, launch, loopback, sent=theirs)
-                self._follow(process, command, launch.layout)
+                self._follow(process, command, launch)
                 await self._guardian.send(descriptors)
             await process.started()
         except BaseException as error:
@@ -326,21 +332,36 @@ class Launcher:
         running = (each.is_open(real_path) for each in self._layouts())
         return any(running) or self._own_work.includes_repository(real_path)
 
-    def _follow(self, process: Process, command: Command, layout: Layout | None) -> None:
+    def _follow(self, process: Process, command: Command, launch: Launch) -> None:
+        sandbox = command.sandbox
+        layout = launch.layout
         words = " ".join(command.argv)
         end_work = self._own_work.begin(layout.roots, time.time(), words) if layout else None
 
-        async def disarm() -> None:
-            if command.sandbox and layout and layout.roots:
-                trusted = (*command.sandbox.trusted_projects, *self._trusted)
-                sandbox = replace(command.sandbox, trusted_projects=trusted)
-                if warning := await asyncio.to_thread(disarm_repositories, sandbox, layout):
-                    (command.warn or log.warning)(warning)
+        def reach() -> Reach:
+            assert sandbox
+            assert layout
+            roots = {*layout.roots}.difference(map(os.path.realpath, sandbox.scratch))
+            trusted = map(os.path.realpath, (*sandbox.trusted_projects, *self._trusted))
+            safe = safe_directories(sandbox.environ, user_home(sandbox.environ))
+            return Reach([*roots], layout.rules, [*safe, *trusted], layout.made_ns)
+
+        def disarm_now(is_last: bool) -> str:
+            warning = disarm_repositories(reach())
+            if is_last:
+                self._notes.remove(launch.note)
+            return warning
+
+        async def disarm(is_last: bool = False) -> None:
+            if launch.note and (warning := await asyncio.to_thread(disarm_now, is_last)):
+                (command.warn or log.warning)(warning)
 
         async def follow() -> None:
+            if launch.note:  # while its sandbox is being built
+                await asyncio.to_thread(lambda: self._notes.write(launch.note, reach()))
             await process.follow(before_exit=disarm)
             gone()
-            await disarm()  # what its background jobs have left
+            await disarm(is_last=True)  # what its background jobs have left
 
         def gone(_: object = None) -> None:
             if end_work:

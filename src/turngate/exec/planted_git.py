@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from turngate.exec.disk import is_within, lineage
-from turngate.exec.git_settings import git_folders, runs_programs, safe_directories
+from turngate.exec.git_inert import runs_programs
+from turngate.exec.git_settings import git_folders, safe_directories
 from turngate.exec.tree_index import project_index
 from turngate.exec.written_folders import WrittenFolders, at, at_and_below
 from turngate.repository import is_repository, main_checkout

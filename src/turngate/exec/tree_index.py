@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from turngate.exec.disk import FolderEntries, Stamp, is_unchanged, list_folder, stamp
+from turngate.exec.git_settings import is_git_folder
 from turngate.exec.key_files import may_be_key
 from turngate.exec.local_settings import holds_login, may_be_settings
 from turngate.exec.stores import is_login_file
@@ -18,7 +19,6 @@ RECHECKED_FOLDERS = 500
 MAX_FOLDERS = 200_000
 _MOST_NAMED = 20
 DOWNLOADED = frozenset(["node_modules", "site-packages"])
-_BARE_REPOSITORY = frozenset(["HEAD", "objects", "refs"])
 
 
 class Sifted(NamedTuple):
@@ -133,7 +133,7 @@ def project_index(root: str) -> TreeIndex:
             found += [f"{folder}/{name}" for name in files if is_login_file(name)]
             paths = [f"{folder}/{name}" for name in entries.files if name not in PROTECTED_NAMES]
             found += [path for path in paths if may_be_key(path, root)]
-        if _BARE_REPOSITORY.issubset(names) and folder != root:
+        if ("HEAD" in names or not entries.names) and folder != root and is_git_folder(folder):
             found.append(folder)
         inner = [name for name in entries.folders if name != ".git"]
         return Sifted(found, inner, filter(may_be_settings, paths))

@@ -1,0 +1,62 @@
+"""Disarms the repositories of commands whose server has died. It blocks.
+
+Each command that can write has a note of its `Reach`, which its keeper locks and the server removes
+once it has disarmed. So a note with no lock is owed. The guardian settles it when the server is
+killed, and the next server does if the guardian died too, as in a power cut.
+"""
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+
+from turngate.exec.disarm import Reach, disarm_repositories
+from turngate.exec.disk import list_folder
+
+log = logging.getLogger(__name__)
+
+_PROGRAM = (
+    "import sys; sys.path.append(sys.argv[1])"
+    "; from turngate.exec.disarm_later import ReachNotes; ReachNotes(sys.argv[2]).settle()"
+)
+
+
+class ReachNotes:
+    """The notes of the running commands of all servers of a home."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._is_settled = False
+
+    def command(self) -> list[str]:
+        """The program that settles the notes. It imports only from Python and turngate."""
+        return [sys.executable, "-ISc", _PROGRAM, str(Path(__file__).parents[2]), self.folder]
+
+    def new_path(self) -> str:
+        """A path for a note. Before the first, those that earlier servers left are settled."""
+        if not (self._is_settled and os.path.isdir(self.folder)):
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            self.settle()
+            self._is_settled = True
+        return f"{self.folder}/{os.urandom(8).hex()}"
+
+    def write(self, path: str, reach: Reach) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not keep a command from freeing it
+            Path(path).write_text(json.dumps(reach))
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def settle(self) -> None:
+        """Disarm for each command that has ended and still has a note."""
+        for path in (f"{self.folder}/{name}" for name in list_folder(self.folder).files):
+            with contextlib.suppress(FileNotFoundError, BlockingIOError), open(path) as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with contextlib.suppress(json.JSONDecodeError):  # it died before the command ran
+                    if warning := disarm_repositories(Reach(*json.load(file))):
+                        log.warning(warning)
+                self.remove(path)
