@@ -44,6 +44,7 @@ def seen_after(launcher, shell, sandbox, workspace):
     "history",
     [
         "git stash -uq; git gc -q",
+        "git stash -uq; git gc -q; git stash drop -q",
         "git stash -uq; git stash pop -q; echo B=1 >>.env",
         "git add .env; git reset -q; rm .env",
         "git add .env; git reset -q; git gc -q --cruft",
@@ -56,6 +57,22 @@ async def test_an_uncommitted_secret_is_covered_and_history_stays_readable(seen_
     assert FAKE not in seen
     assert "+token: commit1ted" in seen
     assert seen.endswith("works\n")
+
+
+async def test_a_repository_outside_the_workspace_shows_no_left_over_secret(
+    launcher, shell, sandbox, home
+):
+    histories = {
+        "dropped": "git stash -uq; git stash drop -q",
+        "packed": "git stash -uq; git gc -q; git stash drop -q",
+        "unstaged": "git add .env; git rm -q --cached .env",
+    }
+    for name, history in histories.items():
+        start = f"git init -q {name}; cd {name}; echo kept >a; git add a; git commit -qm a"
+        run_in(home.parent, f"{start}; echo A_KEY={FAKE} >.env; {history}")
+    script = f"for each in {' '.join(histories)}; do cd ~/$each; {EVERYTHING}; done"
+    seen = (await launcher.run(shell(script, sandbox=sandbox), 20)).stdout
+    assert (FAKE.encode() in seen, seen.count(b"kept\n")) == (False, len(histories))
 
 
 async def test_stashed_work_and_staged_files_stay_readable(seen_after):
@@ -101,6 +118,8 @@ def test_each_packed_object_is_read_as_git_reads_it(packed):
         f"{name} {kind} {len(content)}\n".encode() + content + b"\n"
         for name, (kind, content) in objects.items()
     )
+    commits = {name: content for name, (kind, content) in objects.items() if kind == "commit"}
+    assert dict(pack.commits()) == commits
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)
@@ -114,6 +133,7 @@ def test_a_damaged_pack_gives_objects_or_none_but_no_error(packed, suffix, at, j
     file.write_bytes(whole[:at] + junk + whole[at + len(junk) :])
     try:
         assert {store.read(name).kind for name in names} <= {"", "commit", "tree", "blob", "tag"}
+        assert len([*store.packs[0].commits()]) <= len(names)
     finally:
         file.write_bytes(whole)
 

@@ -16,7 +16,7 @@ from turngate.exec import git_settings, programs, tree_index
 from turngate.exec import launcher as launcher_module
 from turngate.exec.detach import detached_hook
 from turngate.exec.git import Git
-from turngate.exec.shell_files import sourced
+from turngate.exec.shell_files import uses
 from turngate.protocol.policy import WorkspaceWrite
 
 GIT = "git -c user.name=a -c user.email=a@b -c protocol.file.allow=always"
@@ -183,6 +183,20 @@ async def test_a_compiled_program_that_a_start_up_file_runs_is_read_only(writabl
     assert await writable("prompt log") == ["log"]
 
 
+async def test_whatever_a_start_up_file_runs_is_read_only_even_if_it_is_missing(
+    writable, home, workspace
+):
+    (home.parent / "w").symlink_to(workspace)
+    (workspace / "plain").write_text("echo no first line")
+    lines = ["~/w/plain ~/w/data >~/w/log", '[ -x ~/w/a ] && A=1 "$HOME/w/a"', "P=~/w/b"]
+    lines += ['eval "$($P init)"', "if true; then python3 ~/w/c.py; fi", "OUT=~/w/out"]
+    lines += ["list=(\n~/w/item\n)", "echo \\\n ~/w/word"]
+    (home.parent / ".bashrc").write_text("\n".join(lines))
+    free = ["data", "log", "out", "item", "word"]
+    assert await writable(f"plain a b c.py {' '.join(free)}") == free
+    assert sorted(os.listdir(workspace)) == sorted(["plain", *free])
+
+
 SHELL_PIECES = [*"\"'$(){},*~/;#\n \0", ". ", "a", "a=", "$a", "${a:-", "for a in "]
 
 
@@ -191,7 +205,7 @@ SHELL_PIECES = [*"\"'$(){},*~/;#\n \0", ". ", "a", "a=", "$a", "${a:-", "for a i
 def test_a_sourced_file_is_found_whatever_line_precedes_it(tmp_path_factory, pieces):
     file = tmp_path_factory.mktemp("shell") / "rc"
     file.write_text(f"{''.join(pieces).replace('/', '~/')}\n. ~/last\n")
-    assert f"{file.parent}/last" in sourced([str(file)], {}, str(file.parent))
+    assert f"{file.parent}/last" in uses([str(file)], {}, str(file.parent)).sourced
 
 
 async def test_the_code_that_the_users_own_commands_name_is_read_only(

@@ -576,6 +576,19 @@ async def test_a_login_is_scrubbed_from_any_file_of_settings(readable, output, t
     assert await readable(write(top, {"plain.yml": "password: FAKE"})) == []
 
 
+@pytest.mark.parametrize("place", ["workspace", "user"])
+async def test_a_copy_is_covered_like_its_original(readable, tmp_path, place):
+    top = tmp_path / place / "a"
+    kept = write(top, dict.fromkeys(["token_1.json", ".env.example.bak", "auth_old.py"], "FAKE"))
+    logins = ".env~ .npmrc.bak2 .npmrc-2024-01-02 .npmrc.~1~ .netrc_old mcp-old.json a.tfvars.1"
+    logins += " .git/config .git/config.bak .git/config~ .git/old-config .git/modules/a/b/config.1"
+    paths = write(top, dict.fromkeys(logins.split(), "url = https://me:FAKE@a.example"))
+    keys = ["a.key.bak.1", "credentials_backup.json", "a.tfstate.17.backup", "a.p12.20240102T1200Z"]
+    paths += write(top, dict.fromkeys(keys, "FAKE"))
+    write(top, {".git/HEAD": "", ".git/modules/a/b/HEAD": ""})
+    assert await readable([*kept, *paths]) == kept
+
+
 async def test_tracked_settings_stay_editable_unless_git_is_told_to_overlook_them(
     launcher, shell, readable, workspace
 ):

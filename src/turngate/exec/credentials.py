@@ -21,16 +21,17 @@ from turngate.exec.disk import (
     until_changed,
 )
 from turngate.exec.git_settings import git_folders, user_git_files, with_includes
+from turngate.exec.stores import original_name
 from turngate.repository import blob_names
 from turngate.secrets import is_secret_name, removed_words, scrub
 from turngate.user_home import account_home, expand_home, user_home
 
-_DATA_SUFFIX = r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|xml|txt|db))?(?:\.(?:bak|old|orig)|~)?$"
+_DATA_SUFFIX = r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|xml|txt|db))?$"
 KEY_NAME = re.compile(
     r"(?<![a-z])(?:credentials?|creds|secrets?|o?auth|(?:api|access)[_-]?keys?|tokens?|keys|logins?"
     rf"|passw(?:or)?ds?|cookies?|vault[_-]?pass|(?:recovery|backup)[_-]codes){_DATA_SUFFIX}"
     r"|\.(?:key|p12|pfx|ppk|kdbx|ovpn)$|[_-]key$|^id_(?:rsa|dsa|ecdsa|ed25519)(?!.*\.pub$)"
-    rf"|kube_?config{_DATA_SUFFIX}|^client_secret.*\.json$|\.tfstate(?:\.\d+)?(?:\.backup)?$"
+    rf"|kube_?config{_DATA_SUFFIX}|^client_secret.*\.json$|\.tfstate$"
     r"|(?:access_?keys?|credentials|passwords|rootkey)\.csv$|^bitwarden_export|^\.?pgpass$"
 )
 _STORE_NAME = re.compile(rf"{KEY_NAME.pattern}|(?<![a-z])history{_DATA_SUFFIX}")
@@ -133,9 +134,7 @@ def find_credentials(
     # These may lead into the workspace, if that is a repository of dotfiles.
     links = [f"{home}/{name}" for name in listing(home).links if name[0] == "."]
     settings = [*links, *_linked_settings(environ, shows)]
-    hidden += [
-        f"{home}/{name}" for name in listing(home).names if _STORE_NAME.match(name.lstrip("."))
-    ]
+    hidden += _named_as_stores(home)
     tools = [each for variable in stores.DEFAULTS for each in places(variable, environ)]
     in_tools = [f"{folder}/{name}" for folder in tools for name in listing(folder).links]
     real_folders: dict[str, str] = {}
@@ -231,12 +230,24 @@ def is_plain_file(path: str) -> bool:
 
 
 @until_changed
+def _named_as_stores(home: str) -> list[str]:
+    names = listing(home).names
+    return [
+        f"{home}/{each}" for each in names if _STORE_NAME.match(original_name(each).lstrip("."))
+    ]
+
+
+@until_changed
 def _search(folder: str) -> tuple[list[str], list[str]]:
     """The stores and the files of settings that lie directly in a folder, by their names."""
     found = listing(folder)
     files = [*found.files, *found.links]
-    hidden = [f"{folder}/{name}" for name in files if _STORE_NAME.search(name)]
-    settings = [name for name in files if _SETTINGS_NAME.search(name) or stores.is_login_file(name)]
+    hidden = [f"{folder}/{name}" for name in files if _STORE_NAME.search(original_name(name))]
+    settings = [
+        name
+        for name in files
+        if _SETTINGS_NAME.search(original_name(name)) or stores.is_login_file(name)
+    ]
     settings += [
         f"{name}/{_INNER_SETTINGS[name]}" for name in _INNER_SETTINGS.keys() & found.folders
     ]

@@ -26,10 +26,11 @@ from turngate.exec.disk import (
 )
 from turngate.exec.git_index import MAX_INDEX_BYTES, is_forged
 from turngate.exec.git_inert import SETTINGS_FILES, has_hooks, inert_settings
-from turngate.exec.git_settings import DISARMED, git_folders, hash_bytes, is_git_folder
+from turngate.exec.git_settings import git_folders, hash_bytes, is_git_folder
 from turngate.exec.tree_index import project_index
 from turngate.repository import first_line, main_checkout
 
+_DISARMED = ".disarmed"
 _SHARED_INDEX = re.compile(r"sharedindex\.[0-9a-f]+")
 _PLAIN_LINE = re.compile(r"[^\s\0](?:[^\n\r\0]{0,4000}[^\s\0])?\r?\n?")
 _PLAIN_PATH = re.compile(r"[\w./@+-]+(?: [\w./@+-]+)*")
@@ -65,7 +66,7 @@ def disarm_repositories(reach: Reach) -> str:
     if not notes:
         return ""
     if notes[_MOST_NAMED:]:
-        notes[_MOST_NAMED:] = [f"There are more. Each original's name ends in {DISARMED}."]
+        notes[_MOST_NAMED:] = [f"There are more. Each original's name ends in {_DISARMED}."]
     cause = (
         "A repository that appeared while a command ran has hooks or settings that your own git"
         " could run outside the sandbox. They are turned off. Read them before you restore them."
@@ -202,7 +203,7 @@ def _is_per_process(path: str) -> bool:
 def _set_aside(path: str, replacement: str) -> tuple[str, str]:
     """Give a path a free name beside it, and put any replacement there. It follows no link."""
     folder, name = os.path.split(path)
-    names = (f"{name}{f'.{count}' if count else ''}{DISARMED}" for count in itertools.count())
+    names = (f"{name}{f'.{count}' if count else ''}{_DISARMED}" for count in itertools.count())
     kept = next(each for each in names if not os.path.lexists(f"{folder}/{each}"))
     with contextlib.ExitStack() as stack:
         descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)

@@ -4,19 +4,20 @@ They lie in stashes, in the objects that a dropped stash or an undone `git add` 
 in the log of a `git pull` from a URL with a password.
 """
 
-import contextlib
 import functools
 import itertools
 import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from turngate.exec.credentials import KEY_NAME, matching
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
     Stamp,
+    birth_time,
     listing,
     read_resolved,
     read_settings,
@@ -26,7 +27,7 @@ from turngate.exec.disk import (
 from turngate.exec.git_objects import ObjectStore
 from turngate.exec.git_settings import git_folders
 from turngate.exec.local_settings import has_login, may_be_settings
-from turngate.exec.stores import is_login_file
+from turngate.exec.stores import is_login_file, original_name
 from turngate.exec.tree_index import DOWNLOADED
 from turngate.repository import blob_names
 from turngate.secrets import RANDOM_PART, removed_words, scrub, without_user
@@ -42,26 +43,40 @@ _STASH_MESSAGE = re.compile(
 _LOGIN_IN_URL = re.compile(r"https?://[^\s/]+@")
 
 
-def git_covers(repository: str, covered: Iterable[str], *, in_full: bool) -> dict[str, bytes]:
+class _Log(NamedTuple):
+    """What matters in a reflog."""
+
+    without_logins: bytes | None = None
+    has_reset: bool = False
+    """Whether it tells of a `git reset`, which `git stash` does too."""
+
+
+def git_covers(repository: str, covered: list[str], *, is_worked_on: bool) -> dict[str, bytes]:
     """The files of a repository that hold a secret, each with what commands see in its place.
 
-    `covered` are its hidden and scrubbed files. Only `in_full` are left-over objects searched.
+    `covered` are its hidden and scrubbed files. A home has many repositories, so one that is not
+    worked on is searched for left-over objects only if its log shows that it may have some.
     """
     folder = os.path.realpath(git_folders(f"{repository}/.git")[-1])
     stashes = re.findall(r"(?m)^\w+ ([0-9a-f]{40,64}) ", read_settings(f"{folder}/logs/refs/stash"))
     checkouts = [folder, *matching(f"{folder}/worktrees", "*")]
-    logs = [f"{each}/logs/HEAD" for each in checkouts]
+    paths = [f"{each}/logs/HEAD" for each in checkouts]
     for above, _, files in os.walk(f"{folder}/logs/refs/heads"):
-        logs += [f"{above}/{name}" for name in files]
-    found = {os.path.realpath(log): clean for log in logs if (clean := _without_logins(log))}
-    if not (stashes or in_full):
+        paths += [f"{above}/{name}" for name in files]
+    logs = {path: _read_log(path) for path in paths}
+    found = {os.path.realpath(path): clean for path, (clean, _) in logs.items() if clean}
+    may_have_left_overs = is_worked_on or any(log.has_reset for log in logs.values())
+    if not (stashes or covered or may_have_left_overs):
         return found
     store = _store(folder)
-    indexes = [f"{each}/index" for each in checkouts]
-    names = {name for stash in stashes for name in _stashed(folder, stash)}
-    if in_full:
-        names |= _left_over(folder, tuple(map(stamp, matching(store.folder, "*"))))
-    for index in indexes if names else ():
+    names: set[str] = set()
+    if may_have_left_overs:
+        # Each `git add` and `git stash` changes a checkout's folder, which is quicker to check.
+        watched = matching(store.folder, "*") if is_worked_on else checkouts
+        names |= _left_over(store, tuple(map(stamp, watched)))
+        stashes += _dropped_since_packing(store, stamp(f"{folder}/logs/refs"))
+    names.update(name for stash in stashes for name in _stashed(folder, stash))
+    for index in (f"{each}/index" for each in checkouts) if names else ():
         names -= _staged(index, frozenset(names), stamp(index))
     for pack in store.packs if names else ():
         if spans := tuple(filter(None, map(pack.span, sorted(names)))):
@@ -72,12 +87,13 @@ def git_covers(repository: str, covered: Iterable[str], *, in_full: bool) -> dic
 
 
 @until_changed
-def _without_logins(log: str) -> bytes | None:
-    with contextlib.suppress(OSError):
-        text = os.fsdecode(read_resolved(log, MOST_COPIED_BYTES))
-        if _LOGIN_IN_URL.search(text):
-            return os.fsencode(without_user(text))
-    return None
+def _read_log(path: str) -> _Log:
+    try:
+        text = os.fsdecode(read_resolved(path, MOST_COPIED_BYTES))
+    except OSError:
+        return _Log()
+    clean = os.fsencode(without_user(text)) if _LOGIN_IN_URL.search(text) else None
+    return _Log(clean, has_reset="\treset: " in text)
 
 
 @until_changed
@@ -122,8 +138,8 @@ def _stashed(folder: str, stash: str) -> list[str]:
 
 
 def _adds_a_secret(store: ObjectStore, path: str, name: str, old: str) -> bool:
-    base = os.path.basename(path)
-    is_key = bool(KEY_NAME.search(base.lower()))
+    base = original_name(os.path.basename(path))
+    is_key = bool(KEY_NAME.search(base))
     is_login = is_key or is_login_file(base) or base.endswith(".pem")
     if not (is_login or may_be_settings(path)):
         return False
@@ -134,13 +150,26 @@ def _adds_a_secret(store: ObjectStore, path: str, name: str, old: str) -> bool:
     return any(is_login or RANDOM_PART.search(word) for word in added)
 
 
-@functools.lru_cache(32)
-def _left_over(folder: str, _changes: tuple[Stamp | None, ...]) -> set[str]:
+@functools.lru_cache(1024)
+def _dropped_since_packing(store: ObjectStore, logs: Stamp | None) -> list[str]:
+    """The stashes in those packs that are older than the last change to the list of stashes."""
+    began = birth_time(f"{store.git_folder}/logs/refs") * 1e9
+    return [
+        name
+        for pack in store.packs
+        if logs and (made := stamp(pack.index)) and began <= made[1] <= logs[1]
+        for name, content in itertools.islice(pack.commits(), _MOST_SEARCHED_OBJECTS)
+        if content.count(b"\nparent ") > 1 and _STASH_MESSAGE.search(content)
+    ]
+
+
+@functools.lru_cache(1024)
+def _left_over(store: ObjectStore, _changes: tuple[Stamp | None, ...]) -> set[str]:
     """The files with a secret that are in no commit, going by their content.
 
     What `git gc` has put in an ordinary pack is history, so only the other objects are read.
     """
-    store = _store(folder)
+    folder = store.git_folder
     names = itertools.islice(_not_yet_history(store), _MOST_SEARCHED_OBJECTS)
     summaries = {name: _summary(folder, name) for name in names}
     pending = [name for name, (kind, _) in summaries.items() if kind == "commit"]
@@ -189,7 +218,7 @@ def _store(folder: str) -> ObjectStore:
     return _with_packs(folder, stamp(f"{folder}/objects/pack"))
 
 
-@functools.lru_cache(32)
+@functools.lru_cache(1024)
 def _with_packs(folder: str, _packs: Stamp | None) -> ObjectStore:
     return ObjectStore(folder)
 

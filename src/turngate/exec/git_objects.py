@@ -7,6 +7,7 @@ The formats are those of gitformat-pack(5).
 import bisect
 import contextlib
 import functools
+import hashlib
 import io
 import os
 import re
@@ -22,6 +23,7 @@ _MOST_DELTAS = 250
 _KINDS = {1: "commit", 2: "tree", 3: "blob", 4: "tag"}
 _DELTA_BY_OFFSET = 6
 _DELTA_BY_NAME = 7
+_PACK_HEADER_BYTES = 12
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
 _NAMES_START = len(_INDEX_HEADER) + 256 * 4
 _DAMAGE = (OSError, ValueError, LookupError, OverflowError, zlib.error)
@@ -38,6 +40,7 @@ class ObjectStore:
     """The objects of one git folder."""
 
     def __init__(self, folder: str) -> None:
+        self.git_folder = folder
         self.folder = os.path.realpath(f"{folder}/objects")
         is_sha256 = re.search(r"(?i)objectformat\s*=\s*sha256", read_settings(f"{folder}/config"))
         self._name_bytes = 32 if is_sha256 else 20
@@ -73,16 +76,30 @@ class Pack:
         self.path = f"{stem}.pack"
         self.is_cruft = os.path.exists(f"{stem}.mtimes")
         """Whether it is where `git gc` keeps the objects that nothing refers to."""
-        self._index = f"{stem}.idx"
+        self.index = f"{stem}.idx"
         self._name_bytes = name_bytes
 
     def names(self) -> Iterator[str]:
-        with contextlib.suppress(*_DAMAGE), open_resolved(self._index) as index:
+        with contextlib.suppress(*_DAMAGE), open_resolved(self.index) as index:
             for position in range(_count(index)):
                 yield self._name_at(index, position).hex()
 
+    def commits(self) -> Iterator[tuple[str, bytes]]:
+        """The name and content of each commit. Git puts them first, the newest at the start."""
+        hash_name = "sha256" if self._name_bytes == 32 else "sha1"
+        offset = _PACK_HEADER_BYTES
+        with contextlib.suppress(*_DAMAGE), open_resolved(self.path) as file:
+            while True:
+                kind, content = self._read(file, offset)
+                if kind == "commit":
+                    whole = b"commit %d\0%s" % (len(content), content)
+                    yield hashlib.new(hash_name, whole).hexdigest(), content
+                elif kind != "tag":
+                    return
+                offset = self._span(file, offset).stop
+
     def offset(self, name: str) -> int:
-        with open_resolved(self._index) as index:
+        with open_resolved(self.index) as index:
             count = _count(index)
             name_at = functools.partial(self._name_at, index)
             position = bisect.bisect_left(range(count), bytes.fromhex(name), key=name_at)
@@ -97,26 +114,32 @@ class Pack:
             return offset
 
     def read(self, offset: int) -> GitObject:
-        deltas: list[bytes] = []
         with open_resolved(self.path) as file:
-            while len(deltas) <= _MOST_DELTAS:
-                kind, base = self._header(file, offset)
-                content = _inflate(file, _MOST_BYTES)
-                if kind in _KINDS:
-                    content = functools.reduce(_patched, reversed(deltas), content)
-                    return GitObject(_KINDS[kind], content)
-                deltas.append(content)
-                offset = base
-        raise ValueError("too many deltas")
+            return self._read(file, offset)
 
     def span(self, name: str) -> range:
         """Where an object's compressed bytes lie. It is empty if the object is not here."""
         with contextlib.suppress(*_DAMAGE), open_resolved(self.path) as file:
-            self._header(file, self.offset(name))
-            start = file.tell()
-            _inflate(file, _MOST_BYTES)
-            return range(start, file.tell())
+            return self._span(file, self.offset(name))
         return range(0)
+
+    def _read(self, file: BinaryIO, offset: int) -> GitObject:
+        deltas: list[bytes] = []
+        while len(deltas) <= _MOST_DELTAS:
+            kind, offset = self._header(file, offset)
+            content = _inflate(file, _MOST_BYTES)
+            if kind in _KINDS:
+                return GitObject(
+                    _KINDS[kind], functools.reduce(_patched, reversed(deltas), content)
+                )
+            deltas.append(content)
+        raise ValueError("too many deltas")
+
+    def _span(self, file: BinaryIO, offset: int) -> range:
+        self._header(file, offset)
+        start = file.tell()
+        _inflate(file, _MOST_BYTES)
+        return range(start, file.tell())
 
     def _header(self, file: BinaryIO, offset: int) -> tuple[int, int]:
         """Read an entry's kind, and the offset of its base if it is a delta."""

@@ -1,16 +1,15 @@
 """The files that git obeys, and those that they make it run. It reads them without running git."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from turngate.exec.disk import read_settings, until_changed
+from turngate.exec.disk import listing, read_settings, until_changed
 from turngate.repository import first_line, linked_git_folder
 from turngate.user_home import expand_home
 
-DISARMED = ".disarmed"
-"""Ends the name under which disarm.py keeps an original."""
 _LINE = re.compile(
     r"""[ \t\ufeff]*+(?:\[(?P<section>[\w-]+)(?:"(?:[^"\\]|\\.)*+"|[^]"])*+\])?[ \t]*+"""
     r"""(?:(?P<key>[\w-]++)[ \t]*+=(?P<value>(?:"(?:[^"\\]|\\.)*+"|\\.|[^"\\#;])*+))?"""
@@ -25,6 +24,7 @@ _RELATIVE_PATH = re.compile(r"[\w.~/@+-]+")
 _PROGRAM_PATH = re.compile(r"[\w.~@+-]*+/[\w./@+-]+")
 _PYTHON_MODULE = re.compile(r"python[\d.]* -m +(\w+)")
 _MOST_INCLUDES = 32
+_MOST_SUBMODULES = 1000
 
 
 def user_git_files(environ: Mapping[str, str], home: str) -> list[str]:
@@ -51,6 +51,20 @@ def is_git_folder(path: str) -> bool:
         return os.path.lexists(f"{path}/{name}")
 
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
+
+
+def kept_in(git_folder: str) -> list[str]:
+    """The files of settings in a git folder and in its submodules', and any copies beside them."""
+    folders = [git_folder]
+    found = []
+    for folder in itertools.islice(folders, _MOST_SUBMODULES):
+        entries = listing(folder)
+        found += [f"{folder}/{name}" for name in entries.files if "config" in name]
+        is_repository = "HEAD" in entries.files  # or else a part of a submodule's name
+        folders += [
+            f"{folder}/{name}" for name in entries.folders if name == "modules" or not is_repository
+        ]
+    return found
 
 
 def with_includes(files: Iterable[str], home: str) -> list[str]:

@@ -26,7 +26,7 @@ from turngate.exec.disk import (
     until_changed,
 )
 from turngate.exec.git_copies import git_covers
-from turngate.exec.git_settings import git_folders
+from turngate.exec.git_settings import git_folders, kept_in
 from turngate.exec.hard_links import hard_links
 from turngate.exec.home_files import (
     SKIPPED,
@@ -38,7 +38,7 @@ from turngate.exec.home_files import (
 from turngate.exec.key_files import OwnWork, is_key
 from turngate.exec.layout import Secrecy
 from turngate.exec.local_settings import holds_login, may_be_settings
-from turngate.exec.shell_files import read_in
+from turngate.exec.shell_files import uses
 from turngate.exec.tree_index import project_index
 from turngate.repository import find_root
 from turngate.user_home import user_home
@@ -175,7 +175,7 @@ class Hiding:
                 self._revealed.add(real)
 
         found, settings = credentials.find_credentials(self._environ, self._searched, secrecy.shows)
-        read = map(self._real, read_in(scripts, self._environ, user_home(self._environ)))
+        read = map(self._real, uses(scripts, self._environ, user_home(self._environ)).read)
         self._hide([*found, *filter(os.path.isfile, filter(self._is_ordinary, read))])
         real_private = set(map(self._real, private))
         secrecy.names += private
@@ -195,10 +195,12 @@ class Hiding:
         git_files = list(filter(_is_git_config, project_settings))
         for each in self._home_files:
             candidates = each.index.look()
-            git_files += filter(_is_git_config, candidates)
+            of_git = [*filter(_is_git_config, candidates)]
+            git_files += of_git
+            candidates += [file for config in of_git for file in kept_in(os.path.dirname(config))]
             spared = self._trees.union(self._searched, self._revealed)
             unsearched = (path for path in each.index.unsearched() if not is_within(path, spared))
-            self._cover(each.home, candidates, unsearched)
+            self._cover(each.home, {*candidates}, unsearched)
         keys = [path for path in {*keys, *self._in_skills} if not is_settings(path)]
         for tree in self._trees:
             own = (path for path in keys if is_within(path, [tree]))
@@ -216,11 +218,14 @@ class Hiding:
         hidden = (path for path in (*stores, *inner) if secrecy.hides(self._real(path)))
         covered = dict.fromkeys(hidden, _NOTICE) | secrecy.scrubbed
         found: dict[str, bytes] = {}
-        for repository in {*repositories} - self._trees:
-            found |= git_covers(repository, (), in_full=is_within(repository, self._given))
+        inside: dict[str, list[str]] = {top: [] for top in (*repositories, *self._trees)}
+        for path in covered:
+            for top in inside.keys() & lineage(path):
+                inside[top].append(path)
+        for top, paths in inside.items():
+            is_given = top in self._trees or is_within(top, self._given)
+            found |= git_covers(top, paths, is_worked_on=is_given)
         for tree in self._trees:
-            inside = (each for each in covered if is_within(each, [tree]))
-            found |= git_covers(tree, inside, in_full=True)
             for path, content in covered.items():
                 found |= dict.fromkeys(hard_links(path, tree), content)
         for path, content in found.items():

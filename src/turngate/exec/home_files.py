@@ -6,7 +6,7 @@ import re
 import stat
 from collections import defaultdict
 
-from turngate.exec.disk import FolderEntries, lineage, listing
+from turngate.exec.disk import FolderEntries, lineage
 from turngate.exec.key_files import may_be_key
 from turngate.exec.local_settings import may_be_settings
 from turngate.exec.stores import APP_DATA, is_login_file
@@ -15,7 +15,7 @@ from turngate.exec.tree_index import DOWNLOADED, Sifted, TreeIndex
 MOST_MOUNTS = 100
 MOST_FOLDERS = 10_000
 SKIPPED = DOWNLOADED | {".venv", ".tox", "__pycache__"}
-_GIT_SETTINGS = re.compile(r"\.git/(?:modules/.+/)?config$|/\.codex/config\.toml$")
+_GIT_SETTINGS = re.compile(r"\.git/(?:modules/.+/)?[^/]*config[^/]*$|/\.codex/config\.toml$")
 
 
 class HomeFiles:
@@ -38,9 +38,7 @@ class HomeFiles:
         paths = [f"{folder}/{name}" for name in (*entries.files, *entries.links)]
         found = [path for path in paths if is_settings(path) or may_be_key(path)]
         if ".git" in entries.folders and folder != self.home:
-            modules = listing(f"{folder}/.git/modules").folders
-            found += [f"{folder}/.git/config"]
-            found += [f"{folder}/.git/modules/{name}/config" for name in modules]
+            found.append(f"{folder}/.git/config")
         inner = [] if "conda-meta" in entries.folders else entries.folders
         inner = [name for name in inner if name != ".git" and self.holds(f"{folder}/{name}")]
         return Sifted(found, inner, filter(may_be_settings, paths))
@@ -52,7 +50,7 @@ home_files = functools.lru_cache(8)(HomeFiles)
 def is_settings(path: str) -> bool:
     """Whether a file of this name mixes a project's settings with the user's logins."""
     name = path.rpartition("/")[2]
-    return is_login_file(name) or (name.startswith("config") and bool(_GIT_SETTINGS.search(path)))
+    return is_login_file(name) or ("config" in name and bool(_GIT_SETTINGS.search(path)))
 
 
 def is_in_reach(path: str) -> bool:

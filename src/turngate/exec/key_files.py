@@ -28,8 +28,6 @@ _SOURCE = re.compile(
     r"|^(?:readme.*|license|makefile|dockerfile|cmakelists\.txt|\.gitignore|\.gitattributes"
     r"|(?:package|tsconfig)\.json|(?:cargo|pyproject)\.toml)$"
 )
-_COPY_NUMBER = re.compile(r" ?\(\d+\)")
-_ANY_SIZE = re.compile(r"\.(?:kdbx|tfstate(?:\.\d+)?(?:\.backup)?)$")
 _MAY_HOLD_A_KEY = re.compile(
     r"\.(?:pem|p8|asc|priv|crt|cer)(?:\.txt)?$|(?:-[0-9a-f]{10,12}|(?<![a-z])sa)\.json$"
     r"|(?:key|priv|deploy|ssh|rsa|ecdsa|ed25519|account|gcp)[^.]*(?:\.json|\.txt)?$"
@@ -168,7 +166,7 @@ class OwnWork:
 def may_be_key(path: str, top: str = "") -> bool:
     """Whether a file calls for `is_key`. The names of `top` and above it do not count."""
     name = path.rpartition("/")[2]
-    if _has_key_name(path.removeprefix(top)) or _MAY_HOLD_A_KEY.search(_plain(name)):
+    if _has_key_name(path.removeprefix(top)) or _MAY_HOLD_A_KEY.search(original_name(name)):
         return True
     if "." in name[1:]:
         return False
@@ -186,15 +184,16 @@ def is_key(path: str, project: str = "") -> bool:
     if not may_be_key(path, project):
         return False
     size, (has_private_key, has_token, has_random_word) = _content(path)
-    if size and _ANY_SIZE.search(_plain(path)):
+    name = original_name(os.path.basename(path))
+    if size and name.endswith((".kdbx", ".tfstate")):
         return True
     if not 0 < size <= MAX_SETTINGS_BYTES:
-        return has_private_key and path.lower().endswith(".pem")
+        return has_private_key and name.endswith(".pem")
     if has_private_key or not _has_key_name(path.removeprefix(project)):
         return has_private_key
-    if project and _IN_KEYS_FOLDER.search(path) and not KEY_NAME.search(os.path.basename(path)):
+    if project and _IN_KEYS_FOLDER.search(path) and not KEY_NAME.search(name):
         return has_random_word
-    return has_token or not (project and _EVERYDAY_NAME.search(path.lower()))
+    return has_token or not (project and _EVERYDAY_NAME.search(name))
 
 
 @until_changed
@@ -208,14 +207,10 @@ def _content(path: str) -> tuple[int, list[bool]]:
 
 
 def _has_key_name(path: str) -> bool:
-    folder, _, name = _plain(path).rpartition("/")
+    folder, _, name = path.lower().rpartition("/")
+    name = original_name(name)
     if not _KEY_FOLDERS.isdisjoint(folder.rsplit("/", 2)[-2:]):
         is_named = not _SOURCE.search(name)
     else:
         is_named = name.endswith("sh_history") or bool(KEY_NAME.search(name))
     return is_named and not is_template(name)
-
-
-def _plain(name: str) -> str:
-    """The original's name, without the number that a browser gives a second download."""
-    return _COPY_NUMBER.sub("", original_name(name))

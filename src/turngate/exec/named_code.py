@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 
 from turngate.exec.disk import lineage
-from turngate.exec.shell_files import SCRIPT_NAME, expand, scripts_run, sourced
+from turngate.exec.shell_files import SCRIPT_NAME, expand, scripts_run, uses
 
 _BEFORE_A_FOLDER = ("cd", "--directory", "--project", "--prefix")
 _BEFORE_A_PROGRAM = (";", "&&", "||", "|", "(")
@@ -40,7 +40,8 @@ def named_code(commands: Iterable[str], environ: Mapping[str, str], home: str) -
                 elif is_program or SCRIPT_NAME.search(path) or shutil.which(path):
                     programs.append(path)
     programs = [path for path in programs if "*" not in path]
-    programs += sourced([path for path in programs if path.endswith("sh")], environ, home)
+    used = uses([path for path in programs if path.endswith("sh")], environ, home)
+    programs += [*used.sourced, *used.invoked]
     programs += scripts_run(programs, home)
     real_home = os.path.realpath(home)
     for path in map(os.path.realpath, programs):

@@ -11,7 +11,7 @@ from turngate.exec import git_settings
 from turngate.exec.credentials import matching, places
 from turngate.exec.disk import FolderEntries, is_within, listing, outward_links, until_changed
 from turngate.exec.environment import user_shell
-from turngate.exec.shell_files import expand, scripts_in, scripts_run, searched, sourced
+from turngate.exec.shell_files import expand, scripts_in, scripts_run, uses
 from turngate.exec.tree_index import Sifted, TreeIndex
 from turngate.repository import find_root, is_repository
 from turngate.user_home import user_home
@@ -64,9 +64,11 @@ def start_up_paths(environ: Mapping[str, str]) -> Protected:
     scripts = (environ.get(name, "") for name in ("BASH_ENV", "ENV"))  # the shell expands these
     expanded = (path for each in scripts for path in expand(each, {"HOME": [home]}, environ))
     files += filter(os.path.isabs, expanded)
-    folders += searched(files, environ, home)
-    files += sourced(files, environ, home)
-    run = scripts_run(files, home)
+    used = uses(files, environ, home)
+    folders += used.searched
+    files += used.sourced
+    run = [*used.invoked, *scripts_run(files, home)]
+    files += [path for path in used.invoked if not os.path.exists(path)]
     run += scripts_in("\n".join(environ.get(name, "") for name in _COMMAND_VARIABLES), home)
     files += git_settings.with_includes(git_settings.user_git_files(environ, home), home)
     files.append(f"{home}/.ssh/config")
@@ -167,12 +169,7 @@ def repository_paths(git_path: str, environ: Mapping[str, str]) -> tuple[Protect
                 paths.append(f"{submodule}/.git")
             elif not listing(submodule).names:
                 paths.append(submodule)
-    settings = [*files]
-    for folder in folders:
-        modules = listing(f"{folder}/modules").folders
-        settings += [f"{folder}/modules/{name}/config" for name in modules]
-        kept = (name for name in listing(folder).files if name.endswith(git_settings.DISARMED))
-        settings += [f"{folder}/{name}" for name in kept]
+    settings = [*files, *(file for folder in folders for file in git_settings.kept_in(folder))]
     return dict.fromkeys(paths, False) | dict.fromkeys(files, True), settings
 
 

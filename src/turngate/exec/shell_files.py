@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from turngate.exec.disk import read_settings, until_changed
 from turngate.user_home import expand_home
@@ -21,6 +22,12 @@ _READ = re.compile(
     r"(?:(?:\$\(|`)[ \t]*+(?:(?:/\S*/)?cat[ \t]|<)|\bread [\w -]{1,80}<)"
     r"""[ \t]*+((?:"[^"\n]++"|'[^'\n]++'|\\ |[^\s;&|()<>`])++)"""
 )
+_RUN = re.compile(
+    r"(?:^|[;&|(`]|\b(?:if|then|else|do|exec|command|nohup|(?:ba|z)?sh|python3?|node)[ \t])[ \t]*+"
+    rf"""(?:\w++=[^\s"'$]*+[ \t]++)*+(?=["']?(?:[~/]|\$[\w{{]))({_WORD})""",
+    re.MULTILINE,
+)
+_NO_COMMAND = re.compile(r"\w=\([^()]*+\)|\\\n")
 _OWN_FOLDER = re.compile(r"\$\((?:cd|dirname) .*(?:BASH_SOURCE|\$0).*\)|\$\{0(?::[aAh])*:h\}")
 _EXPANSION = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
 _BRACES = re.compile(r"(?<!\$)\{([^{}]*,[^{}]*)\}")
@@ -29,28 +36,34 @@ _FULL_PATH = re.compile(rf"(?<![\w.$}}/~-]){_PATH_START}(/(?:[\w./@+-]|\\ )++)")
 _QUOTED_PATH = re.compile(rf"""["']{_PATH_START}(/[\w./@+ -]++)(?=["'])""")
 _NOT_RUN = re.compile(r"^[ \t]*+(?:#|alias ).*", re.MULTILINE)
 SCRIPT_NAME = re.compile(r"\.(?:py|[cm]?[jt]s|(?:ba|z)?sh|rb|pl|php|lua|jar)$")
+_VERBS = (".", "<", ":", "!")
+"""Stand for the fields of `Uses`."""
 _MOST_FILES = 200
 _MOST_VALUES = 32
 
 Variables = dict[str, list[str]]
 
 
-def sourced(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> list[str]:
-    """What these scripts source, directly or not and under whatever condition.
+class Uses(NamedTuple):
+    """The paths that some scripts use, directly or not and under whatever condition.
 
-    The files need not exist. A pattern is given as it is, and as each file that fits it.
+    They need not exist. A pattern is given as it is, and as each file that fits it.
     """
-    return [*dict.fromkeys(path for verb, path in _uses(scripts, environ, home) if verb == ".")]
+
+    sourced: list[str]
+    read: list[str]
+    """The files that they take a value from, as in `TOKEN=$(cat file)`."""
+    searched: list[str]
+    """The folders in which they make the shell look for programs and functions."""
+    invoked: list[str]
+    """What stands as a command."""
 
 
-def read_in(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> list[str]:
-    """The files that these scripts take a value from, as in `TOKEN=$(cat file)`."""
-    return [path for verb, path in _uses(scripts, environ, home) if verb == "<"]
-
-
-def searched(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> list[str]:
-    """The folders in which these scripts make the shell look for programs and functions."""
-    return [path for verb, path in _uses(scripts, environ, home) if verb == ":"]
+def uses(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> Uses:
+    found = dict.fromkeys(_uses(scripts, environ, home))
+    sourced, read, searched, run = ([path for v, path in found if v == verb] for verb in _VERBS)
+    invoked = [path for path in run if "*" not in path and not os.path.isdir(path)]
+    return Uses(sourced, read, searched, invoked)
 
 
 def scripts_run(scripts: Iterable[str], home: str) -> list[str]:
@@ -99,13 +112,13 @@ def _paths_in(text: str) -> list[str]:
 def _uses(
     scripts: Iterable[str], environ: Mapping[str, str], home: str
 ) -> Iterator[tuple[str, str]]:
-    """Each path that is sourced, read or searched, after a `.`, a `<` or a `:`."""
+    """Each path that is used, after one of `_VERBS`."""
     variables: Variables = {"HOME": [home]}
     files = list(scripts)
     for file in itertools.islice(files, _MOST_FILES):
         for name, word in _statements(file):
             values = expand(word, variables, environ)
-            if name not in (".", "<", ":"):
+            if name not in _VERBS:
                 known = variables.get(name, [environ[name]] if name in environ else [])
                 variables[name] = list(dict.fromkeys([*known, *values]))[:_MOST_VALUES]
                 continue
@@ -152,6 +165,8 @@ def _statements(path: str) -> list[tuple[str, str]]:
         else:
             found += [(name, each) for word in words for each in _alternatives(word)]
     found += [("<", word) for word in _READ.findall(text)]
+    commands = _RUN.findall(_NO_COMMAND.sub(" ", _NOT_RUN.sub("", text)))
+    found += [("!", word) for word in dict.fromkeys(commands) if "*" not in word]
     folder = os.path.dirname(os.path.realpath(path))
     return [(name, _OWN_FOLDER.sub(lambda _: folder, _unquoted(word))) for name, word in found]
 

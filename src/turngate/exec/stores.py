@@ -6,6 +6,7 @@ that `DEFAULTS` gives for it. The last name of a path may be a pattern.
 
 # ruff: noqa: SIM905
 
+import functools
 import os
 import re
 
@@ -92,8 +93,15 @@ _LOGIN_FILES = frozenset(
     """.split()
 )
 _VARIABLES_FILE = re.compile(r"^\.(?:env|envrc|dev\.vars)[ ._-]|\.(?:env|tfvars|tfvars\.json)$")
-_COPY_MARKS = re.compile(r"^#|^\.(?=\.)|(?:[#~]|\.(?:bak|old|orig|save|sw[op]))$")
-"""What editors and people add to the name of a file's copy."""
+_COPY_WORD = (
+    r"[ ._-]{1,3}(?:back(?:up)?|bak|bkp?|old|orig(?:inal)?|saved?|copy|prev|new|te?mp|sw[op])"
+    r"[\d_-]*| ?\(\d+\)| \d+"
+)
+_COPY_MARKS = re.compile(
+    rf"^(?:#|\.(?=\.)|copy of )|(?:{_COPY_WORD}|[#~]|[._-]~?\d++(?:t\d++z?)?){{1,8}}+$"
+)
+"""What editors, browsers and people add to the name of a file's copy: a word, number or date."""
+_COPY_MARKS_IN_STEM = re.compile(rf"(?:{_COPY_WORD}){{1,8}}+(?=\.[a-z]\w*$)")
 _TEMPLATES = frozenset("example sample template tmpl tpl j2 dist defaults schema".split())
 
 
@@ -103,9 +111,10 @@ def is_login_file(name: str) -> bool:
     return not is_template(name) if _VARIABLES_FILE.search(name) else name in _LOGIN_FILES
 
 
+@functools.lru_cache(1024)
 def original_name(name: str) -> str:
-    """A file's name in lower case, and without the marks of a backup or an editor's copy."""
-    return _COPY_MARKS.sub("", name.lower())
+    """A file's name in lower case and without the marks of a copy. A copy is judged by this."""
+    return _COPY_MARKS_IN_STEM.sub("", _COPY_MARKS.sub("", name.lower()))
 
 
 def is_template(name: str) -> bool:
