@@ -13,6 +13,7 @@ import apsw
 import pytest
 
 from tests.store import released
+from tests.store.released import MIGRATIONS
 from tests.support.events import texts
 from tests.support.programs import TURNGATE
 from turngate.store.damage import find_damage
@@ -127,7 +128,10 @@ def test_nothing_is_lost_with_pages_that_hold_no_rows(originals, folder, is_curr
     assert find_damage(folder)
     losses = run_recovery(folder).losses
     assert (rows_in(folder), losses.named) == (before, {})
-    assert not set(losses.unnamed) - {"deletions"}
+    # Without its list of tables, nothing tells that an older file never had the newer ones.
+    is_unknowable = part == "first page" and not is_current
+    older = " ".join(step.read_text() for step in sorted(MIGRATIONS.glob("0[1-4]_*")))
+    assert [name for name in losses.unnamed if f"TABLE {name} " in older or not is_unknowable] == []
 
 
 @pytest.mark.parametrize("start", [b"", bytes(PAGE)])

@@ -34,6 +34,7 @@ _ROWS = {
     "turns": "turns' times and outcomes",
     "items": "items",
     "context": "entries of the model's history",
+    "metadata": "labels",
     "requests": "cost records",
     "settlements": "billed costs",
     "imports": "histories of imports",

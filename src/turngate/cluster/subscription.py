@@ -10,6 +10,7 @@ from turngate.cluster.connection import NodeConnection
 from turngate.protocol.deltas import Deltas, DeltaStream
 from turngate.protocol.encoding import encode
 from turngate.protocol.handshake import WarningNotice
+from turngate.protocol.items import encoded_item
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.threads import RequestResolved
 from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted, TurnStarted
@@ -171,7 +172,7 @@ class RemoteSubscription:
             was_cut = not same_owner or (item.turn_id == over and item_id not in going_on)
             if item_id in ended or was_cut:
                 del self._items[item_id]
-                body = Raw(ended.get(item_id) or item.as_cut_off())
+                body = encoded_item(ended.get(item_id) or item.as_cut_off())
                 self._connection.notify(
                     ItemCompleted(
                         self._thread_id, item.turn_id, item=body, completed_at_ms=now_ms()

@@ -66,6 +66,8 @@ class ThreadOpener:
         settings, config = await self._resolve(None, params, originator)
         record = _new_record(settings, params.thread_source, originator)
         record.history_mode = params.history_mode or record.history_mode
+        if params.metadata:  # its host may look for it before the first turn
+            record = replace(record, metadata=params.metadata, listed=True)
         thread = await self._threads.create(record, bool(params.ephemeral))
         return await self._set_up(thread, config, subscriber)
 
@@ -120,6 +122,7 @@ class ThreadOpener:
             history_mode=source.record.history_mode,
             preview=source.record.preview if has_turns else "",
             git_info=source.record.git_info,
+            metadata=source.record.metadata,
             listed=True,
         )
         thread = await threads.fork(record, source, high, ephemeral=bool(params.ephemeral))

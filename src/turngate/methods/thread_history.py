@@ -137,6 +137,7 @@ def _query(params: listing.ThreadListParams) -> ThreadQuery:
         originators=params.originators or [],
         ids=params.included_thread_ids,
         excluded_ids=params.excluded_thread_ids or [],
+        metadata=params.metadata or {},
     )
 
 

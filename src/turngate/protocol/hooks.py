@@ -92,12 +92,15 @@ class HookRun(Wire, kw_only=True):
     entries: list[HookOutputEntry] = msgspec.field(default_factory=list)
 
 
-class HookStarted(Notification):
-    method = "hook/started"
+class HookNotice(Notification):
     thread_id: str
     turn_id: str | None
     run: HookRun
 
 
-class HookCompleted(HookStarted):
+class HookStarted(HookNotice):
+    method = "hook/started"
+
+
+class HookCompleted(HookNotice):
     method = "hook/completed"

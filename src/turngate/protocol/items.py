@@ -1,6 +1,6 @@
 """What a user puts into a turn, and the items that a turn is made of."""
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 
@@ -51,6 +51,11 @@ class Item(Wire):
     """One thing that happens in a turn, which clients see start and complete."""
 
     id: str
+
+
+def encoded_item(body: bytes) -> Item:
+    """Stands for an item that is JSON already, in a message that is about to be encoded."""
+    return cast(Item, msgspec.Raw(body))
 
 
 class UserMessage(Item, tag="userMessage"):

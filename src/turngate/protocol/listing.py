@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from turngate.protocol.settings import ThreadParams
-from turngate.protocol.threads import Direction, ReadState, ThreadResult, ThreadView
+from turngate.protocol.threads import Direction, Metadata, ReadState, ThreadResult, ThreadView
 from turngate.protocol.turns import ItemsView
 from turngate.protocol.wire import PageSize, Params, Wire
 
@@ -48,6 +48,7 @@ class ThreadListParams(PageParams, kw_only=True):
     parent_thread_id: str | None = None
     project_id: str | None = None
     section_id: str | None = None
+    metadata: Metadata | None = msgspec.field(default=None, name="turngateMetadata")
 
 
 class ThreadListResult(Wire):

@@ -175,8 +175,7 @@ class AutoReview(Wire):
     user_authorization: Authorization | None = None
 
 
-class AutoReviewStarted(TurnEvent):
-    method = "item/autoApprovalReview/started"
+class AutoReviewEvent(TurnEvent):
     review_id: str
     target_item_id: str
     action: Json
@@ -184,7 +183,11 @@ class AutoReviewStarted(TurnEvent):
     review: AutoReview
 
 
-class AutoReviewCompleted(AutoReviewStarted):
+class AutoReviewStarted(AutoReviewEvent):
+    method = "item/autoApprovalReview/started"
+
+
+class AutoReviewCompleted(AutoReviewEvent):
     method = "item/autoApprovalReview/completed"
     completed_at_ms: int
     decision_source: Literal["agent"] = "agent"

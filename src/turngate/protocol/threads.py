@@ -19,6 +19,11 @@ Direction = Literal["asc", "desc"]
 HistoryMode = Literal["legacy", "paginated"]
 Waiting = Literal["waitingOnApproval", "waitingOnUserInput"]
 NotBlank = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=4096)]
+MetadataValue = Annotated[str, msgspec.Meta(max_length=256)] | int | bool
+Metadata = Annotated[
+    dict[Annotated[str, msgspec.Meta(max_length=64)], MetadataValue], msgspec.Meta(max_length=32)
+]
+"""A host's own labels on a thread. With these bounds, an entry fits into PostgreSQL's index."""
 
 
 class ThreadStatus(Wire, omit_defaults=True):
@@ -32,7 +37,7 @@ class GitInfo(Wire):
     origin_url: str | None = None
 
 
-class ThreadView(Wire, kw_only=True):
+class ThreadView(Wire, kw_only=True, omit_defaults=True):
     id: str
     session_id: str
     forked_from_id: str | None
@@ -55,7 +60,8 @@ class ThreadView(Wire, kw_only=True):
     cli_version: str
     turns: list[TurnView]
     path: str | None
-    project_id: None = None
+    project_id: None
+    metadata: Metadata = msgspec.field(default_factory=dict, name="turngateMetadata")
 
 
 class ThreadStartParams(ThreadSetup, kw_only=True):
@@ -69,6 +75,7 @@ class ThreadStartParams(ThreadSetup, kw_only=True):
     ephemeral: bool | None = None
     history_mode: HistoryMode | None = None
     thread_source: str | None = None
+    metadata: Metadata | None = msgspec.field(default=None, name="turngateMetadata")
 
 
 class TurnsPageParams(Wire):

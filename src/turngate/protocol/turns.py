@@ -3,9 +3,8 @@
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Raw
 
-from turngate.protocol.items import UserInput
+from turngate.protocol.items import Item, UserInput
 from turngate.protocol.settings import SettingsChange, ThreadParams
 from turngate.protocol.wire import Json, Notification, Wire
 
@@ -22,7 +21,7 @@ class TurnError(Wire):
 class TurnView(Wire):
     id: str
     status: TurnStatus
-    items: list[Raw]
+    items: list[Item]
     items_view: ItemsView
     error: TurnError | None
     started_at: int | None
@@ -132,8 +131,10 @@ class TurnStarted(Notification):
     turn: TurnView
 
 
-class TurnCompleted(TurnStarted):
+class TurnCompleted(Notification):
     method = "turn/completed"
+    thread_id: str
+    turn: TurnView
 
 
 class TurnEvent(Notification):
@@ -143,14 +144,43 @@ class TurnEvent(Notification):
 
 class ItemStarted(TurnEvent):
     method = "item/started"
-    item: Raw
+    item: Item
     started_at_ms: int
 
 
 class ItemCompleted(TurnEvent):
     method = "item/completed"
-    item: Raw
+    item: Item
     completed_at_ms: int
+
+
+class ItemDelta(TurnEvent):
+    """Text for an open item. `deltas.py` encodes these without making an object for each."""
+
+    item_id: str
+    delta: str
+
+
+class AgentMessageDelta(ItemDelta):
+    method = "item/agentMessage/delta"
+
+
+class PlanDelta(ItemDelta):
+    method = "item/plan/delta"
+
+
+class CommandOutputDelta(ItemDelta):
+    method = "item/commandExecution/outputDelta"
+
+
+class ReasoningSummaryDelta(ItemDelta):
+    method = "item/reasoning/summaryTextDelta"
+    summary_index: int
+
+
+class ReasoningTextDelta(ItemDelta):
+    method = "item/reasoning/textDelta"
+    content_index: int
 
 
 class SummaryPartAdded(TurnEvent):

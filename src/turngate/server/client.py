@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 import msgspec
 
@@ -14,6 +14,11 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
 from turngate.rpc.hub import Hub
+from turngate.server.options import ResumeOptions, ThreadOptions, TurnOptions, on_wire
+
+if TYPE_CHECKING:
+    from turngate.events import Event, ThreadView
+    from turngate.protocol.threads import MetadataValue
 
 RequestHandler = Callable[[str, Json], Awaitable[object]]
 """Gets the method and the params of a request from the server, and returns its result."""
@@ -44,6 +49,13 @@ class Events:
         self._room += len(frame)
         message: Json = msgspec.json.decode(frame)
         return message
+
+    async def typed(self) -> "AsyncIterator[Event]":
+        """The same events as objects of `turngate.events`."""
+        from turngate.events import typed
+
+        async for message in self:
+            yield typed(message)
 
     def put(self, frame: bytes) -> None:
         self._room -= len(frame)
@@ -97,17 +109,51 @@ class Client:
                 events.end()
         return reply["result"]
 
-    async def start_thread(self, **params: object) -> str:
-        """Start a thread with these params, named as on the wire, and give its id."""
-        return str((await self.call("thread/start", params))["thread"]["id"])
+    async def start_thread(self, **options: Unpack[ThreadOptions]) -> str:
+        """Start a thread, and give its id."""
+        from turngate.protocol.threads import ThreadStartParams
 
-    async def turn(self, thread_id: str, text: str, **params: object) -> AsyncIterator[Json]:
+        started = await self.call("thread/start", on_wire(options, ThreadStartParams))
+        return str(started["thread"]["id"])
+
+    async def resume_thread(self, thread_id: str, **options: Unpack[ResumeOptions]) -> None:
+        """Open a stored thread with any changes of its settings, and hear its events from now."""
+        from turngate.protocol.threads import ThreadResumeParams
+
+        params = on_wire(options, ThreadResumeParams)
+        await self.call("thread/resume", {"threadId": thread_id, "excludeTurns": True} | params)
+
+    async def list_threads(
+        self,
+        *,
+        metadata: "Mapping[str, MetadataValue] | None" = None,
+        archived: bool = False,
+        limit: int | None = None,
+    ) -> "list[ThreadView]":
+        """The stored threads that have all of this metadata, newest first."""
+        from turngate.protocol.threads import ThreadView
+
+        found: list[ThreadView] = []
+        query: Json = {"turngateMetadata": metadata, "archived": archived, "limit": limit or 100}
+        while True:
+            page = await self.call("thread/list", query)
+            found += msgspec.convert(page["data"], list[ThreadView])
+            query["cursor"] = page["nextCursor"]
+            if not query["cursor"] or (limit is not None and len(found) >= limit):
+                return found[:limit]
+
+    async def turn(
+        self, thread_id: str, text: str, **options: Unpack[TurnOptions]
+    ) -> AsyncGenerator[Json, None]:
         """Start a turn and yield the thread's events, up to and with its `turn/completed`.
 
         If the client has no `on_request`, what the turn asks is declined.
         """
+        from turngate.protocol.turns import TurnStartParams
+
+        params = on_wire(options, TurnStartParams)
         if thread_id not in self._connection.subscriptions:
-            await self.call("thread/resume", {"threadId": thread_id, "excludeTurns": True})
+            await self.resume_thread(thread_id)
         with self.listen(thread_id) as events:
             for asked in self._unhandled.pop(thread_id, ()):  # or the text would wait behind it
                 self.answer(asked, _DECLINE)
@@ -121,13 +167,26 @@ class Client:
                     return
         raise ConnectionError("the client was closed or unsubscribed before the turn ended")
 
+    async def stream(
+        self, thread_id: str, text: str, **options: Unpack[TurnOptions]
+    ) -> "AsyncIterator[Event]":
+        """Like `turn`, with the events as objects of `turngate.events`."""
+        from turngate.events import typed
+
+        async with contextlib.aclosing(self.turn(thread_id, text, **options)) as messages:
+            async for message in messages:
+                yield typed(message)
+
     def answer(self, request_id: int, result: object) -> None:
         """Answer a request of the server's that `listen` gave."""
         self._connection.receive(encode({"id": request_id, "result": result}))
 
     @contextlib.contextmanager
     def listen(self, thread_id: str | None = None) -> Iterator[Events]:
-        """Collect all events from now on, or those of one thread."""
+        """Collect what this client hears from now on, or only the events of one thread.
+
+        It hears of turns only in the threads that it has opened.
+        """
         listeners = self._listeners.setdefault(thread_id, set())
         events = Events(self._connection.limits.backlog_bytes)
         listeners.add(events)

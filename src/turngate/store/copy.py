@@ -104,4 +104,4 @@ async def _copy_page(source: Store, target: Store, *, table: str, after: Row) ->
 
 
 def _state(record: ThreadRecord, last_seq: int) -> str:
-    return hashlib.sha256(msgspec.json.encode([record, last_seq])).hexdigest()
+    return hashlib.sha256(msgspec.json.encode([rows.columns_of(record), last_seq])).hexdigest()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turngate.protocol.costs import CostStatus, UnsettledReason
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
-from turngate.protocol.threads import GitInfo, HistoryMode, ReadState
+from turngate.protocol.threads import GitInfo, HistoryMode, Metadata, ReadState
 from turngate.protocol.turns import TokenCounts, TokenUsage, TurnError, TurnStatus
 
 END = 1 << 62
@@ -47,6 +47,8 @@ class ThreadRecord(msgspec.Struct, kw_only=True):
     read_state: ReadState = msgspec.field(default_factory=lambda: ReadState("0"))
     usage: TokenUsage = TokenUsage()
     settings: bytes
+    metadata: Metadata = {}
+    """A host's own labels, which never change. They have a table of their own."""
 
 
 class Field(msgspec.Struct):
@@ -176,6 +178,7 @@ class ThreadQuery(msgspec.Struct, kw_only=True):
     originators: list[str]
     ids: list[str] | None
     excluded_ids: list[str]
+    metadata: Metadata = {}
 
 
 class SeqRange(msgspec.Struct):

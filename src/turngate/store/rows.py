@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import asdict, astuple
+from msgspec.structs import astuple
 
 from turngate.protocol.threads import GitInfo, ReadState
 from turngate.protocol.turns import TokenUsage, TurnError
-from turngate.store import ledger
+from turngate.store import ledger, metadata
 from turngate.store.records import (
     LARGEST_BODY,
     Change,
@@ -30,7 +30,7 @@ from turngate.store.sealing import seal, unseal
 from turngate.store.sql import Row, Sql, Values, upsert
 
 Body = TypeVar("Body", ItemRecord, ContextRecord)
-_THREAD_COLUMNS = ThreadRecord.__struct_fields__
+_THREAD_COLUMNS = tuple(name for name in ThreadRecord.__struct_fields__ if name != "metadata")
 _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
     "git_info": msgspec.json.Decoder(GitInfo | None),
     "read_state": msgspec.json.Decoder(ReadState),
@@ -60,6 +60,10 @@ _decode_error = msgspec.json.Decoder(TurnError).decode
 def _folded(text: str | None) -> bytes:
     """Text as it is searched. The databases do not fold case as Python does, or as each other."""
     return (text or "").casefold().encode()
+
+
+def columns_of(record: ThreadRecord) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _THREAD_COLUMNS}
 
 
 async def _stored(db: Sql, fields: dict[str, Any]) -> dict[str, Any]:
@@ -99,7 +103,8 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                     sql = f"DELETE FROM {table} WHERE thread_id = ?1 AND seq >= ?2 AND seq < ?3"
                     await db.fetch(sql, thread_id, change.seq, change.end)
             case ThreadRecord():
-                columns = await _stored(db, asdict(change))
+                columns = await _stored(db, columns_of(change))
+                await metadata.put(db, change)
                 batches[_PUT_THREAD].append(tuple(columns.values()))
     await flush()
     fields = await _stored(db, fields)
@@ -122,6 +127,7 @@ async def thread(db: Sql, thread_id: str) -> ThreadRecord | None:
         return None
     record = _thread(rows[0])
     record.settings = await unseal(record.settings, db.keys)
+    await metadata.fill_in(db, [record])
     return record
 
 
@@ -140,6 +146,7 @@ async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
     ):
         if members is not None:
             terms.append(f"{column} {db.among(members, bind)}")
+    terms += metadata.conditions(query.metadata, bind)
     if query.text:
         text = bind(_folded(query.text))
         terms.append(f"(instr(folded_name, {text}) > 0 OR instr(folded_preview, {text}) > 0)")
@@ -149,7 +156,9 @@ async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
     direction = "DESC" if query.descending else "ASC"
     order = f"ORDER BY {query.order} {direction}, id {direction} LIMIT {bind(query.limit)}"
     sql = f"{_LIST_THREADS} WHERE {' AND '.join(terms)} {order}"
-    return list(map(_thread, await db.fetch(sql, *values)))
+    page = list(map(_thread, await db.fetch(sql, *values)))
+    await metadata.fill_in(db, page)
+    return page
 
 
 def in_span(span: SeqRange, condition: str = "true") -> str:

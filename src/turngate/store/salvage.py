@@ -76,6 +76,8 @@ class Salvage:
         sql = "SELECT name, wr FROM pragma_table_list WHERE strict"
         self._tables = [_Table(target, str(name), not wr) for name, wr in target.execute(sql)]
         self._roots = self._find_roots()
+        if "threads" in self._roots and self._has_whole_list:  # an older format lacks some
+            self._tables = [table for table in self._tables if table.name in self._roots]
         self._visited: set[int] = set()
         self._indexes: dict[str, _Index] = {}
         self.thread_remains: dict[str, dict[str, Any]] = {}
@@ -101,7 +103,8 @@ class Salvage:
     def _find_roots(self) -> dict[str, int]:
         """The first page of each table and index."""
         pages = [page for _, page in self._source.walk(1)]
-        if not all(page.is_whole for page in pages):
+        self._has_whole_list = all(page.is_whole for page in pages)
+        if not self._has_whole_list:
             pages += map(self._source.tree_page, range(2, _SCHEMA_PAGES))
         roots: dict[str, int] = {}
         for page in pages:

@@ -9,9 +9,8 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Collection
 
-from msgspec import Raw
-
 from turngate.protocol.errors import overloaded
+from turngate.protocol.items import encoded_item
 from turngate.protocol.turns import ItemCompleted, ItemStarted
 from turngate.protocol.wire import now_ms
 from turngate.store.records import ContextRecord, Erase, ItemRecord
@@ -164,6 +163,6 @@ class Inbox:
         return moved
 
     def _announce(self, item: ItemRecord) -> None:
+        body = encoded_item(item.body)
         for event in (ItemStarted, ItemCompleted):
-            notification = event(self._log.thread_id, item.turn_id, Raw(item.body), item.started_ms)
-            send(notification, self._subscribers)
+            send(event(self._log.thread_id, item.turn_id, body, item.started_ms), self._subscribers)

@@ -3,14 +3,21 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
-from msgspec import Raw
-
 from turngate.limits import MIB
 from turngate.protocol import items
 from turngate.protocol.deltas import Deltas, DeltaStream
 from turngate.protocol.encoding import encode
 from turngate.protocol.questions import TextContent
-from turngate.protocol.turns import ItemCompleted, ItemStarted, SummaryPartAdded
+from turngate.protocol.turns import (
+    AgentMessageDelta,
+    CommandOutputDelta,
+    ItemCompleted,
+    ItemStarted,
+    PlanDelta,
+    ReasoningSummaryDelta,
+    ReasoningTextDelta,
+    SummaryPartAdded,
+)
 from turngate.protocol.wire import now_ms
 from turngate.store.records import ItemRecord
 from turngate.threads.clipped import ClippedText
@@ -28,13 +35,13 @@ _LARGEST_ITEM_BYTES = 64 * MIB
 """Half of what the official UI takes in one message."""
 _ONLY_TEXT: Section = ("content", 0)
 _METHODS = {
-    items.AgentMessage: "item/agentMessage/delta",
-    items.Plan: "item/plan/delta",
-    items.CommandExecution: "item/commandExecution/outputDelta",
+    items.AgentMessage: AgentMessageDelta.method,
+    items.Plan: PlanDelta.method,
+    items.CommandExecution: CommandOutputDelta.method,
 }
 _REASONING_METHODS = {
-    "summary": "item/reasoning/summaryTextDelta",
-    "content": "item/reasoning/textDelta",
+    "summary": ReasoningSummaryDelta.method,
+    "content": ReasoningTextDelta.method,
 }
 _WITHOUT_TEXT = (items.FileChange, items.ImageView, items.WebSearch, items.ContextCompaction)
 
@@ -109,9 +116,8 @@ class OpenItem(Generic[ItemT]):
         self.record = self.snapshot(ended)
         self._texts.clear()
         self._log.append(self.record)
-        completed = ItemCompleted(
-            self._log.thread_id, self.turn_id, item=Raw(self.record.body), completed_at_ms=ended
-        )
+        item = items.encoded_item(self.record.body)
+        completed = ItemCompleted(self._log.thread_id, self.turn_id, item, completed_at_ms=ended)
         send(completed, self._subscribers)
 
     def checkpoint(self) -> int:
@@ -139,7 +145,7 @@ class OpenItem(Generic[ItemT]):
                 subscriber.deliver_deltas(Deltas(stream, [str(text)]))
 
     def _announce(self, audience: Collection[Subscriber]) -> None:
-        body = Raw(self.record.body)
+        body = items.encoded_item(self.record.body)
         started = ItemStarted(
             self._log.thread_id, self.turn_id, item=body, started_at_ms=self.record.started_ms
         )

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from turngate.protocol import threads as wire
+from turngate.protocol.items import encoded_item
 from turngate.protocol.turns import ItemsView, TurnView
 from turngate.store.records import ItemRecord, ThreadRecord, TurnRecord
 from turngate.threads.clipped import clip
@@ -46,6 +46,8 @@ def thread_view(
         git_info=record.git_info,
         cli_version=PROTOCOL_VERSION,
         turns=list(turns),
+        project_id=None,
+        metadata=record.metadata,
     )
 
 
@@ -56,7 +58,7 @@ def turn_view(
     return TurnView(
         id=record.id,
         status=record.status,
-        items=[Raw(item.body) for item in items],
+        items=[encoded_item(item.body) for item in items],
         items_view=view,
         error=record.error and replace(record.error, message=_short(record.error.message)),
         started_at=record.started_ms // 1000,

@@ -1,9 +1,10 @@
 """One call of a tool: as our own tools see it, and as a host's tool does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 
+from turngate.protocol.threads import MetadataValue
 from turngate.protocol.wire import Json
 from turngate.tools.context import TurnContext
 from turngate.turns.approvals import Reviewer
@@ -39,3 +40,5 @@ class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     thread_id: str = "thread"
     turn_id: str = "turn"
     cwd: str = "."
+    metadata: Mapping[str, MetadataValue] = {}
+    """The labels that the host gave the thread."""

@@ -123,7 +123,11 @@ class _HostTool:
     async def _perform(self, call: ActiveCall, values: dict[str, object]) -> list[Text | Image]:
         turn = call.context.turn
         given = ToolCall(
-            id=call.id, thread_id=turn.thread_id, turn_id=turn.id, cwd=turn.settings.cwd
+            id=call.id,
+            thread_id=turn.thread_id,
+            turn_id=turn.id,
+            cwd=turn.settings.cwd,
+            metadata=turn.metadata,
         )
         if not self._read_only:
             call.context.check_may_write(call.name)

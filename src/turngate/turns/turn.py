@@ -1,6 +1,6 @@
 """A running turn, as a backend sees it. The built-in agent is a backend too."""
 
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Mapping
 from decimal import Decimal
 from typing import Protocol
 
@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from turngate.protocol.items import AgentMessage
 from turngate.protocol.questions import CommandApproval
+from turngate.protocol.threads import MetadataValue
 from turngate.protocol.turns import TokenCounts, TokenUsage
 from turngate.protocol.wire import new_id, now_ms
 from turngate.providers.history import Entry, Message, Text
@@ -52,6 +53,8 @@ class Turn:
     ) -> None:
         self.id = active.id
         self.thread_id = thread.id
+        self.metadata: Mapping[str, MetadataValue] = dict(thread.record.metadata)
+        """The labels that the host gave the thread."""
         self.settings = active.settings
         """The thread's folder, model and policies, as they were when the turn began."""
         self.output_schema = active.output_schema
