@@ -28,7 +28,22 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # keeps the collection after each test short
+    gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Keeps the collection after each test short: it skips all that outlived the earlier tests."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nothing_frozen_leaks():
+    yield
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
