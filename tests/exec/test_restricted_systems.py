@@ -33,13 +33,13 @@ def test_the_sandbox_starts_where_proc_is_masked_and_shows_no_process(environ, w
     assert "Read-only file system" in reply["result"]["stderr"]
 
 
-async def test_a_turns_command_runs_where_proc_is_masked(environ, workspace, model):
-    model.reply(call("exec_command", cmd="touch made; ls /proc/1"))
-    masked = within("--ro-bind", "/dev/null", "/proc/version")
+async def test_an_ordinary_users_command_runs_where_proc_is_masked(environ, workspace, model):
+    model.reply(call("exec_command", cmd="id -u >made; ls /proc/1"))
+    masked = within("--ro-bind", "/dev/null", "/proc/version", "--uid", "1000", "--gid", "1000")
     command = "exec", "--base-url", model.url, "-m", "m", "-s", "workspace-write", "go"
     run = partial(subprocess.run, env=environ, input=b"", capture_output=True)
     await asyncio.to_thread(run, [*masked, TURNGATE, *command])
-    assert (workspace / "made").exists()
+    assert (workspace / "made").read_text() == "1000\n"
     assert "No such file" in model.requests[-1].outputs[0]
 
 

@@ -127,6 +127,22 @@ async def test_a_command_has_no_privilege_and_its_own_namespaces(launcher, shell
         assert os.readlink(f"/proc/self/ns/{kind}") not in words
 
 
+async def test_a_command_is_as_confined_as_bubblewraps_own_process(launcher, shell, sandbox):
+    facts = "^([UG]id|Groups|Cap...|NoNewPrivs|Seccomp):"
+    describe = f"grep -E '{facts}' status; cat uid_map gid_map mountinfo"
+    both = shell(f"cd /proc/$$; {describe}; echo ===; cd /proc/2; {describe}", sandbox=sandbox)
+    ours, its = (await launcher.run(both, 20)).stdout.decode().split("===\n")
+    assert ("CapBnd:\t" + "0" * 16 in ours, "Seccomp:\t2" in ours, ours) == (True, True, its)
+
+
+async def test_a_sandboxed_command_is_given_time_to_stop(launcher, shell, sandbox):
+    script = "trap 'sleep 0.05; echo done; exit 7' TERM; echo up; read _"
+    process = await launcher.start(shell(script, sandbox=sandbox, stdin=True))
+    await read_until(process, b"up\n")
+    process.close()
+    assert (await read_all(process), await process.wait()) == (b"done\n", 7)
+
+
 async def test_a_sandboxed_job_outlives_its_command_and_is_asked_to_stop(
     launcher, shell, sandbox, workspace
 ):

@@ -698,8 +698,9 @@ async def test_caches_are_writable_but_the_hosts_do_not_change(
 ):
     def with_unknown_option(*arguments, **abilities):
         launch = wrap(*arguments, **abilities)
-        options = launch.files[0].replace(b"--overlay-src", b"--overlay-unknown")
-        return launch._replace(files=[options, *launch.files[1:]])
+        options, *others = launch.bubblewrap.files
+        files = [options.replace(b"--overlay-src", b"--overlay-unknown"), *others]
+        return launch._replace(bubblewrap=launch.bubblewrap._replace(files=files))
 
     if bubblewrap == "old":
         monkeypatch.setattr("turngate.exec.launcher.wrap", with_unknown_option)

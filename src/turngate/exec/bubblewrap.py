@@ -2,29 +2,24 @@
 
 import contextlib
 import errno
-import marshal
 import os
-import shutil
-import sys
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from turngate.exec import confine, unix_sockets
-from turngate.exec.command import Command, Launch
+from turngate.exec import unix_sockets
+from turngate.exec.command import Bubblewrap, Command, Launch
 from turngate.exec.disk import is_within, steps
 from turngate.exec.layout import Layout, honest_roots
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.seccomp import MACHINES, seccomp_filter
 
-_FIRST_FREE_DESCRIPTOR = 6
+_FIRST_FREE_DESCRIPTOR = 5
 _CACHES = (".cache", ".npm")
 _ABOUT_THE_MACHINE = ("cpuinfo", "loadavg", "meminfo", "stat", "uptime")
-# By a descriptor, since turngate itself may lie in a hidden folder.
-_LOADER = "import marshal; code, *order = marshal.load(open(5, 'rb')); exec(code); run(*order)"
-_CONFINE = compile(Path(confine.__file__).read_text(), "confine.py", "exec")
+_HOLDER = ("/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _")
+"""Keeps a sandbox open for the command, which joins it from outside (see confine.py)."""
 
 
 def wrap(
@@ -40,7 +35,8 @@ def wrap(
     machine = MACHINES.get(os.uname().machine)
     if machine is None:
         raise SandboxUnavailableError(f"the sandbox needs Linux on {' or '.join(MACHINES)}")
-    _check_startable(command.argv[0], cwd, command.env)
+    if not os.path.isdir(cwd):
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
     for folder in sandbox.read_only:  # it must exist now, to hide what appears in it later
         with contextlib.suppress(OSError):
             os.makedirs(folder, mode=0o700)
@@ -64,26 +60,19 @@ def wrap(
     mount_options, mounted_files = mounts.options()
     options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     options += [] if sandbox.has_hosts_network or command.loopback else ["--unshare-net"]
-    options += [*mount_options, "--seccomp", "4", "--chdir", cwd]
-    options += ["--block-fd", str(_FIRST_FREE_DESCRIPTOR + len(mounted_files))]
-    if libraries := sandbox.environ.get("LD_LIBRARY_PATH"):  # our Python may need it
-        options += ["--setenv", "LD_LIBRARY_PATH", libraries]
-    # Not as bubblewrap's own environment, where LD_PRELOAD would act outside the sandbox.
-    env = {os.fsencode(name): os.fsencode(value) for name, value in command.env.items()}
-    env[b"PWD"] = os.fsencode(cwd)
-    if not layout.is_open(os.path.realpath(command.env.get("TMPDIR") or "/tmp")):
-        env[b"TMPDIR"] = b"/dev/shm"  # the sandbox's own
-    writable = [*map(os.fsencode, (*layout.roots, *caches))]
-    order = marshal.dumps((_CONFINE, env, writable, bool(command.tty)))
-    files = [os.fsencode("\0".join([*options, ""])), seccomp_filter(machine, has_sockets), order]
-    python = os.path.realpath(sys.executable)
-    return Launch(
-        argv=[bwrap, "--args", "3", "--", python, "-ISc", _LOADER, *command.argv],
-        env={},
-        files=[*files, *mounted_files],
-        layout=layout,
+    options += [*mount_options, "--seccomp", "4"]
+    seccomp = seccomp_filter(machine, has_sockets)
+    bubblewrap = Bubblewrap(
+        argv=[bwrap, "--args", "3", "--", *_HOLDER],
+        files=[os.fsencode("\0".join([*options, ""])), seccomp, *mounted_files],
         mount_points=mounts.in_writable_folders(),
+        writable=[*layout.roots, *caches],
+        seccomp=seccomp,
     )
+    env = {**command.env, "PWD": cwd}
+    if not layout.is_open(os.path.realpath(env.get("TMPDIR") or "/tmp")):
+        env["TMPDIR"] = "/dev/shm"  # the sandbox's own
+    return Launch(command.argv, env, bubblewrap, layout)
 
 
 def _listed_sockets(sandbox: Sandbox) -> list[str]:
@@ -98,6 +87,8 @@ def _listed_sockets(sandbox: Sandbox) -> list[str]:
 
 def _hide_hosts_sockets(sandbox: Sandbox, layout: Layout) -> bool:
     """Hide the sockets that others listen on. False if unix sockets must be refused as a whole."""
+    from turngate.exec import confine  # with ctypes, which is slow to load
+
     names = unix_sockets.hosts_sockets()
     allowed = set(map(os.path.realpath, sandbox.revealed))
     for path in unix_sockets.socket_files(names):
@@ -108,17 +99,6 @@ def _hide_hosts_sockets(sandbox: Sandbox, layout: Layout) -> bool:
         or not any(name[0] == "@" for name in names)
         or any(Path(path).is_socket() for path in sandbox.revealed)
     )
-
-
-def _check_startable(program: str, cwd: str, env: Mapping[str, str]) -> None:
-    """Raise the errors that bubblewrap would report as a mere exit code."""
-    if not os.path.isdir(cwd):
-        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
-    folders = [""] if "/" in program else os.get_exec_path(env)
-    candidates = [os.path.join(cwd, folder, program) for folder in folders]
-    if not any(map(shutil.which, candidates)):
-        code = errno.EACCES if any(map(os.path.exists, candidates)) else errno.ENOENT
-        raise OSError(code, os.strerror(code))
 
 
 class _Passed(NamedTuple):
@@ -185,7 +165,7 @@ class _Mounts:
     def options(self) -> tuple[list[str], list[bytes | str]]:
         """Bubblewrap's options, and the files that they name by a descriptor's number.
 
-        No other file may be passed: the command would inherit it, and with it a way out.
+        No other file may be passed: it would stay open in the sandbox, as a way out.
         """
         options = []
         files: list[bytes | str] = []

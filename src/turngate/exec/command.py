@@ -49,24 +49,31 @@ class Command:
             raise OSError(errno.EINVAL, "a variable's name cannot be empty or hold '='")
 
 
+class Bubblewrap(NamedTuple):
+    """How to build the sandbox that a command is started in."""
+
+    argv: Sequence[str]
+    """It writes a byte from within the sandbox, and keeps that open until its input ends."""
+    files: Sequence[bytes | str]
+    """What it finds on descriptors 3 and up: these bytes, or the file at this path."""
+    mount_points: Sequence[str]
+    """The paths that it would create anew if they vanished while it starts."""
+    writable: Sequence[str]
+    seccomp: bytes
+
+
 class Launch(NamedTuple):
-    """What the guardian starts for a command, which is bubblewrap if it has a sandbox."""
+    """What the guardian starts for a command."""
 
     argv: Sequence[str]
     env: Mapping[str, str]
-    files: Sequence[bytes | str] = ()
-    """What the program finds on descriptors 3 and up: these bytes, or the file at this path.
-
-    If there are any, it takes a byte from the descriptor after them once its sandbox is built.
-    """
+    bubblewrap: Bubblewrap | None = None
     layout: Layout | None = None
     """The rules of its sandbox, if it has one."""
     locks: Sequence[str] = ()
     """Files on which its keeper holds a shared lock until all of it has ended."""
     note: str = ""
     """If it can write: the one of `locks` that says where, in case the server dies."""
-    mount_points: Sequence[str] = ()
-    """The paths that bubblewrap would create anew if they vanished while it starts."""
     cleanup: Sequence[str] = ()
     """A command that its keeper runs when all of it has ended, even if the server has died."""
 

@@ -1,78 +1,123 @@
-"""A program of its own, which runs inside each sandbox and then becomes the command.
+"""Moves a process into namespaces, and takes its rights away. It is a part of the guardian.
 
-A read-only mount still lets a named pipe be written, and Landlock does not. Landlock also forbids
-mounts, so it comes after bubblewrap. Every command waits for this file, so it imports only the C
-halves of `os`, `signal` and `ctypes`.
+A read-only mount still lets a named pipe be written, and Landlock does not. But Landlock forbids
+mounts, so it must come after bubblewrap, and an interpreter in there would take longer to start
+than the whole sandbox. So a child of the keeper joins the finished sandbox, and starts the command.
 """
 
-import _ctypes
-import _signal as signal  # type: ignore[import-not-found]
-import posix
+import ctypes
+import errno
+import fcntl
+import itertools
+import os
 import sys
 
+FIRST_WITH_SOCKETS = 6
+"""The version of Landlock that can shut off abstract sockets."""
 _CREATE_RULESET = 444
 _ADD_RULE = 445
 _RESTRICT_SELF = 446
 _WRITE = 1 << 1
 _MOVE = 1 << 13
 """Landlock forbids a move between folders unless a rule allows it, which version 2 first can."""
-FIRST_WITH_SOCKETS = 6
-_TIOCSCTTY = 0x540E
-_libc = _ctypes.dlopen(None)  # type: ignore[arg-type]
+_NS_GET_USERNS = 0xB701
+_PR_SET_SECCOMP = 22
+_PR_CAPBSET_DROP = 24
+_PR_SET_NO_NEW_PRIVS = 38
+_SECCOMP_MODE_FILTER = 2
+_CAPABILITY_VERSION = 0x20080522
+_libc = ctypes.CDLL(None, use_errno=True)
+# Looked up here, or each forked child would do it anew.
+_FUNCTIONS = {name: _libc[name] for name in "capset execvpe prctl setns syscall unshare".split()}  # noqa: SIM905
 
 
-class _Long(_ctypes._SimpleCData):  # type: ignore[type-arg]
-    """What ctypes calls `c_long`."""
+class _Filter(ctypes.Structure):
+    """The kernel's `sock_fprog`."""
 
-    _type_ = "l"
+    _fields_ = (("steps", ctypes.c_ushort), ("program", ctypes.c_char_p))
 
 
-class _Text(_ctypes._SimpleCData):  # type: ignore[type-arg]
-    """What ctypes calls `c_char_p`."""
+def call(name: str, *arguments: object) -> int:
+    """Call a function of the C library. OSError if it fails."""
+    passed = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result: int = _FUNCTIONS[name](*passed)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{name} has failed")
+    return result
 
-    _type_ = "z"
+
+def execute(argv: list[bytes], env: dict[bytes, bytes]) -> None:
+    """Become a program. Unlike `os.execvpe` it imports nothing, which a sandbox may not allow."""
+    lists = argv, [b"=".join(variable) for variable in env.items()]
+    call("execvpe", argv[0], *((ctypes.c_char_p * (len(each) + 1))(*each) for each in lists))
+
+
+def enter(namespaces: list[int], user: int | None = None) -> None:
+    """Enter namespaces by way of the user namespace that owns the first, and then a `user` one."""
+    current = os.stat("/proc/self/ns/user")
+    owner = fcntl.ioctl(namespaces[0], _NS_GET_USERNS)
+    way = namespaces if os.path.samestat(os.fstat(owner), current) else [owner, *namespaces]
+    if user is not None and not os.path.sameopenfile(user, owner):
+        way = [*way, user]
+    for namespace in way:
+        call("setns", namespace, 0)
+    os.close(owner)
+
+
+def join(member: int, writable: list[bytes], seccomp: bytes) -> None:
+    """Be as confined as a process in a sandbox, and write only to these paths and to stdout.
+
+    Only the children of this process are among the sandbox's processes.
+    """
+
+    def namespace(kind: str) -> int:
+        return os.open(f"/proc/{member}/ns/{kind}", os.O_RDONLY)
+
+    kinds = ["mnt", "pid", "ipc"]
+    if not os.path.samefile(f"/proc/{member}/ns/net", "/proc/self/ns/net"):
+        kinds.append("net")
+    enter([*map(namespace, kinds)], user=namespace("user"))
+    _drop_privileges()
+    if (version := landlock_version()) >= 2:
+        _restrict_writes(writable, version)
+    program = ctypes.byref(_Filter(len(seccomp) // 8, seccomp))
+    call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
 
 
 def landlock_version() -> int:
-    """The kernel's version of Landlock, or -1 if it has none."""
-    return _call("syscall", _CREATE_RULESET, 0, 0, 1)
+    """The kernel's version of Landlock, or 0 if it has none."""
+    try:
+        return call("syscall", _CREATE_RULESET, 0, 0, 1)
+    except OSError:
+        return 0
 
 
-def restrict(writable: list[bytes], version: int) -> None:
+def _drop_privileges() -> None:
+    """Give up for good the capabilities that came with entering a user namespace."""
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    try:
+        for capability in itertools.count():
+            call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # past the last one
+            raise
+    call("capset", _packed(_CAPABILITY_VERSION), bytes(24))
+
+
+def _restrict_writes(writable: list[bytes], version: int) -> None:
     """Allow writes only below these paths, and only the abstract sockets that the command makes."""
     handled = _packed(_WRITE | _MOVE, 0, version >= FIRST_WITH_SOCKETS)
-    ruleset = _call("syscall", _CREATE_RULESET, handled, len(handled), 0)
-    for path in (*writable, b"/dev", b"/proc/self/fd/1"):  # the last may be the host's terminal
-        if posix.access(path, posix.F_OK):
-            is_folder = posix.access(path + b"/", posix.F_OK)
-            rule = _packed(_WRITE | _MOVE * is_folder, posix.open(path, posix.O_PATH))
-            _call("syscall", _ADD_RULE, ruleset, 1, rule, 0)
-    if _call("syscall", _RESTRICT_SELF, ruleset, 0):
-        sys.exit("the sandbox could not apply Landlock")
+    ruleset = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
+
+    def allow(descriptor: int, rights: int) -> None:
+        call("syscall", _ADD_RULE, ruleset, 1, _packed(rights, descriptor), 0)
+
+    for path in filter(os.path.exists, (*writable, b"/dev")):
+        allow(os.open(path, os.O_PATH), _WRITE | _MOVE * os.path.isdir(path))
+    if os.isatty(1):  # it lies in the host's /dev
+        allow(1, _WRITE)
+    call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 
 def _packed(*numbers: int) -> bytes:
     return b"".join(number.to_bytes(8, sys.byteorder) for number in numbers)
-
-
-def _call(name: str, *arguments: object) -> int:
-    """Call a function of the C library."""
-    passed = tuple(_Long(each) if isinstance(each, int) else each for each in arguments)
-    return int(_ctypes.call_function(_ctypes.dlsym(_libc, name), passed))
-
-
-def run(env: dict[bytes, bytes], writable: list[bytes], has_terminal: bool) -> None:
-    """Become the command that this program's arguments name."""
-    if (version := landlock_version()) >= 2:
-        restrict(writable, version)
-    if has_terminal:  # taken here, or Ctrl-C would end bubblewrap instead of reaching the command
-        posix.setsid()
-        _call("ioctl", 0, _TIOCSCTTY, 0)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-        signal.signal(number, signal.SIG_DFL)
-    _call("clearenv")
-    for name, value in env.items():
-        posix.putenv(name, value)
-    words = [word.encode(sys.getfilesystemencoding(), "surrogateescape") for word in sys.argv[1:]]
-    _call("execvp", words[0], (_Text * len(sys.argv))(*words))
-    sys.exit(f"{sys.argv[1]} could not be started")

@@ -3,7 +3,7 @@
 A keeper is its command's parent and adopts every orphan below it, so neither `setsid` nor a double
 fork leaves the tree. It ends the tree when its line to the server closes, for whatever reason.
 On the line it reports the pid or a negated errno, then the exit code; it hangs up when the tree is
-gone. To stay small this file imports little, and nothing of turngate.
+gone. To stay small this file imports little, and of turngate only confine.py.
 
 It also makes and enters network namespaces for the server, which cannot, since it has threads.
 """
@@ -24,15 +24,23 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from turngate.exec import confine
+
+    Spawn = Callable[[], int]
+    Files = list[tuple[bytes, bool]]
+    Sandbox = tuple[list[bytes], Files, list[bytes], list[bytes], bytes]
+else:
+    sys.path.append(os.path.dirname(__file__))
+    import confine
+
 GRACE_SECONDS = 0.5
 CLEANUP_SECONDS = 20
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS = 0x8914
-_NS_GET_USERNS = 0xB701
-_libc = ctypes.CDLL(None, use_errno=True)
 _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_ALL_SIGNALS = signal.valid_signals()
 
 
 class Keeper:
@@ -42,6 +50,8 @@ class Keeper:
         self.line = line
         self.pid = 0
         self.exit_code: int | None = None
+        self.gate: _socket.socket | None = None
+        """Leads to the shell that keeps the command's sandbox open until this is closed."""
         self.placeholders: dict[bytes, int] = {}
         self.cleanup: list[bytes] = []
         self.env: dict[bytes, bytes] = {}
@@ -49,67 +59,85 @@ class Keeper:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
 
-    def start(self, order: int, descriptors: list[int], network: int | None) -> None:
-        with open(order, "rb") as file:
-            argv, cwd, env, terminal, sandbox, cleanup = marshal.loads(file.read())
-        self.cleanup = cleanup
-        self.env = env
-        files, placeholders, mount_points, locks, gated = sandbox
+    def start(self, order: int, stdio: list[int], network: int | None) -> int:
+        """Start the command, and return the leader of the group that ends it if it is killed."""
+        argv, cwd, self.env, terminal, placeholders, locks, sandbox, self.cleanup = marshal.loads(
+            os.pread(order, os.fstat(order).st_size, 0)
+        )
         for path in locks:
             fcntl.flock(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), fcntl.LOCK_SH)
         for path, is_file in placeholders.items():
             self.placeholders[path] = hold_placeholder(path, is_file)
-        points = {path: open_resolved(path) for path in mount_points}
-        passed = [open_resolved(each) if is_path else memory_file(each) for each, is_path in files]
-        if gated:
-            gate, far_end = _socket.socketpair()
-            gate.send(b".")
-            passed.append(far_end.detach())
-        for opened in passed:
-            # Above the last, since a lower number may be free.
-            descriptors.append(fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, descriptors[-1] + 1))
-            os.close(opened)
-        os.chdir(cwd)
-        os.putenv(b"PATH", env.get(b"PATH", os.defpath))
-        # They arrived in rising order, above 2, so no copy overwrites one that is still needed.
-        actions: list[tuple[int | bytes, ...]] = [
-            (os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(descriptors)
-        ]
-        if terminal:  # the first terminal that a session's leader opens becomes its own
-            actions.append((os.POSIX_SPAWN_OPEN, 0, terminal, os.O_RDWR, 0))
-        signals = signal.valid_signals()
 
-        def spawn() -> int:
-            return os.posix_spawnp(
-                argv[0],
-                argv,
-                env,
-                file_actions=actions,
-                setsid=True,
-                setsigdef=signals,
-                setsigmask=(),
-            )
+        def spawn_command() -> int:
+            os.chdir(cwd)
+            os.putenv(b"PATH", self.env.get(b"PATH", os.defpath))
+            return (spawn_on_terminal if terminal else spawn)(argv, self.env, stdio)
 
-        self.pid = spawn() if network is None else spawn_within(network, spawn)
-        os.chdir("/")
-        for descriptor in descriptors:
-            os.close(descriptor)
-        if gated:
-            try:
-                self.await_sandbox(gate)
-            finally:
-                for path, held in points.items():
-                    attempt(remove_if_recreated, path, held)
+        def spawn_in_network() -> list[int]:
+            assert network is not None
+            confine.enter([network])
+            return [spawn_command()]
 
-    def await_sandbox(self, gate: _socket.socket) -> None:
-        """Return once the sandbox is built. ESTALE if that failed, so the command never ran."""
         try:
-            if self.line not in select.select([gate.fileno(), self.line], [], [])[0]:
-                gate.recv(1)
-        except ConnectionResetError:  # the far end was closed with its byte unread
-            raise OSError(errno.ESTALE, "no sandbox") from None
+            if sandbox:
+                pids = self.start_sandboxed(sandbox, stdio[2], network, spawn_command)
+            elif network is not None:
+                pids = self.await_child(in_child(spawn_in_network))
+            else:
+                pids = [spawn_command()]
         finally:
-            gate.close()
+            os.chdir("/")
+            for descriptor in stdio:
+                os.close(descriptor)
+        self.pid = pids[-1]
+        return pids[0]
+
+    def start_sandboxed(
+        self, sandbox: "Sandbox", stderr: int, network: int | None, spawn_command: "Spawn"
+    ) -> list[int]:
+        """Start bubblewrap, then the command in it. ESTALE if the sandbox could not be built."""
+        argv, files, mount_points, writable, seccomp = sandbox
+        points = {path: open_resolved(path) for path in mount_points}
+        gate, far_end = _socket.socketpair()
+        gate.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+        self.gate = gate
+
+        def build_and_join() -> list[int]:
+            passed = [(open_resolved if is_path else memory_file)(each) for each, is_path in files]
+            if network is not None:
+                confine.enter([network])
+            bubblewrap = spawn(argv, {}, [far_end.fileno(), far_end.fileno(), stderr, *passed])
+            far_end.close()
+            os.dup2(stderr, 1)
+            confine.join(await_holder(gate), writable, seccomp)
+            return [bubblewrap, spawn_command()]
+
+        try:
+            answer = in_child(build_and_join)
+            far_end.close()
+            return self.await_child(answer)
+        except OSError:
+            self.end_tree()  # first, or bubblewrap might yet make a mount point
+            raise
+        finally:
+            for path, held in points.items():
+                attempt(remove_if_recreated, path, held)
+
+    def await_child(self, answer: int) -> list[int]:
+        """The pids that `in_child` reports, unless the server hangs up first."""
+        if answer not in select.select([answer, self.line], [], [])[0]:
+            raise OSError(errno.ECANCELED, "the server has hung up")
+        said = [*map(int, os.read(answer, 64).split())] or [-errno.ECHILD]
+        if said[0] < 0:
+            raise OSError(-said[0], "cannot start it")
+        return said
+
+    def close_gate(self) -> None:
+        """Let the sandbox fold, which it does as soon as no background job is left in it."""
+        if self.gate:
+            self.gate.close()
+            self.gate = None
 
     def watch(self) -> None:
         """Return when the tree is gone, or the server has hung up."""
@@ -127,6 +155,8 @@ class Keeper:
                 return
 
     def end_tree(self) -> None:
+        if not self.pid:
+            self.close_gate()
         if self.reap():
             signal_descendants(signal.SIGTERM, signal.SIGCONT)
             patience = GRACE_SECONDS
@@ -157,6 +187,7 @@ class Keeper:
                 if ended[0] == self.pid and self.exit_code is None:
                     code = os.waitstatus_to_exitcode(ended[1])
                     self.exit_code = code if code >= 0 else 128 - code
+                    self.close_gate()
         except ChildProcessError:
             return False
         return True
@@ -174,44 +205,79 @@ def attempt(action: "Callable[..., object]", *arguments: object) -> bool:
     return True
 
 
-def enter(network: int) -> None:
-    """Move this process into a network namespace, by way of the user namespace that owns it."""
-    owner = fcntl.ioctl(network, _NS_GET_USERNS)
-    is_ours = os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user"))
-    for namespace in (network,) if is_ours else (owner, network):
-        if _libc.setns(namespace, 0):
-            raise OSError(ctypes.get_errno(), "cannot enter the namespace")
-    os.close(owner)
+def spawn(argv: list[bytes], env: dict[bytes, bytes], descriptors: list[int]) -> int:
+    """Start a program in a session of its own, with these as its descriptors 0 and up."""
+    # By way of higher numbers, so that no copy overwrites one that is still needed.
+    sources = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for each in descriptors]
+    actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(sources)]
+    try:
+        return os.posix_spawnp(
+            argv[0],
+            argv,
+            env,
+            file_actions=actions,
+            setsid=True,
+            setsigdef=_ALL_SIGNALS,
+            setsigmask=(),
+        )
+    finally:
+        for source in sources:
+            os.close(source)
 
 
-def spawn_within(network: int, spawn: "Callable[[], int]") -> int:
-    """Spawn from a child that has entered a network, and adopt what it leaves.
+def spawn_on_terminal(argv: list[bytes], env: dict[bytes, bytes], stdio: list[int]) -> int:
+    """As `spawn`, which is quicker, but cannot give a session its terminal."""
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            os.login_tty(stdio[0])
+            for number in _ALL_SIGNALS - {signal.SIGKILL, signal.SIGSTOP}:
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            confine.execute(argv, env)
+        except OSError as error:
+            os.write(writing, b"%d" % (error.errno or errno.EIO))
+        finally:
+            os._exit(127)
+    os.close(writing)
+    failure = os.read(reading, 32)
+    os.close(reading)
+    if failure:
+        raise OSError(int(failure), "cannot start it")
+    return pid
 
-    The keeper stays outside, since root would lose the right to remove its placeholders there.
+
+def in_child(spawn_all: "Callable[[], list[int]]") -> int:
+    """Spawn from a child, which may enter namespaces. Gives a pipe for the pids or a negated errno.
+
+    The keeper adopts them. It stays outside, where it has the right to remove its placeholders.
     """
     reading, writing = os.pipe()
     if os.fork() == 0:
         try:
-            enter(network)
-            os.write(writing, b"%d" % spawn())
+            os.write(writing, b" ".join(b"%d" % pid for pid in spawn_all()))
         except OSError as error:
             os.write(writing, b"%d" % -(error.errno or errno.EIO))
         finally:
             os._exit(0)
     os.close(writing)
-    pid = int(os.read(reading, 32) or -errno.ECHILD)
-    os.close(reading)
-    if pid < 0:
-        raise OSError(-pid, "cannot start it")
-    return pid
+    return reading
+
+
+def await_holder(gate: _socket.socket) -> int:
+    """The pid of the shell in a new sandbox, once that speaks. ESTALE if it never does."""
+    said, sender, _, _ = gate.recvmsg(1, 64)
+    gate.close()
+    if not said:
+        raise OSError(errno.ESTALE, "no sandbox")
+    return memoryview(sender[0][2]).cast("i")[0]
 
 
 def new_network() -> list[int]:
     """Make a network namespace whose loopback is up, in a user namespace for this user alone."""
     user = os.geteuid()
     group = os.getegid()
-    if _libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "cannot make a namespace")
+    confine.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNET)
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
         os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
@@ -222,7 +288,7 @@ def new_network() -> list[int]:
 
 def new_sockets(network: int) -> list[int]:
     """Make TCP sockets that belong to a network: for IPv4, and for IPv6 if the system has it."""
-    enter(network)
+    confine.enter([network])
     made = [_socket.socket(_socket.AF_INET).detach()]
     attempt(lambda: made.append(_socket.socket(_socket.AF_INET6).detach()))
     return made
@@ -325,8 +391,7 @@ def keep(
     keeper = Keeper(line)
     failure = None
     try:
-        keeper.start(order, [stdin, stdout, stderr], network)
-        keeper.report(keeper.pid)
+        keeper.report(keeper.start(order, [stdin, stdout, stderr], network))
         keeper.watch()
     except OSError as error:
         failure = -(error.errno or errno.EIO)
@@ -346,7 +411,6 @@ def reap_keepers(options: int) -> None:
 
 def main() -> None:
     """Fork a keeper for each message, until the server hangs up."""
-    prctl = _libc.prctl
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     # Not SIG_IGN, which would drop the commands' CPU time from the server's account.
@@ -361,7 +425,7 @@ def main() -> None:
             if os.fork() == 0:
                 try:
                     os.dup2(1, 0)  # the server must notice if the guardian dies
-                    prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+                    confine.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
                     if message == b".":
                         keep(*descriptors)
                     else:

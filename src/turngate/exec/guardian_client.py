@@ -100,7 +100,6 @@ def connect(
     outputs: dict[int, Stream] = {}
     stdin = None
     tty = None
-    terminal = None
     with contextlib.ExitStack() as on_failure:
         if command.tty:
             master, slave = os.openpty()
@@ -109,7 +108,6 @@ def connect(
             termios.tcsetwinsize(tty, command.tty)
             stdin = ours(os.dup(tty))
             outputs[ours(os.dup(tty))] = "stdout"
-            terminal = None if command.sandbox else os.fsencode(os.ttyname(slave))
         else:
             if command.stdin:
                 reading, writing = os.pipe()
@@ -119,7 +117,7 @@ def connect(
             stdio = [theirs(reading), output("stdout")]
             stdio.append(stdio[1] if command.merge_stderr else output("stderr"))
         order = theirs(os.memfd_create("turngate"))
-        os.pwrite(order, _order(launch, cwd, terminal), 0)
+        os.pwrite(order, _order(launch, cwd, bool(command.tty)), 0)
         line, far_end = socket.socketpair()
         line.setblocking(False)
         descriptors = [theirs(far_end.detach()), order, *stdio]
@@ -129,16 +127,24 @@ def connect(
     return Process(line, stdin=stdin, outputs=outputs, tty=tty), descriptors
 
 
-def _order(launch: Launch, cwd: str, terminal: bytes | None) -> bytes:
+def _order(launch: Launch, cwd: str, has_terminal: bool) -> bytes:
     """The launch in the form that `Keeper.start` reads."""
     encode = os.fsencode
     argv = [*map(encode, launch.argv)]
     env = {encode(name): encode(value) for name, value in launch.env.items()}
-    files = [(encode(each), isinstance(each, str)) for each in launch.files]
     missing = launch.layout.placeholders if launch.layout else {}
     placeholders = {encode(path): is_file for path, is_file in missing.items()}
-    points = [*map(encode, launch.mount_points)]
-    sandbox = (files, placeholders, points, [*map(encode, launch.locks)], bool(launch.files))
+    locks = [*map(encode, launch.locks)]
+    sandbox = None
+    if bubblewrap := launch.bubblewrap:
+        sandbox = (
+            [*map(encode, bubblewrap.argv)],
+            [(encode(each), isinstance(each, str)) for each in bubblewrap.files],
+            [*map(encode, bubblewrap.mount_points)],
+            [*map(encode, bubblewrap.writable)],
+            bubblewrap.seccomp,
+        )
+    cleanup = [*map(encode, launch.cleanup)]
     return marshal.dumps(
-        (argv, encode(cwd), env, terminal, sandbox, [*map(encode, launch.cleanup)])
+        (argv, encode(cwd), env, has_terminal, placeholders, locks, sandbox, cleanup)
     )
