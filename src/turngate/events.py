@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from turngate.protocol.goals import GoalCleared, GoalUpdated
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.hooks import HookCompleted, HookStarted
 from turngate.protocol.items import (
@@ -37,6 +38,7 @@ from turngate.protocol.questions import (
     PermissionsApproval,
     UserInputRequest,
 )
+from turngate.protocol.queue import QueueChanged
 from turngate.protocol.settings import SettingsUpdated
 from turngate.protocol.threads import (
     NameUpdated,
@@ -93,6 +95,8 @@ __all__ = [
     "FileChange",
     "FileChangeApproval",
     "FunctionCallOutput",
+    "GoalCleared",
+    "GoalUpdated",
     "GuardianWarning",
     "HookCompleted",
     "HookStarted",
@@ -108,6 +112,7 @@ __all__ = [
     "Plan",
     "PlanDelta",
     "PlanUpdated",
+    "QueueChanged",
     "ReadStateChanged",
     "Reasoning",
     "ReasoningSummaryDelta",

@@ -28,7 +28,10 @@ if TYPE_CHECKING:
     from turngate.auth.credentials import Account, Credentials
     from turngate.cluster.router import Router
     from turngate.config.loader import ConfigLoader
+    from turngate.core.goals import Goals
+    from turngate.core.next_turn import NextTurn
     from turngate.core.opening import ThreadOpener
+    from turngate.core.queue import PromptQueue
     from turngate.core.reconfiguring import Reconfigurer
     from turngate.core.resources import ThreadResources
     from turngate.core.threads import Threads
@@ -273,8 +276,29 @@ class Services:
             skills=self.skills,
             costs=self.costs,
             telemetry=self.telemetry,
+            before_next_turn=lambda thread, turn: self.next_turn.turn_ending(thread, turn),
         )
         return Turns(self.threads, self.reconfigurer, parts)
+
+    @Lazy
+    def next_turn(self) -> "NextTurn":
+        from turngate.core.next_turn import NextTurn
+
+        return NextTurn(
+            self.threads, turns=self.turns, reconfigurer=self.reconfigurer, workers=self.workers
+        )
+
+    @Lazy
+    def queue(self) -> "PromptQueue":
+        from turngate.core.queue import PromptQueue
+
+        return PromptQueue(self.threads, self.next_turn)
+
+    @Lazy
+    def goals(self) -> "Goals":
+        from turngate.core.goals import Goals
+
+        return Goals(self.threads, self.next_turn, self.config)
 
     @property
     def store_folder(self) -> Path | None:

@@ -203,6 +203,56 @@ THREADS = [
     ),
 ]
 
+_GOAL = "thread/goal/updated"
+_GOALS_ITEM = "+functionCallOutput -functionCallOutput"
+
+QUEUE_AND_GOALS = [
+    Difference(
+        "A repeated client id",
+        "Is queued again.",
+        "Gives the [first entry](goals.md#the-queue), also after that has run.",
+    ),
+    Difference(
+        "An entry's `responsesapiClientMetadata`", "Is kept.", "Is ignored, as in `turn/start`."
+    ),
+    Difference(
+        "After an interrupt",
+        "Even an empty queue is paused. A resume after a restart goes on with the goal.",
+        "Only what waited is paused, and a resume ends no pause.",
+    ),
+    Difference(
+        "A goal's turn",
+        "Starts with no item. The model gets the objective as the output of no call.",
+        "Starts with a `functionCallOutput`. The model gets a message, which every API takes.",
+        edits={"(failed )?goal": ("turn/started", f"turn/started {_GOALS_ITEM}")},
+    ),
+    Difference(
+        "A goal's progress",
+        "Is sent after tool calls and at a turn's end. Only the last turn is unread.",
+        "Is sent after each request and at a turn's end. Each answer is unread.",
+        edits={"goal": (f"{_GOAL} S:idle", f"{_GOAL} {_GOAL} {_READ} S:idle")},
+    ),
+    Difference(
+        "A goal's failed turn",
+        "The status comes before the `error`, and the turn is unread.",
+        "The `error` comes first. The goal has its words as `statusReason`.",
+        edits={"failed goal": (f"S:systemError error {_READ}", "error S:systemError")},
+    ),
+    Difference(
+        "A model that only talks",
+        "Gets turns without end.",
+        "Three turns in a row with no tool call block the goal.",
+    ),
+    Difference(
+        "A spent budget", "The model is told.", "It is told, and must answer without tools."
+    ),
+    Difference(
+        "The goal's tools",
+        "Are in every request.",
+        "Come with a goal. `create_goal` needs `features.goals = true`.",
+    ),
+]
+
 FAILURES = [
     Difference(
         "Error codes",
@@ -230,7 +280,13 @@ FAILURES = [
     ),
 ]
 
-BY_SUBJECT = {"Events": EVENTS, "Commands": COMMANDS, "Threads": THREADS, "Failures": FAILURES}
+BY_SUBJECT = {
+    "Events": EVENTS,
+    "Commands": COMMANDS,
+    "Threads": THREADS,
+    "The queue and goals": QUEUE_AND_GOALS,
+    "Failures": FAILURES,
+}
 _ALL = [difference for subject in BY_SUBJECT.values() for difference in subject]
 
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.support.events import outline
-from turngate.testing import call, pause, say, think
+from turngate.testing import call, pause, refuse, say, think
 
 PATCH = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: new.txt\n+new\n*** End Patch\nEND"
 LOOKUP = {
@@ -60,6 +60,33 @@ class Flows:
                 await client.notified("thread/started", since)
             last = await client.request("thread/loaded/list")  # for what follows the reply
             self.outlines[flow] = outline(each for each in client.messages[since:] if each != last)
+        await self._with_a_queue_and_a_goal(client)
+
+    async def _with_a_queue_and_a_goal(self, client):
+        reply, since = self._model.reply, len(client.messages)
+        self._thread = await client.start_thread()
+        await client.notified("thread/started", since)
+        said = {"input": [{"type": "text", "text": "next"}]}
+        since = len(client.messages)
+        reply(say("Half"), pause(release := asyncio.Event()))
+        await client.start_turn(self._thread, "first")
+        await client.notified("item/agentMessage/delta", since)
+        await client.call(
+            "thread/queue/add", threadId=self._thread, clientUserMessageId="a", **said
+        )
+        await client.notified("thread/queue/changed", since)
+        release.set()
+        await self._record("queue", since, turns=2)
+
+        since = len(client.messages)
+        for step in (say("Begun"), call("update_goal", status="complete"), say("Won")):
+            reply(step)
+        await client.call("thread/goal/set", threadId=self._thread, objective="win")
+        await self._record("goal", since, turns=2)
+        await client.call("thread/goal/clear", threadId=self._thread)
+        await client.notified("thread/goal/cleared", since)
+        reply(refuse(400, "no"))
+        await self._request("failed goal", "thread/goal/set", objective="lose")
 
     async def _tool(self, flow, step, **answer):
         self._model.reply(step)
@@ -86,6 +113,7 @@ class Flows:
         await self._client.call(method, threadId=self._thread, **params)
         await self._record(flow, since)
 
-    async def _record(self, flow, since):
-        await self._client.notified("turn/completed", since)
+    async def _record(self, flow, since, turns=1):
+        client = self._client
+        await client.until(lambda _: len(client.seen("turn/completed", since)) >= turns)
         self.outlines[flow] = outline(self._client.messages[since:])

@@ -6,9 +6,21 @@ from tests.clients.differences import comparable, expected_of_turngate
 from tests.clients.flows import Flows
 from tests.support.programs import CODEX, TURNGATE
 from tests.support.reference import quiet_environment, stdio_server
+from turngate.testing.responses import ResponsesApi
 
 # Without these the reference sends tool types that the scripted model rejects.
 FUNCTION_TOOLS_ONLY = {"web_search": "disabled", "features.multi_agent": False}
+
+
+def without_outputs_of_no_call(decode):
+    """The reference sends a goal as such an output, which the scripted model would reject."""
+
+    def lenient(api, request):
+        items = request.body["input"]
+        items[:] = [each for each in items if "output" not in each or "call_id" in each]
+        decode(api, request)
+
+    return lenient
 
 
 @pytest.mark.offline("bwrap")
@@ -24,9 +36,11 @@ async def test_the_main_flows_differ_only_as_listed(schema, model, environ, tmp_
                 await script(client)
         return flows.outlines
 
-    theirs = await outlines(CODEX, tmp_path / "reference")
+    with monkeypatch.context() as patch:
+        patch.setattr(ResponsesApi, "decode", without_outputs_of_no_call(ResponsesApi.decode))
+        theirs = await outlines(CODEX, tmp_path / "reference")
     ours = await outlines(TURNGATE, tmp_path / "turngate")
-    assert len(ours) == 15
+    assert len(ours) == 18
     assert [flow for flow, outline in ours.items() if outline[0] != "reply"] == ["resume"]
     for flow, outline in theirs.items():
         assert comparable(ours[flow]) == expected_of_turngate(flow, outline), (flow, outline)

@@ -5,9 +5,11 @@ import base64
 import json
 import shlex
 import threading
+from functools import partial
 
 import openai_codex as sdk
 import pytest
+from openai_codex._goal import _GoalNotificationStream
 from openai_codex.client import CodexClient
 from openai_codex.generated.notification_registry import NOTIFICATION_MODELS
 from openai_codex.types import ReasoningEffort
@@ -254,10 +256,36 @@ async def test_the_sdk_takes_a_thread_for_saved_and_opens_it_by_its_path(config)
             client.initialize()
             assert client.thread_resume("", {"path": read.path}).thread.id == thread.id
             assert client.thread_fork("", {"path": read.path}).thread.forked_from_id == thread.id
-            with pytest.raises(sdk.MethodNotFoundError, match="turngate has no goals yet"):
-                client.start_goal_operation(thread.id, "win")  # which first checks the path
-            turn = client.turn_start(thread.id, "without a goal, then").turn
-            assert client.wait_for_turn_completed(turn.id).turn.status.value == "completed"
+
+    await asyncio.to_thread(work)
+
+
+async def test_the_sdk_follows_a_goal_as_one_turn_and_cancels_another(config, model):
+    for steps in ([say("Begun")], [call("update_goal", status="complete")], [say("Won")]):
+        model.reply(*steps)
+    model.reply(say("Half"), pause(asyncio.Event()))
+
+    def events(client, state):
+        follow = partial(client.next_goal_notification, state)
+        leave = partial(client.unregister_goal_operation, state)
+        return _GoalNotificationStream(state, follow, leave, lambda: None)
+
+    def work():
+        with CodexClient(config) as client:
+            client.initialize()
+            thread = client.thread_start({}).thread.id  # it needs a path, even with no turn yet
+            state, turn = client.start_goal_operation(thread, "win")
+            seen = list(events(client, state))
+            assert [each.payload.turn.id for each in seen if "turn/" in each.method] == [turn] * 2
+            said = [each.payload.delta for each in seen if each.method.endswith("/delta")]
+            assert (said, state.status.value) == (["Begun", "Won"], "complete")
+
+            state, _ = client.start_goal_operation(thread, "win again")
+            stream = events(client, state)
+            next(each for each in stream if each.method.endswith("/delta"))
+            client.cancel_goal_operation(state)
+            assert list(stream)[-1].payload.turn.status.value == "interrupted"
+            assert state.status.value == "paused"
 
     await asyncio.to_thread(work)
 

@@ -1,22 +1,24 @@
 """In the official terminal UI, nothing is a dead end, and each refusal says why."""
 
+import asyncio
 import contextlib
 
 import pytest
 
 from tests.clients import test_terminal_ui as sittings
 from tests.clients.test_terminal_ui import POINTER, THREAD_IS_OPEN, escalated, in_the_ui, latest
+from tests.support.reference import quiet_environment
 from tests.support.servers import Endpoint
 from turngate.agent.prompts import JUDGE_APPROVED_RETRY
-from turngate.testing import call, say
+from turngate.testing import call, pause, say
 
 pytestmark = pytest.mark.timeout(300)
 answers, serve = sittings.answers, sittings.serve
 
 
 @in_the_ui
-async def test_the_ui_corrects_approves_a_denial_and_hears_what_is_not_served(
-    serve, model, workspace, home
+async def test_the_ui_corrects_approves_a_denial_and_pursues_a_goal(
+    serve, answers, release, model, workspace, home, environ, tmp_path
 ):
     user = await (await serve("ws", model.config()))("--approve-for-me")
     waiting = call("exec_command", cmd="sleep 600", yield_time_ms=30_000)
@@ -49,7 +51,24 @@ async def test_the_ui_corrects_approves_a_denial_and_hears_what_is_not_served(
     await user.press("Escape")
     await user.ui.hides(r"Main \[default\]")
     await user.say("/goal", until="No goal is currently set")
-    await user.say("/goal win", until="■ turngate has no goals yet")
+    await user.say("/goal win", *[say("Soon")] * 3, until="Goal stalled")
+    await user.say(
+        "/goal resume", [say("On it\n\n"), pause(asyncio.Event())], until="Pursuing goal"
+    )
+    await user.shows("On it")
+    await user.press("Escape")
+    await user.shows("Goal paused")
+    done = call("update_goal", status="complete"), say("It is won")
+    await user.say("/goal resume", *done, until="(?s)It is won.*Goal achieved")
+    await user.say("/goal clear", until="Goal cleared")
+
+    thread = user.tap.called("turn/start")[0]["threadId"]
+    answers.append(say("Dequeued"))
+    env = quiet_environment(tmp_path / "cli", environ["PATH"])
+    queueing = "queue", "--remote", user.tap.url, "--thread", thread, "--message", "from afar"
+    process = await asyncio.create_subprocess_exec(release[0], *queueing, env=env)
+    assert await process.wait() == 0
+    await user.settles(f"(?s){POINTER} from afar.*Dequeued")
 
 
 @in_the_ui

@@ -98,10 +98,10 @@ async def test_a_switch_that_says_what_turngate_does_anyway_is_quiet(load):
 async def test_only_the_chosen_profile_counts_and_a_key_can_be_kept_quiet(load, home):
     (home / "turngate.toml").write_text('quiet_keys = ["agents", "features.memories"]')
     config = await load(
-        'profile = "a"\nagents.max_depth = 2\nfeatures = {memories = true, goals = true}\n'
+        'profile = "a"\nagents.max_depth = 2\nfeatures = {memories = true, apps = true}\n'
         'profiles.a.personality = "x"\nprofiles.b.instructions = "x"'
     )
-    assert named_by(config) == ["features.goals", "personality"]
+    assert named_by(config) == ["features.apps", "personality"]
 
 
 async def test_a_key_on_the_servers_command_line_is_named_too(start_agent):

@@ -46,7 +46,9 @@ async def test_a_hidden_reason_is_shown_but_never_as_the_end_of_a_running_turn(u
     await user.turn_end(turn)
     for client in (user, ui):
         await client.error("thread/goal/set", threadId=thread)
-    assert [each["error"]["message"] for each in ui.seen("error")] == ["turngate has no goals yet."]
+    assert [each["error"]["message"] for each in ui.seen("error")] == [
+        f"thread {thread} has no goal; give an `objective`"
+    ]
     assert user.seen("warning") == user.seen("error") == []
 
 

@@ -33,6 +33,7 @@ from turngate.providers.model import Completed, ModelRequest
 from turngate.threads.clipped import clip
 from turngate.tools.context import StateNote, TurnContext
 from turngate.turns.errors import TurnFailedError
+from turngate.turns.goal import must_wrap_up
 
 RETRIES = 2
 """How often in a row the model may try again after a stumble."""
@@ -49,6 +50,9 @@ _END_LOOP = "You keep repeating the same call."
 _STILL_CALLING = "A tool was called after an answer without tools had been asked for."
 _ANSWER_NOW = """\
 No more tools will run. Answer from the results above, and say what is left undone."""
+_GOAL_TOPIC = "the goal"
+_GOAL = "This thread has a goal, which takes as many turns as it needs:"
+_BUDGET_ENDED = "The goal's token budget allows no more work."
 _TASK_CHARS = 500
 _SCHEMA_AHEAD = "When your work is done, your final answer must be JSON alone, in this schema:"
 _SCHEMA_NOW = "Now give your final answer as JSON alone, in this schema:"
@@ -99,6 +103,7 @@ class Referee:
         if self._schema and self._withholds_schema:
             note = StateNote(f"{_SCHEMA_AHEAD}\n{self._schema.text}")
             self._context.state["the schema of your answer"] = note
+        self._follow_goal()
         self._steps += 1
         self._has_answered = False
 
@@ -202,6 +207,19 @@ class Referee:
         """Whether the model's last words can stand as its answer."""
         owes_answer = self._schema or self._stumbles or self._is_looping
         return self._has_spoken and not owes_answer
+
+    def _follow_goal(self) -> None:
+        """Keep the thread's goal in view, and take the tools away once its budget has ended."""
+        context = self._context
+        is_over = must_wrap_up(context.thread)
+        goal = context.thread.agenda.goal if is_over else context.thread.agenda.active_goal
+        if goal and context.active.profile.pursues_goal:
+            context.state[_GOAL_TOPIC] = StateNote(f"{_GOAL}\n{goal.objective}", "user")
+        else:
+            context.state.pop(_GOAL_TOPIC, None)
+        if self._tools is _Tools.OFFERED and is_over:
+            self._tools = _Tools.FORBIDDEN
+            self._tell(f"{_BUDGET_ENDED}\n{_ANSWER_NOW}")
 
     def _send_back(self, stumble: Stumble, answer: ModelAnswer) -> None:
         if self._withholds_schema and answer.misfits:

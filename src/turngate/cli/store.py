@@ -35,6 +35,8 @@ _ROWS = {
     "items": "items",
     "context": "entries of the model's history",
     "metadata": "labels",
+    "agendas": "goals",
+    "queue": "queued prompts",
     "requests": "cost records",
     "settlements": "billed costs",
     "imports": "histories of imports",

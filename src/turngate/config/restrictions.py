@@ -28,6 +28,8 @@ class FeatureSwitches(Struct, frozen=True):
     default_mode_request_user_input: bool = True
     hooks: bool = True
     codex_hooks: bool = True
+    goals: bool | None = None
+    """False allows none. True lets the model set one, which otherwise only a client can."""
     plugins: bool = True
     guardian_approval: bool = True
     fast_mode: bool = True

@@ -17,6 +17,7 @@ from turngate.protocol.handshake import TERMINAL_UI
 from turngate.protocol.settings import ThreadSetup
 from turngate.protocol.wire import new_id, now_ms
 from turngate.providers.pool import Providers
+from turngate.store import agendas
 from turngate.store.records import END, SeqRange, ThreadRecord
 from turngate.threads.reader import HistoryReader
 from turngate.threads.settings import Settings, decode_settings, resolve_settings
@@ -126,6 +127,8 @@ class ThreadOpener:
             listed=True,
         )
         thread = await threads.fork(record, source, high, ephemeral=bool(params.ephemeral))
+        if params.defer_goal_continuation and not thread.ephemeral:
+            await _carry_goal(source, thread)
         opened = await self._set_up(thread, config, subscriber)
         if not thread.ephemeral:
             await threads.markers.write([record])
@@ -195,6 +198,13 @@ def _is_the_uis_cd(params: wire.ThreadForkParams, source: ThreadRecord, client: 
     """
     is_other = params.model_provider not in (None, source.provider)
     return client == TERMINAL_UI and bool(params.defer_goal_continuation) and is_other
+
+
+async def _carry_goal(source: HistoryReader, fork: Thread) -> None:
+    """Give a fork its source's goal, which goes on after the fork's first prompt."""
+    record = await source.store.database.read(lambda db: agendas.agenda(db, source.record.id))
+    if record.goal:
+        await fork.agenda.commit(goal=record.goal, paused=True)
 
 
 async def _end_of_fork(source: HistoryReader, params: wire.ThreadForkParams) -> int:

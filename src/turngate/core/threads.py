@@ -115,8 +115,13 @@ class Threads:
     def resources_of(self, thread_id: str) -> "ThreadResources":
         return self.resources[self.get(thread_id).id]
 
+    @property
+    def is_open(self) -> bool:
+        """Whether new work may start."""
+        return self._phase.ready
+
     def check_open(self) -> None:
-        if not self._phase.ready:
+        if not self.is_open:
             raise shutting_down()
 
     def queue_of(self, thread_id: str) -> contextlib.AbstractAsyncContextManager[None]:
@@ -147,7 +152,9 @@ class Threads:
             raise not_found(thread_id, NOT_STORED)
         record, last_seq = claimed
         try:
-            yield self._thread(record, self.store, last_seq)
+            thread = self._thread(record, self.store, last_seq)
+            await thread.agenda.load()
+            yield thread
         finally:
             if thread_id not in self.loaded:
                 await self.store.release(thread_id)

@@ -1,6 +1,6 @@
 """Gives one turn its context and its backend, each made once from one load of the configuration."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING
@@ -57,6 +57,8 @@ class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
     skills: Skills
     costs: Costs
     telemetry: Telemetry
+    before_next_turn: Callable[[Thread, ActiveTurn], None]
+    """Is told of each turn that ends on a thread with a queue or an active goal."""
 
     def environ_for(self, thread: Thread) -> Mapping[str, str]:
         """The variables that a thread's commands start from."""
@@ -198,3 +200,5 @@ class TurnRunner:
         if self._meter:
             self._meter.turn_ending()
         self._telemetry.turn_ending()
+        if self._thread.agenda.has_work:
+            self._parts.before_next_turn(self._thread, self._turn)

@@ -18,6 +18,7 @@ from turngate.core.turn_runner import TurnParts, TurnRunner
 from turngate.protocol import turns as wire
 from turngate.protocol.errors import RpcError
 from turngate.providers.history import Message, Text
+from turngate.store.records import Dequeue
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.checkout import read_git_info
 from turngate.threads.input import Input, read_input
@@ -43,27 +44,52 @@ class Turns:
         self._reconfigurer = reconfigurer
         self._parts = parts
 
-    async def start(self, params: wire.TurnStartParams, origin: TurnOrigin = _SERVER) -> ActiveTurn:
-        """Start a turn with this input and these settings, or add the input to a running one."""
+    async def start(
+        self,
+        params: wire.TurnStartParams,
+        origin: TurnOrigin = _SERVER,
+        *,
+        queued: str | None = None,
+    ) -> ActiveTurn:
+        """Start a turn with this input and these settings, or add the input to a running one.
+
+        On an idle thread, the entry `queued` leaves the queue in the commit that starts the turn.
+        """
         async with self._threads.for_work(params.thread_id) as thread:
             settings, config = await apply_overrides(
                 thread.settings, params, loader=self._parts.loader, providers=self._parts.providers
             )
             async with _read_input(thread, params, settings.cwd) as given:
-                if turn := await _running_turn(thread):
+                if turn := await thread.running_turn():
                     _check_joinable(turn, settings, params)
                 async with self._reconfigurer.switching(thread, settings, config) as fields:
-                    if turn := await _running_turn(thread):  # it may have ended meanwhile
+                    if turn := await thread.running_turn():  # it may have ended meanwhile
                         await _steer(thread, turn, given, fields=fields)
                         return turn
                     tier = params.service_tier_for_turn or settings.service_tier
                     for_turn = replace(settings, service_tier=tier)
                     turn = new_turn(thread, PROMPT, for_turn, output_schema=params.output_schema)
                     self._note_checkout(thread, settings, config)
-                    await record_start(thread, turn, given, **fields)
+                    await record_start(thread, turn, given, *_dequeue(queued, turn), **fields)
             runner = self._runner(thread, turn, origin, config=config)
             runner.launch(runner.answer)
         return turn
+
+    async def start_with(
+        self, thread_id: str, given: Input, *, queued: str | None = None, failure: RpcError | None
+    ) -> ActiveTurn:
+        """Start a turn on an idle thread, with the server's input. A `failure` ends it."""
+
+        async def work() -> None:
+            if failure:
+                raise failure
+            await runner.answer()
+
+        async with self._threads.for_work(thread_id) as thread:
+            turn = new_turn(thread, PROMPT, thread.settings)
+            await record_start(thread, turn, given, *_dequeue(queued, turn))
+            runner = self._runner(thread, turn, _SERVER, config=None)
+            return runner.launch(work)
 
     async def steer(self, params: wire.TurnSteerParams, owner: object = None) -> ActiveTurn:
         """Add input to the running turn. An interrupt by its `owner` withdraws it, if it waits."""
@@ -71,7 +97,7 @@ class Turns:
             self._threads.for_work(params.thread_id) as thread,
             _read_input(thread, params, thread.settings.cwd) as given,
         ):
-            turn = await _running_turn(thread)
+            turn = await thread.running_turn()
             if turn is None:
                 raise RpcError("no active turn to steer", "noActiveTurn")
             if turn.id != params.expected_turn_id:
@@ -137,7 +163,7 @@ class Turns:
                 environments=self._threads.resources[thread.id].environments,
                 environ=self._parts.environ_for(thread),
             )
-            if turn := await _running_turn(thread):
+            if turn := await thread.running_turn():
                 thread.tasks.spawn("user command", run(turn.id, beside=True))
                 return
             runner = await self._begin(thread, SHELL, origin)
@@ -150,7 +176,9 @@ class Turns:
 
     async def _begin(self, thread: Thread, profile: Profile, origin: TurnOrigin) -> TurnRunner:
         """Record a turn that has no input, and give its runner."""
+        paused = thread.agenda.record.paused
         await thread.stop_turn()
+        thread.agenda.update(paused=paused)  # the user has replaced a turn, and stopped nothing
         turn = new_turn(thread, profile, thread.settings)
         await record_start(thread, turn)
         return self._runner(thread, turn, origin, config=None)
@@ -181,11 +209,8 @@ def _read_input(
     return read_input(params, cwd, images=thread.images, waiting=thread.waiting_image_bytes)
 
 
-async def _running_turn(thread: Thread) -> ActiveTurn | None:
-    """The turn that can still take input. One that is already ending is waited for."""
-    if thread.turn and not thread.turn.is_running:
-        await thread.turn.ended()
-    return thread.turn
+def _dequeue(entry_id: str | None, turn: ActiveTurn) -> list[Dequeue]:
+    return [Dequeue(entry_id, turn.id)] if entry_id else []
 
 
 async def _steer(

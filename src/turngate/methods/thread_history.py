@@ -10,9 +10,7 @@ from turngate.methods.request import Request
 from turngate.protocol import listing
 from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.handshake import WarningNotice
-from turngate.protocol.settings import ThreadParams
 from turngate.protocol.threads import ThreadStatus, TurnsPage
-from turngate.protocol.wire import Json
 from turngate.rpc.registry import Registry
 from turngate.store.records import ThreadQuery, ThreadRecord
 from turngate.threads.reader import HistoryReader, page_size
@@ -139,10 +137,3 @@ def _query(params: listing.ThreadListParams) -> ThreadQuery:
         excluded_ids=params.excluded_thread_ids or [],
         metadata=params.metadata or {},
     )
-
-
-@family.method("thread/goal/get", needs_thread=True)
-async def get_goal(request: Request, params: ThreadParams) -> Json:
-    """No thread has a goal. The UI asks before it sets one, and at each resume."""
-    await request.services.threads.reader(params.thread_id)
-    return {"goal": None}

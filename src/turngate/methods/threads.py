@@ -12,6 +12,7 @@ from turngate.methods.request import Request
 from turngate.methods.thread_history import warn_if_partial
 from turngate.protocol import threads as wire
 from turngate.protocol.errors import RpcError, invalid_params
+from turngate.protocol.goals import GoalUpdated
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.turns import TokenUsageUpdated, TurnView
@@ -24,7 +25,7 @@ from turngate.threads.folders import gone_folders, gone_notice
 from turngate.threads.markers import marked_thread
 from turngate.threads.reader import HistoryReader, end_cursor
 from turngate.threads.thread import Thread
-from turngate.threads.views import thread_view
+from turngate.threads.views import goal_view, thread_view
 
 family = Registry()
 
@@ -69,6 +70,8 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
         )
         _warn_of_hook_bypass(request, thread, params.config)
         warn_if_partial(request, reader)
+        if thread.agenda.is_due:
+            services.next_turn.wake(thread)
         return replace(_opened(request, thread, docs, turns), initial_turns_page=page)
 
 
@@ -140,9 +143,15 @@ def _warn_of_hook_bypass(request: Request, thread: Thread, overrides: Json | Non
 def _announce_start(request: Request, thread: Thread, config: Config) -> None:
     view = thread_view(thread.record, thread, request.services.threads.markers)
     thread.notify(wire.ThreadStarted(view))
+    _tell_goal(request.connection, thread)
     request.connection.warn_of_config(config.unused_warnings)
     if config.trust_warnings:
         thread.warn("\n".join(config.trust_warnings))
+
+
+def _tell_goal(connection: Connection, thread: Thread) -> None:
+    if goal := thread.agenda.goal:
+        connection.notify(GoalUpdated(thread.id, None, goal_view(thread.id, goal)))
 
 
 def _opened(
@@ -194,6 +203,7 @@ def _catch_up(connection: Connection, thread: Thread, *, is_new: bool, replay: b
     usage = thread.record.usage
     if thread.latest_turn_id and usage.total.total_tokens:
         connection.notify(TokenUsageUpdated(thread.id, thread.latest_turn_id, usage))
+    _tell_goal(connection, thread)
     if replay:
         for item in thread.open_items.values():
             item.replay(connection)

@@ -29,10 +29,6 @@ class Unserved(NamedTuple):
 
 UNSERVED = (
     Unserved(
-        "turngate has no goals yet", "thread/goal/set thread/goal/clear", is_hidden_by_ui=True
-    ),
-    Unserved("turngate has no queue of prompts yet; the UI's Tab key works", "thread/queue/*"),
-    Unserved(
         "turngate keeps no memories; put what should last into AGENTS.md",
         "memory/* thread/memory/read thread/memoryMode/set",
         is_hidden_by_ui=True,

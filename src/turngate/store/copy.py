@@ -8,10 +8,10 @@ from typing import Literal
 import msgspec
 
 from turngate.protocol.errors import RpcError
-from turngate.store import rows
+from turngate.store import agendas, rows
 from turngate.store.bodies import newest_batch
 from turngate.store.imports import PUT_SESSION
-from turngate.store.records import END, Erase, ThreadRecord
+from turngate.store.records import END, AgendaChange, Erase, ThreadRecord
 from turngate.store.rollouts import Rollouts
 from turngate.store.sql import Row, Sql, marks, upsert
 from turngate.store.store import Store
@@ -55,7 +55,8 @@ async def _copy_claimed(
     sql = "SELECT state FROM copies WHERE thread_id = ?1"
     found = await target.database.read(lambda db: db.fetch(sql, thread_id))
     copied = found[0][0] if found else None
-    state = _state(record, last_seq)
+    agenda = await source.database.read(lambda db: agendas.whole(db, thread_id))
+    state = _state(record, last_seq, agenda)
     if copied == state:
         return "unchanged"
     sessions = await source.database.read(lambda db: db.fetch(_SESSIONS, thread_id))
@@ -63,10 +64,12 @@ async def _copy_claimed(
     async def job(db: Sql) -> Outcome:  # on PostgreSQL, so it may wait for the source
         await db.claim(thread_id)
         there = await rows.thread(db, thread_id)
-        if copied != (there and _state(there, await rows.last_seq(db, thread_id))):
+        its_agenda = await agendas.whole(db, thread_id)
+        if copied != (there and _state(there, await rows.last_seq(db, thread_id), its_agenda)):
             problem = "has changed in both stores, and the target's version is kept"
             raise RpcError(f"thread {thread_id} {problem}", "threadDiverged")
-        await rows.apply(db, thread_id, [Erase(0, END), record])
+        await agendas.forget_thread(db, thread_id)
+        await rows.apply(db, thread_id, [Erase(0, END), record, *agenda])
         high = last_seq
         while high >= 0:
             span = await source.database.read(partial(newest_batch, thread_id=thread_id, high=high))
@@ -103,5 +106,7 @@ async def _copy_page(source: Store, target: Store, *, table: str, after: Row) ->
     return page
 
 
-def _state(record: ThreadRecord, last_seq: int) -> str:
-    return hashlib.sha256(msgspec.json.encode([rows.columns_of(record), last_seq])).hexdigest()
+def _state(record: ThreadRecord, last_seq: int, agenda: Sequence[AgendaChange]) -> str:
+    return hashlib.sha256(
+        msgspec.json.encode([rows.columns_of(record), last_seq, *agenda])
+    ).hexdigest()

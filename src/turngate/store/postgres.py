@@ -21,7 +21,7 @@ from turngate.store.url import DatabaseUrl
 T = TypeVar("T")
 _ROWS_A_TRIP = 128
 _CLOSE_SECONDS = 2
-_VACUUM = "VACUUM (SKIP_LOCKED) items, context, turns, threads"
+_VACUUM = "VACUUM (SKIP_LOCKED) items, context, turns, threads, agendas, queue"
 # A plan that is made for an average thread reads the whole of a long one to give one page of it.
 _BEGIN_READ = """
     BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;

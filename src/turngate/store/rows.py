@@ -9,8 +9,9 @@ from msgspec.structs import astuple
 
 from turngate.protocol.threads import GitInfo, ReadState
 from turngate.protocol.turns import TokenUsage, TurnError
-from turngate.store import ledger, metadata
+from turngate.store import agendas, ledger, metadata
 from turngate.store.records import (
+    END,
     LARGEST_BODY,
     Change,
     ContextRecord,
@@ -102,10 +103,14 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 for table in TABLES.values():
                     sql = f"DELETE FROM {table} WHERE thread_id = ?1 AND seq >= ?2 AND seq < ?3"
                     await db.fetch(sql, thread_id, change.seq, change.end)
+                if change.end == END:
+                    await agendas.forget_erased_turns(db, thread_id)
             case ThreadRecord():
                 columns = await _stored(db, columns_of(change))
                 await metadata.put(db, change)
                 batches[_PUT_THREAD].append(tuple(columns.values()))
+            case _:
+                await agendas.apply(db, thread_id, change)
     await flush()
     fields = await _stored(db, fields)
     if fields:

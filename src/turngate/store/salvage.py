@@ -12,9 +12,10 @@ import apsw
 
 from turngate.store.damage import is_sound
 from turngate.store.pages import PageFile, RawRecord
-from turngate.store.sql import marks
+from turngate.store.sql import marks, migrations
 
 _HISTORY = "turns", "items", "context"
+_OLDEST_FORMAT = 4
 _SCHEMA_PAGES = 64
 """A store's list of tables is written first, so it lies within these."""
 
@@ -96,9 +97,16 @@ class Salvage:
             for key, thread_id in index.threads_by_key.items():
                 if not self._target.execute(f"SELECT 1 FROM {table.name} WHERE {where}", key).get:
                     losses.named[thread_id][table.name] += 1
-            if not index.is_whole:
+            if not index.is_whole and self._shows_a_sign_of(table):
                 losses.unnamed.append(table.name)
         return losses
+
+    def _shows_a_sign_of(self, table: _Table) -> bool:
+        """Whether the file had this table. An older format lacks some, and has not lost them."""
+        later = "".join(step for _, step in migrations(_OLDEST_FORMAT, "sqlite"))
+        if table.name in self._roots or f"CREATE TABLE {table.name} " not in later:
+            return True
+        return bool(self._target.execute(f"SELECT 1 FROM {table.name} LIMIT 1").get)
 
     def _find_roots(self) -> dict[str, int]:
         """The first page of each table and index."""

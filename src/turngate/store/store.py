@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from turngate.protocol.errors import RpcError
-from turngate.store import forks, imports, metadata, rows
+from turngate.store import agendas, forks, imports, metadata, rows
 from turngate.store.bodies import Bodies
 from turngate.store.records import (
     END,
@@ -103,6 +103,7 @@ class Store:
             await db.fetch("DELETE FROM threads WHERE id = ?1", thread_id)
             await db.discard_history(thread_id)
             await metadata.forget(db, thread_id)
+            await agendas.forget_thread(db, thread_id)
             await imports.forget_thread(db, thread_id)
             await db.fetch("UPDATE rollouts SET name = NULL WHERE thread_id = ?1", thread_id)
 

@@ -3,10 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 
-from turngate.store.records import Change, Erase, Field, HistoryRecord, LedgerRecord, lease_lost
+from turngate.store.records import (
+    AgendaRecord,
+    Change,
+    Erase,
+    Field,
+    HistoryRecord,
+    LedgerRecord,
+    lease_lost,
+)
 from turngate.store.store import Store
 
-Pending = Field | HistoryRecord | Erase | LedgerRecord
+Pending = Field | HistoryRecord | Erase | LedgerRecord | AgendaRecord
 
 
 class ThreadLog:
@@ -57,4 +65,6 @@ def _identity(change: Pending) -> int | str:
     """The key under which a later change replaces an earlier one. Ledger records never do."""
     if isinstance(change, LedgerRecord):
         return id(change)
+    if isinstance(change, AgendaRecord):
+        return 0
     return change.name if isinstance(change, Field) else change.seq

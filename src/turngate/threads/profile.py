@@ -24,6 +24,8 @@ class Profile(msgspec.Struct, frozen=True):
     """Whether the answer is JSON that clients get written out, so that no message can stream."""
     notes_interruption: bool = True
     """Whether the model is told, in its next turn, that this one was interrupted."""
+    pursues_goal: bool = False
+    """Whether its outcome decides if the thread's goal and its queue go on."""
 
     def settings(self, of_thread: Settings) -> Settings:
         """The settings of such a turn. `TurnContext.policy` narrows its sandbox."""
@@ -41,7 +43,7 @@ class Profile(msgspec.Struct, frozen=True):
         return split_model(config, review_model)[0] if is_here else settings.model
 
 
-PROMPT = Profile("prompt")
+PROMPT = Profile("prompt", pursues_goal=True)
 SHELL = Profile("shell")
 COMPACTION = Profile("compact", steerable=False, notes_interruption=False)
 REVIEW = Profile(

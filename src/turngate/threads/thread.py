@@ -22,6 +22,7 @@ from turngate.providers.history import Entry
 from turngate.runtime import Supervisor
 from turngate.store.records import Change, Field, StoreError, ThreadRecord
 from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.agenda import Agenda
 from turngate.threads.history import ModelHistory
 from turngate.threads.images import ImageBudget
 from turngate.threads.log import ThreadLog
@@ -58,6 +59,7 @@ class Thread:
         self.tasks = tasks
         self.settings = decode_settings(record.settings)
         self.history = ModelHistory(log, images)
+        self.agenda = Agenda(log)
         self.images = images
         self.subscribers: dict[Subscriber, None] = {}
         self.open_items: dict[int, OpenItem[Any]] = {}
@@ -105,6 +107,7 @@ class Thread:
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self.subscribers.pop(subscriber, None)
         subscriber.unsubscribed(self.id)
+        self._drop_unwatched_questions()
         self._on_activity(self)
 
     async def keep_pace(self) -> None:
@@ -124,6 +127,7 @@ class Thread:
         self.refresh_status()
         for subscriber in list(self.subscribers):
             subscriber.ask(open_request)
+        self._drop_unwatched_questions()
         try:
             return msgspec.json.decode(await open_request.answer or b"", type=answer)
         except msgspec.DecodeError:
@@ -144,6 +148,12 @@ class Thread:
         if self.history.image_bytes:  # running turns need the room
             self.history.unload()
         self.refresh_status(failed=failed)
+
+    async def running_turn(self) -> ActiveTurn | None:
+        """The turn that can still take input. One that is already ending is waited for."""
+        if self.turn and not self.turn.is_running:
+            await self.turn.ended()
+        return self.turn
 
     async def stop_turn(self) -> None:
         """Interrupt the running turn, if there is one, and wait for its end."""
@@ -201,3 +211,10 @@ class Thread:
             self.status = status
             self.notify_all(StatusChanged(self.id, status))
         self._on_activity(self)
+
+    def _drop_unwatched_questions(self) -> None:
+        """Under the policy `never`, a turn that no client watches does not wait for the user."""
+        if self.turn and self.turn.settings.approval_policy == "never" and not self.subscribers:
+            for open_request, waiting in self.open_requests.items():
+                if waiting == "waitingOnUserInput":
+                    open_request.settle(b"")

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from turngate.protocol import threads as wire
+from turngate.protocol.goals import GoalView
 from turngate.protocol.items import encoded_item
 from turngate.protocol.turns import ItemsView, TurnView
-from turngate.store.records import ItemRecord, ThreadRecord, TurnRecord
+from turngate.store.records import Goal, ItemRecord, ThreadRecord, TurnRecord
 from turngate.threads.clipped import clip
 from turngate.threads.markers import Markers
 from turngate.threads.thread import Thread
@@ -64,6 +65,20 @@ def turn_view(
         started_at=record.started_ms // 1000,
         completed_at=ended and ended // 1000,
         duration_ms=ended and ended - record.started_ms,
+    )
+
+
+def goal_view(thread_id: str, goal: Goal) -> GoalView:
+    return GoalView(
+        thread_id=thread_id,
+        objective=goal.objective,
+        status=goal.status,
+        status_reason=goal.reason and _short(goal.reason),
+        token_budget=goal.token_budget,
+        tokens_used=goal.tokens_used,
+        time_used_seconds=goal.used_ms // 1000,
+        created_at=goal.created_ms // 1000,
+        updated_at=goal.updated_ms // 1000,
     )
 
 

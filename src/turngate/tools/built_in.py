@@ -37,6 +37,10 @@ async def built_in_tools(context: TurnContext) -> list[Tool]:
             tools = [tool for tool in tools if tool not in (READ_FILE, EDIT_FILE, WRITE_FILE)]
     if context.active.profile.has_outside_tools:
         tools += [UPDATE_PLAN, REQUEST_USER_INPUT]
+        if context.thread.agenda.goal or context.config.restrictions.features.goals:
+            from turngate.tools.goal_tools import goal_tools  # most threads never load it
+
+            tools += goal_tools(context)
     allows = context.config.restrictions.allows_tool
     tools = [tool for tool in tools if allows(tool.spec.name)]
     return with_free_form_patches(tools) if _TRAINED_ON_PATCHES.search(model) else tools

@@ -26,6 +26,7 @@ from turngate.tools.tool_list import ListChange, ListedTool, Room, ToolGroup, re
 from turngate.tools.tool_notes import findable_notes, instruction_notes
 from turngate.tools.tool_search import MOST_MATCHES, best_matches, finder_spec
 from turngate.turns.errors import ToolError
+from turngate.turns.goal import GOAL_TOOLS
 
 ToolSource = Callable[[TurnContext], Awaitable[Iterable[Tool]]]
 GroupSource = Callable[[], Awaitable[Iterable[ToolGroup]]]
@@ -72,7 +73,8 @@ class ToolOffer:
     @property
     def can_act(self) -> bool:
         """Whether a tool on offer does more than talk to the user."""
-        return any(tool not in (UPDATE_PLAN, REQUEST_USER_INPUT) for tool in self.tools.values())
+        tools = (tool for name, tool in self.tools.items() if name not in GOAL_TOOLS)
+        return any(tool not in (UPDATE_PLAN, REQUEST_USER_INPUT) for tool in tools)
 
     async def refresh(self) -> None:
         """Bring the tools, the list and the turn's notes on them up to date."""

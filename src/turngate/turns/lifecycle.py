@@ -10,7 +10,7 @@ from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPositio
 from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted
 from turngate.protocol.wire import Json, new_id, now_ms
 from turngate.providers.history import Message, Text
-from turngate.store.records import TurnRecord
+from turngate.store.records import Change, TurnRecord
 from turngate.threads.active_turn import ActiveTurn, TurnState
 from turngate.threads.inbox import Inbox
 from turngate.threads.input import Input
@@ -47,19 +47,19 @@ def new_turn(
 
 
 async def record_start(
-    thread: Thread, turn: ActiveTurn, given: Input | None = None, **fields: Any
+    thread: Thread, turn: ActiveTurn, given: Input | None = None, *changes: Change, **fields: Any
 ) -> None:
-    """Put a new turn on disk with its input and these fields, or raise and change nothing."""
+    """Put a new turn on disk with its input and these changes, or raise and change nothing."""
     await thread.history.load()  # first, or it would hold input that the turn has yet to take
     now = turn.record.started_ms
     fields |= {"updated_ms": now, "recency_ms": now, "listed": True}
     if not given:
-        await thread.commit(turn.record, **fields)
+        await thread.commit(turn.record, *changes, **fields)
         return
     if not thread.record.preview:
         fields["preview"] = given.text.strip()[:PREVIEW_CHARS]
     async with turn.inbox.receiving(given) as records:
-        await thread.commit(turn.record, *records, **fields)
+        await thread.commit(turn.record, *records, *changes, **fields)
 
 
 def launch(thread: Thread, turn: ActiveTurn, work: Work, *, on_ending: Callable[[], None]) -> None:

@@ -19,6 +19,7 @@ from turngate.threads.open_item import ItemT, OpenItem
 from turngate.threads.thread import Thread
 from turngate.turns.approvals import Approvals, ApprovalSpec
 from turngate.turns.errors import ToolError
+from turngate.turns.goal import charge
 from turngate.turns.telemetry import TurnTelemetry
 
 
@@ -154,6 +155,7 @@ class Turn:
             self._thread.set_usage(self.id, TokenUsage(before.total + used, last, context_window))
             self._telemetry.used(used)
         self._meter.responded(model, used, cost_usd, searches)
+        charge(self._thread, used)
 
     def _check_not_ended(self) -> None:
         if self._thread.turn is not self._active:

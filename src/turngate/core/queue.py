@@ -1,0 +1,106 @@
+"""The prompts that wait behind a thread's running turn. Each change is on disk at return."""
+
+from msgspec.structs import replace
+
+from turngate.core.next_turn import NextTurn, params_of, waiting_entry
+from turngate.core.threads import Threads
+from turngate.limits import MIB
+from turngate.protocol.encoding import encode
+from turngate.protocol.errors import RpcError, invalid_params
+from turngate.protocol.items import UserInput
+from turngate.protocol.queue import QueueChanged
+from turngate.protocol.turns import TurnStartParams
+from turngate.protocol.wire import new_id
+from turngate.store import agendas
+from turngate.store.records import Dequeue, QueueEntry, QueueOrder
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.input import read_input
+from turngate.threads.thread import Thread
+
+MAX_ENTRIES = 100
+MAX_BYTES = 64 * MIB
+MAX_CLIENT_ID_CHARS = 256
+_PAGE_BYTES = 4 * MIB
+
+
+class PromptQueue:
+    """Keeps whole requests for a turn, so an entry may have its own settings and output schema."""
+
+    def __init__(self, threads: Threads, next_turn: NextTurn) -> None:
+        self._threads = threads
+        self._next_turn = next_turn
+
+    async def add(self, params: TurnStartParams) -> QueueEntry:
+        """Queue a turn. A client id that is known gives its first entry, which may have run."""
+        client_id = params.client_user_message_id or new_id()
+        if len(client_id) > MAX_CLIENT_ID_CHARS:
+            raise invalid_params(f"`clientUserMessageId` is over {MAX_CLIENT_ID_CHARS} characters")
+        read = self._threads.store.database.read
+        async with self._next_turn.changing(params.thread_id) as thread:
+            if first := await read(lambda db: agendas.entry_of_client(db, thread.id, client_id)):
+                return first
+            if len(thread.agenda.waiting) >= MAX_ENTRIES:
+                raise RpcError(f"the queue is full: it takes {MAX_ENTRIES} entries", "queueFull")
+            place = await read(lambda db: agendas.next_place(db, thread.id))
+            entry = QueueEntry(client_id, new_id(), place)
+            return await _put(thread, entry, replace(params, client_user_message_id=client_id))
+
+    async def update(self, thread_id: str, entry_id: str, given: list[UserInput]) -> QueueEntry:
+        async with self._next_turn.changing(thread_id) as thread:
+            entry = await waiting_entry(thread, entry_id)
+            return await _put(thread, entry, replace(params_of(entry), input=given))
+
+    async def delete(self, thread_id: str, entry_id: str) -> bool:
+        """Remove an entry, and free its client id. False if no such entry waits."""
+        async with self._next_turn.changing(thread_id) as thread:
+            if entry_id not in thread.agenda.waiting:
+                return False
+            await thread.commit(Dequeue(entry_id, None))
+            del thread.agenda.waiting[entry_id]
+            thread.notify(QueueChanged(thread.id))
+        await self._threads.store.database.reclaim()
+        return True
+
+    async def reorder(self, thread_id: str, entry_ids: list[str]) -> None:
+        async with self._next_turn.changing(thread_id) as thread:
+            waiting = thread.agenda.waiting
+            if len(entry_ids) != len(waiting) or set(entry_ids) != waiting.keys():
+                raise RpcError("the new order must name every entry once", "queueChanged")
+            await thread.commit(QueueOrder(entry_ids))
+            thread.agenda.waiting = {entry_id: waiting[entry_id] for entry_id in entry_ids}
+            thread.notify(QueueChanged(thread.id))
+
+    async def start(self, thread_id: str, entry_id: str | None) -> ActiveTurn:
+        """Run an entry now, by default the first. The others follow, even if they were paused."""
+        async with self._threads.for_work(thread_id) as thread:
+            if await thread.running_turn():
+                raise RpcError("a turn is running; interrupt it, or wait for its end", "turnActive")
+            turn = await self._next_turn.start_entry(thread, await waiting_entry(thread, entry_id))
+            thread.agenda.update(paused=False)
+            return turn
+
+    async def page(self, thread_id: str, start: int, limit: int) -> tuple[list[QueueEntry], bool]:
+        """Waiting entries from a position on, and whether more follow. It loads no thread."""
+        store = (await self._threads.reader(thread_id, "thread not found:", history=False)).store
+        return await store.database.read(
+            lambda db: agendas.page(db, thread_id, start=start, limit=limit, max_bytes=_PAGE_BYTES)
+        )
+
+
+async def _put(thread: Thread, entry: QueueEntry, params: TurnStartParams) -> QueueEntry:
+    """Store an entry with these params, unless a turn would refuse their input."""
+    async with read_input(
+        params, params.cwd or thread.settings.cwd, images=thread.images, waiting=0
+    ):
+        encoded = encode(params)
+    agenda = thread.agenda
+    waiting = agenda.waiting | {entry.id: len(encoded)}
+    if sum(waiting.values()) > MAX_BYTES:
+        raise RpcError(f"the queue is full: it takes {MAX_BYTES // MIB} MiB", "queueFull")
+    if not agenda.waiting:  # like any new prompt, it ends the pause of a goal
+        agenda.update(paused=False)
+    entry = replace(entry, params=encoded)
+    await thread.commit(entry)
+    agenda.waiting = waiting
+    thread.notify(QueueChanged(thread.id))
+    return entry

@@ -1,0 +1,67 @@
+"""What a thread is to do once it is idle: the entries of its queue, and then its goal."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from turngate.store import agendas
+from turngate.store.records import AgendaRecord, Goal
+from turngate.store.sql import Sql
+from turngate.threads.log import ThreadLog
+
+_EMPTY = AgendaRecord()
+
+
+class Agenda:
+    """A claimed thread's goal, and the order of its queue. The entries stay in the store."""
+
+    def __init__(self, log: ThreadLog) -> None:
+        self.record = _EMPTY
+        self.waiting: dict[str, int] = {}
+        """The size of each waiting entry by its id, the next one first."""
+        self._log = log
+
+    @property
+    def goal(self) -> Goal | None:
+        return self.record.goal
+
+    @property
+    def active_goal(self) -> Goal | None:
+        return self.goal if self.goal and self.goal.status == "active" else None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.waiting or self.active_goal)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether a turn is to start as soon as none runs."""
+        return self.has_work and not self.record.paused
+
+    async def load(self) -> None:
+        thread_id = self._log.thread_id
+
+        async def job(db: Sql) -> tuple[AgendaRecord, dict[str, int]]:
+            return await agendas.agenda(db, thread_id), await agendas.waiting_sizes(db, thread_id)
+
+        self.record, self.waiting = await self._log.store.database.read(job)
+
+    def update(self, **fields: Any) -> None:
+        """Change fields of the record now. The next commit saves them."""
+        changed = replace(self.record, **fields)
+        if changed != self.record:
+            self.record = changed
+            self._log.append(changed)
+
+    async def commit(self, **fields: Any) -> None:
+        """Change fields of the record, and change them back if that cannot be saved.
+
+        Memory changes first, since a running turn may count tokens on the goal during the wait.
+        """
+        before = {name: getattr(self.record, name) for name in fields}
+        self.update(**fields)
+        try:
+            await self._log.commit()
+        except Exception:
+            self.update(**before)
+            raise
