@@ -7,7 +7,7 @@ limits, and a clone must not gain what the project allows itself.
 from typing import Any
 
 from turngate.config.overrides import KeyPath
-from turngate.config.permissions import narrows
+from turngate.config.profile_tables import narrows
 from turngate.config.requirements import PROFILES
 from turngate.config.restrictions import UNENFORCEABLE_FEATURES
 from turngate.config.tables import leaves, lookup, merged, nested

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from turngate.config.layer import Layer
 from turngate.config.overrides import KeyPath, join_key
-from turngate.config.permissions import PermissionSettings
+from turngate.config.profile_tables import PermissionSettings
 from turngate.config.restrictions import Restrictions
 from turngate.config.settings import MEMORY_IMPORT, ConfigSettings
 from turngate.config.tables import leaves, lookup
