@@ -12,6 +12,7 @@ from tests.support.prefixes import assert_extends
 from turngate.testing import call, length_stop, say, search, think, usage
 
 TASK = "Find the line that names the harbour."
+REFUSED_HOST = "curl -s --noproxy '' http://127.0.0.1:1"
 LINES = "".join(f"Line {n} of the log tells of nothing in particular.\n" for n in range(300))
 
 
@@ -52,6 +53,7 @@ async def test_a_small_window_gets_few_tools_with_few_parameters(start_agent, mo
     ("need", "tool", "parameter"),
     [
         (call("exec_command", cmd="touch x"), "exec_command", "sandbox_permissions"),
+        (call("exec_command", cmd=REFUSED_HOST), "exec_command", "sandbox_permissions"),
         (call("exec_command", cmd="sleep 60", yield_time_ms=1), "write_stdin", "session_id"),
         (call("read_file", path="log.txt"), "read_file", "offset"),
     ],

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import shutil
 import signal
 import tempfile
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 from tests.environments.conftest import IMAGE
 from turngate.cli import doctor
 from turngate.containers.command import ContainerCommand, new_marker
+from turngate.containers.usage import Cgroup
 from turngate.runtime import Supervisor
 from turngate.testing import call
 from turngate.tools.commands import add_host_rule
@@ -27,6 +29,10 @@ default_permissions = "daily"
 extends = ":workspace"
 filesystem.":workspace_roots".diary = "deny"
 """
+needs_limits = pytest.mark.skipif(
+    os.getuid() != 0 and not os.path.exists("/sys/fs/cgroup/cgroup.controllers"),
+    reason="rootless podman applies no limit on version 1 of cgroups",
+)
 
 
 @pytest.fixture
@@ -70,6 +76,7 @@ async def test_credentials_stay_hidden_and_settings_read_only_even_if_they_come_
     assert "not in a folder that the container shares" in await work.call("read_file", path="/etc")
 
 
+@needs_limits
 async def test_limits_and_a_profile_hold_and_an_ended_command_leaves_nothing(
     work_in, workspace, home
 ):
@@ -90,6 +97,43 @@ async def test_limits_and_a_profile_hold_and_an_ended_command_leaves_nothing(
         "cat sub/.codex/*; rm sub/.codex/*; for n in $(seq 40); do sleep 9 & done"
     )
     assert all(each in said for each in ("kept\n", "Read-only file system", "can't fork"))
+
+
+@needs_limits
+async def test_a_threads_commands_are_held_to_the_limits_together(work_in):
+    limits = {"environments.container.memory_mb": 64, "environments.container.pids": 20}
+    work = await work_in("container", **limits)
+    await work.start()
+    hold = "dd if=/dev/zero bs={}M count=1 | sleep 60"
+    await work.run(f"{hold.format(24)} & for n in 1 2 3 4; do sleep 60 & done")
+    assert "over `memory_mb = 64`" in await work.run(hold.format(48))
+    assert "over `pids = 20`" in await work.run("for n in $(seq 14); do sleep 60 & done; wait")
+    listed = await work.user.call("thread/backgroundTerminals/list", threadId=work.thread)
+    assert "bs=24M" in listed["data"][0]["command"]
+
+
+def test_usage_is_read_from_a_containers_own_cgroup_in_version_2(tmp_path):
+    (folder := tmp_path / "libpod-abc.scope").mkdir()
+    (folder / "memory.stat").write_text(f"anon {3 << 20}\nfile {9 << 20}\nshmem {1 << 20}\n")
+    (folder / "pids.current").write_text("7\n")
+    cgroup = Cgroup.find("0::/libpod-abc.scope\n", "abc", tmp_path)
+    assert cgroup.usage() == {"memory_mb": 4, "pids": 7}
+    assert Cgroup.find("0::/user.slice\n", "abc", tmp_path) is None
+
+
+async def test_a_loopback_that_the_server_cannot_enter_is_still_left_for_a_new_secret(
+    work_in, workspace, monkeypatch
+):
+    def another_users(*_):
+        raise PermissionError
+
+    monkeypatch.setattr("turngate.exec.launcher.Launcher.loopback_of", another_users)
+    work = await work_in("container")
+    await work.start()
+    await work.run("httpd -p 127.0.0.1:8080")
+    (workspace / ".env").write_text(f"API_TOKEN={TOKEN}\n")
+    said = await work.run("nc 127.0.0.1 8080 </dev/null")
+    assert ("refused" in said, "no longer answer" in said) == (True, True)
 
 
 async def test_a_threads_commands_share_a_loopback_and_tmp_and_leave_nothing(
@@ -178,7 +222,8 @@ async def test_a_missing_image_is_named_by_a_command_and_by_doctor(work_in):
     good, bad = await asyncio.gather(
         *(doctor._container(services, config, name) for name in ("container", "gone"))
     )
-    assert (good.level, bad.level, "localhost/gone" in bad.text) == ("ok", "warn", True)
+    assert good.level == ("warn" if needs_limits.args[0] else "ok")
+    assert (bad.level, "localhost/gone" in bad.text) == ("warn", True)
 
 
 async def test_a_project_defines_no_environment_and_an_unknown_one_starts_no_thread(

@@ -157,3 +157,19 @@ async def test_where_none_can_be_made_a_command_has_no_network_and_the_user_is_t
     thread = await user.start_thread(**SANDBOXED)
     assert "Exit code: 7" in await fetch(user, model, thread, hosts_own)
     assert "no more namespaces" in user.seen("warning")[0]["message"]
+
+
+async def test_a_narrower_sandbox_does_not_reach_the_servers_of_a_wider_one(user, model):
+    thread = await user.start_thread(**SANDBOXED)
+    turn, port = await start_serving(user, model, thread)
+    await user.turn_end(turn)
+    said = await fetch(user, model, thread, port, sandboxPolicy={"type": "readOnly"})
+    assert ("<served>" in said, "started in a wider sandbox" in said) == (False, True)
+
+
+async def test_only_a_command_that_failed_in_a_sandbox_hears_it_may_be_the_cause(user, model):
+    scripts = "echo Permission denied", "echo Permission denied; false", "echo not resolve; false"
+    for sandbox, told in (("read-only", [0, 1, 1]), ("danger-full-access", [0, 0, 0])):
+        model.reply(*(call("exec_command", cmd=script) for script in scripts))
+        await user.turn(await user.start_thread(sandbox=sandbox), "go")
+        assert [each.count("[sandbox] It may") for each in model.requests[-1].outputs] == told

@@ -9,7 +9,7 @@ LOCAL = "local"
 
 
 class ContainerConfig(Struct, frozen=True):
-    """The image that commands run in, and the limits of each command."""
+    """The image that commands run in, and the limits of a thread's commands together."""
 
     image: Annotated[str, Meta(pattern=r"^\w[\w./:@-]*$")]
     engine: Literal["podman", "docker"] | None = None

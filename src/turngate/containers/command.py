@@ -4,7 +4,6 @@ The script is the container's first process. It marks in the output that the com
 command leaves background jobs, the container stays for them, and a second mark has the exit code.
 """
 
-import errno
 import os
 import re
 import shlex
@@ -43,6 +42,10 @@ def new_marker() -> str:
     return f"\x1e{os.urandom(8).hex()}"
 
 
+def container_name(marker: str) -> str:
+    return f"turngate-{marker[1:]}"
+
+
 def script_for(command: Command, marker: str) -> bytes:
     """The script. It holds the variables too, which any user could read among arguments."""
     env = {"HOME": HOME, **command.env}
@@ -61,7 +64,9 @@ class ContainerCommand:
 
     def __init__(self, process: Process, marker: str, tasks: Supervisor) -> None:
         self.pid = process.pid
+        self.name = container_name(marker)
         self.layout = process.layout
+        self.is_closed = False
         self.warning = ""
         """What the engine said before the command started."""
         self._process = process
@@ -69,7 +74,7 @@ class ContainerCommand:
         self._tasks = tasks
         self._unread = b""
         self._exit_code: int | None = None
-        self._closed = False
+        self._last_words = b""
         self._was_cut_short = False
 
     @property
@@ -82,7 +87,7 @@ class ContainerCommand:
         while self._marker not in said:
             if not (chunk := await self._process.read()):
                 cause = said.decode(errors="replace").strip()
-                raise OSError(errno.EIO, f"the container did not start: {cause}")
+                raise OSError(f"the container did not start: {cause}")
             said = said[-_KEPT_OF_ERROR_BYTES:] + chunk[1]
         warning, _, self._unread = said.partition(self._marker)
         self.warning = warning.decode(errors="replace").strip()
@@ -97,14 +102,16 @@ class ContainerCommand:
                 self._unread += chunk[1]
             else:
                 self._exit_code = await self.wait()
-                return ("stdout", self._unread) if self._unread else None
-        return None
+                self._last_words = self._unread + self._last_words
+        rest = self._last_words
+        self._last_words = b""
+        return ("stdout", rest) if rest else None
 
     async def write(self, data: bytes) -> None:
         await self._process.write(data)
 
     async def wait(self) -> int:
-        if self._exit_code is not None and not self._closed:
+        if self._exit_code is not None and not self.is_closed:
             return self._exit_code
         code = await self._process.wait()
         if self._exit_code is not None:
@@ -113,9 +120,14 @@ class ContainerCommand:
         return code or (128 + signal.SIGTERM if self._was_cut_short else 0)
 
     def close(self) -> None:
-        self._closed = True
+        self.is_closed = True
         self._was_cut_short |= self._process.exit_code is None
         self._process.close()
+
+    def end(self, why: str) -> None:
+        """Close it, with a last line of output that says why."""
+        self._last_words = f"\n{why}\n".encode()
+        self.close()
 
     def _take_output(self) -> bytes:
         """All that is unread, up to where the marker begins or may be about to."""

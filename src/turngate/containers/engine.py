@@ -54,6 +54,9 @@ class Engine:
             raise OSError(errno.EIO, done.stderr.decode(errors="replace").strip())
         return done.stdout.decode(errors="replace").strip()
 
+    async def inspect(self, container: str, template: str) -> str:
+        return await self.ask("container", "inspect", f"--format={template}", container)
+
     async def user(self) -> str:
         """The ids, within a container, under which files become the server's user's."""
         if os.path.basename(self.program) == "podman":

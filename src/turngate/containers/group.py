@@ -19,11 +19,13 @@ from turngate.containers.command import (
     HOME,
     PROXY_VARIABLES,
     ContainerCommand,
+    container_name,
     new_marker,
     script_for,
 )
 from turngate.containers.engine import LOCK, PROGRAM, Engine, label_of
 from turngate.containers.mounts import Mount, Mounts, outermost
+from turngate.containers.usage import UsageWatch
 from turngate.exec.command import Command, Launch
 from turngate.exec.disk import is_within
 from turngate.exec.launcher import Launcher, Process
@@ -34,6 +36,7 @@ from turngate.runtime import Supervisor
 
 _SCRIPT = "/.turngate/start"
 _START_SECONDS = 120
+_NETWORK_MODE = "{{.HostConfig.NetworkMode}}"
 _ALWAYS = (
     *("--rm", "--pull=never", "--log-driver=none", "--no-healthcheck", "--stop-timeout=0"),
     *("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
@@ -56,6 +59,13 @@ class _Base(NamedTuple):
     """An idle process, whose keeper locks the folder and removes everything in the end."""
 
 
+class _Network(NamedTuple):
+    """An idle container, and the value of `--network` that puts a command on its network."""
+
+    holder: ContainerCommand
+    option: str
+
+
 class ContainerGroup:
     """Starts commands in containers, and has nothing until the first."""
 
@@ -74,9 +84,9 @@ class ContainerGroup:
         self._state = state
         self._environ = environ
         self._base: _Base | None = None
-        self._networks: dict[bool, tuple[str, ContainerCommand]] = {}
-        """The idle containers with their names, by whether their network is open."""
-        self._has_given_loopback = False
+        self._networks: dict[bool, _Network] = {}
+        """By whether the network is open."""
+        self._usage = UsageWatch(tasks, warn)
         self._replaced: list[ContainerCommand] = []
         """The idle containers of closed networks that only earlier commands are on."""
         self._setting_up = asyncio.Lock()
@@ -92,22 +102,24 @@ class ContainerGroup:
         # One that must change nothing could do so through the server of another.
         network = "none"
         if is_open or command.loopback or (sandbox and sandbox.can_write):
-            network = f"container:{await self._network(base, config, is_open=is_open)}"
-        return await self._start(
+            network = (await self._network(base, config, is_open=is_open)).option
+        started = await self._start(
             base, config, command, shared=shared, options=[f"--network={network}"]
         )
+        self._usage.add(started, base.engine, config)
+        return started
 
     async def loopback(self, config: ContainerConfig) -> Loopback:
         """A closed network for later commands. OSError if it is another user's, as Docker's is."""
         base = await self._set_up(config)
-        if self._has_given_loopback:
-            self._has_given_loopback = False
-            self._replaced.append(self._networks.pop(False)[1])
-        name = await self._network(base, config, is_open=False)
-        pid = await base.engine.ask("inspect", "--format={{.State.Pid}}", name)
-        loopback = self._launcher.loopback_of(int(pid))
-        self._has_given_loopback = True
-        return loopback
+        network = await self._network(base, config, is_open=False)
+        pid = await base.engine.inspect(network.holder.name, "{{.State.Pid}}")
+        return self._launcher.loopback_of(int(pid))
+
+    def retire_loopback(self) -> None:
+        """Give later commands a new closed network."""
+        if network := self._networks.pop(False, None):
+            self._replaced.append(network.holder)
 
     async def try_out(self, config: ContainerConfig) -> None:
         """Start a container as a thread's first command would. OSError says why that fails."""
@@ -116,8 +128,9 @@ class ContainerGroup:
     async def close(self) -> None:
         """Remove the containers and the files. The janitor's keeper sees that through."""
         self._closed = True
+        self._usage.close()
         if self._base:
-            for holder in (*self._replaced, *(each for _, each in self._networks.values())):
+            for holder in (*self._replaced, *(each.holder for each in self._networks.values())):
                 holder.close()
             self._base.janitor.close()
             await self._base.janitor.wait()
@@ -144,18 +157,20 @@ class ContainerGroup:
                 raise OSError(errno.ESHUTDOWN, "the thread has closed")
             return self._base
 
-    async def _network(self, base: _Base, config: ContainerConfig, *, is_open: bool) -> str:
-        """The name of the idle container whose network is the engine's usual one, or closed."""
+    async def _network(self, base: _Base, config: ContainerConfig, *, is_open: bool) -> _Network:
+        """The engine's usual network, or a closed one. It is made if there is none."""
         async with self._setting_up:
-            if is_open not in self._networks or self._networks[is_open][1].gone:
-                name = f"turngate-{os.urandom(8).hex()}"
-                options = [f"--name={name}", *([] if is_open else ["--network=none"])]
+            if is_open not in self._networks or self._networks[is_open].holder.gone:
+                options = [] if is_open else ["--network=none"]
                 idle = Command(["/bin/sh", "-c", "read _"], "/", {}, stdin=True)
                 holder = await self._start(base, config, idle, shared=lambda _: {}, options=options)
-                self._networks[is_open] = name, holder
                 if holder.warning:  # such as that it cannot apply the limits
                     self._warn(f"The container engine says: {holder.warning}")
-            return self._networks[is_open][0]
+                # A rootless container cannot enter the host's network by way of another.
+                mode = is_open and await base.engine.inspect(holder.name, _NETWORK_MODE)
+                option = "host" if mode == "host" else f"container:{holder.name}"
+                self._networks[is_open] = _Network(holder, option)
+            return self._networks[is_open]
 
     async def _start(
         self,
@@ -170,6 +185,7 @@ class ContainerGroup:
         limits = [f"--{name}={config.memory_mb}m" for name in ("memory", "memory-swap")]
         limits.append(f"--pids-limit={config.pids}")
         run = [base.engine.program, "run", *_ALWAYS, *limits, *options, f"--user={base.user}"]
+        run.append(f"--name={container_name(marker)}")
         run += ["--interactive"] if command.tty or command.stdin else []
         run += ["--tty", "--detach-keys="] if command.tty else []
 

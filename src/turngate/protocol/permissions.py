@@ -40,13 +40,17 @@ class PathRule(msgspec.Struct, frozen=True, omit_defaults=True):
     def path(self) -> str:
         return os.path.join(self.folder, self.below) if self.below else self.folder
 
+    @property
+    def closes(self) -> bool:
+        """Whether it takes away access that a plain policy may give."""
+        return self.access != "write" and self.kind != "grant" and self != PathRule("read", "/")
+
     def covers(self, path: str) -> bool:
         """Whether a path is this rule's or lies below it, by their names alone."""
         return f"{path}/".startswith(self.path.rstrip("/") + "/")
 
 
 NO_WRITES = PathRule("read", "/", kind="limit")
-_READ_ALL = PathRule("read", "/")
 
 
 class NamedProfile(msgspec.Struct, frozen=True, kw_only=True):
@@ -67,8 +71,7 @@ class NamedProfile(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def restricts(self) -> bool:
         """Whether it closes a path or a host that a plain policy may leave open."""
-        closing = (rule for rule in self.rules if rule.access != "write" and rule != _READ_ALL)
-        return self.has_domains or any(closing)
+        return self.has_domains or any(rule.closes for rule in self.rules)
 
     @property
     def mode(self) -> SandboxMode:

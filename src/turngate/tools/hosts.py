@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from turngate.exec.layout import Layout
+from turngate.exec.sandbox import Sandbox
 from turngate.network.proxy_client import HostRefusedError, Scheme, unlisted
 from turngate.network.rules import Destination, NetworkRules, address_of
 from turngate.protocol import questions
@@ -18,6 +19,7 @@ from turngate.tools.context import TurnContext
 from turngate.tools.environments.environment import RunningCommand
 from turngate.tools.hooked import require_approval
 from turngate.tools.host_rules import network_rules
+from turngate.tools.sandbox_notes import likely_cause, note
 from turngate.turns.approvals import ApprovalSpec, may_ask
 from turngate.turns.errors import ToolError
 
@@ -36,6 +38,7 @@ class HostAccess:
     def __init__(self, call: ActiveCall, item: CommandExecution, script: str) -> None:
         self.process: RunningCommand | None = None
         self.is_starting = True
+        self.sandbox: Sandbox | None = None
         self.layout: Layout | None = None
         """The rules of its sandbox, for as long as new commands share its loopback."""
         self.notice = ""
@@ -75,13 +78,14 @@ class HostAccess:
         if len(self._failures) < _REPORTED_FAILURES:
             self._failures[destination] = why
 
-    def take_failures(self) -> str:
-        """Lines for the model on the hosts that were not reached since it last heard."""
-        failures = self._failures
+    def take_notes(self, output_of_failure: str) -> str:
+        """Lines for the model on what the sandbox has done since it last heard."""
+        lines = [self.notice, *(f"Not reached: {at}: {why}" for at, why in self._failures.items())]
         self._failures = {}
-        lines = [self.notice, *(f"Not reached: {at}: {why}" for at, why in failures.items())]
         self.notice = ""
-        return "".join(f"\n[sandbox] {line}" for line in lines if line)
+        if any(lines) or not self.sandbox:
+            return "".join(note(line) for line in lines if line)
+        return likely_cause(output_of_failure, has_hosts_network=self.sandbox.has_hosts_network)
 
     async def answered(self) -> bool:
         """Wait while the user is being asked about a host. False if there was no such question."""

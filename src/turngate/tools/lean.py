@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from turngate.providers.history import Entry, ToolOutput, text_of
 from turngate.providers.model import ToolSpec
+from turngate.tools.sandbox_notes import BLOCKED
 from turngate.tools.terminals import STILL_RUNNING
 
 _DESCRIPTIONS = {
@@ -19,14 +20,9 @@ _DESCRIPTIONS = {
     "edit_file": "Replace a string in a file.",
 }
 _ALWAYS = {"exec_command", "read_file", "edit_file", "write_file"}
-_BLOCKED = re.compile(
-    r"\AExit code: [^0].*(Read-only file system|Permission denied|not permitted|is unreachable"
-    r"|name resolution|not resolve|EAI_AGAIN)",
-    re.DOTALL,
-)
 _NEEDS = {
     STILL_RUNNING: {"write_stdin", "chars", "tty", "yield_time_ms"},
-    _BLOCKED: {"sandbox_permissions", "justification"},
+    BLOCKED: {"sandbox_permissions", "justification"},
     re.compile(r"Read on with offset=\d+\.]\Z"): {"offset"},
     re.compile(r"Use view_image for it\.\Z"): {"view_image"},
 }

@@ -50,33 +50,47 @@ async def _connected(command: Command, access: HostAccess) -> Command:
         if not isinstance(environment, LocalEnvironment):  # a host's own has no proxy to apply them
             sandbox = dataclasses.replace(sandbox, network=sandbox.has_hosts_network)
         command = dataclasses.replace(command, sandbox=sandbox)
+    access.sandbox = sandbox
     # A turn that must change nothing could do so through a host, or through a command's server.
     if not sandbox or sandbox.has_hosts_network or context.read_only:
         return command
     if not isinstance(environment, LocalEnvironment):
         return command
-    await _avoid_late_secrets(access, sandbox)
+    if why := await _reason_to_part(context, sandbox):
+        context.network.start_afresh()
+        environment.retire_loopback()
+        for each in _running(context):
+            each.layout = None
+        access.notice = f"Earlier commands' servers no longer answer you: {why}. Start them again."
+    variables = context.network.proxy_variables(access)
     loopback = partial(_loopback, context, environment)
     # The launcher makes bubblewrap's while it works out the sandbox, which hides the time.
     if not (context.place.is_local or await loopback()):
         return command
-    env = {**command.env, **context.network.proxy_variables(access)}
+    env = {**command.env, **variables}
     return dataclasses.replace(command, env=env, loopback=loopback)
 
 
-async def _avoid_late_secrets(access: HostAccess, sandbox: Sandbox) -> None:
-    """Leave the commands that can read a newer secret behind, since a server would hand it out."""
-    context = access.call.context
-    running = _running(context)
-    layouts = [each.layout for each in running if each.layout]
+async def _reason_to_part(context: TurnContext, sandbox: Sandbox) -> str | None:
+    """Why a new command must not share the loopback: a server there could do more than it may."""
+    sharing = [each for each in _running(context) if each.layout]
+    if any(each.sandbox and _is_narrower(sandbox, each.sandbox) for each in sharing):
+        return "they started in a wider sandbox"
+    layouts = [each.layout for each in sharing if each.layout]
     if layouts and (path := await asyncio.to_thread(any_late_secret, layouts, sandbox)):
-        context.network.start_afresh()
-        for each in running:
-            each.layout = None
-        access.notice = (
-            "Servers of earlier commands no longer answer you: they started before"
-            f" {encodable(path)} was saved, which the sandbox must hide. Start them again."
-        )
+        return f"they started before {encodable(path)} was saved, which the sandbox must hide"
+    return None
+
+
+def _is_narrower(new: Sandbox, old: Sandbox) -> bool:
+    """Whether the settings have taken a path away. A grant that has run out does not count."""
+
+    def writable(sandbox: Sandbox) -> set[str]:
+        rules = (rule for rule in sandbox.rules if rule.access == "write" and rule.kind != "grant")
+        return {*sandbox.writable_roots, *(rule.path for rule in rules)}
+
+    new_limits = (rule for rule in new.rules if rule.closes and rule not in old.rules)
+    return any(new_limits) or not writable(old) <= writable(new)
 
 
 async def _loopback(context: TurnContext, environment: LocalEnvironment) -> Loopback | None:
@@ -84,5 +98,5 @@ async def _loopback(context: TurnContext, environment: LocalEnvironment) -> Loop
         return await context.network.open(environment.new_loopback)
     except OSError as error:
         apart = ", and cannot reach each other" if context.place.is_local else ""
-        context.thread.warn(f"Commands have no network{apart}: {error}")
+        context.thread.warn_once(f"Commands have no network{apart}: {error}")
         return None

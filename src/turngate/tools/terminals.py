@@ -26,10 +26,10 @@ STILL_RUNNING = re.compile(r"Still running, with session ID (\d+)")
 
 
 class HostNews(Protocol):
-    """What a report needs to know of a command's connections to other hosts."""
+    """What a report needs to know of a command's sandbox, and of its connections to other hosts."""
 
     async def answered(self) -> bool: ...
-    def take_failures(self) -> str: ...
+    def take_notes(self, output_of_failure: str) -> str: ...
 
 
 class Terminal:
@@ -82,7 +82,8 @@ class Terminal:
             if not (self._hosts and await self._hosts.answered()):
                 break
         output = clip(str(self._unread), max_chars)
-        output += self._hosts.take_failures() if self._hosts else ""
+        if self._hosts:
+            output += self._hosts.take_notes(output if self.shown.item.exit_code else "")
         self._unread = ClippedText(MAX_REPORT_CHARS)
         self.reported = self.finished.is_set()
         if self.reported:

@@ -68,6 +68,9 @@ class ContainerEnvironment(LocalEnvironment):
     async def new_loopback(self) -> Loopback:
         return await self._group.loopback(self._container)
 
+    def retire_loopback(self) -> None:
+        self._group.retire_loopback()
+
     def read(self, path: Path, limit: int) -> bytes:
         self._check_is_shared([path])
         return super().read(path, limit)

@@ -68,6 +68,9 @@ class LocalEnvironment(DiskFiles):
         """The private network of the thread's commands, on which the proxy is to listen."""
         return await self._launcher.new_loopback()
 
+    def retire_loopback(self) -> None:
+        """Keep later commands off the network of earlier ones. Here, `new_loopback` does that."""
+
     def write(self, plan: PatchPlan) -> None:
         apply_plan(plan, self._journals)
 
