@@ -163,6 +163,21 @@ async def test_requirements_choose_among_profiles_and_deny_paths(load, system, c
         assert "not allowed" in (await client.error("thread/start", **choice))["message"]
 
 
+async def test_braces_alone_make_a_glob_and_a_name_with_brackets_matches_itself(load, project):
+    config = await load(f"""
+        [permissions.p]
+        extends = ":workspace"
+        [permissions.p.filesystem]
+        "{project}/{{c/d,e}}" = "deny"
+        ":workspace_roots" = {{"{{a,b}}.txt" = "deny", "app/[id]/x[1]" = "deny"}}
+    """)
+    denied = "a.txt", "b.txt", "c/d", "e", "app/[id]/x[1]"
+    assert accesses(config, "p", project, *denied, "c/e") == [*["deny"] * 5, "write"]
+    (project / "app/[id]").mkdir(parents=True)
+    (project / denied[-1]).touch()
+    assert globs.find(str(project), denied[-1]) == [str(project / denied[-1])]
+
+
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
     top = tmp_path_factory.mktemp("tree")

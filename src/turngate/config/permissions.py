@@ -30,12 +30,12 @@ from turngate.config.tables import leaves, lookup, merged, nested
 from turngate.protocol.config import ProjectSource
 from turngate.protocol.errors import RpcError
 from turngate.protocol.permissions import (
+    GLOB_START,
     SYSTEM_PATHS,
     NamedProfile,
     PathAccess,
     PathRule,
     RuleKind,
-    is_glob,
 )
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 from turngate.user_home import expand_home
@@ -193,10 +193,11 @@ class Profiles:
 
 def path_rule(access: PathAccess, path: str, home: Home, *, kind: RuleKind) -> PathRule:
     """The rule for a path that is absolute or starts with `~`, and may be a glob."""
-    names = path.removesuffix("/**").split("/")
-    plain = next((index for index, name in enumerate(names) if is_glob(name)), len(names))
-    folder = os.path.normpath(expand_home("/".join(names[:plain]) or "/", home.user))
-    return PathRule(access, folder, "/".join(filter(None, names[plain:])), kind)
+    path = path.removesuffix("/**") or "/"
+    glob = GLOB_START.search(path)
+    end = path.rfind("/", 0, glob.start()) if glob else len(path)
+    folder = os.path.normpath(expand_home(path[:end] or "/", home.user))
+    return PathRule(access, folder, "/".join(filter(None, path[end:].split("/"))), kind)
 
 
 def _named(decision: str, table: Mapping[str, str]) -> tuple[str, ...]:

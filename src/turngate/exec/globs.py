@@ -1,4 +1,7 @@
-"""The globs of a profile's denials. `*` stays within a name, and `**` stands for any folders."""
+"""The globs of a profile's denials. `*` stays within a name, and `**` stands for any folders.
+
+A name in a glob also matches itself, since real ones such as `[id]` look like patterns.
+"""
 
 import errno
 import functools
@@ -64,12 +67,12 @@ def _start(glob: str) -> _Rests:
 @functools.lru_cache(256)
 def _last_names(rests: _Rests) -> re.Pattern[str]:
     """Matches a name that can end a glob here. It passes over most files in one step."""
-    names = (translate(rest[0]) for rest in rests if rest and {*rest[1:]} <= {"**"})
-    return re.compile("|".join(names) or "(?!)")
+    names = [rest[0] for rest in rests if rest and {*rest[1:]} <= {"**"}]
+    return re.compile("|".join([*map(translate, names), *map(re.escape, names)]) or "(?!)")
 
 
 def _after(rests: _Rests, name: str) -> _Rests:
-    matching = (rest for rest in rests if rest and fnmatchcase(name, rest[0]))
+    matching = (rest for rest in rests if rest and (name == rest[0] or fnmatchcase(name, rest[0])))
     return frozenset().union(
         *(_with_skips(rest if rest[0] == "**" else rest[1:]) for rest in matching)
     )

@@ -1,6 +1,7 @@
 """Permission profiles as a thread keeps them, and the permissions that a model can ask for."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -22,8 +23,11 @@ SYSTEM_PATHS = (
 """What programs need, which a profile calls `:minimal`."""
 
 
+GLOB_START = re.compile(r"[*?[]|\{.*,.*}")
+
+
 def is_glob(path: str) -> bool:
-    return any(character in path for character in "*?[")
+    return bool(GLOB_START.search(path))
 
 
 class PathRule(msgspec.Struct, frozen=True, omit_defaults=True):
