@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 
 import hypothesis
 import psutil
@@ -46,13 +47,21 @@ def nothing_frozen_leaks():
     gc.freeze()
 
 
+def descendants():
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return set()  # psutil would read every process on the machine to find that out
+    return set(psutil.Process().children(recursive=True))
+
+
 @pytest.fixture(autouse=True)
 async def nothing_leaks(request, caplog):
-    tasks, children = asyncio.all_tasks(), set(psutil.Process().children(recursive=True))
+    tasks, children = asyncio.all_tasks(), descendants()
     yield
     gc.collect()  # a ResourceWarning belongs to the test that caused it
     assert asyncio.all_tasks() - tasks - {asyncio.current_task()} == set()
-    assert set(psutil.Process().children(recursive=True)) - children == set()
+    assert descendants() - children == set()
     if not request.node.get_closest_marker("logs_errors"):
         records = [*caplog.get_records("call"), *caplog.records]
         assert [each.getMessage() for each in records if each.levelno >= logging.ERROR] == []

@@ -26,7 +26,7 @@ def trees():
 
 @pytest.fixture(scope="module", autouse=True)
 def forget_trees():
-    """Kept, the trees would add half a second to the garbage collection after each later test."""
+    """Kept, the trees would hold their memory for the rest of the run."""
     yield
     trees.cache_clear()
 

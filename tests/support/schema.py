@@ -5,10 +5,11 @@ import json
 import os
 import subprocess
 
-import jsonschema
+import jsonschema_rs
 
 from tests.support.programs import CODEX, offline
 
+_BUNDLE = "urn:protocol"
 # The schema ties a method to its params. Its result has the same name with "Response", or this.
 RESULTS = {
     "externalAgentConfig/import/readHistories": "ExternalAgentConfigImportHistoriesReadResponse",
@@ -41,13 +42,21 @@ class Schema:
             for variant in self.definitions[union]["oneOf"]
         }
 
+    @functools.cached_property
+    def _registry(self):
+        bundle = {"definitions": self.definitions}
+        return jsonschema_rs.Registry([(_BUNDLE, bundle)], draft=jsonschema_rs.Draft7)
+
     @functools.cache  # noqa: B019 (one schema lives for the whole run)
     def _validator(self, reference):
-        return jsonschema.Draft7Validator({"$ref": reference, "definitions": self.definitions})
+        return jsonschema_rs.Draft7Validator({"$ref": _BUNDLE + reference}, registry=self._registry)
 
     def _problems(self, method, reference, value):
-        error = jsonschema.exceptions.best_match(self._validator(reference).iter_errors(value))
-        return [f"{method}: {error.json_path}: {error.message[:300]}"] if error else []
+        validator = self._validator(reference)
+        if validator.is_valid(value):
+            return []
+        error = next(validator.iter_errors(value))
+        return [f"{method}: {error.instance_path}: {error.message[:1000]}"]
 
     def problems_in_message(self, message):
         """Of a notification or a request from the server."""
