@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from turngate.exec.command import Command as Command
     from turngate.exec.files import FileKind as FileKind
     from turngate.exec.files import FileStatus as FileStatus
+    from turngate.host import NodeLink as NodeLink
     from turngate.limits import Limits as Limits
     from turngate.protocol.errors import RpcError as RpcError
     from turngate.protocol.wire import Params as Params
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from turngate.turns.errors import ToolError as ToolError
     from turngate.turns.errors import TurnFailedError as TurnFailedError
     from turngate.turns.turn import Backend as Backend
+    from turngate.turns.turn import PendingRequest as PendingRequest
     from turngate.turns.turn import Turn as Turn
 
 _NAMES = {
@@ -38,6 +40,7 @@ _NAMES = {
     "protocol.errors": ["RpcError"],
     "protocol.wire": ["Params"],
     "providers.model": ["Provider"],
+    "host": ["NodeLink"],
     "limits": ["Limits"],
     "runtime": ["exclusive", "shared"],
     "server.app": ["AppServer"],
@@ -51,7 +54,7 @@ _NAMES = {
     "tools.patch": ["PatchPlan"],
     "tools.tool": ["about"],
     "turns.errors": ["ToolError", "TurnFailedError"],
-    "turns.turn": ["Backend", "Turn"],
+    "turns.turn": ["Backend", "PendingRequest", "Turn"],
 }
 
 

@@ -5,12 +5,28 @@ from collections.abc import AsyncGenerator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 if TYPE_CHECKING:
     from turngate.providers.model import Event, ModelRequest, Provider
     from turngate.store.url import DatabaseUrl
     from turngate.tools.environments.environment import NewEnvironment
     from turngate.tools.host_tools import HostTools
-    from turngate.turns.turn import Backend
+    from turngate.turns.turn import Backend, RequestCheck
+
+
+class NodeLink(msgspec.Struct, frozen=True, kw_only=True):
+    """A port of this node's own, by which the nodes of a PostgreSQL store reach each other."""
+
+    listen: str
+    """`ws://IP:PORT`. Port 0 takes a free one."""
+    secret: str
+    """The same on all nodes. It opens the port as a bearer token does."""
+    advertise: str | None = None
+    """The address for the other nodes, if that is not the one in `listen`."""
+
+    def __repr__(self) -> str:
+        return f"NodeLink(listen={self.listen!r}, advertise={self.advertise!r})"
 
 
 class HostOptions:
@@ -35,6 +51,7 @@ class HostOptions:
             from turngate.store import url
 
             self.database = url.DatabaseUrl(self.store, environ)
+        self.request_checks: list[RequestCheck] = []
         self.provider = provider or (_NoModel() if backend else None)
 
     @cached_property

@@ -222,6 +222,7 @@ class Services:
             room_for=self.hub.backlogs.room_for,
             request_ids=self.request_ids,
             notify_all=self.hub.notify_all,
+            observers=self.hub.observers,
             fetch=self._fetch_thread,
             new_resources=self._new_resources,
         )
@@ -377,6 +378,10 @@ class Services:
             folder=self.home.root,
             timings=self.timings,
             client_name=self.hub.oldest_client_name,
+            gauges={
+                "turngate.turns.running": self._running_turns,
+                "turngate.approvals.waiting": self._waiting_approvals,
+            },
         )
 
     @Lazy
@@ -453,6 +458,13 @@ class Services:
     def loaded_threads(self) -> "list[Thread]":
         threads = Services.threads.if_made(self)
         return list(threads.loaded.values()) if threads else []
+
+    def _running_turns(self) -> int:
+        return sum(bool(thread.turn) for thread in self.loaded_threads())
+
+    def _waiting_approvals(self) -> int:
+        waits = [list(thread.open_requests.values()) for thread in self.loaded_threads()]
+        return sum(each.count("waitingOnApproval") for each in waits)
 
     def _route(
         self, request: Request[Any], message: Envelope

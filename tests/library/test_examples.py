@@ -12,7 +12,7 @@ import pytest
 from tests.support.programs import require
 from tests.support.servers import Server
 from turngate.providers.history import text_of
-from turngate.testing import call
+from turngate.testing import call, pause, say
 
 ROOT = Path(__file__).parents[2]
 BLOCKS = {
@@ -25,10 +25,11 @@ PRINTED = {
     "Say hello.": "ok",
     "shop/buy": "{'left': 4}",
     "refund": "turn/completed",
+    "@app.cron": "audit: completed",
     "Parrot": "You said: hello",
     "Oracle": "Forty-two.",
     "Gate()": "ran\nran\n",
-    "pytest_plugins": "1 passed",
+    "pytest_plugins": "3 passed",
 }
 
 
@@ -110,3 +111,28 @@ async def test_the_fastapi_example_serves_only_those_with_its_token(start_exampl
     assert "sesame" not in str(model.requests[1].body)
     assert (await server.status("/previews"), await server.status("/previews", token)) == (401, 200)
     await server.stop()
+
+
+async def test_the_fastapi_example_serves_a_thread_from_two_nodes_through_a_stop(
+    start_example, model, database
+):
+    uvicorn = "-m", "uvicorn", "--app-dir", ROOT / "examples", "fastapi_host:api", "--port", "0"
+    node = {"AGENT_STORE": database.url, "AGENT_NODE_IP": "127.0.0.1", "AGENT_NODE_SECRET": "hush"}
+    servers = [await start_example(*uvicorn, AGENT_TOKEN="sesame", **node) for _ in range(2)]
+    clients = []
+    for server in servers:
+        server.url = "ws://" + (await server.logged(r"running on http://(\S+)"))[1]
+        assert await server.status("/readyz") == 200
+        clients.append(await server.connect({"Authorization": "Bearer sesame"}))
+    thread = await clients[0].start_thread()
+    await clients[1].call("thread/resume", threadId=thread)
+    model.reply(say("Almost"), pause(go_on := asyncio.Event()), say("Done."))
+    turn = await clients[1].start_turn(thread, "go")
+    await clients[1].message("item/agentMessage/delta")
+    servers[0].process.terminate()
+    await servers[0].logged("Waiting for application shutdown")
+    go_on.set()
+    assert (await clients[1].turn_end(turn))["status"] == "completed"
+    assert (await clients[1].turn(thread, "again"))["status"] == "completed"
+    await servers[0].exited()
+    await servers[1].stop()

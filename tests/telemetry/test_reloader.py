@@ -60,6 +60,7 @@ async def telemetry(home, environ, sign_in, collector, second):
             folder=home,
             timings=Timings(),
             client_name=lambda: None,
+            gauges={},
         )
     )
     await made.close(0.1)

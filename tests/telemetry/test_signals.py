@@ -353,3 +353,23 @@ async def test_grpc_carries_all_three_signals(start_agent, model, home, tls, sch
     assert len(collector.named("metrics", "codex.thread.started")) == 1
     assert keys == {("k", None), (None, None)}
     assert [each.name for each in threading.enumerate() if "channel_spin" in each.name] == []
+
+
+async def test_metrics_have_the_turns_status_and_what_runs_and_waits(collector, start_agent, model):
+    user = await start_agent(otel=collector.otel("metrics"))
+
+    async def until(name, value):
+        count = 1
+        while (await collector.wait("metrics", name, count))[-1].raw.as_int != value:
+            count += 1
+
+    model.reply(call("exec_command", cmd="touch x"))
+    thread = await user.start_thread(approvalPolicy="untrusted")
+    turn = await user.start_turn(thread, "go")
+    await until("turngate.turns.running", 1)
+    await until("turngate.approvals.waiting", 1)
+    await user.call("turn/interrupt", threadId=thread, turnId=turn)
+    await until("turngate.turns.running", 0)
+    await until("turngate.approvals.waiting", 0)
+    [counted] = await collector.wait("metrics", "codex.conversation.turn.count")
+    assert counted.attributes["status"] == "interrupted"

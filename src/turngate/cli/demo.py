@@ -13,6 +13,7 @@ from rich.text import Text
 from turngate import AppServer, Call, Params, ToolCall, exclusive, shared
 from turngate.cli import console, process
 from turngate.cli.status_view import table
+from turngate.limits import Limits
 from turngate.protocol.status import Work
 from turngate.runtime import Supervisor
 from turngate.server.app import services_of
@@ -66,7 +67,12 @@ async def run(arguments: argparse.Namespace) -> int:
 
 
 def _server(folder: Path, model: ScriptedModel) -> AppServer:
-    app = AppServer(folder / "home", config=model.config() | _PRICES, environ={"HOME": str(folder)})
+    app = AppServer(
+        folder / "home",
+        config=model.config() | _PRICES,
+        environ={"HOME": str(folder)},
+        limits=Limits(turn_grace_seconds=0),
+    )
     services_of(app).home.system = (
         folder / "etc"
     )  # or an administrator's settings could pick a real model

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import logging
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable
@@ -47,6 +48,7 @@ _THREAD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 async def run(arguments: argparse.Namespace) -> int:
     overrides = exec_arguments.overrides(arguments)
     method, params = await asyncio.to_thread(exec_arguments.turn_request, arguments)
+    logging.getLogger("turngate.threads.failures").setLevel(logging.ERROR)  # it prints those itself
     app = AppServer(config=overrides, limits=_LIMITS)
     async with app:
         config = await _prepare(services_of(app), arguments)

@@ -11,3 +11,5 @@ def _node_is_stopping() -> RpcError:
 
 
 RELAY = Role(refusal=_node_is_stopping, detached=Detached, is_local=False)
+HOST = Role(is_local=False)
+"""The connection by which a host's `set_tools` reaches another node."""

@@ -14,6 +14,7 @@ from msgspec import Raw
 
 from turngate.cluster.connection import Dialer
 from turngate.cluster.handover import Handover
+from turngate.cluster.host_tools import SET_TOOLS, set_tools_method
 from turngate.cluster.relay import Relay
 from turngate.cluster.role import RELAY
 from turngate.cluster.subscription import RemoteSubscription
@@ -24,7 +25,7 @@ from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.nodes import Moved
 from turngate.protocol.open_request import RequestIds
 from turngate.protocol.threads import ThreadClosed
-from turngate.rpc.connection import Connection
+from turngate.rpc.connection import CLIENT, Connection
 from turngate.rpc.envelope import Envelope
 from turngate.rpc.registry import Registry
 from turngate.rpc.request import Request
@@ -72,6 +73,7 @@ class Router:
         self._tasks = tasks
 
     async def start(self) -> None:
+        self._registry.add(set_tools_method(self._threads))
         # A client may be asked by several nodes, so each counts in a range of its own.
         number = await self._node.join() % _RANGES
         self._request_ids.count_from(number << 32)
@@ -91,6 +93,8 @@ class Router:
 
     async def route(self, request: Request[Any], message: Envelope) -> object:
         """Answer a request here, or pass its `message` on to the node that has its thread."""
+        if request.method.name == SET_TOOLS and request.connection.role is CLIENT:
+            raise RpcError("only the host chooses a thread's tools", "hostOnly")
         if (thread_id := _thread_of(request)) is None:
             return await request.perform()
         if request.connection.role is RELAY:

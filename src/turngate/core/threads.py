@@ -30,11 +30,13 @@ from turngate.store.records import (
 )
 from turngate.store.sqlite import Sqlite
 from turngate.store.store import Store
+from turngate.threads.failures import FailedTurns
 from turngate.threads.forking import history_for_memory
 from turngate.threads.images import ImageBudget
 from turngate.threads.log import ThreadLog
 from turngate.threads.markers import Markers
 from turngate.threads.reader import HistoryReader, RoomForReply
+from turngate.threads.subscriber import Hearer
 from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import NOT_LOADED
 
@@ -83,6 +85,7 @@ class Threads:
         room_for: RoomForReply,
         request_ids: RequestIds,
         notify_all: Callable[[Notification], None],
+        observers: Sequence[Hearer],
         fetch: Callable[[str, bool], Awaitable[None]],
         new_resources: "Callable[[Thread], ThreadResources]",
     ) -> None:
@@ -92,6 +95,7 @@ class Threads:
         self.store = store
         self.node = node
         self.markers = markers
+        self.failures = FailedTurns()
         self._reply_bytes = limits.reply_bytes
         self._room_for = room_for
         self._images = ImageBudget(limits.image_bytes, self._image_bytes)
@@ -100,6 +104,7 @@ class Threads:
         self._phase = phase
         self._request_ids = request_ids
         self._notify_all = notify_all
+        self._observers = observers
         self._fetch = fetch
         self._new_resources = new_resources
         self._memory_store: Store | None = None
@@ -308,6 +313,8 @@ class Threads:
             request_ids=self._request_ids,
             notify_all=self._notify_all,
             on_activity=self.reset_idle_timer,
+            observers=self._observers,
+            failures=self.failures,
         )
 
     def _idled(self, thread: Thread) -> None:

@@ -149,7 +149,12 @@ class TurnRunner:
             telemetry=self._telemetry,
         )
         turn = Turn(
-            thread, active, approvals=approvals, meter=self._meter, telemetry=self._telemetry
+            thread,
+            active,
+            approvals=approvals,
+            meter=self._meter,
+            telemetry=self._telemetry,
+            request_checks=parts.host.request_checks,
         )
         session_grants = self._resources.grants.under(settings, config.settings.environment)
         grants = [*session_grants]

@@ -48,7 +48,7 @@ class TurnMeter:
         self._on_end = on_end
         self._log = side_log if thread.ephemeral else thread.log
         self._asked = 0
-        self._model = turn.profile.model(turn.settings, config)
+        self.model = turn.profile.model(turn.settings, config)
         self._tier = turn.settings.service_tier
         self._settings = CostSettings()
         self._vendor_url: str | None = None
@@ -73,7 +73,7 @@ class TurnMeter:
     def responded(
         self, model: str | None, used: TokenCounts | None, usd: Decimal | None, searches: int
     ) -> None:
-        request = self._request(self.answered, model or self._model, used)
+        request = self._request(self.answered, model or self.model, used)
         request.searches = searches
         if usd is not None:
             request.listed_usd = str(usd)
@@ -86,7 +86,7 @@ class TurnMeter:
         self._on_end(self)
         cut = self._cut_requests()
         for number in range(self.answered, self.answered + cut):
-            request = self._request(number, self._model, None)
+            request = self._request(number, self.model, None)
             request.cut = True
             self._log.append(request)
         if self._pricing_api and (self.answered or cut):
@@ -133,7 +133,7 @@ class TurnMeter:
             if self.answered:  # a backend has not announced them, and the budget reads the ledger
                 await self.thread.log.commit()
             await self._side_log.save()
-            await budget.open(self._ledger, self._request(0, self._model, None))
+            await budget.open(self._ledger, self._request(0, self.model, None))
             self._budget = budget
 
     def _await_price(self, api: PricingApi) -> None:
@@ -145,7 +145,7 @@ class TurnMeter:
             account=api.account,
             responses=self.answered,
             interrupted=self._turn.record.status == "interrupted",
-            model=self._model,
+            model=self.model,
             originator=self.thread.record.originator,
             source=self.thread.record.source,
             ended_ms=now,

@@ -151,6 +151,16 @@ class ClusterState(Wire):
     owners: list[Ownership]
 
 
+class TurnFailures(Wire):
+    """The turns that have lately failed in one way, and the last of them."""
+
+    kind: str
+    count: int
+    thread_id: str
+    turn_id: str
+    at_ms: int
+
+
 class Status(Wire):
     release: str
     pid: int
@@ -164,6 +174,7 @@ class Status(Wire):
     workers: list[Worker]
     watching: Watching
     threads: list[ThreadState]
+    failed_turns: list[TurnFailures]
     costs: CostState | None
     imports: list[ImportState]
     cluster: ClusterState | None

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING
 
 from turngate.limits import Limits
 from turngate.protocol.encoding import notification_frame
@@ -14,6 +15,9 @@ from turngate.rpc.outbox import Sink
 from turngate.runtime import Supervisor
 from turngate.runtime.journal import Journal
 from turngate.runtime.phase import ServerPhase
+
+if TYPE_CHECKING:
+    from turngate.threads.subscriber import Hearer
 
 RESERVED_CONNECTIONS = 16
 
@@ -41,6 +45,8 @@ class Hub:
         """The connections whose client has left while a handler was running."""
         self.reserved: set[Connection] = set()
         """The connections that `connect_reserved` has opened."""
+        self.observers: list[Hearer] = []
+        """A host's functions that hear of all threads, though they are no clients."""
         self._journal = journal
         self._dispatch = dispatch
         self._connection_ids = itertools.count(1)
@@ -65,12 +71,19 @@ class Hub:
         return connection
 
     def notify_all(self, notification: Notification) -> None:
-        _send(notification, (each for each in self.connections if each.client))
+        clients = (each for each in self.connections if each.client)
+        _send(notification, itertools.chain(clients, self.observers))
 
     def notify_local_clients(self, notification: Notification) -> None:
         """Tell this server's own clients, but not those that another node relays."""
         local = (each for each in self.connections if each.client and each.role.is_local)
         _send(notification, local)
+
+    async def why_not_ready(self) -> str | None:
+        """Why a load balancer should send no clients here, if it should not."""
+        if not self.phase.ready:
+            return "shutting down"
+        return None if await self.can_use_store() else "the store cannot be used"
 
     def oldest_client_name(self) -> str | None:
         by_age = sorted(self.connections, key=lambda each: each.id)
@@ -112,7 +125,7 @@ class Hub:
             connection.release()
 
 
-def _send(notification: Notification, audience: Iterable[Connection]) -> None:
+def _send(notification: Notification, audience: "Iterable[Hearer]") -> None:
     frame = notification_frame(notification)
     # A copy, because an overflowing client leaves the audience in mid-send.
     for connection in list(audience):

@@ -16,7 +16,7 @@ class Periodic:
         self,
         name: str,
         work: Callable[[], Awaitable[object]],
-        seconds: float,
+        seconds: float | Callable[[], float],
         owner: Supervisor,
         first_delay: float = 0,
     ) -> None:
@@ -49,7 +49,6 @@ class Periodic:
                 timer.cancel()
             self._woken.clear()
             self.next_run = None
-            delay = self._seconds
             try:
                 self.last_result = str(await self._work() or "ok")
                 self.failure = None
@@ -57,6 +56,7 @@ class Periodic:
                 self.last_result = f"failed: {error}"
                 self.failure = type(error)
                 log.warning("%s failed: %s", self.name, error)
+            delay = self._seconds() if callable(self._seconds) else self._seconds
 
 
 class Refresher:

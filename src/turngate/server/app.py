@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib
+import inspect
 import os
 import sys
 import weakref
@@ -12,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from turngate.config.home import Home
-from turngate.host import HostOptions
+from turngate.host import HostOptions, NodeLink
 from turngate.limits import Limits
 from turngate.methods import FAMILIES
 from turngate.methods.unserved import refusal
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.handshake import InitializeParams, InitializeResult
-from turngate.rpc.connection import Connection, Role
+from turngate.rpc.connection import CLIENT, Connection, Role
 from turngate.rpc.registry import Method, Registry, ScopeRule, params_type
 from turngate.rpc.request import Request
 from turngate.runtime import Periodic, Scope, exclusive
@@ -32,14 +33,17 @@ from turngate.version import PROTOCOL_VERSION, RELEASE
 
 if TYPE_CHECKING:
     from turngate.providers.model import Provider
+    from turngate.server.cron import Cron
+    from turngate.server.observer import EventKind
     from turngate.tools.environments.environment import NewEnvironment
     from turngate.tools.host_tools import ApprovalRule
     from turngate.transports.asgi import AsgiEndpoint, Authenticate
     from turngate.transports.tokens import Auth
-    from turngate.turns.turn import Backend
+    from turngate.turns.turn import Backend, RequestCheck
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Awaitable[object]])
+Check = TypeVar("Check", bound="RequestCheck")
 
 
 class AppServer:
@@ -60,6 +64,7 @@ class AppServer:
         environ: Mapping[str, str] | None = None,
         limits: Limits | None = None,
         private_paths: Sequence[Path] = (),
+        node_link: NodeLink | None = None,
     ) -> None:
         environ = os.environ if environ is None else environ
         host = HostOptions(
@@ -69,6 +74,9 @@ class AppServer:
             store=store,
             environ=environ,
         )
+        if node_link and not host.database:
+            raise ValueError('`node_link` needs store="postgresql://HOST/DATABASE"')
+        self._node_link = node_link
         self._services = Services(
             home=Home(home, environ),
             host=host,
@@ -84,7 +92,8 @@ class AppServer:
         self._stopping = asyncio.Event()
         self._shutdown = Shutdown(self._services)
         self._warming: asyncio.Task[None] | None = None
-        self._periodic: list[tuple[Callable[[], Awaitable[object]], float]] = []
+        self._unstarted_workers: list[Callable[[], object]] = []
+        self._cron_names: set[str] = set()
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
         self._entered = False
 
@@ -135,17 +144,67 @@ class AppServer:
         services.host.tools.check(names or ())
         chosen = None if names is None else list(names)
         change = partial(set_host_tools, services.threads, thread_id, chosen)
-        await services.scheduler.run(
-            "set tools", exclusive("thread", thread_id), change, owner=services.background
-        )
+        try:
+            await services.scheduler.run(
+                "set tools", exclusive("thread", thread_id), change, owner=services.background
+            )
+        except RpcError as error:
+            if not (services.router and error.reason == "threadHasWriter"):
+                raise
+            from turngate.cluster.host_tools import SET_TOOLS
+            from turngate.cluster.role import HOST
+
+            async with self._connect("host", None, HOST) as client:
+                await client.call(SET_TOOLS, {"threadId": thread_id, "names": chosen})
+
+    def on(self, *kinds: "EventKind") -> Callable[[F], F]:
+        """Give `async def observe(event)` these events of every thread, or else all of them."""
+        from turngate.server.observer import Observer
+
+        def register(handler: F) -> F:
+            _check_async(handler, arguments=(1,))
+            services = self._services
+            limits = services.limits
+            observer = Observer(
+                handler, kinds, tasks=services.background, backlog_bytes=limits.backlog_bytes
+            )
+            services.hub.observers.append(observer)
+            name = f"{observer.name} #{len(services.hub.observers)}"
+            services.closers[name] = partial(observer.close, limits.flush_seconds)
+            return handler
+
+        if any(map(inspect.isfunction, kinds)):
+            raise TypeError("write @app.on(SomeEvent), or @app.on() for all events")
+        return register
+
+    def before_model_request(self, check: Check) -> Check:
+        """Await `check(request: PendingRequest)` before each one. An exception fails the turn."""
+        _check_async(check, arguments=(1,))
+        self._services.host.request_checks.append(check)
+        return check
 
     def every(self, seconds: float) -> Callable[[F], F]:
         """Run `async def work()` at the start, and again this long after each run ends."""
 
         def register(work: F) -> F:
-            self._periodic.append((work, seconds))
-            if self._entered:
-                self._start_periodic()
+            self._add_worker(
+                partial(Periodic, work.__name__, work, seconds, self._services.workers)
+            )
+            return work
+
+        return register
+
+    def cron(self, expression: str, *, timezone: str = "UTC") -> Callable[[F], F]:
+        """Run `async def work()` at these times, on one of the servers that share the store."""
+        from turngate.server.cron import Cron
+
+        def register(work: F) -> F:
+            _check_async(work, arguments=(0, 1))
+            cron = Cron(work, expression, timezone)
+            if cron.name in self._cron_names:
+                raise ValueError(f"{cron.name} is already registered; rename one function")
+            self._cron_names.add(cron.name)
+            self._add_worker(partial(self._start_cron, cron))
             return work
 
         return register
@@ -179,11 +238,14 @@ class AppServer:
         if self._services.host.database and not self._entered:
             try:
                 await self._services.join_nodes()
+                if self._node_link:
+                    await self._listen_for_nodes(self._node_link)
             except BaseException:
                 await self.__aexit__()
                 raise
         self._entered = True
-        self._start_periodic()
+        while self._unstarted_workers:
+            self._unstarted_workers.pop(0)()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -216,14 +278,23 @@ class AppServer:
             self._shutdown.hurry()
         self._stopping.set()
 
-    @contextlib.asynccontextmanager
-    async def connect(
+    async def is_ready(self) -> bool:
+        """Whether the server runs, is not shutting down, and can use its store."""
+        return self._entered and not await self._services.hub.why_not_ready()
+
+    def connect(
         self, name: str = "host", *, on_request: RequestHandler | None = None
-    ) -> AsyncIterator[Client]:
+    ) -> contextlib.AbstractAsyncContextManager[Client]:
         """Open a client in this process. `on_request` answers approvals and other requests."""
+        return self._connect(name, on_request, CLIENT)
+
+    @contextlib.asynccontextmanager
+    async def _connect(
+        self, name: str, on_request: RequestHandler | None, role: Role
+    ) -> AsyncIterator[Client]:
         if not self._entered:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
-        with contextlib.closing(Client(self._services.hub, on_request)) as client:
+        with contextlib.closing(Client(self._services.hub, on_request, role)) as client:
             self._clients.add(client)
             info = {"name": name, "version": RELEASE}
             capabilities = {"experimentalApi": True}
@@ -231,7 +302,9 @@ class AppServer:
             yield client
 
     async def _listen(self, url: str, auth: "Auth | None", advertise: str | None) -> Listener:
-        if router := self._services.router:
+        # With a link for the nodes, any later listener is for clients alone.
+        router = None if self._node_link and self._entered else self._services.router
+        if router:
             from turngate.cluster.address import check_address
 
             check_address(url, advertise)
@@ -244,10 +317,25 @@ class AppServer:
             await router.advertise(advertise or listener.url)
         return listener
 
-    def _start_periodic(self) -> None:
-        while self._periodic:
-            work, seconds = self._periodic.pop(0)
-            Periodic(work.__name__, work, seconds, owner=self._services.workers)
+    async def _listen_for_nodes(self, link: NodeLink) -> None:
+        from turngate.transports.tokens import CapabilityToken
+
+        if not link.listen.startswith("ws://"):
+            raise ListenError('give a NodeLink listen="ws://IP:PORT"')
+        await self._listen(link.listen, CapabilityToken.of(link.secret), link.advertise)
+        self._warm_up()
+
+    def _add_worker(self, start: Callable[[], object]) -> None:
+        if self._entered:
+            start()
+        else:
+            self._unstarted_workers.append(start)
+
+    def _start_cron(self, cron: "Cron") -> None:
+        services = self._services
+        cron.start(
+            services.store.database, workers=services.workers, background=services.background
+        )
 
     async def _stop_with(self, listener: Listener) -> None:
         await listener.finished.wait()
@@ -308,6 +396,13 @@ class AppServer:
             platform_os="macos" if sys.platform == "darwin" else sys.platform,
         )
         return result, role
+
+
+def _check_async(function: Callable[..., object], *, arguments: Collection[int]) -> None:
+    count = len(inspect.signature(function).parameters)
+    if not (inspect.iscoroutinefunction(function) and count in arguments):
+        counts = " or ".join(map(str, arguments))
+        raise TypeError(f"{function!r} must be an async function with {counts} parameter")
 
 
 def services_of(app: AppServer) -> Services:

@@ -13,6 +13,7 @@ from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
+from turngate.rpc.connection import CLIENT, Role
 from turngate.rpc.hub import Hub
 from turngate.server.options import ResumeOptions, ThreadOptions, TurnOptions, on_wire
 
@@ -80,8 +81,9 @@ class _Sink(NamedTuple):
 class Client:
     """Calls the server's methods and gets its events, as plain JSON values, in its process."""
 
-    def __init__(self, hub: Hub, on_request: RequestHandler | None) -> None:
+    def __init__(self, hub: Hub, on_request: RequestHandler | None, role: Role = CLIENT) -> None:
         self._connection = hub.connect(_Sink(write=self._receive, overflowed=self.close))
+        self._connection.role = role
         self._on_request = on_request
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}

@@ -44,9 +44,9 @@ class Shutdown:
             return
         self._deadline = asyncio.get_running_loop().time() + self._limits.shutdown_seconds
         self._phase.enter(1)
-        if any(listener.reconnects for listener in listeners):
-            await self._let_turns_finish()
         on_stdio = any(not listener.reconnects for listener in listeners)
+        if not on_stdio:
+            await self._let_turns_finish()
         await self._drain_connections(
             _STDIO_DRAIN_SECONDS if on_stdio else self._limits.drain_seconds
         )
@@ -58,7 +58,8 @@ class Shutdown:
         if threads := self._services.loaded_threads():
             grace = self._limits.turn_grace_seconds
             await self._patiently(grace, self._services.threads.turns_finished(self._hands_back))
-            _report("turns did not finish", [thread.id for thread in threads if thread.turn])
+            if grace:
+                _report("turns did not finish", [thread.id for thread in threads if thread.turn])
 
     def _hands_back(self) -> bool:
         """Have a node give up its idle threads, and tell whether some are still on their way."""

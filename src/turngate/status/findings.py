@@ -20,7 +20,10 @@ _FATES = {
 
 
 def findings(status: Status) -> list[Finding]:
-    kinds = _shutdown, _queues, _connections, _threads, _workers, _fates, _skills, _costs, _imports
+    kinds = (
+        *(_shutdown, _queues, _connections, _threads, _failed_turns),
+        *(_workers, _fates, _skills, _costs, _imports),
+    )
     found = [each for kind in kinds for each in islice(kind(status), _OF_A_KIND)]
     for field in status.unavailable:
         found.append(Finding("problem", field, f"The store did not answer about {field} in time."))
@@ -85,6 +88,14 @@ def _threads(status: Status) -> Iterator[Finding]:
             elif server.reason:
                 text = f"{about} is down ({server.reason}); run `turngate doctor`."
                 yield Finding("problem", "threads", text)
+
+
+def _failed_turns(status: Status) -> Iterator[Finding]:
+    for each in status.failed_turns:
+        ago = duration(max(0, status.now_ms - each.at_ms))
+        text = f"Turn {each.turn_id} of thread {each.thread_id} failed ({each.kind}) {ago} ago."
+        more = f" In the last hour, {each.count} failed that way." if each.count > 1 else ""
+        yield Finding("problem", "failedTurns", f"{text}{more} The log has the cause.")
 
 
 def _workers(status: Status) -> Iterator[Finding]:

@@ -2,7 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from turngate.protocol.status import McpServerState, McpState, SkillRoot, ThreadState, Watching
+from turngate.protocol.status import (
+    McpServerState,
+    McpState,
+    SkillRoot,
+    ThreadState,
+    TurnFailures,
+    Watching,
+)
 from turngate.services import Services
 from turngate.status.view import StatusView, short
 from turngate.status.workers import failure_of
@@ -13,6 +20,7 @@ if TYPE_CHECKING:
 
 _LISTED = 50
 _SERVERS = 10
+_FAILURES_MS = 3_600_000
 _WELL = ("connected", "notStarted")
 
 
@@ -39,6 +47,17 @@ def threads(view: StatusView) -> list[ThreadState]:
             "threads", _LISTED, sorted(view.services.loaded_threads(), key=rank)
         )
     ]
+
+
+def failed_turns(view: StatusView) -> list[TurnFailures]:
+    """The last hour's failed turns by their kind, the latest first."""
+    found: dict[str, TurnFailures] = {}
+    latest = view.services.threads.failures.latest if view.has(Services.threads) else ()
+    for each in reversed(latest):
+        if view.now_ms - each.at_ms < _FAILURES_MS:
+            last = TurnFailures(short(each.kind), 0, each.thread_id, each.turn_id, each.at_ms)
+            found.setdefault(each.kind, last).count += 1
+    return view.first("failedTurns", _LISTED, list(found.values()))
 
 
 def watching(view: StatusView) -> Watching:

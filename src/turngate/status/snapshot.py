@@ -43,6 +43,7 @@ async def snapshot(services: Services) -> Status:
         workers=workers(view),
         watching=parts.watching(view),
         threads=parts.threads(view),
+        failed_turns=parts.failed_turns(view),
         tasks=work.tasks(view),
         costs=await if_in_time("costs", stored.costs(view)),
         imports=await if_in_time("imports", stored.imports(view)) or [],

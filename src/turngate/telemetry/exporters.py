@@ -12,7 +12,7 @@ from turngate.auth.credentials import Account
 from turngate.runtime import Supervisor
 from turngate.telemetry import w3c
 from turngate.telemetry.channel import Channel
-from turngate.telemetry.records import Record, Span
+from turngate.telemetry.records import Gauges, Record, Span
 from turngate.telemetry.settings import Exporter, Otel, Signal
 from turngate.telemetry.signals import Logs, Metrics, SignalOrigin, Traces
 from turngate.version import PROTOCOL_VERSION
@@ -45,9 +45,11 @@ class Exporters:
         self._adders: dict[Signal, Callable[[Record], None]] = {}
         self._running: list[asyncio.Task[None]] = []
 
-    def start(self, owner: Supervisor) -> None:
+    def start(self, owner: Supervisor, gauges: Gauges) -> None:
         for signal, channel in self.channels.items():
             made = _PROVIDERS[signal](self._origin, channel)
+            if isinstance(made, Metrics):
+                made.watch(gauges)
             self._adders[signal] = made.add
             self._running.append(channel.start(owner, made.provider.shutdown))
 

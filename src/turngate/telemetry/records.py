@@ -1,7 +1,7 @@
 """What is recorded, as plain data. It can wait for a reload, and needs no OpenTelemetry package."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import msgspec
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from opentelemetry.trace import SpanContext
 
 Attributes = Mapping[str, str | int | float | bool]
+Gauges = Mapping[str, Callable[[], int]]
+"""How to read each gauge. The SDK does so on a thread of its own."""
 TEXT_LIMIT = 16_384
 
 

@@ -3,10 +3,14 @@
 The SDK reads from `OTEL_*` whatever it is not told, so it is told everything.
 """
 
+import math
+import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from opentelemetry.logs import SeverityNumber
+from opentelemetry.metrics import Observation
 from opentelemetry.sdk.logs import LoggerProvider, LogRecordLimits
 from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, Counter, Histogram, MeterProvider
@@ -20,13 +24,14 @@ from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanKind, StatusCode
 
 from turngate.telemetry import w3c
 from turngate.telemetry.channel import QUEUED_RECORDS, REQUEST_SECONDS
-from turngate.telemetry.records import TEXT_LIMIT, Attributes, LogEvent, Measure, Span
+from turngate.telemetry.records import TEXT_LIMIT, Attributes, Gauges, LogEvent, Measure, Span
 from turngate.telemetry.settings import Members, Otel
 from turngate.text import encodable
 from turngate.version import RELEASE
 
 BATCH_RECORDS = 512
 BATCH_SECONDS = 1.0
+_GAUGE_SECONDS = 30
 _BOUNDS = [0, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 100_000, 300_000]
 _REDACTED = "[REDACTED]"
 _SPAN_LIMITS = (
@@ -148,6 +153,10 @@ class Metrics:
         )
         self._meter = _enabled(self.provider).get_meter("turngate", RELEASE)
 
+    def watch(self, gauges: Gauges) -> None:
+        for name, read in gauges.items():
+            self._meter.create_observable_gauge(name, [_Gauge(read, _fit(self._common))])
+
     def add(self, measure: Measure) -> None:
         name = measure.name
         unit = "ms" if measure.name.endswith("_ms") else ""
@@ -160,6 +169,24 @@ class Metrics:
                 ).record
             )
         self._instruments[name](measure.value, _fit({**self._common, **measure.attributes}))
+
+
+class _Gauge:
+    """Reports a value when it has changed, and else just often enough not to look stale."""
+
+    def __init__(self, read: Callable[[], int], attributes: Attributes) -> None:
+        self._read = read
+        self._attributes = attributes
+        self._value = 0
+        self._reported_at = -math.inf
+
+    def __call__(self, _: object) -> list[Observation]:
+        value = self._read()
+        if value == self._value and time.monotonic() < self._reported_at + _GAUGE_SECONDS:
+            return []
+        self._value = value
+        self._reported_at = time.monotonic()
+        return [Observation(value, self._attributes)]
 
 
 def _batching() -> dict[str, Any]:

@@ -17,7 +17,15 @@ from turngate.config.errors import ConfigError
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.runtime import Refresher, Supervisor
-from turngate.telemetry.records import Attributes, LogEvent, Measure, Record, Span, request_span
+from turngate.telemetry.records import (
+    Attributes,
+    Gauges,
+    LogEvent,
+    Measure,
+    Record,
+    Span,
+    request_span,
+)
 from turngate.telemetry.settings import Otel, OtelSection
 from turngate.timing import Timing, Timings
 
@@ -44,6 +52,7 @@ class Telemetry:
         folder: Path,
         timings: Timings,
         client_name: Callable[[], str | None],
+        gauges: Gauges,
     ) -> None:
         self.on_reload: list[Callable[[], None]] = []
         """These are called after each swap of the exporters, but not after the first load."""
@@ -58,6 +67,7 @@ class Telemetry:
         self._folder = folder
         self._timings = timings
         self._client_name = client_name
+        self._gauges = gauges
         self._otel: Otel | None = None
         self._account: Account | None = None
         self._changed = False
@@ -202,7 +212,7 @@ class Telemetry:
         new = None
         if otel.exporters:
             new = await asyncio.to_thread(self._build, otel, account)
-            new.start(self._tasks)
+            new.start(self._tasks, self._gauges)
         self.exporters = new
         self._otel = otel
         self._account = account

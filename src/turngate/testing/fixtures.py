@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
+from turngate.limits import Limits
 from turngate.server.app import AppServer, services_of
 from turngate.testing.model import ScriptedModel
 
@@ -61,11 +63,17 @@ async def model() -> AsyncIterator[ScriptedModel]:
 async def start_app(
     environ: dict[str, str], workspace: Path
 ) -> AsyncIterator[Callable[..., Awaitable[AppServer]]]:
-    """Starts servers in this process, with `AppServer`'s options, and stops them afterwards."""
+    """Starts servers in this process, with `AppServer`'s options, and stops them afterwards.
+
+    A turn that a test leaves running gets no grace, unless `limits` has a grace of its own.
+    """
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(**options: Any) -> AppServer:
-            app = AppServer(environ=environ, **options)
+            limits = options.pop("limits", None) or Limits()
+            if limits.turn_grace_seconds == Limits().turn_grace_seconds:
+                limits = replace(limits, turn_grace_seconds=0)
+            app = AppServer(environ=environ, limits=limits, **options)
             services_of(app).home.system = workspace.parent / "etc"
             return await stack.enter_async_context(app)
 

@@ -55,6 +55,8 @@ class ActiveTurn:
         self.inbox = inbox
         self.tasks = tasks
         """Tasks that end with the turn."""
+        self.bug: Exception | None = None
+        """The unexpected exception that failed it, for the log."""
         self.last_message: OpenItem[AgentMessage] | None = None
         self.state = TurnState.RUNNING
         self._error: TurnError | None = None

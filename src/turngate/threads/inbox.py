@@ -7,7 +7,7 @@ input, the input moves to the new end. So the log keeps the order in which clien
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Iterable
 
 from turngate.protocol.errors import overloaded
 from turngate.protocol.items import encoded_item
@@ -19,7 +19,7 @@ from turngate.threads.images import image_bytes
 from turngate.threads.input import Input
 from turngate.threads.log import ThreadLog
 from turngate.threads.open_item import item_record
-from turngate.threads.subscriber import Subscriber, send
+from turngate.threads.subscriber import Hearer, send
 
 MAX_WAITING = 256
 _REMEMBERED_TEXTS = 10
@@ -51,7 +51,7 @@ class Inbox:
         *,
         log: ThreadLog,
         history: ModelHistory,
-        subscribers: Collection[Subscriber],
+        audience: Iterable[Hearer],
     ) -> None:
         self.taken = 0
         """How many inputs the turn has taken."""
@@ -60,7 +60,7 @@ class Inbox:
         self._turn_id = turn_id
         self._log = log
         self._history = history
-        self._subscribers = subscribers
+        self._audience = audience
         self._waiting: list[_Placed] = []
         self._arriving: _Placed | None = None
         """Input whose commit is under way. It is not acknowledged yet."""
@@ -165,4 +165,4 @@ class Inbox:
     def _announce(self, item: ItemRecord) -> None:
         body = encoded_item(item.body)
         for event in (ItemStarted, ItemCompleted):
-            send(event(self._log.thread_id, item.turn_id, body, item.started_ms), self._subscribers)
+            send(event(self._log.thread_id, item.turn_id, body, item.started_ms), self._audience)

@@ -1,6 +1,6 @@
 """An item between `item/started` and `item/completed`, with the text streamed into it so far."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 from turngate.limits import MIB
@@ -23,7 +23,7 @@ from turngate.store.records import ItemRecord
 from turngate.threads.clipped import ClippedText
 from turngate.threads.log import ThreadLog
 from turngate.threads.shortened import shortened
-from turngate.threads.subscriber import Subscriber, send
+from turngate.threads.subscriber import Hearer, Subscriber, send
 
 ItemT = TypeVar("ItemT", bound=items.Item)
 Section = tuple[Literal["summary", "content"], int]
@@ -69,7 +69,7 @@ class OpenItem(Generic[ItemT]):
         turn_id: str,
         *,
         log: ThreadLog,
-        subscribers: Collection[Subscriber],
+        audience: Iterable[Hearer],
         open_items: dict[int, "OpenItem[Any]"],
     ) -> None:
         self.item = item
@@ -78,13 +78,13 @@ class OpenItem(Generic[ItemT]):
         self.record = item_record(log.next_seq(), turn_id, item, started=now_ms(), ended=None)
         """The stored form of the item as it started or, once it is complete, as it ended."""
         self._log = log
-        self._subscribers = subscribers
+        self._audience = audience
         self._open_items = open_items
         self._grown = False
         self._texts: dict[Section, tuple[DeltaStream | None, ClippedText]] = {}
         open_items[self.record.seq] = self
         log.append(self.record)
-        self._announce(subscribers)
+        self._announce(audience)
 
     @property
     def is_open(self) -> bool:
@@ -100,7 +100,7 @@ class OpenItem(Generic[ItemT]):
         stream, text = self._texts[section]
         if stream and text.length < STREAMED_CHARS:
             deltas = Deltas(stream, fragments)
-            for subscriber in list(self._subscribers):
+            for subscriber in list(self._audience):
                 subscriber.deliver_deltas(deltas)
         text.add("".join(fragments))
         self._grown = True
@@ -118,7 +118,7 @@ class OpenItem(Generic[ItemT]):
         self._log.append(self.record)
         item = items.encoded_item(self.record.body)
         completed = ItemCompleted(self._log.thread_id, self.turn_id, item, completed_at_ms=ended)
-        send(completed, self._subscribers)
+        send(completed, self._audience)
 
     def checkpoint(self) -> int:
         """Log the text so far, if it has grown. Returns how many bytes that was."""
@@ -144,14 +144,14 @@ class OpenItem(Generic[ItemT]):
             if stream:
                 subscriber.deliver_deltas(Deltas(stream, [str(text)]))
 
-    def _announce(self, audience: Collection[Subscriber]) -> None:
+    def _announce(self, audience: Iterable[Hearer]) -> None:
         body = items.encoded_item(self.record.body)
         started = ItemStarted(
             self._log.thread_id, self.turn_id, item=body, started_at_ms=self.record.started_ms
         )
         send(started, audience)
 
-    def _announce_section(self, section: Section, audience: Collection[Subscriber]) -> None:
+    def _announce_section(self, section: Section, audience: Iterable[Hearer]) -> None:
         kind, index = section
         if kind == "summary":
             added = SummaryPartAdded(
@@ -171,7 +171,7 @@ class OpenItem(Generic[ItemT]):
             stream = DeltaStream(method, **ids)
         limit = KEPT_OUTPUT_CHARS if isinstance(self.item, items.Action) else STREAMED_CHARS
         self._texts[section] = stream, ClippedText(limit)
-        self._announce_section(section, self._subscribers)
+        self._announce_section(section, self._audience)
 
 
 def _set_text(item: items.Item, texts: dict[Section, str]) -> None:

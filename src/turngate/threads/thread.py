@@ -5,7 +5,7 @@ subscribers. That is why a client can take a snapshot and subscribe with no gap 
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,12 +23,13 @@ from turngate.runtime import Supervisor
 from turngate.store.records import Change, Field, StoreError, ThreadRecord
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.agenda import Agenda
+from turngate.threads.failures import FailedTurns
 from turngate.threads.history import ModelHistory
 from turngate.threads.images import ImageBudget
 from turngate.threads.log import ThreadLog
 from turngate.threads.open_item import ItemT, OpenItem
 from turngate.threads.settings import Settings, decode_settings
-from turngate.threads.subscriber import Subscriber, send
+from turngate.threads.subscriber import Audience, Hearer, Subscriber, send
 
 T = TypeVar("T")
 STOP_SECONDS = 3
@@ -51,6 +52,8 @@ class Thread:
         request_ids: RequestIds,
         notify_all: Callable[[Notification], None],
         on_activity: Callable[["Thread"], None],
+        observers: Iterable[Hearer],
+        failures: FailedTurns,
     ) -> None:
         self.id = record.id
         self.record = record
@@ -62,6 +65,7 @@ class Thread:
         self.agenda = Agenda(log)
         self.images = images
         self.subscribers: dict[Subscriber, None] = {}
+        self.audience = Audience(self.subscribers, observers)
         self.open_items: dict[int, OpenItem[Any]] = {}
         self.open_requests: dict[OpenRequest, Waiting | None] = {}
         self.turn: ActiveTurn | None = None
@@ -70,6 +74,7 @@ class Thread:
         self._request_ids = request_ids
         self._notify_all = notify_all
         self._on_activity = on_activity
+        self._failures = failures
         self._last_warning = ""
         self._warned_once: tuple[str, ...] = ()
 
@@ -79,8 +84,8 @@ class Thread:
         return self.turn.inbox.image_bytes if self.turn else 0
 
     def notify(self, notification: Notification) -> None:
-        """Tell the subscribers."""
-        send(notification, self.subscribers)
+        """Tell the subscribers, and the host's observers."""
+        send(notification, self.audience)
 
     def notify_all(self, notification: Notification) -> None:
         """Tell every client, subscribed or not, of a change that its list of threads shows."""
@@ -125,8 +130,8 @@ class Thread:
         open_request = self._request_ids.open(request)
         self.open_requests[open_request] = waiting
         self.refresh_status()
-        for subscriber in list(self.subscribers):
-            subscriber.ask(open_request)
+        for hearer in list(self.audience):
+            hearer.ask(open_request)
         self._drop_unwatched_questions()
         try:
             return msgspec.json.decode(await open_request.answer or b"", type=answer)
@@ -144,6 +149,8 @@ class Thread:
         self.latest_turn_id = turn.id
 
     def end_turn(self, *, failed: bool) -> None:
+        if failed and self.turn:
+            self._failures.add(self.id, self.turn)
         self.turn = None
         if self.history.image_bytes:  # running turns need the room
             self.history.unload()
@@ -163,7 +170,7 @@ class Thread:
 
     def start_item(self, turn_id: str, item: ItemT) -> OpenItem[ItemT]:
         return OpenItem(
-            item, turn_id, log=self.log, subscribers=self.subscribers, open_items=self.open_items
+            item, turn_id, log=self.log, audience=self.audience, open_items=self.open_items
         )
 
     def set_usage(self, turn_id: str, usage: TokenUsage) -> None:

@@ -42,8 +42,10 @@ class AsgiEndpoint:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await send({"type": "http.response.start", "status": 426, "headers": []})
-            await send({"type": "http.response.body", "body": b"connect with a WebSocket client\n"})
+            status, text = await self._plain_reply(scope["path"].rpartition("/")[2])
+            headers = [(b"content-type", b"text/plain")]
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": f"{text}\n".encode()})
         if scope["type"] != "websocket":
             return
         await receive()
@@ -60,6 +62,13 @@ class AsgiEndpoint:
         await self._tasks.join(timeout)
         await self._tasks.stop()
         self.finished.set()
+
+    async def _plain_reply(self, name: str) -> tuple[int, str]:
+        if name == "readyz" and (problem := await self._hub.why_not_ready()):
+            return 503, problem
+        if name in ("readyz", "healthz"):
+            return 200, "ok"
+        return 426, "connect with a WebSocket client"
 
     async def _admit(self, scope: Message, receive: Receive, send: Send) -> None:
         query = parse_qs(scope.get("query_string", b"").decode("latin-1"), keep_blank_values=True)

@@ -79,10 +79,8 @@ class SocketListener:
         """The handshake's reply for a client that may come in. Anything else is a `PlainReply`."""
         if "origin" in request.headers:
             raise PlainReply(HTTPStatus.FORBIDDEN, "web pages may not connect: send no Origin")
-        if request.path == b"/readyz" and not self.hub.phase.ready:
-            raise PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, "shutting down")
-        if request.path == b"/readyz" and not await self.hub.can_use_store():
-            raise PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, "the store cannot be used")
+        if request.path == b"/readyz" and (problem := await self.hub.why_not_ready()):
+            raise PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, problem)
         if request.path in (b"/readyz", b"/healthz"):
             raise PlainReply(HTTPStatus.OK, "ok")
         acceptance = request.acceptance()

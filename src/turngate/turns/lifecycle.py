@@ -35,7 +35,7 @@ def new_turn(
     thread: Thread, profile: Profile, settings: Settings, output_schema: Json | None = None
 ) -> ActiveTurn:
     record = TurnRecord(thread.log.next_seq(), new_id(), status="inProgress", started_ms=now_ms())
-    inbox = Inbox(record.id, log=thread.log, history=thread.history, subscribers=thread.subscribers)
+    inbox = Inbox(record.id, log=thread.log, history=thread.history, audience=thread.audience)
     return ActiveTurn(
         record,
         profile=profile,
@@ -87,7 +87,7 @@ async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable
         await thread.log.commit()
     except Exception as error:
         # A thread's next owner records a turn that it finds open as interrupted.
-        turn.overrule(None if thread.log.lost else _turn_error(error))
+        turn.overrule(None if thread.log.lost else _turn_error(turn, error))
         _record_end(thread, turn)
     finally:
         _announce_end(thread, turn)
@@ -98,7 +98,7 @@ async def _work(turn: ActiveTurn, work: Work) -> None:
         await work()
     except Exception as error:
         if turn.is_running:
-            turn.finish(_turn_error(error))
+            turn.finish(_turn_error(turn, error))
     except BaseException:
         turn.interrupt()  # a backend may have awaited something that was cancelled
         raise
@@ -106,11 +106,11 @@ async def _work(turn: ActiveTurn, work: Work) -> None:
         turn.finish()
 
 
-def _turn_error(error: Exception) -> TurnError:
+def _turn_error(turn: ActiveTurn, error: Exception) -> TurnError:
     if isinstance(error, TurnFailedError):
         return error.error
     if not isinstance(error, RpcError):
-        log.error("a turn failed", exc_info=error)
+        turn.bug = error
     return TurnError(describe_failure(error))
 
 

@@ -64,13 +64,14 @@ class TurnTelemetry:
     def turn_ending(self) -> None:
         if not self._telemetry:
             return
-        self._measure("sum", "codex.conversation.turn.count", 1)
-        self._measure("histogram", "codex.turn.e2e_duration_ms", _ms_since(self._started_ns))
+        record = self._turn.record
+        took = _ms_since(self._started_ns)
+        self._measure("sum", "codex.conversation.turn.count", 1, status=record.status)
+        self._measure("histogram", "codex.turn.e2e_duration_ms", took, status=record.status)
         self._measure("histogram", "codex.turn.tool.call", self._tool_calls)
         for kind in _TOKEN_KINDS if self._used else ():
             tokens = getattr(self._used, f"{kind}_tokens")
             self._measure("histogram", "codex.turn.token_usage", tokens, token_type=kind)
-        record = self._turn.record
         facts = {**self._common, "turn.kind": self._turn.profile.name, "turn.status": record.status}
         span = Span(
             name="turn",

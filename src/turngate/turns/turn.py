@@ -1,9 +1,10 @@
 """A running turn, as a backend sees it. The built-in agent is a backend too."""
 
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Protocol
 
+import msgspec
 from msgspec.structs import asdict
 
 from turngate.protocol.items import AgentMessage
@@ -18,7 +19,7 @@ from turngate.threads.input import Input
 from turngate.threads.open_item import ItemT, OpenItem
 from turngate.threads.thread import Thread
 from turngate.turns.approvals import Approvals, ApprovalSpec
-from turngate.turns.errors import ToolError
+from turngate.turns.errors import ToolError, TurnFailedError
 from turngate.turns.goal import charge
 from turngate.turns.telemetry import TurnTelemetry
 
@@ -30,8 +31,25 @@ class Backend(Protocol):
         """Answer `turn.take_input()`. An interrupt cancels this; an exception fails the turn."""
 
 
+class PendingRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """A request that a turn is about to send to its model."""
+
+    thread_id: str
+    turn_id: str
+    model: str
+    metadata: Mapping[str, MetadataValue]
+    usage: TokenCounts
+    """All that the thread has used so far."""
+
+
+RequestCheck = Callable[[PendingRequest], Awaitable[object]]
+"""A host's function that raises to keep a request from being sent."""
+
+
 class Meter(Protocol):
     """Keeps a turn within its thread's budget, and enters its model requests in the ledger."""
+
+    model: str
 
     async def before_request(self) -> None: ...
 
@@ -51,6 +69,7 @@ class Turn:
         approvals: Approvals,
         meter: Meter,
         telemetry: TurnTelemetry,
+        request_checks: Sequence[RequestCheck],
     ) -> None:
         self.id = active.id
         self.thread_id = thread.id
@@ -64,6 +83,7 @@ class Turn:
         self._active = active
         self._approvals = approvals
         self._meter = meter
+        self._request_checks = request_checks
         self._telemetry = telemetry
 
     @property
@@ -125,7 +145,17 @@ class Turn:
         await self._thread.log.commit()
 
     async def before_request(self) -> None:
-        """Announce a model request. It raises `TurnFailedError` if the thread's budget is spent."""
+        """Announce a model request. Raises `TurnFailedError` if the host or the budget says no."""
+        for check in self._request_checks:
+            pending = PendingRequest(
+                thread_id=self.thread_id,
+                turn_id=self.id,
+                model=self._meter.model,
+                metadata=self.metadata,
+                usage=self._thread.record.usage.total,
+            )
+            if await check(pending) is False:
+                raise TurnFailedError("The application has refused a request to the model.")
         await self._meter.before_request()
 
     def responded(
