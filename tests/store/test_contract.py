@@ -31,8 +31,8 @@ ODD = "a\0b\1\2\1\3 'é?1$1\\%_\U0001f600\0"
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-async def place(request, tmp_path, postgres):
-    return tmp_path if request.param == "sqlite" else (await postgres.new_database()).url
+def place(request, tmp_path):
+    return tmp_path if request.param == "sqlite" else request.getfixturevalue("database").url
 
 
 @pytest.fixture

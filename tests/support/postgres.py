@@ -58,6 +58,13 @@ class PostgresServer:
         )
         return Database(self, name)
 
+    async def drop_databases(self):
+        """They take a moment to delete while they are young, and long once they are on the disk."""
+        async with Database(self, "postgres").connection() as connection:
+            sql = "SELECT datname FROM pg_database WHERE datname LIKE 'store%'"
+            for (name,) in await connection.fetch(sql):
+                await connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
     @contextlib.contextmanager
     def behind_pgbouncer(self, **settings):
         """Gives the port of a PgBouncer in session mode. It also has a socket in `folder`."""
@@ -147,4 +154,5 @@ def postgres():
 
 @pytest.fixture
 async def database(postgres):
+    await postgres.drop_databases()  # those of earlier tests
     return await postgres.new_database()
