@@ -68,6 +68,18 @@ async def test_a_git_that_takes_bare_repositories_still_refuses_one_that_a_comma
     assert ran.exists()
 
 
+@pytest.mark.parametrize(("version", "says"), [("2.25.1", "Update git"), ("2.30.2", "2.30.2")])
+async def test_a_git_that_cannot_be_guarded_is_refused_in_hooks_only(
+    version, says, run, environ, home
+):
+    (folder := home.parent / "bin").mkdir()
+    (folder / "git").write_text(f"#!/bin/sh\necho git version {version}")
+    (folder / "git").chmod(0o755)
+    environ["PATH"] = f"{folder}:{environ['PATH']}"
+    assert says in await run("git status", search="installed")
+    assert version in await run("git status")
+
+
 async def test_the_users_numbered_settings_are_kept_and_win(run, environ, ran):
     env = environ | {"GIT_CONFIG_COUNT": "2", "GIT_CONFIG_KEY_0": "a.b", "GIT_CONFIG_VALUE_0": "c"}
     env |= {"GIT_CONFIG_KEY_1": "safe.barerepository", "GIT_CONFIG_VALUE_1": "all"}

@@ -644,7 +644,20 @@ async def test_a_key_that_the_user_saves_among_tests_is_no_running_commands_own(
         shell("sleep 0.02; echo in; read a", sandbox=sandbox, stdin=True)
     )
     await read_until(process, b"in")
-    keys = write(workspace, dict.fromkeys(["tests/prod.pem", "tmp/id_rsa"], PRIVATE_KEY))
+    names = ["tests/prod.pem", "tmp/id_rsa", "tests/new/prod.pem"]
+    assert await readable(write(workspace, dict.fromkeys(names, PRIVATE_KEY))) == []
+
+
+async def test_a_key_that_the_user_saves_among_tests_is_no_background_jobs_own(
+    launcher, shell, sandbox, readable, workspace
+):
+    job = await launcher.start(shell("sleep 60 &", sandbox=sandbox))
+    await job.wait()
+    await readable(write(workspace, {"notes": "FAKE"}))  # past the tick of the clock
+    keys = write(workspace, {"tests/new/prod.pem": PRIVATE_KEY})
+    job.close()
+    while not job.gone:
+        await readable(keys)
     assert await readable(keys) == []
 
 

@@ -26,7 +26,7 @@ from turngate.exec.disk import (
 )
 from turngate.exec.git_index import MAX_INDEX_BYTES, is_forged
 from turngate.exec.git_inert import SETTINGS_FILES, has_hooks, inert_settings
-from turngate.exec.git_settings import git_folders, hash_bytes, is_git_folder
+from turngate.exec.git_settings import git_folders, hash_bytes, is_git_folder, safe_directories
 from turngate.exec.tree_index import project_index
 from turngate.repository import first_line, main_checkout
 
@@ -46,8 +46,11 @@ class Reach(NamedTuple):
     """Its writable folders, but for the temporary ones, which are not searched."""
     rules: Mapping[str, str]
     """Those of its `Layout`."""
-    vouched_for: list[str]
-    """The repositories that the user trusts."""
+    trusted: list[str]
+    """The folders that the user trusts."""
+    home: str
+    git_files: list[str]
+    """The user's settings for git, whose `safe.directory` counts as trust too."""
     since_ns: int
 
     def is_open(self, path: str) -> bool:
@@ -92,9 +95,13 @@ class _Disarming:
 
     def each(self) -> Iterator[tuple[str, _Changes]]:
         """Each `.git` and bare repository. Make its changes before asking for the next."""
+        if not self._found:
+            return
+        safe = safe_directories(self._reach.git_files, self._reach.home)
+        safe.update(map(os.path.realpath, self._reach.trusted))
         # Folders first, so that the worktrees of a repository are judged by what is left of it.
         for path in sorted(self._found, key=lambda each: (not _is_folder(each), each)):
-            if path.removesuffix("/.git") in self._reach.vouched_for:
+            if path.removesuffix("/.git") in safe:
                 continue
             if _is_folder(path):
                 yield path, self._in_repository(path)

@@ -98,9 +98,9 @@ def programs(files: Iterable[str], worktree: str, home: str) -> list[str]:
     return found
 
 
-def safe_directories(environ: Mapping[str, str], home: str) -> set[str]:
+def safe_directories(user_files: Iterable[str], home: str) -> set[str]:
     """The repositories that the user's `safe.directory` names one by one."""
-    files = with_includes(user_git_files(environ, home), home)
+    files = with_includes(user_files, home)
     named = (value for file in files for key, value in _settings(file) if key == "safe.directory")
     return {os.path.realpath(_from("/", path, home)) for path in named}
 

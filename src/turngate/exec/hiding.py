@@ -35,9 +35,10 @@ from turngate.exec.home_files import (
     is_in_reach,
     is_settings,
 )
-from turngate.exec.key_files import OwnWork, is_key
+from turngate.exec.key_files import is_key
 from turngate.exec.layout import Secrecy
 from turngate.exec.local_settings import holds_login, may_be_settings
+from turngate.exec.own_work import OwnWork
 from turngate.exec.shell_files import uses
 from turngate.exec.tree_index import project_index
 from turngate.repository import find_root

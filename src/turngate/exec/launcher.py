@@ -16,12 +16,12 @@ from turngate.exec.command import Command, Launch
 from turngate.exec.diagnosis import sandbox_failure
 from turngate.exec.disarm import Reach, disarm_repositories
 from turngate.exec.disarm_later import ReachNotes
-from turngate.exec.git_settings import safe_directories
+from turngate.exec.git_settings import user_git_files
 from turngate.exec.guardian_client import Guardian, connect
-from turngate.exec.key_files import OwnWork
 from turngate.exec.layout import Layout
 from turngate.exec.namespace import Namespace
-from turngate.exec.planted_git import SHIMS, GitGuard, without_bare_repositories
+from turngate.exec.own_work import OwnWork
+from turngate.exec.planted_git import SHIMS, GitGuard, is_too_old, without_bare_repositories
 from turngate.exec.process import Process
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
@@ -81,6 +81,7 @@ class Launcher:
         """The folders that the user trusts by now, which a turn may not know of yet."""
         self.written = WrittenFolders(state, user_home(environ))
         self._git_guard = GitGuard(self.written, environ, self._is_open)
+        self._git_is_too_old: bool | None = None
         self._sandbox_works = False
         self._overlays_work = True
         self._proc_works = True
@@ -93,6 +94,8 @@ class Launcher:
             raise SandboxUnavailableError(problem)
         if command.sandbox or command.search == "installed" or self._sandboxed():
             await self.follow_trust()
+        if command.search == "installed" and self._git_is_too_old is None:
+            self._git_is_too_old = is_too_old(await self._git_version())
         return await self._start(command)
 
     async def run(
@@ -213,6 +216,16 @@ class Launcher:
         finally:
             await self._guardian.close()
 
+    async def _git_version(self) -> bytes:
+        """What the git that hooks and MCP servers find says of itself, if there is one."""
+        env = await asyncio.to_thread(
+            self.programs.safe_environment, self._environ, "/", "installed"
+        )
+        try:
+            return (await self.run(Command(["git", "--version"], "/", env), 10)).stdout
+        except OSError:
+            return b""
+
     def _sandbox(self, policy: ReadOnly | WorkspaceWrite, workspace: Sequence[str]) -> Sandbox:
         writable: list[str] = []
         scratch: list[str] = []
@@ -264,7 +277,8 @@ class Launcher:
         env = self.programs.safe_environment(command.env, cwd, command.search)
         if command.search == "installed":
             env = self._git_guard.environment(env, cwd, self._trusted)
-            env["PATH"] = os.pathsep.join([f"{SHIMS}/bin", *os.get_exec_path(env)])
+            shims = [f"{SHIMS}/bin", *([f"{SHIMS}/no-git"] if self._git_is_too_old else [])]
+            env["PATH"] = os.pathsep.join([*shims, *os.get_exec_path(env)])
         return Launch(command.argv, without_bare_repositories(env))
 
     async def _prepare_with_network(
@@ -332,34 +346,48 @@ class Launcher:
         running = (each.is_open(real_path) for each in self._layouts())
         return any(running) or self._own_work.includes_repository(real_path)
 
-    def _follow(self, process: Process, command: Command, launch: Launch) -> None:
+    def _reach(self, command: Command, launch: Launch) -> Reach:
+        """Where a sandboxed command can make repositories. It blocks."""
         sandbox = command.sandbox
+        assert sandbox
+        assert launch.layout
+        home = user_home(sandbox.environ)
+        return Reach(
+            roots=[*{*launch.layout.roots}.difference(map(os.path.realpath, sandbox.scratch))],
+            rules=launch.layout.rules,
+            trusted=[*sandbox.trusted_projects, *self._trusted],
+            home=home,
+            git_files=user_git_files(sandbox.environ, home),
+            since_ns=launch.layout.made_ns,
+        )
+
+    def _follow(self, process: Process, command: Command, launch: Launch) -> None:
         layout = launch.layout
         words = " ".join(command.argv)
         end_work = self._own_work.begin(layout.roots, time.time(), words) if layout else None
 
-        def reach() -> Reach:
-            assert sandbox
-            assert layout
-            roots = {*layout.roots}.difference(map(os.path.realpath, sandbox.scratch))
-            trusted = map(os.path.realpath, (*sandbox.trusted_projects, *self._trusted))
-            safe = safe_directories(sandbox.environ, user_home(sandbox.environ))
-            return Reach([*roots], layout.rules, [*safe, *trusted], layout.made_ns)
-
         def disarm_now(is_last: bool) -> str:
-            warning = disarm_repositories(reach())
+            warning = disarm_repositories(self._reach(command, launch))
             if is_last:
                 self._notes.remove(launch.note)
             return warning
 
-        async def disarm(is_last: bool = False) -> None:
+        async def disarm(is_last: bool) -> None:
             if launch.note and (warning := await asyncio.to_thread(disarm_now, is_last)):
                 (command.warn or log.warning)(warning)
 
+        def write_note() -> None:
+            self._notes.write(launch.note, self._reach(command, launch))
+
+        async def before_exit() -> None:
+            if end_work:
+                end_work()
+            await disarm(is_last=False)
+
         async def follow() -> None:
             if launch.note:  # while its sandbox is being built
-                await asyncio.to_thread(lambda: self._notes.write(launch.note, reach()))
-            await process.follow(before_exit=disarm)
+                await asyncio.to_thread(write_note)
+            await process.follow(before_exit)
             gone()
             await disarm(is_last=True)  # what its background jobs have left
 

@@ -5,12 +5,13 @@ later is refused too. The exceptions are those that were found harmless when the
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from turngate.exec.disk import is_within, lineage
 from turngate.exec.git_inert import runs_programs
-from turngate.exec.git_settings import git_folders, safe_directories
+from turngate.exec.git_settings import git_folders, safe_directories, user_git_files
 from turngate.exec.tree_index import project_index
 from turngate.exec.written_folders import WrittenFolders, at, at_and_below
 from turngate.repository import is_repository, main_checkout
@@ -66,12 +67,19 @@ class GitGuard:
         # A home that is kept in git does not make every project a nested one.
         nested = [each for each in around if each not in lineage(home)][:-1]
         own = {top for top in {*around} - {*nested} if not self._written.could_have_made(top)}
-        own |= safe_directories(self._environ, home) | {*map(os.path.realpath, trusted)}
+        own |= safe_directories(user_git_files(self._environ, home), home)
+        own.update(map(os.path.realpath, trusted))
         # An auth command starts in the home, and must not wait for a search of all that it holds.
         below = project_index(folder).look() if around or folder not in lineage(home) else []
         others = {*around, *(os.path.dirname(each) for each in below if each.endswith("/.git"))}
         own_folders = {each for top in own for each in _real_git_folders(top)}
         return own_folders, others - own
+
+
+def is_too_old(version: bytes) -> bool:
+    """Whether the git that printed this version would pass over a refusal."""
+    found = re.search(rb"(\d+)\.(\d+)", version)
+    return bool(found and (int(found[1]), int(found[2])) < (2, 30))
 
 
 def without_bare_repositories(env: Mapping[str, str]) -> dict[str, str]:

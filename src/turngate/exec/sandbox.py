@@ -10,10 +10,10 @@ from turngate.exec.credentials import matching
 from turngate.exec.disk import is_within, lineage, steps
 from turngate.exec.hard_links import hard_links
 from turngate.exec.hiding import Grounds, Hiding
-from turngate.exec.key_files import OwnWork
 from turngate.exec.layout import Layout, Secrecy, honest_roots
 from turngate.exec.named_code import named_code
 from turngate.exec.own_code import install_paths, pin_imports
+from turngate.exec.own_work import OwnWork
 from turngate.exec.path_rules import PathRules
 from turngate.exec.programs import Programs
 from turngate.exec.protected import (
