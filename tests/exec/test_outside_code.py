@@ -188,7 +188,7 @@ async def test_whatever_a_start_up_file_runs_is_read_only_even_if_it_is_missing(
 ):
     (home.parent / "w").symlink_to(workspace)
     (workspace / "plain").write_text("echo no first line")
-    lines = ["~/w/plain ~/w/data >~/w/log", '[ -x ~/w/a ] && A=1 "$HOME/w/a"', "P=~/w/b"]
+    lines = ["~/w/plain ~/w/data >&~/w/log", '[ -x ~/w/a ] && A=1 "$HOME/w/a"', "P=~/w/b"]
     lines += ['eval "$($P init)"', "if true; then python3 ~/w/c.py; fi", "OUT=~/w/out"]
     lines += ["list=(\n~/w/item\n)", "echo \\\n ~/w/word"]
     (home.parent / ".bashrc").write_text("\n".join(lines))

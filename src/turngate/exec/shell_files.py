@@ -23,11 +23,13 @@ _READ = re.compile(
     r"""[ \t]*+((?:"[^"\n]++"|'[^'\n]++'|\\ |[^\s;&|()<>`])++)"""
 )
 _RUN = re.compile(
-    r"(?:^|[;&|(`]|\b(?:if|then|else|do|exec|command|nohup|(?:ba|z)?sh|python3?|node)[ \t])[ \t]*+"
-    rf"""(?:\w++=[^\s"'$]*+[ \t]++)*+(?=["']?(?:[~/]|\$[\w{{]))({_WORD})""",
+    r"(?:^|(?<!>)[;&|(`]|\b(?:if|then|else|do|exec|command|nohup|(?:ba|z)?sh|python3?|node)[ \t])"
+    rf"""[ \t]*+(?:\w++=[^\s"'$]*+[ \t]++)*+(?=["']?(?:[~/]|\$[\w{{]))({_WORD})""",
     re.MULTILINE,
 )
 _NO_COMMAND = re.compile(r"\w=\([^()]*+\)|\\\n")
+_NO_PROGRAM = re.compile(r"\*|^/(?:usr|etc|dev)/")
+"""A pattern of a `case`, or what lies where no command writes."""
 _OWN_FOLDER = re.compile(r"\$\((?:cd|dirname) .*(?:BASH_SOURCE|\$0).*\)|\$\{0(?::[aAh])*:h\}")
 _EXPANSION = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
 _BRACES = re.compile(r"(?<!\$)\{([^{}]*,[^{}]*)\}")
@@ -166,7 +168,7 @@ def _statements(path: str) -> list[tuple[str, str]]:
             found += [(name, each) for word in words for each in _alternatives(word)]
     found += [("<", word) for word in _READ.findall(text)]
     commands = _RUN.findall(_NO_COMMAND.sub(" ", _NOT_RUN.sub("", text)))
-    found += [("!", word) for word in dict.fromkeys(commands) if "*" not in word]
+    found += [("!", word) for word in dict.fromkeys(commands) if not _NO_PROGRAM.search(word)]
     folder = os.path.dirname(os.path.realpath(path))
     return [(name, _OWN_FOLDER.sub(lambda _: folder, _unquoted(word))) for name, word in found]
 
