@@ -296,7 +296,7 @@ async def test_a_folder_that_turns_into_a_link_at_the_last_moment_is_not_mounted
 
     def wrap_then_swap(*arguments, **options):
         launch = wrap(*arguments, **options)
-        sources.append(str(workspace / "a") in launch.files)
+        sources.append(str(workspace / "a") in launch.bubblewrap.files)
         if len(sources) == 1:
             (workspace / "a").rename(workspace / "b")
             (workspace / "a").symlink_to(tmp_path / "outside")
