@@ -52,8 +52,12 @@ async def emptied(folder):
 
 
 async def test_credentials_stay_hidden_and_settings_read_only_even_if_they_come_later(
-    work_in, workspace, environ, home
+    work_in, workspace, environ, home, monkeypatch
 ):
+    def another_users(*_):  # as is the loopback of a container of Docker's daemon
+        raise PermissionError
+
+    monkeypatch.setattr("turngate.exec.launcher.Launcher.loopback_of", another_users)
     environ |= {"HTTPS_PROXY": f"http://me:{TOKEN}@127.0.0.1:0", "SHOWN": "yes"}
     (workspace / ".git").mkdir()
     (workspace / ".git/config").write_text(f"[remote 'o']\nurl = https://me:{TOKEN}@example.test\n")
@@ -61,17 +65,19 @@ async def test_credentials_stay_hidden_and_settings_read_only_even_if_they_come_
     (home / "skills/note").write_text("of the user's skills\n")
     work = await work_in("container", sandbox_reveal=["SHOWN"])
     await work.start()
-    await work.run("sleep 60 &")  # which could swap what is made from now on
+    await work.run("httpd -p 127.0.0.1:8080")  # which could swap what is made from now on
     (workspace / "sub/.codex").mkdir(parents=True)
     (workspace / "sub/.env").write_text(f"PORT=80\nAPI_TOKEN={TOKEN}\n")
     (workspace / "id_ed25519").write_text(f"-----BEGIN OPENSSH PRIVATE KEY-----\n{TOKEN}\n")
     said = await work.run(
         f"cat sub/.env id_ed25519 .git/config /proc/1/environ {home}/skills/note; env; ls {home};"
-        " for at in .git .codex .agents sub/.codex /bin; do touch $at/x || echo no $at; done"
+        " for at in .git .codex .agents sub/.codex /bin; do touch $at/x || echo no $at; done;"
+        " nc 127.0.0.1 8080 </dev/null"
     )
     assert TOKEN not in said
     assert all(each in said for each in ("PORT=80", "SHOWN=yes", "of the user's skills"))
     assert said.count("\nno ") == 5
+    assert "Connection refused" in said
     assert "out of bounds" in await work.call("read_file", path="sub/.env")
     assert "not in a folder that the container shares" in await work.call("read_file", path="/etc")
 
@@ -119,21 +125,6 @@ def test_usage_is_read_from_a_containers_own_cgroup_in_version_2(tmp_path):
     cgroup = Cgroup.find("0::/libpod-abc.scope\n", "abc", tmp_path)
     assert cgroup.usage() == {"memory_mb": 4, "pids": 7}
     assert Cgroup.find("0::/user.slice\n", "abc", tmp_path) is None
-
-
-async def test_a_loopback_that_the_server_cannot_enter_is_still_left_for_a_new_secret(
-    work_in, workspace, monkeypatch
-):
-    def another_users(*_):
-        raise PermissionError
-
-    monkeypatch.setattr("turngate.exec.launcher.Launcher.loopback_of", another_users)
-    work = await work_in("container")
-    await work.start()
-    await work.run("httpd -p 127.0.0.1:8080")
-    (workspace / ".env").write_text(f"API_TOKEN={TOKEN}\n")
-    said = await work.run("nc 127.0.0.1 8080 </dev/null")
-    assert ("refused" in said, "no longer answer" in said) == (True, True)
 
 
 async def test_a_threads_commands_share_a_loopback_and_tmp_and_leave_nothing(

@@ -1,6 +1,7 @@
 """Named permission profiles, as commands and file tools meet them."""
 
 import asyncio
+import os
 import re
 
 import pytest
@@ -10,6 +11,7 @@ from turngate.protocol.policy import DangerFullAccess, ReadOnly
 from turngate.protocol.settings import ThreadSetup
 from turngate.testing import call
 from turngate.threads.settings import decode_settings, resolve_settings
+from turngate.tools.commands import add_host_rule
 
 DAILY = 'default_permissions = "daily"\n[permissions.daily]\nextends = ":workspace"\n'
 RULES = """
@@ -281,6 +283,15 @@ async def test_a_clients_command_keeps_the_configured_denials_under_any_sandbox(
         assert (await user.call("command/exec", command=command, **place))[
             "stdout"
         ] == "<src/main>\n"
+
+
+async def test_a_clients_command_loses_the_open_network_if_a_rule_denies_a_host(user, home):
+    asked = {"sandboxPolicy": {"type": "readOnly", "networkAccess": True}}
+    asked["command"] = ["readlink", "/proc/self/ns/net"]
+    hosts = os.readlink("/proc/self/ns/net") + "\n"
+    assert (await user.call("command/exec", **asked))["stdout"] == hosts
+    add_host_rule(home / "rules", "a.test", "https", "deny")
+    assert (await user.call("command/exec", **asked))["stdout"] not in (hosts, "")
 
 
 async def test_a_profile_lifts_neither_promise_of_the_sandbox(user, configure, outputs, home):

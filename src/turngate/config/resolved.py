@@ -216,6 +216,14 @@ class Config:
         """The `.codex` of each trusted project around this one. Its rules can only restrict."""
         return _folders_of(each for each in self.layers if each.only_restricts)
 
+    @property
+    def rule_folders(self) -> tuple[list[Path], list[Path]]:
+        """The folders of rules files: those that count in full, and those that allow nothing."""
+        if self._home.ignores_rules:
+            return [self._home.system / "rules"], []
+        folders = [each / "rules" for each in self.folders]
+        return folders, [each / "rules" for each in self.inherited_folders]
+
     @cached_property
     def trust_warnings(self) -> list[str]:
         """A warning for each `.codex` that holds something and is not trusted."""

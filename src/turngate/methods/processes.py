@@ -1,5 +1,7 @@
 """`command/exec` runs under the sandbox policy, `process/spawn` on the host as it is."""
 
+import dataclasses
+
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -7,6 +9,7 @@ from turngate.config.commands import configured_commands
 from turngate.config.resolved import Config
 from turngate.config.servers_folder import absolute
 from turngate.exec.environment import command_environment, without_secrets
+from turngate.exec.launcher import Launcher
 from turngate.limits import MIB
 from turngate.methods.client_process import ClientProcess
 from turngate.methods.request import Request
@@ -168,7 +171,20 @@ async def _start_under_policy(
     if sandbox:
         sandbox = sandbox.under(profile, *config.required_rules)
         environ = without_secrets(environ, config.secret_values(services.environ), revealed)
+    if sandbox and sandbox.network and await _rules_limit_hosts(config, services.launcher):
+        sandbox = dataclasses.replace(sandbox, network=False)  # it has no proxy to apply them
     await process.start(services.launcher, cwd, environ, sandbox=sandbox)
+
+
+async def _rules_limit_hosts(config: Config, launcher: Launcher) -> bool:
+    from turngate.tools import commands  # slow to load, and most commands have no network
+
+    own, inherited = config.rule_folders
+    try:
+        hosts = (await commands.load_rules([*own, *inherited], launcher)).hosts
+    except commands.RulesError as error:
+        raise RpcError(str(error), "invalidConfig") from None
+    return bool(hosts.denied or hosts.asked)
 
 
 def _permissions(

@@ -174,7 +174,7 @@ async def _ruling(
     context: TurnContext, script: str, item: CommandExecution | None = None
 ) -> tuple[str | None, str | None]:
     """The decision of the user's rules and its justification. Raises if they forbid it."""
-    folders, inherited = context.rule_folders
+    folders, inherited = context.config.rule_folders
     try:
         rules = await commands.load_rules([*folders, *inherited], context.launcher)
         verdict = await asyncio.to_thread(rules.judge, script) if rules.rules else None

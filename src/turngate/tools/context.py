@@ -146,14 +146,6 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         return self.place.environment
 
     @property
-    def rule_folders(self) -> tuple[list[Path], list[Path]]:
-        """The folders of rules files: those that count in full, and those that allow nothing."""
-        if self.home.ignores_rules:
-            return [self.home.system / "rules"], []
-        folders = [each / "rules" for each in self.config.folders]
-        return folders, [each / "rules" for each in self.config.inherited_folders]
-
-    @property
     def read_only(self) -> bool:
         """Whether this turn must change no file, as in a review or in plan mode."""
         return self.active.profile.read_only or self.turn.settings.mode == "plan"

@@ -14,7 +14,7 @@ async def network_rules(context: TurnContext) -> NetworkRules:
     if sandbox is None:
         return NetworkRules()
     profile = sandbox.network_rules
-    folders, inherited = context.rule_folders
+    folders, inherited = context.config.rule_folders
     try:
         every = (await commands.load_rules([*folders, *inherited], context.launcher)).hosts
         allowed = every.allowed
