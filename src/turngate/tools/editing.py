@@ -17,8 +17,15 @@ from turngate.threads.open_item import OpenItem
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext, check_in_place
 from turngate.tools.hooked import require_approval
-from turngate.tools.patch import PatchError, PatchPlan, plan_patch
-from turngate.tools.patch.parse import FileSection, Replacement, replacement_in, whole_file
+from turngate.tools.patch import (
+    FileSection,
+    PatchError,
+    PatchPlan,
+    Replacement,
+    plan_patch,
+    replacement_in,
+    whole_file,
+)
 from turngate.tools.tool import about, tool
 from turngate.turns.approvals import ApprovalSpec
 from turngate.turns.errors import ToolError

@@ -12,11 +12,11 @@ from turngate.protocol.wire import Json
 from turngate.providers.history import text_of
 from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall
-from turngate.tools.patch.errors import PatchError
-from turngate.tools.patch.from_unified import in_patch_format
-from turngate.tools.patch.parse import (
+from turngate.tools.patch import (
     FileSection,
+    PatchError,
     Replacement,
+    in_patch_format,
     parse_patch,
     patch_in_command,
     replacement_in,

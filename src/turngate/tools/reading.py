@@ -20,9 +20,7 @@ from turngate.threads.images import IMAGE_SIGNATURES
 from turngate.tools.authorize import authorize_read
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
-from turngate.tools.patch.entries import MAX_FILE_BYTES
-from turngate.tools.patch.search import as_shown
-from turngate.tools.patch.text import is_binary, split_text
+from turngate.tools.patch import MAX_FILE_BYTES, as_shown, is_binary, split_text
 from turngate.tools.tool import tool
 from turngate.turns.errors import ToolError
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from turngate.tools.commands.words import simple_commands
+from turngate.tools.commands import simple_commands
 from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.from_unified import in_patch_format
 from turngate.tools.patch.pacing import paced
