@@ -97,6 +97,13 @@ async def test_a_misspelt_name_is_refused_at_any_depth_and_null_fills_a_required
     assert await taking(int)(ToolCall(), 5) == 5
 
 
+@pytest.mark.parametrize("annotation", [float, Annotated[float, Field(description="Euros.")]])
+async def test_a_number_that_no_approver_could_read_is_refused(annotation):
+    assert await run_tool(taking(annotation), {"json": "1.5"}) == 1.5
+    with pytest.raises(ToolError, match="Out of range"):
+        await run_tool(taking(annotation), {"json": "nan"})
+
+
 async def test_the_approver_sees_what_will_run_and_nothing_invalid(start_app, model):
     app = await start_app(config=model.config())
     asked, ran = [], []

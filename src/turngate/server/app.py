@@ -309,6 +309,8 @@ class AppServer:
 
             check_address(url, advertise)
             auth = auth and router.guard(auth)
+        elif advertise and self._node_link:
+            raise ListenError("give `advertise` to the NodeLink alone")
         elif advertise:
             raise ListenError("--advertise needs --store postgresql://HOST/DATABASE")
         listener = await listen(url, self._services.hub, self._services.home.socket, auth=auth)

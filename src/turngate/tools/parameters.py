@@ -5,6 +5,7 @@ msgspec checks a parameter, unless its annotation has something of pydantic's in
 
 import dataclasses
 import inspect
+import json
 import typing
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
@@ -68,6 +69,8 @@ class ToolParameters:
             _refuse_unknown_names(self.schema, given)
             for name, parameter in self._parameters.items():
                 checked.values[name], checked.as_json[name] = parameter.check(given)
+            # "nan" would pass any comparison in an approval function, and be shown as null.
+            json.dumps(checked.as_json, allow_nan=False)
         except ValueError as error:
             raise ToolError(f"Invalid arguments: {error}") from None
         return checked
@@ -82,15 +85,13 @@ class _MsgspecParameter:
         try:
             self.schema = msgspec.json.schema(self._shape)
         except TypeError as error:
-            raise TypeError(
-                "its type has no JSON schema; use plain types, dataclasses, TypedDicts, msgspec"
-                f" structs or pydantic models ({error})"
-            ) from error
+            kinds = "plain types, dataclasses, TypedDicts, msgspec structs or pydantic models"
+            raise TypeError(f"{error} (use {kinds})") from error
 
     def check(self, arguments: Json) -> tuple[object, object]:
         # Not strict, because models quote numbers.
         (value,) = msgspec.structs.astuple(msgspec.convert(arguments, self._shape, strict=False))
-        return value, msgspec.json.decode(msgspec.json.encode(value))
+        return value, msgspec.to_builtins(value, str_keys=True)
 
 
 def _parameter(declared: inspect.Parameter) -> Parameter:
