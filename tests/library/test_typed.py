@@ -1,6 +1,10 @@
+import importlib
+import inspect
+import pkgutil
+
 import pytest
 
-from turngate import RpcError, ToolCall, events
+from turngate import RpcError, ToolCall, events, protocol
 from turngate.protocol.threads import ThreadResumeParams, ThreadStartParams
 from turngate.protocol.turns import TurnStartParams
 from turngate.server.options import ResumeOptions, ThreadOptions, TurnOptions, on_wire
@@ -122,3 +126,14 @@ async def test_a_listener_hears_the_turns_of_the_threads_that_its_client_opened(
             watcher.close()
             ended = [each async for each in heard.typed() if type(each) is events.TurnCompleted]
     assert [each.thread_id for each in ended] == [followed]
+
+
+def test_every_item_and_every_event_of_a_thread_is_exported():
+    lacking = set()
+    for module in pkgutil.iter_modules(protocol.__path__, "turngate.protocol."):
+        for name, each in inspect.getmembers(importlib.import_module(module.name), inspect.isclass):
+            is_event = hasattr(each, "method") and "thread_id" in each.__struct_fields__
+            is_item = issubclass(each, events.Item) and each.__struct_config__.tag
+            if (is_event or is_item) and name not in events.__all__:
+                lacking.add(name)
+    assert lacking == {"McpLoginCompleted", "Moved"}  # these go to one connection, not a thread
