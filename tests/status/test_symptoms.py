@@ -142,7 +142,8 @@ async def test_a_failed_import_item_is_named_with_its_cause(client, workspace):
 
 @pytest.mark.parametrize("stage", [1, 2, 3])
 async def test_a_slow_exit_names_its_stage_and_what_it_waits_for(serve, model, hold, stage):
-    endpoint = await serve(config=model.config(), limits=Limits(connections=1))
+    limits = Limits(connections=1, turn_grace_seconds=20)
+    endpoint = await serve(config=model.config(), limits=limits)
     app, user = endpoint.app, await endpoint.connect()
     release = hold(app)
     if stage == 1:
