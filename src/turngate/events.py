@@ -12,6 +12,7 @@ from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.hooks import HookCompleted, HookStarted
 from turngate.protocol.items import (
     AgentMessage,
+    CollabAgentToolCall,
     CommandExecution,
     ContextCompaction,
     DynamicToolCall,
@@ -82,6 +83,7 @@ __all__ = [
     "AutoReviewCompleted",
     "AutoReviewStarted",
     "ClientToolRequest",
+    "CollabAgentToolCall",
     "CommandApproval",
     "CommandExecution",
     "CommandOutputDelta",

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from turngate.skills.catalog import Skills
     from turngate.store.node import Node
     from turngate.store.store import Store
+    from turngate.subagents.subagents import Subagents
     from turngate.telemetry.telemetry import Telemetry
     from turngate.threads.thread import Thread
     from turngate.tools.patch import PatchRecovery
@@ -278,6 +279,7 @@ class Services:
             costs=self.costs,
             telemetry=self.telemetry,
             before_next_turn=lambda thread, turn: self.next_turn.turn_ending(thread, turn),
+            subagents=lambda: self.subagents,
         )
         return Turns(self.threads, self.reconfigurer, parts)
 
@@ -300,6 +302,21 @@ class Services:
         from turngate.core.goals import Goals
 
         return Goals(self.threads, self.next_turn, self.config)
+
+    @Lazy
+    def subagents(self) -> "Subagents":
+        from turngate.subagents.children import Children
+        from turngate.subagents.subagents import Subagents
+
+        children = Children(
+            self.threads,
+            opener=self.opener,
+            turns=self.turns,
+            loader=self.config,
+            providers=self.providers,
+            side_log=self.costs.side_log,
+        )
+        return Subagents(self.threads, children, self.providers)
 
     @property
     def store_folder(self) -> Path | None:

@@ -11,6 +11,7 @@ from aiohttp import web
 from openai_codex.client import CodexClient
 
 from tests.cluster.conftest import TOKEN
+from tests.subagents.crew import Crew, spawn, wait_for_all
 from tests.support.events import assert_well_formed, outline, texts
 from tests.support.programs import TURNGATE
 from turngate.protocol.handshake import TERMINAL_UI
@@ -41,6 +42,21 @@ async def test_a_relayed_client_sees_what_a_local_one_does_and_the_first_answer_
     assert outline(b.messages[since[1] :]) == ["reply", *outline(a.messages[since[0] :])]
     assert_well_formed(b.messages)
     assert ((workspace / "made").exists(), await cluster.owner(thread)) == (True, cluster.nodes[0])
+
+    crew = Crew(model)
+    crew.on("go", spawn("task"), wait_for_all)
+    crew.on("task", call("exec_command", cmd="touch by-child"))
+    start = len(b.messages)
+    turn = await b.start_turn(thread, "go")
+    asked = await b.message(APPROVAL, start)
+    below = (await c.call("thread/list", ancestorThreadId=thread))["data"]
+    assert [each["id"] for each in below] == [asked["params"]["threadId"]]
+    b.answer(asked, decision="accept")
+    await b.turn_end(turn)
+    assert (workspace / "by-child").exists()
+    assert_well_formed(b.messages)
+    cost = await c.call("turngate/cost/read", threadId=thread, groupBy="thread")
+    assert [each["parentThreadId"] for each in cost["groups"]] == [None, thread]
 
     own = await c.start_thread(**ASKING)
     model.reply(call("exec_command", cmd="touch other"))

@@ -51,7 +51,7 @@ class Agent:
         offer = ToolOffer(context, lambda: model.facts, sources=tool_sources, groups=tool_groups)
         self._view = ModelView(context, self._model, offer)
         self._compactor = Compactor(context, self._model, self._view)
-        self._toolbox = Toolbox(context, offer, partial(judge, context.turn, self._model))
+        self._toolbox = Toolbox(context, offer, partial(judge, context, self._model))
 
     async def run_turn(self, turn: Turn) -> None:
         first = turn.take_input()

@@ -7,14 +7,14 @@ import msgspec
 
 from turngate.agent import prompts
 from turngate.agent.model import TurnModel
-from turngate.agent.state_notes import conversation
+from turngate.agent.state_notes import conversation, is_prompt
 from turngate.agent.transcript import transcript
 from turngate.protocol.questions import Authorization, AutoReview, Risk
 from turngate.protocol.wire import Json
 from turngate.providers.history import Entry, Message, ToolCall
 from turngate.providers.model import ProviderError
+from turngate.tools.context import TurnContext
 from turngate.turns.approvals import ApprovalSpec
-from turngate.turns.turn import Turn
 
 REVIEW_SECONDS = 90
 _LARGEST_ACTION = 60_000
@@ -42,7 +42,8 @@ class _Verdict(msgspec.Struct):
     user_authorization: Authorization | None = None
 
 
-async def judge(turn: Turn, model: TurnModel, spec: ApprovalSpec) -> AutoReview:
+async def judge(context: TurnContext, model: TurnModel, spec: ApprovalSpec) -> AutoReview:
+    turn = context.turn
     call_id = spec.request.item_id
     calls = (entry for entry in reversed(turn.history) if isinstance(entry, ToolCall))
     arguments = next((call.arguments for call in calls if call.call_id == call_id), None)
@@ -51,7 +52,7 @@ async def judge(turn: Turn, model: TurnModel, spec: ApprovalSpec) -> AutoReview:
     ).decode()
     if len(subject) > _LARGEST_ACTION:  # it is never judged by a part of it
         return AutoReview("denied", "The action is too large to review. Split it.")
-    story = transcript(_evidence(turn.history), 2000, 40_000)
+    story = transcript(_evidence(_with_true_speakers(context)), 2000, 40_000)
     if spec.is_approved_retry:
         story += f"\n{prompts.JUDGE_APPROVED_RETRY}"
     try:
@@ -79,6 +80,20 @@ async def _ask(model: TurnModel, case: str) -> str:
         if error.kind != "badRequest":
             raise
     return await model.ask(prompts.APPROVAL_JUDGE, case)  # DeepSeek, for one, takes no schema
+
+
+def _with_true_speakers(context: TurnContext) -> list[Entry]:
+    """The history. A model writes a sub-agent's prompts, so only the root's are the user's word."""
+    thread = context.thread
+    if not thread.record.spawn:
+        return context.turn.history
+    root = thread.root
+    said = [] if root.record.spawn else filter(is_prompt, root.history.entries or ())
+    own = (
+        msgspec.structs.replace(each, topic="another agent's task") if is_prompt(each) else each
+        for each in context.turn.history
+    )
+    return [*said, *own]
 
 
 def _evidence(history: list[Entry]) -> list[Entry]:

@@ -74,12 +74,14 @@ class Conversation:
         return bool(passed)
 
     async def _is_sent_on(self) -> bool:
-        """Whether a Stop hook has more for the model to do."""
+        """Whether a Stop or SubagentStop hook has more for the model to do."""
         active = self._context.active
         if not active.profile.runs_stop_hooks or self._hooks.stopped:
             return False
+        spawn = self._context.thread.record.spawn
         verdict = await self._hooks.fire(
-            "Stop",
+            "SubagentStop" if spawn else "Stop",
+            spawn.role if spawn else "",
             last_assistant_message=active.last_message.item.text if active.last_message else None,
             stop_hook_active=self._continuations > 0,
         )

@@ -38,7 +38,7 @@ class LoopGuard:
         return 1 + max((self._repeats[each] for each in known), default=0)
 
     def _fingerprint(self, call: ToolCall, output: ToolOutput) -> int | None:
-        """What is equal for equal calls with equal results. None for a wait on a command."""
+        """What is equal for equal calls with equal results. None for a wait that goes on."""
         arguments = parse_arguments(call.arguments) or {}
         parts = [part.text if isinstance(part, Text) else part.url for part in output.content]
         running = STILL_RUNNING.match(parts[0]) if parts else None
@@ -47,6 +47,8 @@ class LoopGuard:
         sleeps = call.name == "exec_command" and _SLEEP.search(call.arguments)
         if sleeps and not running and self._terminals.in_background():
             return None  # as in `sleep 30; tail build.log`
+        if call.name == "wait_agent" and parts and parts[0].endswith('"timed_out":true}'):
+            return None
         if call.name == "write_stdin":
             if running and not arguments.get("chars"):
                 return None

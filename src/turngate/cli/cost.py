@@ -9,6 +9,7 @@ import msgspec
 
 from turngate.cli import settings, store
 from turngate.cli.text import explicit, write_all
+from turngate.cli.tree import as_tree
 from turngate.methods.costs import cost_report
 from turngate.protocol.costs import Cost, CostGroup, CostParams, CostReport, Grouping
 from turngate.server.app import AppServer, services_of
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--since", type=_day, metavar="DAY", help="the first day, as 2026-01-31")
     add("--until", type=_day, metavar="DAY", help="the last day")
     add("--time-zone", metavar="NAME", help="as Europe/Paris (default: this machine's)")
-    add("--thread", metavar="ID", help="only this thread")
+    add("--thread", metavar="ID", help="only this thread and its sub-agents")
     add("--json", action="store_true", help="print the result of turngate/cost/read")
     store.add_flag(parser)
 
@@ -66,8 +67,8 @@ def _print_table(report: CostReport, grouping: str) -> None:
     headers = "Turns", "Input", "Cached", "Output", "USD"
     for header, footer in zip(headers, _figures(report.total), strict=True):
         table.add_column(header, footer, justify="right", no_wrap=True)
-    for group in report.groups:
-        table.add_row(_label(group), *_figures(group.cost))
+    for indent, group in as_tree(report.groups, lambda each: (each.key, each.parent_thread_id)):
+        table.add_row(indent + _label(group), *_figures(group.cost))
     console.print(table)
     console.print("", *_notes(report), sep="\n")
 

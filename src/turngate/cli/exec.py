@@ -180,7 +180,10 @@ class _Turn:
                 started = await self._client.call(method, {"threadId": thread_id, **params})
                 self._tasks.spawn("stop", self._interrupt_on_stop(thread_id, started["turn"]["id"]))
                 async for message in events:
-                    await _show(self._printer.render(message))
+                    if message["params"].get("threadId") in (None, thread_id):
+                        await _show(self._printer.render(message))
+                    else:
+                        await _show(self._printer.render_subagent(message))
                     self._approvals.observe(message)
                     if "id" in message:
                         await self._answer(message)

@@ -33,6 +33,10 @@ class ExecEvents:
         for event in self._events(message["method"], message["params"]):
             yield from as_json(event)
 
+    def render_subagent(self, message: Message) -> Iterator[Output]:
+        """Nothing, since a reader would take the end of its turn for the end of the run."""
+        return iter(())
+
     def _events(self, method: str, params: Message) -> Iterator[Message]:
         match method:
             case "turn/started":
@@ -105,6 +109,14 @@ def _item(item: Message) -> Message | None:
             fields = {name: item[name] for name in ("server", "tool", "arguments", "error")}
             result = item["result"]
             fields["result"] = result and {_snake(name): result[name] for name in result}
+        case "collabAgentToolCall":
+            item = item | {"type": "collabToolCall"}
+            names = "senderThreadId", "receiverThreadIds", "prompt"
+            fields = {"tool": _snake(item["tool"]), **{_snake(name): item[name] for name in names}}
+            fields["agents_states"] = {
+                child: state | {"status": _snake(state["status"])}
+                for child, state in item["agentsStates"].items()
+            }
         case "webSearch":
             fields = {"query": item["query"]}
         case _:

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from turngate.cli.text import explicit
+from turngate.cli.tree import as_tree
 from turngate.protocol.status import ClusterState, McpState, Status, Work
 from turngate.status.view import duration
 
@@ -41,7 +42,10 @@ def overview(status: Status, with_tasks: bool) -> RenderableType:
     )
     parts += table(
         ("Thread", "Turn", "Clients", "MCP"),
-        [(t.id, _time(t.turn_ms), t.subscribers, _mcp(t.mcp)) for t in status.threads[:_ROWS]],
+        [
+            (f"{indent}{t.id} {t.agent or ''}", _time(t.turn_ms), t.subscribers, _mcp(t.mcp))
+            for indent, t in as_tree(status.threads[:_ROWS], lambda t: (t.id, t.parent_id))
+        ],
     )
     parts += table(
         ("Skill folder", "Skills", "Followed by"),

@@ -32,6 +32,8 @@ class ProtocolEvents:
     def render(self, message: Message) -> Iterator[Output]:
         return as_json(message)
 
+    render_subagent = render
+
 
 class TurnPrinter:
     """Turns each event into text for a stream, so that no note starts in the middle of a line.
@@ -68,6 +70,11 @@ class TurnPrinter:
                 yield from self._text(STDOUT, answer)
                 yield from self._end_line(STDOUT)
         yield from self._note(_news(method, params))
+
+    def render_subagent(self, message: Message) -> Iterator[Output]:
+        """Only what a sub-agent does. Its words are for its parent."""
+        if news := _news(message["method"], message["params"]):
+            yield from self._note(f"sub-agent {message['params']['threadId'][-6:]}: {news}")
 
     def _rest_of(self, item: Message) -> Iterator[Output]:
         stream = self._messages if item["type"] == "agentMessage" else STDERR

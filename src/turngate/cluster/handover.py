@@ -38,13 +38,15 @@ class Handover:
     def hand_back_idle(self) -> bool:
         """Try once to give up each idle thread, and tell whether some are still on their way."""
         for thread in self._threads.loaded.values():
-            if not (thread.turn or thread.ephemeral or thread in self._leaving):
+            if not (_is_at_work(thread) or thread.ephemeral or thread in self._leaving):
                 self._leaving[thread] = self._threads.in_queue("hand over", self._hand_over, thread)
         return not all(task.done() for task in self._leaving.values())
 
     async def _hand_over(self, thread: Thread) -> None:
         threads = self._threads
-        if threads.loaded.get(thread.id) is not thread or (thread.turn and not thread.log.lost):
+        if threads.loaded.get(thread.id) is not thread or (
+            _is_at_work(thread) and not thread.log.lost
+        ):
             return
         await threads.wind_down(thread)
         with contextlib.suppress(StoreError):
@@ -54,3 +56,8 @@ class Handover:
             subscribers = list(thread.subscribers)
             threads.forget(thread)
             self._on_moved(thread, subscribers)
+
+
+def _is_at_work(thread: Thread) -> bool:
+    """Whether a turn runs anywhere in the thread's tree, which stays on one node."""
+    return any(each.turn for each in thread.root.tree())

@@ -11,6 +11,7 @@ from turngate.cluster.connection import Dialer, NodeConnection
 from turngate.cluster.subscription import FOLLOWED, RelayedEvent, RemoteSubscription
 from turngate.protocol.nodes import Moved
 from turngate.protocol.threads import ThreadArchived, ThreadClosed, ThreadDeleted, ThreadStatus
+from turngate.protocol.turns import ItemStarted, TurnStarted
 from turngate.protocol.wire import Wire
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
@@ -23,6 +24,7 @@ from turngate.store.store import Store
 _SUBSCRIBING = ("thread/resume", "thread/fork")
 _UNLOADED = {ThreadClosed.method, ThreadArchived.method, ThreadDeleted.method}
 _NEEDED = FOLLOWED | _UNLOADED | {Moved.method}
+_AT_WORK = {TurnStarted.method, ItemStarted.method}
 _decode_event = msgspec.json.Decoder(RelayedEvent).decode
 
 
@@ -74,6 +76,7 @@ class Relay:
                 joined.append(subscription)
                 subscription.node_connection = node_connection
                 subscription.node = owner.node
+                subscription.parent_id = None
                 subscription.active = thread.status.type == "active"
             if not quietly:
                 request.reply(result)
@@ -93,6 +96,9 @@ class Relay:
     def forget(self, thread_id: str) -> None:
         if subscription := self.subscriptions.pop(thread_id, None):
             subscription.close()
+            for child_id, child in list(self.subscriptions.items()):
+                if child.parent_id == thread_id:
+                    self.forget(child_id)
 
     def close(self) -> None:
         for thread_id in list(self.subscriptions):
@@ -107,6 +113,9 @@ class Relay:
             event = RelayedEvent()
         thread_id = event.thread_id or ""
         subscription = self.subscriptions.get(thread_id)
+        is_at_work = message.method in _AT_WORK or isinstance(message.id, int)
+        if thread_id and is_at_work and not subscription:
+            subscription = await self._follow_subagent(node_connection, thread_id, event)
         if subscription and subscription.node_connection is node_connection:
             if message.method == Moved.method:
                 self.disconnect(thread_id)
@@ -129,6 +138,26 @@ class Relay:
         for thread_id, subscription in list(self.subscriptions.items()):
             if subscription.node_connection is node_connection:
                 self.disconnect(thread_id)
+
+    async def _follow_subagent(
+        self, node_connection: NodeConnection, thread_id: str, event: RelayedEvent
+    ) -> RemoteSubscription | None:
+        """Subscribe to a thread that the owner sends unasked, because the client has its parent."""
+        try:
+            record = await self._store.thread(thread_id)
+        except StoreError:  # its next event tries again
+            return None
+        spawn = record.spawn if record else None
+        above = (spawn.parent_id, spawn.root_id) if spawn else ()
+        parent_id = next((each for each in above if each in self.subscriptions), None)
+        if not parent_id or thread_id in self.subscriptions:
+            return self.subscriptions.get(thread_id)
+        subscription = self._subscription(thread_id)
+        subscription.node_connection = node_connection
+        subscription.node = node_connection.owner.node
+        subscription.parent_id = parent_id
+        subscription.running(event.turn_id)
+        return subscription
 
     def _gate_closed(self) -> None:
         """Hang up if the client has left, so that the owners drop what it has queued there."""

@@ -92,6 +92,8 @@ class RemoteSubscription:
         self.node_connection: NodeConnection | None = None
         """The way to the owner, or None while the client waits to be subscribed again."""
         self.node: str | None = None
+        self.parent_id: str | None = None
+        """The thread through which the client follows this one, if it never asked for it."""
         self.active = False
         self.latest_turn_id: str | None = None
         self._connection = connection
@@ -134,6 +136,11 @@ class RemoteSubscription:
             item.has_gap = True
         if self._turn_id:
             self._connection.notify(WarningNotice(_LOST, self._thread_id))
+
+    def running(self, turn_id: str | None) -> None:
+        """Note the turn of a sub-agent, which the client may have joined in its middle."""
+        self.active = True
+        self._turn_id = self.latest_turn_id = turn_id
 
     async def joined(self) -> None:
         """Learn the running turn from the store: joining in mid-turn gives no `turn/started`."""

@@ -21,6 +21,7 @@ from turngate.config.project import Project
 from turngate.config.providers import MAX_RETRIES, ProviderConfig
 from turngate.config.requirements import PROFILES, Requirements
 from turngate.config.restrictions import Restrictions
+from turngate.config.roles import BUILT_IN_ROLES
 from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged, replaced
 from turngate.config.unused import unused_warnings
@@ -75,6 +76,8 @@ class Config:
         """The plugins that are installed and on."""
         self.hook_files: list[JsonFile] = []
         """Each `hooks.json` in `folders`."""
+        self.roles = BUILT_IN_ROLES
+        """The roles of sub-agents, by name."""
         self._sections: dict[type, object] = {}
         self.restrictions = self.section(Restrictions)
         self.checks = PolicyChecks(requirements, self.restrictions, self._binding_layers)
@@ -188,6 +191,10 @@ class Config:
             request_max_retries=min(provider.request_max_retries, MAX_RETRIES),
             stream_max_retries=min(provider.stream_max_retries, MAX_RETRIES),
         )
+
+    @property
+    def allows_subagents(self) -> bool:
+        return self.restrictions.features.multi_agent and self.settings.agents.enabled
 
     def may_allow(self, rules_file: Path, content: bytes) -> bool:
         """Whether the `allow` rules of a file in `folders` count. It blocks."""

@@ -31,6 +31,7 @@ class FeatureSwitches(Struct, frozen=True):
     goals: bool | None = None
     """False allows none. True lets the model set one, which otherwise only a client can."""
     plugins: bool = True
+    multi_agent: bool = True
     guardian_approval: bool = True
     fast_mode: bool = True
     ultrafast_mode: bool = True

@@ -51,6 +51,23 @@ class SkillSettings(Struct, frozen=True):
     config: list[SkillSwitch] = field(default_factory=list)
 
 
+class AgentSettings(Struct, frozen=True):
+    """The `[agents]` table: how many sub-agents there may be, and their default model."""
+
+    enabled: bool = True
+    max_threads: Annotated[int, Meta(ge=1)] = 6
+    max_concurrent_threads_per_session: Annotated[int, Meta(ge=1)] | None = None
+    """Codex's newer name for `max_threads`."""
+    max_depth: Annotated[int, Meta(ge=0, le=16)] = 1
+    default_subagent_model: str = ""
+    default_subagent_reasoning_effort: str = ""
+
+    @property
+    def places(self) -> int:
+        """How many sub-agents of one tree may work at once."""
+        return self.max_concurrent_threads_per_session or self.max_threads
+
+
 class ProjectSettings(Struct, frozen=True):
     """A `[projects.PATH]` table, with the user's decision about that folder."""
 
@@ -120,3 +137,4 @@ class ConfigSettings(Discovery, frozen=True):
     """Turns read it in `SearchSettings`. It is checked here, as clients decode it strictly."""
     features: dict[str, Any] = field(default_factory=dict)
     skills: SkillSettings = field(default_factory=SkillSettings)
+    agents: AgentSettings = field(default_factory=AgentSettings)

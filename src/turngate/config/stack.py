@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from turngate.config.document import TomlDocument, read_file
 from turngate.config.env_file import read_env_file
@@ -20,6 +20,7 @@ from turngate.config.plugins import enabled_plugins
 from turngate.config.project import Project
 from turngate.config.requirements import Requirements
 from turngate.config.resolved import Config
+from turngate.config.roles import parse_role, role_files
 from turngate.config.servers_folder import GONE
 from turngate.config.settings import Discovery
 from turngate.config.tables import lookup, merged, nested, version_of, without_nulls
@@ -96,9 +97,27 @@ class LayerStack:
         config = Config([*below, *above], requirements, project, env_file=env_file, home=home)
         files = (self._look(read_json, each / "hooks.json") for each in config.folders)
         config.hook_files = list(filter(None, files))
+        if config.allows_subagents:
+            self._add_roles(config, project)
         config.plugins = enabled_plugins(home, config.table, self._look)
         config.warnings += [warning for each in config.plugins for warning in each.warnings]
         return config
+
+    def _add_roles(self, config: Config, project: Project | None) -> None:
+        """Read the roles, of which a later one replaces an earlier. A broken file only warns."""
+        for folder in config.folders:
+            for path, content in self._look(role_files, folder / "agents").items():
+                try:
+                    role = parse_role(path, content)
+                    if project and not self._look(
+                        partial(project.vouches_for, content=cast(bytes, content)), path
+                    ):
+                        raise ConfigError(path, "git does not have it as it is; `git add` it")
+                except ConfigError as error:
+                    summary = f"a sub-agent's role is left out: {error.place}: {error.problem}"
+                    config.warnings.append(ConfigWarning(summary, path=encodable(path)))
+                else:
+                    config.roles = config.roles | {role.name: role}
 
     def _real_folder(self, cwd: str) -> Path:
         try:

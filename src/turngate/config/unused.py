@@ -46,7 +46,7 @@ _ALWAYS_ON = """
 """
 """What turngate always does. To turn one on asks for nothing else."""
 _NEVER_ON = """
-    features.* agents apps browser_use cloud code_mode computer_use goals memories orchestrator
+    features.* agents.* apps browser_use cloud code_mode computer_use goals memories orchestrator
     allow_login_shell include_apps_instructions model_providers.*.supports_* otel.log_*
     shell_environment_policy.experimental_use_profile
 """

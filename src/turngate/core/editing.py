@@ -1,4 +1,10 @@
-"""Archives, deletes and reverts threads, and sets their tools. Each change is on disk at return."""
+"""Archives, deletes and reverts threads, and sets their tools. Each change is on disk at return.
+
+Archiving and deleting reach all of a thread's sub-agents, and return each thread that they changed.
+The sub-agents come first, so that a crash leaves none without its parent.
+"""
+
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -11,22 +17,44 @@ from turngate.store.records import END, Erase, SeqRange
 from turngate.threads.thread import Thread
 
 
-async def archive(threads: Threads, thread_id: str) -> Thread:
+async def archive(threads: Threads, thread_id: str) -> list[Thread]:
     threads.check_open()
     async with threads.queue_of(thread_id), threads.writing(thread_id) as thread:
         if thread.ephemeral:
             raise RpcError(f"thread {thread.id} is ephemeral and has no archive", "threadEphemeral")
+        below = await _edit_children(threads, thread, archive)
         await thread.commit(archived=True, listed=True)
         if thread.id in threads.loaded:
             await threads.unload(thread, say_closed=False)
-    return thread
+    return [thread, *below]
 
 
-async def delete(threads: Threads, thread_id: str) -> Thread:
+async def unarchive(threads: Threads, thread_id: str) -> list[Thread]:
+    async with threads.queue_of(thread_id), threads.writing(thread_id) as thread:
+        below = await _edit_children(threads, thread, unarchive) if thread.record.archived else []
+        await thread.commit(archived=False, updated_ms=now_ms())
+    return [thread, *below]
+
+
+async def delete(threads: Threads, thread_id: str) -> list[Thread]:
     threads.check_open()
     async with threads.queue_of(thread_id), threads.writing(thread_id) as thread:
+        below = await _edit_children(threads, thread, delete)
         await threads.unload(thread, delete=True, say_closed=thread.ephemeral)
-    return thread
+    return [thread, *below]
+
+
+async def _edit_children(
+    threads: Threads, parent: Thread, edit: Callable[[Threads, str], Awaitable[list[Thread]]]
+) -> list[Thread]:
+    if not parent.record.children:
+        return []
+    await parent.stop_turn()
+    parent.interrupt_children()
+    edited = []
+    for child_id in await parent.log.store.spawns.children(parent.id):
+        edited += await edit(threads, child_id)
+    return edited
 
 
 async def revert(threads: Threads, thread_id: str, before_turn_id: str) -> bool:
@@ -35,6 +63,7 @@ async def revert(threads: Threads, thread_id: str, before_turn_id: str) -> bool:
         reader = await threads.reader(thread_id)
         cut = (await reader.turn_range(before_turn_id)).low
         await thread.stop_turn()
+        thread.interrupt_children()
         for seq, item in list(thread.open_items.items()):
             if seq >= cut:  # a background terminal would write itself back when it ends
                 item.complete()

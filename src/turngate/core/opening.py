@@ -65,7 +65,7 @@ class ThreadOpener:
     ) -> Opened:
         self._threads.check_open()
         settings, config = await self._resolve(None, params, originator)
-        record = _new_record(settings, params.thread_source, originator)
+        record = new_record(settings, params.thread_source, originator)
         record.history_mode = params.history_mode or record.history_mode
         if params.metadata:  # its host may look for it before the first turn
             record = replace(record, metadata=params.metadata, listed=True)
@@ -114,11 +114,12 @@ class ThreadOpener:
             params = replace(params, model=None, model_provider=None)
         kept = _without_the_uis_tools(decode_settings(source.record.settings))
         settings, config = await self._resolve(kept, params, originator)
-        settings = replace(settings, cache_key=settings.cache_key or source.record.id)
+        cache_key = settings.cache_key or source.record.id
+        settings = replace(settings, cache_key=cache_key, only_reads=False)  # it has no role
         high = await _end_of_fork(source, params)
         has_turns = await source.store.turns(source.record.id, SeqRange(0, high, limit=1))
         record = replace(
-            _new_record(settings, params.thread_source, originator),
+            new_record(settings, params.thread_source, originator),
             forked_from_id=source.record.id,
             history_mode=source.record.history_mode,
             preview=source.record.preview if has_turns else "",
@@ -170,7 +171,7 @@ class ThreadOpener:
             raise
 
 
-def _new_record(settings: Settings, purpose: str | None, originator: str | None) -> ThreadRecord:
+def new_record(settings: Settings, purpose: str | None, originator: str | None) -> ThreadRecord:
     now = now_ms()
     return ThreadRecord(
         id=new_id(),

@@ -50,6 +50,8 @@ class Reconfigurer:
         The thread and its resources take on the settings only if the block succeeds.
         """
         resources = self._threads.resources[thread.id]
+        if thread.parent:
+            resources.borrow(self._threads.resources[thread.parent.id], settings, config)
         moves = not resources.fit(settings)
         if moves and self._reloads:  # one may have run since `config` was read, without this thread
             async with self._reloading:

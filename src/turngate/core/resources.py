@@ -40,8 +40,6 @@ class ThreadResources:
         self.denials = Denials()
         self.hooks = hooks
         self.environments = environments
-        self.mcp_servers: ServerSet | None = None
-        """The thread's MCP servers, or None until it has had one."""
         self.skills_watch: Registration | None = None
         self.settings: Settings | None = None
         """The settings that the servers and the watch follow. None before the first commit."""
@@ -49,9 +47,25 @@ class ThreadResources:
         self.known_to_telemetry = False
         self.has_marker = False
         self._thread = thread
+        self._servers: ServerSet | None = None
+        self._lender: ThreadResources | None = None
+        """The parent's resources, while this sub-agent uses its MCP servers."""
         self._new_servers = new_servers
         self._skills = skills
         self._closed = False
+
+    @property
+    def mcp_servers(self) -> "ServerSet | None":
+        """The thread's MCP servers, or None until it has had one."""
+        return self._lender.mcp_servers if self._lender else self._servers
+
+    def borrow(self, parent: "ThreadResources", settings: Settings, config: Config) -> None:
+        """Have a sub-agent use what its parent has running, as far as their settings agree."""
+        self.environments.lender = parent.environments
+        if parent.fit(settings) and not (self._servers or self._closed):
+            self._lender = parent
+            self.settings = settings
+            self.config = config
 
     def fit(self, settings: Settings) -> bool:
         """Whether these settings lead to the servers that the thread has."""
@@ -76,6 +90,7 @@ class ThreadResources:
 
             def commit() -> None:
                 switch_servers()
+                self._lender = None
                 self.config = None
                 self.follow(settings, config)
 
@@ -85,7 +100,7 @@ class ThreadResources:
         """Take the MCP servers from a newer configuration. It waits for none of them."""
         assert self.settings
         wanted = wanted_by(config, self.settings)
-        if servers := self._servers_for(wanted):
+        if not self._lender and (servers := self._servers_for(wanted)):
             servers.want(wanted)
 
     def follow(self, settings: Settings, config: Config) -> None:
@@ -107,15 +122,16 @@ class ThreadResources:
         self.terminals.close()
         self.environments.close()
         self.hooks.close()
-        if self.mcp_servers:
-            self.mcp_servers.close()
-            self.mcp_servers = None
+        self._lender = None
+        if self._servers:
+            self._servers.close()
+            self._servers = None
         self._watch_skills(None)
 
     def _servers_for(self, wanted: Mapping[str, McpDefinition]) -> "ServerSet | None":
-        if wanted and not (self.mcp_servers or self._closed):
-            self.mcp_servers = self._new_servers(self._thread)
-        return self.mcp_servers
+        if wanted and not (self._servers or self._closed):
+            self._servers = self._new_servers(self._thread)
+        return self._servers
 
     def _watch_skills(self, watch: Registration | None) -> None:
         if self.skills_watch:  # closed second, so that a root in both stays watched

@@ -108,6 +108,8 @@ class Threads:
         self._fetch = fetch
         self._new_resources = new_resources
         self._memory_store: Store | None = None
+        self._strays: set[Thread] = set()
+        """Sub-agents that are loaded while their parent is not."""
         self._idle_timers: dict[str, asyncio.TimerHandle] = {}
         self._activity = asyncio.Event()
         self._trim = Refresher("return freed memory", return_freed_memory, tasks)
@@ -195,6 +197,9 @@ class Threads:
             raise lease_lost(thread.id)
         self.resources[thread.id] = self._new_resources(thread)
         self.loaded[thread.id] = thread
+        if thread.record.spawn:
+            self._strays.add(thread)
+        self._link_strays()
         self.reset_idle_timer(thread)
         return thread
 
@@ -229,8 +234,13 @@ class Threads:
     async def unload(
         self, thread: Thread, *, delete: bool = False, say_closed: bool = True
     ) -> None:
-        """Give a thread up. The official UI exits on hearing that its thread has closed."""
+        """Give up a thread and its sub-agents. The official UI exits if its own has closed."""
         await self.wind_down(thread)
+        thread.interrupt_children()
+        for child in list(thread.children.values()):
+            async with self.queue_of(child.id):
+                if child.parent:  # else it has gone meanwhile
+                    await self.unload(child, say_closed=say_closed)
         if delete or thread.ephemeral:
             await thread.save_if_possible()  # what it cost outlives it
             await thread.log.store.delete(thread.id)
@@ -249,6 +259,12 @@ class Threads:
         """Drop a thread that has been wound down, and its subscribers. Nobody is told."""
         del self.loaded[thread.id]
         del self.resources[thread.id]
+        self._strays.discard(thread)
+        if thread.parent:
+            thread.parent.remove_child(thread)
+        for child in list(thread.children.values()):
+            thread.remove_child(child)
+            self._strays.add(child)
         self.reset_idle_timer(thread)
         for subscriber in list(thread.subscribers):
             thread.unsubscribe(subscriber)
@@ -293,6 +309,13 @@ class Threads:
         if self._memory_store:
             await self._memory_store.close()
 
+    def _link_strays(self) -> None:
+        for child in list(self._strays):
+            assert child.record.spawn
+            if parent := self.loaded.get(child.record.spawn.parent_id):
+                self._strays.remove(child)
+                parent.add_child(child)
+
     def _store_for(self, ephemeral: bool) -> Store:
         if not ephemeral:
             return self.store
@@ -322,13 +345,16 @@ class Threads:
         self.in_queue("idle unload", self._unload_if_idle, thread)
 
     async def _unload_if_idle(self, thread: Thread) -> None:
-        """Unload an idle thread. If a client watches it, only free its history."""
+        """Free an idle thread's history, and unload its tree if nobody watches or uses that."""
         was_used = thread.turn or thread.id in self._idle_timers  # while this waited in the queue
         if was_used or self.loaded.get(thread.id) is not thread or not self._phase.ready:
             return
-        thread.history.unload()
-        self._trim.mark()
-        if not thread.subscribers:
+        if not any(each.turn for each in thread.tree()):  # their reviewer reads the user's words
+            thread.history.unload()
+            self._trim.mark()
+        if thread.parent:
+            self.reset_idle_timer(thread.parent)
+        elif not any(each.subscribers or each.turn for each in thread.tree()):
             try:
                 await self.unload(thread)
             except StoreError as error:

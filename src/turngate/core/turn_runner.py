@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
@@ -27,9 +27,10 @@ from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.markers import Markers
 from turngate.threads.thread import Thread
-from turngate.tools.context import TurnContext
+from turngate.tools.context import Spawner, TurnContext
 from turngate.tools.diff_updates import DiffUpdates
 from turngate.tools.patch import PatchRecovery
+from turngate.tools.tool import Tool
 from turngate.tools.tool_list import ToolGroup
 from turngate.turns.approvals import Approvals
 from turngate.turns.lifecycle import Work, launch
@@ -38,6 +39,16 @@ from turngate.turns.turn import Turn
 
 if TYPE_CHECKING:
     from turngate.mcp.tools import McpTools
+
+
+class SubagentPart(Spawner, Protocol):
+    """What turns need of the sub-agents, which are built on top of the core."""
+
+    def supervise(self, thread: Thread, turn: ActiveTurn, work: Work) -> Work:
+        """The work of a sub-agent's turn, which first waits for a place."""
+
+    def tools(self, context: TurnContext) -> list[Tool]:
+        """The tools for a thread that has children."""
 
 
 class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,6 +70,8 @@ class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
     telemetry: Telemetry
     before_next_turn: Callable[[Thread, ActiveTurn], None]
     """Is told of each turn that ends on a thread with a queue or an active goal."""
+    subagents: Callable[[], SubagentPart]
+    """It loads them, so it is called only for a tree."""
 
     def environ_for(self, thread: Thread) -> Mapping[str, str]:
         """The variables that a thread's commands start from."""
@@ -105,7 +118,10 @@ class TurnRunner:
             await self._parts.patch_recovery.before_work(self._thread.warn)
             await work()
 
-        launch(self._thread, self._turn, prepare_and_work, on_ending=self._ending)
+        whole: Work = prepare_and_work
+        if self._thread.record.spawn:
+            whole = self._parts.subagents().supervise(self._thread, self._turn, whole)
+        launch(self._thread, self._turn, whole, on_ending=self._ending)
         return self._turn
 
     async def answer(self) -> None:
@@ -177,6 +193,7 @@ class TurnRunner:
             grants=grants,
             session_grants=session_grants,
             diff_updates=self._diff_updates,
+            spawner=parts.subagents,
             telemetry=self._telemetry,
         )
 
@@ -187,9 +204,12 @@ class TurnRunner:
             providers=parts.providers,
             catalog=parts.models,
             skills=parts.skills,
-            tool_sources=[parts.host.tools.offered],
+            tool_sources=[self._subagent_tools, parts.host.tools.offered],
             tool_groups=partial(self._mcp_tools, context),
         )
+
+    async def _subagent_tools(self, context: TurnContext) -> list[Tool]:
+        return self._parts.subagents().tools(context) if self._thread.record.children else []
 
     async def _mcp_tools(self, context: TurnContext) -> list[ToolGroup]:
         servers = self._resources.mcp_servers

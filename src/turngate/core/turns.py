@@ -50,13 +50,15 @@ class Turns:
         origin: TurnOrigin = _SERVER,
         *,
         queued: str | None = None,
+        resolved: tuple[Settings, Config] | None = None,
     ) -> ActiveTurn:
         """Start a turn with this input and these settings, or add the input to a running one.
 
         On an idle thread, the entry `queued` leaves the queue in the commit that starts the turn.
+        A caller that has `resolved` the settings itself passes them, with their configuration.
         """
         async with self._threads.for_work(params.thread_id) as thread:
-            settings, config = await apply_overrides(
+            settings, config = resolved or await apply_overrides(
                 thread.settings, params, loader=self._parts.loader, providers=self._parts.providers
             )
             async with _read_input(thread, params, settings.cwd) as given:
@@ -110,11 +112,12 @@ class Turns:
         return turn
 
     def interrupt(self, thread_id: str, turn_id: str = "", sender: object = None) -> None:
-        """Stop this turn, or with no id whichever one runs. It does not wait for the end.
+        """Stop this turn, or with no id whichever one runs, and all sub-agents. It does not wait.
 
         Waiting input stays in the turn, unless the `sender` owns it.
         """
-        turn = self._threads.get(thread_id).turn
+        thread = self._threads.get(thread_id)
+        turn = thread.turn
         if turn and turn_id not in (turn.id, ""):
             problem = f"expected active turn id {turn_id} but found {turn.id}"
             raise RpcError(problem, "wrongTurn", activeTurnId=turn.id)
@@ -122,7 +125,7 @@ class Turns:
             if sender and turn.is_running:
                 turn.inbox.withdraw(sender)
             turn.interrupt()
-        elif turn_id:
+        elif not thread.interrupt_children() and turn_id:
             raise RpcError("no active turn to interrupt", "noActiveTurn")
 
     async def approve_retry(self, thread_id: str, review_id: str) -> None:

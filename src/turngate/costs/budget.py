@@ -1,6 +1,7 @@
-"""A thread's budget, as one turn sees it. What cannot be priced is never taken to be free."""
+"""The budget of a thread and its sub-agents. What cannot be priced is never taken to be free."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from decimal import Decimal
 from urllib.parse import urlsplit
 
@@ -18,53 +19,82 @@ _REPORTING_HOSTS = ("openrouter.ai", "api.x.ai")
 """These tell each request's cost, so their models need no price beforehand."""
 
 
-class Budget:
-    """Adds up what a thread has spent, and fails the turn once that reaches the limit."""
+class Spending:
+    """What one tree of threads has spent. The turns that run in it at one time share this."""
 
-    def __init__(self, limit: Decimal, settings: CostSettings) -> None:
-        self._limit = limit
-        self._settings = settings
-        self._spent = Decimal(0)
-        self._unknown: RequestRecord | None = None
-        self._uncounted: list[RequestRecord] = []
+    def __init__(self, root_id: str, ledger: Ledger, save: Callable[[], Awaitable[None]]) -> None:
+        """`save` puts the requests that the tree has made so far in the ledger."""
+        self.usd = Decimal(0)
+        self.unknown: RequestRecord | None = None
+        """A request whose cost cannot be told."""
+        self._root_id = root_id
+        self._ledger = ledger
+        self._save = save
+        self._uncounted: list[RequestRecord] | None = None
+        """None until a budget has had the ledger read."""
         self._counting = asyncio.Lock()
 
-    async def open(self, ledger: Ledger, coming: RequestRecord) -> None:
-        """Count the thread's earlier turns, and see that this turn's model has a price."""
+    def charge(self, request: RequestRecord) -> None:
+        if self._uncounted is not None:
+            self._uncounted.append(request)
+
+    async def count(self, settings: CostSettings) -> None:
+        """Bring the sum up to date. Only the first call reads the ledger."""
+        async with self._counting:
+            if self._uncounted is None:
+                await self._read_ledger(settings)
+            while self._uncounted:
+                usd = await asyncio.to_thread(estimate, self._uncounted[0], settings)
+                self._add(self._uncounted.pop(0), usd)
+
+    async def _read_ledger(self, settings: CostSettings) -> None:
+        # Summed apart, since the walk goes on in its thread if this turn is interrupted.
+        earlier = Spending(self._root_id, self._ledger, self._save)
 
         def visit(line: LedgerLine, usd: Decimal | None) -> None:
-            self._count(line.request, usd)
+            earlier._add(line.request, usd)
 
-        await walk(ledger, Selection(coming.thread_id), settings=self._settings, visit=visit)
+        await self._save()
+        await walk(self._ledger, Selection(self._root_id), settings=settings, visit=visit)
+        self.usd = earlier.usd
+        self.unknown = earlier.unknown
+        self._uncounted = []
+
+    def _add(self, request: RequestRecord, usd: Decimal | None) -> None:
+        if usd is not None:
+            self.usd += usd
+        elif not request.cut:
+            self.unknown = request
+
+
+class Budget:
+    """Fails a turn once what its tree has spent reaches the limit."""
+
+    def __init__(self, limit: Decimal, settings: CostSettings, spending: Spending) -> None:
+        self._limit = limit
+        self._settings = settings
+        self._spending = spending
+        self._unpriced: RequestRecord | None = None
+
+    async def expect(self, coming: RequestRecord) -> None:
+        """See that this turn's model has a price."""
         if urlsplit(coming.vendor_url or "").hostname in _REPORTING_HOSTS:
             return
         sample = replace(coming, used=TokenCounts())
         if await asyncio.to_thread(estimate, sample, self._settings) is None:
-            self._unknown = sample
-
-    def charge(self, request: RequestRecord) -> None:
-        self._uncounted.append(request)
+            self._unpriced = sample
 
     async def check(self, *, prices: bool) -> None:
-        async with self._counting:
-            while self._uncounted:
-                usd = await asyncio.to_thread(estimate, self._uncounted[0], self._settings)
-                self._count(self._uncounted.pop(0), usd)
+        await self._spending.count(self._settings)
         if problem := self._problem(prices):
             raise TurnFailedError(problem, "sessionBudgetExceeded")
 
-    def _count(self, request: RequestRecord, usd: Decimal | None) -> None:
-        if usd is not None:
-            self._spent += usd
-        elif not request.cut:
-            self._unknown = request
-
     def _problem(self, prices: bool) -> str | None:
         budget = f"budget of ${dollars(self._limit)}"
-        if self._spent >= self._limit:
-            spent = dollars(self._spent)
+        if self._spending.usd >= self._limit:
+            spent = dollars(self._spending.usd)
             return f"This thread has spent ${spent} of its {budget}. Raise {_KEY} to go on."
-        request = self._unknown
+        request = self._unpriced or self._spending.unknown
         if not (prices and request):
             return None
         if request.used is None:

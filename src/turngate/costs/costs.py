@@ -1,8 +1,12 @@
 """What a server's turns cost."""
 
+from functools import partial
+from typing import NamedTuple
+
 from turngate.auth.credentials import Credentials
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
+from turngate.costs.budget import Spending
 from turngate.costs.meter import TurnMeter
 from turngate.costs.prices import cost_settings
 from turngate.costs.pricing_api import PricingApi, find_pricing_api
@@ -17,6 +21,13 @@ from turngate.store.store import Store
 from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
+
+
+class _Tree(NamedTuple):
+    """A thread and its sub-agents, for as long as a turn runs among them."""
+
+    spending: Spending
+    meters: set[TurnMeter]
 
 
 class Costs:
@@ -38,7 +49,7 @@ class Costs:
         self._credentials = credentials
         self._telemetry = telemetry
         self._ledger = Ledger(store.database)
-        self._meters: set[TurnMeter] = set()
+        self._trees: dict[str, _Tree] = {}
         self.side_log = SideLog(store, background)
         self.settler = Settler(
             self._ledger,
@@ -54,26 +65,44 @@ class Costs:
         self.settler.reconsider()
 
     def meter(self, thread: Thread, turn: ActiveTurn, config: Config) -> TurnMeter:
+        root_id = thread.record.root_id
+        if root_id not in self._trees:
+            spending = Spending(root_id, self._ledger, partial(self._save, thread))
+            self._trees[root_id] = _Tree(spending, set())
         meter = TurnMeter(
             thread,
             turn,
             config,
             providers=self._providers,
             credentials=self._credentials,
-            ledger=self._ledger,
+            spending=self._trees[root_id].spending,
             side_log=self.side_log,
             settler=self.settler,
-            on_end=self._meters.discard,
+            on_end=self._turn_ended,
         )
-        self._meters.add(meter)
+        self._trees[root_id].meters.add(meter)
         return meter
 
     async def read(self, params: CostParams) -> CostReport:
-        for thread in [meter.thread for meter in self._meters if meter.answered]:
-            if params.thread_id in (None, thread.id):
+        meters = [meter for tree in self._trees.values() for meter in tree.meters]
+        for thread in [meter.thread for meter in meters if meter.answered]:
+            if params.thread_id in (None, thread.id) or thread.record.spawn:
                 await thread.save_if_possible()
         await self.side_log.save()
         return await report(self._ledger, params, cost_settings(await self._loader.load()))
+
+    def _turn_ended(self, meter: TurnMeter) -> None:
+        root_id = meter.thread.record.root_id
+        self._trees[root_id].meters.remove(meter)
+        if not self._trees[root_id].meters:
+            del self._trees[root_id]
+
+    async def _save(self, thread: Thread) -> None:
+        """Put what a thread's tree has spent in the ledger."""
+        for each in thread.root.tree():
+            if each.log.has_unsaved_costs:
+                await each.log.commit()
+        await self.side_log.save()
 
     async def _find_pricing_api(self) -> PricingApi | str:
         return await find_pricing_api(await self._loader.load(), self._providers, self._credentials)

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from turngate.auth.credentials import Credentials
 from turngate.config.resolved import Config
-from turngate.costs.budget import Budget
+from turngate.costs.budget import Budget, Spending
 from turngate.costs.prices import CostSettings, cost_settings, vendor_url
 from turngate.costs.pricing_api import PricingApi
 from turngate.costs.settler import Settler
@@ -14,7 +14,6 @@ from turngate.costs.side_log import SideLog
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import now_ms
 from turngate.providers.pool import Providers
-from turngate.store.ledger import Ledger
 from turngate.store.records import RequestRecord, Settlement
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
@@ -31,7 +30,7 @@ class TurnMeter:
         *,
         providers: Providers,
         credentials: Credentials,
-        ledger: Ledger,
+        spending: Spending,
         side_log: SideLog,
         settler: Settler,
         on_end: Callable[["TurnMeter"], None],
@@ -42,8 +41,7 @@ class TurnMeter:
         self._config = config
         self._providers = providers
         self._credentials = credentials
-        self._ledger = ledger
-        self._side_log = side_log
+        self._spending = spending
         self._settler = settler
         self._on_end = on_end
         self._log = side_log if thread.ephemeral else thread.log
@@ -79,8 +77,7 @@ class TurnMeter:
             request.listed_usd = str(usd)
         self.answered += 1
         self._log.append(request)
-        if self._budget:
-            self._budget.charge(request)
+        self._spending.charge(request)
 
     def turn_ending(self) -> None:
         self._on_end(self)
@@ -129,11 +126,8 @@ class TurnMeter:
             if api and usable and (api.provider_id, api.provider) == (provider_id, auth.provider):
                 self._pricing_api = api
         if (limit := self._settings.thread_budget_usd) is not None:
-            budget = Budget(limit, self._settings)
-            if self.answered:  # a backend has not announced them, and the budget reads the ledger
-                await self.thread.log.commit()
-            await self._side_log.save()
-            await budget.open(self._ledger, self._request(0, self.model, None))
+            budget = Budget(limit, self._settings, self._spending)
+            await budget.expect(self._request(0, self.model, None))
             self._budget = budget
 
     def _await_price(self, api: PricingApi) -> None:

@@ -159,6 +159,7 @@ def _group(key: str, tally: Tally, grouping: Grouping | None) -> CostGroup:
     assert tally.last
     if grouping == "thread":
         group.name = tally.last.thread_name
+        group.parent_thread_id = tally.last.parent_id
     elif grouping == "turn":
         group.status = tally.last.status
         group.reason = tally.last.reason

@@ -69,8 +69,6 @@ def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = 
             if isinstance(hook, str):
                 found.warnings.append(hook)
                 continue
-            if not hook.event.fires:
-                found.warnings.append(f"{origin.path}: turngate runs no {hook.event.name} hooks")
             try:
                 whole = f"{hook.hash}/{hashed(origin.plugin.root)}" if origin.plugin else hook.hash
             except OSError as error:

@@ -18,8 +18,6 @@ class HookEvent(NamedTuple):
     adds_context: bool = False
     brief: bool = False
     """Whether a hook gets only seconds, because something is waiting to end."""
-    fires: bool = True
-    """False for an event that Codex has and turngate never reaches."""
 
     @property
     def wire_name(self) -> HookEventName:
@@ -43,8 +41,8 @@ EVENTS = {
         HookEvent("SessionStart", matches=True, adds_context=True),
         HookEvent("SessionEnd", matches=True, brief=True, stops=False),
         HookEvent("UserPromptSubmit", blocks=True, adds_context=True),
-        HookEvent("SubagentStart", matches=True, adds_context=True, fires=False),
-        HookEvent("SubagentStop", matches=True, fires=False),
+        HookEvent("SubagentStart", matches=True, adds_context=True),
+        HookEvent("SubagentStop", matches=True, blocks=True),
         HookEvent("Stop", blocks=True),
         HookEvent("Interrupt", brief=True, stops=False),
     )

@@ -105,7 +105,7 @@ class Hooks(msgspec.Struct, kw_only=True):
         settings = self.settings
         mode = "bypassPermissions" if settings.approval_policy == "never" else "default"
         common = {
-            "session_id": self.thread.id,
+            "session_id": self.thread.record.root_id,
             "thread_id": self.thread.id,
             "turn_id": self.turn_id,
             "transcript_path": None,
@@ -114,6 +114,8 @@ class Hooks(msgspec.Struct, kw_only=True):
             "model": settings.model,
             "permission_mode": "plan" if settings.mode == "plan" else mode,
         }
+        if spawn := self.thread.record.spawn:
+            common |= {"agent_id": spawn.thread_id, "agent_type": spawn.role}
         return msgspec.json.encode(common | fields) + b"\n"
 
     async def _run(self, listed: ListedHook, stdin: bytes) -> HookVerdict:

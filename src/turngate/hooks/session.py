@@ -74,8 +74,12 @@ class HookSession:
             self._warned_of = problems
 
     async def start(self, hooks: Hooks, *, is_new: bool) -> None:
-        """Fire `SessionStart`, unless the session has started already."""
-        if not self._started and hooks.has("SessionStart"):
+        """Fire `SessionStart` once in a session, or `SubagentStart` in a sub-agent's first turn."""
+        if spawn := self._thread.record.spawn:
+            if not self._started and not self._thread.record.usage.total.total_tokens:
+                await hooks.fire("SubagentStart", spawn.role)
+            self._started = True
+        elif not self._started and hooks.has("SessionStart"):
             source = "startup" if is_new else "resume"
             await hooks.fire("SessionStart", source, source=source)
             self._started = True
@@ -83,7 +87,8 @@ class HookSession:
     def notify(self, hooks: Hooks, turn: ActiveTurn) -> None:
         """Start the user's `notify` program, if there is one. Nothing waits for it."""
         # The UI asks for each thread's title in a second thread, of which the user knows nothing.
-        if hooks.config.settings.notify and self._thread.record.thread_source != "thread_title":
+        is_the_users = self._thread.record.thread_source not in ("thread_title", "subagent")
+        if hooks.config.settings.notify and is_the_users:
             self._notifying = self._notifying or self._thread.tasks.child("notify")
             if len(self._notifying.names()) < MAX_IN_BACKGROUND:
                 self._notifying.spawn(turn.id, notify(hooks, turn))
@@ -94,7 +99,8 @@ class HookSession:
             self._notifying = None
         if self._has_hooks:
             self._has_hooks = False
-            self._thread.tasks.spawn("SessionEnd hooks", self._end())
+            if not self._thread.record.spawn:
+                self._thread.tasks.spawn("SessionEnd hooks", self._end())
             self._thread.tasks.spawn("last hooks", _stop(self._background, _GRACE_SECONDS))
 
     async def _find(self, hooks: Hooks) -> list[str]:

@@ -84,7 +84,7 @@ def read_verdict(hook: Hook, finished: CommandResult) -> HookVerdict:
     if finished.exit_code:
         return failure(hook, f"it exited with code {finished.exit_code}. {stderr}".strip())
     if not stdout.startswith("{"):
-        speaks = hook.event.name in ("SessionStart", "UserPromptSubmit")
+        speaks = hook.event.name in ("SessionStart", "SubagentStart", "UserPromptSubmit")
         return _verdict(hook, _Output(hook_specific_output=_Specific(stdout if speaks else None)))
     try:
         return _verdict(hook, msgspec.json.decode(stdout, type=_Output))

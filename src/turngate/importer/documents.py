@@ -18,6 +18,8 @@ from turngate.text import encodable
 _ONLY_ON_REQUEST = "disable-model-invocation"
 _SKILL_KEYS = {"name", "description", "metadata", "license", "version", _ONLY_ON_REQUEST}
 _COMMAND_KEYS = {"name", "description", "argument-hint", "arguments", _ONLY_ON_REQUEST}
+_READS = {"Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "TodoWrite"}
+"""The tools of Claude Code that change no file."""
 _SANDBOXES = {"acceptEdits": "workspace-write", "readOnly": "read-only", "plan": "read-only"}
 _EFFORTS = {"max": "xhigh", **{each: each for each in ("low", "medium", "high", "xhigh")}}
 _USAGE = {
@@ -169,6 +171,10 @@ def subagents(plan: ImportPlan) -> None:
             if _prose(fields.get("readonly")).lower() == "true":
                 table["sandbox_mode"] = "read-only"
                 used.add("readonly")
+            if (
+                tools := set(re.findall(r"\w+", str(fields.get("tools") or "")))
+            ) and tools <= _READS:
+                table["sandbox_mode"] = "read-only"
             text = tomlkit.dumps(table | {"developer_instructions": body.strip()})
             file = NewFile(paths.target / "agents" / f"{source.stem}.toml", text.encode())
             if plan.is_new(file):

@@ -13,7 +13,7 @@ from turngate.protocol import threads as wire
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.settings import ModeListResult, ModePreset, SettingsChange, ThreadParams
 from turngate.protocol.turns import InjectItemsParams
-from turngate.protocol.wire import Params, new_id, now_ms
+from turngate.protocol.wire import Params, new_id
 from turngate.rpc.registry import Registry
 from turngate.threads.images import image_bytes
 from turngate.threads.reader import end_cursor
@@ -45,22 +45,22 @@ async def set_name(request: Request, params: wire.SetNameParams) -> None:
 
 @family.method("thread/archive", scope=on_thread)
 async def archive(request: Request, params: ThreadParams) -> None:
-    thread = await editing.archive(request.services.threads, params.thread_id)
-    _then_announce(request, thread, wire.ThreadArchived)
+    for thread in await editing.archive(request.services.threads, params.thread_id):
+        _then_announce(request, thread, wire.ThreadArchived)
 
 
 @family.method("thread/unarchive", scope=on_thread)
 async def unarchive(request: Request, params: ThreadParams) -> wire.ThreadResult:
-    async with request.services.threads.writing(params.thread_id) as thread:
-        await thread.commit(archived=False, updated_ms=now_ms())
-    _then_announce(request, thread, wire.ThreadUnarchived)
-    return wire.ThreadResult(_view(request, thread))
+    tree = await editing.unarchive(request.services.threads, params.thread_id)
+    for thread in tree:
+        _then_announce(request, thread, wire.ThreadUnarchived)
+    return wire.ThreadResult(_view(request, tree[0]))
 
 
 @family.method("thread/delete", scope=on_thread)
 async def delete(request: Request, params: ThreadParams) -> None:
-    thread = await editing.delete(request.services.threads, params.thread_id)
-    _then_announce(request, thread, wire.ThreadDeleted)
+    for thread in await editing.delete(request.services.threads, params.thread_id):
+        _then_announce(request, thread, wire.ThreadDeleted)
 
 
 @family.method("thread/revert", scope=on_thread)

@@ -8,11 +8,11 @@ from turngate.config.servers_folder import absolute
 from turngate.core.threads import thread_scope
 from turngate.methods.request import Request
 from turngate.protocol import listing
-from turngate.protocol.errors import invalid_cursor
+from turngate.protocol.errors import invalid_cursor, invalid_params
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.threads import ThreadStatus, TurnsPage
 from turngate.rpc.registry import Registry
-from turngate.store.records import ThreadQuery, ThreadRecord
+from turngate.store.records import SPAWNED, ThreadQuery, ThreadRecord
 from turngate.threads.reader import HistoryReader, page_size
 from turngate.threads.views import thread_view
 
@@ -71,9 +71,8 @@ async def list_loaded(request: Request, params: listing.PageParams) -> listing.L
 async def list_threads(
     request: Request, params: listing.ThreadListParams
 ) -> listing.ThreadListResult:
-    relations = params.parent_thread_id, params.ancestor_thread_id, params.attached_to_thread_id
-    if any((*relations, params.project_id, params.section_id)):
-        return listing.ThreadListResult([], {})  # no thread here has a parent, project or section
+    if params.attached_to_thread_id or params.project_id or params.section_id:
+        return listing.ThreadListResult([], {})  # no thread here has any of these
     threads = request.services.threads
     query = _query(params)
     if request.services.has_codex_threads:
@@ -131,9 +130,20 @@ def _query(params: listing.ThreadListParams) -> ThreadQuery:
         text=params.search_term or "",
         cwds=[absolute(cwd) for cwd in cwds],
         providers=params.model_providers or [],
-        sources=params.source_kinds or _INTERACTIVE,
+        sources=_sources(params),
         originators=params.originators or [],
         ids=params.included_thread_ids,
         excluded_ids=params.excluded_thread_ids or [],
         metadata=params.metadata or {},
+        parent_id=params.parent_thread_id,
+        ancestor_id=params.ancestor_thread_id,
     )
+
+
+def _sources(params: listing.ThreadListParams) -> list[str]:
+    """The sources to list. Sub-agents show only to a client that asks for them."""
+    if params.parent_thread_id and params.ancestor_thread_id:
+        raise invalid_params("`parentThreadId` cannot be combined with `ancestorThreadId`")
+    if params.source_kinds:
+        return [SPAWNED if kind == "subAgent" else kind for kind in params.source_kinds]
+    return [SPAWNED] if params.parent_thread_id or params.ancestor_thread_id else _INTERACTIVE

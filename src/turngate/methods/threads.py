@@ -62,12 +62,14 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
         page, turns, has_open_items = await _history_so_far(reader, thread, params)
 
         # Nothing waits from here to `_catch_up`, so the events go on where the snapshot ends.
-        is_new = request.connection not in thread.subscribers
+        for each in thread.tree():
+            is_new = request.connection not in each.subscribers
+            replay = is_new and not (has_open_items and each is thread)
+            if each is thread or each.turn:
+                request.after_reply(
+                    partial(_catch_up, request.connection, each, is_new=is_new, replay=replay)
+                )
         thread.subscribe(request.connection)
-        replay = is_new and not has_open_items
-        request.after_reply(
-            partial(_catch_up, request.connection, thread, is_new=is_new, replay=replay)
-        )
         _warn_of_hook_bypass(request, thread, params.config)
         warn_if_partial(request, reader)
         if thread.agenda.is_due:

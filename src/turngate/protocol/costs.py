@@ -38,6 +38,8 @@ class CostGroup(Wire):
     cost: Cost
     name: str | None = None
     """The thread's name, if the group is a thread."""
+    parent_thread_id: str | None = None
+    """The thread that spawned it, if the group is a sub-agent."""
     status: CostStatus | None = None
     """How far the price is settled, if the group is a turn. `reason` says why it is not."""
     reason: UnsettledReason | None = None

@@ -129,6 +129,31 @@ class DynamicToolCall(Action, tag="dynamicToolCall"):
     duration_ms: int | None = None
 
 
+AgentStatus = Literal[
+    "pendingInit", "running", "interrupted", "completed", "errored", "shutdown", "notFound"
+]
+AgentTool = Literal["spawnAgent", "wait", "sendInput", "closeAgent", "resumeAgent"]
+
+
+class AgentState(Wire):
+    """How a sub-agent stands. `message` is its answer, or why it failed."""
+
+    status: AgentStatus
+    message: str | None = None
+
+
+class CollabAgentToolCall(Action, tag="collabAgentToolCall"):
+    """A call that starts, awaits, instructs or closes sub-agents, with how they stood after it."""
+
+    tool: AgentTool
+    sender_thread_id: str
+    receiver_thread_ids: list[str]
+    prompt: str | None = None
+    model: str | None = None
+    reasoning_effort: str | None = None
+    agents_states: dict[str, AgentState] = msgspec.field(default_factory=dict)
+
+
 class WebSearch(Item, tag="webSearch"):
     """A search that the provider made, or a page that it opened. `query` sums up `action`."""
 

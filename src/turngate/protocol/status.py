@@ -98,6 +98,9 @@ class ThreadState(Wire):
     questions: int
     subscribers: int
     mcp: McpState | None
+    parent_id: str | None = None
+    agent: str | None = None
+    """A sub-agent's nickname and role."""
 
 
 class CostState(Wire):

@@ -13,7 +13,7 @@ from turngate.protocol.settings import (
     ThreadSetup,
 )
 from turngate.protocol.turns import ItemsView, TurnView
-from turngate.protocol.wire import Notification, PageSize, Wire
+from turngate.protocol.wire import Json, Notification, PageSize, Wire
 
 Direction = Literal["asc", "desc"]
 HistoryMode = Literal["legacy", "paginated"]
@@ -53,7 +53,7 @@ class ThreadView(Wire, kw_only=True, omit_defaults=True):
     created_at: int
     updated_at: int
     recency_at: int
-    source: str
+    source: str | Json
     thread_source: str | None
     originator: str | None
     git_info: GitInfo | None
@@ -62,6 +62,10 @@ class ThreadView(Wire, kw_only=True, omit_defaults=True):
     path: str | None
     project_id: None
     metadata: Metadata = msgspec.field(default_factory=dict, name="turngateMetadata")
+    parent_thread_id: str | None = None
+    agent_nickname: str | None = None
+    agent_role: str | None = None
+    can_accept_direct_input: bool | None = None
 
 
 class ThreadStartParams(ThreadSetup, kw_only=True):

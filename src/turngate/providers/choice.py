@@ -101,6 +101,18 @@ async def route(
     return stay
 
 
+async def may_hand_over(providers: Providers, config: "Config", current: str, other: str) -> bool:
+    """Whether a model on `current` may send work to another provider, without the user's word.
+
+    A key in the environment is no consent to take a conversation off the user's own server.
+    """
+    if other == current:
+        return True
+    default, *others = await providers.ready(config)
+    is_written = other in config.settings.model_providers
+    return other == default or (other in others and (is_written or _is_hosted(config, current)))
+
+
 def configured_model(config: "Config", provider_id: str) -> str | None:
     """The name in `model`, if it was written for this provider."""
     if config.settings.model and _owner_of_model(config) == provider_id:

@@ -42,6 +42,8 @@ def threads(view: StatusView) -> list[ThreadState]:
             questions=len(thread.open_requests),
             subscribers=len(thread.subscribers),
             mcp=_mcp(view, servers) if (servers := servers_of(thread)) else None,
+            parent_id=thread.record.spawn.parent_id if thread.record.spawn else None,
+            agent=_agent(thread),
         )
         for thread in view.first(
             "threads", _LISTED, sorted(view.services.loaded_threads(), key=rank)
@@ -84,6 +86,11 @@ def watching(view: StatusView) -> Watching:
         roots.sort(key=lambda root: (-root.errors, -root.skills))
         found.skill_roots = view.first("watching.skillRoots", _LISTED, roots)
     return found
+
+
+def _agent(thread: "Thread") -> str | None:
+    spawn = thread.record.spawn
+    return short(f"{spawn.nickname} ({spawn.role})") if spawn else None
 
 
 def _is_settled(servers: "ServerSet | None") -> bool:

@@ -18,7 +18,12 @@ from turngate.store.store import Store
 
 Outcome = Literal["copied", "unchanged"]
 _PAGE = 1000
-_LEDGER_KEYS = {"requests": "turn_ms, turn_id, number", "settlements": "turn_id", "imports": "id"}
+_LEDGER_KEYS = {
+    "requests": "turn_ms, turn_id, number",
+    "settlements": "turn_id",
+    "spawns": "thread_id",
+    "imports": "id",
+}
 _ENDINGS = {
     "settlements": """(turn_id) DO UPDATE SET (status, reason, usd, attempts)
         = (excluded.status, excluded.reason, excluded.usd, excluded.attempts)

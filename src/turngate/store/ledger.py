@@ -11,7 +11,8 @@ from msgspec.structs import astuple
 
 from turngate.protocol.costs import CostStatus, UnsettledReason
 from turngate.protocol.turns import TokenCounts
-from turngate.store.records import END, LedgerRecord, Price, RequestRecord, Settlement
+from turngate.store.records import END, LedgerRecord, Price, RequestRecord, Settlement, Spawn
+from turngate.store.spawns import descendants_of
 from turngate.store.sql import Database, Row, Sql, Values, marks
 
 _NAME_CHARS = 80
@@ -34,6 +35,7 @@ class Selection(NamedTuple):
     """A choice of turns. They started from `since_ms` up to, but without, `until_ms`."""
 
     thread_id: str | None = None
+    """Unless one turn is chosen, the sub-agents below this thread count too."""
     turn_id: str | None = None
     since_ms: int = 0
     until_ms: int = END
@@ -48,11 +50,12 @@ class LedgerLine(NamedTuple):
     reason: UnsettledReason | None = None
     settled_usd: str | None = None
     thread_name: str | None = None
+    parent_id: str | None = None
 
 
 def insertion(record: LedgerRecord) -> tuple[str, Row]:
     """The statement and the row that add a record. A repeat does not undo later changes."""
-    table = "settlements"
+    table = "spawns" if isinstance(record, Spawn) else "settlements"
     values = list(astuple(record))
     if isinstance(record, RequestRecord):
         table = "requests"
@@ -75,12 +78,10 @@ class Ledger:
     ) -> list[LedgerLine]:
         """One page of the chosen turns' requests, in the order of the turns."""
         start = astuple(after)[:3] if after else (chosen.since_ms, "", 0)
-        values = Values([*start, chosen.until_ms, limit])
-        wanted = {"thread_id": chosen.thread_id, "turn_id": chosen.turn_id}
-        only = (f"AND r.{key} = {values.bind(it)}" for key, it in wanted.items() if it is not None)
-        sql = _LINES.format(only=" ".join(only))
 
         async def job(db: Sql) -> list[LedgerLine]:
+            values = Values([*start, chosen.until_ms, limit])
+            sql = _LINES.format(only=await _conditions(db, chosen, values))
             return list(map(_line, await db.fetch(sql, *values)))
 
         return await self._database.read(job)
@@ -119,8 +120,18 @@ class Ledger:
         await self._database.write(lambda db: db.fetch(sql, reason, backend, account, due_ms))
 
 
+async def _conditions(db: Sql, chosen: Selection, values: Values) -> str:
+    if chosen.thread_id is not None and chosen.turn_id is None:
+        below = await db.fetch(descendants_of("?1"), chosen.thread_id)
+        if below:
+            tree = [chosen.thread_id, *(thread_id for (thread_id,) in below)]
+            return f"AND r.thread_id {db.among(tree, values.bind)}"
+    wanted = {"thread_id": chosen.thread_id, "turn_id": chosen.turn_id}
+    return " ".join(f"AND r.{k} = {values.bind(it)}" for k, it in wanted.items() if it is not None)
+
+
 def _line(row: Row) -> LedgerLine:
-    *values, status, reason, usd, name, preview = row
+    *values, status, reason, usd, name, preview, parent_id = row
     values[_USED] = _decode_used(row[_USED])
     values[_PRICE] = _decode_price(row[_PRICE])
     if beside := _decode_searches(row[_USED]):
@@ -128,7 +139,12 @@ def _line(row: Row) -> LedgerLine:
     if name is None and preview:
         name = preview[:_NAME_CHARS]
     return LedgerLine(
-        RequestRecord(*values), status=status, reason=reason, settled_usd=usd, thread_name=name
+        RequestRecord(*values),
+        status=status,
+        reason=reason,
+        settled_usd=usd,
+        thread_name=name,
+        parent_id=parent_id,
     )
 
 
@@ -137,9 +153,10 @@ def _settlement(row: Row) -> Settlement:
 
 
 _LINES = """
-    SELECT r.*, coalesce(s.status, 'estimated'), s.reason, s.usd, t.name, t.preview
+    SELECT r.*, coalesce(s.status, 'estimated'), s.reason, s.usd, t.name, t.preview, p.parent_id
     FROM requests AS r
     LEFT JOIN settlements AS s USING (turn_id) LEFT JOIN threads AS t ON t.id = r.thread_id
+    LEFT JOIN spawns AS p ON p.thread_id = r.thread_id
     WHERE (turn_ms, r.turn_id, number) > (?1, ?2, ?3) AND turn_ms < ?4 {only}
     ORDER BY turn_ms, r.turn_id, number LIMIT ?5"""
 _TAKE_DUE = """

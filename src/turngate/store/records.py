@@ -20,6 +20,22 @@ END = 1 << 62
 """A number above every sequence number."""
 LARGEST_BODY = 72 << 20
 """A larger body is never loaded whole. Only a store from an earlier release has any."""
+SPAWNED = "subAgentThreadSpawn"
+"""The `source` of a sub-agent's thread, as a list's `sourceKinds` names it."""
+
+
+class Spawn(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A sub-agent's place in its tree, and the call of its parent's that made it."""
+
+    thread_id: str
+    parent_id: str
+    root_id: str
+    depth: int
+    """How far it is below the root, whose own children have 1."""
+    turn_id: str
+    call_id: str
+    role: str
+    nickname: str
 
 
 class ThreadRecord(msgspec.Struct, kw_only=True):
@@ -50,6 +66,15 @@ class ThreadRecord(msgspec.Struct, kw_only=True):
     settings: bytes
     metadata: Metadata = {}
     """A host's own labels, which never change. They have a table of their own."""
+    spawn: Spawn | None = None
+    """Where it comes from, if it is a sub-agent. This and the next are read from `spawns`."""
+    children: int = 0
+    """How many sub-agents it has ever spawned."""
+
+    @property
+    def root_id(self) -> str:
+        """The id of the thread at the top of its tree, which is its own unless it was spawned."""
+        return self.spawn.root_id if self.spawn else self.id
 
 
 class Field(msgspec.Struct):
@@ -214,7 +239,7 @@ class Dequeue(msgspec.Struct):
 
 HistoryRecord = TurnRecord | ItemRecord | ContextRecord
 R = TypeVar("R", bound=HistoryRecord)
-LedgerRecord = RequestRecord | Settlement
+LedgerRecord = RequestRecord | Settlement | Spawn
 AgendaChange = AgendaRecord | QueueEntry | QueueOrder | Dequeue
 Change = ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord | AgendaChange
 
@@ -236,6 +261,8 @@ class ThreadQuery(msgspec.Struct, kw_only=True):
     ids: list[str] | None
     excluded_ids: list[str]
     metadata: Metadata = {}
+    parent_id: str | None = None
+    ancestor_id: str | None = None
 
 
 class SeqRange(msgspec.Struct):

@@ -22,22 +22,28 @@ from turngate.store.records import (
     RequestRecord,
     SeqRange,
     Settlement,
+    Spawn,
     ThreadQuery,
     ThreadRecord,
     TurnRecord,
     abandoned,
 )
 from turngate.store.sealing import seal, unseal
+from turngate.store.spawns import descendants_of
 from turngate.store.sql import Row, Sql, Values, upsert
 
 Body = TypeVar("Body", ItemRecord, ContextRecord)
-_THREAD_COLUMNS = tuple(name for name in ThreadRecord.__struct_fields__ if name != "metadata")
+_ELSEWHERE = ("metadata", "spawn", "children")
+_THREAD_COLUMNS = tuple(name for name in ThreadRecord.__struct_fields__ if name not in _ELSEWHERE)
 _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
     "git_info": msgspec.json.Decoder(GitInfo | None),
     "read_state": msgspec.json.Decoder(ReadState),
     "usage": msgspec.json.Decoder(TokenUsage),
 }
-_SELECT_THREADS = f"SELECT {', '.join(_THREAD_COLUMNS)} FROM threads"
+_CHILDREN = "(SELECT count(*) FROM spawns AS child WHERE child.parent_id = id)"
+_SELECT_THREADS = f"""
+    SELECT {", ".join(_THREAD_COLUMNS)}, {_CHILDREN}, spawns.*
+    FROM threads LEFT JOIN spawns ON thread_id = id"""
 _PUT_THREAD = upsert("threads", "id", [*_THREAD_COLUMNS[1:], "folded_name", "folded_preview"])
 TABLES: dict[type[HistoryRecord], str] = {
     TurnRecord: "turns",
@@ -53,7 +59,7 @@ _SELECT = {
     for kind, table in TABLES.items()
 }
 _NO_BYTES = "CAST('' AS BLOB)"
-_LIST_THREADS = _SELECT_THREADS.replace("settings", _NO_BYTES)
+_LIST_THREADS = _SELECT_THREADS.replace("settings", _NO_BYTES).replace(_CHILDREN, "0")
 _encode = msgspec.json.encode
 _decode_error = msgspec.json.Decoder(TurnError).decode
 
@@ -64,6 +70,7 @@ def _folded(text: str | None) -> bytes:
 
 
 def columns_of(record: ThreadRecord) -> dict[str, Any]:
+    """The fields of a record that the table of threads holds."""
     return {name: getattr(record, name) for name in _THREAD_COLUMNS}
 
 
@@ -95,7 +102,7 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 batches[_PUT[TurnRecord]].append(row)
             case Field(name, value):
                 fields[name] = value
-            case RequestRecord() | Settlement():
+            case RequestRecord() | Settlement() | Spawn():
                 sql, values = ledger.insertion(change)
                 batches[sql].append(values)
             case Erase():
@@ -109,6 +116,9 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 columns = await _stored(db, columns_of(change))
                 await metadata.put(db, change)
                 batches[_PUT_THREAD].append(tuple(columns.values()))
+                if change.spawn:
+                    sql, values = ledger.insertion(change.spawn)
+                    batches[sql].append(values)
             case _:
                 await agendas.apply(db, thread_id, change)
     await flush()
@@ -120,10 +130,13 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
 
 
 def _thread(row: Row) -> ThreadRecord:
-    values = dict(zip(_THREAD_COLUMNS, row, strict=True))
+    values = dict(zip(_THREAD_COLUMNS, row, strict=False))
+    children, *spawn = row[len(_THREAD_COLUMNS) :]
+    if spawn[0]:
+        values["spawn"] = Spawn(**dict(zip(Spawn.__struct_fields__, spawn, strict=True)))
     for column, decoder in _JSON_COLUMNS.items():
         values[column] = decoder.decode(values[column])
-    return ThreadRecord(**values)
+    return ThreadRecord(**values, children=children)
 
 
 async def thread(db: Sql, thread_id: str) -> ThreadRecord | None:
@@ -152,6 +165,10 @@ async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
         if members is not None:
             terms.append(f"{column} {db.among(members, bind)}")
     terms += metadata.conditions(query.metadata, bind)
+    if query.parent_id:
+        terms.append(f"parent_id = {bind(query.parent_id)}")
+    if query.ancestor_id:
+        terms.append(f"id IN ({descendants_of(bind(query.ancestor_id))})")
     if query.text:
         text = bind(_folded(query.text))
         terms.append(f"(instr(folded_name, {text}) > 0 OR instr(folded_preview, {text}) > 0)")
@@ -212,6 +229,13 @@ async def turns(db: Sql, thread_id: str, span: SeqRange) -> list[TurnRecord]:
 async def items(db: Sql, thread_id: str, span: SeqRange, max_bytes: int) -> list[ItemRecord]:
     found = await db.fetch_up_to(max_bytes, *within(ItemRecord, thread_id, span))
     return [ItemRecord(*row) for row in found]
+
+
+async def last_message(db: Sql, thread_id: str, turn: TurnRecord) -> ItemRecord | None:
+    """The agent's last message since this turn began."""
+    span = SeqRange(low=turn.seq, descending=True, limit=1)
+    found = await db.fetch(*within(ItemRecord, thread_id, span, "kind = 'agentMessage'"))
+    return ItemRecord(*found[0]) if found else None
 
 
 async def open_items(db: Sql, thread_id: str) -> list[ItemRecord]:

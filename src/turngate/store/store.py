@@ -22,6 +22,7 @@ from turngate.store.records import (
     ThreadRecord,
     TurnRecord,
 )
+from turngate.store.spawns import Spawns
 from turngate.store.sql import PAUSE_SECONDS, Database, Job, Sql
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.spawns = Spawns(database)
 
     async def close(self) -> None:
         await self.database.close()

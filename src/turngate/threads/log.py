@@ -29,6 +29,10 @@ class ThreadLog:
         self._unsaved: dict[tuple[type, int | str], Pending] = {}
         self._taps: dict[int, list[Pending]] = {}
 
+    @property
+    def has_unsaved_costs(self) -> bool:
+        return any(isinstance(change, LedgerRecord) for change in self._unsaved.values())
+
     def next_seq(self) -> int:
         self.last_seq += 1
         return self.last_seq

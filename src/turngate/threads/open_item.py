@@ -43,7 +43,13 @@ _REASONING_METHODS = {
     "summary": ReasoningSummaryDelta.method,
     "content": ReasoningTextDelta.method,
 }
-_WITHOUT_TEXT = (items.FileChange, items.ImageView, items.WebSearch, items.ContextCompaction)
+_WITHOUT_TEXT = (
+    items.FileChange,
+    items.ImageView,
+    items.WebSearch,
+    items.ContextCompaction,
+    items.CollabAgentToolCall,
+)
 
 
 def item_record(

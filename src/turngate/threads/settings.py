@@ -43,6 +43,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     runtime_workspace_roots: list[str] | None = None
     has_workspace: bool = True
     """False when the client chose no environment: no tool may touch this machine."""
+    only_reads: bool = False
+    """Whether no turn may change anything. A sub-agent has it from its role or its parent."""
     effort: str | None = None
     summary: str | None = None
     service_tier: str | None = None
@@ -72,7 +74,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def bounds(self) -> tuple[object, ...]:
         """All that decides what a turn may touch, and who is asked first."""
-        place = self.cwd, self.workspace_roots, self.has_workspace, self.mode
+        place = self.cwd, self.workspace_roots, self.has_workspace, self.mode, self.only_reads
         sandbox = self.sandbox_policy, self.profile
         return *place, *sandbox, self.approval_policy, self.approvals_reviewer
 

@@ -5,7 +5,7 @@ subscribers. That is why a client can take a snapshot and subscribe with no gap 
 """
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -64,7 +64,12 @@ class Thread:
         self.history = ModelHistory(log, images)
         self.agenda = Agenda(log)
         self.images = images
-        self.subscribers: dict[Subscriber, None] = {}
+        self.subscribers: dict[Subscriber, bool] = {}
+        """Each with whether it follows this thread only because it follows the parent."""
+        self.parent: Thread | None = None
+        """The thread that spawned this one, while both are loaded."""
+        self.children: dict[str, Thread] = {}
+        """Its sub-agents that are loaded."""
         self.audience = Audience(self.subscribers, observers)
         self.open_items: dict[int, OpenItem[Any]] = {}
         self.open_requests: dict[OpenRequest, Waiting | None] = {}
@@ -82,6 +87,28 @@ class Thread:
     def waiting_image_bytes(self) -> int:
         """The size of the images in input that the running turn has yet to take."""
         return self.turn.inbox.image_bytes if self.turn else 0
+
+    @property
+    def root(self) -> "Thread":
+        """The topmost loaded thread of its tree."""
+        return self.parent.root if self.parent else self
+
+    def tree(self) -> Iterator["Thread"]:
+        """This thread and the loaded ones below it, each ahead of its children."""
+        yield self
+        for child in list(self.children.values()):
+            yield from child.tree()
+
+    def add_child(self, child: "Thread") -> None:
+        child.parent = self
+        self.children[child.id] = child
+        for subscriber in list(self.subscribers):
+            child.subscribe(subscriber, inherited=True)
+
+    def remove_child(self, child: "Thread") -> None:
+        child.parent = None
+        del self.children[child.id]
+        self._on_activity(self)
 
     def notify(self, notification: Notification) -> None:
         """Tell the subscribers, and the host's observers."""
@@ -103,16 +130,27 @@ class Thread:
             self._warned_once += (message,)
             self.notify(WarningNotice(message, self.id))
 
-    def subscribe(self, subscriber: Subscriber) -> None:
-        if subscriber not in self.subscribers:
-            self.subscribers[subscriber] = None
-            subscriber.subscribed(self.id, partial(self.unsubscribe, subscriber))
-            self._on_activity(self)
+    def subscribe(self, subscriber: Subscriber, *, inherited: bool = False) -> None:
+        """Have a subscriber follow this thread, and its sub-agents with it."""
+        if subscriber in self.subscribers:
+            self.subscribers[subscriber] &= inherited
+            return
+        self.subscribers[subscriber] = inherited
+        for child in self.children.values():
+            child.subscribe(subscriber, inherited=True)
+        subscriber.subscribed(self.id, partial(self.unsubscribe, subscriber))
+        self._on_activity(self)
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
+        if self.parent and subscriber in self.parent.subscribers and subscriber in self.subscribers:
+            self.subscribers[subscriber] = True  # or nobody would hear this one's questions
+            return
         self.subscribers.pop(subscriber, None)
         subscriber.unsubscribed(self.id)
         self._drop_unwatched_questions()
+        for child in self.children.values():
+            if child.subscribers.get(subscriber):
+                child.unsubscribe(subscriber)
         self._on_activity(self)
 
     async def keep_pace(self) -> None:
@@ -167,6 +205,13 @@ class Thread:
         if turn := self.turn:
             turn.interrupt()
             await turn.ended()
+
+    def interrupt_children(self) -> list[ActiveTurn]:
+        """Interrupt every turn below this thread, all in one step. Returns those turns."""
+        turns = [each.turn for each in self.tree() if each.turn and each is not self]
+        for turn in turns:
+            turn.interrupt()
+        return turns
 
     def start_item(self, turn_id: str, item: ItemT) -> OpenItem[ItemT]:
         return OpenItem(

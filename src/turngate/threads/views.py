@@ -8,7 +8,8 @@ from turngate.protocol import threads as wire
 from turngate.protocol.goals import GoalView
 from turngate.protocol.items import encoded_item
 from turngate.protocol.turns import ItemsView, TurnView
-from turngate.store.records import Goal, ItemRecord, ThreadRecord, TurnRecord
+from turngate.protocol.wire import Json
+from turngate.store.records import SPAWNED, Goal, ItemRecord, ThreadRecord, TurnRecord
 from turngate.threads.clipped import clip
 from turngate.threads.markers import Markers
 from turngate.threads.thread import Thread
@@ -24,9 +25,10 @@ def thread_view(
     record: ThreadRecord, loaded: Thread | None, markers: Markers, *, turns: Iterable[TurnView] = ()
 ) -> wire.ThreadView:
     ephemeral = bool(loaded and loaded.ephemeral)
+    spawn = record.spawn
     return wire.ThreadView(
         id=record.id,
-        session_id=record.id,
+        session_id=record.root_id,
         forked_from_id=record.forked_from_id,
         name=record.name,
         preview=record.preview,
@@ -41,7 +43,7 @@ def thread_view(
         created_at=record.created_ms // 1000,
         updated_at=record.updated_ms // 1000,
         recency_at=record.recency_ms // 1000,
-        source=record.source,
+        source=_source(record),
         thread_source=record.thread_source and _short(record.thread_source),
         originator=record.originator and _short(record.originator),
         git_info=record.git_info,
@@ -49,7 +51,23 @@ def thread_view(
         turns=list(turns),
         project_id=None,
         metadata=record.metadata,
+        parent_thread_id=spawn.parent_id if spawn else None,
+        agent_nickname=spawn.nickname if spawn else None,
+        agent_role=spawn.role if spawn else None,
+        can_accept_direct_input=True if loaded else None,
     )
+
+
+def _source(record: ThreadRecord) -> str | Json:
+    if not (spawn := record.spawn):  # a sub-agent may have lost it to a damaged store
+        return "unknown" if record.source == SPAWNED else record.source
+    origin = {
+        "parent_thread_id": spawn.parent_id,
+        "depth": spawn.depth,
+        "agent_nickname": spawn.nickname,
+        "agent_role": spawn.role,
+    }
+    return {"subAgent": {"thread_spawn": origin}}
 
 
 def turn_view(

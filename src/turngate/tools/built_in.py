@@ -15,6 +15,7 @@ from turngate.tools.free_form import with_free_form_patches
 from turngate.tools.permission_requests import REQUEST_PERMISSIONS
 from turngate.tools.reading import READ_FILE
 from turngate.tools.shell import EXEC_COMMAND, WRITE_STDIN
+from turngate.tools.spawning import spawning_tool
 from turngate.tools.tool import Tool
 
 _TRAINED_ON_PATCHES = re.compile(r"\b(gpt-([5-9]|[12]\d\b)|codex)", re.IGNORECASE)
@@ -30,7 +31,7 @@ async def built_in_tools(context: TurnContext) -> list[Tool]:
         if not catalog or await asyncio.to_thread(catalog_allows_shell, catalog, model):
             tools += [EXEC_COMMAND, WRITE_STDIN, READ_FILE]
         tools.append(VIEW_IMAGE)
-        if not context.active.profile.read_only:
+        if not (context.active.profile.read_only or settings.only_reads):
             tools += [APPLY_PATCH, EDIT_FILE, WRITE_FILE]
             tools += [REQUEST_PERMISSIONS] if EXEC_COMMAND in tools else []
         if _TRAINED_ON_PATCHES.search(model):
@@ -41,6 +42,8 @@ async def built_in_tools(context: TurnContext) -> list[Tool]:
             from turngate.tools.goal_tools import goal_tools  # most threads never load it
 
             tools += goal_tools(context)
+    if context.may_spawn:
+        tools.append(spawning_tool(context.config))
     allows = context.config.restrictions.allows_tool
     tools = [tool for tool in tools if allows(tool.spec.name)]
     return with_free_form_patches(tools) if _TRAINED_ON_PATCHES.search(model) else tools

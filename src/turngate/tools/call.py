@@ -1,6 +1,7 @@
 """One call of a tool: as our own tools see it, and as a host's tool does."""
 
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import msgspec
 
@@ -30,6 +31,18 @@ class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
         return self.name if self.standardize else ""
 
 
+class Delegate(Protocol):
+    """The type of `ToolCall.spawn`."""
+
+    async def __call__(
+        self, task: str, *, role: str = "", model: str = "", model_provider: str = ""
+    ) -> str: ...
+
+
+async def _no_server(task: str, **_: str) -> str:
+    raise RuntimeError("this call has no server; in a test, pass ToolCall(spawn=...)")
+
+
 class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     """Tells a host's tool which call it answers, in which thread and turn, and in what folder.
 
@@ -42,3 +55,5 @@ class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     cwd: str = "."
     metadata: Mapping[str, MetadataValue] = {}
     """The labels that the host gave the thread."""
+    spawn: Delegate = _no_server
+    """Has a sub-agent do a task, and returns its answer. Raises `ToolError` if it gives none."""

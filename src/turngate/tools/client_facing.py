@@ -30,13 +30,13 @@ class _Step(msgspec.Struct):
 
 class _Question(msgspec.Struct):
     id: str
-    header: Annotated[str, about("A label of a word or two.")]
+    header: Annotated[str, about("A word or two.")]
     question: str
     options: Annotated[list[wire.Option], about("The user can always type another answer.")]
 
 
 async def update_plan(call: ActiveCall, plan: list[_Step], explanation: str = "") -> str:
-    """Show the user your checklist for a task of several steps. Send the whole list each time."""
+    """Show the user your checklist. Send all of it each time."""
     steps = [PlanStep(each.step, each.status.replace("_p", "P")) for each in plan]
     turn = call.context.turn
     updated = PlanUpdated(turn.thread_id, turn.id, plan=steps, explanation=explanation or None)

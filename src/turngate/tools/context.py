@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -47,6 +47,28 @@ class StateNote(NamedTuple):
     role: Literal["developer", "user"] = "developer"
 
 
+class Assignment(NamedTuple):
+    """A task for a new sub-agent. What is left empty comes from its role, or else its parent."""
+
+    message: str
+    role: str = ""
+    model: str = ""
+    model_provider: str = ""
+    effort: str = ""
+    fork_context: bool = False
+    """Whether it starts from its parent's conversation."""
+
+
+class Spawner(Protocol):
+    """Starts sub-agents. A call id that its turn has used before gives the same one again."""
+
+    async def spawn(self, context: "TurnContext", call_id: str, task: Assignment) -> Thread:
+        """Start a sub-agent, and leave it to work."""
+
+    async def delegate(self, context: "TurnContext", call_id: str, task: Assignment) -> str:
+        """Start a sub-agent and return its answer. Raises `ToolError` if it gives none."""
+
+
 class TurnContext(msgspec.Struct, kw_only=True, dict=True):
     """The `Turn` that every backend gets, and the parts of the server that only ours may use."""
 
@@ -70,6 +92,7 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
     session_grants: list[Grant]
     diff_updates: DiffUpdates
     telemetry: TurnTelemetry
+    spawner: Callable[[], Spawner]
     base_instructions: str | None = None
     """The client's or the user's instructions, which take the place of ours."""
     state: dict[str, StateNote] = {}
@@ -147,8 +170,16 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
 
     @property
     def read_only(self) -> bool:
-        """Whether this turn must change no file, as in a review or in plan mode."""
-        return self.active.profile.read_only or self.turn.settings.mode == "plan"
+        """Whether this turn must change no file, as in a review, in plan mode or by its role."""
+        settings = self.turn.settings
+        return self.active.profile.read_only or settings.mode == "plan" or settings.only_reads
+
+    @property
+    def may_spawn(self) -> bool:
+        """Whether this turn may have sub-agents."""
+        spawn = self.thread.record.spawn
+        has_depth = (spawn.depth if spawn else 0) < self.config.settings.agents.max_depth
+        return has_depth and self.config.allows_subagents and self.active.profile.has_outside_tools
 
     def path(self, given: str) -> Path:
         """The absolute path that the model means by this one."""
@@ -165,6 +196,8 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
 
     def check_may_write(self, tool: str) -> None:
         """Raise `ToolError` if this turn must not call a tool that may change something."""
+        if self.turn.settings.only_reads:
+            raise ToolError(f"{tool} may change something, and you may only read.")
         if self.read_only:
             raise ToolError(
                 f"{tool} may change something, so it cannot run while you plan or review."

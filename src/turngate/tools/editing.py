@@ -53,7 +53,7 @@ Copy context and removed lines exactly, with their indentation."""
 
 
 async def apply_patch(call: ActiveCall, input: Annotated[str, about(_FORMAT)]) -> str:
-    """Create, change, move or delete files. The patch applies wholly or not at all."""
+    """Create, change, move or delete files, all or none."""
     return await edit(call, input, call.context.path(""))
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -18,8 +19,8 @@ from turngate.providers.history import Image, Text, text_of
 from turngate.providers.model import ToolSpec
 from turngate.secrets import redact, scrub, secrets_in
 from turngate.threads.clipped import clip
-from turngate.tools.call import ActiveCall, ToolCall
-from turngate.tools.context import TurnContext
+from turngate.tools.call import ActiveCall, Delegate, ToolCall
+from turngate.tools.context import Assignment, TurnContext
 from turngate.tools.hooked import require_approval
 from turngate.tools.parameters import ToolParameters
 from turngate.tools.terminals import MAX_REPORT_CHARS
@@ -128,6 +129,7 @@ class _HostTool:
             turn_id=turn.id,
             cwd=turn.settings.cwd,
             metadata=turn.metadata,
+            spawn=_delegate(call),
         )
         if not self._read_only:
             call.context.check_may_write(call.name)
@@ -146,6 +148,17 @@ class _HostTool:
         if inspect.isawaitable(verdict):
             verdict = await verdict
         return verdict is None or bool(verdict)  # a forgotten `return` approves nothing
+
+
+def _delegate(call: ActiveCall) -> Delegate:
+    numbers = itertools.count(1)
+
+    async def spawn(task: str, *, role: str = "", model: str = "", model_provider: str = "") -> str:
+        given = Assignment(task, role=role, model=model, model_provider=model_provider)
+        spawn_id = f"{call.id}-spawn-{next(numbers)}"
+        return await call.context.spawner().delegate(call.context, spawn_id, given)
+
+    return spawn
 
 
 def _names_taken(approval: ApprovalRule, offered: list[str]) -> list[str]:

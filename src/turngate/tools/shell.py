@@ -41,20 +41,18 @@ _LINE_END = re.compile(r"(?<!\\)[\r\n]|\x03")
 _LONGEST_LINE = 4096
 # A pager would wait for a key, and colours cost tokens.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "NO_COLOR": "1", "TERM": "dumb"}
-_Wait = Annotated[float, about("Milliseconds to wait for its end.")]
-_Budget = Annotated[int, about("Longer output loses its middle.")]
 
 
 async def exec_command(
     call: ActiveCall,
-    cmd: Annotated[str, about("A shell script.")],
-    workdir: Annotated[str, about("Defaults to the working directory.")] = "",
-    tty: Annotated[bool, about("Attach a terminal. Needed to send input later.")] = False,
-    yield_time_ms: _Wait = 10_000,
-    max_output_tokens: _Budget = 10_000,
+    cmd: str,
+    workdir: str = "",
+    tty: Annotated[bool, about("Needed to send input later.")] = False,
+    yield_time_ms: Annotated[float, about("How long to wait for its end.")] = 10_000,
+    max_output_tokens: Annotated[int, about("Longer output loses its middle.")] = 10_000,
     sandbox_permissions: Annotated[
         Literal["use_default", "require_escalated"],
-        about("require_escalated asks for approval to run outside the sandbox."),
+        about("require_escalated asks to leave the sandbox."),
     ] = "use_default",
     justification: Annotated[str, about("With require_escalated: why, for the user.")] = "",
     prefix_rule: Annotated[
@@ -62,8 +60,8 @@ async def exec_command(
         about("With require_escalated: first words that the user may always allow."),
     ] = (),
 ) -> str:
-    """Run a shell command and get its output. One that outlasts the wait goes on running, and you
-    get a session ID for write_stdin."""
+    """Run a shell script. If it outlasts the wait, it goes on and you get a session ID for
+    write_stdin."""
     context = call.context
     if patch := await _patch_in(cmd):
         return await edit(call, patch[0], context.path(str(Path(workdir, patch[1] or ""))))
@@ -130,8 +128,8 @@ async def write_stdin(
     call: ActiveCall,
     session_id: int,
     chars: Annotated[str, about("What to type. Empty only reads; \\u0003 interrupts.")] = "",
-    yield_time_ms: _Wait = 2000,
-    max_output_tokens: _Budget = 10_000,
+    yield_time_ms: float = 2000,
+    max_output_tokens: int = 10_000,
 ) -> str:
     """Type into a command that is still running, and get its new output."""
     context = call.context

@@ -80,6 +80,9 @@ async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable
         turn.tasks.spawn(f"{turn.profile.name} {turn.id}", _work(turn, work))
     await _save_until_decided(thread, turn)
     await _stop_work(turn)
+    if turn.state is TurnState.INTERRUPTED:  # only now, since the work may have been spawning one
+        for below in thread.interrupt_children():
+            await below.ended()
     try:
         _close_items(thread, turn)
         _record_end(thread, turn)

@@ -137,8 +137,8 @@ function draw() {
     (each) => [each.name, state(each.state), duration(each.nextRunMs), each.detail]);
   drawTable("connections", ["Client", "Gate", "Running", "Pending", "Unread"],
     (each) => [each.name, state(each.gate), each.running, each.pending, `${each.backlogBytes} B`]);
-  drawTable("threads", ["Thread", "Turn", "Questions", "Clients", "MCP"],
-    (each) => [each.id, duration(each.turnMs), each.questions, each.subscribers, describeMcp(each.mcp)]);
+  drawTable("threads", ["Thread", "Sub-agent", "Turn", "Questions", "Clients", "MCP"],
+    (each) => [each.id, each.agent && `${each.agent} of ${each.parentId}`, duration(each.turnMs), each.questions, each.subscribers, describeMcp(each.mcp)]);
   drawTable("tasks", ["Owner", "Task", "Awaits"], (each) => [each.owner, each.name, each.awaits]);
 }
 

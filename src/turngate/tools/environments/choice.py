@@ -77,6 +77,8 @@ class ThreadEnvironments:
         self._environ = environ
         self._launcher = launcher
         self._journals = patch_recovery.journals
+        self.lender: ThreadEnvironments | None = None
+        """For a sub-agent its parent's, since a host would give a new thread another workspace."""
         self._made: dict[str, Environment] = {}
         self._groups: dict[str, ContainerGroup] = {}
         self.latest_network = ThreadNetwork(thread.tasks)
@@ -91,6 +93,8 @@ class ThreadEnvironments:
             return Place(name, LocalEnvironment(self._launcher, self._journals))
         if name not in self._hosts:
             return Place(name, self._container(name, settings, config, grants))
+        if self.lender:
+            return self.lender.place(settings, config)
         if name not in self._made:
             try:
                 self._made[name] = self._hosts[name](self._thread.id, settings)

@@ -1,0 +1,31 @@
+"""The queries on trees of threads, which say who spawned whom."""
+
+from turngate.store.sql import Database
+
+
+def descendants_of(ancestor: str) -> str:
+    """A query for the ids of all threads below the one whose id this parameter holds."""
+    return f"""
+        WITH RECURSIVE below (thread_id) AS (
+            SELECT thread_id FROM spawns WHERE parent_id = {ancestor}
+            UNION SELECT s.thread_id FROM spawns AS s JOIN below ON s.parent_id = below.thread_id
+        ) SELECT thread_id FROM below"""
+
+
+class Spawns:
+    """Reads the table of spawns. A row is written with its thread's record."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def children(self, parent_id: str) -> list[str]:
+        """The ids of a thread's children that have not been deleted."""
+        sql = "SELECT id FROM spawns JOIN threads ON id = thread_id WHERE parent_id = ?1"
+        found = await self._database.read(lambda db: db.fetch(sql, parent_id))
+        return [thread_id for (thread_id,) in found]
+
+    async def made_by(self, parent_id: str, turn_id: str, call_id: str) -> str | None:
+        """The id of the child that a call has spawned, if it has."""
+        sql = "SELECT thread_id FROM spawns WHERE (parent_id, turn_id, call_id) = (?1, ?2, ?3)"
+        found = await self._database.read(lambda db: db.fetch(sql, parent_id, turn_id, call_id))
+        return found[0][0] if found else None

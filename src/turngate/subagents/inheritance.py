@@ -1,0 +1,165 @@
+"""What a sub-agent takes from its parent's turn and from its role. A role can only narrow it."""
+
+from msgspec.structs import replace
+
+from turngate.agent.state_notes import conversation
+from turngate.config.inheritance import only_restrictions
+from turngate.config.overrides import join_key
+from turngate.config.resolved import Config
+from turngate.config.roles import DEFAULT_ROLE, Role
+from turngate.config.tables import leaves, lookup
+from turngate.protocol.policy import DangerFullAccess
+from turngate.protocol.wire import Json
+from turngate.providers.choice import Choice, choose, may_hand_over, route
+from turngate.providers.history import Entry, Message, ToolOutput
+from turngate.providers.pool import Providers
+from turngate.threads.settings import Settings
+from turngate.tools.context import Assignment, TurnContext
+from turngate.turns.errors import ToolError
+
+_SUBAGENT = (
+    "You are a sub-agent. Your task comes from another agent, which reads only your last message,"
+    " so put all that it needs there. Other agents may be at work in the same files: leave their"
+    " changes as they are."
+)
+_SWITCHES = ("features", "mcp_servers", "shell_environment_policy", "skills", "tools", "web_search")
+"""The keys of the configuration with which a role's file can take something away."""
+
+
+def role_named(config: Config, name: str) -> Role:
+    if (role := config.roles.get(name or DEFAULT_ROLE)) is None:
+        raise ToolError(f"There is no role `{name}`. Use one of: {', '.join(config.roles)}")
+    return role
+
+
+async def new_settings(
+    parent: TurnContext, role: Role, task: Assignment, providers: Providers
+) -> Settings:
+    """The settings of a new sub-agent."""
+    inherited = inherited_settings(parent, role)
+    provider, model = await _choice(parent, role, task, providers)
+    # One provider may refuse an effort or a tier that another takes.
+    is_same = provider == inherited.model_provider
+    default_effort = parent.config.settings.agents.default_subagent_reasoning_effort
+    effort = task.effort or role.model_reasoning_effort or default_effort
+    return replace(
+        inherited,
+        model=model,
+        model_provider=provider,
+        effort=effort or (inherited.effort if is_same else None),
+        service_tier=inherited.service_tier if is_same else None,
+    )
+
+
+def renewed_settings(parent: TurnContext, role: Role, child: Settings) -> Settings:
+    """A sub-agent's settings for more work: its own model, and the parent's rights as of now."""
+    return replace(
+        inherited_settings(parent, role),
+        model=child.model,
+        model_provider=child.model_provider,
+        effort=child.effort,
+        service_tier=child.service_tier,
+    )
+
+
+def inherited_settings(parent: TurnContext, role: Role) -> Settings:
+    """The folder, the rights and all else of the parent's turn, within the role's limits."""
+    settings = parent.turn.settings
+    config = parent.config
+    given = settings.developer_instructions or config.settings.developer_instructions
+    if parent.thread.record.spawn:  # the parent's own role is not this one's
+        given = (given or "").rpartition(_SUBAGENT)[2].strip()
+    instructions = [role.developer_instructions, _SUBAGENT, given]
+    is_reader = (
+        role.sandbox_mode == "read-only" or role.others.get("default_permissions") == ":read-only"
+    )
+    settings = replace(
+        settings,
+        only_reads=parent.read_only or is_reader,
+        mode="default",
+        mode_instructions=None,
+        developer_instructions="\n\n".join(filter(None, instructions)),
+        dynamic_tools=[],  # a client expects their calls only from its own thread
+        config=settings.config | _switches(parent, role),
+        cache_key=settings.cache_key or parent.thread.id,
+    )
+    is_unbounded = isinstance(settings.sandbox_policy, DangerFullAccess)
+    if role.sandbox_mode == "workspace-write" and is_unbounded:
+        policy = config.sandbox_policy("workspace-write")
+        settings = replace(settings, sandbox_policy=policy, permissions=None)
+    if (settings.approval_policy, role.others.get("approval_policy")) == (
+        "on-request",
+        "untrusted",
+    ):
+        settings = replace(settings, approval_policy="untrusted")
+    return settings
+
+
+def history_to_fork(parent: TurnContext) -> list[Entry]:
+    """The parent's conversation before the answer that is spawning the child."""
+    entries = conversation(parent.turn.history)
+    while entries and _is_given(entries[-1]):  # the outputs of its earlier calls
+        entries.pop()
+    while entries and not _is_given(entries[-1]):
+        entries.pop()
+    return entries
+
+
+def _is_given(entry: Entry) -> bool:
+    """Whether the model was given this entry, and did not write it."""
+    if isinstance(entry, Message):
+        return entry.role != "assistant"
+    return isinstance(entry, ToolOutput)
+
+
+def _switches(parent: TurnContext, role: Role) -> Json:
+    """The role's other keys that take something away, as overrides. The user hears of the rest."""
+    if not role.others:
+        return {}
+    switches = {key: value for key, value in role.others.items() if key in _SWITCHES}
+    kept = only_restrictions(switches, parent.config.table)
+    applied = {"default_permissions": ":read-only", "approval_policy": "untrusted"}
+    ignored = [
+        f"`{join_key(*path)}`"
+        for path, value in leaves(role.others)
+        if lookup(kept, path) is None and lookup(applied, path) != value
+    ]
+    if ignored:
+        parent.thread.warn_once(
+            f"The role `{role.name}` can only narrow what its parent has, so this has no effect:"
+            f" {', '.join(ignored)}"
+        )
+    return {join_key(*path): value for path, value in leaves(kept)}
+
+
+async def _choice(
+    parent: TurnContext, role: Role, task: Assignment, providers: Providers
+) -> Choice:
+    """The model that the spawn names, or else the role, the configuration or the parent."""
+    config = parent.config
+    choice = Choice(parent.turn.settings.model_provider, parent.turn.settings.model)
+    if role.model or role.model_provider:
+        choice = await _moved(providers, config, choice, Choice(role.model_provider, role.model))
+    elif default := config.settings.agents.default_subagent_model:
+        choice = await _moved(providers, config, choice, Choice("", default))
+    asked = await _moved(providers, config, choice, Choice(task.model_provider, task.model))
+    is_known = asked.provider_id == parent.turn.settings.model_provider
+    if not (
+        is_known or await may_hand_over(providers, config, choice.provider_id, asked.provider_id)
+    ):
+        raise ToolError(
+            f"The user has not set up the provider `{asked.provider_id}` for sub-agents."
+            " Name none, or ask them to name it in a role."
+        )
+    return asked
+
+
+async def _moved(providers: Providers, config: Config, current: Choice, named: Choice) -> Choice:
+    """Where a choice leads of which either half may be empty."""
+    provider = named.provider_id or current.provider_id
+    if provider == current.provider_id and named.model in ("", current.model):
+        return current
+    config.provider(provider)  # refuses one that is unknown or forbidden
+    if not named.model:
+        return await choose(providers, config, provider)
+    return await route(providers, config, provider, named.model, pinned=bool(named.provider_id))

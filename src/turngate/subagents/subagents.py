@@ -1,0 +1,68 @@
+"""The sub-agents of one server, as its turns and a host's tools use them."""
+
+from turngate.core.threads import Threads
+from turngate.protocol.items import AgentState
+from turngate.providers.pool import Providers
+from turngate.subagents.children import Children
+from turngate.subagents.runs import Runs
+from turngate.subagents.shown import shown
+from turngate.subagents.tools import AgentTools
+from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.open_item import STREAMED_CHARS
+from turngate.threads.thread import Thread
+from turngate.tools.context import Assignment, TurnContext
+from turngate.tools.tool import Tool
+from turngate.turns.errors import ToolError
+from turngate.turns.lifecycle import Work
+
+
+class Subagents:
+    """Spawns sub-agents, sees their turns through, and gives their parents the tools for them."""
+
+    def __init__(self, threads: Threads, children: Children, providers: Providers) -> None:
+        self._threads = threads
+        self._children = children
+        self._providers = providers
+        self._runs = Runs()
+        self._tools = AgentTools(children, self._runs)
+
+    def supervise(self, thread: Thread, turn: ActiveTurn, work: Work) -> Work:
+        config = self._threads.resources[thread.id].config
+        places = config.settings.agents.places if config else 1
+        return self._runs.supervise(thread, turn, work, places=places)
+
+    def tools(self, context: TurnContext) -> list[Tool]:
+        settings = context.turn.settings
+        facts = self._providers.facts(context.config, settings.model_provider, settings.model)
+        return self._tools.all if context.may_spawn and not facts.is_small else []
+
+    async def spawn(self, context: TurnContext, call_id: str, task: Assignment) -> Thread:
+        with shown(context, call_id, "spawnAgent", prompt=task.message) as item:
+            if not context.may_spawn:
+                raise ToolError(
+                    "This turn can have no sub-agent: it is a review, or `agents.max_depth` or"
+                    " `features.multi_agent` rules that out."
+                )
+            child = await self._children.spawn(context, call_id, task)
+            item.receiver_thread_ids = [child.id]
+            item.model = child.settings.model
+            item.reasoning_effort = child.settings.effort
+            item.agents_states = {child.id: AgentState("pendingInit")}
+        return child
+
+    async def delegate(self, context: TurnContext, call_id: str, task: Assignment) -> str:
+        parent = context.thread
+        child = await self.spawn(context, call_id, task)
+        async with self._runs.place_lent(parent):
+            try:
+                with shown(context, f"{call_id}-wait", "wait", receivers=[child.id]) as item:
+                    await self._runs.wait(parent, [child.id], for_all=True)
+                    states = await self._runs.states(parent, [child.id], chars=STREAMED_CHARS)
+                    item.agents_states = states
+            finally:
+                if context.active.is_running:  # else the turn's own end decides for the child
+                    await self._children.close(parent, child.id)
+        state = states[child.id]
+        if state.status != "completed":
+            raise ToolError(f"The sub-agent gave no answer: {state.message or state.status}")
+        return state.message or ""

@@ -1,0 +1,59 @@
+"""The tool that starts a sub-agent. The others come from `subagents/`, once a thread has one."""
+
+import functools
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
+
+from turngate.config.resolved import Config
+from turngate.threads.clipped import clip
+from turngate.tools.call import ActiveCall
+from turngate.tools.context import Assignment
+from turngate.tools.tool import Tool, about, tool
+
+_ROLES_CHARS = 6000
+_FEWEST_ROLE_CHARS = 80
+
+
+async def spawn_agent(
+    call: ActiveCall,
+    message: Annotated[str, about("Its whole task.")],
+    agent_type: str = "",
+    model: str = "",
+    model_provider: str = "",
+    reasoning_effort: str = "",
+    fork_context: Annotated[bool, about("Show it this conversation.")] = False,
+) -> str:
+    """Start a sub-agent, if asked to delegate. Then wait_agent gives its answer."""
+    task = Assignment(
+        message,
+        role=agent_type,
+        model=model,
+        model_provider=model_provider,
+        effort=reasoning_effort,
+        fork_context=fork_context,
+    )
+    child = await call.context.spawner().spawn(call.context, call.id, task)
+    assert child.record.spawn
+    started = {"agent_id": child.id, "nickname": child.record.spawn.nickname}
+    return msgspec.json.encode(started).decode()
+
+
+# Spawns run side by side, so that they share their commits.
+_SPAWN_AGENT = replace(tool(spawn_agent), only_reads=lambda _: True)
+
+
+def spawning_tool(config: Config) -> Tool:
+    """`spawn_agent`, with the roles that this configuration has."""
+    described = [role for role in config.roles.values() if role.description]
+    chars = max(_ROLES_CHARS // len(described), _FEWEST_ROLE_CHARS)
+    return _with_roles("\n".join(f"{r.name}: {clip(r.description, chars)}" for r in described))
+
+
+@functools.lru_cache(16)
+def _with_roles(roles: str) -> Tool:
+    schema = _SPAWN_AGENT.spec.parameters
+    properties = schema["properties"] | {"agent_type": {"description": roles, "type": "string"}}
+    spec = replace(_SPAWN_AGENT.spec, parameters=schema | {"properties": properties})
+    return replace(_SPAWN_AGENT, spec=spec)

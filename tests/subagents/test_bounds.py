@@ -1,0 +1,139 @@
+"""One Stop, one budget, and a queue for a whole tree."""
+
+import asyncio
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.subagents.crew import answers, children, endings, spawn, wait_for_all
+from turngate.cli.tree import as_tree
+from turngate.subagents.places import Place
+from turngate.testing import call, usage
+
+PRICES = {"costs.prices.scripted.scripted-model": {"input": 1, "output": 0}}
+
+
+@pytest.mark.parametrize("method", ["turn/interrupt", "thread/archive", "thread/delete"])
+async def test_stopping_a_parent_stops_all_below_it(start_agent, crew, method):
+    user = await start_agent(**{"agents.max_depth": 2, "agents.max_threads": 1})
+    crew.on("go", spawn("a"), wait_for_all)
+    crew.on("a", [spawn("b"), spawn("c")], wait_for_all)
+    for task in "bc":
+        crew.on(task, call("exec_command", cmd="echo up; exec sleep 600", yield_time_ms=30_000))
+    root = await user.start_thread(sandbox="danger-full-access")
+    turn = await user.start_turn(root, "go")
+    await user.notified("item/commandExecution/outputDelta")
+    await user.call(method, threadId=root, **({"turnId": turn} if "turn" in method else {}))
+    await user.turn_end(turn)
+    tree = {root, *children(user).values()}
+    assert (endings(user), len(tree)) == (dict.fromkeys(tree, "interrupted"), 4)
+    assert len(crew.requests.keys() & {"b", "c"}) == 1  # the other never left the queue
+    running = [each.name() for each in psutil.Process().children(recursive=True)]
+    assert "sleep" not in running
+    if method != "turn/interrupt":
+        for thread in tree:
+            await user.notified(f"{method}d", threadId=thread)
+        archived = await user.call("thread/list", ancestorThreadId=root, archived=True)
+        assert len(archived["data"]) == (3 if method == "thread/archive" else 0)
+    if method == "thread/archive":
+        await user.call("thread/unarchive", threadId=root)
+        assert len((await user.call("thread/list", ancestorThreadId=root))["data"]) == 3
+
+
+async def test_an_idle_parent_stays_for_its_children_and_can_stop_them(start_agent, connect, crew):
+    user = await start_agent(thread_unload_delay_secs=0)
+    crew.on("go", spawn("a"))
+    crew.on("a", crew.held())
+    await user.turn(root := await user.start_thread(), "go")
+    other = await connect(user.app)
+    await user.call("thread/resume", threadId=children(user)["a"])
+    await user.call("thread/unsubscribe", threadId=root)
+    await other.call("turn/interrupt", threadId=root, turnId="")
+    await user.notified("turn/completed", threadId=children(user)["a"])
+    await user.call("thread/unsubscribe", threadId=children(user)["a"])
+    await other.notified("thread/closed", threadId=root)
+    assert (await other.call("thread/loaded/list"))["data"] == []
+
+
+async def test_children_past_the_limit_wait_their_turn_and_waiting_ones_hold_no_place(
+    start_agent, crew
+):
+    user = await start_agent(**{"agents.max_depth": 2, "agents.max_threads": 2})
+    tasks = [f"task {number}" for number in range(5)]
+    crew.on("go", [*map(spawn, tasks)], wait_for_all)
+    for task in tasks:
+        crew.on(task, spawn(f"{task}, part"), wait_for_all)
+        crew.on(f"{task}, part", crew.held())
+    turn = await user.start_turn(root := await user.start_thread(), "go")
+    await crew.until(lambda: sum("part" in each for each in crew.requests) == 2)
+    status = await user.call("turngate/status")
+    assert sum("part" in each for each in crew.requests) == 2
+    below = [each for each in status["threads"] if each["parentId"] == root]
+    assert (len(below), all("(default)" in each["agent"] for each in below)) == (5, True)
+    crew.gate.set()
+    await user.turn_end(turn)
+    said = sorted(each["completed"] for each in answers(crew.outputs("go")[-1]))
+    assert said == [f"did {task}" for task in tasks]
+
+
+@pytest.mark.parametrize("ephemeral", [False, True])
+async def test_one_budget_binds_the_tree_and_its_cost_is_the_roots(start_agent, crew, ephemeral):
+    user = await start_agent(**PRICES, **{"agents.max_threads": 1})
+    crew.on("go", [spawn("a"), spawn("b"), spawn("c"), usage(0)], lambda r: [wait_for_all(r)])
+    for task in "abc":
+        crew.on(task, [call("update_plan", plan=[]), usage(600_000)], [usage(0)])
+    config = {"costs.thread_budget_usd": 1, "model_auto_compact_token_limit": 10**9}
+    root = await user.start_thread(config=config, ephemeral=ephemeral)
+    ended = await user.turn(root, "go")
+    assert ended["error"]["codexErrorInfo"] == "sessionBudgetExceeded"
+    await user.until(lambda _: len(endings(user)) == 4)
+    assert len(crew.requests.keys() & set("abc")) == 2
+    assert "spent $1.2" in (await user.turn(root, "again"))["error"]["message"]
+    report = await user.call("turngate/cost/read", threadId=root, groupBy="thread")
+    rows = as_tree(report["groups"], lambda each: (each["key"], each["parentThreadId"]))
+    assert [indent for indent, _ in rows] == ["", "└ ", "└ "]
+    assert report["total"]["usd"].startswith("1.2")
+
+
+_PAUSE = st.integers(0, 3)
+
+
+@given(st.integers(1, 3), st.lists(st.tuples(st.lists(_PAUSE, max_size=3), _PAUSE, st.booleans())))
+def test_no_place_is_lost_or_given_twice_whatever_waits_and_is_cancelled(count, turns):
+    working = set()
+
+    async def pass_time(steps):
+        for _ in range(steps):
+            await asyncio.sleep(0)
+
+    async def wait(place, steps):
+        async with place.lent():
+            await pass_time(steps)
+
+    async def work(places, waits):
+        task = asyncio.current_task()
+        place = Place(places, lambda: not (task.cancelling() or task.done()))
+        async with place.held():
+            await asyncio.gather(*(wait(place, steps) for steps in waits))
+            working.add(place)
+            try:
+                assert len(working) <= count
+                await pass_time(2)
+            finally:
+                working.remove(place)
+
+    async def main():
+        places = asyncio.Semaphore(count)
+        async with asyncio.timeout(2), asyncio.TaskGroup() as group:
+            for waits, delay, is_cancelled in turns:
+                task = group.create_task(work(places, waits))
+                await pass_time(delay)
+                if is_cancelled:
+                    task.cancel()
+        await pass_time(2)
+        assert places._value == count
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(main())
