@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.subagents.crew import answers, children, endings, spawn, wait_for_all
 from turngate.cli.tree import as_tree
 from turngate.subagents.places import Place
-from turngate.testing import call, usage
+from turngate.testing import call, say, usage
 
 PRICES = {"costs.prices.scripted.scripted-model": {"input": 1, "output": 0}}
 
@@ -95,6 +95,22 @@ async def test_one_budget_binds_the_tree_and_its_cost_is_the_roots(start_agent, 
     rows = as_tree(report["groups"], lambda each: (each["key"], each["parentThreadId"]))
     assert [indent for indent, _ in rows] == ["", "└ ", "└ "]
     assert report["total"]["usd"].startswith("1.2")
+
+
+async def test_a_goals_budget_binds_the_tree_and_no_later_turn(start_agent, crew):
+    user = await start_agent(**{"agents.max_threads": 1})
+    crew.on("the goal", [*map(spawn, "abc")], wait_for_all)
+    for task in "abc":
+        crew.on(task, [usage(600), say("done")])
+    root = await user.start_thread()
+    await user.call("thread/goal/set", threadId=root, objective="the goal", tokenBudget=1000)
+    await user.notified("turn/completed", threadId=root)
+    assert sorted(endings(user).values()) == ["completed"] * 3 + ["failed"]
+    goal = (await user.call("thread/goal/get", threadId=root))["goal"]
+    assert (goal["status"], goal["tokensUsed"]) == ("budgetLimited", 2 * 600 + 3 * 15)
+    crew.on("more", spawn("d"), lambda _: call("wait_agent", targets=[children(user)["d"]]))
+    await user.turn(root, "more")
+    assert answers(crew.outputs("more")[-1]) == [{"completed": "did d"}]
 
 
 _PAUSE = st.integers(0, 3)

@@ -114,8 +114,9 @@ class Runs:
                 f"The sub-agent {child.id} has {turn.record.status}. wait_agent gives its result."
             )
             parent.history.add(Message("user", [Text(note)], topic="subagent"))
-            if not parent.turn:
-                await parent.save_if_possible()
+        for above in {parent, parent.root} if parent else ():
+            if not above.turn:  # the note, and the tokens that its goal was charged
+                await above.save_if_possible()
 
 
 async def _stored_states(

@@ -54,6 +54,8 @@ def goal_tools(context: TurnContext) -> list[Tool]:
     switch = context.config.restrictions.features.goals
     if switch is False or thread.ephemeral:
         return []
+    if thread.record.spawn:  # it would go on by itself, with no parent waiting
+        return [GET_GOAL, UPDATE_GOAL] if thread.agenda.goal else []
     return [GET_GOAL, CREATE_GOAL, UPDATE_GOAL] if switch else [GET_GOAL, UPDATE_GOAL]
 
 

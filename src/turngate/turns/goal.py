@@ -96,10 +96,26 @@ def must_wrap_up(thread: Thread) -> bool:
     return goal.status in ("budgetLimited", "blocked")
 
 
+def is_past_roots_budget(thread: Thread) -> bool:
+    """Whether a sub-agent's turn was running or queued when the budget of its root's goal ended."""
+    goal = thread.root.agenda.goal
+    if not (goal and thread.parent and thread.turn):
+        return False
+    began_before = thread.turn.record.started_ms <= goal.updated_ms
+    return must_wrap_up(thread.root) or (goal.status == "budgetLimited" and began_before)
+
+
 def charge(thread: Thread, used: TokenCounts | None) -> None:
-    """Count a model's response against the thread's goal. Cached input is free."""
+    """Count a model's response against the goals of the thread and its root."""
+    _charge(thread, used, is_late=must_wrap_up(thread))
+    if thread.parent:
+        _charge(thread.root, used, is_late=is_past_roots_budget(thread))
+
+
+def _charge(thread: Thread, used: TokenCounts | None, *, is_late: bool) -> None:
+    """Cached input is free. A response that `is_late` counts though the goal has stopped."""
     goal = thread.agenda.goal
-    if not goal or not (goal.status == "active" or must_wrap_up(thread)):
+    if not goal or not (goal.status == "active" or is_late):
         return
     if used and used.total_tokens:
         tokens = max(used.input_tokens - used.cached_input_tokens, 0) + used.output_tokens

@@ -20,7 +20,7 @@ from turngate.threads.open_item import ItemT, OpenItem
 from turngate.threads.thread import Thread
 from turngate.turns.approvals import Approvals, ApprovalSpec
 from turngate.turns.errors import ToolError, TurnFailedError
-from turngate.turns.goal import charge
+from turngate.turns.goal import charge, is_past_roots_budget
 from turngate.turns.telemetry import TurnTelemetry
 
 
@@ -146,6 +146,9 @@ class Turn:
 
     async def before_request(self) -> None:
         """Announce a model request. Raises `TurnFailedError` if the host or the budget says no."""
+        if is_past_roots_budget(self._thread):
+            problem = "The token budget of the goal that this sub-agent works for has ended."
+            raise TurnFailedError(problem, "sessionBudgetExceeded")
         for check in self._request_checks:
             pending = PendingRequest(
                 thread_id=self.thread_id,
