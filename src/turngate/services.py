@@ -13,6 +13,7 @@ from turngate.config.home import Home
 from turngate.host import HostOptions
 from turngate.limits import Limits
 from turngate.protocol.open_request import RequestIds
+from turngate.rpc.connection import Connection
 from turngate.rpc.dispatcher import Dispatcher, Greet, Refuse
 from turngate.rpc.envelope import Envelope
 from turngate.rpc.hub import Hub
@@ -482,6 +483,13 @@ class Services:
     def _waiting_approvals(self) -> int:
         waits = [list(thread.open_requests.values()) for thread in self.loaded_threads()]
         return sum(each.count("waitingOnApproval") for each in waits)
+
+    def parent_of(self, connection: Connection, thread_id: str) -> str | None:
+        """The thread through which a connection hears of a sub-agent, here or on another node."""
+        threads = Services.threads.if_made(self)
+        if thread := threads and threads.loaded.get(thread_id):
+            return thread.parent.id if thread.parent else None
+        return self.router.relayed_parent(connection, thread_id) if self.router else None
 
     def _route(
         self, request: Request[Any], message: Envelope

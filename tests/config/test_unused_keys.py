@@ -19,7 +19,7 @@ WORKING = """
     oss_provider plugins profile profiles project_doc_fallback_filenames project_doc_max_bytes
     project_root_markers projects review_model sandbox_mode sandbox_workspace_write service_tier
     shell_environment_policy skills thread_unload_delay_secs tool_output_token_limit tools
-    web_search
+    web_search agents
 """
 FOR_THE_UI = """
     analytics audio check_for_update_on_startup desktop disable_paste_burst feedback file_opener
@@ -27,7 +27,7 @@ FOR_THE_UI = """
     suppress_unstable_features_warning tui windows
 """
 UNUSED = """
-    agents allow_login_shell allow_symlinked_codex_home apps apps_mcp_product_sku browser_use cloud
+    allow_login_shell allow_symlinked_codex_home apps apps_mcp_product_sku browser_use cloud
     code_mode computer_use experimental_compact_prompt_file experimental_realtime_start_instructions
     experimental_realtime_webrtc_call_base_url experimental_realtime_ws_backend_prompt
     experimental_realtime_ws_base_url experimental_realtime_ws_model
@@ -115,14 +115,14 @@ async def test_a_client_hears_once_of_the_users_keys_and_once_of_a_projects(
 ):
     trusted = f'projects."{project}".trust_level = "trusted"'
     (home / "config.toml").write_text(f'personality = "x"\n{trusted}')
-    (project / ".codex/config.toml").write_text("agents.max_depth = 2")
+    (project / ".codex/config.toml").write_text("memories.use_memories = true")
     user = await start_agent()
     for _ in range(2):
         thread = await user.start_thread(cwd=str(project), config={"only_the_clients": 1})
     await user.turn(thread, "go")
     assert named(each["summary"] for each in user.seen("configWarning")) == [
         "personality",
-        "agents",
+        "memories",
     ]
 
 

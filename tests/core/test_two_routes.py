@@ -129,6 +129,7 @@ ITEMS = [
     items.ExitedReviewMode("id", ""),
 ]
 WITHOUT_TEXT = [
+    items.CollabAgentToolCall(id="i", tool="wait", sender_thread_id="t", receiver_thread_ids=[]),
     items.FileChange("id", []),
     items.ImageView("id", "/"),
     items.WebSearch("id"),

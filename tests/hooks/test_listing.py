@@ -80,7 +80,7 @@ async def test_what_cannot_run_is_warned_of_and_spoils_no_other(client, home):
     write_hooks(home, Stop=bad, stop="true", PreToolUse=group("true", "("), SubagentStop="true")
     entry = await listed(client)
     keys = [each["key"].partition(":")[2] for each in entry["hooks"]]
-    assert (keys, len(entry["warnings"])) == (["subagent_stop:0:0", "stop:4:0"], 7)
+    assert (keys, len(entry["warnings"])) == (["subagent_stop:0:0", "stop:4:0"], 6)
 
 
 @pytest.mark.parametrize(

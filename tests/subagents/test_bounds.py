@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.subagents.crew import answers, children, endings, spawn, wait_for_all
 from turngate.cli.tree import as_tree
-from turngate.subagents.places import Place
+from turngate.subagents.places import PlaceClaim
 from turngate.testing import call, say, usage
 
 PRICES = {"costs.prices.scripted.scripted-model": {"input": 1, "output": 0}}
@@ -130,7 +130,7 @@ def test_no_place_is_lost_or_given_twice_whatever_waits_and_is_cancelled(count, 
 
     async def work(places, waits):
         task = asyncio.current_task()
-        place = Place(places, lambda: not (task.cancelling() or task.done()))
+        place = PlaceClaim(places, lambda: not (task.cancelling() or task.done()))
         async with place.held():
             await asyncio.gather(*(wait(place, steps) for steps in waits))
             working.add(place)

@@ -2,8 +2,9 @@
 
 import asyncio
 
-from tests.subagents.crew import children, endings
+from tests.subagents.crew import children, endings, spawn, wait_for_all
 from turngate import AppServer, ToolCall
+from turngate.events import AgentMessage, Asked, CollabAgentToolCall, ItemCompleted
 from turngate.testing import call, refuse
 
 
@@ -42,3 +43,23 @@ async def test_a_tool_gets_its_childrens_answers_and_their_failures_and_stops_th
         await user.call("turn/interrupt", threadId=root, turnId=turn)
         await user.turn_end(turn)
         assert endings(user)[children(user)["slower"]] == "interrupted"
+
+
+async def test_a_host_that_follows_one_turn_is_asked_what_its_children_ask(
+    start_app, model, crew, workspace
+):
+    crew.on("go", spawn("a"), wait_for_all)
+    crew.on("a", call("exec_command", cmd="touch made"))
+    app = await start_app(config=model.config())
+    async with app.connect() as client:
+        root = await client.start_thread(approval_policy="untrusted")
+        events = [each async for each in client.stream(root, "go")]
+    assert sum(isinstance(each, Asked) for each in events) == 1
+    assert ("nobody could be asked" in crew.outputs("a")[0], list(workspace.iterdir())) == (
+        True,
+        [],
+    )
+    items = [each.item for each in events if isinstance(each, ItemCompleted)]
+    assert [each.text for each in items if isinstance(each, AgentMessage)] == ["did go"]
+    calls = [each.tool for each in items if isinstance(each, CollabAgentToolCall)]
+    assert calls == ["spawnAgent", "wait"]

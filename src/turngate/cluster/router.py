@@ -91,6 +91,11 @@ class Router:
         relay = connection.resources.get(Relay, "")
         return list(relay.subscriptions) if relay else []
 
+    def relayed_parent(self, connection: Connection, thread_id: str) -> str | None:
+        relay = connection.resources.get(Relay, "")
+        subscription = relay.subscriptions.get(thread_id) if relay else None
+        return subscription.parent_id if subscription else None
+
     async def route(self, request: Request[Any], message: Envelope) -> object:
         """Answer a request here, or pass its `message` on to the node that has its thread."""
         if request.method.name == SET_TOOLS and request.connection.role is CLIENT:

@@ -16,7 +16,7 @@ DEFAULT_ROLE = "default"
 _Name = Annotated[str, Meta(pattern=r"\S", max_length=100)]
 
 
-class Role(Struct, frozen=True, kw_only=True):
+class AgentRole(Struct, frozen=True, kw_only=True):
     """A kind of sub-agent, with its keys named as in its file."""
 
     name: _Name
@@ -35,8 +35,8 @@ class Role(Struct, frozen=True, kw_only=True):
 BUILT_IN_ROLES = {
     role.name: role
     for role in (
-        Role(name=DEFAULT_ROLE),
-        Role(
+        AgentRole(name=DEFAULT_ROLE),
+        AgentRole(
             name="explorer",
             description="only reads",
             developer_instructions=(
@@ -45,7 +45,7 @@ BUILT_IN_ROLES = {
             ),
             sandbox_mode="read-only",
         ),
-        Role(
+        AgentRole(
             name="worker",
             description="edits",
             developer_instructions=(
@@ -73,14 +73,14 @@ def role_files(folder: Path) -> dict[Path, bytes | str]:
     return files
 
 
-def parse_role(path: Path, content: bytes | str) -> Role:
+def parse_role(path: Path, content: bytes | str) -> AgentRole:
     """The role in one of the `role_files`. Raises `ConfigError` if it is none."""
     if isinstance(content, str):
         raise ConfigError(path, content)
     table = TomlDocument(path, content).table
-    known = set(Role.__struct_fields__) - {"others"}
+    known = set(AgentRole.__struct_fields__) - {"others"}
     others = {key: value for key, value in table.items() if key not in known}
     try:
-        return msgspec.convert({"name": path.stem, **table, "others": others}, Role)
+        return msgspec.convert({"name": path.stem, **table, "others": others}, AgentRole)
     except msgspec.ValidationError as error:
         raise ConfigError(path, error) from None

@@ -294,7 +294,8 @@ class AppServer:
     ) -> AsyncIterator[Client]:
         if not self._entered:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
-        with contextlib.closing(Client(self._services.hub, on_request, role)) as client:
+        client = Client(self._services.hub, on_request, role, parent_of=self._services.parent_of)
+        with contextlib.closing(client):
             self._clients.add(client)
             info = {"name": name, "version": RELEASE}
             capabilities = {"experimentalApi": True}

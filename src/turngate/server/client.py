@@ -13,7 +13,7 @@ from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
-from turngate.rpc.connection import CLIENT, Role
+from turngate.rpc.connection import Connection, Role
 from turngate.rpc.hub import Hub
 from turngate.server.options import ResumeOptions, ThreadOptions, TurnOptions, on_wire
 
@@ -81,10 +81,18 @@ class _Sink(NamedTuple):
 class Client:
     """Calls the server's methods and gets its events, as plain JSON values, in its process."""
 
-    def __init__(self, hub: Hub, on_request: RequestHandler | None, role: Role = CLIENT) -> None:
+    def __init__(
+        self,
+        hub: Hub,
+        on_request: RequestHandler | None,
+        role: Role,
+        *,
+        parent_of: Callable[[Connection, str], str | None],
+    ) -> None:
         self._connection = hub.connect(_Sink(write=self._receive, overflowed=self.close))
         self._connection.role = role
         self._on_request = on_request
+        self._parent_of = parent_of
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._listeners: dict[str | None, set[Events]] = {}
@@ -157,8 +165,9 @@ class Client:
         if thread_id not in self._connection.subscriptions:
             await self.resume_thread(thread_id)
         with self.listen(thread_id) as events:
-            for asked in self._unhandled.pop(thread_id, ()):  # or the text would wait behind it
-                self.answer(asked, _DECLINE)
+            for asker in [each for each in self._unhandled if thread_id in self._and_above(each)]:
+                for asked in self._unhandled.pop(asker):  # or the text would wait behind it
+                    self.answer(asked, _DECLINE)
             said = {"threadId": thread_id, "input": [{"type": "text", "text": text}]}
             turn_id = (await self.call("turn/start", said | params))["turn"]["id"]
             async for event in events:
@@ -218,8 +227,16 @@ class Client:
             elif (answered := self._pending.get(head.id or 0)) and not answered.done():
                 answered.set_result(msgspec.json.decode(frame))
 
+    def _and_above(self, thread_id: str | None) -> Iterator[str]:
+        """A thread's id, and then those of the threads above it."""
+        while thread_id:
+            yield thread_id
+            thread_id = self._parent_of(self._connection, thread_id)
+
     def _heard(self, head: "_Head", frame: bytes) -> None:
-        for thread_id in {None, head.params.thread_id}:
+        subject = head.params.thread_id
+        is_question = head.id or head.params.request_id  # a sub-agent's may hold up its parent
+        for thread_id in {None, *(self._and_above(subject) if is_question else [subject])}:
             for events in self._listeners.get(thread_id, ()):
                 events.put(frame)
         if head.method == "serverRequest/resolved":

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
-from turngate.config.roles import Role
+from turngate.config.roles import AgentRole
 from turngate.core.opening import ThreadOpener, new_record
 from turngate.core.threads import Threads
 from turngate.core.turns import Turns
@@ -136,7 +136,13 @@ class Children:
         return await self._loader.load(settings.cwd, settings.config)
 
     async def _create(
-        self, parent: TurnContext, call_id: str, task: Assignment, *, role: Role, settings: Settings
+        self,
+        parent: TurnContext,
+        call_id: str,
+        task: Assignment,
+        *,
+        role: AgentRole,
+        settings: Settings,
     ) -> Thread:
         above = parent.thread.record
         record = new_record(settings, "subagent", above.originator)
@@ -211,7 +217,7 @@ def _check_room(parent: Thread) -> None:
         raise ToolError(f"{MAX_OPEN} sub-agents are open. Close some with close_agent.")
 
 
-def _nickname(role: Role, number: int) -> str:
+def _nickname(role: AgentRole, number: int) -> str:
     names = role.nickname_candidates or _NICKNAMES.split()
     lap, index = divmod(number, len(names))
     return f"{names[index]} {lap + 1}" if lap else names[index]

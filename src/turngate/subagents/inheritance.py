@@ -6,7 +6,7 @@ from turngate.agent.state_notes import conversation
 from turngate.config.inheritance import only_restrictions
 from turngate.config.overrides import join_key
 from turngate.config.resolved import Config
-from turngate.config.roles import DEFAULT_ROLE, Role
+from turngate.config.roles import DEFAULT_ROLE, AgentRole
 from turngate.config.tables import leaves, lookup
 from turngate.protocol.policy import DangerFullAccess
 from turngate.protocol.wire import Json
@@ -26,14 +26,14 @@ _SWITCHES = ("features", "mcp_servers", "shell_environment_policy", "skills", "t
 """The keys of the configuration with which a role's file can take something away."""
 
 
-def role_named(config: Config, name: str) -> Role:
+def role_named(config: Config, name: str) -> AgentRole:
     if (role := config.roles.get(name or DEFAULT_ROLE)) is None:
         raise ToolError(f"There is no role `{name}`. Use one of: {', '.join(config.roles)}")
     return role
 
 
 async def new_settings(
-    parent: TurnContext, role: Role, task: Assignment, providers: Providers
+    parent: TurnContext, role: AgentRole, task: Assignment, providers: Providers
 ) -> Settings:
     """The settings of a new sub-agent."""
     inherited = inherited_settings(parent, role)
@@ -51,7 +51,7 @@ async def new_settings(
     )
 
 
-def renewed_settings(parent: TurnContext, role: Role, child: Settings) -> Settings:
+def renewed_settings(parent: TurnContext, role: AgentRole, child: Settings) -> Settings:
     """A sub-agent's settings for more work: its own model, and the parent's rights as of now."""
     return replace(
         inherited_settings(parent, role),
@@ -62,7 +62,7 @@ def renewed_settings(parent: TurnContext, role: Role, child: Settings) -> Settin
     )
 
 
-def inherited_settings(parent: TurnContext, role: Role) -> Settings:
+def inherited_settings(parent: TurnContext, role: AgentRole) -> Settings:
     """The folder, the rights and all else of the parent's turn, within the role's limits."""
     settings = parent.turn.settings
     config = parent.config
@@ -112,7 +112,7 @@ def _is_given(entry: Entry) -> bool:
     return isinstance(entry, ToolOutput)
 
 
-def _switches(parent: TurnContext, role: Role) -> Json:
+def _switches(parent: TurnContext, role: AgentRole) -> Json:
     """The role's other keys that take something away, as overrides. The user hears of the rest."""
     if not role.others:
         return {}
@@ -133,7 +133,7 @@ def _switches(parent: TurnContext, role: Role) -> Json:
 
 
 async def _choice(
-    parent: TurnContext, role: Role, task: Assignment, providers: Providers
+    parent: TurnContext, role: AgentRole, task: Assignment, providers: Providers
 ) -> Choice:
     """The model that the spawn names, or else the role, the configuration or the parent."""
     config = parent.config

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 
 
-class Place:
+class PlaceClaim:
     """One turn's claim on its tree's places.
 
     It holds none while it waits for its own sub-agents, which could otherwise never start.

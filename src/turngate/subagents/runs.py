@@ -15,7 +15,7 @@ from turngate.providers.history import Message, Text
 from turngate.store import rows
 from turngate.store.records import SeqRange
 from turngate.store.sql import Sql
-from turngate.subagents.places import Place
+from turngate.subagents.places import PlaceClaim
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.clipped import clip
 from turngate.threads.thread import Thread
@@ -33,7 +33,7 @@ def is_busy(state: AgentState) -> bool:
 class _Run(NamedTuple):
     """A sub-agent's turn that has yet to end."""
 
-    place: Place
+    place: PlaceClaim
     ended: asyncio.Task[None]
 
 
@@ -48,7 +48,7 @@ class Runs:
 
     def supervise(self, child: Thread, turn: ActiveTurn, work: Work, *, places: int) -> Work:
         of_tree = self._places.setdefault(child.record.root_id, asyncio.Semaphore(places))
-        place = Place(of_tree, lambda: turn.is_running)
+        place = PlaceClaim(of_tree, lambda: turn.is_running)
         ended = child.tasks.spawn("tell the parent", self._see_end(child, turn))
         self._runs[child.id] = _Run(place, ended)
 

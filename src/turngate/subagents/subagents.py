@@ -34,7 +34,8 @@ class Subagents:
     def tools(self, context: TurnContext) -> list[Tool]:
         settings = context.turn.settings
         facts = self._providers.facts(context.config, settings.model_provider, settings.model)
-        return self._tools.all if context.may_spawn and not facts.is_small else []
+        can_spawn = context.may_spawn and settings.has_workspace
+        return self._tools.all if can_spawn and not facts.is_small else []
 
     async def spawn(self, context: TurnContext, call_id: str, task: Assignment) -> Thread:
         with shown(context, call_id, "spawnAgent", prompt=task.message) as item:

@@ -42,7 +42,7 @@ async def built_in_tools(context: TurnContext) -> list[Tool]:
             from turngate.tools.goal_tools import goal_tools  # most threads never load it
 
             tools += goal_tools(context)
-    if context.may_spawn:
+    if context.may_spawn and settings.has_workspace:
         tools.append(spawning_tool(context.config))
     allows = context.config.restrictions.allows_tool
     tools = [tool for tool in tools if allows(tool.spec.name)]

@@ -36,8 +36,9 @@ _MOST_PATHS = 20
 _NEVER_GRANTED = ("/dev", "/proc", "/sys")
 
 
-# It has no docstring, because the model would read it in the schema.
 class _Paths(msgspec.Struct, forbid_unknown_fields=True):
+    """Files and folders."""
+
     read: list[str] = []
     write: list[str] = []
 

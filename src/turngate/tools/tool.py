@@ -64,17 +64,17 @@ def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
             raise ToolError(f"Invalid arguments: {error}") from None
         return await function(call, **msgspec.structs.asdict(parsed))
 
-    schema = _without_empty_defaults(msgspec.json.schema(shape))
+    schema = _without_empties(msgspec.json.schema(shape))
     spec = ToolSpec(function.__name__, description_of(function), schema)
     return Tool(spec, run, standardize=standardize)
 
 
-def _without_empty_defaults(schema: Json) -> Json:
-    """A default that is false or empty goes without saying, and every request would pay for it."""
+def _without_empties(schema: Json) -> Json:
+    """An empty `default` or `required` goes without saying, and every request would pay for it."""
     return {
-        key: _without_empty_defaults(value) if isinstance(value, dict) else value
+        key: _without_empties(value) if isinstance(value, dict) else value
         for key, value in schema.items()
-        if value or key != "default"
+        if value or key not in ("default", "required")
     }
 
 
