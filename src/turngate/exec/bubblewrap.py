@@ -66,7 +66,7 @@ def wrap(
         argv=[bwrap, "--args", "3", "--", *_HOLDER],
         files=[os.fsencode("\0".join([*options, ""])), seccomp, *mounted_files],
         mount_points=mounts.in_writable_folders(),
-        writable=[*layout.roots, *caches],
+        writable=sorted([*layout.roots, *caches]),
         seccomp=seccomp,
     )
     env = {**command.env, "PWD": cwd}
@@ -175,11 +175,13 @@ class _Mounts:
                 files.append(word.file)
             else:
                 options.append(word)
-        return options + [word for path in self._sealed for word in ("--remount-ro", path)], files
+        return options + [
+            word for path in sorted(self._sealed) for word in ("--remount-ro", path)
+        ], files
 
     def in_writable_folders(self) -> list[str]:
         """The mount points that bubblewrap would create on the host, should they vanish."""
-        return [path for path in self._mounts if self._layout.is_open(os.path.dirname(path))]
+        return sorted(path for path in self._mounts if self._layout.is_open(os.path.dirname(path)))
 
     def _mask(self, path: str) -> None:
         if os.path.isdir(path):

@@ -22,7 +22,7 @@ class Command:
     env: Mapping[str, str]
     sandbox: Sandbox | None = None
     loopback: Callable[[], Awaitable[Loopback | None]] | None = None
-    """With a sandbox: gives the network to join. Without one, it gets a loopback of its own."""
+    """Under bubblewrap: gives the network to join. Without one, it gets a loopback of its own."""
     tty: tuple[int, int] | None = None
     """Rows and columns. A terminal always takes input, and all its output is stdout."""
     stdin: bool = False
@@ -62,6 +62,13 @@ class Bubblewrap(NamedTuple):
     seccomp: bytes
 
 
+class Plan(NamedTuple):
+    """The part of a launch that a keeper can carry out before it knows the command."""
+
+    bubblewrap: Bubblewrap | None
+    placeholders: Mapping[str, bool]
+
+
 class Launch(NamedTuple):
     """What the guardian starts for a command."""
 
@@ -76,6 +83,10 @@ class Launch(NamedTuple):
     """If it can write: the one of `locks` that says where, in case the server dies."""
     cleanup: Sequence[str] = ()
     """A command that its keeper runs when all of it has ended, even if the server has died."""
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(self.bubblewrap, self.layout.placeholders if self.layout else {})
 
 
 Wrap = Callable[[Sandbox | None, Callable[[], Collection[Layout]]], Launch]

@@ -2,9 +2,10 @@
 
 A read-only mount still lets a named pipe be written, and Landlock does not. But Landlock forbids
 mounts, so it must come after bubblewrap, and an interpreter in there would take longer to start
-than the whole sandbox. So a child of the keeper joins the finished sandbox, and starts the command.
+than the whole sandbox. So the keeper's starter joins the finished sandbox, and starts the command.
 """
 
+import _socket
 import ctypes
 import errno
 import fcntl
@@ -20,6 +21,9 @@ _RESTRICT_SELF = 446
 _WRITE = 1 << 1
 _MOVE = 1 << 13
 """Landlock forbids a move between folders unless a rule allows it, which version 2 first can."""
+_CLONE_NEWUSER = 0x10000000
+_CLONE_NEWNET = 0x40000000
+_SIOCSIFFLAGS = 0x8914
 _NS_GET_USERNS = 0xB701
 _PR_SET_SECCOMP = 22
 _PR_CAPBSET_DROP = 24
@@ -46,10 +50,17 @@ def call(name: str, *arguments: object) -> int:
     return result
 
 
-def execute(argv: list[bytes], env: dict[bytes, bytes]) -> None:
-    """Become a program. Unlike `os.execvpe` it imports nothing, which a sandbox may not allow."""
-    lists = argv, [b"=".join(variable) for variable in env.items()]
-    call("execvpe", argv[0], *((ctypes.c_char_p * (len(each) + 1))(*each) for each in lists))
+def new_network() -> int:
+    """Make a network namespace whose loopback is up, in a user namespace for this user alone."""
+    user = os.geteuid()
+    group = os.getegid()
+    call("unshare", _CLONE_NEWUSER | _CLONE_NEWNET)
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in maps.items():
+        os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
+    is_up = b"lo".ljust(16, b"\0") + bytes(ctypes.c_short(1)).ljust(24, b"\0")
+    fcntl.ioctl(_socket.socket(_socket.AF_INET).detach(), _SIOCSIFFLAGS, is_up)
+    return os.open("/proc/self/ns/net", os.O_RDONLY)
 
 
 def enter(namespaces: list[int], user: int | None = None) -> None:
@@ -64,8 +75,8 @@ def enter(namespaces: list[int], user: int | None = None) -> None:
     os.close(owner)
 
 
-def join(member: int, writable: list[bytes], seccomp: bytes) -> None:
-    """Be as confined as a process in a sandbox, and write only to these paths and to stdout.
+def join(member: int, writable: list[bytes], output: int, seccomp: bytes) -> None:
+    """Be as confined as a process in a sandbox, and write only to these paths and its output.
 
     Only the children of this process are among the sandbox's processes.
     """
@@ -79,7 +90,7 @@ def join(member: int, writable: list[bytes], seccomp: bytes) -> None:
     enter([*map(namespace, kinds)], user=namespace("user"))
     _drop_privileges()
     if (version := landlock_version()) >= 2:
-        _restrict_writes(writable, version)
+        _restrict_writes(writable, output, version)
     program = ctypes.byref(_Filter(len(seccomp) // 8, seccomp))
     call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
 
@@ -104,7 +115,7 @@ def _drop_privileges() -> None:
     call("capset", _packed(_CAPABILITY_VERSION), bytes(24))
 
 
-def _restrict_writes(writable: list[bytes], version: int) -> None:
+def _restrict_writes(writable: list[bytes], output: int, version: int) -> None:
     """Allow writes only below these paths, and only the abstract sockets that the command makes."""
     handled = _packed(_WRITE | _MOVE, 0, version >= FIRST_WITH_SOCKETS)
     ruleset = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
@@ -114,8 +125,8 @@ def _restrict_writes(writable: list[bytes], version: int) -> None:
 
     for path in filter(os.path.exists, (*writable, b"/dev")):
         allow(os.open(path, os.O_PATH), _WRITE | _MOVE * os.path.isdir(path))
-    if os.isatty(1):  # it lies in the host's /dev
-        allow(1, _WRITE)
+    if os.isatty(output):  # it lies in the host's /dev
+        allow(output, _WRITE)
     call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 

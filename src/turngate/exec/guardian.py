@@ -2,18 +2,17 @@
 
 A keeper is its command's parent and adopts every orphan below it, so neither `setsid` nor a double
 fork leaves the tree. It ends the tree when its line to the server closes, for whatever reason.
-On the line it reports the pid or a negated errno, then the exit code; it hangs up when the tree is
-gone. To stay small this file imports little, and of turngate only confine.py.
+It begins to build the sandbox at once, and starts the command when the order comes on the line.
+There it reports a pid or a negated errno, then the exit code; it hangs up when the tree is gone.
+To stay small this file imports little, and of turngate only starter.py and confine.py.
 
 It also makes and enters network namespaces for the server, which cannot, since it has threads.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
-import ctypes
 import errno
 import fcntl
-import marshal
 import os
 import select
 import stat
@@ -24,23 +23,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from turngate.exec import confine
-
-    Spawn = Callable[[], int]
-    Files = list[tuple[bytes, bool]]
-    Sandbox = tuple[list[bytes], Files, list[bytes], list[bytes], bytes]
+    from turngate.exec import confine, starter
 else:
     sys.path.append(os.path.dirname(__file__))
     import confine
+    import starter
 
 GRACE_SECONDS = 0.5
 CLEANUP_SECONDS = 20
 _PR_SET_CHILD_SUBREAPER = 36
-_CLONE_NEWUSER = 0x10000000
-_CLONE_NEWNET = 0x40000000
-_SIOCSIFFLAGS = 0x8914
 _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-_ALL_SIGNALS = signal.valid_signals()
 
 
 class Keeper:
@@ -50,8 +42,7 @@ class Keeper:
         self.line = line
         self.pid = 0
         self.exit_code: int | None = None
-        self.gate: _socket.socket | None = None
-        """Leads to the shell that keeps the command's sandbox open until this is closed."""
+        self.starter: starter.Starter | None = None
         self.placeholders: dict[bytes, int] = {}
         self.cleanup: list[bytes] = []
         self.env: dict[bytes, bytes] = {}
@@ -59,85 +50,46 @@ class Keeper:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
 
-    def start(self, order: int, stdio: list[int], network: int | None) -> int:
-        """Start the command, and return the leader of the group that ends it if it is killed."""
-        argv, cwd, self.env, terminal, placeholders, locks, sandbox, self.cleanup = marshal.loads(
-            os.pread(order, os.fstat(order).st_size, 0)
-        )
-        for path in locks:
-            fcntl.flock(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), fcntl.LOCK_SH)
-        for path, is_file in placeholders.items():
-            self.placeholders[path] = hold_placeholder(path, is_file)
-
-        def spawn_command() -> int:
-            os.chdir(cwd)
-            os.putenv(b"PATH", self.env.get(b"PATH", os.defpath))
-            return (spawn_on_terminal if terminal else spawn)(argv, self.env, stdio)
-
-        def spawn_in_network() -> list[int]:
-            assert network is not None
-            confine.enter([network])
-            return [spawn_command()]
-
+    def start(self, plan: int, stdio: list[int], network: int | None) -> int:
+        """Start the command. Gives the leader of the group to kill if the keeper is killed."""
+        sandbox, placeholders, mount_points = starter.load(plan)
+        points: dict[bytes, int] = {}
         try:
+            for path, is_file in placeholders.items():
+                self.placeholders[path] = hold_placeholder(path, is_file)
+            points = {path: starter.open_resolved(path) for path in mount_points}
             if sandbox:
-                pids = self.start_sandboxed(sandbox, stdio[2], network, spawn_command)
-            elif network is not None:
-                pids = self.await_child(in_child(spawn_in_network))
-            else:
-                pids = [spawn_command()]
-        finally:
-            os.chdir("/")
-            for descriptor in stdio:
-                os.close(descriptor)
-        self.pid = pids[-1]
-        return pids[0]
-
-    def start_sandboxed(
-        self, sandbox: "Sandbox", stderr: int, network: int | None, spawn_command: "Spawn"
-    ) -> list[int]:
-        """Start bubblewrap, then the command in it. ESTALE if the sandbox could not be built."""
-        argv, files, mount_points, writable, seccomp = sandbox
-        points = {path: open_resolved(path) for path in mount_points}
-        gate, far_end = _socket.socketpair()
-        gate.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
-        self.gate = gate
-
-        def build_and_join() -> list[int]:
-            passed = [(open_resolved if is_path else memory_file)(each) for each, is_path in files]
-            if network is not None:
-                confine.enter([network])
-            bubblewrap = spawn(argv, {}, [far_end.fileno(), far_end.fileno(), stderr, *passed])
-            far_end.close()
-            os.dup2(stderr, 1)
-            confine.join(await_holder(gate), writable, seccomp)
-            return [bubblewrap, spawn_command()]
-
-        try:
-            answer = in_child(build_and_join)
-            far_end.close()
-            return self.await_child(answer)
+                self.starter = starter.Starter(sandbox, network, stdio)
+            pids = self.carry_out(self.take_order(), stdio)
         except OSError:
             self.end_tree()  # first, or bubblewrap might yet make a mount point
             raise
         finally:
+            for descriptor in stdio:
+                os.close(descriptor)
             for path, held in points.items():
                 attempt(remove_if_recreated, path, held)
+        self.pid = pids[-1]
+        return pids[0]
 
-    def await_child(self, answer: int) -> list[int]:
-        """The pids that `in_child` reports, unless the server hangs up first."""
-        if answer not in select.select([answer, self.line], [], [])[0]:
+    def take_order(self) -> int:
+        """Wait for the file that says what to run, and take the locks that it names."""
+        _, orders = starter.receive(_socket.socket(fileno=os.dup(self.line)))
+        if not orders:
             raise OSError(errno.ECANCELED, "the server has hung up")
-        said = [*map(int, os.read(answer, 64).split())] or [-errno.ECHILD]
-        if said[0] < 0:
-            raise OSError(-said[0], "cannot start it")
-        return said
+        (_, _, self.env, _), locks, self.cleanup = starter.load(orders[0])
+        for path in locks:
+            fcntl.flock(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), fcntl.LOCK_SH)
+        return orders[0]
 
-    def close_gate(self) -> None:
-        """Let the sandbox fold, which it does as soon as no background job is left in it."""
-        if self.gate:
-            self.gate.close()
-            self.gate = None
+    def carry_out(self, order: int, stdio: list[int]) -> list[int]:
+        if not self.starter:
+            return [starter.start(order, stdio)]
+        # If it has failed already, it has said why.
+        attempt(starter.send, self.starter.channel, [order])
+        if self.starter.channel not in select.select([self.starter.channel, self.line], [], [])[0]:
+            raise OSError(errno.ECANCELED, "the server has hung up")
+        return self.starter.pids()
 
     def watch(self) -> None:
         """Return when the tree is gone, or the server has hung up."""
@@ -155,8 +107,8 @@ class Keeper:
                 return
 
     def end_tree(self) -> None:
-        if not self.pid:
-            self.close_gate()
+        if self.starter and not self.pid:
+            self.starter.close()
         if self.reap():
             signal_descendants(signal.SIGTERM, signal.SIGCONT)
             patience = GRACE_SECONDS
@@ -187,7 +139,8 @@ class Keeper:
                 if ended[0] == self.pid and self.exit_code is None:
                     code = os.waitstatus_to_exitcode(ended[1])
                     self.exit_code = code if code >= 0 else 128 - code
-                    self.close_gate()
+                    if self.starter:
+                        self.starter.close()
         except ChildProcessError:
             return False
         return True
@@ -205,87 +158,6 @@ def attempt(action: "Callable[..., object]", *arguments: object) -> bool:
     return True
 
 
-def spawn(argv: list[bytes], env: dict[bytes, bytes], descriptors: list[int]) -> int:
-    """Start a program in a session of its own, with these as its descriptors 0 and up."""
-    # By way of higher numbers, so that no copy overwrites one that is still needed.
-    sources = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for each in descriptors]
-    actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(sources)]
-    try:
-        return os.posix_spawnp(
-            argv[0],
-            argv,
-            env,
-            file_actions=actions,
-            setsid=True,
-            setsigdef=_ALL_SIGNALS,
-            setsigmask=(),
-        )
-    finally:
-        for source in sources:
-            os.close(source)
-
-
-def spawn_on_terminal(argv: list[bytes], env: dict[bytes, bytes], stdio: list[int]) -> int:
-    """As `spawn`, which is quicker, but cannot give a session its terminal."""
-    reading, writing = os.pipe()
-    if (pid := os.fork()) == 0:
-        try:
-            os.login_tty(stdio[0])
-            for number in _ALL_SIGNALS - {signal.SIGKILL, signal.SIGSTOP}:
-                signal.signal(number, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            confine.execute(argv, env)
-        except OSError as error:
-            os.write(writing, b"%d" % (error.errno or errno.EIO))
-        finally:
-            os._exit(127)
-    os.close(writing)
-    failure = os.read(reading, 32)
-    os.close(reading)
-    if failure:
-        raise OSError(int(failure), "cannot start it")
-    return pid
-
-
-def in_child(spawn_all: "Callable[[], list[int]]") -> int:
-    """Spawn from a child, which may enter namespaces. Gives a pipe for the pids or a negated errno.
-
-    The keeper adopts them. It stays outside, where it has the right to remove its placeholders.
-    """
-    reading, writing = os.pipe()
-    if os.fork() == 0:
-        try:
-            os.write(writing, b" ".join(b"%d" % pid for pid in spawn_all()))
-        except OSError as error:
-            os.write(writing, b"%d" % -(error.errno or errno.EIO))
-        finally:
-            os._exit(0)
-    os.close(writing)
-    return reading
-
-
-def await_holder(gate: _socket.socket) -> int:
-    """The pid of the shell in a new sandbox, once that speaks. ESTALE if it never does."""
-    said, sender, _, _ = gate.recvmsg(1, 64)
-    gate.close()
-    if not said:
-        raise OSError(errno.ESTALE, "no sandbox")
-    return memoryview(sender[0][2]).cast("i")[0]
-
-
-def new_network() -> list[int]:
-    """Make a network namespace whose loopback is up, in a user namespace for this user alone."""
-    user = os.geteuid()
-    group = os.getegid()
-    confine.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNET)
-    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
-    for name, text in maps.items():
-        os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
-    is_up = b"lo".ljust(16, b"\0") + bytes(ctypes.c_short(1)).ljust(24, b"\0")
-    fcntl.ioctl(_socket.socket(_socket.AF_INET).detach(), _SIOCSIFFLAGS, is_up)
-    return [os.open("/proc/self/ns/net", os.O_RDONLY)]
-
-
 def new_sockets(network: int) -> list[int]:
     """Make TCP sockets that belong to a network: for IPv4, and for IPv6 if the system has it."""
     confine.enter([network])
@@ -298,12 +170,11 @@ def run_errand(errand: bytes, line: int, *arguments: int) -> None:
     """Send the server the descriptors that it has asked for, or else a negated errno."""
     server = _socket.socket(fileno=line)
     try:
-        made = new_sockets(*arguments) if errand == b"s" else new_network()
+        made = new_sockets(*arguments) if errand == b"s" else [confine.new_network()]
     except OSError as error:
-        server.send(b"%d\n" % -(error.errno or errno.EIO))
+        server.send(starter.failure(error))
     else:
-        rights = b"".join(bytes(ctypes.c_int(each)) for each in made)
-        server.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        starter.send(server, made)
 
 
 def signal_descendants(*numbers: int) -> bool:
@@ -337,25 +208,9 @@ def remove_if_empty(path: bytes, status: os.stat_result) -> None:
         attempt(os.unlink, path)
 
 
-def memory_file(content: bytes) -> int:
-    descriptor = os.memfd_create("turngate")
-    os.pwrite(descriptor, content, 0)
-    return descriptor
-
-
-def open_resolved(path: bytes) -> int:
-    """A handle on a path that had no link in it when the server looked, and must have none now."""
-    try:
-        descriptor = os.open(path, os.O_PATH)
-    except (FileNotFoundError, NotADirectoryError):
-        descriptor = -1
-    if descriptor < 0 or os.readlink(b"/proc/self/fd/%d" % descriptor) != path:
-        raise OSError(errno.ESTALE, "it has changed")
-    return descriptor
-
-
 def hold_placeholder(path: bytes, is_file: bool) -> int:
     """Make or share an empty folder or file to mount over. The sticky bit marks it as ours."""
+    os.close(starter.open_resolved(os.path.dirname(path)))
     for _ in range(200):
         if is_file:
             attempt(os.mknod, path, stat.S_IFREG | stat.S_ISVTX | 0o644)
@@ -385,13 +240,13 @@ def drop_placeholder(path: bytes, held: int) -> None:
 
 
 def keep(
-    line: int, order: int, stdin: int, stdout: int, stderr: int, network: int | None = None
+    line: int, plan: int, stdin: int, stdout: int, stderr: int, network: int | None = None
 ) -> None:
-    """The life of a keeper, from the server's order to the last report."""
+    """The life of a keeper, from the server's plan to the last report."""
     keeper = Keeper(line)
     failure = None
     try:
-        keeper.report(keeper.start(order, [stdin, stdout, stderr], network))
+        keeper.report(keeper.start(plan, [stdin, stdout, stderr], network))
         keeper.watch()
     except OSError as error:
         failure = -(error.errno or errno.EIO)
@@ -417,10 +272,9 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, lambda *_: attempt(reap_keepers, os.WNOHANG))
     server = _socket.socket(fileno=0)
     while True:
-        message, rights, _, _ = server.recvmsg(1, 256, _socket.MSG_CMSG_CLOEXEC)
+        message, descriptors = starter.receive(server)
         if not message:
             break
-        descriptors = list(memoryview(rights[0][2]).cast("i"))
         try:
             if os.fork() == 0:
                 try:
@@ -433,7 +287,7 @@ def main() -> None:
                 finally:
                     os._exit(0)
         except OSError as error:
-            attempt(os.write, descriptors[0], b"%d\n" % -(error.errno or errno.EIO))
+            attempt(os.write, descriptors[0], starter.failure(error))
         for descriptor in descriptors:
             os.close(descriptor)
     attempt(reap_keepers, 0)

@@ -8,10 +8,11 @@ import socket
 import subprocess
 import sys
 import termios
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from turngate.exec.command import Command, Launch
+from turngate.exec.command import Command, Launch, Plan
 from turngate.exec.process import Process, Stream
 from turngate.network.loopback import Loopback
 
@@ -27,8 +28,17 @@ class Guardian:
         self._env = {name: environ[name] for name in ("LD_LIBRARY_PATH",) if name in environ}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
+    async def prepare(self, command: Command, plan: Plan, loopback: Loopback | None) -> Process:
+        """Have a keeper carry out a plan. The caller must `start` the process or `release` it."""
+        with contextlib.ExitStack() as sent, contextlib.ExitStack() as on_failure:
+            process, descriptors = _connect(command, plan, loopback, sent)
+            on_failure.callback(process.release)
+            await self.send(descriptors)
+            on_failure.pop_all()
+        return process
+
     async def send(self, descriptors: Sequence[int], errand: bytes = b".") -> None:
-        """Hand over one command's descriptors, as `connect` gave them, or those of an errand."""
+        """Hand over one command's descriptors, or those of an errand."""
         if self._running and self._running[0].poll() is not None:
             self._running[1].close()
             self._running = None
@@ -73,12 +83,10 @@ class Guardian:
         return process, ours
 
 
-def connect(
+def _connect(
     command: Command,
-    cwd: str,
-    launch: Launch,
+    plan: Plan,
     loopback: Loopback | None,
-    *,
     sent: contextlib.ExitStack,
 ) -> tuple[Process, list[int]]:
     """Both ends of a command: ours, and the descriptors for its keeper, which `sent` closes."""
@@ -116,35 +124,39 @@ def connect(
                 reading = os.open(os.devnull, os.O_RDONLY)
             stdio = [theirs(reading), output("stdout")]
             stdio.append(stdio[1] if command.merge_stderr else output("stderr"))
-        order = theirs(os.memfd_create("turngate"))
-        os.pwrite(order, _order(launch, cwd, bool(command.tty)), 0)
+        file = sent.enter_context(_as_file(_encoded_plan(plan)))
         line, far_end = socket.socketpair()
         line.setblocking(False)
-        descriptors = [theirs(far_end.detach()), order, *stdio]
+        descriptors = [theirs(far_end.detach()), file, *stdio]
         if loopback:
             descriptors.append(theirs(loopback.duplicate()))
         on_failure.pop_all()
     return Process(line, stdin=stdin, outputs=outputs, tty=tty), descriptors
 
 
-def _order(launch: Launch, cwd: str, has_terminal: bool) -> bytes:
-    """The launch in the form that `Keeper.start` reads."""
-    encode = os.fsencode
-    argv = [*map(encode, launch.argv)]
-    env = {encode(name): encode(value) for name, value in launch.env.items()}
-    missing = launch.layout.placeholders if launch.layout else {}
-    placeholders = {encode(path): is_file for path, is_file in missing.items()}
-    locks = [*map(encode, launch.locks)]
-    sandbox = None
-    if bubblewrap := launch.bubblewrap:
-        sandbox = (
-            [*map(encode, bubblewrap.argv)],
-            [(encode(each), isinstance(each, str)) for each in bubblewrap.files],
-            [*map(encode, bubblewrap.mount_points)],
-            [*map(encode, bubblewrap.writable)],
-            bubblewrap.seccomp,
-        )
-    cleanup = [*map(encode, launch.cleanup)]
-    return marshal.dumps(
-        (argv, encode(cwd), env, has_terminal, placeholders, locks, sandbox, cleanup)
-    )
+def order(launch: Launch, cwd: str, has_terminal: bool) -> contextlib.AbstractContextManager[int]:
+    """The file that tells a keeper what to run, in the form that `Keeper.take_order` reads."""
+    env = {os.fsencode(name): os.fsencode(value) for name, value in launch.env.items()}
+    program = _encoded(launch.argv), os.fsencode(cwd), env, has_terminal
+    return _as_file((program, _encoded(launch.locks), _encoded(launch.cleanup)))
+
+
+def _encoded_plan(plan: Plan) -> tuple[Any, ...]:
+    """A plan in the form that `Keeper.start` reads."""
+    placeholders = {os.fsencode(path): is_file for path, is_file in plan.placeholders.items()}
+    if not (bubblewrap := plan.bubblewrap):
+        return None, placeholders, []
+    files = [(os.fsencode(each), isinstance(each, str)) for each in bubblewrap.files]
+    sandbox = _encoded(bubblewrap.argv), files, _encoded(bubblewrap.writable), bubblewrap.seccomp
+    return sandbox, placeholders, _encoded(bubblewrap.mount_points)
+
+
+def _encoded(words: Sequence[str]) -> list[bytes]:
+    return [*map(os.fsencode, words)]
+
+
+@contextlib.contextmanager
+def _as_file(value: tuple[Any, ...]) -> Iterator[int]:
+    with open(os.memfd_create("turngate"), "wb", buffering=0) as file:
+        file.write(marshal.dumps(value))
+        yield file.fileno()

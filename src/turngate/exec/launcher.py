@@ -6,18 +6,19 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from turngate.exec.bubblewrap import wrap
-from turngate.exec.command import Command, Launch
+from turngate.exec.command import Command, Launch, Plan
 from turngate.exec.diagnosis import sandbox_failure
 from turngate.exec.disarm import Reach, disarm_repositories
 from turngate.exec.disarm_later import ReachNotes
 from turngate.exec.git_settings import user_git_files
-from turngate.exec.guardian_client import Guardian, connect
+from turngate.exec.guardian_client import Guardian, order
+from turngate.exec.key_files import OwnWork
 from turngate.exec.layout import Layout
 from turngate.exec.namespace import Namespace
 from turngate.exec.own_work import OwnWork
@@ -26,7 +27,6 @@ from turngate.exec.process import Process
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.written_folders import WrittenFolders
-from turngate.network.loopback import Loopback
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Supervisor
 from turngate.user_home import expand_home, user_home
@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 _CLOSE_SECONDS = 2
 _START_ATTEMPTS = 30
 _REMEMBERED_PROJECTS = 64
+_MOST_REMEMBERED_BYTES = 1 << 18
 
 
 class CommandResult(NamedTuple):
@@ -76,6 +77,8 @@ class Launcher:
         self._notes = ReachNotes(f"{state}/sandbox/running")
         self._guardian = Guardian(environ, self._notes.folder, self._notes.command())
         self._processes: set[Process] = set()
+        self._last_plans: dict[Hashable, Plan] = {}
+        """The latest for each kind of sandbox, oldest first."""
         self._load_trusted = load_trusted
         self._trusted: Sequence[str] = ()
         """The folders that the user trusts by now, which a turn may not know of yet."""
@@ -281,19 +284,48 @@ class Launcher:
             env["PATH"] = os.pathsep.join([*shims, *os.get_exec_path(env)])
         return Launch(command.argv, without_bare_repositories(env))
 
-    async def _prepare_with_network(
-        self, command: Command, cwd: str
-    ) -> tuple[Launch, Loopback | None]:
-        """Work out the launch and get the command's loopback, both at the same time."""
-        preparing = asyncio.get_running_loop().run_in_executor(None, self._prepare, command, cwd)
-        try:
-            loopback = await command.loopback() if command.loopback else None
-            launch = await preparing
-        finally:
-            preparing.cancel()  # which also keeps a failure that nobody awaits out of the log
-        if command.loopback and not loopback:  # that launch would share the host's network
-            return await self._prepare_with_network(replace(command, loopback=None), cwd)
-        return launch, loopback
+    async def _build(self, command: Command, cwd: str) -> tuple[Process, Launch]:
+        """Work out the launch, and have a keeper build its sandbox.
+
+        That is seldom another than last time, so the last one is built meanwhile, on the chance.
+        """
+        loopback = await command.loopback() if command.loopback else None
+        if not loopback:
+            command = replace(command, loopback=None)
+        sandbox = command.sandbox and replace(command.sandbox, other_projects=())
+        kind = sandbox, bool(loopback), bool(command.wrap), *self._trusted
+        guess = self._last_plans.get(kind)
+        began_ns = time.time_ns()
+        with contextlib.ExitStack() as unless_used:
+
+            async def prepare(plan: Plan) -> Process:
+                self._check_open()
+                process = await self._guardian.prepare(command, plan, loopback)
+                unless_used.callback(process.release)
+                return process
+
+            process = await prepare(guess) if guess else None
+            launch = await asyncio.to_thread(self._prepare, command, cwd)
+            if not process or launch.plan != guess:
+                unless_used.close()
+                process = await prepare(launch.plan)
+            elif launch.layout:
+                launch.layout.made_ns = began_ns  # a file saved since may have lifted its mount
+            self._check_open()
+            unless_used.pop_all()
+        self._remember(kind, launch.plan)
+        return process, launch
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise OSError(errno.ESHUTDOWN, "the server is shutting down")
+
+    def _remember(self, kind: Hashable, plan: Plan) -> None:
+        self._last_plans.pop(kind, None)
+        if plan.bubblewrap and sum(map(len, plan.bubblewrap.files)) <= _MOST_REMEMBERED_BYTES:
+            self._last_plans[kind] = plan
+            if len(self._last_plans) > _REMEMBERED_PROJECTS:
+                del self._last_plans[next(iter(self._last_plans))]
 
     async def _start(self, command: Command) -> Process:
         """Start a command, with a new sandbox whenever paths change while one is built."""
@@ -313,14 +345,10 @@ class Launcher:
         (cwd,) = _absolute([command.cwd])
         process = None
         try:
-            launch, loopback = await self._prepare_with_network(command, cwd)
-            if self._closed:
-                raise OSError(errno.ESHUTDOWN, "the server is shutting down")
-            with contextlib.ExitStack() as theirs:
-                process, descriptors = connect(command, cwd, launch, loopback, sent=theirs)
-                self._follow(process, command, launch)
-                await self._guardian.send(descriptors)
-            await process.started()
+            process, launch = await self._build(command, cwd)
+            self._follow(process, command, launch)
+            with order(launch, cwd, bool(command.tty)) as file:
+                await process.start(file)
         except BaseException as error:
             if process:
                 process.close()

@@ -97,8 +97,10 @@ class Process:
         with contextlib.suppress(OSError):
             self._line.shutdown(socket.SHUT_WR)
 
-    async def started(self) -> None:
-        """Wait for the keeper's first report. OSError if the command could not start."""
+    async def start(self, order: int) -> None:
+        """Give the keeper the file that says what to run. OSError if the command cannot start."""
+        with contextlib.suppress(ConnectionError):  # it has failed already, and has said why
+            socket.send_fds(self._line, [b"."], [order])
         await self._started.wait()
         if self.pid <= 0:
             code = -self.pid or errno.ECHILD

@@ -64,8 +64,7 @@ async def _connected(command: Command, access: HostAccess) -> Command:
         access.notice = f"Earlier commands' servers no longer answer you: {why}. Start them again."
     variables = context.network.proxy_variables(access)
     loopback = partial(_loopback, context, environment)
-    # The launcher makes bubblewrap's while it works out the sandbox, which hides the time.
-    if not (context.place.is_local or await loopback()):
+    if not await loopback():
         return command
     env = {**command.env, **variables}
     return dataclasses.replace(command, env=env, loopback=loopback)

@@ -1,0 +1,169 @@
+"""Starts a keeper's command, in a sandbox or not. It is a part of the guardian."""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import ctypes
+import errno
+import fcntl
+import marshal
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from turngate.exec import confine
+
+    Sandbox = tuple[list[bytes], list[tuple[bytes, bool]], list[bytes], bytes]
+else:
+    import confine
+
+_ALL_SIGNALS = signal.valid_signals()
+
+
+class Starter:
+    """A child of the keeper that enters a network, builds and joins a sandbox, and awaits an order.
+
+    The keeper adopts what it starts. It stays outside, where it may remove its placeholders.
+    """
+
+    def __init__(self, sandbox: "Sandbox", network: int | None, stdio: list[int]) -> None:
+        self.channel: _socket.socket
+        self.channel, keeper = _socket.socketpair()
+        self._gate, holder = _socket.socketpair()
+        """Leads to the shell that holds the sandbox open until this is closed."""
+        self._gate.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+        if os.fork() == 0:
+            try:
+                self.channel.close()
+                bubblewrap = self._enter(sandbox, network, holder, stdio[2])
+                _, (order,) = receive(keeper)
+                keeper.send(b"%d %d" % (bubblewrap, start(order, stdio)))
+            except OSError as error:
+                keeper.send(failure(error))
+            finally:
+                os._exit(0)
+        keeper.close()
+        holder.close()
+
+    def pids(self) -> list[int]:
+        """Bubblewrap's and the command's. OSError if either could not start."""
+        said = [*map(int, self.channel.recv(64).split())] or [-errno.ECHILD]
+        if said[0] < 0:
+            raise OSError(-said[0], "cannot start it")
+        return said
+
+    def close(self) -> None:
+        """Let the sandbox fold, which it does as soon as no background job is left in it."""
+        self.channel.close()
+        self._gate.close()
+
+    def _enter(
+        self, sandbox: "Sandbox", network: int | None, holder: _socket.socket, stderr: int
+    ) -> int:
+        """Build the sandbox and join it. Gives bubblewrap's pid, or ESTALE if that has failed."""
+        argv, files, writable, seccomp = sandbox
+        passed = [open_resolved(each) if is_path else _memory_file(each) for each, is_path in files]
+        if network is not None:
+            confine.enter([network])
+        bubblewrap = _spawn(argv, {}, [holder.fileno(), holder.fileno(), stderr, *passed])
+        holder.close()
+        said, sender, _, _ = self._gate.recvmsg(1, 64)
+        if not said:
+            raise OSError(errno.ESTALE, "no sandbox")
+        confine.join(memoryview(sender[0][2]).cast("i")[0], writable, stderr, seccomp)
+        return bubblewrap
+
+
+def start(order: int, stdio: list[int]) -> int:
+    """Start an order's command from this process, and return its pid."""
+    (argv, cwd, env, has_terminal), *_ = load(order)
+    os.chdir(cwd)
+    os.putenv(b"PATH", env.get(b"PATH", os.defpath))
+    try:
+        return _spawn_on_terminal(argv, env, stdio[0]) if has_terminal else _spawn(argv, env, stdio)
+    finally:
+        os.chdir("/")
+
+
+def _spawn(argv: list[bytes], env: dict[bytes, bytes], descriptors: list[int]) -> int:
+    """Start a program in a session of its own, with these as its descriptors 0 and up."""
+    # By way of higher numbers, so that no copy overwrites one that is still needed.
+    sources = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for each in descriptors]
+    actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(sources)]
+    try:
+        return os.posix_spawnp(
+            argv[0],
+            argv,
+            env,
+            file_actions=actions,
+            setsid=True,
+            setsigdef=_ALL_SIGNALS,
+            setsigmask=(),
+        )
+    finally:
+        for source in sources:
+            os.close(source)
+
+
+def _spawn_on_terminal(argv: list[bytes], env: dict[bytes, bytes], terminal: int) -> int:
+    """As `_spawn`, which is quicker, but cannot give a session its terminal."""
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            os.login_tty(terminal)
+            for number in _ALL_SIGNALS - {signal.SIGKILL, signal.SIGSTOP}:
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            # Not `os.execvpe`, which imports a module that a sandbox may not show.
+            lists = argv, [b"=".join(variable) for variable in env.items()]
+            arrays = ((ctypes.c_char_p * (len(each) + 1))(*each) for each in lists)
+            confine.call("execvpe", argv[0], *arrays)
+        except OSError as error:
+            os.write(writing, failure(error))
+        finally:
+            os._exit(127)
+    os.close(writing)
+    said = os.read(reading, 32)
+    os.close(reading)
+    if said:
+        raise OSError(-int(said), "cannot start it")
+    return pid
+
+
+def open_resolved(path: bytes) -> int:
+    """A handle on a path that had no link in it when the server looked, and must have none now."""
+    try:
+        descriptor = os.open(path, os.O_PATH)
+    except (FileNotFoundError, NotADirectoryError):
+        descriptor = -1
+    if descriptor < 0 or os.readlink(b"/proc/self/fd/%d" % descriptor) != path:
+        raise OSError(errno.ESTALE, "it has changed")
+    return descriptor
+
+
+def _memory_file(content: bytes) -> int:
+    descriptor = os.memfd_create("turngate")
+    os.pwrite(descriptor, content, 0)
+    return descriptor
+
+
+def load(file: int) -> "Any":
+    """The value that the server has written to a file."""
+    return marshal.loads(os.pread(file, os.fstat(file).st_size, 0))
+
+
+def failure(error: OSError) -> bytes:
+    """An error as it is reported: a line with the negated errno."""
+    return b"%d\n" % -(error.errno or errno.EIO)
+
+
+def send(channel: _socket.socket, descriptors: list[int]) -> None:
+    rights = b"".join(bytes(ctypes.c_int(each)) for each in descriptors)
+    channel.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+
+
+def receive(channel: _socket.socket) -> tuple[bytes, list[int]]:
+    """The next byte, and the descriptors that came with it. Both are empty after a hang-up."""
+    message, rights, _, _ = channel.recvmsg(1, 256, _socket.MSG_CMSG_CLOEXEC)
+    return message, [*memoryview(rights[0][2]).cast("i")] if rights else []
