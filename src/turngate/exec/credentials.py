@@ -78,19 +78,44 @@ def matching(folder: str, pattern: str) -> list[str]:
 
 def existing(table: Iterable[str], environ: Mapping[str, str]) -> list[str]:
     """Those paths of a table, as in stores.py, that exist."""
+    table = tuple(table)
+    folders = tuple(
+        (variable, folder, stamp(folder or "/"))
+        for variable in _variables(table)
+        for folder in (places(variable[1:], environ) if variable else [""])
+    )
     found: list[str] = []
-    folders = {"": [""]}
-    for pattern in table:
-        variable, _, rest = pattern.partition("/")
-        if variable not in folders:
-            folders[variable] = places(variable[1:], environ)
-        for folder in folders[variable]:
-            path = f"{folder}/{rest}"
-            if "*" in rest:
-                found += matching(os.path.dirname(path), os.path.basename(path))
-            elif os.access(path, os.R_OK):
-                found.append(path)
+    for folder, rest in _candidates(table, folders):
+        path = f"{folder}/{rest}"
+        if "*" in rest:
+            found += matching(os.path.dirname(path), os.path.basename(path))
+        elif os.access(path, os.R_OK):
+            found.append(path)
     return found
+
+
+@functools.lru_cache(32)
+def _variables(table: tuple[str, ...]) -> set[str]:
+    return {pattern.partition("/")[0] for pattern in table}
+
+
+@functools.lru_cache(64)
+def _candidates(
+    table: tuple[str, ...], folders: tuple[tuple[str, str, Stamp | None], ...]
+) -> list[tuple[str, str]]:
+    """The few entries of a table whose first name exists, which holds until its folder changes."""
+
+    @functools.cache
+    def has(folder: str, name: str) -> bool:
+        return bool(matching(folder, name)) if "*" in name else os.path.lexists(f"{folder}/{name}")
+
+    patterns = (pattern.partition("/") for pattern in table)
+    return [
+        (folder, rest)
+        for variable, _, rest in patterns
+        for name, folder, is_there in folders
+        if name == variable and is_there and has(folder, rest.partition("/")[0])
+    ]
 
 
 def named_by(variables: Iterable[str], environ: Mapping[str, str]) -> list[str]:

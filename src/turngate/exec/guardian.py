@@ -87,7 +87,8 @@ class Keeper:
             return [starter.start(order, stdio)]
         # If it has failed already, it has said why.
         attempt(starter.send, self.starter.channel, [order])
-        if self.starter.channel not in select.select([self.starter.channel, self.line], [], [])[0]:
+        answer = self.starter.channel.fileno()
+        if answer not in select.select([answer, self.line], [], [])[0]:
             raise OSError(errno.ECANCELED, "the server has hung up")
         return self.starter.pids()
 

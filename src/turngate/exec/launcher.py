@@ -18,7 +18,6 @@ from turngate.exec.disarm import Reach, disarm_repositories
 from turngate.exec.disarm_later import ReachNotes
 from turngate.exec.git_settings import user_git_files
 from turngate.exec.guardian_client import Guardian, order
-from turngate.exec.key_files import OwnWork
 from turngate.exec.layout import Layout
 from turngate.exec.namespace import Namespace
 from turngate.exec.own_work import OwnWork
@@ -95,8 +94,6 @@ class Launcher:
         command.check()
         if command.sandbox and not command.wrap and (problem := await self.sandbox_problem()):
             raise SandboxUnavailableError(problem)
-        if command.sandbox or command.search == "installed" or self._sandboxed():
-            await self.follow_trust()
         if command.search == "installed" and self._git_is_too_old is None:
             self._git_is_too_old = is_too_old(await self._git_version())
         return await self._start(command)
@@ -305,6 +302,8 @@ class Launcher:
                 return process
 
             process = await prepare(guess) if guess else None
+            if command.sandbox or command.search == "installed" or self._sandboxed():
+                await self.follow_trust()
             launch = await asyncio.to_thread(self._prepare, command, cwd)
             if not process or launch.plan != guess:
                 unless_used.close()

@@ -28,7 +28,6 @@ class Starter:
     """
 
     def __init__(self, sandbox: "Sandbox", network: int | None, stdio: list[int]) -> None:
-        self.channel: _socket.socket
         self.channel, keeper = _socket.socketpair()
         self._gate, holder = _socket.socketpair()
         """Leads to the shell that holds the sandbox open until this is closed."""
