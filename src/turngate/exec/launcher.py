@@ -269,6 +269,7 @@ class Launcher:
             if not roots:
                 return launch
             note = self._notes.new_path()
+            self._notes.write(note, self._reach(command, launch))
             return launch._replace(locks=[*self.written.lock_files(roots), note], note=note)
         if command.wrap:
             return command.wrap(None, self._layouts)
@@ -284,7 +285,8 @@ class Launcher:
     async def _build(self, command: Command, cwd: str) -> tuple[Process, Launch]:
         """Work out the launch, and have a keeper build its sandbox.
 
-        That is seldom another than last time, so the last one is built meanwhile, on the chance.
+        A sandbox is nearly always the same as last time. So that one is built meanwhile, and is
+        thrown away unused if the new plan differs from it in anything.
         """
         loopback = await command.loopback() if command.loopback else None
         if not loopback:
@@ -309,7 +311,7 @@ class Launcher:
                 unless_used.close()
                 process = await prepare(launch.plan)
             elif launch.layout:
-                launch.layout.made_ns = began_ns  # a file saved since may have lifted its mount
+                launch.layout.mounted_ns = began_ns
             self._check_open()
             unless_used.pop_all()
         self._remember(kind, launch.plan)
@@ -334,6 +336,7 @@ class Launcher:
             except OSError as error:
                 if error.errno != errno.ESTALE:
                     raise
+                self._last_plans.clear()  # an early start gives them more time to change
                 if "overlay" in str(error.strerror):  # it takes bubblewrap 0.11 and Linux 5.11
                     self._overlays_work = False
                 if "Can't mount proc" in str(error.strerror):  # the system's is partly masked
@@ -403,17 +406,12 @@ class Launcher:
             if launch.note and (warning := await asyncio.to_thread(disarm_now, is_last)):
                 (command.warn or log.warning)(warning)
 
-        def write_note() -> None:
-            self._notes.write(launch.note, self._reach(command, launch))
-
         async def before_exit() -> None:
             if end_work:
                 end_work()
             await disarm(is_last=False)
 
         async def follow() -> None:
-            if launch.note:  # while its sandbox is being built
-                await asyncio.to_thread(write_note)
             await process.follow(before_exit)
             gone()
             await disarm(is_last=True)  # what its background jobs have left

@@ -35,9 +35,7 @@ class Starter:
         if os.fork() == 0:
             try:
                 self.channel.close()
-                bubblewrap = self._enter(sandbox, network, holder, stdio[2])
-                _, (order,) = receive(keeper)
-                keeper.send(b"%d %d" % (bubblewrap, start(order, stdio)))
+                keeper.send(b"%d %d" % self._run(sandbox, network, stdio, holder, keeper))
             except OSError as error:
                 keeper.send(failure(error))
             finally:
@@ -57,21 +55,33 @@ class Starter:
         self.channel.close()
         self._gate.close()
 
-    def _enter(
-        self, sandbox: "Sandbox", network: int | None, holder: _socket.socket, stderr: int
-    ) -> int:
-        """Build the sandbox and join it. Gives bubblewrap's pid, or ESTALE if that has failed."""
+    def _run(
+        self,
+        sandbox: "Sandbox",
+        network: int | None,
+        stdio: list[int],
+        holder: _socket.socket,
+        keeper: _socket.socket,
+    ) -> tuple[int, int]:
+        """The child's work. ESTALE if the sandbox could not be built, or has changed since."""
         argv, files, writable, seccomp = sandbox
         passed = [open_resolved(each) if is_path else _memory_file(each) for each, is_path in files]
         if network is not None:
             confine.enter([network])
-        bubblewrap = _spawn(argv, {}, [holder.fileno(), holder.fileno(), stderr, *passed])
+        bubblewrap = _spawn(argv, {}, [holder.fileno(), holder.fileno(), stdio[2], *passed])
         holder.close()
         said, sender, _, _ = self._gate.recvmsg(1, 64)
         if not said:
             raise OSError(errno.ESTALE, "no sandbox")
-        confine.join(memoryview(sender[0][2]).cast("i")[0], writable, stderr, seccomp)
-        return bubblewrap
+        member = memoryview(sender[0][2]).cast("i")[0]
+        with open(f"/proc/{member}/mountinfo", "rb", buffering=0) as table:
+            mounts = table.read()
+            confine.join(member, writable, stdio[2], seccomp)
+            _, (order,) = receive(keeper)
+            table.seek(0)
+            if table.read() != mounts:  # as when an editor has saved a file that was covered
+                raise OSError(errno.ESTALE, "a mount is gone")
+        return bubblewrap, start(order, stdio)
 
 
 def start(order: int, stdio: list[int]) -> int:

@@ -1,5 +1,6 @@
 """What we know of models without asking: the vendors' main ones, and efforts by a model's name."""
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -110,6 +111,7 @@ BUNDLED = {
 _BY_KEY = {_key(each.id): each for models in BUNDLED.values() for each in models}
 
 
+@functools.lru_cache(256)  # a turn asks about its model some twenty times
 def completed(model: KnownModel) -> KnownModel:
     """A provider's entry, with our own figures where it gives none."""
     ours = _BY_KEY.get(_key(model.id)) or KnownModel(model.id, efforts=_efforts(model.id))
