@@ -1,6 +1,7 @@
 """What an embedding program brings in place of the server's own parts, or beside them."""
 
 import os
+import sys
 from collections.abc import AsyncGenerator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -40,11 +41,18 @@ class HostOptions:
         environments: "Mapping[str, NewEnvironment]",
         store: str | os.PathLike[str] | None,
         environ: Mapping[str, str],
+        program: str | None,
+        resumes_turns: bool,
     ) -> None:
         if "local" in environments:
             raise ValueError("`local` is the built-in environment; choose another name")
         self.environments = environments
         self.backend = backend
+        self.program = f"host {program or _main_program()}"
+        """The kind of server. Only one of the same kind goes on with its work."""
+        self.resumes_turns = resumes_turns
+        self.reads_resume_turns = False
+        """Whether the configuration files can overrule `resumes_turns`."""
         self.store = store and os.fspath(store)
         self.database: DatabaseUrl | None = None
         if self.store and "://" in self.store:
@@ -53,6 +61,12 @@ class HostOptions:
             self.database = url.DatabaseUrl(self.store, environ)
         self.request_checks: list[RequestCheck] = []
         self.provider = provider or (_NoModel() if backend else None)
+
+    def run_as_command(self, *, resumes_turns: bool) -> None:
+        """Make this the server of `turngate app-server`, with this default."""
+        self.program = "turngate"
+        self.resumes_turns = resumes_turns
+        self.reads_resume_turns = True
 
     @cached_property
     def tools(self) -> "HostTools":
@@ -68,6 +82,12 @@ class HostOptions:
 
         place = {f"model_providers.{HOST_ID}.base_url": HOST_URL}
         return {"model": HOST_ID, "model_provider": HOST_ID, **place}
+
+
+def _main_program() -> str:
+    """The module or the script that Python was started with."""
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    return str(spec.name) if spec else os.path.abspath(sys.argv[0])
 
 
 class _NoModel:

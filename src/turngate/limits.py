@@ -24,6 +24,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     pending_bytes: int = 128 * MIB
     total_pending_bytes: int = 256 * MIB
     connections: int = 1024
+    recoveries_per_second: float = 20
 
     drain_seconds: float = 30
     turn_grace_seconds: float = 15

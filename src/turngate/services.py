@@ -34,7 +34,9 @@ if TYPE_CHECKING:
     from turngate.core.opening import ThreadOpener
     from turngate.core.queue import PromptQueue
     from turngate.core.reconfiguring import Reconfigurer
+    from turngate.core.recovery import TurnRecovery
     from turngate.core.resources import ThreadResources
+    from turngate.core.resuming import Resuming
     from turngate.core.threads import Threads
     from turngate.core.turns import Turns
     from turngate.costs.costs import Costs
@@ -257,6 +259,26 @@ class Services:
             reconfigurer=self.reconfigurer,
             loader=self.config,
             providers=self.providers,
+            go_on=lambda thread: self.turns.go_on(thread),
+        )
+
+    @Lazy
+    def resuming(self) -> "Resuming":
+        from turngate.core.resuming import Resuming
+
+        return Resuming(self.host, self.config, self.providers)
+
+    @Lazy
+    def recovery(self) -> "TurnRecovery":
+        from turngate.core.recovery import TurnRecovery
+
+        return TurnRecovery(
+            self.threads,
+            opener=self.opener,
+            resuming=self.resuming,
+            phase=self.phase,
+            tasks=self.workers,
+            per_second=self.limits.recoveries_per_second,
         )
 
     @Lazy
@@ -269,6 +291,7 @@ class Services:
             environ=self.environ,
             folder_environs=self.folder_environs,
             host=self.host,
+            resuming=self.resuming,
             loader=self.config,
             launcher=self.launcher,
             scheduler=self.scheduler,
@@ -282,6 +305,7 @@ class Services:
             before_next_turn=lambda thread, turn: self.next_turn.turn_ending(thread, turn),
             subagents=lambda: self.subagents,
         )
+        self.recovery.start()  # another server may be given the answer to a turn's question
         return Turns(self.threads, self.reconfigurer, parts)
 
     @Lazy

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.programs import TURNGATE
-from turngate.cli.approvals import TerminalApprovals
+from turngate.cli.exec_prompts import TerminalApprovals
 from turngate.cli.text import explicit, printable
 from turngate.testing import call, pause, refuse, say, think
 

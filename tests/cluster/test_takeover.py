@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 import signal
 
+import pytest
+
 from tests.support.events import assert_well_formed, texts
 from tests.support.processes import alive, ended
 from turngate.testing import call, pause, say
@@ -9,6 +11,12 @@ from turngate.testing import call, pause, say
 EVERYTHING = " UNION ALL ".join(
     f"SELECT t::text FROM {table} AS t" for table in ("threads", "turns", "items", "context")
 )
+
+
+@pytest.fixture(autouse=True)
+def turns_end_with_their_node(scripted_home, home):
+    config = home / "config.toml"
+    config.write_text(f"resume_turns = false\n{config.read_text()}")
 
 
 async def history(client, thread):

@@ -54,7 +54,7 @@ async def test_a_turn_is_started_steered_and_ended_with_no_connection(services, 
     more = TurnSteerParams(thread_id=thread.id, expected_turn_id=turn.id, input=[TextInput("two")])
     assert await services.turns.steer(more) is turn
     assert (await model.request(1)).texts("user")[-2:] == ["one", "two"]
-    services.turns.interrupt(thread.id, turn.id)
+    await services.turns.interrupt(thread.id, turn.id)
     await turn.ended()
     assert (turn.record.status, thread.turn) == ("interrupted", None)
     assert services.hub.connections == set()

@@ -159,7 +159,11 @@ async def test_a_fork_has_every_byte_up_to_its_end_and_nothing_open(store, recor
     )
     assert await store.fork(fork := record(), source, 8) == 8
     await store.delete(source.id)
-    closed = [TurnRecord(1, "t", "interrupted", 1), *items[:3], item(5, ended=1)]
+    closed = [
+        TurnRecord(1, "t", "interrupted", 1, end_reason="forked"),
+        *items[:3],
+        item(5, ended=1),
+    ]
     assert await store.history(fork.id, SeqRange()) == [*closed, *context]
 
 
@@ -208,7 +212,10 @@ async def test_one_server_writes_a_thread_and_the_next_closes_what_it_left(
     await first.close()
     assert not await second.is_claimed(thread.id)
     assert (await second.claim(thread.id), await second.claim("../none")) == ((thread, 2), None)
-    closed = [replace(left[0], status="interrupted"), item(2, body=b'{"status":"failed"}', ended=1)]
+    closed = [
+        replace(left[0], status="interrupted", end_reason="crash"),
+        item(2, body=b'{"status":"failed"}', ended=1),
+    ]
     assert await second.history(thread.id, SeqRange()) == closed
     await second.release(thread.id)
     assert not await second.is_claimed(thread.id)

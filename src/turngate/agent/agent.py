@@ -9,6 +9,7 @@ from pathlib import Path
 from turngate.agent.auto_review import judge
 from turngate.agent.compaction import Compactor
 from turngate.agent.conversation import Conversation
+from turngate.agent.cut_work import checksum, find_task
 from turngate.agent.model import TurnModel
 from turngate.agent.model_view import ModelView
 from turngate.agent.preamble import load_state
@@ -54,18 +55,24 @@ class Agent:
         self._toolbox = Toolbox(context, offer, partial(judge, context, self._model))
 
     async def run_turn(self, turn: Turn) -> None:
+        task = self._context.active.progress.state.task
+        if turn.is_continued and task is not None:
+            await self.work_on(find_task(turn.history, task), [])
+            return
         first = turn.take_input()
         await self.work_on(first[0].entries[0], first)
 
     async def work_on(self, task: Entry, first: list[Input]) -> None:
         """Work on the history from the entry `task` on. `first` is the input that it came with."""
         context = self._context
+        context.active.progress.update(task=checksum(task))
         try:
             with _failing_the_turn():
                 conversation = await self._conversation()
                 await conversation.run(task, first)
         except asyncio.CancelledError:
-            context.hooks.fire_aside("Interrupt", {})
+            if not context.active.is_suspended:
+                context.hooks.fire_aside("Interrupt", {})
             await context.terminals.stop_turn(context.turn.id)
             raise
 

@@ -1,5 +1,6 @@
 """The agent's loop: take input, ask the model, run its calls, and again until it has no more."""
 
+from turngate.agent.cut_work import latest_calls
 from turngate.agent.model_view import ModelView
 from turngate.agent.referee import Referee
 from turngate.agent.screening import screen, screen_leftovers
@@ -40,11 +41,10 @@ class Conversation:
 
     async def run(self, task: Entry, first: list[Input]) -> None:
         has_work = await self._begin(task, first)
+        step = self._finish_cut_step if self._turn.is_continued and not first else self._step
         while has_work and not self._hooks.stopped:
-            is_final = False
-            if answer := await self._stepper.step():
-                await self._toolbox.run(answer.calls)
-                is_final = self._referee.follow_up(answer)
+            is_final = await step()
+            step = self._step
             has_new_input = not self._hooks.stopped and await self._take(self._turn.take_input())
             if has_new_input or (is_final and await self._is_sent_on()):
                 self._referee.start_afresh()
@@ -52,11 +52,30 @@ class Conversation:
                 break
         self._referee.check_end()
 
+    async def _step(self) -> bool:
+        """Ask the model and run its calls. True if its answer is final."""
+        if not (answer := await self._stepper.step()):
+            return False
+        await self._toolbox.run(answer.calls)
+        return self._referee.follow_up(answer)
+
+    async def _finish_cut_step(self) -> bool:
+        """Do what an earlier process has left of its last step. True if that was the final one."""
+        state = self._context.active.progress.state
+        if state.steps:
+            self._view.first_new = len(self._turn.history)
+        if any(call.stage != "ended" for call in state.calls):
+            await self._view.offer.refresh()
+            await self._toolbox.run(latest_calls(self._turn.history, [c.id for c in state.calls]))
+        return state.has_answer
+
     async def _begin(self, task: Entry, first: list[Input]) -> bool:
         """Get the history ready for the first request. False if hooks have blocked all input."""
         self._hooks.stopped = False  # new input overrides a stop earlier in this turn
-        is_new = self._turn.history[0] is task
+        is_new = self._turn.history[0] is task and not self._turn.is_continued
         await screen_leftovers(self._context, first)
+        if not any(entry is task for entry in reversed(self._turn.history)):
+            return False
         self._view.begin_with(task)
         await self._context.hook_session.start(self._hooks, is_new=is_new)
         return await self._take(first) or not first
@@ -94,4 +113,5 @@ class Conversation:
         self._continuations += 1
         feedback = Text(f"A hook of the user's asks you to go on: {verdict.objection}")
         self._turn.remember(Message("user", [feedback], topic="hook"))
+        active.progress.update(has_answer=False)
         return True

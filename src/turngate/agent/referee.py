@@ -76,9 +76,8 @@ class Referee:
         self._offer = view.offer
         schema = context.turn.output_schema
         self._schema = None if schema is None else OutputSchema(schema, context.launcher)
-        self._steps = 0
+        self._progress = context.active.progress
         self._has_spoken = False
-        self._has_answered = False
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -93,19 +92,20 @@ class Referee:
     async def before_step(self) -> None:
         """Count a step, and fail the turn if it cannot be taken."""
         most = self._context.config.settings.max_turn_steps
-        if self._steps >= most:
+        steps = self._progress.state.steps
+        if steps >= most:
             raise TurnFailedError(
                 f"The turn has made {most} requests to the model, which is all that max_turn_steps"
                 " allows. Send another message to go on."
             )
-        if self._schema and not self._steps:
+        if self._schema and not steps:
             await self._schema.check_usable()
         if self._schema and self._withholds_schema:
             note = StateNote(f"{_SCHEMA_AHEAD}\n{self._schema.text}")
             self._context.state["the schema of your answer"] = note
         self._follow_goal()
-        self._steps += 1
-        self._has_answered = False
+        await self._progress.pause_if_leaving()
+        self._progress.update(steps=steps + 1, has_answer=False)
 
     def on_terms(self, request: ModelRequest) -> ModelRequest:
         """A request with the schema and the use of tools that apply now."""
@@ -188,12 +188,12 @@ class Referee:
             self._watch_for_loop(
                 self._loops.count(answer.calls, self._context.turn.history[self._view.first_new :])
             )
-        self._has_answered = not (answer.calls or answer.stumble or answer.is_paused)
-        return self._has_answered
+        self._progress.update(has_answer=not (answer.calls or answer.stumble or answer.is_paused))
+        return self._progress.state.has_answer
 
     def check_end(self) -> None:
         """Fail a turn that hooks have ended before it had an answer in its schema."""
-        if self._schema and not self._has_answered:
+        if self._schema and not self._progress.state.has_answer:
             raise TurnFailedError("A hook ended the turn before an answer fitted outputSchema.")
 
     @property

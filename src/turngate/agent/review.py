@@ -6,25 +6,30 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from turngate.agent import prompts
+from turngate.agent.cut_work import checksum, find_task
 from turngate.agent.estimates import estimate_tokens
 from turngate.protocol import turns as wire
 from turngate.protocol.items import EnteredReviewMode, ExitedReviewMode
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id
-from turngate.providers.history import Message, Text
+from turngate.providers.history import Entry, Message, Text
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
 
 
 @contextlib.contextmanager
-def reviewing(thread: Thread, turn: ActiveTurn, target: wire.ReviewTarget) -> Iterator[Message]:
+def reviewing(thread: Thread, turn: ActiveTurn, target: wire.ReviewTarget) -> Iterator[Entry]:
     """Yield the model's task, and show the last thing that it says in the block as the findings."""
-    label, words = _describe(target)
-    task = Message("user", [Text(f"{prompts.REVIEW}\n\n{words}")], topic="review")
-    thread.start_item(turn.id, EnteredReviewMode(new_id(), label)).complete()
     start = len(thread.history.entries or ())
     counted = thread.record.usage.last.total_tokens
-    thread.history.add(task)
+    if (known_by := turn.progress.state.task) is not None:
+        task = find_task(thread.history.entries or [], known_by)
+    else:
+        label, words = _describe(target)
+        task = Message("user", [Text(f"{prompts.REVIEW}\n\n{words}")], topic="review")
+        thread.start_item(turn.id, EnteredReviewMode(new_id(), label)).complete()
+        thread.history.add(task)
+        turn.progress.update(task=checksum(task))
     findings = "The review did not finish."
     try:
         yield task

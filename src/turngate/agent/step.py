@@ -90,6 +90,7 @@ class Stepper:
             answer = await self._referee.read(writer.entries, completed)
         finally:
             turn.remember(*writer.close(answer))
+        self._context.active.progress.propose(call.call_id for call in answer.calls)
         self._view.answered()
         if answer.calls:
             await turn.save()

@@ -5,6 +5,7 @@ import logging
 import math
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 from turngate.cli import console, process, settings, store, ws_auth
@@ -66,6 +67,7 @@ async def run(arguments: argparse.Namespace) -> int:
         limits=_limits(arguments.shutdown_grace, arguments.lease),
         private_paths=[path.absolute() for path in private if path],
     )
+    services_of(app).host.run_as_command(resumes_turns=arguments.listen != STDIO)
 
     if arguments.listen.startswith(UNIX):
         from turngate.cli.joining import welcome_terminals
@@ -84,7 +86,7 @@ async def run(arguments: argparse.Namespace) -> int:
             attach = shlex.join([shutil.which("codex") or "codex", "--remote", url]) + token
             log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
 
-    process.on_stop_signals(app.stop)
+    process.on_stop_signals(app.stop, on_sigterm=partial(app.stop, hand_over=True))
     async with console.if_asked(app, arguments), app:
         if auth and (router := services_of(app).router) and arguments.listen == STDIO:
             router.guard(auth)  # its client needs no token, but the other nodes ask it for one

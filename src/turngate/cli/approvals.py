@@ -1,107 +1,113 @@
-"""Answers the server's requests for `turngate exec`. Only a person at the terminal says yes."""
+"""`turngate approvals`: list what waits for an answer on a server, or accept or decline one."""
 
-import asyncio
-import os
-import termios
-import textwrap
+import argparse
+from collections.abc import AsyncGenerator
+from typing import cast
 
+import aiohttp
+import msgspec
+
+from turngate.cli.process import UsageError
+from turngate.cli.remote import bearer_headers, call, connected
 from turngate.cli.text import explicit, write_all
-from turngate.cli.transcript import STDERR, Message, describe
+from turngate.protocol import questions
+from turngate.protocol.approvals import ANSWER, LIST
+from turngate.protocol.mcp import Elicitation
+from turngate.protocol.wire import Json
+from turngate.transports.listener import UNIX
 
-_COMMAND = "item/commandExecution/requestApproval"
-_FILES = "item/fileChange/requestApproval"
-_PERMISSIONS = "item/permissions/requestApproval"
-_DECISIONS = {
-    **dict.fromkeys(["y", "yes"], "accept"),
-    **dict.fromkeys(["a", "always"], "acceptForSession"),
-    **dict.fromkeys(["q", "quit"], "cancel"),
-}
-_UNATTENDED: Message = {"decision": "decline", "unattended": True}
-_REFUSALS: dict[str, Message] = {
-    "item/tool/requestUserInput": {"answers": {}},
-    "item/tool/call": {"contentItems": [], "success": False},
-    "mcpServer/elicitation/request": {"action": "decline", "unattended": True},
-}
+_Socket = aiohttp.ClientWebSocketResponse
 
 
-class TerminalApprovals:
-    """Asks on the terminal about commands, patches and permissions, and declines the rest."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", nargs="?", default=UNIX, metavar="URL", help="unix://[PATH] or ws[s]://HOST:PORT")
+    answers = parser.add_mutually_exclusive_group()
+    answers.add_argument("--accept", metavar="ID", help="approve this one, once")
+    answers.add_argument("--decline", metavar="ID", help="refuse this one; its turn goes on")
+    add("--json", action="store_true", help=f"print each entry of {LIST}, one a line")
+    add("--token-env", metavar="NAME", help="the variable with the server's bearer token")
 
-    def __init__(self, *, may_ask: bool = True) -> None:
-        self._may_ask = may_ask
-        """False under a program, whose user does not expect a question on its terminal."""
-        self._changes: dict[str, list[Message]] = {}
-        """The changes of each open patch, which its approval request does not repeat."""
 
-    def observe(self, message: Message) -> None:
-        item = message["params"].get("item")
-        if message["method"] == "item/started" and item["type"] == "fileChange":
-            self._changes[item["id"]] = item["changes"]
-        elif message["method"] == "item/completed":
-            self._changes.pop(item["id"], None)
-
-    async def answer(self, request: Message) -> Message:
-        method = request["method"]
-        if method in (_COMMAND, _FILES, _PERMISSIONS):
-            question = self._question(method, request["params"])
-            answer = await asyncio.to_thread(_ask if self._may_ask else _decline, question)
-            return _as_grant(answer, request["params"]) if method == _PERMISSIONS else answer
-        note = f"declined {method}, which only an interactive client can answer\n"
-        await asyncio.to_thread(write_all, STDERR, note)
-        return _REFUSALS.get(method, {})
-
-    def _question(self, method: str, params: Message) -> str:
-        if method == _COMMAND:
-            title = f"Run this command in {params.get('cwd')}?"
-            if network := params.get("networkApprovalContext"):
-                title = f"Let this command reach {network['host']}?"
-            body = params.get("command") or ""
-        elif method == _PERMISSIONS:
-            title = "Allow this in the sandbox?"
-            wanted = params["permissions"]
-            entries = (wanted["fileSystem"] or {}).get("entries", ())
-            lines = [f"{each['access']} {each['path']['path']!r}" for each in entries]
-            body = "\n".join([*lines, "use the network"] if wanted["network"] else lines)
+async def run(arguments: argparse.Namespace) -> int:
+    async with connected(arguments.url, bearer_headers(arguments.token_env)) as socket:
+        if arguments.accept is not None:
+            await _answer(socket, arguments.accept, accepts=True)
+        elif arguments.decline is not None:
+            await _answer(socket, arguments.decline, accepts=False)
         else:
-            changes = self._changes.get(params["itemId"], [])
-            title = "Apply these changes?"
-            body = "\n".join(f"{describe(each)}\n{each['diff'].rstrip()}" for each in changes)
-        # Every line of the model's is marked, so that none can pass for ours. What would run
-        # comes last, where a long reason cannot push it off the screen.
-        reason = f"Reason:\n{_quote(params['reason'])}\n" if params.get("reason") else ""
-        return f"\n{reason}{explicit(' '.join(title.splitlines()))}\n{_quote(body)}\n"
+            await _list(socket, as_json=arguments.json)
+    return 0
 
 
-def _as_grant(answer: Message, params: Message) -> Message:
-    """A decision in the form that a request for permissions takes."""
-    scope = {"accept": "turn", "acceptForSession": "session"}.get(answer["decision"])
-    if scope:
-        return {"permissions": params["permissions"], "scope": scope}
-    return {"permissions": {}, "unattended": answer.get("unattended", False)}
+async def _waiting(socket: _Socket) -> AsyncGenerator[Json, None]:
+    cursor = None
+    while True:
+        page = cast(Json, await call(socket, LIST, {"cursor": cursor}))
+        for each in page["data"]:
+            yield each
+        if not (cursor := page["nextCursor"]):
+            return
 
 
-def _quote(text: str) -> str:
-    return textwrap.indent(explicit(text), "  | ", lambda _: True)
+async def _list(socket: _Socket, *, as_json: bool) -> None:
+    count = 0
+    async for each in _waiting(socket):
+        count += 1
+        write_all(1, f"{_json(each) if as_json else _described(each)}\n")
+    if not (count or as_json):
+        print("Nothing waits for an answer.")
 
 
-def _decline(question: str) -> Message:
-    advice = "run in a terminal without --json, or allow more with --sandbox"
-    write_all(STDERR, f"{question}Declined, as there is no terminal to ask on: {advice}.\n")
-    return _UNATTENDED
+def _described(waiting: Json) -> str:
+    params = waiting["params"]
+    match waiting["method"]:
+        case questions.CommandApproval.method:
+            what = f"Run in {params['cwd']}: {params['command']}"
+        case questions.FileChangeApproval.method:
+            what = "\n".join(f"Change {it['path']}:\n{it['diff']}" for it in waiting["changes"])
+        case questions.PermissionsApproval.method:
+            what = f"Grant: {_json(params['permissions'])}"
+        case questions.UserInputRequest.method:
+            what = "\n".join(each["question"] for each in params["questions"])
+        case questions.ClientToolRequest.method:
+            what = f"A client's tool: {params['tool']} {_json(params['arguments'])}"
+        case _:
+            given = (params.get("_meta") or {}).get("tool_params")
+            what = f"{params['message']} {'' if given is None else _json(given)}"
+    lines = "\n".join(filter(None, [what, params.get("reason")])).split("\n")
+    head = f"{waiting['id']}  in thread {waiting['threadId']}"
+    return explicit("\n    ".join([head, *lines]))
 
 
-def _ask(question: str) -> Message:
-    try:
-        terminal = os.open("/dev/tty", os.O_RDWR)  # stdin may have been the prompt
-    except OSError:
-        return _decline(question)
-    try:
-        write_all(terminal, question)
-        termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer to this
-        write_all(terminal, "[y]es, [a]lways in this run, [N]o, [q]uit: ")
-        typed = os.read(terminal, 4096).decode("latin-1").strip().lower()
-        return {"decision": _DECISIONS.get(typed, "decline")}
-    except (OSError, termios.error):  # the terminal has hung up
-        return _UNATTENDED
-    finally:
-        os.close(terminal)
+async def _answer(socket: _Socket, approval_id: str, *, accepts: bool) -> None:
+    found = [each async for each in _waiting(socket) if each["id"] == approval_id]
+    if not found:
+        raise OSError(f"no approval {approval_id} is waiting")
+    await call(socket, ANSWER, {"id": approval_id, "result": _result(found[0], accepts)})
+    print("Accepted." if accepts else "Declined.")
+
+
+def _result(waiting: Json, accepts: bool) -> Json:
+    params = waiting["params"]
+    decision = "accept" if accepts else "decline"
+    match waiting["method"]:
+        case questions.CommandApproval.method | questions.FileChangeApproval.method:
+            return {"decision": decision}
+        case questions.PermissionsApproval.method:
+            return {"permissions": params["permissions"] if accepts else {}}
+        case Elicitation.method if not (accepts and _has_fields(params)):
+            return {"action": decision}
+        case questions.UserInputRequest.method if not accepts:
+            return {"answers": {}}
+        case questions.ClientToolRequest.method if not accepts:
+            return {"success": False, "errorMessage": "The user declined this call."}
+    raise UsageError("this one needs more than a yes: open its thread in a client, or decline it")
+
+
+def _has_fields(elicitation: Json) -> bool:
+    return bool((elicitation.get("requestedSchema") or {}).get("properties"))
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

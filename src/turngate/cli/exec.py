@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 from turngate.cli import exec_arguments, process, settings
-from turngate.cli.approvals import TerminalApprovals
 from turngate.cli.exec_events import ExecEvents
+from turngate.cli.exec_prompts import TerminalApprovals
 from turngate.cli.process import UsageError
 from turngate.cli.text import printable, write_all
 from turngate.cli.transcript import (

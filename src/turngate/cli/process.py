@@ -71,15 +71,18 @@ def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     os._exit(status)  # a normal exit would wait for a pool thread that is stuck
 
 
-def on_stop_signals(stop: Callable[[], None]) -> None:
-    """Call `stop` for each SIGINT and SIGTERM. A hang-up counts only as the first signal."""
+def on_stop_signals(stop: Callable[[], None], on_sigterm: Callable[[], None] | None = None) -> None:
+    """Call `stop` for each SIGINT and SIGTERM. A hang-up counts only as the first signal.
+
+    `on_sigterm` takes the place of `stop` for that signal.
+    """
     stopping = False
 
     def handle(number: int) -> None:
         nonlocal stopping
         if not (stopping and number == signal.SIGHUP):
             stopping = True
-            stop()
+            (on_sigterm if on_sigterm and number == signal.SIGTERM else stop)()
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN

@@ -61,7 +61,7 @@ async def connected(
     try:
         async with aiohttp.ClientSession(connector=connector) as session:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                socket = await session.ws_connect(address, headers=headers)
+                socket = await session.ws_connect(address, headers=headers, max_msg_size=0)
             async with socket:
                 info = {"name": "turngate-status" if for_status else "turngate", "version": RELEASE}
                 await call(socket, "initialize", {"clientInfo": info})

@@ -29,31 +29,40 @@ class Handover:
         """Stop all that a thread runs, without waiting for its queue, since its lease is gone."""
         if thread := self._threads.loaded.get(thread_id):
             thread.log.lost = True
-            if thread.turn:
+            if thread.turn and thread.turn.is_running and thread.turn.progress.goes_on:
+                thread.suspend_turn()
+            elif thread.turn:
                 thread.warn(_LOST)
-                thread.turn.interrupt()
+                thread.turn.interrupt("leaseLost")
             self._threads.resources[thread_id].close()
             self._threads.in_queue("hand over", self._hand_over, thread)
 
     def hand_back_idle(self) -> bool:
-        """Try once to give up each idle thread, and tell whether some are still on their way."""
+        """Try once to give up each thread that is idle or whose turn can go on elsewhere.
+
+        Tells whether some are still on their way.
+        """
         for thread in self._threads.loaded.values():
-            if not (_is_at_work(thread) or thread.ephemeral or thread in self._leaving):
+            can_leave = thread.can_be_suspended or not (_is_at_work(thread) or thread.ephemeral)
+            if can_leave and thread not in self._leaving:
                 self._leaving[thread] = self._threads.in_queue("hand over", self._hand_over, thread)
         return not all(task.done() for task in self._leaving.values())
 
     async def _hand_over(self, thread: Thread) -> None:
         threads = self._threads
-        if threads.loaded.get(thread.id) is not thread or (
-            _is_at_work(thread) and not thread.log.lost
-        ):
+        if threads.loaded.get(thread.id) is not thread:
+            return
+        if thread.can_be_suspended:
+            thread.suspend_turn()
+        elif _is_at_work(thread) and not thread.log.lost:
+            self._leaving.pop(thread, None)  # it has moved on from its safe point
             return
         await threads.wind_down(thread)
         with contextlib.suppress(StoreError):
-            await thread.log.commit()
+            await thread.log.flush()
             await threads.store.release(thread.id)
         if thread.id not in self._node.held:
-            subscribers = list(thread.subscribers)
+            subscribers = [*thread.left_behind, *thread.subscribers]
             threads.forget(thread)
             self._on_moved(thread, subscribers)
 

@@ -86,10 +86,10 @@ class Relay:
             with contextlib.suppress(StoreError):
                 await subscription.joined()
 
-    def disconnect(self, thread_id: str) -> RemoteSubscription:
+    def disconnect(self, thread_id: str, *, has_moved: bool = False) -> RemoteSubscription:
         """Note that the client's subscription has broken, and have it subscribed again."""
         subscription = self._subscription(thread_id)
-        subscription.disconnect()
+        subscription.disconnect(has_moved=has_moved)
         self._on_disconnect(self, thread_id)
         return subscription
 
@@ -118,7 +118,7 @@ class Relay:
             subscription = await self._follow_subagent(node_connection, thread_id, event)
         if subscription and subscription.node_connection is node_connection:
             if message.method == Moved.method:
-                self.disconnect(thread_id)
+                self.disconnect(thread_id, has_moved=True)
             elif message.method in _UNLOADED:
                 self.forget(thread_id)
             elif not subscription.see(message, event):

@@ -211,7 +211,7 @@ class Router:
             return
         if not owner:
             relay.forget(thread_id)
-            request.follow_up()
+            await subscription.joined_here(self._threads.get(thread_id), request.follow_up)
         await subscription.report_gap(seen)
 
     def _moved(self, thread: Thread, subscribers: Sequence[Subscriber]) -> None:
@@ -219,7 +219,7 @@ class Router:
             if connection.role is RELAY:
                 connection.notify(Moved(thread.id))
             elif not connection.gate.closed:
-                self._relay(connection).disconnect(thread.id).latest_turn_id = thread.latest_turn_id
+                self._relay(connection).disconnect(thread.id, has_moved=True).inherit(thread)
 
     def _relay(self, connection: Connection) -> Relay:
         relay = connection.resources.get(Relay, "")

@@ -3,6 +3,8 @@
 It notes what the client has seen begin, so that it can end those things if the owner never does.
 """
 
+from collections.abc import Callable
+
 import msgspec
 from msgspec import Raw
 
@@ -17,8 +19,10 @@ from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted, T
 from turngate.protocol.wire import Json, Wire, now_ms
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
-from turngate.store.records import ItemRecord, TurnRecord, abandoned
+from turngate.store.checkpoints import Checkpoints
+from turngate.store.records import END, ItemRecord, TurnRecord, abandoned
 from turngate.store.store import Store
+from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
 
 _TEXT_DELTAS = frozenset({"item/agentMessage/delta", "item/plan/delta"})
@@ -34,8 +38,8 @@ FOLLOWED = frozenset(
 """The notifications that this node needs even if the client has opted out of them."""
 _BEHIND_BYTES = 1 << 16
 _LOST = (
-    "The node that runs this thread is out of reach. If it is gone, this turn ends as interrupted."
-    " If not, some events may be missing: read the thread again to see them."
+    "The node that runs this thread is out of reach. If it is gone, this turn goes on at another"
+    " node or ends as interrupted. Some events may be missing: read the thread again to see them."
 )
 _GAP = "A turn began while this thread moved to another node: read the thread again to see it."
 
@@ -66,6 +70,7 @@ class _Item:
         self.body = body
         self.text = bytearray()
         self.streams: dict[bytes, DeltaStream] = {}
+        self.has_streamed = False
         self.has_gap = False
         """Whether the connection broke. The owner then repeats its text, which is held back."""
 
@@ -102,6 +107,11 @@ class RemoteSubscription:
         self._turn_id: str | None = None
         self._items: dict[str, _Item] = {}
         self._open_requests: dict[int, OpenRequest] = {}
+        self._seen: set[str] = set()
+        """The items of this turn that the client has seen start."""
+        self._closed: set[str] = set()
+        """Those of them that this node has ended in the owner's place."""
+        self._has_moved = False
 
     def see(self, message: Envelope, event: RelayedEvent) -> bool:
         """Note a message from the owner, and tell whether its frame should go on to the client."""
@@ -113,14 +123,16 @@ class RemoteSubscription:
         if method in (ItemStarted.method, ItemCompleted.method):
             item_id = msgspec.json.decode(event.item, type=_Named).id
             if method == ItemCompleted.method:
-                self._items.pop(item_id, None)
-            elif item_id in self._items:
+                return bool(self._items.pop(item_id, None)) or item_id not in self._closed
+            if item_id in self._items:
                 return False
-            else:
-                self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
+            self._seen.add(item_id)
+            self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
         elif method == TurnStarted.method and event.turn:
             self.active = True
             self._turn_id = event.turn.id
+            self._seen.clear()
+            self._closed.clear()
             self.latest_turn_id = event.turn.id
         elif method == TurnCompleted.method:
             self.active = False
@@ -130,17 +142,37 @@ class RemoteSubscription:
             self._open_requests.pop(event.request_id).answer.cancel()
         return True
 
-    def disconnect(self) -> None:
+    def disconnect(self, *, has_moved: bool) -> None:
+        """Note the loss of the owner. The client is warned unless that has said goodbye."""
         self.node_connection = None
         for item in self._items.values():
-            item.has_gap = True
-        if self._turn_id:
+            item.has_gap = item.has_streamed
+        if self._turn_id and not has_moved:
             self._connection.notify(WarningNotice(_LOST, self._thread_id))
 
     def running(self, turn_id: str | None) -> None:
         """Note the turn of a sub-agent, which the client may have joined in its middle."""
         self.active = True
         self._turn_id = self.latest_turn_id = turn_id
+
+    def inherit(self, thread: Thread) -> None:
+        """Take over what the client has seen of a thread that has left this node."""
+        self.latest_turn_id = thread.latest_turn_id
+        if thread.log.is_sealed:
+            self._turn_id = thread.latest_turn_id
+            self._items = {it.id: _Item(it.turn_id, it.body) for it in thread.items_left_open}
+
+    async def joined_here(self, thread: Thread, catch_up: Callable[[], None]) -> None:
+        """Bring the client up to date with a thread that it now follows on its own node."""
+        going_on = {each.item.id for each in thread.open_items.values()}
+        for item_id in self._items.keys() - going_on:
+            self._complete(item_id, None)
+        self._connection.items_shown = self._items
+        self._items = {}
+        catch_up()
+        self._connection.items_shown = ()
+        if self._turn_id and not (thread.turn and thread.turn.id == self._turn_id):
+            await self.reconcile(same_owner=True)
 
     async def joined(self) -> None:
         """Learn the running turn from the store: joining in mid-turn gives no `turn/started`."""
@@ -152,6 +184,9 @@ class RemoteSubscription:
             self._turn_id = self.latest_turn_id
         elif not self.active and self._turn_id:
             await self.reconcile(same_owner=True)
+        elif self._has_moved:  # the new owner has now closed what it does not go on with
+            self._complete_stored((await self._stored_turn())[1])
+        self._has_moved = False
 
     async def report_gap(self, seen: str | None) -> None:
         """Warn the client if another client has started a turn since the one that it has `seen`."""
@@ -161,41 +196,68 @@ class RemoteSubscription:
     async def reconcile(self, same_owner: bool) -> None:
         """Tell the client what ended while it was cut off.
 
-        If the thread has a new owner or none, all that was open has ended.
+        With a new owner or none, all that was open has ended, unless the turn goes on.
         """
         turn_id = self._turn_id
-        turn = None
-        stored = []
-        if turn_id and (span := await self._store.turn_range(self._thread_id, turn_id)):
-            turn = next(iter(await self._store.turns(self._thread_id, span)), None)
-            stored = await self._store.items(
-                self._thread_id, span, self._connection.limits.reply_bytes
-            )
-        # An item that a takeover closed is left out: the client has more of its text.
-        ended = {it.id: it.body for it in stored if (it.completed_ms or 0) > it.started_ms}
-        going_on = {it.id for it in stored if it.completed_ms is None}
-        over = turn_id if turn and turn.status != "inProgress" else None
+        fate = None if same_owner else await Checkpoints(self._store.database).fate(self._thread_id)
+        turn, stored = await self._stored_turn()
+        is_over = bool(fate) or not turn or turn.status != "inProgress"
+        self._complete_stored(stored)
+        still_open = {it.id for it in stored if it.completed_ms is None}
         for item_id, item in list(self._items.items()):
-            was_cut = not same_owner or (item.turn_id == over and item_id not in going_on)
-            if item_id in ended or was_cut:
-                del self._items[item_id]
-                body = encoded_item(ended.get(item_id) or item.as_cut_off())
-                self._connection.notify(
-                    ItemCompleted(
-                        self._thread_id, item.turn_id, item=body, completed_at_ms=now_ms()
-                    )
-                )
-        turn = turn or TurnRecord(
-            seq=0, id=turn_id or "", status="interrupted", started_ms=now_ms()
-        )
-        if turn_id != self._turn_id or (same_owner and turn.status == "inProgress"):
+            if same_owner:
+                has_ended = is_over and item.turn_id == turn_id and item_id not in still_open
+            else:
+                has_ended = is_over or item_id not in still_open
+            if has_ended:
+                self._complete(item_id, None)
+        if turn_id != self._turn_id or (same_owner and turn and not is_over):
             return
         for request_id in self._open_requests:
             self._connection.notify(RequestResolved(self._thread_id, request_id))
         self._drop_requests()
-        if turn_id:
+        if not same_owner:
+            self._has_moved = True
+            self._show_missed(stored)
+        if turn_id and is_over:
             self._turn_id = None
-            self._connection.notify(TurnCompleted(self._thread_id, turn_view(abandoned(turn))))
+            turn = turn or TurnRecord(seq=0, id=turn_id, status="inProgress", started_ms=now_ms())
+            view = turn_view(abandoned(turn, fate or "crash"))
+            self._connection.notify(TurnCompleted(self._thread_id, view))
+
+    async def _stored_turn(self) -> tuple[TurnRecord | None, list[ItemRecord]]:
+        turn_id = self._turn_id
+        if not (turn_id and (span := await self._store.turn_range(self._thread_id, turn_id))):
+            return None, []
+        turn = next(iter(await self._store.turns(self._thread_id, span)), None)
+        room = self._connection.limits.reply_bytes
+        return turn, await self._store.items(self._thread_id, span, room)
+
+    def _complete_stored(self, stored: list[ItemRecord]) -> None:
+        """End the items that the client has open and the store has not."""
+        for record in {it.id: it for it in stored}.values():
+            if record.completed_ms is not None and (item := self._items.get(record.id)):
+                # Of an item that a takeover has closed, the client has more text.
+                was_cut = record.completed_ms == record.started_ms and item.text
+                self._complete(record.id, None if was_cut else record.body)
+
+    def _complete(self, item_id: str, body: bytes | None) -> None:
+        item = self._items.pop(item_id)
+        self._closed.add(item_id)
+        ended = encoded_item(body or item.as_cut_off())
+        self._connection.notify(ItemCompleted(self._thread_id, item.turn_id, ended, now_ms()))
+
+    def _show_missed(self, stored: list[ItemRecord]) -> None:
+        """Show the items that a new owner has finished before the client could follow it."""
+        last_seen = max((it.seq for it in stored if it.id in self._seen), default=END)
+        for it in stored:
+            # Input is stored when it arrives, and shown only once the turn takes it.
+            if it.seq > last_seen and it.completed_ms and it.kind != "userMessage":
+                self._seen.add(it.id)
+                self._closed.add(it.id)
+                shown = encoded_item(it.body)
+                for event, at in ((ItemStarted, it.started_ms), (ItemCompleted, it.completed_ms)):
+                    self._connection.notify(event(self._thread_id, it.turn_id, shown, at))
 
     def close(self) -> None:
         for open_request in self._open_requests.values():
@@ -208,6 +270,7 @@ class RemoteSubscription:
             self._open_requests.popitem()[1].answer.cancel()
 
     def _see_delta(self, message: Envelope, delta: str, item: _Item) -> bool:
+        item.has_streamed = True
         if message.method in _TEXT_DELTAS:
             item.text += delta.encode()
         if self._connection.outbox.backlog < _BEHIND_BYTES:

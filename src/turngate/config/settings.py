@@ -107,6 +107,8 @@ class ConfigSettings(Discovery, frozen=True):
     model_context_window: Count | None = None
     model_auto_compact_token_limit: Count | None = None
     max_turn_steps: Annotated[int, Meta(ge=1)] = 1000
+    resume_turns: bool | None = None
+    """None leaves it to the kind of server."""
     compact_prompt: str | None = None
     review_model: str | None = None
     developer_instructions: str | None = None

@@ -15,6 +15,7 @@ from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id, now_ms
 from turngate.store.records import END, Erase, SeqRange
 from turngate.threads.thread import Thread
+from turngate.turns.cut_turn import CutTurn
 
 
 async def archive(threads: Threads, thread_id: str) -> list[Thread]:
@@ -22,6 +23,8 @@ async def archive(threads: Threads, thread_id: str) -> list[Thread]:
     async with threads.queue_of(thread_id), threads.writing(thread_id) as thread:
         if thread.ephemeral:
             raise RpcError(f"thread {thread.id} is ephemeral and has no archive", "threadEphemeral")
+        if thread.id not in threads.loaded and (cut := await CutTurn.of(thread)):
+            await cut.end("stopped")
         below = await _edit_children(threads, thread, archive)
         await thread.commit(archived=True, listed=True)
         if thread.id in threads.loaded:

@@ -1,6 +1,7 @@
 """Opens a thread: a new one, a stored one, or a fork of one."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -49,7 +50,10 @@ class ThreadOpener:
         reconfigurer: Reconfigurer,
         loader: ConfigLoader,
         providers: Providers,
+        go_on: Callable[[Thread], Awaitable[None]],
     ) -> None:
+        """`go_on` gets each stored thread that is loaded, to go on with its open turn."""
+        self._go_on = go_on
         self._threads = threads
         self._home = home
         self._reconfigurer = reconfigurer
@@ -92,6 +96,8 @@ class ThreadOpener:
                     threads.keep(thread).notify_all(wire.StatusChanged(thread.id, thread.status))
             try:
                 await self._reconfigurer.switch(thread, settings, config)
+                if not was_loaded:
+                    await self._go_on(thread)
             except RpcError:
                 if not was_loaded:
                     await threads.unload(thread)

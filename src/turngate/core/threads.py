@@ -16,16 +16,18 @@ from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.open_request import RequestIds
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.threads import StatusChanged, ThreadClosed
+from turngate.protocol.turns import EndReason
 from turngate.protocol.wire import Notification
 from turngate.runtime import Refresher, Scheduler, Scope, Supervisor, exclusive
 from turngate.runtime.memory import return_freed_memory
 from turngate.runtime.phase import ServerPhase
+from turngate.store.checkpoints import Checkpoints
 from turngate.store.records import (
     HistoryRecord,
     SeqRange,
     StoreError,
     ThreadRecord,
-    abandoned,
+    forked,
     lease_lost,
 )
 from turngate.store.sqlite import Sqlite
@@ -39,6 +41,7 @@ from turngate.threads.reader import HistoryReader, RoomForReply
 from turngate.threads.subscriber import Hearer
 from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import NOT_LOADED
+from turngate.turns.cut_turn import CutTurn
 
 if TYPE_CHECKING:
     from turngate.core.resources import ThreadResources
@@ -48,6 +51,8 @@ log = logging.getLogger(__name__)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _IDLE_SECONDS = 60
 """The wait before unloading, if the configuration is not known or the last save failed."""
+_PROCESS_SECONDS = 5
+"""How often a thread that only waits is checked for the end of its commands."""
 NOT_STORED = "no rollout found for thread id"
 
 
@@ -64,6 +69,13 @@ def not_found(thread_id: str, wording: str) -> RpcError:
     if not _UUID.fullmatch(thread_id):
         return RpcError(f"invalid thread id: {thread_id}", "invalidThreadId")
     return RpcError(f"{wording} {thread_id}", "threadNotFound")
+
+
+def _is_idle(thread: Thread) -> bool:
+    """Whether a thread has no turn, or one that can wait in the store for an answer."""
+    if not thread.turn:
+        return True
+    return thread.turn.progress.only_waits and thread.can_be_suspended and not thread.subscribers
 
 
 class Threads:
@@ -93,6 +105,7 @@ class Threads:
         self.resources: dict[str, ThreadResources] = {}
         """What each loaded thread holds, by its id."""
         self.store = store
+        self.checkpoints = Checkpoints(store.database)
         self.node = node
         self.markers = markers
         self.failures = FailedTurns()
@@ -161,10 +174,19 @@ class Threads:
         try:
             thread = self._thread(record, self.store, last_seq)
             await thread.agenda.load()
+            if (cut := await CutTurn.of(thread)) and cut.fate:
+                await cut.end(cut.fate)
             yield thread
         finally:
             if thread_id not in self.loaded:
                 await self.store.release(thread_id)
+
+    async def unclaimed(self, thread_ids: list[str]) -> list[str]:
+        """Those of the threads that no server has."""
+        if self.node and thread_ids:
+            held = await self.node.busy(thread_ids)
+            return [each for each in thread_ids if each not in held]
+        return await self.store.unclaimed(thread_ids) if thread_ids else []
 
     async def create(
         self, record: ThreadRecord, ephemeral: bool, history: Sequence[HistoryRecord] = ()
@@ -188,7 +210,7 @@ class Threads:
                 source.store, thread_id=source_id, high=high, images=self._images
             )
         else:  # the source is in memory already
-            history = [*map(abandoned, await source.store.history(source_id, SeqRange(0, high)))]
+            history = [*map(forked, await source.store.history(source_id, SeqRange(0, high)))]
         return await self.create(record, ephemeral, history)
 
     def keep(self, thread: Thread) -> Thread:
@@ -213,13 +235,13 @@ class Threads:
             return new_reader(thread.record, thread.log.store, loaded=thread)
         if (record := await self.store.thread(thread_id)) is None:
             raise not_found(thread_id, wording)
-        orphaned = not await self.store.is_claimed(thread_id)
-        return new_reader(record, self.store, loaded=None, orphaned=orphaned)
+        fate = await self.checkpoints.fate(thread_id)
+        return new_reader(record, self.store, loaded=None, fate=fate)
 
-    async def wind_down(self, thread: Thread) -> bool:
+    async def wind_down(self, thread: Thread, reason: EndReason = "stopped") -> bool:
         """End a thread's turn and close its resources. Returns False if work refused to stop."""
         turn = thread.turn
-        await thread.stop_turn()
+        await thread.stop_turn(reason)
         refused = bool(turn and turn.tasks.names())
         if resources := self.resources.get(thread.id):
             resources.close()
@@ -246,6 +268,9 @@ class Threads:
             await thread.log.store.delete(thread.id)
             if not thread.ephemeral:
                 await self.markers.remove(thread.id)
+        elif thread.log.is_sealed:
+            with contextlib.suppress(StoreError):  # then it goes on as it would after a crash
+                await thread.log.flush()
         else:
             await thread.log.commit()
         await thread.log.store.release(thread.id)
@@ -254,6 +279,12 @@ class Threads:
             if say_closed:
                 self._notify_all(ThreadClosed(thread.id))
             self.forget(thread)
+
+    async def suspend(self, thread: Thread) -> None:
+        """Unload a thread whose turn is at a safe point, for a server to go on with."""
+        if self.loaded.get(thread.id) is thread and thread.can_be_suspended:
+            thread.suspend_turn()
+            await self.unload(thread, say_closed=False)
 
     def forget(self, thread: Thread) -> None:
         """Drop a thread that has been wound down, and its subscribers. Nobody is told."""
@@ -295,7 +326,7 @@ class Threads:
         self._activity.set()
         if timer := self._idle_timers.pop(thread.id, None):
             timer.cancel()
-        if self.loaded.get(thread.id) is thread and not thread.turn and self._phase.ready:
+        if self.loaded.get(thread.id) is thread and _is_idle(thread) and self._phase.ready:
             if delay is None:
                 config = self.resources[thread.id].config
                 delay = config.settings.thread_unload_delay_secs if config else _IDLE_SECONDS
@@ -346,8 +377,11 @@ class Threads:
 
     async def _unload_if_idle(self, thread: Thread) -> None:
         """Free an idle thread's history, and unload its tree if nobody watches or uses that."""
-        was_used = thread.turn or thread.id in self._idle_timers  # while this waited in the queue
+        was_used = not _is_idle(thread) or thread.id in self._idle_timers  # while this was queued
         if was_used or self.loaded.get(thread.id) is not thread or not self._phase.ready:
+            return
+        if thread.turn:
+            await self._unload_waiting(thread)
             return
         if not any(each.turn for each in thread.tree()):  # their reviewer reads the user's words
             thread.history.unload()
@@ -360,3 +394,15 @@ class Threads:
             except StoreError as error:
                 log.warning("thread %s stays loaded: %s", thread.id, error)
                 self.reset_idle_timer(thread, _IDLE_SECONDS)
+
+    async def _unload_waiting(self, thread: Thread) -> None:
+        """Leave a turn that only waits for an answer in the store, unless a command still runs."""
+        tree = list(thread.tree())
+        if any(
+            each.subscribers or self.resources[each.id].terminals.has_processes for each in tree
+        ):
+            self.reset_idle_timer(thread, _PROCESS_SECONDS)
+            return
+        thread.suspend_turn()
+        await self.unload(thread)
+        self._trim.mark()

@@ -14,6 +14,7 @@ from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.core.resources import ThreadResources
+from turngate.core.resuming import Resuming
 from turngate.costs.costs import Costs
 from turngate.costs.meter import TurnMeter
 from turngate.exec.launcher import Launcher
@@ -29,6 +30,7 @@ from turngate.threads.markers import Markers
 from turngate.threads.thread import Thread
 from turngate.tools.context import Spawner, TurnContext
 from turngate.tools.diff_updates import DiffUpdates
+from turngate.tools.grants import GRANTS, Grant
 from turngate.tools.patch import PatchRecovery
 from turngate.tools.tool import Tool
 from turngate.tools.tool_list import ToolGroup
@@ -58,6 +60,7 @@ class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
     environ: Mapping[str, str]
     folder_environs: Mapping[str, Mapping[str, str]]
     host: HostOptions
+    resuming: Resuming
     loader: ConfigLoader
     launcher: Launcher
     scheduler: Scheduler
@@ -127,18 +130,20 @@ class TurnRunner:
     async def answer(self) -> None:
         """Run the backend for as long as there is input."""
         inbox = self._turn.inbox
-        if not await inbox.has_input():
+        if not (self._turn.progress.is_continued or await inbox.has_input()):
             return
         context = await self._context()
         backend = self._parts.host.backend or self._agent(context)
         if self._parts.host.backend:  # our own agent may have had the thread before
             keep_only(context, conversation(context.turn.history))
-        while await inbox.has_input() and self._turn.is_running:
+        while (context.turn.is_continued or await inbox.has_input()) and self._turn.is_running:
             if self._parts.host.backend and self._meter:
                 await self._meter.check_budget(prices=False)  # it may never announce a request
             taken = inbox.taken
             await backend.run_turn(context.turn)
-            if inbox.taken == taken:  # a backend that read the history instead
+            if context.turn.is_continued:
+                context.turn.is_continued = False
+            elif inbox.taken == taken:  # a backend that read the history instead
                 inbox.take()
         if self._turn.is_running:
             context.hook_session.notify(context.hooks, self._turn)
@@ -174,6 +179,8 @@ class TurnRunner:
         )
         session_grants = self._resources.grants.under(settings, config.settings.environment)
         grants = [*session_grants]
+        if config.requirements.allows_sandbox("danger-full-access"):
+            grants += active.progress.kept(GRANTS, list[Grant]) or ()
         return TurnContext(
             turn=turn,
             thread=thread,
@@ -225,5 +232,5 @@ class TurnRunner:
         if self._meter:
             self._meter.turn_ending()
         self._telemetry.turn_ending()
-        if self._thread.agenda.has_work:
+        if self._thread.agenda.has_work and not self._turn.is_suspended:
             self._parts.before_next_turn(self._thread, self._turn)

@@ -17,8 +17,9 @@ from turngate.core.threads import Threads
 from turngate.core.turn_runner import TurnParts, TurnRunner
 from turngate.protocol import turns as wire
 from turngate.protocol.errors import RpcError
+from turngate.protocol.wire import Json, new_id, now_ms
 from turngate.providers.history import Message, Text
-from turngate.store.records import Dequeue
+from turngate.store.records import Dequeue, TurnRecord
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.checkout import read_git_info
 from turngate.threads.input import Input, read_input
@@ -26,10 +27,12 @@ from turngate.threads.profile import COMPACTION, PROMPT, REVIEW, SHELL, Profile
 from turngate.threads.settings import Settings, apply_overrides
 from turngate.threads.thread import Thread
 from turngate.tools.user_shell import run_user_command
-from turngate.turns.lifecycle import new_turn, record_start
+from turngate.turns.cut_turn import CutTurn
+from turngate.turns.lifecycle import active_turn, record_start
 from turngate.turns.telemetry import TurnOrigin
 
 _SERVER = TurnOrigin()
+_REVIEW = "review"
 _DENIAL_UNKNOWN = (
     "that denial is no longer known, as after a restart. Tell the agent what you allow, and have it"
     " try again."
@@ -70,7 +73,9 @@ class Turns:
                         return turn
                     tier = params.service_tier_for_turn or settings.service_tier
                     for_turn = replace(settings, service_tier=tier)
-                    turn = new_turn(thread, PROMPT, for_turn, output_schema=params.output_schema)
+                    turn = await self._new_turn(
+                        thread, PROMPT, for_turn, origin, params.output_schema
+                    )
                     self._note_checkout(thread, settings, config)
                     await record_start(thread, turn, given, *_dequeue(queued, turn), **fields)
             runner = self._runner(thread, turn, origin, config=config)
@@ -88,7 +93,7 @@ class Turns:
             await runner.answer()
 
         async with self._threads.for_work(thread_id) as thread:
-            turn = new_turn(thread, PROMPT, thread.settings)
+            turn = await self._new_turn(thread, PROMPT, thread.settings, _SERVER)
             await record_start(thread, turn, given, *_dequeue(queued, turn))
             runner = self._runner(thread, turn, _SERVER, config=None)
             return runner.launch(work)
@@ -111,22 +116,45 @@ class Turns:
             await _steer(thread, turn, given, fields={}, owner=owner)
         return turn
 
-    def interrupt(self, thread_id: str, turn_id: str = "", sender: object = None) -> None:
-        """Stop this turn, or with no id whichever one runs, and all sub-agents. It does not wait.
+    async def interrupt(self, thread_id: str, turn_id: str = "", sender: object = None) -> None:
+        """Stop this turn, or with no id whichever one runs, and all sub-agents, for good.
 
-        Waiting input stays in the turn, unless the `sender` owns it.
+        This does not wait for the end. Waiting input stays in the turn, unless `sender` owns it.
         """
+        if thread_id not in self._threads.loaded and await self._stop_stored(thread_id, turn_id):
+            return
         thread = self._threads.get(thread_id)
-        turn = thread.turn
-        if turn and turn_id not in (turn.id, ""):
-            problem = f"expected active turn id {turn_id} but found {turn.id}"
-            raise RpcError(problem, "wrongTurn", activeTurnId=turn.id)
-        if turn:
+        if turn := thread.turn:
+            _check_expected(turn.id, turn_id)
             if sender and turn.is_running:
                 turn.inbox.withdraw(sender)
+            would_go_on = turn.progress.goes_on
             turn.interrupt()
+            if would_go_on:
+                await thread.log.commit()
         elif not thread.interrupt_children() and turn_id:
             raise RpcError("no active turn to interrupt", "noActiveTurn")
+
+    async def go_on(self, thread: Thread) -> None:
+        """Go on with the open turn of a thread that has just been loaded, or else end that turn."""
+        cut = await CutTurn.of(thread)
+        if not (cut and (terms := await self._parts.resuming.admit(cut))):
+            return
+        settings, config = terms
+        turn = await cut.revive(settings)
+        runner = self._runner(thread, turn, TurnOrigin(cut.setup.client), config=config)
+
+        async def work() -> None:
+            async with self._threads.queue_of(thread.id):
+                pass  # whoever loads the thread has subscribed to it by now
+            if review := turn.progress.kept(_REVIEW, wire.ReviewStartParams):
+                await runner.review(review.target)
+            elif turn.profile is COMPACTION:
+                await runner.compact()
+            else:
+                await runner.answer()
+
+        runner.launch(work)
 
     async def approve_retry(self, thread_id: str, review_id: str) -> None:
         """Approve one retry of what the automatic reviewer denied, and tell the model."""
@@ -149,7 +177,7 @@ class Turns:
     ) -> ActiveTurn:
         """Start a review, in place of any running turn."""
         async with self._threads.for_work(params.thread_id) as thread:
-            runner = await self._begin(thread, REVIEW, origin)
+            runner = await self._begin(thread, REVIEW, origin, review=params)
             return runner.launch(partial(runner.review, params.target))
 
     async def run_user_command(
@@ -177,14 +205,55 @@ class Turns:
 
             runner.launch(run_and_answer)
 
-    async def _begin(self, thread: Thread, profile: Profile, origin: TurnOrigin) -> TurnRunner:
+    async def _begin(
+        self,
+        thread: Thread,
+        profile: Profile,
+        origin: TurnOrigin,
+        review: wire.ReviewStartParams | None = None,
+    ) -> TurnRunner:
         """Record a turn that has no input, and give its runner."""
         paused = thread.agenda.record.paused
         await thread.stop_turn()
         thread.agenda.update(paused=paused)  # the user has replaced a turn, and stopped nothing
-        turn = new_turn(thread, profile, thread.settings)
+        turn = await self._new_turn(thread, profile, thread.settings, origin)
+        if review:
+            turn.progress.keep(_REVIEW, review)
         await record_start(thread, turn)
         return self._runner(thread, turn, origin, config=None)
+
+    async def _new_turn(
+        self,
+        thread: Thread,
+        profile: Profile,
+        settings: Settings,
+        origin: TurnOrigin,
+        output_schema: Json | None = None,
+    ) -> ActiveTurn:
+        progress = await self._parts.resuming.progress(
+            thread,
+            new_id(),
+            profile=profile,
+            settings=settings,
+            output_schema=output_schema,
+            client=origin.client,
+        )
+        record = TurnRecord(thread.log.next_seq(), progress.turn_id, "inProgress", now_ms())
+        return active_turn(thread, record, progress, profile, settings, output_schema)
+
+    async def _stop_stored(self, thread_id: str, turn_id: str) -> bool:
+        """End a turn that no server is running. False if the thread has none."""
+        threads = self._threads
+        async with threads.queue_of(thread_id):
+            if thread_id in threads.loaded or await threads.checkpoints.fate(thread_id):
+                return False
+            if not await threads.unclaimed([thread_id]):
+                return False
+            async with threads.claimed(thread_id) as thread:
+                if cut := await CutTurn.of(thread):
+                    _check_expected(cut.record.id, turn_id)
+                    await cut.end("stopped")
+                return bool(cut)
 
     def _runner(
         self, thread: Thread, turn: ActiveTurn, origin: TurnOrigin, config: Config | None
@@ -221,6 +290,12 @@ async def _steer(
 ) -> None:
     async with turn.inbox.receiving(given, owner) as records:
         await thread.commit(*records, **fields)
+
+
+def _check_expected(turn_id: str, expected: str) -> None:
+    if expected not in (turn_id, ""):
+        problem = f"expected active turn id {expected} but found {turn_id}"
+        raise RpcError(problem, "wrongTurn", activeTurnId=turn_id)
 
 
 def _check_steerable(turn: ActiveTurn) -> None:

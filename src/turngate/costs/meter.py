@@ -36,7 +36,7 @@ class TurnMeter:
         on_end: Callable[["TurnMeter"], None],
     ) -> None:
         self.thread = thread
-        self.answered = 0
+        self.answered = turn.progress.state.answered
         self._turn = turn
         self._config = config
         self._providers = providers
@@ -45,7 +45,7 @@ class TurnMeter:
         self._settler = settler
         self._on_end = on_end
         self._log = side_log if thread.ephemeral else thread.log
-        self._asked = 0
+        self._asked = turn.progress.state.asked
         self.model = turn.profile.model(turn.settings, config)
         self._tier = turn.settings.service_tier
         self._settings = CostSettings()
@@ -67,6 +67,7 @@ class TurnMeter:
     async def before_request(self) -> None:
         await self.check_budget()
         self._asked += 1
+        self._turn.progress.update(asked=self._asked)
 
     def responded(
         self, model: str | None, used: TokenCounts | None, usd: Decimal | None, searches: int
@@ -76,6 +77,7 @@ class TurnMeter:
         if usd is not None:
             request.listed_usd = str(usd)
         self.answered += 1
+        self._turn.progress.update(answered=self.answered)
         self._log.append(request)
         self._spending.charge(request)
 
@@ -94,7 +96,7 @@ class TurnMeter:
         return RequestRecord(
             turn_ms=self._turn.record.started_ms,
             turn_id=self._turn.id,
-            number=number,
+            number=number + self._turn.progress.state.cut,
             thread_id=self.thread.id,
             at_ms=now_ms(),
             provider=provider,

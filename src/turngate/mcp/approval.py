@@ -1,15 +1,14 @@
 """Which calls need approval. Clients know the request as an elicitation with an empty form."""
 
 from turngate.config.mcp import ApprovalMode, McpToolConfig
-from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import McpDefinition
-from turngate.protocol.mcp import Elicitation, McpToolCall
+from turngate.protocol.mcp import Elicitation, ElicitationAnswer, McpToolCall
 from turngate.protocol.questions import ApprovalAnswer, ApprovalRequest
 from turngate.protocol.wire import Json, now_ms
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
 from turngate.tools.hooked import require_approval
-from turngate.turns.approvals import ApprovalSpec
+from turngate.turns.approvals import ApprovalSpec, Ask
 
 
 def only_reads(tool: Json) -> bool:
@@ -42,7 +41,7 @@ async def approve(
         return
     reason = f"Let the MCP server {item.server} run its tool {item.tool}?"
 
-    async def ask() -> ApprovalAnswer | None:
+    async def ask(ask_user: Ask) -> ApprovalAnswer | None:
         meta = {"codex_approval_kind": "mcp_tool_call", "tool_params": item.arguments}
         meta |= {"persist": "session"} if mode == "auto" else {}
         form = {"type": "object", "properties": {}}
@@ -55,7 +54,7 @@ async def approve(
             meta=meta,
             requested_schema=form,
         )
-        if not (answer := await McpCaller(context.thread).ask(question)):
+        if not (answer := await ask_user(question, ElicitationAnswer)):
             return None
         lasting = answer.action == "accept" and (answer.meta or {}).get("persist") == "session"
         return ApprovalAnswer("acceptForSession" if lasting else answer.action, answer.unattended)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from turngate.protocol.mcp import Elicitation, ElicitationAnswer
 from turngate.threads.thread import Thread
 from turngate.turns.approvals import may_ask
+from turngate.turns.questions import ask
 
 _OPEN_QUESTIONS = 32
 
@@ -31,15 +32,12 @@ class McpCaller:
         policy = (thread.turn or thread).settings.approval_policy
         if not may_ask(policy, "mcp_elicitations") or len(thread.open_requests) >= _OPEN_QUESTIONS:
             return ElicitationAnswer("decline")
-        return await self.ask(request) or ElicitationAnswer("cancel")
-
-    async def ask(self, request: Elicitation) -> ElicitationAnswer | None:
-        """Ask the user. None if the question is withdrawn, or its answer makes no sense."""
-        asked = self.thread.ask(request, ElicitationAnswer, "waitingOnApproval")
+        asked = ask(thread, request, ElicitationAnswer, "waitingOnApproval")
         # In a task of its own: a turn's end cancels the question, and that must not end the asker.
         asking = self.tasks.spawn("elicitation", asked)
         try:
             await asyncio.wait([asking])
         finally:
             asking.cancel()
-        return None if asking.cancelled() else asking.result()
+        answer = None if asking.cancelled() else asking.result()
+        return answer or ElicitationAnswer("cancel")

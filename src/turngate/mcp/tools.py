@@ -167,7 +167,7 @@ async def _call(
     async with servers.using(item.server) as server:
         tool = ours or await offered_tool(server, item.tool)
         await approve(call, server.definition, tool=tool, item=item)
-        await turn.save()
+        await call.begin()
         started = time.monotonic()
         caller = McpCaller(thread, turn.id, progress)
         try:

@@ -4,6 +4,7 @@ FAMILIES = {
     f"{__name__}.{module}": prefixes
     for module, prefixes in {
         "account": ("account/",),
+        "approvals": ("turngate/approval/",),
         "config": (
             "config/read",
             "config/value/",

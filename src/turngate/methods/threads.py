@@ -208,7 +208,8 @@ def _catch_up(connection: Connection, thread: Thread, *, is_new: bool, replay: b
     _tell_goal(connection, thread)
     if replay:
         for item in thread.open_items.values():
-            item.replay(connection)
+            if item.item.id not in connection.items_shown:
+                item.replay(connection)
     for open_request, waiting in thread.open_requests.items():
         if is_new or waiting:  # a client that got a tool call twice would run it twice
             connection.ask(open_request)

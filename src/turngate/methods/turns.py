@@ -43,7 +43,7 @@ async def steer(request: Request, params: wire.TurnSteerParams) -> wire.TurnStee
 @family.method("turn/interrupt", scope=on_thread)
 async def interrupt(request: Request, params: wire.TurnInterruptParams) -> None:
     # The official UI sends an empty id before it knows the real one.
-    request.services.turns.interrupt(params.thread_id, params.turn_id, request.connection)
+    await request.services.turns.interrupt(params.thread_id, params.turn_id, request.connection)
 
 
 @family.method("thread/approveGuardianDeniedAction", scope=on_thread)

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from turngate.protocol.wire import Notification, ServerRequest, now_ms
+from turngate.protocol.wire import Notification, now_ms
 from turngate.text import encodable
 
 _encode = msgspec.json.Encoder().encode
@@ -20,7 +20,3 @@ def encode(value: object) -> bytes:
 
 def notification_frame(notification: Notification) -> bytes:
     return encode({"method": notification.method, "params": notification, "emittedAtMs": now_ms()})
-
-
-def request_frame(request_id: int, request: ServerRequest) -> bytes:
-    return encode({"id": request_id, "method": request.method, "params": request})

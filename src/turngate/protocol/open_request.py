@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 
-from turngate.protocol.encoding import request_frame
+from turngate.protocol.encoding import encode
 from turngate.protocol.wire import ServerRequest
 
 
@@ -32,5 +32,9 @@ class RequestIds:
         self._ids = itertools.count(first)
 
     def open(self, request: ServerRequest) -> OpenRequest:
+        return self.reopen(request.method, request)
+
+    def reopen(self, method: str, params: object) -> OpenRequest:
         request_id = next(self._ids)
-        return OpenRequest(request_id, request_frame(request_id, request))
+        frame = encode({"id": request_id, "method": method, "params": params})
+        return OpenRequest(request_id, frame)

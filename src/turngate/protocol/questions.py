@@ -1,5 +1,6 @@
 """What a turn asks of its clients, their answers, and the automatic review that can stand in."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -34,6 +35,16 @@ class AmendingDecision(Wire, omit_defaults=True):
 
 
 Decision = PlainDecision | AmendingDecision
+
+
+def counts(decision: Decision, offered: Sequence[Decision] | None) -> bool:
+    """Whether a decision was offered, or refuses. With no list, the plain ones are."""
+    match decision:
+        case "decline" | "cancel":
+            return True
+        case AmendingDecision(None, HostRuleAmendment(HostAmendment(host, "deny"))):
+            decision = AmendingDecision(None, HostRuleAmendment(HostAmendment(host, "allow")))
+    return isinstance(decision, str) if offered is None else decision in offered
 
 
 class ApprovalAnswer(Wire):

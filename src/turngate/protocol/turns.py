@@ -9,6 +9,18 @@ from turngate.protocol.settings import SettingsChange, ThreadParams
 from turngate.protocol.wire import Json, Notification, Wire
 
 TurnStatus = Literal["inProgress", "completed", "interrupted", "failed"]
+EndReason = Literal[
+    "stopped",
+    "shutdown",
+    "crash",
+    "leaseLost",
+    "forked",
+    "otherServer",
+    "notAllowed",
+    "tooOld",
+    "noProgress",
+]
+"""Why a turn was interrupted. docs/restarts.md explains each."""
 ItemsView = Literal["notLoaded", "summary", "full"]
 
 
@@ -27,6 +39,8 @@ class TurnView(Wire):
     started_at: int | None
     completed_at: int | None
     duration_ms: int | None
+    end_reason: EndReason | msgspec.UnsetType = msgspec.UNSET
+    """Our own field, which an interrupted turn has."""
 
 
 class ContextFragment(Wire):

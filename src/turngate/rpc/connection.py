@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -93,6 +93,8 @@ class Connection:
         self._on_close = on_close
         self._warned_of: deque[str] = deque(maxlen=_REMEMBERED_WARNINGS)
         self._bulk = asyncio.Lock()
+        self.items_shown: Collection[str] = ()
+        """While it rejoins a thread that has moved: the open items that it has seen start."""
         self._open_requests: dict[RequestId, OpenRequest] = {}
 
     def receive(self, frame: bytes) -> None:

@@ -65,6 +65,7 @@ class AppServer:
         limits: Limits | None = None,
         private_paths: Sequence[Path] = (),
         node_link: NodeLink | None = None,
+        program: str | None = None,
     ) -> None:
         environ = os.environ if environ is None else environ
         host = HostOptions(
@@ -73,6 +74,8 @@ class AppServer:
             environments=dict(environments or {}),
             store=store,
             environ=environ,
+            program=program,
+            resumes_turns=(config or {}).get("resume_turns") is True,
         )
         if node_link and not host.database:
             raise ValueError('`node_link` needs store="postgresql://HOST/DATABASE"')
@@ -244,11 +247,16 @@ class AppServer:
                 await self.__aexit__()
                 raise
         self._entered = True
+        host = self._services.host
+        if host.resumes_turns and not host.reads_resume_turns:  # the command waits until it listens
+            self._warm_up()
         while self._unstarted_workers:
             self._unstarted_workers.pop(0)()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: object = None, *_: object) -> None:
+        if kind in (KeyboardInterrupt, asyncio.CancelledError):  # as after Ctrl-C
+            self._shutdown.stop_turns()
         self._stopping.set()
         await self._shutdown.run(self._listeners)
         for client in list(self._clients):
@@ -272,8 +280,13 @@ class AppServer:
                 on_ready(listener.url)
             await self._stopping.wait()
 
-    def stop(self) -> None:
-        """Have `serve` shut down. A second call skips the waits, but still records the turns."""
+    def stop(self, *, hand_over: bool = False) -> None:
+        """Have `serve` shut down. A second call skips the waits, but still records the turns.
+
+        With `hand_over` and `resume_turns`, the turns are left for the next server to go on with.
+        """
+        if not hand_over:
+            self._shutdown.stop_turns()
         if self._stopping.is_set():
             self._shutdown.hurry()
         self._stopping.set()
@@ -360,6 +373,8 @@ class AppServer:
             await asyncio.wait([self._services.background.spawn("load", load())])
             self._services.workers.spawn("load the HTTP client", self._services.providers.warm())
             self._services.start_workers()
+            if await self._services.resuming.is_on():
+                self._services.recovery.start()
 
         self._warming = self._warming or self._services.workers.spawn("warm up", warm_up())
         return self._warming

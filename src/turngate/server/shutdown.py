@@ -32,12 +32,22 @@ class Shutdown:
         self._limits = services.limits
         self._deadline = math.inf
         self._hurried = False
+        self._hands_over = True
+        self._suspending: dict[Thread, asyncio.Task[None]] = {}
         self._wait: asyncio.Timeout | None = None
 
     def hurry(self) -> None:
         self._hurried = True
         if self._wait and not self._wait.expired():
             self._wait.reschedule(0)
+
+    def stop_turns(self) -> None:
+        """Have the running turns end with this server, even if it is killed before they have."""
+        self._hands_over = False
+        for thread in self._services.loaded_threads():
+            if thread.turn and thread.turn.is_running and thread.turn.progress.goes_on:
+                thread.turn.progress.doom("shutdown")
+                thread.tasks.spawn("save the stop", thread.save_if_possible())
 
     async def run(self, listeners: Sequence[Listener]) -> None:
         if not self._phase.ready:
@@ -62,9 +72,22 @@ class Shutdown:
                 _report("turns did not finish", [thread.id for thread in threads if thread.turn])
 
     def _hands_back(self) -> bool:
-        """Have a node give up its idle threads, and tell whether some are still on their way."""
-        router = self._services.router
-        return bool(router and router.handover.hand_back_idle())
+        """Give up the threads that another server can take, and tell whether some are leaving."""
+        threads = self._services.threads
+        if not self._hands_over:
+            self.stop_turns()  # one may have started meanwhile
+        for thread in threads.loaded.values():
+            if thread.turn:
+                thread.turn.progress.leave()
+        if router := self._services.router:
+            return router.handover.hand_back_idle()
+        self._suspending = {
+            each: task for each, task in self._suspending.items() if not task.done()
+        }
+        for thread in threads.loaded.values():
+            if thread.can_be_suspended and thread not in self._suspending:
+                self._suspending[thread] = threads.in_queue("suspend", threads.suspend, thread)
+        return bool(self._suspending)
 
     async def _drain_connections(self, seconds: float) -> None:
         self._phase.enter(2)
@@ -90,9 +113,12 @@ class Shutdown:
         refused = []
 
         async def close(thread: "Thread") -> None:
-            if not await self._services.threads.wind_down(thread):
+            turn = thread.turn
+            if self._hands_over and turn and turn.is_running and turn.progress.goes_on:
+                thread.suspend_turn()
+            if not await self._services.threads.wind_down(thread, "shutdown"):
                 refused.append(thread.id)
-            await thread.log.commit()
+            await thread.log.flush()
 
         for thread in self._services.loaded_threads():
             closing.spawn(thread.id, close(thread))

@@ -41,7 +41,7 @@ async def advance(db: Sql, *, fork: ThreadRecord, source: ThreadRecord, high: in
     if db.has_one_writer:
         await db.fetch("DELETE FROM deletions WHERE thread_id = ?1", fork.id)
     await rows.apply(db, fork.id, [fork])
-    await rows.close_abandoned(db, fork.id)
+    await rows.close_abandoned(db, fork.id, "forked")
     return ForkProgress(is_done=True, seq=await rows.last_seq(db, fork.id))
 
 
@@ -49,7 +49,7 @@ async def _copy(db: Sql, span: SeqRange, *, source: str, fork: str) -> None:
     within = "WHERE thread_id = ?1 AND seq BETWEEN ?2 AND ?3"
     for kind, table in rows.TABLES.items():
         sql = (
-            f"INSERT INTO {table} (thread_id, {', '.join(kind.__struct_fields__)})"
+            f"INSERT INTO {table} (thread_id, {', '.join(rows.COLUMNS[kind])})"
             f" SELECT ?4, {rows.bounded_columns(kind)} FROM {table} {within}"
         )
         await db.fetch(sql, source, span.low, span.high, fork)

@@ -14,7 +14,7 @@ from turngate.protocol.costs import CostStatus, UnsettledReason
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.protocol.goals import GoalStatus
 from turngate.protocol.threads import GitInfo, HistoryMode, Metadata, ReadState
-from turngate.protocol.turns import TokenCounts, TokenUsage, TurnError, TurnStatus
+from turngate.protocol.turns import EndReason, TokenCounts, TokenUsage, TurnError, TurnStatus
 
 END = 1 << 62
 """A number above every sequence number."""
@@ -93,6 +93,8 @@ class TurnRecord(msgspec.Struct):
     started_ms: int
     completed_ms: int | None = None
     error: TurnError | None = None
+    end_reason: EndReason | None = None
+    """Why it was interrupted. The store keeps it in the column of `error`."""
 
 
 class ItemRecord(msgspec.Struct, gc=False):
@@ -237,11 +239,82 @@ class Dequeue(msgspec.Struct):
     turn_id: str | None
 
 
+class CheckpointChange(msgspec.Struct):
+    """A change to what an open turn keeps, so that it can go on in another process."""
+
+    turn_id: str
+
+    @property
+    def key(self) -> str:
+        """What a later change of the same kind must share with this one to replace it."""
+        return self.turn_id
+
+
+class Checkpoint(CheckpointChange):
+    """The part that never changes. A `Standing` follows it in the same commit."""
+
+    server: str
+    """The kind of server that runs the turn."""
+    settings: bytes
+    setup: bytes
+
+
+class Standing(CheckpointChange):
+    """How the turn stands now."""
+
+    fate: EndReason | None
+    """Why it ends if it is cut. None if it goes on."""
+    waits: bool
+    """Whether it has nothing to do until a question is answered."""
+    state: bytes
+
+
+class Note(CheckpointChange):
+    """A value that some part of the server keeps for the turn."""
+
+    name: str
+    body: bytes
+
+    @property
+    def key(self) -> str:
+        return f"{self.turn_id} {self.name}"
+
+
+class Question(CheckpointChange):
+    """A request to the clients, until the turn has taken its answer."""
+
+    id: str
+    thread_id: str
+    method: str
+    params: bytes
+    answer: bytes | None = None
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+
+class Withdrawal(CheckpointChange):
+    """Removes a question."""
+
+    id: str
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+
+class Closure(CheckpointChange):
+    """Removes all that the turn has kept."""
+
+
 HistoryRecord = TurnRecord | ItemRecord | ContextRecord
 R = TypeVar("R", bound=HistoryRecord)
 LedgerRecord = RequestRecord | Settlement | Spawn
 AgendaChange = AgendaRecord | QueueEntry | QueueOrder | Dequeue
-Change = ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord | AgendaChange
+Change = (
+    ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord | AgendaChange | CheckpointChange
+)
 
 
 class ThreadQuery(msgspec.Struct, kw_only=True):
@@ -293,13 +366,18 @@ def lease_lost(thread_id: str) -> StoreError:
     return StoreError(f"this node has lost its lease on thread {thread_id}; try again shortly")
 
 
-def abandoned(record: R) -> R:
+def abandoned(record: R, reason: EndReason = "crash") -> R:
     """A record as it reads once its writer is gone. An open one is closed as it stands."""
     if isinstance(record, TurnRecord) and record.status == "inProgress":
-        return replace(record, status="interrupted")
+        return replace(record, status="interrupted", end_reason=reason)
     if isinstance(record, ItemRecord) and record.completed_ms is None:
         body = msgspec.json.decode(record.body)
         if body.get("status") == "inProgress":
             body["status"] = "failed"
         return replace(record, completed_ms=record.started_ms, body=msgspec.json.encode(body))
     return record
+
+
+def forked(record: R) -> R:
+    """A record as a fork has it."""
+    return abandoned(record, "forked")

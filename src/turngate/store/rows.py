@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from turngate.protocol.threads import GitInfo, ReadState
-from turngate.protocol.turns import TokenUsage, TurnError
-from turngate.store import agendas, ledger, metadata
+from turngate.protocol.turns import EndReason, TokenUsage, TurnError
+from turngate.store import agendas, checkpoints, ledger, metadata
 from turngate.store.records import (
     END,
     LARGEST_BODY,
     Change,
+    CheckpointChange,
     ContextRecord,
     Erase,
     Field,
@@ -50,18 +51,39 @@ TABLES: dict[type[HistoryRecord], str] = {
     ItemRecord: "items",
     ContextRecord: "context",
 }
-_PUT = {
-    kind: upsert(table, "thread_id, seq", kind.__struct_fields__[1:])
-    for kind, table in TABLES.items()
+COLUMNS = {
+    kind: [name for name in kind.__struct_fields__ if name != "end_reason"] for kind in TABLES
 }
+_PUT = {kind: upsert(table, "thread_id, seq", COLUMNS[kind][1:]) for kind, table in TABLES.items()}
 _SELECT = {
-    kind: f"SELECT {', '.join(kind.__struct_fields__)} FROM {table}"
-    for kind, table in TABLES.items()
+    kind: f"SELECT {', '.join(COLUMNS[kind])} FROM {table}" for kind, table in TABLES.items()
 }
 _NO_BYTES = "CAST('' AS BLOB)"
 _LIST_THREADS = _SELECT_THREADS.replace("settings", _NO_BYTES).replace(_CHILDREN, "0")
 _encode = msgspec.json.encode
-_decode_error = msgspec.json.Decoder(TurnError).decode
+
+
+class _StoredError(TurnError):
+    """What a turn's column `error` holds. With no message, the turn has a reason and no error."""
+
+    end_reason: EndReason | None = None
+
+
+_decode_ending = msgspec.json.Decoder(_StoredError).decode
+
+
+def _ending(error: TurnError | None, reason: EndReason | None) -> bytes | None:
+    if not reason:
+        return _encode(error) if error else None
+    return _encode(_StoredError(**asdict(error or TurnError("")), end_reason=reason))
+
+
+def _turn(row: Row) -> TurnRecord:
+    record = TurnRecord(*row[:-1])
+    if row[-1]:
+        *error, record.end_reason = astuple(ending := _decode_ending(row[-1]))
+        record.error = TurnError(*error) if ending.message or not ending.end_reason else None
+    return record
 
 
 def _folded(text: str | None) -> bytes:
@@ -98,8 +120,10 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
             case ItemRecord() | ContextRecord():
                 batches[_PUT[type(change)]].append((thread_id, *astuple(change)))
             case TurnRecord():
-                row = (thread_id, *astuple(change)[:-1], change.error and _encode(change.error))
-                batches[_PUT[TurnRecord]].append(row)
+                ending = _ending(change.error, change.end_reason)
+                batches[_PUT[TurnRecord]].append((thread_id, *astuple(change)[:-2], ending))
+            case CheckpointChange():
+                await checkpoints.apply(db, thread_id, change)
             case Field(name, value):
                 fields[name] = value
             case RequestRecord() | Settlement() | Spawn():
@@ -194,7 +218,7 @@ def in_span(span: SeqRange, condition: str = "true") -> str:
 def bounded_columns(kind: type[HistoryRecord]) -> str:
     """A record's columns for a query in which a body past `LARGEST_BODY` is empty."""
     bounded = f"CASE WHEN length(body) > {LARGEST_BODY} THEN {_NO_BYTES} ELSE body END"
-    return ", ".join(bounded if name == "body" else name for name in kind.__struct_fields__)
+    return ", ".join(bounded if name == "body" else name for name in COLUMNS[kind])
 
 
 def within(
@@ -212,18 +236,7 @@ async def whole(db: Sql, kind: type[Body], thread_id: str, span: SeqRange) -> li
 
 
 async def turns(db: Sql, thread_id: str, span: SeqRange) -> list[TurnRecord]:
-    found = await db.fetch(*within(TurnRecord, thread_id, span))
-    return [
-        TurnRecord(
-            seq,
-            turn_id,
-            status,
-            started_ms=started,
-            completed_ms=completed,
-            error=error and _decode_error(error),
-        )
-        for seq, turn_id, status, started, completed, error in found
-    ]
+    return list(map(_turn, await db.fetch(*within(TurnRecord, thread_id, span))))
 
 
 async def items(db: Sql, thread_id: str, span: SeqRange, max_bytes: int) -> list[ItemRecord]:
@@ -247,9 +260,10 @@ async def open_items(db: Sql, thread_id: str) -> list[ItemRecord]:
     return [ItemRecord(*row) for row in await db.fetch(sql, thread_id)]
 
 
-async def close_abandoned(db: Sql, thread_id: str) -> None:
+async def close_abandoned(db: Sql, thread_id: str, reason: EndReason) -> None:
     """Closes the turns and items that a thread's last writer left open."""
-    await db.fetch(_INTERRUPT_TURNS, thread_id)
+    await db.fetch(_INTERRUPT_TURNS, thread_id, _ending(None, reason))
+    await checkpoints.forget(db, thread_id)
     await apply(db, thread_id, map(abandoned, await open_items(db, thread_id)))
 
 
@@ -258,7 +272,7 @@ async def last_seq(db: Sql, thread_id: str) -> int:
 
 
 _INTERRUPT_TURNS = """
-    UPDATE turns INDEXED BY open_turns SET status = 'interrupted'
+    UPDATE turns INDEXED BY open_turns SET status = 'interrupted', error = ?2
     WHERE thread_id = ?1 AND status = 'inProgress'"""
 _LAST_SEQS = "SELECT " + ", ".join(
     f"(SELECT max(seq) FROM {table} WHERE thread_id = ?1)" for table in TABLES.values()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import apsw
 
+from turngate.store import checkpoints
 from turngate.store.damage import is_sound
 from turngate.store.pages import PageFile, RawRecord
 from turngate.store.sql import marks, migrations
@@ -75,7 +76,11 @@ class Salvage:
         self._source = source
         self._target = target
         sql = "SELECT name, wr FROM pragma_table_list WHERE strict"
-        self._tables = [_Table(target, str(name), not wr) for name, wr in target.execute(sql)]
+        self._tables = [
+            _Table(target, str(name), not wr)
+            for name, wr in target.execute(sql)
+            if name not in checkpoints.TABLES  # from an outdated one, a call could run twice
+        ]
         self._roots = self._find_roots()
         if "threads" in self._roots and self._has_whole_list:  # an older format lacks some
             self._tables = [table for table in self._tables if table.name in self._roots]

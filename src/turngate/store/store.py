@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from turngate.protocol.errors import RpcError
-from turngate.store import agendas, forks, imports, metadata, rows
+from turngate.store import agendas, checkpoints, forks, imports, metadata, rows
 from turngate.store.bodies import Bodies
 from turngate.store.records import (
     END,
@@ -71,13 +71,17 @@ class Store:
             raise
 
     async def claim(self, thread_id: str) -> tuple[ThreadRecord, int] | None:
-        """Become a thread's only writer. Gives its record and its highest sequence number."""
+        """Become a thread's only writer. Gives its record and its highest sequence number.
+
+        What its last writer left open is closed, unless that is a turn with a checkpoint.
+        """
 
         async def job(db: Sql) -> tuple[ThreadRecord, int] | None:
             if not await db.fetch("SELECT 1 FROM threads WHERE id = ?1", thread_id):
                 return None
             await db.claim(thread_id)  # before the record is read: its last writer may be at it
-            await rows.close_abandoned(db, thread_id)
+            if not await checkpoints.has_open_turn(db, thread_id):
+                await rows.close_abandoned(db, thread_id, "crash")
             record = await rows.thread(db, thread_id)
             return (record, await rows.last_seq(db, thread_id)) if record else None
 
@@ -106,6 +110,7 @@ class Store:
             await db.discard_history(thread_id)
             await metadata.forget(db, thread_id)
             await agendas.forget_thread(db, thread_id)
+            await checkpoints.forget(db, thread_id)
             await imports.forget_thread(db, thread_id)
             await db.fetch("UPDATE rollouts SET name = NULL WHERE thread_id = ?1", thread_id)
 
@@ -118,7 +123,13 @@ class Store:
 
     async def is_claimed(self, thread_id: str) -> bool:
         """Whether a server writes the thread. If none does, what is open in it was cut off."""
-        return await self.database.read(lambda db: db.is_claimed(thread_id))
+        return not await self.unclaimed([thread_id])
+
+    async def unclaimed(self, thread_ids: list[str]) -> list[str]:
+        async def job(db: Sql) -> list[str]:
+            return [each for each in thread_ids if not await db.is_claimed(each)]
+
+        return await self.database.read(job)
 
     async def threads(self, query: ThreadQuery) -> list[ThreadRecord]:
         return await self.database.read(lambda db: rows.threads(db, query))

@@ -57,7 +57,7 @@ class AgentTools:
         limit = asyncio.timeout(seconds)
         with shown(context, call.id, "wait", receivers=[*ids, *unknown]) as item:
             if not unknown:
-                await context.turn.save()
+                await call.begin()
                 async with self._runs.place_lent(parent), context.active.inbox.until_steered():
                     with contextlib.suppress(TimeoutError):
                         async with limit:
@@ -80,7 +80,7 @@ class AgentTools:
         context = call.context
         with shown(context, call.id, "sendInput", receivers=[target], prompt=message) as item:
             child = await self._children.load(context, await self._receiver(call, item))
-            await context.turn.save()
+            await call.begin()
             turn = await self._children.instruct(context, child, message, interrupt=interrupt)
             await self._note_state(call, item)
         return _json(submission_id=turn.id)

@@ -3,7 +3,7 @@
 from turngate.limits import MIB
 from turngate.protocol.encoding import encode
 from turngate.store.bodies import Bodies
-from turngate.store.records import ContextRecord, HistoryRecord, SeqRange, abandoned
+from turngate.store.records import ContextRecord, HistoryRecord, SeqRange, forked
 from turngate.store.store import Store
 from turngate.threads.fitting import MOST_ITEMS, newest_that_fit
 from turngate.threads.history import read_entries
@@ -23,12 +23,12 @@ async def history_for_memory(
     bodies = Bodies(store.database, thread_id)
     span = SeqRange(0, high)
     if await bodies.total_size(span) <= _WHOLE_BYTES:
-        return list(map(abandoned, await store.history(thread_id, span)))
+        return list(map(forked, await store.history(thread_id, span)))
     sizes = await bodies.item_sizes(SeqRange(0, high, descending=True, limit=MOST_ITEMS))
     items, _ = await newest_that_fit(bodies, sizes, _ITEM_BYTES, summary=False)
     entries = await read_entries(bodies, images, high)
     return [
-        *map(abandoned, await store.turns(thread_id, span)),
-        *map(abandoned, items),
+        *map(forked, await store.turns(thread_id, span)),
+        *map(forked, items),
         *(ContextRecord(seq, encode(entry)) for seq, entry in entries.items()),
     ]

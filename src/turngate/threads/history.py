@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
@@ -31,7 +31,8 @@ class ModelHistory:
         self._log = log
         self._images = images
 
-    async def load(self) -> None:
+    async def load(self, without: Collection[int] = ()) -> None:
+        """Read the entries if they are not in memory, except those with these numbers."""
         bodies = Bodies(self._log.store.database, self._log.thread_id)
         while self.entries is None:
             seq = self._log.last_seq
@@ -39,7 +40,7 @@ class ModelHistory:
             entries = await read_entries(bodies, self._images)
             if seq == self._log.last_seq:  # else a background command has added to it meanwhile
                 self.entries = []
-                self.add_stored([*entries.values()])
+                self.add_stored([entry for at, entry in entries.items() if at not in without])
 
     def unload(self) -> None:
         self.entries = None

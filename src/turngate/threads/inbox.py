@@ -19,6 +19,7 @@ from turngate.threads.images import image_bytes
 from turngate.threads.input import Input
 from turngate.threads.log import ThreadLog
 from turngate.threads.open_item import item_record
+from turngate.threads.progress import Progress
 from turngate.threads.subscriber import Hearer, send
 
 MAX_WAITING = 256
@@ -36,6 +37,8 @@ class _Placed:
         self.owner = owner
         """Who may withdraw it, if anybody."""
         self.item = item
+        self.is_shown = False
+        """Whether clients have had it from an earlier process."""
         self.records: list[ItemRecord | ContextRecord] = [item, *context]
 
     def erasure(self) -> Erase:
@@ -47,7 +50,7 @@ class Inbox:
 
     def __init__(
         self,
-        turn_id: str,
+        progress: Progress,
         *,
         log: ThreadLog,
         history: ModelHistory,
@@ -57,7 +60,7 @@ class Inbox:
         """How many inputs the turn has taken."""
         self.latest_texts: deque[str] = deque(maxlen=_REMEMBERED_TEXTS)
         """The text of the last inputs that the turn took."""
-        self._turn_id = turn_id
+        self._progress = progress
         self._log = log
         self._history = history
         self._audience = audience
@@ -73,7 +76,9 @@ class Inbox:
     @property
     def item_seqs(self) -> set[int]:
         """The sequence numbers of stored items that no client has been told of."""
-        return {each.item.seq for each in (*self._waiting, self._arriving) if each}
+        return {
+            each.item.seq for each in (*self._waiting, self._arriving) if each and not each.is_shown
+        }
 
     @property
     def image_bytes(self) -> int:
@@ -89,6 +94,7 @@ class Inbox:
             raise overloaded("steeredInput")
         async with self._saving:
             first_place = self._arriving = self._place(given, owner)
+            self._note_places()
             try:
                 yield first_place.records
                 self._waiting.append(self._arriving)
@@ -116,9 +122,25 @@ class Inbox:
         self.taken += len(taken)
         self.latest_texts += (each.input.text for each in taken)
         for each in taken:
-            self._announce(each.item)
+            if not each.is_shown:
+                self._announce(each.item)
             self._history.add_stored(each.input.entries)
+        if taken:
+            self._progress.state.has_answer = False
+            self._note_places()
         return [each.input for each in taken]
+
+    def restore(
+        self,
+        stored: Iterable[tuple[Input, ItemRecord, list[ContextRecord]]],
+        *,
+        is_first_shown: bool,
+    ) -> None:
+        """Have the input wait again that an earlier process had not taken, as far as it saved."""
+        self._waiting = [_Placed(*each, owner=None) for each in stored]
+        if self._waiting:
+            self._waiting[0].is_shown = is_first_shown
+        self._note_places()
 
     def withdraw(self, owner: object) -> None:
         """Erase the waiting input that was received for this owner."""
@@ -126,6 +148,7 @@ class Inbox:
             if each.owner is owner:
                 self._waiting.remove(each)
                 self._log.append(each.erasure())
+                self._note_places()
 
     @contextlib.asynccontextmanager
     async def until_steered(self) -> AsyncIterator[None]:
@@ -146,9 +169,15 @@ class Inbox:
         if self._waiting and self._until_steered and not self._until_steered.expired():
             self._until_steered.reschedule(0)
 
+    def _note_places(self) -> None:
+        placed = filter(None, (*self._waiting, self._arriving))
+        self._progress.update(inputs=[(each.item.seq, len(each.records)) for each in placed])
+
     def _place(self, given: Input, owner: object) -> _Placed:
         now = now_ms()
-        item = item_record(self._log.next_seq(), self._turn_id, given.item, started=now, ended=now)
+        item = item_record(
+            self._log.next_seq(), self._progress.turn_id, given.item, started=now, ended=now
+        )
         return _Placed(given, item, self._history.records(given.entries), owner)
 
     def _ends_the_log(self) -> bool:
@@ -158,6 +187,7 @@ class Inbox:
     def _move(self, placed: _Placed) -> _Placed:
         self._log.append(placed.erasure())
         moved = self._place(placed.input, placed.owner)
+        moved.is_shown = placed.is_shown
         for record in moved.records:
             self._log.append(record)
         return moved

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from turngate.store.records import (
     AgendaRecord,
     Change,
+    CheckpointChange,
     Erase,
     Field,
     HistoryRecord,
     LedgerRecord,
+    StoreError,
     lease_lost,
 )
 from turngate.store.store import Store
 
-Pending = Field | HistoryRecord | Erase | LedgerRecord | AgendaRecord
+Pending = Field | HistoryRecord | Erase | LedgerRecord | AgendaRecord | CheckpointChange
 
 
 class ThreadLog:
@@ -25,6 +27,8 @@ class ThreadLog:
         self.last_seq = last_seq
         self.lost = False
         """Whether the lease is lost. Another node may have the thread, so nothing more is saved."""
+        self.is_sealed = False
+        """Whether its turn is suspended. What happens from then on leaves no trace."""
         self.thread_id = thread_id
         self._unsaved: dict[tuple[type, int | str], Pending] = {}
         self._taps: dict[int, list[Pending]] = {}
@@ -39,12 +43,20 @@ class ThreadLog:
 
     def append(self, change: Pending) -> None:
         """Note what has happened. The next commit saves it."""
+        if self.is_sealed:
+            return
         self._unsaved[type(change), _identity(change)] = change
         for tap in self._taps.values():
             tap.append(change)
 
     async def commit(self, *proposed: Change) -> None:
         """Save all that was appended, and the `proposed` changes, which a failure discards."""
+        if self.is_sealed:  # its caller may be about to act on what it takes to be saved
+            raise StoreError(f"thread {self.thread_id} is leaving this server; try again shortly")
+        await self.flush(*proposed)
+
+    async def flush(self, *proposed: Change) -> None:
+        """Commit, even if the log is sealed."""
         if self.lost:
             raise lease_lost(self.thread_id)
         saving = dict(self._unsaved)
@@ -71,4 +83,6 @@ def _identity(change: Pending) -> int | str:
         return id(change)
     if isinstance(change, AgendaRecord):
         return 0
+    if isinstance(change, CheckpointChange):
+        return change.key
     return change.name if isinstance(change, Field) else change.seq

@@ -77,11 +77,15 @@ class OpenItem(Generic[ItemT]):
         log: ThreadLog,
         audience: Iterable[Hearer],
         open_items: dict[int, "OpenItem[Any]"],
+        stored: ItemRecord | None = None,
     ) -> None:
+        """An item that is `stored` already was started by an earlier process."""
         self.item = item
         self.turn_id = turn_id
         self.outlives_turn = False
-        self.record = item_record(log.next_seq(), turn_id, item, started=now_ms(), ended=None)
+        self.record = stored or item_record(
+            log.next_seq(), turn_id, item, started=now_ms(), ended=None
+        )
         """The stored form of the item as it started or, once it is complete, as it ended."""
         self._log = log
         self._audience = audience
@@ -89,8 +93,9 @@ class OpenItem(Generic[ItemT]):
         self._grown = False
         self._texts: dict[Section, tuple[DeltaStream | None, ClippedText]] = {}
         open_items[self.record.seq] = self
-        log.append(self.record)
-        self._announce(audience)
+        if not stored:
+            log.append(self.record)
+            self._announce(audience)
 
     @property
     def is_open(self) -> bool:

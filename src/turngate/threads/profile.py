@@ -26,6 +26,8 @@ class Profile(msgspec.Struct, frozen=True):
     """Whether the model is told, in its next turn, that this one was interrupted."""
     pursues_goal: bool = False
     """Whether its outcome decides if the thread's goal and its queue go on."""
+    goes_on: bool = True
+    """Whether another process can go on with it."""
 
     def settings(self, of_thread: Settings) -> Settings:
         """The settings of such a turn. `TurnContext.policy` narrows its sandbox."""
@@ -44,7 +46,7 @@ class Profile(msgspec.Struct, frozen=True):
 
 
 PROMPT = Profile("prompt", pursues_goal=True)
-SHELL = Profile("shell")
+SHELL = Profile("shell", goes_on=False)
 COMPACTION = Profile("compact", steerable=False, notes_interruption=False)
 REVIEW = Profile(
     "review",
@@ -56,3 +58,4 @@ REVIEW = Profile(
     uses_review_model=True,
     reports_findings=True,
 )
+PROFILES = {each.name: each for each in (PROMPT, SHELL, COMPACTION, REVIEW)}

@@ -18,7 +18,7 @@ from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params
 from turngate.protocol.listing import ItemAnchor, ItemEntry, ItemsListParams, ItemsPage
 from turngate.protocol.threads import Direction, TurnsPage
-from turngate.protocol.turns import ItemsView, TurnView
+from turngate.protocol.turns import EndReason, ItemsView, TurnView
 from turngate.store.bodies import Bodies, BodySize, batches
 from turngate.store.records import (
     Erase,
@@ -68,9 +68,9 @@ class HistoryReader:
         loaded: Thread | None,
         max_bytes: int,
         room_for: RoomForReply,
-        orphaned: bool = False,
+        fate: EndReason | None = None,
     ) -> None:
-        """A thread is `orphaned` if no server has it, so what is open in it reads as ended."""
+        """With a `fate`, what is open in the thread reads as ended, for that reason."""
         self.record = record
         self.store = store
         self.loaded = loaded
@@ -82,7 +82,7 @@ class HistoryReader:
         self._room = max(max_bytes - around, max_bytes // 4)
         """The bytes that the history may take. The rest is for the thread's other fields."""
         self._room_for = room_for
-        self._orphaned = orphaned
+        self._fate = fate
 
     def split_room(self) -> None:
         """Make each later result half as large at most, for a reply that is to hold two."""
@@ -234,7 +234,7 @@ class HistoryReader:
         return self._room_for(min(_total(sizes), self._room))
 
     def _as_they_stand(self, records: list[R]) -> list[R]:
-        return list(map(abandoned, records)) if self._orphaned else records
+        return [abandoned(each, self._fate) for each in records] if self._fate else records
 
     def _unannounced(self) -> set[int]:
         return self.loaded.turn.inbox.item_seqs if self.loaded and self.loaded.turn else set()

@@ -42,6 +42,10 @@ class Audience:
     def __iter__(self) -> Iterator[Hearer]:
         return chain(self._subscribers, self._observers)
 
+    def dismiss(self) -> None:
+        """Have nobody hear anything more."""
+        self._subscribers = self._observers = ()
+
 
 def send(notification: Notification, subscribers: Iterable[Hearer]) -> None:
     frame = notification_frame(notification)

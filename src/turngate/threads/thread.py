@@ -7,22 +7,23 @@ subscribers. That is why a client can take a snapshot and subscribe with no gap 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
+from turngate.protocol.encoding import encode
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.open_request import OpenRequest, RequestIds
 from turngate.protocol.settings import SettingsUpdated
 from turngate.protocol.threads import RequestResolved, StatusChanged, ThreadStatus, Waiting
-from turngate.protocol.turns import TokenCounts, TokenUsage, TokenUsageUpdated
-from turngate.protocol.wire import Notification, ServerRequest
+from turngate.protocol.turns import EndReason, TokenCounts, TokenUsage, TokenUsageUpdated
+from turngate.protocol.wire import Notification
 from turngate.providers.history import Entry
 from turngate.runtime import Supervisor
-from turngate.store.records import Change, Field, StoreError, ThreadRecord
+from turngate.store.records import Change, Field, ItemRecord, StoreError, ThreadRecord
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.agenda import Agenda
+from turngate.threads.carried_item import CarriedItem
 from turngate.threads.failures import FailedTurns
 from turngate.threads.history import ModelHistory
 from turngate.threads.images import ImageBudget
@@ -31,7 +32,6 @@ from turngate.threads.open_item import ItemT, OpenItem
 from turngate.threads.settings import Settings, decode_settings
 from turngate.threads.subscriber import Audience, Hearer, Subscriber, send
 
-T = TypeVar("T")
 STOP_SECONDS = 3
 """How long work that has been told to stop is waited for."""
 _IDLE = ThreadStatus("idle")
@@ -71,12 +71,15 @@ class Thread:
         self.children: dict[str, Thread] = {}
         """Its sub-agents that are loaded."""
         self.audience = Audience(self.subscribers, observers)
+        self.left_behind: list[Subscriber] = []
+        self.items_left_open: list[ItemRecord] = []
+        """With `left_behind`: who was subscribed when its turn was suspended, and what they saw."""
         self.open_items: dict[int, OpenItem[Any]] = {}
         self.open_requests: dict[OpenRequest, Waiting | None] = {}
         self.turn: ActiveTurn | None = None
         self.latest_turn_id: str | None = None
         self.status = _IDLE
-        self._request_ids = request_ids
+        self.request_ids = request_ids
         self._notify_all = notify_all
         self._on_activity = on_activity
         self._failures = failures
@@ -109,6 +112,15 @@ class Thread:
         child.parent = None
         del self.children[child.id]
         self._on_activity(self)
+
+    @property
+    def can_be_suspended(self) -> bool:
+        """Whether it runs a turn that another process could go on with now, at no loss."""
+        if not (self.turn and self.turn.is_running and self.turn.progress.goes_on):
+            return False
+        if self.parent or any(each.turn for each in self.tree() if each is not self):
+            return False
+        return self.turn.progress.is_at_safe_point(has_clients=bool(self.subscribers))
 
     def notify(self, notification: Notification) -> None:
         """Tell the subscribers, and the host's observers."""
@@ -158,28 +170,20 @@ class Thread:
         for subscriber in list(self.subscribers):
             await subscriber.keep_pace()
 
-    async def ask(
-        self, request: ServerRequest, answer: type[T], waiting: Waiting | None
-    ) -> T | None:
-        """Put a request to all subscribers, present and future, until one of them answers.
-
-        The result is None if the answer is an error or makes no sense.
-        """
-        open_request = self._request_ids.open(request)
-        self.open_requests[open_request] = waiting
-        self.refresh_status()
-        for hearer in list(self.audience):
-            hearer.ask(open_request)
-        self._drop_unwatched_questions()
-        try:
-            return msgspec.json.decode(await open_request.answer or b"", type=answer)
-        except msgspec.DecodeError:
-            return None
-        finally:
-            del self.open_requests[open_request]
-            if waiting:
-                self.notify(RequestResolved(self.id, open_request.id))
+    def put_request(self, open_request: OpenRequest, waiting: Waiting | None) -> None:
+        """Send a request to all subscribers, present and future, unless it is open already."""
+        if open_request not in self.open_requests:
+            self.open_requests[open_request] = waiting
             self.refresh_status()
+            for hearer in list(self.audience):
+                hearer.ask(open_request)
+            self._drop_unwatched_questions()
+
+    def close_request(self, open_request: OpenRequest) -> None:
+        open_request.answer.cancel()
+        if self.open_requests.pop(open_request, None):
+            self.notify(RequestResolved(self.id, open_request.id))
+        self.refresh_status()
 
     def begin_turn(self, turn: ActiveTurn) -> None:
         """Make this the running turn. Clients learn of it from `refresh_status`."""
@@ -200,10 +204,10 @@ class Thread:
             await self.turn.ended()
         return self.turn
 
-    async def stop_turn(self) -> None:
+    async def stop_turn(self, reason: EndReason = "stopped") -> None:
         """Interrupt the running turn, if there is one, and wait for its end."""
         if turn := self.turn:
-            turn.interrupt()
+            turn.interrupt(reason)
             await turn.ended()
 
     def interrupt_children(self) -> list[ActiveTurn]:
@@ -213,9 +217,50 @@ class Thread:
             turn.interrupt()
         return turns
 
+    def suspend_turn(self) -> None:
+        """Let go of the running turn as a crash would, but with all saved. The thread must unload.
+
+        Neither the log nor a client hears how its work is then stopped.
+        """
+        assert self.turn
+        progress = self.turn.progress
+        going_on = {call.id for call in progress.state.calls if call.can_enter}
+        for item in self.open_items.values():
+            item.checkpoint()
+        progress.update(is_suspended=True)
+        self.log.is_sealed = True
+        for item in list(self.open_items.values()):
+            if item.item.id not in going_on:
+                item.complete()
+        self.turn.suspend()
+        for open_request in list(self.open_requests):
+            self.close_request(open_request)
+        self.audience.dismiss()
+        self.items_left_open = [item.record for item in self.open_items.values()]
+        self.left_behind = list(self.subscribers)
+        for subscriber in self.left_behind:
+            self.unsubscribe(subscriber)
+
+    def carried_item(self, item_id: str) -> CarriedItem | None:
+        """The item with this id that an earlier process has left open, if no call has it yet."""
+        carried = (each for each in self.open_items.values() if isinstance(each, CarriedItem))
+        return next((each for each in carried if each.item.id == item_id), None)
+
     def start_item(self, turn_id: str, item: ItemT) -> OpenItem[ItemT]:
+        """Show an item, or take up the very same one from an earlier process."""
+        stored = None
+        if carried := self.carried_item(item.id):
+            if carried.record.body == encode(item):
+                stored = carried.record
+            else:
+                carried.complete()
         return OpenItem(
-            item, turn_id, log=self.log, audience=self.audience, open_items=self.open_items
+            item,
+            turn_id,
+            log=self.log,
+            audience=self.audience,
+            open_items=self.open_items,
+            stored=stored,
         )
 
     def set_usage(self, turn_id: str, usage: TokenUsage) -> None:
@@ -254,12 +299,15 @@ class Thread:
         if settings != before and settings.on_wire() != before.on_wire():
             self.notify(SettingsUpdated(self.id, settings.on_wire()))
 
+    def note_activity(self) -> None:
+        self._on_activity(self)
+
     def refresh_status(self, *, failed: bool = False) -> None:
         status = _FAILED if failed else _IDLE
         if self.turn:
             flags = {waiting for waiting in self.open_requests.values() if waiting}
             status = ThreadStatus("active", tuple(sorted(flags)))
-        if status != self.status:
+        if status != self.status and not self.log.is_sealed:
             self.status = status
             self.notify_all(StatusChanged(self.id, status))
         self._on_activity(self)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from turngate.protocol import threads as wire
@@ -83,6 +84,7 @@ def turn_view(
         started_at=record.started_ms // 1000,
         completed_at=ended and ended // 1000,
         duration_ms=ended and ended - record.started_ms,
+        end_reason=record.end_reason or UNSET,
     )
 
 

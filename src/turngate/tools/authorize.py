@@ -263,7 +263,9 @@ async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> N
     )
     action = {"type": "writeStdin", "approvalId": approval_id, "processId": str(terminal.id)}
     action |= {"cwd": item.cwd, "stdin": chars}
-    spec = ApprovalSpec(request=request, action=action, effect=command, switch=switch)
+    spec = ApprovalSpec(
+        request=request, action=action, effect=command, switch=switch, needs_process=True
+    )
     await require_approval(call, spec)
 
 

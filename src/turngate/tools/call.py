@@ -1,14 +1,18 @@
 """One call of a tool: as our own tools see it, and as a host's tool does."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import msgspec
 
-from turngate.protocol.threads import MetadataValue
-from turngate.protocol.wire import Json
+from turngate.protocol.threads import MetadataValue, Waiting
+from turngate.protocol.wire import Json, ServerRequest
+from turngate.threads.progress import CallState
 from turngate.tools.context import TurnContext
 from turngate.turns.approvals import Reviewer
+from turngate.turns.questions import ask
+
+T = TypeVar("T")
 
 
 class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
@@ -18,6 +22,7 @@ class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     arguments: Json
     context: TurnContext
+    state: CallState
     reviewer: Reviewer
     """Has the turn's model judge an action, where the user has chosen that."""
     output_chars: int
@@ -29,6 +34,25 @@ class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
     def built_in(self) -> str:
         """The tool's name if it is ours. A client or a host may have its own `read_file`."""
         return self.name if self.standardize else ""
+
+    @property
+    def resumed_with(self) -> str | None:
+        """What `begin` was given in an earlier process. None if the call has not begun."""
+        return self.state.resume_with
+
+    async def begin(self, resume_with: str | None = None) -> None:
+        """Put on disk that the call takes effect. Until then, a restart runs it from the start.
+
+        After that a restart does so only with `resume_with`, which it gives back as `resumed_with`.
+        Otherwise the model is told that the outcome is unknown.
+        """
+        await self.context.active.progress.begin(self.state, resume_with)
+
+    async def ask(
+        self, request: ServerRequest, answer: type[T], waiting: Waiting | None
+    ) -> T | None:
+        """Ask the clients. The question and its answer outlive the server."""
+        return await ask(self.context.thread, request, answer, waiting, call=self.state)
 
 
 class Delegate(Protocol):

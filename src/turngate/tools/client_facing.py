@@ -73,8 +73,7 @@ async def request_user_input(
         for each in questions
     ]
     request = wire.UserInputRequest(turn.thread_id, turn.id, item_id=call.id, questions=asked)
-    await turn.save()
-    answer = await call.context.thread.ask(request, wire.UserInputAnswer, "waitingOnUserInput")
+    answer = await call.ask(request, wire.UserInputAnswer, "waitingOnUserInput")
     if not (answer and answer.answers):
         raise ToolError("The user gave no answer. Go on with your best judgement, and say so.")
     return msgspec.json.encode(answer).decode()
@@ -109,8 +108,8 @@ async def _call_client(
         namespace=namespace,
         arguments=arguments,
     )
-    await turn.save()
-    answer = await call.context.thread.ask(request, wire.ClientToolAnswer, None)
+    await call.begin(resume_with="")  # to wait on for the same answer
+    answer = await call.ask(request, wire.ClientToolAnswer, None)
     if answer and (given := answer.content()) is not None:
         item.success = answer.success
         item.content_items = given

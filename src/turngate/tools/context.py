@@ -1,8 +1,9 @@
 """What the agent and its tools work with during one turn."""
 
 import asyncio
+import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -30,8 +31,8 @@ from turngate.threads.thread import Thread
 from turngate.tools.diff_updates import DiffUpdates
 from turngate.tools.environments.choice import Place
 from turngate.tools.environments.environment import Environment
-from turngate.tools.grants import Grant
-from turngate.tools.patch import PatchRecovery, TurnDiff
+from turngate.tools.grants import GRANTS, Grant
+from turngate.tools.patch import FileDiff, PatchRecovery, TurnDiff
 from turngate.tools.terminals import Terminals
 from turngate.turns.approvals import Approvals
 from turngate.turns.errors import ToolError
@@ -109,6 +110,7 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         self.grants.append(grant)
         if for_session:
             self.session_grants.append(grant)
+        self.active.progress.keep(GRANTS, self.grants)
         for name in ("policy", "sandbox", "reading_sandbox"):
             self.__dict__.pop(name, None)
 
@@ -161,7 +163,18 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
 
     @cached_property
     def diff(self) -> TurnDiff:
-        return TurnDiff(self.config.project_root or Path(self.turn.settings.cwd))
+        diff = TurnDiff(self.config.project_root or Path(self.turn.settings.cwd))
+        progress = self.active.progress
+        diff.restore(
+            filter(None, (progress.kept(name, FileDiff) for name in progress.kept_names("diff ")))
+        )
+        return diff
+
+    def keep_diff(self, paths: Iterable[Path]) -> None:
+        """Store these files' part of the diff, for a process that goes on with the turn."""
+        if self.active.progress.goes_on:
+            for part in map(self.diff.part, paths):
+                self.active.progress.keep(f"diff {hashlib.sha256(part.path).hexdigest()}", part)
 
     @property
     def environment(self) -> Environment:

@@ -98,7 +98,7 @@ async def edit(call: ActiveCall, patch: _Patch, cwd: Path) -> str:
     try:
         if outside or context.approvals.asks_inside_sandbox:
             await require_approval(call, _approval_spec(context, shown.item, plan, outside=outside))
-        await turn.save()
+        await call.begin()
         applying = context.thread.tasks.spawn("patch", _apply(context, plan, shown))
         try:
             problem = await asyncio.shield(applying)
@@ -185,6 +185,7 @@ async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChan
             diff = await _in_own_thread(work)
         except (PatchError, OSError) as error:
             return str(error)
+    context.keep_diff(plan.edits)
     shown.item.status = "completed"
     shown.complete()
     context.diff_updates.patched(diff, sum(len(change.diff) for change in plan.changes))

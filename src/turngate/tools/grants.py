@@ -5,6 +5,9 @@ from typing import NamedTuple
 from turngate.protocol.permissions import PathRule
 from turngate.threads.settings import Settings
 
+GRANTS = "grants"
+"""The name under which a turn keeps all that hold in it."""
+
 
 class Grant(NamedTuple):
     """Paths and the network, as one answer gave them."""

@@ -48,11 +48,13 @@ async def run_hooked(tool: Tool, call: ActiveCall) -> Result:
         return await tool.run(call, call.arguments)
     if hooks.stopped:
         raise ToolError("Not done: a hook has stopped the turn.")
-    before = await _fire("PreToolUse", call)
-    if before.objection:
-        raise ToolError(f"A hook of the user's blocked this: {before.objection}")
-    if before.updated_input is not None:
-        call = _updated(call, before.updated_input)
+    if call.state.stage == "proposed":  # else they have had their say, in an earlier process
+        before = await _fire("PreToolUse", call)
+        if before.objection:
+            raise ToolError(f"A hook of the user's blocked this: {before.objection}")
+        call.state.rewritten = before.updated_input
+    if call.state.rewritten is not None:
+        call = _updated(call, call.state.rewritten)
     result = await tool.run(call, call.arguments)
     response = result if isinstance(result, str) else text_of(result)
     if objection := (await _fire("PostToolUse", call, tool_response=response)).objection:
@@ -69,7 +71,9 @@ async def require_approval(call: ActiveCall, spec: ApprovalSpec) -> None:
             raise ToolError(f"A hook of the user's refused this: {verdict.objection}")
         return verdict.allows
 
-    await call.context.approvals.require(spec, hook=approved_by_hook, reviewer=call.reviewer)
+    await call.context.approvals.require(
+        spec, call.state, hook=approved_by_hook, reviewer=call.reviewer
+    )
 
 
 async def _fire(event: str, call: ActiveCall, **fields: object) -> HookVerdict:

@@ -63,10 +63,13 @@ class HostTools:
         if unknown := sorted(set(names) - self._tools.keys()):
             raise ValueError(f"no tool is registered as {', '.join(unknown)}")
 
-    async def offered(self, context: TurnContext) -> list[Tool]:
-        chosen = context.turn.settings.host_tools
+    def names_for(self, chosen: list[str] | None) -> list[str]:
+        """The tools of a thread that has chosen these."""
         names = self._defaults if chosen is None else chosen
-        return [self._tools[name] for name in names if name in self._tools]
+        return [name for name in names if name in self._tools]
+
+    async def offered(self, context: TurnContext) -> list[Tool]:
+        return [self._tools[name] for name in self.names_for(context.turn.settings.host_tools)]
 
 
 def _is_written_as_a_tool(function: Callable[..., object]) -> bool:
@@ -137,7 +140,7 @@ class _HostTool:
             needs_approval = await self._needs_approval({self._call_name: given, **values})
         if needs_approval:
             await require_approval(call, _approval_spec(call))
-        await turn.save()
+        await call.begin()
         with _without_secrets(call):
             return _as_parts(await self._function(given, **values))
 

@@ -158,6 +158,7 @@ class HostAccess:
             action=action | {"host": host, "port": port, "protocol": scheme},
             switch="sandbox_approval",
             keys=frozenset([_key(destination)]),
+            needs_process=True,
             save_host_rule=partial(_save_rule, context, destination, scheme),
         )
 

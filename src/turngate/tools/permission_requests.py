@@ -28,7 +28,7 @@ from turngate.tools.context import TurnContext
 from turngate.tools.grants import Grant
 from turngate.tools.hooked import require_approval
 from turngate.tools.tool import about, tool
-from turngate.turns.approvals import ApprovalSpec
+from turngate.turns.approvals import ApprovalSpec, Ask
 from turngate.turns.errors import ToolError
 
 _MOST_PATHS = 20
@@ -141,9 +141,9 @@ async def _approval(call: ActiveCall, wanted: Grant, reason: str) -> Permissions
     )
     answer = PermissionsAnswer(request.permissions)
 
-    async def ask() -> ApprovalAnswer | None:
+    async def ask(ask_user: Ask) -> ApprovalAnswer | None:
         nonlocal answer
-        given = await call.context.thread.ask(request, PermissionsAnswer, "waitingOnApproval")
+        given = await ask_user(request, PermissionsAnswer)
         if not given:
             return None
         answer = given

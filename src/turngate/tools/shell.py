@@ -74,7 +74,7 @@ async def exec_command(
         raise ToolError("The user's settings allow no terminal. Run it without tty.")
     cwd = context.path(workdir)
     argv = [context.place.shell(context.environ), "-c", cmd]
-    terminal_id = context.terminals.new_id()
+    terminal_id = context.terminals.new_id(call.id)
     item = CommandExecution(
         id=call.id,
         command=shlex.join(argv),
@@ -94,7 +94,7 @@ async def exec_command(
             call, item, cmd, escalate=escalate, why=justification, prefix=[*prefix_rule]
         )
         context.terminals.make_room()
-        await context.turn.save()
+        await call.begin()
         sandbox = None if unconfined else context.sandbox
         command = Command(
             argv,
@@ -138,6 +138,8 @@ async def write_stdin(
     if not terminal.finished.is_set():
         if chars not in ("", _CTRL_C):
             await authorize_stdin(call, terminal, chars)
+        if chars:
+            await call.begin()
         typing = TerminalInteraction(
             thread_id=context.thread.id,
             turn_id=context.turn.id,

@@ -8,6 +8,8 @@ import re
 import time
 from typing import Protocol
 
+import msgspec
+
 from turngate.exec.layout import Layout
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.listing import BackgroundTerminal
@@ -131,8 +133,20 @@ class Terminals:
         # From the clock, so that an id from before a restart names nothing new.
         self._ids = itertools.count(int(time.time()) % 100_000 * 10)
 
-    def new_id(self) -> int:
-        return next(self._ids)
+    def new_id(self, item_id: str = "") -> int:
+        """A free id, which is the one that clients know if an earlier process showed the item."""
+        carried = self._thread.carried_item(item_id)
+        known = (
+            int(msgspec.json.decode(carried.record.body).get("processId") or 0) if carried else 0
+        )
+        if not known or known in self._terminals:
+            return next(self._ids)
+        self._ids = itertools.count(max(known + 1, next(self._ids)))
+        return known
+
+    @property
+    def has_processes(self) -> bool:
+        return not all(each.process.gone for each in self._terminals.values())
 
     def make_room(self) -> None:
         ended = [each for each in self._terminals.values() if each.process.gone]

@@ -13,6 +13,7 @@ from turngate.protocol.wire import Json
 from turngate.providers import history
 from turngate.threads.clipped import clip
 from turngate.threads.images import image_bytes
+from turngate.threads.progress import CallState
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
 from turngate.tools.hooked import run_hooked
@@ -21,6 +22,7 @@ from turngate.tools.terminals import MAX_REPORT_CHARS
 from turngate.tools.tool import Result, Tool
 from turngate.turns.approvals import Reviewer
 from turngate.turns.errors import ToolError
+from turngate.turns.questions import withdraw_unclaimed
 
 log = logging.getLogger(__name__)
 _SIDE_BY_SIDE = 8
@@ -41,17 +43,20 @@ class Toolbox:
         """The size of the images that this step's calls have given."""
 
     async def run(self, calls: list[history.ToolCall]) -> None:
-        """Run the calls, and add an output for each to the history."""
+        """Run the calls that were last proposed, and add an output for each to the history."""
         active = self._context.active
+        states = active.progress.state.calls if calls else []
+        due = [each for each in zip(calls, states, strict=True) if each[1].stage != "ended"]
         self._image_bytes = 0
         most = self._context.config.restrictions.output_chars(most=2 * MAX_REPORT_CHARS)
         share = self._offer.facts().share(_STEP_PERCENT / max(len(calls), 2), most=most)
         answer = partial(self._answer, output_chars=min(max(share, _FEWEST_CHARS), most))
-        for only_read, neighbours in itertools.groupby(calls, self._only_reads):
+        for only_read, neighbours in itertools.groupby(due, lambda each: self._only_reads(each[0])):
             while batch := list(itertools.islice(neighbours, _SIDE_BY_SIDE if only_read else 1)):
                 if not active.is_running:  # the answer to an approval was to cancel the turn
                     return
-                running = [active.tasks.spawn(call.name, answer(call)) for call in batch]
+                active.progress.running.update(state for _, state in batch)
+                running = [active.tasks.spawn(each[0].name, answer(*each)) for each in batch]
                 await asyncio.wait(running)
                 await self._context.turn.save()
 
@@ -68,7 +73,7 @@ class Toolbox:
             raise ToolError(f"There is no tool {call.name!r}. Use one of: {names}")
         return tool
 
-    async def _answer(self, call: history.ToolCall, *, output_chars: int) -> None:
+    async def _answer(self, call: history.ToolCall, state: CallState, *, output_chars: int) -> None:
         result: Result
         failed = False
         started_ns = time.time_ns()
@@ -79,6 +84,7 @@ class Toolbox:
                 name=call.name,
                 arguments=_arguments(tool, call),
                 context=self._context,
+                state=state,
                 reviewer=self._reviewer,
                 output_chars=output_chars,
                 standardize=tool.standardize,
@@ -98,7 +104,17 @@ class Toolbox:
         ]
         output = history.ToolOutput(call.call_id, bounded, failed)
         self._context.turn.remember(output)
+        self._end(state)
         self._context.telemetry.tool_ran(call, output, failed=failed, started_ns=started_ns)
+
+    def _end(self, state: CallState) -> None:
+        """Record a call's end, and close what it has not taken up from an earlier process."""
+        thread = self._context.thread
+        progress = self._context.active.progress
+        withdraw_unclaimed(thread, progress, state)
+        if carried := thread.carried_item(state.id):
+            carried.complete()
+        progress.end(state)
 
     def _admitted(self, content: list[history.Part]) -> list[history.Part]:
         """A call's result, or if there is no room for its images, its text and the reason."""

@@ -6,20 +6,23 @@ Nothing is approved by silence, by an error, or by an answer that makes no sense
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Literal
+from typing import Literal, Protocol, TypeVar
 
 import msgspec
 
 from turngate.protocol import questions
 from turngate.protocol.items import Action
 from turngate.protocol.policy import ApprovalPolicy, Granular
-from turngate.protocol.wire import Json, new_id, now_ms
+from turngate.protocol.wire import Json, ServerRequest, new_id, now_ms
 from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.progress import CallState
 from turngate.threads.thread import Thread
 from turngate.turns.denials import Denials
 from turngate.turns.errors import ToolError
+from turngate.turns.questions import ask
 from turngate.turns.telemetry import TurnTelemetry
 
+T = TypeVar("T")
 Switch = Literal["sandbox_approval", "rules", "mcp_elicitations", "request_permissions"]
 """The switch of a granular policy that allows asking about a kind of action."""
 
@@ -28,6 +31,12 @@ def may_ask(policy: ApprovalPolicy, switch: Switch) -> bool:
     if isinstance(policy, Granular):
         return bool(getattr(policy.granular, switch))
     return policy != "never"
+
+
+class Ask(Protocol):
+    """Asks the user about one action, and gives their answer if it makes sense."""
+
+    async def __call__(self, request: ServerRequest, answer: type[T]) -> T | None: ...
 
 
 class ApprovalSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,7 +50,7 @@ class ApprovalSpec(msgspec.Struct, frozen=True, kw_only=True):
     """What `acceptForSession` approves from then on."""
     item: Action | None = None
     """The item to mark as declined if the action is."""
-    ask: Callable[[], Awaitable[questions.ApprovalAnswer | None]] | None = None
+    ask: Callable[[Ask], Awaitable[questions.ApprovalAnswer | None]] | None = None
     """Asks the user in place of `request`, if clients know another request for this action."""
     allow_prefix: Callable[[list[str]], Awaitable[None]] | None = None
     """Saves the rule, if the user allows a command's first words for good."""
@@ -53,6 +62,8 @@ class ApprovalSpec(msgspec.Struct, frozen=True, kw_only=True):
     """All that it would do, as JSON, unless `action` says exactly that."""
     is_inside_sandbox: bool = False
     """Whether it needs approval only because every action does."""
+    needs_process: bool = False
+    """Whether it concerns a running command, so that its question ends with the server."""
     is_approved_retry: bool = False
     """Whether the automatic reviewer denied it before, and the user then approved it."""
 
@@ -98,7 +109,7 @@ class Approvals:
         self._approved = approved
         self._denials = denials
         self._telemetry = telemetry
-        self._reviews_every_action = False
+        self._reviews_every_action = bool(turn.progress.kept("reviews every action", bool))
 
     @property
     def asks_inside_sandbox(self) -> bool:
@@ -108,6 +119,7 @@ class Approvals:
     def review_every_action(self) -> None:
         """Have the automatic reviewer judge what the sandbox allows, for the rest of the turn."""
         self._reviews_every_action = self._turn.settings.approval_policy != "untrusted"
+        self._turn.progress.keep("reviews every action", self._reviews_every_action)
 
     @property
     def never_asks(self) -> bool:
@@ -118,22 +130,28 @@ class Approvals:
         return key in self._approved
 
     async def require(
-        self, spec: ApprovalSpec, *, hook: Hook | None = None, reviewer: Reviewer | None = None
+        self,
+        spec: ApprovalSpec,
+        call: CallState,
+        *,
+        hook: Hook | None = None,
+        reviewer: Reviewer | None = None,
     ) -> None:
         """Return if the action may go ahead, and raise `ToolError` if not."""
         decision = "denied"
         try:
-            await self._decide(spec, hook, reviewer)
+            await self._decide(spec, call, hook, reviewer)
             decision = "approved"
         except (ToolError, asyncio.CancelledError) as error:
             if spec.item and not isinstance(error, _UnansweredError):
                 spec.item.status = "declined"
             raise
         finally:
-            self._telemetry.decided(spec.request.item_id, decision)
+            if not self._turn.is_suspended:
+                self._telemetry.decided(spec.request.item_id, decision)
 
     async def _decide(
-        self, spec: ApprovalSpec, hook: Hook | None, reviewer: Reviewer | None
+        self, spec: ApprovalSpec, call: CallState, hook: Hook | None, reviewer: Reviewer | None
     ) -> None:
         settings = self._turn.settings
         if self._reviews_every_action and reviewer and spec.is_inside_sandbox:
@@ -146,20 +164,33 @@ class Approvals:
         if (spec.keys and spec.keys <= self._approved) or (hook and await hook()):
             return
         if settings.approvals_reviewer == "user":
-            await self._ask_user(spec)
+            await self._ask_user(spec, None if spec.needs_process else call)
         elif reviewer:
             await self._review(spec, reviewer)
         else:
             raise ToolError(_not_done("no automatic reviewer can judge it", spec))
 
-    async def _ask_user(self, spec: ApprovalSpec) -> None:
-        await self._thread.log.commit()  # the wait may outlast the server
-        if spec.ask:
-            answer = await spec.ask()
-        else:
-            answer = await self._thread.ask(
-                spec.request, questions.ApprovalAnswer, "waitingOnApproval"
+    async def _answer(
+        self, spec: ApprovalSpec, call: CallState | None
+    ) -> questions.ApprovalAnswer | None:
+        """The user's answer. It raises `ToolError` for a decision that they were not offered."""
+
+        async def ask_about_it(request: ServerRequest, answer: type[T]) -> T | None:
+            effect = spec.fingerprint()
+            return await ask(
+                self._thread, request, answer, "waitingOnApproval", call=call, effect=effect
             )
+
+        if spec.ask:
+            return await spec.ask(ask_about_it)
+        answer = await ask_about_it(spec.request, questions.ApprovalAnswer)
+        offered = getattr(spec.request, "available_decisions", None)
+        if answer and not questions.counts(answer.decision, offered):
+            raise ToolError(_not_done("the client's decision was none of those offered", spec))
+        return answer
+
+    async def _ask_user(self, spec: ApprovalSpec, call: CallState | None) -> None:
+        answer = await self._answer(spec, call)
         match answer and answer.decision:
             case "accept":
                 pass

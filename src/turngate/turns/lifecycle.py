@@ -8,13 +8,14 @@ from typing import Any
 from turngate.protocol.errors import RpcError, describe_failure
 from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPosition
 from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted
-from turngate.protocol.wire import Json, new_id, now_ms
-from turngate.providers.history import Message, Text
+from turngate.protocol.wire import Json
+from turngate.providers.history import Message, Text, ToolOutput
 from turngate.store.records import Change, TurnRecord
 from turngate.threads.active_turn import ActiveTurn, TurnState
 from turngate.threads.inbox import Inbox
 from turngate.threads.input import Input
 from turngate.threads.profile import Profile
+from turngate.threads.progress import CallState, Progress
 from turngate.threads.settings import Settings
 from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import PREVIEW_CHARS, turn_view
@@ -25,25 +26,37 @@ log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 2
 _SAVED_BYTES_A_SECOND = 100_000
+_NOT_RUN = "This call did not run: the turn ended before it began. It has had no effect."
 _INTERRUPTED = (
     "The previous turn was interrupted before it was done. Any command whose call had not"
     " returned was stopped, possibly half-way, so check its effects before you rely on them."
 )
 
 
-def new_turn(
-    thread: Thread, profile: Profile, settings: Settings, output_schema: Json | None = None
+def active_turn(
+    thread: Thread,
+    record: TurnRecord,
+    progress: Progress,
+    profile: Profile,
+    settings: Settings,
+    output_schema: Json | None,
 ) -> ActiveTurn:
-    record = TurnRecord(thread.log.next_seq(), new_id(), status="inProgress", started_ms=now_ms())
-    inbox = Inbox(record.id, log=thread.log, history=thread.history, audience=thread.audience)
+    inbox = Inbox(progress, log=thread.log, history=thread.history, audience=thread.audience)
     return ActiveTurn(
         record,
         profile=profile,
         settings=profile.settings(settings),
         output_schema=output_schema,
         inbox=inbox,
+        progress=progress,
         tasks=thread.tasks.child("turn"),
     )
+
+
+def outputs_of_unbegun(calls: list[CallState]) -> list[ToolOutput]:
+    """What the model is told of the calls that had not begun when their turn ended."""
+    unbegun = (call for call in calls if call.stage == "proposed" and call.confirms is None)
+    return [ToolOutput(call.id, [Text(_NOT_RUN)], failed=True) for call in unbegun]
 
 
 async def record_start(
@@ -53,13 +66,18 @@ async def record_start(
     await thread.history.load()  # first, or it would hold input that the turn has yet to take
     now = turn.record.started_ms
     fields |= {"updated_ms": now, "recency_ms": now, "listed": True}
-    if not given:
-        await thread.commit(turn.record, *changes, **fields)
-        return
-    if not thread.record.preview:
+    if given and not thread.record.preview:
         fields["preview"] = given.text.strip()[:PREVIEW_CHARS]
-    async with turn.inbox.receiving(given) as records:
-        await thread.commit(turn.record, *records, *changes, **fields)
+    try:
+        if given:
+            async with turn.inbox.receiving(given) as records:
+                await thread.commit(turn.record, *records, *changes, **fields)
+        else:
+            turn.progress.update()
+            await thread.commit(turn.record, *changes, **fields)
+    except BaseException:
+        turn.progress.close()
+        raise
 
 
 def launch(thread: Thread, turn: ActiveTurn, work: Work, *, on_ending: Callable[[], None]) -> None:
@@ -69,17 +87,25 @@ def launch(thread: Thread, turn: ActiveTurn, work: Work, *, on_ending: Callable[
     after this call comes first.
     """
     thread.begin_turn(turn)
+    if turn.progress.is_continued:
+        thread.refresh_status()
     thread.tasks.spawn(f"end of {turn.id}", _run(thread, turn, work, on_ending=on_ending))
 
 
 async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable[[], None]) -> None:
     """See a turn through, in a task apart from its work: nothing there can leave the turn open."""
     thread.refresh_status()
-    thread.notify(TurnStarted(thread.id, turn_view(turn.record)))
+    if not turn.progress.is_continued:
+        thread.notify(TurnStarted(thread.id, turn_view(turn.record)))
     if turn.is_running:
         turn.tasks.spawn(f"{turn.profile.name} {turn.id}", _work(turn, work))
     await _save_until_decided(thread, turn)
     await _stop_work(turn)
+    if turn.is_suspended:
+        on_ending()
+        thread.end_turn(failed=False)
+        turn.mark_ended()
+        return
     if turn.state is TurnState.INTERRUPTED:  # only now, since the work may have been spawning one
         for below in thread.interrupt_children():
             await below.ended()
@@ -89,7 +115,7 @@ async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable
         on_ending()
         await thread.log.commit()
     except Exception as error:
-        # A thread's next owner records a turn that it finds open as interrupted.
+        # A thread's next owner ends a turn that it finds open, or goes on with it.
         turn.overrule(None if thread.log.lost else _turn_error(turn, error))
         _record_end(thread, turn)
     finally:
@@ -126,11 +152,13 @@ async def _save_until_decided(thread: Thread, turn: ActiveTurn) -> None:
                 await turn.decided()
         except TimeoutError:
             size = sum(item.checkpoint() for item in thread.open_items.values())
+            turn.progress.show_life()
             await thread.save_if_possible()
 
 
 async def _stop_work(turn: ActiveTurn) -> None:
-    if turn.state is not TurnState.INTERRUPTED:  # a second cancel would cut its clean-up short
+    # A second cancel would cut its clean-up short.
+    if turn.state not in (TurnState.INTERRUPTED, TurnState.SUSPENDED):
         turn.tasks.cancel()
     if remaining := await turn.tasks.join(STOP_SECONDS):
         log.warning("tasks ignore the end of their turn: %s", ", ".join(remaining))
@@ -140,9 +168,12 @@ async def _stop_work(turn: ActiveTurn) -> None:
 def _close_items(thread: Thread, turn: ActiveTurn) -> None:
     for open_request in thread.open_requests:
         open_request.answer.cancel()
+    for open_request in turn.progress.requests.values():
+        thread.close_request(open_request)
     for item in list(thread.open_items.values()):
         if not item.outlives_turn:
             item.complete()
+    thread.history.add(*outputs_of_unbegun(turn.progress.state.calls))
     turn.inbox.take()
     if turn.state is TurnState.INTERRUPTED and turn.profile.notes_interruption:
         thread.history.add(Message("user", [Text(_INTERRUPTED)], topic="interruption"))
@@ -150,6 +181,7 @@ def _close_items(thread: Thread, turn: ActiveTurn) -> None:
 
 def _record_end(thread: Thread, turn: ActiveTurn) -> None:
     thread.log.append(turn.record_outcome())
+    turn.progress.close()
     thread.update(updated_ms=turn.record.completed_ms)
     if turn.last_message and not thread.ephemeral:
         first = thread.record.read_state.first_unread or UnreadPosition("turn", turn.id)

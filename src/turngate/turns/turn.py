@@ -25,7 +25,10 @@ from turngate.turns.telemetry import TurnTelemetry
 
 
 class Backend(Protocol):
-    """An agent: the part that answers the user. The server stores, streams and ends its turns."""
+    """An agent: the part that answers the user. The server stores, streams and ends its turns.
+
+    One with the attribute `resumes_turns = True` is run again for a turn that a restart has cut.
+    """
 
     async def run_turn(self, turn: "Turn") -> None:
         """Answer `turn.take_input()`. An interrupt cancels this; an exception fails the turn."""
@@ -79,6 +82,8 @@ class Turn:
         """The thread's folder, model and policies, as they were when the turn began."""
         self.output_schema = active.output_schema
         """The JSON schema that the answer must fit, if the client gave one."""
+        self.is_continued = active.progress.is_continued
+        """Whether an earlier process began this run. `history` has all that it saved."""
         self._thread = thread
         self._active = active
         self._approvals = approvals
@@ -100,6 +105,8 @@ class Turn:
         """Add entries to `history`. They are kept across restarts."""
         self._check_not_ended()
         self._thread.history.add(*entries)
+        if entries and self._active.progress.state.recoveries:
+            self._active.progress.update(recoveries=0)
 
     def start(self, item: ItemT) -> OpenItem[ItemT]:
         """Show an item. If it is still open when the turn ends, it is completed as it stands."""
@@ -124,20 +131,29 @@ class Turn:
             self.remember(Message("assistant", [Text(message.item.text)]))
 
     async def confirm(self, action: str, reason: str | None = None) -> bool:
-        """Ask the user to approve an action. False if they decline, or cannot be asked."""
+        """Ask the user to approve an action. False if they decline, or cannot be asked.
+
+        A question that a restart has cut is taken up by the same call. A yes is given only once.
+        """
+        progress = self._active.progress
+        call = progress.confirming(action)
         request = CommandApproval(
             thread_id=self.thread_id,
             turn_id=self.id,
-            item_id=new_id(),
+            item_id=call.id,
             started_at_ms=now_ms(),
             reason=reason,
             command=action,
             cwd=self.settings.cwd,
         )
         try:
-            await self._approvals.require(ApprovalSpec(request=request, action={}, switch="rules"))
+            spec = ApprovalSpec(request=request, action={}, switch="rules")
+            await self._approvals.require(spec, call)
+            await progress.begin(call)
         except ToolError:
             return False
+        finally:
+            progress.end(call)
         return True
 
     async def save(self) -> None:
@@ -146,6 +162,7 @@ class Turn:
 
     async def before_request(self) -> None:
         """Announce a model request. Raises `TurnFailedError` if the host or the budget says no."""
+        await self._active.progress.pause_if_leaving()
         if is_past_roots_budget(self._thread):
             problem = "The token budget of the goal that this sub-agent works for has ended."
             raise TurnFailedError(problem, "sessionBudgetExceeded")

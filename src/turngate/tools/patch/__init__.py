@@ -1,7 +1,7 @@
 """Patches in the `*** Begin Patch` format: planned, approved, then applied. Each step blocks."""
 
 from turngate.tools.patch.apply import apply_plan
-from turngate.tools.patch.diff import TurnDiff
+from turngate.tools.patch.diff import FileDiff, TurnDiff
 from turngate.tools.patch.entries import MAX_FILE_BYTES
 from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.from_unified import in_patch_format
@@ -20,6 +20,7 @@ from turngate.tools.patch.text import is_binary, split_text
 
 __all__ = [
     "MAX_FILE_BYTES",
+    "FileDiff",
     "FileSection",
     "PatchError",
     "PatchPlan",

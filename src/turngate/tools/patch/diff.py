@@ -7,7 +7,9 @@ import os
 import re
 import string
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from turngate.tools.patch.entries import FileState
 from turngate.tools.patch.pacing import paced
@@ -16,7 +18,18 @@ from turngate.tools.patch.unified import unified_hunks
 
 MAX_DIFF_CHARACTERS = 1 << 20
 MAX_KEPT_BYTES = 64 << 20
+_MAX_STORED_BYTES = 1 << 20
 _NEEDS_ESCAPE = re.compile('[\0-\x1f\x7f"\\\\\udc80-\udcff]')
+
+
+class FileDiff(NamedTuple):
+    """One file's part of a turn's diff, in the form that is stored."""
+
+    path: bytes
+    original: FileState | None
+    has_original: bool
+    """False if that was too large to store. A further patch then leaves the file out."""
+    diff: str | None
 
 
 class TurnDiff:
@@ -34,6 +47,9 @@ class TurnDiff:
         root = os.path.realpath(self._root)
         for path, (before, after) in plan.edits.items():
             if path not in self._originals:
+                if path in self._diffs:  # from an earlier process, which did not store its original
+                    self._characters -= len(self._diffs.pop(path))
+                    self._left_out.add(path)
                 size = _size(before)
                 if path in self._left_out or self._kept_bytes + size > MAX_KEPT_BYTES:
                     self._left_out.add(path)
@@ -51,6 +67,23 @@ class TurnDiff:
                 self._left_out.discard(path)
                 self._diffs[path] = diff
                 self._characters += len(diff)
+
+    def part(self, path: Path) -> FileDiff:
+        original = self._originals.get(path)
+        fits = path in self._originals and _size(original) <= _MAX_STORED_BYTES
+        return FileDiff(os.fsencode(path), original if fits else None, fits, self._diffs.get(path))
+
+    def restore(self, parts: Iterable[FileDiff]) -> None:
+        for part in parts:
+            path = Path(os.fsdecode(part.path))
+            if part.has_original:
+                self._originals[path] = part.original
+                self._kept_bytes += _size(part.original)
+            if part.diff is None:
+                self._left_out.add(path)
+            else:
+                self._diffs[path] = part.diff
+                self._characters += len(part.diff)
 
     def render(self) -> str:
         note = f"# Files too large to show: {len(self._left_out)}\n" if self._left_out else ""

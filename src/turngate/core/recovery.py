@@ -1,0 +1,125 @@
+"""Finds the turns that no server is running and that have work to do, and loads their threads.
+
+Loading a thread is what makes its turn go on. A turn that only waits for an answer stays in the
+store until that comes.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from turngate.core.opening import ThreadOpener
+from turngate.core.resuming import Resuming
+from turngate.core.threads import Threads
+from turngate.protocol.errors import RpcError
+from turngate.protocol.settings import ThreadSetup
+from turngate.runtime import Periodic, Supervisor
+from turngate.runtime.phase import ServerPhase
+from turngate.store.records import Question
+from turngate.turns.cut_turn import CutTurn
+
+log = logging.getLogger(__name__)
+Finder = Callable[[str], Awaitable[list[str]]]
+"""Gives the threads that have work to do for a kind of server."""
+
+_LOOK_SECONDS = 1.0
+_RETRY_SECONDS = 30
+_WILL_PASS = ("threadHasWriter", "threadNotFound", "serverShuttingDown")
+
+
+class TurnRecovery:
+    """The worker that recovers turns at a steady pace, and brings answers to those that wait."""
+
+    def __init__(
+        self,
+        threads: Threads,
+        *,
+        opener: ThreadOpener,
+        resuming: Resuming,
+        phase: ServerPhase,
+        tasks: Supervisor,
+        per_second: float,
+    ) -> None:
+        self._checkpoints = threads.checkpoints
+        self.finders: list[Finder] = [self._checkpoints.running]
+        self._threads = threads
+        self._opener = opener
+        self._resuming = resuming
+        self._phase = phase
+        self._tasks = tasks
+        self._per_second = per_second
+        self._loading: set[str] = set()
+        self._retry_at: dict[str, float] = {}
+        self._seen: set[str] = set()
+        """The threads that were due at the last look."""
+        lease = threads.node.lease_seconds if threads.node else 10 * _LOOK_SECONDS
+        self._seconds = min(_LOOK_SECONDS, lease / 10)
+        self._worker: Periodic | None = None
+
+    def start(self) -> Periodic:
+        """Start the worker, unless it runs already."""
+        if not self._worker:
+            self._worker = Periodic("recover turns", self._look, self._seconds, owner=self._tasks)
+        return self._worker
+
+    async def server(self) -> str | None:
+        """The kind of this server, if work goes on after it."""
+        return self._resuming.server if await self._resuming.is_on() else None
+
+    def deliver(self, answered: Question) -> None:
+        """Bring a stored answer to its turn: at once if that is loaded here, and else soon."""
+        if not (thread := self._threads.loaded.get(answered.thread_id)):
+            self.start().wake()
+        elif thread.turn and (request := thread.turn.progress.requests.get(answered.id)):
+            request.settle(answered.answer or b"")
+
+    async def _look(self) -> None:
+        loaded = self._threads.loaded
+        server = await self.server()
+        if not (self._phase.ready and (server or any(t.open_requests for t in loaded.values()))):
+            return
+        answered = await self._checkpoints.answered(self._resuming.server)
+        for question in answered:
+            if question.thread_id in loaded:
+                self.deliver(question)
+        if not server:
+            return
+        woken = await self._without_a_server([each.thread_id for each in answered])
+        found = [thread_id for find in self.finders for thread_id in await find(server)]
+        due = await self._without_a_server(found)
+        # A node leaves it to the thread's clients for a moment, so that they miss no event.
+        ripe = [each for each in due if each in self._seen or not self._threads.node]
+        self._seen = set(due)
+        batch = list(dict.fromkeys([*woken, *ripe]))
+        most = max(1, round(self._per_second * self._seconds))
+        for thread_id in batch[:most]:
+            self._loading.add(thread_id)
+            self._tasks.spawn(f"recover {thread_id}", self._recover(thread_id))
+            await asyncio.sleep(1 / self._per_second)
+        if len(batch) > most:
+            self.start().wake()
+
+    async def _without_a_server(self, thread_ids: list[str]) -> list[str]:
+        now = time.monotonic()
+        self._retry_at = {each: at for each, at in self._retry_at.items() if at > now}
+        busy = self._threads.loaded.keys() | self._loading | self._retry_at.keys()
+        return await self._threads.unclaimed([each for each in thread_ids if each not in busy])
+
+    async def _recover(self, thread_id: str) -> None:
+        threads = self._threads
+        try:
+            async with threads.queue_of(thread_id):
+                if thread_id in threads.loaded:
+                    return
+                async with threads.claimed(thread_id) as thread:
+                    cut = await CutTurn.of(thread)
+                    if cut and not await self._resuming.admit(cut):
+                        return
+                await self._opener.resume(thread_id, ThreadSetup())
+        except RpcError as error:
+            if error.reason not in _WILL_PASS:
+                log.warning("thread %s cannot go on for now: %s", thread_id, error.message)
+                self._retry_at[thread_id] = time.monotonic() + _RETRY_SECONDS
+        finally:
+            self._loading.discard(thread_id)

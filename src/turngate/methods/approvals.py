@@ -1,0 +1,104 @@
+"""Lists and answers the questions that wait, without loading their threads."""
+
+import msgspec
+from msgspec import Raw
+
+from turngate.methods.request import Request
+from turngate.protocol import approvals as wire
+from turngate.protocol import questions
+from turngate.protocol.errors import RpcError, invalid_params
+from turngate.protocol.mcp import Elicitation, ElicitationAnswer
+from turngate.protocol.wire import Wire
+from turngate.rpc.registry import Registry
+from turngate.store import rows
+from turngate.store.records import Question
+from turngate.store.store import Store
+from turngate.threads.reader import page_size
+
+family = Registry()
+_ANSWERS: dict[str, type[Wire]] = {
+    questions.CommandApproval.method: questions.ApprovalAnswer,
+    questions.FileChangeApproval.method: questions.ApprovalAnswer,
+    questions.PermissionsApproval.method: questions.PermissionsAnswer,
+    questions.UserInputRequest.method: questions.UserInputAnswer,
+    questions.ClientToolRequest.method: questions.ClientToolAnswer,
+    Elicitation.method: ElicitationAnswer,
+}
+_DEFAULT_PAGE = 100
+
+
+class _Offer(Wire):
+    """The field of a request that names the decisions, if it does."""
+
+    available_decisions: tuple[questions.Decision, ...] | None = None
+
+
+class _Patch(Wire):
+    """The field of a `fileChange` item that an approver needs."""
+
+    changes: Raw = Raw(b"[]")
+
+
+@family.method(wire.LIST)
+async def list_waiting(request: Request, params: wire.ApprovalListParams) -> wire.ApprovalsPage:
+    services = request.services
+    size = page_size(params.limit or _DEFAULT_PAGE)
+    room = services.limits.reply_bytes // 4
+    found = await services.threads.checkpoints.waiting(
+        services.resuming.server, after=params.cursor or "", limit=size + 1, max_bytes=room
+    )
+    mortal = [each.thread_id for each, outlives_server in found if not outlives_server]
+    gone = set(await services.threads.unclaimed(mortal))
+    data = []
+    for count, (question, _) in enumerate(found, 1):
+        room -= len(question.params)
+        if question.thread_id not in gone:
+            data.append(listed := await _listed(services.store, question))
+            room -= len(listed.changes or b"")
+        if room < 0 or count == size < len(found):
+            return wire.ApprovalsPage(data, question.id)
+    return wire.ApprovalsPage(data, None)
+
+
+async def _listed(store: Store, question: Question) -> wire.WaitingApproval:
+    listed = wire.WaitingApproval(
+        question.id, question.thread_id, question.turn_id, question.method, Raw(question.params)
+    )
+    if question.method == questions.FileChangeApproval.method:
+        item_id = msgspec.json.decode(question.params)["itemId"]
+        items = await store.database.read(lambda db: rows.open_items(db, question.thread_id))
+        body = next((each.body for each in items if each.id == item_id), b"{}")
+        listed.changes = msgspec.json.decode(body, type=_Patch).changes
+    return listed
+
+
+@family.method(wire.ANSWER)
+async def answer(request: Request, params: wire.ApprovalAnswerParams) -> None:
+    services = request.services
+    checkpoints = services.threads.checkpoints
+    question = await checkpoints.open_question(services.resuming.server, params.id)
+    if not question or await checkpoints.fate(question.thread_id):
+        raise _not_waiting(params.id)
+    _check_answers(question, params.result)
+    is_first, question.answer = await checkpoints.answer(question.id, bytes(params.result))
+    if not is_first:
+        raise _not_waiting(params.id)
+    services.recovery.deliver(question)
+
+
+def _check_answers(question: Question, result: Raw) -> None:
+    """Refuse a result that the turn could not use, so that the question goes on waiting."""
+    try:
+        given = msgspec.json.decode(result, type=_ANSWERS[question.method])
+    except msgspec.DecodeError as error:
+        raise invalid_params(f"`result` does not answer {question.method}: {error}") from None
+    offered = msgspec.json.decode(question.params, type=_Offer).available_decisions
+    if isinstance(given, questions.ApprovalAnswer) and not questions.counts(
+        given.decision, offered
+    ):
+        raise invalid_params("`result` has a decision that was not offered")
+
+
+def _not_waiting(question_id: str) -> RpcError:
+    problem = f"no approval {question_id} is waiting; it may have been answered or withdrawn"
+    return RpcError(problem, "approvalNotFound")
