@@ -199,19 +199,24 @@ async def test_a_patch_that_misses_quotes_no_file_that_the_model_may_not_read(
 
 
 @pytest.mark.parametrize("arming", ["git config core.fsmonitor ./x", "touch .git/hooks/pre-commit"])
-async def test_git_is_asked_about_once_a_command_has_made_a_repository_that_runs_programs(
+async def test_git_is_asked_about_while_a_repository_that_a_command_could_write_runs_programs(
     user, model, home, workspace, arming
 ):
     await asyncio.to_thread(subprocess.run, [require("git"), "init", "-q"], check=True)
     (home / "rules").mkdir()
     (home / "rules/mine.rules").write_text('prefix_rule(pattern=["git", "status"])')
     status = call("exec_command", cmd="git status", **ESCALATED)
-    armed = call("exec_command", cmd=f"git init -q armed && cd armed && {arming}")
-    model.reply(call("exec_command", cmd="git init -q plain"), status, armed, status)
-    asked = await asks(user, await user.start_thread(sandbox="workspace-write"), "decline")
+    thread = await user.start_thread(sandbox="workspace-write")
+    disarmed = call("exec_command", cmd=f"git init -q armed && cd armed && {arming}")
+    model.reply(disarmed, status)
+    await user.turn(thread, "go")
+    armed_again = f"cd armed && mkdir -p .git/hooks && {arming}"
+    await asyncio.to_thread(subprocess.run, armed_again, shell=True, check=True)
+    model.reply(status)
+    asked = await asks(user, thread, "decline")
     assert f"set in {workspace}/armed:" in asked["reason"]
     statuses = [item["status"] for item in user.items("commandExecution")]
-    assert statuses == ["completed"] * 3 + ["declined"]
+    assert statuses == ["completed"] * 2 + ["declined"]
 
 
 async def test_a_file_that_a_patch_has_written_is_not_taken_for_the_users_key(user, model):
