@@ -40,7 +40,9 @@ async def test_a_copy_brings_all_over_and_a_second_only_what_is_new(
     start_agent, start_app, connect, model, home, database, turngate
 ):
     user = await start_agent()
-    same, grown, split, deleted = threads = [await user.start_thread() for _ in range(4)]
+    same, grown, split, deleted = threads = [
+        await user.start_thread(turngateMetadata={"n": n}) for n in range(4)
+    ]
     for thread in threads:
         await user.turn(thread, "nul\0")
     await user.app.__aexit__()
