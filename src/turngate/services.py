@@ -506,7 +506,9 @@ class Services:
 
     def _waiting_approvals(self) -> int:
         waits = [list(thread.open_requests.values()) for thread in self.loaded_threads()]
-        return sum(each.count("waitingOnApproval") for each in waits)
+        recovery = Services.recovery.if_made(self)
+        stored = recovery.stored_approvals() if recovery else 0
+        return stored + sum(each.count("waitingOnApproval") for each in waits)
 
     def parent_of(self, connection: Connection, thread_id: str) -> str | None:
         """The thread through which a connection hears of a sub-agent, here or on another node."""

@@ -7,6 +7,7 @@ import pytest
 from turngate import RpcError, ToolCall, events, protocol
 from turngate.protocol.threads import ThreadResumeParams, ThreadStartParams
 from turngate.protocol.turns import TurnStartParams
+from turngate.protocol.wire import Notification, ServerRequest
 from turngate.server.options import ResumeOptions, ThreadOptions, TurnOptions, on_wire
 from turngate.testing import call, say, think
 
@@ -132,7 +133,10 @@ def test_every_item_and_every_event_of_a_thread_is_exported():
     lacking = set()
     for module in pkgutil.iter_modules(protocol.__path__, "turngate.protocol."):
         for name, each in inspect.getmembers(importlib.import_module(module.name), inspect.isclass):
-            is_event = hasattr(each, "method") and "thread_id" in each.__struct_fields__
+            is_event = (
+                issubclass(each, Notification | ServerRequest)
+                and "thread_id" in each.__struct_fields__
+            )
             is_item = issubclass(each, events.Item) and each.__struct_config__.tag
             if (is_event or is_item) and name not in events.__all__:
                 lacking.add(name)

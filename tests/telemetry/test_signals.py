@@ -355,21 +355,36 @@ async def test_grpc_carries_all_three_signals(start_agent, model, home, tls, sch
     assert [each.name for each in threading.enumerate() if "channel_spin" in each.name] == []
 
 
+async def gauge_reaches(collector, name, value):
+    count = 1
+    while (await collector.wait("metrics", name, count))[-1].raw.as_int != value:
+        count += 1
+
+
 async def test_metrics_have_the_turns_status_and_what_runs_and_waits(collector, start_agent, model):
     user = await start_agent(otel=collector.otel("metrics"))
-
-    async def until(name, value):
-        count = 1
-        while (await collector.wait("metrics", name, count))[-1].raw.as_int != value:
-            count += 1
 
     model.reply(call("exec_command", cmd="touch x"))
     thread = await user.start_thread(approvalPolicy="untrusted")
     turn = await user.start_turn(thread, "go")
-    await until("turngate.turns.running", 1)
-    await until("turngate.approvals.waiting", 1)
+    await gauge_reaches(collector, "turngate.turns.running", 1)
+    await gauge_reaches(collector, "turngate.approvals.waiting", 1)
     await user.call("turn/interrupt", threadId=thread, turnId=turn)
-    await until("turngate.turns.running", 0)
-    await until("turngate.approvals.waiting", 0)
+    await gauge_reaches(collector, "turngate.turns.running", 0)
+    await gauge_reaches(collector, "turngate.approvals.waiting", 0)
     [counted] = await collector.wait("metrics", "codex.conversation.turn.count")
     assert counted.attributes["status"] == "interrupted"
+
+
+async def test_an_approval_that_waits_in_the_store_is_counted_after_a_restart(
+    collector, start_app, connect, model
+):
+    config = model.config() | {"resume_turns": True}
+    user = await connect(first := await start_app(config=config))
+    model.reply(call("exec_command", cmd="touch x"))
+    await user.start_turn(await user.start_thread(approvalPolicy="untrusted"), "go")
+    await user.message("item/commandExecution/requestApproval")
+    await first.__aexit__()
+    await connect(second := await start_app(config=config | {"otel": collector.otel("metrics")}))
+    await gauge_reaches(collector, "turngate.approvals.waiting", 1)
+    assert second._services.loaded_threads() == []

@@ -25,6 +25,7 @@ Finder = Callable[[str], Awaitable[list[str]]]
 
 _LOOK_SECONDS = 1.0
 _RETRY_SECONDS = 30
+_COUNT_SECONDS = 5
 _WILL_PASS = ("threadHasWriter", "threadNotFound", "serverShuttingDown")
 
 
@@ -56,6 +57,9 @@ class TurnRecovery:
         lease = threads.node.lease_seconds if threads.node else 10 * _LOOK_SECONDS
         self._seconds = min(_LOOK_SECONDS, lease / 10)
         self._worker: Periodic | None = None
+        self._approvals: dict[str, int] = {}
+        self._is_count_wanted = False
+        self._count_at = 0.0
 
     def start(self) -> Periodic:
         """Start the worker, unless it runs already."""
@@ -74,6 +78,15 @@ class TurnRecovery:
         elif thread.turn and (request := thread.turn.progress.requests.get(answered.id)):
             request.settle(answered.answer or b"")
 
+    def stored_approvals(self) -> int:
+        """How many approvals waited, at the last count, in threads that are not loaded here.
+
+        Any thread may call it. The store is asked only once something has.
+        """
+        self._is_count_wanted = True
+        loaded = self._threads.loaded
+        return sum(count for thread_id, count in self._approvals.items() if thread_id not in loaded)
+
     async def _look(self) -> None:
         loaded = self._threads.loaded
         server = await self.server()
@@ -85,6 +98,9 @@ class TurnRecovery:
                 self.deliver(question)
         if not server:
             return
+        if self._is_count_wanted and time.monotonic() >= self._count_at:
+            self._count_at = time.monotonic() + _COUNT_SECONDS
+            self._approvals = await self._checkpoints.approvals_by_thread(server)
         woken = await self._without_a_server([each.thread_id for each in answered])
         found = [thread_id for find in self.finders for thread_id in await find(server)]
         due = await self._without_a_server(found)

@@ -118,6 +118,11 @@ class Checkpoints:
         )
         return [(Question(*row[1:]), not row[0]) for row in found]
 
+    async def approvals_by_thread(self, server: str) -> dict[str, int]:
+        """How many approvals each turn that outlives its server waits for."""
+        found = await self._database.read(lambda db: db.fetch(_APPROVALS, server))
+        return {row[0]: row[1] for row in found}
+
     async def open_question(self, server: str, question_id: str) -> Question | None:
         found = await self._database.read(lambda db: db.fetch(_OPEN, server, question_id))
         return Question(*found[0]) if found else None
@@ -161,4 +166,7 @@ _ANSWERED = f"""
 _WAITING = f"""
     SELECT c.fate, {_QUESTION.removesuffix(", q.answer")} FROM questions AS q {_OF_SERVER}
     AND q.answer IS NULL AND q.id > ?2 ORDER BY q.id LIMIT ?3"""
+_APPROVALS = f"""
+    SELECT q.thread_id, count(*) FROM questions AS q {_OF_SERVER} AND c.fate IS NULL
+    AND q.answer IS NULL AND q.method LIKE '%/requestApproval' GROUP BY q.thread_id"""
 _OPEN = f"SELECT {_QUESTION} FROM questions AS q {_OF_SERVER} AND q.id = ?2 AND q.answer IS NULL"
