@@ -133,10 +133,8 @@ def test_every_item_and_every_event_of_a_thread_is_exported():
     lacking = set()
     for module in pkgutil.iter_modules(protocol.__path__, "turngate.protocol."):
         for name, each in inspect.getmembers(importlib.import_module(module.name), inspect.isclass):
-            is_event = (
-                issubclass(each, Notification | ServerRequest)
-                and "thread_id" in each.__struct_fields__
-            )
+            is_sent = issubclass(each, Notification | ServerRequest) and hasattr(each, "method")
+            is_event = is_sent and "thread_id" in each.__struct_fields__
             is_item = issubclass(each, events.Item) and each.__struct_config__.tag
             if (is_event or is_item) and name not in events.__all__:
                 lacking.add(name)
