@@ -251,6 +251,23 @@ async def test_of_two_servers_one_recovers_each_turn_and_at_its_pace(boot, model
     assert sorted(each.texts("user")[-1] for each in model.requests[8:]) == sorted(threads)
 
 
+async def test_stopping_a_server_ends_the_turns_that_it_had_yet_to_recover(boot, model):
+    host = await boot()
+    model.respond = lambda _: forever()
+    threads = [await host.client.start_thread() for _ in range(2)]
+    for thread in threads:
+        await host.client.start_turn(thread, "go")
+    await model.request(1)
+    await host.kill()
+
+    host = await boot(limits=Limits(recoveries_per_second=0.01, turn_grace_seconds=0))
+    await model.request(2)
+    host.app.stop()
+    await host.app.__aexit__()
+    host = await boot()
+    assert [(await host.read(each))["endReason"] for each in threads] == ["shutdown"] * 2
+
+
 async def test_an_open_turn_of_an_earlier_release_stays_interrupted(boot, model, home):
     with sqlite_store(home / "turngate", thread_rows(thread := new_id(), ["go"])) as store:
         store.execute("UPDATE turns SET status = 'inProgress', completed_ms = NULL")

@@ -6,12 +6,14 @@ import subprocess
 
 import pytest
 
+from tests.mcp.conftest import Stub
 from tests.restarts.conftest import APPROVAL
 from tests.support.programs import TURNGATE
 from turngate.testing import call, say
 
 ANSWER = "turngate/approval/answer"
 PATCH_APPROVAL = "item/fileChange/requestApproval"
+ELICITATION = "mcpServer/elicitation/request"
 APPEND = call("exec_command", cmd="echo a >> log")
 
 
@@ -69,6 +71,23 @@ async def test_an_answer_to_one_patch_approves_no_other(boot, model, workspace):
     host.client.answer(again, decision="decline")
     await host.client.turn_end(turn)
     assert (workspace / "notes").exists()
+
+
+async def test_a_no_holds_even_if_the_call_needs_no_approval_after_the_restart(
+    boot, model, workspace, home
+):
+    host = await boot()
+    thread, _, _ = await asked(host, model, call("exec_command", cmd="touch made"))
+    (listed,) = await host.waiting()
+    await host.kill()
+
+    (home / "rules").mkdir()
+    (home / "rules" / "default.rules").write_text('prefix_rule(["touch"], decision="allow")')
+    host = await boot()
+    await host.client.call(ANSWER, id=listed["id"], result={"decision": "decline"})
+    assert (await host.finished(thread))["status"] == "completed"
+    assert "the rules have changed" in model.requests[1].outputs[0]
+    assert not (workspace / "made").exists()
 
 
 async def test_only_a_decision_that_was_offered_counts(boot, model, workspace, home):
@@ -233,3 +252,27 @@ async def test_the_command_lists_accepts_and_declines(serve, model, environ, wor
     assert said == ["Accepted.\n", "Declined.\n"]
     assert [(await client.turn_end(each))["status"] for each in turns] == ["completed"] * 2
     assert [each.name for each in workspace.iterdir()] == ["log"]
+
+
+async def test_an_mcp_calls_approval_waits_and_its_own_question_dies_with_it(boot, model, tmp_path):
+    stub = Stub(tmp_path / "stub.log")
+    config = {"mcp_servers.stub": stub(required=True, default_tools_approval_mode="prompt")}
+    host = await boot(**config)
+    thread, _, first = await asked(host, model, call("mcp__stub__ask"), ELICITATION)
+    await host.kill()
+
+    host = await boot(**config)
+    await host.client.call("thread/resume", threadId=thread)
+    again = await host.client.message(ELICITATION)
+    assert again["params"] == first["params"]
+    seen = len(host.client.messages)
+    host.client.answer(again, action="accept")
+    await host.client.message(ELICITATION, seen)
+    assert len(await host.waiting()) == 1
+    await host.kill()
+
+    host = await boot(**config)
+    ended = await host.finished(thread)
+    assert [each["type"] for each in ended["items"]].count("mcpToolCall") == 1
+    assert "outcome is unknown" in model.requests[1].outputs[0]
+    assert (len(stub.seen("tools/call")), await host.waiting()) == (1, [])

@@ -5,6 +5,7 @@ store until that comes.
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -16,7 +17,7 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import ThreadSetup
 from turngate.runtime import Periodic, Supervisor
 from turngate.runtime.phase import ServerPhase
-from turngate.store.records import Question
+from turngate.store.records import Question, StoreError
 from turngate.turns.cut_turn import CutTurn
 
 log = logging.getLogger(__name__)
@@ -86,6 +87,13 @@ class TurnRecovery:
         self._is_count_wanted = True
         loaded = self._threads.loaded
         return sum(count for thread_id, count in self._approvals.items() if thread_id not in loaded)
+
+    async def stop_the_rest(self) -> None:
+        """End the cut turns that this server had yet to recover. A node leaves them to others."""
+        if self._worker and not self._threads.node and (server := await self.server()):
+            with contextlib.suppress(StoreError):
+                if cut := await self._threads.unclaimed(await self._checkpoints.running(server)):
+                    await self._checkpoints.doom(cut, "shutdown")
 
     async def _look(self) -> None:
         loaded = self._threads.loaded

@@ -122,6 +122,8 @@ class Shutdown:
 
         for thread in self._services.loaded_threads():
             closing.spawn(thread.id, close(thread))
+        if not self._hands_over and (recovery := Services.recovery.if_made(self._services)):
+            closing.spawn("turns that were not recovered", recovery.stop_the_rest())
         seconds = self._left(self._limits.thread_close_seconds, _KEPT_FOR_FLUSHING)
         _report("threads timed out", await closing.join(seconds))
         _report("threads refused to stop", refused)

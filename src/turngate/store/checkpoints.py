@@ -104,6 +104,11 @@ class Checkpoints:
         """The threads whose turn has work to do on this kind of server, which may be at it."""
         return [row[0] for row in await self._database.read(lambda db: db.fetch(_RUNNING, server))]
 
+    async def doom(self, thread_ids: list[str], fate: EndReason) -> None:
+        """Keep the turns of these threads, which no server has, from going on."""
+        sql = "UPDATE checkpoints SET fate = ?2 WHERE thread_id = ?1"
+        await self._database.write(lambda db: db.run(sql, [(each, fate) for each in thread_ids]))
+
     async def answered(self, server: str) -> list[Question]:
         """The questions whose answers their turns have yet to take. Their params are left out."""
         found = await self._database.read(lambda db: db.fetch(_ANSWERED, server))

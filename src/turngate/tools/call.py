@@ -10,7 +10,7 @@ from turngate.protocol.wire import Json, ServerRequest
 from turngate.threads.progress import CallState
 from turngate.tools.context import TurnContext
 from turngate.turns.approvals import Reviewer
-from turngate.turns.questions import ask
+from turngate.turns.questions import ask, begin
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
         After that a restart does so only with `resume_with`, which it gives back as `resumed_with`.
         Otherwise the model is told that the outcome is unknown.
         """
-        await self.context.active.progress.begin(self.state, resume_with)
+        await begin(self.context.thread, self.context.active.progress, self.state, resume_with)
 
     async def ask(
         self, request: ServerRequest, answer: type[T], waiting: Waiting | None

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.protocol.items import AgentMessage, FunctionCallOutput, UserMessage
-from turngate.protocol.turns import EndReason, TurnError
+from turngate.protocol.turns import EndReason, TurnCompleted, TurnError
 from turngate.protocol.wire import now_ms
 from turngate.providers.history import Entry, Message, Text, ToolOutput
 from turngate.store import rows
@@ -30,6 +30,7 @@ from turngate.threads.profile import PROFILES
 from turngate.threads.progress import CallState, Progress, ProgressState, Setup
 from turngate.threads.settings import Settings, decode_settings
 from turngate.threads.thread import Thread
+from turngate.threads.views import turn_view
 from turngate.turns.lifecycle import active_turn, outputs_of_unbegun
 from turngate.turns.questions import ask_again
 
@@ -83,11 +84,11 @@ class CutTurn:
             thread.log.append(abandoned(item))
         self._enter_cut_requests()
         error = TurnError(message) if message else None
-        thread.log.append(
-            replace(self.record, status="interrupted", error=error, end_reason=reason)
-        )
+        ended = replace(self.record, status="interrupted", error=error, end_reason=reason)
+        thread.log.append(ended)
         thread.log.append(Closure(self.record.id))
         await thread.log.commit()
+        thread.notify(TurnCompleted(thread.id, turn_view(ended)))
 
     async def revive(self, settings: Settings) -> ActiveTurn:
         """Make it a turn that can be launched, with its input, its items and its questions."""

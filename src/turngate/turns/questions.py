@@ -18,9 +18,14 @@ from turngate.store.checkpoints import Checkpoints
 from turngate.store.records import Question, Withdrawal
 from turngate.threads.progress import CallQuestion, CallState, Progress
 from turngate.threads.thread import Thread
+from turngate.turns.errors import ToolError
 
 T = TypeVar("T")
 _NO_ANSWER = b"null"
+_PASSED_OVER = (
+    "Not done: the user was asked about this before a restart, and the rules have changed since."
+    " Ask them whether they want it."
+)
 _DIFFER_EACH_TIME = "startedAtMs", "approvalId"
 
 
@@ -76,6 +81,18 @@ def withdraw_unclaimed(thread: Thread, progress: Progress, call: CallState) -> N
         progress.unclaimed.remove(asked)
         call.questions.remove(asked)
         _withdraw(thread, progress, asked)
+
+
+async def begin(
+    thread: Thread, progress: Progress, call: CallState, resume_with: str | None = None
+) -> None:
+    """Let a call take effect, unless it has passed over an answer, which may have been a no."""
+    if call.stage == "proposed":
+        unread = [each for each in call.questions if each in progress.unclaimed and each.answer]
+        withdraw_unclaimed(thread, progress, call)
+        if unread:
+            raise ToolError(_PASSED_OVER)
+    await progress.begin(call, resume_with)
 
 
 async def _ask_in_turn(

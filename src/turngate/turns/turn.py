@@ -21,6 +21,7 @@ from turngate.threads.thread import Thread
 from turngate.turns.approvals import Approvals, ApprovalSpec
 from turngate.turns.errors import ToolError, TurnFailedError
 from turngate.turns.goal import charge, is_past_roots_budget
+from turngate.turns.questions import begin, withdraw_unclaimed
 from turngate.turns.telemetry import TurnTelemetry
 
 
@@ -149,10 +150,11 @@ class Turn:
         try:
             spec = ApprovalSpec(request=request, action={}, switch="rules")
             await self._approvals.require(spec, call)
-            await progress.begin(call)
+            await begin(self._thread, progress, call)
         except ToolError:
             return False
         finally:
+            withdraw_unclaimed(self._thread, progress, call)
             progress.end(call)
         return True
 
