@@ -260,6 +260,7 @@ class Services:
             loader=self.config,
             providers=self.providers,
             go_on=lambda thread: self.turns.go_on(thread),
+            wake=lambda thread: self.next_turn.wake(thread),
         )
 
     @Lazy
@@ -313,7 +314,11 @@ class Services:
         from turngate.core.next_turn import NextTurn
 
         return NextTurn(
-            self.threads, turns=self.turns, reconfigurer=self.reconfigurer, workers=self.workers
+            self.threads,
+            turns=self.turns,
+            reconfigurer=self.reconfigurer,
+            resuming=self.resuming,
+            workers=self.workers,
         )
 
     @Lazy

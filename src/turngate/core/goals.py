@@ -44,7 +44,10 @@ class Goals:
             goes_on = params.status == "active" or not agenda.goal
             if not thread.record.preview:
                 thread.update(preview=goal.objective[:PREVIEW_CHARS], listed=True)
-            await agenda.commit(goal=goal, paused=agenda.record.paused and not goes_on)
+            paused = agenda.record.paused and not goes_on
+            if goal.status == "active" and not paused:
+                self._next_turn.expect(thread)
+            await agenda.commit(goal=goal, paused=paused)
             _announce(thread)
             return agenda.goal or goal
 

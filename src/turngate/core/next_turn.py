@@ -8,6 +8,7 @@ import msgspec
 
 from turngate.config.resolved import Config
 from turngate.core.reconfiguring import Reconfigurer
+from turngate.core.resuming import Resuming
 from turngate.core.threads import Threads
 from turngate.core.turns import Turns
 from turngate.protocol.errors import RpcError
@@ -15,7 +16,7 @@ from turngate.protocol.items import UserMessage
 from turngate.protocol.queue import QueueChanged
 from turngate.protocol.settings import SettingsChange
 from turngate.protocol.turns import TurnStartParams
-from turngate.protocol.wire import new_id
+from turngate.protocol.wire import new_id, now_ms
 from turngate.runtime import Supervisor
 from turngate.store import agendas
 from turngate.store.records import Goal, QueueEntry
@@ -37,18 +38,38 @@ class NextTurn:
     """
 
     def __init__(
-        self, threads: Threads, *, turns: Turns, reconfigurer: Reconfigurer, workers: Supervisor
+        self,
+        threads: Threads,
+        *,
+        turns: Turns,
+        reconfigurer: Reconfigurer,
+        resuming: Resuming,
+        workers: Supervisor,
     ) -> None:
         self._threads = threads
         self._turns = turns
         self._reconfigurer = reconfigurer
+        self._resuming = resuming
         self._workers = workers
 
     def wake(self, thread: Thread) -> None:
         """Start the thread's next turn, if it has one, once the caller has left its queue."""
+        if not _has_next(thread):
+            thread.agenda.update(server=None)
+            return
+        self.expect(thread)
         if self._can_go_on(thread):
             self._threads.reset_idle_timer(thread)  # an unload may be ahead in the queue
             self._threads.in_queue("next turn", self._start_next, thread)
+
+    def expect(self, thread: Thread) -> None:
+        """Note that a turn is about to start, so that the next server starts it if this one dies.
+
+        The next commit saves the note, and the start of a turn removes it.
+        """
+        if self._is_here(thread) and not (thread.turn and thread.turn.is_running):
+            thread.agenda.update(server=self._resuming.successor)
+            thread.update(updated_ms=now_ms())
 
     def turn_ending(self, thread: Thread, turn: ActiveTurn) -> None:
         """Decide what follows a turn. The decision is saved with the turn's outcome."""
@@ -56,9 +77,9 @@ class NextTurn:
         if turn.record.status != "interrupted":
             if turn.profile.pursues_goal:
                 thread.agenda.update(paused=False)
-        elif self._threads.is_open:
-            thread.agenda.update(paused=True)
-        self.wake(thread)
+            self.wake(thread)
+        elif turn.record.end_reason == "stopped":
+            thread.agenda.pause()
 
     @contextlib.asynccontextmanager
     async def changing(self, thread_id: str) -> AsyncIterator[Thread]:
@@ -72,6 +93,7 @@ class NextTurn:
             if thread.record.archived:
                 problem = f"thread {thread.id} is archived; unarchive it first"
                 raise RpcError(problem, "threadArchived")
+            await self._resuming.is_on()  # which `expect` cannot wait for
             await thread.running_turn()  # a Stop that came first pauses only what it found
             yield thread
             self.wake(thread)
@@ -82,20 +104,23 @@ class NextTurn:
         _taken(thread, entry)
         return turn
 
+    def _is_here(self, thread: Thread) -> bool:
+        is_leaving = thread.log.lost or thread.log.is_sealed
+        return self._threads.loaded.get(thread.id) is thread and not is_leaving
+
     def _can_go_on(self, thread: Thread) -> bool:
-        is_here = self._threads.loaded.get(thread.id) is thread and not thread.log.lost
-        return thread.agenda.is_due and is_here and self._threads.is_open
+        return _has_next(thread) and self._is_here(thread) and self._threads.is_open
 
     async def _start_next(self, thread: Thread) -> None:
         if await thread.running_turn() or not self._can_go_on(thread):
             return
-        goal = thread.agenda.active_goal
         try:
             if thread.agenda.waiting:
                 await self._take(thread, await waiting_entry(thread, None))
-            elif goal and thread.settings.mode != "plan":
+            elif goal := thread.agenda.active_goal:
                 await self._pursue(thread, goal)
         except RpcError as error:
+            self.expect(thread)
             if self._can_go_on(thread):
                 thread.warn(f"The next turn could not start, and is tried again: {error.message}")
                 self._workers.spawn(f"next turn of {thread.id}", self._wake_later(thread))
@@ -148,6 +173,12 @@ async def waiting_entry(thread: Thread, entry_id: str | None) -> QueueEntry:
     if entry is None:
         raise RpcError(f"queued submission not found: {wanted}", "queuedSubmissionNotFound")
     return entry
+
+
+def _has_next(thread: Thread) -> bool:
+    agenda = thread.agenda
+    pursues = agenda.active_goal and thread.settings.mode != "plan"
+    return bool(agenda.waiting or pursues) and not agenda.record.paused
 
 
 def _taken(thread: Thread, entry: QueueEntry) -> None:

@@ -51,8 +51,13 @@ class ThreadOpener:
         loader: ConfigLoader,
         providers: Providers,
         go_on: Callable[[Thread], Awaitable[None]],
+        wake: Callable[[Thread], None],
     ) -> None:
-        """`go_on` gets each stored thread that is loaded, to go on with its open turn."""
+        """`go_on` gets each stored thread that is loaded, to go on with its open turn.
+
+        `wake` gets each resumed thread that may have a next turn to start.
+        """
+        self._wake = wake
         self._go_on = go_on
         self._threads = threads
         self._home = home
@@ -103,6 +108,8 @@ class ThreadOpener:
                     await threads.unload(thread)
                 raise
             thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
+            if thread.agenda.has_work or thread.agenda.record.server:
+                self._wake(thread)
         return await self._opened(thread, config)
 
     async def fork(

@@ -43,12 +43,12 @@ class PromptQueue:
                 raise RpcError(f"the queue is full: it takes {MAX_ENTRIES} entries", "queueFull")
             place = await read(lambda db: agendas.next_place(db, thread.id))
             entry = QueueEntry(client_id, new_id(), place)
-            return await _put(thread, entry, replace(params, client_user_message_id=client_id))
+            return await self._put(thread, entry, replace(params, client_user_message_id=client_id))
 
     async def update(self, thread_id: str, entry_id: str, given: list[UserInput]) -> QueueEntry:
         async with self._next_turn.changing(thread_id) as thread:
             entry = await waiting_entry(thread, entry_id)
-            return await _put(thread, entry, replace(params_of(entry), input=given))
+            return await self._put(thread, entry, replace(params_of(entry), input=given))
 
     async def delete(self, thread_id: str, entry_id: str) -> bool:
         """Remove an entry, and free its client id. False if no such entry waits."""
@@ -86,21 +86,22 @@ class PromptQueue:
             lambda db: agendas.page(db, thread_id, start=start, limit=limit, max_bytes=_PAGE_BYTES)
         )
 
-
-async def _put(thread: Thread, entry: QueueEntry, params: TurnStartParams) -> QueueEntry:
-    """Store an entry with these params, unless a turn would refuse their input."""
-    async with read_input(
-        params, params.cwd or thread.settings.cwd, images=thread.images, waiting=0
-    ):
-        encoded = encode(params)
-    agenda = thread.agenda
-    waiting = agenda.waiting | {entry.id: len(encoded)}
-    if sum(waiting.values()) > MAX_BYTES:
-        raise RpcError(f"the queue is full: it takes {MAX_BYTES // MIB} MiB", "queueFull")
-    if not agenda.waiting:  # like any new prompt, it ends the pause of a goal
-        agenda.update(paused=False)
-    entry = replace(entry, params=encoded)
-    await thread.commit(entry)
-    agenda.waiting = waiting
-    thread.notify(QueueChanged(thread.id))
-    return entry
+    async def _put(self, thread: Thread, entry: QueueEntry, params: TurnStartParams) -> QueueEntry:
+        """Store an entry with these params, unless a turn would refuse their input."""
+        async with read_input(
+            params, params.cwd or thread.settings.cwd, images=thread.images, waiting=0
+        ):
+            encoded = encode(params)
+        agenda = thread.agenda
+        waiting = agenda.waiting | {entry.id: len(encoded)}
+        if sum(waiting.values()) > MAX_BYTES:
+            raise RpcError(f"the queue is full: it takes {MAX_BYTES // MIB} MiB", "queueFull")
+        if not agenda.waiting:  # like any new prompt, it ends the pause of a goal
+            agenda.update(paused=False)
+        if not agenda.record.paused:
+            self._next_turn.expect(thread)
+        entry = replace(entry, params=encoded)
+        await thread.commit(entry)
+        agenda.waiting = waiting
+        thread.notify(QueueChanged(thread.id))
+        return entry

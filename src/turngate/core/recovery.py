@@ -11,12 +11,14 @@ import time
 from collections.abc import Awaitable, Callable
 
 from turngate.core.opening import ThreadOpener
-from turngate.core.resuming import Resuming
+from turngate.core.resuming import OLDEST_MS, Resuming
 from turngate.core.threads import Threads
 from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import ThreadSetup
+from turngate.protocol.wire import now_ms
 from turngate.runtime import Periodic, Supervisor
 from turngate.runtime.phase import ServerPhase
+from turngate.store import agendas
 from turngate.store.records import Question, StoreError
 from turngate.turns.cut_turn import CutTurn
 
@@ -44,7 +46,7 @@ class TurnRecovery:
         per_second: float,
     ) -> None:
         self._checkpoints = threads.checkpoints
-        self.finders: list[Finder] = [self._checkpoints.running]
+        self.finders: list[Finder] = [self._checkpoints.running, self._between_turns]
         self._threads = threads
         self._opener = opener
         self._resuming = resuming
@@ -123,6 +125,10 @@ class TurnRecovery:
             await asyncio.sleep(1 / self._per_second)
         if len(batch) > most:
             self.start().wake()
+
+    async def _between_turns(self, server: str) -> list[str]:
+        since = now_ms() - OLDEST_MS
+        return await self._threads.store.database.read(lambda db: agendas.due(db, server, since))
 
     async def _without_a_server(self, thread_ids: list[str]) -> list[str]:
         now = time.monotonic()

@@ -43,7 +43,13 @@ class Resuming:
             with contextlib.suppress(ConfigError):
                 chosen = (await self._loader.load()).settings.resume_turns
                 self._is_on = self._host.resumes_turns if chosen is None else chosen
-        return self._host.resumes_turns if self._is_on is None else self._is_on
+        return self.successor is not None
+
+    @property
+    def successor(self) -> str | None:
+        """The kind of server that goes on with this one's work, once `is_on` has been asked."""
+        is_on = self._host.resumes_turns if self._is_on is None else self._is_on
+        return self.server if is_on else None
 
     async def progress(
         self,

@@ -93,7 +93,8 @@ class Turns:
             await runner.answer()
 
         async with self._threads.for_work(thread_id) as thread:
-            turn = await self._new_turn(thread, PROMPT, thread.settings, _SERVER)
+            profile = replace(PROMPT, goes_on=not failure)  # another server would not know of it
+            turn = await self._new_turn(thread, profile, thread.settings, _SERVER)
             await record_start(thread, turn, given, *_dequeue(queued, turn))
             runner = self._runner(thread, turn, _SERVER, config=None)
             return runner.launch(work)
@@ -129,6 +130,8 @@ class Turns:
             if sender and turn.is_running:
                 turn.inbox.withdraw(sender)
             would_go_on = turn.progress.goes_on
+            if turn.is_running:
+                thread.agenda.pause()  # now, so that it is on disk with the Stop
             turn.interrupt()
             if would_go_on:
                 await thread.log.commit()
@@ -252,6 +255,7 @@ class Turns:
             async with threads.claimed(thread_id) as thread:
                 if cut := await CutTurn.of(thread):
                     _check_expected(cut.record.id, turn_id)
+                    thread.agenda.pause()
                     await cut.end("stopped")
                 return bool(cut)
 

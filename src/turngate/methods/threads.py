@@ -72,8 +72,6 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
         thread.subscribe(request.connection)
         _warn_of_hook_bypass(request, thread, params.config)
         warn_if_partial(request, reader)
-        if thread.agenda.is_due:
-            services.next_turn.wake(thread)
         return replace(_opened(request, thread, docs, turns), initial_turns_page=page)
 
 

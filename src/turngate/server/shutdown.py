@@ -45,6 +45,7 @@ class Shutdown:
         """Have the running turns end with this server, even if it is killed before they have."""
         self._hands_over = False
         for thread in self._services.loaded_threads():
+            thread.agenda.update(server=None)
             if thread.turn and thread.turn.is_running and thread.turn.progress.goes_on:
                 thread.turn.progress.doom("shutdown")
                 thread.tasks.spawn("save the stop", thread.save_if_possible())
@@ -118,6 +119,8 @@ class Shutdown:
                 thread.suspend_turn()
             if not await self._services.threads.wind_down(thread, "shutdown"):
                 refused.append(thread.id)
+            if not self._hands_over:  # its queue and its goal wait for a client
+                thread.agenda.update(server=None)
             await thread.log.flush()
 
         for thread in self._services.loaded_threads():

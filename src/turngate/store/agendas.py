@@ -45,6 +45,14 @@ async def agenda(db: Sql, thread_id: str) -> AgendaRecord:
     return AgendaRecord()
 
 
+async def due(db: Sql, server: str, since_ms: int) -> list[str]:
+    """The threads on which this kind of server has been about to start a turn, since that time."""
+    sql = """
+        SELECT id FROM agendas JOIN threads ON id = thread_id
+        WHERE server = ?1 AND archived = 0 AND updated_ms >= ?2"""
+    return [thread_id for (thread_id,) in await db.fetch(sql, server, since_ms)]
+
+
 async def waiting_sizes(db: Sql, thread_id: str) -> dict[str, int]:
     """The size of each waiting entry by its id, in the queue's order."""
     sql = f"SELECT id, length(params) FROM queue {_WAITING} ORDER BY place"

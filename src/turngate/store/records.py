@@ -213,7 +213,7 @@ class AgendaRecord(msgspec.Struct, frozen=True):
     paused: bool = False
     """Whether the user has stopped a turn, so that no other starts by itself."""
     server: str | None = None
-    """The kind of server that is to go on with it after a restart."""
+    """The kind of server that is to start the next turn. It is set only between two turns."""
 
 
 class QueueEntry(msgspec.Struct, frozen=True):

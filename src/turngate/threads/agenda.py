@@ -33,11 +33,6 @@ class Agenda:
     def has_work(self) -> bool:
         return bool(self.waiting or self.active_goal)
 
-    @property
-    def is_due(self) -> bool:
-        """Whether a turn is to start as soon as none runs."""
-        return self.has_work and not self.record.paused
-
     async def load(self) -> None:
         thread_id = self._log.thread_id
 
@@ -52,6 +47,11 @@ class Agenda:
         if changed != self.record:
             self.record = changed
             self._log.append(changed)
+
+    def pause(self) -> None:
+        """Hold what waits now, until the user goes on."""
+        if self.has_work:
+            self.update(paused=True)
 
     async def commit(self, **fields: Any) -> None:
         """Change fields of the record, and change them back if that cannot be saved.

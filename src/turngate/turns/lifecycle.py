@@ -64,6 +64,7 @@ async def record_start(
 ) -> None:
     """Put a new turn on disk with its input and these changes, or raise and change nothing."""
     await thread.history.load()  # first, or it would hold input that the turn has yet to take
+    thread.agenda.update(server=None)
     now = turn.record.started_ms
     fields |= {"updated_ms": now, "recency_ms": now, "listed": True}
     if given and not thread.record.preview:
