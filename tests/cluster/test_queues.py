@@ -214,12 +214,18 @@ async def test_items_end_with_their_turn_if_a_node_loses_a_thread_and_takes_it_a
 async def test_relayed_clients_that_have_left_leave_nothing_on_either_node(notes, connect):
     owner, entry, thread, *_ = notes
 
+    def has_link():
+        return any(each.get_name().startswith("link to") for each in asyncio.all_tasks())
+
     async def visit(count):
         for _ in range(count):
             client = await connect(entry.app)
             await client.call("thread/resume", threadId=thread)
+            assert has_link()
             client.close()
         await until(lambda: len(owner.app._services.hub.connections) == 1)
+        await until(lambda: not has_link())
+        await asyncio.sleep(0)  # for the callbacks of the last link's task
 
     await visit(1)
     tasks, files = len(asyncio.all_tasks()), len(os.listdir("/dev/fd"))
