@@ -9,8 +9,9 @@ run: .venv/.installed
 	PATH="$$PATH:$$($(BIN)/python -c 'import codex_cli_bin as c; print(c.bundled_codex_path().parent)')" \
 		exec $(BIN)/turngate app-server --listen '$(or $(LISTEN),unix://)' $(ARGS)
 
+# Many tests mostly wait, so it takes four workers to fill two cores.
 test: .venv/.installed
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 # The clients from npm. Without them, their tests skip.
 clients: .venv/.installed

@@ -25,7 +25,7 @@ def install(source, root):
     """The command in a new environment, which borrows only the dependencies from this one."""
     venv.create(root, symlinks=True)
     python = root / "bin" / "python"
-    run(*PIP, "--python", python, "install", "--no-deps", source)
+    run(*PIP, "--python", python, "install", "--no-deps", "--no-compile", source)
     (packages,) = root.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert run(python, "-c", "import turngate; print(turngate.__file__)").startswith(str(root))
