@@ -1,9 +1,10 @@
-"""A program of its own, which forks a keeper for each command that the server sends it.
+"""A program of its own, which has a keeper for each command that the server sends it.
 
 A keeper is its command's parent and adopts every orphan below it, so neither `setsid` nor a double
 fork leaves the tree. It ends the tree when its line to the server closes, for whatever reason.
 It begins to build the sandbox at once, and starts the command when the order comes on the line.
-There it reports a pid or a negated errno, then the exit code; it hangs up when the tree is gone.
+There it reports a pid or a negated errno, then the exit code. It hangs up when the tree is gone, and
+if it is so by the time of a report, that report ends in a dot.
 To stay small this file imports little, and of turngate only starter.py and confine.py.
 
 It also makes and enters network namespaces for the server, which cannot, since it has threads.
@@ -42,6 +43,7 @@ class Keeper:
         self.line = line
         self.pid = 0
         self.exit_code: int | None = None
+        self.has_reported_exit = False
         self.starter: starter.Starter | None = None
         self.placeholders: dict[bytes, int] = {}
         self.cleanup: list[bytes] = []
@@ -94,16 +96,15 @@ class Keeper:
 
     def watch(self) -> None:
         """Return when the tree is gone, or the server has hung up."""
-        reported = False
         while self.reap():
-            if self.exit_code is not None and not reported:
+            if self.exit_code is not None and not self.has_reported_exit:
                 if self.cleanup:  # what is left is the engine's own, and the report comes last
                     return
                 # A sandbox takes a moment to fold. Its placeholders should go before the report.
                 if self.placeholders and self.gone_within(0.05):
                     return
                 self.report(self.exit_code)
-                reported = True
+                self.has_reported_exit = True
             if self.line in select.select([self.line, self.child_ended], [], [])[0]:
                 return
 
@@ -146,8 +147,8 @@ class Keeper:
             return False
         return True
 
-    def report(self, number: int) -> None:
-        attempt(os.write, self.line, b"%d\n" % number)
+    def report(self, number: int, end: bytes = b"") -> None:
+        attempt(os.write, self.line, b"%d%s\n" % (number, end))
 
 
 def attempt(action: "Callable[..., object]", *arguments: object) -> bool:
@@ -242,8 +243,8 @@ def drop_placeholder(path: bytes, held: int) -> None:
 
 def keep(
     line: int, plan: int, stdin: int, stdout: int, stderr: int, network: int | None = None
-) -> None:
-    """The life of a keeper, from the server's plan to the last report."""
+) -> bool:
+    """See one command through, up to the last report. False if any of it could not be ended."""
     keeper = Keeper(line)
     failure = None
     try:
@@ -256,8 +257,28 @@ def keep(
         keeper.clean_up()
         for path, held in keeper.placeholders.items():
             drop_placeholder(path, held)
-    if (outcome := failure or keeper.exit_code) is not None:
-        keeper.report(outcome)
+    if (outcome := failure or keeper.exit_code) is not None and not keeper.has_reported_exit:
+        keeper.report(outcome, b".")
+    if keeper.starter:
+        keeper.starter.close()
+    return not keeper.reap()
+
+
+def be_keeper(descriptors: list[int]) -> None:
+    """Keep this command, and then offer to keep the next, which spares that one a fork."""
+    confine.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    guardian = _socket.socket(fileno=0)
+    while descriptors and keep(*descriptors):
+        signal.set_wakeup_fd(-1)
+        line = descriptors[0]
+        others = {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, line}
+        for descriptor in (*others, line):  # its locks must be gone when it hangs up
+            attempt(os.close, descriptor)
+        ours, theirs = _socket.socketpair()
+        starter.send(guardian, [theirs.fileno()])
+        theirs.close()
+        _, descriptors = starter.receive(ours)
+        ours.close()
 
 
 def reap_keepers(options: int) -> None:
@@ -265,24 +286,30 @@ def reap_keepers(options: int) -> None:
         pass
 
 
-def main() -> None:
-    """Fork a keeper for each message, until the server hangs up."""
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    # Not SIG_IGN, which would drop the commands' CPU time from the server's account.
-    signal.signal(signal.SIGCHLD, lambda *_: attempt(reap_keepers, os.WNOHANG))
-    server = _socket.socket(fileno=0)
+def serve(server: _socket.socket) -> None:
+    """Give each message to the keeper that has offered last, or else to a new child."""
+    offers, offering = _socket.socketpair()
+    spare = None
     while True:
+        if offers in select.select([offers, server], [], [])[0]:
+            if spare:
+                spare.close()  # which ends that keeper
+            spare = _socket.socket(fileno=starter.receive(offers)[1][0])
+            continue
         message, descriptors = starter.receive(server)
         if not message:
             break
         try:
-            if os.fork() == 0:
+            if spare and message == b"." and attempt(starter.send, spare, descriptors):
+                spare.close()
+                spare = None
+            elif os.fork() == 0:
                 try:
-                    os.dup2(1, 0)  # the server must notice if the guardian dies
-                    confine.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+                    os.dup2(offering.fileno(), 0)  # the server must notice if the guardian dies
+                    for each in filter(None, (offers, offering, spare)):
+                        each.close()
                     if message == b".":
-                        keep(*descriptors)
+                        be_keeper(descriptors)
                     else:
                         run_errand(message, *descriptors)
                 finally:
@@ -291,6 +318,18 @@ def main() -> None:
             attempt(os.write, descriptors[0], starter.failure(error))
         for descriptor in descriptors:
             os.close(descriptor)
+    for each in filter(None, (offers, offering, spare)):
+        each.close()
+
+
+def main() -> None:
+    """Serve until the server hangs up, and wait for the keepers."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    # Not SIG_IGN, which would drop the commands' CPU time from the server's account.
+    signal.signal(signal.SIGCHLD, lambda *_: attempt(reap_keepers, os.WNOHANG))
+    server = _socket.socket(fileno=0)
+    serve(server)
     attempt(reap_keepers, 0)
     notes, *will = sys.argv[1:]
     has_died = not attempt(server.send, b".")

@@ -395,6 +395,7 @@ class Launcher:
         layout = launch.layout
         words = " ".join(command.argv)
         end_work = self._own_work.begin(layout.roots, time.time(), words) if layout else None
+        is_owed = bool(launch.note)
 
         def disarm_now(is_last: bool) -> str:
             warning = disarm_repositories(self._reach(command, launch))
@@ -403,16 +404,15 @@ class Launcher:
             return warning
 
         async def disarm(is_last: bool) -> None:
-            if launch.note and (warning := await asyncio.to_thread(disarm_now, is_last)):
-                (command.warn or log.warning)(warning)
-
-        async def before_exit() -> None:
+            nonlocal is_owed
             if end_work:
                 end_work()
-            await disarm(is_last=False)
+            if is_owed and (warning := await asyncio.to_thread(disarm_now, is_last)):
+                (command.warn or log.warning)(warning)
+            is_owed &= not is_last
 
         async def follow() -> None:
-            await process.follow(before_exit)
+            await process.follow(before_exit=disarm)
             gone()
             await disarm(is_last=True)  # what its background jobs have left
 

@@ -106,13 +106,17 @@ class Process:
             code = -self.pid or errno.ECHILD
             raise OSError(code, os.strerror(code))
 
-    async def follow(self, before_exit: Callable[[], Awaitable[None]]) -> None:
-        """The launcher's task: take the keeper's reports until the whole tree is gone."""
+    async def follow(self, before_exit: Callable[[bool], Awaitable[None]]) -> None:
+        """The launcher's task: take the keeper's reports until the whole tree is gone.
+
+        `before_exit` is told whether it is gone already.
+        """
         with contextlib.suppress(ConnectionError):
             while reports := await self._loop.sock_recv(self._line, 64):
-                for number in map(int, reports.split()):
+                for report in reports.split():
+                    number = int(report.rstrip(b"."))
                     if self.pid:
-                        await before_exit()
+                        await before_exit(report.endswith(b"."))
                         self._exit(number)
                     else:
                         self.pid = number

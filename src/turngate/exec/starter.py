@@ -32,16 +32,22 @@ class Starter:
         self._gate, holder = _socket.socketpair()
         """Leads to the shell that holds the sandbox open until this is closed."""
         self._gate.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+        argv, files, self._writable, self._seccomp = sandbox
+        opened = [open_resolved(each) if is_path else _memory_file(each) for each, is_path in files]
         if os.fork() == 0:
             try:
                 self.channel.close()
-                keeper.send(b"%d %d" % self._run(sandbox, network, stdio, holder, keeper))
+                if network is not None:
+                    confine.enter([network])
+                bubblewrap = _spawn(argv, {}, [holder.fileno(), holder.fileno(), stdio[2], *opened])
+                holder.close()
+                keeper.send(b"%d %d" % (bubblewrap, self._join_and_start(keeper, stdio)))
             except OSError as error:
                 keeper.send(failure(error))
             finally:
                 os._exit(0)
-        keeper.close()
-        holder.close()
+        for descriptor in (keeper.detach(), holder.detach(), *opened):
+            os.close(descriptor)
 
     def pids(self) -> list[int]:
         """Bubblewrap's and the command's. OSError if either could not start."""
@@ -55,33 +61,20 @@ class Starter:
         self.channel.close()
         self._gate.close()
 
-    def _run(
-        self,
-        sandbox: "Sandbox",
-        network: int | None,
-        stdio: list[int],
-        holder: _socket.socket,
-        keeper: _socket.socket,
-    ) -> tuple[int, int]:
-        """The child's work. ESTALE if the sandbox could not be built, or has changed since."""
-        argv, files, writable, seccomp = sandbox
-        passed = [open_resolved(each) if is_path else _memory_file(each) for each, is_path in files]
-        if network is not None:
-            confine.enter([network])
-        bubblewrap = _spawn(argv, {}, [holder.fileno(), holder.fileno(), stdio[2], *passed])
-        holder.close()
+    def _join_and_start(self, keeper: _socket.socket, stdio: list[int]) -> int:
+        """Give the command's pid. ESTALE if the sandbox was not built, or has changed since."""
         said, sender, _, _ = self._gate.recvmsg(1, 64)
         if not said:
             raise OSError(errno.ESTALE, "no sandbox")
         member = memoryview(sender[0][2]).cast("i")[0]
         with open(f"/proc/{member}/mountinfo", "rb", buffering=0) as table:
             mounts = table.read()
-            confine.join(member, writable, stdio[2], seccomp)
+            confine.join(member, self._writable, stdio[2], self._seccomp)
             _, (order,) = receive(keeper)
             table.seek(0)
             if table.read() != mounts:  # as when an editor has saved a file that was covered
                 raise OSError(errno.ESTALE, "a mount is gone")
-        return bubblewrap, start(order, stdio)
+        return start(order, stdio)
 
 
 def start(order: int, stdio: list[int]) -> int:
