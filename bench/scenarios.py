@@ -6,6 +6,7 @@
 import asyncio
 import itertools
 import signal
+import subprocess
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -181,6 +182,19 @@ async def turn(lab: Lab) -> Figures:
         **await sample("plain", server, lambda: client.turn(plain, "hello"), 30),
         **await sample("shell", server, lambda: client.turn(shell, "run: echo hi"), 20),
     }
+
+
+@scenario
+async def sandboxed(lab: Lab) -> Figures:
+    """A turn with a command under workspace-write, in a git repository."""
+    lab.config.write_text(lab.config.read_text().replace("danger-full-access", "workspace-write"))
+    await asyncio.to_thread(subprocess.run, ["git", "init", "-q", lab.root / "work"], check=True)
+    server = await settled(lab)
+    client = server.client
+    thread = await client.start_thread()
+    said = await client.turn(thread, "run: touch made && ! touch .git/made && echo $((6*7))")
+    require("42" in said.split(), f"the command did not run in a sandbox: {said}")
+    return await sample("shell", server, lambda: client.turn(thread, "run: echo hi"), 20)
 
 
 @on_both_transports

@@ -84,3 +84,18 @@ async def test_a_secret_that_is_saved_over_an_early_mount_stays_hidden(run, monk
     await run(":")
     once_built(monkeypatch, save)
     assert await run("cat .env") == "A_KEY=\n"
+
+
+@pytest.mark.parametrize("is_outdated", [False, True])
+async def test_an_early_stand_in_is_not_taken_for_the_users_folder(
+    run, plans, monkeypatch, workspace, is_outdated
+):
+    subprocess.run(["git", "init", "-q", workspace], check=True)
+    subprocess.run(["git", "-C", workspace, "config", "core.hooksPath", "tools/hooks"], check=True)
+    await run(":")
+    plans.clear()
+    if is_outdated:
+        subprocess.run(["git", "-C", workspace, "config", "--unset", "core.hooksPath"], check=True)
+    once_built(monkeypatch)
+    assert await run("ls") == ("" if is_outdated else "tools\n")
+    assert (len(plans), os.listdir(workspace)) == (1 + is_outdated, [".git"])

@@ -29,7 +29,29 @@ async def test_run_says_when_it_cut_the_output(launcher, shell):
 async def test_run_ends_a_late_command(launcher, shell):
     with pytest.raises(TimeoutError):
         await launcher.run(shell("sleep 100"), 0.05)
-    await ended(*(child.pid for child in psutil.Process().children()[0].children(True)))
+    keepers = psutil.Process().children()[0].children()  # the last one waits for the next command
+    await ended(*(child.pid for keeper in keepers for child in keeper.children(True)))
+
+
+def open_files_of_children(process):
+    try:
+        return [each.num_fds() for each in process.children()]
+    except psutil.Error:  # one has just ended
+        return None
+
+
+async def test_one_keeper_stays_for_the_next_command_and_keeps_nothing_open(launcher, shell):
+    await asyncio.gather(*(launcher.run(shell(":"), 10) for _ in range(5)))
+    (guardian,) = psutil.Process().children()
+    deadline = time.monotonic() + 10
+    while open_files_of_children(guardian) != [4]:  # the standard three, and its line
+        assert time.monotonic() < deadline
+        await asyncio.sleep(0.001)
+    keepers = guardian.children()
+    assert int((await launcher.run(shell("echo $PPID"), 10)).stdout) == keepers[0].pid
+    keepers[0].kill()
+    await ended(keepers[0].pid)
+    assert (await launcher.run(shell("echo on"), 10)).stdout == b"on\n"
 
 
 async def test_merged_output_keeps_its_order(launcher, shell):

@@ -146,7 +146,8 @@ async def test_after_chaos_all_is_answered_and_closed_and_nothing_is_left(
     )
     assert await settle(server, judge) == []
     assert server.app._services.hub.connections == {judge.connection}
-    assert [child.cmdline() for child in me.children(recursive=True)][1:] == []  # but the guardian
+    guardian, *others = (child.cmdline() for child in me.children(recursive=True))
+    assert others in ([], [guardian])  # one idle keeper may wait for the next command
     assert list((server.app._services.home.state / "locks").iterdir()) == []
     assert descriptors(model) == before
 

@@ -3,8 +3,8 @@
 A keeper is its command's parent and adopts every orphan below it, so neither `setsid` nor a double
 fork leaves the tree. It ends the tree when its line to the server closes, for whatever reason.
 It begins to build the sandbox at once, and starts the command when the order comes on the line.
-There it reports a pid or a negated errno, then the exit code. It hangs up when the tree is gone, and
-if it is so by the time of a report, that report ends in a dot.
+There it reports a pid or a negated errno, then the exit code, and hangs up when the tree is gone.
+A report ends in a dot if the tree is gone already.
 To stay small this file imports little, and of turngate only starter.py and confine.py.
 
 It also makes and enters network namespaces for the server, which cannot, since it has threads.
@@ -217,7 +217,7 @@ def hold_placeholder(path: bytes, is_file: bool) -> int:
         if is_file:
             attempt(os.mknod, path, stat.S_IFREG | stat.S_ISVTX | 0o644)
         else:
-            attempt(os.mkdir, path, stat.S_ISVTX | 0o777)
+            attempt(os.mkdir, path, stat.S_ISVTX | 0o775)
         try:
             held = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError):

@@ -307,11 +307,16 @@ class Launcher:
             if command.sandbox or command.search == "installed" or self._sandboxed():
                 await self.follow_trust()
             launch = await asyncio.to_thread(self._prepare, command, cwd)
-            if not process or launch.plan != guess:
+            if process and launch.plan != guess:
+                await process.abandon()
+                process = None
                 unless_used.close()
-                process = await prepare(launch.plan)
-            elif launch.layout:
+                await asyncio.to_thread(self._notes.remove, launch.note)
+                # Anew, since the guess's placeholders may have passed for the user's files.
+                launch = await asyncio.to_thread(self._prepare, command, cwd)
+            elif process and launch.layout:
                 launch.layout.mounted_ns = began_ns
+            process = process or await prepare(launch.plan)
             self._check_open()
             unless_used.pop_all()
         self._remember(kind, launch.plan)

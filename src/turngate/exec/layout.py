@@ -1,5 +1,6 @@
 """A sandbox's rules for the disk at one moment. Mounts and path checks both come from them."""
 
+import contextlib
 import os
 import stat
 import time
@@ -95,7 +96,7 @@ class Layout:
         return self.rules[path]
 
     def _protect_all(self, protected: Protected) -> None:
-        ways = {path: list(steps(path)) for path in (*protected, *self.secrecy.names)}
+        ways = {path: _way_to(path) for path in (*protected, *self.secrecy.names)}
         ends: Protected = {}
         for path, is_file in protected.items():
             if ways[path]:
@@ -143,6 +144,17 @@ class Layout:
             entries = listing(folder)
             for name in (*entries.folders, *entries.files):
                 self.rules.setdefault(os.path.join(folder, name), "write")
+
+
+def _way_to(path: str) -> list[tuple[str, bool]]:
+    """The steps to a path, but none below a folder that is only a sandbox's placeholder."""
+    way = list(steps(path))
+    with contextlib.suppress(OSError, IndexError):
+        folder, _ = way[-2]
+        marks = os.lstat(folder).st_mode & (stat.S_ISVTX | stat.S_IWOTH)  # /tmp has both
+        if marks == stat.S_ISVTX and not os.listdir(folder):
+            way.pop()
+    return way
 
 
 def honest_roots(roots: Iterable[str], writable: Iterable[str]) -> list[str]:

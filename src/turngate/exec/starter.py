@@ -90,8 +90,10 @@ def start(order: int, stdio: list[int]) -> int:
 
 def _spawn(argv: list[bytes], env: dict[bytes, bytes], descriptors: list[int]) -> int:
     """Start a program in a session of its own, with these as its descriptors 0 and up."""
-    # By way of higher numbers, so that no copy overwrites one that is still needed.
-    sources = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for each in descriptors]
+    # One that an earlier copy would overwrite goes by way of a higher number.
+    at_risk = {each for target, each in enumerate(descriptors) if each <= target}
+    moved = {each: fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for each in at_risk}
+    sources = (moved.get(each, each) for each in descriptors)
     actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(sources)]
     try:
         return os.posix_spawnp(
@@ -104,8 +106,8 @@ def _spawn(argv: list[bytes], env: dict[bytes, bytes], descriptors: list[int]) -
             setsigmask=(),
         )
     finally:
-        for source in sources:
-            os.close(source)
+        for descriptor in moved.values():
+            os.close(descriptor)
 
 
 def _spawn_on_terminal(argv: list[bytes], env: dict[bytes, bytes], terminal: int) -> int:
