@@ -1,5 +1,6 @@
 """A command's sandbox is built from the last one's plan, while the new plan is worked out."""
 
+import asyncio
 import contextlib
 import os
 import subprocess
@@ -65,6 +66,19 @@ async def test_an_unchanged_sandbox_is_built_once_and_early(
     plans.clear()
     once_built(monkeypatch)
     assert (await run("cat made"), len(plans)) == ("a\n", 1)
+
+
+async def test_a_start_that_is_cancelled_leaves_nothing(
+    run, launcher, monkeypatch, home, workspace
+):
+    await run(":")
+    starting = asyncio.create_task(run("touch ran"))
+    loop = asyncio.get_running_loop()
+    once_built(monkeypatch, lambda: loop.call_soon_threadsafe(starting.cancel))
+    await asyncio.wait([starting])
+    await run(":")
+    await launcher.close()
+    assert (os.listdir(workspace), os.listdir(home / "turngate/sandbox/running")) == ([], [])
 
 
 async def test_no_command_runs_in_an_outdated_sandbox(run, plans, monkeypatch, workspace):

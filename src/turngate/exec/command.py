@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from turngate.exec.disarm_later import ReachNote
 from turngate.exec.layout import Layout
 from turngate.exec.programs import Search
 from turngate.exec.sandbox import Sandbox
@@ -62,7 +63,7 @@ class Bubblewrap(NamedTuple):
     seccomp: bytes
 
 
-class Plan(NamedTuple):
+class SandboxPlan(NamedTuple):
     """The part of a launch that a keeper can carry out before it knows the command."""
 
     bubblewrap: Bubblewrap | None
@@ -79,14 +80,14 @@ class Launch(NamedTuple):
     """The rules of its sandbox, if it has one."""
     locks: Sequence[str] = ()
     """Files on which its keeper holds a shared lock until all of it has ended."""
-    note: str = ""
-    """If it can write: the one of `locks` that says where, in case the server dies."""
+    note: ReachNote | None = None
+    """If it can write: one more such file, which says where, in case the server dies."""
     cleanup: Sequence[str] = ()
     """A command that its keeper runs when all of it has ended, even if the server has died."""
 
     @property
-    def plan(self) -> Plan:
-        return Plan(self.bubblewrap, self.layout.placeholders if self.layout else {})
+    def plan(self) -> SandboxPlan:
+        return SandboxPlan(self.bubblewrap, self.layout.placeholders if self.layout else {})
 
 
 Wrap = Callable[[Sandbox | None, Callable[[], Collection[Layout]]], Launch]

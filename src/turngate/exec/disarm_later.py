@@ -1,8 +1,8 @@
 """Disarms the repositories of commands whose server has died. It blocks.
 
-Each command that can write has a note of its `Reach`, which its keeper locks and the server removes
-once it has disarmed. So a note with no lock is owed. The guardian settles it when the server is
-killed, and the next server does if the guardian died too, as in a power cut.
+Each command that can write has a note of its `Reach`, which its keeper writes and locks. The server
+removes it once it has disarmed, so a note with no lock is owed. The guardian settles it when the
+server is killed, and the next server does if the guardian died too, as in a power cut.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from turngate.exec.disarm import Reach, disarm_repositories
 from turngate.exec.disk import list_folder
@@ -22,6 +23,13 @@ _PROGRAM = (
     "import sys; sys.path.append(sys.argv[1])"
     "; from turngate.exec.disarm_later import ReachNotes; ReachNotes(sys.argv[2]).settle()"
 )
+
+
+class ReachNote(NamedTuple):
+    """A `Reach` as it is to be kept on disk."""
+
+    path: str
+    text: bytes
 
 
 class ReachNotes:
@@ -35,17 +43,13 @@ class ReachNotes:
         """The program that settles the notes. It imports only from Python and turngate."""
         return [sys.executable, "-ISc", _PROGRAM, str(Path(__file__).parents[2]), self.folder]
 
-    def new_path(self) -> str:
-        """A path for a note. Before the first, those that earlier servers left are settled."""
+    def new(self, reach: Reach) -> ReachNote:
+        """A note for a keeper to write. The first one settles those of earlier servers."""
         if not (self._is_settled and os.path.isdir(self.folder)):
             os.makedirs(self.folder, mode=0o700, exist_ok=True)
             self.settle()
             self._is_settled = True
-        return f"{self.folder}/{os.urandom(8).hex()}"
-
-    def write(self, path: str, reach: Reach) -> None:
-        with contextlib.suppress(OSError):  # a full disk must not keep a command from freeing it
-            Path(path).write_text(json.dumps(reach))
+        return ReachNote(f"{self.folder}/{os.urandom(8).hex()}", json.dumps(reach).encode())
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -80,8 +80,11 @@ class Keeper:
         if not orders:
             raise OSError(errno.ECANCELED, "the server has hung up")
         (_, _, self.env, _), locks, self.cleanup = starter.load(orders[0])
-        for path in locks:
-            fcntl.flock(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), fcntl.LOCK_SH)
+        for path, text in locks.items():
+            held = os.open(path, os.O_CREAT | (os.O_RDWR if text else os.O_RDONLY), 0o600)
+            fcntl.flock(held, fcntl.LOCK_SH)
+            if text:  # a full disk must not keep a command from freeing it
+                attempt(os.write, held, text)
         return orders[0]
 
     def carry_out(self, order: int, stdio: list[int]) -> list[int]:

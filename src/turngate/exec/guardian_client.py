@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from turngate.exec.command import Command, Launch, Plan
+from turngate.exec.command import Command, Launch, SandboxPlan
 from turngate.exec.process import Process, Stream
 from turngate.network.loopback import Loopback
 
@@ -28,7 +28,9 @@ class Guardian:
         self._env = {name: environ[name] for name in ("LD_LIBRARY_PATH",) if name in environ}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    async def prepare(self, command: Command, plan: Plan, loopback: Loopback | None) -> Process:
+    async def prepare(
+        self, command: Command, plan: SandboxPlan, loopback: Loopback | None
+    ) -> Process:
         """Have a keeper carry out a plan. The caller must `start` the process or `release` it."""
         with contextlib.ExitStack() as sent, contextlib.ExitStack() as on_failure:
             process, descriptors = _connect(command, plan, loopback, sent)
@@ -85,7 +87,7 @@ class Guardian:
 
 def _connect(
     command: Command,
-    plan: Plan,
+    plan: SandboxPlan,
     loopback: Loopback | None,
     sent: contextlib.ExitStack,
 ) -> tuple[Process, list[int]]:
@@ -138,10 +140,13 @@ def order(launch: Launch, cwd: str, has_terminal: bool) -> contextlib.AbstractCo
     """The file that tells a keeper what to run, in the form that `Keeper.take_order` reads."""
     env = {os.fsencode(name): os.fsencode(value) for name, value in launch.env.items()}
     program = _encoded(launch.argv), os.fsencode(cwd), env, has_terminal
-    return _as_file((program, _encoded(launch.locks), _encoded(launch.cleanup)))
+    locks = dict.fromkeys(_encoded(launch.locks), b"")
+    if launch.note:
+        locks[os.fsencode(launch.note.path)] = launch.note.text
+    return _as_file((program, locks, _encoded(launch.cleanup)))
 
 
-def _encoded_plan(plan: Plan) -> tuple[Any, ...]:
+def _encoded_plan(plan: SandboxPlan) -> tuple[Any, ...]:
     """A plan in the form that `Keeper.start` reads."""
     placeholders = {os.fsencode(path): is_file for path, is_file in plan.placeholders.items()}
     if not (bubblewrap := plan.bubblewrap):

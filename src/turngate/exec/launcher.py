@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turngate.exec.bubblewrap import wrap
-from turngate.exec.command import Command, Launch, Plan
+from turngate.exec.command import Command, Launch, SandboxPlan
 from turngate.exec.diagnosis import sandbox_failure
 from turngate.exec.disarm import Reach, disarm_repositories
 from turngate.exec.disarm_later import ReachNotes
@@ -76,7 +76,7 @@ class Launcher:
         self._notes = ReachNotes(f"{state}/sandbox/running")
         self._guardian = Guardian(environ, self._notes.folder, self._notes.command())
         self._processes: set[Process] = set()
-        self._last_plans: dict[Hashable, Plan] = {}
+        self._last_plans: dict[Hashable, SandboxPlan] = {}
         """The latest for each kind of sandbox, oldest first."""
         self._load_trusted = load_trusted
         self._trusted: Sequence[str] = ()
@@ -268,9 +268,8 @@ class Launcher:
             self.written.add({root: launch.layout.is_open(f"{root}/.git") for root in roots})
             if not roots:
                 return launch
-            note = self._notes.new_path()
-            self._notes.write(note, self._reach(command, launch))
-            return launch._replace(locks=[*self.written.lock_files(roots), note], note=note)
+            note = self._notes.new(self._reach(command, launch))
+            return launch._replace(locks=self.written.lock_files(roots), note=note)
         if command.wrap:
             return command.wrap(None, self._layouts)
         if command.search == "as given":
@@ -297,7 +296,7 @@ class Launcher:
         began_ns = time.time_ns()
         with contextlib.ExitStack() as unless_used:
 
-            async def prepare(plan: Plan) -> Process:
+            async def prepare(plan: SandboxPlan) -> Process:
                 self._check_open()
                 process = await self._guardian.prepare(command, plan, loopback)
                 unless_used.callback(process.release)
@@ -311,7 +310,6 @@ class Launcher:
                 await process.abandon()
                 process = None
                 unless_used.close()
-                await asyncio.to_thread(self._notes.remove, launch.note)
                 # Anew, since the guess's placeholders may have passed for the user's files.
                 launch = await asyncio.to_thread(self._prepare, command, cwd)
             elif process and launch.layout:
@@ -326,7 +324,7 @@ class Launcher:
         if self._closed:
             raise OSError(errno.ESHUTDOWN, "the server is shutting down")
 
-    def _remember(self, kind: Hashable, plan: Plan) -> None:
+    def _remember(self, kind: Hashable, plan: SandboxPlan) -> None:
         self._last_plans.pop(kind, None)
         if plan.bubblewrap and sum(map(len, plan.bubblewrap.files)) <= _MOST_REMEMBERED_BYTES:
             self._last_plans[kind] = plan
@@ -404,8 +402,8 @@ class Launcher:
 
         def disarm_now(is_last: bool) -> str:
             warning = disarm_repositories(self._reach(command, launch))
-            if is_last:
-                self._notes.remove(launch.note)
+            if is_last and launch.note:
+                self._notes.remove(launch.note.path)
             return warning
 
         async def disarm(is_last: bool) -> None:
