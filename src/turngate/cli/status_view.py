@@ -1,6 +1,9 @@
 """The status for a terminal, what is stuck first."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import get_args
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -8,7 +11,7 @@ from rich.text import Text
 
 from turngate.cli.text import explicit
 from turngate.cli.tree import as_tree
-from turngate.protocol.status import ClusterState, McpState, Status, Work
+from turngate.protocol.status import ClusterState, Level, McpState, Status, ThreadState, Work
 from turngate.status.view import duration
 
 _RECENT = 10
@@ -22,13 +25,26 @@ _STYLES = {
 
 
 def overview(status: Status, with_tasks: bool) -> RenderableType:
-    parts: list[RenderableType] = [Text(explicit(f"turngate {status.release}, pid {status.pid}"))]
+    def more(count: int, what: str) -> list[RenderableType]:
+        return [Text(f"{count} more {what}.", "dim")] if count > 0 else []
+
+    def unlisted(field: str, entries: Sequence[object] = ()) -> int:
+        return status.omitted.get(field, 0) + len(entries[_ROWS:])
+
+    title = f"At {_clock(status.now_ms)}: turngate {status.release}, pid {status.pid}"
+    parts: list[RenderableType] = [Text(explicit(title))]
     if not any(each.level == "stuck" for each in status.findings):
         parts.append(Text("Nothing is stuck.", "green"))
-    parts += table((), [(each.level, each.text) for each in status.findings])
+    parts += table((), _findings(status))
+    parts += Text(), Text(f"Turns: {status.turns.running} running, {status.turns.waiting} waiting.")
+    parts.append(Text(f"Cost of the last hour: {_cost(status)}."))
     queued = [each for queue in status.queues for each in (*queue.running, *queue.waiting)]
     parts += work_table("In progress", [*queued, *status.unqueued])
+    parts += more(unlisted("queues.work") + unlisted("unqueued"), "requests")
+    parts += more(unlisted("queues"), "queues")
+    complete = [each for each in status.recent if _ended_ms(each) >= status.recent_since_ms]
     parts += work_table("Recent", status.recent[-_RECENT:])
+    parts += more(len(complete) - _RECENT, f"since {_clock(status.recent_since_ms)}")
     parts += table(
         ("Connection", "Gate", "Running", "Pending", "Unread bytes"),
         [
@@ -36,34 +52,28 @@ def overview(status: Status, with_tasks: bool) -> RenderableType:
             for c in status.connections[:_ROWS]
         ],
     )
+    parts += more(unlisted("connections", status.connections), "connections")
     parts += table(
         ("Worker", "State", "Next run", "Last result, or why it is off"),
         [(w.name, w.state, _time(w.next_run_ms), w.detail or "") for w in status.workers],
     )
-    parts += table(
-        ("Thread", "Turn", "Clients", "MCP"),
-        [
-            (f"{indent}{t.id} {t.agent or ''}", _time(t.turn_ms), t.subscribers, _mcp(t.mcp))
-            for indent, t in as_tree(status.threads[:_ROWS], lambda t: (t.id, t.parent_id))
-        ],
-    )
+    parts += more(unlisted("workers"), "workers")
+    parts += _threads(status.threads[:_ROWS])
+    parts += more(unlisted("threads", status.threads), "threads")
+    roots = [root for root in status.watching.skill_roots if root.watched or root.skills]
     parts += table(
         ("Skill folder", "Skills", "Followed by"),
-        [
-            (root.path, root.skills, "watch" if root.watched else "poll")
-            for root in status.watching.skill_roots[:_ROWS]
-            if root.watched or root.skills
-        ],
+        [(root.path, root.skills, "watch" if root.watched else "poll") for root in roots[:_ROWS]],
     )
+    parts += more(unlisted("watching.skillRoots", roots), "skill folders")
     parts += table(("Import", "State"), [(i.id, "running") for i in status.imports if i.running])
     if status.cluster:
         parts += _cluster(status.cluster)
+        parts += more(unlisted("cluster.owners", status.cluster.owners), "owned threads")
     if with_tasks:
         rows = [(task.owner, task.name, task.awaits or "") for task in status.tasks]
         parts += table(("Owner", "Task", "Awaits"), rows)
-    longest = max(len(status.connections), len(status.threads), len(status.watching.skill_roots))
-    if status.omitted or longest > _ROWS:
-        parts.append(Text("\nLong lists are cut; --json has more, and counts the rest.", "dim"))
+        parts += more(unlisted("tasks"), "tasks")
     return Group(*parts)
 
 
@@ -71,9 +81,11 @@ def work_table(title: str, works: Sequence[Work]) -> Iterator[RenderableType]:
     def row(work: Work) -> tuple[str, ...]:
         queue = (work.queue or "") + " (shared)" * work.shared
         ran = "" if work.state in ("waiting", "dropped", "refused") else duration(work.ran_ms)
-        return work.name, work.origin, queue, work.state, duration(work.waited_ms), ran
+        waited = duration(work.waited_ms)
+        return work.name, work.origin, queue, work.state, waited, ran, work.reason or ""
 
-    return table((title, "From", "Queue", "State", "Waited", "Ran"), list(map(row, works)))
+    headers = title, "From", "Queue", "State", "Waited", "Ran", "Reason"
+    return table(headers, list(map(row, works)))
 
 
 def table(headers: Sequence[str], rows: Sequence[Iterable[object]]) -> Iterator[RenderableType]:
@@ -85,6 +97,45 @@ def table(headers: Sequence[str], rows: Sequence[Iterable[object]]) -> Iterator[
         for row in rows:
             made.add_row(*(_cell(str(cell)) for cell in row))
         yield from (Text(), made)
+
+
+def _findings(status: Status) -> list[tuple[str, str]]:
+    rows: list[tuple[str, str]] = []
+    for level in get_args(Level):
+        listed = [(level, each.text) for each in status.findings if each.level == level]
+        rows += listed
+        if more := status.omitted.get(f"findings.{level}"):
+            rows.append((level, f"And {more} more, of {len(listed) + more} in all."))
+    return rows
+
+
+def _cost(status: Status) -> str:
+    if "costs" in status.unavailable:
+        return "cannot be read"
+    if not (costs := status.costs) or not costs.requests:
+        return "no model request"
+    gaps = {
+        f"no price for {costs.unpriced_requests} of {costs.requests}": costs.unpriced_requests,
+        f"{costs.awaited_requests} not priced yet": costs.awaited_requests,
+        f"{costs.cut_requests} cut short with no usage": costs.cut_requests,
+        f"{costs.unsaved + costs.dropped} not saved": costs.unsaved + costs.dropped,
+        f"only the first {costs.requests} counted": status.omitted.get("costs"),
+    }
+    usd = Decimal(costs.known_usd)
+    amount = f"${usd:.{4 if 0 < usd < 1 else 2}f}"
+    if lacking := [text for text, count in gaps.items() if count]:
+        return f"at least {amount} (requests: {'; '.join(lacking)})"
+    return amount
+
+
+def _threads(threads: Sequence[ThreadState]) -> Iterator[RenderableType]:
+    def row(indent: str, each: ThreadState) -> tuple[object, ...]:
+        name = f"{indent}{each.id} {each.agent or ''}"
+        turn = _time(each.turn_ms)
+        return name, each.state, each.folder, each.model, turn, each.subscribers, _mcp(each.mcp)
+
+    rows = [row(*placed) for placed in as_tree(threads, lambda each: (each.id, each.parent_id))]
+    return table(("Thread", "State", "Folder", "Model", "Turn", "Clients", "MCP"), rows)
 
 
 def _cluster(cluster: ClusterState) -> Iterator[RenderableType]:
@@ -104,6 +155,14 @@ def _cluster(cluster: ClusterState) -> Iterator[RenderableType]:
 
 def _cell(text: str) -> Text:
     return Text(explicit(text).replace("\n", "\\n"), _STYLES.get(text, ""))
+
+
+def _ended_ms(work: Work) -> float:
+    return work.queued_at_ms + work.waited_ms + work.ran_ms
+
+
+def _clock(milliseconds: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(milliseconds / 1000))
 
 
 def _time(milliseconds: float | None) -> str:

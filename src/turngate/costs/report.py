@@ -18,6 +18,7 @@ from turngate.store.records import END, StoreError
 
 MAX_GROUPS = 10_000
 _PAGE = 2000
+Visit = Callable[[LedgerLine, Decimal | None], None]
 
 
 class Tally:
@@ -62,29 +63,31 @@ class Tally:
         )
 
 
-async def walk(
-    ledger: Ledger,
-    chosen: Selection,
-    settings: CostSettings,
-    visit: Callable[[LedgerLine, Decimal | None], None],
-) -> None:
-    """Call `visit`, on another thread, with each line and its cost."""
+async def walk(ledger: Ledger, chosen: Selection, settings: CostSettings, visit: Visit) -> None:
+    """Call `visit`, on another thread, with each chosen line and its cost."""
+    after = None
+    while page := await ledger.lines(chosen, after, _PAGE):
+        await visit_page(ledger, page, settings=settings, visit=visit)
+        after = page[-1].request
 
-    def price(page: list[LedgerLine]) -> None:
+
+async def visit_page(
+    ledger: Ledger, page: list[LedgerLine], settings: CostSettings, visit: Visit
+) -> None:
+    """Call `visit`, on another thread, with each of these lines and its cost."""
+
+    def price() -> None:
         for line in page:
             if line.settled_usd is None:
                 visit(line, estimate(line.request, settings))
             else:  # the backend's amount is for the whole turn
                 visit(line, Decimal(0 if line.request.number else line.settled_usd))
 
-    after = None
-    while page := await ledger.lines(chosen, after, _PAGE):
-        unlisted = [line.request for line in page if line.request.listed_usd is None]
-        await asyncio.to_thread(price, page)
-        if listed := [request for request in unlisted if request.listed_usd]:
-            with contextlib.suppress(StoreError):  # it only saves the next read some work
-                await ledger.keep_listed(listed)
-        after = page[-1].request
+    unlisted = [line.request for line in page if line.request.listed_usd is None]
+    await asyncio.to_thread(price)
+    if listed := [request for request in unlisted if request.listed_usd]:
+        with contextlib.suppress(StoreError):  # it only saves the next read some work
+            await ledger.keep_listed(listed)
 
 
 async def report(ledger: Ledger, params: CostParams, settings: CostSettings) -> CostReport:

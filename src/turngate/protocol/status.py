@@ -7,10 +7,11 @@ from turngate.protocol.wire import Wire
 WorkState = Literal[
     "waiting", "running", "answered", "failed", "refused", "dropped", "unheard", "ended"
 ]
+Level = Literal["stuck", "problem", "note"]
 
 
 class Finding(Wire):
-    level: Literal["stuck", "problem", "note"]
+    level: Level
     field: str
     """The part of the status that it comes from."""
     text: str
@@ -19,6 +20,8 @@ class Finding(Wire):
 class Work(Wire):
     """A request, or one of the server's own jobs."""
 
+    id: str
+    """The same in each status, from its wait to its end."""
     name: str
     origin: str
     queue: str | None
@@ -92,7 +95,14 @@ class McpState(Wire):
 
 
 class ThreadState(Wire):
+    """A loaded thread. Its name is left out, since clients make names from the first prompt."""
+
     id: str
+    state: Literal["idle", "running", "waiting", "failed"]
+    folder: str
+    """The last part of its working directory."""
+    model: str
+    created_ms: int
     turn_id: str | None
     turn_ms: float | None
     questions: int
@@ -104,11 +114,19 @@ class ThreadState(Wire):
 
 
 class CostState(Wire):
-    """What the turns that started in the last hour have cost."""
+    """What the last hour's model requests have cost."""
 
+    known_usd: str
+    """The sum of the costs that are known."""
+    requests: int
+    cut_requests: int
+    prices_unreadable: bool
+    """Whether the configuration failed to load, so that `[costs.prices]` could not be applied."""
     pending: int
     unsettled: dict[str, int]
     unpriced_requests: int
+    awaited_requests: int
+    """Those with no price of their own, whose turn the backend has yet to price."""
     unsaved: int
     dropped: int
 
@@ -164,9 +182,17 @@ class TurnFailures(Wire):
     at_ms: int
 
 
+class TurnCounts(Wire):
+    """The turns of all loaded threads, listed or not."""
+
+    running: int
+    waiting: int
+
+
 class Status(Wire):
     release: str
     pid: int
+    started_ms: float
     now_ms: float
     findings: list[Finding]
     shutdown: ShutdownState | None
@@ -174,9 +200,12 @@ class Status(Wire):
     queues: list[Queue]
     unqueued: list[Work]
     recent: list[Work]
+    recent_since_ms: float
+    """`recent` has all that ended from this time on, and only some of what ended before."""
     workers: list[Worker]
     watching: Watching
     threads: list[ThreadState]
+    turns: TurnCounts
     failed_turns: list[TurnFailures]
     costs: CostState | None
     imports: list[ImportState]

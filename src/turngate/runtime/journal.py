@@ -9,6 +9,7 @@ from turngate.runtime.job import Job, Outcome
 
 KEPT = 200
 NAME_CHARACTERS = 100
+_QUEUE_CHARACTERS = 120
 
 
 class JournalEntry(NamedTuple):
@@ -33,6 +34,7 @@ class Journal:
     """The latest jobs that have ended, and requests that never became one, for the status."""
 
     def __init__(self) -> None:
+        self.began = monotonic()
         # Plain tuples, which are much cheaper to make than a `JournalEntry`.
         self._usual = deque[tuple[object, ...]](maxlen=KEPT)
         self._unusual = deque[tuple[object, ...]](maxlen=KEPT)
@@ -68,6 +70,11 @@ class Journal:
         name = name[:NAME_CHARACTERS]
         self._unusual.append((name, origin, None, False, outcome, reason, now, 0, 0, now))
 
+    def complete_since(self) -> float:
+        """The time from which on no entry has been pushed out."""
+        full = (kept for kept in (self._usual, self._unusual) if len(kept) == KEPT)
+        return max((JournalEntry._make(kept[0]).ended for kept in full), default=self.began)
+
     def entries(self) -> list[JournalEntry]:
         """All that are kept, in the order in which they ended."""
         return sorted(
@@ -76,5 +83,8 @@ class Journal:
 
 
 def queue_name(key: tuple[Hashable, ...]) -> str:
-    """A key as text. It is cut short, since a client can make a key as long as a message."""
-    return " ".join([str(part)[:NAME_CHARACTERS] for part in key])
+    """A key as text. A long one keeps both its ends, and a mark that tells it from its like."""
+    name = " ".join([str(part) for part in key])
+    if len(name) <= _QUEUE_CHARACTERS:
+        return name
+    return f"{name[:50]}…{name[-40:]} ~{hash(key) & 0xFFFFFF:06x}"

@@ -93,6 +93,8 @@ class Scheduler:
             try:
                 result = await work()
             except Exception as error:
+                job.outcome = "failed"
+                job.reason = type(error).__name__
                 if outcome.done():
                     raise
                 outcome.set_exception(error)

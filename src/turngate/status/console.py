@@ -1,31 +1,27 @@
 """One read-only page on a loopback port of its own.
 
 The token travels in the link's fragment, which no request or referrer carries, and then in a
-header. The page's three files hold no data, so they need none.
+header. The page's own files hold no data, so they need none.
 """
 
 import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncIterator
-from importlib.resources import files
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
 
 from turngate.protocol.errors import RpcError
 from turngate.services import Services
-from turngate.status.snapshot import snapshot
-from turngate.status.stored import spending
+from turngate.status.costs import spending
+from turngate.status.snapshot import snapshot, why_unreadable
 from turngate.status.view import StatusView
 from turngate.transports.binding import bind_tcp
 from turngate.transports.tokens import CapabilityToken
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/console.css": ("console.css", "text/css"),
-    "/console.js": ("console.js", "text/javascript"),
-}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self';"
     " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
@@ -55,15 +51,24 @@ async def serve_console(services: Services, port: int = 0) -> AsyncIterator[str]
             await runner.cleanup()
 
 
-def _read_pages() -> dict[str, bytes]:
-    folder = files("turngate.status") / "page"
-    return {path: (folder / name).read_bytes() for path, (name, _) in _FILES.items()}
+def _read_pages() -> dict[str, tuple[bytes, str]]:
+    """The content and the type of each file of the page, by its path in an address."""
+    folder = Path(__file__).with_name("page")
+    pages = {
+        f"/{file.relative_to(folder)}": (file.read_bytes(), _TYPES[file.suffix])
+        for file in folder.rglob("*")
+        if file.suffix in _TYPES
+    }
+    pages["/"] = pages.pop("/index.html")
+    return pages
 
 
 class _Handler:
     """Answers the console's HTTP requests: the page for anyone, the data only for the token."""
 
-    def __init__(self, services: Services, token: CapabilityToken, pages: dict[str, bytes]) -> None:
+    def __init__(
+        self, services: Services, token: CapabilityToken, pages: dict[str, tuple[bytes, str]]
+    ) -> None:
         self._services = services
         self._token = token
         self._pages = pages
@@ -75,7 +80,7 @@ class _Handler:
         if request.method != "GET":
             return _reply(405, b"the console is read-only", Allow="GET")
         if page := self._pages.get(request.path):
-            return _reply(200, page, _FILES[request.path][1])
+            return _reply(200, *page)
         given = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if not (given.isascii() and self._token.accepts(given)):
             challenge = {"WWW-Authenticate": "Bearer"}
@@ -86,7 +91,7 @@ class _Handler:
             try:
                 return _json(await spending(StatusView(self._services)))
             except RpcError as error:
-                return _reply(503, error.reason.encode())
+                return _reply(503, why_unreadable(error).encode())
         return _reply(404, b"there is only /status and /spending")
 
 

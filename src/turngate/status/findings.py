@@ -1,11 +1,11 @@
-"""What deserves a look, in words, worst first. It is derived from the rest of the status."""
+"""What deserves a look, in words, worst first. It is derived from the status before its cut."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from typing import get_args
 
-from turngate.protocol.status import Finding, Status, Work
-from turngate.status.view import duration
+from turngate.protocol.status import Finding, Level, Status, Work
+from turngate.status.view import StatusView, duration
 
 STUCK_MS = 1000
 _LATELY_MS = 300_000
@@ -19,15 +19,36 @@ _FATES = {
 }
 
 
-def findings(status: Status) -> list[Finding]:
+def findings(
+    view: StatusView, status: Status, *, waits: Sequence[float], unreadable: dict[str, str]
+) -> list[Finding]:
+    """The worst few of each kind. The others are counted, by level, among what is omitted.
+
+    `waits` also has the queues that `status` does not list. `unreadable` has a cause by field.
+    """
     kinds = (
         *(_shutdown, _queues, _connections, _threads, _failed_turns),
         *(_workers, _fates, _skills, _costs, _imports),
     )
-    found = [each for kind in kinds for each in islice(kind(status), _OF_A_KIND)]
-    for field in status.unavailable:
-        found.append(Finding("problem", field, f"The store did not answer about {field} in time."))
-    return sorted(found, key=lambda each: ("stuck", "problem", "note").index(each.level))
+    found = [
+        Finding("problem", field, f"The figures on {field} cannot be read: {cause}.")
+        for field, cause in unreadable.items()
+    ]
+    for kind in kinds:
+        ranked = sorted(kind(status), key=_rank)
+        found += ranked[:_OF_A_KIND]
+        view.omitted.update(f"findings.{each.level}" for each in ranked[_OF_A_KIND:])
+    listed = sum(bool(queue.waiting) for queue in status.queues)
+    view.omitted.update(f"findings.{_level_of(wait)}" for wait in waits[listed:])
+    return sorted(found, key=_rank)
+
+
+def _rank(finding: Finding) -> int:
+    return get_args(Level).index(finding.level)
+
+
+def _level_of(waited_ms: float) -> Level:
+    return "stuck" if waited_ms >= STUCK_MS else "note"
 
 
 def _who(work: Work) -> str:
@@ -48,7 +69,7 @@ def _queues(status: Status) -> Iterator[Finding]:
             holder = queue.running[0]
             more = queue.waiting_count - 1
             yield Finding(
-                "stuck" if head.waited_ms >= STUCK_MS else "note",
+                _level_of(head.waited_ms),
                 "queues",
                 f"{_who(head)} has waited {duration(head.waited_ms)} on `{queue.name}` behind"
                 f" {_who(holder)}, which has run for {duration(holder.ran_ms)}."
@@ -111,10 +132,11 @@ def _fates(status: Status) -> Iterator[Finding]:
         if each.state in _FATES
         and status.now_ms - (each.queued_at_ms + each.waited_ms + each.ran_ms) < _LATELY_MS
     )
+    is_cut = status.recent_since_ms > max(status.started_ms, status.now_ms - _LATELY_MS)
     for (who, state, reason), count in lately.items():
         outcome = _FATES["failed" if reason == "cancelled" else state]
         text = f"{who} {outcome}" + (f" ({reason})" if reason else "")
-        text += f", {count} times." if count > 1 else "."
+        text += f", {'at least ' * is_cut}{count} times." if count > 1 else "."
         yield Finding("problem" if reason == "serverOverloaded" else "note", "recent", text)
 
 
@@ -141,6 +163,9 @@ def _costs(status: Status) -> Iterator[Finding]:
         yield Finding(
             "note", "costs", f"Turns that the backend will not price ({reason}): {count}."
         )
+    if costs.prices_unreadable:
+        text = "The configuration does not load, so no cost is taken from [costs.prices]."
+        yield Finding("problem", "costs", f"{text} Run `turngate doctor`.")
     if count := costs.unpriced_requests:
         text = f"Model requests with no price or no usage: {count}. Set [costs.prices]."
         yield Finding("note", "costs", text)

@@ -1,12 +1,14 @@
 """Threads with their MCP servers, and what is watched on disk."""
 
-from typing import TYPE_CHECKING
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Literal
 
 from turngate.protocol.status import (
     McpServerState,
     McpState,
     SkillRoot,
     ThreadState,
+    TurnCounts,
     TurnFailures,
     Watching,
 )
@@ -19,36 +21,41 @@ if TYPE_CHECKING:
     from turngate.threads.thread import Thread
 
 _LISTED = 50
-_SERVERS = 10
-_FAILURES_MS = 3_600_000
 _WELL = ("connected", "notStarted")
 
 
 def threads(view: StatusView) -> list[ThreadState]:
-    """The loaded threads: first those that wait for something, then the longest turns."""
+    """The loaded threads: first those that wait or have failed, then the longest turns."""
 
     def servers_of(thread: "Thread") -> "ServerSet | None":
         return view.services.threads.resources[thread.id].mcp_servers
 
     def rank(thread: "Thread") -> tuple[bool, bool, float]:
         since = thread.turn.record.started_ms if thread.turn else view.now_ms
-        return not thread.open_requests, _is_settled(servers_of(thread)), since
+        return _state(thread) not in ("waiting", "failed"), _is_settled(servers_of(thread)), since
 
     return [
         ThreadState(
             thread.id,
+            state=_state(thread),
+            folder=short(PurePath(thread.record.cwd).name or "/"),
+            model=short(thread.record.model),
+            created_ms=thread.record.created_ms,
             turn_id=thread.turn.id if thread.turn else None,
             turn_ms=round(view.now_ms - thread.turn.record.started_ms) if thread.turn else None,
             questions=len(thread.open_requests),
             subscribers=len(thread.subscribers),
-            mcp=_mcp(view, servers) if (servers := servers_of(thread)) else None,
+            mcp=_mcp(servers) if (servers := servers_of(thread)) else None,
             parent_id=thread.record.spawn.parent_id if thread.record.spawn else None,
             agent=_agent(thread),
         )
-        for thread in view.first(
-            "threads", _LISTED, sorted(view.services.loaded_threads(), key=rank)
-        )
+        for thread in sorted(view.services.loaded_threads(), key=rank)
     ]
+
+
+def turns(view: StatusView) -> TurnCounts:
+    states = [_state(thread) for thread in view.services.loaded_threads()]
+    return TurnCounts(running=states.count("running"), waiting=states.count("waiting"))
 
 
 def failed_turns(view: StatusView) -> list[TurnFailures]:
@@ -56,10 +63,10 @@ def failed_turns(view: StatusView) -> list[TurnFailures]:
     found: dict[str, TurnFailures] = {}
     latest = view.services.threads.failures.latest if view.has(Services.threads) else ()
     for each in reversed(latest):
-        if view.now_ms - each.at_ms < _FAILURES_MS:
+        if each.at_ms > view.hour_ago_ms:
             last = TurnFailures(short(each.kind), 0, each.thread_id, each.turn_id, each.at_ms)
             found.setdefault(each.kind, last).count += 1
-    return view.first("failedTurns", _LISTED, list(found.values()))
+    return list(found.values())
 
 
 def watching(view: StatusView) -> Watching:
@@ -84,8 +91,16 @@ def watching(view: StatusView) -> Watching:
             if (scan := each.scan)
         ]
         roots.sort(key=lambda root: (-root.errors, -root.skills))
-        found.skill_roots = view.first("watching.skillRoots", _LISTED, roots)
+        found.skill_roots = roots
     return found
+
+
+def _state(thread: "Thread") -> Literal["idle", "running", "waiting", "failed"]:
+    if thread.open_requests:
+        return "waiting"
+    if thread.turn:
+        return "running"
+    return "failed" if thread.status.type == "systemError" else "idle"
 
 
 def _agent(thread: "Thread") -> str | None:
@@ -101,7 +116,7 @@ def _is_settled(servers: "ServerSet | None") -> bool:
     return not changing and all(connection.status in _WELL for connection in connections)
 
 
-def _mcp(view: StatusView, servers: "ServerSet") -> McpState:
+def _mcp(servers: "ServerSet") -> McpState:
     # Of an error only the reason: its message ends with the server's own stderr.
     states = [
         McpServerState(
@@ -113,11 +128,10 @@ def _mcp(view: StatusView, servers: "ServerSet") -> McpState:
     ]
     states.sort(key=lambda each: each.status in _WELL)
     refresher = servers.refresher
-    listed = view.first("threads.mcp.servers", _SERVERS, states)
     return McpState(
         refresher.dirty,
         refresher.refreshing,
         refresher.version,
         failure=failure_of(refresher),
-        servers=listed,
+        servers=states,
     )

@@ -25,6 +25,7 @@ class StatusView:
         self.services = services
         self.now = time.monotonic()
         self.now_ms = time.time() * 1000
+        self.hour_ago_ms = int(self.now_ms) - 3_600_000
         self.omitted = Counter[str]()
 
     def has(self, part: Lazy[Any]) -> bool:
@@ -63,4 +64,6 @@ def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.{int(milliseconds < 10)}f} ms"
     seconds = milliseconds / 1000
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -48,7 +48,7 @@ def connections(view: StatusView) -> list[ConnectionState]:
             pending=each.pending_requests - each.reserved_requests,
             backlog_bytes=each.outbox.backlog,
         )
-        for each in view.first("connections", _LISTED, ranked)
+        for each in ranked
     ]
 
 
@@ -80,6 +80,13 @@ def queues(view: StatusView) -> list[Queue]:
             )
         )
     return found
+
+
+def waits(view: StatusView) -> list[float]:
+    """How long the first in line has waited on each queue that has a line, longest first."""
+    scheduler = view.services.scheduler
+    lines = (scheduler.waiting(key) for key in scheduler.keys)
+    return sorted((ms(view.now - line[0].queued_at) for line in lines if line), reverse=True)
 
 
 def unqueued(view: StatusView) -> list[Work]:
@@ -149,6 +156,7 @@ def _live(view: StatusView, job: Job) -> Work:
 def _work(view: StatusView, entry: JournalEntry, state: WorkState) -> Work:
     started = entry.started or entry.ended
     return Work(
+        id=f"{round(entry.queued * 1e9):x}",
         name=short(entry.name),
         origin=entry.origin,
         queue=entry.queue and short(entry.queue),

@@ -13,7 +13,6 @@ from turngate.status.view import StatusView, ms, short
 _COSTS = "turn costs"
 _MODELS = "model catalog"
 _TELEMETRY = "telemetry"
-_LISTED = 50
 
 
 def workers(view: StatusView) -> list[Worker]:
@@ -24,7 +23,7 @@ def workers(view: StatusView) -> list[Worker]:
         for each in services.workers.workers
         if isinstance(each, Periodic) and each is not ticker
     ]
-    found = [_periodic(view, each) for each in view.first("workers", _LISTED, periodic)]
+    found = [_periodic(view, each) for each in periodic]
     if not any(each.name == _MODELS for each in found):
         found.append(_not_running(view, _MODELS))
     found += [_costs(view), *_telemetry(view)]

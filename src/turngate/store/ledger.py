@@ -39,6 +39,8 @@ class Selection(NamedTuple):
     turn_id: str | None = None
     since_ms: int = 0
     until_ms: int = END
+    made_since_ms: int = 0
+    """Of those turns' requests, only the ones that were made from this time on."""
 
 
 class LedgerLine(NamedTuple):
@@ -80,7 +82,7 @@ class Ledger:
         start = astuple(after)[:3] if after else (chosen.since_ms, "", 0)
 
         async def job(db: Sql) -> list[LedgerLine]:
-            values = Values([*start, chosen.until_ms, limit])
+            values = Values([*start, chosen.until_ms, limit, chosen.made_since_ms])
             sql = _LINES.format(only=await _conditions(db, chosen, values))
             return list(map(_line, await db.fetch(sql, *values)))
 
@@ -157,7 +159,7 @@ _LINES = """
     FROM requests AS r
     LEFT JOIN settlements AS s USING (turn_id) LEFT JOIN threads AS t ON t.id = r.thread_id
     LEFT JOIN spawns AS p ON p.thread_id = r.thread_id
-    WHERE (turn_ms, r.turn_id, number) > (?1, ?2, ?3) AND turn_ms < ?4 {only}
+    WHERE (turn_ms, r.turn_id, number) > (?1, ?2, ?3) AND turn_ms < ?4 AND r.at_ms >= ?6 {only}
     ORDER BY turn_ms, r.turn_id, number LIMIT ?5"""
 _TAKE_DUE = """
     UPDATE settlements SET due_ms = ?4 WHERE turn_id IN (
