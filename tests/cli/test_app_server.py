@@ -38,7 +38,7 @@ async def test_a_second_signal_skips_the_grace_period(start_server, model):
 
 async def test_the_grace_period_is_as_long_as_asked(start_server, model):
     server, ending = await slow_turn(start_server, model, asyncio.Event(), "--shutdown-grace", "0")
-    assert await asyncio.wait_for(server.stop(), 10) == 0
+    assert await asyncio.wait_for(server.stop(signal.SIGINT), 10) == 0
     assert (await ending)["status"] == "interrupted"
 
 

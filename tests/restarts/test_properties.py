@@ -1,7 +1,6 @@
 """A task through deaths before and after any commit. Set TURNGATE_SEEDS for more."""
 
 import asyncio
-import contextlib
 import json
 import os
 import random
@@ -88,12 +87,14 @@ async def test_nothing_runs_twice_or_unapproved_and_the_turn_completes(boot, mod
         # Each third life is long enough to get somewhere, or the turn would rightly be given up.
         host.dies_at = host.commits + task.chance.randint(2 if lives % 3 else 18, 24) / 2
         following = asyncio.create_task(task.follow(thread, turn))
-        await asyncio.wait([following])
+        dying = asyncio.create_task(host.died.wait())
+        await asyncio.wait([following, dying], return_when=asyncio.FIRST_COMPLETED)
+        following.cancel()
+        dying.cancel()
+        await asyncio.gather(following, dying, return_exceptions=True)
         if not host.died.is_set():
             following.result()
             break
-        with contextlib.suppress(ConnectionError, asyncio.CancelledError):
-            following.result()
         await host.kill()
         host = task.host = await boot(task.setup)
 
