@@ -19,6 +19,7 @@ pytest_plugins = [
     "tests.support.isolation",
     "tests.support.servers",
     "tests.support.postgres",
+    "tests.support.team",
 ]
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -93,8 +94,9 @@ def connect(schema):
     """Opens initialized connections to a server in this process."""
     clients = []
 
-    async def open_client(app, **capabilities):
-        clients.append(client := DirectClient(schema, app))
+    async def open_client(app, user=None, **capabilities):
+        user = user and await app._services.team.admit(user)
+        clients.append(client := DirectClient(schema, app, user))
         await client.initialize(**capabilities)
         return client
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from turngate.exec.files import FileStatus as FileStatus
     from turngate.host import NodeLink as NodeLink
     from turngate.limits import Limits as Limits
+    from turngate.principal import Principal as Principal
     from turngate.protocol.errors import RpcError as RpcError
     from turngate.protocol.wire import Params as Params
     from turngate.providers.model import Provider as Provider
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "exec.command": ["Command"],
     "exec.files": ["FileKind", "FileStatus"],
+    "principal": ["Principal"],
     "protocol.errors": ["RpcError"],
     "protocol.wire": ["Params"],
     "providers.model": ["Provider"],

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from turngate.telemetry.telemetry import Telemetry
     from turngate.threads.thread import Thread
     from turngate.tools.patch import PatchRecovery
+    from turngate.users.team import Team
 
 
 class Services:
@@ -102,6 +103,7 @@ class Services:
             greet=greet,
             refuse=refuse,
             route=self._route,
+            owner_of=lambda thread_id: self.threads.owner_of(thread_id),
         )
         self.hub = Hub(
             limits=limits,
@@ -226,6 +228,7 @@ class Services:
             room_for=self.hub.backlogs.room_for,
             request_ids=self.request_ids,
             notify_all=self.hub.notify_all,
+            principal=lambda name: self.team.principal(name),
             observers=self.hub.observers,
             fetch=self._fetch_thread,
             new_resources=self._new_resources,
@@ -236,6 +239,12 @@ class Services:
     def _wants_markers(self) -> bool:
         """Not where they would outlast their threads: in memory, or if other nodes delete those."""
         return not self.node.address if self.node else bool(self.store_folder)
+
+    @Lazy
+    def team(self) -> "Team":
+        from turngate.users.team import Team
+
+        return Team(self.store.database, self.home)
 
     @Lazy
     def reconfigurer(self) -> "Reconfigurer":

@@ -126,9 +126,9 @@ class DirectClient(Client):
 
     reconnects = True
 
-    def __init__(self, schema, app):
+    def __init__(self, schema, app, user=None):
         super().__init__(schema)
-        self.app, self.connection = app, app._services.hub.connect(self)
+        self.app, self.connection = app, app._services.hub.connect(self, user=user)
 
     def write(self, frames):
         for frame in frames:

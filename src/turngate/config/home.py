@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from turngate.principal import Principal
 from turngate.user_home import expand_home
 
 _MAY_HOLD_SECRETS = (
@@ -41,12 +42,28 @@ class Home:
         """Where plain `codex` looks for a server."""
         self.private_paths = (self.state, *(self.root / name for name in _MAY_HOLD_SECRETS))
         """What no sandboxed command may read. A name that starts with `*` is a pattern."""
+        self.workspaces: Path | None = None
+        """The folder that holds one for each user. Only a team's server has it."""
         self.ignores_rules = False
         """Whether only the administrator's rules for commands load. A flag of `exec` sets it."""
         self.trusts_every_hook = False
         """Whether hooks run that nobody has trusted. A flag of `exec` sets it."""
         self.guarded_projects: Sequence[str] = ()
         """The projects that ignored files trust. Later runs load their `.codex`."""
+
+    def folder_of(self, user: Principal) -> Path:
+        """A user's own folder, which they see at this same path."""
+        assert self.workspaces
+        return self.workspaces / user.name
+
+    def state_of(self, user: Principal) -> Path:
+        """Where the server keeps files for one user. No command sees the folder itself."""
+        return self.state / "users" / user.name
+
+    def make_folder_of(self, user: Principal) -> None:
+        self.make_state()
+        for folder in (self.folder_of(user), self.state_of(user)):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def ignore_user_config(self, trusted_projects: Sequence[str] = ()) -> None:
         """Have the user's two files of settings read as missing, but guard what they trust."""

@@ -12,6 +12,7 @@ from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.core.reconfiguring import Reconfigurer
 from turngate.core.threads import NOT_STORED, Threads
+from turngate.principal import Principal, name_of
 from turngate.protocol import threads as wire
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.handshake import TERMINAL_UI
@@ -71,10 +72,14 @@ class ThreadOpener:
         *,
         subscriber: Subscriber | None = None,
         originator: str | None = None,
+        user: Principal | None = None,
     ) -> Opened:
         self._threads.check_open()
+        if user and not params.cwd:
+            params = replace(params, cwd=str(self._home.folder_of(user)))
         settings, config = await self._resolve(None, params, originator)
         record = new_record(settings, params.thread_source, originator)
+        record.owner = name_of(user)
         record.history_mode = params.history_mode or record.history_mode
         if params.metadata:  # its host may look for it before the first turn
             record = replace(record, metadata=params.metadata, listed=True)
@@ -138,6 +143,7 @@ class ThreadOpener:
             preview=source.record.preview if has_turns else "",
             git_info=source.record.git_info,
             metadata=source.record.metadata,
+            owner=source.record.owner,
             listed=True,
         )
         thread = await threads.fork(record, source, high, ephemeral=bool(params.ephemeral))

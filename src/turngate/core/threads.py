@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from turngate.limits import Limits
+from turngate.principal import Principal
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.open_request import RequestIds
 from turngate.protocol.settings import ThreadParams
@@ -21,6 +22,7 @@ from turngate.protocol.wire import Notification
 from turngate.runtime import Refresher, Scheduler, Scope, Supervisor, exclusive
 from turngate.runtime.memory import return_freed_memory
 from turngate.runtime.phase import ServerPhase
+from turngate.store import users
 from turngate.store.checkpoints import Checkpoints
 from turngate.store.records import (
     HistoryRecord,
@@ -96,7 +98,8 @@ class Threads:
         limits: Limits,
         room_for: RoomForReply,
         request_ids: RequestIds,
-        notify_all: Callable[[Notification], None],
+        notify_all: Callable[[Notification, str | None], None],
+        principal: Callable[[str], Principal],
         observers: Sequence[Hearer],
         fetch: Callable[[str, bool], Awaitable[None]],
         new_resources: "Callable[[Thread], ThreadResources]",
@@ -117,6 +120,7 @@ class Threads:
         self._phase = phase
         self._request_ids = request_ids
         self._notify_all = notify_all
+        self._principal = principal
         self._observers = observers
         self._fetch = fetch
         self._new_resources = new_resources
@@ -131,6 +135,11 @@ class Threads:
         if (thread := self.loaded.get(thread_id)) is None:
             raise not_found(thread_id, "thread not found:")
         return thread
+
+    async def owner_of(self, thread_id: str) -> str | None:
+        if thread := self.loaded.get(thread_id):
+            return thread.record.owner
+        return await users.owner_of(self.store.database, thread_id)
 
     def resources_of(self, thread_id: str) -> "ThreadResources":
         return self.resources[self.get(thread_id).id]
@@ -277,7 +286,7 @@ class Threads:
         if thread.id in self.loaded:
             thread.notify_all(StatusChanged(thread.id, NOT_LOADED))
             if say_closed:
-                self._notify_all(ThreadClosed(thread.id))
+                self._notify_all(ThreadClosed(thread.id), thread.record.owner)
             self.forget(thread)
 
     async def suspend(self, thread: Thread) -> None:
@@ -366,6 +375,7 @@ class Threads:
             images=self._images,
             request_ids=self._request_ids,
             notify_all=self._notify_all,
+            principal=self._principal,
             on_activity=self.reset_idle_timer,
             observers=self._observers,
             failures=self.failures,

@@ -12,13 +12,13 @@ from turngate.threads.views import goal_view
 family = Registry()
 
 
-@family.method("thread/goal/get", scope=on_thread)
+@family.method("thread/goal/get", access="owner", scope=on_thread)
 async def get_goal(request: Request, params: ThreadParams) -> wire.GoalResult:
     goal = await request.services.goals.get(params.thread_id)
     return wire.GoalResult(goal_view(params.thread_id, goal) if goal else None)
 
 
-@family.method("thread/goal/set", scope=on_thread)
+@family.method("thread/goal/set", access="owner", scope=on_thread)
 async def set_goal(request: Request, params: wire.SetGoalParams) -> wire.GoalResult:
     try:
         goal = await request.services.goals.set(params)
@@ -29,6 +29,6 @@ async def set_goal(request: Request, params: wire.SetGoalParams) -> wire.GoalRes
     return wire.GoalResult(goal_view(params.thread_id, goal))
 
 
-@family.method("thread/goal/clear", scope=on_thread)
+@family.method("thread/goal/clear", access="owner", scope=on_thread)
 async def clear_goal(request: Request, params: ThreadParams) -> wire.ClearGoalResult:
     return wire.ClearGoalResult(await request.services.goals.clear(params.thread_id))

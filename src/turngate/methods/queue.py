@@ -16,7 +16,7 @@ from turngate.threads.views import turn_view
 family = Registry()
 
 
-@family.method("thread/queue/add", scope=on_thread, experimental=True)
+@family.method("thread/queue/add", access="owner", scope=on_thread, experimental=True)
 async def add(request: Request, params: wire.QueueAddParams) -> wire.SubmissionResult:
     turn = TurnStartParams(
         thread_id=params.thread_id,
@@ -29,7 +29,7 @@ async def add(request: Request, params: wire.QueueAddParams) -> wire.SubmissionR
     return wire.SubmissionResult(_view(entry))
 
 
-@family.method("thread/queue/list", scope=on_thread, experimental=True)
+@family.method("thread/queue/list", access="owner", scope=on_thread, experimental=True)
 async def list_entries(request: Request, params: wire.QueueListParams) -> wire.QueueListResult:
     if params.cursor is not None and not re.fullmatch("[0-9]{1,9}", params.cursor):
         raise invalid_cursor(params.cursor)
@@ -41,25 +41,25 @@ async def list_entries(request: Request, params: wire.QueueListParams) -> wire.Q
     )
 
 
-@family.method("thread/queue/update", scope=on_thread, experimental=True)
+@family.method("thread/queue/update", access="owner", scope=on_thread, experimental=True)
 async def update(request: Request, params: wire.QueueUpdateParams) -> wire.SubmissionResult:
     queue = request.services.queue
     entry = await queue.update(params.thread_id, params.queued_submission_id, params.input)
     return wire.SubmissionResult(_view(entry))
 
 
-@family.method("thread/queue/delete", scope=on_thread, experimental=True)
+@family.method("thread/queue/delete", access="owner", scope=on_thread, experimental=True)
 async def delete(request: Request, params: wire.QueueDeleteParams) -> wire.QueueDeleteResult:
     queue = request.services.queue
     return wire.QueueDeleteResult(await queue.delete(params.thread_id, params.queued_submission_id))
 
 
-@family.method("thread/queue/reorder", scope=on_thread, experimental=True)
+@family.method("thread/queue/reorder", access="owner", scope=on_thread, experimental=True)
 async def reorder(request: Request, params: wire.QueueReorderParams) -> None:
     await request.services.queue.reorder(params.thread_id, params.queued_submission_ids)
 
 
-@family.method("thread/queue/start", scope=on_thread, experimental=True)
+@family.method("thread/queue/start", access="owner", scope=on_thread, experimental=True)
 async def start(request: Request, params: wire.QueueStartParams) -> TurnStartResult:
     turn = await request.services.queue.start(params.thread_id, params.queued_submission_id)
     return TurnStartResult(turn_view(turn.record))

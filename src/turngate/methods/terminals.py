@@ -16,7 +16,9 @@ def _running(request: Request, thread_id: str) -> list[Terminal]:
     return request.services.threads.resources_of(thread_id).terminals.in_background()
 
 
-@family.method("thread/backgroundTerminals/list", scope=on_thread, experimental=True)
+@family.method(
+    "thread/backgroundTerminals/list", access="owner", scope=on_thread, experimental=True
+)
 async def list_terminals(
     request: Request, params: listing.TerminalsListParams
 ) -> listing.TerminalsPage:
@@ -25,7 +27,9 @@ async def list_terminals(
     return listing.TerminalsPage(page, cursor)
 
 
-@family.method("thread/backgroundTerminals/terminate", scope=on_thread, experimental=True)
+@family.method(
+    "thread/backgroundTerminals/terminate", access="owner", scope=on_thread, experimental=True
+)
 async def terminate(request: Request, params: listing.TerminateParams) -> listing.TerminateResult:
     for terminal in _running(request, params.thread_id):
         if str(terminal.id) == params.process_id:
@@ -34,7 +38,9 @@ async def terminate(request: Request, params: listing.TerminateParams) -> listin
     return listing.TerminateResult(False)
 
 
-@family.method("thread/backgroundTerminals/clean", scope=on_thread, experimental=True)
+@family.method(
+    "thread/backgroundTerminals/clean", access="owner", scope=on_thread, experimental=True
+)
 async def clean(request: Request, params: ThreadParams) -> None:
     with keeping_the_ui_open(request, params.thread_id):
         for terminal in _running(request, params.thread_id):

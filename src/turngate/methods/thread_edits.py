@@ -35,7 +35,7 @@ def _view(request: Request, thread: Thread) -> wire.ThreadView:
     return thread_view(thread.record, threads.loaded.get(thread.id), threads.markers)
 
 
-@family.method("thread/name/set", scope=on_thread)
+@family.method("thread/name/set", access="owner", scope=on_thread)
 async def set_name(request: Request, params: wire.SetNameParams) -> None:
     name = params.name.strip()
     async with request.services.threads.writing(params.thread_id) as thread:
@@ -43,13 +43,13 @@ async def set_name(request: Request, params: wire.SetNameParams) -> None:
     _then_announce(request, thread, lambda thread_id: wire.NameUpdated(thread_id, name))
 
 
-@family.method("thread/archive", scope=on_thread)
+@family.method("thread/archive", access="owner", scope=on_thread)
 async def archive(request: Request, params: ThreadParams) -> None:
     for thread in await editing.archive(request.services.threads, params.thread_id):
         _then_announce(request, thread, wire.ThreadArchived)
 
 
-@family.method("thread/unarchive", scope=on_thread)
+@family.method("thread/unarchive", access="owner", scope=on_thread)
 async def unarchive(request: Request, params: ThreadParams) -> wire.ThreadResult:
     tree = await editing.unarchive(request.services.threads, params.thread_id)
     for thread in tree:
@@ -57,13 +57,13 @@ async def unarchive(request: Request, params: ThreadParams) -> wire.ThreadResult
     return wire.ThreadResult(_view(request, tree[0]))
 
 
-@family.method("thread/delete", scope=on_thread)
+@family.method("thread/delete", access="owner", scope=on_thread)
 async def delete(request: Request, params: ThreadParams) -> None:
     for thread in await editing.delete(request.services.threads, params.thread_id):
         _then_announce(request, thread, wire.ThreadDeleted)
 
 
-@family.method("thread/revert", scope=on_thread)
+@family.method("thread/revert", access="owner", scope=on_thread)
 async def revert(request: Request, params: wire.RevertParams) -> wire.PagedThreadResult:
     threads = request.services.threads
     any_left = await editing.revert(threads, params.thread_id, params.before_turn_id)
@@ -75,7 +75,7 @@ async def revert(request: Request, params: wire.RevertParams) -> wire.PagedThrea
     )
 
 
-@family.method("thread/metadata/update", scope=on_thread)
+@family.method("thread/metadata/update", access="owner", scope=on_thread)
 async def update_metadata(request: Request, params: wire.MetadataUpdateParams) -> wire.ThreadResult:
     given = {
         key: value for key, value in asdict(params.git_info).items() if value is not msgspec.UNSET
@@ -86,7 +86,7 @@ async def update_metadata(request: Request, params: wire.MetadataUpdateParams) -
     return wire.ThreadResult(_view(request, thread))
 
 
-@family.method("thread/readState/update", scope=on_thread, experimental=True)
+@family.method("thread/readState/update", access="owner", scope=on_thread, experimental=True)
 async def update_read_state(
     request: Request, params: wire.ReadStateUpdateParams
 ) -> wire.ReadStateResult:
@@ -101,12 +101,12 @@ async def update_read_state(
     return wire.ReadStateResult(state)
 
 
-@family.method("thread/settings/update", scope=on_thread, experimental=True)
+@family.method("thread/settings/update", access="owner", scope=on_thread, experimental=True)
 async def update_settings(request: Request, params: SettingsChange) -> None:
     await request.services.reconfigurer.update_settings(params)
 
 
-@family.method("thread/inject_items", scope=on_thread)
+@family.method("thread/inject_items", access="owner", scope=on_thread)
 async def inject_items(request: Request, params: InjectItemsParams) -> None:
     thread = request.services.threads.get(params.thread_id)
     entries = []
@@ -120,7 +120,7 @@ async def inject_items(request: Request, params: InjectItemsParams) -> None:
     thread.history.add_stored(entries)
 
 
-@family.method("thread/prepareApprovedPlan", scope=on_thread, experimental=True)
+@family.method("thread/prepareApprovedPlan", access="owner", scope=on_thread, experimental=True)
 async def prepare_plan(
     request: Request, params: wire.ApprovedPlanParams
 ) -> wire.ApprovedPlanResult:
@@ -128,6 +128,6 @@ async def prepare_plan(
     return wire.ApprovedPlanResult(f"{APPROVED_PLAN}\n\n{params.markdown}")
 
 
-@family.method("collaborationMode/list", experimental=True)
+@family.method("collaborationMode/list", access="users", experimental=True)
 async def list_modes(request: Request, params: Params) -> ModeListResult:
     return ModeListResult([ModePreset("Plan", "plan"), ModePreset("Default", "default")])

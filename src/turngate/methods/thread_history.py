@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 from turngate.config.servers_folder import absolute
 from turngate.core.threads import thread_scope
 from turngate.methods.request import Request
+from turngate.principal import is_admin, reaches
 from turngate.protocol import listing
 from turngate.protocol.errors import invalid_cursor, invalid_params
 from turngate.protocol.handshake import WarningNotice
@@ -30,7 +31,7 @@ _PARTIAL = (
 )
 
 
-@family.method("thread/read", scope=lambda params: thread_scope(params.thread_id))
+@family.method("thread/read", access="owner", scope=lambda params: thread_scope(params.thread_id))
 async def read(request: Request, params: listing.ThreadReadParams) -> listing.ThreadReadResult:
     threads = request.services.threads
     reader = await threads.reader(params.thread_id, history=bool(params.include_turns))
@@ -42,7 +43,7 @@ async def read(request: Request, params: listing.ThreadReadParams) -> listing.Th
     return listing.ThreadReadResult(view, reader.record.read_state)
 
 
-@family.method("thread/turns/list", needs_thread=True)
+@family.method("thread/turns/list", access="owner", needs_thread=True)
 async def list_turns(request: Request, params: listing.TurnsListParams) -> TurnsPage:
     reader = await request.services.threads.reader(params.thread_id)
     async with request.connection.room_for_bulk():
@@ -51,23 +52,24 @@ async def list_turns(request: Request, params: listing.TurnsListParams) -> Turns
         )
 
 
-@family.method("thread/items/list", needs_thread=True)
+@family.method("thread/items/list", access="owner", needs_thread=True)
 async def list_items(request: Request, params: listing.ItemsListParams) -> listing.ItemsPage:
     reader = await request.services.threads.reader(params.thread_id)
     async with request.connection.room_for_bulk():
         return await reader.items(params)
 
 
-@family.method("thread/loaded/list")
+@family.method("thread/loaded/list", access="users")
 async def list_loaded(request: Request, params: listing.PageParams) -> listing.LoadedListResult:
     router = request.services.router
-    loaded = set(request.services.threads.loaded)
+    here = request.services.threads.loaded.values()
+    loaded = {each.id for each in here if reaches(request.user, each.record.owner)}
     loaded.update(router.relayed_threads(request.connection) if router else ())
     page, cursor = page_of(loaded, str, params)
     return listing.LoadedListResult(page, cursor)
 
 
-@family.method("thread/list")
+@family.method("thread/list", access="users")
 async def list_threads(
     request: Request, params: listing.ThreadListParams
 ) -> listing.ThreadListResult:
@@ -75,7 +77,10 @@ async def list_threads(
         return listing.ThreadListResult([], {})  # no thread here has any of these
     threads = request.services.threads
     query = _query(params)
-    if request.services.has_codex_threads:
+    if user := request.user:
+        query.owner = user.name
+        query.with_unowned = user.admin
+    if is_admin(user) and request.services.has_codex_threads:
         await request.services.codex_threads.before_listing()
     found = await threads.store.threads(query)
     page = found[: query.limit - 1]

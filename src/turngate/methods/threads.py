@@ -38,17 +38,23 @@ def on_thread_or_path(params: wire.Reopening) -> Scope:
     return thread_scope(params.thread_id)
 
 
-@family.method("thread/start")
+def _reopened(params: wire.Reopening) -> list[str | None]:
+    """The threads that the params name. A path that is no marker's names none of a user's."""
+    by_path = marked_thread(params.path) or params.path
+    return [by_path, params.thread_id or None] if by_path else [params.thread_id]
+
+
+@family.method("thread/start", access="users")
 async def start(request: Request, params: wire.ThreadStartParams) -> wire.OpenedThread:
     thread, config, docs = await request.services.opener.start(
-        params, subscriber=request.connection, originator=_client_name(request)
+        params, subscriber=request.connection, originator=_client_name(request), user=request.user
     )
     request.after_reply(partial(_announce_start, request, thread, config))
     _warn_of_hook_bypass(request, thread, params.config)
     return _opened(request, thread, docs, [])
 
 
-@family.method("thread/resume", scope=on_thread_or_path)
+@family.method("thread/resume", access=_reopened, scope=on_thread_or_path)
 async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.OpenedThread:
     services = request.services
     thread_id = await _thread_id(services, params)
@@ -75,7 +81,7 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
         return replace(_opened(request, thread, docs, turns), initial_turns_page=page)
 
 
-@family.method("thread/fork", scope=on_thread_or_path)
+@family.method("thread/fork", access=_reopened, scope=on_thread_or_path)
 async def fork(request: Request, params: wire.ThreadForkParams) -> wire.OpenedThread:
     services = request.services
     thread, config, docs = await services.opener.fork(
@@ -97,7 +103,7 @@ async def fork(request: Request, params: wire.ThreadForkParams) -> wire.OpenedTh
     return _opened(request, thread, docs, turns)
 
 
-@family.method("thread/unsubscribe", scope=on_thread)
+@family.method("thread/unsubscribe", access="owner", scope=on_thread)
 async def unsubscribe(request: Request, params: ThreadParams) -> wire.UnsubscribeResult:
     thread = request.services.threads.loaded.get(params.thread_id)
     if not thread:

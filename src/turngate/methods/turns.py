@@ -18,7 +18,7 @@ from turngate.turns.telemetry import TurnOrigin
 family = Registry()
 
 
-@family.method("turn/start", scope=on_thread)
+@family.method("turn/start", access="owner", scope=on_thread)
 async def start(request: Request, params: wire.TurnStartParams) -> wire.TurnStartResult:
     # On -32603 the official UI hides the cause, and holds the prompt as one that may have arrived.
     try:
@@ -32,7 +32,7 @@ async def start(request: Request, params: wire.TurnStartParams) -> wire.TurnStar
     return wire.TurnStartResult(turn_view(turn.record))
 
 
-@family.method("turn/steer", scope=on_thread)
+@family.method("turn/steer", access="owner", scope=on_thread)
 async def steer(request: Request, params: wire.TurnSteerParams) -> wire.TurnSteerResult:
     # The UI keeps a steer until it comes back as an item, and sends it again after an interrupt.
     owner = request.connection if request.connection.is_terminal_ui else None
@@ -40,25 +40,25 @@ async def steer(request: Request, params: wire.TurnSteerParams) -> wire.TurnStee
     return wire.TurnSteerResult(turn.id)
 
 
-@family.method("turn/interrupt", scope=on_thread)
+@family.method("turn/interrupt", access="owner", scope=on_thread)
 async def interrupt(request: Request, params: wire.TurnInterruptParams) -> None:
     # The official UI sends an empty id before it knows the real one.
     await request.services.turns.interrupt(params.thread_id, params.turn_id, request.connection)
 
 
-@family.method("thread/approveGuardianDeniedAction", scope=on_thread)
+@family.method("thread/approveGuardianDeniedAction", access="owner", scope=on_thread)
 async def approve_retry(request: Request, params: wire.ApproveRetryParams) -> None:
     with keeping_the_ui_open(request, params.thread_id):
         await request.services.turns.approve_retry(params.thread_id, params.event.id)
 
 
-@family.method("thread/compact/start", scope=on_thread)
+@family.method("thread/compact/start", access="owner", scope=on_thread)
 async def compact(request: Request, params: ThreadParams) -> None:
     with keeping_the_ui_open(request, params.thread_id):
         await request.services.turns.compact(params.thread_id, _origin(request))
 
 
-@family.method("review/start", scope=on_thread)
+@family.method("review/start", access="owner", scope=on_thread)
 async def review(request: Request, params: wire.ReviewStartParams) -> wire.ReviewStartResult:
     record = TurnRecord(0, new_id(), status="failed", started_ms=now_ms())  # if none can start
     with keeping_the_ui_open(request, params.thread_id):
@@ -66,7 +66,7 @@ async def review(request: Request, params: wire.ReviewStartParams) -> wire.Revie
     return wire.ReviewStartResult(turn_view(record), params.thread_id)
 
 
-@family.method("thread/shellCommand", scope=on_thread)
+@family.method("thread/shellCommand", access="owner", scope=on_thread)
 async def shell_command(request: Request, params: wire.ShellCommandParams) -> None:
     with keeping_the_ui_open(request, params.thread_id):
         await request.services.turns.run_user_command(params, _origin(request))

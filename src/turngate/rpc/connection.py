@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from turngate.limits import Limits
+from turngate.principal import Principal
 from turngate.protocol.deltas import Deltas
 from turngate.protocol.encoding import notification_frame
 from turngate.protocol.errors import PARSE_ERROR, RpcError
@@ -55,6 +56,7 @@ class Connection:
         *,
         transport: str,
         role: Role,
+        user: Principal | None,
         limits: Limits,
         backlogs: Backlogs,
         has_room: Callable[[int], bool],
@@ -68,6 +70,8 @@ class Connection:
         """Its name in the log and the status, which gains the client's once that is known."""
         self.transport = transport
         self.role = role
+        self.user = user
+        """Whom it acts for. None: the server's own user, who reaches everything."""
         self.limits = limits
         self.tasks = tasks
         self.closed = False

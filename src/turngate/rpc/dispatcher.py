@@ -1,6 +1,7 @@
 """Takes each request from the read loop straight to its queue, so arrival order is queue order."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from turngate.limits import SMALL_MESSAGE_BYTES
 from turngate.protocol.errors import RpcError, invalid_params, overloaded
 from turngate.protocol.handshake import InitializeParams, InitializeResult
+from turngate.rpc import access
 from turngate.rpc.connection import Connection, Role
 from turngate.rpc.envelope import Envelope, RequestId, error_frame, result_frame
 from turngate.rpc.registry import Method, Registry
@@ -37,6 +39,7 @@ class Dispatcher:
         greet: Greet,
         refuse: Refuse,
         route: Route,
+        owner_of: access.OwnerOf,
     ) -> None:
         self._registry = registry
         self._scheduler = scheduler
@@ -46,6 +49,7 @@ class Dispatcher:
         self._greet = greet
         self._refuse = refuse
         self._route = route
+        self._owner_of = owner_of
 
     def dispatch(self, connection: Connection, message: Envelope, size: int) -> None:
         """Queue a request of this many bytes, or refuse it. This neither raises nor waits."""
@@ -75,11 +79,21 @@ class Dispatcher:
                     size,
                     timing,
                 )
-                request.submit(self._route(request, message), self._reserve_tasks)
+                work = self._route(request, message)
+                if connection.user:
+                    work = partial(self._as_user, request, work or request.perform)
+                request.submit(work, self._reserve_tasks)
         except Exception as error:
             failure = as_rpc_error(error, name)
             journal.never_queued(name, connection.label, "refused", reason=failure.reason)
             connection.outbox.send(error_frame(request_id, failure))
+
+    async def _as_user(
+        self, request: Request[Any], work: Callable[[], Awaitable[object]]
+    ) -> object:
+        assert request.user
+        await access.check_threads(request.user, request.method, request.params, self._owner_of)
+        return await work()
 
     def _passes_closed_gate(self, connection: Connection, name: str) -> bool:
         if connection.closed:
@@ -105,6 +119,8 @@ class Dispatcher:
         method = self._registry.find(message.method or "")
         if method is None:
             raise self._refuse(self._services, connection, message)
+        if connection.user:
+            access.check_method(connection.user, method)
         if method.reserve:
             if connection.reserved_requests >= method.reserve.places:
                 raise overloaded(method.reserve.name)

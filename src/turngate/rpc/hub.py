@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
 from turngate.limits import Limits
+from turngate.principal import Principal, is_admin, name_of, reaches
 from turngate.protocol.encoding import notification_frame
 from turngate.protocol.errors import overloaded, shutting_down
 from turngate.protocol.wire import Notification
@@ -51,33 +52,43 @@ class Hub:
         self._dispatch = dispatch
         self._connection_ids = itertools.count(1)
 
-    def connect(self, sink: Sink, transport: str = "in-process") -> Connection:
+    def connect(
+        self, sink: Sink, transport: str = "in-process", user: Principal | None = None
+    ) -> Connection:
         """Open a connection, or raise an `RpcError` that says why not."""
         if not self.phase.accepting:
             raise shutting_down()
         if len(self.connections) >= self.limits.connections:
             raise overloaded("connections")
-        connection = self._open(sink, transport, CLIENT)
+        connection = self._open(sink, transport, CLIENT, user)
         self.connections.add(connection)
         return connection
 
-    def connect_reserved(self, sink: Sink, transport: str, role: Role) -> Connection:
+    def connect_reserved(
+        self, sink: Sink, transport: str, role: Role, user: Principal | None = None
+    ) -> Connection:
         """Open a connection with a closed gate, in a place that is free when `connect` refuses."""
         if len(self.reserved) >= RESERVED_CONNECTIONS:
             raise overloaded("connections")
-        connection = self._open(sink, transport, role)
+        connection = self._open(sink, transport, role, user)
         connection.gate.close()
         self.reserved.add(connection)
         return connection
 
-    def notify_all(self, notification: Notification) -> None:
-        clients = (each for each in self.connections if each.client)
+    def notify_all(self, notification: Notification, owner: str | None = None) -> None:
+        """Tell of a thread to all for whom it exists."""
+        clients = (each for each in self.connections if each.client and reaches(each.user, owner))
         _send(notification, itertools.chain(clients, self.observers))
 
-    def notify_local_clients(self, notification: Notification) -> None:
-        """Tell this server's own clients, but not those that another node relays."""
+    def notify_local_clients(
+        self, notification: Notification, user: Principal | None = None
+    ) -> None:
+        """Tell a user's clients, or else the admins', but not those that another node relays."""
         local = (each for each in self.connections if each.client and each.role.is_local)
-        _send(notification, local)
+        if user:
+            _send(notification, (each for each in local if name_of(each.user) == user.name))
+        else:
+            _send(notification, (each for each in local if is_admin(each.user)))
 
     async def why_not_ready(self) -> str | None:
         """Why a load balancer should send no clients here, if it should not."""
@@ -89,13 +100,14 @@ class Hub:
         by_age = sorted(self.connections, key=lambda each: each.id)
         return next((each.client.name for each in by_age if each.client), None)
 
-    def _open(self, sink: Sink, transport: str, role: Role) -> Connection:
+    def _open(self, sink: Sink, transport: str, role: Role, user: Principal | None) -> Connection:
         connection_id = next(self._connection_ids)
         return Connection(
             connection_id,
             sink,
             transport=transport,
             role=role,
+            user=user,
             limits=self.limits,
             backlogs=self.backlogs,
             has_room=self._has_room,

@@ -2,9 +2,9 @@
 
 import importlib
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,6 +15,9 @@ from turngate.runtime import Scope
 Handler = Callable[[Any, Any], Awaitable[object]]
 H = TypeVar("H", bound=Handler)
 ScopeRule = Scope | Callable[[Any], Scope | None] | None
+Access = Literal["admins", "users", "owner"] | Callable[[Any], Iterable[str | None]]
+"""Who may call a method, besides the admins: nobody, any user, or the owner of the thread in its
+`threadId`. A function gives the ids of all threads in the params that the caller must own."""
 
 
 class Reserve(NamedTuple):
@@ -51,11 +54,16 @@ class Method:
         handler: Handler,
         params: type[Params],
         *,
+        access: Access = "admins",
         scope: ScopeRule = None,
         experimental: bool = False,
         reserve: Reserve | None = None,
         needs_thread: bool = False,
     ) -> None:
+        fitting = "owner" if "thread_id" in params.__struct_fields__ else "users"
+        if not callable(access) and access not in ("admins", fitting):
+            raise ValueError(f'{name}: with these params, `access` is "admins" or "{fitting}"')
+        self.access = access
         self.name = name
         self.handler = handler
         self.params = params
@@ -87,6 +95,12 @@ class Method:
                     raise _needs_opt_in(f"{self.name}.{field.encode_name}")
         return params
 
+    def threads_in(self, params: Any) -> list[str]:
+        """The threads that the caller must own."""
+        if callable(self.access):
+            return [each for each in self.access(params) if each is not None]
+        return [params.thread_id] if self.access == "owner" and params.thread_id is not None else []
+
     def scope_of(self, params: Params) -> Scope | None:
         return self.scope(params) if callable(self.scope) else self.scope
 
@@ -113,6 +127,7 @@ class Registry:
         self,
         name: str,
         *,
+        access: Access = "admins",
         scope: ScopeRule = None,
         experimental: bool = False,
         reserve: Reserve | None = None,
@@ -125,6 +140,7 @@ class Registry:
                 name,
                 handler,
                 params_type(name, handler),
+                access=access,
                 scope=scope,
                 experimental=experimental,
                 reserve=reserve,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
+from turngate.principal import Principal
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, describe_failure, reply_too_large
 from turngate.protocol.wire import Params
 from turngate.rpc.connection import Connection
@@ -49,6 +50,10 @@ class Request(Generic[S]):
         self._answered = False
         self._job: Job | None = None
         self._work: Callable[[], Awaitable[object]] | None = None
+
+    @property
+    def user(self) -> Principal | None:
+        return self.connection.user
 
     def after_reply(self, action: Callable[[], object]) -> None:
         """Act right behind a successful handler's reply, with nothing in between."""

@@ -17,10 +17,11 @@ from turngate.host import HostOptions, NodeLink
 from turngate.limits import Limits
 from turngate.methods import FAMILIES
 from turngate.methods.unserved import refusal
+from turngate.principal import Principal
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.handshake import InitializeParams, InitializeResult
 from turngate.rpc.connection import CLIENT, Connection, Role
-from turngate.rpc.registry import Method, Registry, ScopeRule, params_type
+from turngate.rpc.registry import Access, Method, Registry, ScopeRule, params_type
 from turngate.rpc.request import Request
 from turngate.runtime import Periodic, Scope, exclusive
 from turngate.server.call import Call
@@ -66,6 +67,7 @@ class AppServer:
         private_paths: Sequence[Path] = (),
         node_link: NodeLink | None = None,
         program: str | None = None,
+        workspaces: str | os.PathLike[str] | None = None,
     ) -> None:
         environ = os.environ if environ is None else environ
         host = HostOptions(
@@ -91,6 +93,8 @@ class AppServer:
             refuse=refusal,
             greet=self._greet,
         )
+        if workspaces is not None:
+            self._services.home.workspaces = Path(workspaces).resolve()
         self._listeners: list[Listener] = []
         self._stopping = asyncio.Event()
         self._shutdown = Shutdown(self._services)
@@ -100,10 +104,13 @@ class AppServer:
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
         self._entered = False
 
-    def method(self, name: str, *, scope: ScopeRule = None) -> Callable[[F], F]:
+    def method(
+        self, name: str, *, scope: ScopeRule = None, access: Access = "admins"
+    ) -> Callable[[F], F]:
         """Serve `async def handler(call: Call, params: SomeParams)` under this name.
 
-        `scope` is its queue, or a function from the params to its queue.
+        `scope` is its queue, or a function from the params to its queue. On a team's server,
+        `access` says who may call it.
         """
 
         def register(handler: F) -> F:
@@ -111,7 +118,7 @@ class AppServer:
                 return handler(Call(request), params)
 
             params = params_type(name, handler)
-            self._services.registry.add(Method(name, handle, params, scope=scope))
+            self._services.registry.add(Method(name, handle, params, access=access, scope=scope))
             return handler
 
         return register
@@ -296,18 +303,32 @@ class AppServer:
         return self._entered and not await self._services.hub.why_not_ready()
 
     def connect(
-        self, name: str = "host", *, on_request: RequestHandler | None = None
+        self,
+        name: str = "host",
+        *,
+        on_request: RequestHandler | None = None,
+        user: Principal | None = None,
     ) -> contextlib.AbstractAsyncContextManager[Client]:
         """Open a client in this process. `on_request` answers approvals and other requests."""
-        return self._connect(name, on_request, CLIENT)
+        return self._connect(name, on_request, CLIENT, user)
 
     @contextlib.asynccontextmanager
     async def _connect(
-        self, name: str, on_request: RequestHandler | None, role: Role
+        self,
+        name: str,
+        on_request: RequestHandler | None,
+        role: Role,
+        user: Principal | None = None,
     ) -> AsyncIterator[Client]:
         if not self._entered:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
-        client = Client(self._services.hub, on_request, role, parent_of=self._services.parent_of)
+        if user:
+            if not self._services.home.workspaces:
+                raise ValueError("users need folders: pass AppServer(workspaces=...)")
+            user = await self._services.team.admit(user)
+        client = Client(
+            self._services.hub, on_request, role, user=user, parent_of=self._services.parent_of
+        )
         with contextlib.closing(client):
             self._clients.add(client)
             info = {"name": name, "version": RELEASE}

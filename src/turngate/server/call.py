@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from turngate.principal import Principal
 from turngate.rpc.request import Request
 
 
@@ -11,6 +12,11 @@ class Call:
 
     def __init__(self, request: Request[Any]) -> None:
         self._request = request
+
+    @property
+    def user(self) -> Principal | None:
+        """Who calls. None: the server's own user."""
+        return self._request.user
 
     def detach(self) -> None:
         """Free the request's place in its queue, for a reply that takes long.

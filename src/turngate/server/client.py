@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 import msgspec
 
+from turngate.principal import Principal
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import STATUS
@@ -87,9 +88,10 @@ class Client:
         on_request: RequestHandler | None,
         role: Role,
         *,
+        user: Principal | None,
         parent_of: Callable[[Connection, str], str | None],
     ) -> None:
-        self._connection = hub.connect(_Sink(write=self._receive, overflowed=self.close))
+        self._connection = hub.connect(_Sink(write=self._receive, overflowed=self.close), user=user)
         self._connection.role = role
         self._on_request = on_request
         self._parent_of = parent_of

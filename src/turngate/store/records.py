@@ -66,6 +66,8 @@ class ThreadRecord(msgspec.Struct, kw_only=True):
     settings: bytes
     metadata: Metadata = {}
     """A host's own labels, which never change. They have a table of their own."""
+    owner: str | None = None
+    """The name of the user whose it is, which never changes. None: it is the admins'."""
     spawn: Spawn | None = None
     """Where it comes from, if it is a sub-agent. This and the next are read from `spawns`."""
     children: int = 0
@@ -336,6 +338,9 @@ class ThreadQuery(msgspec.Struct, kw_only=True):
     metadata: Metadata = {}
     parent_id: str | None = None
     ancestor_id: str | None = None
+    owner: str | None = None
+    with_unowned: bool = False
+    """Whether the threads that no user owns are listed beside those of `owner`."""
 
 
 class SeqRange(msgspec.Struct):

@@ -34,7 +34,7 @@ from turngate.store.spawns import descendants_of
 from turngate.store.sql import Row, Sql, Values, upsert
 
 Body = TypeVar("Body", ItemRecord, ContextRecord)
-_ELSEWHERE = ("metadata", "spawn", "children")
+_ELSEWHERE = ("metadata", "owner", "spawn", "children")
 _THREAD_COLUMNS = tuple(name for name in ThreadRecord.__struct_fields__ if name not in _ELSEWHERE)
 _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
     "git_info": msgspec.json.Decoder(GitInfo | None),
@@ -42,10 +42,12 @@ _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
     "usage": msgspec.json.Decoder(TokenUsage),
 }
 _CHILDREN = "(SELECT count(*) FROM spawns AS child WHERE child.parent_id = id)"
+_OWNER = "(SELECT owner FROM owners WHERE owners.thread_id = id)"
 _SELECT_THREADS = f"""
-    SELECT {", ".join(_THREAD_COLUMNS)}, {_CHILDREN}, spawns.*
+    SELECT {", ".join(_THREAD_COLUMNS)}, {_OWNER}, {_CHILDREN}, spawns.*
     FROM threads LEFT JOIN spawns ON thread_id = id"""
 _PUT_THREAD = upsert("threads", "id", [*_THREAD_COLUMNS[1:], "folded_name", "folded_preview"])
+_PUT_OWNER = "INSERT INTO owners VALUES (?1, ?2) ON CONFLICT DO NOTHING"
 TABLES: dict[type[HistoryRecord], str] = {
     TurnRecord: "turns",
     ItemRecord: "items",
@@ -140,6 +142,8 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 columns = await _stored(db, columns_of(change))
                 await metadata.put(db, change)
                 batches[_PUT_THREAD].append(tuple(columns.values()))
+                if change.owner:
+                    batches[_PUT_OWNER].append((change.id, change.owner))
                 if change.spawn:
                     sql, values = ledger.insertion(change.spawn)
                     batches[sql].append(values)
@@ -155,12 +159,12 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
 
 def _thread(row: Row) -> ThreadRecord:
     values = dict(zip(_THREAD_COLUMNS, row, strict=False))
-    children, *spawn = row[len(_THREAD_COLUMNS) :]
+    owner, children, *spawn = row[len(_THREAD_COLUMNS) :]
     if spawn[0]:
         values["spawn"] = Spawn(**dict(zip(Spawn.__struct_fields__, spawn, strict=True)))
     for column, decoder in _JSON_COLUMNS.items():
         values[column] = decoder.decode(values[column])
-    return ThreadRecord(**values, children=children)
+    return ThreadRecord(**values, owner=owner, children=children)
 
 
 async def thread(db: Sql, thread_id: str) -> ThreadRecord | None:
@@ -189,6 +193,10 @@ async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
         if members is not None:
             terms.append(f"{column} {db.among(members, bind)}")
     terms += metadata.conditions(query.metadata, bind)
+    if query.owner and query.with_unowned:
+        terms.append(f"({_OWNER} IS NULL OR {_OWNER} = {bind(query.owner)})")
+    elif query.owner:
+        terms.append(f"id IN (SELECT thread_id FROM owners WHERE owner = {bind(query.owner)})")
     if query.parent_id:
         terms.append(f"parent_id = {bind(query.parent_id)}")
     if query.ancestor_id:

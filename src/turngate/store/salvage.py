@@ -1,7 +1,7 @@
 """Moves every readable row of a damaged SQLite file into an empty store, and tells what is lost.
 
-A row's table is known from its number of columns, so rows are found even where the pages that led
-to them are gone. What is lost is known from the indexes, which have an entry for each row.
+A row's table is known from its columns' number and types, so rows are found even where the pages
+that led to them are gone. What is lost is known from the indexes, which list every row.
 """
 
 import dataclasses
@@ -156,21 +156,19 @@ class Salvage:
 
         Format 4 left deleted rows in its free pages, whose list may be damaged too.
         """
-        tables = {table.shape: table for table in damaged}
         free, knows_all_free = self._source.free_pages()
         is_in_doubt = False
         for number in range(2, self._source.page_count + 1):
             if number in self._visited or number in free:
                 continue
             for record in self._source.tree_page(number).records:
-                table = tables.get((record.has_rowid, len(record.values)))
-                if not table:
-                    continue
-                key = table.key_of(dict(zip(table.columns, record.values, strict=True)))
-                if knows_all_free or key in self._indexes[table.name].threads_by_key:
-                    self._save(table, record)
-                elif not self._was_deleted(table, key):
-                    is_in_doubt |= self._save(table, record)
+                shape = record.has_rowid, len(record.values)
+                for table in (each for each in damaged if each.shape == shape):
+                    key = table.key_of(dict(zip(table.columns, record.values, strict=True)))
+                    if knows_all_free or key in self._indexes[table.name].threads_by_key:
+                        self._save(table, record)
+                    elif not self._was_deleted(table, key):
+                        is_in_doubt |= self._save(table, record)
         return is_in_doubt
 
     def _was_deleted(self, table: _Table, key: tuple[Any, ...]) -> bool:

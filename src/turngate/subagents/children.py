@@ -165,6 +165,7 @@ class Children:
             preview=task.message.strip()[:PREVIEW_CHARS],
             git_info=above.git_info,
             metadata=above.metadata,
+            owner=above.owner,
         )
         entries = inheritance.history_to_fork(parent) if task.fork_context else []
         history = [ContextRecord(seq, encode(entry)) for seq, entry in enumerate(entries, 1)]

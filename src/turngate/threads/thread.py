@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from turngate.principal import Principal
 from turngate.protocol.encoding import encode
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.open_request import OpenRequest, RequestIds
@@ -50,7 +51,8 @@ class Thread:
         tasks: Supervisor,
         images: ImageBudget,
         request_ids: RequestIds,
-        notify_all: Callable[[Notification], None],
+        notify_all: Callable[[Notification, str | None], None],
+        principal: Callable[[str], Principal],
         on_activity: Callable[["Thread"], None],
         observers: Iterable[Hearer],
         failures: FailedTurns,
@@ -81,10 +83,16 @@ class Thread:
         self.status = _IDLE
         self.request_ids = request_ids
         self._notify_all = notify_all
+        self._principal = principal
         self._on_activity = on_activity
         self._failures = failures
         self._last_warning = ""
         self._warned_once: tuple[str, ...] = ()
+
+    @property
+    def user(self) -> Principal | None:
+        """Its owner, for whom all in it runs, whoever asks. None: the server's own user."""
+        return self._principal(self.record.owner) if self.record.owner else None
 
     @property
     def waiting_image_bytes(self) -> int:
@@ -128,7 +136,10 @@ class Thread:
 
     def notify_all(self, notification: Notification) -> None:
         """Tell every client, subscribed or not, of a change that its list of threads shows."""
-        (self.notify if self.ephemeral else self._notify_all)(notification)
+        if self.ephemeral:
+            self.notify(notification)
+        else:
+            self._notify_all(notification, self.record.owner)
 
     def warn(self, message: str) -> None:
         """Warn the subscribers, unless it is what they were last warned of."""

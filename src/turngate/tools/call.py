@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from turngate.principal import Principal
 from turngate.protocol.threads import MetadataValue, Waiting
 from turngate.protocol.wire import Json, ServerRequest
 from turngate.threads.progress import CallState
@@ -79,5 +80,7 @@ class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     cwd: str = "."
     metadata: Mapping[str, MetadataValue] = {}
     """The labels that the host gave the thread."""
+    user: Principal | None = None
+    """The owner of the thread. None: the server's own user."""
     spawn: Delegate = _no_server
     """Has a sub-agent do a task, and returns its answer. Raises `ToolError` if it gives none."""

@@ -132,6 +132,7 @@ class _HostTool:
             turn_id=turn.id,
             cwd=turn.settings.cwd,
             metadata=turn.metadata,
+            user=call.context.thread.user,
             spawn=_delegate(call),
         )
         if not self._read_only:

@@ -1,0 +1,1 @@
+"""One server for a team: who its users are, and what each may reach."""
