@@ -42,12 +42,12 @@ _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
     "usage": msgspec.json.Decoder(TokenUsage),
 }
 _CHILDREN = "(SELECT count(*) FROM spawns AS child WHERE child.parent_id = id)"
-_OWNER = "(SELECT owner FROM owners WHERE owners.thread_id = id)"
+_OWNER = "(SELECT owner FROM thread_owners WHERE thread_owners.thread_id = id)"
 _SELECT_THREADS = f"""
     SELECT {", ".join(_THREAD_COLUMNS)}, {_OWNER}, {_CHILDREN}, spawns.*
     FROM threads LEFT JOIN spawns ON thread_id = id"""
 _PUT_THREAD = upsert("threads", "id", [*_THREAD_COLUMNS[1:], "folded_name", "folded_preview"])
-_PUT_OWNER = "INSERT INTO owners VALUES (?1, ?2) ON CONFLICT DO NOTHING"
+_PUT_OWNER = "INSERT INTO thread_owners VALUES (?1, ?2) ON CONFLICT DO NOTHING"
 TABLES: dict[type[HistoryRecord], str] = {
     TurnRecord: "turns",
     ItemRecord: "items",
@@ -196,7 +196,8 @@ async def threads(db: Sql, query: ThreadQuery) -> list[ThreadRecord]:
     if query.owner and query.with_unowned:
         terms.append(f"({_OWNER} IS NULL OR {_OWNER} = {bind(query.owner)})")
     elif query.owner:
-        terms.append(f"id IN (SELECT thread_id FROM owners WHERE owner = {bind(query.owner)})")
+        owned = f"SELECT thread_id FROM thread_owners WHERE owner = {bind(query.owner)}"
+        terms.append(f"id IN ({owned})")
     if query.parent_id:
         terms.append(f"parent_id = {bind(query.parent_id)}")
     if query.ancestor_id:

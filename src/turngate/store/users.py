@@ -38,7 +38,7 @@ async def put(db: Sql, record: UserRecord) -> None:
 
 
 async def owner_of(database: Database, thread_id: str) -> str | None:
-    sql = "SELECT owner FROM owners WHERE thread_id = ?1"
+    sql = "SELECT owner FROM thread_owners WHERE thread_id = ?1"
     found = await database.read(lambda db: db.fetch(sql, thread_id))
     return found[0][0] if found else None
 

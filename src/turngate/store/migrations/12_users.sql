@@ -11,8 +11,8 @@ CREATE TABLE users (
 CREATE INDEX users_by_revision ON users (revision);
 
 -- Whose a thread is. One with no row is the admins'. A row outlives its thread, as the costs do.
-CREATE TABLE owners (
+CREATE TABLE thread_owners (
     thread_id TEXT PRIMARY KEY,
     owner TEXT NOT NULL
 ) STRICT;
-CREATE INDEX owners_by_name ON owners (owner, thread_id);
+CREATE INDEX thread_owners_by_name ON thread_owners (owner, thread_id);
