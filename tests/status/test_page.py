@@ -6,10 +6,13 @@ import itertools
 
 import pytest
 
+from tests.subagents.conftest import crew  # noqa: F401
+from tests.subagents.crew import spawn, wait_for_all
 from tests.support.browser import DESK, PHONE
 from turngate import Call, Params, shared
+from turngate.protocol.status import ClusterState, NodeState
 from turngate.runtime.journal import KEPT
-from turngate.status import console, findings
+from turngate.status import console, findings, stored
 from turngate.store.ledger import Ledger
 from turngate.store.records import StoreError
 from turngate.testing import call, refuse, say, usage
@@ -207,6 +210,26 @@ async def test_it_counts_what_it_leaves_out_and_marks_the_end_of_its_history(
         await page.until(f"$$('.bar').length == 60 + {KEPT} + 1")
     release.set()
     await asyncio.gather(*held)
+
+
+async def test_sub_agents_stand_below_their_parent_and_nodes_show(page, user, crew, monkeypatch):  # noqa: F811
+    async def cluster(_):
+        return ClusterState("a", [NodeState("a", None, 900, 3), NodeState("b", None, -1, 0)], [])
+
+    monkeypatch.setattr(stored, "cluster", cluster)
+    crew.on("go", spawn(PROMPT), wait_for_all)
+    crew.on(PROMPT, crew.held())
+    idle, parent = await user.start_thread(), await user.start_thread()
+    turn = await user.start_turn(parent, "go")
+    await crew.until(lambda: PROMPT in crew.requests)
+    async with watching(page, user.app):
+        first, child, last = await page.texts("#threads td:first-child")
+        assert (parent in first, "(default)" in child, idle in last) == (True, True, True)
+        assert await page.texts("#threads .child") == [child]
+        assert PROMPT not in await page.value("document.body.outerHTML")
+        assert await page.texts("#nodes .badge") == ["900 ms left", "expired"]
+    crew.gate.set()
+    await user.turn_end(turn)
 
 
 async def test_threads_differ_and_failures_show_with_no_prompt_and_no_markup(

@@ -97,7 +97,7 @@ async def test_it_answers_while_the_store_does_not(user, monkeypatch):
     status = await user.call(STATUS)
     free.set()
     await stuck
-    assert (status["unavailable"], len(status["threads"])) == (["costs"], 1)
+    assert (status["unavailable"], len(status["threads"])) == (["waitingInStore", "costs"], 1)
 
 
 async def test_a_hosts_workers_show_without_their_secrets(start_app, connect, environ):

@@ -6,6 +6,7 @@ import io
 import msgspec
 from rich.console import Console
 
+from tests.restarts.conftest import boot  # noqa: F401
 from tests.status.reading import STATUS, fates, said
 from turngate import exclusive
 from turngate.cli.status_view import overview
@@ -53,6 +54,20 @@ async def test_what_is_stuck_comes_before_any_number_of_notes(start_agent, model
     assert "Turns: 0 running, 10 waiting." in printed(status)
     assert "7 more threads." in printed(status)
     await user.call("thread/resume", threadId=thread)
+
+
+async def test_a_turn_that_waits_in_the_store_is_not_forgotten(boot, model):  # noqa: F811
+    host = await boot()
+    model.reply(call("exec_command", cmd="touch x"))
+    thread = await host.client.start_thread(approvalPolicy="untrusted")
+    await host.client.start_turn(thread, "go")
+    await host.client.message("item/commandExecution/requestApproval")
+    status = await host.client.call(STATUS)
+    assert (status["waitingInStore"], status["turns"]["waiting"]) == ([], 1)
+    await host.kill()
+    status = await (await boot()).client.call(STATUS)
+    assert (status["threads"], status["turns"]["waiting"]) == ([], 1)
+    assert f"stuck  Thread {thread} waits in the store for an answer" in printed(status)
 
 
 async def test_the_history_says_where_it_ends(client):

@@ -36,7 +36,8 @@ def overview(status: Status, with_tasks: bool) -> RenderableType:
     if not any(each.level == "stuck" for each in status.findings):
         parts.append(Text("Nothing is stuck.", "green"))
     parts += table((), _findings(status))
-    parts += Text(), Text(f"Turns: {status.turns.running} running, {status.turns.waiting} waiting.")
+    waiting = "at least " * ("waitingInStore" in status.unavailable) + str(status.turns.waiting)
+    parts += Text(), Text(f"Turns: {status.turns.running} running, {waiting} waiting.")
     parts.append(Text(f"Cost of the last hour: {_cost(status)}."))
     queued = [each for queue in status.queues for each in (*queue.running, *queue.waiting)]
     parts += work_table("In progress", [*queued, *status.unqueued])
@@ -122,7 +123,7 @@ def _cost(status: Status) -> str:
         f"only the first {costs.requests} counted": status.omitted.get("costs"),
     }
     usd = Decimal(costs.known_usd)
-    amount = f"${usd:.{4 if 0 < usd < 1 else 2}f}"
+    amount = f"${costs.known_usd}" if 0 < usd < 1 else f"${usd:.2f}"
     if lacking := [text for text, count in gaps.items() if count]:
         return f"at least {amount} (requests: {'; '.join(lacking)})"
     return amount

@@ -183,7 +183,7 @@ class TurnFailures(Wire):
 
 
 class TurnCounts(Wire):
-    """The turns of all loaded threads, listed or not."""
+    """All turns, listed or not. Those that wait for an answer include those in the store."""
 
     running: int
     waiting: int
@@ -208,6 +208,8 @@ class Status(Wire):
     turns: TurnCounts
     failed_turns: list[TurnFailures]
     costs: CostState | None
+    waiting_in_store: list[str]
+    """The threads that are not loaded, and whose turn waits for an answer."""
     imports: list[ImportState]
     cluster: ClusterState | None
     tasks: list[TaskState]

@@ -17,6 +17,7 @@ def cut(view: StatusView, status: Status) -> None:
     watching = status.watching
     watching.skill_roots = view.first("watching.skillRoots", _LISTED, watching.skill_roots)
     status.threads = view.first("threads", _LISTED, status.threads)
+    status.waiting_in_store = view.first("waitingInStore", _LISTED, status.waiting_in_store)
     for thread in status.threads:
         if thread.mcp:
             thread.mcp.servers = view.first("threads.mcp.servers", _SERVERS, thread.mcp.servers)

@@ -1,6 +1,5 @@
 """What the last hour has cost. It is read from the store, so a restart changes nothing."""
 
-import asyncio
 from collections import Counter
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from turngate.config.errors import ConfigError
 from turngate.protocol.status import CostState
 from turngate.protocol.wire import Wire
 from turngate.services import Services
+from turngate.status.stored import has_store
 from turngate.status.view import StatusView
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ async def costs(view: StatusView) -> CostState | None:
 
 async def spending(view: StatusView, limit: int | None = None) -> HourOfCosts:
     services = view.services
-    if not await _has_store(view):
+    if not await has_store(view):
         return HourOfCosts(view.now_ms, costs=None, points=[])
     from turngate.costs.prices import CostSettings, cost_settings, dollars
     from turngate.costs.report import Tally, visit_page, walk
@@ -81,17 +81,6 @@ async def spending(view: StatusView, limit: int | None = None) -> HourOfCosts:
     )
     points = [(second, float(usd)) for second, usd in sorted(seconds.items())]
     return HourOfCosts(view.now_ms, costs=state, points=points)
-
-
-async def _has_store(view: StatusView) -> bool:
-    """Whether there is a store to read. Looking at the status never creates one."""
-    services = view.services
-    if view.has(Services.store):
-        return True
-    folder = services.store_folder
-    is_on_disk = folder is not None and await asyncio.to_thread((folder / "store.sqlite").exists)
-    # One that is opened during the shutdown might never be closed.
-    return bool(is_on_disk or services.host.database) and not services.phase.stage
 
 
 def _last_hour(view: StatusView) -> "Selection":

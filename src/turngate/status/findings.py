@@ -27,11 +27,11 @@ def findings(
     `waits` also has the queues that `status` does not list. `unreadable` has a cause by field.
     """
     kinds = (
-        *(_shutdown, _queues, _connections, _threads, _failed_turns),
+        *(_shutdown, _queues, _connections, _threads, _waiting_in_store, _failed_turns),
         *(_workers, _fates, _skills, _costs, _imports),
     )
     found = [
-        Finding("problem", field, f"The figures on {field} cannot be read: {cause}.")
+        Finding("problem", field, f"`{field}` cannot be read: {cause}.")
         for field, cause in unreadable.items()
     ]
     for kind in kinds:
@@ -109,6 +109,12 @@ def _threads(status: Status) -> Iterator[Finding]:
             elif server.reason:
                 text = f"{about} is down ({server.reason}); run `turngate doctor`."
                 yield Finding("problem", "threads", text)
+
+
+def _waiting_in_store(status: Status) -> Iterator[Finding]:
+    for thread_id in status.waiting_in_store:
+        text = f"Thread {thread_id} waits in the store for an answer; see `turngate approvals`."
+        yield Finding("stuck", "waitingInStore", text)
 
 
 def _failed_turns(status: Status) -> Iterator[Finding]:

@@ -22,16 +22,6 @@ async def snapshot(services: Services) -> Status:
     view = StatusView(services)
     journal = services.scheduler.journal
     waits = work.waits(view)
-    unreadable = {}
-
-    async def if_in_time(field: str, reading: Awaitable[T]) -> T | None:
-        try:
-            async with asyncio.timeout(STORE_SECONDS):
-                return await reading
-        except (TimeoutError, RpcError) as error:
-            unreadable[field] = why_unreadable(error)
-            return None
-
     status = Status(
         release=RELEASE,
         pid=os.getpid(),
@@ -50,16 +40,41 @@ async def snapshot(services: Services) -> Status:
         turns=parts.turns(view),
         failed_turns=parts.failed_turns(view),
         tasks=work.tasks(view),
-        costs=await if_in_time("costs", costs.costs(view)),
-        imports=await if_in_time("imports", stored.imports(view)) or [],
-        cluster=await if_in_time("cluster", stored.cluster(view)),
+        costs=None,
+        waiting_in_store=[],
+        imports=[],
+        cluster=None,
         omitted={},
-        unavailable=list(unreadable),
+        unavailable=[],
     )
+    unreadable = await _add_stored(view, status)
     status.findings = findings(view, status, waits=waits, unreadable=unreadable)
     bounds.cut(view, status)
     status.omitted = dict(view.omitted)
     return status
+
+
+async def _add_stored(view: StatusView, status: Status) -> dict[str, str]:
+    """Fills in what the store knows. Gives the fields that could not be read, each with why."""
+    deadline = asyncio.get_running_loop().time() + STORE_SECONDS
+    unreadable = {}
+
+    async def if_in_time(field: str, reading: Awaitable[T]) -> T | None:
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await reading
+        except (TimeoutError, RpcError) as error:
+            unreadable[field] = why_unreadable(error)
+            return None
+
+    # One deadline for all, so the slowest comes last.
+    status.cluster = await if_in_time("cluster", stored.cluster(view))
+    status.waiting_in_store = await if_in_time("waitingInStore", stored.waiting_threads(view)) or []
+    status.imports = await if_in_time("imports", stored.imports(view)) or []
+    status.costs = await if_in_time("costs", costs.costs(view))
+    status.unavailable = list(unreadable)
+    status.turns.waiting += len(status.waiting_in_store)
+    return unreadable
 
 
 def why_unreadable(error: TimeoutError | RpcError) -> str:

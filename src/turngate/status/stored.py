@@ -1,4 +1,6 @@
-"""Imports and nodes, which only the store knows. It is asked only if it is in use."""
+"""What only the store knows: turns that wait in it, imports and nodes."""
+
+import asyncio
 
 from turngate.protocol.status import ClusterState, ImportFailure, ImportState, NodeState, Ownership
 from turngate.services import Services
@@ -6,6 +8,31 @@ from turngate.status.view import StatusView, short
 
 _NODES = 200
 _OWNERS = 50
+
+
+async def has_store(view: StatusView) -> bool:
+    """Whether there is a store to read. Looking at the status never creates one."""
+    services = view.services
+    if view.has(Services.store):
+        return True
+    folder = services.store_folder
+    is_on_disk = folder is not None and await asyncio.to_thread((folder / "store.sqlite").exists)
+    # One that is opened during the shutdown might never be closed.
+    return bool(is_on_disk or services.host.database) and not services.phase.stage
+
+
+async def waiting_threads(view: StatusView) -> list[str]:
+    """The threads whose turn waits for an answer, but for those loaded here or on a node."""
+    services = view.services
+    if not await has_store(view):
+        return []
+    from turngate.store.checkpoints import Checkpoints
+
+    asking = await Checkpoints(services.store.database).asking(services.host.program)
+    loaded = {thread.id for thread in services.loaded_threads()}
+    if asking and services.node:
+        loaded.update(await services.node.busy(asking))
+    return [each for each in asking if each not in loaded]
 
 
 async def imports(view: StatusView) -> list[ImportState]:

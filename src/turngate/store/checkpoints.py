@@ -128,6 +128,10 @@ class Checkpoints:
         found = await self._database.read(lambda db: db.fetch(_APPROVALS, server))
         return {row[0]: row[1] for row in found}
 
+    async def asking(self, server: str) -> list[str]:
+        """The threads whose turn outlives its server and has an open question, oldest first."""
+        return [row[0] for row in await self._database.read(lambda db: db.fetch(_ASKING, server))]
+
     async def open_question(self, server: str, question_id: str) -> Question | None:
         found = await self._database.read(lambda db: db.fetch(_OPEN, server, question_id))
         return Question(*found[0]) if found else None
@@ -174,4 +178,7 @@ _WAITING = f"""
 _APPROVALS = f"""
     SELECT q.thread_id, count(*) FROM questions AS q {_OF_SERVER} AND c.fate IS NULL
     AND q.answer IS NULL AND q.method LIKE '%/requestApproval' GROUP BY q.thread_id"""
+_ASKING = f"""
+    SELECT q.thread_id FROM questions AS q {_OF_SERVER} AND c.fate IS NULL AND q.answer IS NULL
+    GROUP BY q.thread_id ORDER BY min(q.id)"""
 _OPEN = f"SELECT {_QUESTION} FROM questions AS q {_OF_SERVER} AND q.id = ?2 AND q.answer IS NULL"

@@ -21,6 +21,7 @@ export function foldedCard({ id, title, aside }, ...content) {
 
 /** `columns` maps each heading to the cell for an entry. In a narrow card, each row becomes a block. */
 export function dataTable(entries, keyOf, columns) {
+  if (!entries.length) return null;
   const headings = Object.keys(columns);
   const row = (entry) => tr({ key: keyOf(entry) },
     headings.map((heading) => td({ "data-heading": heading }, columns[heading](entry) || null)));

@@ -1,6 +1,6 @@
 // The loaded threads, each with its sub-agents below it. Those that need a person come first.
 import { tags } from "../dom.js";
-import { clock, duration } from "../format.js";
+import { clock, counted, duration } from "../format.js";
 import { badge, card, dataTable, note } from "../widgets.js";
 import { shortId } from "./sentences.js";
 import { total, unlisted } from "./tables.js";
@@ -32,8 +32,10 @@ function mcp({ mcp }) {
 
 export function threads(status) {
   const servers = status.omitted["threads.mcp.servers"];
+  const stored = status.waitingInStore.length + (status.omitted.waitingInStore ?? 0);
   return card({ id: "threads", title: "Threads", aside: total(status, "threads") },
-    !status.threads.length ? p({ class: "soft" }, "No thread is loaded.") : dataTable(asTree(status.threads), (each) => each.id, {
+    !status.threads.length && p({ class: "soft" }, "No thread is loaded."),
+    dataTable(asTree(status.threads), (each) => each.id, {
       Thread: title,
       State: (each) => badge(TONES[each.state], each.state),
       Turn: (each) => duration(each.turnMs),
@@ -44,5 +46,6 @@ export function threads(status) {
       MCP: mcp,
     }),
     unlisted(status, "threads"),
+    stored > 0 && note(`Not loaded, and waiting in the store for an answer: ${counted(stored, "thread")}.`),
     servers > 0 && note(`MCP servers that are not listed: ${servers}.`));
 }
