@@ -43,6 +43,8 @@ _BEARER_TOKEN = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
 _EVIDENT_SECRETS = [
     # A URL's password, or a user name so long that it must be a token.
     r"""(?<=://)(?:[^\s/:@"']*+:(?!\d+/|\$\{)(?:(?!://)[^\s"',])+|[\w.~%-]{20,}+)@""",
+    # A web address has a token for its user more often than a name with digits in it.
+    rf"(?:(?<=https://)|(?<=http://))(?=[\w.~%+=-]*?{RANDOM_PART.pattern})[\w.~%+=-]++:?@",
     r"(?<![\w.-])[\w.-]++:[^\s@]{1,256}@(?=tcp\()",
     r"(?<=[?&]sig=)[\w%+/=-]+|(?<=hooks\.slack\.com/)[\w/]+",
     # A value that is all random letters and digits, whatever its name. A short one has no word.

@@ -99,6 +99,38 @@ async def test_git_runs_nothing_wherever_the_user_enters_what_a_command_made(
     assert len([*workspace.rglob("*.disarmed")]) == len(made)
 
 
+async def test_the_users_relative_hooks_path_finds_nothing_that_a_command_made(
+    run, sandbox, workspace, ran
+):
+    await run("git config --global core.hooksPath .githooks; mkdir .githooks; : >.githooks/own")
+    hook = 'mkdir h; echo "$RUN </dev/null" >h/pre-commit; chmod +x h/*'
+    made = {"moved": "mv h .githooks", "linked": "ln -s h .githooks", "plain": ":"}
+    script = "; ".join(f"(git init -q {n}; cd {n}; {hook}; {how})" for n, how in made.items())
+    await run(script, sandbox=sandbox)
+    commits = "; ".join(f"(cd {name}; {COMMIT} --allow-empty)" for name in made)
+    await run(commits)
+    assert not ran.exists()
+    assert sorted(each.parent.name for each in workspace.rglob("*.disarmed")) == ["linked", "moved"]
+    await run(f"mv moved/.githooks.disarmed moved/.githooks; {commits}")
+    assert ran.exists()
+
+
+async def test_continuing_a_commands_rebase_runs_none_of_its_programs(run, sandbox, workspace, ran):
+    def stopped(name, step):
+        rebase = f"GIT_SEQUENCE_EDITOR=\"sed -i -e 1ibreak -e '1i{step}'\" git rebase -qi --root"
+        return f"(git init -q {name}; cd {name}; : >a; git add a; {COMMIT}; {rebase})"
+
+    await run("git config --global user.name a; git config --global user.email a@b")
+    await run(
+        f"{stopped('n', 'exec $RUN </dev/null')}; {stopped('plain', 'noop')}", sandbox=sandbox
+    )
+    await run("git -C n rebase --continue")
+    assert not ran.exists()
+    assert (workspace / "plain/.git/rebase-merge").is_dir()
+    await run("mv n/.git/rebase-merge.disarmed n/.git/rebase-merge; git -C n rebase --continue")
+    assert ran.exists()
+
+
 async def test_a_repository_above_a_workspace_in_a_temporary_folder_is_disarmed(
     run, sandbox, tmp_path, ran
 ):

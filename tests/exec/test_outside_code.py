@@ -132,8 +132,9 @@ async def test_what_the_home_or_a_variable_makes_programs_run_is_read_only(
 
 async def test_a_missing_program_that_git_is_set_to_run_cannot_be_made(outside, writable):
     await outside("git init -q; mkdir tools; git config core.fsmonitor tools/watch")
+    await outside("git config filter.a.clean 'sh tools/clean %f'")
     assert await writable("tools/other") == ["tools/other"]
-    assert await writable("tools/watch/a") == []
+    assert await writable("tools/watch/a tools/clean/a") == []
 
 
 @pytest.mark.parametrize(
@@ -197,7 +198,38 @@ async def test_whatever_a_start_up_file_runs_is_read_only_even_if_it_is_missing(
     assert sorted(os.listdir(workspace)) == sorted(["plain", *free])
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        ': "${P:=$HOME/lib}"\n. $P/a',
+        "P=$(realpath ~/lib)\n. $P/a",
+        "P=`cd ~/lib 2>/dev/null && pwd`\n. $P/a",
+        '. "${BASH_SOURCE%/*}/lib/a"',
+        'S=${BASH_SOURCE[0]}\nP=$(dirname -- "$S")\n. "$P/lib/a"',
+        'P="$(cd "$(dirname "$(readlink -f "$0")")/lib" >/dev/null && pwd)"\n. $P/a',
+        "source ${${(%):-%x}:A:h}/lib/a",
+        "F=~/lib/b/c\nsource ${F:h:h}/a",
+        "set -gx P ~/lib\nsource $P/a",
+    ],
+)
+def test_a_sourced_file_is_found_however_its_folder_is_worked_out(line, tmp_path):
+    (tmp_path / "rc").write_text(line)
+    assert uses([f"{tmp_path}/rc"], {}, str(tmp_path)).sourced == [f"{tmp_path}/lib/a"]
+
+
+async def test_the_start_up_files_of_fish_and_of_a_moved_zsh_are_followed(
+    writable, environ, home, workspace
+):
+    environ["SHELL"] = "/usr/bin/fish"
+    (fish := home.parent / ".config/fish/conf.d").mkdir(parents=True)
+    (fish / "a.fish").write_text(f"source {workspace}/a.fish\nfish_add_path -g {workspace}/tools")
+    (home.parent / ".zshenv").write_text(f"ZDOTDIR={workspace}/zsh")
+    (workspace / "zsh").mkdir()
+    assert await writable("a.fish tools/ls zsh/.zshrc zsh/free") == ["zsh/free"]
+
+
 SHELL_PIECES = [*"\"'$(){},*~/;#\n \0", ". ", "a", "a=", "$a", "${a:-", "for a in "]
+SHELL_PIECES += ["`", "$(dirname ", "${a%/*}", "$0", "set a ", ": ${a:="]
 
 
 @settings(max_examples=100)

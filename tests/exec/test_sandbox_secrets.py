@@ -149,6 +149,15 @@ async def test_a_store_is_hidden_where_a_variable_has_moved_it(readable, environ
     assert await readable(paths) == paths[-1:]
 
 
+async def test_a_store_is_hidden_where_only_a_start_up_file_has_moved_it(readable, user):
+    lines = ["HISTFILE=~/a/typed", "export KUBECONFIG=$KUBECONFIG:$HOME/a/cluster", "A=~/a"]
+    lines += ['export XDG_CONFIG_HOME="$A"', "export A_CREDENTIALS=$A/robot", "NOTES=~/a/notes"]
+    write(user, {".bashrc": "\n".join(lines), ".zshrc": "HISTFILE=~/a/typed-too"})
+    names = ["typed", "typed-too", "cluster", "gh/hosts", "robot", "notes"]
+    paths = write(user / "a", dict.fromkeys(names, "FAKE"))
+    assert await readable(paths) == paths[-1:]
+
+
 async def test_a_store_is_hidden_where_a_link_or_a_setting_leads(readable, output, user, workspace):
     names = ["aws/credentials", "id", "npmrc", "elsewhere", "logins.txt"]
     paths = write(workspace, dict.fromkeys(names, "_authToken=FAKE"))

@@ -140,15 +140,24 @@ def needed_by(settings_file: str, environ: Mapping[str, str]) -> list[str]:
 
 
 def find_credentials(
-    environ: Mapping[str, str], folders: Iterable[str], shows: Callable[[str], bool]
+    environ: Mapping[str, str],
+    at_start_up: Mapping[str, list[str]],
+    folders: Iterable[str],
+    shows: Callable[[str], bool],
 ) -> tuple[list[str], list[str]]:
     """The stores, and the files of settings that may hold a token, wherever they could show.
 
     Beyond the known ones, they are looked for directly in `folders` and in tools' own folders.
+    `at_start_up` has the paths that the shell's start-up files put in variables.
     """
     home = user_home(environ)
-    hidden = existing(stores.STORES, environ) + named_by(stores.STORE_VARIABLES, environ)
-    hidden += filter(is_plain_file, named_by(filter(is_secret_name, environ), environ))
+    moved = {name: at_start_up[name][-1] for name in at_start_up.keys() & stores.DEFAULTS}
+    with_moved = {**moved, **environ}
+    variables = dict(environ)
+    for name in at_start_up.keys() - {"HOME"}:
+        variables[name] = ":".join([environ.get(name, ""), *at_start_up[name]])
+    hidden = existing(stores.STORES, with_moved) + named_by(stores.STORE_VARIABLES, variables)
+    hidden += filter(is_plain_file, named_by(filter(is_secret_name, variables), variables))
     named = _SSH_KEY.findall(read_settings(f"{home}/.ssh/config"))
     named += [
         each for file in _git_files(environ) for each in _GIT_STORE.findall(read_settings(file))
@@ -160,7 +169,7 @@ def find_credentials(
     links = [f"{home}/{name}" for name in listing(home).links if name[0] == "."]
     settings = [*links, *_linked_settings(environ, shows)]
     hidden += _named_as_stores(home)
-    tools = [each for variable in stores.DEFAULTS for each in places(variable, environ)]
+    tools = [each for variable in stores.DEFAULTS for each in places(variable, with_moved)]
     in_tools = [f"{folder}/{name}" for folder in tools for name in listing(folder).links]
     real_folders: dict[str, str] = {}
     shown = (each for each in (*tools, *links, *in_tools) if shows(resolve(each, real_folders)))

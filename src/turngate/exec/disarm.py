@@ -25,8 +25,14 @@ from turngate.exec.disk import (
     steps,
 )
 from turngate.exec.git_index import MAX_INDEX_BYTES, is_forged
-from turngate.exec.git_inert import SETTINGS_FILES, has_hooks, inert_settings
-from turngate.exec.git_settings import git_folders, hash_bytes, is_git_folder, safe_directories
+from turngate.exec.git_inert import SETTINGS_FILES, STEPS_THAT_RUN, has_hooks, inert_settings
+from turngate.exec.git_settings import (
+    git_folders,
+    hash_bytes,
+    is_git_folder,
+    relative_programs,
+    safe_directories,
+)
 from turngate.exec.tree_index import project_index
 from turngate.repository import first_line, main_checkout
 
@@ -107,6 +113,19 @@ class _Disarming:
                 yield path, self._in_repository(path)
             elif self._leads_to_programs(path):  # what it leads to may be the user's own
                 yield path, iter([(path, "")])
+            yield path, self._named_by_user(path)
+
+    def _named_by_user(self, git_path: str) -> _Changes:
+        """What the user's own settings would run here, as with a relative `core.hooksPath`."""
+        for name in relative_programs(self._reach.git_files, self._reach.home):
+            for top in (git_path.removesuffix("/.git"), git_path):  # a push's hooks run in the last
+                path = f"{top}/{name}"
+                if os.path.isfile(path) or has_hooks(path) or _is_per_process(path):
+                    # A link goes rather than what it leads to, which may be the user's own.
+                    links = (step for step, is_link in steps(path) if is_link)
+                    made = filter(self._reach.is_open, (*links, os.path.realpath(path)))
+                    if first := next(made, None):
+                        yield first, ""
 
     def _at_and_above_roots(self) -> Iterator[str]:
         """What git finds on its way up from a root, which may lie in a temporary folder."""
@@ -163,15 +182,16 @@ class _Disarming:
             yield f"{folder}/commondir", ""
         for path in (f"{folder}/{name}" for name in SETTINGS_FILES):
             text = read_settings(path)
-            is_unread = os.path.lexists(path) and not (
-                os.path.isfile(path) and os.path.getsize(path) <= MAX_SETTINGS_BYTES
-            )
-            if is_unread or _is_per_process(path):
+            if _is_unread(path):
                 yield path, ""
             elif (inert := inert_settings(text, is_own_checkout)) != text:
                 yield path, inert
-        if os.path.islink(f"{folder}/hooks") or has_hooks(folder):
+        if os.path.islink(f"{folder}/hooks") or has_hooks(f"{folder}/hooks"):
             yield f"{folder}/hooks", ""
+        for name, program in STEPS_THAT_RUN.items():
+            path = f"{folder}/{name}"
+            if _is_unread(path) or program.search(read_settings(path)):
+                yield os.path.dirname(path), ""
         for name in sorted({"index", *filter(_SHARED_INDEX.fullmatch, listing(folder).names)}):
             path = f"{folder}/{name}"
             # A forged one can lead git to a repository that no search finds.
@@ -181,6 +201,12 @@ class _Disarming:
 
 def _is_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _is_unread(path: str) -> bool:
+    """Whether git may find more in a file than `read_settings` does."""
+    is_read = os.path.isfile(path) and os.path.getsize(path) <= MAX_SETTINGS_BYTES
+    return (os.path.lexists(path) and not is_read) or _is_per_process(path)
 
 
 def _is_worktree_record(folder: str) -> bool:

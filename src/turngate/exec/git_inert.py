@@ -11,6 +11,12 @@ from collections.abc import Callable
 from turngate.exec.disk import MAX_SETTINGS_BYTES, listing, read_settings
 
 SETTINGS_FILES = ("config", "config.worktree")
+STEPS_THAT_RUN = {
+    "rebase-merge/git-rebase-todo": re.compile(r"^[ \t]*+(?:x|exec)\s", re.MULTILINE),
+    "rebase-merge/strategy": re.compile("/"),
+    "sequencer/opts": re.compile("/"),
+}
+"""The files of an unfinished rebase or cherry-pick, and what in each has `--continue` run code."""
 _COMMENT = re.compile(r"[ \t]*+(?:[#;].*|\r)?")
 _SECTION = re.compile(r'\ufeff?[ \t]*+\[([\w-]+)(?: "[^"\\\0]*+")?\][ \t\r]*+', re.ASCII)
 _SETTING = re.compile(r"[ \t]*+([\w-]++)[ \t\r]*+(?:=([^\\\0]*+))?", re.ASCII)
@@ -43,9 +49,8 @@ def inert_settings(text: str, may_be_worktree: Callable[[str], bool]) -> str:
     return "\n".join(lines)
 
 
-def has_hooks(git_folder: str) -> bool:
-    """Whether a repository has a hook, or a folder of them that cannot be listed."""
-    hooks = f"{git_folder}/hooks"
+def has_hooks(hooks: str) -> bool:
+    """Whether a folder of hooks has one, or cannot be listed."""
     is_closed = os.path.isdir(hooks) and not os.access(hooks, os.R_OK)
     return is_closed or any(not name.endswith(".sample") for name in listing(hooks).names)
 
@@ -53,7 +58,7 @@ def has_hooks(git_folder: str) -> bool:
 def runs_programs(git_folder: str) -> bool:
     """Whether a repository has a hook, or a setting that could name a program."""
     texts = [read_settings(f"{git_folder}/{name}") for name in SETTINGS_FILES]
-    return has_hooks(git_folder) or any(
+    return has_hooks(f"{git_folder}/hooks") or any(
         len(os.fsencode(text)) > MAX_SETTINGS_BYTES or inert_settings(text, bool) != text
         for text in texts
     )

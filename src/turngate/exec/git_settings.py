@@ -21,7 +21,9 @@ _PROGRAM_KEY = re.compile(
     r"|.*\.(?:helper|clean|smudge|process|textconv|command|external|driver|program|cmd)"
 )
 _RELATIVE_PATH = re.compile(r"[\w.~/@+-]+")
-_PROGRAM_PATH = re.compile(r"[\w.~@+-]*+/[\w./@+-]+")
+_PROGRAM_PATH = re.compile(
+    r"(?:(?:(?:ba|z)?sh|python[\d.]*|node|perl|ruby) ++)?([\w.~@+-]*+/[\w./@+-]+)"
+)
 _PYTHON_MODULE = re.compile(r"python[\d.]* -m +(\w+)")
 _MOST_INCLUDES = 32
 _MOST_SUBMODULES = 1000
@@ -82,20 +84,33 @@ def programs(files: Iterable[str], worktree: str, home: str) -> list[str]:
     """The folders of hooks, and the programs, that these files of settings name by a path."""
     found = []
     for key, value in (setting for file in files for setting in _settings(file)):
-        if key == "core.hookspath":
-            # Husky's hooks in `.husky/_` only call the scripts beside that folder.
-            found.append(_from(worktree, value.rstrip("/").removesuffix("/_"), home))
-        elif key == "init.templatedir":  # each new clone gets its hooks
+        if path := _path_run(key, value):
+            # It may be missing here, as in another branch's worktree, and git would run a new one.
+            found.append(_from(worktree, path, home))
+        if key == "init.templatedir":  # each new clone gets its hooks
             found.append(_from(worktree, value, home))
         elif _PROGRAM_KEY.fullmatch(key) or value.startswith("!"):
             paths = (_from(worktree, word, home) for word in _RELATIVE_PATH.findall(value))
             found += filter(os.path.isfile, paths)
             modules = (f"{worktree}/{name}" for name in _PYTHON_MODULE.findall(value))
             found += filter(os.path.exists, (each + end for each in modules for end in ("", ".py")))
-            # It may be missing here, as in another branch's worktree, and git would run a new one.
-            if _PROGRAM_KEY.fullmatch(key) and (program := _PROGRAM_PATH.match(value)):
-                found.append(_from(worktree, program[0], home))
     return found
+
+
+def relative_programs(user_files: Iterable[str], home: str) -> list[str]:
+    """The folders of hooks, and the programs, that the user has git seek in every repository."""
+    settings = (setting for file in with_includes(user_files, home) for setting in _settings(file))
+    paths = filter(None, itertools.starmap(_path_run, settings))
+    return [path for path in paths if not path.startswith(("/", "~"))]
+
+
+def _path_run(key: str, value: str) -> str:
+    """The folder of hooks or the program that a setting names by a path, if any."""
+    if key == "core.hookspath":
+        # Husky's hooks in `.husky/_` only call the scripts beside that folder.
+        return value.rstrip("/").removesuffix("/_")
+    program = _PROGRAM_KEY.fullmatch(key) and _PROGRAM_PATH.match(value)
+    return program[1] if program else ""
 
 
 def safe_directories(user_files: Iterable[str], home: str) -> set[str]:

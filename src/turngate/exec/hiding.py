@@ -175,8 +175,11 @@ class Hiding:
                 secrecy.visible.add(real)
                 self._revealed.add(real)
 
-        found, settings = credentials.find_credentials(self._environ, self._searched, secrecy.shows)
-        read = map(self._real, uses(scripts, self._environ, user_home(self._environ)).read)
+        used = uses(scripts, self._environ, user_home(self._environ))
+        found, settings = credentials.find_credentials(
+            self._environ, used.named, self._searched, secrecy.shows
+        )
+        read = map(self._real, used.read)
         self._hide([*found, *filter(os.path.isfile, filter(self._is_ordinary, read))])
         real_private = set(map(self._real, private))
         secrecy.names += private

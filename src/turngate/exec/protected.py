@@ -61,6 +61,9 @@ def start_up_paths(environ: Mapping[str, str]) -> Protected:
     folders += [path for path in named if os.path.isabs(path) and os.path.exists(path)]
     folders.append(user_shell(environ))
     files = [f"{each}/{name}" for each in places("ZDOTDIR", environ) for name in _SHELL_FILES]
+    if environ.get("SHELL", "").endswith("/fish"):
+        for each in places("XDG_CONFIG_HOME", environ):
+            files += [f"{each}/fish/config.fish", *matching(f"{each}/fish/conf.d", "*.fish")]
     scripts = (environ.get(name, "") for name in ("BASH_ENV", "ENV"))  # the shell expands these
     expanded = (path for each in scripts for path in expand(each, {"HOME": [home]}, environ))
     files += filter(os.path.isabs, expanded)

@@ -12,14 +12,15 @@ from turngate.user_home import expand_home
 
 # In quotes with a variable, a space belongs to the name unless another path or command follows.
 _QUOTED = r"""(?:"[^"\n$]*+"|'[^'\n]*+'|"(?:[^"\s;&|()]|[ ](?![$~/]))*+")"""
-_WORD = rf"(?:\$\((?:[^()\n]|\([^()\n]*+\))*+\)|{_QUOTED}|\\ |[^\s;&|()<>])++"
+_SUBSTITUTION = r"\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*+\))*+\))*+\)"
+_WORD = rf"(?:{_SUBSTITUTION}|{_QUOTED}|\\ |[^\s;&|()<>])++"
 _STATEMENT = re.compile(
     rf"(?<![^\s;&|({{])(?:\#.*|(?:source|\\?\.)[ \t]++(?P<file>{_WORD})"
     rf"|cd[ \t]++(?P<folder>{_WORD})|(?P<array>f?path)\+?=\((?P<items>[^()]*+)\)"
     rf"|(?P<name>\w++)=(?P<value>{_WORD})|for[ \t]++(?P<loop>\w++)[ \t]++in(?P<list>[^;\n]*+))"
 )
 _READ = re.compile(
-    r"(?:(?:\$\(|`)[ \t]*+(?:(?:/\S*/)?cat[ \t]|<)|\bread [\w -]{1,80}<)"
+    r"(?:\$\([ \t]*+(?:(?:/\S*/)?cat[ \t]|<)|\bread [\w -]{1,80}<)"
     r"""[ \t]*+((?:"[^"\n]++"|'[^'\n]++'|\\ |[^\s;&|()<>`])++)"""
 )
 _RUN = re.compile(
@@ -30,7 +31,27 @@ _RUN = re.compile(
 _NO_COMMAND = re.compile(r"\w=\([^()]*+\)|\\\n")
 _NO_PROGRAM = re.compile(r"\*|^/(?:usr|etc|dev)/")
 """A pattern of a `case`, or what lies where no command writes."""
-_OWN_FOLDER = re.compile(r"\$\((?:cd|dirname) .*(?:BASH_SOURCE|\$0).*\)|\$\{0(?::[aAh])*:h\}")
+_RESPELLINGS = {
+    r"[\0\ufeff]": "",
+    r"`([^`\n]*+)`": r"$(\1)",
+    r"\$BASH_SOURCE\b": "${0}",
+    r"(?<=\$\{)(?:BASH_SOURCE(?:\[0\])?|\(%\):-%[Nx]|\$\{\(%\):-%[Nx]\})": "0",
+    r"""(?<!\S):[ \t]++"?\$\{(\w++):?=((?:[^{}\n]|\{\w++\})*+)\}"?""": r"\1=\2",
+    r"""\b(\w++)=("?)\$\{?\1\}?:(?![-=])""": r"\1=\2",  # a variable keeps all its values anyway
+    r"\bset(?: ++-[gxUap]++)*+ ++(\w++) ++": r"\1=",
+    r"\bfish_add_path(?: ++-[\w-]++)*+ ++(.*)": r"path=(\1)",
+}
+"""Other ways to write a substitution, the script's own path or an assignment."""
+_OWN_PATH = re.compile(r"\$0|\$\{0(?::?-[^{}]*+)?\}")
+_PATH_COMMAND = re.compile(
+    r"\$\( *+(?:builtin |command )?(dirname|realpath|readlink|cd)(?: ++-[\w-]*+)*+ ++"
+    r"([^()&;|>]*?)(?: *+(?:(?<= )\d>|[&;|>])[^()]*+| *+)\)"
+)
+_MODIFIED = re.compile(r"\$\{(\w++)(%/\*?|(?::[aAPh])++)\}")
+_UP = "/\0"
+"""Takes the last name off a path. Unlike `/..`, it does so after a file or a link too."""
+_LAST_NAME = re.compile(f"/[^/\0]++/*{_UP}")
+_ZSH_FILES = (".zprofile", ".zshrc", ".zlogin")
 _EXPANSION = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
 _BRACES = re.compile(r"(?<!\$)\{([^{}]*,[^{}]*)\}")
 _PATH_START = r"(~|\$HOME|\$\{HOME\}|(?!/usr/|/etc/|/dev/))"
@@ -59,13 +80,21 @@ class Uses(NamedTuple):
     """The folders in which they make the shell look for programs and functions."""
     invoked: list[str]
     """What stands as a command."""
+    named: Variables
+    """The full paths that they put in each variable, which may never reach the server's."""
 
 
 def uses(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> Uses:
-    found = dict.fromkeys(_uses(scripts, environ, home))
+    variables: Variables = {"HOME": [home]}
+    found = dict.fromkeys(_uses(scripts, variables, environ))
     sourced, read, searched, run = ([path for v, path in found if v == verb] for verb in _VERBS)
     invoked = [path for path in run if "*" not in path and not os.path.isdir(path)]
-    return Uses(sourced, read, searched, invoked)
+    named = {
+        name: paths
+        for name, values in variables.items()
+        if name.isupper() and (paths := [each for each in values if each.startswith("/")])
+    }
+    return Uses(sourced, read, searched, invoked, named)
 
 
 def scripts_run(scripts: Iterable[str], home: str) -> list[str]:
@@ -112,10 +141,9 @@ def _paths_in(text: str) -> list[str]:
 
 
 def _uses(
-    scripts: Iterable[str], environ: Mapping[str, str], home: str
+    scripts: Iterable[str], variables: Variables, environ: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """Each path that is used, after one of `_VERBS`."""
-    variables: Variables = {"HOME": [home]}
+    """Each path that is used, after one of `_VERBS`. What is assigned goes into `variables`."""
     files = list(scripts)
     for file in itertools.islice(files, _MOST_FILES):
         for name, word in _statements(file):
@@ -148,14 +176,22 @@ def expand(word: str, variables: Variables, environ: Mapping[str, str]) -> list[
         values = [start + between + each for start in values for each in known or "*"]
         del values[_MOST_VALUES:]
         done = use.end()
-    return [start + word[done:] for start in values]
+    return [_gone_up(start + word[done:]) for start in values]
+
+
+def _gone_up(path: str) -> str:
+    while _UP in path and (shorter := _LAST_NAME.sub("", path)) != path:
+        path = shorter
+    return path.replace(_UP, "/..")
 
 
 @until_changed
 def _statements(path: str) -> list[tuple[str, str]]:
     """Each variable or `cd` with a word that it is given, and each path as in `_uses`."""
     found = []
-    text = re.sub("[\0\ufeff]", "", read_settings(path))
+    text = read_settings(path)
+    for spelling, plain in _RESPELLINGS.items():
+        text = re.sub(spelling, plain, text)
     for each in _STATEMENT.finditer(text):
         name = each["name"] or each["loop"] or ("cd" if each["folder"] else ".")
         given = each["file"] or each["value"] or each["list"] or each["folder"] or each["items"]
@@ -166,11 +202,26 @@ def _statements(path: str) -> list[tuple[str, str]]:
             found += [(":", part) for part in parts if "/" in part]
         else:
             found += [(name, each) for word in words for each in _alternatives(word)]
+        if name == "ZDOTDIR":  # zsh goes on with the files there
+            found += [(".", f"$ZDOTDIR/{file}") for file in _ZSH_FILES]
     found += [("<", word) for word in _READ.findall(text)]
     commands = _RUN.findall(_NO_COMMAND.sub(" ", _NOT_RUN.sub("", text)))
     found += [("!", word) for word in dict.fromkeys(commands) if not _NO_PROGRAM.search(word)]
-    folder = os.path.dirname(os.path.realpath(path))
-    return [(name, _OWN_FOLDER.sub(lambda _: folder, _unquoted(word))) for name, word in found]
+    script = os.path.realpath(path)
+    return [(name, _as_path(_unquoted(word), script)) for name, word in found]
+
+
+def _as_path(word: str, script: str) -> str:
+    """A word of a script, with `$0`, `$(dirname x)`, `${x%/*}` and the like worked out."""
+
+    def modified(use: re.Match[str]) -> str:
+        return f"${{{use[1]}}}" + _UP * (use[2].count("h") + use[2].count("*"))
+
+    word = _MODIFIED.sub(modified, word)
+    while use := _PATH_COMMAND.search(word):  # the innermost first
+        path = use[2] + _UP * (use[1] == "dirname")
+        word = word[: use.start()] + path + word[use.end() :]
+    return _OWN_PATH.sub(lambda _: script, word)
 
 
 def _unquoted(word: str) -> str:
