@@ -41,7 +41,7 @@ _RESPELLINGS = {
     r"\bset(?: ++-[gxUap]++)*+ ++(\w++) ++": r"\1=",
     r"\bfish_add_path(?: ++-[\w-]++)*+ ++(.*)": r"path=(\1)",
 }
-"""Other ways to write a substitution, the script's own path or an assignment."""
+"""Other ways, fish's too, to write a substitution, the script's own path or an assignment."""
 _OWN_PATH = re.compile(r"\$0|\$\{0(?::?-[^{}]*+)?\}")
 _PATH_COMMAND = re.compile(
     r"\$\( *+(?:builtin |command )?(dirname|realpath|readlink|cd)(?: ++-[\w-]*+)*+ ++"
@@ -81,7 +81,7 @@ class Uses(NamedTuple):
     invoked: list[str]
     """What stands as a command."""
     named: Variables
-    """The full paths that they put in each variable, which may never reach the server's."""
+    """The full paths that they put in each upper-case variable. The server may lack these."""
 
 
 def uses(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> Uses:
