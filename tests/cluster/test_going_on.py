@@ -3,6 +3,7 @@
 import asyncio
 import signal
 
+from tests.subagents.crew import at_once, children, endings, fan_out
 from tests.support.events import assert_well_formed
 from tests.support.processes import alive
 from turngate.testing import call, pause, say
@@ -80,3 +81,32 @@ async def test_a_paused_owners_own_client_follows_the_turn_to_its_next_node(clus
     assert [(await each.turn_end(turn))["status"] for each in (a, b)] == ["completed"] * 2
     assert [each["text"] for each in a.items("agentMessage")] == ["half", "whole"]
     assert_well_formed(a.messages)
+
+
+async def test_a_tree_moves_as_one_and_its_client_follows_the_sub_agents(cluster, model, workspace):
+    def child(request):
+        return at_once(request) if request.outputs else call("exec_command", cmd="echo x >> log")
+
+    model.respond = fan_out("ab", child)
+    a, *others = await cluster.clients()
+    root = await a.start_thread(approvalPolicy="untrusted", config={"agents.max_threads": 1})
+    for each in others:
+        await each.call("thread/resume", threadId=root)
+    turn = await a.start_turn(root, "go")
+    first = [await each.message(APPROVAL) for each in others]
+    await cluster.nodes[0].stop(signal.SIGTERM)
+
+    # One of the two is now on the tree's node, and the other is relayed.
+    since = [each.messages.index(asked) + 1 for each, asked in zip(others, first, strict=True)]
+    again = [await each.message(APPROVAL, at) for each, at in zip(others, since, strict=True)]
+    assert again[0]["params"] == first[0]["params"]
+    b, c = others
+    tree = [root, *children(b).values()]
+    assert len({await cluster.owner(each) for each in tree}) == 1
+    b.answer(again[0], decision="accept")
+    c.answer(await c.message(APPROVAL, c.messages.index(again[1]) + 1), decision="accept")
+    for each in others:
+        assert (await each.turn_end(turn))["status"] == "completed"
+        assert endings(each) == dict.fromkeys(tree, "completed")
+        assert_well_formed(each.messages)
+    assert (workspace / "log").read_text() == "x\nx\n"

@@ -79,3 +79,22 @@ def children(client):
 
 def endings(client):
     return {each["threadId"]: each["turn"]["status"] for each in client.seen("turn/completed")}
+
+
+def fan_out(tasks, child):
+    """A model that goes by the history alone, so that it can be asked anything again."""
+
+    def respond(request):
+        if "go" not in request.texts("user"):
+            return child(request)
+        if not request.outputs:
+            return [*map(spawn, tasks)]
+        if len(request.outputs) == len(tasks):
+            return call("wait_agent", targets=spawned(request), wait_for_all=True)
+        return say(request.outputs[-1])
+
+    return respond
+
+
+def at_once(request):
+    return say(f"did {request.texts('user')[-1]}")

@@ -29,9 +29,8 @@ class Handover:
         """Stop all that a thread runs, without waiting for its queue, since its lease is gone."""
         if thread := self._threads.loaded.get(thread_id):
             thread.log.lost = True
-            if thread.turn and thread.turn.is_running and thread.turn.progress.goes_on:
-                thread.suspend_turn()
-            elif thread.turn:
+            thread.suspend_tree()
+            if thread.turn and not thread.turn.is_suspended:
                 thread.warn(_LOST)
                 thread.turn.interrupt("leaseLost")
             self._threads.resources[thread_id].close()
@@ -44,7 +43,7 @@ class Handover:
         """
         for thread in self._threads.loaded.values():
             can_leave = thread.can_be_suspended or not (_is_at_work(thread) or thread.ephemeral)
-            if can_leave and thread not in self._leaving:
+            if can_leave and not thread.parent and thread not in self._leaving:
                 self._leaving[thread] = self._threads.in_queue("hand over", self._hand_over, thread)
         return not all(task.done() for task in self._leaving.values())
 
@@ -52,19 +51,31 @@ class Handover:
         threads = self._threads
         if threads.loaded.get(thread.id) is not thread:
             return
-        if thread.can_be_suspended:
-            thread.suspend_turn()
-        elif _is_at_work(thread) and not thread.log.lost:
+        if thread.parent and thread.parent.log.lost:
+            return  # it leaves with its parent
+        if _is_at_work(thread) and not (thread.can_be_suspended or thread.log.lost):
             self._leaving.pop(thread, None)  # it has moved on from its safe point
             return
+        thread.suspend_tree()
+        await self._wind_down(thread)
+        left = [each for each in thread.tree() if each.id not in self._node.held]
+        moved = [(each, [*dict.fromkeys([*each.left_behind, *each.subscribers])]) for each in left]
+        for each, subscribers in moved:
+            threads.forget(each)
+            self._on_moved(each, subscribers)
+
+    async def _wind_down(self, thread: Thread) -> None:
+        """Stop and release a tree, the root last, since whoever takes that loads the others."""
+        threads = self._threads
         await threads.wind_down(thread)
+        thread.suspend_tree()  # it may have been starting a sub-agent
+        for child in list(thread.children.values()):
+            async with threads.queue_of(child.id):
+                if child.parent:  # else it has gone meanwhile
+                    await self._wind_down(child)
         with contextlib.suppress(StoreError):
             await thread.log.flush()
             await threads.store.release(thread.id)
-        if thread.id not in self._node.held:
-            subscribers = [*thread.left_behind, *thread.subscribers]
-            threads.forget(thread)
-            self._on_moved(thread, subscribers)
 
 
 def _is_at_work(thread: Thread) -> bool:

@@ -1,7 +1,7 @@
 """What one client has on other nodes: a connection to each, and its subscriptions there."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -20,6 +20,7 @@ from turngate.runtime import Supervisor
 from turngate.store.node import Owner
 from turngate.store.records import StoreError
 from turngate.store.store import Store
+from turngate.threads.thread import Thread
 
 _SUBSCRIBING = ("thread/resume", "thread/fork")
 _UNLOADED = {ThreadClosed.method, ThreadArchived.method, ThreadDeleted.method}
@@ -33,6 +34,7 @@ class _Thread(Wire):
 
     id: str
     status: ThreadStatus
+    parent_thread_id: str | None = None
 
 
 class _Opened(Wire):
@@ -72,12 +74,14 @@ class Relay:
         def on_result(result: Raw) -> None:
             if request.method.name in _SUBSCRIBING:
                 thread = msgspec.json.decode(result, type=_Opened).thread
-                subscription = self._subscription(thread.id)
-                joined.append(subscription)
-                subscription.node_connection = node_connection
-                subscription.node = owner.node
-                subscription.parent_id = None
-                subscription.active = thread.status.type == "active"
+                asked_for = self._subscription(thread.id)
+                asked_for.active = thread.status.type == "active"
+                asked_for.parent_id = thread.parent_thread_id
+                asked_for.is_inherited = False
+                for subscription in self.with_subagents(thread.id).values():
+                    joined.append(subscription)
+                    subscription.node_connection = node_connection
+                    subscription.node = owner.node
             if not quietly:
                 request.reply(result)
 
@@ -94,11 +98,47 @@ class Relay:
         return subscription
 
     def forget(self, thread_id: str) -> None:
-        if subscription := self.subscriptions.pop(thread_id, None):
-            subscription.close()
-            for child_id, child in list(self.subscriptions.items()):
-                if child.parent_id == thread_id:
-                    self.forget(child_id)
+        for key, each in self.with_subagents(thread_id).items():
+            if key == thread_id or each.is_inherited:
+                self.subscriptions.pop(key).close()
+
+    def unsubscribe(self, thread_id: str) -> None:
+        if self.comes_with_parent(thread_id):
+            self.subscriptions[thread_id].is_inherited = True
+        else:
+            self.forget(thread_id)
+
+    def with_subagents(self, thread_id: str) -> dict[str, RemoteSubscription]:
+        """The subscription to a thread, if there is one, and those that come with it."""
+        if thread_id not in self.subscriptions:
+            return {}
+        found = {thread_id: self.subscriptions[thread_id]}
+        for other_id, other in self.subscriptions.items():  # a parent is ahead of its children
+            if other.parent_id in found:
+                found[other_id] = other
+        return found
+
+    def comes_with_parent(self, thread_id: str) -> bool:
+        """Whether the client follows a sub-agent wherever it follows the thread above that."""
+        subscription = self.subscriptions.get(thread_id)
+        return bool(subscription and subscription.parent_id in self.subscriptions)
+
+    async def joined_here(
+        self, thread_id: str, loaded: Mapping[str, Thread], catch_up: Callable[[], None]
+    ) -> None:
+        """Bring the client up to date with a tree that it now follows on its own node."""
+        joined = self.with_subagents(thread_id)
+        for key in joined:
+            self.forget(key)
+        self.connection.items_shown = {
+            item_id
+            for key, each in joined.items()
+            for item_id in each.give_up_items(loaded.get(key))
+        }
+        catch_up()
+        self.connection.items_shown = ()
+        for key, each in joined.items():
+            await each.joined_here(loaded.get(key))
 
     def close(self) -> None:
         for thread_id in list(self.subscriptions):
@@ -156,6 +196,7 @@ class Relay:
         subscription.node_connection = node_connection
         subscription.node = node_connection.owner.node
         subscription.parent_id = parent_id
+        subscription.is_inherited = True
         subscription.running(event.turn_id)
         return subscription
 

@@ -103,7 +103,7 @@ class Router:
         if (thread_id := _thread_of(request)) is None:
             return await request.perform()
         if request.connection.role is RELAY:
-            self._check_mine(thread_id)
+            await self._check_mine(thread_id)
             return await request.perform()
         loop = asyncio.get_running_loop()
         lease = self._node.lease_seconds
@@ -120,8 +120,10 @@ class Router:
                 if request.connection.gate.closed:
                     raise
 
-    def _check_mine(self, thread_id: str) -> None:
+    async def _check_mine(self, thread_id: str) -> None:
         thread = self._threads.loaded.get(thread_id)
+        if not (thread or thread_id in self._node.held or await self._node.owner(thread_id)):
+            thread = self._threads.loaded.get(await self._root_of(thread_id))
         is_leaving = thread and not (self._phase.ready or thread.turn or thread.ephemeral)
         if is_leaving or not (thread or thread_id in self._node.held):
             raise _moving(thread_id)
@@ -131,7 +133,7 @@ class Router:
         relay = request.connection.resources.get(Relay, "")
         owner = await self._owner(request.connection, thread_id)
         if relay and name == "thread/unsubscribe":
-            relay.forget(thread_id)
+            relay.unsubscribe(thread_id)
         elif relay and not request.method.needs_thread and _is_disconnected(relay, thread_id):
             if name == "thread/resume":
                 await _reconcile(relay, thread_id, owner)
@@ -152,7 +154,14 @@ class Router:
         if subscription and subscription.node_connection:
             return subscription.node_connection.owner
         owner = await self._node.owner(thread_id)
+        if not owner and (root_id := await self._root_of(thread_id)) != thread_id:
+            owner = await self._node.owner(root_id)  # a tree stays on one node
         return owner if owner and owner.address and owner.node != self._node.id else None
+
+    async def _root_of(self, thread_id: str) -> str:
+        while parent_id := await self._threads.store.spawns.parent(thread_id):
+            thread_id = parent_id
+        return thread_id
 
     async def _run(
         self,
@@ -210,8 +219,7 @@ class Router:
             relay.forget(thread_id)
             return
         if not owner:
-            relay.forget(thread_id)
-            await subscription.joined_here(self._threads.get(thread_id), request.follow_up)
+            await relay.joined_here(thread_id, self._threads.loaded, request.follow_up)
         await subscription.report_gap(seen)
 
     def _moved(self, thread: Thread, subscribers: Sequence[Subscriber]) -> None:
@@ -244,6 +252,8 @@ class Router:
                     await self._rejoin(relay, thread_id, owner)
 
         async def keep_trying() -> None:
+            if relay.comes_with_parent(thread_id):
+                return
             while _is_disconnected(relay, thread_id) and self._phase.ready:
                 scope = thread_scope(thread_id)
                 await self._scheduler.run("rejoin", scope, attempt, owner=self._tasks)
@@ -269,7 +279,8 @@ def _is_disconnected(relay: Relay, thread_id: str) -> bool:
 
 async def _reconcile(relay: Relay, thread_id: str, owner: Owner | None) -> RemoteSubscription:
     subscription = relay.subscriptions[thread_id]
-    await subscription.reconcile(same_owner=bool(owner and owner.node == subscription.node))
+    for each in reversed(relay.with_subagents(thread_id).values()):
+        await each.reconcile(same_owner=bool(owner and owner.node == each.node))
     return subscription
 
 

@@ -3,8 +3,6 @@
 It notes what the client has seen begin, so that it can end those things if the owner never does.
 """
 
-from collections.abc import Callable
-
 import msgspec
 from msgspec import Raw
 
@@ -98,7 +96,9 @@ class RemoteSubscription:
         """The way to the owner, or None while the client waits to be subscribed again."""
         self.node: str | None = None
         self.parent_id: str | None = None
-        """The thread through which the client follows this one, if it never asked for it."""
+        """For a sub-agent, the thread above it through which the client may follow it."""
+        self.is_inherited = False
+        """Whether it ends with the subscription to that thread."""
         self.active = False
         self.latest_turn_id: str | None = None
         self._connection = connection
@@ -158,20 +158,24 @@ class RemoteSubscription:
     def inherit(self, thread: Thread) -> None:
         """Take over what the client has seen of a thread that has left this node."""
         self.latest_turn_id = thread.latest_turn_id
+        self.parent_id = thread.record.spawn.parent_id if thread.record.spawn else None
+        self.is_inherited = bool(self.parent_id)
         if thread.log.is_sealed:
             self._turn_id = thread.latest_turn_id
             self._items = {it.id: _Item(it.turn_id, it.body) for it in thread.items_left_open}
 
-    async def joined_here(self, thread: Thread, catch_up: Callable[[], None]) -> None:
-        """Bring the client up to date with a thread that it now follows on its own node."""
-        going_on = {each.item.id for each in thread.open_items.values()}
+    def give_up_items(self, thread: Thread | None) -> list[str]:
+        """End the items that a thread, now on this node, does not have open. Returns the others."""
+        going_on = {each.item.id for each in thread.open_items.values()} if thread else set()
         for item_id in self._items.keys() - going_on:
             self._complete(item_id, None)
-        self._connection.items_shown = self._items
+        shown = list(self._items)
         self._items = {}
-        catch_up()
-        self._connection.items_shown = ()
-        if self._turn_id and not (thread.turn and thread.turn.id == self._turn_id):
+        return shown
+
+    async def joined_here(self, thread: Thread | None) -> None:
+        """End the client's turn, unless the thread goes on with it on this node."""
+        if self._turn_id and not (thread and thread.turn and thread.turn.id == self._turn_id):
             await self.reconcile(same_owner=True)
 
     async def joined(self) -> None:

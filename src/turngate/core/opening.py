@@ -1,6 +1,7 @@
 """Opens a thread: a new one, a stored one, or a fork of one."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -113,6 +114,8 @@ class ThreadOpener:
                     await threads.unload(thread)
                 raise
             thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
+            if not was_loaded and thread.record.children:
+                await self._resume_children(thread)
             if thread.agenda.has_work or thread.agenda.record.server:
                 self._wake(thread)
         return await self._opened(thread, config)
@@ -153,6 +156,12 @@ class ThreadOpener:
         if not thread.ephemeral:
             await threads.markers.write([record])
         return opened
+
+    async def _resume_children(self, parent: Thread) -> None:
+        """Load the sub-agents whose turns were cut, so that a tree goes on at one server."""
+        for child_id in await parent.log.store.spawns.unfinished(parent.id):
+            with contextlib.suppress(RpcError):  # the recovery tries again, and reports it
+                await self.resume(child_id, ThreadSetup())
 
     async def _resolve(
         self, kept: Settings | None, params: ThreadSetup, client: str | None

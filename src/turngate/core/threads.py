@@ -77,7 +77,9 @@ def _is_idle(thread: Thread) -> bool:
     """Whether a thread has no turn, or one that can wait in the store for an answer."""
     if not thread.turn:
         return True
-    return thread.turn.progress.only_waits and thread.can_be_suspended and not thread.subscribers
+    if thread.subscribers or not thread.turn.progress.only_waits:
+        return False
+    return thread.can_be_suspended and sum(bool(each.turn) for each in thread.tree()) == 1
 
 
 class Threads:
@@ -267,6 +269,8 @@ class Threads:
     ) -> None:
         """Give up a thread and its sub-agents. The official UI exits if its own has closed."""
         await self.wind_down(thread)
+        if thread.log.is_sealed:
+            thread.suspend_tree()  # it may have been starting a sub-agent
         thread.interrupt_children()
         for child in list(thread.children.values()):
             async with self.queue_of(child.id):
@@ -290,9 +294,9 @@ class Threads:
             self.forget(thread)
 
     async def suspend(self, thread: Thread) -> None:
-        """Unload a thread whose turn is at a safe point, for a server to go on with."""
+        """Unload a tree whose turns are at safe points, for a server to go on with."""
         if self.loaded.get(thread.id) is thread and thread.can_be_suspended:
-            thread.suspend_turn()
+            thread.suspend_tree()
             await self.unload(thread, say_closed=False)
 
     def forget(self, thread: Thread) -> None:

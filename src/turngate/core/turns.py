@@ -3,6 +3,7 @@
 Each call holds the thread's queue until its input is on disk. The turn then runs outside the queue.
 """
 
+import asyncio
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
@@ -122,21 +123,25 @@ class Turns:
 
         This does not wait for the end. Waiting input stays in the turn, unless `sender` owns it.
         """
-        if thread_id not in self._threads.loaded and await self._stop_stored(thread_id, turn_id):
-            return
+        if thread_id not in self._threads.loaded:
+            has_stopped = await self._stop_stored(thread_id, turn_id)
+            if await self._stop_stored_below(thread_id) or has_stopped:
+                return
         thread = self._threads.get(thread_id)
+        would_go_on = [each for each in thread.tree() if each.turn and each.turn.progress.goes_on]
         if turn := thread.turn:
             _check_expected(turn.id, turn_id)
             if sender and turn.is_running:
                 turn.inbox.withdraw(sender)
-            would_go_on = turn.progress.goes_on
             if turn.is_running:
                 thread.agenda.pause()  # now, so that it is on disk with the Stop
             turn.interrupt()
-            if would_go_on:
-                await thread.log.commit()
-        elif not thread.interrupt_children() and turn_id:
+        if not (thread.interrupt_children() or turn) and turn_id:
             raise RpcError("no active turn to interrupt", "noActiveTurn")
+        if would_go_on:
+            await asyncio.gather(*(each.log.commit() for each in would_go_on))
+        if thread.record.children:
+            await self._stop_stored_below(thread_id)
 
     async def go_on(self, thread: Thread) -> None:
         """Go on with the open turn of a thread that has just been loaded, or else end that turn."""
@@ -148,8 +153,9 @@ class Turns:
         runner = self._runner(thread, turn, TurnOrigin(cut.setup.client), config=config)
 
         async def work() -> None:
-            async with self._threads.queue_of(thread.id):
-                pass  # whoever loads the thread has subscribed to it by now
+            for loaded in dict.fromkeys([thread.root, thread]):
+                async with self._threads.queue_of(loaded.id):
+                    pass  # whoever loads the thread has subscribed to it by now
             if review := turn.progress.kept(_REVIEW, wire.ReviewStartParams):
                 await runner.review(review.target)
             elif turn.profile is COMPACTION:
@@ -258,6 +264,17 @@ class Turns:
                     thread.agenda.pause()
                     await cut.end("stopped")
                 return bool(cut)
+
+    async def _stop_stored_below(self, thread_id: str) -> bool:
+        """The same for all sub-agents below a thread."""
+        unfinished = await self._threads.store.spawns.unfinished(thread_id)
+        for child_id in unfinished:
+            if child_id not in self._threads.loaded:
+                await self._stop_stored(child_id, "")
+            elif stray := self._threads.loaded[child_id].turn:
+                stray.interrupt()
+            await self._stop_stored_below(child_id)
+        return bool(unfinished)
 
     def _runner(
         self, thread: Thread, turn: ActiveTurn, origin: TurnOrigin, config: Config | None

@@ -71,7 +71,7 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
         for each in thread.tree():
             is_new = request.connection not in each.subscribers
             replay = is_new and not (has_open_items and each is thread)
-            if each is thread or each.turn:
+            if each is thread or each.turn or each.open_items:
                 request.after_reply(
                     partial(_catch_up, request.connection, each, is_new=is_new, replay=replay)
                 )

@@ -46,7 +46,7 @@ class Shutdown:
         self._hands_over = False
         for thread in self._services.loaded_threads():
             thread.agenda.update(server=None)
-            if thread.turn and thread.turn.is_running and thread.turn.progress.goes_on:
+            if thread.turn and thread.turn.goes_on:
                 thread.turn.progress.doom("shutdown")
                 thread.tasks.spawn("save the stop", thread.save_if_possible())
 
@@ -78,7 +78,7 @@ class Shutdown:
         if not self._hands_over:
             self.stop_turns()  # one may have started meanwhile
         for thread in threads.loaded.values():
-            if thread.turn:
+            if thread.turn and not thread.holds_up_a_call:
                 thread.turn.progress.leave()
         if router := self._services.router:
             return router.handover.hand_back_idle()
@@ -114,9 +114,6 @@ class Shutdown:
         refused = []
 
         async def close(thread: "Thread") -> None:
-            turn = thread.turn
-            if self._hands_over and turn and turn.is_running and turn.progress.goes_on:
-                thread.suspend_turn()
             if not await self._services.threads.wind_down(thread, "shutdown"):
                 refused.append(thread.id)
             if not self._hands_over:  # its queue and its goal wait for a client
@@ -124,6 +121,8 @@ class Shutdown:
             await thread.log.flush()
 
         for thread in self._services.loaded_threads():
+            if self._hands_over and not thread.parent:
+                thread.suspend_tree()
             closing.spawn(thread.id, close(thread))
         if not self._hands_over and (recovery := Services.recovery.if_made(self._services)):
             closing.spawn("turns that were not recovered", recovery.stop_the_rest())

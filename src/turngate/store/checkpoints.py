@@ -66,6 +66,15 @@ async def has_open_turn(db: Sql, thread_id: str) -> bool:
     return bool(await db.fetch(_OPEN_TURN, thread_id))
 
 
+async def fate(db: Sql, thread_id: str) -> EndReason | None:
+    """Why a turn that is open in the thread has ended. None if it runs, or is to go on."""
+    if await db.is_claimed(thread_id):
+        return None
+    found = await db.fetch("SELECT fate FROM checkpoints WHERE thread_id = ?1", thread_id)
+    reason: EndReason | None = found[0][0] if found else "crash"
+    return reason
+
+
 class Checkpoints:
     """The queries on open turns and their questions."""
 
@@ -89,16 +98,7 @@ class Checkpoints:
         return await self._database.read(job)
 
     async def fate(self, thread_id: str) -> EndReason | None:
-        """Why a turn that is open in the thread has ended. None if it runs, or is to go on."""
-
-        async def job(db: Sql) -> EndReason | None:
-            if await db.is_claimed(thread_id):
-                return None
-            found = await db.fetch("SELECT fate FROM checkpoints WHERE thread_id = ?1", thread_id)
-            fate: EndReason | None = found[0][0] if found else "crash"
-            return fate
-
-        return await self._database.read(job)
+        return await self._database.read(lambda db: fate(db, thread_id))
 
     async def running(self, server: str) -> list[str]:
         """The threads whose turn has work to do on this kind of server, which may be at it."""

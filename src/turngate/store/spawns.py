@@ -24,8 +24,27 @@ class Spawns:
         found = await self._database.read(lambda db: db.fetch(sql, parent_id))
         return [thread_id for (thread_id,) in found]
 
+    async def unfinished(self, parent_id: str) -> list[str]:
+        """The children that have a turn to go on with, or have one below them, oldest first."""
+        found = await self._database.read(lambda db: db.fetch(_UNFINISHED, parent_id))
+        return [thread_id for (thread_id,) in found]
+
+    async def parent(self, thread_id: str) -> str | None:
+        sql = "SELECT parent_id FROM spawns WHERE thread_id = ?1"
+        found = await self._database.read(lambda db: db.fetch(sql, thread_id))
+        return found[0][0] if found else None
+
     async def made_by(self, parent_id: str, turn_id: str, call_id: str) -> str | None:
         """The id of the child that a call has spawned, if it has."""
         sql = "SELECT thread_id FROM spawns WHERE (parent_id, turn_id, call_id) = (?1, ?2, ?3)"
         found = await self._database.read(lambda db: db.fetch(sql, parent_id, turn_id, call_id))
         return found[0][0] if found else None
+
+
+_UNFINISHED = """
+    WITH RECURSIVE below (thread_id, child_id) AS (
+        SELECT thread_id, thread_id FROM spawns WHERE parent_id = ?1
+        UNION SELECT s.thread_id, child_id
+        FROM spawns AS s JOIN below ON s.parent_id = below.thread_id
+    ) SELECT DISTINCT child_id FROM below JOIN checkpoints USING (thread_id)
+    WHERE fate IS NULL ORDER BY child_id"""

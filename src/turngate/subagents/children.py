@@ -81,9 +81,10 @@ class Children:
             child = await self._create(parent, call_id, task, role=role, settings=settings)
             try:
                 await self._start(child, task.message, settings, config)
-            except RpcError:  # the model would never learn its id
-                async with self._threads.queue_of(child.id):
-                    await self._threads.unload(child, delete=True, say_closed=False)
+            except RpcError:
+                if self._threads.is_open:  # else the next server runs this call again
+                    async with self._threads.queue_of(child.id):
+                        await self._threads.unload(child, delete=True, say_closed=False)
                 raise
             return child
 

@@ -13,6 +13,7 @@ import msgspec
 from turngate.protocol.items import AgentMessage, AgentState
 from turngate.providers.history import Message, Text
 from turngate.store import rows
+from turngate.store.checkpoints import fate
 from turngate.store.records import SeqRange
 from turngate.store.sql import Sql
 from turngate.subagents.places import PlaceClaim
@@ -22,7 +23,7 @@ from turngate.threads.thread import Thread
 from turngate.turns.lifecycle import Work
 
 _POLL_SECONDS = 1
-"""How often the store is asked about a sub-agent that runs on another server."""
+"""How often the store is asked about a sub-agent that runs elsewhere, or has yet to go on."""
 _decode_message = msgspec.json.Decoder(AgentMessage).decode
 
 
@@ -53,7 +54,9 @@ class Runs:
         self._runs[child.id] = _Run(place, ended)
 
         async def work_in_a_place() -> None:
-            async with place.held():
+            async with contextlib.AsyncExitStack() as stack:
+                with turn.progress.standing_still():
+                    await stack.enter_async_context(place.held())
                 await work()
 
         return work_in_a_place
@@ -64,7 +67,8 @@ class Runs:
         """How these sub-agents stand at the moment of return, with this much of each answer."""
         stored: dict[str, AgentState] = {}
         while unread := [each for each in ids if each not in self._runs and each not in stored]:
-            here = parent.children.keys() & unread
+            loaded = filter(None, map(parent.children.get, unread))
+            here = {child.id for child in loaded if not child.log.is_sealed}
             job = partial(_stored_states, ids=unread, loaded=here, chars=chars)
             stored |= await parent.log.store.database.read(job)
         for each in self._runs.keys() & ids:
@@ -108,7 +112,7 @@ class Runs:
         finally:
             if self._runs[child.id].ended is asyncio.current_task():
                 del self._runs[child.id]
-        parent = child.parent
+        parent = None if turn.is_suspended else child.parent
         if parent and child.id not in self._awaited and turn.record.status != "interrupted":
             note = (
                 f"The sub-agent {child.id} has {turn.record.status}. wait_agent gives its result."
@@ -132,7 +136,7 @@ async def _stored_states(
             case [turn] if turn.error:
                 states[each] = AgentState("errored", clip(turn.error.message, chars))
             case [turn] if turn.status == "inProgress" and each not in loaded:
-                states[each] = AgentState("running" if await db.is_claimed(each) else "interrupted")
+                states[each] = AgentState("interrupted" if await fate(db, each) else "running")
             case [_]:
                 states[each] = AgentState("interrupted")
             case _:

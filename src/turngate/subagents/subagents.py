@@ -1,6 +1,7 @@
 """The sub-agents of one server, as its turns and a host's tools use them."""
 
 from turngate.core.threads import Threads
+from turngate.protocol.errors import RpcError
 from turngate.protocol.items import AgentState
 from turngate.providers.pool import Providers
 from turngate.subagents.children import Children
@@ -44,7 +45,11 @@ class Subagents:
                     "This turn can have no sub-agent: it is a review, or `agents.max_depth` or"
                     " `features.multi_agent` rules that out."
                 )
-            child = await self._children.spawn(context, call_id, task)
+            try:
+                child = await self._children.spawn(context, call_id, task)
+            except RpcError:
+                await context.active.progress.pause_if_leaving()  # for the next server to do it
+                raise
             item.receiver_thread_ids = [child.id]
             item.model = child.settings.model
             item.reasoning_effort = child.settings.effort

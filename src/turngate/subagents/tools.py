@@ -57,7 +57,9 @@ class AgentTools:
         limit = asyncio.timeout(seconds)
         with shown(context, call.id, "wait", receivers=[*ids, *unknown]) as item:
             if not unknown:
-                await call.begin()
+                if call.resumed_with:  # a wait makes no progress, and is no cause of a crash
+                    context.active.progress.update(recoveries=0)
+                await call.begin(resume_with="waiting")
                 async with self._runs.place_lent(parent), context.active.inbox.until_steered():
                     with contextlib.suppress(TimeoutError):
                         async with limit:
@@ -79,8 +81,9 @@ class AgentTools:
         """Give a sub-agent more instructions, or a new task. It remembers its earlier work."""
         context = call.context
         with shown(context, call.id, "sendInput", receivers=[target], prompt=message) as item:
-            child = await self._children.load(context, await self._receiver(call, item))
+            child_id = await self._receiver(call, item)
             await call.begin()
+            child = await self._children.load(context, child_id)
             turn = await self._children.instruct(context, child, message, interrupt=interrupt)
             await self._note_state(call, item)
         return _json(submission_id=turn.id)

@@ -76,6 +76,11 @@ class ActiveTurn:
         return self.state is TurnState.RUNNING
 
     @property
+    def goes_on(self) -> bool:
+        """Whether it runs, and another server would go on with it if this one were gone."""
+        return self.is_running and self.progress.goes_on
+
+    @property
     def is_suspended(self) -> bool:
         """Whether it has left this process with no outcome, to go on where its thread is loaded."""
         return self.state is TurnState.SUSPENDED

@@ -4,7 +4,8 @@ Each change is appended to the log with what it describes, so every commit saves
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -220,9 +221,17 @@ class Progress:
 
     async def pause_if_leaving(self) -> None:
         if self._is_leaving and self.goes_on and all(call.can_enter for call in self.running):
-            self._is_paused = True
-            self._on_rest()
-            await self._doomed.wait()  # or until its suspension cancels this
+            with self.standing_still():
+                await self._doomed.wait()  # or until its suspension cancels this
+
+    @contextlib.contextmanager
+    def standing_still(self) -> Iterator[None]:
+        """Mark a block in which the turn does nothing, so that it can be suspended."""
+        self._is_paused = True
+        self._on_rest()
+        try:
+            yield
+        finally:
             self._is_paused = False
 
     def doom(self, fate: EndReason) -> None:

@@ -123,12 +123,23 @@ class Thread:
 
     @property
     def can_be_suspended(self) -> bool:
-        """Whether it runs a turn that another process could go on with now, at no loss."""
-        if not (self.turn and self.turn.is_running and self.turn.progress.goes_on):
+        """Whether it tops a tree with turns, all of which could go on elsewhere now, at no loss."""
+        if self.parent:
             return False
-        if self.parent or any(each.turn for each in self.tree() if each is not self):
+        turns = [(each.turn, bool(each.subscribers)) for each in self.tree() if each.turn]
+        return bool(turns) and all(
+            turn.goes_on and turn.progress.is_at_safe_point(has_clients=has_clients)
+            for turn, has_clients in turns
+        )
+
+    @property
+    def holds_up_a_call(self) -> bool:
+        """Whether a call above it, such as a host's tool, can only end if this one's turn does."""
+        if not self.parent:
             return False
-        return self.turn.progress.is_at_safe_point(has_clients=bool(self.subscribers))
+        turn = self.parent.turn
+        can_wait = not turn or (turn.goes_on and all(c.can_enter for c in turn.progress.running))
+        return not can_wait or self.parent.holds_up_a_call
 
     def notify(self, notification: Notification) -> None:
         """Tell the subscribers, and the host's observers."""
@@ -165,7 +176,8 @@ class Thread:
         self._on_activity(self)
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
-        if self.parent and subscriber in self.parent.subscribers and subscriber in self.subscribers:
+        follows_parent = self.parent and subscriber in self.parent.subscribers
+        if follows_parent and subscriber in self.subscribers and not self.log.is_sealed:
             self.subscribers[subscriber] = True  # or nobody would hear this one's questions
             return
         self.subscribers.pop(subscriber, None)
@@ -227,6 +239,12 @@ class Thread:
         for turn in turns:
             turn.interrupt()
         return turns
+
+    def suspend_tree(self) -> None:
+        """Suspend each turn here and below that can go on elsewhere."""
+        for each in reversed([*self.tree()]):  # while the children still have their subscribers
+            if each.turn and each.turn.goes_on:
+                each.suspend_turn()
 
     def suspend_turn(self) -> None:
         """Let go of the running turn as a crash would, but with all saved. The thread must unload.

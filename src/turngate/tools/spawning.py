@@ -34,7 +34,6 @@ async def spawn_agent(
         effort=reasoning_effort,
         fork_context=fork_context,
     )
-    await call.begin()
     child = await call.context.spawner().spawn(call.context, call.id, task)
     assert child.record.spawn
     started = {"agent_id": child.id, "nickname": child.record.spawn.nickname}

@@ -1,0 +1,81 @@
+"""A tree of sub-agents goes on after its server, and a Stop holds for all of it."""
+
+import asyncio
+import contextlib
+import itertools
+
+import pytest
+
+from tests.subagents.crew import APPROVAL, at_once, children, fan_out
+from turngate import Limits
+from turngate.testing import call, pause
+
+ONE_AT_A_TIME = {"agents.max_threads": 1}
+
+
+async def check_summed_up(host, root, tasks):
+    turn = await host.finished(root)
+    assert turn["status"] == "completed"
+    assert all(f'"completed":"did {task}"' in turn["items"][-1]["text"] for task in tasks)
+    calls = [each for each in turn["items"] if each["type"] == "collabAgentToolCall"]
+    assert [each["status"] for each in calls] == ["completed"] * (len(tasks) + 1)
+    below = (await host.client.call("thread/list", ancestorThreadId=root))["data"]
+    assert sorted(each["preview"] for each in below) == [*tasks]
+    for each in below:
+        assert len((await host.client.call("thread/turns/list", threadId=each["id"]))["data"]) == 1
+
+
+async def test_whichever_commit_is_the_last_no_child_is_spawned_twice(boot, model):
+    model.respond = fan_out("ab", at_once)
+    host = await boot(**ONE_AT_A_TIME)
+    for last in itertools.count(2):
+        root = await host.client.start_thread()
+        host.dies_at = host.commits + last
+        with contextlib.suppress(ConnectionError):
+            await host.client.turn(root, "go")
+            break
+        await host.kill()
+        host = await boot(**ONE_AT_A_TIME)
+        await check_summed_up(host, root, "ab")
+    assert last > 8
+
+
+async def test_a_tree_is_handed_over_whole_with_its_question_and_its_queue(boot, model, workspace):
+    def child(request):
+        return at_once(request) if request.outputs else call("exec_command", cmd="echo x >> log")
+
+    model.respond = fan_out("ab", child)
+    host = await boot(limits=Limits(turn_grace_seconds=600), **ONE_AT_A_TIME)
+    root = await host.client.start_thread(approvalPolicy="untrusted")
+    turn = await host.client.start_turn(root, "go")
+    first = await host.client.message(APPROVAL)
+    host.app.stop(hand_over=True)
+    await host.app.__aexit__()
+    assert host.client.seen("turn/completed") == []
+
+    client = (host := await boot(**ONE_AT_A_TIME)).client
+    await client.call("thread/resume", threadId=root)
+    since = 0
+    for _ in "ab":
+        client.answer(asked := await client.message(APPROVAL, since), decision="accept")
+        since = client.messages.index(asked) + 1
+    assert first["params"] in client.seen(APPROVAL)
+    await client.turn_end(turn)
+    await check_summed_up(host, root, "ab")
+    assert (workspace / "log").read_text() == "x\nx\n"
+
+
+@pytest.mark.parametrize("is_loaded", [True, False])
+async def test_a_stop_holds_for_the_children_through_a_crash(boot, model, is_loaded):
+    model.respond = fan_out("ab", lambda _: pause(asyncio.Event()))
+    host = await boot(**ONE_AT_A_TIME)
+    turn = await host.client.start_turn(root := await host.client.start_thread(), "go")
+    await model.request(2)
+    below = children(host.client).values()
+    if not is_loaded:
+        await host.kill()
+        host = await boot(resume_turns=False)
+    await host.client.call("turn/interrupt", threadId=root, turnId=turn)
+    await host.kill()
+    host = await boot()
+    assert [(await host.read(each))["endReason"] for each in (root, *below)] == ["stopped"] * 3
