@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.subagents.crew import at_once, fan_out
 from tests.support.programs import TURNGATE
 from turngate.cli.exec_prompts import TerminalApprovals
 from turngate.cli.text import explicit, printable
@@ -84,6 +85,16 @@ async def test_a_command_runs_in_the_chosen_folder(turngate, command, model, tmp
     status, out, log = await turngate(*command, "-C", tmp_path, "-s", "danger-full-access", "go")
     assert (status, out, (tmp_path / "made").exists()) == (0, "ok\n", True)
     assert "\na\\x1b[2J\n(exit status 3)\n" in log
+
+
+async def test_json_has_one_turn_however_many_sub_agents_end_in_it(turngate, command, model):
+    model.respond = fan_out("ab", at_once)
+    status, out, _ = await turngate(*command, "--json", "go")
+    events = [json.loads(line) for line in out.splitlines()]
+    assert (status, sum(each["type"] == "turn.completed" for each in events)) == (0, 1)
+    *calls, answer = (each["item"] for each in events if each["type"] == "item.completed")
+    assert [each["tool"] for each in calls] == ["spawn_agent", "spawn_agent", "wait"]
+    assert ("did a" in answer["text"], "did b" in answer["text"]) == (True, True)
 
 
 async def test_protocol_json_prints_the_wire_events(turngate, command, model, schema):
