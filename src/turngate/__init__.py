@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from turngate.server.app import AppServer as AppServer
     from turngate.server.call import Call as Call
     from turngate.server.client import Client as Client
+    from turngate.server.run import RunError as RunError
+    from turngate.server.run import RunResult as RunResult
     from turngate.threads.input import Input as Input
     from turngate.threads.open_item import OpenItem as OpenItem
     from turngate.threads.settings import Settings as Settings
@@ -48,6 +50,7 @@ _NAMES = {
     "server.app": ["AppServer"],
     "server.call": ["Call"],
     "server.client": ["Client"],
+    "server.run": ["RunError", "RunResult"],
     "threads.input": ["Input"],
     "threads.open_item": ["OpenItem"],
     "threads.settings": ["Settings"],

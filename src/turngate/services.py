@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from turngate.core.recovery import TurnRecovery
     from turngate.core.resources import ThreadResources
     from turngate.core.resuming import Resuming
+    from turngate.core.runs import KeyedRuns
     from turngate.core.threads import Threads
     from turngate.core.turns import Turns
     from turngate.costs.costs import Costs
@@ -335,6 +336,12 @@ class Services:
         from turngate.core.queue import PromptQueue
 
         return PromptQueue(self.threads, self.next_turn)
+
+    @Lazy
+    def runs(self) -> "KeyedRuns":
+        from turngate.core.runs import KeyedRuns
+
+        return KeyedRuns(self.threads, queue=self.queue, turns=self.turns, costs=self.costs)
 
     @Lazy
     def goals(self) -> "Goals":

@@ -14,8 +14,8 @@ from turngate.core.turns import Turns
 from turngate.protocol.errors import RpcError
 from turngate.protocol.items import UserMessage
 from turngate.protocol.queue import QueueChanged
+from turngate.protocol.runs import LimitedTurn
 from turngate.protocol.settings import SettingsChange
-from turngate.protocol.turns import TurnStartParams
 from turngate.protocol.wire import new_id, now_ms
 from turngate.runtime import Supervisor
 from turngate.store import agendas
@@ -27,7 +27,7 @@ from turngate.turns.goal import goal_input, judge_turn
 
 RETRY_SECONDS = 5
 _WILL_PASS = ("storeFailed", "serverOverloaded", "serverShuttingDown")
-_decode_params = msgspec.json.Decoder(TurnStartParams).decode
+_decode_params = msgspec.json.Decoder(LimitedTurn).decode
 
 
 class NextTurn:
@@ -77,17 +77,19 @@ class NextTurn:
         if turn.record.status != "interrupted":
             if turn.profile.pursues_goal:
                 thread.agenda.update(paused=False)
-            self.wake(thread)
         elif turn.record.end_reason == "stopped":
             thread.agenda.pause()
+        elif turn.record.end_reason != "timeout":
+            return  # the thread is leaving this server
+        self.wake(thread)
 
     @contextlib.asynccontextmanager
-    async def changing(self, thread_id: str) -> AsyncIterator[Thread]:
+    async def changing(self, thread_id: str, *, for_run: bool = False) -> AsyncIterator[Thread]:
         """Yield a thread, loaded or not, to change its goal or its queue. Then wake it."""
         threads = self._threads
         threads.check_open()
         async with threads.queue_of(thread_id), threads.writing(thread_id) as thread:
-            if thread.ephemeral:
+            if thread.ephemeral and not for_run:
                 problem = f"thread {thread.id} is ephemeral, so it has no goal and no queue"
                 raise RpcError(problem, "threadEphemeral")
             if thread.record.archived:
@@ -115,8 +117,8 @@ class NextTurn:
         if await thread.running_turn() or not self._can_go_on(thread):
             return
         try:
-            if thread.agenda.waiting:
-                await self._take(thread, await waiting_entry(thread, None))
+            if entry_id := thread.agenda.next_entry_id:
+                await self._take(thread, await waiting_entry(thread, entry_id))
             elif goal := thread.agenda.active_goal:
                 await self._pursue(thread, goal)
         except RpcError as error:
@@ -157,7 +159,7 @@ def check_goals_allowed(config: Config) -> None:
         raise RpcError("goals are switched off by `features.goals`", "goalsDisabled")
 
 
-def params_of(entry: QueueEntry) -> TurnStartParams:
+def params_of(entry: QueueEntry) -> LimitedTurn:
     """The request that a waiting entry stands for."""
     assert entry.params
     return _decode_params(entry.params)
@@ -178,7 +180,7 @@ async def waiting_entry(thread: Thread, entry_id: str | None) -> QueueEntry:
 def _has_next(thread: Thread) -> bool:
     agenda = thread.agenda
     pursues = agenda.active_goal and thread.settings.mode != "plan"
-    return bool(agenda.waiting or pursues) and not agenda.record.paused
+    return bool(agenda.next_entry_id or (pursues and not agenda.record.paused))
 
 
 def _taken(thread: Thread, entry: QueueEntry) -> None:

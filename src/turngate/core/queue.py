@@ -14,6 +14,7 @@ from turngate.protocol.wire import new_id
 from turngate.store import agendas
 from turngate.store.records import Dequeue, QueueEntry, QueueOrder
 from turngate.threads.active_turn import ActiveTurn
+from turngate.threads.agenda import RUN_PREFIX
 from turngate.threads.input import read_input
 from turngate.threads.thread import Thread
 
@@ -30,19 +31,19 @@ class PromptQueue:
         self._threads = threads
         self._next_turn = next_turn
 
-    async def add(self, params: TurnStartParams) -> QueueEntry:
+    async def add(self, params: TurnStartParams, *, run_id: str | None = None) -> QueueEntry:
         """Queue a turn. A client id that is known gives its first entry, which may have run."""
         client_id = params.client_user_message_id or new_id()
         if len(client_id) > MAX_CLIENT_ID_CHARS:
             raise invalid_params(f"`clientUserMessageId` is over {MAX_CLIENT_ID_CHARS} characters")
-        read = self._threads.store.database.read
-        async with self._next_turn.changing(params.thread_id) as thread:
+        async with self._next_turn.changing(params.thread_id, for_run=bool(run_id)) as thread:
+            read = thread.log.store.database.read
             if first := await read(lambda db: agendas.entry_of_client(db, thread.id, client_id)):
                 return first
             if len(thread.agenda.waiting) >= MAX_ENTRIES:
                 raise RpcError(f"the queue is full: it takes {MAX_ENTRIES} entries", "queueFull")
             place = await read(lambda db: agendas.next_place(db, thread.id))
-            entry = QueueEntry(client_id, new_id(), place)
+            entry = QueueEntry(client_id, run_id or new_id(), place)
             return await self._put(thread, entry, replace(params, client_user_message_id=client_id))
 
     async def update(self, thread_id: str, entry_id: str, given: list[UserInput]) -> QueueEntry:
@@ -52,7 +53,8 @@ class PromptQueue:
 
     async def delete(self, thread_id: str, entry_id: str) -> bool:
         """Remove an entry, and free its client id. False if no such entry waits."""
-        async with self._next_turn.changing(thread_id) as thread:
+        is_run = entry_id.startswith(RUN_PREFIX)
+        async with self._next_turn.changing(thread_id, for_run=is_run) as thread:
             if entry_id not in thread.agenda.waiting:
                 return False
             await thread.commit(Dequeue(entry_id, None))
@@ -98,7 +100,7 @@ class PromptQueue:
             raise RpcError(f"the queue is full: it takes {MAX_BYTES // MIB} MiB", "queueFull")
         if not agenda.waiting:  # like any new prompt, it ends the pause of a goal
             agenda.update(paused=False)
-        if not agenda.record.paused:
+        if not agenda.record.paused or entry.id.startswith(RUN_PREFIX):
             self._next_turn.expect(thread)
         entry = replace(entry, params=encoded)
         await thread.commit(entry)

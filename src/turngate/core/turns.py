@@ -18,6 +18,7 @@ from turngate.core.threads import Threads
 from turngate.core.turn_runner import TurnParts, TurnRunner
 from turngate.protocol import turns as wire
 from turngate.protocol.errors import RpcError
+from turngate.protocol.runs import LimitedTurn
 from turngate.protocol.wire import Json, new_id, now_ms
 from turngate.providers.history import Message, Text
 from turngate.store.records import Dequeue, TurnRecord
@@ -77,6 +78,9 @@ class Turns:
                     turn = await self._new_turn(
                         thread, PROMPT, for_turn, origin, params.output_schema
                     )
+                    if isinstance(params, LimitedTurn):
+                        turn.progress.state.max_steps = params.max_steps
+                        turn.progress.state.deadline_ms = params.deadline_ms
                     self._note_checkout(thread, settings, config)
                     await record_start(thread, turn, given, *_dequeue(queued, turn), **fields)
             runner = self._runner(thread, turn, origin, config=config)

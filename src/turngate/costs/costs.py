@@ -1,5 +1,6 @@
 """What a server's turns cost."""
 
+from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
@@ -10,13 +11,14 @@ from turngate.costs.budget import Spending
 from turngate.costs.meter import TurnMeter
 from turngate.costs.prices import cost_settings
 from turngate.costs.pricing_api import PricingApi, find_pricing_api
-from turngate.costs.report import report
+from turngate.costs.report import Tally, report, walk
 from turngate.costs.settler import Settler
 from turngate.costs.side_log import SideLog
-from turngate.protocol.costs import CostParams, CostReport
+from turngate.protocol.costs import Cost, CostParams, CostReport
 from turngate.providers.pool import Providers
 from turngate.runtime import Supervisor
-from turngate.store.ledger import Ledger
+from turngate.store.ledger import Ledger, LedgerLine, Selection
+from turngate.store.records import TurnRecord
 from turngate.store.store import Store
 from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.active_turn import ActiveTurn
@@ -84,12 +86,30 @@ class Costs:
         return meter
 
     async def read(self, params: CostParams) -> CostReport:
+        await self._save_running(params.thread_id)
+        return await report(self._ledger, params, cost_settings(await self._loader.load()))
+
+    async def of_turn(self, thread_id: str, turn: TurnRecord) -> Cost:
+        """What an ended turn has cost, with the turns that its sub-agents began meanwhile."""
+        assert turn.completed_ms
+        total = Tally()
+
+        def visit(line: LedgerLine, usd: Decimal | None) -> None:
+            if line.request.thread_id != thread_id or line.request.turn_id == turn.id:
+                total.add(line, usd)
+
+        await self._save_running(thread_id)
+        until_ms = max(turn.started_ms, turn.completed_ms) + 1
+        meanwhile = Selection(thread_id, since_ms=turn.started_ms, until_ms=until_ms)
+        await walk(self._ledger, meanwhile, cost_settings(await self._loader.load()), visit)
+        return total.on_wire()
+
+    async def _save_running(self, thread_id: str | None) -> None:
         meters = [meter for tree in self._trees.values() for meter in tree.meters]
         for thread in [meter.thread for meter in meters if meter.answered]:
-            if params.thread_id in (None, thread.id) or thread.record.spawn:
+            if thread_id in (None, thread.id) or thread.record.spawn:
                 await thread.save_if_possible()
         await self.side_log.save()
-        return await report(self._ledger, params, cost_settings(await self._loader.load()))
 
     def _turn_ended(self, meter: TurnMeter) -> None:
         root_id = meter.thread.record.root_id

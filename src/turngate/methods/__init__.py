@@ -27,6 +27,7 @@ FAMILIES = {
         "ports": ("turngate/port/",),
         "processes": ("command/", "process/"),
         "queue": ("thread/queue/",),
+        "runs": ("turngate/run/",),
         "skills": ("skills/",),
         "status": ("turngate/status",),
         "threads": ("thread/",),

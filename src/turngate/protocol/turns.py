@@ -11,6 +11,7 @@ from turngate.protocol.wire import Json, Notification, Wire
 TurnStatus = Literal["inProgress", "completed", "interrupted", "failed"]
 EndReason = Literal[
     "stopped",
+    "timeout",
     "shutdown",
     "crash",
     "leaseLost",

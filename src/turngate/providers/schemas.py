@@ -135,6 +135,16 @@ def unconstrained(schema: Json) -> Json:
     return _with_inner(kept, unconstrained)
 
 
+def closed(schema: Json) -> Json:
+    """An output schema for OpenAI's strict mode: each object has all its fields, and no others."""
+    kept = {key: value for key, value in schema.items() if key not in ("default", "discriminator")}
+    if "oneOf" in kept and "anyOf" not in kept:
+        kept["anyOf"] = kept.pop("oneOf")
+    if "properties" in kept:
+        kept |= {"required": list(kept["properties"]), "additionalProperties": False}
+    return _with_inner(kept, closed)
+
+
 def _inlined(root: Json) -> Json:
     """The schema without references, which several model servers do not follow, if it can be."""
     room = _INLINED_BYTES + len(encode(root))

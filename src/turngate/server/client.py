@@ -5,7 +5,8 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, Unpack, overload
 
 import msgspec
 
@@ -16,12 +17,14 @@ from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
 from turngate.rpc.connection import Connection, Role
 from turngate.rpc.hub import Hub
-from turngate.server.options import ResumeOptions, ThreadOptions, TurnOptions, on_wire
+from turngate.server.options import ResumeOptions, RunOptions, ThreadOptions, TurnOptions, on_wire
 
 if TYPE_CHECKING:
     from turngate.events import Event, ThreadView
     from turngate.protocol.threads import MetadataValue
+    from turngate.server.run import RunCall, RunResult
 
+T = TypeVar("T")
 RequestHandler = Callable[[str, Json], Awaitable[object]]
 """Gets the method and the params of a request from the server, and returns its result."""
 _DECLINE = {"decision": "decline", "unattended": True}
@@ -101,6 +104,7 @@ class Client:
         self._handlers: dict[int, asyncio.Task[None]] = {}
         self._unhandled: dict[str | None, set[int]] = {}
         """What each thread's running turn has asked, if there is no `on_request` to answer."""
+        self._runs: set[RunCall[Any]] = set()
 
     async def call(self, method: str, params: object = None) -> Any:
         """Call a method and give its result. Raises `RpcError`, or `ConnectionError` if closed."""
@@ -154,6 +158,47 @@ class Client:
             if not query["cursor"] or (limit is not None and len(found) >= limit):
                 return found[:limit]
 
+    @overload
+    async def run(
+        self, thread_id: str, text: str, *, output: None = None, **options: Unpack[RunOptions]
+    ) -> "RunResult[str]": ...
+
+    @overload
+    async def run(
+        self, thread_id: str, text: str, *, output: type[T], **options: Unpack[RunOptions]
+    ) -> "RunResult[T]": ...
+
+    async def run(
+        self,
+        thread_id: str,
+        text: str,
+        *,
+        output: type[Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> "RunResult[Any]":
+        """Run a turn of its own, behind any that the thread has, and give its answer as `output`.
+
+        Raises `RunError` if it fails, is interrupted, or passes `max_steps` or `timeout`. A call
+        with a `key` that the thread knows gets the outcome of the first.
+        """
+        from turngate.protocol.runs import LimitedTurn
+        from turngate.server.run import RunCall
+
+        key = options.pop("key", None)
+        seconds = options.pop("timeout", None)
+        waits = options.pop("wait_for_approval", False)
+        params = on_wire(options, LimitedTurn) | {"input": [{"type": "text", "text": text}]}
+        if "clientUserMessageId" in params:
+            raise TypeError("the `key` of a run is its `client_user_message_id`")
+        follow = partial(self._follow, thread_id)
+        run = RunCall(thread_id, key=key, output=output, call=self.call, follow=follow)
+        refusal = None if waits else partial(self._refusal, thread_id)
+        self._runs.add(run)
+        try:
+            return await run.perform(params, seconds=seconds, refusal=refusal)
+        finally:
+            self._runs.remove(run)
+
     async def turn(
         self, thread_id: str, text: str, **options: Unpack[TurnOptions]
     ) -> AsyncGenerator[Json, None]:
@@ -164,12 +209,9 @@ class Client:
         from turngate.protocol.turns import TurnStartParams
 
         params = on_wire(options, TurnStartParams)
-        if thread_id not in self._connection.subscriptions:
-            await self.resume_thread(thread_id)
+        await self._follow(thread_id)
         with self.listen(thread_id) as events:
-            for asker in [each for each in self._unhandled if thread_id in self._and_above(each)]:
-                for asked in self._unhandled.pop(asker):  # or the text would wait behind it
-                    self.answer(asked, _DECLINE)
+            self._refusal(thread_id)()  # or the text would wait behind what is open
             said = {"threadId": thread_id, "input": [{"type": "text", "text": text}]}
             turn_id = (await self.call("turn/start", said | params))["turn"]["id"]
             async for event in events:
@@ -220,6 +262,24 @@ class Client:
                 answered.set_exception(ConnectionError("the connection is closed"))
         for events in itertools.chain(*self._listeners.values()):
             events.end()
+        for run in self._runs:
+            run.news.set()
+
+    async def _follow(self, thread_id: str) -> None:
+        if thread_id not in self._connection.subscriptions:
+            await self.resume_thread(thread_id)
+
+    def _refusal(self, thread_id: str) -> Callable[[], None]:
+        """A function that declines what a thread and its sub-agents have asked so far."""
+        askers = (each for each in self._unhandled if thread_id in self._and_above(each))
+        questions = [(asker, asked) for asker in askers for asked in self._unhandled[asker]]
+
+        def decline() -> None:
+            for asker, asked in questions:
+                self._unhandled.get(asker, set()).discard(asked)
+                self.answer(asked, _DECLINE)
+
+        return decline
 
     def _receive(self, frames: list[bytes]) -> None:
         for frame in frames:
@@ -238,9 +298,14 @@ class Client:
     def _heard(self, head: "_Head", frame: bytes) -> None:
         subject = head.params.thread_id
         is_question = head.id or head.params.request_id  # a sub-agent's may hold up its parent
-        for thread_id in {None, *(self._and_above(subject) if is_question else [subject])}:
+        concerned = {None, *(self._and_above(subject) if is_question else [subject])}
+        for thread_id in concerned:
             for events in self._listeners.get(thread_id, ()):
                 events.put(frame)
+        if head.id or head.method == "turn/completed":
+            for run in self._runs:
+                if run.thread_id in concerned:
+                    run.news.set()
         if head.method == "serverRequest/resolved":
             if moot := self._handlers.get(head.params.request_id or 0):
                 moot.cancel()

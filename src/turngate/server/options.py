@@ -1,8 +1,12 @@
 """The keyword arguments with which a host opens threads and starts turns."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict
 
+import msgspec
+
+from turngate.protocol.encoding import encode
 from turngate.protocol.wire import Json, Params
 
 if TYPE_CHECKING:
@@ -15,7 +19,7 @@ _WITHOUT_EFFECT = {
     *("daybreakProgramPropagationEnrolled", "experimentalRawEvents", "mockExperimentalField"),
     *("multiAgentMode", "parentTurnId", "personality", "projectId", "responsesapiClientMetadata"),
     *("responsesapiClientMetadataPatch", "rootTurnId", "selectedCapabilityRoots", "serviceName"),
-    *("sessionStartSource", "turnTrigger"),
+    *("sessionStartSource", "turnTrigger", "deferLoading"),
 }
 """The protocol's params for a new thread or turn that this server passes over."""
 
@@ -53,18 +57,32 @@ class ThreadOptions(ResumeOptions, total=False):
     thread_source: str
 
 
-class TurnOptions(_CommonOptions, total=False):
-    """The keyword arguments of `Client.turn` and `Client.stream`."""
+class _PromptOptions(_CommonOptions, total=False):
+    """What can be set with any prompt."""
 
     sandbox_policy: "SandboxPolicy | Json"
     effort: str
     summary: "ReasoningSummary"
     collaboration_mode: "CollaborationMode | Json"
     disabled_plugin_ids: Sequence[str]
-    client_user_message_id: str
     additional_context: Mapping[str, Json]
     output_schema: Json
     service_tier_for_turn: str
+
+
+class TurnOptions(_PromptOptions, total=False):
+    """The keyword arguments of `Client.turn` and `Client.stream`."""
+
+    client_user_message_id: str
+
+
+class RunOptions(_PromptOptions, total=False):
+    """The keyword arguments of `Client.run`, beside `output`."""
+
+    max_steps: int | None
+    timeout: float | None
+    key: str | None
+    wait_for_approval: bool
 
 
 def on_wire(options: Mapping[str, object], params: type[Params]) -> Json:
@@ -78,4 +96,26 @@ def on_wire(options: Mapping[str, object], params: type[Params]) -> Json:
         if wire_name in named:
             raise TypeError(f"{name!r} is given twice, in snake case and as on the wire")
         named[wire_name] = value
+    for field in msgspec.structs.fields(params):
+        if isinstance(given := named.get(field.encode_name), dict | list | tuple):
+            with contextlib.suppress(msgspec.ValidationError):  # the server says what is wrong
+                plain = msgspec.json.decode(encode(given))
+                _refuse_dropped_keys(field.name, plain, msgspec.convert(plain, field.type))
     return named
+
+
+def _refuse_dropped_keys(path: str, given: object, read: object) -> None:
+    """The server passes over keys that it does not know, since clients may be newer than it is."""
+    if isinstance(given, list) and isinstance(read, list):
+        for each, each_read in zip(given, read, strict=True):
+            _refuse_dropped_keys(path, each, each_read)
+    elif isinstance(given, dict) and isinstance(read, dict):
+        for key, each in given.items():
+            _refuse_dropped_keys(f"{path}.{key}", each, read[key])
+    elif isinstance(given, dict) and isinstance(read, msgspec.Struct):
+        known = dict(zip(read.__struct_encode_fields__, msgspec.structs.astuple(read), strict=True))
+        for key, each in given.items():
+            if key in known:
+                _refuse_dropped_keys(f"{path}.{key}", each, known[key])
+            elif key != read.__struct_config__.tag_field and key not in _WITHOUT_EFFECT:
+                raise TypeError(f"unexpected key {key!r} in {path}; use: {', '.join(known)}")

@@ -9,6 +9,8 @@ from turngate.store.records import AgendaRecord, Goal
 from turngate.store.sql import Sql
 from turngate.threads.log import ThreadLog
 
+RUN_PREFIX = "run-"
+"""How the id of an entry begins for which a host's `run` waits."""
 _EMPTY = AgendaRecord()
 
 
@@ -32,6 +34,12 @@ class Agenda:
     @property
     def has_work(self) -> bool:
         return bool(self.waiting or self.active_goal)
+
+    @property
+    def next_entry_id(self) -> str | None:
+        """The entry whose turn is next. A pause holds no run, since its caller could not end it."""
+        paused = self.record.paused
+        return next((id_ for id_ in self.waiting if not paused or id_.startswith(RUN_PREFIX)), None)
 
     async def load(self) -> None:
         thread_id = self._log.thread_id

@@ -83,6 +83,9 @@ class ProgressState(msgspec.Struct, omit_defaults=True):
     """The crashes since the history last grew."""
     is_suspended: bool = False
     """Whether its server has let it go in good order."""
+    max_steps: int | None = None
+    deadline_ms: int | None = None
+    """With the one above: the limits of a run, on its model requests and on its time."""
 
 
 class Progress:

@@ -176,6 +176,13 @@ class HistoryReader:
         ]
         return ItemsPage(entries, self._first(sizes[len(page) :]), self._first(sizes))
 
+    async def turn(self, turn_id: str) -> TurnRecord:
+        """One turn, which is in progress until its end has been announced."""
+        if self.loaded and (active := self.loaded.turn) and active.id == turn_id:
+            return replace(active.record, status="inProgress")
+        await self._catch_up()
+        return (await self._turns(await self.turn_range(turn_id)))[0]
+
     async def turn_range(self, turn_id: str) -> SeqRange:
         if (span := await self.store.turn_range(self._id, turn_id)) is None:
             raise RpcError(f"turn not found: {turn_id}", "turnNotFound")

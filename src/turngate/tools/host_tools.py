@@ -22,7 +22,7 @@ from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall, Delegate, ToolCall
 from turngate.tools.context import Assignment, TurnContext
 from turngate.tools.hooked import require_approval
-from turngate.tools.parameters import ToolParameters
+from turngate.tools.parameters import CheckedArguments, ToolParameters
 from turngate.tools.terminals import MAX_REPORT_CHARS
 from turngate.tools.tool import Result, Tool, description_of, flat_name
 from turngate.turns.approvals import ApprovalSpec
@@ -107,7 +107,7 @@ class _HostTool:
         shown = None
         try:
             with _without_secrets(call):
-                checked = self.parameters.check(arguments)
+                checked = self._check(call, arguments)
             item.arguments = checked.as_json
             shown = call.context.turn.start(item)
             result = await self._perform(replace(call, arguments=checked.as_json), checked.values)
@@ -123,6 +123,12 @@ class _HostTool:
             item.content_items = [TextContent(clip(said, MAX_REPORT_CHARS))]
             item.duration_ms = round((time.monotonic() - started) * 1000)
             shown.complete()
+
+    def _check(self, call: ActiveCall, arguments: Json) -> CheckedArguments:
+        if carried := call.context.thread.carried_item(call.id):
+            shown = msgspec.json.decode(carried.record.body)["arguments"]
+            return self.parameters.check_again(arguments, shown)
+        return self.parameters.check(arguments)
 
     async def _perform(self, call: ActiveCall, values: dict[str, object]) -> list[Text | Image]:
         turn = call.context.turn

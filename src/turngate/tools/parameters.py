@@ -3,6 +3,7 @@
 msgspec checks a parameter, unless its annotation has something of pydantic's in it.
 """
 
+import contextlib
 import dataclasses
 import inspect
 import json
@@ -45,11 +46,11 @@ class ToolParameters:
         self.schema: Json = {"type": "object", "properties": {}, "required": []}
         for each in declared:
             try:
-                parameter = self._parameters[each.name] = _parameter(each)
+                parameter = self._parameters[each.name] = parameter_for(each)
             except TypeError as error:
                 problem = f"{function.__name__}: `{each.name}` cannot be checked: {error}"
                 raise TypeError(problem) from error
-            inlined = fitted(ToolSpec(each.name, "", parameter.schema)).parameters
+            inlined = inlined_schema(parameter)
             self.schema["properties"] |= inlined["properties"]
             self.schema["required"] += inlined.get("required", ())
 
@@ -75,6 +76,15 @@ class ToolParameters:
             raise ToolError(f"Invalid arguments: {error}") from None
         return checked
 
+    def check_again(self, arguments: Json, shown: Json) -> CheckedArguments:
+        """Like `check`, with the defaults that were `shown` before a restart, such as a new id."""
+        fresh = self.check(arguments)
+        with contextlib.suppress(ToolError):
+            same = self.check(_with_defaults(arguments, fresh.as_json, shown))
+            if msgspec.json.decode(msgspec.json.encode(same.as_json)) == shown:
+                return same
+        return fresh
+
 
 class _MsgspecParameter:
     """A parameter of any type that msgspec supports."""
@@ -94,7 +104,12 @@ class _MsgspecParameter:
         return value, msgspec.to_builtins(value, str_keys=True)
 
 
-def _parameter(declared: inspect.Parameter) -> Parameter:
+def inlined_schema(parameter: Parameter) -> Json:
+    return fitted(ToolSpec("", "", parameter.schema)).parameters
+
+
+def parameter_for(declared: inspect.Parameter) -> Parameter:
+    """The check of one parameter. Raises `TypeError` if a constraint would not be enforced."""
     parts = [*_parts(declared.annotation, seen=set()), declared.default]
     if not any(map(_is_pydantics, parts)):
         return _MsgspecParameter(declared)
@@ -131,6 +146,17 @@ def _is_pydantics(part: object) -> bool:
     return any(hasattr(kind, hook) for hook in hooks) or any(
         base.__module__.partition(".")[0] in _PYDANTICS_PACKAGES for base in kind.__mro__
     )
+
+
+def _with_defaults(given: Any, fresh: Any, shown: Any) -> Any:
+    """What was given, and for what was left out, the value as shown if it now differs."""
+    if all(isinstance(each, dict) for each in (given, fresh, shown)):
+        differing = [name for name in fresh.keys() & shown.keys() if fresh[name] != shown[name]]
+        return given | {n: _with_defaults(given.get(n), fresh[n], shown[n]) for n in differing}
+    lists = [each for each in (given, fresh, shown) if isinstance(each, list | tuple)]
+    if len(lists) == 3 and len(given) == len(fresh) == len(shown):
+        return list(map(_with_defaults, given, fresh, shown))
+    return shown if given is None else given
 
 
 def _refuse_unknown_names(schema: object, value: object) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from turngate.protocol.errors import RpcError, describe_failure
 from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPosition
 from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted
-from turngate.protocol.wire import Json
+from turngate.protocol.wire import Json, now_ms
 from turngate.providers.history import Message, Text, ToolOutput
 from turngate.store.records import Change, TurnRecord
 from turngate.threads.active_turn import ActiveTurn, TurnState
@@ -98,6 +98,7 @@ async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable
     thread.refresh_status()
     if not turn.progress.is_continued:
         thread.notify(TurnStarted(thread.id, turn_view(turn.record)))
+    _keep_deadline(turn)
     if turn.is_running:
         turn.tasks.spawn(f"{turn.profile.name} {turn.id}", _work(turn, work))
     await _save_until_decided(thread, turn)
@@ -121,6 +122,21 @@ async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable
         _record_end(thread, turn)
     finally:
         _announce_end(thread, turn)
+
+
+def _keep_deadline(turn: ActiveTurn) -> None:
+    """Interrupt a run when its time is up, whether or not its caller is still there."""
+
+    async def interrupt_in(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        turn.interrupt("timeout")
+
+    if (deadline_ms := turn.progress.state.deadline_ms) is None or not turn.is_running:
+        return
+    if (left_ms := deadline_ms - now_ms()) > 0:
+        turn.tasks.spawn("deadline", interrupt_in(left_ms / 1000))
+    else:
+        turn.interrupt("timeout")
 
 
 async def _work(turn: ActiveTurn, work: Work) -> None:

@@ -19,7 +19,7 @@ from turngate.threads.input import Input
 from turngate.threads.open_item import ItemT, OpenItem
 from turngate.threads.thread import Thread
 from turngate.turns.approvals import Approvals, ApprovalSpec
-from turngate.turns.errors import ToolError, TurnFailedError
+from turngate.turns.errors import ToolError, TurnFailedError, out_of_steps
 from turngate.turns.goal import charge, is_past_roots_budget
 from turngate.turns.questions import begin, withdraw_unclaimed
 from turngate.turns.telemetry import TurnTelemetry
@@ -165,6 +165,9 @@ class Turn:
     async def before_request(self) -> None:
         """Announce a model request. Raises `TurnFailedError` if the host or the budget says no."""
         await self._active.progress.pause_if_leaving()
+        state = self._active.progress.state
+        if state.max_steps and state.asked + state.cut >= state.max_steps:
+            raise out_of_steps(state.max_steps)
         if is_past_roots_budget(self._thread):
             problem = "The token budget of the goal that this sub-agent works for has ended."
             raise TurnFailedError(problem, "sessionBudgetExceeded")
