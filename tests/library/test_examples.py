@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import json
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from tests.support.programs import require
@@ -22,6 +24,7 @@ BLOCKS = {
 }
 STRICT = ["-Werror", "-Wignore::ResourceWarning:openai_codex.api"]  # the SDK leaves its pipes open
 PRINTED = {
+    "Triage this": "urgent: True",
     "Say hello.": "ok",
     "shop/buy": "{'left': 4}",
     "refund": "turn/completed",
@@ -34,8 +37,10 @@ PRINTED = {
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-async def test_the_code_in_the_docs_runs_as_printed(name, scripted_home, environ, workspace):
+async def test_the_code_in_the_docs_runs_as_printed(name, scripted_home, model, environ, workspace):
     (script := workspace / "printed.py").write_text(code := BLOCKS[name])
+    if "Triage this" in code:
+        model.reply(say('{"is_urgent": true}'))
     settings = "-oasyncio_mode=auto", "-oasyncio_default_fixture_loop_scope=function"
     runner = ["-m", "pytest", *settings] if "def test_" in code else STRICT
     process = await asyncio.create_subprocess_exec(
@@ -109,30 +114,78 @@ async def test_the_fastapi_example_serves_only_those_with_its_token(start_exampl
     model.reply(call("exec_command", cmd="env"))
     assert (await client.turn(await client.start_thread(), "hi"))["status"] == "completed"
     assert "sesame" not in str(model.requests[1].body)
-    assert (await server.status("/previews"), await server.status("/previews", token)) == (401, 200)
+    assert [await server.status("/approvals", each) for each in (None, token)] == [401, 200]
+    assert await server.status("/chats/1", {"Authorization": "Basic bWU6Z3Vlc3M="}) == 401
     await server.stop()
 
 
-async def test_the_fastapi_example_serves_a_thread_from_two_nodes_through_a_stop(
-    start_example, model, database
-):
-    uvicorn = "-m", "uvicorn", "--app-dir", ROOT / "examples", "fastapi_host:api", "--port", "0"
-    node = {"AGENT_STORE": database.url, "AGENT_NODE_IP": "127.0.0.1", "AGENT_NODE_SECRET": "hush"}
-    servers = [await start_example(*uvicorn, AGENT_TOKEN="sesame", **node) for _ in range(2)]
+async def test_the_fastapi_example_is_a_whole_product_on_two_nodes(start_example, model, database):
+    async def start_node():
+        uvicorn = "-m", "uvicorn", "--app-dir", ROOT / "examples", "fastapi_host:api", "--port", "0"
+        link = {"AGENT_NODE_IP": "127.0.0.1", "AGENT_NODE_SECRET": "hush"}
+        node = await start_example(*uvicorn, AGENT_TOKEN="sesame", AGENT_STORE=database.url, **link)
+        node.url = (await node.logged(r"running on (http://\S+)"))[1]
+        assert await node.status("/readyz") == 200
+        return node
+
+    async def ask(node, path, method="POST", **body):
+        token = {"Authorization": "Bearer sesame"}
+        async with web.request(method, node.url + path, json=body, headers=token) as response:
+            return response.status, await response.json()
+
+    def watch(node):
+        login = {"Authorization": "Basic bWU6c2VzYW1l"}  # me:sesame
+        return web.get(f"{node.url}/chats/{chat}/events", headers=login)
+
+    async def read(stream, page, *, until):
+        """Do as the page's script does."""
+        while until not in page.values():
+            event = json.loads((await stream.content.readuntil(b"\n\n")).removeprefix(b"data: "))
+            page[event["id"]] = (page.get(event["id"], "") if event["more"] else "") + event["text"]
+
+    first, second = await asyncio.gather(start_node(), start_node())
+    message = {"id": "delivery-1", "text": "It came broken."}
+    triage = {"urgency": "low", "reply": "Refunded."}
+    model.reply(say("I will refund it."), call("refund", euros=5))
+    model.reply(say(json.dumps(triage)))
+    page = {}
+    async with aiohttp.ClientSession() as web:
+        _, chat = await ask(first, "/chats?customer=42")
+        hook = f"/chats/{chat}/messages"
+        while not (waiting := (await ask(second, "/approvals", "GET"))[1]):
+            assert (await ask(second, f"{hook}?wait=0.2", **message))[0] == 503
+        async with watch(first) as stream:
+            await read(stream, page, until="I will refund it.")
+        await asyncio.gather(first.stop(), second.stop())
+
+        third, fourth = await asyncio.gather(start_node(), start_node())
+        assert (await ask(third, "/approvals", "GET"))[1] == waiting
+        ((approval, shown),) = waiting.items()
+        async with watch(third) as stream:
+            assert await ask(fourth, f"/approvals/{approval}?decision=accept") == (200, None)
+            await read(stream, page, until=json.dumps(triage))
+        for node in (fourth, third):
+            assert await ask(node, hook, **message) == (200, triage)
+        assert (await ask(fourth, hook, **message | {"text": "Other words."}))[0] == 400
+        async with watch(fourth) as stream:
+            await read(stream, anew := {}, until=json.dumps(triage))
+    assert (shown, page, len(page)) == ('refund {"euros":5}', anew, 2)
+    assert (len(model.requests), "exec_command" in model.requests[0].tools) == (2, False)
+
     clients = []
-    for server in servers:
-        server.url = "ws://" + (await server.logged(r"running on http://(\S+)"))[1]
-        assert await server.status("/readyz") == 200
-        clients.append(await server.connect({"Authorization": "Bearer sesame"}))
+    for node in (third, fourth):
+        node.url = node.url.replace("http:", "ws:")
+        clients.append(await node.connect({"Authorization": "Bearer sesame"}))
     thread = await clients[0].start_thread()
     await clients[1].call("thread/resume", threadId=thread)
     model.reply(say("Almost"), pause(go_on := asyncio.Event()), say("Done."))
     turn = await clients[1].start_turn(thread, "go")
     await clients[1].message("item/agentMessage/delta")
-    servers[0].process.terminate()
-    await servers[0].logged("Waiting for application shutdown")
+    third.process.terminate()
+    await third.logged("Waiting for application shutdown")
     go_on.set()
     assert (await clients[1].turn_end(turn))["status"] == "completed"
     assert (await clients[1].turn(thread, "again"))["status"] == "completed"
-    await servers[0].exited()
-    await servers[1].stop()
+    await asyncio.gather(third.exited(), fourth.stop())
+    logs = "".join(node.log for node in (first, second, third, fourth))
+    assert logs.count("refunded 5 euros to customer 42") == 1

@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import uuid
 from decimal import Decimal
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -13,6 +14,7 @@ import pytest
 
 from tests.library.test_nodes import LINK
 from turngate import RpcError, RunError, ToolCall, events
+from turngate.protocol.wire import now_ms
 from turngate.providers.model import Usage
 from turngate.testing import call, pause, refuse, say, usage
 
@@ -280,13 +282,51 @@ async def test_a_key_its_steps_and_what_was_shown_for_approval_outlast_a_restart
     assert ([ticket in shown for ticket in ran], len(model.requests)) == ([True], 3)
 
 
-async def test_a_run_waits_on_any_node_while_its_thread_moves(start_app, model, database):
+async def test_an_approval_after_the_timeout_runs_nothing_on_the_next_server(
+    start_app, model, monkeypatch
+):
+    ran = []
+
+    async def pay(call: ToolCall) -> None:
+        ran.append(call)
+
+    async def boot():
+        app = await start_app(config=model.config() | {"resume_turns": True}, program="tests")
+        app.tool(approval=True)(pay)
+        return app
+
+    model.reply(call("pay"))
+    async with (app := await boot()).connect() as client:
+        thread = await client.start_thread()
+        cut = client.run(thread, "go", key="k", timeout=600, wait_for_approval=True)
+        cut = await until(client, thread, events.Asked, cut)
+        await app.__aexit__()
+        await asyncio.gather(cut, return_exceptions=True)
+    monkeypatch.setattr("turngate.turns.lifecycle.now_ms", lambda: now_ms() + 601_000)
+    async with (await boot()).connect() as client:
+        (asked,) = (await client.call("turngate/approval/list"))["data"]
+        answer = {"id": asked["id"], "result": {"decision": "accept"}}
+        await client.call("turngate/approval/answer", answer)
+        assert ((await failure(client.run(thread, "go", key="k"))).reason, ran) == ("timeout", [])
+        assert (await client.run(thread, "next")).text == "ok"
+
+
+async def test_a_run_on_any_node_follows_its_thread(start_app, model, database, monkeypatch):
+    async def noted(calls, function, thread):
+        calls.append(thread)
+        await function(thread)
+
     config = model.config() | {"resume_turns": True}
     options = {"store": database.url, "node_link": LINK, "program": "tests"}
     owner, other = [await start_app(config=config, **options) for _ in range(2)]
     async with owner.connect() as opener, other.connect() as client:
         thread = await opener.start_thread()
         assert (await client.run(thread, "relayed")).usage.total_tokens == 15
+        model.reply(call("exec_command", cmd="touch x"))
+        calls = []
+        monkeypatch.setattr(client, "resume_thread", partial(noted, calls, client.resume_thread))
+        declined = await client.run(thread, "asks", approval_policy="untrusted")
+        assert (declined.items[1].status, calls) == ("declined", [])
         model.reply(say("Cut"), pause(asyncio.Event()))
         model.respond = echo
         cut = await until(client, thread, events.AgentMessageDelta, client.run(thread, "a"))

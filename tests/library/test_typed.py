@@ -32,6 +32,17 @@ async def test_keywords_are_applied_in_either_spelling_and_an_unknown_one_raises
             await client.start_thread(approval_policy="untrusted", approvalPolicy="never")
         with pytest.raises(TypeError, match="'sandbox'"):
             await anext(client.stream(thread, "go", sandbox="read-only"))
+        loose = {"type": "workspaceWrite", "exclude_slash_tmp": True}
+        with pytest.raises(TypeError, match=r"'exclude_slash_tmp' in sandbox_policy.*excludeSlash"):
+            await client.run(thread, "go", sandbox_policy=loose)
+        switches = dict.fromkeys(["sandbox_approval", "rules", "mcp_elicitations"], True)
+        await client.start_thread(approval_policy={"granular": switches})
+        with pytest.raises(TypeError, match=r"'skills' in approval_policy\.granular"):
+            await client.start_thread(approvalPolicy={"granular": switches | {"skills": True}})
+        tool = {"name": "t", "inputSchema": {"any": "key"}, "deferLoading": False}
+        await client.start_thread(dynamic_tools=[tool])
+        with pytest.raises(TypeError, match="'descripton' in dynamic_tools"):
+            await client.start_thread(dynamic_tools=[tool | {"descripton": ""}])
     assert len(model.requests) == 1
 
 
@@ -42,7 +53,7 @@ def test_every_declared_keyword_and_every_name_of_the_protocol_is_taken(schema):
         (TurnOptions, TurnStartParams),
     ]:
         official = schema.definitions["v2"][params.__name__]["properties"]
-        assert on_wire(official, params).keys() == official.keys()
+        assert on_wire(dict.fromkeys(official), params).keys() == official.keys()
         assert len(on_wire(options.__annotations__, params)) == len(options.__annotations__)
 
 

@@ -18,7 +18,8 @@ from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError
 from turngate.runtime import Supervisor
 from turngate.server.app import AppServer, services_of
-from turngate.server.client import Client, Events
+from turngate.server.client import Client
+from turngate.server.listening import Events
 
 _Row = tuple[str, ...]
 _SOURCES = {"claude": "Claude Code", "cursor": "Cursor"}

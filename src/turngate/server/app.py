@@ -1,11 +1,9 @@
-"""`AppServer` joins the parts. It sets no signal handler, loop policy or log handler."""
+"""What a host registers and calls. A server sets no signal handler, loop policy or log handler."""
 
 import asyncio
 import contextlib
-import importlib
 import inspect
 import os
-import sys
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -19,18 +17,17 @@ from turngate.methods import FAMILIES
 from turngate.methods.unserved import refusal
 from turngate.principal import Principal
 from turngate.protocol.errors import RpcError, shutting_down
-from turngate.protocol.handshake import InitializeParams, InitializeResult
-from turngate.rpc.connection import CLIENT, Connection, Role
+from turngate.rpc.connection import CLIENT, Role
 from turngate.rpc.registry import Access, Method, Registry, ScopeRule, params_type
 from turngate.rpc.request import Request
 from turngate.runtime import Periodic, Scope, exclusive
 from turngate.server.call import Call
 from turngate.server.client import Client, RequestHandler
-from turngate.server.shutdown import Shutdown
+from turngate.server.greeting import greet
+from turngate.server.lifecycle import Lifecycle
 from turngate.services import Services
-from turngate.transports.listen import listen
-from turngate.transports.listener import STDIO, Listener, ListenError
-from turngate.version import PROTOCOL_VERSION, RELEASE
+from turngate.transports.listener import STDIO
+from turngate.version import RELEASE
 
 if TYPE_CHECKING:
     from turngate.providers.model import Provider
@@ -81,7 +78,6 @@ class AppServer:
         )
         if node_link and not host.database:
             raise ValueError('`node_link` needs store="postgresql://HOST/DATABASE"')
-        self._node_link = node_link
         self._services = Services(
             home=Home(home, environ),
             host=host,
@@ -91,18 +87,13 @@ class AppServer:
             limits=limits or Limits(),
             registry=Registry(FAMILIES),
             refuse=refusal,
-            greet=self._greet,
+            greet=lambda connection, params: greet(self._lifecycle, connection, params),
         )
         if workspaces is not None:
             self._services.home.workspaces = Path(workspaces).resolve()
-        self._listeners: list[Listener] = []
-        self._stopping = asyncio.Event()
-        self._shutdown = Shutdown(self._services)
-        self._warming: asyncio.Task[None] | None = None
-        self._unstarted_workers: list[Callable[[], object]] = []
+        self._lifecycle = Lifecycle(self._services, node_link)
         self._cron_names: set[str] = set()
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
-        self._entered = False
 
     def method(
         self, name: str, *, scope: ScopeRule = None, access: Access = "admins"
@@ -197,7 +188,7 @@ class AppServer:
         """Run `async def work()` at the start, and again this long after each run ends."""
 
         def register(work: F) -> F:
-            self._add_worker(
+            self._lifecycle.add_worker(
                 partial(Periodic, work.__name__, work, seconds, self._services.workers)
             )
             return work
@@ -214,7 +205,7 @@ class AppServer:
             if cron.name in self._cron_names:
                 raise ValueError(f"{cron.name} is already registered; rename one function")
             self._cron_names.add(cron.name)
-            self._add_worker(partial(self._start_cron, cron))
+            self._lifecycle.add_worker(partial(self._start_cron, cron))
             return work
 
         return register
@@ -239,33 +230,16 @@ class AppServer:
             authenticate=authenticate,
             origins=origins,
         )
-        self._listeners.append(endpoint)
+        self._lifecycle.listeners.append(endpoint)
         return endpoint
 
     async def __aenter__(self) -> Self:
-        if not self._services.phase.ready:
-            raise RuntimeError("a server runs once: make a new AppServer")
-        if self._services.host.database and not self._entered:
-            try:
-                await self._services.join_nodes()
-                if self._node_link:
-                    await self._listen_for_nodes(self._node_link)
-            except BaseException:
-                await self.__aexit__()
-                raise
-        self._entered = True
-        host = self._services.host
-        if host.resumes_turns and not host.reads_resume_turns:  # the command waits until it listens
-            self._warm_up()
-        while self._unstarted_workers:
-            self._unstarted_workers.pop(0)()
+        await self._lifecycle.start()
         return self
 
     async def __aexit__(self, kind: object = None, *_: object) -> None:
-        if kind in (KeyboardInterrupt, asyncio.CancelledError):  # as after Ctrl-C
-            self._shutdown.stop_turns()
-        self._stopping.set()
-        await self._shutdown.run(self._listeners)
+        is_ctrl_c = kind in (KeyboardInterrupt, asyncio.CancelledError)
+        await self._lifecycle.end(hand_over=not is_ctrl_c)
         for client in list(self._clients):
             client.close()
 
@@ -279,28 +253,18 @@ class AppServer:
     ) -> None:
         """Listen until `stop` or the end of stdin, then shut down. `on_ready` gets the real URL."""
         async with self:
-            listener = await self._listen(url, auth, advertise)
-            self._services.workers.spawn("end of input", self._stop_with(listener))
-            if listener.reconnects:
-                self._warm_up()
-            if on_ready:
-                on_ready(listener.url)
-            await self._stopping.wait()
+            await self._lifecycle.serve(url, auth=auth, advertise=advertise, on_ready=on_ready)
 
     def stop(self, *, hand_over: bool = False) -> None:
         """Have `serve` shut down. A second call skips the waits, but still records the turns.
 
         With `hand_over` and `resume_turns`, the turns are left for the next server to go on with.
         """
-        if not hand_over:
-            self._shutdown.stop_turns()
-        if self._stopping.is_set():
-            self._shutdown.hurry()
-        self._stopping.set()
+        self._lifecycle.stop(hand_over=hand_over)
 
     async def is_ready(self) -> bool:
         """Whether the server runs, is not shutting down, and can use its store."""
-        return self._entered and not await self._services.hub.why_not_ready()
+        return self._lifecycle.has_started and not await self._services.hub.why_not_ready()
 
     def connect(
         self,
@@ -320,7 +284,7 @@ class AppServer:
         role: Role,
         user: Principal | None = None,
     ) -> AsyncIterator[Client]:
-        if not self._entered:
+        if not self._lifecycle.has_started:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
         if user:
             if not self._services.home.workspaces:
@@ -336,105 +300,11 @@ class AppServer:
             await client.call("initialize", {"clientInfo": info, "capabilities": capabilities})
             yield client
 
-    async def _listen(self, url: str, auth: "Auth | None", advertise: str | None) -> Listener:
-        # With a link for the nodes, any later listener is for clients alone.
-        router = None if self._node_link and self._entered else self._services.router
-        if router:
-            from turngate.cluster.address import check_address
-
-            check_address(url, advertise)
-            auth = auth and router.guard(auth)
-        elif advertise and self._node_link:
-            raise ListenError("give `advertise` to the NodeLink alone")
-        elif advertise:
-            raise ListenError("--advertise needs --store postgresql://HOST/DATABASE")
-        listener = await listen(url, self._services.hub, self._services.home.socket, auth=auth)
-        self._listeners.append(listener)
-        if router and url.startswith("ws://"):
-            await router.advertise(advertise or listener.url)
-        return listener
-
-    async def _listen_for_nodes(self, link: NodeLink) -> None:
-        from turngate.transports.tokens import CapabilityToken
-
-        if not link.listen.startswith("ws://"):
-            raise ListenError('give a NodeLink listen="ws://IP:PORT"')
-        await self._listen(link.listen, CapabilityToken.of(link.secret), link.advertise)
-        self._warm_up()
-
-    def _add_worker(self, start: Callable[[], object]) -> None:
-        if self._entered:
-            start()
-        else:
-            self._unstarted_workers.append(start)
-
     def _start_cron(self, cron: "Cron") -> None:
         services = self._services
         cron.start(
             services.store.database, workers=services.workers, background=services.background
         )
-
-    async def _stop_with(self, listener: Listener) -> None:
-        await listener.finished.wait()
-        self._stopping.set()
-
-    def _warm_up(self) -> asyncio.Task[None]:
-        """Load what turns need and start the workers, once."""
-
-        async def load() -> None:
-            for module in ("turngate.core.turns", "turngate.core.opening"):
-                await asyncio.to_thread(importlib.import_module, module)
-            self._services.background.spawn("start telemetry", self._services.telemetry.start())
-            self._services.background.spawn(
-                "undo patches", self._services.patch_recovery.at_start()
-            )
-
-        async def warm_up() -> None:
-            # Shutdown waits for this part, so that even the shortest run exports its requests.
-            await asyncio.wait([self._services.background.spawn("load", load())])
-            self._services.workers.spawn("load the HTTP client", self._services.providers.warm())
-            self._services.start_workers()
-            if await self._services.resuming.is_on():
-                self._services.recovery.start()
-
-        self._warming = self._warming or self._services.workers.spawn("warm up", warm_up())
-        return self._warming
-
-    async def _welcome(self, connection: Connection) -> None:
-        """Warm up and send the config's warnings, behind the reply to `initialize`."""
-        await asyncio.sleep(0)
-        await asyncio.wait([self._warm_up()])
-        from turngate.protocol.config import ConfigWarning
-
-        try:
-            warnings = (await self._services.config.load(os.curdir)).warnings
-        except RpcError as error:
-            warnings = [ConfigWarning(error.message)]
-        connection.warn_of_config(warnings)
-
-    def _greet(
-        self, connection: Connection, params: InitializeParams
-    ) -> tuple[InitializeResult, Role]:
-        role = connection.role
-        if node_id := params.capabilities and params.capabilities.turngate_relay_to:
-            from turngate.cluster.role import RELAY
-
-            if not (self._services.node and self._services.node.id == node_id):
-                raise RpcError("this is another node", "notOwner")
-            role = RELAY
-        else:
-            self._services.workers.spawn(f"welcome {connection.id}", self._welcome(connection))
-        client = params.client_info
-        system = os.uname()
-        terminal = self._services.environ.get("TERM") or "unknown"
-        result = InitializeResult(
-            user_agent=f"{client.name}/{PROTOCOL_VERSION} ({system.sysname} {system.release};"
-            f" {system.machine}) {terminal} ({client.name}; {client.version}) turngate/{RELEASE}",
-            codex_home=str(self._services.home.root),
-            platform_family="unix",
-            platform_os="macos" if sys.platform == "darwin" else sys.platform,
-        )
-        return result, role
 
 
 def _check_async(function: Callable[..., object], *, arguments: Collection[int]) -> None:

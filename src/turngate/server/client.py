@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import itertools
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack, overload
 
 import msgspec
 
@@ -17,6 +16,7 @@ from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
 from turngate.rpc.connection import Connection, Role
 from turngate.rpc.hub import Hub
+from turngate.server.listening import Events
 from turngate.server.options import ResumeOptions, RunOptions, ThreadOptions, TurnOptions, on_wire
 
 if TYPE_CHECKING:
@@ -28,50 +28,6 @@ T = TypeVar("T")
 RequestHandler = Callable[[str, Json], Awaitable[object]]
 """Gets the method and the params of a request from the server, and returns its result."""
 _DECLINE = {"decision": "decline", "unattended": True}
-
-
-class Events:
-    """Notifications and server requests as they are on the wire. It ends with the connection."""
-
-    def __init__(self, limit: int) -> None:
-        self._frames: deque[bytes] = deque()
-        self._room = limit
-        self._news = asyncio.Event()
-        self._ended = False
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Json:
-        while not self._frames:
-            if self._room < 0:
-                raise ConnectionError("the events were not read in time; resume the thread")
-            if self._ended:
-                raise StopAsyncIteration
-            self._news.clear()
-            await self._news.wait()
-        frame = self._frames.popleft()
-        self._room += len(frame)
-        message: Json = msgspec.json.decode(frame)
-        return message
-
-    async def typed(self) -> "AsyncIterator[Event]":
-        """The same events as objects of `turngate.events`."""
-        from turngate.events import typed
-
-        async for message in self:
-            yield typed(message)
-
-    def put(self, frame: bytes) -> None:
-        self._room -= len(frame)
-        self._frames.append(frame)
-        if self._room < 0:
-            self._frames.clear()
-        self._news.set()
-
-    def end(self) -> None:
-        self._ended = True
-        self._news.set()
 
 
 class _Sink(NamedTuple):

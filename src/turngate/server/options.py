@@ -19,9 +19,11 @@ _WITHOUT_EFFECT = {
     *("daybreakProgramPropagationEnrolled", "experimentalRawEvents", "mockExperimentalField"),
     *("multiAgentMode", "parentTurnId", "personality", "projectId", "responsesapiClientMetadata"),
     *("responsesapiClientMetadataPatch", "rootTurnId", "selectedCapabilityRoots", "serviceName"),
-    *("sessionStartSource", "turnTrigger", "deferLoading"),
+    *("sessionStartSource", "turnTrigger"),
 }
 """The protocol's params for a new thread or turn that this server passes over."""
+_KEYS_WITHOUT_EFFECT = "deferLoading", "name", "retain"
+"""The same, for keys inside those params."""
 
 
 class _CommonOptions(TypedDict, total=False):
@@ -117,5 +119,5 @@ def _refuse_dropped_keys(path: str, given: object, read: object) -> None:
         for key, each in given.items():
             if key in known:
                 _refuse_dropped_keys(f"{path}.{key}", each, known[key])
-            elif key != read.__struct_config__.tag_field and key not in _WITHOUT_EFFECT:
+            elif key != read.__struct_config__.tag_field and key not in _KEYS_WITHOUT_EFFECT:
                 raise TypeError(f"unexpected key {key!r} in {path}; use: {', '.join(known)}")

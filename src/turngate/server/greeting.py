@@ -1,0 +1,50 @@
+"""The reply to `initialize`, and what follows it."""
+
+import asyncio
+import os
+import sys
+
+from turngate.protocol.errors import RpcError
+from turngate.protocol.handshake import InitializeParams, InitializeResult
+from turngate.rpc.connection import Connection, Role
+from turngate.server.lifecycle import Lifecycle
+from turngate.version import PROTOCOL_VERSION, RELEASE
+
+
+def greet(
+    lifecycle: Lifecycle, connection: Connection, params: InitializeParams
+) -> tuple[InitializeResult, Role]:
+    services = lifecycle.services
+    role = connection.role
+    if node_id := params.capabilities and params.capabilities.turngate_relay_to:
+        from turngate.cluster.role import RELAY
+
+        if not (services.node and services.node.id == node_id):
+            raise RpcError("this is another node", "notOwner")
+        role = RELAY
+    else:
+        services.workers.spawn(f"welcome {connection.id}", _welcome(lifecycle, connection))
+    client = params.client_info
+    system = os.uname()
+    terminal = services.environ.get("TERM") or "unknown"
+    result = InitializeResult(
+        user_agent=f"{client.name}/{PROTOCOL_VERSION} ({system.sysname} {system.release};"
+        f" {system.machine}) {terminal} ({client.name}; {client.version}) turngate/{RELEASE}",
+        codex_home=str(services.home.root),
+        platform_family="unix",
+        platform_os="macos" if sys.platform == "darwin" else sys.platform,
+    )
+    return result, role
+
+
+async def _welcome(lifecycle: Lifecycle, connection: Connection) -> None:
+    """Warm up and send the config's warnings, behind the reply to `initialize`."""
+    await asyncio.sleep(0)
+    await asyncio.wait([lifecycle.warm_up()])
+    from turngate.protocol.config import ConfigWarning
+
+    try:
+        warnings = (await lifecycle.services.config.load(os.curdir)).warnings
+    except RpcError as error:
+        warnings = [ConfigWarning(error.message)]
+    connection.warn_of_config(warnings)
