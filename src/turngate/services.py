@@ -531,6 +531,10 @@ class Services:
         stored = recovery.stored_approvals() if recovery else 0
         return stored + sum(each.count("waitingOnApproval") for each in waits)
 
+    def is_relayed(self, connection: Connection, thread_id: str) -> bool:
+        """Whether a connection follows a thread that another node has."""
+        return bool(self.router and thread_id in self.router.relayed_threads(connection))
+
     def parent_of(self, connection: Connection, thread_id: str) -> str | None:
         """The thread through which a connection hears of a sub-agent, here or on another node."""
         threads = Services.threads.if_made(self)

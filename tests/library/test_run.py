@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 from tests.library.test_nodes import LINK
-from turngate import RpcError, RunError, ToolCall, events
+from turngate import Limits, RpcError, RunError, ToolCall, events
 from turngate.protocol.wire import now_ms
 from turngate.providers.model import Usage
 from turngate.testing import call, pause, refuse, say, usage
@@ -166,7 +166,7 @@ async def test_a_timeout_or_a_stop_ends_one_run_and_holds_up_no_other(app, model
         assert ((await failure(slow)).reason, (await behind).text) == ("timeout", "ok")
 
 
-async def test_a_cancelled_caller_stops_its_run_unless_a_key_can_fetch_it(app, model):
+async def test_a_cancelled_caller_stops_its_run_unless_a_key_can_fetch_it(app, model, monkeypatch):
     async def cancel(kind, text, **options):
         task = await until(client, thread, kind, client.run(thread, text, **options))
         task.cancel()
@@ -180,12 +180,27 @@ async def test_a_cancelled_caller_stops_its_run_unless_a_key_can_fetch_it(app, m
         model.reply(say("Kept."), pause(go_on := asyncio.Event()))
         await cancel(events.AgentMessageDelta, "b", key="kept")
         await cancel(events.QueueChanged, "c")
-        await cancel(events.QueueChanged, "d", key="late", timeout=0.3)
+        await cancel(events.QueueChanged, "d", key="late", timeout=600)
+        monkeypatch.setattr("turngate.turns.lifecycle.now_ms", lambda: now_ms() + 599_800)
         model.respond = lambda _: [pause(asyncio.Event())]
         go_on.set()
         assert (await client.run(thread, "b", key="kept")).text == "Kept."
         assert (await failure(client.run(thread, "d", key="late"))).reason == "timeout"
         assert await statuses(client, thread) == ["stopped", "completed", "timeout"]
+
+
+async def test_a_run_whose_turn_ends_within_the_grace_gets_its_result(start_app, model):
+    app = await start_app(config=model.config(), limits=Limits(turn_grace_seconds=20))
+    model.reply(say("In time."), pause(go_on := asyncio.Event()))
+    async with app.connect() as client:
+        thread = await client.start_thread(ephemeral=True)
+        running = await until(client, thread, events.AgentMessageDelta, client.run(thread, "a"))
+        behind = await until(client, thread, events.QueueChanged, client.run(thread, "b"))
+        asyncio.get_running_loop().call_soon(go_on.set)
+        await app.__aexit__()
+        assert (await running).text == "In time."
+        with pytest.raises(ConnectionError):
+            await behind
 
 
 async def test_a_run_declines_only_the_questions_of_its_own_turn(app, model):

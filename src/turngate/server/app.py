@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import inspect
 import os
-import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -93,7 +92,6 @@ class AppServer:
             self._services.home.workspaces = Path(workspaces).resolve()
         self._lifecycle = Lifecycle(self._services, node_link)
         self._cron_names: set[str] = set()
-        self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
 
     def method(
         self, name: str, *, scope: ScopeRule = None, access: Access = "admins"
@@ -240,8 +238,6 @@ class AppServer:
     async def __aexit__(self, kind: object = None, *_: object) -> None:
         is_ctrl_c = kind in (KeyboardInterrupt, asyncio.CancelledError)
         await self._lifecycle.end(hand_over=not is_ctrl_c)
-        for client in list(self._clients):
-            client.close()
 
     async def serve(
         self,
@@ -291,10 +287,15 @@ class AppServer:
                 raise ValueError("users need folders: pass AppServer(workspaces=...)")
             user = await self._services.team.admit(user)
         client = Client(
-            self._services.hub, on_request, role, user=user, parent_of=self._services.parent_of
+            self._services.hub,
+            on_request,
+            role,
+            user=user,
+            parent_of=self._services.parent_of,
+            is_relayed=self._services.is_relayed,
         )
         with contextlib.closing(client):
-            self._clients.add(client)
+            self._lifecycle.clients.add(client)
             info = {"name": name, "version": RELEASE}
             capabilities = {"experimentalApi": True}
             await client.call("initialize", {"clientInfo": info, "capabilities": capabilities})

@@ -3,7 +3,15 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack, overload
 
@@ -49,11 +57,13 @@ class Client:
         *,
         user: Principal | None,
         parent_of: Callable[[Connection, str], str | None],
+        is_relayed: Callable[[Connection, str], bool],
     ) -> None:
         self._connection = hub.connect(_Sink(write=self._receive, overflowed=self.close), user=user)
         self._connection.role = role
         self._on_request = on_request
         self._parent_of = parent_of
+        self._is_relayed = is_relayed
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._listeners: dict[str | None, set[Events]] = {}
@@ -154,6 +164,7 @@ class Client:
             return await run.perform(params, seconds=seconds, refusal=refusal)
         finally:
             self._runs.remove(run)
+            run.caught_up.set()
 
     async def turn(
         self, thread_id: str, text: str, **options: Unpack[TurnOptions]
@@ -222,7 +233,8 @@ class Client:
             run.news.set()
 
     async def _follow(self, thread_id: str) -> None:
-        if thread_id not in self._connection.subscriptions:
+        connection = self._connection
+        if not (thread_id in connection.subscriptions or self._is_relayed(connection, thread_id)):
             await self.resume_thread(thread_id)
 
     def _refusal(self, thread_id: str) -> Callable[[], None]:
@@ -285,6 +297,16 @@ class Client:
             if isinstance(error, Exception) or not (task and task.cancelling()):
                 self.answer(request["id"], None)  # which approves nothing
             raise
+
+
+async def let_runs_catch_up(clients: Iterable[Client]) -> None:
+    """Have each run fetch its result if it has one, before the server takes no more calls."""
+    runs = [run for client in clients for run in client._runs]
+    for run in runs:
+        run.caught_up.clear()
+        run.news.set()
+    for run in runs:
+        await run.caught_up.wait()
 
 
 class _Subject(msgspec.Struct, rename="camel", frozen=True):

@@ -2,10 +2,12 @@
 
 import asyncio
 import importlib
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from turngate.host import NodeLink
+from turngate.server.client import Client, let_runs_catch_up
 from turngate.server.shutdown import Shutdown
 from turngate.services import Services
 from turngate.transports.listen import listen
@@ -21,6 +23,7 @@ class Lifecycle:
     def __init__(self, services: Services, node_link: NodeLink | None) -> None:
         self.services = services
         self.listeners: list[Listener] = []
+        self.clients: weakref.WeakSet[Client] = weakref.WeakSet()
         self.has_started = False
         self._node_link = node_link
         self._stopping = asyncio.Event()
@@ -74,7 +77,9 @@ class Lifecycle:
         if not hand_over:
             self._shutdown.stop_turns()
         self._stopping.set()
-        await self._shutdown.run(self.listeners)
+        await self._shutdown.run(self.listeners, self._let_runs_catch_up)
+        for client in list(self.clients):
+            client.close()
 
     def add_worker(self, start: Callable[[], object]) -> None:
         if self.has_started:
@@ -127,6 +132,9 @@ class Lifecycle:
             raise ListenError('give a NodeLink listen="ws://IP:PORT"')
         await self._listen(link.listen, CapabilityToken.of(link.secret), link.advertise)
         self.warm_up()
+
+    async def _let_runs_catch_up(self) -> None:
+        await let_runs_catch_up(self.clients)
 
     async def _stop_with(self, listener: Listener) -> None:
         await listener.finished.wait()

@@ -71,6 +71,8 @@ class RunCall(Generic[T]):
     ) -> None:
         self.thread_id = thread_id
         self.news = asyncio.Event()
+        self.caught_up = asyncio.Event()
+        """Set once it has dealt with all news."""
         self._has_key = key is not None
         self._which = {"threadId": thread_id, "key": new_id() if key is None else key}
         self._output = None if output is None else OutputType(output)
@@ -106,9 +108,16 @@ class RunCall(Generic[T]):
         while True:
             self.news.clear()
             try:
-                await self._follow()
+                if method == wire.START:
+                    await self._follow()
                 decline = refusal and refusal()  # first, so it has no question of a later turn
                 state = await self._ask(method, params if method == wire.START else self._which)
+                method = wire.READ
+                if state.turn and state.turn.status != "inProgress":
+                    return state
+                if state.turn and decline:
+                    decline()
+                await self._follow()  # which loads the thread again, if it has left
             except RpcError as error:
                 if error.reason == "runNotFound":
                     raise self._error("The run was removed from its thread.", "removed") from None
@@ -117,12 +126,8 @@ class RunCall(Generic[T]):
                 may_be_queued = method == wire.READ or error.reason == "ownerLost"
                 if not (may_be_queued and error.reason in _WILL_PASS):
                     raise
-            else:
-                method = wire.READ
-                if state.turn and state.turn.status != "inProgress":
-                    return state
-                if state.turn and decline:
-                    decline()
+            if not self.news.is_set():
+                self.caught_up.set()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
                     await self.news.wait()

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 _KEPT_FOR_RECORDING = 7
 _KEPT_FOR_FLUSHING = 3
 _GOODBYE_SECONDS = 0.25
+_LAST_CALLS_SECONDS = 3
 _STDIO_DRAIN_SECONDS = 1
 """Short, because a parent that closes its child's input expects the child to exit soon."""
 
@@ -50,7 +51,10 @@ class Shutdown:
                 thread.turn.progress.doom("shutdown")
                 thread.tasks.spawn("save the stop", thread.save_if_possible())
 
-    async def run(self, listeners: Sequence[Listener]) -> None:
+    async def run(
+        self, listeners: Sequence[Listener], after_grace: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`after_grace` is the last chance to make calls."""
         if not self._phase.ready:
             return
         self._deadline = asyncio.get_running_loop().time() + self._limits.shutdown_seconds
@@ -58,6 +62,7 @@ class Shutdown:
         on_stdio = any(not listener.reconnects for listener in listeners)
         if not on_stdio:
             await self._let_turns_finish()
+            await self._patiently(_LAST_CALLS_SECONDS, after_grace())
         await self._drain_connections(
             _STDIO_DRAIN_SECONDS if on_stdio else self._limits.drain_seconds
         )
@@ -124,6 +129,8 @@ class Shutdown:
             if self._hands_over and not thread.parent:
                 thread.suspend_tree()
             closing.spawn(thread.id, close(thread))
+        if self._suspending:  # the grace may have ended in the middle of one
+            closing.spawn("suspensions", asyncio.wait(self._suspending.values()))
         if not self._hands_over and (recovery := Services.recovery.if_made(self._services)):
             closing.spawn("turns that were not recovered", recovery.stop_the_rest())
         seconds = self._left(self._limits.thread_close_seconds, _KEPT_FOR_FLUSHING)
