@@ -186,25 +186,23 @@ class Children:
 
 async def _to_its_end(parent: Thread, work: Coroutine[Any, Any, T]) -> T:
     """Do work that an interrupt waits for. Cut short, it could leave a turn that nothing runs."""
-    results: list[T] = []
-    errors: list[Exception] = []
 
-    async def do() -> None:
+    async def outcome() -> T | RpcError:
         try:
-            results.append(await work)
-        except Exception as error:  # the caller's to handle, so it is not logged
-            errors.append(error)
+            return await work
+        except RpcError as error:  # raised here, it would be logged as the task's failure
+            return error
 
-    task = parent.tasks.spawn("sub-agent", do())
+    task = parent.tasks.spawn("sub-agent", outcome())
     try:
-        await asyncio.shield(task)
+        result = await asyncio.shield(task)
     finally:
         if not task.done():
             await asyncio.wait([task])
-        work.close()
-    if errors:
-        raise errors.pop()
-    return results[0]
+        work.close()  # the task may have been cancelled before its first step
+    if isinstance(result, RpcError):
+        raise result
+    return result
 
 
 def _check_message(message: str) -> None:
