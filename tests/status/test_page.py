@@ -71,6 +71,8 @@ async def test_it_is_never_live_while_paused_or_unanswered(page, app, monkeypatc
     assert (await page.says("#freshness", "No answer · 6")).endswith(" s old")
     assert "What you see is from" in await page.text("#banner")
     assert "now" not in await page.text("#timeline .axis")
+    await page.emulate(PHONE)
+    assert (await page.boxes("#pause"))[0]["right"] <= PHONE
     assert await page.accessibility_faults() == {}
 
 
@@ -191,7 +193,6 @@ async def test_it_counts_what_it_leaves_out_and_marks_the_end_of_its_history(
     page, app, client, hold
 ):
     release = hold(app)
-    await client.error("no/such")
     await asyncio.gather(*(client.call("server/diagnostics") for _ in range(KEPT + 1)))
     keys = [f"{'k' * 300}{number}{'k' * 300}" for number in range(41)]
     held = [client.request("test/hold", key=key) for key in keys * 2]
@@ -206,6 +207,8 @@ async def test_it_counts_what_it_leaves_out_and_marks_the_end_of_its_history(
         await page.says("#all-queues", "fewer")
         assert len(set(await page.texts(".row h3"))) == 31
         assert len(await page.boxes(".track .unknown")) == 31
+        await client.error("no/such")
+        await page.says(".bar.failed", "no/such")  # though successes fill each of its row's lanes
         await page.click(".queue button")
         await page.until(f"$$('.bar').length == 60 + {KEPT} + 1")
     release.set()

@@ -7,7 +7,7 @@ export function duration(ms) {
   return ms < 7_200_000 ? `${+(ms / 60_000).toFixed(1)} min` : `${+(ms / 3_600_000).toFixed(1)} h`;
 }
 
-export const age = (ms) => (ms < 1000 ? "under 1 s" : duration(Math.floor(ms / 1000) * 1000));
+export const age = (ms) => (ms < 1000 ? "<1 s" : duration(Math.floor(ms / 1000) * 1000));
 
 /** The time of day, with the date unless that is today. */
 export function clock(ms) {

@@ -22,7 +22,7 @@ export function topBar() {
     span({ id: "about", class: "soft" }, about),
     span({ id: "freshness", class: `badge ${tone}` },
       span({ role: "status" }, word),
-      status && freshness() !== "live" && ` · ${age(ageMs())} old`),
+      status && freshness() !== "live" && [" · ", span({ class: "age" }, `${age(ageMs())} old`)]),
     button({ id: "pause", onClick: action(() => (feed.isPaused = !isPaused)) }, isPaused ? "Resume" : "Pause")));
 }
 

@@ -19,10 +19,12 @@ const view = { spanMs: 20_000, showsAllRows: false, unfolded: new Set(), width: 
 
 // The axis is as wide as each row's track, and has the font of the labels.
 const resizes = new ResizeObserver(([{ target, contentRect }]) => {
+  if (!contentRect.width) return;
   const context = document.createElement("canvas").getContext("2d");
   const { fontSize, fontFamily } = getComputedStyle(target);
   context.font = `${fontSize} ${fontFamily}`;
   Object.assign(view, { width: contentRect.width, characterPx: context.measureText("0").width });
+  view.lanes.clear();
   requestAnimationFrame(redraw);
 });
 const measure = (axis) => void (axis ? resizes.observe(axis) : resizes.disconnect());
@@ -88,7 +90,10 @@ function endOfHistory({ recentSinceMs, startedMs }) {
 }
 
 function controls() {
-  const choose = action((event) => (view.spanMs = Number(event.target.value)));
+  const choose = action((event) => {
+    view.spanMs = Number(event.target.value);
+    view.lanes.clear();
+  });
   return [
     ul({ class: "legend" }, Object.entries(LEGEND).map(([kind, text]) => li(i({ class: `stroke ${kind}` }), text))),
     select({ id: "span", "aria-label": "Time shown", onChange: choose },
