@@ -182,6 +182,8 @@ class Turn:
             if await check(pending) is False:
                 raise TurnFailedError("The application has refused a request to the model.")
         await self._meter.before_request()
+        if state.max_steps:  # or a crash could lose the count
+            await self.save()
 
     def responded(
         self,
