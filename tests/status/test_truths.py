@@ -114,6 +114,11 @@ async def test_the_cost_outlasts_a_restart_and_says_what_it_lacks(
     assert "at least $5.00 (requests: only the first 1" in printed(await user.call(STATUS))
 
 
+async def test_a_cost_with_no_price_is_unknown_and_not_zero(user):
+    await user.turn(await user.start_thread(), "hi")
+    assert "hour: unknown (requests: no price for 1 of 1)" in printed(await user.call(STATUS))
+
+
 async def test_the_hour_has_the_requests_made_in_it_whenever_their_turn_began(user, model, priced):
     thread = await user.start_thread()
     for tokens in (1_000_000, 2_000_000):

@@ -125,7 +125,8 @@ def _cost(status: Status) -> str:
     usd = Decimal(costs.known_usd)
     amount = f"${costs.known_usd}" if 0 < usd < 1 else f"${usd:.2f}"
     if lacking := [text for text, count in gaps.items() if count]:
-        return f"at least {amount} (requests: {'; '.join(lacking)})"
+        bound = f"at least {amount}" if usd else "unknown"
+        return f"{bound} (requests: {'; '.join(lacking)})"
     return amount
 
 
