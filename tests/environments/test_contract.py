@@ -70,17 +70,12 @@ async def test_no_link_leads_the_server_out_of_a_project_that_is_not_trusted(wor
 
 async def test_a_terminal_outlives_its_turn_and_takes_input_and_an_interrupt(work):
     await work.start()
-    script = 'test -t 0 && read name; echo "hi $name"; exec cat -n'
+    script = 'test -t 0 && read name; echo "hi $name"; exec sleep 60'
     said = await work.run(script, tty=True, yield_time_ms=1)
     session = int(re.search(r"session ID (\d+)", said)[1])
-    await work.call("write_stdin", session_id=session, chars="you\nready\n", yield_time_ms=1)
-
-    def is_ready(_):
-        """The shell would lose an interrupt that came just before its `exec`."""
-        deltas = work.user.seen("item/commandExecution/outputDelta")
-        return re.search(r"(?s)hi you.*1\tready", "".join(each["delta"] for each in deltas))
-
-    await work.user.until(is_ready)
+    await work.call("write_stdin", session_id=session, chars="you\n", yield_time_ms=1)
+    output = "item/commandExecution/outputDelta"
+    await work.user.until(lambda _: "hi you" in "".join(e["delta"] for e in work.user.seen(output)))
     said = await work.call("write_stdin", session_id=session, chars="\x03", yield_time_ms=10_000)
     assert said.startswith("Exit code: 130")
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -17,6 +18,8 @@ _MS_REC_PRIVATE = 0x44000
 
 def pytest_configure():
     sys.dont_write_bytecode = False  # or each worker of each run would compile every test anew
+    # A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if _SYSTEM_SETTINGS.is_dir() and any(_SYSTEM_SETTINGS.iterdir()):
         _hide(_SYSTEM_SETTINGS)  # by design, no variable leads a server process away from it
 
