@@ -26,6 +26,13 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     connections: int = 1024
     recoveries_per_second: float = 20
 
+    user_connections: int = 32
+    user_messages_per_second: float = 100
+    user_pending_requests: int = 256
+    user_pending_bytes: int = 64 * MIB
+    user_threads: int = 128
+    user_turns: int = 8
+
     drain_seconds: float = 30
     turn_grace_seconds: float = 15
     background_seconds: float = 10

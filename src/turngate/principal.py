@@ -1,9 +1,12 @@
 """A user of a server that a team shares. Wherever there is none, the server's own user acts."""
 
 import re
-from decimal import Decimal
+from typing import TYPE_CHECKING
 
 import msgspec
+
+if TYPE_CHECKING:
+    from decimal import Decimal
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@+|=-]{0,127}")
 
@@ -14,7 +17,7 @@ class Principal(msgspec.Struct, frozen=True):
     name: str
     admin: bool = False
     """Whether they may call every method, on anyone's threads."""
-    budget_usd: Decimal | float | None = None
+    budget_usd: "Decimal | float | None" = None
     """What their model requests may cost in a calendar month, in UTC."""
 
     def __post_init__(self) -> None:

@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     from turngate.telemetry.telemetry import Telemetry
     from turngate.threads.thread import Thread
     from turngate.tools.patch import PatchRecovery
+    from turngate.users.audit import Audit
+    from turngate.users.guard import Guard
     from turngate.users.team import Team
 
 
@@ -104,7 +106,7 @@ class Services:
             greet=greet,
             refuse=refuse,
             route=self._route,
-            owner_of=lambda thread_id: self.threads.owner_of(thread_id),
+            guard=lambda request, work: self.guard.admit(request, work),
         )
         self.hub = Hub(
             limits=limits,
@@ -113,6 +115,7 @@ class Services:
             journal=self.scheduler.journal,
             dispatch=dispatcher.dispatch,
             can_use_store=lambda: self.store.database.is_usable(),
+            on_answer=lambda *answer: self.audit.answered_request(*answer),
         )
         self.closers: dict[str, Callable[[], Awaitable[None] | None]] = {}
         """How to close each part that was made. They run side by side, after the threads end."""
@@ -245,7 +248,24 @@ class Services:
     def team(self) -> "Team":
         from turngate.users.team import Team
 
-        return Team(self.store.database, self.home)
+        return Team(self.threads, self.hub, self.home)
+
+    @Lazy
+    def audit(self) -> "Audit":
+        from turngate.costs.side_log import SideLog
+        from turngate.users.audit import Audit
+
+        return Audit(SideLog(self.store, self.background, "audit entries"), self.threads)
+
+    @Lazy
+    def guard(self) -> "Guard":
+        from turngate.users.guard import Guard
+
+        return Guard(
+            self.threads,
+            self.audit,
+            relayed=lambda client: self.router.relayed_threads(client) if self.router else (),
+        )
 
     @Lazy
     def reconfigurer(self) -> "Reconfigurer":
@@ -271,6 +291,7 @@ class Services:
             providers=self.providers,
             go_on=lambda thread: self.turns.go_on(thread),
             wake=lambda thread: self.next_turn.wake(thread),
+            before_loading=lambda owner: self.team.before_loading(owner),
         )
 
     @Lazy
@@ -315,6 +336,7 @@ class Services:
             telemetry=self.telemetry,
             before_next_turn=lambda thread, turn: self.next_turn.turn_ending(thread, turn),
             subagents=lambda: self.subagents,
+            supervise_for_user=lambda *turn: self.team.supervise(*turn),
         )
         self.recovery.start()  # another server may be given the answer to a turn's question
         return Turns(self.threads, self.reconfigurer, parts)
@@ -505,6 +527,13 @@ class Services:
         )
         self.closers["relay"] = self.router.dialer.close
         await self.router.start()
+
+    async def start_team(self) -> None:
+        """Serve users. Only another team's server may go on with their turns."""
+        self.host.program += " for a team"
+        self.hub.observers.append(self.audit)
+        own = self.home.user, self.home.root, self.store_folder or self.home.state
+        await self.team.start(self.workers, servers_folders=own)
 
     async def remove_old_containers(self) -> None:
         """Remove what a dead server left. One that never had a container loads nothing for this."""

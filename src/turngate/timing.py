@@ -20,6 +20,7 @@ class Timing(msgspec.Struct, kw_only=True):
     connection_id: int
     transport: str
     client: ClientInfo
+    user: str | None = None
     trace: bytes
     """The request's `trace` member, unparsed."""
     on_end: Callable[["Timing"], None]

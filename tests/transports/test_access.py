@@ -123,13 +123,14 @@ async def test_a_signed_token_must_meet_every_flag(start_server, tmp_path):
         ({"exp": 99, "iat": 999}, True),
     ],
 )
-def test_a_signed_tokens_times_count_as_in_codex(times, accepted):
+async def test_a_signed_tokens_times_count_as_in_codex(times, accepted):
     claims = {name: int(time.time()) + offset for name, offset in times.items()}
-    assert SignedTokens(SECRET).accepts(jwt.encode({**claims, "aud": "any"}, SECRET)) is accepted
+    token = jwt.encode({**claims, "aud": "any"}, SECRET)
+    assert await SignedTokens(SECRET).identify(token) is accepted
 
 
 @pytest.mark.parametrize(
     ("key", "algorithm"), [("t" * 64, "HS256"), (SECRET, "HS512"), (None, "none")]
 )
-def test_a_token_signed_in_another_way_is_refused(key, algorithm):
-    assert not SignedTokens(SECRET).accepts(jwt.encode({"exp": 2**40}, key, algorithm))
+async def test_a_token_signed_in_another_way_is_refused(key, algorithm):
+    assert not await SignedTokens(SECRET).identify(jwt.encode({"exp": 2**40}, key, algorithm))

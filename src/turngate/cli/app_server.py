@@ -8,6 +8,8 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from turngate.cli import console, process, settings, store, ws_auth
 from turngate.limits import Limits
 from turngate.server.app import AppServer, services_of
@@ -15,6 +17,7 @@ from turngate.transports.listen import socket_path
 from turngate.transports.listener import STDIO, UNIX
 
 _SECONDS_AFTER_GRACE = 10
+_USER_LIMITS = [name[5:] for name in Limits.__struct_fields__ if name.startswith("user_")]
 log = logging.getLogger(__name__)
 
 
@@ -45,6 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long a silent node keeps its threads (%(default)s)",
     )
+    parser.add_argument(
+        "--user-limit",
+        type=_user_limit,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help=f"what each user may have at once: {', '.join(_USER_LIMITS)}",
+    )
     settings.add_arguments(parser)
     ws_auth.add_arguments(parser)
     console.add_arguments(parser)
@@ -56,17 +67,29 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def _user_limit(text: str) -> tuple[str, int]:
+    name, _, number = text.replace("-", "_").partition("=")
+    if name not in _USER_LIMITS or not (number.isdecimal() and int(number)):
+        names = ", ".join(_USER_LIMITS)
+        raise argparse.ArgumentTypeError(f"give one of {names}, and a number from 1, as turns=4")
+    return f"user_{name}", int(number)
+
+
 async def run(arguments: argparse.Namespace) -> int:
-    auth = ws_auth.from_arguments(arguments)
+    ws_auth.check(arguments)
     socket = socket_path(arguments.listen)
     private: list[Path | None] = [arguments.ws_token_file, arguments.ws_shared_secret_file, socket]
     overrides = settings.overrides(arguments.config, settings.from_flags(arguments))
     app = AppServer(
         config=overrides,
         store=store.checked(arguments.store),
-        limits=_limits(arguments.shutdown_grace, arguments.lease),
+        limits=replace(
+            _limits(arguments.shutdown_grace, arguments.lease), **dict(arguments.user_limit)
+        ),
         private_paths=[path.absolute() for path in private if path],
+        workspaces=arguments.workspaces,
     )
+    auth = ws_auth.from_arguments(arguments, services_of(app))
     services_of(app).host.run_as_command(resumes_turns=arguments.listen != STDIO)
 
     if arguments.listen.startswith(UNIX):

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--until", type=_day, metavar="DAY", help="the last day")
     add("--time-zone", metavar="NAME", help="as Europe/Paris (default: this machine's)")
     add("--thread", metavar="ID", help="only this thread and its sub-agents")
+    add("--user", metavar="NAME", help="only this user of a team's server")
     add("--json", action="store_true", help="print the result of turngate/cost/read")
     store.add_flag(parser)
 
@@ -36,6 +37,7 @@ def _day(text: str) -> date:
 async def run(arguments: argparse.Namespace) -> int:
     params = CostParams(
         thread_id=arguments.thread,
+        user=arguments.user,
         since=arguments.since,
         until=arguments.until,
         time_zone=arguments.time_zone,

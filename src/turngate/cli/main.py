@@ -26,6 +26,7 @@ COMMANDS = {
     "doctor": "check the configuration, provider, sandbox, store and MCP servers",
     "login": "store an OpenAI API key",
     "logout": "forget the stored sign-in",
+    "user": "add, list and remove the users of a team's server, and read its audit trail",
     "cost": "show what turns have cost",
     "trust": "let a project's own configuration load",
     "import": "bring settings and chats over from Claude Code or Cursor",

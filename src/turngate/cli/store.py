@@ -38,6 +38,10 @@ _ROWS = {
     "agendas": "goals",
     "queue": "queued prompts",
     "requests": "cost records",
+    "users": "users",
+    "thread_owners": "notes on whose a thread is",
+    "charges": "charges to budgets",
+    "audit": "entries of the audit trail",
     "settlements": "billed costs",
     "imports": "histories of imports",
     "imported_sessions": "bookmarks in imported chats",
@@ -98,6 +102,7 @@ async def _copy(arguments: argparse.Namespace) -> int:
         AppServer(store=checked(arguments.target), config=config) as target,
         AppServer(_home_of(folder), store=folder, config=config) as source,
     ):
+        await copy.copy_users(services_of(source).store, services_of(target).store)
         counts = await _copy_threads(services_of(source), services_of(target).store)
         pages = copy.copy_ledgers(services_of(source).store, services_of(target).store)
         records = sum([size async for size in pages])

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from turngate.cli.process import UsageError
 
 if TYPE_CHECKING:
-    from turngate.transports.tokens import Auth
+    from turngate.services import Services
+    from turngate.transports.tokens import Auth, SignedTokens
 
 _MODES: dict[str, list[tuple[str, type, str, str]]] = {
     "capability-token": [
@@ -20,6 +21,7 @@ _MODES: dict[str, list[tuple[str, type, str, str]]] = {
         ("--ws-audience", str, "AUDIENCE", "the audience that a JWT must name"),
         ("--ws-max-clock-skew-seconds", int, "SECONDS", "the slack on a JWT's times (30)"),
     ],
+    "users": [],
 }
 
 
@@ -29,22 +31,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flags in _MODES.values():
         for flag, kind, metavar, summary in flags:
             group.add_argument(flag, type=kind, metavar=metavar, help=summary)
+    group.add_argument(
+        "--ws-subject-is-user",
+        action="store_true",
+        help="take a JWT's `sub` as the name of a user",
+    )
+    group.add_argument(
+        "--workspaces", type=Path, metavar="FOLDER", help="where each user gets their own folder"
+    )
 
 
-def from_arguments(arguments: argparse.Namespace) -> "Auth | None":
+def check(arguments: argparse.Namespace) -> None:
     for mode, flags in _MODES.items():
         for flag, *_ in flags:
-            if (
-                mode != arguments.ws_auth
-                and vars(arguments)[flag[2:].replace("-", "_")] is not None
-            ):
+            is_for_nodes = arguments.ws_auth == "users" and flag == "--ws-shared-secret-file"
+            is_given = vars(arguments)[flag[2:].replace("-", "_")] is not None
+            if is_given and mode != arguments.ws_auth and not is_for_nodes:
                 raise UsageError(f"{flag} needs --ws-auth {mode}")
-    if arguments.ws_auth is None:
-        return None
+    if arguments.ws_subject_is_user and arguments.ws_auth != "signed-bearer-token":
+        raise UsageError("--ws-subject-is-user needs --ws-auth signed-bearer-token")
+    has_users = arguments.ws_auth == "users" or arguments.ws_subject_is_user
+    if has_users and not arguments.workspaces:
+        raise UsageError("users need folders: add --workspaces FOLDER")
+    if arguments.workspaces and not has_users:
+        raise UsageError("--workspaces needs --ws-auth users, or --ws-subject-is-user")
+
+
+def from_arguments(arguments: argparse.Namespace, services: "Services") -> "Auth | None":
     try:
-        return _signed(arguments) if arguments.ws_auth.startswith("signed") else _fixed(arguments)
+        if arguments.workspaces:
+            return _for_users(arguments, services)
+        if arguments.ws_auth == "signed-bearer-token":
+            return _signed(arguments)
+        return _fixed(arguments) if arguments.ws_auth else None
     except ValueError as error:
         raise UsageError(f"--ws-auth {arguments.ws_auth}: {error}") from None
+
+
+def _for_users(arguments: argparse.Namespace, services: "Services") -> "Auth":
+    from turngate.users.tokens import SubjectTokens, UserTokens
+
+    if arguments.ws_subject_is_user:
+        return SubjectTokens(services.team, _signed(arguments))
+    if arguments.ws_shared_secret_file:
+        return UserTokens(services.team, _signed(arguments).key)
+    if services.host.database:
+        raise ValueError("nodes know each other by a secret: give all one --ws-shared-secret-file")
+    return UserTokens(services.team, key=b"")
 
 
 def _fixed(arguments: argparse.Namespace) -> "Auth":
@@ -57,7 +90,7 @@ def _fixed(arguments: argparse.Namespace) -> "Auth":
     return CapabilityToken(arguments.ws_token_sha256)
 
 
-def _signed(arguments: argparse.Namespace) -> "Auth":
+def _signed(arguments: argparse.Namespace) -> "SignedTokens":
     from turngate.transports.tokens import CLOCK_SKEW_SECONDS, SignedTokens
 
     if arguments.ws_shared_secret_file is None:

@@ -12,7 +12,7 @@ from turngate.cluster.subscription import FOLLOWED, RelayedEvent, RemoteSubscrip
 from turngate.protocol.nodes import Moved
 from turngate.protocol.threads import ThreadArchived, ThreadClosed, ThreadDeleted, ThreadStatus
 from turngate.protocol.turns import ItemStarted, TurnStarted
-from turngate.protocol.wire import Wire
+from turngate.protocol.wire import Json, Wire
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
 from turngate.rpc.request import Request
@@ -214,11 +214,13 @@ class Relay:
 
     def _node_connection(self, owner: Owner) -> NodeConnection:
         if owner.node not in self._node_connections:
-            capabilities = {
+            capabilities: Json = {
                 "experimentalApi": self.connection.experimental_api,
                 "optOutNotificationMethods": list(self.connection.muted - _NEEDED),
                 "turngateRelayTo": owner.node,
             }
+            if user := self.connection.user:
+                capabilities["turngateRelayFor"] = {"name": user.name, "admin": user.admin}
             info = msgspec.to_builtins(self.connection.client)
             hello = {"clientInfo": info, "capabilities": capabilities}
             self._node_connections[owner.node] = NodeConnection(

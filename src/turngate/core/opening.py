@@ -54,12 +54,15 @@ class ThreadOpener:
         providers: Providers,
         go_on: Callable[[Thread], Awaitable[None]],
         wake: Callable[[Thread], None],
+        before_loading: Callable[[str], Awaitable[None]],
     ) -> None:
         """`go_on` gets each stored thread that is loaded, to go on with its open turn.
 
-        `wake` gets each resumed thread that may have a next turn to start.
+        `wake` gets each resumed thread that may have a next turn to start. `before_loading` gets
+        the owner of a thread that is to be loaded, if it has one, and may refuse.
         """
         self._wake = wake
+        self._before_loading = before_loading
         self._go_on = go_on
         self._threads = threads
         self._home = home
@@ -76,8 +79,9 @@ class ThreadOpener:
         user: Principal | None = None,
     ) -> Opened:
         self._threads.check_open()
-        if user and not params.cwd:
-            params = replace(params, cwd=str(self._home.folder_of(user)))
+        if user:
+            await self._before_loading(user.name)
+            params = replace(params, cwd=params.cwd or str(self._home.folder_of(user)))
         settings, config = await self._resolve(None, params, originator)
         record = new_record(settings, params.thread_source, originator)
         record.owner = name_of(user)
@@ -99,6 +103,8 @@ class ThreadOpener:
                 if thread.record.archived:
                     problem = f"thread {thread.id} is archived; unarchive it first"
                     raise RpcError(problem, "threadArchived")
+                if thread.record.owner and not was_loaded:
+                    await self._before_loading(thread.record.owner)
                 kept = thread.settings if was_loaded else _without_the_uis_tools(thread.settings)
                 settings, config = await self._resolve(kept, params, originator)
                 if not thread.ephemeral:
@@ -131,6 +137,8 @@ class ThreadOpener:
         threads = self._threads
         threads.check_open()
         source = await threads.reader(source_id, NOT_STORED)
+        if source.record.owner:
+            await self._before_loading(source.record.owner)
         if _is_the_uis_cd(params, source.record, originator):
             params = replace(params, model=None, model_provider=None)
         kept = _without_the_uis_tools(decode_settings(source.record.settings))

@@ -75,6 +75,8 @@ class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
     """Is told of each turn that ends on a thread with a queue or an active goal."""
     subagents: Callable[[], SubagentPart]
     """It loads them, so it is called only for a tree."""
+    supervise_for_user: Callable[[Thread, ActiveTurn, Work], Work]
+    """Gives the work of a turn within the limits of its thread's owner."""
 
     def environ_for(self, thread: Thread) -> Mapping[str, str]:
         """The variables that a thread's commands start from."""
@@ -122,6 +124,8 @@ class TurnRunner:
             await work()
 
         whole: Work = prepare_and_work
+        if self._thread.record.owner:
+            whole = self._parts.supervise_for_user(self._thread, self._turn, whole)
         if self._thread.record.spawn:
             whole = self._parts.subagents().supervise(self._thread, self._turn, whole)
         launch(self._thread, self._turn, whole, on_ending=self._ending)

@@ -19,6 +19,12 @@ _REPORTING_HOSTS = ("openrouter.ai", "api.x.ai")
 """These tell each request's cost, so their models need no price beforehand."""
 
 
+def lacks_price(coming: RequestRecord, settings: CostSettings) -> bool:
+    """Whether the cost of a request will be unknown. It may block to load the list."""
+    is_unlisted = estimate(replace(coming, used=TokenCounts()), settings) is None
+    return is_unlisted and urlsplit(coming.vendor_url or "").hostname not in _REPORTING_HOSTS
+
+
 class Spending:
     """What one tree of threads has spent. The turns that run in it at one time share this."""
 
@@ -78,11 +84,8 @@ class Budget:
 
     async def expect(self, coming: RequestRecord) -> None:
         """See that this turn's model has a price."""
-        if urlsplit(coming.vendor_url or "").hostname in _REPORTING_HOSTS:
-            return
-        sample = replace(coming, used=TokenCounts())
-        if await asyncio.to_thread(estimate, sample, self._settings) is None:
-            self._unpriced = sample
+        if await asyncio.to_thread(lacks_price, coming, self._settings):
+            self._unpriced = replace(coming, used=TokenCounts())
 
     async def check(self, *, prices: bool) -> None:
         await self._spending.count(self._settings)

@@ -71,6 +71,11 @@ class Costs:
         if root_id not in self._trees:
             spending = Spending(root_id, self._ledger, partial(self._save, thread))
             self._trees[root_id] = _Tree(spending, set())
+        monthly = None
+        if owner := thread.record.owner:
+            from turngate.costs.monthly import MonthlyBudget
+
+            monthly = MonthlyBudget(thread, self._ledger, partial(self._save_charges, owner))
         meter = TurnMeter(
             thread,
             turn,
@@ -78,6 +83,8 @@ class Costs:
             providers=self._providers,
             credentials=self._credentials,
             spending=self._trees[root_id].spending,
+            monthly=monthly,
+            servers_config=self._loader.load,
             side_log=self.side_log,
             settler=self.settler,
             on_end=self._turn_ended,
@@ -122,6 +129,13 @@ class Costs:
         for each in thread.root.tree():
             if each.log.has_unsaved_costs:
                 await each.log.commit()
+        await self.side_log.save()
+
+    async def _save_charges(self, owner: str) -> None:
+        """Put what a user's running turns have spent in the ledger."""
+        for thread in [meter.thread for tree in self._trees.values() for meter in tree.meters]:
+            if thread.record.owner == owner and thread.log.has_unsaved_costs:
+                await thread.save_if_possible()
         await self.side_log.save()
 
     async def _find_pricing_api(self) -> PricingApi | str:

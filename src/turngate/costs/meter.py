@@ -1,8 +1,9 @@
 """Enters a turn's requests in the ledger, with the turn's own commits, and keeps its budget."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from turngate.auth.credentials import Credentials
 from turngate.config.resolved import Config
@@ -14,9 +15,12 @@ from turngate.costs.side_log import SideLog
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import now_ms
 from turngate.providers.pool import Providers
-from turngate.store.records import RequestRecord, Settlement
+from turngate.store.records import RequestRecord, Settlement, ThreadOwner
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
+
+if TYPE_CHECKING:
+    from turngate.costs.monthly import MonthlyBudget
 
 
 class TurnMeter:
@@ -31,6 +35,8 @@ class TurnMeter:
         providers: Providers,
         credentials: Credentials,
         spending: Spending,
+        monthly: "MonthlyBudget | None",
+        servers_config: Callable[[], Awaitable[Config]],
         side_log: SideLog,
         settler: Settler,
         on_end: Callable[["TurnMeter"], None],
@@ -42,6 +48,8 @@ class TurnMeter:
         self._providers = providers
         self._credentials = credentials
         self._spending = spending
+        self._monthly = monthly
+        self._servers_config = servers_config
         self._settler = settler
         self._on_end = on_end
         self._log = side_log if thread.ephemeral else thread.log
@@ -63,6 +71,8 @@ class TurnMeter:
                 self._prepared = True
         if self._budget:
             await self._budget.check(prices=prices)
+        if self._monthly:
+            await self._monthly.check(prices=prices)
 
     async def before_request(self) -> None:
         await self.check_budget()
@@ -80,6 +90,8 @@ class TurnMeter:
         self._turn.progress.update(answered=self.answered)
         self._log.append(request)
         self._spending.charge(request)
+        if self._monthly and (charge := self._monthly.charge(request)):
+            self._log.append(charge)
 
     def turn_ending(self) -> None:
         self._on_end(self)
@@ -117,7 +129,11 @@ class TurnMeter:
     async def _prepare(self) -> None:
         provider_id = self._turn.settings.model_provider
         auth = self._providers.auth(self._config, provider_id)
-        self._settings = cost_settings(self._config)
+        owner = self.thread.record.owner
+        # A user's own files set no price and no budget.
+        self._settings = cost_settings(await self._servers_config() if owner else self._config)
+        if owner and self.thread.ephemeral:
+            self._log.append(ThreadOwner(self.thread.id, owner))
         if auth.provider.wire_api == "anthropic":
             self._tier = None  # that API is never sent one
         account = await self._credentials.account() if auth.uses_openai_key else None
@@ -131,6 +147,8 @@ class TurnMeter:
             budget = Budget(limit, self._settings, self._spending)
             await budget.expect(self._request(0, self.model, None))
             self._budget = budget
+        if self._monthly:
+            await self._monthly.expect(self._request(0, self.model, None), self._settings)
 
     def _await_price(self, api: PricingApi) -> None:
         now = now_ms()

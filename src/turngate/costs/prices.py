@@ -10,14 +10,17 @@ from turngate.store.records import Price, RequestRecord, is_amount
 
 
 class CostSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """The `[costs]` table: a budget for each thread, and the user's own prices."""
+    """The `[costs]` table: budgets for each thread and each user, and one's own prices."""
 
     thread_budget_usd: Decimal | None = None
+    user_budget_usd: Decimal | None = None
+    """The budget for a month of each user who has none of their own."""
     prices: dict[str, dict[str, Price]] = field(default_factory=dict)
     """The prices by provider, then by model."""
 
     def __post_init__(self) -> None:
-        if self.thread_budget_usd is not None and not is_amount(self.thread_budget_usd):
+        budgets = self.thread_budget_usd, self.user_budget_usd
+        if not all(each is None or is_amount(each) for each in budgets):
             raise ValueError("a budget is a number of dollars, 0 or more")
 
     def price(self, provider: str, model: str) -> Price | None:

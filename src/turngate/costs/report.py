@@ -18,6 +18,7 @@ from turngate.store.records import END, StoreError
 
 MAX_GROUPS = 10_000
 _PAGE = 2000
+_NO_USER = "(server)"
 Visit = Callable[[LedgerLine, Decimal | None], None]
 
 
@@ -140,6 +141,7 @@ def _selection(params: CostParams, zone: tzinfo | None) -> Selection:
     return Selection(
         thread_id=params.thread_id,
         turn_id=params.turn_id,
+        owner=params.user,
         since_ms=midnight(since) if since else 0,
         until_ms=midnight(until, 1) if until else END,
     )
@@ -155,6 +157,8 @@ def _key(line: LedgerLine, grouping: Grouping, zone: tzinfo | None) -> str:
             return line.request.thread_id
         case "turn":
             return line.request.turn_id
+        case "user":
+            return line.owner or _NO_USER
 
 
 def _group(key: str, tally: Tally, grouping: Grouping | None) -> CostGroup:

@@ -181,9 +181,9 @@ class Settler:
             # After a change of account, events go to the new account's collector.
             moved = self._signed_in_anew or (self.backend and self.backend.account != turn.account)
             if turn.turn_id in ours and not moved:
-                self._announce(turn, cost, usd)
+                self._announce(turn, cost, usd, ours[turn.turn_id])
 
-    def _announce(self, turn: Settlement, cost: TurnCost, usd: Decimal) -> None:
+    def _announce(self, turn: Settlement, cost: TurnCost, usd: Decimal, owner: str | None) -> None:
         model = cost.model or turn.model
         described = {
             "turn.id": turn.turn_id,
@@ -192,6 +192,7 @@ class Settler:
             "speed": cost.speed,
             "reasoning_effort": cost.reasoning_effort,
             "originator": turn.originator,
+            "user.name": owner,
             "app.version": PROTOCOL_VERSION,
         }
         known = {name: value for name, value in described.items() if value is not None}

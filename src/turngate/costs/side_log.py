@@ -1,4 +1,4 @@
-"""The way to the ledger for ephemeral threads, whose own log never reaches the disk."""
+"""The way to the ledger for what no thread's log saves, such as an ephemeral thread's costs."""
 
 import asyncio
 import logging
@@ -14,7 +14,8 @@ MAX_WAITING = 16_384
 class SideLog:
     """Holds ledger records that belong to no stored thread, and saves them in the background."""
 
-    def __init__(self, store: Store, background: Supervisor) -> None:
+    def __init__(self, store: Store, background: Supervisor, what: str = "costs") -> None:
+        self._what = what
         self.dropped = 0
         self._store = store
         self._background = background
@@ -31,10 +32,10 @@ class SideLog:
             self._unsent.append(record)
         else:
             self.dropped += 1
-            log.warning("the store is too far behind to take the cost of turn %s", record.turn_id)
+            log.warning("the store is too far behind, and loses a record of %s", self._what)
             if self._saving.locked():
                 return
-        self._background.spawn("save an ephemeral thread's costs", self.save())
+        self._background.spawn(f"save {self._what}", self.save())
 
     async def save(self) -> None:
         """Saves all that was appended. If the store fails, it is kept for the next save."""
@@ -43,6 +44,6 @@ class SideLog:
                 try:
                     await self._store.write("", records)
                 except StoreError as error:
-                    log.warning("costs wait for the next save: %s", error)
+                    log.warning("%s wait for the next save: %s", self._what, error)
                 else:
                     del self._unsent[: len(records)]

@@ -5,6 +5,7 @@ FAMILIES = {
     for module, prefixes in {
         "account": ("account/",),
         "approvals": ("turngate/approval/",),
+        "audit": ("turngate/audit/",),
         "config": (
             "config/read",
             "config/value/",

@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Raw
 
 from turngate.methods.request import Request
+from turngate.principal import is_admin, name_of, reaches
 from turngate.protocol import approvals as wire
 from turngate.protocol import questions
 from turngate.protocol.errors import RpcError, invalid_params
@@ -39,13 +40,18 @@ class _Patch(Wire):
     changes: Raw = Raw(b"[]")
 
 
-@family.method(wire.LIST)
+@family.method(wire.LIST, access="users")
 async def list_waiting(request: Request, params: wire.ApprovalListParams) -> wire.ApprovalsPage:
     services = request.services
     size = page_size(params.limit or _DEFAULT_PAGE)
     room = services.limits.reply_bytes // 4
+    owner = None if is_admin(request.user) else name_of(request.user)
     found = await services.threads.checkpoints.waiting(
-        services.resuming.server, after=params.cursor or "", limit=size + 1, max_bytes=room
+        services.resuming.server,
+        owner=owner,
+        after=params.cursor or "",
+        limit=size + 1,
+        max_bytes=room,
     )
     mortal = [each.thread_id for each, outlives_server in found if not outlives_server]
     gone = set(await services.threads.unclaimed(mortal))
@@ -54,6 +60,8 @@ async def list_waiting(request: Request, params: wire.ApprovalListParams) -> wir
         room -= len(question.params)
         if question.thread_id not in gone:
             data.append(listed := await _listed(services.store, question))
+            if services.home.workspaces:
+                listed.user = await services.threads.owner_of(question.thread_id) or msgspec.UNSET
             room -= len(listed.changes or b"")
         if room < 0 or count == size < len(found):
             return wire.ApprovalsPage(data, question.id)
@@ -72,17 +80,22 @@ async def _listed(store: Store, question: Question) -> wire.WaitingApproval:
     return listed
 
 
-@family.method(wire.ANSWER)
+@family.method(wire.ANSWER, access="users")
 async def answer(request: Request, params: wire.ApprovalAnswerParams) -> None:
     services = request.services
     checkpoints = services.threads.checkpoints
     question = await checkpoints.open_question(services.resuming.server, params.id)
     if not question or await checkpoints.fate(question.thread_id):
         raise _not_waiting(params.id)
+    if not reaches(request.user, await services.threads.owner_of(question.thread_id)):
+        raise _not_waiting(params.id)
     _check_answers(question, params.result)
     is_first, question.answer = await checkpoints.answer(question.id, bytes(params.result))
     if not is_first:
         raise _not_waiting(params.id)
+    if request.user:
+        asked = msgspec.json.decode(question.params)
+        services.audit.answered(request.user.name, question.method, asked, bytes(params.result))
     services.recovery.deliver(question)
 
 

@@ -1,5 +1,7 @@
 """`turngate/cost/read`: what threads and turns have cost."""
 
+from msgspec.structs import replace
+
 from turngate.methods.request import Request
 from turngate.protocol.costs import CostParams, CostReport
 from turngate.protocol.errors import RpcError
@@ -9,8 +11,10 @@ from turngate.services import Services
 family = Registry()
 
 
-@family.method("turngate/cost/read")
+@family.method("turngate/cost/read", access="owner")
 async def read_cost(request: Request, params: CostParams) -> CostReport:
+    if request.user and not request.user.admin:
+        params = replace(params, user=request.user.name)
     return await cost_report(request.services, params)
 
 

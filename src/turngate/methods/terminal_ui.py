@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from turngate.methods.request import Request
+from turngate.principal import reaches
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.turns import TurnError, TurnFailure
@@ -18,6 +19,8 @@ def show(services: Services, connection: Connection, thread_id: str | None, *, w
     Only an `error` reaches the transcript, and the UI takes that for the end of a running turn.
     """
     thread = services.threads.loaded.get(thread_id or "")
+    if thread and not reaches(connection.user, thread.record.owner):
+        thread = None
     is_elsewhere = services.router and thread_id in services.router.relayed_threads(connection)
     if not thread_id or is_elsewhere or (thread and thread.turn):
         connection.notify(WarningNotice(words, thread_id))

@@ -77,7 +77,11 @@ async def list_threads(
         return listing.ThreadListResult([], {})  # no thread here has any of these
     threads = request.services.threads
     query = _query(params)
-    if user := request.user:
+    user = request.user
+    names_threads = query.ids is not None or query.parent_id or query.ancestor_id
+    if is_admin(user) and (params.user or names_threads):
+        query.owner = params.user
+    elif user:
         query.owner = user.name
         query.with_unowned = user.admin
     if is_admin(user) and request.services.has_codex_threads:

@@ -23,6 +23,7 @@ class WaitingApproval(Wire):
     params: Raw
     changes: Raw | UnsetType = UNSET
     """For a patch, the `changes` of its item, which the params do not hold."""
+    user: str | UnsetType = UNSET
 
 
 class ApprovalsPage(Wire):

@@ -8,7 +8,7 @@ import msgspec
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import Params, Wire
 
-Grouping = Literal["day", "model", "thread", "turn"]
+Grouping = Literal["day", "model", "thread", "turn", "user"]
 CostStatus = Literal["estimated", "pending", "settled", "unsettled"]
 UnsettledReason = Literal["accountChanged", "backendRefused", "backendFailed", "notPriced"]
 
@@ -16,6 +16,7 @@ UnsettledReason = Literal["accountChanged", "backendRefused", "backendFailed", "
 class CostParams(Params):
     thread_id: str | None = None
     turn_id: str | None = None
+    user: str | None = None
     since: date | None = None
     until: date | None = None
     time_zone: str | None = None

@@ -13,11 +13,18 @@ class ClientInfo(Wire):
     version: str
 
 
+class RelayedUser(Wire):
+    name: str
+    admin: bool
+
+
 class Capabilities(Wire):
     experimental_api: bool | None = None
     opt_out_notification_methods: frozenset[str] | None = None
     turngate_relay_to: str | None = None
     """The id of the node to reach, sent by another node that speaks for a client."""
+    turngate_relay_for: RelayedUser | None = None
+    """That client's user."""
 
 
 class InitializeParams(Params):

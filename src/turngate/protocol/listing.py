@@ -49,6 +49,8 @@ class ThreadListParams(PageParams, kw_only=True):
     project_id: str | None = None
     section_id: str | None = None
     metadata: Metadata | None = msgspec.field(default=None, name="turngateMetadata")
+    user: str | None = msgspec.field(default=None, name="turngateUser")
+    """Whose threads an admin lists, in place of their own."""
 
 
 class ThreadListResult(Wire):

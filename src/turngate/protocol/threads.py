@@ -62,6 +62,7 @@ class ThreadView(Wire, kw_only=True, omit_defaults=True):
     path: str | None
     project_id: None
     metadata: Metadata = msgspec.field(default_factory=dict, name="turngateMetadata")
+    user: str | msgspec.UnsetType = msgspec.field(default=msgspec.UNSET, name="turngateUser")
     parent_thread_id: str | None = None
     agent_nickname: str | None = None
     agent_role: str | None = None

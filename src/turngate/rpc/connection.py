@@ -27,6 +27,7 @@ from turngate.runtime.journal import NAME_CHARACTERS, Journal
 
 if TYPE_CHECKING:
     from turngate.protocol.config import ConfigWarning
+    from turngate.rpc.share import Share
 
 _REMEMBERED_WARNINGS = 100
 log = logging.getLogger(__name__)
@@ -56,7 +57,6 @@ class Connection:
         *,
         transport: str,
         role: Role,
-        user: Principal | None,
         limits: Limits,
         backlogs: Backlogs,
         has_room: Callable[[int], bool],
@@ -70,8 +70,12 @@ class Connection:
         """Its name in the log and the status, which gains the client's once that is known."""
         self.transport = transport
         self.role = role
-        self.user = user
+        self.user: Principal | None = None
         """Whom it acts for. None: the server's own user, who reaches everything."""
+        self.share: Share[Connection] | None = None
+        self.expel: Callable[[], None] = self.close
+        """Drops a client whose user has lost their access. Its transport sets this."""
+        self.on_answer: Callable[[OpenRequest, bytes], None] | None = None
         self.limits = limits
         self.tasks = tasks
         self.closed = False
@@ -111,7 +115,7 @@ class Connection:
         if message.method is None and (message.result or message.error):
             # Answers bypass the queues, and the gate: a turn in its grace period may need one.
             if isinstance(message.id, int) and message.id in self._open_requests:
-                self._open_requests[message.id].settle(bytes(message.result))
+                self._settle(self._open_requests[message.id], bytes(message.result))
         elif message.method is None or message.id is None:
             problem = "Invalid request: it needs a method, and an integer or a string as its id"
             self.refuse(frame, RpcError(problem, "invalidRequest"))
@@ -132,6 +136,8 @@ class Connection:
         self.client = params.client_info
         self.role = role
         self.label = f"{self.client.name[:NAME_CHARACTERS]} #{self.id}"
+        if self.user:
+            self.label += f" ({self.user.name})"
         self.experimental_api = bool(capabilities.experimental_api)
         self.muted = capabilities.opt_out_notification_methods or frozenset()
 
@@ -208,6 +214,11 @@ class Connection:
         if self.closed:  # a client that stays through a shutdown must hear its turns end
             for unsubscribe in list(self.subscriptions.values()):
                 unsubscribe()
+
+    def _settle(self, request: OpenRequest, result: bytes) -> None:
+        if self.on_answer and self.role.is_local and not request.answer.done():
+            self.on_answer(request, result)
+        request.settle(result)
 
 
 class _OwnedTask:

@@ -1,19 +1,18 @@
 """Takes each request from the read loop straight to its queue, so arrival order is queue order."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 import msgspec
 
 from turngate.limits import SMALL_MESSAGE_BYTES
+from turngate.principal import name_of
 from turngate.protocol.errors import RpcError, invalid_params, overloaded
 from turngate.protocol.handshake import InitializeParams, InitializeResult
-from turngate.rpc import access
 from turngate.rpc.connection import Connection, Role
 from turngate.rpc.envelope import Envelope, RequestId, error_frame, result_frame
 from turngate.rpc.registry import Method, Registry
-from turngate.rpc.request import Request, as_rpc_error
+from turngate.rpc.request import Request, RequestWork, as_rpc_error
 from turngate.runtime import Scheduler, Supervisor
 from turngate.timing import TRACE_BYTES, Timing, Timings
 
@@ -39,7 +38,7 @@ class Dispatcher:
         greet: Greet,
         refuse: Refuse,
         route: Route,
-        owner_of: access.OwnerOf,
+        guard: Callable[[Request[Any], RequestWork], RequestWork],
     ) -> None:
         self._registry = registry
         self._scheduler = scheduler
@@ -49,7 +48,8 @@ class Dispatcher:
         self._greet = greet
         self._refuse = refuse
         self._route = route
-        self._owner_of = owner_of
+        self._guard = guard
+        """Gives the work of a user's request with its checks, or raises to refuse it."""
 
     def dispatch(self, connection: Connection, message: Envelope, size: int) -> None:
         """Queue a request of this many bytes, or refuse it. This neither raises nor waits."""
@@ -81,19 +81,12 @@ class Dispatcher:
                 )
                 work = self._route(request, message)
                 if connection.user:
-                    work = partial(self._as_user, request, work or request.perform)
+                    work = self._guard(request, work or request.perform)
                 request.submit(work, self._reserve_tasks)
         except Exception as error:
             failure = as_rpc_error(error, name)
             journal.never_queued(name, connection.label, "refused", reason=failure.reason)
             connection.outbox.send(error_frame(request_id, failure))
-
-    async def _as_user(
-        self, request: Request[Any], work: Callable[[], Awaitable[object]]
-    ) -> object:
-        assert request.user
-        await access.check_threads(request.user, request.method, request.params, self._owner_of)
-        return await work()
 
     def _passes_closed_gate(self, connection: Connection, name: str) -> bool:
         if connection.closed:
@@ -119,8 +112,6 @@ class Dispatcher:
         method = self._registry.find(message.method or "")
         if method is None:
             raise self._refuse(self._services, connection, message)
-        if connection.user:
-            access.check_method(connection.user, method)
         if method.reserve:
             if connection.reserved_requests >= method.reserve.places:
                 raise overloaded(method.reserve.name)
@@ -130,6 +121,8 @@ class Dispatcher:
             raise overloaded("pendingBytes")
         elif size > SMALL_MESSAGE_BYTES and not connection.has_room(size):
             raise overloaded("totalPendingBytes")
+        elif connection.share and not connection.share.has_place():
+            raise overloaded("userPendingRequests")
         return method
 
     def _timing(self, connection: Connection, message: Envelope) -> Timing:
@@ -140,6 +133,7 @@ class Dispatcher:
             connection_id=connection.id,
             transport=connection.transport,
             client=connection.client,
+            user=name_of(connection.user),
             trace=bytes(message.trace) if len(message.trace) <= TRACE_BYTES else b"",
             on_end=self._timings.add,
         )

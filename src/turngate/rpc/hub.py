@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from turngate.limits import Limits
 from turngate.principal import Principal, is_admin, name_of, reaches
 from turngate.protocol.encoding import notification_frame
 from turngate.protocol.errors import overloaded, shutting_down
+from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.wire import Notification
 from turngate.rpc.backlogs import Backlogs
 from turngate.rpc.connection import CLIENT, Connection, Role
@@ -18,6 +20,7 @@ from turngate.runtime.journal import Journal
 from turngate.runtime.phase import ServerPhase
 
 if TYPE_CHECKING:
+    from turngate.rpc.share import Share
     from turngate.threads.subscriber import Hearer
 
 RESERVED_CONNECTIONS = 16
@@ -35,6 +38,7 @@ class Hub:
         journal: Journal,
         dispatch: Callable[[Connection, Envelope, int], None],
         can_use_store: Callable[[], Awaitable[bool]],
+        on_answer: Callable[[str, OpenRequest, bytes], None],
     ) -> None:
         self.limits = limits
         self.phase = phase
@@ -48,6 +52,8 @@ class Hub:
         """The connections that `connect_reserved` has opened."""
         self.observers: list[Hearer] = []
         """A host's functions that hear of all threads, though they are no clients."""
+        self._shares: dict[str, Share[Connection]] = {}
+        self._on_answer = on_answer
         self._journal = journal
         self._dispatch = dispatch
         self._connection_ids = itertools.count(1)
@@ -60,20 +66,41 @@ class Hub:
             raise shutting_down()
         if len(self.connections) >= self.limits.connections:
             raise overloaded("connections")
-        connection = self._open(sink, transport, CLIENT, user)
+        if user and len(self.connections_of(user.name)) >= self.limits.user_connections:
+            raise overloaded("userConnections")
+        connection = self._open(sink, transport, CLIENT)
+        if user:
+            self.assign(connection, user)
         self.connections.add(connection)
         return connection
 
     def connect_reserved(
-        self, sink: Sink, transport: str, role: Role, user: Principal | None = None
+        self, sink: Sink, transport: str, role: Role, user: Principal | None
     ) -> Connection:
         """Open a connection with a closed gate, in a place that is free when `connect` refuses."""
         if len(self.reserved) >= RESERVED_CONNECTIONS:
             raise overloaded("connections")
-        connection = self._open(sink, transport, role, user)
+        connection = self._open(sink, transport, role)
+        if user:
+            self.assign(connection, user)
         connection.gate.close()
         self.reserved.add(connection)
         return connection
+
+    def assign(self, connection: Connection, user: Principal) -> None:
+        """Have a connection act for a user, within their share of the server."""
+        from turngate.rpc.share import Share
+
+        share = self._shares.setdefault(user.name, Share(self.limits))
+        share.connections.add(connection)
+        connection.user = user
+        connection.share = share
+        connection.has_room = lambda size: share.has_room(size) and self._has_room(size)
+        connection.outbox.shared_backlog = share.backlog
+        connection.on_answer = partial(self._on_answer, user.name)
+
+    def connections_of(self, name: str) -> list[Connection]:
+        return list(self._shares[name].connections) if name in self._shares else []
 
     def notify_all(self, notification: Notification, owner: str | None = None) -> None:
         """Tell of a thread to all for whom it exists."""
@@ -100,14 +127,13 @@ class Hub:
         by_age = sorted(self.connections, key=lambda each: each.id)
         return next((each.client.name for each in by_age if each.client), None)
 
-    def _open(self, sink: Sink, transport: str, role: Role, user: Principal | None) -> Connection:
+    def _open(self, sink: Sink, transport: str, role: Role) -> Connection:
         connection_id = next(self._connection_ids)
         return Connection(
             connection_id,
             sink,
             transport=transport,
             role=role,
-            user=user,
             limits=self.limits,
             backlogs=self.backlogs,
             has_room=self._has_room,
@@ -123,7 +149,9 @@ class Hub:
         return held + size <= self.limits.total_pending_bytes
 
     def _disconnected(self, connection: Connection) -> None:
-        self.reserved.discard(connection)
+        if connection in self.reserved:
+            self.reserved.remove(connection)
+            self._gone(connection)
         if connection not in self.connections:
             return
         self.connections.remove(connection)
@@ -132,9 +160,17 @@ class Hub:
             self.draining.add(connection)
             drain = connection.drain(self.limits.drain_seconds)
             task = self.tasks.spawn(f"drain {connection.id}", drain)
-            task.add_done_callback(lambda _: self.draining.remove(connection))
+            task.add_done_callback(lambda _: self._gone(connection))
         else:
             connection.release()
+            self._gone(connection)
+
+    def _gone(self, connection: Connection) -> None:
+        self.draining.discard(connection)
+        if connection.user and (share := self._shares.get(connection.user.name)):
+            share.connections.discard(connection)
+            if share.is_unused:
+                del self._shares[connection.user.name]
 
 
 def _send(notification: Notification, audience: "Iterable[Hearer]") -> None:

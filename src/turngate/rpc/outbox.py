@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Protocol
 
 from turngate.limits import MIB
@@ -34,6 +35,8 @@ class Outbox:
         self.sink = sink
         self.backlog = 0
         """The bytes that the sink has yet to be given."""
+        self.shared_backlog: Callable[[], int] | None = None
+        """Gives the backlog of all connections that are under the limit together."""
         self._limit = limit
         self._backlogs = backlogs
         self._loop = asyncio.get_running_loop()
@@ -158,7 +161,7 @@ class Outbox:
 
     def _check_limit(self) -> None:
         """Act on a backlog past the limit, unless the client is busy reading it."""
-        if self.backlog <= self._limit:
+        if (self.shared_backlog() if self.shared_backlog else self.backlog) <= self._limit:
             return
         if not self.sink.reconnects or time.monotonic() - self._read_at >= STALLED_SECONDS:
             self.sink.overflowed()

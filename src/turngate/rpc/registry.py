@@ -59,6 +59,7 @@ class Method:
         experimental: bool = False,
         reserve: Reserve | None = None,
         needs_thread: bool = False,
+        shares_queue: bool = False,
     ) -> None:
         fitting = "owner" if "thread_id" in params.__struct_fields__ else "users"
         if not callable(access) and access not in ("admins", fitting):
@@ -72,6 +73,7 @@ class Method:
         self.reserve = reserve
         self.needs_thread = needs_thread
         """Whether it needs the loaded thread of its params, although that is not its scope."""
+        self._shares_queue = shares_queue or access == "admins"
 
     @cached_property
     def _decoder(self) -> msgspec.json.Decoder[Params]:
@@ -100,6 +102,11 @@ class Method:
         if callable(self.access):
             return [each for each in self.access(params) if each is not None]
         return [params.thread_id] if self.access == "owner" and params.thread_id is not None else []
+
+    def is_queued_by_user(self, scope: Scope) -> bool:
+        """Whether each user has a queue of their own for this scope. A thread has only one."""
+        is_threads = scope.key[:1] == ("thread",) and self.access != "users"
+        return not (self._shares_queue or is_threads)
 
     def scope_of(self, params: Params) -> Scope | None:
         return self.scope(params) if callable(self.scope) else self.scope

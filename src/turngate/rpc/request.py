@@ -16,6 +16,7 @@ from turngate.runtime.job import Outcome
 from turngate.timing import Timing
 
 S = TypeVar("S")
+RequestWork = Callable[[], Awaitable[object]]
 log = logging.getLogger(__name__)
 
 
@@ -95,6 +96,8 @@ class Request(Generic[S]):
         scope = self.method.scope_of(self.params)
         if scope and scope.per_connection:
             scope = scope._replace(key=(*scope.key, connection.id))
+        elif scope and connection.user and self.method.is_queued_by_user(scope):
+            scope = scope._replace(key=(*scope.key, f"of {connection.user.name}"))
         reserved = self.method.reserve is not None
         owner = reserve_tasks if reserved else connection.tasks
         gate = None if reserved else connection.gate

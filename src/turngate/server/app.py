@@ -107,7 +107,10 @@ class AppServer:
                 return handler(Call(request), params)
 
             params = params_type(name, handler)
-            self._services.registry.add(Method(name, handle, params, access=access, scope=scope))
+            method = Method(
+                name, handle, params, access=access, scope=scope, shares_queue=not callable(scope)
+            )
+            self._services.registry.add(method)
             return handler
 
         return register
@@ -227,6 +230,7 @@ class AppServer:
             self._services.tasks.child("asgi"),
             authenticate=authenticate,
             origins=origins,
+            admit=lambda user: self._services.team.admit(user),
         )
         self._lifecycle.listeners.append(endpoint)
         return endpoint
@@ -267,9 +271,12 @@ class AppServer:
         name: str = "host",
         *,
         on_request: RequestHandler | None = None,
-        user: Principal | None = None,
+        user: Principal | str | None = None,
     ) -> contextlib.AbstractAsyncContextManager[Client]:
-        """Open a client in this process. `on_request` answers approvals and other requests."""
+        """Open a client in this process. `on_request` answers approvals and other requests.
+
+        With a `user`, it reaches only what they do. A name keeps the rights that are on record.
+        """
         return self._connect(name, on_request, CLIENT, user)
 
     @contextlib.asynccontextmanager
@@ -278,19 +285,16 @@ class AppServer:
         name: str,
         on_request: RequestHandler | None,
         role: Role,
-        user: Principal | None = None,
+        user: Principal | str | None = None,
     ) -> AsyncIterator[Client]:
         if not self._lifecycle.has_started:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
-        if user:
-            if not self._services.home.workspaces:
-                raise ValueError("users need folders: pass AppServer(workspaces=...)")
-            user = await self._services.team.admit(user)
+        principal = None if user is None else await self._services.team.admit(user)
         client = Client(
             self._services.hub,
             on_request,
             role,
-            user=user,
+            user=principal,
             parent_of=self._services.parent_of,
             is_relayed=self._services.is_relayed,
         )

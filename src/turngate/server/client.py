@@ -61,6 +61,7 @@ class Client:
     ) -> None:
         self._connection = hub.connect(_Sink(write=self._receive, overflowed=self.close), user=user)
         self._connection.role = role
+        self._connection.expel = self.close
         self._on_request = on_request
         self._parent_of = parent_of
         self._is_relayed = is_relayed

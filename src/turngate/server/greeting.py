@@ -4,8 +4,11 @@ import asyncio
 import os
 import sys
 
+from msgspec.structs import replace
+
+from turngate.principal import is_admin
 from turngate.protocol.errors import RpcError
-from turngate.protocol.handshake import InitializeParams, InitializeResult
+from turngate.protocol.handshake import Capabilities, InitializeParams, InitializeResult
 from turngate.rpc.connection import Connection, Role
 from turngate.server.lifecycle import Lifecycle
 from turngate.version import PROTOCOL_VERSION, RELEASE
@@ -16,12 +19,16 @@ def greet(
 ) -> tuple[InitializeResult, Role]:
     services = lifecycle.services
     role = connection.role
-    if node_id := params.capabilities and params.capabilities.turngate_relay_to:
+    capabilities = params.capabilities or Capabilities()
+    if node_id := capabilities.turngate_relay_to:
         from turngate.cluster.role import RELAY
 
-        if not (services.node and services.node.id == node_id):
+        if connection.user or not (services.node and services.node.id == node_id):
             raise RpcError("this is another node", "notOwner")
         role = RELAY
+        if user := capabilities.turngate_relay_for:
+            known = services.team.principal(user.name)
+            services.hub.assign(connection, replace(known, admin=user.admin))
     else:
         services.workers.spawn(f"welcome {connection.id}", _welcome(lifecycle, connection))
     client = params.client_info
@@ -41,6 +48,8 @@ async def _welcome(lifecycle: Lifecycle, connection: Connection) -> None:
     """Warm up and send the config's warnings, behind the reply to `initialize`."""
     await asyncio.sleep(0)
     await asyncio.wait([lifecycle.warm_up()])
+    if not is_admin(connection.user):  # the warnings quote the server's own files
+        return
     from turngate.protocol.config import ConfigWarning
 
     try:

@@ -34,9 +34,12 @@ class Lifecycle:
     async def start(self) -> None:
         if not self.services.phase.ready:
             raise RuntimeError("a server runs once: make a new AppServer")
-        if self.services.host.database and not self.has_started:
+        if not self.has_started:
             try:
-                await self.services.join_nodes()
+                if self.services.host.database:
+                    await self.services.join_nodes()
+                if self.services.home.workspaces:
+                    await self.services.start_team()
                 if self._node_link:
                     await self._listen_for_nodes(self._node_link)
             except BaseException:

@@ -82,7 +82,7 @@ class _Handler:
         if page := self._pages.get(request.path):
             return _reply(200, *page)
         given = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not (given.isascii() and self._token.accepts(given)):
+        if not (given.isascii() and await self._token.identify(given)):
             challenge = {"WWW-Authenticate": "Bearer"}
             return _reply(401, b"open the link that the server printed", "text/plain", **challenge)
         if request.path == "/status":

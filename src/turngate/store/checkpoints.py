@@ -115,11 +115,11 @@ class Checkpoints:
         return [Question(*row) for row in found]
 
     async def waiting(
-        self, server: str, *, after: str, limit: int, max_bytes: int
+        self, server: str, *, owner: str | None, after: str, limit: int, max_bytes: int
     ) -> list[tuple[Question, bool]]:
         """A page of the open questions, each with whether its turn outlives its server."""
         found = await self._database.read(
-            lambda db: db.fetch_up_to(max_bytes, _WAITING, server, after, limit)
+            lambda db: db.fetch_up_to(max_bytes, _WAITING, server, after, limit, owner or "")
         )
         return [(Question(*row[1:]), not row[0]) for row in found]
 
@@ -174,7 +174,9 @@ _ANSWERED = f"""
     FROM questions AS q INDEXED BY answered_questions {_OF_SERVER} AND q.answer IS NOT NULL"""
 _WAITING = f"""
     SELECT c.fate, {_QUESTION.removesuffix(", q.answer")} FROM questions AS q {_OF_SERVER}
-    AND q.answer IS NULL AND q.id > ?2 ORDER BY q.id LIMIT ?3"""
+    AND q.answer IS NULL AND q.id > ?2
+    AND (?4 = '' OR q.thread_id IN (SELECT thread_id FROM thread_owners WHERE owner = ?4))
+    ORDER BY q.id LIMIT ?3"""
 _APPROVALS = f"""
     SELECT q.thread_id, count(*) FROM questions AS q {_OF_SERVER} AND c.fate IS NULL
     AND q.answer IS NULL AND q.method LIKE '%/requestApproval' GROUP BY q.thread_id"""

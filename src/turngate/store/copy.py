@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from turngate.protocol.errors import RpcError
-from turngate.store import agendas, rows
+from turngate.store import agendas, ledger, rows, users
 from turngate.store.bodies import newest_batch
 from turngate.store.imports import PUT_SESSION
 from turngate.store.records import END, AgendaChange, Erase, ThreadRecord
@@ -23,8 +23,11 @@ _LEDGER_KEYS = {
     "settlements": "turn_id",
     "spawns": "thread_id",
     "imports": "id",
+    "thread_owners": "thread_id",
+    "charges": "owner, month, id",
+    "audit": "id",
 }
-_ENDINGS = {
+_ENDINGS = ledger.UPDATES | {
     "settlements": """(turn_id) DO UPDATE SET (status, reason, usd, attempts)
         = (excluded.status, excluded.reason, excluded.usd, excluded.attempts)
         WHERE settlements.status != 'settled' AND excluded.status = 'settled'
@@ -88,6 +91,19 @@ async def _copy_claimed(
         return await target.database.write(job, thread_id, claims=True)
     finally:
         await target.release(thread_id)
+
+
+async def copy_users(source: Store, target: Store) -> None:
+    """Copies the users whom the target lacks, and the removal of any other."""
+    records = await source.database.read(lambda db: users.changed_since(db, 0))
+
+    async def job(db: Sql) -> None:
+        for record in records:
+            there = await users.get(db, record.principal.name)
+            if not there or record.removed > there.removed:
+                await users.put(db, record)
+
+    await target.database.write(job)
 
 
 async def copy_ledgers(source: Store, target: Store) -> AsyncIterator[int]:

@@ -4,6 +4,8 @@ A settlement leaves `pending` once and for good, however many servers work on it
 """
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
@@ -11,10 +13,35 @@ from msgspec.structs import astuple
 
 from turngate.protocol.costs import CostStatus, UnsettledReason
 from turngate.protocol.turns import TokenCounts
-from turngate.store.records import END, LedgerRecord, Price, RequestRecord, Settlement, Spawn
+from turngate.store.records import (
+    END,
+    AuditEntry,
+    Charge,
+    LedgerRecord,
+    Price,
+    RequestRecord,
+    Settlement,
+    Spawn,
+    ThreadOwner,
+)
 from turngate.store.spawns import descendants_of
 from turngate.store.sql import Database, Row, Sql, Values, marks
 
+NANO = 10**9
+_TABLES = {
+    RequestRecord: "requests",
+    Settlement: "settlements",
+    Spawn: "spawns",
+    ThreadOwner: "thread_owners",
+    Charge: "charges",
+    AuditEntry: "audit",
+}
+UPDATES = {
+    "charges": """(owner, month, id) DO UPDATE SET nano_usd = excluded.nano_usd
+        WHERE charges.nano_usd < excluded.nano_usd""",
+    "audit": "(id) DO UPDATE SET (outcome, detail) = (excluded.outcome, excluded.detail)",
+}
+"""How a record replaces an earlier one with its key, in the tables where it does."""
 _NAME_CHARS = 80
 _USED = RequestRecord.__struct_fields__.index("used")
 _PRICE = RequestRecord.__struct_fields__.index("price")
@@ -41,6 +68,7 @@ class Selection(NamedTuple):
     until_ms: int = END
     made_since_ms: int = 0
     """Of those turns' requests, only the ones that were made from this time on."""
+    owner: str | None = None
 
 
 class LedgerLine(NamedTuple):
@@ -53,20 +81,25 @@ class LedgerLine(NamedTuple):
     settled_usd: str | None = None
     thread_name: str | None = None
     parent_id: str | None = None
+    owner: str | None = None
 
 
 def insertion(record: LedgerRecord) -> tuple[str, Row]:
     """The statement and the row that add a record. A repeat does not undo later changes."""
-    table = "spawns" if isinstance(record, Spawn) else "settlements"
+    table = _TABLES[type(record)]
     values = list(astuple(record))
     if isinstance(record, RequestRecord):
-        table = "requests"
         used = msgspec.to_builtins(record.used)
         if (searches := values.pop()) and used:
             used["searches"] = searches
         values[_USED] = msgspec.json.encode(used)
         values[_PRICE] = msgspec.json.encode(record.price)
-    return f"INSERT INTO {table} VALUES ({marks(len(values))}) ON CONFLICT DO NOTHING", values
+    if_known = UPDATES.get(table, "DO NOTHING")
+    return f"INSERT INTO {table} VALUES ({marks(len(values))}) ON CONFLICT {if_known}", values
+
+
+def month_of(at_ms: int) -> str:
+    return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m")
 
 
 class Ledger:
@@ -83,10 +116,19 @@ class Ledger:
 
         async def job(db: Sql) -> list[LedgerLine]:
             values = Values([*start, chosen.until_ms, limit, chosen.made_since_ms])
-            sql = _LINES.format(only=await _conditions(db, chosen, values))
+            only = await _conditions(db, chosen, values)
+            if chosen.owner:
+                only += f" AND o.owner = {values.bind(chosen.owner)}"
+            sql = _LINES.format(only=only)
             return list(map(_line, await db.fetch(sql, *values)))
 
         return await self._database.read(job)
+
+    async def charged(self, owner: str, month: str) -> Decimal:
+        """The dollars that count against a user's budget."""
+        sql = "SELECT coalesce(sum(nano_usd), 0) FROM charges WHERE owner = ?1 AND month = ?2"
+        ((nano_usd,),) = await self._database.read(lambda db: db.fetch(sql, owner, month))
+        return Decimal(nano_usd) / NANO
 
     async def keep_listed(self, requests: Sequence[RequestRecord]) -> None:
         sql = "UPDATE requests SET listed_usd = ?1 WHERE (turn_ms, turn_id, number) = (?2, ?3, ?4)"
@@ -102,12 +144,12 @@ class Ledger:
         )
         return sorted(map(_settlement, rows), key=lambda each: each.ended_ms)
 
-    async def conclude(self, outcomes: Sequence[Settlement]) -> set[str]:
-        """Save what an attempt found. Gives the turns that were still pending until now."""
+    async def conclude(self, outcomes: Sequence[Settlement]) -> dict[str, str | None]:
+        """Save what an attempt found. Gives the turns that were pending until now, and whose."""
         rows = [(each.status, each.reason, each.usd, each.turn_id) for each in outcomes]
 
-        async def job(db: Sql) -> set[str]:
-            return {row[-1] for row in rows if await db.fetch(_CONCLUDE, *row)}
+        async def job(db: Sql) -> dict[str, str | None]:
+            return {row[-1]: owner for row in rows for (owner,) in await db.fetch(_CONCLUDE, *row)}
 
         return await self._database.write(job)
 
@@ -133,7 +175,7 @@ async def _conditions(db: Sql, chosen: Selection, values: Values) -> str:
 
 
 def _line(row: Row) -> LedgerLine:
-    *values, status, reason, usd, name, preview, parent_id = row
+    *values, status, reason, usd, name, preview, parent_id, owner = row
     values[_USED] = _decode_used(row[_USED])
     values[_PRICE] = _decode_price(row[_PRICE])
     if beside := _decode_searches(row[_USED]):
@@ -147,6 +189,7 @@ def _line(row: Row) -> LedgerLine:
         settled_usd=usd,
         thread_name=name,
         parent_id=parent_id,
+        owner=owner,
     )
 
 
@@ -155,10 +198,12 @@ def _settlement(row: Row) -> Settlement:
 
 
 _LINES = """
-    SELECT r.*, coalesce(s.status, 'estimated'), s.reason, s.usd, t.name, t.preview, p.parent_id
+    SELECT r.*, coalesce(s.status, 'estimated'), s.reason, s.usd,
+        t.name, t.preview, p.parent_id, o.owner
     FROM requests AS r
     LEFT JOIN settlements AS s USING (turn_id) LEFT JOIN threads AS t ON t.id = r.thread_id
     LEFT JOIN spawns AS p ON p.thread_id = r.thread_id
+    LEFT JOIN thread_owners AS o ON o.thread_id = r.thread_id
     WHERE (turn_ms, r.turn_id, number) > (?1, ?2, ?3) AND turn_ms < ?4 AND r.at_ms >= ?6 {only}
     ORDER BY turn_ms, r.turn_id, number LIMIT ?5"""
 _TAKE_DUE = """
@@ -169,7 +214,8 @@ _TAKE_DUE = """
     ) RETURNING *"""
 _CONCLUDE = """
     UPDATE settlements SET status = ?1, reason = ?2, usd = ?3, attempts = attempts + 1
-    WHERE turn_id = ?4 AND status = 'pending' RETURNING turn_id"""
+    WHERE turn_id = ?4 AND status = 'pending'
+    RETURNING (SELECT owner FROM thread_owners AS o WHERE o.thread_id = settlements.thread_id)"""
 _GIVE_UP = """
     UPDATE settlements SET status = 'unsettled', reason = ?1
     WHERE status = 'pending' AND backend = ?2"""

@@ -186,6 +186,35 @@ class Settlement(msgspec.Struct, kw_only=True):
     usd: str | None = None
 
 
+class ThreadOwner(msgspec.Struct, frozen=True):
+    """Whose a thread is. It is a record of the ledger, so it outlives the thread."""
+
+    thread_id: str
+    owner: str
+
+
+class Charge(msgspec.Struct, frozen=True):
+    """What one run of a turn has cost its user so far in a month. A later sum replaces it."""
+
+    owner: str
+    month: str
+    id: str
+    turn_id: str
+    nano_usd: int
+
+
+class AuditEntry(msgspec.Struct, frozen=True):
+    """One thing that a user or their agent did. A later one of its id gives its outcome."""
+
+    id: str
+    at_us: int
+    actor: str | None
+    action: str
+    thread_id: str | None
+    outcome: str
+    detail: bytes
+
+
 class Goal(msgspec.Struct, frozen=True, kw_only=True):
     """What a thread works towards over many turns, and what that has taken so far."""
 
@@ -312,7 +341,7 @@ class Closure(CheckpointChange):
 
 HistoryRecord = TurnRecord | ItemRecord | ContextRecord
 R = TypeVar("R", bound=HistoryRecord)
-LedgerRecord = RequestRecord | Settlement | Spawn
+LedgerRecord = RequestRecord | Settlement | Spawn | ThreadOwner | Charge | AuditEntry
 AgendaChange = AgendaRecord | QueueEntry | QueueOrder | Dequeue
 Change = (
     ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord | AgendaChange | CheckpointChange

@@ -13,17 +13,21 @@ from turngate.store import agendas, checkpoints, ledger, metadata
 from turngate.store.records import (
     END,
     LARGEST_BODY,
+    AuditEntry,
     Change,
+    Charge,
     CheckpointChange,
     ContextRecord,
     Erase,
     Field,
     HistoryRecord,
     ItemRecord,
+    LedgerRecord,
     RequestRecord,
     SeqRange,
     Settlement,
     Spawn,
+    ThreadOwner,
     ThreadQuery,
     ThreadRecord,
     TurnRecord,
@@ -47,7 +51,6 @@ _SELECT_THREADS = f"""
     SELECT {", ".join(_THREAD_COLUMNS)}, {_OWNER}, {_CHILDREN}, spawns.*
     FROM threads LEFT JOIN spawns ON thread_id = id"""
 _PUT_THREAD = upsert("threads", "id", [*_THREAD_COLUMNS[1:], "folded_name", "folded_preview"])
-_PUT_OWNER = "INSERT INTO thread_owners VALUES (?1, ?2) ON CONFLICT DO NOTHING"
 TABLES: dict[type[HistoryRecord], str] = {
     TurnRecord: "turns",
     ItemRecord: "items",
@@ -128,7 +131,7 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 await checkpoints.apply(db, thread_id, change)
             case Field(name, value):
                 fields[name] = value
-            case RequestRecord() | Settlement() | Spawn():
+            case RequestRecord() | Settlement() | Spawn() | ThreadOwner() | Charge() | AuditEntry():
                 sql, values = ledger.insertion(change)
                 batches[sql].append(values)
             case Erase():
@@ -142,10 +145,10 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 columns = await _stored(db, columns_of(change))
                 await metadata.put(db, change)
                 batches[_PUT_THREAD].append(tuple(columns.values()))
-                if change.owner:
-                    batches[_PUT_OWNER].append((change.id, change.owner))
-                if change.spawn:
-                    sql, values = ledger.insertion(change.spawn)
+                beside: list[LedgerRecord] = [change.spawn] if change.spawn else []
+                beside += [ThreadOwner(change.id, change.owner)] if change.owner else []
+                for record in beside:
+                    sql, values = ledger.insertion(record)
                     batches[sql].append(values)
             case _:
                 await agendas.apply(db, thread_id, change)

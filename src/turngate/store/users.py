@@ -18,6 +18,11 @@ class UserRecord(NamedTuple):
     revision: int = 0
 
 
+def is_on_record(user: Principal, record: UserRecord) -> bool:
+    known = record.principal
+    return (user.admin, _budget(user)) == (known.admin, _budget(known))
+
+
 async def get(db: Sql, name: str) -> UserRecord | None:
     found = await db.fetch("SELECT * FROM users WHERE name = ?1", name)
     return _record(found[0]) if found else None
@@ -32,15 +37,18 @@ async def put(db: Sql, record: UserRecord) -> None:
     """Needs a write that runs alone, so that revisions are committed in their order."""
     ((latest,),) = await db.fetch("SELECT coalesce(max(revision), 0) FROM users")
     user = record.principal
-    budget = None if user.budget_usd is None else str(user.budget_usd)
-    row = user.name, int(user.admin), budget, record.token_sha256, int(record.removed), latest + 1
-    await db.fetch(_PUT, *row)
+    terms = int(user.admin), _budget(user), record.token_sha256, int(record.removed)
+    await db.fetch(_PUT, user.name, *terms, latest + 1)
 
 
 async def owner_of(database: Database, thread_id: str) -> str | None:
     sql = "SELECT owner FROM thread_owners WHERE thread_id = ?1"
     found = await database.read(lambda db: db.fetch(sql, thread_id))
     return found[0][0] if found else None
+
+
+def _budget(user: Principal) -> str | None:
+    return None if user.budget_usd is None else str(user.budget_usd)
 
 
 def _record(row: Row) -> UserRecord:

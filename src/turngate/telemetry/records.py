@@ -84,6 +84,7 @@ def request_span(timing: Timing) -> Span:
         "app_server.client_name": timing.client.name,
         "app_server.client_version": timing.client.version,
         "app_server.queue_ms": ((timing.started_ns or timing.ended_ns) - timing.received_ns) / 1e6,
+        **({"user.name": timing.user} if timing.user else {}),
     }
     return Span(
         timing.method,

@@ -52,6 +52,7 @@ def thread_view(
         turns=list(turns),
         project_id=None,
         metadata=record.metadata,
+        user=record.owner or UNSET,
         parent_thread_id=spawn.parent_id if spawn else None,
         agent_nickname=spawn.nickname if spawn else None,
         agent_role=spawn.role if spawn else None,

@@ -4,20 +4,22 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, MutableMapping
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qs
 
+from turngate.principal import Principal
 from turngate.protocol.errors import RpcError
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
-from turngate.transports.frames import GOING_AWAY, TRY_AGAIN_LATER
-from turngate.transports.listener import connect
+from turngate.transports.frames import GOING_AWAY, POLICY_VIOLATION, TRY_AGAIN_LATER
+from turngate.transports.listener import ACCESS_ENDED, connect
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
-Authenticate = Callable[[Message], Awaitable[bool]]
-"""Decides from the ASGI scope who may connect, and so run commands as this process's user."""
+Authenticate = Callable[[Message], Awaitable[Principal | bool | None]]
+"""Says from the ASGI scope which user connects. True lets a client act as this process's user."""
 
 _HELD_BYTES = 1 << 20
 
@@ -29,13 +31,19 @@ class AsgiEndpoint:
     reconnects = True
 
     def __init__(
-        self, hub: Hub, tasks: Supervisor, authenticate: Authenticate, origins: Collection[str]
+        self,
+        hub: Hub,
+        tasks: Supervisor,
+        authenticate: Authenticate,
+        origins: Collection[str],
+        admit: Callable[[Principal], Awaitable[Principal]],
     ) -> None:
         if not callable(authenticate) or isinstance(origins, str):
             raise TypeError("pass `async def authenticate(scope) -> bool`, and origins as a list")
         self.finished = asyncio.Event()
         self._hub = hub
         self._authenticate = authenticate
+        self._admit_user = admit
         self._origins = {origin.encode() for origin in origins}
         self._tasks = tasks
         self._sessions: set[_Session] = set()
@@ -51,8 +59,8 @@ class AsgiEndpoint:
         await receive()
         # A browser sends its cookies along from any page, so the host's check alone is not enough.
         origins = {value for name, value in scope["headers"] if name == b"origin"}
-        if origins <= self._origins and await self._authenticate(scope) is True:
-            await self._admit(scope, receive, send)
+        if origins <= self._origins and (who := await self._identify(scope)):
+            await self._admit(scope, receive, send, who if isinstance(who, Principal) else None)
         else:
             await send({"type": "websocket.close"})  # before an accept, the client sees 403
 
@@ -70,10 +78,23 @@ class AsgiEndpoint:
             return 200, "ok"
         return 426, "connect with a WebSocket client"
 
-    async def _admit(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def _identify(self, scope: Message) -> Principal | bool:
+        who = await self._authenticate(scope)
+        if not isinstance(who, Principal):
+            return who is True
+        try:
+            return await self._admit_user(who)
+        except RpcError as error:
+            if error.reason == "userRemoved":
+                return False
+            raise
+
+    async def _admit(
+        self, scope: Message, receive: Receive, send: Send, user: Principal | None
+    ) -> None:
         query = parse_qs(scope.get("query_string", b"").decode("latin-1"), keep_blank_values=True)
         try:
-            session = _Session(self._hub, for_status="status" in query)
+            session = _Session(self._hub, for_status="status" in query, user=user)
         except RpcError as error:  # full or shutting down: a 403 would blame the client's token
             await send({"type": "websocket.accept"})
             await send(_closing(TRY_AGAIN_LATER, error.message))
@@ -101,8 +122,9 @@ class _Session:
 
     reconnects = True
 
-    def __init__(self, hub: Hub, for_status: bool) -> None:
-        self.connection = connect(hub, self, "in-process", for_status=for_status)
+    def __init__(self, hub: Hub, for_status: bool, user: Principal | None) -> None:
+        self.connection = connect(hub, self, "in-process", for_status=for_status, user=user)
+        self.connection.expel = partial(self._end, POLICY_VIOLATION, ACCESS_ENDED)
         self._frames: deque[bytes] = deque()
         self._held = 0
         self._news = asyncio.Event()
@@ -126,6 +148,10 @@ class _Session:
     async def read(self, receive: Receive) -> None:
         while (message := await receive())["type"] == "websocket.receive":
             self.connection.receive(message.get("bytes") or (message.get("text") or "").encode())
+            if share := self.connection.share:
+                share.count_message()
+                if seconds := share.pause_seconds():
+                    await asyncio.sleep(seconds)
 
     async def pump(self, send: Send) -> None:
         with contextlib.suppress(OSError):  # how ASGI says that the client has gone

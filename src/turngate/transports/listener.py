@@ -3,6 +3,7 @@
 import asyncio
 from typing import Protocol
 
+from turngate.principal import Principal, is_admin
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import STATUS
 from turngate.rpc.connection import Connection, Role
@@ -11,6 +12,7 @@ from turngate.rpc.outbox import Sink
 
 STDIO = "stdio://"
 UNIX = "unix://"
+ACCESS_ENDED = "your access has changed: connect again, with a token that is valid now"
 _STATUS_ONLY = Role(lambda: RpcError(f"this connection serves only {STATUS}", "statusOnly"))
 
 
@@ -31,8 +33,10 @@ class Listener(Protocol):
         """Give clients this long to take what is left, then drop them."""
 
 
-def connect(hub: Hub, sink: Sink, transport: str, *, for_status: bool) -> Connection:
+def connect(
+    hub: Hub, sink: Sink, transport: str, *, for_status: bool, user: Principal | None
+) -> Connection:
     """Open a connection. One `for_status` gets in even when the server is full or stopping."""
-    if for_status:
-        return hub.connect_reserved(sink, transport, _STATUS_ONLY)
-    return hub.connect(sink, transport)
+    if for_status and is_admin(user):
+        return hub.connect_reserved(sink, transport, _STATUS_ONLY, user)
+    return hub.connect(sink, transport, user)

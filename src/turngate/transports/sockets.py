@@ -9,6 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Self
 
+from turngate.principal import Principal
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
 from turngate.transports import binding, frames
@@ -75,8 +76,10 @@ class SocketListener:
         )
         return self
 
-    async def admit(self, request: UpgradeRequest, transport: asyncio.Transport) -> bytes:
-        """The handshake's reply for a client that may come in. Anything else is a `PlainReply`."""
+    async def admit(
+        self, request: UpgradeRequest, transport: asyncio.Transport
+    ) -> tuple[bytes, Principal | None]:
+        """The handshake's reply and the user, for a client that may come in. Else `PlainReply`."""
         if "origin" in request.headers:
             raise PlainReply(HTTPStatus.FORBIDDEN, "web pages may not connect: send no Origin")
         if request.path == b"/readyz" and (problem := await self.hub.why_not_ready()):
@@ -84,13 +87,14 @@ class SocketListener:
         if request.path in (b"/readyz", b"/healthz"):
             raise PlainReply(HTTPStatus.OK, "ok")
         acceptance = request.acceptance()
-        if self._auth and not self._auth.accepts(request.token):
-            text = "send a valid token as Authorization: Bearer TOKEN"
-            raise PlainReply(HTTPStatus.UNAUTHORIZED, text, "WWW-Authenticate: Bearer")
         if self._peers and not await self._is_trusted(self._peers, transport):
             log.warning("refused a client: %s", _STRANGER)
             raise PlainReply(HTTPStatus.FORBIDDEN, _STRANGER)
-        return acceptance
+        # Last, so that a token cannot be revoked between this and the opening of its connection.
+        if not (who := await self._auth.identify(request.token) if self._auth else True):
+            text = "send a valid token as Authorization: Bearer TOKEN"
+            raise PlainReply(HTTPStatus.UNAUTHORIZED, text, "WWW-Authenticate: Bearer")
+        return acceptance, who if isinstance(who, Principal) else None
 
     def arrived(self, client: WebSocket) -> None:
         self._sockets.add(client)

@@ -3,7 +3,9 @@
 import hashlib
 import hmac
 import re
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
+
+from turngate.principal import Principal
 
 CLOCK_SKEW_SECONDS = 30
 _SHORTEST_SECRET = 32
@@ -15,7 +17,8 @@ class Auth(Protocol):
     key: bytes
     """A secret that all nodes with the same flags share."""
 
-    def accepts(self, token: str) -> bool: ...
+    async def identify(self, token: str) -> Principal | bool:
+        """The user whose token this is. True for the server's own user, and False for nobody."""
 
 
 def node_token(auth: Auth, salt: str) -> str:
@@ -28,10 +31,11 @@ class ClientsAndNodes:
 
     def __init__(self, auth: Auth, salt: str) -> None:
         self.key = auth.key
-        self._kinds = CapabilityToken.of(node_token(auth, salt)), auth
+        self._nodes = CapabilityToken.of(node_token(auth, salt))
+        self._clients = auth
 
-    def accepts(self, token: str) -> bool:
-        return any(kind.accepts(token) for kind in self._kinds)
+    async def identify(self, token: str) -> Principal | bool:
+        return await self._nodes.identify(token) or await self._clients.identify(token)
 
 
 class CapabilityToken:
@@ -42,7 +46,7 @@ class CapabilityToken:
         if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
             raise ValueError("the digest must be 64 hexadecimal digits")
         self.key = bytes.fromhex(sha256)
-        if self.accepts(""):
+        if self.key == hashlib.sha256().digest():
             raise ValueError("the token is empty: make one with `openssl rand -hex 32`")
 
     @classmethod
@@ -51,7 +55,7 @@ class CapabilityToken:
             raise ValueError("the token must be one line of ASCII, to fit in a header")
         return cls(hashlib.sha256(token.encode()).hexdigest())
 
-    def accepts(self, token: str) -> bool:
+    async def identify(self, token: str) -> bool:
         return hmac.compare_digest(hashlib.sha256(token.encode()).digest(), self.key)
 
 
@@ -80,9 +84,13 @@ class SignedTokens:
         self._audience = audience
         self._clock_skew = clock_skew
 
-    def accepts(self, token: str) -> bool:
+    async def identify(self, token: str) -> bool:
+        return self.claims(token) is not None
+
+    def claims(self, token: str) -> dict[str, Any] | None:
+        """What a valid token says."""
         try:
-            self._jwt.decode(
+            return self._jwt.decode(
                 token,
                 self.key,
                 algorithms=["HS256"],
@@ -98,5 +106,4 @@ class SignedTokens:
                 },
             )
         except self._jwt.PyJWTError:
-            return False
-        return True
+            return None

@@ -3,17 +3,22 @@
 import asyncio
 import logging
 from collections.abc import Iterator
+from functools import partial
 from http import HTTPStatus
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
+from turngate.principal import Principal
 from turngate.protocol.errors import RpcError
 from turngate.rpc.connection import Connection
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
 from turngate.transports import frames
-from turngate.transports.listener import connect
+from turngate.transports.listener import ACCESS_ENDED, connect
 from turngate.transports.message_buffer import MessageBuffer
 from turngate.transports.upgrade import HEAD_BYTES, PlainReply, UpgradeRequest
+
+if TYPE_CHECKING:
+    from turngate.rpc.share import Share
 
 HANDSHAKE_SECONDS = 10
 GOODBYE_SECONDS = 30
@@ -28,7 +33,9 @@ class SocketOwner(Protocol):
     tasks: Supervisor
     read_buffer: memoryview
 
-    async def admit(self, request: UpgradeRequest, transport: asyncio.Transport) -> bytes: ...
+    async def admit(
+        self, request: UpgradeRequest, transport: asyncio.Transport
+    ) -> tuple[bytes, Principal | None]: ...
 
     def arrived(self, client: "WebSocket") -> None: ...
 
@@ -46,6 +53,8 @@ class WebSocket(asyncio.BufferedProtocol):
     def __init__(self, listener: SocketOwner) -> None:
         self.connection: Connection | None = None
         self._listener = listener
+        self._share: Share[Connection] | None = None
+        """What paces a user's client. Another node's connection was paced there."""
         self._head = b""
         self._reader: frames.FrameReader | None = None
         self._ending = False
@@ -79,8 +88,9 @@ class WebSocket(asyncio.BufferedProtocol):
                 self._reader = None
                 self.say_goodbye(frames.PROTOCOL_ERROR, str(error))
                 self._finish_writing()
-            if nbytes == len(self._listener.read_buffer) and not self.transport.is_closing():
-                # Or uvloop would read megabytes of a flood before anything else gets to run.
+            # Or uvloop would read megabytes of a flood before anything else gets to run.
+            is_flood = nbytes == len(self._listener.read_buffer) or self._pause_seconds()
+            if is_flood and not self.transport.is_closing():
                 self.transport.pause_reading()
                 asyncio.get_running_loop().call_soon(self._resume_reading)
         elif not self._ending:
@@ -109,12 +119,16 @@ class WebSocket(asyncio.BufferedProtocol):
         self.say_goodbye(frames.TRY_AGAIN_LATER, "too far behind: reconnect and resume the thread")
 
     def data(self, piece: bytes, last: bool) -> None:
+        if self._share:
+            self._share.count_message()
         if self.connection and last:
             self._inbox.finish(piece)
         elif self.connection:
             self._inbox.add(piece)
 
     def control(self, opcode: int, payload: bytes) -> None:
+        if self._share:
+            self._share.count_message()
         if opcode == frames.PING:
             self._pong = payload
             self._send_pong()
@@ -144,11 +158,11 @@ class WebSocket(asyncio.BufferedProtocol):
     async def _shake_hands(self, head: bytes, early_data: bytes) -> None:
         try:
             request = UpgradeRequest(head)
-            acceptance = await self._listener.admit(request, self.transport)
+            acceptance, user = await self._listener.admit(request, self.transport)
             if early_data:
                 raise PlainReply(HTTPStatus.BAD_REQUEST, "wait for the handshake before sending")
             if not self.transport.is_closing():
-                self._open(acceptance, request.for_status)
+                self._open(acceptance, request.for_status, user)
         except RpcError as error:
             self._reply(PlainReply(HTTPStatus.SERVICE_UNAVAILABLE, _why_not(error)))
         except PlainReply as reply:
@@ -156,11 +170,22 @@ class WebSocket(asyncio.BufferedProtocol):
         self._resume_reading()
 
     def _resume_reading(self) -> None:
-        if not self.transport.is_closing():
+        if self.transport.is_closing():
+            return
+        if seconds := self._pause_seconds():
+            asyncio.get_running_loop().call_later(min(seconds, 1), self._resume_reading)
+        else:
             self.transport.resume_reading()
 
-    def _open(self, acceptance: bytes, for_status: bool) -> None:
-        self.connection = connect(self._listener.hub, self, "websocket", for_status=for_status)
+    def _pause_seconds(self) -> float:
+        return self._share.pause_seconds() if self._share and self.connection else 0
+
+    def _open(self, acceptance: bytes, for_status: bool, user: Principal | None) -> None:
+        self.connection = connect(
+            self._listener.hub, self, "websocket", for_status=for_status, user=user
+        )
+        self.connection.expel = partial(self.say_goodbye, frames.POLICY_VIOLATION, ACCESS_ENDED)
+        self._share = self.connection.share
         self._inbox = MessageBuffer(self.connection)
         self._reader = frames.FrameReader(self)
         self._head = b""

@@ -45,6 +45,8 @@ class TurnTelemetry:
         labels = {"model": model, "originator": origin.client}
         self._labels = {**labels, "session_source": thread.record.source}
         self._common = {**labels, "conversation.id": thread.id, "turn.id": turn.id, "slug": model}
+        self._user = {"user.name": thread.record.owner} if thread.record.owner else {}
+        self._common |= self._user
         self._tool_calls = 0
         self._has_output = False
         self._used: TokenCounts | None = None
@@ -135,7 +137,7 @@ class TurnTelemetry:
                 Span(
                     f"POST {path}",
                     "CLIENT",
-                    facts,
+                    {**facts, **self._user},
                     context=context,
                     started_ns=started_ns,
                     failure=failure,
@@ -169,7 +171,7 @@ class TurnTelemetry:
         span = Span(
             name="tool",
             kind="INTERNAL",
-            attributes=facts,
+            attributes={**facts, **self._user},
             context=Context(self._context),
             started_ns=started_ns,
             failure="failed" if failed else None,

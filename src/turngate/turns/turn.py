@@ -7,6 +7,7 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import asdict
 
+from turngate.principal import Principal
 from turngate.protocol.items import AgentMessage
 from turngate.protocol.questions import CommandApproval
 from turngate.protocol.threads import MetadataValue
@@ -44,6 +45,7 @@ class PendingRequest(msgspec.Struct, frozen=True, kw_only=True):
     metadata: Mapping[str, MetadataValue]
     usage: TokenCounts
     """All that the thread has used so far."""
+    user: Principal | None = None
 
 
 RequestCheck = Callable[[PendingRequest], Awaitable[object]]
@@ -79,6 +81,8 @@ class Turn:
         self.thread_id = thread.id
         self.metadata: Mapping[str, MetadataValue] = dict(thread.record.metadata)
         """The labels that the host gave the thread."""
+        self.user = thread.user
+        """The owner of the thread. None: the server's own user."""
         self.settings = active.settings
         """The thread's folder, model and policies, as they were when the turn began."""
         self.output_schema = active.output_schema
@@ -178,6 +182,7 @@ class Turn:
                 model=self._meter.model,
                 metadata=self.metadata,
                 usage=self._thread.record.usage.total,
+                user=self._thread.user,
             )
             if await check(pending) is False:
                 raise TurnFailedError("The application has refused a request to the model.")

@@ -1,0 +1,116 @@
+"""The trail of what users and their agents did. It holds no prompt, output, content or key."""
+
+import re
+import time
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from turngate.core.threads import Threads
+from turngate.costs.side_log import SideLog
+from turngate.protocol.deltas import Deltas
+from turngate.protocol.open_request import OpenRequest
+from turngate.protocol.turns import ItemCompleted, ItemStarted
+from turngate.protocol.wire import Json, Wire, new_id
+from turngate.secrets import redact
+from turngate.store.records import AuditEntry
+
+_KEPT = {
+    *("command", "cwd", "path", "sourcePath", "destinationPath", "keyPath", "filePath", "source"),
+    *("id", "turnId", "itemId", "server", "tool", "pluginName", "pluginId", "decision", "action"),
+    *("host", "exitCode", "sandbox", "approvalPolicy", "model", "admin", "budgetUsd", "user"),
+}
+"""The only fields whose values are recorded."""
+_HOLDERS = ("changes", "edits", "result", "networkApprovalContext")
+"""The fields that are searched for more of those."""
+_LONGEST_TEXT = 8000
+_LONGEST_LIST = 50
+_ACTIONS = re.compile(rb'"type":"(commandExecution|fileChange|mcpToolCall|dynamicToolCall)"')
+_HEAD_BYTES = 512
+
+
+class _ItemEvent(Wire):
+    """The params of `item/started` and `item/completed`."""
+
+    thread_id: str
+    turn_id: str
+    item: Json
+
+
+class _Frame(Wire):
+    """An item's notification, as a whole."""
+
+    params: _ItemEvent
+
+
+def new_entry(
+    actor: str | None, action: str, facts: object, *, thread_id: str | None = None
+) -> AuditEntry:
+    return AuditEntry(
+        new_id(),
+        at_us=time.time_ns() // 1000,
+        actor=actor,
+        action=action[:_LONGEST_TEXT],
+        thread_id=thread_id and thread_id[:_LONGEST_TEXT],
+        outcome="ok",
+        detail=msgspec.json.encode(_detail(facts)),
+    )
+
+
+class Audit:
+    """Records users' requests and answers, and hears what the agents of their threads do."""
+
+    def __init__(self, log: SideLog, threads: Threads) -> None:
+        self.record = log.append
+        self.save = log.save
+        self._threads = threads
+
+    def answered(self, name: str, method: str, params: Json, result: bytes) -> None:
+        try:
+            answer = msgspec.json.decode(result)
+        except msgspec.DecodeError:
+            answer = None
+        facts = params | {"result": answer}
+        self.record(new_entry(name, method, facts, thread_id=facts.get("threadId")))
+
+    def answered_request(self, name: str, request: OpenRequest, result: bytes) -> None:
+        asked = msgspec.json.decode(request.frame)
+        self.answered(name, asked["method"], asked["params"], result)
+
+    def deliver(self, method: str, frame: bytes) -> None:
+        """Record an action as it starts, so that a crash hides none, and then how it ended."""
+        if method not in (ItemStarted.method, ItemCompleted.method):
+            return
+        if not _ACTIONS.search(frame, 0, _HEAD_BYTES):
+            return
+        event = msgspec.json.decode(frame, type=_Frame).params
+        item = event.item
+        thread = self._threads.loaded.get(event.thread_id)
+        owner = thread.record.owner if thread else None
+        entry = new_entry(owner, item["type"], item, thread_id=event.thread_id)
+        key = f"{event.turn_id} {item['id']}"
+        self.record(replace(entry, id=key, outcome=item["status"]))
+
+    def deliver_deltas(self, deltas: Deltas) -> None:
+        pass
+
+    def ask(self, request: OpenRequest) -> None:
+        pass
+
+
+def _detail(facts: Any) -> Any:
+    if isinstance(facts, list | tuple):
+        return [_detail(each) for each in facts[:_LONGEST_LIST] if isinstance(each, dict)]
+    if not isinstance(facts, dict):
+        return {}
+    given = {name: value for name, value in facts.items() if value is not None}
+    kept = {name: _value(value) for name, value in given.items() if name in _KEPT}
+    return kept | {name: _detail(given[name]) for name in _HOLDERS if name in given}
+
+
+def _value(value: object) -> object:
+    if isinstance(value, bool) or (isinstance(value, int) and abs(value) < 1 << 53):
+        return value
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return redact(text[:_LONGEST_TEXT], ())

@@ -1,0 +1,150 @@
+"""`turngate user`, tokens, and real servers and nodes that serve users."""
+
+import asyncio
+import time
+
+import aiohttp
+import jwt
+import pytest
+
+from turngate import Principal
+from turngate.cli.main import parse
+from turngate.cli.process import UsageError
+from turngate.server.app import services_of
+from turngate.testing import pause, say, usage
+from turngate.transports.tokens import SignedTokens
+from turngate.users.tokens import SubjectTokens
+
+SECRET = "s" * 32
+
+
+@pytest.fixture
+def turngate(environ, monkeypatch, capfd):
+    """Runs a command in this process, and gives its stdout."""
+    for name, value in environ.items():
+        monkeypatch.setenv(name, value)
+
+    async def run(*words):
+        capfd.readouterr()
+        arguments = parse(list(map(str, words)))
+        assert await arguments.run(arguments) == 0
+        return capfd.readouterr().out
+
+    return run
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token.strip()}"}
+
+
+async def assert_refused(server, token):
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="401"):
+        await server.connect(bearer(token))
+
+
+async def test_a_token_is_shown_once_and_a_name_never_becomes_anothers(turngate, home):
+    token = await turngate("user", "add", "alice", "--budget-usd", "2.50")
+    assert (token.count("\n"), len(token.split())) == (1, 1)
+    stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
+    assert token.strip().encode() not in stored
+    await turngate("user", "add", "root", "--admin")
+    await turngate("user", "add", "bob")
+    await turngate("user", "remove", "bob")
+    await turngate("user", "set", "root", "--budget-usd", "9")
+    assert [line.split() for line in (await turngate("user", "list")).splitlines()[1:]] == [
+        ["alice", "user", "2.5", "0.0000"],
+        ["bob", "removed", "none", "0.0000"],
+        ["root", "admin", "9", "0.0000"],
+    ]
+    for action, name, words in (
+        ("add", "alice", "a user already"),
+        ("add", "bob", "user restore bob"),
+        ("rotate", "bob", "was removed"),
+        ("remove", "carol", "no user carol"),
+    ):
+        with pytest.raises(UsageError, match=words):
+            await turngate("user", action, name)
+    assert await turngate("user", "restore", "bob")
+    newest, _ = (await turngate("user", "audit", "--limit", "2")).splitlines()
+    assert "(server)  user restore  ok" in newest
+
+
+@pytest.mark.parametrize("name", ["", ".", "..", "a/b", "-a", "a b", "a:b", "a\n", "é", "a" * 129])
+def test_a_name_that_is_no_plain_folders_is_refused(name):
+    with pytest.raises(ValueError, match="no user name"):
+        Principal(name)
+
+
+async def test_no_users_folder_can_be_the_servers_own(start_app, home):
+    with pytest.raises(OSError, match="choose a folder"):
+        await start_app(workspaces=home.parent.parent)
+
+
+async def test_a_signed_token_is_the_user_in_its_sub_with_the_rights_on_record(turngate, team):
+    tokens = SubjectTokens(services_of(team.app).team, SignedTokens(SECRET))
+    await turngate("user", "remove", "bob")
+
+    async def identify(secret=SECRET, **claims):
+        return await tokens.identify(jwt.encode({"exp": 2**40, **claims}, secret))
+
+    assert await identify(sub="auth0|7", admin=True) == Principal("auth0|7")
+    assert (team.alice.folder.parent / "auth0|7").is_dir()
+    assert await identify(sub="admin") == Principal("admin", admin=True)
+    for claims in ({}, {"sub": 7}, {"sub": "../x"}, {"sub": "bob"}):
+        assert await identify(**claims) is False
+    assert await identify("t" * 32, sub="alice") is False
+
+
+async def test_on_two_nodes_users_keep_to_their_own_and_lose_their_access_at_once(
+    turngate, database, model, scripted_home, start_server, tmp_path
+):
+    store = "--store", database.url
+    (secret := tmp_path / "secret").write_text(SECRET)
+    flags = ["--ws-auth", "users", "--workspaces", str(tmp_path / "team"), *store]
+    with pytest.raises(UsageError, match="--ws-shared-secret-file"):
+        await turngate("app-server", "--listen", "ws://127.0.0.1:0", *flags)
+    flags += ["--ws-shared-secret-file", str(secret), "--user-limit", "messages-per-second=20"]
+    flags += ["-c", "costs.prices.scripted.scripted-model={input=1000000,output=0}"]
+    one, two = await asyncio.gather(start_server("ws", *flags), start_server("ws", *flags))
+    hers = await turngate("user", "add", "alice", "--budget-usd", "3", *store)
+    his = await turngate("user", "add", "bob", *store)
+    await assert_refused(one, "tg_unknown")
+    alice, far_alice = [await node.connect(bearer(hers)) for node in (one, two)]
+    bob = await two.connect(bearer(his))
+
+    thread = await alice.start_thread()
+    model.reply(say("ok"), usage(input=3))
+    await far_alice.call("thread/resume", threadId=thread)
+    await far_alice.turn(thread, "through the other node")
+    turn = await far_alice.turn(await far_alice.start_thread(), "past the budget")
+    assert "You have spent $3" in turn["error"]["message"]
+    assert (await bob.error("thread/resume", threadId=thread))["data"]["reason"] == "threadNotFound"
+    fork = (await far_alice.call("thread/fork", threadId=thread, ephemeral=True))["thread"]["id"]
+    await far_alice.call("thread/read", threadId=fork)
+    await bob.error("thread/read", threadId=fork)
+
+    model.reply(pause(asyncio.Event()))
+    his_thread = await bob.start_thread()
+    await bob.start_turn(his_thread, "without end")
+    await model.request(1)
+    await far_alice.call("thread/list")
+    assert his_thread not in str(far_alice.messages)
+    assert "alice" in await turngate("cost", "--by", "user", *store)
+    trail = await turngate("user", "audit", "alice", "--thread", thread, *store)
+    assert trail.count("turn/start") == 1
+
+    await asyncio.gather(*(alice.request("collaborationMode/list") for _ in range(110)))
+    began = time.monotonic()
+    await alice.call("collaborationMode/list")
+    assert time.monotonic() - began > 0.03  # past the burst, each message waits its turn
+
+    new = await turngate("user", "rotate", "alice", *store)
+    await turngate("user", "remove", "bob", *store)
+    async with asyncio.timeout(5):
+        await asyncio.gather(alice.gone(), far_alice.gone(), bob.gone())
+        ended = "SELECT 1 FROM turns WHERE thread_id = $1 AND status = 'interrupted'"
+        await database.until(ended, his_thread)
+    assert bob.goodbye[0] == 1008
+    for token in (hers, his):
+        await assert_refused(two, token)
+    await (await two.connect(bearer(new))).call("thread/read", threadId=thread)
