@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from turngate.auth.credentials import Account, Credentials
     from turngate.cluster.router import Router
     from turngate.config.loader import ConfigLoader
+    from turngate.config.user_values import UserValues
     from turngate.core.goals import Goals
     from turngate.core.next_turn import NextTurn
     from turngate.core.opening import ThreadOpener
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from turngate.mcp.logins import Logins
     from turngate.mcp.pool import McpPool
     from turngate.mcp.server_set import ServerSet
+    from turngate.principal import Principal
     from turngate.providers.models import ModelCatalog
     from turngate.providers.pool import Providers
     from turngate.skills.catalog import Skills
@@ -123,13 +125,14 @@ class Services:
         self.router: Router | None = None
         """The way to other nodes. Like `node`, it exists only with a PostgreSQL store."""
         self._overrides = overrides
+        self._user_credentials: dict[str, Credentials] = {}
         self._private_paths = private_paths
 
     @Lazy
     def config(self) -> "ConfigLoader":
         from turngate.config.loader import ConfigLoader
 
-        loader = ConfigLoader(self.home, self._overrides)
+        loader = ConfigLoader(self.home, self._overrides, self.values_of)
         self.closers["configuration"] = loader.close
         return loader
 
@@ -139,12 +142,31 @@ class Services:
 
         return Credentials(self.home, self.config.environ, announce=self._announce_account)
 
+    def credentials_of(self, user: "Principal | None") -> "Credentials":
+        if user is None:
+            return self.credentials
+        if user.name not in self._user_credentials:
+            from turngate.auth.user_credentials import UserCredentials
+
+            announce = partial(self._announce_account, user=user)
+            made = UserCredentials(self.credentials, self.values_of(user), announce)
+            self._user_credentials[user.name] = made
+        return self._user_credentials[user.name]
+
+    def values_of(self, user: "Principal") -> "UserValues":
+        from turngate.store.user_values import StoredValues
+
+        return StoredValues(self.store.database, user.name)
+
     @Lazy
     def providers(self) -> "Providers":
         from turngate.providers.pool import Providers
 
         providers = Providers(
-            self.credentials, self.launcher, self.config.environ, host_provider=self.host.provider
+            self.credentials_of,
+            self.launcher,
+            self.config.environ,
+            host_provider=self.host.provider,
         )
         self.closers["providers"] = providers.close
         return providers
@@ -428,6 +450,7 @@ class Services:
             tasks=self.tasks.child("mcp"),
             launcher=self.launcher,
             credentials=self.credentials,
+            values_of=self.values_of,
         )
         self.closers["MCP servers"] = pool.close
         return pool
@@ -580,11 +603,11 @@ class Services:
         if self.router:
             self.router.handover.lose(thread_id)
 
-    def _announce_account(self, account: "Account | None") -> None:
+    def _announce_account(self, account: "Account | None", user: "Principal | None" = None) -> None:
         from turngate.auth.account import account_updated
 
         if self.registry.is_loaded("account/read"):  # no client has cared until one asks
-            self.hub.notify_local_clients(account_updated(account))
+            self.hub.notify_local_clients(account_updated(account), user)
 
     async def _fetch_thread(self, thread_id: str, history: bool) -> None:
         if self.has_codex_threads:

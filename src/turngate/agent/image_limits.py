@@ -74,6 +74,27 @@ async def with_fitting_images(
     return fitted
 
 
+def without_web_images(history: Sequence[Entry], thread: Thread) -> Sequence[Entry]:
+    """The history for a server that would fetch an image's address from inside the network."""
+
+    def sent(part: Part) -> Part:
+        if isinstance(part, Text) or part.url.startswith("data:"):
+            return part
+        thread.warn_once("An image at a web address is not sent to the model. Attach the file.")
+        return Text("[an image at a web address, left out]")
+
+    return [
+        replace(entry, content=list(map(sent, entry.content)))
+        if isinstance(entry, Message | ToolOutput) and _has_web_image(entry.content)
+        else entry
+        for entry in history
+    ]
+
+
+def _has_web_image(parts: Sequence[Part]) -> bool:
+    return any(isinstance(part, Image) and not part.url.startswith("data:") for part in parts)
+
+
 def _sizes(entry: Entry) -> list[int]:
     parts = entry.content if isinstance(entry, Message | ToolOutput) else []
     return [len(part.url) for part in parts if isinstance(part, Image)]

@@ -11,7 +11,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from turngate.agent.estimates import estimate_tokens
-from turngate.agent.image_limits import image_limits, with_fitting_images
+from turngate.agent.image_limits import image_limits, with_fitting_images, without_web_images
 from turngate.agent.retries import announce_retry
 from turngate.agent.transcript import has_images
 from turngate.agent.web_search import search_tool
@@ -152,6 +152,12 @@ class TurnModel:
             cache_key=settings.cache_key,
         )
 
+    @property
+    def _is_admins_server(self) -> bool:
+        """Whether the provider is neither a hosted vendor nor one that a team's user chose."""
+        is_users = self._config.is_from_user("model_providers", self._provider_id)
+        return not (is_users or vendor_at(self._provider_config.base_url))
+
     async def stream(
         self, request: ModelRequest, listener: StreamListener, *, aside: bool = False
     ) -> Completed:
@@ -159,6 +165,9 @@ class TurnModel:
         if self._provider_id != HOST_ID:  # whose limits only the host knows
             limits = image_limits(self._provider_config.base_url, request.model)
             history = await with_fitting_images(request.history, limits, self._context.thread)
+            request = replace(request, history=history)
+        if self._config.user and self._is_admins_server:
+            history = without_web_images(request.history, self._context.thread)
             request = replace(request, history=history)
         await self._turn.before_request()
         facts = {"kind": "aside" if aside else "sampling", "request_id": new_id()}

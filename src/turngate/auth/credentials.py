@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Account", "Credentials", "NoCredentialError"]
 log = logging.getLogger(__name__)
+Found = tuple[files.StoredLogin | None, str | None, NoCredentialError | None]
+"""The last login or logout, the key in force, and why there is none."""
 
 
 class Credentials:
@@ -67,6 +69,10 @@ class Credentials:
             " (chatgpt_base_url). Sign in with an API key to use this address."
         )
 
+    async def own_key(self) -> str:
+        """The key for an address that this user chose, which is never one that others share."""
+        return await self.openai_key()
+
     async def store_key(self, key: str) -> Account | None:
         return await self._store(header_safe(key, "API key"))
 
@@ -87,13 +93,13 @@ class Credentials:
     async def _store(self, key: str | None) -> Account | None:
         async with self._lock:
             await self._look()
-            await asyncio.to_thread(files.write_login, self._home, key)
+            await self._write(key)
             await self._look()
             return self._account
 
     async def _look(self) -> bool:
         """Catch up with the files. If the account has changed, signal that and return True."""
-        login, key, self._problem = await asyncio.to_thread(self._read)
+        login, key, self._problem = await self._find()
         if login != self._login:
             self._login = login
             self._unstored = None
@@ -116,8 +122,13 @@ class Credentials:
                 log.exception("a listener failed on a change of account")
         return True
 
-    def _read(self) -> tuple[files.StoredLogin | None, str | None, NoCredentialError | None]:
-        """Our file, the key in force, and why there is none."""
+    async def _write(self, key: str | None) -> None:
+        await asyncio.to_thread(files.write_login, self._home, key)
+
+    async def _find(self) -> Found:
+        return await asyncio.to_thread(self._read)
+
+    def _read(self) -> Found:
         try:
             login = files.read_login(self._home)
             stored = (login and login.api_key) or ""

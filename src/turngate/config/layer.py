@@ -71,6 +71,10 @@ class Layer:
         """False if it is inherited, or nobody vouches for it, even where nothing was held back."""
         self.is_clients = False
         """Whether it is the `config` that a client gave for a thread."""
+        self.is_users = False
+        """Whether one of a team's users wrote it, so that it holds only the keys open to them."""
+        self.closed_keys: list[KeyPath] = []
+        """The keys that were dropped from it for that reason."""
         self.held_back = False
         """Whether a part of it waits for the user's trust."""
         self.warnings: list[ConfigWarning] = []

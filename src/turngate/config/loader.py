@@ -5,7 +5,7 @@ import threading
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import msgspec
 
@@ -13,10 +13,13 @@ from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.config.stack import LayerStack
+from turngate.principal import Principal
 from turngate.protocol.config import ConfigEdit, ConfigWriteResult
 from turngate.protocol.errors import invalid_params
 
-CACHED_CONFIGS = 64
+if TYPE_CHECKING:
+    from turngate.config.user_values import ValuesOf
+
 _Key = tuple[str | None, bytes]
 _Outcome = Config | ConfigError
 
@@ -31,9 +34,15 @@ class _Load(NamedTuple):
 class ConfigLoader:
     """Reads and writes the configuration off the loop, and caches what has not changed."""
 
-    def __init__(self, home: Home, overrides: Mapping[str, Any]) -> None:
-        self._home = home
-        self._overrides = overrides
+    cached_configs = 64
+
+    def __init__(
+        self, home: Home, overrides: Mapping[str, Any], values_of: "ValuesOf | None" = None
+    ) -> None:
+        self.home = home
+        self.overrides = overrides
+        self._values_of = values_of
+        self._of_users: dict[str, ConfigLoader] = {}
         self._environ = ChainMap({}, cast(dict[str, str], home.environ))
         self._readers = ThreadPoolExecutor(2, "turngate-config")
         self._writer = ThreadPoolExecutor(1, "turngate-config-write")
@@ -45,6 +54,17 @@ class ConfigLoader:
     def environ(self) -> Mapping[str, str]:
         """The server's variables under those of `.env`, as of the last load. Not for commands."""
         return self._environ
+
+    def of(self, user: Principal | None) -> "ConfigLoader":
+        """The loader for a user. A folder or overrides that they chose may go to no other."""
+        if user is None:
+            return self
+        if user.name not in self._of_users:
+            from turngate.config.user_loader import UserConfigLoader
+
+            assert self._values_of
+            self._of_users[user.name] = UserConfigLoader(self, user, self._values_of(user))
+        return self._of_users[user.name]
 
     async def load(
         self, cwd: str | None = None, overrides: Mapping[str, Any] | None = None
@@ -77,8 +97,8 @@ class ConfigLoader:
             from turngate.config.writer import write_edits  # tomlkit is heavy
 
             return write_edits(
-                self._home,
-                self._overrides,
+                self.home,
+                self.overrides,
                 edits,
                 file_path=file_path,
                 expected_version=expected_version,
@@ -100,16 +120,20 @@ class ConfigLoader:
         asyncio.wrap_future(load.job).add_done_callback(end)
         return load
 
+    def _stack(self) -> LayerStack:
+        return LayerStack(self.home)
+
     def _load(self, key: _Key, overrides: Mapping[str, Any]) -> _Outcome:
-        if (cached := self._cache.get(key)) and cached[0].is_current():
+        cache = self._cache  # a user's is replaced when their layer changes
+        if (cached := cache.get(key)) and cached[0].is_current():
             return cached[1]
-        stack = LayerStack(self._home)
+        stack = self._stack()
         try:
-            config = stack.resolve(key[0], self._overrides, overrides)
+            config = stack.resolve(key[0], self.overrides, overrides)
         except ConfigError as error:
             return error  # not raised: every waiter may be gone
         with self._cache_lock:
-            self._cache[key] = stack, config
-            if len(self._cache) > CACHED_CONFIGS:
-                del self._cache[next(iter(self._cache))]
+            cache[key] = stack, config
+            if len(cache) > self.cached_configs:
+                del cache[next(iter(cache))]
         return config

@@ -36,6 +36,15 @@ def named_provider(config: Config) -> str | None:
     return config.settings.model_provider
 
 
+def is_named_by_admin(config: Config, provider_id: str) -> bool:
+    """Whether the requirements, or a layer that no user of a team wrote, choose a provider."""
+    tables = [config.requirements.pinned, *(e.table for e in config.layers if not e.is_users)]
+    return any(
+        provider_id in (each.get("model_provider"), split_model(config, str(each.get("model")))[1])
+        for each in tables
+    )
+
+
 def written_for(config: Config, key: str) -> str | None:
     """The provider that a key was written for, or None if nothing in its layer tells."""
     layer = origin_of(config.layers, (key,))

@@ -26,6 +26,8 @@ from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged, replaced
 from turngate.config.unused import unused_warnings
 from turngate.config.vendors import SECRET_VARIABLES, VENDORS, built_in_provider
+from turngate.network.rules import NetworkRules
+from turngate.principal import Principal
 from turngate.protocol.config import ConfigLayer, ConfigWarning, LayerMetadata, ProjectSource
 from turngate.protocol.errors import RpcError
 from turngate.protocol.permissions import NamedProfile, PathRule
@@ -56,7 +58,10 @@ class Config:
         *,
         env_file: EnvFile,
         home: Home,
+        user: Principal | None = None,
     ) -> None:
+        self.user = user
+        """Whose configuration it is, on a team's server."""
         self.layers = layers
         """The layers, weakest first."""
         self.requirements = requirements
@@ -68,8 +73,9 @@ class Config:
         self.profiles = Profiles(layers, requirements, home)
         for layer, key in self.profiles.ignored_keys():
             layer.warn(key, "this file can only narrow that profile")
-        self.warnings = [warning for layer in layers for warning in layer.warnings]
-        self.warnings += env_file.warnings
+        own = [layer for layer in layers if layer.is_users or not user]
+        self.warnings = [warning for layer in own for warning in layer.warnings]
+        self.warnings += [] if user else env_file.warnings
         self.file_variables = env_file.variables
         """What the home's `.env` sets. A command gets only those that `sandbox_reveal` names."""
         self.plugins: list[Plugin] = []
@@ -86,7 +92,7 @@ class Config:
         self.reviewer = self._reviewer()
         if written := self.settings.sandbox_mode:
             self._warn_if_replaced("sandbox_mode", written, self._permitted(written))
-        self.unused_warnings = unused_warnings(layers, self.table, self.settings.quiet_keys)
+        self.unused_warnings = unused_warnings(own, self.table, self.settings.quiet_keys)
         self.warnings += self.unused_warnings
 
     def sandbox_mode(self) -> SandboxMode:
@@ -204,6 +210,21 @@ class Config:
         """Whether a project's `.codex` decides this key."""
         layer = origin_of(self.layers, key)
         return bool(layer and isinstance(layer.metadata.name, ProjectSource))
+
+    def is_from_user(self, *key: str) -> bool:
+        """Whether a team's user decides this key, and not the admin."""
+        layer = origin_of(self._binding_layers, key)
+        return bool(layer and layer.is_users)
+
+    @cached_property
+    def address_rules(self) -> NetworkRules:
+        """The admin's rules for the addresses of a user's own providers and MCP servers."""
+        admins = [layer for layer in self.layers if not layer.is_users]
+        name = standing_profile(admins, self.requirements.rules.default_permissions)
+        if not name:
+            return NetworkRules()
+        profile = Profiles(admins, self.requirements, self._home).resolve(name, "/", ())
+        return NetworkRules(profile.allowed_hosts, profile.denied_hosts)
 
     def section(self, shape: type[T]) -> T:
         """The keys that a struct names, for a part that keeps its own. An error names the line."""

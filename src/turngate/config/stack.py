@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from turngate.config.document import TomlDocument, read_file
 from turngate.config.env_file import read_env_file
@@ -35,6 +35,9 @@ from turngate.protocol.config import (
 )
 from turngate.text import encodable
 
+if TYPE_CHECKING:
+    from turngate.config.user_layer import UserLayer
+
 T = TypeVar("T")
 PROJECT_FILES = ("config.toml", "hooks.json", "rules")
 """What a `.codex` can hold that runs code or gives rights."""
@@ -52,8 +55,14 @@ class LayerStack:
     `drafts` stand in for files, to see what a write would lead to.
     """
 
-    def __init__(self, home: Home, drafts: Mapping[Path, TomlDocument] | None = None) -> None:
+    def __init__(
+        self,
+        home: Home,
+        drafts: Mapping[Path, TomlDocument] | None = None,
+        user_layer: "UserLayer | None" = None,
+    ) -> None:
         self._home = home
+        self._user_layer = user_layer
         self._drafts = drafts or {}
         self._seen: list[tuple[Callable[[Any], object], object, object]] = []
 
@@ -86,15 +95,27 @@ class LayerStack:
             layer.is_clients = True
         forced = self._layer(ManagedSource(str(managed)), managed)
         above = [layer for layer in (*flags, forced) if layer.raw]
+        clients = [layer for layer in above if layer.is_clients and self._user_layer]
+        above = [layer for layer in above if layer not in clients]
         if profile := convert([*below, *above], Discovery).profile:
             below += self._profile(profile, [*below, *above])
+        requirements = Requirements(self._document(home.system / "requirements.toml"), forced.table)
+        admins = [*below, *above]
+        if self._user_layer:  # the server's flags are only defaults for a user
+            below = [*(layer for layer in admins if layer is not forced), self._users_own()]
+            above = [*clients, forced] if forced.raw else clients
+            self._confine([below[-1], *clients], admins, requirements)
         project = None
         if folder:
             project = Project(folder, convert([*below, *above], Discovery), self._look)
-            below += self._project_layers(project, below)
-        requirements = Requirements(self._document(home.system / "requirements.toml"), forced.table)
+            in_project = self._project_layers(project, below)
+            self._confine(in_project, admins, requirements)
+            below += in_project
         env_file = self._look(partial(read_env_file, environ=home.environ), home.env_file)
-        config = Config([*below, *above], requirements, project, env_file=env_file, home=home)
+        user = self._user_layer.user if self._user_layer else None
+        config = Config(
+            [*below, *above], requirements, project, env_file=env_file, home=home, user=user
+        )
         files = (self._look(read_json, each / "hooks.json") for each in config.folders)
         config.hook_files = list(filter(None, files))
         if config.allows_subagents:
@@ -102,6 +123,22 @@ class LayerStack:
         config.plugins = enabled_plugins(home, config.table, self._look)
         config.warnings += [warning for each in config.plugins for warning in each.warnings]
         return config
+
+    def _users_own(self) -> Layer:
+        assert self._user_layer
+        user, document = self._user_layer
+        layer = Layer(UserSource(str(document.path)), document.table, document)
+        layer.enable(self._home.folder_of(user), self._home.user)
+        return layer
+
+    def _confine(self, layers: list[Layer], admins: list[Layer], required: Requirements) -> None:
+        """Leave only the open keys in layers that a team's user wrote."""
+        if self._user_layer:
+            from turngate.config.user_keys import confine
+
+            table = merged(*(layer.table for layer in admins), required.pinned)
+            for layer in layers:
+                confine(layer, table)
 
     def _add_roles(self, config: Config, project: Project | None) -> None:
         """Read the roles, of which a later one replaces an earlier. A broken file only warns."""

@@ -30,7 +30,7 @@ _READ_BY_OTHER_PARTS = f"""
     otel.exporter otel.trace_exporter otel.metrics_exporter otel.environment otel.log_user_prompt
     otel.tool_result.max_bytes otel.span_attributes otel.tracestate
 """
-_READ_BY_CLIENTS = """
+READ_BY_CLIENTS = """
     analytics audio check_for_update_on_startup desktop disable_paste_burst feedback file_opener
     hide_agent_reasoning history log_dir notice plan_mode_reasoning_effort
     show_raw_agent_reasoning suppress_unstable_features_warning tui windows windows_*
@@ -75,6 +75,11 @@ def unused_warnings(layers: Sequence[Layer], table: Json, quiet: list[str]) -> l
     return in_files + enabled[:_MOST_NAMED]
 
 
+def is_used(key: KeyPath) -> bool:
+    """Whether turngate or a client reads this key, or one below it."""
+    return any(all(map(fnmatchcase, key, pattern)) for pattern in _used())
+
+
 def _summary(path: str | None, keys: list[str]) -> str:
     more = f" and {len(keys) - _MOST_NAMED} more" if len(keys) > _MOST_NAMED else ""
     return (
@@ -111,7 +116,7 @@ def _is_among(key: KeyPath, patterns: list[str]) -> bool:
 
 @functools.cache
 def _used() -> list[KeyPath]:
-    listed = f"{_READ_BY_OTHER_PARTS} {_READ_BY_CLIENTS}".split()
+    listed = f"{_READ_BY_OTHER_PARTS} {READ_BY_CLIENTS}".split()
     shapes = ConfigSettings, Restrictions, SearchSettings, PermissionSettings
     declared = {key for shape in shapes for key in _keys(shape)}
     declared.remove(("features",))  # `ConfigSettings` takes that table whole

@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turngate.config.document import MAX_BYTES, TomlDocument, read_file
 from turngate.config.editing import rewrite
@@ -21,12 +21,16 @@ from turngate.config.routing import apply_edit, edit_table
 from turngate.config.stack import LayerStack, user_version
 from turngate.config.tables import leaves, lookup, nested, version_of, without_nulls
 from turngate.disk import locked, replacing
-from turngate.protocol.config import ConfigEdit, ConfigWriteResult, Overridden
+from turngate.protocol.config import ConfigEdit, ConfigWriteResult, LayerMetadata, Overridden
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.protocol.wire import Json
 
+if TYPE_CHECKING:
+    from turngate.config.user_layer import UserLayer
+
 LOCK_SECONDS = 10
 MAX_EDITS = 1000
+MAX_USER_CHARS = 256 << 10
 
 
 def write_edits(
@@ -40,38 +44,92 @@ def write_edits(
     """Apply all the edits to the user's files, or raise and change nothing. It blocks."""
     named = Path(os.path.realpath(file_path)) if file_path and "\0" not in file_path else None
     if file_path and named not in (home.config.resolve(), home.own_config.resolve()):
-        message = f"Only writes to the user config are allowed: {home.config}"
-        raise refused_write(message, "configLayerReadonly")
-    if len(edits) > MAX_EDITS:
-        raise refused_write(f"a batch holds at most {MAX_EDITS} edits")
+        raise _not_writable(home.config)
     with _locked(home):
         old = [TomlDocument(path, read_file(path)) for path in (home.config, home.own_config)]
-        if expected_version not in (None, user_version(old[0], old[1])):
-            message = "Configuration was modified since last read. Read it again and retry."
-            raise refused_write(message, "configVersionConflict")
-        try:
+        _check_batch(edits, expected_version, user_version(old[0], old[1]))
+        with _refusing_faults():
             edits = with_hashes_split(edits)
             keys = [_writable_key(edit.key_path) for edit in edits]
             new = _edited(old, keys, edits, only_own=named == home.own_config.resolve())
             config = LayerStack(home, {each.path: each for each in new}).resolve(None, overrides)
             if overrides:  # they must not hide a value that the next start would fail on
                 _check_alone(home, old, new)
-        except ValueError as error:
-            raise refused_write(str(error)) from None
-        except ConfigError as error:
-            raise refused_write(f"Invalid configuration: {error.place}: {error.problem}") from None
         for key, edit in zip(keys, edits, strict=True):
             _check_requirements(config, key, edit.value)
         changed = [each for each, was in zip(new, old, strict=True) if each is not was]
         _save(changed)
     hidden = next(filter(None, (_overridden(config, key, new) for key in keys)), None)
     file = (changed[0].path if changed else home.config).resolve()
+    return _result(user_version(new[0], new[1]), file, hidden)
+
+
+def edit_user_layer(
+    home: Home,
+    overrides: Mapping[str, Any],
+    edits: Sequence[ConfigEdit],
+    *,
+    layer: "UserLayer",
+    file_path: str | None,
+    expected_version: str | None,
+) -> tuple[str, ConfigWriteResult]:
+    """The text of a team's user's layer after the edits, which the caller stores. It blocks."""
+    from turngate.config.user_keys import refusal_text
+
+    old = layer.document
+    # A client that builds the path from `codexHome` means the user's own settings too.
+    if file_path and Path(file_path) not in (old.path, home.config, home.own_config):
+        raise _not_writable(old.path)
+    _check_batch(edits, expected_version, version_of(old.table))
+    with _refusing_faults():
+        edits = with_hashes_split(edits)
+        keys = [_writable_key(edit.key_path) for edit in edits]
+        _, new = _edited([TomlDocument(old.path, None), old], keys, edits, only_own=True)
+        if len(new.text) > MAX_USER_CHARS:
+            raise ValueError(f"a user's settings hold at most {MAX_USER_CHARS} characters")
+        config = LayerStack(home, user_layer=layer._replace(document=new)).resolve(None, overrides)
+    own = next(each for each in config.layers if each.document is new)
+    for closed in own.closed_keys:
+        if lookup(new.table, closed) != lookup(old.table, closed):
+            raise refused_write(refusal_text(closed), "configRequirementReadonly")
+    for key, edit in zip(keys, edits, strict=True):
+        _check_requirements(config, key, edit.value)
+    hidden = next(filter(None, (_overridden(config, key, [new]) for key in keys)), None)
+    if hidden:  # by the managed file, whose value and hash may give a secret away
+        hidden = Overridden(hidden.message, LayerMetadata(hidden.overriding_layer.name, ""), None)
+    return new.text, _result(version_of(new.table), old.path, hidden)
+
+
+def _result(version: str, file: Path, hidden: Overridden | None) -> ConfigWriteResult:
     return ConfigWriteResult(
         status="okOverridden" if hidden else "ok",
-        version=user_version(new[0], new[1]),
+        version=version,
         file_path=str(file),
         overridden_metadata=hidden,
     )
+
+
+def _not_writable(allowed: Path) -> RpcError:
+    message = f"Only writes to the user config are allowed: {allowed}"
+    return refused_write(message, "configLayerReadonly")
+
+
+def _check_batch(edits: Sequence[ConfigEdit], expected_version: str | None, version: str) -> None:
+    if len(edits) > MAX_EDITS:
+        raise refused_write(f"a batch holds at most {MAX_EDITS} edits")
+    if expected_version not in (None, version):
+        message = "Configuration was modified since last read. Read it again and retry."
+        raise refused_write(message, "configVersionConflict")
+
+
+@contextlib.contextmanager
+def _refusing_faults() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise refused_write(str(error)) from None
+    except ConfigError as error:
+        raise refused_write(f"Invalid configuration: {error.place}: {error.problem}") from None
 
 
 @contextlib.contextmanager

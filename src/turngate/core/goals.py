@@ -38,7 +38,8 @@ class Goals:
             goal = _as_asked(thread, params)
             if goal.status == "active":
                 settings = thread.settings
-                check_goals_allowed(await self._loader.load(settings.cwd, settings.config))
+                loader = self._loader.of(thread.user)
+                check_goals_allowed(await loader.load(settings.cwd, settings.config))
                 goal = _as_asked(thread, params)  # a turn may have changed it meanwhile
             agenda = thread.agenda
             goes_on = params.status == "active" or not agenda.goal

@@ -82,7 +82,7 @@ class ThreadOpener:
         if user:
             await self._before_loading(user.name)
             params = replace(params, cwd=params.cwd or str(self._home.folder_of(user)))
-        settings, config = await self._resolve(None, params, originator)
+        settings, config = await self._resolve(None, params, originator, user=user)
         record = new_record(settings, params.thread_source, originator)
         record.owner = name_of(user)
         record.history_mode = params.history_mode or record.history_mode
@@ -106,7 +106,7 @@ class ThreadOpener:
                 if thread.record.owner and not was_loaded:
                     await self._before_loading(thread.record.owner)
                 kept = thread.settings if was_loaded else _without_the_uis_tools(thread.settings)
-                settings, config = await self._resolve(kept, params, originator)
+                settings, config = await self._resolve(kept, params, originator, user=thread.user)
                 if not thread.ephemeral:
                     await threads.markers.write([thread.record])
                 if not was_loaded:
@@ -142,7 +142,8 @@ class ThreadOpener:
         if _is_the_uis_cd(params, source.record, originator):
             params = replace(params, model=None, model_provider=None)
         kept = _without_the_uis_tools(decode_settings(source.record.settings))
-        settings, config = await self._resolve(kept, params, originator)
+        owner = threads.principal(source.record.owner) if source.record.owner else None
+        settings, config = await self._resolve(kept, params, originator, user=owner)
         cache_key = settings.cache_key or source.record.id
         settings = replace(settings, cache_key=cache_key, only_reads=False)  # it has no role
         high = await _end_of_fork(source, params)
@@ -172,12 +173,17 @@ class ThreadOpener:
                 await self.resume(child_id, ThreadSetup())
 
     async def _resolve(
-        self, kept: Settings | None, params: ThreadSetup, client: str | None
+        self,
+        kept: Settings | None,
+        params: ThreadSetup,
+        client: str | None,
+        *,
+        user: Principal | None,
     ) -> tuple[Settings, Config]:
         return await resolve_settings(
             kept,
             params,
-            loader=self._loader,
+            loader=self._loader.of(user),
             providers=self._providers,
             mode_may_mean_profile=client == TERMINAL_UI,
         )

@@ -10,6 +10,7 @@ from turngate.auth.credentials import Credentials
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.core.threads import Threads
+from turngate.principal import Principal, name_of
 from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import SettingsChange
 from turngate.providers.pool import Providers
@@ -55,7 +56,7 @@ class Reconfigurer:
         moves = not resources.fit(settings)
         if moves and self._reloads:  # one may have run since `config` was read, without this thread
             async with self._reloading:
-                config = await self._loader.load(settings.cwd, settings.config)
+                config = await self._loader.of(thread.user).load(settings.cwd, settings.config)
         reloads = self._reloads
         async with resources.prepare(settings, config) as commit:
             yield {} if settings == thread.settings else settings.columns()
@@ -73,29 +74,36 @@ class Reconfigurer:
     async def update_settings(self, change: SettingsChange) -> None:
         async with self._threads.for_work(change.thread_id) as thread:
             settings, config = await apply_overrides(
-                thread.settings, change, loader=self._loader, providers=self._providers
+                thread.settings,
+                change,
+                loader=self._loader.of(thread.user),
+                providers=self._providers,
             )
             await self.switch(thread, settings, config)
 
-    async def reload(self, *, strict: bool = False) -> None:
+    async def reload(self, user: Principal | None = None, *, strict: bool = False) -> None:
         """Bring each loaded thread up to date with its own configuration. It waits for no server.
 
         A thread whose configuration does not load is logged. A `strict` reload fails instead, and
-        changes nothing but MCP servers.
+        changes nothing but MCP servers. With a `user`, it leaves the threads of others alone.
         """
         async with self._reloading:
             self._reloads += 1
             if strict:
-                await self._loader.load()
+                await self._loader.of(user).load()
             loaded = []
             for thread in list(self._threads.loaded.values()):
+                if user and thread.record.owner != user.name:
+                    continue
                 resources = self._threads.resources.get(thread.id)
                 if resources and (settings := resources.settings):
                     try:
-                        config = await self._loader.load(settings.cwd, settings.config)
+                        config = await self._loader.of(thread.user).load(
+                            settings.cwd, settings.config
+                        )
                         loaded.append((thread, resources, settings, config))
                     except RpcError as error:
-                        if strict:
+                        if strict and thread.record.owner == name_of(user):
                             raise
                         log.warning("thread %s was not reloaded: %s", thread.id, error.message)
             for thread, resources, settings, config in loaded:

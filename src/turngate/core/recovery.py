@@ -145,7 +145,7 @@ class TurnRecovery:
                     return
                 async with threads.claimed(thread_id) as thread:
                     cut = await CutTurn.of(thread)
-                    if cut and not await self._resuming.admit(cut):
+                    if cut and not await self._resuming.admit(cut, thread.user):
                         return
                 await self._opener.resume(thread_id, ThreadSetup())
         except RpcError as error:

@@ -8,6 +8,7 @@ from turngate.config.errors import ConfigError
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.host import HostOptions
+from turngate.principal import Principal
 from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import SettingsChange
 from turngate.protocol.turns import EndReason
@@ -72,7 +73,7 @@ class Resuming:
             on_rest=thread.note_activity,
         )
 
-    async def admit(self, cut: CutTurn) -> tuple[Settings, Config] | None:
+    async def admit(self, cut: CutTurn, user: Principal | None) -> tuple[Settings, Config] | None:
         """The settings and the configuration with which a turn goes on, or else end the turn.
 
         A configuration that does not load raises, and ends nothing.
@@ -83,7 +84,8 @@ class Resuming:
         try:
             check_unsealed(cut.settings.config)
             unchanged = SettingsChange(thread_id="")
-            return await apply_overrides(cut.settings, unchanged, self._loader, self._providers)
+            loader = self._loader.of(user)
+            return await apply_overrides(cut.settings, unchanged, loader, self._providers)
         except ConfigError:
             raise
         except RpcError as error:

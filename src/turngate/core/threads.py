@@ -122,7 +122,7 @@ class Threads:
         self._phase = phase
         self._request_ids = request_ids
         self._notify_all = notify_all
-        self._principal = principal
+        self.principal = principal
         self._observers = observers
         self._fetch = fetch
         self._new_resources = new_resources
@@ -379,7 +379,7 @@ class Threads:
             images=self._images,
             request_ids=self._request_ids,
             notify_all=self._notify_all,
-            principal=self._principal,
+            principal=self.principal,
             on_activity=self.reset_idle_timer,
             observers=self._observers,
             failures=self.failures,

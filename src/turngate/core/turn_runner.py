@@ -164,7 +164,8 @@ class TurnRunner:
         active = self._turn
         parts = self._parts
         settings = active.settings
-        config = self._config or await parts.loader.load(settings.cwd, settings.config)
+        loader = parts.loader.of(self._thread.user)
+        config = self._config or await loader.load(settings.cwd, settings.config)
         self._meter = parts.costs.meter(thread, active, config)
         approvals = Approvals(
             thread,

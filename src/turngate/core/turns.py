@@ -64,7 +64,10 @@ class Turns:
         """
         async with self._threads.for_work(params.thread_id) as thread:
             settings, config = resolved or await apply_overrides(
-                thread.settings, params, loader=self._parts.loader, providers=self._parts.providers
+                thread.settings,
+                params,
+                loader=self._parts.loader.of(thread.user),
+                providers=self._parts.providers,
             )
             async with _read_input(thread, params, settings.cwd) as given:
                 if turn := await thread.running_turn():
@@ -150,7 +153,7 @@ class Turns:
     async def go_on(self, thread: Thread) -> None:
         """Go on with the open turn of a thread that has just been loaded, or else end that turn."""
         cut = await CutTurn.of(thread)
-        if not (cut and (terms := await self._parts.resuming.admit(cut))):
+        if not (cut and (terms := await self._parts.resuming.admit(cut, thread.user))):
             return
         settings, config = terms
         turn = await cut.revive(settings)

@@ -136,7 +136,9 @@ class TurnMeter:
             self._log.append(ThreadOwner(self.thread.id, owner))
         if auth.provider.wire_api == "anthropic":
             self._tier = None  # that API is never sent one
-        account = await self._credentials.account() if auth.uses_openai_key else None
+        # A user's login can change in mid-turn, so their requests are always priced by the token.
+        is_own = auth.uses_openai_key and not auth.user
+        account = await self._credentials.account() if is_own else None
         if not account or account.mode == "apikey":  # a ChatGPT plan is not billed by the token
             self._vendor_url = vendor_url(auth.provider.base_url)
             api = await self._settler.current()

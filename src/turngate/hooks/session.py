@@ -119,7 +119,7 @@ class HookSession:
     async def _end(self) -> None:
         settings = self._thread.settings
         with contextlib.suppress(ConfigError):  # then nothing is known to be trusted
-            config = await self._loader.load(settings.cwd, settings.config)
+            config = await self._loader.of(self._thread.user).load(settings.cwd, settings.config)
             hooks = self.for_turn(None, settings, config)
             await self._find(hooks)
             await hooks.fire("SessionEnd", "other", reason="other")

@@ -8,6 +8,8 @@ import msgspec
 
 from turngate.config.mcp import McpEndpoint, McpServerConfig
 from turngate.config.resolved import Config
+from turngate.network.rules import NetworkRules
+from turngate.principal import Principal, name_of
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.threads.settings import Settings
 
@@ -44,6 +46,14 @@ class McpDefinition(msgspec.Struct, frozen=True, dict=True):
     why_off: str | None
     from_project: bool
     """Whether a trusted project defines it, and so may have it run the project's code."""
+    user: Principal | None = None
+    """For whom it runs, on a team's server. No connection or login serves two users."""
+    address_rules: NetworkRules | None = None
+    """What every address must obey that it leads to, if that user chose its `url`."""
+
+    @property
+    def login_key(self) -> tuple[str | None, str]:
+        return name_of(self.user), self.name
 
     @cached_property
     def key(self) -> bytes:
@@ -51,7 +61,9 @@ class McpDefinition(msgspec.Struct, frozen=True, dict=True):
         endpoint = [getattr(self.config, name) for name in McpEndpoint.__struct_fields__]
         runs_here = self.config.command and not (self.config.cwd or "").startswith(("/", "~/"))
         place = runs_here and (self.folder, self.from_project)
-        return msgspec.json.encode([self.name, place, endpoint], order="sorted")
+        return msgspec.json.encode(
+            [self.name, place, endpoint, name_of(self.user), self.address_rules], order="sorted"
+        )
 
 
 def definitions(
@@ -68,6 +80,7 @@ def definitions(
             why_off = f"{config.requirements.path} does not allow it"
         elif server.command and not has_workspace:
             why_off = "this thread has no environment to run it in"
+        is_users = not plugin_id and config.is_from_user("mcp_servers", name, "url")
         found.setdefault(
             name,
             McpDefinition(
@@ -77,6 +90,8 @@ def definitions(
                 plugin_id=plugin_id,
                 why_off=why_off,
                 from_project=config.is_from_project("mcp_servers", name, "command"),
+                user=config.user,
+                address_rules=config.address_rules if is_users else None,
             ),
         )
 

@@ -1,4 +1,4 @@
-"""The OAuth logins in progress, at most one for each server name."""
+"""The OAuth logins in progress, at most one for each user and server name."""
 
 import asyncio
 import importlib
@@ -14,13 +14,15 @@ from turngate.protocol.mcp import LoginStarted, McpLoginCompleted, McpLoginParam
 if TYPE_CHECKING:
     from turngate.mcp.sdk.login import OAuthLogin
 
+_MOST_OF_A_USER = 8
+
 
 class Logins:
     """Starts OAuth logins, and follows each in the background until it has an outcome."""
 
     def __init__(self, pool: McpPool) -> None:
         self._pool = pool
-        self._running: dict[str, asyncio.Task[None]] = {}
+        self._running: dict[tuple[str | None, str], asyncio.Task[None]] = {}
 
     async def start(
         self,
@@ -35,15 +37,20 @@ class Logins:
             raise RpcError(message, "mcpLoginUnsupported")
         connector = await self._pool.connector()
         module = await asyncio.to_thread(importlib.import_module, "turngate.mcp.sdk.login")
-        if earlier := self._running.pop(params.name, None):
+        key = definition.login_key
+        if earlier := self._running.pop(key, None):
             earlier.cancel()
             await asyncio.wait([earlier])
+        self._running = {each: task for each, task in self._running.items() if not task.done()}
+        if definition.user and sum(each[0] == key[0] for each in self._running) >= _MOST_OF_A_USER:
+            message = f"{_MOST_OF_A_USER} of your MCP logins are unfinished; finish one first"
+            raise RpcError(message, "mcpLoginFailed")
         login: OAuthLogin = module.OAuthLogin(
             http=connector.web, definition=definition, settings=settings, params=params
         )
         begun: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
-        work = self._follow(login, params, begun, completed=completed)
-        self._running[params.name] = self._pool.tasks.spawn(f"login to {params.name}", work)
+        work = self._follow(login, params, begun, key=key, completed=completed)
+        self._running[key] = self._pool.tasks.spawn(f"login to {params.name}", work)
         if error := await asyncio.shield(begun):
             raise error
         return LoginStarted(login.url, login.id)
@@ -53,6 +60,7 @@ class Logins:
         login: "OAuthLogin",
         params: McpLoginParams,
         begun: asyncio.Future[Exception | None],
+        key: tuple[str | None, str],
         completed: Callable[[McpLoginCompleted], None],
     ) -> None:
         problem: Exception | None = RpcError("the login was cancelled", "cancelled")
@@ -60,7 +68,7 @@ class Logins:
             async with login.begun():
                 begun.set_result(None)
             problem = None
-            self._pool.logins[params.name] += 1
+            self._pool.logins[key] += 1
         except Exception as error:
             problem = error
         finally:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
+from turngate.config.user_values import ValuesOf
 from turngate.exec.launcher import Launcher
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.connection import McpConnection
@@ -39,13 +40,15 @@ class McpPool:
         tasks: Supervisor,
         launcher: Launcher,
         credentials: Credentials,
+        values_of: ValuesOf,
     ) -> None:
         self.tasks = tasks
         self.credentials = credentials
-        self.logins: Counter[str] = Counter()
-        """The logins by server name. Each needs a new connection, as it may be another user's."""
+        self.logins: Counter[tuple[str | None, str]] = Counter()
+        """The logins by user and server. Each needs a new connection: it may be another account."""
         self.users: weakref.WeakSet[ServerUser] = weakref.WeakSet()
         self._home = home
+        self._values_of = values_of
         self.environ = environ
         self._launcher = launcher
         self._connections: weakref.WeakSet[McpConnection] = weakref.WeakSet()
@@ -60,7 +63,7 @@ class McpPool:
         return sum(connection.status == "connected" for connection in self._connections)
 
     def key(self, definition: McpDefinition) -> ConnectionKey:
-        return definition.key, self.logins[definition.name]
+        return definition.key, self.logins[definition.login_key]
 
     def connection(self, definition: McpDefinition, owner: McpCaller | None) -> McpConnection:
         key = self.key(definition)
@@ -76,10 +79,10 @@ class McpPool:
             self._shared[key] = connection
         return connection
 
-    def mark(self, name: str | None = None) -> None:
-        """Have every thread refresh, or those that have the server of this name."""
+    def mark(self, server: McpDefinition | None = None) -> None:
+        """Have every thread refresh, or those that share the login of this server."""
         for user in list(self.users):
-            if name is None or name in user.wanted:
+            if not server or server.login_key in (each.login_key for each in user.wanted.values()):
                 user.refresher.mark()
 
     async def close(self) -> None:
@@ -92,7 +95,7 @@ class McpPool:
         def load() -> "Connector":
             from turngate.mcp.sdk.connector import Connector
 
-            return Connector(self._home, self.environ, self._launcher)
+            return Connector(self._home, self.environ, self._launcher, self._values_of)
 
         self._loading = self._loading or self.tasks.spawn("load", asyncio.to_thread(load))
         if not self._loading.done():

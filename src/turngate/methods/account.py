@@ -12,7 +12,6 @@ from turngate.protocol import account as wire
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, invalid_params
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.wire import Params, ServerRequest
-from turngate.rpc.hub import Hub
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive
 
@@ -21,17 +20,18 @@ family = Registry()
 _SCOPE = exclusive("account-auth")
 
 
-@family.method("account/read", scope=_SCOPE)
+@family.method("account/read", scope=_SCOPE, access="users")
 async def read_account(request: Request, params: wire.GetAccountParams) -> wire.GetAccountResult:
-    credentials = request.services.credentials
+    credentials = request.services.credentials_of(request.user)
     providers = request.services.providers
-    config = await request.services.config.load()
+    config = await request.services.config.of(request.user).load()
     if not providers.auth(config, await providers.default_provider(config)).uses_openai_key:
         return wire.GetAccountResult(None, requires_openai_auth=False)
     try:
         found = await credentials.current()
     except NoCredentialError as error:
-        log.warning("%s", error)  # the reply has no place for the reason
+        if not request.user:
+            log.warning("%s", error)  # the reply has no place for the reason
         return wire.GetAccountResult(None, requires_openai_auth=True)
     if isinstance(found, str):
         return wire.GetAccountResult(wire.ApiKeyAccount(), requires_openai_auth=True)
@@ -39,7 +39,7 @@ async def read_account(request: Request, params: wire.GetAccountParams) -> wire.
     return wire.GetAccountResult(account, requires_openai_auth=True)
 
 
-@family.method("account/login/start", scope=_SCOPE)
+@family.method("account/login/start", scope=_SCOPE, access="users")
 async def start_login(request: Request, params: wire.LoginParams) -> wire.LoginResult:
     try:
         account = await _log_in(request, params)
@@ -49,34 +49,34 @@ async def start_login(request: Request, params: wire.LoginParams) -> wire.LoginR
         raise _not_saved("login", error) from None
 
     def announce() -> None:
-        request.services.hub.notify_local_clients(wire.LoginCompleted())
-        _announce(request.services.hub, account)
+        request.services.hub.notify_local_clients(wire.LoginCompleted(), request.user)
+        _announce(request, account)
 
     request.after_reply(announce)
     return wire.LoginResult(params.type)
 
 
-@family.method("account/login/cancel", scope=_SCOPE)
+@family.method("account/login/cancel", scope=_SCOPE, access="users")
 async def cancel_login(request: Request, params: wire.CancelLoginParams) -> wire.CancelLoginResult:
     """Find nothing to cancel, since each login that we offer is over by its reply."""
     return wire.CancelLoginResult("notFound")
 
 
-@family.method("account/logout", scope=_SCOPE)
+@family.method("account/logout", scope=_SCOPE, access="users")
 async def log_out(request: Request, params: Params) -> wire.LogoutResult:
     try:
-        remaining = await request.services.credentials.log_out()
+        remaining = await request.services.credentials_of(request.user).log_out()
     except OSError as error:
         raise _not_saved("logout", error) from None
-    if remaining:
+    if remaining and not request.user:
         log.warning("OPENAI_API_KEY is still in use; restart without it to be logged out")
-    request.after_reply(partial(_announce, request.services.hub, remaining))
+    request.after_reply(partial(_announce, request, remaining))
     return wire.LogoutResult()
 
 
 async def _log_in(request: Request, params: wire.LoginParams) -> Account | None:
-    credentials = request.services.credentials
-    config = await request.services.config.load()
+    credentials = request.services.credentials_of(request.user)
+    config = await request.services.config.of(request.user).load()
     if params.type == "apiKey":
         policy.check_method(config, "api")
         keep = credentials.store_key if policy.may_store_key(config) else credentials.hold
@@ -104,8 +104,8 @@ def _ask(request: Request, asked: ServerRequest) -> OpenRequest | None:
     return open_request
 
 
-def _announce(hub: Hub, account: Account | None) -> None:
-    hub.notify_local_clients(account_updated(account))
+def _announce(request: Request, account: Account | None) -> None:
+    request.services.hub.notify_local_clients(account_updated(account), request.user)
 
 
 def _not_saved(what: str, error: OSError) -> RpcError:

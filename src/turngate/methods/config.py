@@ -51,23 +51,29 @@ _SWITCHES = {
 }
 
 
-@family.method("config/read", scope=shared("config"))
+@family.method("config/read", scope=shared("config"), access="users")
 async def read(request: Request, params: ConfigReadParams) -> ConfigReadResult:
-    config = await request.services.config.load(params.cwd)
+    config = await request.services.config.of(request.user).load(params.cwd)
     table = await without_foreign_keys(request.services.providers, config)
     # A flood's replies are encoded only as the client takes them, and keep no writer waiting.
     request.detach()
     await request.connection.outbox.writable()
+    if request.user:
+        from turngate.config.user_layer import as_read_by_user
+
+        return as_read_by_user(config, table, include_layers=bool(params.include_layers))
     layers = config.listed_layers if params.include_layers else None
     return ConfigReadResult(table, config.origins, layers)
 
 
-@family.method("configRequirements/read", scope=shared("config"))
+@family.method("configRequirements/read", scope=shared("config"), access="users")
 async def read_requirements(request: Request, params: Params) -> ConfigRequirementsResult:
-    return ConfigRequirementsResult((await request.services.config.load()).requirements.describe())
+    return ConfigRequirementsResult(
+        (await request.services.config.of(request.user).load()).requirements.describe()
+    )
 
 
-@family.method("config/value/write", scope=exclusive("config"))
+@family.method("config/value/write", scope=exclusive("config"), access="users")
 async def write_value(request: Request, params: ConfigValueWriteParams) -> ConfigWriteResult:
     edit = ConfigEdit(params.key_path, params.value, params.merge_strategy)
     return await _write(
@@ -75,7 +81,7 @@ async def write_value(request: Request, params: ConfigValueWriteParams) -> Confi
     )
 
 
-@family.method("config/batchWrite", scope=exclusive("config"))
+@family.method("config/batchWrite", scope=exclusive("config"), access="users")
 async def write_batch(request: Request, params: ConfigBatchWriteParams) -> ConfigWriteResult:
     version = params.expected_version
     reload = bool(params.reload_user_config)
@@ -93,12 +99,15 @@ async def _write(
 ) -> ConfigWriteResult:
     edits = [await _with_provider(request, edit) for edit in edits]
     file_path = file_path or await _file_for(request, edits)
-    result = await request.services.config.write(edits, file_path, expected_version)
-    request.services.telemetry.reload()
+    result = await request.services.config.of(request.user).write(
+        edits, file_path, expected_version
+    )
+    if not request.user:
+        request.services.telemetry.reload()
     if any(edit.key_path.startswith("projects") for edit in edits):
         await request.services.launcher.follow_trust()
     if reload or any(edit.key_path.startswith("plugins") for edit in edits):
-        await request.services.reconfigurer.reload()
+        await request.services.reconfigurer.reload(request.user)
     return result
 
 
@@ -107,7 +116,7 @@ async def _file_for(request: Request, edits: list[ConfigEdit]) -> str | None:
     services = request.services
     if edits and all(edit.key_path in PROVIDERS_OWN_KEYS and edit.value for edit in edits):
         with contextlib.suppress(RpcError):  # the write may be what mends the configuration
-            config = await services.config.load()
+            config = await services.config.of(request.user).load()
             owner = owner_in_codex_file(config, edits[0].key_path)
             if owner and owner != await services.providers.default_provider(config):
                 return str(services.home.own_config)
@@ -118,17 +127,17 @@ async def _with_provider(request: Request, edit: ConfigEdit) -> ConfigEdit:
     """The edit, with its provider in the name if it sets a model that needs that."""
     if edit.key_path == "model" and isinstance(edit.value, str):
         with contextlib.suppress(RpcError):  # the write may be what mends the configuration
-            config = await request.services.config.load()
+            config = await request.services.config.of(request.user).load()
             name = await name_to_save(request.services.providers, config, edit.value)
             return replace(edit, value=name)
     return edit
 
 
-@family.method("permissionProfile/list", scope=shared("config"))
+@family.method("permissionProfile/list", scope=shared("config"), access="users")
 async def list_profiles(
     request: Request, params: PermissionProfileListParams
 ) -> PermissionProfileListResult:
-    config = await request.services.config.load(params.cwd)
+    config = await request.services.config.of(request.user).load(params.cwd)
     ids = config.profile_ids
     descriptions = {name: _DESCRIPTIONS[mode] for name, mode in PROFILES.items()}
     descriptions |= {name: each.description or "" for name, each in config.profiles.tables.items()}
@@ -143,12 +152,12 @@ async def list_profiles(
     return PermissionProfileListResult(page, rest[size] if size < len(rest) else None)
 
 
-@family.method("experimentalFeature/list", scope=exclusive("config"))
+@family.method("experimentalFeature/list", scope=exclusive("config"), access="users")
 async def list_features(request: Request, params: FeatureListParams) -> FeatureListResult:
     """List the feature switches, of which only those that change something here count."""
     if params.cursor is not None:
         raise invalid_cursor(params.cursor)
-    config = await request.services.config.load()
+    config = await request.services.config.of(request.user).load()
     imports_memory = config.settings.features.get(MEMORY_IMPORT) is True
     features = [Feature(MEMORY_IMPORT, "Import another agent's memory.", imports_memory)]
     for name, description in _SWITCHES.items():

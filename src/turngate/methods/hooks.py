@@ -27,7 +27,7 @@ async def list_hooks(request: Request, params: HooksListParams) -> HooksListResp
     for cwd in params.cwds or [own.cwd if own else absolute()]:
         found = FoundHooks([], [], [])
         try:
-            config = await services.config.load(absolute(cwd), overrides)
+            config = await services.config.of(request.user).load(absolute(cwd), overrides)
         except ConfigError as error:
             found.errors.append(HookErrorInfo(error.place, error.problem))
         else:

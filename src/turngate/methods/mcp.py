@@ -11,6 +11,7 @@ from turngate.mcp.definition import McpDefinition, definitions, named, wanted_by
 from turngate.mcp.inventory import inventory
 from turngate.mcp.server_set import ServerSet
 from turngate.methods.request import Request
+from turngate.principal import is_admin
 from turngate.protocol import mcp as wire
 from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.wire import Params
@@ -26,14 +27,15 @@ def on_thread_if_given(params: wire.ToolCallParams | wire.ResourceReadParams) ->
     return thread_scope(params.thread_id) if params.thread_id else None
 
 
-@family.method("config/mcpServer/reload", scope=_REGISTRY)
+@family.method("config/mcpServer/reload", scope=_REGISTRY, access="users")
 async def reload(request: Request, params: Params) -> None:
-    await request.services.reconfigurer.reload(strict=True)
+    user = None if is_admin(request.user) else request.user
+    await request.services.reconfigurer.reload(user, strict=True)
 
 
-@family.method("mcpServerStatus/list", scope=_REGISTRY, needs_thread=True)
+@family.method("mcpServerStatus/list", scope=_REGISTRY, needs_thread=True, access="owner")
 async def list_status(request: Request, params: wire.StatusListParams) -> wire.StatusPage:
-    held, wanted = await _configured(request.services, params.thread_id)
+    held, wanted = await _configured(request, params.thread_id)
     names = sorted(name for name in wanted if params.server_name in (None, name))
     cursor = params.cursor or "0"
     if not (cursor.isdecimal() and len(cursor) < 10 and int(cursor) <= len(names)):
@@ -52,7 +54,7 @@ async def list_status(request: Request, params: wire.StatusListParams) -> wire.S
 @family.method("mcpServer/tool/call", scope=on_thread_if_given)
 async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolCallResult:
     thread = request.services.threads.get(params.thread_id)
-    servers, wanted = await _configured(request.services, thread.id)
+    servers, wanted = await _configured(request, thread.id)
     name = named(wanted, params.server)
     assert servers
     request.detach()
@@ -69,7 +71,7 @@ async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolC
 
 @family.method("mcpServer/resource/read", scope=on_thread_if_given)
 async def read_resource(request: Request, params: wire.ResourceReadParams) -> wire.ResourceContents:
-    held, wanted = await _configured(request.services, params.thread_id)
+    held, wanted = await _configured(request, params.thread_id)
     name = named(wanted, params.server)
     request.detach()
     async with (
@@ -85,34 +87,41 @@ async def read_resource(request: Request, params: wire.ResourceReadParams) -> wi
     "mcpServer/oauth/login",
     scope=lambda params: exclusive("mcp login", params.name),
     needs_thread=True,
+    access="owner",
 )
 async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStarted:
     services = request.services
     if params.thread_id:
-        settings = services.threads.get(params.thread_id).settings
-        config = await services.config.load(settings.cwd, settings.config)
+        thread = services.threads.get(params.thread_id)
+        settings = thread.settings
+        config = await services.config.of(thread.user).load(settings.cwd, settings.config)
         wanted = wanted_by(config, settings)
     else:
-        config = await services.config.load()
-        wanted = definitions(config, absolute())
+        config = await services.config.of(request.user).load()
+        wanted = definitions(config, _own_folder(request))
+    definition = wanted[named(wanted, params.name)]
 
     def completed(outcome: wire.McpLoginCompleted) -> None:
-        services.hub.notify_local_clients(outcome)
+        services.hub.notify_local_clients(outcome, request.user)
         if outcome.success:
-            services.mcp.mark(params.name)
+            services.mcp.mark(definition)
 
-    definition = wanted[named(wanted, params.name)]
     return await services.mcp_logins.start(
         definition, config.settings, params=params, completed=completed
     )
 
 
+def _own_folder(request: Request) -> str:
+    return str(request.services.home.folder_of(request.user)) if request.user else absolute()
+
+
 async def _configured(
-    services: Services, thread_id: str | None
+    request: Request, thread_id: str | None
 ) -> tuple[ServerSet | None, Mapping[str, McpDefinition]]:
     if thread_id is None:
-        return None, definitions(await services.config.load(), absolute())
-    held = services.threads.resources_of(thread_id).mcp_servers
+        config = await request.services.config.of(request.user).load()
+        return None, definitions(config, _own_folder(request))
+    held = request.services.threads.resources_of(thread_id).mcp_servers
     return held, held.wanted if held else {}
 
 

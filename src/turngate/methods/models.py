@@ -17,10 +17,10 @@ from turngate.rpc.registry import Registry
 family = Registry()
 
 
-@family.method("model/list")
+@family.method("model/list", access="users")
 async def list_models(request: Request, params: wire.ModelListParams) -> wire.ModelListResult:
     """List the default provider's models, and then each other's as `name@provider`."""
-    config = await request.services.config.load()
+    config = await request.services.config.of(request.user).load()
     ready = await request.services.providers.ready(config)
     provider_ids = ready
     if params.model_provider:
@@ -59,9 +59,9 @@ async def list_models(request: Request, params: wire.ModelListParams) -> wire.Mo
     return wire.ModelListResult(data[start:end], ids[end] if end < len(ids) else None)
 
 
-@family.method("modelProvider/list")
+@family.method("modelProvider/list", access="users")
 async def list_providers(request: Request, params: Params) -> wire.ProviderListResult:
-    config = await request.services.config.load()
+    config = await request.services.config.of(request.user).load()
     ready = await request.services.providers.ready(config)
     gateway: Json = {
         "type": "customGateway",

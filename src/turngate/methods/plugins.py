@@ -10,6 +10,7 @@ from turngate.methods.request import Request
 from turngate.plugins.installer import Installer
 from turngate.plugins.listing import describe, list_plugins
 from turngate.plugins.marketplace import Marketplace, origins
+from turngate.principal import is_admin
 from turngate.protocol import plugins as wire
 from turngate.protocol.errors import RpcError
 from turngate.rpc.registry import Registry
@@ -108,15 +109,16 @@ async def uninstall(request: Request, params: wire.PluginUninstallParams) -> Non
     await _installer(request.services, holds_config=True).uninstall(params.plugin_id)
 
 
-@family.method("plugin/list")
+@family.method("plugin/list", access="users")
 async def list_all(request: Request, params: wire.PluginListParams) -> wire.PluginListResponse:
     if "local" not in (params.marketplace_kinds or ["local"]):
         return wire.PluginListResponse([], [])
-    config = await request.services.config.load()
-    return await asyncio.to_thread(list_plugins, request.services.home, config, params.cwds or ())
+    config = await request.services.config.of(request.user).load()
+    cwds = (params.cwds or ()) if is_admin(request.user) else ()  # only an admin can install
+    return await asyncio.to_thread(list_plugins, request.services.home, config, cwds)
 
 
-@family.method("plugin/installed")
+@family.method("plugin/installed", access="users")
 async def list_installed(
     request: Request, params: wire.PluginListParams
 ) -> wire.PluginListResponse:
@@ -127,11 +129,15 @@ async def list_installed(
     return response
 
 
-@family.method("plugin/read")
+@family.method("plugin/read", access="users")
 async def read(request: Request, params: wire.PluginParams) -> wire.PluginReadResponse:
     services = request.services
+    config = await services.config.of(request.user).load()
+    if not is_admin(request.user):
+        listed = await asyncio.to_thread(list_plugins, services.home, config, ())
+        if params.marketplace_path not in [each.path for each in listed.marketplaces]:
+            raise RpcError("give a marketplacePath from plugin/list", "marketplaceNotFound")
     market = await _marketplace(params)
-    config = await services.config.load()
     offer = market.offer(params.plugin_name)
     summary, plugin = await asyncio.to_thread(describe, services.home, config, offer)
     about = summary.interface.long_description

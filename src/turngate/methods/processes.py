@@ -107,7 +107,7 @@ async def spawn(request: Request, params: wire.ProcessSpawnParams) -> None:
         raise RpcError("processHandle must not be empty", "emptyProcessHandle")
     process = SpawnedProcess(connection, handle, params)
     try:
-        config = await services.config.load(params.cwd)
+        config = await services.config.of(request.user).load(params.cwd)
         config.checks.check_command(DangerFullAccess())
         secrets = config.secret_variables
         environ = {name: value for name, value in services.environ.items() if name not in secrets}
@@ -156,7 +156,7 @@ async def _start_under_policy(
 ) -> None:
     services = request.services
     cwd = absolute(params.cwd)
-    config = await services.config.load(cwd)
+    config = await services.config.of(request.user).load(cwd)
     policy, profile = _permissions(params, config, cwd)
     revealed = config.settings.sandbox_reveal
     sandbox = services.launcher.sandbox(

@@ -19,7 +19,7 @@ async def list_skills(request: Request, params: wire.SkillsListParams) -> wire.S
     for cwd in params.cwds or [absolute()]:
         folder = absolute(cwd)
         try:
-            config = await request.services.config.load(folder)
+            config = await request.services.config.of(request.user).load(folder)
         except ConfigError as error:
             entries.append(wire.SkillsListEntry(cwd, [], [wire.SkillErrorInfo(folder, str(error))]))
             continue
@@ -33,7 +33,7 @@ async def set_extra_roots(request: Request, params: wire.SkillsExtraRootsSetPara
     request.services.skills.set_extra_roots(params.extra_roots)
 
 
-@family.method("skills/config/write", scope=exclusive("config"))
+@family.method("skills/config/write", scope=exclusive("config"), access="users")
 async def write_config(
     request: Request, params: wire.SkillsConfigWriteParams
 ) -> wire.SkillsConfigWriteResponse:
@@ -41,4 +41,6 @@ async def write_config(
     if bool(name) == bool(params.path):
         raise invalid_params("skills/config/write requires exactly one of path or name")
     wanted = SkillSwitch(name, params.path and listed_path(params.path), params.enabled)
-    return wire.SkillsConfigWriteResponse(await write_switch(request.services.config, wanted))
+    return wire.SkillsConfigWriteResponse(
+        await write_switch(request.services.config.of(request.user), wanted)
+    )

@@ -65,20 +65,20 @@ async def dial(
     async with asyncio.timeout(_CONNECT_SECONDS):
         async with lookups:
             found = await asyncio.get_running_loop().getaddrinfo(*place, type=socket.SOCK_STREAM)
-        usable = [each for each in found if upstream or _may_dial(each, rules)]
+        usable = [each for each in found if upstream or may_dial(each, rules)]
         if not usable:
             address = _place(found[0][4])
             if rules.judge(address) == "deny":
                 raise HostRefusedError(f"it leads to {address.host}, which the user's rules deny")
             raise unlisted(address)
         connected = await start_connection(
-            usable, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=_marked_socket
+            usable, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=marked_socket
         )
     async with streaming(connected, **tls) as stream:
         yield stream
 
 
-def _may_dial(found: AddrInfoType, rules: NetworkRules) -> bool:
+def may_dial(found: AddrInfoType, rules: NetworkRules) -> bool:
     address = _place(found[4])
     # This machine's services answer on its public addresses too.
     return rules.may_dial(address) and (rules.lists(address) or not is_own_address(address.host))
@@ -100,7 +100,7 @@ def _place(socket_address: tuple[object, ...]) -> Destination:
     return Destination(str(address_of(host) or host), int(str(socket_address[1])))
 
 
-def _marked_socket(info: AddrInfoType) -> socket.socket:
+def marked_socket(info: AddrInfoType) -> socket.socket:
     """A socket with no permission bits, by which transports/peers.py knows it for a command's."""
     marked = socket.socket(*info[:3])
     os.fchmod(marked.fileno(), 0)

@@ -19,6 +19,10 @@ _PROTOCOL_ASSIGNMENTS = ipaddress.IPv4Network("192.0.0.0/24")
 """Older Pythons call most of it global."""
 
 
+class AddressRefusedError(OSError):
+    """The server will not connect to an address that one of a team's users chose."""
+
+
 class Destination(NamedTuple):
     """A host, in the one spelling that rules are compared with, and a port."""
 

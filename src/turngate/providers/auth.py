@@ -27,6 +27,8 @@ from turngate.version import PROTOCOL_VERSION, RELEASE
 if TYPE_CHECKING:
     from turngate.auth.chatgpt import ChatgptTokens
     from turngate.exec.launcher import Launcher
+    from turngate.network.rules import NetworkRules
+    from turngate.principal import Principal
 
 _MAX_TOKEN_BYTES = 64 << 10
 
@@ -46,12 +48,17 @@ class ProviderAuth:
         *,
         chatgpt_url: str | None,
         vendor_id: str | None,
+        user: "Principal | None" = None,
+        address_rules: "NetworkRules | None" = None,
     ) -> None:
         """`chatgpt_url` is where ChatGPT tokens may go. Without it, they are never sent."""
         self.provider = provider
         self.chatgpt_url = chatgpt_url
         self.vendor_id = vendor_id
         """The vendor whose models it serves, by its host or as a built-in provider."""
+        self.user = user
+        self.address_rules = address_rules
+        """What its address must obey, if a team's user chose it. It then gets no shared key."""
         self.listing: Listing | None = None
         self.list_again_at = 0.0
         """Until when nobody waits for its list, after a failure that is likely to last."""
@@ -93,6 +100,8 @@ class ProviderAuth:
             return await self._command_token(provider.auth)
         if self.uses_openai_key:
             try:
+                if self.address_rules:
+                    return await self._credentials.own_key()
                 return await self._credentials.openai_key()
             except NoCredentialError as error:
                 raise ProviderError("unauthorized", str(error)) from None

@@ -1,13 +1,15 @@
-"""The one HTTP session of a server. Importing this module is slow, so do it off the loop."""
+"""The HTTP sessions of a server. Importing this module is slow, so do it off the loop."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 
+from turngate.network.rules import AddressRefusedError, NetworkRules
 from turngate.providers import failures
 from turngate.providers.auth import ProviderAuth
 from turngate.providers.certificates import Authorities
@@ -44,16 +46,40 @@ class Http:
         self._environ = environ
         self._tls_advice = authorities.advice
         self._lingering: dict[aiohttp.ClientResponse, asyncio.TimerHandle] = {}
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=authorities.context or True),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
-        )
+        self._tls = authorities.context
+        self._closed = False
+        self._sessions: dict[NetworkRules | None, aiohttp.ClientSession] = {}
+        """By the rules that all their connections have passed."""
 
     async def close(self) -> None:
         for response in list(self._lingering):
             self._let_go(response)
-        await self._session.close()
+        self._closed = True
+        for session in self._sessions.values():
+            await session.close()
+
+    def _session(
+        self, rules: NetworkRules | None, url: str, proxy: str | None
+    ) -> aiohttp.ClientSession:
+        """The session for an address. One that a team's user chose comes with `rules`."""
+        if self._closed:
+            raise ProviderError("unreachable", "The server is shutting down.")
+        factory = None
+        if rules:
+            from turngate.network.user_addresses import check_url, checked_socket
+
+            check_url(rules, url, has_proxy=bool(proxy))
+            rules = None if proxy else rules  # the connection is then to the admin's proxy
+            factory = partial(checked_socket, rules) if rules else None
+        if rules not in self._sessions:
+            self._sessions[rules] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(
+                    limit=0, ssl=self._tls or True, socket_factory=factory
+                ),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            )
+        return self._sessions[rules]
 
     @contextlib.asynccontextmanager
     async def open(
@@ -73,8 +99,9 @@ class Http:
         place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
         proxy = proxy_for(place, self._environ)
         try:
+            session = self._session(auth.address_rules, url.geturl(), proxy)
             async with asyncio.timeout(patience):
-                response = await self._session.request(
+                response = await session.request(
                     "POST" if body else "GET",
                     url.geturl(),
                     params=auth.provider.query_params,
@@ -135,6 +162,8 @@ async def _refusal(response: aiohttp.ClientResponse, place: str) -> ProviderErro
 def _as_failure(error: Exception, place: str, patience: float, *, answered: bool) -> ProviderError:
     if isinstance(error, ProviderError):
         return error
+    if isinstance(refusal := getattr(error, "os_error", error), AddressRefusedError):
+        return ProviderError("badRequest", f"Cannot use {place}: {refusal}")
     if isinstance(error, aiohttp.ClientSSLError):
         return ProviderError("badRequest", f"TLS with {place} failed: {error}")
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):

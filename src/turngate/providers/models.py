@@ -14,6 +14,7 @@ from turngate.auth.account import fingerprint
 from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
 from turngate.config.vendors import vendor_at
+from turngate.principal import name_of
 from turngate.providers import known
 from turngate.providers.auth import ProviderAuth
 from turngate.providers.listing import Listing
@@ -62,7 +63,7 @@ class ModelCatalog:
         self._providers = providers
         self.worker: Periodic | None = None
         self._timed = telemetry.timed
-        self._fetches: dict[str, _Fetch] = {}
+        self._fetches: dict[tuple[str | None, str], _Fetch] = {}
         credentials.on_change.append(self._account_changed)
 
     def start(self) -> None:
@@ -107,7 +108,7 @@ class ModelCatalog:
         self, provider_id: str, auth: ProviderAuth, strategy: Strategy, *, waits: bool = True
     ) -> str:
         cached = None
-        if not auth.listing:
+        if not (auth.listing or auth.address_rules):
             with self._timed("codex.remote_models.load_cache.duration_ms"):
                 cached = await asyncio.to_thread(self._read_cache, provider_id)
         try:
@@ -123,11 +124,12 @@ class ModelCatalog:
         if strategy == "offline" or (fresh and strategy != "online"):
             return "cached"
         now = asyncio.get_running_loop().time()
-        if (fetch := self._fetches.get(identity)) is None or fetch.task.done():
+        key = name_of(auth.user), identity
+        if (fetch := self._fetches.get(key)) is None or fetch.task.done():
             task = self._workers.spawn(f"models of {provider_id}", self._fetch(provider_id, auth))
             self._fetches = {k: each for k, each in self._fetches.items() if not each.task.done()}
             fetch = _Fetch(task, auth, now)
-            self._fetches[identity] = fetch
+            self._fetches[key] = fetch
         if strategy != "online" and (not waits or time.monotonic() < auth.list_again_at):
             return "unfinished"
         patience = None if strategy == "online" else fetch.started + self.wait_seconds - now
@@ -150,15 +152,16 @@ class ModelCatalog:
         if listing.models is None:
             return f"off: {provider_id} has no list of models"
         try:
-            await asyncio.to_thread(self._write_cache, provider_id, listing)
+            if not auth.user:  # the files are the server's own
+                await asyncio.to_thread(self._write_cache, provider_id, listing)
         except OSError as error:
             log.warning("cannot cache the models of %s: %s", provider_id, error)
         return f"{provider_id} lists {len(listing.models)}"
 
     def _account_changed(self) -> None:
-        for identity, fetch in list(self._fetches.items()):
-            if fetch.auth.uses_openai_key:
-                self._fetches.pop(identity).task.cancel()
+        for key, fetch in list(self._fetches.items()):
+            if fetch.auth.uses_openai_key and not fetch.auth.user:
+                self._fetches.pop(key).task.cancel()
         if self.worker:
             self.worker.wake()
 

@@ -6,6 +6,7 @@ import importlib
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from turngate.auth import policy
 from turngate.auth.credentials import Credentials
 from turngate.config import model_keys
 from turngate.config.vendors import OPENAI_URL, VENDORS, vendor_at
+from turngate.principal import Principal, name_of
 from turngate.protocol.errors import RpcError
 from turngate.providers import known
 from turngate.providers.auth import ProviderAuth
@@ -41,24 +43,24 @@ class Providers:
 
     def __init__(
         self,
-        credentials: Credentials,
+        credentials_of: Callable[[Principal | None], Credentials],
         launcher: "Launcher",
         environ: Mapping[str, str],
         *,
         host_provider: Provider | None,
     ) -> None:
-        self._credentials = credentials
+        self._credentials_of = credentials_of
         self._launcher = launcher
         self._environ = environ
         self._host_provider = host_provider
         """What an embedding program gives in place of a provider behind HTTP."""
-        self._auth: dict[str, ProviderAuth] = {}
+        self._auths: dict[str | None, dict[str, ProviderAuth]] = {}
+        """By user, so that what is learned from one's requests never bears on another's."""
         self._http: Http | None = None
         self._published_window: Callable[[str], int | None] = lambda _: None
         self._warming = asyncio.Lock()
         self._authorities: Authorities | None = None
         self._closed = False
-        credentials.on_change.append(self._forget_listings)
 
     async def warm(self) -> Authorities:
         """Load what the HTTP client needs, off the loop."""
@@ -99,7 +101,7 @@ class Providers:
             )
             return is_named or bool(self._environ.get(VENDORS[provider_id].url_variable))
         if provider.requires_openai_auth and self.auth(config, provider_id).uses_openai_key:
-            return await self._credentials.exists()
+            return await self._credentials_of(config.user).exists()
         if provider.auth or provider.experimental_bearer_token or not provider.env_key:
             return True
         return bool(self._environ.get(provider.env_key, "").strip())
@@ -203,7 +205,7 @@ class Providers:
     async def check_login(self, config: "Config", provider_id: str) -> None:
         """Raise if a turn would use an OpenAI key, and the settings rule such keys out."""
         if policy.forces_chatgpt(config) and self.auth(config, provider_id).uses_openai_key:
-            account = await self._credentials.account()
+            account = await self._credentials_of(config.user).account()
             if account and account.mode == "apikey":
                 policy.check_method(config, "api")
 
@@ -218,25 +220,44 @@ class Providers:
             # Whoever redirects only the API does not expect their prompts to go to ChatGPT.
             if provider.base_url == OPENAI_URL or (chosen and provider_id == "openai"):
                 backend = f"{(chosen or _CHATGPT_URL).rstrip('/')}/codex"
-        key = repr((provider, backend, vendor_id))
-        auth = self._auth.pop(key, None) or ProviderAuth(
+        rules = config.address_rules if self._is_users_address(config, provider_id) else None
+        backend = None if rules else backend
+        key = repr((provider, backend, vendor_id, rules))
+        auths = self._auths_of(config.user)
+        auth = auths.pop(key, None) or ProviderAuth(
             provider,
-            self._credentials,
+            self._credentials_of(config.user),
             self._launcher,
             environ=self._environ,
             chatgpt_url=backend,
             vendor_id=vendor_id,
+            user=config.user,
+            address_rules=rules,
         )
-        self._auth[key] = auth
-        if len(self._auth) > _KEPT_AUTHS:
-            del self._auth[next(iter(self._auth))]
+        auths[key] = auth
+        if len(auths) > _KEPT_AUTHS:
+            del auths[next(iter(auths))]
         return auth
 
-    def _forget_listings(self) -> None:
-        for auth in self._auth.values():
-            if auth.uses_openai_key:
-                auth.listing = None
-                auth.list_again_at = 0
+    def _is_users_address(self, config: "Config", provider_id: str) -> bool:
+        """Whether a team's user, and not the admin, is why a provider's address would be used."""
+        if not config.user:
+            return False
+        if not model_keys.is_built_in(config, provider_id):
+            return config.is_from_user("model_providers", provider_id)
+        vendor = VENDORS[provider_id]
+        is_offered = self._environ.get(vendor.url_variable) or model_keys.is_named_by_admin(
+            config, provider_id
+        )
+        return vendor.is_local and not is_offered
+
+    def _auths_of(self, user: Principal | None) -> dict[str, ProviderAuth]:
+        name = name_of(user)
+        if name not in self._auths:
+            self._auths[name] = {}
+            forget = partial(_forget_listings, self._auths[name])
+            self._credentials_of(user).on_change.append(forget)
+        return self._auths[name]
 
     async def http(self) -> "Http":
         authorities = await self.warm()
@@ -246,6 +267,13 @@ class Providers:
             raise ProviderError("unreachable", "The server is shutting down.")
         self._http = self._http or Http(self._environ, authorities)
         return self._http
+
+
+def _forget_listings(auths: dict[str, ProviderAuth]) -> None:
+    for auth in auths.values():
+        if auth.uses_openai_key:
+            auth.listing = None
+            auth.list_again_at = 0
 
 
 class _Remote:

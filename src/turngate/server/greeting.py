@@ -6,7 +6,6 @@ import sys
 
 from msgspec.structs import replace
 
-from turngate.principal import is_admin
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import Capabilities, InitializeParams, InitializeResult
 from turngate.rpc.connection import Connection, Role
@@ -48,12 +47,11 @@ async def _welcome(lifecycle: Lifecycle, connection: Connection) -> None:
     """Warm up and send the config's warnings, behind the reply to `initialize`."""
     await asyncio.sleep(0)
     await asyncio.wait([lifecycle.warm_up()])
-    if not is_admin(connection.user):  # the warnings quote the server's own files
-        return
     from turngate.protocol.config import ConfigWarning
 
     try:
-        warnings = (await lifecycle.services.config.load(os.curdir)).warnings
+        loader = lifecycle.services.config.of(connection.user)
+        warnings = (await loader.load(None if connection.user else os.curdir)).warnings
     except RpcError as error:
         warnings = [ConfigWarning(error.message)]
     connection.warn_of_config(warnings)

@@ -66,6 +66,7 @@ def _edit(config: Config, wanted: SkillSwitch) -> tuple[ConfigEdit, str]:
         for layer in config.layers
         if isinstance(layer.metadata.name, UserSource) and not layer.metadata.name.profile
     ]
+    own = [layer for layer in own if layer.is_users or not config.user]
     layer = next((each for each in reversed(own) if lookup(each.raw, _KEY) is not None), own[0])
     switches = convert([layer], _SkillsOnly).skills.config
     # Paths are compared in their absolute form, and written back as the user spelt them.

@@ -134,7 +134,7 @@ class Children:
         inherited = parent.turn.settings
         if (settings.cwd, settings.config) == (inherited.cwd, inherited.config):
             return parent.config
-        return await self._loader.load(settings.cwd, settings.config)
+        return await self._loader.of(parent.config.user).load(settings.cwd, settings.config)
 
     async def _create(
         self,

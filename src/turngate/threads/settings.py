@@ -179,6 +179,10 @@ async def resolve_settings(
     if cwd != encodable(cwd):
         raise invalid_params(f"the name of {cwd} is not UTF-8; rename it, or pass another `cwd`")
     config = await loader.load(cwd, overrides)
+    if config.user:
+        from turngate.config.user_layer import check_thread_config
+
+        check_thread_config(config, given)
     touched = _touched_keys(given, config)
 
     provider, model = await _choice(kept, params, touched, config=config, providers=providers)

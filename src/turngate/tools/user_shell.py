@@ -41,7 +41,7 @@ async def run_user_command(
     problem = None
     shell = user_shell(environ)
     try:
-        config = await loader.load(cwd, thread.settings.config)
+        config = await loader.of(thread.user).load(cwd, thread.settings.config)
         config.checks.check_command(DangerFullAccess())
         place = environments.place(thread.settings, config)
         shell = place.shell(environ)

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 
 from turngate.config.home import Home
+from turngate.config.user_values import ValuesOf
 from turngate.exec.launcher import Launcher
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import McpDefinition, McpError
@@ -20,8 +21,10 @@ from turngate.runtime import Supervisor
 class Connector:
     """Connects to servers over stdio or HTTP, trying the newest protocol first."""
 
-    def __init__(self, home: Home, environ: Mapping[str, str], launcher: Launcher) -> None:
-        self.web = HttpTransport(home, environ)
+    def __init__(
+        self, home: Home, environ: Mapping[str, str], launcher: Launcher, values_of: ValuesOf
+    ) -> None:
+        self.web = HttpTransport(home, environ, values_of)
         self._home = home
         self._environ = environ
         self._launcher = launcher

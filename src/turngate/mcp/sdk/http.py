@@ -13,10 +13,12 @@ from mcp.client.oauth import FileOAuthStore, OAuthApp, ServerSettings, UserAuth
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from turngate.config.home import Home
+from turngate.config.user_values import ValuesOf
 from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
 from turngate.mcp.sdk.mending import mended_message
 from turngate.mcp.sdk.screening import screened, screened_events
+from turngate.mcp.sdk.users import CheckedTransport, UserTokens
 from turngate.providers.certificates import load_authorities
 from turngate.runtime.proxy import proxy_for
 
@@ -28,10 +30,11 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 class HttpTransport:
     """Makes the HTTP clients of all servers, each with its headers or its OAuth tokens."""
 
-    def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
+    def __init__(self, home: Home, environ: Mapping[str, str], values_of: ValuesOf) -> None:
         """Load the certificates and the HTTP library. This blocks, so call it off the loop."""
         importlib.import_module("httpcore2")  # or the first client would, on the loop
         self._environ = environ
+        self._values_of = values_of
         self._tls = load_authorities(environ).context or ssl.create_default_context()
         self._tokens = FileOAuthStore(home.state, encryption_key=None)
 
@@ -43,11 +46,12 @@ class HttpTransport:
         if any(name.lower() == "authorization" for name in self._given_headers(definition)):
             return None
         settings = {"scopes": config.scopes, "resource": config.oauth_resource} | settings
+        user = definition.user
         app = OAuthApp(
             "turngate",
-            store=self._tokens,
+            store=UserTokens(self._values_of(user)) if user else self._tokens,
             server_settings={config.url: ServerSettings(**settings)},
-            http_client_factory=partial(self._client, config.url),
+            http_client_factory=partial(self._client, definition),
         )
         return app.auth(config.url, user_id=definition.name)
 
@@ -59,18 +63,22 @@ class HttpTransport:
         hooks = {"request": [_hurry_goodbye], "response": [partial(_inspect, health)]}
         options = {"headers": self._headers(definition), "auth": self.oauth(definition)}
         async with (
-            self._client(url, event_hooks=hooks, **options) as client,
+            self._client(definition, event_hooks=hooks, **options) as client,
             streamable_http_client(
                 url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES
             ) as streams,
         ):
             yield streams
 
-    def _client(self, url: str, **options: Any) -> httpx2.AsyncClient:
+    def _client(self, definition: McpDefinition, **options: Any) -> httpx2.AsyncClient:
+        proxy = proxy_for(definition.config.url or "", self._environ)
+        if rules := definition.address_rules:
+            options["transport"] = CheckedTransport(rules, self._tls, proxy)
+        else:
+            options["proxy"] = proxy
         return httpx2.AsyncClient(
             verify=self._tls,
             trust_env=False,
-            proxy=proxy_for(url, self._environ),
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),  # each request has its own
             **options,
         )

@@ -1,0 +1,76 @@
+"""The configuration of one of a team's users: the admin's, under their own layer in the store."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from turngate.config.document import TomlDocument
+from turngate.config.loader import ConfigLoader
+from turngate.config.resolved import Config
+from turngate.config.stack import LayerStack
+from turngate.config.user_layer import UserLayer, path_of
+from turngate.config.user_values import UserValues
+from turngate.principal import Principal
+from turngate.protocol.config import ConfigEdit, ConfigWriteResult
+
+_NAME = "configuration"
+
+
+class UserConfigLoader(ConfigLoader):
+    """Has a cache of its own, and takes one of the server's reader threads at a time."""
+
+    cached_configs = 16
+
+    def __init__(self, servers: ConfigLoader, user: Principal, values: UserValues) -> None:
+        super().__init__(servers.home, servers.overrides)
+        self._environ = servers._environ
+        self._readers = servers._readers
+        self._servers = servers
+        self._user = user
+        self._values = values
+        self._text: str | None = None
+        self._reading = asyncio.Lock()
+
+    def of(self, user: Principal | None) -> ConfigLoader:
+        return self._servers.of(user)
+
+    async def load(
+        self, cwd: str | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> Config:
+        async with self._reading:
+            if (text := await self._values.get(_NAME)) != self._text:
+                self._text = text
+                self._cache = {}
+            return await super().load(cwd, overrides)
+
+    async def write(
+        self,
+        edits: Sequence[ConfigEdit],
+        file_path: str | None = None,
+        expected_version: str | None = None,
+    ) -> ConfigWriteResult:
+        def work(old: str | None) -> tuple[str, ConfigWriteResult]:
+            from turngate.config.writer import edit_user_layer  # tomlkit is heavy
+
+            return edit_user_layer(
+                self.home,
+                self.overrides,
+                edits,
+                layer=self._layer(old),
+                file_path=file_path,
+                expected_version=expected_version,
+            )
+
+        while True:  # until no other node has written meanwhile
+            old = await self._values.get(_NAME)
+            async with self._reading:
+                new, result = await asyncio.wrap_future(self._readers.submit(work, old))
+            if await self._values.replace(_NAME, old, new):
+                return result
+
+    def _stack(self) -> LayerStack:
+        return LayerStack(self.home, user_layer=self._layer(self._text))
+
+    def _layer(self, text: str | None) -> UserLayer:
+        document = TomlDocument(path_of(self.home, self._user), (text or "").encode())
+        return UserLayer(self._user, document)
