@@ -132,9 +132,14 @@ class Services:
     def config(self) -> "ConfigLoader":
         from turngate.config.loader import ConfigLoader
 
-        loader = ConfigLoader(self.home, self._overrides, self.values_of)
+        loader = ConfigLoader(self.home, self._overrides, self._new_user_config)
         self.closers["configuration"] = loader.close
         return loader
+
+    def _new_user_config(self, user: "Principal") -> "ConfigLoader":
+        from turngate.config.user_loader import UserConfigLoader
+
+        return UserConfigLoader(self.config, user, self.values_of(user))
 
     @Lazy
     def credentials(self) -> "Credentials":

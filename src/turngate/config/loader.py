@@ -3,9 +3,9 @@
 import asyncio
 import threading
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
@@ -16,9 +16,6 @@ from turngate.config.stack import LayerStack
 from turngate.principal import Principal
 from turngate.protocol.config import ConfigEdit, ConfigWriteResult
 from turngate.protocol.errors import invalid_params
-
-if TYPE_CHECKING:
-    from turngate.config.user_values import ValuesOf
 
 _Key = tuple[str | None, bytes]
 _Outcome = Config | ConfigError
@@ -37,11 +34,14 @@ class ConfigLoader:
     cached_configs = 64
 
     def __init__(
-        self, home: Home, overrides: Mapping[str, Any], values_of: "ValuesOf | None" = None
+        self,
+        home: Home,
+        overrides: Mapping[str, Any],
+        new_for_user: "Callable[[Principal], ConfigLoader] | None" = None,
     ) -> None:
         self.home = home
         self.overrides = overrides
-        self._values_of = values_of
+        self._new_for_user = new_for_user
         self._of_users: dict[str, ConfigLoader] = {}
         self._environ = ChainMap({}, cast(dict[str, str], home.environ))
         self._readers = ThreadPoolExecutor(2, "turngate-config")
@@ -60,10 +60,8 @@ class ConfigLoader:
         if user is None:
             return self
         if user.name not in self._of_users:
-            from turngate.config.user_loader import UserConfigLoader
-
-            assert self._values_of
-            self._of_users[user.name] = UserConfigLoader(self, user, self._values_of(user))
+            assert self._new_for_user
+            self._of_users[user.name] = self._new_for_user(user)
         return self._of_users[user.name]
 
     async def load(
