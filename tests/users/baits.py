@@ -29,6 +29,8 @@ class Baits:
                 return self._plain(some, name)
             case inspect.StrType():
                 return _lookup(self._own, name, "x")
+            case inspect.RawType():
+                return _lookup(self._own, name, {})
             case inspect.LiteralType():
                 return info.values[0]
             case inspect.IntType() | inspect.FloatType():

@@ -1,12 +1,14 @@
 """`turngate user`, tokens, and real servers and nodes that serve users."""
 
 import asyncio
+import json
 import time
 
 import aiohttp
 import jwt
 import pytest
 
+from tests.library.test_asgi import STATUS, Peer
 from turngate import Principal
 from turngate.cli.main import parse
 from turngate.cli.process import UsageError
@@ -93,6 +95,36 @@ async def test_a_signed_token_is_the_user_in_its_sub_with_the_rights_on_record(t
     for claims in ({}, {"sub": 7}, {"sub": "../x"}, {"sub": "bob"}):
         assert await identify(**claims) is False
     assert await identify("t" * 32, sub="alice") is False
+
+
+async def test_a_web_application_names_its_users_and_a_removal_shuts_them_out(turngate, team):
+    async def authenticate(scope):
+        return Principal("carol")
+
+    peer = Peer(endpoint := team.app.asgi(authenticate))
+    assert (await peer.sent.get())["type"] == "websocket.accept"
+    await peer.sent.get()
+    peer.incoming.put_nowait({"type": "websocket.receive", "text": json.dumps(STATUS)})
+    assert "adminsOnly" in (await peer.sent.get())["text"]
+    await turngate("user", "remove", "carol")
+    await services_of(team.app).team.follow()
+    assert (await peer.until_closed())["code"] == 1008
+    assert await Peer(endpoint).until_closed() == {"type": "websocket.close"}
+
+
+async def test_a_copy_to_postgres_keeps_users_owners_and_charges(
+    turngate, start_team, home, database
+):
+    team = await start_team({"costs.prices.scripted.scripted-model": {"input": 1e5, "output": 0}})
+    await team.alice.turn(thread := await team.alice.start_thread(), "ten tokens")
+    await team.app.__aexit__()
+    await turngate("store", "copy", home / "turngate", database.url)
+    await turngate("user", "remove", "bob")
+    await turngate("store", "copy", home / "turngate", database.url)
+    for words in (("user", "list"), ("user", "audit"), ("cost", "--by", "user")):
+        assert await turngate(*words, "--store", database.url) == await turngate(*words)
+    assert "1.0000" in await turngate("user", "list")
+    assert await database.fetch("SELECT * FROM thread_owners") == [(thread, "alice")]
 
 
 async def test_on_two_nodes_users_keep_to_their_own_and_lose_their_access_at_once(

@@ -17,6 +17,7 @@ from turngate.server.app import services_of
 from turngate.testing import call, say
 
 MARKER = "m4rk3r"
+ACCEPT = {"decision": "accept"}
 PATHS = r"(path|cwd|root|dir|directory|folder|file|source)s?$"
 
 
@@ -120,7 +121,7 @@ async def call_as_bob(team, method, foreign):
     """Calls a method with each bait, and lets any turn that this starts run to its end."""
     bob = team.bob
     threads = services_of(team.app).threads
-    own = {PATHS: str(bob.folder), "^command$": "true", "threadId$": ""}
+    own = {PATHS: str(bob.folder), "^command$": "true", "threadId$": "", "^result$": ACCEPT}
     if method.access != "admins" and "thread_id" in method.params.__struct_fields__:
         own["threadId$"] = await bob.start_thread(approvalPolicy="never")
     every = Baits(own, foreign).params(method.params)
@@ -153,7 +154,7 @@ async def test_no_method_gives_or_changes_anything_of_another_users(team, hers, 
     methods = list(services_of(team.app).registry)
     for method in methods:
         await call_as_bob(team, method, baits(team, hers))
-    team.bob.answer(hers.asked, decision="accept")
+    team.bob.answer(hers.asked, **ACCEPT)
     if baits is her_paths:
         model.respond = snoop
         for sandbox in ("workspace-write", "danger-full-access"):

@@ -5,9 +5,13 @@ import asyncio
 import pytest
 
 from tests.store import released
-from turngate import Call, Params, Principal, RpcError, ToolCall, exclusive
+from tests.support.collector import Collector
+from turngate import AppServer, Call, Params, Principal, RpcError, ToolCall, exclusive
 from turngate.protocol.wire import new_id
-from turngate.testing import call
+from turngate.server.app import services_of
+from turngate.store import users
+from turngate.store.users import UserRecord
+from turngate.testing import call, pause
 
 
 class Named(Params):
@@ -169,3 +173,49 @@ async def test_the_owner_or_an_admin_answers_and_the_trail_tells_who_did_what(te
     assert trail[2]["detail"]["result"] == {"decision": "accept"}
     assert "publish" in trail[2]["detail"]["command"]
     assert "private" not in str(trail)
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+async def test_a_cut_turn_goes_on_as_its_owner_unless_they_were_removed(
+    start_team, start_app, model, connect, tmp_path, is_removed
+):
+    config = {"resume_turns": True}
+    team = await start_team(config)
+    model.reply(pause(asyncio.Event()))
+    thread = await team.alice.start_thread()
+    turn = await team.alice.start_turn(thread, "long")
+    await model.request(0)
+    await team.alice.call("thread/goal/set", threadId=thread, objective="never end")
+    await team.app.__aexit__()
+    async with AppServer(services_of(team.app).home.root, environ={}) as app:
+        record = UserRecord(Principal("alice"), removed=is_removed)
+        await services_of(app).store.database.write(lambda db: users.put(db, record))
+
+    app = await start_app(config=model.config() | config, workspaces=tmp_path / "team")
+    asking = asyncio.Queue()
+
+    @app.before_model_request
+    async def note(request):
+        asking.put_nowait((request.turn_id, request.user))
+        return False
+
+    admin = await connect(app, user=Principal("admin", admin=True))
+    await admin.call("thread/resume", threadId=thread)
+    if is_removed:
+        await services_of(app).team.follow()
+        await admin.notified("thread/closed", threadId=thread)
+        page = await admin.call("thread/turns/list", threadId=thread)
+        assert [each["status"] for each in page["data"]] == ["interrupted"]
+        assert asking.empty()
+    else:
+        assert await asking.get() == (turn, Principal("alice"))
+
+
+async def test_every_event_and_span_of_a_turn_names_its_user(start_team):
+    async with Collector() as collector:
+        team = await start_team({"otel": collector.otel("logs", "traces")})
+        await team.alice.turn(await team.alice.start_thread(), "hello")
+        await team.app.__aexit__()
+    records = [each for each in collector.logs + collector.traces if each.name != "initialize"]
+    assert {"turn/start", "turn", "codex.api_request"} <= {each.name for each in records}
+    assert {each.attributes.get("user.name") for each in records} == {"alice"}

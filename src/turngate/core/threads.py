@@ -22,7 +22,6 @@ from turngate.protocol.wire import Notification
 from turngate.runtime import Refresher, Scheduler, Scope, Supervisor, exclusive
 from turngate.runtime.memory import return_freed_memory
 from turngate.runtime.phase import ServerPhase
-from turngate.store import users
 from turngate.store.checkpoints import Checkpoints
 from turngate.store.records import (
     HistoryRecord,
@@ -141,6 +140,8 @@ class Threads:
     async def owner_of(self, thread_id: str) -> str | None:
         if thread := self.loaded.get(thread_id):
             return thread.record.owner
+        from turngate.store import users
+
         return await users.owner_of(self.store.database, thread_id)
 
     def resources_of(self, thread_id: str) -> "ThreadResources":

@@ -1,25 +1,28 @@
 """The trail of what users and their agents did. It holds no prompt, output, content or key."""
 
+import hashlib
 import re
 import time
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import UNSET
+from msgspec.structs import astuple, replace
 
 from turngate.core.threads import Threads
 from turngate.costs.side_log import SideLog
 from turngate.protocol.deltas import Deltas
+from turngate.protocol.encoding import encode
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.turns import ItemCompleted, ItemStarted
-from turngate.protocol.wire import Json, Wire, new_id
+from turngate.protocol.wire import Json, Params, Wire, new_id
 from turngate.secrets import redact
 from turngate.store.records import AuditEntry
 
 _KEPT = {
     *("command", "cwd", "path", "sourcePath", "destinationPath", "keyPath", "filePath", "source"),
     *("id", "turnId", "itemId", "server", "tool", "pluginName", "pluginId", "decision", "action"),
-    *("host", "exitCode", "sandbox", "approvalPolicy", "model", "admin", "budgetUsd", "user"),
+    *("host", "sandbox", "approvalPolicy", "model", "admin", "budgetUsd", "user"),
 }
 """The only fields whose values are recorded."""
 _HOLDERS = ("changes", "edits", "result", "networkApprovalContext")
@@ -42,6 +45,14 @@ class _Frame(Wire):
     """An item's notification, as a whole."""
 
     params: _ItemEvent
+
+
+def request_entry(actor: str, method: str, params: Params) -> AuditEntry:
+    fields = zip(params.__struct_encode_fields__, astuple(params), strict=True)
+    recorded = _KEPT.union(_HOLDERS)  # the other fields may be large
+    facts = {name: value for name, value in fields if name in recorded and value is not UNSET}
+    thread_id = getattr(params, "thread_id", None)
+    return new_entry(actor, method, msgspec.json.decode(encode(facts)), thread_id=thread_id)
 
 
 def new_entry(
@@ -89,7 +100,8 @@ class Audit:
         thread = self._threads.loaded.get(event.thread_id)
         owner = thread.record.owner if thread else None
         entry = new_entry(owner, item["type"], item, thread_id=event.thread_id)
-        key = f"{event.turn_id} {item['id']}"
+        # By all that is recorded of it, so that a call with a repeated id cannot replace another.
+        key = hashlib.sha256(event.turn_id.encode() + entry.detail).hexdigest()[:32]
         self.record(replace(entry, id=key, outcome=item["status"]))
 
     def deliver_deltas(self, deltas: Deltas) -> None:

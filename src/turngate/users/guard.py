@@ -5,17 +5,15 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from turngate.core.threads import Threads
 from turngate.principal import Principal
-from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.rpc.connection import Connection
 from turngate.rpc.request import Request, RequestWork
 from turngate.store.records import AuditEntry
-from turngate.users.audit import Audit, new_entry
+from turngate.users.audit import Audit, request_entry
 
 _CHANGES_NOTHING = re.compile(
     r"(.*/(read|list|get|info|status|diagnostics|detect|installed|unsubscribe|readHistories)"
@@ -84,6 +82,4 @@ class Guard:
 
 def _entry(request: Request[Any]) -> AuditEntry:
     assert request.user
-    facts = msgspec.json.decode(encode(request.params))
-    thread_id = getattr(request.params, "thread_id", None)
-    return new_entry(request.user.name, request.method.name, facts, thread_id=thread_id)
+    return request_entry(request.user.name, request.method.name, request.params)
