@@ -263,6 +263,7 @@ class Services:
             observers=self.hub.observers,
             fetch=self._fetch_thread,
             new_resources=self._new_resources,
+            release_worktree=lambda thread: self.subagents.release_worktree(thread),
         )
         self.closers["threads"] = threads.close
         return threads
@@ -400,6 +401,7 @@ class Services:
 
     @Lazy
     def subagents(self) -> "Subagents":
+        from turngate.exec.git import Git
         from turngate.subagents.children import Children
         from turngate.subagents.subagents import Subagents
 
@@ -411,7 +413,7 @@ class Services:
             providers=self.providers,
             side_log=self.costs.side_log,
         )
-        return Subagents(self.threads, children, self.providers)
+        return Subagents(self.threads, children, self.providers, Git(self.launcher, self.environ))
 
     @property
     def store_folder(self) -> Path | None:

@@ -3,6 +3,7 @@
 import json
 
 from tests.support.programs import require
+from tests.support.repositories import make_repository
 from turngate.testing import call
 
 
@@ -16,7 +17,10 @@ async def test_a_command_that_the_sandbox_blocks_is_shown_and_kept(user, model):
     assert shown in read["thread"]["turns"][0]["items"]
 
 
-async def test_an_unknown_model_gets_a_small_request_with_a_patch_tool_and_no_warning(user, model):
+async def test_an_unknown_model_gets_a_small_request_with_a_patch_tool_and_no_warning(
+    user, model, workspace
+):
+    make_repository(workspace)  # where it has the most tools
     await user.turn(await user.start_thread(), "hello")
     (request,) = model.requests
     assert ("apply_patch" in request.tools, user.seen("warning")) == (True, [])

@@ -31,6 +31,8 @@ class Home:
         self.state = self.root / "turngate"
         self.containers = self.state / "containers"
         """A folder for each thread that has containers now."""
+        self.worktrees = self.root / "turngate-worktrees"
+        """A folder for each sub-agent's worktree. No command could work below `state`."""
         self.socket = self.state / "app-server.sock"
         self.log = self.state / "server.log"
         """The log of a server that `turngate ui` has started."""

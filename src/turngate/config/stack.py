@@ -24,6 +24,7 @@ from turngate.config.roles import parse_role, role_files
 from turngate.config.servers_folder import GONE
 from turngate.config.settings import Discovery
 from turngate.config.tables import lookup, merged, nested, version_of, without_nulls
+from turngate.config.worktrees import original_folder, worktree_around
 from turngate.protocol.config import (
     ConfigWarning,
     FlagsSource,
@@ -106,7 +107,10 @@ class LayerStack:
             above = [*clients, forced] if forced.raw else clients
             self._confine([below[-1], *clients], admins, requirements)
         project = None
+        copy = folder and self._look(partial(worktree_around, home.worktrees), folder)
         if folder:
+            if copy:  # its own `.codex` may lack what restricts the parent
+                folder = self._look(partial(original_folder, home.worktrees), folder)
             project = Project(folder, convert([*below, *above], Discovery), self._look)
             in_project = self._project_layers(project, below)
             self._confine(in_project, admins, requirements)
@@ -116,6 +120,8 @@ class LayerStack:
         config = Config(
             [*below, *above], requirements, project, env_file=env_file, home=home, user=user
         )
+        if copy:
+            config.project_root = copy.tree
         files = (self._look(read_json, each / "hooks.json") for each in config.folders)
         config.hook_files = list(filter(None, files))
         if config.allows_subagents:

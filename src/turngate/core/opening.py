@@ -145,7 +145,8 @@ class ThreadOpener:
         owner = threads.principal(source.record.owner) if source.record.owner else None
         settings, config = await self._resolve(kept, params, originator, user=owner)
         cache_key = settings.cache_key or source.record.id
-        settings = replace(settings, cache_key=cache_key, only_reads=False)  # it has no role
+        # A fork is no sub-agent: it has no role, and no worktree of its own.
+        settings = replace(settings, cache_key=cache_key, only_reads=False, worktree=None)
         high = await _end_of_fork(source, params)
         has_turns = await source.store.turns(source.record.id, SeqRange(0, high, limit=1))
         record = replace(

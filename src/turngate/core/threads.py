@@ -104,6 +104,7 @@ class Threads:
         observers: Sequence[Hearer],
         fetch: Callable[[str, bool], Awaitable[None]],
         new_resources: "Callable[[Thread], ThreadResources]",
+        release_worktree: Callable[[Thread], Awaitable[None]],
     ) -> None:
         self.loaded: dict[str, Thread] = {}
         self.resources: dict[str, ThreadResources] = {}
@@ -125,6 +126,7 @@ class Threads:
         self._observers = observers
         self._fetch = fetch
         self._new_resources = new_resources
+        self._release_worktree = release_worktree
         self._memory_store: Store | None = None
         self._strays: set[Thread] = set()
         """Sub-agents that are loaded while their parent is not."""
@@ -287,6 +289,8 @@ class Threads:
                 await thread.log.flush()
         else:
             await thread.log.commit()
+        if thread.settings.worktree and not thread.log.is_sealed and not await CutTurn.of(thread):
+            await self._release_worktree(thread)
         await thread.log.store.release(thread.id)
         if thread.id in self.loaded:
             thread.notify_all(StatusChanged(thread.id, NOT_LOADED))

@@ -80,7 +80,7 @@ class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
 
     def environ_for(self, thread: Thread) -> Mapping[str, str]:
         """The variables that a thread's commands start from."""
-        cwd = PurePath(thread.settings.cwd)
+        cwd = PurePath((thread.settings.origin or thread.settings).cwd)
         for folder in map(str, (cwd, *cwd.parents)):
             if folder in self.folder_environs:
                 return self.folder_environs[folder]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from turngate.exec.launcher import Command, Launcher
+from turngate.exec.launcher import Command, CommandResult, Launcher
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.secrets import redact
 
@@ -46,20 +46,33 @@ class Git:
 
     async def run(self, folder: str | Path, *words: str) -> str:
         """The start of what git prints. An RpcError gives the cause if it fails."""
+        finished = await self.finish(folder, *words, max_bytes=_MAX_OUTPUT_BYTES)
+        return finished.stdout.decode(errors="replace").strip()
+
+    async def finish(
+        self,
+        folder: str | Path,
+        *words: str,
+        max_bytes: int,
+        stdin: bytes | None = None,
+        highest_code: int = 0,
+    ) -> CommandResult:
+        """Like `run`, for bytes, and for a command that answers by its exit code."""
         try:
             program = await asyncio.to_thread(self._launcher.programs.find, "git")
             if not program:
                 raise FileNotFoundError("git is not on the server's PATH, outside the workspace")
             command = Command([program, *_NO_PROGRAMS, *words], folder, self._env)
-            finished = await self._launcher.run(command, self._seconds, _MAX_OUTPUT_BYTES)
+            finished = await self._launcher.run(command, self._seconds, max_bytes, stdin)
         except TimeoutError:
             problem = f"it did not end within {self._seconds} s; check the URL and the network"
         except OSError as error:
             problem = str(error)
         else:
-            if finished.exit_code == 0:
-                return finished.stdout.decode(errors="replace").strip()
-            problem = redact(finished.stderr.decode(errors="replace").strip(), ())
+            if finished.exit_code <= highest_code:
+                return finished
+            said = finished.stderr[:_MAX_OUTPUT_BYTES]
+            problem = redact(said.decode(errors="replace").strip(), ())
         verb = next(word for word in words if not word.startswith("-"))
         raise RpcError(f"git {verb} failed: {problem}", "gitFailed", INTERNAL_ERROR)
 

@@ -1,6 +1,7 @@
 """Makes, finds, loads and closes the threads of sub-agents, and gives them work."""
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -22,9 +23,10 @@ from turngate.protocol.turns import TurnStartParams
 from turngate.providers.pool import Providers
 from turngate.store.records import SPAWNED, ContextRecord, Spawn
 from turngate.subagents import inheritance
+from turngate.subagents.worktrees import choose_worktree, make_worktree
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.input import MAX_INPUT_CHARS
-from turngate.threads.settings import Settings
+from turngate.threads.settings import Settings, Worktree, decode_settings
 from turngate.threads.thread import Thread
 from turngate.threads.views import PREVIEW_CHARS
 from turngate.tools.context import Assignment, TurnContext
@@ -75,6 +77,8 @@ class Children:
         _check_room(thread)
         role = inheritance.role_named(parent.config, task.role)
         settings = await inheritance.new_settings(parent, role, task, self._providers)
+        if task.worktree and not settings.only_reads:
+            settings = await _moved(parent, settings, await choose_worktree(parent, call_id))
         config = await self._config(parent, settings)
 
         async def create_and_start() -> Thread:
@@ -100,10 +104,18 @@ class Children:
         record = await parent.log.store.thread(target)
         return target if record and record.spawn and record.spawn.parent_id == parent.id else None
 
+    async def worktree_of(self, parent: Thread, child_id: str) -> Worktree | None:
+        if child := parent.children.get(child_id):
+            return child.settings.worktree
+        record = await parent.log.store.thread(child_id)
+        return decode_settings(record.settings).worktree if record else None
+
     async def load(self, parent: TurnContext, child_id: str) -> Thread:
         if child := parent.thread.children.get(child_id):
             return child
         _check_room(parent.thread)
+        if worktree := await self.worktree_of(parent.thread, child_id):  # it may have been removed
+            await _to_its_end(parent.thread, make_worktree(parent, worktree))
         opened = await _to_its_end(parent.thread, self._opener.resume(child_id, ThreadSetup()))
         return opened.thread
 
@@ -115,18 +127,23 @@ class Children:
         assert child.record.spawn
         role = inheritance.role_named(parent.config, child.record.spawn.role)
         settings = inheritance.renewed_settings(parent, role, child.settings)
+        if worktree := child.settings.worktree:
+            settings = await _moved(parent, settings, worktree)
         config = await self._config(parent, settings)
         if child.turn and (interrupt or child.turn.settings.bounds != settings.bounds):
             await child.stop_turn()
         return await _to_its_end(parent.thread, self._start(child, message, settings, config))
 
     async def close(self, parent: Thread, child_id: str) -> None:
-        """Stop a sub-agent and all that it runs, and unload it."""
+        """Stop a sub-agent and all that it runs, unload it, and release its worktree."""
 
         async def unload() -> None:
             async with self._threads.queue_of(child_id):
                 if child := parent.children.get(child_id):
                     await self._threads.unload(child, say_closed=False)
+                elif await self.worktree_of(parent, child_id):
+                    async with self._threads.claimed(child_id) as child:
+                        await self._threads.unload(child)
 
         await _to_its_end(parent, unload())
 
@@ -184,13 +201,22 @@ class Children:
         return await self._turns.start(params, origin, resolved=(settings, config))
 
 
+async def _moved(parent: TurnContext, settings: Settings, worktree: Worktree) -> Settings:
+    """The settings in a worktree, which is made if it is missing."""
+    moved = await asyncio.to_thread(inheritance.in_worktree, settings, worktree, parent.config)
+    await _to_its_end(parent.thread, make_worktree(parent, worktree))
+    if not await asyncio.to_thread(os.path.isdir, moved.cwd):  # it is empty, or git ignores it
+        await asyncio.to_thread(os.makedirs, moved.cwd, exist_ok=True)
+    return moved
+
+
 async def _to_its_end(parent: Thread, work: Coroutine[Any, Any, T]) -> T:
     """Do work that an interrupt waits for. Cut short, it could leave a turn that nothing runs."""
 
-    async def outcome() -> T | RpcError:
+    async def outcome() -> T | RpcError | ToolError:
         try:
             return await work
-        except RpcError as error:  # raised here, it would be logged as the task's failure
+        except (RpcError, ToolError) as error:  # raised here, it would be the task's failure
             return error
 
     task = parent.tasks.spawn("sub-agent", outcome())
@@ -200,7 +226,7 @@ async def _to_its_end(parent: Thread, work: Coroutine[Any, Any, T]) -> T:
         if not task.done():
             await asyncio.wait([task])
         work.close()  # the task may have been cancelled before its first step
-    if isinstance(result, RpcError):
+    if isinstance(result, RpcError | ToolError):
         raise result
     return result
 

@@ -1,5 +1,7 @@
 """What a sub-agent takes from its parent's turn and from its role. A role can only narrow it."""
 
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from turngate.agent.state_notes import conversation
@@ -8,12 +10,13 @@ from turngate.config.overrides import join_key
 from turngate.config.resolved import Config
 from turngate.config.roles import DEFAULT_ROLE, AgentRole
 from turngate.config.tables import leaves, lookup
+from turngate.config.worktrees import WorktreeFolder
 from turngate.protocol.policy import DangerFullAccess
 from turngate.protocol.wire import Json
 from turngate.providers.choice import Choice, choose, may_hand_over, route
 from turngate.providers.history import Entry, Message, ToolOutput
 from turngate.providers.pool import Providers
-from turngate.threads.settings import Settings
+from turngate.threads.settings import Origin, Settings, Worktree, with_profile
 from turngate.tools.context import Assignment, TurnContext
 from turngate.turns.errors import ToolError
 
@@ -21,6 +24,11 @@ _SUBAGENT = (
     "You are a sub-agent. Your task comes from another agent, which reads only your last message,"
     " so put all that it needs there. Other agents may be at work in the same files: leave their"
     " changes as they are."
+)
+_IN_A_WORKTREE = (
+    "You work in {tree}, your own copy of {source}. Change only the copy, also where your task"
+    " names a path in the original. Do not commit: the other agent takes your files as they are."
+    " The copy lacks what git ignores, such as installed packages, and what the sandbox hides."
 )
 _SWITCHES = ("features", "mcp_servers", "shell_environment_policy", "skills", "tools", "web_search")
 """The keys of the configuration with which a role's file can take something away."""
@@ -80,6 +88,7 @@ def inherited_settings(parent: TurnContext, role: AgentRole) -> Settings:
         mode_instructions=None,
         developer_instructions="\n\n".join(filter(None, instructions)),
         dynamic_tools=[],  # a client expects their calls only from its own thread
+        worktree=None,
         config=settings.config | _switches(parent, role),
         cache_key=settings.cache_key or parent.thread.id,
     )
@@ -93,6 +102,38 @@ def inherited_settings(parent: TurnContext, role: AgentRole) -> Settings:
     ):
         settings = replace(settings, approval_policy="untrusted")
     return settings
+
+
+def in_worktree(settings: Settings, worktree: Worktree, config: Config) -> Settings:
+    """Move a sub-agent's workspace to its copy. It blocks."""
+    tree = WorktreeFolder(Path(worktree.folder)).tree
+
+    def moved(folder: str) -> str:
+        real = Path(folder).resolve()
+        is_copied = real.is_relative_to(worktree.source)
+        return str(tree / real.relative_to(worktree.source)) if is_copied else folder
+
+    if (cwd := moved(settings.cwd)) == settings.cwd:
+        raise ToolError(f"That sub-agent works on {worktree.source}, which you have left.")
+    roots = settings.runtime_workspace_roots
+    above = settings.origin or Origin(settings.cwd, (), ())
+    copied = tuple(root for root in (settings.cwd, *(roots or ())) if moved(root) != root)
+    rules = settings.profile.rules if settings.profile else ()
+    denials = (rule for rule in rules if rule.access == "deny" and rule.folder in copied)
+    notice = _IN_A_WORKTREE.format(tree=tree, source=worktree.source)
+    settings = replace(
+        settings,
+        cwd=cwd,
+        runtime_workspace_roots=roots and [*map(moved, roots)],
+        worktree=worktree,
+        origin=Origin(
+            above.cwd,
+            (*above.roots, *(root for root in settings.workspace_roots if root in copied)),
+            (*above.denials, *denials),
+        ),
+        developer_instructions=f"{notice}\n\n{settings.developer_instructions}",
+    )
+    return with_profile(settings, config)
 
 
 def history_to_fork(parent: TurnContext) -> list[Entry]:

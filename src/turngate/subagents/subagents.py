@@ -1,6 +1,7 @@
 """The sub-agents of one server, as its turns and a host's tools use them."""
 
 from turngate.core.threads import Threads
+from turngate.exec.git import Git
 from turngate.protocol.errors import RpcError
 from turngate.protocol.items import AgentState
 from turngate.providers.pool import Providers
@@ -8,6 +9,7 @@ from turngate.subagents.children import Children
 from turngate.subagents.runs import Runs
 from turngate.subagents.shown import shown
 from turngate.subagents.tools import AgentTools
+from turngate.subagents.worktrees import release_worktree
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.open_item import STREAMED_CHARS
 from turngate.threads.thread import Thread
@@ -20,7 +22,10 @@ from turngate.turns.lifecycle import Work
 class Subagents:
     """Spawns sub-agents, sees their turns through, and gives their parents the tools for them."""
 
-    def __init__(self, threads: Threads, children: Children, providers: Providers) -> None:
+    def __init__(
+        self, threads: Threads, children: Children, providers: Providers, git: Git
+    ) -> None:
+        self._git = git
         self._threads = threads
         self._children = children
         self._providers = providers
@@ -36,7 +41,13 @@ class Subagents:
         settings = context.turn.settings
         facts = self._providers.facts(context.config, settings.model_provider, settings.model)
         can_spawn = context.may_spawn and settings.has_workspace
-        return self._tools.all if can_spawn and not facts.is_small else []
+        if facts.is_small or not can_spawn:
+            return []
+        for_worktrees = [self._tools.for_worktrees] if context.may_have_worktrees else []
+        return [*self._tools.all, *for_worktrees]
+
+    async def release_worktree(self, child: Thread) -> None:
+        await release_worktree(self._git, child)
 
     async def spawn(self, context: TurnContext, call_id: str, task: Assignment) -> Thread:
         with shown(context, call_id, "spawnAgent", prompt=task.message) as item:

@@ -11,6 +11,8 @@ from turngate.protocol.items import AgentState, CollabAgentToolCall
 from turngate.subagents.children import MAX_OPEN, Children
 from turngate.subagents.runs import Runs, is_busy
 from turngate.subagents.shown import shown
+from turngate.subagents.taking import Taking
+from turngate.text import encodable
 from turngate.tools.call import ActiveCall
 from turngate.tools.tool import about, tool
 from turngate.turns.errors import ToolError
@@ -25,7 +27,7 @@ _Target = Annotated[str, about("A sub-agent's id.")]
 
 
 class AgentTools:
-    """The four tools, which reach only the calling thread's own children."""
+    """The tools, which reach only the calling thread's own children."""
 
     def __init__(self, children: Children, runs: Runs) -> None:
         self._children = children
@@ -36,6 +38,7 @@ class AgentTools:
             tool(self.close_agent),
             tool(self.resume_agent),
         ]
+        self.for_worktrees = tool(self.take_changes)
 
     async def wait_agent(
         self,
@@ -102,6 +105,27 @@ class AgentTools:
             await self._children.load(call.context, await self._receiver(call, item))
             state = await self._note_state(call, item)
         return _json(status=_told(state))
+
+    async def take_changes(self, call: ActiveCall, target: _Target) -> str:
+        """Merge what a finished sub-agent changed in its worktree into your files."""
+        parent = call.context.thread
+        call.context.check_may_write(call.name)
+        child_id = await self._children.find(parent, target)
+        if not (child_id and (worktree := await self._children.worktree_of(parent, child_id))):
+            raise ToolError(f"You have no sub-agent `{target}` with a worktree.")
+        below = (
+            [each.id for each in child.tree()] if (child := parent.children.get(child_id)) else []
+        )
+        states = await self._runs.states(parent, {child_id, *below}, chars=0)
+        if any(map(is_busy, states.values())):
+            raise ToolError("That sub-agent is still at work. Wait for it first.")
+        try:
+            told = await Taking(call, worktree).run()
+        except OSError as error:
+            raise ToolError(f"Its worktree cannot be read: {encodable(str(error))}") from None
+        if child_id not in parent.children:  # nothing else would release its worktree
+            await self._children.close(parent, child_id)
+        return told
 
     async def _receiver(self, call: ActiveCall, item: CollabAgentToolCall) -> str:
         """The id of the one sub-agent that a call names."""

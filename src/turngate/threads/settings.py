@@ -15,7 +15,7 @@ from turngate.config.servers_folder import absolute
 from turngate.protocol import settings as wire
 from turngate.protocol.config import UserSource
 from turngate.protocol.errors import RpcError, invalid_params
-from turngate.protocol.permissions import NamedProfile
+from turngate.protocol.permissions import NamedProfile, PathRule
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode, SandboxPolicy
 from turngate.protocol.wire import Json
 from turngate.providers.choice import Choice, choose, replacement_notice, route
@@ -24,6 +24,22 @@ from turngate.store.sealing import check_unsealed
 from turngate.text import encodable
 
 log = logging.getLogger(__name__)
+
+
+class Worktree(msgspec.Struct, frozen=True):
+    """A sub-agent's own copy of a repository."""
+
+    folder: str
+    source: str
+    """The top of the parent's checkout."""
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The workspace that a worktree was copied from. What is hidden there stays hidden."""
+
+    cwd: str
+    roots: tuple[str, ...]
+    denials: tuple[PathRule, ...]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -45,6 +61,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """False when the client chose no environment: no tool may touch this machine."""
     only_reads: bool = False
     """Whether no turn may change anything. A sub-agent has it from its role or its parent."""
+    worktree: Worktree | None = None
+    origin: Origin | None = None
+    """Every thread in a worktree has it, also one that only shares another's."""
     effort: str | None = None
     summary: str | None = None
     service_tier: str | None = None
@@ -75,7 +94,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def bounds(self) -> tuple[object, ...]:
         """All that decides what a turn may touch, and who is asked first."""
         place = self.cwd, self.workspace_roots, self.has_workspace, self.mode, self.only_reads
-        sandbox = self.sandbox_policy, self.profile
+        sandbox = self.sandbox_policy, self.profile, self.origin
         return *place, *sandbox, self.approval_policy, self.approvals_reviewer
 
     def check_against(self, config: Config) -> None:
@@ -321,16 +340,21 @@ def _overridden(
     environment = config.settings.environment
     if environment != LOCAL:  # kept, so that no edit of a file moves the thread to the server
         fields["config"] = settings.config | {"environment": environment}
-    settings = replace(settings, **fields, profile=None)
-    # A named profile is read anew each time, so that an edit or another folder takes effect.
-    if (name := settings.permissions) and (params.permissions or name not in PROFILES):
+    settings = with_profile(replace(settings, **fields), config, is_chosen=bool(params.permissions))
+    settings.check_against(config)
+    return settings
+
+
+def with_profile(settings: Settings, config: Config, *, is_chosen: bool = False) -> Settings:
+    """The settings with their named profile read anew, so that an edit or a move takes effect."""
+    settings = replace(settings, profile=None)
+    if (name := settings.permissions) and (is_chosen or name not in PROFILES):
         policy, profile = config.permission_profile(name, settings.cwd, settings.workspace_roots)
         settings = replace(settings, sandbox_policy=policy, profile=profile)
     elif not name and (name := settings.denials_from or config.standing_profile()):
         whole = config.profiles.resolve(name, settings.cwd, settings.workspace_roots)
         profile = whole.under(settings.sandbox_policy, settings.workspace_roots)
         settings = replace(settings, profile=profile, denials_from=name if profile else None)
-    settings.check_against(config)
     return settings
 
 

@@ -43,7 +43,7 @@ async def built_in_tools(context: TurnContext) -> list[Tool]:
 
             tools += goal_tools(context)
     if context.may_spawn and settings.has_workspace:
-        tools.append(spawning_tool(context.config))
+        tools.append(spawning_tool(context))
     allows = context.config.restrictions.allows_tool
     tools = [tool for tool in tools if allows(tool.spec.name)]
     return with_free_form_patches(tools) if _TRAINED_ON_PATCHES.search(model) else tools

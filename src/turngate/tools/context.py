@@ -58,6 +58,7 @@ class Assignment(NamedTuple):
     effort: str = ""
     fork_context: bool = False
     """Whether it starts from its parent's conversation."""
+    worktree: bool = False
 
 
 class Spawner(Protocol):
@@ -103,7 +104,9 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
     def has_path_rules(self) -> bool:
         """Whether the sandbox, if there is one, has `rules`. It is quicker than making that."""
         from_grants = any(grant.rules for grant in self.grants)
-        return bool(self.turn.settings.profile or self.config.required_rules or from_grants)
+        settings = self.turn.settings
+        from_origin = settings.origin and settings.origin.denials
+        return bool(settings.profile or self.config.required_rules or from_grants or from_origin)
 
     def add_grant(self, grant: Grant, *, for_session: bool) -> None:
         """Widen the sandbox of the commands and edits that follow."""
@@ -144,6 +147,9 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
             self.thread.warn_once(f"With no sandbox, nothing that `{name}` denies is kept back.")
         rules = [*self.config.required_rules]
         rules += (rule for grant in self.grants for rule in grant.rules)
+        if sandbox and (origin := self.turn.settings.origin):
+            sandbox = replace(sandbox, workspace_roots=(*sandbox.workspace_roots, *origin.roots))
+            rules += origin.denials
         if self.read_only and self.has_path_rules:
             rules.append(NO_WRITES)
         if sandbox and self.has_path_rules and not sandbox.is_on_disk:
@@ -193,6 +199,11 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         spawn = self.thread.record.spawn
         has_depth = (spawn.depth if spawn else 0) < self.config.settings.agents.max_depth
         return has_depth and self.config.allows_subagents and self.active.profile.has_outside_tools
+
+    @property
+    def may_have_worktrees(self) -> bool:
+        """Whether its sub-agents can each have a copy of the repository."""
+        return self.config.in_repository and self.place.is_local
 
     def path(self, given: str) -> Path:
         """The absolute path that the model means by this one."""

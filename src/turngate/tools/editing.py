@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 
+from turngate.exec.layout import Layout
 from turngate.protocol.items import FileChange
 from turngate.protocol.questions import FileChangeApproval
 from turngate.protocol.wire import now_ms
@@ -88,13 +89,18 @@ def _expanded(call: ActiveCall, path: str) -> str:
 async def edit(call: ActiveCall, patch: _Patch, cwd: Path) -> str:
     """Plan a change, get it approved if it needs that, apply it and show it."""
     context = call.context
-    turn = context.turn
     if context.read_only:
         raise ToolError("Files cannot be changed while you plan or review.")
     await context.patch_recovery.before_work(context.thread.warn)
     gone = await context.gone_folders()
     plan, outside = await _in_own_thread(partial(_plan, context, patch, cwd, gone=gone))
-    shown = turn.start(FileChange(call.id, plan.changes))
+    return await carry_out(call, plan, outside)
+
+
+async def carry_out(call: ActiveCall, plan: PatchPlan, outside: list[Path]) -> str:
+    """Show a plan, get it approved if it needs that, and apply it."""
+    context = call.context
+    shown = context.turn.start(FileChange(call.id, plan.changes))
     try:
         if outside or context.approvals.asks_inside_sandbox:
             await require_approval(call, _approval_spec(context, shown.item, plan, outside=outside))
@@ -135,10 +141,15 @@ def _plan(
         if read_outside:  # the reason may quote a file that nobody was asked about
             raise ToolError(f"The patch does not apply. Read {read_outside[0]} first.") from None
         raise ToolError(str(error)) from None
+    return plan, outside_sandbox(context, plan, layout)
+
+
+def outside_sandbox(context: TurnContext, plan: PatchPlan, layout: Layout | None) -> list[Path]:
+    """The targets that need an approval. Raises `ToolError` if none could allow them. It blocks."""
     outside = [path for path in plan.targets if layout and not layout.may_write(path)]
     if outside and not context.config.requirements.allows_sandbox("danger-full-access"):
         raise ToolError(f"The administrator's requirements do not allow writing {outside[0]}.")
-    return plan, outside
+    return outside
 
 
 def _approval_spec(

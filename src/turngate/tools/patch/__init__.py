@@ -2,7 +2,7 @@
 
 from turngate.tools.patch.apply import apply_plan
 from turngate.tools.patch.diff import FileDiff, TurnDiff
-from turngate.tools.patch.entries import MAX_FILE_BYTES
+from turngate.tools.patch.entries import MAX_FILE_BYTES, Edit, Entries, FileState
 from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.from_unified import in_patch_format
 from turngate.tools.patch.parse import (
@@ -13,15 +13,28 @@ from turngate.tools.patch.parse import (
     replacement_in,
     whole_file,
 )
-from turngate.tools.patch.plan import PatchPlan, plan_patch
+from turngate.tools.patch.plan import (
+    MAX_SECTIONS,
+    MAX_TOTAL_BYTES,
+    PatchPlan,
+    plan_edits,
+    plan_patch,
+)
 from turngate.tools.patch.recovery import PatchRecovery
 from turngate.tools.patch.search import as_shown
 from turngate.tools.patch.text import is_binary, split_text
+from turngate.tools.patch.undo import name_files
+from turngate.tools.patch.unified import unified_hunks
 
 __all__ = [
     "MAX_FILE_BYTES",
+    "MAX_SECTIONS",
+    "MAX_TOTAL_BYTES",
+    "Edit",
+    "Entries",
     "FileDiff",
     "FileSection",
+    "FileState",
     "PatchError",
     "PatchPlan",
     "PatchRecovery",
@@ -31,10 +44,13 @@ __all__ = [
     "as_shown",
     "in_patch_format",
     "is_binary",
+    "name_files",
     "parse_patch",
     "patch_in_command",
+    "plan_edits",
     "plan_patch",
     "replacement_in",
     "split_text",
+    "unified_hunks",
     "whole_file",
 ]

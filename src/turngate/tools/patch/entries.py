@@ -70,7 +70,7 @@ class Entries:
             target = os.readlink(path.name, dir_fd=self._folder(path))
             return FileState(os.fsencode(target), status.st_mode)
         check_editable(status.st_mode, status.st_size, path)  # a device may act on the open
-        with self._open(path) as file:
+        with self.open(path) as file:
             status = os.fstat(file.fileno())
             check_editable(status.st_mode, status.st_size, path)
             return FileState(file.read(status.st_size + 1), status.st_mode)
@@ -87,29 +87,33 @@ class Entries:
             return status is None and expected is None
         if _fingerprint(status, expected.sha256) != expected:
             return False
-        with self._open(path) as file:
+        if stat.S_ISLNK(status.st_mode):
+            target = os.readlink(os.fsencode(path.name), dir_fd=self._folder(path))
+            return hashlib.sha256(target).hexdigest() == expected.sha256
+        with self.open(path) as file:
             return hashlib.sha256(file.read(expected.size + 1)).hexdigest() == expected.sha256
 
     def may_write(self, path: Path) -> bool:
         return os.access(path.name, os.W_OK, dir_fd=self._folder(path))
 
     def create(self, path: Path, state: FileState, like: Path | None) -> Fingerprint:
-        """Writes and syncs a new file. It gets the owner and the attributes of `like`."""
+        """Writes and syncs a new file or link. A file gets the owner and attributes of `like`."""
+        sha256 = hashlib.sha256(state.data).hexdigest()
+        if state.is_link:
+            os.symlink(state.data, path.name, dir_fd=self._folder(path))
+            return _fingerprint(os.lstat(path.name, dir_fd=self._folder(path)), sha256)
         mode = 0o666 if state.mode is None else 0o600
         opener = partial(os.open, mode=mode, dir_fd=self._folder(path))
         with open(path.name, "xb", opener=opener) as file:
             file.write(state.data)
             file.flush()
             if like and (status := self.status(like)) and stat.S_ISREG(status.st_mode):
-                with self._open(like) as source:
+                with self.open(like) as source:
                     copy_access(source.fileno(), file.fileno())
             if state.mode not in (None, os.fstat(file.fileno()).st_mode):
                 os.fchmod(file.fileno(), stat.S_IMODE(state.mode or 0))
             os.fsync(file.fileno())
-            return _fingerprint(os.fstat(file.fileno()), hashlib.sha256(state.data).hexdigest())
-
-    def symlink(self, path: Path, target: bytes) -> None:
-        os.symlink(target, path.name, dir_fd=self._folder(path))
+            return _fingerprint(os.fstat(file.fileno()), sha256)
 
     def link(self, path: Path, second_name: str) -> None:
         folder = self._folder(path)
@@ -138,7 +142,7 @@ class Entries:
                 sync_folder(os.curdir, folder)
 
     @contextlib.contextmanager
-    def _open(self, path: Path) -> Iterator[BinaryIO]:
+    def open(self, path: Path) -> Iterator[BinaryIO]:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         folder = self._folder(path)
         with open(

@@ -1,8 +1,9 @@
 """What a patch would do, worked out in memory so that it can be judged before it happens."""
 
 import functools
+import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -15,6 +16,7 @@ from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.hunks import apply_hunks, check_nothing_is_garbled, new_content
 from turngate.tools.patch.parse import FileSection, parse_patch
 from turngate.tools.patch.replacing import apply_replacement
+from turngate.tools.patch.text import is_binary
 from turngate.tools.patch.unified import unified_hunks
 
 MAX_SECTIONS = 500
@@ -66,18 +68,30 @@ def plan_patch(
     parents = {parent for path in edits for parent in path.parents}
     if clashes := parents & edits.keys():
         raise PatchError(f"The patch uses {encodable(min(clashes))} as both a file and a folder.")
-    changes = _describe(edits, draft.origins)
-    real_cwd = str(real_path(files, cwd))
-    summary = [_summary_line(change, real_cwd) for change in changes]
-    summary += [
+    remarks = [
         f"{encodable(path)} had other hard links, which keep the old content."
         for path, edit in edits.items()
         if path in draft.hard_linked and (edit.after or path in draft.origins.values())
     ]
+    return plan_edits(edits, draft.origins, cwd, files=files, remarks=remarks)
+
+
+def plan_edits(
+    edits: dict[Path, Edit],
+    origins: dict[Path, Path],
+    cwd: Path,
+    *,
+    files: Files = DISK,
+    remarks: Iterable[str] = (),
+) -> PatchPlan:
+    """The plan for edits whose outcome is known. Their paths have no link among their folders."""
+    changes = _describe(edits, origins)
+    real_cwd = str(real_path(files, cwd))
+    summary = [*(_summary_line(change, real_cwd) for change in changes), *remarks]
     return PatchPlan(
         edits=edits,
         new_folders=_missing_folders(files, {path.parent for path in edits}),
-        origins=draft.origins,
+        origins=origins,
         changes=changes,
         summary="\n".join(summary),
     )
@@ -223,17 +237,28 @@ def _describe(edits: dict[Path, Edit], origins: dict[Path, Path]) -> list[FileUp
             after = edits[destination].after
         if before and after:
             kind = UpdateKind(encodable(destination) if destination else None)
-            diff = unified_hunks(before.data, after.data)
+            diff = unified_hunks(_as_text(before), _as_text(after))
         elif before:
             kind = DeleteKind()
-            diff = before.data[:_SHOWN_OF_DELETED_BYTES]
-            if diff != before.data:
-                diff += b"\n[%d more bytes]\n" % (len(before.data) - len(diff))
+            text = _as_text(before)
+            diff = text[:_SHOWN_OF_DELETED_BYTES]
+            if diff != text:
+                diff += b"\n[%d more bytes]\n" % (len(text) - len(diff))
         elif after:
             kind = AddKind()
-            diff = after.data
+            diff = _as_text(after)
         changes.append(FileUpdateChange(encodable(path), kind, diff.decode(errors="replace")))
     return changes
+
+
+def _as_text(state: FileState) -> bytes:
+    """A file as a client is shown it."""
+    if state.is_link:
+        return b"[a link to %s]\n" % state.data
+    if is_binary(state.data):
+        digest = hashlib.sha256(state.data).hexdigest()
+        return f"[binary: {len(state.data)} bytes, SHA-256 {digest}]\n".encode()
+    return state.data
 
 
 def _summary_line(change: FileUpdateChange, cwd: str) -> str:

@@ -84,10 +84,7 @@ def _restore(path: Path, before: FileState | None, *, backup: Path, entries: Ent
         return
     if not entries.holds(backup, before):  # anyone who can write the folder can change it
         entries.remove(backup)
-        if before.is_link:
-            entries.symlink(backup, before.data)
-        else:
-            entries.create(backup, before, like=path)
+        entries.create(backup, before, like=path)
     entries.replace(path, backup.name)
 
 
