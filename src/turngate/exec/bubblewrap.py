@@ -1,5 +1,6 @@
 """Turns a sandbox into a bubblewrap command line. All of this blocks, so it runs off the loop."""
 
+from turngate.filesystem import here
 import contextlib
 import errno
 import os
@@ -11,22 +12,21 @@ from turngate.exec import unix_sockets
 from turngate.exec.command import Bubblewrap, Command, Launch
 from turngate.exec.disk import is_within, steps
 from turngate.exec.layout import Layout, honest_roots
-from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.seccomp import MACHINES, seccomp_filter
 
 _FIRST_FREE_DESCRIPTOR = 5
 _CACHES = (".cache", ".npm")
 _ABOUT_THE_MACHINE = ("cpuinfo", "loadavg", "meminfo", "stat", "uptime")
+_APART = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
 _HOLDER = ("/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _")
 """Keeps a sandbox open for the command, which joins it from outside (see confine.py)."""
 
 
 def wrap(
-    command: Command, sandbox: Sandbox, cwd: str, programs: Programs, *, overlays: bool, proc: bool
+    command: Command, sandbox: Sandbox, cwd: str, bwrap: str | None, *, overlays: bool, proc: bool
 ) -> Launch:
     """How to start a command inside its sandbox. `overlays` and `proc` say what can be mounted."""
-    bwrap = programs.find("bwrap")
     if not bwrap:
         raise SandboxUnavailableError(
             "the sandbox needs bwrap from bubblewrap, outside the workspace: install it"
@@ -50,15 +50,17 @@ def wrap(
     if layout.secrecy.hides(real_cwd) and real_cwd not in layout.secrecy.hidden:
         raise OSError(errno.EACCES, "the sandbox hides this folder", cwd)
     layout.secrecy.links.update(step for step, is_link in steps(cwd) if is_link)
-    has_sockets = bool(sandbox.has_hosts_network or sockets) and _hide_hosts_sockets(
-        sandbox, layout
-    )
+    if here.filesystem.is_enclosed:  # with no /proc, the user's other sockets cannot be found
+        has_sockets = bool(sockets)
+    else:
+        may_have = bool(sandbox.has_hosts_network or sockets)
+        has_sockets = may_have and _hide_hosts_sockets(sandbox, layout)
     mounts = _Mounts(layout)
     if not proc:
         mounts.leave_out_processes()
     caches = mounts.add_caches(overlays, but={*sandbox.workspace_roots, *sandbox.revealed})
     mount_options, mounted_files = mounts.options()
-    options = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+    options = [*_APART]
     options += [] if sandbox.has_hosts_network or command.loopback else ["--unshare-net"]
     options += [*mount_options, "--seccomp", "4"]
     seccomp = seccomp_filter(machine, has_sockets)
@@ -73,6 +75,20 @@ def wrap(
     if not layout.is_open(os.path.realpath(env.get("TMPDIR") or "/tmp")):
         env["TMPDIR"] = "/dev/shm"  # the sandbox's own
     return Launch(command.argv, env, bubblewrap, layout)
+
+
+def wrap_whole(bwrap: str, *, proc: bool) -> Bubblewrap:
+    """The sandbox of a user's command that has none: their whole enclosure, and its own /proc."""
+    options = [*_APART, "--unshare-uts", "--bind", "/", "/", "--dev", "/dev"]
+    options += ["--proc" if proc else "--tmpfs", "/proc", "--remount-ro", "/proc"]
+    seccomp = seccomp_filter(MACHINES[os.uname().machine], unix_sockets=True)
+    return Bubblewrap(
+        argv=[bwrap, *options, "--seccomp", "3", "--", *_HOLDER],
+        files=[seccomp],
+        mount_points=(),
+        writable=["/"],
+        seccomp=seccomp,
+    )
 
 
 def _listed_sockets(sandbox: Sandbox) -> list[str]:
@@ -119,9 +135,14 @@ class _Mounts:
         }
         self._sealed = ["/proc"]  # root needs no capability to write the kernel's settings
         closed_homes = secrecy.hidden.intersection(secrecy.homes)
+        is_enclosed = here.filesystem.is_enclosed
+        if is_enclosed:  # a link in such a home could lead to the machine's /proc
+            closed_homes = set()
         exceptions = (path for path in secrecy.visible if secrecy.hides(os.path.dirname(path)))
         for path, access in (dict.fromkeys(exceptions, "read") | layout.rules).items():
             if path in ("/dev", *self._sealed) or secrecy.hides(path):
+                continue
+            if is_enclosed and path.startswith("/proc/"):
                 continue
             bind = "--bind" if access == "write" else "--ro-bind"
             if os.path.dirname(path) in closed_homes:  # only the user can change these names

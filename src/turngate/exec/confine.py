@@ -29,10 +29,12 @@ _PR_SET_SECCOMP = 22
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
-_CAPABILITY_VERSION = 0x20080522
+THIS_THREAD = (0x20080522).to_bytes(4, sys.byteorder) + bytes(4)
+"""The header of `capget` and `capset`: a version, and no process id."""
 _libc = ctypes.CDLL(None, use_errno=True)
 # Looked up here, or each forked child would do it anew.
-_FUNCTIONS = {name: _libc[name] for name in "capset execvpe prctl setns syscall unshare".split()}  # noqa: SIM905
+_NAMES = ("capget", "capset", "execvpe", "prctl", "setns", "syscall", "unshare")
+_FUNCTIONS = {name: _libc[name] for name in _NAMES}
 
 
 class _Filter(ctypes.Structure):
@@ -50,14 +52,20 @@ def call(name: str, *arguments: object) -> int:
     return result
 
 
-def new_network() -> int:
-    """Make a network namespace whose loopback is up, in a user namespace for this user alone."""
+def new_user_namespace(more_flags: int = 0) -> None:
+    """Move into a user namespace for this user alone, with every capability there."""
     user = os.geteuid()
     group = os.getegid()
-    call("unshare", _CLONE_NEWUSER | _CLONE_NEWNET)
+    call("unshare", _CLONE_NEWUSER | more_flags)
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
-        os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
+        with open(f"/proc/self/{name}", "wb", buffering=0) as file:
+            file.write(text.encode())
+
+
+def new_network() -> int:
+    """Make a network namespace whose loopback is up, in a user namespace of its own."""
+    new_user_namespace(_CLONE_NEWNET)
     is_up = b"lo".ljust(16, b"\0") + bytes(ctypes.c_short(1)).ljust(24, b"\0")
     fcntl.ioctl(_socket.socket(_socket.AF_INET).detach(), _SIOCSIFFLAGS, is_up)
     return os.open("/proc/self/ns/net", os.O_RDONLY)
@@ -112,7 +120,7 @@ def _drop_privileges() -> None:
     except OSError as error:
         if error.errno != errno.EINVAL:  # past the last one
             raise
-    call("capset", _packed(_CAPABILITY_VERSION), bytes(24))
+    call("capset", THIS_THREAD, bytes(24))
 
 
 def _restrict_writes(writable: list[bytes], output: int, version: int) -> None:

@@ -3,6 +3,7 @@
 Paths are strings here, since `pathlib` would take longer than the system calls.
 """
 
+from turngate.filesystem import path_of
 import contextlib
 import errno
 import functools
@@ -125,7 +126,7 @@ def open_resolved(real_path: str) -> Iterator[BinaryIO]:
     A sandboxed command may have put a link in its place since, which raises OSError.
     """
     with open(real_path, "rb", opener=_open_at_once) as file:
-        if os.readlink(f"/proc/self/fd/{file.fileno()}") != real_path:
+        if path_of(file.fileno()) != real_path:
             raise OSError(errno.ESTALE, "it changed while it was read", real_path)
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file", real_path)

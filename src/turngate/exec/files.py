@@ -3,6 +3,7 @@
 Links are resolved here, so that each path is judged before it is read.
 """
 
+from turngate.filesystem import path_of
 import errno
 import os
 import stat
@@ -108,7 +109,7 @@ def _status_or_none(files: Files, path: Path) -> FileStatus | None:
 def _read_link(path: Path) -> str:
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
-        if os.readlink(f"/proc/self/fd/{descriptor}") != str(path):
+        if path_of(descriptor) != str(path):
             raise OSError(errno.ESTALE, "it changed while it was read", str(path))
         return os.readlink("", dir_fd=descriptor)
     finally:

@@ -8,6 +8,7 @@ A report ends in a dot if the tree is gone already.
 To stay small this file imports little, and of turngate only starter.py and confine.py.
 
 It also makes and enters network namespaces for the server, which cannot, since it has threads.
+A message is one letter. In upper case, its last descriptor is a user's enclosure to enter first.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -284,6 +285,23 @@ def be_keeper(descriptors: list[int]) -> None:
         ours.close()
 
 
+def serve_enclosed(message: bytes, descriptors: list[int], enclosure: int) -> None:
+    """Keep one command or run one errand in a user's enclosure. Such a keeper takes no other."""
+    if message == b"s":  # its network lies within the enclosure already
+        run_errand(message, *descriptors)
+        return
+    try:
+        confine.enter([enclosure])
+    except OSError as error:
+        os.write(descriptors[0], starter.failure(error))
+        return
+    if message == b"k":
+        confine.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        keep(*descriptors)
+    else:
+        run_errand(message, *descriptors)
+
+
 def reap_keepers(options: int) -> None:
     while os.waitpid(-1, options)[0]:
         pass
@@ -313,6 +331,8 @@ def serve(server: _socket.socket) -> None:
                         each.close()
                     if message == b".":
                         be_keeper(descriptors)
+                    elif message.isupper():
+                        serve_enclosed(message.lower(), descriptors[:-1], descriptors[-1])
                     else:
                         run_errand(message, *descriptors)
                 finally:

@@ -1,5 +1,6 @@
 """The one place where child processes start. None outlives the launcher, or the server."""
 
+from turngate.filesystem import WHOLE_MACHINE
 import asyncio
 import contextlib
 import errno
@@ -9,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from turngate.exec.bubblewrap import wrap
 from turngate.exec.command import Command, Launch, SandboxPlan
@@ -29,6 +30,9 @@ from turngate.exec.written_folders import WrittenFolders
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Supervisor
 from turngate.user_home import expand_home, user_home
+
+if TYPE_CHECKING:
+    from turngate.network.user_network import UserNetwork
 
 __all__ = ["Command", "CommandResult", "Launcher", "Process", "SandboxUnavailableError"]
 
@@ -63,6 +67,13 @@ class Launcher:
         skill_roots: Callable[[], Iterable[str]] = tuple,
         load_trusted: Callable[[], Awaitable[Sequence[str]]] | None = None,
     ) -> None:
+        self.user: str | None = None
+        """The name of the team's user whose launcher this is."""
+        self.filesystem = WHOLE_MACHINE
+        self.network: UserNetwork | None = None
+        """For a team's user: what takes the place of the host's network."""
+        self.dependants: list[Launcher] = []
+        """The users' launchers, which share this one's guardian."""
         self._tasks = tasks
         self._environ = environ
         self._hidden = _absolute(hidden)
@@ -135,12 +146,16 @@ class Launcher:
             environ=_joined(self._environ, environ or self._environ),
         )
 
+    def child_tasks(self, name: str) -> Supervisor:
+        """The owner for a dependant's tasks, for which `close` then waits too."""
+        return self._tasks.child(name)
+
     async def new_loopback(self) -> Namespace:
         """A network for sandboxed commands to share, which the caller must `close`."""
         with contextlib.suppress(OSError):
             return await Namespace.make(self._guardian)
         # Slower, but AppArmor may let no other program than bubblewrap make one.
-        bwrap = await asyncio.to_thread(self.programs.find, "bwrap")
+        bwrap = await self.filesystem.run(self._find_bwrap)
         if not bwrap:
             raise OSError(errno.ENOENT, "bwrap is missing")
         options = ["--unshare-user", "--unshare-net", "--ro-bind", "/", "/"]
@@ -207,9 +222,10 @@ class Launcher:
 
     async def close(self) -> None:
         """End every command, then the guardian."""
-        self._closed = True
-        for process in self._processes:
-            process.close()
+        for launcher in (self, *self.dependants):
+            launcher._closed = True
+            for process in launcher._processes:
+                process.close()
         try:
             if await self._tasks.join(_CLOSE_SECONDS):  # stuck in the kernel, past any signal
                 await self._tasks.stop()
@@ -218,7 +234,7 @@ class Launcher:
 
     async def _git_version(self) -> bytes:
         """What the git that hooks and MCP servers find says of itself, if there is one."""
-        env = await asyncio.to_thread(
+        env = await self.filesystem.run(
             self.programs.safe_environment, self._environ, "/", "installed"
         )
         try:
@@ -247,6 +263,9 @@ class Launcher:
             own_work=self._own_work,
         )
 
+    def _find_bwrap(self) -> str | None:
+        return self.programs.find("bwrap")
+
     def _prepare(self, command: Command, cwd: str) -> Launch:
         """Decide what the guardian is to start. It blocks."""
         if command.sandbox:
@@ -259,7 +278,7 @@ class Launcher:
                     command,
                     sandbox,
                     cwd,
-                    self.programs,
+                    self._find_bwrap(),
                     overlays=self._overlays_work,
                     proc=self._proc_works,
                 )
@@ -305,13 +324,13 @@ class Launcher:
             process = await prepare(guess) if guess else None
             if command.sandbox or command.search == "installed" or self._sandboxed():
                 await self.follow_trust()
-            launch = await asyncio.to_thread(self._prepare, command, cwd)
+            launch = await self.filesystem.run(self._prepare, command, cwd)
             if process and launch.plan != guess:
                 await process.abandon()
                 process = None
                 unless_used.close()
                 # Anew, since the guess's placeholders may have passed for the user's files.
-                launch = await asyncio.to_thread(self._prepare, command, cwd)
+                launch = await self.filesystem.run(self._prepare, command, cwd)
             elif process and launch.layout:
                 launch.layout.mounted_ns = began_ns
             process = process or await prepare(launch.plan)
@@ -362,7 +381,7 @@ class Launcher:
                     said = await _finish(process, 1000)
                     cause = (said.stderr or said.stdout).decode(errors="replace").strip()
                     error.strerror = cause or "files kept changing while the sandbox was built"
-                in_place = await asyncio.to_thread(os.path.isdir, cwd)
+                in_place = await self.filesystem.run(os.path.isdir, cwd)
                 error.filename = error.filename or (command.argv[0] if in_place else cwd)
             raise
         return process
@@ -410,7 +429,7 @@ class Launcher:
             nonlocal is_owed
             if end_work:
                 end_work()
-            if is_owed and (warning := await asyncio.to_thread(disarm_now, is_last)):
+            if is_owed and (warning := await self.filesystem.run(disarm_now, is_last)):
                 (command.warn or log.warning)(warning)
             is_owed &= not is_last
 

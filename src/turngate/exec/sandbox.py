@@ -1,5 +1,6 @@
 """What a sandboxed command may touch: a policy, and how it applies to the disk as it is now."""
 
+from turngate.filesystem import here
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -116,7 +117,8 @@ class Sandbox:
         if not self.is_on_disk:
             return Layout(writable, {}, Secrecy())
         roots = honest_roots(writable, writable)
-        pin_imports(roots)
+        if not here.filesystem.is_enclosed:  # where no import path is writable
+            pin_imports(roots)
         projects = honest_roots({*self.workspace_roots, *self.writable_roots}, writable)
         found = {path for root in projects for path in self._search(root)}
         found.update(f"{above}/.git" for root in projects for above in lineage(root))

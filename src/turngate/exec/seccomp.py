@@ -72,7 +72,12 @@ def seccomp_filter(machine: Machine, unix_sockets: bool) -> bytes:
         _when((*_IO_URING, *machine.keyring), _ABSENT),
         _when((machine.ioctl,), _step(_LOAD, _SECOND_ARGUMENT), _when(injection, _REFUSE), _ALLOW),
     ]
-    if not unix_sockets:
+    if unix_sockets:
+        to_the_hypervisor = _when((socket.AF_VSOCK,), _REFUSE)
+        program.append(
+            _when((machine.socket,), _step(_LOAD, _FIRST_ARGUMENT), to_the_hypervisor, _ALLOW)
+        )
+    else:
         # A network namespace can confine these families, but not unix or VM sockets.
         confined = _when((socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK), _ALLOW)
         # Half of a datagram pair could still send to any path.

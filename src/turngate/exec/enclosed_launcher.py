@@ -1,0 +1,73 @@
+"""Starts a team's user's processes. Each is inside their enclosure, with a sandbox or without."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from turngate.exec.bubblewrap import wrap_whole
+from turngate.exec.command import Command, Launch
+from turngate.exec.enclosure import Enclosure
+from turngate.exec.guardian_client import Guardian
+from turngate.exec.launcher import Launcher
+from turngate.exec.namespace import Namespace
+from turngate.exec.process import Process
+from turngate.network.user_network import UserNetwork
+
+
+class _EnclosedGuardian(Guardian):
+    """The server's one guardian, told to enter an enclosure before it does anything."""
+
+    def __init__(self, guardian: Guardian, enclosure: Enclosure) -> None:
+        self._guardian = guardian
+        self._enclosure = enclosure
+
+    async def send(self, descriptors: Sequence[int], errand: bytes = b"k") -> None:
+        namespace = await self._enclosure.namespace()
+        try:
+            await self._guardian.send([*descriptors, namespace], errand.upper())
+        finally:
+            os.close(namespace)
+
+    async def close(self) -> None:
+        """The server's launcher ends the guardian."""
+
+
+class EnclosedLauncher(Launcher):
+    """The launcher of one user. Where another would use the host's network, it uses theirs."""
+
+    filesystem: Enclosure
+    network: UserNetwork
+
+    def __init__(
+        self, servers: Launcher, user: str, enclosure: Enclosure, network: UserNetwork, **more: Any
+    ) -> None:
+        super().__init__(**more)
+        self.user = user
+        self.filesystem = enclosure
+        self.network = network
+        self._guardian = _EnclosedGuardian(servers._guardian, enclosure)
+        self._overlays_work = False  # their source is a path, which a command could swap
+        self.sandbox_problem = servers.sandbox_problem  # type: ignore[method-assign]
+        servers.dependants.append(self)
+
+    async def new_loopback(self) -> Namespace:
+        return await Namespace.make(self._guardian)
+
+    async def _start(self, command: Command) -> Process:
+        assert not command.wrap
+        if not command.sandbox or command.sandbox.has_hosts_network:
+            loopback = partial(self.network.open, self.new_loopback)
+            env = {**command.env, **self.network.variables}
+            command = replace(command, env=env, loopback=loopback)
+        return await super()._start(command)
+
+    def _find_bwrap(self) -> str:
+        return self.filesystem.bwrap()
+
+    def _prepare(self, command: Command, cwd: str) -> Launch:
+        launch = super()._prepare(command, cwd)
+        if launch.bubblewrap:
+            return launch
+        return launch._replace(bubblewrap=wrap_whole(self._find_bwrap(), proc=self._proc_works))
