@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turngate.config.home import Home
+from turngate.config.servers_folder import absolute
+from turngate.filesystem import WHOLE_MACHINE
 from turngate.host import HostOptions
 from turngate.limits import Limits
+from turngate.principal import Principal
 from turngate.protocol.open_request import RequestIds
 from turngate.rpc.connection import Connection
 from turngate.rpc.dispatcher import Dispatcher, Greet, Refuse
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from turngate.config.loader import ConfigLoader
     from turngate.config.user_values import UserValues
     from turngate.core.goals import Goals
+    from turngate.core.machine import Machine
     from turngate.core.next_turn import NextTurn
     from turngate.core.opening import ThreadOpener
     from turngate.core.queue import PromptQueue
@@ -48,7 +52,6 @@ if TYPE_CHECKING:
     from turngate.mcp.logins import Logins
     from turngate.mcp.pool import McpPool
     from turngate.mcp.server_set import ServerSet
-    from turngate.principal import Principal
     from turngate.providers.models import ModelCatalog
     from turngate.providers.pool import Providers
     from turngate.skills.catalog import Skills
@@ -60,6 +63,7 @@ if TYPE_CHECKING:
     from turngate.tools.patch import PatchRecovery
     from turngate.users.audit import Audit
     from turngate.users.guard import Guard
+    from turngate.users.machines import Machines
     from turngate.users.team import Team
 
 
@@ -83,6 +87,7 @@ class Services:
         refuse: Refuse,
     ) -> None:
         self.home = home
+        self.filesystem = WHOLE_MACHINE
         self.host = host
         self.environ = environ
         self.folder_environs: dict[str, Mapping[str, str]] = {}
@@ -136,10 +141,10 @@ class Services:
         self.closers["configuration"] = loader.close
         return loader
 
-    def _new_user_config(self, user: "Principal") -> "ConfigLoader":
+    def _new_user_config(self, user: Principal) -> "ConfigLoader":
         from turngate.config.user_loader import UserConfigLoader
 
-        return UserConfigLoader(self.config, user, self.values_of(user))
+        return UserConfigLoader(self.config, user, self.values_of(user), self.machine(user).home)
 
     @Lazy
     def credentials(self) -> "Credentials":
@@ -147,7 +152,7 @@ class Services:
 
         return Credentials(self.home, self.config.environ, announce=self._announce_account)
 
-    def credentials_of(self, user: "Principal | None") -> "Credentials":
+    def credentials_of(self, user: Principal | None) -> "Credentials":
         if user is None:
             return self.credentials
         if user.name not in self._user_credentials:
@@ -158,7 +163,7 @@ class Services:
             self._user_credentials[user.name] = made
         return self._user_credentials[user.name]
 
-    def values_of(self, user: "Principal") -> "UserValues":
+    def values_of(self, user: Principal) -> "UserValues":
         from turngate.store.user_values import StoredValues
 
         return StoredValues(self.store.database, user.name)
@@ -178,31 +183,60 @@ class Services:
 
     @Lazy
     def launcher(self) -> "Launcher":
-        from turngate.config.errors import ConfigError
         from turngate.exec.launcher import Launcher
-
-        async def trusted_projects() -> list[str]:
-            try:
-                return [*(await self.config.load()).trusted_projects, *self.home.guarded_projects]
-            except ConfigError:  # the next turn reports it
-                return []
 
         launcher = Launcher(
             self.tasks.child("processes"),
             self.environ,
-            hidden=[
-                *self.home.private_paths,
-                *self._private_paths,
-                *(self.host.database.private_paths() if self.host.database else ()),
-                self.store_folder or self.home.state,
-            ],
+            hidden=self._hidden_paths(),
             read_only=[self.home.root],
             state=self.home.state,
-            load_trusted=trusted_projects,
+            load_trusted=partial(self._trusted_projects, None),
             skill_roots=lambda: self.skills.extra_roots if Services.skills.if_made(self) else (),
         )
         self.closers["processes"] = launcher.close
         return launcher
+
+    def _hidden_paths(self) -> list[Path]:
+        return [
+            *self.home.private_paths,
+            *self._private_paths,
+            *(self.host.database.private_paths() if self.host.database else ()),
+            self.store_folder or self.home.state,
+        ]
+
+    async def _trusted_projects(self, user: Principal | None) -> list[str]:
+        from turngate.config.errors import ConfigError
+
+        try:
+            config = await self.config.of(user).load()
+            return [*config.trusted_projects, *self.home.guarded_projects]
+        except ConfigError:  # the next turn reports it
+            return []
+
+    def machine(self, user: Principal | None) -> "Machine":
+        """The parts through which all of a user's files and processes are reached."""
+        return self.machines.of(user) if user else self
+
+    def folder_of(self, user: Principal | None, path: str | None = None) -> str:
+        """A request's path in full. It starts from the user's folder, or else the server's."""
+        return absolute(os.path.join(self.home.folder_of(user), path or "") if user else path)
+
+    @Lazy
+    def machines(self) -> "Machines":
+        from turngate.users.machines import Machines
+
+        machines = Machines(
+            self.home,
+            launcher=self.launcher,
+            loader=self.config,
+            private_paths=self._hidden_paths(),
+            tasks=self.tasks.child("machines"),
+            notify=self.hub.notify_local_clients,
+            load_trusted=self._trusted_projects,
+        )
+        self.closers["users' machines"] = machines.close
+        return machines
 
     @Lazy
     def watcher(self) -> "Watcher":
@@ -260,6 +294,7 @@ class Services:
             request_ids=self.request_ids,
             notify_all=self.hub.notify_all,
             principal=lambda name: self.team.principal(name),
+            filesystem_of=lambda user: self.machine(user).filesystem,
             observers=self.hub.observers,
             fetch=self._fetch_thread,
             new_resources=self._new_resources,
@@ -347,19 +382,15 @@ class Services:
         from turngate.core.turns import Turns
 
         parts = TurnParts(
-            home=self.home,
-            environ=self.environ,
+            machine=self.machine,
             folder_environs=self.folder_environs,
             host=self.host,
             resuming=self.resuming,
             loader=self.config,
-            launcher=self.launcher,
             scheduler=self.scheduler,
-            patch_recovery=self.patch_recovery,
             markers=self.threads.markers,
             providers=self.providers,
             models=self.models,
-            skills=self.skills,
             costs=self.costs,
             telemetry=self.telemetry,
             before_next_turn=lambda thread, turn: self.next_turn.turn_ending(thread, turn),
@@ -455,7 +486,7 @@ class Services:
             home=self.home,
             environ=self.config.environ,
             tasks=self.tasks.child("mcp"),
-            launcher=self.launcher,
+            launcher_of=lambda user: self.machine(user).launcher,
             credentials=self.credentials,
             values_of=self.values_of,
         )
@@ -610,7 +641,7 @@ class Services:
         if self.router:
             self.router.handover.lose(thread_id)
 
-    def _announce_account(self, account: "Account | None", user: "Principal | None" = None) -> None:
+    def _announce_account(self, account: "Account | None", user: Principal | None = None) -> None:
         from turngate.auth.account import account_updated
 
         if self.registry.is_loaded("account/read"):  # no client has cared until one asks
@@ -625,22 +656,27 @@ class Services:
         from turngate.hooks.session import HookSession
         from turngate.tools.environments.choice import ThreadEnvironments
 
+        machine = self.machine(thread.user)
         hooks = HookSession(
-            thread, home=self.home, environ=self.environ, loader=self.config, launcher=self.launcher
+            thread,
+            home=machine.home,
+            environ=machine.environ,
+            loader=self.config,
+            launcher=machine.launcher,
         )
         environments = ThreadEnvironments(
             thread,
-            home=self.home,
-            environ=self.environ,
-            launcher=self.launcher,
-            patch_recovery=self.patch_recovery,
+            home=machine.home,
+            environ=machine.environ,
+            launcher=machine.launcher,
+            patch_recovery=machine.patch_recovery,
             hosts=self.host.environments,
         )
         return ThreadResources(
             thread,
             hooks=hooks,
             environments=environments,
-            skills=self.skills,
+            skills=machine.skills,
             new_servers=self._new_servers,
         )
 

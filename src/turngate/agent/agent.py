@@ -117,7 +117,7 @@ class Agent:
             files=context.environment,
         )
         if context.has_path_rules and skills.skills:
-            skills = await asyncio.to_thread(_without_denied, skills, context)
+            skills = await context.filesystem.run(_without_denied, skills, context)
         await load_state(context, self._model.facts, skills)
         return skills
 

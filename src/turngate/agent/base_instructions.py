@@ -1,6 +1,5 @@
 """The file that `model_instructions_file` names, which takes the place of our own instructions."""
 
-import asyncio
 import os
 from pathlib import Path
 
@@ -16,7 +15,8 @@ async def instructions_from_file(context: TurnContext) -> str | None:
     if not path:
         return None
     try:
-        return await asyncio.to_thread(_read, Path(path), context)
+        filesystem = context.config.filesystem_for("model_instructions_file")
+        return await filesystem.run(_read, Path(path), context)
     except (OSError, ValueError) as error:
         problem = getattr(error, "strerror", None) or error
         raise ConfigError(f"{path} (model_instructions_file)", problem) from None
@@ -40,5 +40,7 @@ def _is_users_choice(path: Path, context: TurnContext) -> bool:
     """Whether the user named this very file. Outside the home, a command may have made a link."""
     if context.config.is_from_project("model_instructions_file"):
         return False
+    if context.filesystem.is_enclosed:  # the admin's file, which no user's command can reach
+        return True
     links = filter(os.path.islink, (path, *path.parents))
     return path.is_relative_to(context.home.root) or not any(links)

@@ -85,7 +85,7 @@ class Conversation:
         passed = await screen(self._context, inputs)
         for given in passed:
             named = [(part.name, part.path) for part in given.parts if isinstance(part, SkillInput)]
-            invoked = await self._skills.invoked([given.text], named)
+            invoked = await self._skills.invoked([given.text], named, self._context.filesystem)
             self._context.telemetry.prompt(given.text, [each.skill for each in invoked])
             skills = [Message("user", [Text(each.text)], topic="skill") for each in invoked]
             self._turn.remember(*skills)

@@ -3,7 +3,6 @@
 It is read anew for each turn. `state_notes.py` puts what has changed into the history.
 """
 
-import asyncio
 import contextlib
 import time
 from html import escape
@@ -82,7 +81,7 @@ async def load_state(context: TurnContext, facts: ModelFacts, skills: SkillSet) 
 async def _docs(context: TurnContext, facts: ModelFacts) -> ProjectDocs:
     settings = context.turn.settings
     config = context.config
-    found = await asyncio.to_thread(
+    found = await context.filesystem.run(
         resolve_docs, context.home, settings, config, context.environment
     )
     if not found:
@@ -90,7 +89,7 @@ async def _docs(context: TurnContext, facts: ModelFacts) -> ProjectDocs:
     may_be_hidden = context.has_path_rules or any(doc.is_link for doc in found)
     sandbox = context.reading_sandbox if may_be_hidden else None
     room = facts.share(_DOCS_PERCENT, most=config.settings.project_doc_max_bytes)
-    return await asyncio.to_thread(
+    return await context.filesystem.run(
         read_docs, found, context.home, config, place=context.place, room=room, sandbox=sandbox
     )
 

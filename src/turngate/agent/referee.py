@@ -131,7 +131,7 @@ class Referee:
         may_be_final = completed.stop == "end" and raw.text and not raw.calls
         if may_be_final and self._context.active.profile.reports_findings:
             cwd = self._context.turn.settings.cwd
-            if findings := await asyncio.to_thread(findings_text, raw.text, cwd):
+            if findings := await self._context.filesystem.run(findings_text, raw.text, cwd):
                 return raw.with_text(findings)
         if may_be_final and self._schema:
             bare = unfenced(raw.text)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.principal import Principal
 from turngate.user_home import expand_home
 
@@ -44,6 +45,8 @@ class Home:
         """Where plain `codex` looks for a server."""
         self.private_paths = (self.state, *(self.root / name for name in _MAY_HOLD_SECRETS))
         """What no sandboxed command may read. A name that starts with `*` is a pattern."""
+        self.filesystem: Filesystem = WHOLE_MACHINE
+        """Where these paths are. For a private home it is the user's enclosure."""
         self.workspaces: Path | None = None
         """The folder that holds one for each user. Only a team's server has it."""
         self.ignores_rules = False

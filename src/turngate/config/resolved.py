@@ -26,6 +26,7 @@ from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged, replaced
 from turngate.config.unused import unused_warnings
 from turngate.config.vendors import SECRET_VARIABLES, VENDORS, built_in_provider
+from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.network.rules import NetworkRules
 from turngate.principal import Principal
 from turngate.protocol.config import ConfigLayer, ConfigWarning, LayerMetadata, ProjectSource
@@ -226,6 +227,10 @@ class Config:
         profile = Profiles(admins, self.requirements, self._home).resolve(name, "/", ())
         return NetworkRules(profile.allowed_hosts, profile.denied_hosts)
 
+    def filesystem_for(self, key: str) -> Filesystem:
+        """Where the file is that a key names. Only a project can name one of a team's user's."""
+        return self._home.filesystem if self.is_from_project(key) else WHOLE_MACHINE
+
     def section(self, shape: type[T]) -> T:
         """The keys that a struct names, for a part that keeps its own. An error names the line."""
         if shape not in self._sections:
@@ -250,6 +255,8 @@ class Config:
         if self._home.ignores_rules:
             return [self._home.system / "rules"], []
         folders = [each / "rules" for each in self.folders]
+        if self._home.filesystem.is_enclosed:  # where a team's user's answers are saved
+            folders.append(self._home.root / "rules")
         return folders, [each / "rules" for each in self.inherited_folders]
 
     @cached_property

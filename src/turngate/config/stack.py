@@ -25,6 +25,7 @@ from turngate.config.servers_folder import GONE
 from turngate.config.settings import Discovery
 from turngate.config.tables import lookup, merged, nested, version_of, without_nulls
 from turngate.config.worktrees import original_folder, worktree_around
+from turngate.filesystem import Filesystem, here
 from turngate.protocol.config import (
     ConfigWarning,
     FlagsSource,
@@ -53,7 +54,8 @@ def user_version(shared: TomlDocument, own: TomlDocument) -> str:
 class LayerStack:
     """Builds one `Config` from the disk, and can tell later whether the disk has changed.
 
-    `drafts` stand in for files, to see what a write would lead to.
+    `drafts` stand in for files, to see what a write would lead to. The project of a team's user
+    is read inside their enclosure.
     """
 
     def __init__(
@@ -64,8 +66,10 @@ class LayerStack:
     ) -> None:
         self._home = home
         self._user_layer = user_layer
+        self._inside = user_layer.private_home if user_layer else home
+        self._filesystem = self._inside.filesystem
         self._drafts = drafts or {}
-        self._seen: list[tuple[Callable[[Any], object], object, object]] = []
+        self._seen: dict[Filesystem, list[tuple[Callable[[Any], object], object, object]]] = {}
 
     def is_current(self) -> bool:
         """Whether all that was looked at is still the same.
@@ -73,9 +77,13 @@ class LayerStack:
         It compares contents, since times and sizes would miss two edits within one clock tick.
         """
         try:
-            return all(probe(path) == result for probe, path, result in self._seen)
+            for filesystem, seen in self._seen.items():
+                with filesystem.entered():
+                    if any(probe(path) != result for probe, path, result in seen):
+                        return False
         except ConfigError:
             return False
+        return True
 
     def resolve(self, cwd: str | None, *overrides: Mapping[str, Any]) -> Config:
         """The configuration in `cwd`, or outside any project if that is None."""
@@ -107,34 +115,38 @@ class LayerStack:
             above = [*clients, forced] if forced.raw else clients
             self._confine([below[-1], *clients], admins, requirements)
         project = None
-        copy = folder and self._look(partial(worktree_around, home.worktrees), folder)
+        copy = None
         if folder:
-            if copy:  # its own `.codex` may lack what restricts the parent
-                folder = self._look(partial(original_folder, home.worktrees), folder)
-            project = Project(folder, convert([*below, *above], Discovery), self._look)
-            in_project = self._project_layers(project, below)
+            with self._filesystem.entered():
+                copy = self._look(partial(worktree_around, self._inside.worktrees), folder)
+                if copy:  # its own `.codex` may lack what restricts the parent
+                    folder = self._look(partial(original_folder, self._inside.worktrees), folder)
+                project = Project(folder, convert([*below, *above], Discovery), self._look)
+                in_project = self._project_layers(project, below)
             self._confine(in_project, admins, requirements)
             below += in_project
         env_file = self._look(partial(read_env_file, environ=home.environ), home.env_file)
         user = self._user_layer.user if self._user_layer else None
         config = Config(
-            [*below, *above], requirements, project, env_file=env_file, home=home, user=user
+            [*below, *above], requirements, project, env_file=env_file, home=self._inside, user=user
         )
         if copy:
             config.project_root = copy.tree
-        files = (self._look(read_json, each / "hooks.json") for each in config.folders)
-        config.hook_files = list(filter(None, files))
-        if config.allows_subagents:
-            self._add_roles(config, project)
+        config.hook_files = []
+        for each in config.folders:
+            with self._filesystem.holding(each).entered():
+                config.hook_files += filter(None, [self._look(read_json, each / "hooks.json")])
+                if config.allows_subagents:
+                    self._add_roles(config, project, each)
         config.plugins = enabled_plugins(home, config.table, self._look)
         config.warnings += [warning for each in config.plugins for warning in each.warnings]
         return config
 
     def _users_own(self) -> Layer:
         assert self._user_layer
-        user, document = self._user_layer
+        user, document, _ = self._user_layer
         layer = Layer(UserSource(str(document.path)), document.table, document)
-        layer.enable(self._home.folder_of(user), self._home.user)
+        layer.enable(self._home.folder_of(user), self._inside.user)
         return layer
 
     def _confine(self, layers: list[Layer], admins: list[Layer], required: Requirements) -> None:
@@ -146,32 +158,32 @@ class LayerStack:
             for layer in layers:
                 confine(layer, table)
 
-    def _add_roles(self, config: Config, project: Project | None) -> None:
-        """Read the roles, of which a later one replaces an earlier. A broken file only warns."""
-        for folder in config.folders:
-            for path, content in self._look(role_files, folder / "agents").items():
-                try:
-                    role = parse_role(path, content)
-                    if project and not self._look(
-                        partial(project.vouches_for, content=cast(bytes, content)), path
-                    ):
-                        raise ConfigError(path, "git does not have it as it is; `git add` it")
-                except ConfigError as error:
-                    summary = f"a sub-agent's role is left out: {error.place}: {error.problem}"
-                    config.warnings.append(ConfigWarning(summary, path=encodable(path)))
-                else:
-                    config.roles = config.roles | {role.name: role}
+    def _add_roles(self, config: Config, project: Project | None, folder: Path) -> None:
+        """Read a folder's roles, which replace earlier ones. A broken file only warns."""
+        for path, content in self._look(role_files, folder / "agents").items():
+            try:
+                role = parse_role(path, content)
+                if project and not self._look(
+                    partial(project.vouches_for, content=cast(bytes, content)), path
+                ):
+                    raise ConfigError(path, "git does not have it as it is; `git add` it")
+            except ConfigError as error:
+                summary = f"a sub-agent's role is left out: {error.place}: {error.problem}"
+                config.warnings.append(ConfigWarning(summary, path=encodable(path)))
+            else:
+                config.roles = config.roles | {role.name: role}
 
     def _real_folder(self, cwd: str) -> Path:
         try:
-            return Path(self._look(os.path.realpath, cwd))
+            with self._filesystem.entered():
+                return Path(self._look(os.path.realpath, cwd))
         except FileNotFoundError:  # only a relative path needs a folder to exist
             raise ConfigError(cwd, GONE) from None
 
     def _look(self, probe: Callable[[Any], T], path: object) -> T:
         """Call a probe on a path, and remember the result for `is_current`."""
         result = probe(path)
-        self._seen.append((probe, path, result))
+        self._seen.setdefault(here.filesystem, []).append((probe, path, result))
         return result
 
     def _document(self, path: Path) -> TomlDocument:
@@ -180,7 +192,7 @@ class LayerStack:
     def _layer(self, source: LayerSource, path: Path) -> Layer:
         document = self._document(path)
         layer = Layer(source, document.table, document)
-        layer.enable(path.parent, self._home.user)
+        layer.enable(path.parent, self._inside.user)
         return layer
 
     def _flags(self, overrides: Mapping[str, Any], folder: Path | None) -> Layer:
@@ -193,7 +205,7 @@ class LayerStack:
         except ValueError as error:
             raise ConfigError("overrides", error) from None
         layer = Layer(FlagsSource(), merged(*tables))
-        layer.enable(folder or self._home.root, self._home.user)
+        layer.enable(folder or self._home.root, self._inside.user)
         return layer
 
     def _profile(self, name: str, layers: list[Layer]) -> list[Layer]:
@@ -205,7 +217,7 @@ class LayerStack:
                 file = holder.document.path if holder.document else self._home.config
                 layer = Layer(UserSource(str(file), name), table, holder.document, under=key)
                 layer.metadata.version = holder.metadata.version
-                layer.enable(file.parent, self._home.user)
+                layer.enable(file.parent, self._inside.user)
                 found.append(layer)
         file = self._home.root / f"{name}.config.toml"
         if self._look(os.path.lexists, file):

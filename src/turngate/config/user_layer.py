@@ -28,6 +28,7 @@ class UserLayer(NamedTuple):
 
     user: Principal
     document: TomlDocument
+    private_home: Home
 
 
 def path_of(home: Home, user: Principal) -> Path:

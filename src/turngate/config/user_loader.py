@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turngate.config.document import TomlDocument
+from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.config.stack import LayerStack
@@ -21,12 +22,15 @@ class UserConfigLoader(ConfigLoader):
 
     cached_configs = 16
 
-    def __init__(self, servers: ConfigLoader, user: Principal, values: UserValues) -> None:
+    def __init__(
+        self, servers: ConfigLoader, user: Principal, values: UserValues, private_home: Home
+    ) -> None:
         super().__init__(servers.home, servers.overrides)
         self._environ = servers._environ
         self._readers = servers._readers
         self._servers = servers
         self._user = user
+        self._private_home = private_home
         self._values = values
         self._text: str | None = None
         self._reading = asyncio.Lock()
@@ -73,4 +77,4 @@ class UserConfigLoader(ConfigLoader):
 
     def _layer(self, text: str | None) -> UserLayer:
         document = TomlDocument(path_of(self.home, self._user), (text or "").encode())
-        return UserLayer(self._user, document)
+        return UserLayer(self._user, document, self._private_home)

@@ -1,6 +1,5 @@
 """Opens a thread: a new one, a stored one, or a fork of one."""
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -194,8 +193,9 @@ class ThreadOpener:
         resources = self._threads.resources.get(thread.id)
         if not resources:  # a client has deleted it meanwhile
             return Opened(thread, config, [])
-        files = resources.environments.place(settings, config).environment
-        found = await asyncio.to_thread(find_docs, self._home, settings, config, files)
+        place = resources.environments.place(settings, config)
+        home = resources.environments.home
+        found = await place.filesystem.run(find_docs, home, settings, config, place.environment)
         return Opened(thread, config, [*map(str, found)])
 
     async def _set_up(

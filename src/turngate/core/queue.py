@@ -91,7 +91,11 @@ class PromptQueue:
     async def _put(self, thread: Thread, entry: QueueEntry, params: TurnStartParams) -> QueueEntry:
         """Store an entry with these params, unless a turn would refuse their input."""
         async with read_input(
-            params, params.cwd or thread.settings.cwd, images=thread.images, waiting=0
+            params,
+            params.cwd or thread.settings.cwd,
+            images=thread.images,
+            filesystem=thread.filesystem,
+            waiting=0,
         ):
             encoded = encode(params)
         agenda = thread.agenda

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from turngate.filesystem import Filesystem
 from turngate.limits import Limits
 from turngate.principal import Principal
 from turngate.protocol.errors import RpcError, shutting_down
@@ -101,6 +102,7 @@ class Threads:
         request_ids: RequestIds,
         notify_all: Callable[[Notification, str | None], None],
         principal: Callable[[str], Principal],
+        filesystem_of: Callable[[Principal | None], Filesystem],
         observers: Sequence[Hearer],
         fetch: Callable[[str, bool], Awaitable[None]],
         new_resources: "Callable[[Thread], ThreadResources]",
@@ -123,6 +125,7 @@ class Threads:
         self._request_ids = request_ids
         self._notify_all = notify_all
         self.principal = principal
+        self._filesystem_of = filesystem_of
         self._observers = observers
         self._fetch = fetch
         self._new_resources = new_resources
@@ -385,6 +388,7 @@ class Threads:
             request_ids=self._request_ids,
             notify_all=self._notify_all,
             principal=self.principal,
+            filesystem_of=self._filesystem_of,
             on_activity=self.reset_idle_timer,
             observers=self._observers,
             failures=self.failures,

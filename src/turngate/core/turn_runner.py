@@ -10,20 +10,19 @@ import msgspec
 from turngate.agent.agent import Agent
 from turngate.agent.review import reviewing
 from turngate.agent.state_notes import conversation, keep_only
-from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
+from turngate.core.machine import Machine
 from turngate.core.resources import ThreadResources
 from turngate.core.resuming import Resuming
 from turngate.costs.costs import Costs
 from turngate.costs.meter import TurnMeter
-from turngate.exec.launcher import Launcher
 from turngate.host import HostOptions
+from turngate.principal import Principal
 from turngate.protocol.turns import ReviewTarget
 from turngate.providers.models import ModelCatalog
 from turngate.providers.pool import Providers
 from turngate.runtime import Scheduler
-from turngate.skills.catalog import Skills
 from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.markers import Markers
@@ -31,7 +30,6 @@ from turngate.threads.thread import Thread
 from turngate.tools.context import Spawner, TurnContext
 from turngate.tools.diff_updates import DiffUpdates
 from turngate.tools.grants import GRANTS, Grant
-from turngate.tools.patch import PatchRecovery
 from turngate.tools.tool import Tool
 from turngate.tools.tool_list import ToolGroup
 from turngate.turns.approvals import Approvals
@@ -56,19 +54,15 @@ class SubagentPart(Spawner, Protocol):
 class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
     """The parts of the server that turns use."""
 
-    home: Home
-    environ: Mapping[str, str]
+    machine: Callable[[Principal | None], Machine]
     folder_environs: Mapping[str, Mapping[str, str]]
     host: HostOptions
     resuming: Resuming
     loader: ConfigLoader
-    launcher: Launcher
     scheduler: Scheduler
-    patch_recovery: PatchRecovery
     markers: Markers
     providers: Providers
     models: ModelCatalog
-    skills: Skills
     costs: Costs
     telemetry: Telemetry
     before_next_turn: Callable[[Thread, ActiveTurn], None]
@@ -81,10 +75,10 @@ class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
     def environ_for(self, thread: Thread) -> Mapping[str, str]:
         """The variables that a thread's commands start from."""
         cwd = PurePath((thread.settings.origin or thread.settings).cwd)
-        for folder in map(str, (cwd, *cwd.parents)):
+        for folder in () if thread.user else map(str, (cwd, *cwd.parents)):
             if folder in self.folder_environs:
                 return self.folder_environs[folder]
-        return self.environ
+        return self.machine(thread.user).environ
 
 
 class TurnRunner:
@@ -105,6 +99,7 @@ class TurnRunner:
         self._turn = turn
         self._resources = resources
         self._parts = parts
+        self._machine = parts.machine(thread.user)
         self._config = config
         self._telemetry = TurnTelemetry(parts.telemetry, thread, turn, origin=origin)
         self._diff_updates = DiffUpdates(thread, turn.id)
@@ -120,7 +115,7 @@ class TurnRunner:
             if not (self._resources.has_marker or self._thread.ephemeral):
                 await self._parts.markers.write([self._thread.record])
                 self._resources.has_marker = True
-            await self._parts.patch_recovery.before_work(self._thread.warn)
+            await self._machine.patch_recovery.before_work(self._thread.warn)
             await work()
 
         whole: Work = prepare_and_work
@@ -191,12 +186,12 @@ class TurnRunner:
             thread=thread,
             active=active,
             config=config,
-            home=parts.home,
+            home=self._machine.home,
             environ=parts.environ_for(thread),
-            launcher=parts.launcher,
+            launcher=self._machine.launcher,
             place=self._resources.environments.place(settings, config, grants),
             scheduler=parts.scheduler,
-            patch_recovery=parts.patch_recovery,
+            patch_recovery=self._machine.patch_recovery,
             terminals=self._resources.terminals,
             network=self._resources.environments.network(config),
             hook_session=self._resources.hooks,
@@ -215,7 +210,7 @@ class TurnRunner:
             context,
             providers=parts.providers,
             catalog=parts.models,
-            skills=parts.skills,
+            skills=self._machine.skills,
             tool_sources=[self._subagent_tools, parts.host.tools.offered],
             tool_groups=partial(self._mcp_tools, context),
         )

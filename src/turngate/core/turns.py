@@ -295,7 +295,8 @@ class Turns:
         """At a thread's first prompt, find out in the background which commit it begins on."""
 
         async def note() -> None:
-            found = await read_git_info(settings.cwd, self._parts.launcher, self._parts.environ)
+            machine = self._parts.machine(thread.user)
+            found = await read_git_info(settings.cwd, machine.launcher, machine.environ)
             if found and not thread.record.git_info:
                 thread.update(git_info=found)
 
@@ -306,7 +307,13 @@ class Turns:
 def _read_input(
     thread: Thread, params: wire.TurnStartParams | wire.TurnSteerParams, cwd: str
 ) -> AbstractAsyncContextManager[Input]:
-    return read_input(params, cwd, images=thread.images, waiting=thread.waiting_image_bytes)
+    return read_input(
+        params,
+        cwd,
+        images=thread.images,
+        filesystem=thread.filesystem,
+        waiting=thread.waiting_image_bytes,
+    )
 
 
 def _dequeue(entry_id: str | None, turn: ActiveTurn) -> list[Dequeue]:

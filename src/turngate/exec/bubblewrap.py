@@ -1,6 +1,5 @@
 """Turns a sandbox into a bubblewrap command line. All of this blocks, so it runs off the loop."""
 
-from turngate.filesystem import here
 import contextlib
 import errno
 import os
@@ -14,6 +13,7 @@ from turngate.exec.disk import is_within, steps
 from turngate.exec.layout import Layout, honest_roots
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.seccomp import MACHINES, seccomp_filter
+from turngate.filesystem import here
 
 _FIRST_FREE_DESCRIPTOR = 5
 _CACHES = (".cache", ".npm")

@@ -12,6 +12,7 @@ import re
 import shlex
 import stat
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ from turngate.exec.git_settings import (
     safe_directories,
 )
 from turngate.exec.tree_index import project_index
+from turngate.filesystem import path_of
 from turngate.repository import first_line, main_checkout
 
 _DISARMED = ".disarmed"
@@ -241,17 +243,13 @@ def _set_aside(path: str, replacement: str) -> tuple[str, str]:
     with contextlib.ExitStack() as stack:
         descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
         stack.callback(os.close, descriptor)
-        held = f"/proc/self/fd/{descriptor}"
-        if os.readlink(held) != folder:
+        if path_of(descriptor) != folder:
             raise OSError("its folder has moved")
-        if not os.access(held, os.W_OK):
-            os.chmod(held, os.stat(held).st_mode | stat.S_IWUSR)
-        os.rename(f"{held}/{name}", f"{held}/{kept}")
+        if not os.access(".", os.W_OK, dir_fd=descriptor, effective_ids=True):
+            os.chmod(".", os.fstat(descriptor).st_mode | stat.S_IWUSR, dir_fd=descriptor)
+        os.rename(name, kept, src_dir_fd=descriptor, dst_dir_fd=descriptor)
         if replacement:
-            with open(f"{held}/{name}", "xb", opener=_open_private) as file:
+            opener = partial(os.open, mode=0o600, dir_fd=descriptor)
+            with open(name, "xb", opener=opener) as file:
                 file.write(os.fsencode(replacement))
     return path, f"{folder}/{kept}"
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

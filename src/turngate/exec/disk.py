@@ -3,7 +3,6 @@
 Paths are strings here, since `pathlib` would take longer than the system calls.
 """
 
-from turngate.filesystem import path_of
 import contextlib
 import errno
 import functools
@@ -13,6 +12,8 @@ import struct
 import time
 from collections.abc import Callable, Container, Iterator
 from typing import BinaryIO, NamedTuple, TypeVar
+
+from turngate.filesystem import path_of
 
 T = TypeVar("T")
 Stamp = tuple[int, ...]

@@ -3,7 +3,6 @@
 Links are resolved here, so that each path is judged before it is read.
 """
 
-from turngate.filesystem import path_of
 import errno
 import os
 import stat
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from turngate.exec.disk import read_resolved
+from turngate.filesystem import path_of
 
 FileKind = Literal["file", "folder", "link", "other"]
 

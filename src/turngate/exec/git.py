@@ -1,6 +1,5 @@
 """The one way in which the server runs git for itself."""
 
-import asyncio
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,6 +37,7 @@ class Git:
         seconds: float | None = None,
         download: bool = False,
     ) -> None:
+        self.filesystem = launcher.filesystem
         self._launcher = launcher
         self._seconds = seconds or TIMEOUT_SECONDS
         kept = (name for name in environ if not _OF_ANOTHER_REPOSITORY.fullmatch(name))
@@ -59,7 +59,7 @@ class Git:
     ) -> CommandResult:
         """Like `run`, for bytes, and for a command that answers by its exit code."""
         try:
-            program = await asyncio.to_thread(self._launcher.programs.find, "git")
+            program = await self.filesystem.run(self._launcher.programs.find, "git")
             if not program:
                 raise FileNotFoundError("git is not on the server's PATH, outside the workspace")
             command = Command([program, *_NO_PROGRAMS, *words], folder, self._env)

@@ -1,6 +1,5 @@
 """The one place where child processes start. None outlives the launcher, or the server."""
 
-from turngate.filesystem import WHOLE_MACHINE
 import asyncio
 import contextlib
 import errno
@@ -27,6 +26,7 @@ from turngate.exec.process import Process
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.written_folders import WrittenFolders
+from turngate.filesystem import WHOLE_MACHINE
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Supervisor
 from turngate.user_home import expand_home, user_home
@@ -74,8 +74,10 @@ class Launcher:
         """For a team's user: what takes the place of the host's network."""
         self.dependants: list[Launcher] = []
         """The users' launchers, which share this one's guardian."""
+        self.bwrap: str | None = None
+        """The program that has last been found for a sandbox."""
         self._tasks = tasks
-        self._environ = environ
+        self.environ = environ
         self._hidden = _absolute(hidden)
         self._read_only = _absolute(read_only)
         self.programs = Programs(environ)
@@ -136,14 +138,14 @@ class Launcher:
         if not isinstance(policy, ReadOnly | WorkspaceWrite):
             return None
         self.note_projects(workspace_roots)
-        paths = (expand_home(each, user_home(self._environ)) for each in revealed)
+        paths = (expand_home(each, user_home(self.environ)) for each in revealed)
         return replace(
             self._sandbox(policy, workspace_roots),
             revealed=tuple(os.path.normpath(path) for path in paths if path[0] == "/"),
             other_projects=tuple(self._projects),
             trusted_projects=tuple(trusted_projects),
             commands=tuple(commands),
-            environ=_joined(self._environ, environ or self._environ),
+            environ=_joined(self.environ, environ or self.environ),
         )
 
     def child_tasks(self, name: str) -> Supervisor:
@@ -235,7 +237,7 @@ class Launcher:
     async def _git_version(self) -> bytes:
         """What the git that hooks and MCP servers find says of itself, if there is one."""
         env = await self.filesystem.run(
-            self.programs.safe_environment, self._environ, "/", "installed"
+            self.programs.safe_environment, self.environ, "/", "installed"
         )
         try:
             return (await self.run(Command(["git", "--version"], "/", env), 10)).stdout
@@ -248,7 +250,7 @@ class Launcher:
         if isinstance(policy, WorkspaceWrite):
             writable = [*workspace, *policy.writable_roots]
             scratch = [] if policy.exclude_slash_tmp else ["/tmp"]
-            tmpdir = self._environ.get("TMPDIR", "")
+            tmpdir = self.environ.get("TMPDIR", "")
             if os.path.isabs(tmpdir) and not policy.exclude_tmpdir_env_var:
                 scratch.append(tmpdir)
         return Sandbox(
@@ -259,12 +261,14 @@ class Launcher:
             read_only=self._read_only,
             private=self._hidden,
             skill_roots=tuple(self._skill_roots()),
-            environ=self._environ,
+            environ=self.environ,
             own_work=self._own_work,
         )
 
     def _find_bwrap(self) -> str | None:
-        return self.programs.find("bwrap")
+        found = self.programs.find("bwrap")
+        self.bwrap = found or self.bwrap
+        return found
 
     def _prepare(self, command: Command, cwd: str) -> Launch:
         """Decide what the guardian is to start. It blocks."""

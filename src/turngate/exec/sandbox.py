@@ -1,6 +1,5 @@
 """What a sandboxed command may touch: a policy, and how it applies to the disk as it is now."""
 
-from turngate.filesystem import here
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -29,6 +28,7 @@ from turngate.exec.protected import (
 )
 from turngate.exec.stores import is_login_file
 from turngate.exec.tree_index import PROTECTED_NAMES, project_index
+from turngate.filesystem import here
 from turngate.network.rules import NetworkRules
 from turngate.protocol.permissions import NO_WRITES, NamedProfile, PathRule
 from turngate.repository import is_repository, worktrees

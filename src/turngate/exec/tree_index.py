@@ -13,6 +13,7 @@ from turngate.exec.git_settings import is_git_folder
 from turngate.exec.key_files import may_be_key
 from turngate.exec.local_settings import holds_login, may_be_settings
 from turngate.exec.stores import is_login_file
+from turngate.filesystem import Filesystem, here
 
 PROTECTED_NAMES = (".git", ".codex", ".agents")
 RECHECKED_FOLDERS = 500
@@ -118,10 +119,13 @@ class TreeIndex:
         return self._stamps if DOWNLOADED.isdisjoint(names) else self._downloaded
 
 
-@functools.lru_cache(128)
 def project_index(root: str) -> TreeIndex:
     """The index of a project's protected names, bare repositories, settings and possible keys."""
+    return _project_index(root, here.filesystem)
 
+
+@functools.lru_cache(128)
+def _project_index(root: str, _seen_in: Filesystem) -> TreeIndex:
     def sift(folder: str, entries: FolderEntries) -> Sifted:
         # Git finds a `.git` even in a folder that cannot be listed.
         names = entries.names or [".git"] * os.path.lexists(f"{folder}/.git")

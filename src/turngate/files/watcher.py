@@ -9,11 +9,11 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from turngate.files.snapshot import CLOCK_TICK_SECONDS, Snapshot, take_snapshot
+from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.runtime import Supervisor
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class _Target:
 class Watcher:
     """Tells callbacks of changes to paths. One task follows them all, while there are any."""
 
-    def __init__(self, tasks: Supervisor) -> None:
+    def __init__(self, tasks: Supervisor, filesystem: Filesystem = WHOLE_MACHINE) -> None:
         self.polling = False
         """True while the OS refuses to watch."""
         self._tasks = tasks
@@ -59,7 +59,7 @@ class Watcher:
         self._outdated = threading.Event()
         self._running = False
         self._closed = False
-        self._pool = ThreadPoolExecutor(3, "turngate-watcher")
+        self._pool = filesystem.new_pool(3, "turngate-watcher")
 
     @property
     def paths(self) -> list[str]:

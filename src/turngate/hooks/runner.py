@@ -151,7 +151,7 @@ class Hooks(msgspec.Struct, kw_only=True):
         env |= {"CLAUDE_PROJECT_DIR": str(config.project_root or cwd), **listed.variables}
         if data := listed.variables.get("PLUGIN_DATA"):
             with contextlib.suppress(OSError):  # a hook that needs it says so itself
-                await asyncio.to_thread(os.makedirs, data, exist_ok=True)
+                await self.launcher.filesystem.run(os.makedirs, data, exist_ok=True)
         command = Command([user_shell(self.environ), "-c", listed.listing.command], cwd, env)
         if hook.origin.source != "project":
             command = detached_hook(command)

@@ -1,6 +1,5 @@
 """A thread's session as its hooks see it: from its first turn until it is unloaded."""
 
-import asyncio
 import contextlib
 from collections.abc import Mapping
 from functools import cached_property
@@ -106,7 +105,7 @@ class HookSession:
     async def _find(self, hooks: Hooks) -> list[str]:
         """Fill in the hooks that run, and return warnings about those that do not."""
         disabled = hooks.settings.disabled_plugin_ids
-        found = await asyncio.to_thread(discover, self._home, hooks.config, disabled)
+        found = await self._launcher.filesystem.run(discover, self._home, hooks.config, disabled)
         hooks.listed = [each for each in found.hooks if each.runs]
         errors = [f"{each.path}: {each.message}" for each in found.errors]
         changed = [

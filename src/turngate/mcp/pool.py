@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
 from turngate.auth.credentials import Credentials
@@ -13,6 +13,7 @@ from turngate.exec.launcher import Launcher
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.connection import McpConnection
 from turngate.mcp.definition import McpDefinition, McpError
+from turngate.principal import Principal
 from turngate.runtime import Refresher, Supervisor
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class McpPool:
         home: Home,
         environ: Mapping[str, str],
         tasks: Supervisor,
-        launcher: Launcher,
+        launcher_of: Callable[[Principal | None], Launcher],
         credentials: Credentials,
         values_of: ValuesOf,
     ) -> None:
@@ -50,7 +51,7 @@ class McpPool:
         self._home = home
         self._values_of = values_of
         self.environ = environ
-        self._launcher = launcher
+        self._launcher_of = launcher_of
         self._connections: weakref.WeakSet[McpConnection] = weakref.WeakSet()
         self._shared: weakref.WeakValueDictionary[ConnectionKey, McpConnection] = (
             weakref.WeakValueDictionary()
@@ -95,7 +96,7 @@ class McpPool:
         def load() -> "Connector":
             from turngate.mcp.sdk.connector import Connector
 
-            return Connector(self._home, self.environ, self._launcher, self._values_of)
+            return Connector(self._home, self.environ, self._launcher_of, self._values_of)
 
         self._loading = self._loading or self.tasks.spawn("load", asyncio.to_thread(load))
         if not self._loading.done():

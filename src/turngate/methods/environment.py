@@ -5,16 +5,17 @@ from pathlib import Path
 from turngate.exec.environment import user_shell
 from turngate.methods.request import Request
 from turngate.protocol.environment import EnvironmentInfo, EnvironmentInfoParams, ShellInfo
+from turngate.protocol.errors import RpcError
 from turngate.rpc.registry import Registry
 
 family = Registry()
 
 
-@family.method("environment/info", experimental=True)
+@family.method("environment/info", access="users", experimental=True)
 async def info(request: Request, params: EnvironmentInfoParams) -> EnvironmentInfo:
-    shell = Path(user_shell(request.services.environ))
+    shell = Path(user_shell(request.services.machine(request.user).environ))
     try:
-        cwd = Path.cwd().as_uri()
-    except FileNotFoundError:
+        cwd = Path(request.services.folder_of(request.user)).as_uri()
+    except RpcError:  # the server's folder is gone
         cwd = None
     return EnvironmentInfo(ShellInfo(shell.name, str(shell)), cwd)

@@ -29,7 +29,7 @@ class _Search:
             message = f"a connection can run {MAX_SEARCHES} file searches; let one end first"
             raise RpcError(message, "tooManySearches")
         self._tasks = request.connection.tasks.child("file search")
-        self.index = PathIndex(roots, request.services.file_pool)
+        self.index = PathIndex(roots, request.services.machine(request.user).file_pool)
         self.walk = self._tasks.spawn("walk", self._walk())
         resources.add(name, self)
 
@@ -65,7 +65,7 @@ class _Session(_Search):
                 return
 
 
-@family.method("fuzzyFileSearch")
+@family.method("fuzzyFileSearch", access="users")
 async def search(
     request: Request, params: wire.FuzzyFileSearchParams
 ) -> wire.FuzzyFileSearchResponse:
@@ -90,13 +90,13 @@ def _scope(params: wire.SearchSessionParams) -> Scope:
     return exclusive("file search", params.session_id)
 
 
-@family.method("fuzzyFileSearch/sessionStart", scope=_scope, experimental=True)
+@family.method("fuzzyFileSearch/sessionStart", access="users", scope=_scope, experimental=True)
 async def start_session(request: Request, params: wire.SearchSessionStartParams) -> None:
     session = _Session(request, params.session_id, params.roots)
     request.after_reply(lambda: session.ask(params.session_id, ""))
 
 
-@family.method("fuzzyFileSearch/sessionUpdate", scope=_scope, experimental=True)
+@family.method("fuzzyFileSearch/sessionUpdate", access="users", scope=_scope, experimental=True)
 async def update_session(request: Request, params: wire.SearchSessionUpdateParams) -> None:
     if (session := request.connection.resources.get(_Session, params.session_id)) is None:
         message = f"fuzzy file search session not found: {params.session_id}"
@@ -104,6 +104,6 @@ async def update_session(request: Request, params: wire.SearchSessionUpdateParam
     request.after_reply(lambda: session.ask(params.session_id, params.query))
 
 
-@family.method("fuzzyFileSearch/sessionStop", scope=_scope, experimental=True)
+@family.method("fuzzyFileSearch/sessionStop", access="users", scope=_scope, experimental=True)
 async def stop_session(request: Request, params: wire.SearchSessionParams) -> None:
     request.connection.resources.release(_Session, params.session_id)

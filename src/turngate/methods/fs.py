@@ -1,4 +1,4 @@
-"""`fs/*`: a client's own access to files, outside any sandbox."""
+"""`fs/*`: a client's own access to files, outside any sandbox, but within a user's enclosure."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ def _reported() -> Iterator[None]:
 
 async def _run(request: Request, work: Callable[..., T], path: str, **options: object) -> T:
     loop = asyncio.get_running_loop()
-    pool = request.services.file_pool
+    pool = request.services.machine(request.user).file_pool
     with _reported():
         return await loop.run_in_executor(pool, partial(work, _tidy(path), **options))
 
@@ -48,7 +48,7 @@ def _tidy(path: str) -> str:
     return os.path.normpath(path)
 
 
-@family.method("fs/readFile")
+@family.method("fs/readFile", access="users")
 async def read_file(request: Request, params: fs.FsPathParams) -> fs.FsReadFileResponse:
     limit = request.services.limits.reply_bytes * 2 // 3  # base64 adds a third
     async with request.connection.room_for_bulk():
@@ -58,36 +58,36 @@ async def read_file(request: Request, params: fs.FsPathParams) -> fs.FsReadFileR
     return fs.FsReadFileResponse(data)
 
 
-@family.method("fs/writeFile")
+@family.method("fs/writeFile", access="users")
 async def write_file(request: Request, params: fs.FsWriteFileParams) -> None:
     await _run(request, operations.write_file, params.path, content=io.BytesIO(params.data_base64))
 
 
-@family.method("fs/createDirectory")
+@family.method("fs/createDirectory", access="users")
 async def create_directory(request: Request, params: fs.FsCreateDirectoryParams) -> None:
     await _run(
         request, operations.create_directory, params.path, recursive=params.recursive is not False
     )
 
 
-@family.method("fs/getMetadata")
+@family.method("fs/getMetadata", access="users")
 async def get_metadata(request: Request, params: fs.FsPathParams) -> fs.FsGetMetadataResponse:
     return await _run(request, operations.metadata, params.path)
 
 
-@family.method("fs/readDirectory")
+@family.method("fs/readDirectory", access="users")
 async def read_directory(request: Request, params: fs.FsPathParams) -> fs.FsReadDirectoryResponse:
     return fs.FsReadDirectoryResponse(await _run(request, operations.read_directory, params.path))
 
 
-@family.method("fs/remove")
+@family.method("fs/remove", access="users")
 async def remove(request: Request, params: fs.FsRemoveParams) -> None:
     recursive = params.recursive is not False
     force = params.force is not False
     await _run(request, operations.remove, params.path, recursive=recursive, force=force)
 
 
-@family.method("fs/copy")
+@family.method("fs/copy", access="users")
 async def copy(request: Request, params: fs.FsCopyParams) -> None:
     destination = _tidy(params.destination_path)
     await _run(
@@ -103,7 +103,7 @@ def _watch_scope(params: fs.FsUnwatchParams) -> Scope:
     return exclusive("watch", params.watch_id, per_connection=True)
 
 
-@family.method("fs/watch", scope=_watch_scope)
+@family.method("fs/watch", access="users", scope=_watch_scope)
 async def watch(request: Request, params: fs.FsWatchParams) -> fs.FsWatchResponse:
     connection = request.connection
     watch_id = params.watch_id
@@ -115,7 +115,7 @@ async def watch(request: Request, params: fs.FsWatchParams) -> fs.FsWatchRespons
         connection.notify(fs.FsChanged(watch_id, [encodable(each) for each in paths]))
 
     with _reported():
-        started = await request.services.watcher.watch(path, changed)
+        started = await request.services.machine(request.user).watcher.watch(path, changed)
     # Counted only now, since the connection's other watches start at the same time.
     if connection.resources.count(Watch) >= MAX_WATCHES:
         started.close()
@@ -125,6 +125,6 @@ async def watch(request: Request, params: fs.FsWatchParams) -> fs.FsWatchRespons
     return fs.FsWatchResponse(path)
 
 
-@family.method("fs/unwatch", scope=_watch_scope)
+@family.method("fs/unwatch", access="users", scope=_watch_scope)
 async def unwatch(request: Request, params: fs.FsUnwatchParams) -> None:
     request.connection.resources.release(Watch, params.watch_id)

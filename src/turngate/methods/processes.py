@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from turngate.config.commands import configured_commands
 from turngate.config.resolved import Config
-from turngate.config.servers_folder import absolute
 from turngate.exec.environment import command_environment, without_secrets
 from turngate.exec.launcher import Launcher
 from turngate.limits import MIB
@@ -52,7 +51,7 @@ def _by_handle(params: wire.ProcessKillParams) -> Scope:
     return exclusive("process", params.process_handle, per_connection=True)
 
 
-@family.method("command/exec", scope=_by_id)
+@family.method("command/exec", access="users", scope=_by_id)
 async def execute(request: Request, params: wire.CommandExecParams) -> wire.CommandExecResponse:
     _check_combination(params)
     name = new_id() if params.process_id is None else params.process_id
@@ -81,37 +80,38 @@ async def execute(request: Request, params: wire.CommandExecParams) -> wire.Comm
     return wire.CommandExecResponse(exit_code, stdout.text(), stderr.text())
 
 
-@family.method("command/exec/write", scope=_by_id)
+@family.method("command/exec/write", access="users", scope=_by_id)
 async def write(request: Request, params: wire.CommandExecWriteParams) -> None:
     process = ExecProcess.find(request.connection, params.process_id)
     request.detach()  # a command that does not read must not hold up its own termination
     await process.write(params)
 
 
-@family.method("command/exec/terminate", scope=_by_id)
+@family.method("command/exec/terminate", access="users", scope=_by_id)
 async def terminate(request: Request, params: wire.CommandExecTerminateParams) -> None:
     ExecProcess.find(request.connection, params.process_id).close()
 
 
-@family.method("command/exec/resize", scope=_by_id)
+@family.method("command/exec/resize", access="users", scope=_by_id)
 async def resize(request: Request, params: wire.CommandExecResizeParams) -> None:
     ExecProcess.find(request.connection, params.process_id).resize(params.size)
 
 
-@family.method("process/spawn", scope=_by_handle, experimental=True)
+@family.method("process/spawn", access="users", scope=_by_handle, experimental=True)
 async def spawn(request: Request, params: wire.ProcessSpawnParams) -> None:
     services = request.services
     connection = request.connection
     handle = params.process_handle
     if not handle:
         raise RpcError("processHandle must not be empty", "emptyProcessHandle")
+    machine = services.machine(request.user)
     process = SpawnedProcess(connection, handle, params)
     try:
         config = await services.config.of(request.user).load(params.cwd)
         config.checks.check_command(DangerFullAccess())
         secrets = config.secret_variables
-        environ = {name: value for name, value in services.environ.items() if name not in secrets}
-        await process.start(services.launcher, params.cwd, environ, sandbox=None)
+        environ = {name: value for name, value in machine.environ.items() if name not in secrets}
+        await process.start(machine.launcher, params.cwd, environ, sandbox=None)
     except BaseException:
         process.release()
         raise
@@ -119,19 +119,19 @@ async def spawn(request: Request, params: wire.ProcessSpawnParams) -> None:
     connection.own(connection.tasks.spawn(f"process {handle}", _report(request, process, params)))
 
 
-@family.method("process/writeStdin", scope=_by_handle, experimental=True)
+@family.method("process/writeStdin", access="users", scope=_by_handle, experimental=True)
 async def write_stdin(request: Request, params: wire.ProcessWriteStdinParams) -> None:
     process = SpawnedProcess.find(request.connection, params.process_handle)
     request.detach()
     await process.write(params)
 
 
-@family.method("process/kill", scope=_by_handle, experimental=True)
+@family.method("process/kill", access="users", scope=_by_handle, experimental=True)
 async def kill(request: Request, params: wire.ProcessKillParams) -> None:
     SpawnedProcess.find(request.connection, params.process_handle).close()
 
 
-@family.method("process/resizePty", scope=_by_handle, experimental=True)
+@family.method("process/resizePty", access="users", scope=_by_handle, experimental=True)
 async def resize_pty(request: Request, params: wire.ProcessResizePtyParams) -> None:
     SpawnedProcess.find(request.connection, params.process_handle).resize(params.size)
 
@@ -155,25 +155,27 @@ async def _start_under_policy(
     request: Request, process: ExecProcess, params: wire.CommandExecParams
 ) -> None:
     services = request.services
-    cwd = absolute(params.cwd)
+    machine = services.machine(request.user)
+    workspace = services.folder_of(request.user)
+    cwd = services.folder_of(request.user, params.cwd)
     config = await services.config.of(request.user).load(cwd)
-    policy, profile = _permissions(params, config, cwd)
+    policy, profile = _permissions(params, config, cwd, workspace)
     revealed = config.settings.sandbox_reveal
-    sandbox = services.launcher.sandbox(
+    sandbox = machine.launcher.sandbox(
         policy,
-        [absolute()],
+        [workspace],
         revealed=revealed,
         trusted_projects=config.trusted_projects,
         commands=configured_commands(config),
     )
     rules = config.settings.shell_environment_policy
-    environ = command_environment(services.environ, rules, config.secret_variables)
+    environ = command_environment(machine.environ, rules, config.secret_variables)
     if sandbox:
         sandbox = sandbox.under(profile, *config.required_rules)
-        environ = without_secrets(environ, config.secret_values(services.environ), revealed)
-    if sandbox and sandbox.network and await _rules_limit_hosts(config, services.launcher):
+        environ = without_secrets(environ, config.secret_values(machine.environ), revealed)
+    if sandbox and sandbox.network and await _rules_limit_hosts(config, machine.launcher):
         sandbox = dataclasses.replace(sandbox, network=False)  # it has no proxy to apply them
-    await process.start(services.launcher, cwd, environ, sandbox=sandbox)
+    await process.start(machine.launcher, cwd, environ, sandbox=sandbox)
 
 
 async def _rules_limit_hosts(config: Config, launcher: Launcher) -> bool:
@@ -188,10 +190,9 @@ async def _rules_limit_hosts(config: Config, launcher: Launcher) -> bool:
 
 
 def _permissions(
-    params: wire.CommandExecParams, config: Config, cwd: str
+    params: wire.CommandExecParams, config: Config, cwd: str, workspace: str
 ) -> tuple[SandboxPolicy, NamedProfile | None]:
     """A command's policy, and the profile whose rules hold. It raises if they are ruled out."""
-    workspace = absolute()
     chosen = params.permission_profile
     if chosen is None and not params.sandbox_policy:
         chosen = config.default_profile()

@@ -1,7 +1,6 @@
 """`skills/*`: listing skills, switching them on and off, and adding folders of them."""
 
 from turngate.config.errors import ConfigError
-from turngate.config.servers_folder import absolute
 from turngate.config.settings import SkillSwitch
 from turngate.methods.request import Request
 from turngate.protocol import skills as wire
@@ -13,24 +12,26 @@ from turngate.skills.switches import listed_path, write_switch
 family = Registry()
 
 
-@family.method("skills/list", scope=shared("config"))
+@family.method("skills/list", access="users", scope=shared("config"))
 async def list_skills(request: Request, params: wire.SkillsListParams) -> wire.SkillsListResponse:
     entries = []
-    for cwd in params.cwds or [absolute()]:
-        folder = absolute(cwd)
+    for cwd in params.cwds or [request.services.folder_of(request.user)]:
+        folder = request.services.folder_of(request.user, cwd)
         try:
             config = await request.services.config.of(request.user).load(folder)
         except ConfigError as error:
             entries.append(wire.SkillsListEntry(cwd, [], [wire.SkillErrorInfo(folder, str(error))]))
             continue
-        found = await request.services.skills.load(folder, config, params.force_reload)
+        found = await request.services.machine(request.user).skills.load(
+            folder, config, params.force_reload
+        )
         entries.append(wire.SkillsListEntry(cwd, found.skills, found.errors))
     return wire.SkillsListResponse(entries)
 
 
-@family.method("skills/extraRoots/set", scope=exclusive("config"))
+@family.method("skills/extraRoots/set", access="users", scope=exclusive("config"))
 async def set_extra_roots(request: Request, params: wire.SkillsExtraRootsSetParams) -> None:
-    request.services.skills.set_extra_roots(params.extra_roots)
+    request.services.machine(request.user).skills.set_extra_roots(params.extra_roots)
 
 
 @family.method("skills/config/write", scope=exclusive("config"), access="users")

@@ -1,6 +1,5 @@
 """Opening a thread (start, resume, fork) and leaving it."""
 
-import asyncio
 from functools import partial
 
 from msgspec.structs import replace
@@ -133,8 +132,8 @@ async def _warn_if_gone(request: Request, thread: Thread, config: Config) -> Non
     resources = request.services.threads.resources.get(thread.id)
     if not resources:  # a client has deleted it meanwhile
         return
-    files = resources.environments.place(thread.settings, config).environment
-    if gone := await asyncio.to_thread(gone_folders, thread.settings, files):
+    place = resources.environments.place(thread.settings, config)
+    if gone := await place.filesystem.run(gone_folders, thread.settings, place.environment):
         warning = WarningNotice(gone_notice(gone), thread.id)
         request.after_reply(partial(request.connection.notify, warning))
 

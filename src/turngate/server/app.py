@@ -89,6 +89,9 @@ class AppServer:
             greet=lambda connection, params: greet(self._lifecycle, connection, params),
         )
         if workspaces is not None:
+            from turngate.exec.enclosure import gain_right_to_enter
+
+            gain_right_to_enter()
             self._services.home.workspaces = Path(workspaces).resolve()
         self._lifecycle = Lifecycle(self._services, node_link)
         self._cron_names: set[str] = set()

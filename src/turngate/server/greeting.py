@@ -36,7 +36,7 @@ def greet(
     result = InitializeResult(
         user_agent=f"{client.name}/{PROTOCOL_VERSION} ({system.sysname} {system.release};"
         f" {system.machine}) {terminal} ({client.name}; {client.version}) turngate/{RELEASE}",
-        codex_home=str(services.home.root),
+        codex_home=str(services.machine(connection.user).home.root),
         platform_family="unix",
         platform_os="macos" if sys.platform == "darwin" else sys.platform,
     )

@@ -36,6 +36,8 @@ class Lifecycle:
             raise RuntimeError("a server runs once: make a new AppServer")
         if not self.has_started:
             try:
+                if self.services.home.workspaces:
+                    await self.services.machines.check()
                 if self.services.host.database:
                     await self.services.join_nodes()
                 if self.services.home.workspaces:

@@ -7,8 +7,10 @@ from pathlib import Path
 from turngate.config.home import Home
 from turngate.config.plugins import Plugin
 from turngate.config.resolved import Config
+from turngate.config.settings import SkillSwitch
 from turngate.exec.files import DISK, DiskFiles, Files
 from turngate.files.watcher import Watcher
+from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.protocol.skills import SkillsChanged
 from turngate.protocol.wire import Notification
 from turngate.runtime import Supervisor
@@ -33,10 +35,12 @@ class Skills:
         watcher_factory: Callable[[], Watcher],
         notify: Callable[[Notification], None],
         may_read: Callable[[Path], bool],
+        filesystem: Filesystem = WHOLE_MACHINE,
     ) -> None:
+        self._filesystem = filesystem
         self._home = home
         self._notify = notify
-        self._scans = Scans(may_read)
+        self._scans = Scans(may_read, filesystem)
         self._sets: dict[str, SkillSet] = {}
         self.throttle = Throttle(THROTTLE_SECONDS, lambda _: notify(SkillsChanged()))
         self.follower = Follower(
@@ -48,9 +52,7 @@ class Skills:
         self, cwd: str, config: Config, disabled_plugin_ids: Collection[str] = ()
     ) -> Registration:
         """Send `skills/changed` for this folder's roots until the registration is closed."""
-        return self.follower.register(
-            skill_roots(self._home, cwd, config, disabled_plugin_ids=disabled_plugin_ids)
-        )
+        return self.follower.register(self._roots(cwd, config, disabled_plugin_ids))
 
     async def load(
         self,
@@ -62,25 +64,26 @@ class Skills:
     ) -> SkillSet:
         """The skills that apply in a folder, as they are now. The project's own are in `files`."""
         roots = [
-            *skill_roots(self._home, cwd, config, disabled_plugin_ids=disabled_plugin_ids),
+            *self._roots(cwd, config, disabled_plugin_ids),
             *self._extra.roots,
         ]
         switches = skill_switches(config)
         if not isinstance(files, DiskFiles):
             users = await self._scans.current([root for root in roots if root.scope != "repo"])
             own = (Scan(root, lambda _: True, files) for root in roots if root.scope == "repo")
-            return SkillSet([*users, *await asyncio.to_thread(list, own)], switches)
+            return self._set_of([*users, *await asyncio.to_thread(list, own)], switches)
         scans = await self._scans.current(roots, force)
         known = self._sets.get(cwd)
         if not known or known.scans != scans or known.switches != switches:
-            known = SkillSet(scans, switches)
+            known = self._set_of(scans, switches)
             self._sets[cwd] = known
             if len(self._sets) > _CACHED_SETS:
                 del self._sets[next(iter(self._sets))]
         return known
 
     async def of_plugin(self, plugin: Plugin, config: Config) -> SkillSet:
-        return SkillSet(await self._scans.current(plugin_roots(plugin)), skill_switches(config))
+        scans = await self._scans.current(plugin_roots(plugin))
+        return self._set_of(scans, skill_switches(config))
 
     @property
     def extra_roots(self) -> list[str]:
@@ -95,6 +98,14 @@ class Skills:
     async def close(self) -> None:
         await self.follower.close()
         self.throttle.close()
+
+    def _roots(self, cwd: str, config: Config, disabled_plugin_ids: Collection[str]) -> list[Root]:
+        with self._filesystem.entered():
+            return skill_roots(self._home, cwd, config, disabled_plugin_ids=disabled_plugin_ids)
+
+    def _set_of(self, scans: list[Scan], switches: list[SkillSwitch]) -> SkillSet:
+        with self._filesystem.entered():
+            return SkillSet(scans, switches)
 
     def _changed(self, paths: set[str]) -> None:
         # Codex unpacks its bundled skills there at each start.

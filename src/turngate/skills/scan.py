@@ -11,6 +11,7 @@ from pathlib import Path
 from turngate.exec.disk import is_within
 from turngate.exec.files import DISK, Files, followed, real_path
 from turngate.files.snapshot import CLOCK_TICK_SECONDS, Stamp, stamp
+from turngate.filesystem import Filesystem
 from turngate.protocol.skills import SkillErrorInfo
 from turngate.skills.roots import Root
 from turngate.skills.skill import EXTRAS, Skill, parse_skill, read_skill_file, with_extras
@@ -167,7 +168,8 @@ def _stamp_of(path: str) -> Stamp | None:
 class Scans:
     """A cache that checks the disk on every use, so no answer waits for a watcher to be fresh."""
 
-    def __init__(self, may_read: Callable[[Path], bool]) -> None:
+    def __init__(self, may_read: Callable[[Path], bool], filesystem: Filesystem) -> None:
+        self._filesystem = filesystem
         self._may_read = may_read
         self.latest: dict[Root, Scan] = {}
         self._scanning = asyncio.Lock()
@@ -177,11 +179,12 @@ class Scans:
         cheap = (
             len(known) == len(roots) and sum(len(s.stamps) for s in known) <= _STAMPS_ON_THE_LOOP
         )
-        if cheap and all(scan.is_current() for scan in known):
-            return known
+        with self._filesystem.entered():
+            if cheap and all(scan.is_current() for scan in known):
+                return known
         async with self._scanning:  # many threads that miss at once share one scan
             cached = [None if force else self.latest.get(root) for root in roots]
-            scans = await asyncio.to_thread(self._refreshed, roots, cached)
+            scans = await self._filesystem.run(self._refreshed, roots, cached)
             self.latest.update(zip(roots, scans, strict=True))
             while len(self.latest) > _CACHED_SCANS:
                 del self.latest[next(iter(self.latest))]

@@ -1,6 +1,5 @@
 """The skills of one folder at one moment, and what the model is told of them."""
 
-import asyncio
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from turngate.config.settings import SkillSwitch
 from turngate.exec.files import Files
+from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.protocol.skills import SkillMetadata, SkillScope
 from turngate.skills.front_matter import decode
 from turngate.skills.scan import Scan
@@ -63,11 +63,13 @@ class SkillSet:
             self._catalogs[room] = self._catalog(room)
         return self._catalogs.get(room)
 
-    async def invoked(self, texts: list[str], named: list[tuple[str, str]]) -> list[Invocation]:
+    async def invoked(
+        self, texts: list[str], named: list[tuple[str, str]], filesystem: Filesystem = WHOLE_MACHINE
+    ) -> list[Invocation]:
         """The enabled skills that input items pick by path, then those that `$name` picks."""
         if not self.skills or not (named or any("$" in text for text in texts)):
             return []
-        return await asyncio.to_thread(self._invoked, texts, named)
+        return await filesystem.run(self._invoked, texts, named)
 
     @cached_property
     def _real_switches(self) -> list[tuple[SkillSwitch, str | None]]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from turngate.exec.files import DISK, Files, followed
+from turngate.filesystem import Filesystem
 from turngate.limits import MIB
 from turngate.protocol.errors import INVALID_PARAMS, RpcError, overloaded
 from turngate.providers.history import (
@@ -140,10 +141,10 @@ class ImageBudget:
         finally:
             self._reserved -= size
 
-    async def read(self, read_url: Callable[[], str]) -> str:
+    async def read(self, read_url: Callable[[], str], filesystem: Filesystem) -> str:
         """Run a function that reads an image, off the loop and beside few others."""
         async with self._reading:
-            return await asyncio.to_thread(read_url)
+            return await filesystem.run(read_url)
 
     async def scaled(
         self, url: str, *, edge: int, chars: int, formats: tuple[str, ...]

@@ -1,6 +1,5 @@
 """What a client says to a turn: an item for clients, and entries for the model."""
 
-import asyncio
 import contextlib
 import html
 import os
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from turngate.filesystem import Filesystem
 from turngate.protocol import items
 from turngate.protocol.errors import INVALID_PARAMS, RpcError, invalid_params
 from turngate.protocol.turns import (
@@ -46,7 +46,12 @@ class Input(msgspec.Struct):
 
 @contextlib.asynccontextmanager
 async def read_input(
-    params: TurnStartParams | TurnSteerParams, cwd: str, *, images: ImageBudget, waiting: int
+    params: TurnStartParams | TurnSteerParams,
+    cwd: str,
+    *,
+    images: ImageBudget,
+    filesystem: Filesystem,
+    waiting: int,
 ) -> AsyncIterator[Input]:
     """Check a client's input and read its images, whose room is kept until the block ends.
 
@@ -63,10 +68,10 @@ async def read_input(
             yield given
         return
     _check_size(params.input)
-    size = await _size_of_images(params.input, cwd)
+    size = await _size_of_images(params.input, cwd, filesystem)
     images.check_unseen(waiting + size)
     with images.reserved(size):
-        parts = [await _part(part, cwd, images) for part in params.input]
+        parts = [await _part(part, cwd, images, filesystem) for part in params.input]
         message = Message("user", [part for part in parts if part != Text("")])
         if not message.content:
             raise RpcError("input must not be empty", "emptyInput")
@@ -75,11 +80,11 @@ async def read_input(
         yield Input(item, [*context, message])
 
 
-async def _size_of_images(parts: list[items.UserInput], cwd: str) -> int:
+async def _size_of_images(parts: list[items.UserInput], cwd: str, filesystem: Filesystem) -> int:
     """How large a prompt's images are, found without reading them."""
     inline: list[Part] = [Image(each.url) for each in parts if isinstance(each, items.ImageInput)]
     files = [Path(cwd, each.path) for each in parts if isinstance(each, items.LocalImageInput)]
-    in_files = await asyncio.to_thread(lambda: sum(map(expected_size, files))) if files else 0
+    in_files = await filesystem.run(lambda: sum(map(expected_size, files))) if files else 0
     return image_bytes([Message("user", inline)]) + in_files
 
 
@@ -98,7 +103,9 @@ def _check_size(parts: list[items.UserInput]) -> None:
         raise invalid_params(f"`input` names more than {MAX_IMAGES} images")
 
 
-async def _part(part: items.UserInput, cwd: str, images: ImageBudget) -> Part:
+async def _part(
+    part: items.UserInput, cwd: str, images: ImageBudget, filesystem: Filesystem
+) -> Part:
     match part:
         case items.TextInput():
             return Text(part.text)
@@ -109,7 +116,7 @@ async def _part(part: items.UserInput, cwd: str, images: ImageBudget) -> Part:
         case items.LocalImageInput():
             try:
                 url = await images.read(
-                    lambda: image_url(Path(os.path.realpath(Path(cwd, part.path))))
+                    lambda: image_url(Path(os.path.realpath(Path(cwd, part.path)))), filesystem
                 )
                 return Image(url, part.detail)
             except (OSError, ValueError) as error:

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from turngate.filesystem import Filesystem
 from turngate.principal import Principal
 from turngate.protocol.encoding import encode
 from turngate.protocol.handshake import WarningNotice
@@ -53,6 +54,7 @@ class Thread:
         request_ids: RequestIds,
         notify_all: Callable[[Notification, str | None], None],
         principal: Callable[[str], Principal],
+        filesystem_of: Callable[[Principal | None], Filesystem],
         on_activity: Callable[["Thread"], None],
         observers: Iterable[Hearer],
         failures: FailedTurns,
@@ -84,6 +86,7 @@ class Thread:
         self.request_ids = request_ids
         self._notify_all = notify_all
         self._principal = principal
+        self._filesystem_of = filesystem_of
         self._on_activity = on_activity
         self._failures = failures
         self._last_warning = ""
@@ -93,6 +96,11 @@ class Thread:
     def user(self) -> Principal | None:
         """Its owner, for whom all in it runs, whoever asks. None: the server's own user."""
         return self._principal(self.record.owner) if self.record.owner else None
+
+    @property
+    def filesystem(self) -> Filesystem:
+        """The files as its owner sees them."""
+        return self._filesystem_of(self.user)
 
     @property
     def waiting_image_bytes(self) -> int:

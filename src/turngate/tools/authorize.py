@@ -57,7 +57,9 @@ async def authorize_command(
     unconfined = escalate or bool(problem)
     if sandbox and escalate:
         _check_may_leave(context, item, script, reason=why)
-        doubts, state = await asyncio.to_thread(_doubts, script, item.cwd, context, allowed=allowed)
+        doubts, state = await context.filesystem.run(
+            _doubts, script, item.cwd, context, allowed=allowed
+        )
         git = Git(context.launcher, context.environ)
         staged = None
         if sandbox.is_on_disk:
@@ -79,7 +81,7 @@ async def authorize_command(
         return unconfined, False
     if not reasons and (sandbox or at_home) and commands.only_reads(script):
         roots = turn.settings.workspace_roots
-        if await asyncio.to_thread(
+        if await context.filesystem.run(
             commands.reads_within, script, item.cwd, roots, context.environment
         ):
             return unconfined, False
@@ -165,7 +167,7 @@ async def _rule_to_offer(context: TurnContext, script: str, prefix: list[str]) -
 
 async def _allow_from_now_on(context: TurnContext, prefix: list[str]) -> None:
     try:
-        await asyncio.to_thread(commands.add_allow_rule, context.home.root / "rules", prefix)
+        await context.filesystem.run(commands.add_allow_rule, context.home.root / "rules", prefix)
     except (OSError, ValueError) as error:
         context.thread.warn(f"The command runs this once, but its rule was not saved: {error}")
 
@@ -206,7 +208,7 @@ async def authorize_read(call: ActiveCall, path: Path) -> Path:
             raise ToolError(f"{path} is a link that leads out of a project that is not trusted.")
         return real, context.must_ask_to_read(real)
 
-    real, must_ask = await asyncio.to_thread(look)
+    real, must_ask = await context.filesystem.run(look)
     if must_ask:
         command = shlex.join([call.name, encodable(real)])
         request = CommandApproval(
@@ -230,7 +232,7 @@ async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> N
     if not isinstance(terminal.free_under, ReadOnly) or _can_write(terminal):
         context.check_may_write(f"Typing into `{clip(item.command, _QUOTED_CHARS)}`")
     if context.sandbox and (layout := terminal.layout):
-        for path in await asyncio.to_thread(late_secrets, layout, context.sandbox):
+        for path in await context.filesystem.run(late_secrets, layout, context.sandbox):
             raise ToolError(
                 f"Nothing was typed: this command started before {encodable(path)} was saved,"
                 " which the sandbox must hide. Start a new command."

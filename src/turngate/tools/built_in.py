@@ -4,7 +4,6 @@ The mode and the sandbox have no part in that, since another list would lose the
 A tool that they rule out refuses its calls.
 """
 
-import asyncio
 import re
 
 from turngate.config.model_catalog import catalog_allows_shell
@@ -28,7 +27,8 @@ async def built_in_tools(context: TurnContext) -> list[Tool]:
     tools = []
     if settings.has_workspace:
         catalog = context.config.restrictions.model_catalog_json
-        if not catalog or await asyncio.to_thread(catalog_allows_shell, catalog, model):
+        filesystem = context.config.filesystem_for("model_catalog_json")
+        if not catalog or await filesystem.run(catalog_allows_shell, catalog, model):
             tools += [EXEC_COMMAND, WRITE_STDIN, READ_FILE]
         tools.append(VIEW_IMAGE)
         if not (context.active.profile.read_only or settings.only_reads):

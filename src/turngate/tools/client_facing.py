@@ -50,7 +50,7 @@ async def view_image(call: ActiveCall, path: str) -> list[Part]:
     real = await authorize_read(call, named)
     try:
         url = await call.context.thread.images.read(
-            partial(image_url, real, call.context.environment)
+            partial(image_url, real, call.context.environment), call.context.filesystem
         )
     except (OSError, ValueError) as error:
         raise ToolError(str(error)) from None

@@ -1,6 +1,5 @@
 """What the agent and its tools work with during one turn."""
 
-import asyncio
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +16,7 @@ from turngate.config.resolved import Config
 from turngate.exec.files import real_path
 from turngate.exec.launcher import Launcher
 from turngate.exec.sandbox import Sandbox
+from turngate.filesystem import Filesystem
 from turngate.hooks.runner import Hooks
 from turngate.hooks.session import HookSession
 from turngate.network.thread_network import ThreadNetwork
@@ -188,6 +188,11 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         return self.place.environment
 
     @property
+    def filesystem(self) -> Filesystem:
+        """Where blocking work on the workspace runs. A host's environment needs no enclosure."""
+        return self.place.filesystem
+
+    @property
     def read_only(self) -> bool:
         """Whether this turn must change no file, as in a review, in plan mode or by its role."""
         settings = self.turn.settings
@@ -214,7 +219,7 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
 
     async def gone_folders(self) -> list[Path]:
         """The workspace's folders that are missing now. The user is warned of them."""
-        if gone := await asyncio.to_thread(gone_folders, self.turn.settings, self.environment):
+        if gone := await self.filesystem.run(gone_folders, self.turn.settings, self.environment):
             self.thread.warn(gone_notice(gone))
         return gone
 

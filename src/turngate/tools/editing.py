@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -93,7 +92,7 @@ async def edit(call: ActiveCall, patch: _Patch, cwd: Path) -> str:
         raise ToolError("Files cannot be changed while you plan or review.")
     await context.patch_recovery.before_work(context.thread.warn)
     gone = await context.gone_folders()
-    plan, outside = await _in_own_thread(partial(_plan, context, patch, cwd, gone=gone))
+    plan, outside = await _in_own_thread(context, partial(_plan, context, patch, cwd, gone=gone))
     return await carry_out(call, plan, outside)
 
 
@@ -193,7 +192,7 @@ async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChan
             place = context.scheduler.hold("patch", exclusive("file", path), context.thread.tasks)
             await queues.enter_async_context(place)
         try:
-            diff = await _in_own_thread(work)
+            diff = await _in_own_thread(context, work)
         except (PatchError, OSError) as error:
             return str(error)
     context.keep_diff(plan.edits)
@@ -203,9 +202,9 @@ async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChan
     return None
 
 
-async def _in_own_thread(work: Callable[[], T]) -> T:
+async def _in_own_thread(context: TurnContext, work: Callable[[], T]) -> T:
     """Runs blocking work outside the default pool, which a few large patches would fill."""
-    pool = ThreadPoolExecutor(1, "turngate-patch")
+    pool = context.filesystem.new_pool(1, "turngate-patch")
     try:
         return await asyncio.wrap_future(pool.submit(work))
     finally:

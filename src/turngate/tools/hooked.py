@@ -1,6 +1,5 @@
 """A tool call as hooks see it: under the names that Codex and Claude Code give their tools."""
 
-import asyncio
 import contextlib
 from pathlib import Path
 from typing import NamedTuple
@@ -81,7 +80,7 @@ async def _fire(event: str, call: ActiveCall, **fields: object) -> HookVerdict:
     hooks = call.context.hooks
     if not hooks.has(event):
         return HookVerdict()
-    whole = await asyncio.to_thread(_whole, call)
+    whole = await call.context.filesystem.run(_whole, call)
 
     async def fire(view: _View, unless: _View | None = None) -> HookVerdict:
         told = {"tool_name": view.names[0], "tool_input": view.input, **fields}
@@ -96,7 +95,7 @@ async def _fire(event: str, call: ActiveCall, **fields: object) -> HookVerdict:
     verdict = await fire(whole)
     if event == "PreToolUse" and verdict.updated_input is not None:
         call = _updated(call, verdict.updated_input)
-    views = await asyncio.to_thread(_parts, call) if call.built_in in _WITH_PARTS else []
+    views = await call.context.filesystem.run(_parts, call) if call.built_in in _WITH_PARTS else []
     if len(views) > 1 and "tool_response" in fields:  # it names every file
         fields["tool_response"] = clip(str(fields["tool_response"]), _SHARED_RESPONSE_CHARS)
     parts = [await fire(view, unless=whole) for view in views]

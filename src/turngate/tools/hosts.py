@@ -1,6 +1,7 @@
 """Decides which hosts a sandboxed command may reach, and asks the user about new ones."""
 
 import asyncio
+import dataclasses
 from collections.abc import Hashable, Mapping
 from functools import partial
 
@@ -51,7 +52,8 @@ class HostAccess:
 
     @property
     def environ(self) -> Mapping[str, str]:
-        return self.call.context.environ
+        context = self.call.context
+        return (context.launcher.network or context).environ
 
     @property
     def has_ended(self) -> bool:
@@ -59,6 +61,8 @@ class HostAccess:
 
     async def admit(self, destination: Destination, scheme: Scheme) -> NetworkRules:
         context = self.call.context
+        network = context.launcher.network
+        admins = await network.admit(destination, scheme) if network else None
         rules = await _rules(context)
         verdict = rules.judge(destination)
         if verdict == "deny":
@@ -72,7 +76,8 @@ class HostAccess:
                 raise HostRefusedError("the turn ended before the user had answered")
             if refusal := question.result():
                 raise HostRefusedError(refusal)
-        return rules
+        # Only the admin can list a private address for a team's user.
+        return dataclasses.replace(admins, denied=admins.denied + rules.denied) if admins else rules
 
     def note_failure(self, destination: Destination, why: str) -> None:
         if len(self._failures) < _REPORTED_FAILURES:
@@ -179,6 +184,8 @@ async def _save_rule(
 ) -> None:
     folder = context.home.root / "rules"
     try:
-        await asyncio.to_thread(commands.add_host_rule, folder, str(destination), scheme, decision)
+        await context.filesystem.run(
+            commands.add_host_rule, folder, str(destination), scheme, decision
+        )
     except commands.RulesError as error:
         context.thread.warn(f"The answer holds for this command, but was not saved: {error}")

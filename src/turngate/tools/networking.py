@@ -1,6 +1,5 @@
 """Starts a command on its thread's network, or with as little of it as its turn may have."""
 
-import asyncio
 import dataclasses
 from functools import partial
 
@@ -76,7 +75,7 @@ async def _reason_to_part(context: TurnContext, sandbox: Sandbox) -> str | None:
     if any(each.sandbox and _is_narrower(sandbox, each.sandbox) for each in sharing):
         return "they started in a wider sandbox"
     layouts = [each.layout for each in sharing if each.layout]
-    if layouts and (path := await asyncio.to_thread(any_late_secret, layouts, sandbox)):
+    if layouts and (path := await context.filesystem.run(any_late_secret, layouts, sandbox)):
         return f"they started before {encodable(path)} was saved, which the sandbox must hide"
     return None
 

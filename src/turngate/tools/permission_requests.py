@@ -1,6 +1,5 @@
 """The tool with which the model asks for single paths or the network, and stays in its sandbox."""
 
-import asyncio
 import os
 from dataclasses import replace
 from typing import Annotated
@@ -66,7 +65,7 @@ async def request_permissions(
     context = call.context
     if not context.sandbox:
         return "There is no sandbox, so there is nothing to ask for."
-    wanted = await asyncio.to_thread(_checked, context, permissions)
+    wanted = await context.filesystem.run(_checked, context, permissions)
     answer = await _approval(call, wanted, reason)
     granted = _within(wanted, answer.permissions)
     context.add_grant(granted, for_session=answer.scope == "session")

@@ -1,6 +1,5 @@
 """`read_file`. The server reads the file itself, so it holds the read to the sandbox's rules."""
 
-import asyncio
 import contextlib
 import difflib
 import os
@@ -43,14 +42,14 @@ async def read_file(
     named = context.path(path)
     command = shlex.join([call.name, encodable(named)])
     action: CommandAction = ReadAction(command, encodable(named.name), encodable(named))
-    if await asyncio.to_thread(is_folder, context.environment, named):
+    if await context.filesystem.run(is_folder, context.environment, named):
         action = ListFilesAction(command, encodable(named))
     item = CommandExecution(call.id, command, context.turn.settings.cwd, command_actions=[action])
     shown = context.turn.start(item)
     try:
         real = await authorize_read(call, named)
         wanted = range(max(offset, 1), max(offset, 1) + limit)
-        text = await asyncio.to_thread(_read, call, real, name=path, wanted=wanted)
+        text = await context.filesystem.run(_read, call, real, name=path, wanted=wanted)
     except ToolError as error:
         item.aggregated_output = str(error)
         item.exit_code = 1

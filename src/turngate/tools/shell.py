@@ -88,7 +88,7 @@ async def exec_command(
     access = HostAccess(call, item, cmd)
     try:
         if gone := await context.gone_folders():
-            await asyncio.to_thread(check_in_place, cwd, gone)
+            await context.filesystem.run(check_in_place, cwd, gone)
         escalate = bool(context.sandbox) and sandbox_permissions == "require_escalated"
         unconfined, asked = await authorize_command(
             call, item, cmd, escalate=escalate, why=justification, prefix=[*prefix_rule]
@@ -201,12 +201,16 @@ async def _report(context: TurnContext, terminal: Terminal, wait_ms: float, toke
     if terminal.is_out_unasked and context.sandbox:
         inside = _environment(context, sandboxed=True)
         withheld = {*_environment(context, sandboxed=False).values()} - {*inside.values()}
-        return await asyncio.to_thread(without_known_secrets, report, context.sandbox, withheld)
+        return await context.filesystem.run(
+            without_known_secrets, report, context.sandbox, withheld
+        )
     layout = terminal.layout
     if not (layout and context.sandbox) or time.time_ns() - layout.made_ns < _INSTANT_NS:
         return report
     script = terminal.shown.item.command
-    return await asyncio.to_thread(without_late_secrets, report, layout, context.sandbox, script)
+    return await context.filesystem.run(
+        without_late_secrets, report, layout, context.sandbox, script
+    )
 
 
 def _show_refusal(shown: OpenItem[CommandExecution], error: Exception) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 from turngate.config.home import Home
 from turngate.config.user_values import ValuesOf
@@ -14,6 +14,7 @@ from turngate.mcp.sdk.http import HttpTransport
 from turngate.mcp.sdk.session import McpSession
 from turngate.mcp.sdk.stdio import command_of, stdio_transport
 from turngate.mcp.secrets import secrets_of
+from turngate.principal import Principal
 from turngate.protocol.mcp import AuthStatus
 from turngate.runtime import Supervisor
 
@@ -22,12 +23,16 @@ class Connector:
     """Connects to servers over stdio or HTTP, trying the newest protocol first."""
 
     def __init__(
-        self, home: Home, environ: Mapping[str, str], launcher: Launcher, values_of: ValuesOf
+        self,
+        home: Home,
+        environ: Mapping[str, str],
+        launcher_of: Callable[[Principal | None], Launcher],
+        values_of: ValuesOf,
     ) -> None:
         self.web = HttpTransport(home, environ, values_of)
         self._home = home
         self._environ = environ
-        self._launcher = launcher
+        self._launcher_of = launcher_of
 
     @contextlib.asynccontextmanager
     async def connect(
@@ -44,8 +49,11 @@ class Connector:
             if config.url:
                 transport = self.web.transport(definition, health)
             else:
-                command = command_of(definition, self._environ, str(self._home.user))
-                transport = stdio_transport(self._launcher, command, health)
+                launcher = self._launcher_of(definition.user)
+                environ = launcher.environ if definition.user else self._environ
+                home = environ["HOME"] if definition.user else str(self._home.user)
+                command = command_of(definition, environ, home)
+                transport = stdio_transport(launcher, command, health)
             session = McpSession(transport, mode=mode, health=health, owner=owner, tasks=tasks)
             try:
                 async with clock, session.open():

@@ -5,6 +5,7 @@ import io
 import json
 import os
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ import msgspec
 from turngate.disk import locked
 from turngate.exec.isolated import isolated_command
 from turngate.exec.launcher import Launcher
+from turngate.filesystem import Filesystem
 from turngate.network.rules import parse_pattern
 from turngate.tools.commands import rule_program
 from turngate.tools.commands.rules import CommandRules, Rule
@@ -47,7 +49,7 @@ async def load_rules(
 ) -> CommandRules:
     """Read the `*.rules` files in each of these `rules` folders. A folder may be missing."""
     rules = CommandRules()
-    for path, text in await asyncio.to_thread(_texts, folders, keep):
+    for path, text in await _texts_for(launcher.filesystem, folders, keep):
         result = _evaluated.get(text) or await _evaluate(path, text, launcher)
         _remember(text, result)
         if result.error:
@@ -88,6 +90,15 @@ def _append(folder: Path, line: bytes) -> None:
                 raise RulesError(f"cannot write {path}: the disk is full")
     except OSError as error:
         raise RulesError(f"cannot write {path}: {error.strerror}") from None
+
+
+async def _texts_for(
+    filesystem: Filesystem, folders: Sequence[Path], keep: Keep
+) -> list[tuple[Path, str]]:
+    texts = []
+    for holder, its_folders in groupby(folders, lambda each: filesystem.holding(each.parent)):
+        texts += await holder.run(_texts, [*its_folders], keep)
+    return texts
 
 
 def _texts(folders: Sequence[Path], keep: Keep) -> list[tuple[Path, str]]:

@@ -1,6 +1,5 @@
 """Notices a git command that would take in a hidden file, which git then prints to any command."""
 
-import asyncio
 import os
 import re
 
@@ -20,7 +19,7 @@ async def hidden_file_staged(script: str, cwd: str, sandbox: Sandbox, git: Git) 
             {*_TAKES_UNTRACKED, "commit"}
         ):
             continue
-        paths = await asyncio.to_thread(_at_risk, words, cwd, sandbox)
+        paths = await git.filesystem.run(_at_risk, words, cwd, sandbox)
         options = ["--cached"]
         if not _TAKES_UNTRACKED.isdisjoint(words):
             options.append("--others")

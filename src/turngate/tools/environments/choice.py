@@ -11,6 +11,7 @@ from turngate.config.resolved import Config
 from turngate.exec.environment import user_shell
 from turngate.exec.files import DiskFiles
 from turngate.exec.launcher import Launcher
+from turngate.filesystem import Filesystem
 from turngate.network.thread_network import ThreadNetwork
 from turngate.protocol.errors import RpcError
 from turngate.threads.settings import Settings
@@ -28,6 +29,8 @@ class Place(NamedTuple):
 
     name: str
     environment: Environment
+    filesystem: Filesystem
+    """In which to call the environment, and all else that looks at the workspace."""
 
     @property
     def is_local(self) -> bool:
@@ -73,7 +76,7 @@ class ThreadEnvironments:
     ) -> None:
         self._thread = thread
         self._hosts = hosts
-        self._home = home
+        self.home = home
         self._environ = environ
         self._launcher = launcher
         self._journals = patch_recovery.journals
@@ -89,10 +92,11 @@ class ThreadEnvironments:
         """Where the thread works under these settings. It does no I/O. `grants` may grow later."""
         name = config.settings.environment
         self._check(config)
+        filesystem = self._launcher.filesystem
         if name == LOCAL:
-            return Place(name, LocalEnvironment(self._launcher, self._journals))
+            return Place(name, LocalEnvironment(self._launcher, self._journals), filesystem)
         if name not in self._hosts:
-            return Place(name, self._container(name, settings, config, grants))
+            return Place(name, self._container(name, settings, config, grants), filesystem)
         if self.lender:
             return self.lender.place(settings, config)
         if name not in self._made:
@@ -101,7 +105,7 @@ class ThreadEnvironments:
             except Exception as error:
                 problem = f"The environment `{name}` did not start: {error}"
                 raise RpcError(problem, "environmentUnavailable") from error
-        return Place(name, self._made[name])
+        return Place(name, self._made[name], filesystem)
 
     def network(self, config: Config) -> ThreadNetwork:
         """The network for a turn. Commands in different environments share none."""
@@ -119,6 +123,10 @@ class ThreadEnvironments:
             raise RpcError(
                 f"The name `{name}` is taken; rename [environments.{name}]", "invalidConfig"
             )
+        if self._launcher.user and name in config.settings.environments:
+            # An engine mounts by path, outside the enclosure, where a link could lead anywhere.
+            problem = f"The container `{name}` cannot run a team's user's commands; choose `local`"
+            raise RpcError(problem, "settingUnsupported")
         known += config.settings.environments
         if name not in known:
             raise RpcError(
@@ -146,7 +154,7 @@ class ThreadEnvironments:
             self._groups[name] = ContainerGroup(
                 self._launcher,
                 self._thread.tasks,
-                state=self._home.containers,
+                state=self.home.containers,
                 environ=self._environ,
                 warn=self._thread.warn_once,
             )
@@ -155,7 +163,7 @@ class ThreadEnvironments:
             self._journals,
             group=self._groups[name],
             container=config.settings.environments[name],
-            home=self._home,
+            home=self.home,
             settings=settings,
             config=config,
             grants=grants,

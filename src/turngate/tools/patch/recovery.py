@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from turngate.disk import locked
+from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.text import encodable
 from turngate.tools.patch.entries import Entries
 from turngate.tools.patch.journal import SUFFIX, abandoned_journal
@@ -25,7 +26,8 @@ log = logging.getLogger(__name__)
 class PatchRecovery:
     """Runs the recovery for one server, and keeps its notices until a turn can show them."""
 
-    def __init__(self, journals: Path) -> None:
+    def __init__(self, journals: Path, filesystem: Filesystem = WHOLE_MACHINE) -> None:
+        self._filesystem = filesystem
         self.journals = journals
         self._running = asyncio.Lock()
         self._untold: deque[str] = deque(maxlen=_NOTICES_KEPT)
@@ -44,11 +46,13 @@ class PatchRecovery:
 
     async def _run(self) -> None:
         # Every turn asks, and a look at one empty folder costs far less than a thread would.
-        if not (_has_journals(self.journals) or self._running.locked()):
+        with self._filesystem.entered():
+            has_journals = _has_journals(self.journals)
+        if not (has_journals or self._running.locked()):
             return
         async with self._running:
             try:
-                notices = await asyncio.to_thread(recover_patches, self.journals)
+                notices = await self._filesystem.run(recover_patches, self.journals)
             except OSError as error:
                 raise TurnFailedError(f"cannot undo an unfinished patch: {error}") from None
             for notice in notices:
