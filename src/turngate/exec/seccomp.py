@@ -7,7 +7,7 @@ import termios
 from typing import NamedTuple
 
 
-class Machine(NamedTuple):
+class Architecture(NamedTuple):
     """The numbers by which one architecture knows itself and the system calls that we filter."""
 
     audit_arch: int
@@ -18,10 +18,10 @@ class Machine(NamedTuple):
 
 
 MACHINES = {
-    "x86_64": Machine(
+    "x86_64": Architecture(
         audit_arch=0xC000003E, ioctl=16, socket=41, socketpair=53, keyring=(248, 249, 250)
     ),
-    "aarch64": Machine(
+    "aarch64": Architecture(
         audit_arch=0xC00000B7, ioctl=29, socket=198, socketpair=199, keyring=(217, 218, 219)
     ),
 }
@@ -59,7 +59,7 @@ def _when(values: tuple[int, ...], *steps: bytes) -> bytes:
     )
 
 
-def seccomp_filter(machine: Machine, unix_sockets: bool) -> bytes:
+def seccomp_filter(machine: Architecture, unix_sockets: bool) -> bytes:
     """The compiled filter, as bubblewrap loads it."""
     injection = (termios.TIOCSTI, termios.TIOCLINUX)
     program = [
