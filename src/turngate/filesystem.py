@@ -42,6 +42,8 @@ WHOLE_MACHINE = Filesystem()
 
 
 class _Whereabouts(threading.local):
+    """The filesystem that a thread has entered, which each thread has for itself."""
+
     filesystem = WHOLE_MACHINE
     descriptors: int | None = None
     """The folder /proc/self/fd, which an enclosure does not show."""

@@ -141,7 +141,7 @@ async def call_as_bob(team, method, foreign):
     "baits",
     [
         her_ids,
-        pytest.param(her_paths, marks=pytest.mark.xfail(reason="turns see all files", strict=True)),
+        her_paths,
     ],
 )
 async def test_no_method_gives_or_changes_anything_of_another_users(team, hers, model, baits):

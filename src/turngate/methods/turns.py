@@ -66,7 +66,7 @@ async def review(request: Request, params: wire.ReviewStartParams) -> wire.Revie
     return wire.ReviewStartResult(turn_view(record), params.thread_id)
 
 
-@family.method("thread/shellCommand", scope=on_thread)
+@family.method("thread/shellCommand", access="owner", scope=on_thread)
 async def shell_command(request: Request, params: wire.ShellCommandParams) -> None:
     with keeping_the_ui_open(request, params.thread_id):
         await request.services.turns.run_user_command(params, _origin(request))
