@@ -45,7 +45,7 @@ def strays(monkeypatch, tmp_path):
     for module in (io, builtins):
         monkeypatch.setattr(module, "open", watched(module.open))
     yield
-    assert {each for each in found if "config/" not in each and "repository" not in each} == set()
+    assert found == set()
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from turngate.config.resolved import Config
 from turngate.network.rules import NetworkRules
 from turngate.principal import Principal, name_of
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.secrets import secrets_in
 from turngate.threads.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -74,12 +75,15 @@ def definitions(
 
     def add(name: str, server: McpServerConfig, plugin_id: str | None) -> None:
         why_off = None
+        from_project = config.is_from_project("mcp_servers", name, "command")
         if not server.enabled:
             why_off = "its configuration has `enabled = false`"
         elif not config.requirements.allows_mcp_server(name, server):
             why_off = f"{config.requirements.path} does not allow it"
         elif server.command and not has_workspace:
             why_off = "this thread has no environment to run it in"
+        elif config.user and server.command and not from_project and _has_secrets(server):
+            why_off = "it would run in a user's environment with the admin's secrets; give it a url"
         is_users = not plugin_id and config.is_from_user("mcp_servers", name, "url")
         found.setdefault(
             name,
@@ -89,7 +93,7 @@ def definitions(
                 folder=cwd,
                 plugin_id=plugin_id,
                 why_off=why_off,
-                from_project=config.is_from_project("mcp_servers", name, "command"),
+                from_project=from_project,
                 user=config.user,
                 address_rules=config.address_rules if is_users else None,
             ),
@@ -106,6 +110,10 @@ def definitions(
             else:
                 add(name, server, plugin.id)
     return found
+
+
+def _has_secrets(server: McpServerConfig) -> bool:
+    return bool(server.env_vars or secrets_in(server.env))
 
 
 def wanted_by(config: Config, settings: Settings) -> dict[str, McpDefinition]:

@@ -105,7 +105,7 @@ async def _write(
     if not request.user:
         request.services.telemetry.reload()
     if any(edit.key_path.startswith("projects") for edit in edits):
-        await request.services.launcher.follow_trust()
+        await request.services.machine(request.user).launcher.follow_trust()
     if reload or any(edit.key_path.startswith("plugins") for edit in edits):
         await request.services.reconfigurer.reload(request.user)
     return result

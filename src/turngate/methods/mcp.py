@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 
-from turngate.config.servers_folder import absolute
 from turngate.core.threads import thread_scope
 from turngate.mcp import calls
 from turngate.mcp.caller import McpCaller
@@ -51,7 +50,7 @@ async def list_status(request: Request, params: wire.StatusListParams) -> wire.S
     return wire.StatusPage(data, str(end) if end < len(names) else None)
 
 
-@family.method("mcpServer/tool/call", scope=on_thread_if_given)
+@family.method("mcpServer/tool/call", access="owner", scope=on_thread_if_given)
 async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolCallResult:
     thread = request.services.threads.get(params.thread_id)
     servers, wanted = await _configured(request, thread.id)
@@ -69,7 +68,7 @@ async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolC
         )
 
 
-@family.method("mcpServer/resource/read", scope=on_thread_if_given)
+@family.method("mcpServer/resource/read", access="owner", scope=on_thread_if_given)
 async def read_resource(request: Request, params: wire.ResourceReadParams) -> wire.ResourceContents:
     held, wanted = await _configured(request, params.thread_id)
     name = named(wanted, params.server)
@@ -98,7 +97,7 @@ async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStar
         wanted = wanted_by(config, settings)
     else:
         config = await services.config.of(request.user).load()
-        wanted = definitions(config, _own_folder(request))
+        wanted = definitions(config, request.services.folder_of(request.user))
     definition = wanted[named(wanted, params.name)]
 
     def completed(outcome: wire.McpLoginCompleted) -> None:
@@ -111,16 +110,12 @@ async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStar
     )
 
 
-def _own_folder(request: Request) -> str:
-    return str(request.services.home.folder_of(request.user)) if request.user else absolute()
-
-
 async def _configured(
     request: Request, thread_id: str | None
 ) -> tuple[ServerSet | None, Mapping[str, McpDefinition]]:
     if thread_id is None:
         config = await request.services.config.of(request.user).load()
-        return None, definitions(config, _own_folder(request))
+        return None, definitions(config, request.services.folder_of(request.user))
     held = request.services.threads.resources_of(thread_id).mcp_servers
     return held, held.wanted if held else {}
 

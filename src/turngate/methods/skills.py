@@ -41,7 +41,9 @@ async def write_config(
     name = (params.name or "").strip() or None
     if bool(name) == bool(params.path):
         raise invalid_params("skills/config/write requires exactly one of path or name")
-    wanted = SkillSwitch(name, params.path and listed_path(params.path), params.enabled)
+    filesystem = request.services.machine(request.user).filesystem
+    path = params.path and await filesystem.run(listed_path, params.path)
+    wanted = SkillSwitch(name, path, params.enabled)
     return wire.SkillsConfigWriteResponse(
-        await write_switch(request.services.config.of(request.user), wanted)
+        await write_switch(request.services.config.of(request.user), wanted, filesystem)
     )

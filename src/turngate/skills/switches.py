@@ -11,6 +11,7 @@ from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.config.settings import SkillSettings, SkillSwitch
 from turngate.config.tables import lookup
+from turngate.filesystem import Filesystem
 from turngate.protocol.config import ConfigEdit, UserSource
 from turngate.protocol.errors import RpcError
 
@@ -45,10 +46,10 @@ def _switches(layers: Iterable[Layer]) -> list[SkillSwitch]:
     return switches
 
 
-async def write_switch(loader: ConfigLoader, wanted: SkillSwitch) -> bool:
+async def write_switch(loader: ConfigLoader, wanted: SkillSwitch, filesystem: Filesystem) -> bool:
     """Record a switch in the user's configuration, and return whether the skill is on then."""
     for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
-        edit, version = _edit(await loader.load(), wanted)
+        edit, version = await filesystem.run(_edit, await loader.load(), wanted)
         try:
             await loader.write([edit], None, version)
             break
@@ -56,7 +57,9 @@ async def write_switch(loader: ConfigLoader, wanted: SkillSwitch) -> bool:
             # Another server has written since the list was read.
             if error.reason != "configVersionConflict" or not attempts_left:
                 raise
-    fitting = [each for each in skill_switches(await loader.load()) if _same_skill(each, wanted)]
+    switches = skill_switches(await loader.load())
+    with filesystem.entered():
+        fitting = [each for each in switches if _same_skill(each, wanted)]
     return fitting[-1].enabled if fitting else True
 
 

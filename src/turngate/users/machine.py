@@ -53,7 +53,7 @@ class UserMachine:
             "HOME": private_home,
             "LANG": "C.UTF-8",
             "LOGNAME": user.name,
-            "PATH": f"{private_home}/.local/bin:{_SYSTEM_PATH}",
+            "PATH": f"{_SYSTEM_PATH}:{private_home}/.local/bin",
             "SHELL": "/bin/bash",
             "USER": user.name,
         }
