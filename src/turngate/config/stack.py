@@ -99,7 +99,10 @@ class LayerStack:
         own.metadata.version = shared.metadata.version
         below = [self._layer(SystemSource(str(system)), system), shared]
         below += [own] if own.document.content is not None else []
-        flags = [self._flags(each, folder) for each in overrides]
+        flags = [
+            self._flags(each, folder, self._inside if count else home)
+            for count, each in enumerate(overrides)
+        ]
         for layer in flags[1:]:  # the first are the server's own
             layer.is_clients = True
         forced = self._layer(ManagedSource(str(managed)), managed)
@@ -192,10 +195,11 @@ class LayerStack:
     def _layer(self, source: LayerSource, path: Path) -> Layer:
         document = self._document(path)
         layer = Layer(source, document.table, document)
-        layer.enable(path.parent, self._inside.user)
+        home = self._inside if isinstance(source, ProjectSource) else self._home
+        layer.enable(path.parent, home.user)
         return layer
 
-    def _flags(self, overrides: Mapping[str, Any], folder: Path | None) -> Layer:
+    def _flags(self, overrides: Mapping[str, Any], folder: Path | None, home: Home) -> Layer:
         try:
             tables = [
                 nested(split_key(key), without_nulls(value))
@@ -205,7 +209,7 @@ class LayerStack:
         except ValueError as error:
             raise ConfigError("overrides", error) from None
         layer = Layer(FlagsSource(), merged(*tables))
-        layer.enable(folder or self._home.root, self._inside.user)
+        layer.enable(folder or home.root, home.user)
         return layer
 
     def _profile(self, name: str, layers: list[Layer]) -> list[Layer]:
@@ -217,7 +221,7 @@ class LayerStack:
                 file = holder.document.path if holder.document else self._home.config
                 layer = Layer(UserSource(str(file), name), table, holder.document, under=key)
                 layer.metadata.version = holder.metadata.version
-                layer.enable(file.parent, self._inside.user)
+                layer.enable(file.parent, self._home.user)
                 found.append(layer)
         file = self._home.root / f"{name}.config.toml"
         if self._look(os.path.lexists, file):
