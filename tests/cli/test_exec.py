@@ -95,6 +95,8 @@ async def test_json_has_one_turn_however_many_sub_agents_end_in_it(turngate, com
     *calls, answer = (each["item"] for each in events if each["type"] == "item.completed")
     assert [each["tool"] for each in calls] == ["spawn_agent", "spawn_agent", "wait"]
     assert ("did a" in answer["text"], "did b" in answer["text"]) == (True, True)
+    usage = events[-1]["usage"]
+    assert usage["input_tokens"] + usage["output_tokens"] == 15 * len(model.requests)
 
 
 async def test_protocol_json_prints_the_wire_events(turngate, command, model, schema):

@@ -65,6 +65,32 @@ async def test_a_tree_is_handed_over_whole_with_its_question_and_its_queue(boot,
     assert (workspace / "log").read_text() == "x\nx\n"
 
 
+@pytest.mark.parametrize("ending", ["answer", "interrupt"])
+async def test_a_tree_that_only_waits_unloads_until_its_question_is_settled(boot, model, ending):
+    def child(request):
+        asks = "a" in request.texts("user") and not request.outputs
+        return call("exec_command", cmd="touch x") if asks else at_once(request)
+
+    model.respond = fan_out("ab", child)
+    host = await boot(thread_unload_delay_secs=0, **ONE_AT_A_TIME)
+    client = host.client
+    await client.start_turn(root := await client.start_thread(approvalPolicy="untrusted"), "go")
+    params = (await client.message(APPROVAL))["params"]
+    await client.call("thread/unsubscribe", threadId=root)
+    await client.notified("thread/closed", threadId=root)
+    server = await host.services.recovery.server()
+    assert host.services.loaded_threads() == []
+    assert await host.services.threads.checkpoints.running(server) == []
+    if ending == "answer":
+        (asked,) = (await client.call("turngate/approval/list"))["data"]
+        await client.call("turngate/approval/answer", id=asked["id"], result={"decision": "accept"})
+        await check_summed_up(host, root, "ab")
+    else:
+        await client.call("turn/interrupt", threadId=params["threadId"], turnId=params["turnId"])
+        summary = (await host.finished(root))["items"][-1]["text"]
+        assert ('"interrupted"' in summary, "did b" in summary) == (True, True)
+
+
 @pytest.mark.parametrize("is_loaded", [True, False])
 async def test_a_stop_holds_for_the_children_through_a_crash(boot, model, is_loaded):
     model.respond = fan_out("ab", lambda _: pause(asyncio.Event()))

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from turngate.cli.token_totals import TokenTotals
 from turngate.cli.transcript import Message, Output, as_json, explain, warning_in
 
 _ONLY_WHEN_COMPLETE = ("agent_message", "reasoning")
@@ -24,17 +25,19 @@ class ExecEvents:
         self._open: dict[str, str] = {}
         """The id in the output of each item that has started there."""
         self._plan: Message | None = None
-        self._usage: Message = {}
+        self._tokens = TokenTotals()
 
     def opened(self, thread_id: str) -> Iterator[Output]:
         yield from as_json({"type": "thread.started", "thread_id": thread_id})
 
     def render(self, message: Message) -> Iterator[Output]:
+        self._tokens.note(message)
         for event in self._events(message["method"], message["params"]):
             yield from as_json(event)
 
     def render_subagent(self, message: Message) -> Iterator[Output]:
         """Nothing, since a reader would take the end of its turn for the end of the run."""
+        self._tokens.note(message)
         return iter(())
 
     def _events(self, method: str, params: Message) -> Iterator[Message]:
@@ -51,9 +54,6 @@ class ExecEvents:
                     yield {"type": "item.completed", "item": {"id": item_id, **item}}
             case "turn/plan/updated":
                 yield self._plan_event(params["plan"])
-            case "thread/tokenUsage/updated":
-                total = params["tokenUsage"]["total"]
-                self._usage = {_snake(name): count for name, count in total.items()}
             case "error":
                 yield {"type": "error", "message": explain(params["error"])}
             case "turn/completed":
@@ -77,7 +77,8 @@ class ExecEvents:
         if self._plan:
             yield {"type": "item.completed", "item": self._plan}
         if turn["status"] == "completed":
-            usage = {name: self._usage.get(name, 0) for name in _USAGE_FIELDS}
+            used = {_snake(name): count for name, count in self._tokens.counts().items()}
+            usage = {name: used.get(name, 0) for name in _USAGE_FIELDS}
             yield {"type": "turn.completed", "usage": usage}
         elif turn["status"] == "failed":
             yield {"type": "turn.failed", "error": {"message": explain(turn["error"])}}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from turngate.cli.text import printable
+from turngate.cli.token_totals import TokenTotals
 
 STDOUT = 1
 STDERR = 2
@@ -45,7 +46,7 @@ class TurnPrinter:
         self._messages = STDOUT if to_terminal else STDERR
         self._streamed: set[str] = set()
         self._open_lines: set[int] = set()
-        self._usage = ""
+        self._tokens = TokenTotals()
 
     def opened(self, thread_id: str) -> Iterator[Output]:
         return self._note(f"session id: {thread_id}")
@@ -53,6 +54,7 @@ class TurnPrinter:
     def render(self, message: Message) -> Iterator[Output]:
         method = message["method"]
         params = message["params"]
+        self._tokens.note(message)
         if method in _DELTAS:
             stream = self._messages if method == "item/agentMessage/delta" else STDERR
             self._streamed.add(params["itemId"])
@@ -61,11 +63,10 @@ class TurnPrinter:
             yield from self._text(stream, params["delta"])
         elif method == "item/completed":
             yield from self._rest_of(params["item"])
-        elif method == "thread/tokenUsage/updated":
-            total = params["tokenUsage"]["total"]
-            self._usage = f"tokens: {total['inputTokens']:,} in, {total['outputTokens']:,} out"
         elif method == "turn/completed":
-            yield from self._note(self._usage)
+            if total := self._tokens.counts():
+                counts = f"{total['inputTokens']:,} in, {total['outputTokens']:,} out"
+                yield from self._note(f"tokens: {counts}")
             if self._messages == STDERR and (answer := answer_of(params["turn"])):
                 yield from self._text(STDOUT, answer)
                 yield from self._end_line(STDOUT)
@@ -73,6 +74,7 @@ class TurnPrinter:
 
     def render_subagent(self, message: Message) -> Iterator[Output]:
         """Only what a sub-agent does. Its words are for its parent."""
+        self._tokens.note(message)
         if news := _news(message["method"], message["params"]):
             yield from self._note(f"sub-agent {message['params']['threadId'][-6:]}: {news}")
 

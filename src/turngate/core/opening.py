@@ -1,7 +1,7 @@
 """Opens a thread: a new one, a stored one, or a fork of one."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -124,6 +124,20 @@ class ThreadOpener:
             if thread.agenda.has_work or thread.agenda.record.server:
                 self._wake(thread)
         return await self._opened(thread, config)
+
+    @contextlib.asynccontextmanager
+    async def parents_loaded(self, thread_id: str) -> AsyncIterator[None]:
+        """Have all above a sub-agent loaded for a block, so that one budget binds it here.
+
+        It takes their queues, so the caller must not hold the sub-agent's.
+        """
+        async with contextlib.AsyncExitStack() as stack:
+            if parent_id := await self._threads.store.spawns.parent(thread_id):
+                await stack.enter_async_context(self.parents_loaded(parent_id))
+                await stack.enter_async_context(self._threads.queue_of(parent_id))
+                if parent_id not in self._threads.loaded:
+                    await self.resume(parent_id, ThreadSetup())
+            yield
 
     async def fork(
         self,

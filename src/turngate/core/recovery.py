@@ -139,8 +139,7 @@ class TurnRecovery:
     async def _recover(self, thread_id: str) -> None:
         threads = self._threads
         try:
-            await self._load_above(thread_id)
-            async with threads.queue_of(thread_id):
+            async with self._opener.parents_loaded(thread_id), threads.queue_of(thread_id):
                 if thread_id in threads.loaded:
                     return
                 async with threads.claimed(thread_id) as thread:
@@ -154,10 +153,3 @@ class TurnRecovery:
                 self._retry_at[thread_id] = time.monotonic() + _RETRY_SECONDS
         finally:
             self._loading.discard(thread_id)
-
-    async def _load_above(self, thread_id: str) -> None:
-        """Load a sub-agent's root, which brings the tree. It raises if another server has that."""
-        parent_id = await self._threads.store.spawns.parent(thread_id)
-        if parent_id and parent_id not in self._threads.loaded:
-            await self._load_above(parent_id)
-            await self._opener.resume(parent_id, ThreadSetup())

@@ -53,6 +53,8 @@ log = logging.getLogger(__name__)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _IDLE_SECONDS = 60
 """The wait before unloading, if the configuration is not known or the last save failed."""
+_SETTLE_SECONDS = 0.5
+"""The least wait before a tree unloads, in which a parent learns that its child has ended."""
 _PROCESS_SECONDS = 5
 """How often a thread that only waits is checked for the end of its commands."""
 NOT_STORED = "no rollout found for thread id"
@@ -74,12 +76,18 @@ def not_found(thread_id: str, wording: str) -> RpcError:
 
 
 def _is_idle(thread: Thread) -> bool:
-    """Whether a thread has no turn, or one that can wait in the store for an answer."""
+    """Whether a thread has no turn, or one that nobody watches and that may only be waiting."""
     if not thread.turn:
         return True
-    if thread.subscribers or not thread.turn.progress.only_waits:
-        return False
-    return thread.can_be_suspended and sum(bool(each.turn) for each in thread.tree()) == 1
+    may_wait = thread.turn.progress.only_waits or bool(thread.children)
+    return may_wait and not (thread.subscribers or thread.parent)
+
+
+def _only_waits(root: Thread) -> bool:
+    """Whether nothing happens in a tree until an answer comes, for which the store can wait."""
+    turns = [each.turn.progress for each in root.tree() if each.turn]
+    is_still = all(each.only_waits or each.waits_for_others for each in turns)
+    return is_still and any(each.only_waits for each in turns) and root.can_be_suspended
 
 
 class Threads:
@@ -191,7 +199,10 @@ class Threads:
         try:
             thread = self._thread(record, self.store, last_seq)
             await thread.agenda.load()
-            if (cut := await CutTurn.of(thread)) and cut.fate:
+            cut = await CutTurn.of(thread)
+            if cut and record.spawn and record.root_id not in self.loaded:
+                await self.checkpoints.wake_tree(record.root_id)  # what it waits for may now end
+            if cut and cut.fate:
                 await cut.end(cut.fate)
             yield thread
         finally:
@@ -345,12 +356,16 @@ class Threads:
 
     def reset_idle_timer(self, thread: Thread, delay: float | None = None) -> None:
         self._activity.set()
+        if thread.parent and not thread.root.subscribers:
+            self.reset_idle_timer(thread.root)
         if timer := self._idle_timers.pop(thread.id, None):
             timer.cancel()
         if self.loaded.get(thread.id) is thread and _is_idle(thread) and self._phase.ready:
             if delay is None:
                 config = self.resources[thread.id].config
                 delay = config.settings.thread_unload_delay_secs if config else _IDLE_SECONDS
+            if thread.children:
+                delay = max(delay, _SETTLE_SECONDS)
             timer = asyncio.get_running_loop().call_later(delay, self._idled, thread)
             self._idle_timers[thread.id] = timer
 
@@ -403,8 +418,10 @@ class Threads:
         was_used = not _is_idle(thread) or thread.id in self._idle_timers  # while this was queued
         if was_used or self.loaded.get(thread.id) is not thread or not self._phase.ready:
             return
-        if thread.turn:
+        if _only_waits(thread):
             await self._unload_waiting(thread)
+            return
+        if thread.turn:
             return
         if not any(each.turn for each in thread.tree()):  # their reviewer reads the user's words
             thread.history.unload()
@@ -419,13 +436,16 @@ class Threads:
                 self.reset_idle_timer(thread, _IDLE_SECONDS)
 
     async def _unload_waiting(self, thread: Thread) -> None:
-        """Leave a turn that only waits for an answer in the store, unless a command still runs."""
+        """Leave a tree that only waits for an answer in the store, unless a command still runs."""
         tree = list(thread.tree())
         if any(
             each.subscribers or self.resources[each.id].terminals.has_processes for each in tree
         ):
             self.reset_idle_timer(thread, _PROCESS_SECONDS)
             return
-        thread.suspend_turn()
+        for each in tree:
+            if each.turn:
+                each.turn.progress.is_parked = True
+        thread.suspend_tree()
         await self.unload(thread)
         self._trim.mark()

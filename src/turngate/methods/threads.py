@@ -1,5 +1,6 @@
 """Opening a thread (start, resume, fork) and leaving it."""
 
+import contextlib
 from functools import partial
 
 from msgspec.structs import replace
@@ -59,7 +60,12 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
     thread_id = await _thread_id(services, params)
     if thread_id != params.thread_id and params.thread_id in services.threads.loaded:
         raise invalid_params(f"`path` is not that of the loaded thread {params.thread_id}")
-    async with services.threads.queue_of(thread_id):
+    async with contextlib.AsyncExitStack() as queues:
+        is_loaded = thread_id in services.threads.loaded
+        if not is_loaded and await services.threads.store.spawns.parent(thread_id):
+            request.detach()  # a parent's queue comes before its child's
+            await queues.enter_async_context(services.opener.parents_loaded(thread_id))
+        await queues.enter_async_context(services.threads.queue_of(thread_id))
         client = _client_name(request)
         thread, config, docs = await services.opener.resume(thread_id, params, originator=client)
         await _warn_if_gone(request, thread, config)

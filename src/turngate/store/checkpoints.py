@@ -18,6 +18,7 @@ from turngate.store.records import (
     Withdrawal,
 )
 from turngate.store.sealing import seal, unseal
+from turngate.store.spawns import descendants_of
 from turngate.store.sql import Database, Sql, upsert
 
 TABLES = "checkpoints", "notes", "questions"
@@ -109,6 +110,10 @@ class Checkpoints:
         sql = "UPDATE checkpoints SET fate = ?2 WHERE thread_id = ?1"
         await self._database.write(lambda db: db.run(sql, [(each, fate) for each in thread_ids]))
 
+    async def wake_tree(self, root_id: str) -> None:
+        """Have the turns of a tree count as running again, but for those that ask a question."""
+        await self._database.write(lambda db: db.fetch(_WAKE_TREE, root_id))
+
     async def answered(self, server: str) -> list[Question]:
         """The questions whose answers their turns have yet to take. Their params are left out."""
         found = await self._database.read(lambda db: db.fetch(_ANSWERED, server))
@@ -164,6 +169,12 @@ _CHECKPOINT = """
     WHERE thread_id = ?1"""
 _NOTES = "SELECT name, body FROM notes WHERE thread_id = ?1 AND turn_id = ?2"
 _ASKED = f"SELECT {_QUESTION} FROM questions AS q WHERE thread_id = ?1 AND turn_id = ?2"
+_WAKE_TREE = f"""
+    UPDATE checkpoints SET waits = 0
+    WHERE (thread_id = ?1 OR thread_id IN ({descendants_of("?1")})) AND NOT EXISTS (
+        SELECT 1 FROM questions AS q
+        WHERE q.thread_id = checkpoints.thread_id AND q.turn_id = checkpoints.turn_id
+    )"""
 _RUNNING = """
     SELECT thread_id FROM checkpoints INDEXED BY running_checkpoints
     WHERE server = ?1 AND waits = 0 AND fate IS NULL ORDER BY turn_id"""

@@ -13,6 +13,7 @@ from turngate.subagents.runs import Runs, is_busy
 from turngate.subagents.shown import shown
 from turngate.subagents.taking import Taking
 from turngate.text import encodable
+from turngate.threads.progress import FOR_SUBAGENTS
 from turngate.tools.call import ActiveCall
 from turngate.tools.tool import about, tool
 from turngate.turns.errors import ToolError
@@ -62,7 +63,7 @@ class AgentTools:
             if not unknown:
                 if call.resumed_with:  # a wait makes no progress, and is no cause of a crash
                     context.active.progress.update(recoveries=0)
-                await call.begin(resume_with="waiting")
+                await call.begin(resume_with=FOR_SUBAGENTS)
                 async with self._runs.place_lent(parent), context.active.inbox.until_steered():
                     with contextlib.suppress(TimeoutError):
                         async with limit:

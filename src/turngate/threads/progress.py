@@ -18,6 +18,8 @@ from turngate.store.records import Checkpoint, CheckpointChange, Closure, Note, 
 from turngate.threads.log import ThreadLog
 
 T = TypeVar("T")
+FOR_SUBAGENTS = "waiting"
+"""What a call that only waits for sub-agents is resumed with."""
 _ALIVE_EVERY_MS = 60_000
 
 
@@ -116,6 +118,8 @@ class Progress:
         self._notes = notes or {}
         self._log = log
         self._on_rest = on_rest
+        self.is_parked = False
+        """Whether it is to stay in the store until a question of its tree is answered."""
         self._waits: dict[CallState, CallQuestion] = {}
         self._is_leaving = False
         self._is_paused = False
@@ -131,6 +135,12 @@ class Progress:
         """Whether nothing happens until a question is answered, which could be asked anew."""
         has_others = len(self.requests) > len(self._waits)
         return bool(self.running) and self.running <= self._waits.keys() and not has_others
+
+    @property
+    def waits_for_others(self) -> bool:
+        """Whether it only waits for its sub-agents, or as one for a place to work in."""
+        has_waits = all(call.resume_with == FOR_SUBAGENTS for call in self.running)
+        return (self._is_paused or bool(self.running)) and has_waits and not self.requests
 
     def is_at_safe_point(self, *, has_clients: bool) -> bool:
         """Whether suspending the turn now loses nothing. A client gets to finish its own tool."""
@@ -149,7 +159,8 @@ class Progress:
         if self.goes_on or self.state.calls or not self._unstored:
             self.state.alive_ms = now_ms()
             state = msgspec.json.encode(self.state)
-            self.append(Standing(self.turn_id, self.fate, self.only_waits, state))
+            waits = self.only_waits or self.is_parked
+            self.append(Standing(self.turn_id, self.fate, waits, state))
 
     def append(self, change: CheckpointChange) -> None:
         if self._is_closed:
