@@ -12,12 +12,12 @@ from turngate.config.inheritance import only_restrictions
 from turngate.config.layer import Layer
 from turngate.config.overrides import KeyPath, join_key
 from turngate.config.plugins import is_enabled
+from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged
-from turngate.config.unused import READ_BY_CLIENTS
+from turngate.config.unused import READ_BY_CLIENTS, is_used
 from turngate.protocol.config import ProjectSource
 from turngate.protocol.wire import Json
 
-CLOSED = "only this server's admin can set it"
 _MOST_WARNINGS = 20
 
 
@@ -25,7 +25,16 @@ def _keys(names: str, under: str = "") -> list[KeyPath]:
     return [tuple(f"{under}{name}".split(".")) for name in names.split()]
 
 
+_DEFAULTS = ConfigSettings()
+_CEILINGS = {
+    ("max_turn_steps",): _DEFAULTS.max_turn_steps,
+    ("project_doc_max_bytes",): _DEFAULTS.project_doc_max_bytes,
+    ("agents", "max_threads"): _DEFAULTS.agents.max_threads,
+    ("agents", "max_depth"): _DEFAULTS.agents.max_depth,
+}
+"""What a user may only lower, with the limit where the admin sets none."""
 _PREFERENCES = [
+    *_CEILINGS,
     *_keys("""
         model model_provider review_model service_tier model_reasoning_effort
         model_reasoning_summary model_verbosity model_context_window model_auto_compact_token_limit
@@ -38,7 +47,7 @@ _PREFERENCES = [
         include_collaboration_mode_instructions mcp_optional_startup_grace_ms
         skills.config skills.include_instructions skills.bundled.enabled plugins.*.enabled
         auto_review.policy auto_review.extra_policy auto_review.circuit_break_action
-        agents.enabled agents.default_subagent_model agents.default_subagent_reasoning_effort
+        oss_provider agents.enabled agents.default_subagent_model agents.default_subagent_reasoning_effort
     """),
     *_keys(
         """
@@ -56,7 +65,10 @@ _PREFERENCES = [
     *_keys(
         "inherit ignore_default_excludes exclude include_only filters", "shell_environment_policy."
     ),
-    *_keys("description extends workspace_roots filesystem network.enabled", "permissions.*."),
+    *_keys(
+        "description extends workspace_roots filesystem network.enabled network.mode",
+        "permissions.*.",
+    ),
     *_keys("name wire_api requires_openai_auth", "model_providers.*."),
     *_keys(
         """
@@ -106,11 +118,15 @@ def confine(layer: Layer, admins: Json) -> None:
     layer.is_users = True
     layer.table = merged(_without(listed, {*widening}), _narrowed_servers(listed, admins))
     for key in layer.closed_keys[:_MOST_WARNINGS]:
-        layer.warn(key, CLOSED)
+        layer.warn(key, _why_closed(key))
 
 
 def refusal_text(key: KeyPath) -> str:
-    return f"`{join_key(*key)[:200]}`: {CLOSED}"
+    return f"`{join_key(*key)[:200]}`: {_why_closed(key)}"
+
+
+def _why_closed(key: KeyPath) -> str:
+    return "only this server's admin can set it so" if is_used(key) else "turngate does not use it"
 
 
 def _widening(table: Json, admins: Json) -> Iterator[KeyPath]:
@@ -119,6 +135,10 @@ def _widening(table: Json, admins: Json) -> Iterator[KeyPath]:
     for path, value in leaves(table):
         is_admins = lookup(admins, path[:2]) is not None
         match path:
+            case _ if path in _CEILINGS and isinstance(value, int):
+                ceiling = lookup(admins, path)
+                if value > (ceiling if isinstance(ceiling, int) else _CEILINGS[path]):
+                    yield path
             case ("model_providers", *_) if is_admins:  # its key would go with the change
                 yield path
             case ("mcp_servers", _, "enabled") if is_admins and value is True:
@@ -139,10 +159,10 @@ def _narrowed_servers(table: Json, admins: Json) -> Json:
 
 
 def _without(table: Json, keys: set[KeyPath], above: KeyPath = ()) -> Json:
-    """The table less these keys, and less the tables that held nothing else."""
+    """The table less these keys, and less the tables that are then empty."""
     kept = {}
     for name, value in table.items():
-        if isinstance(value, dict) and value:
+        if isinstance(value, dict):
             if inner := _without(value, keys, (*above, name)):
                 kept[name] = inner
         elif (*above, name) not in keys:

@@ -12,6 +12,7 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import LoginStarted, McpLoginCompleted, McpLoginParams
 
 if TYPE_CHECKING:
+    from turngate.mcp.callbacks import Callbacks
     from turngate.mcp.sdk.login import OAuthLogin
 
 _MOST_OF_A_USER = 8
@@ -22,6 +23,7 @@ class Logins:
 
     def __init__(self, pool: McpPool) -> None:
         self._pool = pool
+        self._callbacks: Callbacks | None = None
         self._running: dict[tuple[str | None, str], asyncio.Task[None]] = {}
 
     async def start(
@@ -45,8 +47,13 @@ class Logins:
         if definition.user and sum(each[0] == key[0] for each in self._running) >= _MOST_OF_A_USER:
             message = f"{_MOST_OF_A_USER} of your MCP logins are unfinished; finish one first"
             raise RpcError(message, "mcpLoginFailed")
+        self._callbacks = self._callbacks or module.Callbacks()
         login: OAuthLogin = module.OAuthLogin(
-            http=connector.web, definition=definition, settings=settings, params=params
+            http=connector.web,
+            callbacks=self._callbacks,
+            definition=definition,
+            settings=settings,
+            params=params,
         )
         begun: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
         work = self._follow(login, params, begun, key=key, completed=completed)

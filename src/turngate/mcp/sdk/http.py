@@ -18,7 +18,7 @@ from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
 from turngate.mcp.sdk.mending import mended_message
 from turngate.mcp.sdk.screening import screened, screened_events
-from turngate.mcp.sdk.users import CheckedTransport, UserTokens
+from turngate.mcp.sdk.users import CheckedTransport, UserOAuthStore
 from turngate.providers.certificates import load_authorities
 from turngate.runtime.proxy import proxy_for
 
@@ -49,7 +49,7 @@ class HttpTransport:
         user = definition.user
         app = OAuthApp(
             "turngate",
-            store=UserTokens(self._values_of(user)) if user else self._tokens,
+            store=UserOAuthStore(self._values_of(user)) if user else self._tokens,
             server_settings={config.url: ServerSettings(**settings)},
             http_client_factory=partial(self._client, definition),
         )

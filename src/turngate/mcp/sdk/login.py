@@ -1,17 +1,16 @@
-"""An OAuth login: the SDK's code flow, and a loopback listener for the browser's return."""
+"""An OAuth login: the SDK's code flow, from discovery to the stored tokens."""
 
 import asyncio
 import contextlib
-import hmac
 from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from aiohttp import web
 from mcp.client.oauth import OAuthError, RegisteredClient, UserAuth
 
 from turngate.config.settings import ConfigSettings
 from turngate.mcp.definition import McpDefinition, McpError
+from turngate.mcp.callbacks import BrowserReturn, Callbacks
 from turngate.mcp.sdk.http import HttpTransport
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import McpLoginParams
@@ -27,6 +26,7 @@ class OAuthLogin:
     def __init__(
         self,
         http: HttpTransport,
+        callbacks: Callbacks,
         definition: McpDefinition,
         settings: ConfigSettings,
         params: McpLoginParams,
@@ -37,10 +37,8 @@ class OAuthLogin:
         self._definition = definition
         self._settings = settings
         self._params = params
-        self._state = ""
-        self._query = ""
-        self._returned = asyncio.Event()
-        self._listener = web.ServerRunner(web.Server(self._callback, access_log=None))
+        self._callbacks = callbacks
+        self._return = BrowserReturn()
 
     @contextlib.asynccontextmanager
     async def begun(self) -> AsyncIterator[None]:
@@ -51,31 +49,28 @@ class OAuthLogin:
                 oauth = await self._oauth(redirect)
                 request = await oauth.start_authorization(session_id=self.id)
             self.url = request.url
-            self._state = request.state
+            self._return.state = request.state
             yield
             await asyncio.wait_for(
-                self._returned.wait(), self._params.timeout_secs or _DEFAULT_SECONDS
+                self._return.arrived.wait(), self._params.timeout_secs or _DEFAULT_SECONDS
             )
             # Behind a proxy the browser's own address differs, so only the path and query count.
             origin = urlsplit(redirect)._replace(path="", query="").geturl()
-            await oauth.finish_authorization(origin + self._query, session_id=self.id)
+            await oauth.finish_authorization(origin + self._return.query, session_id=self.id)
         except (OAuthError, OSError, ValueError) as error:
             detail = getattr(error, "description", None) or getattr(error, "error_code", None)
             problem = (str(error) or "it timed out") + (f" ({detail})" if detail else "")
             message = f"the login to MCP server `{self._params.name}` failed: {problem}"
             raise McpError(message, "mcpLoginFailed") from None
         finally:
-            await self._listener.cleanup()
+            await self._callbacks.forget(self._return)
 
     async def _listen(self) -> str:
         client = self._definition.config.oauth
         given = self._settings.mcp_oauth_callback_url
         port = client.callback_port or self._settings.mcp_oauth_callback_port
-        await self._listener.setup()
-        await web.TCPSite(
-            self._listener, "127.0.0.1", port or urlsplit(given or "").port or 0
-        ).start()
-        own = f"http://127.0.0.1:{self._listener.addresses[0][1]}/callback"
+        port = await self._callbacks.expect(self._return, port or urlsplit(given or "").port or 0)
+        own = f"http://127.0.0.1:{port}/callback"
         # A path for each issuer keeps one from passing off its code as another's (RFC 9700).
         return given or (own if client.client_id else own + "/{issuer_hash}")
 
@@ -91,11 +86,3 @@ class OAuthLogin:
             issuer = (await oauth.discover()).authorization_server.issuer
             chosen["client"] = RegisteredClient(issuer=issuer, client_id=client_id)
         return self._http.oauth(self._definition, **chosen) or oauth
-
-    async def _callback(self, request: web.BaseRequest) -> web.Response:
-        state = request.query.get("state", "").encode(errors="replace")
-        if not (self._state and hmac.compare_digest(state, self._state.encode())):
-            return web.Response(status=400, text="This is not the login in progress.")
-        self._query = self._query or request.raw_path
-        self._returned.set()
-        return web.Response(text="You can close this page. The application shows the outcome.")

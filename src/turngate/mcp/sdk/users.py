@@ -12,7 +12,7 @@ from turngate.network.rules import NetworkRules
 from turngate.network.user_addresses import check_url, checked_addresses
 
 
-class UserTokens:
+class UserOAuthStore:
     """The SDK's `OAuthStore`, in one user's values."""
 
     def __init__(self, values: UserValues) -> None:
