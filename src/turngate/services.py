@@ -144,7 +144,13 @@ class Services:
     def _new_user_config(self, user: Principal) -> "ConfigLoader":
         from turngate.config.user_loader import UserConfigLoader
 
-        return UserConfigLoader(self.config, user, self.values_of(user), self.machine(user).home)
+        return UserConfigLoader(
+            self.config,
+            user,
+            values=self.values_of(user),
+            private_home=self.machine(user).home,
+            admins_hosts=self.machines.admins_hosts,
+        )
 
     @Lazy
     def credentials(self) -> "Credentials":

@@ -6,6 +6,7 @@ import pytest
 import tomlkit
 
 from turngate import Principal
+from turngate.testing import call
 
 SECRET = "s3cret-of-the-admin"
 ADMINS = {
@@ -133,6 +134,8 @@ async def test_a_users_project_brings_programs_but_nothing_else_that_is_closed(t
         "off": {"enabled": False, "disabled_tools": ["a", "b"]},
     }
     assert "projects" not in await read(team.bob)
+    await team.alice.start_thread(config={"mcp_servers.mine.enabled": False})
+    assert "config.toml:3: `environment`" in (await team.alice.notified("configWarning"))["summary"]
 
 
 async def test_a_user_reads_no_secret_of_the_admins(team):
@@ -154,3 +157,30 @@ async def test_the_requirements_bind_a_users_layer(team, tmp_path):
 
     refusal = (await write(team.alice, "sandbox_mode", "workspace-write"))["error"]
     assert refusal["data"]["config_write_error_code"] == "configRequirementReadonly"
+
+
+async def test_a_saved_rule_is_in_its_users_layer_and_holds_at_once(team, model):
+    def make(name):
+        escalated = {"sandbox_permissions": "require_escalated", "justification": "It must write."}
+        return call("exec_command", cmd=f"mkdir -p {name}", prefix_rule=prefix, **escalated)
+
+    async def answer(client, decision):
+        since = len(client.messages)
+        turn = await client.start_turn(await client.start_thread(), "go")
+        asked = await client.message("item/commandExecution/requestApproval", since)
+        client.answer(asked, decision=decision)
+        await client.turn_end(turn)
+
+    prefix = ["mkdir", "-p"]
+    model.reply(make("a"))
+    model.reply(make("b"))
+    await answer(team.alice, {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}})
+    assert {"a", "b"} <= {path.name for path in team.alice.folder.iterdir()}
+    assert (await read(team.alice))["saved_rules"] == {"commands": {"mkdir -p": "allow"}}
+
+    await write(team.alice, 'saved_rules.commands."mkdir -p"', None)
+    assert "error" in await write(team.alice, 'saved_rules.hosts."not a host"', "allow")
+    for client in (team.alice, team.bob):
+        model.reply(make("c"))
+        await answer(client, "decline")
+        assert not (client.folder / "c").exists()

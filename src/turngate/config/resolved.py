@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from msgspec.structs import asdict, replace
 
@@ -44,6 +44,9 @@ from turngate.protocol.policy import (
 from turngate.protocol.wire import Json
 from turngate.secrets import is_secret_name
 
+if TYPE_CHECKING:
+    from turngate.config.saved_rules import RuleKeeper
+
 T = TypeVar("T")
 _MODES = list(PROFILES.values())
 
@@ -63,6 +66,10 @@ class Config:
     ) -> None:
         self.user = user
         """Whose configuration it is, on a team's server."""
+        self.rule_keeper: RuleKeeper | None = None
+        """Where that user's answers are saved for good."""
+        self.address_rules = NetworkRules()
+        """The admin's rules for the addresses of that user's own providers and MCP servers."""
         self.layers = layers
         """The layers, weakest first."""
         self.requirements = requirements
@@ -93,8 +100,12 @@ class Config:
         self.reviewer = self._reviewer()
         if written := self.settings.sandbox_mode:
             self._warn_if_replaced("sandbox_mode", written, self._permitted(written))
-        self.unused_warnings = unused_warnings(own, self.table, self.settings.quiet_keys)
-        self.warnings += self.unused_warnings
+        if user:  # their unused keys were dropped with the closed ones
+            files = (layer for layer in own if layer.closed_keys and not layer.is_clients)
+            self.unused_warnings = [warning for layer in files for warning in layer.warnings]
+        else:
+            self.unused_warnings = unused_warnings(layers, self.table, self.settings.quiet_keys)
+            self.warnings += self.unused_warnings
 
     def sandbox_mode(self) -> SandboxMode:
         """The configured mode, within what the requirements allow."""
@@ -218,13 +229,11 @@ class Config:
         return bool(layer and layer.is_users)
 
     @cached_property
-    def address_rules(self) -> NetworkRules:
-        """The admin's rules for the addresses of a user's own providers and MCP servers."""
-        admins = [layer for layer in self.layers if not layer.is_users]
-        name = standing_profile(admins, self.requirements.rules.default_permissions)
-        if not name:
+    def profile_hosts(self) -> NetworkRules:
+        """The rules for hosts in the named profile that is configured."""
+        if not (name := self.standing_profile()):
             return NetworkRules()
-        profile = Profiles(admins, self.requirements, self._home).resolve(name, "/", ())
+        profile = self.profiles.resolve(name, "/", ())
         return NetworkRules(profile.allowed_hosts, profile.denied_hosts)
 
     def filesystem_for(self, key: str) -> Filesystem:
@@ -255,7 +264,7 @@ class Config:
         if self._home.ignores_rules:
             return [self._home.system / "rules"], []
         folders = [each / "rules" for each in self.folders]
-        if self._home.filesystem.is_enclosed:  # where a team's user's answers are saved
+        if self._home.filesystem.is_enclosed:  # a team's user's own files of rules
             folders.append(self._home.root / "rules")
         return folders, [each / "rules" for each in self.inherited_folders]
 

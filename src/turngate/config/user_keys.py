@@ -15,7 +15,7 @@ from turngate.config.plugins import is_enabled
 from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged
 from turngate.config.unused import READ_BY_CLIENTS, is_used
-from turngate.protocol.config import ProjectSource
+from turngate.protocol.config import FlagsSource, ProjectSource, UserSource
 from turngate.protocol.wire import Json
 
 _MOST_WARNINGS = 20
@@ -47,7 +47,8 @@ _PREFERENCES = [
         include_collaboration_mode_instructions mcp_optional_startup_grace_ms
         skills.config skills.include_instructions skills.bundled.enabled plugins.*.enabled
         auto_review.policy auto_review.extra_policy auto_review.circuit_break_action
-        oss_provider agents.enabled agents.default_subagent_model agents.default_subagent_reasoning_effort
+        oss_provider agents.enabled agents.default_subagent_model
+        agents.default_subagent_reasoning_effort
     """),
     *_keys(
         """
@@ -93,8 +94,16 @@ _OPEN = [
     ),
     *_keys("url http_headers scopes oauth_resource oauth.client_id shared", "mcp_servers.*."),
 ]
-_OPEN_IN_PROJECTS = [*_OPEN, ("hooks",), *_keys("command args cwd env", "mcp_servers.*.")]
-"""A project's programs run in the user's own environment."""
+_OPEN_IN: dict[type, list[KeyPath]] = {
+    FlagsSource: _OPEN,
+    UserSource: [*_OPEN, *_keys("saved_rules.commands saved_rules.hosts")],
+    # A project's programs run, and its files are read, in the user's own environment.
+    ProjectSource: [
+        *_OPEN,
+        *_keys("hooks model_instructions_file model_catalog_json"),
+        *_keys("command args cwd env env_vars", "mcp_servers.*."),
+    ],
+}
 
 
 class _Split(NamedTuple):
@@ -111,8 +120,7 @@ def visible_part(table: Json) -> Json:
 
 def confine(layer: Layer, admins: Json) -> None:
     """Cut a layer that a user wrote down to what they may set. `admins` is the admin's table."""
-    in_project = isinstance(layer.metadata.name, ProjectSource)
-    listed, layer.closed_keys = _split(layer.table, _OPEN_IN_PROJECTS if in_project else _OPEN)
+    listed, layer.closed_keys = _split(layer.table, _OPEN_IN[type(layer.metadata.name)])
     widening = [*_widening(listed, admins)]
     layer.closed_keys += widening
     layer.is_users = True

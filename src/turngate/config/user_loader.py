@@ -1,20 +1,24 @@
 """The configuration of one of a team's users: the admin's, under their own layer in the store."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from turngate.config.document import TomlDocument
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
+from turngate.config.saved_rules import SavedRules, SavedRulesSection
 from turngate.config.stack import LayerStack
 from turngate.config.user_layer import UserLayer, path_of
 from turngate.config.user_values import UserValues
+from turngate.network.proxy_client import HostRefusedError
+from turngate.network.rules import NetworkRules
 from turngate.principal import Principal
 from turngate.protocol.config import ConfigEdit, ConfigWriteResult
 
 _NAME = "configuration"
+_WITH_ADDRESSES = {"model_providers", "mcp_servers"}
 
 
 class UserConfigLoader(ConfigLoader):
@@ -23,7 +27,13 @@ class UserConfigLoader(ConfigLoader):
     cached_configs = 16
 
     def __init__(
-        self, servers: ConfigLoader, user: Principal, values: UserValues, private_home: Home
+        self,
+        servers: ConfigLoader,
+        user: Principal,
+        *,
+        values: UserValues,
+        private_home: Home,
+        admins_hosts: Callable[[], Awaitable[NetworkRules]],
     ) -> None:
         super().__init__(servers.home, servers.overrides)
         self._environ = servers._environ
@@ -32,6 +42,7 @@ class UserConfigLoader(ConfigLoader):
         self._user = user
         self._private_home = private_home
         self._values = values
+        self._admins_hosts = admins_hosts
         self._text: str | None = None
         self._reading = asyncio.Lock()
 
@@ -45,7 +56,17 @@ class UserConfigLoader(ConfigLoader):
             if (text := await self._values.get(_NAME)) != self._text:
                 self._text = text
                 self._cache = {}
-            return await super().load(cwd, overrides)
+            config = await super().load(cwd, overrides)
+        config.rule_keeper = self
+        if any(each.is_users and each.table.keys() & _WITH_ADDRESSES for each in config.layers):
+            try:
+                config.address_rules = await self._admins_hosts()
+            except HostRefusedError:  # and it may have held a denial
+                config.address_rules = NetworkRules(denied=("*",))
+        return config
+
+    async def saved_rules(self) -> SavedRules:
+        return (await self.load()).section(SavedRulesSection).saved_rules
 
     async def write(
         self,

@@ -74,6 +74,7 @@ def edit_user_layer(
     expected_version: str | None,
 ) -> tuple[str, ConfigWriteResult]:
     """The text of a team's user's layer after the edits, which the caller stores. It blocks."""
+    from turngate.config.saved_rules import SavedRulesSection
     from turngate.config.user_keys import refusal_text
 
     old = layer.document
@@ -88,6 +89,7 @@ def edit_user_layer(
         if len(new.text) > MAX_USER_CHARS:
             raise ValueError(f"a user's settings hold at most {MAX_USER_CHARS} characters")
         config = LayerStack(home, user_layer=layer._replace(document=new)).resolve(None, overrides)
+        config.section(SavedRulesSection)
     own = next(each for each in config.layers if each.document is new)
     for closed in own.closed_keys:
         if lookup(new.table, closed) != lookup(old.table, closed):

@@ -181,9 +181,8 @@ async def _start_under_policy(
 async def _rules_limit_hosts(config: Config, launcher: Launcher) -> bool:
     from turngate.tools import commands  # slow to load, and most commands have no network
 
-    own, inherited = config.rule_folders
     try:
-        hosts = (await commands.load_rules([*own, *inherited], launcher)).hosts
+        hosts = (await commands.load_all_rules(config, launcher)).hosts
     except commands.RulesError as error:
         raise RpcError(str(error), "invalidConfig") from None
     return bool(hosts.denied or hosts.asked)

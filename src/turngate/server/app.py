@@ -96,6 +96,11 @@ class AppServer:
         self._lifecycle = Lifecycle(self._services, node_link)
         self._cron_names: set[str] = set()
 
+    @property
+    def home(self) -> Home:
+        """The server's paths. `home.system` is the folder of the administrator's requirements."""
+        return self._services.home
+
     def method(
         self, name: str, *, scope: ScopeRule = None, access: Access = "admins"
     ) -> Callable[[F], F]:

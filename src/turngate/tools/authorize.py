@@ -6,9 +6,11 @@ from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
 
+from turngate.config.saved_rules import allowing_command
 from turngate.exec.files import real_path
 from turngate.exec.git import Git
 from turngate.exec.late_secrets import late_secrets
+from turngate.protocol.errors import RpcError
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.policy import DangerFullAccess, ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
@@ -167,8 +169,11 @@ async def _rule_to_offer(context: TurnContext, script: str, prefix: list[str]) -
 
 async def _allow_from_now_on(context: TurnContext, prefix: list[str]) -> None:
     try:
-        await context.filesystem.run(commands.add_allow_rule, context.home.root / "rules", prefix)
-    except (OSError, ValueError) as error:
+        if keeper := context.config.rule_keeper:
+            await keeper.write([allowing_command(prefix)])
+        else:
+            await asyncio.to_thread(commands.add_allow_rule, context.home.root / "rules", prefix)
+    except (OSError, ValueError, RpcError, commands.RulesError) as error:
         context.thread.warn(f"The command runs this once, but its rule was not saved: {error}")
 
 
@@ -176,12 +181,11 @@ async def _ruling(
     context: TurnContext, script: str, item: CommandExecution | None = None
 ) -> tuple[str | None, str | None]:
     """The decision of the user's rules and its justification. Raises if they forbid it."""
-    folders, inherited = context.config.rule_folders
     try:
-        rules = await commands.load_rules([*folders, *inherited], context.launcher)
+        rules = await commands.load_all_rules(context.config, context.launcher)
         verdict = await asyncio.to_thread(rules.judge, script) if rules.rules else None
         if verdict and verdict.decision == "allow":  # which is never inherited
-            rules = await commands.load_rules(folders, context.launcher, context.config.may_allow)
+            rules = await commands.load_own_rules(context.config, context.launcher)
             verdict = await asyncio.to_thread(rules.judge, script)
     except commands.RulesError as error:
         raise ToolError(f"No command can run until the user mends this rule: {error}") from None

@@ -14,12 +14,11 @@ async def network_rules(context: TurnContext) -> NetworkRules:
     if sandbox is None:
         return NetworkRules()
     profile = sandbox.network_rules
-    folders, inherited = context.config.rule_folders
     try:
-        every = (await commands.load_rules([*folders, *inherited], context.launcher)).hosts
+        every = (await commands.load_all_rules(context.config, context.launcher)).hosts
         allowed = every.allowed
         if allowed:  # which is never inherited
-            own = await commands.load_rules(folders, context.launcher, context.config.may_allow)
+            own = await commands.load_own_rules(context.config, context.launcher)
             allowed = own.hosts.allowed
     except commands.RulesError as error:
         raise ToolError(f"No command can run until the user mends this rule: {error}") from None

@@ -7,11 +7,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from turngate.config.saved_rules import deciding_host
 from turngate.exec.layout import Layout
 from turngate.exec.sandbox import Sandbox
 from turngate.network.proxy_client import HostRefusedError, Scheme, unlisted
 from turngate.network.rules import Destination, NetworkRules, address_of
 from turngate.protocol import questions
+from turngate.protocol.errors import RpcError
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.wire import new_id, now_ms
 from turngate.tools import commands
@@ -184,8 +186,11 @@ async def _save_rule(
 ) -> None:
     folder = context.home.root / "rules"
     try:
-        await context.filesystem.run(
-            commands.add_host_rule, folder, str(destination), scheme, decision
-        )
-    except commands.RulesError as error:
+        if keeper := context.config.rule_keeper:
+            await keeper.write([deciding_host(str(destination), decision)])
+        else:
+            await asyncio.to_thread(
+                commands.add_host_rule, folder, str(destination), scheme, decision
+            )
+    except (RpcError, commands.RulesError) as error:
         context.thread.warn(f"The answer holds for this command, but was not saved: {error}")

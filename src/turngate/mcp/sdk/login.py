@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from mcp.client.oauth import OAuthError, RegisteredClient, UserAuth
 
 from turngate.config.settings import ConfigSettings
-from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.callbacks import BrowserReturn, Callbacks
+from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.sdk.http import HttpTransport
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import McpLoginParams

@@ -5,7 +5,14 @@ from turngate.tools.commands.letting_out import circumstances, doubt_about_rule,
 from turngate.tools.commands.prefixes import parts_of, proposed_prefix
 from turngate.tools.commands.reach import reads_within
 from turngate.tools.commands.reading import only_reads
-from turngate.tools.commands.rule_files import RulesError, add_allow_rule, add_host_rule, load_rules
+from turngate.tools.commands.rule_files import (
+    RulesError,
+    add_allow_rule,
+    add_host_rule,
+    load_all_rules,
+    load_own_rules,
+    load_rules,
+)
 from turngate.tools.commands.rules import CommandRules, RuleVerdict
 from turngate.tools.commands.staging import hidden_file_staged
 from turngate.tools.commands.words import simple_commands
@@ -20,6 +27,8 @@ __all__ = [
     "describe",
     "doubt_about_rule",
     "hidden_file_staged",
+    "load_all_rules",
+    "load_own_rules",
     "load_rules",
     "only_reads",
     "parts_of",

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import msgspec
 
+from turngate.config.resolved import Config
 from turngate.disk import locked
 from turngate.exec.isolated import isolated_command
 from turngate.exec.launcher import Launcher
 from turngate.filesystem import Filesystem
 from turngate.network.rules import parse_pattern
+from turngate.protocol.errors import RpcError
 from turngate.tools.commands import rule_program
-from turngate.tools.commands.rules import CommandRules, Rule
+from turngate.tools.commands.rules import CommandRules, Rule, RuleVerdict
 
 MAX_FILE_BYTES = 4 << 20
 _MAX_RESULT_BYTES = 8 << 20
@@ -57,6 +59,30 @@ async def load_rules(
         rules.rules += result.rules
         rules.executables |= result.executables
         rules.host_decisions += result.hosts
+    return rules
+
+
+async def load_all_rules(config: Config, launcher: Launcher) -> CommandRules:
+    """The rules in force, with those of the projects around this one."""
+    folders, inherited = config.rule_folders
+    return await _with_saved(config, await load_rules([*folders, *inherited], launcher))
+
+
+async def load_own_rules(config: Config, launcher: Launcher) -> CommandRules:
+    """The rules that may allow something, which inherited ones never do."""
+    rules = await load_rules(config.rule_folders[0], launcher, config.may_allow)
+    return await _with_saved(config, rules)
+
+
+async def _with_saved(config: Config, rules: CommandRules) -> CommandRules:
+    if config.rule_keeper:
+        try:
+            saved = await config.rule_keeper.saved_rules()
+        except RpcError as error:
+            raise RulesError(error.message) from None
+        for prefix in saved.prefixes:
+            rules.rules.append(Rule([[word] for word in prefix], RuleVerdict("allow")))
+        rules.host_decisions += saved.hosts.items()
     return rules
 
 
