@@ -237,6 +237,7 @@ class Services:
             launcher=self.launcher,
             loader=self.config,
             private_paths=self._hidden_paths(),
+            most_processes=self.limits.user_processes,
             tasks=self.tasks.child("machines"),
             notify=self.hub.notify_local_clients,
             load_trusted=self._trusted_projects,

@@ -2,10 +2,12 @@
 
 import asyncio
 
+import psutil
 import pytest
 
 from turngate import Call, Limits, Params, Principal, RpcError
 from turngate.server.app import services_of
+from turngate.store import users
 from turngate.testing import call, pause, say, usage
 
 A_DOLLAR_A_TOKEN = {"costs.prices.scripted.scripted-model": {"input": 10**6, "output": 0}}
@@ -85,3 +87,39 @@ async def test_a_users_connections_share_their_limits(start_team, connect):
     release.set()
     await team.admin.call("thread/list")
     assert [client.closed for client in (team.alice, second, team.bob)] == [False, True, False]
+
+
+async def test_a_user_runs_only_so_many_processes_however_they_start(start_team, model):
+    team = await start_team(limits=Limits(user_processes=2))
+
+    def spawn(client, handle):
+        params = {"command": ["sleep", "600"], "processHandle": handle, "cwd": str(client.folder)}
+        return client.request("process/spawn", **params)
+
+    replies = await asyncio.gather(*(spawn(team.alice, each) for each in "abc"))
+    assert sorted("2 commands at once" in str(each) for each in replies) == [False, False, True]
+    model.reply(call("exec_command", cmd="true"))
+    await team.alice.turn(await team.alice.start_thread(), "one more")
+    assert "2 commands at once" in str(model.requests[-1].body["input"][-1])
+    assert "result" in await spawn(team.bob, "a")
+
+
+def named(program):
+    below = psutil.Process().children(recursive=True)
+    return [
+        it for it in psutil.process_iter(["name"]) if it.info["name"] == program and it in below
+    ]
+
+
+async def test_a_removed_users_processes_end(team, model):
+    model.reply(call("exec_command", cmd="sleep 987", yield_time_ms=250))
+    await team.alice.turn(await team.alice.start_thread(), "leave it running")
+    folder = str(team.alice.folder)
+    await team.alice.call("process/spawn", command=["sleep", "987"], processHandle="a", cwd=folder)
+    while len(sleeping := named("sleep")) < 2:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    services = services_of(team.app)
+    removed = users.UserRecord(Principal("alice"), removed=True)
+    await services.store.database.write(lambda db: users.put(db, removed))
+    await services.team.follow()
+    assert (await asyncio.to_thread(psutil.wait_procs, sleeping, 5))[1] == []

@@ -69,15 +69,15 @@ def from_arguments(arguments: argparse.Namespace, services: "Services") -> "Auth
 
 
 def _for_users(arguments: argparse.Namespace, services: "Services") -> "Auth":
-    from turngate.users.tokens import SubjectTokens, UserTokens
+    from turngate.users.tokens import IssuedTokens, SubjectTokens
 
     if arguments.ws_subject_is_user:
         return SubjectTokens(services.team, _signed(arguments))
     if arguments.ws_shared_secret_file:
-        return UserTokens(services.team, _signed(arguments).key)
+        return IssuedTokens(services.team, _signed(arguments).key)
     if services.host.database:
         raise ValueError("nodes know each other by a secret: give all one --ws-shared-secret-file")
-    return UserTokens(services.team, key=b"")
+    return IssuedTokens(services.team, key=b"")
 
 
 def _fixed(arguments: argparse.Namespace) -> "Auth":

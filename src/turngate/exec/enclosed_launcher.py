@@ -1,5 +1,6 @@
 """Starts a team's user's processes. Each is inside their enclosure, with a sandbox or without."""
 
+import errno
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,7 +42,14 @@ class EnclosedLauncher(Launcher):
     network: UserNetwork
 
     def __init__(
-        self, servers: Launcher, user: str, enclosure: Enclosure, network: UserNetwork, **more: Any
+        self,
+        servers: Launcher,
+        user: str,
+        enclosure: Enclosure,
+        network: UserNetwork,
+        *,
+        most_processes: int,
+        **more: Any,
     ) -> None:
         super().__init__(**more)
         self.user = user
@@ -50,7 +58,19 @@ class EnclosedLauncher(Launcher):
         self._guardian = _EnclosedGuardian(servers._guardian, enclosure)
         self._overlays_work = False  # their source is a path, which a command could swap
         self.sandbox_problem = servers.sandbox_problem  # type: ignore[method-assign]
+        self._most_processes = most_processes
+        self._starting = 0
         servers.dependants.append(self)
+
+    async def start(self, command: Command) -> Process:
+        if len(self._processes) + self._starting >= self._most_processes:
+            problem = f"a user can run {self._most_processes} commands at once; end one first"
+            raise OSError(errno.EAGAIN, problem)
+        self._starting += 1
+        try:
+            return await super().start(command)
+        finally:
+            self._starting -= 1
 
     async def new_loopback(self) -> Namespace:
         return await Namespace.make(self._guardian)

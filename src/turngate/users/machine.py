@@ -36,6 +36,7 @@ class UserMachine:
         servers_home: Home,
         servers_launcher: Launcher,
         secret: Sequence[Path],
+        most_processes: int,
         tasks: Supervisor,
         notify: Callable[[Notification], None],
         load_trusted: Callable[[], Awaitable[Sequence[str]]],
@@ -43,6 +44,7 @@ class UserMachine:
     ) -> None:
         self._name = user.name
         self._servers_launcher = servers_launcher
+        self._most_processes = most_processes
         self._tasks = tasks
         self._notify = notify
         self._load_trusted = load_trusted
@@ -77,6 +79,7 @@ class UserMachine:
             self._name,
             self.filesystem,
             self._network,
+            most_processes=self._most_processes,
             tasks=self._servers_launcher.child_tasks(self._name),
             environ=self.environ,
             hidden=self.home.private_paths,

@@ -36,6 +36,7 @@ class Machines:
         launcher: Launcher,
         loader: ConfigLoader,
         private_paths: Sequence[Path],
+        most_processes: int,
         tasks: Supervisor,
         notify: Callable[[Notification, Principal], None],
         load_trusted: Callable[[Principal], Awaitable[Sequence[str]]],
@@ -45,6 +46,7 @@ class Machines:
         self._launcher = launcher
         self._loader = loader
         self._secret = [home.workspaces, home.root, home.user, *private_paths]
+        self._most_processes = most_processes
         self._tasks = tasks
         self._notify = notify
         self._load_trusted = load_trusted
@@ -57,6 +59,7 @@ class Machines:
                 servers_home=self._home,
                 servers_launcher=self._launcher,
                 secret=self._secret,
+                most_processes=self._most_processes,
                 tasks=self._tasks.child(user.name),
                 notify=lambda notification: self._notify(notification, user),
                 load_trusted=partial(self._load_trusted, user),

@@ -13,7 +13,7 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-class UserTokens:
+class IssuedTokens:
     """Accepts the tokens of `turngate user add`. Nodes prove themselves to each other by `key`."""
 
     def __init__(self, team: Team, key: bytes) -> None:
