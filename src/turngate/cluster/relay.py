@@ -20,6 +20,7 @@ from turngate.runtime import Supervisor
 from turngate.store.node import Owner
 from turngate.store.records import StoreError
 from turngate.store.store import Store
+from turngate.threads.reader import seq_of
 from turngate.threads.thread import Thread
 
 _SUBSCRIBING = ("thread/resume", "thread/fork")
@@ -41,6 +42,7 @@ class _Opened(Wire):
     """The result of `thread/resume` or `thread/fork`, as far as the relay reads it."""
 
     thread: _Thread
+    items_backwards_cursor: str | None = None
 
 
 class Relay:
@@ -73,8 +75,11 @@ class Relay:
 
         def on_result(result: Raw) -> None:
             if request.method.name in _SUBSCRIBING:
-                thread = msgspec.json.decode(result, type=_Opened).thread
+                opened = msgspec.json.decode(result, type=_Opened)
+                thread = opened.thread
                 asked_for = self._subscription(thread.id)
+                if not (quietly or asked_for.node_connection):
+                    asked_for.start_after(seq_of(opened.items_backwards_cursor))
                 asked_for.active = thread.status.type == "active"
                 asked_for.parent_id = thread.parent_thread_id
                 asked_for.is_inherited = False
@@ -88,7 +93,7 @@ class Relay:
         await node_connection.request(message, on_result, request.detach)
         for subscription in joined:
             with contextlib.suppress(StoreError):
-                await subscription.joined()
+                await subscription.joined(is_replayed=quietly)
 
     def disconnect(self, thread_id: str, *, has_moved: bool = False) -> RemoteSubscription:
         """Note that the client's subscription has broken, and have it subscribed again."""
@@ -130,15 +135,10 @@ class Relay:
         joined = self.with_subagents(thread_id)
         for key in joined:
             self.forget(key)
-        self.connection.items_shown = {
-            item_id
-            for key, each in joined.items()
-            for item_id in each.give_up_items(loaded.get(key))
-        }
         catch_up()
-        self.connection.items_shown = ()
         for key, each in joined.items():
-            await each.joined_here(loaded.get(key))
+            if key not in loaded:
+                await each.reconcile(same_owner=True)
 
     def close(self) -> None:
         for thread_id in list(self.subscriptions):

@@ -197,7 +197,10 @@ class Router:
         subscription = await _reconcile(relay, thread_id, owner)
         method = self._registry.find("thread/resume")
         assert method
-        raw = Raw(encode({"threadId": thread_id, "excludeTurns": True}))
+        tree = relay.with_subagents(thread_id)
+        followed = {key: turn for key, each in tree.items() if (turn := each.followed())}
+        params = {"threadId": thread_id, "excludeTurns": True, "turngateFollowed": followed}
+        raw = Raw(encode(params))
         request = Request(
             0,
             method,

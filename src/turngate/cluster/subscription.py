@@ -1,6 +1,7 @@
 """A client's subscription to a thread that is not on its node.
 
-It notes what the client has seen begin, so that it can end those things if the owner never does.
+It notes what the client has seen of a turn. So the next owner can send just the rest, and it can
+itself end those things that no owner will.
 """
 
 import msgspec
@@ -11,15 +12,18 @@ from turngate.protocol.deltas import Deltas, DeltaStream
 from turngate.protocol.encoding import encode
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.items import encoded_item
+from turngate.protocol.nodes import FollowedTurn
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.threads import RequestResolved
 from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted, TurnStarted
 from turngate.protocol.wire import Json, Wire, now_ms
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
-from turngate.store.checkpoints import Checkpoints
-from turngate.store.records import END, ItemRecord, TurnRecord, abandoned
+from turngate.store.checkpoints import Checkpoints, StoredProgress
+from turngate.store.records import ItemRecord, TurnRecord, abandoned
 from turngate.store.store import Store
+from turngate.threads.missed import since_joining, start_and_end
+from turngate.threads.progress import ProgressState
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
 
@@ -37,7 +41,7 @@ FOLLOWED = frozenset(
 _BEHIND_BYTES = 1 << 16
 _LOST = (
     "The node that runs this thread is out of reach. If it is gone, this turn goes on at another"
-    " node or ends as interrupted. Some events may be missing: read the thread again to see them."
+    " node or ends as interrupted."
 )
 _GAP = "A turn began while this thread moved to another node: read the thread again to see it."
 
@@ -88,6 +92,14 @@ class _Item:
         ).body
 
 
+def _unbegun_calls(progress: StoredProgress | None) -> set[str]:
+    """The calls whose items the next owner will show, even if they were never saved."""
+    if not progress:
+        return set()
+    state = msgspec.json.decode(progress.standing.state, type=ProgressState)
+    return {call.id for call in state.calls if call.stage == "proposed"}
+
+
 class RemoteSubscription:
     """Tracks the turn, items and questions that a client has open in a thread on another node."""
 
@@ -107,10 +119,10 @@ class RemoteSubscription:
         self._turn_id: str | None = None
         self._items: dict[str, _Item] = {}
         self._open_requests: dict[int, OpenRequest] = {}
-        self._seen: set[str] = set()
-        """The items of this turn that the client has seen start."""
-        self._closed: set[str] = set()
-        """Those of them that this node has ended in the owner's place."""
+        self._after: int | None = None
+        self._started: list[str] = []
+        self._completed: list[str] = []
+        """With the two above: the fields of `FollowedTurn`."""
         self._has_moved = False
 
     def see(self, message: Envelope, event: RelayedEvent) -> bool:
@@ -123,16 +135,18 @@ class RemoteSubscription:
         if method in (ItemStarted.method, ItemCompleted.method):
             item_id = msgspec.json.decode(event.item, type=_Named).id
             if method == ItemCompleted.method:
-                return bool(self._items.pop(item_id, None)) or item_id not in self._closed
+                if not self._items.pop(item_id, None) and item_id in self._completed:
+                    return False
+                self._completed.append(item_id)
+                return True
             if item_id in self._items:
                 return False
-            self._seen.add(item_id)
+            self._started.append(item_id)
             self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
         elif method == TurnStarted.method and event.turn:
             self.active = True
             self._turn_id = event.turn.id
-            self._seen.clear()
-            self._closed.clear()
+            self.start_after(0)
             self.latest_turn_id = event.turn.id
         elif method == TurnCompleted.method:
             self.active = False
@@ -141,6 +155,18 @@ class RemoteSubscription:
         elif method == RequestResolved.method and event.request_id in self._open_requests:
             self._open_requests.pop(event.request_id).answer.cancel()
         return True
+
+    def start_after(self, seq: int) -> None:
+        """Note that the client needs no events for the log up to here, but for its open items."""
+        self._after = seq
+        self._started = list(self._items)
+        self._completed = []
+
+    def followed(self) -> FollowedTurn | None:
+        """What the client has had of the turn that it has open."""
+        if not self._turn_id:
+            return None
+        return FollowedTurn(self._turn_id, self._after, self._started, self._completed)
 
     def disconnect(self, *, has_moved: bool) -> None:
         """Note the loss of the owner. The client is warned unless that has said goodbye."""
@@ -163,32 +189,27 @@ class RemoteSubscription:
         if thread.log.is_sealed:
             self._turn_id = thread.latest_turn_id
             self._items = {it.id: _Item(it.turn_id, it.body) for it in thread.items_left_open}
+            self.start_after(thread.log.saved_seq)
+            with thread.log.tap() as unsaved:
+                shown = {it.id for it in unsaved if isinstance(it, ItemRecord)} - self._items.keys()
+            self._started += shown
+            self._completed += shown
 
-    def give_up_items(self, thread: Thread | None) -> list[str]:
-        """End the items that a thread, now on this node, does not have open. Returns the others."""
-        going_on = {each.item.id for each in thread.open_items.values()} if thread else set()
-        for item_id in self._items.keys() - going_on:
-            self._complete(item_id, None)
-        shown = list(self._items)
-        self._items = {}
-        return shown
+    async def joined(self, *, is_replayed: bool) -> None:
+        """Learn the running turn from the store: joining in mid-turn gives no `turn/started`.
 
-    async def joined_here(self, thread: Thread | None) -> None:
-        """End the client's turn, unless the thread goes on with it on this node."""
-        if self._turn_id and not (thread and thread.turn and thread.turn.id == self._turn_id):
-            await self.reconcile(same_owner=True)
-
-    async def joined(self) -> None:
-        """Learn the running turn from the store: joining in mid-turn gives no `turn/started`."""
+        Unless the owner replays it, what has ended meanwhile comes from the store too.
+        """
         before = self.latest_turn_id
         latest = await self._store.latest_turn_id(self._thread_id)
         if self.latest_turn_id == before:
             self.latest_turn_id = latest
         if self.active and not self._turn_id:
             self._turn_id = self.latest_turn_id
-        elif not self.active and self._turn_id:
+        elif not (self.active or is_replayed) and self._turn_id:
             await self.reconcile(same_owner=True)
-        elif self._has_moved:  # the new owner has now closed what it does not go on with
+        elif self._has_moved and not is_replayed:
+            # The new owner has now closed what it does not go on with.
             self._complete_stored((await self._stored_turn())[1])
         self._has_moved = False
 
@@ -203,27 +224,32 @@ class RemoteSubscription:
         With a new owner or none, all that was open has ended, unless the turn goes on.
         """
         turn_id = self._turn_id
-        fate = None if same_owner else await Checkpoints(self._store.database).fate(self._thread_id)
+        checkpoints = Checkpoints(self._store.database)
+        fate = None if same_owner else await checkpoints.fate(self._thread_id)
+        progress = None if same_owner else await checkpoints.of(self._thread_id)
         turn, stored = await self._stored_turn()
         is_over = bool(fate) or not turn or turn.status != "inProgress"
         self._complete_stored(stored)
         still_open = {it.id for it in stored if it.completed_ms is None}
+        to_come = _unbegun_calls(progress)
         for item_id, item in list(self._items.items()):
             if same_owner:
-                has_ended = is_over and item.turn_id == turn_id and item_id not in still_open
-            else:
-                has_ended = is_over or item_id not in still_open
-            if has_ended:
+                if is_over and item.turn_id == turn_id and item_id not in still_open:
+                    self._complete(item_id, None)
+            elif is_over or (item.text and item_id in still_open):
                 self._complete(item_id, None)
+            elif item_id not in still_open | to_come:  # it was never saved, so no owner repeats it
+                self._complete(item_id, None)
+                self._started.remove(item_id)
+                self._completed.remove(item_id)
         if turn_id != self._turn_id or (same_owner and turn and not is_over):
             return
         for request_id in self._open_requests:
             self._connection.notify(RequestResolved(self._thread_id, request_id))
         self._drop_requests()
-        if not same_owner:
-            self._has_moved = True
-            self._show_missed(stored)
+        self._has_moved |= not same_owner
         if turn_id and is_over:
+            self._show_missed(stored)
             self._turn_id = None
             turn = turn or TurnRecord(seq=0, id=turn_id, status="inProgress", started_ms=now_ms())
             view = turn_view(abandoned(turn, fate or "crash"))
@@ -247,21 +273,18 @@ class RemoteSubscription:
 
     def _complete(self, item_id: str, body: bytes | None) -> None:
         item = self._items.pop(item_id)
-        self._closed.add(item_id)
+        self._completed.append(item_id)
         ended = encoded_item(body or item.as_cut_off())
         self._connection.notify(ItemCompleted(self._thread_id, item.turn_id, ended, now_ms()))
 
     def _show_missed(self, stored: list[ItemRecord]) -> None:
-        """Show the items that a new owner has finished before the client could follow it."""
-        last_seen = max((it.seq for it in stored if it.id in self._seen), default=END)
-        for it in stored:
-            # Input is stored when it arrives, and shown only once the turn takes it.
-            if it.seq > last_seen and it.completed_ms and it.kind != "userMessage":
-                self._seen.add(it.id)
-                self._closed.add(it.id)
-                shown = encoded_item(it.body)
-                for event, at in ((ItemStarted, it.started_ms), (ItemCompleted, it.completed_ms)):
-                    self._connection.notify(event(self._thread_id, it.turn_id, shown, at))
+        """Show the items that the turn finished while the client could not follow it."""
+        if followed := self.followed():
+            shown = {*self._started, *self._completed}
+            for item in since_joining(followed, stored):
+                if item.id not in shown:
+                    for event in start_and_end(self._thread_id, item):
+                        self._connection.notify(event)
 
     def close(self) -> None:
         for open_request in self._open_requests.values():

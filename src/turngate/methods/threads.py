@@ -14,15 +14,17 @@ from turngate.protocol import threads as wire
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.goals import GoalUpdated
 from turngate.protocol.handshake import WarningNotice
+from turngate.protocol.nodes import FollowedTurn
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.turns import TokenUsageUpdated, TurnView
-from turngate.protocol.wire import Json
+from turngate.protocol.wire import Json, Notification
 from turngate.rpc.connection import Connection
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
 from turngate.services import Services
 from turngate.threads.folders import gone_folders, gone_notice
 from turngate.threads.markers import marked_thread
+from turngate.threads.missed import missed_events
 from turngate.threads.reader import HistoryReader, end_cursor
 from turngate.threads.thread import Thread
 from turngate.threads.views import goal_view, thread_view
@@ -71,6 +73,9 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
         await _warn_if_gone(request, thread, config)
         reader = await services.threads.reader(thread.id)
         page, turns, has_open_items = await _history_so_far(reader, thread, params)
+        if followed := params.turngate_followed:
+            missed = await missed_events(thread, followed, request.connection.limits.reply_bytes)
+            request.after_reply(partial(_send_missed, request.connection, followed, missed))
 
         # Nothing waits from here to `_catch_up`, so the events go on where the snapshot ends.
         for each in thread.tree():
@@ -209,6 +214,15 @@ async def _history_so_far(
     return page, [], False
 
 
+def _send_missed(
+    connection: Connection, followed: dict[str, FollowedTurn], missed: dict[str, list[Notification]]
+) -> None:
+    for thread_id, events in reversed(missed.items()):  # a sub-agent ends ahead of its parent
+        connection.repeats.expect(thread_id, followed[thread_id])
+        for event in events:
+            connection.notify(event)
+
+
 def _catch_up(connection: Connection, thread: Thread, *, is_new: bool, replay: bool) -> None:
     """Send a client that has resumed a thread what its reply could not hold."""
     usage = thread.record.usage
@@ -217,8 +231,7 @@ def _catch_up(connection: Connection, thread: Thread, *, is_new: bool, replay: b
     _tell_goal(connection, thread)
     if replay:
         for item in thread.open_items.values():
-            if item.item.id not in connection.items_shown:
-                item.replay(connection)
+            item.replay(connection)
     for open_request, waiting in thread.open_requests.items():
         if is_new or waiting:  # a client that got a tool call twice would run it twice
             connection.ask(open_request)

@@ -1,6 +1,6 @@
 """What a node tells another that relays for a client. No client sees these."""
 
-from turngate.protocol.wire import Notification
+from turngate.protocol.wire import Notification, Wire
 
 
 class Detached(Notification):
@@ -15,3 +15,14 @@ class Moved(Notification):
 
     method = "turngate/relay/moved"
     thread_id: str
+
+
+class FollowedTurn(Wire):
+    """What a client has had of a turn, so that the thread's next node sends it just the rest."""
+
+    turn_id: str
+    after: int | None
+    """Where in the log it joined, if that is known."""
+    started: list[str]
+    completed: list[str]
+    """With the one above: the ids in the item events that it has had."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from turngate.protocol.nodes import FollowedTurn
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxPolicy
 from turngate.protocol.settings import (
     ActivePermissionProfile,
@@ -105,6 +106,8 @@ class ThreadResumeParams(Reopening, kw_only=True):
     experimental_fields = ("initial_turns_page", "path", "permissions", "runtime_workspace_roots")
     initial_turns_page: TurnsPageParams | None = None
     history: None = None
+    turngate_followed: dict[str, FollowedTurn] | None = None
+    """From a node that subscribes its client again: the client's open turns, by thread."""
 
 
 class ThreadForkParams(Reopening, kw_only=True):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -21,6 +21,7 @@ from turngate.rpc import envelope
 from turngate.rpc.backlogs import Backlogs
 from turngate.rpc.envelope import Envelope, RequestId
 from turngate.rpc.outbox import Outbox, Sink
+from turngate.rpc.repeats import Repeats
 from turngate.rpc.resources import Resources
 from turngate.runtime import Gate, Supervisor
 from turngate.runtime.journal import NAME_CHARACTERS, Journal
@@ -101,8 +102,7 @@ class Connection:
         self._on_close = on_close
         self._warned_of: deque[str] = deque(maxlen=_REMEMBERED_WARNINGS)
         self._bulk = asyncio.Lock()
-        self.items_shown: Collection[str] = ()
-        """While it rejoins a thread that has moved: the open items that it has seen start."""
+        self.repeats = Repeats()
         self._open_requests: dict[RequestId, OpenRequest] = {}
 
     def receive(self, frame: bytes) -> None:
@@ -156,7 +156,7 @@ class Connection:
                 self.notify(warning)
 
     def deliver(self, method: str, frame: bytes) -> None:
-        if method not in self.muted:
+        if not self.repeats.is_repeat(method, frame) and method not in self.muted:
             self.outbox.send(frame)
 
     def deliver_deltas(self, deltas: Deltas) -> None:
@@ -179,6 +179,7 @@ class Connection:
             unsubscribe()
 
     def unsubscribed(self, thread_id: str) -> None:
+        self.repeats.forget(thread_id)
         self.subscriptions.pop(thread_id, None)
 
     @contextlib.asynccontextmanager

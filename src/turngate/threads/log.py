@@ -25,6 +25,8 @@ class ThreadLog:
     def __init__(self, store: Store, thread_id: str, last_seq: int) -> None:
         self.store = store
         self.last_seq = last_seq
+        self.saved_seq = last_seq
+        """The last sequence number as of the last commit."""
         self.lost = False
         """Whether the lease is lost. Another node may have the thread, so nothing more is saved."""
         self.is_sealed = False
@@ -60,8 +62,10 @@ class ThreadLog:
         if self.lost:
             raise lease_lost(self.thread_id)
         saving = dict(self._unsaved)
+        last_seq = self.last_seq
         if saving or proposed:
             await self.store.write(self.thread_id, [*saving.values(), *proposed])
+        self.saved_seq = max(self.saved_seq, last_seq)
         for key, change in saving.items():
             if self._unsaved.get(key) is change:
                 del self._unsaved[key]

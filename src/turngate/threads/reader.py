@@ -53,6 +53,11 @@ def end_cursor(thread: Thread) -> str | None:
     return _cursor(thread.record, thread.log.last_seq) if thread.log.last_seq else None
 
 
+def seq_of(cursor: str | None) -> int:
+    """The sequence number in what `end_cursor` gave."""
+    return int(cursor.partition(".")[2]) if cursor else 0
+
+
 def _cursor(record: ThreadRecord, seq: int) -> str:
     return f"{record.reverts}.{seq}"
 
