@@ -87,7 +87,12 @@ class HostOptions:
 def _main_program() -> str:
     """The module or the script that Python was started with."""
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
-    return str(spec.name) if spec else os.path.abspath(sys.argv[0])
+    if spec:
+        return str(spec.name)
+    try:
+        return os.path.abspath(sys.argv[0])
+    except FileNotFoundError:  # the current folder is gone
+        return sys.argv[0]
 
 
 class _NoModel:
