@@ -40,8 +40,9 @@ def now_ms() -> int:
 
 
 def new_id() -> str:
-    """A UUIDv7, which the standard library offers only from Python 3.14."""
-    stamp = f"{now_ms():012x}"
-    noise = os.urandom(10).hex()
+    """A UUIDv7, which the standard library offers only from Python 3.14. They sort by age."""
+    ms, ns = divmod(time.time_ns(), 1_000_000)
+    stamp = f"{ms:012x}"
+    noise = f"{ns * 4096 // 1_000_000:03x}{os.urandom(9).hex()[1:]}"
     variant = "89ab"[int(noise[3], 16) & 3]
     return f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-{variant}{noise[4:7]}-{noise[8:]}"
