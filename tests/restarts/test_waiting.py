@@ -135,6 +135,22 @@ async def test_a_thread_that_only_waits_unloads_and_the_first_answer_wakes_it(
     assert ((workspace / "log").read_text(), await host.waiting()) == ("a\n", [])
 
 
+async def test_an_approval_for_the_session_holds_after_a_wait_in_the_store(boot, model, workspace):
+    host = await boot(thread_unload_delay_secs=0)
+    thread, _, request = await asked(host, model)
+    seen = len(host.client.messages)
+    model.reply(call("exec_command", cmd="echo b >> log"))
+    model.reply(APPEND)
+    host.client.answer(request, decision="acceptForSession")
+    await host.client.message(APPROVAL, seen)
+    await host.client.call("thread/unsubscribe", threadId=thread)
+    await host.client.notified("thread/status/changed", seen, status={"type": "notLoaded"})
+    (listed,) = await host.waiting()
+    await host.client.call(ANSWER, id=listed["id"], result={"decision": "accept"})
+    assert (await host.finished(thread))["status"] == "completed"
+    assert (workspace / "log").read_text() == "a\nb\na\n"
+
+
 async def test_a_waiting_thread_stays_while_its_command_runs_and_the_model_hears_of_its_loss(
     boot, model
 ):

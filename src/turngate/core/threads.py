@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -48,6 +48,7 @@ from turngate.turns.cut_turn import CutTurn
 if TYPE_CHECKING:
     from turngate.core.resources import ThreadResources
     from turngate.store.node import Node
+    from turngate.tools.grants import SessionGrants
 
 log = logging.getLogger(__name__)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -55,6 +56,7 @@ _IDLE_SECONDS = 60
 """The wait before unloading, if the configuration is not known or the last save failed."""
 _SETTLE_SECONDS = 0.5
 """The least wait before a tree unloads, in which a parent learns that its child has ended."""
+_MOST_SESSIONS = 1000
 _PROCESS_SECONDS = 5
 """How often a thread that only waits is checked for the end of its commands."""
 NOT_STORED = "no rollout found for thread id"
@@ -138,6 +140,8 @@ class Threads:
         self._fetch = fetch
         self._new_resources = new_resources
         self._release_worktree = release_worktree
+        self._sessions: dict[str, tuple[set[Hashable], SessionGrants]] = {}
+        """What was approved for the session in threads that wait in the store, the oldest first."""
         self._memory_store: Store | None = None
         self._strays: set[Thread] = set()
         """Sub-agents that are loaded while their parent is not."""
@@ -245,7 +249,9 @@ class Threads:
         """Make a claimed thread a loaded one."""
         if self.node and not thread.ephemeral and thread.id not in self.node.held:
             raise lease_lost(thread.id)
-        self.resources[thread.id] = self._new_resources(thread)
+        resources = self.resources[thread.id] = self._new_resources(thread)
+        if session := self._sessions.pop(thread.id, None):
+            resources.approved, resources.grants = session
         self.loaded[thread.id] = thread
         if thread.record.spawn:
             self._strays.add(thread)
@@ -444,8 +450,16 @@ class Threads:
             self.reset_idle_timer(thread, _PROCESS_SECONDS)
             return
         for each in tree:
+            self._remember_session(each)
             if each.turn:
                 each.turn.progress.is_parked = True
         thread.suspend_tree()
         await self.unload(thread)
         self._trim.mark()
+
+    def _remember_session(self, thread: Thread) -> None:
+        resources = self.resources[thread.id]
+        if resources.approved or resources.grants:
+            self._sessions[thread.id] = resources.approved, resources.grants
+        if len(self._sessions) > _MOST_SESSIONS:
+            del self._sessions[next(iter(self._sessions))]

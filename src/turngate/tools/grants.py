@@ -23,6 +23,9 @@ class SessionGrants:
         self._sandbox: object = None
         self._grants: list[Grant] = []
 
+    def __bool__(self) -> bool:
+        return bool(self._grants)
+
     def under(self, settings: Settings, environment: str) -> list[Grant]:
         """The grants that hold with these settings, in the list to which new ones are added."""
         sandbox = settings.permissions, settings.sandbox_policy, environment
