@@ -230,7 +230,7 @@ QUEUE_AND_GOALS = [
         "A goal's progress",
         "Is sent after tool calls and at a turn's end. Only the last turn is unread.",
         "Is sent after each request and at a turn's end. Each answer is unread.",
-        edits={"goal": (f"{_GOAL} S:idle", f"{_GOAL} {_GOAL} {_READ} S:idle")},
+        edits={"goal": (f"{_GOAL} S:idle", f"{_GOAL} {_READ} S:idle")},
     ),
     Difference(
         "A goal's failed turn",
@@ -292,7 +292,9 @@ _ALL = [difference for subject in BY_SUBJECT.values() for difference in subject]
 
 def comparable(outline):
     ignored = {event for difference in _ALL for event in difference.ignored}
-    return " ".join(event for event in outline if event not in ignored)
+    events = " ".join(event for event in outline if event not in ignored)
+    # How often in a row the reference reports a goal depends on its timing.
+    return re.sub(f"( {_GOAL})+", f" {_GOAL}", events)
 
 
 def expected_of_turngate(flow, reference_outline):
