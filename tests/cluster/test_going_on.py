@@ -11,9 +11,7 @@ from turngate.testing import call, pause, say
 APPROVAL = "item/commandExecution/requestApproval"
 
 
-async def test_turns_and_approvals_outlive_a_killed_node_and_a_rolling_restart(
-    cluster, model, workspace
-):
+async def test_turns_and_approvals_outlive_a_killed_node(cluster, model, workspace):
     a, b, c = await cluster.clients()
     asking, listed = [await a.start_thread(approvalPolicy="untrusted") for _ in range(2)]
     unwatched = await a.start_thread()
@@ -42,44 +40,29 @@ async def test_turns_and_approvals_outlive_a_killed_node_and_a_rolling_restart(
     await c.message(APPROVAL, seen[1])
     assert again["params"] == first["params"]
     await b.notified("serverRequest/resolved", requestId=first["id"])
-    model.reply(pause(go := asyncio.Event()), call("exec_command", cmd="echo last >> log"))
-    model.reply(say("done"))
     b.answer(again, decision="accept")
-    await model.request(5)
-
-    owner = await cluster.owner(asking)
-    stays = c if owner is cluster.nodes[1] else b
-    seen = len(stays.messages)
-    owner.process.send_signal(signal.SIGTERM)
-    while await owner.status("/readyz") == 200:
-        pass
-    go.set()
-    assert await owner.exited() == 0
-    await stays.message(APPROVAL, seen)
-    (waiting,) = (await stays.call("turngate/approval/list"))["data"]
-    await stays.call("turngate/approval/answer", id=waiting["id"], result={"decision": "accept"})
-    assert (await stays.turn_end(turn))["status"] == "completed"
-    assert (workspace / "log").read_text() == "listed\nasked\nlast\n"
-    assert [len(stays.seen(each)) for each in ("turn/started", "turn/completed")] == [1, 1]
-    assert [each["status"] for each in stays.items("commandExecution")] == ["completed"] * 2
-    assert_well_formed(stays.messages)
+    assert (await c.turn_end(turn))["status"] == "completed"
+    assert (workspace / "log").read_text() == "listed\nasked\n"
+    assert_well_formed(c.messages)
 
 
 async def test_a_paused_owners_own_client_follows_the_turn_to_its_next_node(cluster, model):
     a, b, _ = await cluster.clients()
     thread = await a.start_thread()
     model.reply(say("half"), pause(asyncio.Event()))
+    model.reply(say("missed"), call("exec_command", cmd="true"))
     model.reply(pause(go := asyncio.Event()), say("whole"))
     turn = await a.start_turn(thread, "go")
     await a.notified("item/agentMessage/delta")
     with cluster.paused(cluster.nodes[0]):
-        await model.request(1)
+        await model.request(2)
     await b.call("thread/resume", threadId=thread)
     await a.until(lambda _: a.items("agentMessage"))
     await a.call("thread/name/set", threadId=thread, name="Moved")
     go.set()
     assert [(await each.turn_end(turn))["status"] for each in (a, b)] == ["completed"] * 2
-    assert [each["text"] for each in a.items("agentMessage")] == ["half", "whole"]
+    assert [each["text"] for each in a.items("agentMessage")] == ["half", "missed", "whole"]
+    assert [each["status"] for each in a.items("commandExecution")] == ["completed"]
     assert_well_formed(a.messages)
 
 

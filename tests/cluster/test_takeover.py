@@ -84,14 +84,15 @@ async def test_an_owner_that_was_paused_past_its_lease_writes_nothing_more(clust
     with cluster.paused(cluster.nodes[0]):
         await b.call("thread/resume", threadId=thread)
         assert (await c.turn_end(cut))["status"] == "interrupted"
-        await b.turn(thread, "second")
+        second = await b.turn(thread, "second")
         before = sorted(await cluster.database.fetch(EVERYTHING))
     assert (await a.turn_end(cut))["status"] == "interrupted"
     await ended(pid)
     await cluster.database.until("SELECT 1 FROM nodes WHERE address = $1", cluster.nodes[0].url)
     assert await history(a, thread) == [("interrupted", "first"), ("completed", "second")]
     assert sorted(await cluster.database.fetch(EVERYTHING)) == before
-    assert "A turn began while" in a.seen("warning")[-1]["message"]
+    assert (await a.turn_end(second["id"]))["status"] == "completed"
+    assert [each["text"] for each in a.items("agentMessage")] == ["ok"]
     assert (await a.turn(thread, "third"))["status"] == "completed"
     assert await cluster.owner(thread) in cluster.nodes[1:]
     assert_well_formed(a.messages)

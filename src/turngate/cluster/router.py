@@ -195,6 +195,7 @@ class Router:
         and leave a turn open.
         """
         subscription = await _reconcile(relay, thread_id, owner)
+        await subscription.follow_later_turns()
         method = self._registry.find("thread/resume")
         assert method
         tree = relay.with_subagents(thread_id)

@@ -20,7 +20,7 @@ from turngate.protocol.wire import Json, Wire, now_ms
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
 from turngate.store.checkpoints import Checkpoints, StoredProgress
-from turngate.store.records import ItemRecord, TurnRecord, abandoned
+from turngate.store.records import ItemRecord, SeqRange, TurnRecord, abandoned
 from turngate.store.store import Store
 from turngate.threads.missed import since_joining, start_and_end
 from turngate.threads.progress import ProgressState
@@ -186,6 +186,7 @@ class RemoteSubscription:
         self.latest_turn_id = thread.latest_turn_id
         self.parent_id = thread.record.spawn.parent_id if thread.record.spawn else None
         self.is_inherited = bool(self.parent_id)
+        self._after = thread.log.saved_seq
         if thread.log.is_sealed:
             self._turn_id = thread.latest_turn_id
             self._items = {it.id: _Item(it.turn_id, it.body) for it in thread.items_left_open}
@@ -212,6 +213,25 @@ class RemoteSubscription:
             # The new owner has now closed what it does not go on with.
             self._complete_stored((await self._stored_turn())[1])
         self._has_moved = False
+
+    async def follow_later_turns(self) -> None:
+        """Show the turns that began while the client was cut off, up to one that is still open."""
+        while not self._turn_id and (turn := await self._next_turn()):
+            self._turn_id = self.latest_turn_id = turn.id
+            self.start_after(turn.seq)
+            begun = TurnRecord(seq=0, id=turn.id, status="inProgress", started_ms=turn.started_ms)
+            self._connection.notify(TurnStarted(self._thread_id, turn_view(begun)))
+            await self.reconcile(same_owner=True)
+
+    async def _next_turn(self) -> TurnRecord | None:
+        after = self._after
+        if self.latest_turn_id:
+            span = await self._store.turn_range(self._thread_id, self.latest_turn_id)
+            after = span.low if span else None
+        if after is None:
+            return None
+        found = await self._store.turns(self._thread_id, SeqRange(after + 1, limit=1))
+        return next(iter(found), None)
 
     async def report_gap(self, seen: str | None) -> None:
         """Warn the client if another client has started a turn since the one that it has `seen`."""
