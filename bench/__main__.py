@@ -9,7 +9,7 @@ from pathlib import Path
 
 import codex_cli_bin
 
-from bench import bill, nodes, report
+from bench import bill, nodes, report, restarts
 from bench.growth import GROWTH, SIZES
 from bench.launcher import isolate, mock_model, open_lab
 from bench.scenarios import SCENARIOS, Figures, Scenario, require
@@ -86,7 +86,21 @@ async def bills(options: argparse.Namespace, _: str) -> None:
         require(not is_dearer, "the bill is no lower than the reference's")
 
 
-PARTS = {"compare": compare, "bill": bills, "grow": grow, "postgres": postgres}
+async def restart(options: argparse.Namespace, url: str) -> None:
+    """Each scenario runs once, since it makes thousands of real turns."""
+    if not "restart".startswith(tuple(options.only or [""])):
+        return
+    figures: Figures = {}
+    for scenario in (restarts.cut_turns, restarts.waiting_approvals):
+        async with open_lab(TURNGATE, url) as lab:
+            figures |= await asyncio.wait_for(scenario(lab), 600)
+    print(table := restarts.table(figures))
+    if options.publish:
+        report.publish("restart", table)
+    require(figures["waiting_mb"] < 10, "waiting approvals take 10 MiB or more")
+
+
+PARTS = {"compare": compare, "bill": bills, "grow": grow, "restart": restart, "postgres": postgres}
 
 
 def main() -> None:

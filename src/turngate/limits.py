@@ -24,7 +24,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     pending_bytes: int = 128 * MIB
     total_pending_bytes: int = 256 * MIB
     connections: int = 1024
-    recoveries_per_second: float = 20
+    recoveries_at_once: int = 20
 
     user_connections: int = 32
     user_messages_per_second: float = 100

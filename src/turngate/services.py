@@ -380,7 +380,7 @@ class Services:
             resuming=self.resuming,
             phase=self.phase,
             tasks=self.workers,
-            per_second=self.limits.recoveries_per_second,
+            at_once=self.limits.recoveries_at_once,
         )
 
     @Lazy

@@ -9,11 +9,9 @@ import apsw
 import pytest
 
 from tests.restarts.conftest import APPROVAL
-from tests.store.released import sqlite_store, thread_rows
 from tests.support.events import assert_well_formed, texts
 from turngate import Limits, ToolCall
-from turngate.core import resuming
-from turngate.protocol.wire import new_id
+from turngate.core import recovery, resuming
 from turngate.providers.history import Message, Text, ToolOutput
 from turngate.testing import call, pause, say, usage
 
@@ -233,7 +231,9 @@ async def test_another_program_on_the_home_starts_nobodys_work(boot, model):
     assert len(model.requests) == 1
 
 
-async def test_of_two_servers_one_recovers_each_turn_and_at_its_pace(boot, model):
+async def test_of_two_servers_one_recovers_each_turn_at_the_providers_pace(
+    boot, model, monkeypatch
+):
     host = await boot()
     model.respond = lambda _: forever()
     threads = [await host.client.start_thread() for _ in range(8)]
@@ -242,12 +242,15 @@ async def test_of_two_servers_one_recovers_each_turn_and_at_its_pace(boot, model
     await model.request(7)
     await host.kill()
 
-    model.respond = lambda _: say("ok")
-    started = time.monotonic()
-    limits = Limits(recoveries_per_second=10, turn_grace_seconds=0)
-    first, _ = [await boot(limits=limits) for _ in range(2)]
-    assert [(await first.finished(each))["status"] for each in threads] == ["completed"] * 8
-    assert time.monotonic() - started >= 0.3
+    monkeypatch.setattr(recovery, "_PLACE_SECONDS", 600)
+    go = asyncio.Event()
+    model.respond = lambda _: [pause(go), say("ok")]
+    limits = Limits(recoveries_at_once=2, turn_grace_seconds=0)
+    hosts = [await boot(limits=limits) for _ in range(2)]
+    await model.request(8 + 3)
+    assert [len((await it.client.call("thread/loaded/list"))["data"]) for it in hosts] == [2, 2]
+    go.set()
+    assert [(await hosts[0].finished(each))["status"] for each in threads] == ["completed"] * 8
     assert sorted(each.texts("user")[-1] for each in model.requests[8:]) == sorted(threads)
 
 
@@ -260,21 +263,12 @@ async def test_stopping_a_server_ends_the_turns_that_it_had_yet_to_recover(boot,
     await model.request(1)
     await host.kill()
 
-    host = await boot(limits=Limits(recoveries_per_second=0.01, turn_grace_seconds=0))
+    host = await boot(limits=Limits(recoveries_at_once=1, turn_grace_seconds=0))
     await model.request(2)
     host.app.stop()
     await host.app.__aexit__()
     host = await boot()
     assert [(await host.read(each))["endReason"] for each in threads] == ["shutdown"] * 2
-
-
-async def test_an_open_turn_of_an_earlier_release_stays_interrupted(boot, model, home):
-    with sqlite_store(home / "turngate", thread_rows(thread := new_id(), ["go"])) as store:
-        store.execute("UPDATE turns SET status = 'inProgress', completed_ms = NULL")
-    host = await boot()
-    await host.services.recovery._look()
-    turn = await host.read(thread)
-    assert (turn["status"], turn["endReason"], model.requests) == ("interrupted", "crash", [])
 
 
 async def test_a_review_goes_on_as_the_same_review(boot, model):

@@ -27,13 +27,14 @@ Finder = Callable[[str], Awaitable[list[str]]]
 """Gives the threads that have work to do for a kind of server."""
 
 _LOOK_SECONDS = 1.0
+_PLACE_SECONDS = 1.0
 _RETRY_SECONDS = 30
 _COUNT_SECONDS = 5
 _WILL_PASS = ("threadHasWriter", "threadNotFound", "serverShuttingDown")
 
 
 class TurnRecovery:
-    """The worker that recovers turns at a steady pace, and brings answers to those that wait."""
+    """The worker that recovers turns a few at a time, and brings answers to those that wait."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class TurnRecovery:
         resuming: Resuming,
         phase: ServerPhase,
         tasks: Supervisor,
-        per_second: float,
+        at_once: int,
     ) -> None:
         self._checkpoints = threads.checkpoints
         self.finders: list[Finder] = [self._checkpoints.running, self._between_turns]
@@ -52,7 +53,7 @@ class TurnRecovery:
         self._resuming = resuming
         self._phase = phase
         self._tasks = tasks
-        self._per_second = per_second
+        self._places = asyncio.Semaphore(at_once)
         self._loading: set[str] = set()
         self._retry_at: dict[str, float] = {}
         self._seen: set[str] = set()
@@ -117,14 +118,26 @@ class TurnRecovery:
         # A node leaves it to the thread's clients for a moment, so that they miss no event.
         ripe = [each for each in due if each in self._seen or not self._threads.node]
         self._seen = set(due)
-        batch = list(dict.fromkeys([*woken, *ripe]))
-        most = max(1, round(self._per_second * self._seconds))
-        for thread_id in batch[:most]:
+        look_again_at = time.monotonic() + self._seconds
+        for thread_id in dict.fromkeys([*woken, *ripe]):
+            if time.monotonic() > look_again_at:  # answers may have come, and they go first
+                self.start().wake()
+                return
+            await self._places.acquire()
             self._loading.add(thread_id)
-            self._tasks.spawn(f"recover {thread_id}", self._recover(thread_id))
-            await asyncio.sleep(1 / self._per_second)
-        if len(batch) > most:
-            self.start().wake()
+            self._tasks.spawn(f"pace {thread_id}", self._recover_in_place(thread_id))
+
+    async def _recover_in_place(self, thread_id: str) -> None:
+        """Hold a place until the model has answered the turn, but not through a slow answer."""
+        recovering = self._tasks.spawn(f"recover {thread_id}", self._recover(thread_id))
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PLACE_SECONDS):
+                    await asyncio.wait([recovering])
+                    if (thread := self._threads.loaded.get(thread_id)) and thread.turn:
+                        await thread.turn.progress.was_answered.wait()
+        finally:
+            self._places.release()
 
     async def _between_turns(self, server: str) -> list[str]:
         since = now_ms() - OLDEST_MS

@@ -88,6 +88,7 @@ class TurnMeter:
             request.listed_usd = str(usd)
         self.answered += 1
         self._turn.progress.update(answered=self.answered)
+        self._turn.progress.was_answered.set()
         self._log.append(request)
         self._spending.charge(request)
         if self._monthly and (charge := self._monthly.charge(request)):

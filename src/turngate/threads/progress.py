@@ -109,6 +109,8 @@ class Progress:
         """Why the turn ends if it is cut. None if it goes on."""
         self.state = state or ProgressState(now_ms())
         self.is_continued = state is not None
+        self.was_answered = asyncio.Event()
+        """Set once the model has answered a request of this process."""
         self.running: set[CallState] = set()
         self.requests: dict[str, OpenRequest] = {}
         """The questions that are open, by their ids in the store."""
