@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import json
 import re
+import signal
 import subprocess
 from collections import deque
 
@@ -67,7 +68,7 @@ async def serve(start_server, release, environ, socket_folder, answers):
                 async with tap.until_called(THREAD_IS_OPEN):
                     await stack.enter_async_context(ui)
                     await ui.shows(r"(?m)^ +\S.* · /")
-                return Sitting(ui, tap, answers)
+                return Sitting(ui, tap, answers, server)
 
             return open_ui
 
@@ -75,8 +76,8 @@ async def serve(start_server, release, environ, socket_folder, answers):
 
 
 class Sitting:
-    def __init__(self, ui, tap, answers):
-        self.ui, self.tap, self._answers = ui, tap, answers
+    def __init__(self, ui, tap, answers, server):
+        self.ui, self.tap, self._answers, self.server = ui, tap, answers, server
         self.shows, self.press = ui.shows, ui.press
 
     async def say(self, text, *answers, until=None):
@@ -268,3 +269,20 @@ async def test_the_ui_plans_and_keeps_terminals_with_only_a_key(serve, model, wo
     await user.settles("Shiny")
     assert (latest(model).outputs, "Varnish it" in latest(model).texts("user")[-1]) == ([], True)
     await user.assert_clean("Shiny")
+
+
+@in_the_ui
+async def test_the_ui_stays_through_a_restart_and_is_asked_again(
+    serve, start_server, model, workspace
+):
+    user = await (await serve("ws", model.config()))()
+    await user.say("run", [say("Asking first"), escalated("echo once >> log")], say("It ran"))
+    await user.shows("Yes, proceed")
+    async with user.tap.until_called("thread/resume"):
+        await user.server.stop(signal.SIGKILL)
+        await user.ui.hides("Yes, proceed")
+        await start_server(user.server.url, *flags(model.config()))
+    await user.choose("Yes, proceed")
+    screen = await user.settles("It ran")
+    assert (workspace / "log").read_text() == "once\n"
+    assert (screen.count("Asking first"), INTERRUPTED in screen) == (1, False), screen

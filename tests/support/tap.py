@@ -76,7 +76,11 @@ class SocketTap:
             opening = asyncio.open_unix_connection(self._target.removeprefix("unix://"))
         else:
             opening = asyncio.open_connection("127.0.0.1", URL(self._target).port)
-        from_server, to_server = await opening
+        try:
+            from_server, to_server = await opening
+        except OSError:  # the server is being restarted
+            to_client.close()
+            return
 
         def hear(frame):
             recording.from_client(frame)
