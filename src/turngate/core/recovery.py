@@ -1,7 +1,7 @@
 """Finds the turns that no server is running and that have work to do, and loads their threads.
 
 Loading a thread is what makes its turn go on. A turn that only waits for an answer stays in the
-store until that comes.
+store until that comes, or its time is up.
 """
 
 import asyncio
@@ -47,7 +47,11 @@ class TurnRecovery:
         at_once: int,
     ) -> None:
         self._checkpoints = threads.checkpoints
-        self.finders: list[Finder] = [self._checkpoints.running, self._between_turns]
+        self.finders: list[Finder] = [
+            self._checkpoints.running,
+            self._checkpoints.overdue,
+            self._between_turns,
+        ]
         self._threads = threads
         self._opener = opener
         self._resuming = resuming

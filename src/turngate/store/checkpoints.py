@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple
 
 from turngate.protocol.turns import EndReason
+from turngate.protocol.wire import now_ms
 from turngate.store.records import (
     Checkpoint,
     CheckpointChange,
@@ -43,8 +44,8 @@ async def apply(db: Sql, thread_id: str, change: CheckpointChange) -> None:
         case Checkpoint(turn_id, server, settings, setup):
             row = thread_id, turn_id, server, await seal(settings, db.keys), setup, "crash", 0, b""
             await db.fetch(_PUT_CHECKPOINT, *row)
-        case Standing(turn_id, fate, waits, state):
-            await db.fetch(_SET_STANDING, thread_id, turn_id, fate, int(waits), state)
+        case Standing(turn_id, fate, waits, state, deadline_ms):
+            await db.fetch(_SET_STANDING, thread_id, turn_id, fate, int(waits), state, deadline_ms)
         case Note():
             await db.fetch(_PUT_NOTE, thread_id, *astuple(change))
         case Question():
@@ -105,6 +106,11 @@ class Checkpoints:
         """The threads whose turn has work to do on this kind of server, which may be at it."""
         return [row[0] for row in await self._database.read(lambda db: db.fetch(_RUNNING, server))]
 
+    async def overdue(self, server: str) -> list[str]:
+        """The threads whose turn waits for an answer, though its time is up."""
+        found = await self._database.read(lambda db: db.fetch(_OVERDUE, server, now_ms()))
+        return [row[0] for row in found]
+
     async def doom(self, thread_ids: list[str], fate: EndReason) -> None:
         """Keep the turns of these threads, which no server has, from going on."""
         sql = "UPDATE checkpoints SET fate = ?2 WHERE thread_id = ?1"
@@ -154,7 +160,7 @@ class Checkpoints:
 
 
 _SET_STANDING = """
-    UPDATE checkpoints SET fate = ?3, waits = ?4, state = ?5
+    UPDATE checkpoints SET fate = ?3, waits = ?4, state = ?5, deadline_ms = ?6
     WHERE thread_id = ?1 AND turn_id = ?2"""
 _ADD_QUESTION = """
     INSERT INTO questions (turn_id, id, thread_id, method, params) VALUES (?1, ?2, ?3, ?4, ?5)
@@ -178,6 +184,9 @@ _WAKE_TREE = f"""
 _RUNNING = """
     SELECT thread_id FROM checkpoints INDEXED BY running_checkpoints
     WHERE server = ?1 AND waits = 0 AND fate IS NULL ORDER BY turn_id"""
+_OVERDUE = """
+    SELECT thread_id FROM checkpoints INDEXED BY checkpoints_by_deadline
+    WHERE server = ?1 AND deadline_ms <= ?2 AND waits = 1 AND fate IS NULL"""
 # CROSS JOIN keeps SQLite from starting at the checkpoints, of which many thousands may wait.
 _OF_SERVER = "CROSS JOIN checkpoints AS c WHERE c.thread_id = q.thread_id AND c.server = ?1"
 _ANSWERED = f"""

@@ -298,6 +298,8 @@ class Standing(CheckpointChange):
     waits: bool
     """Whether it has nothing to do until a question is answered."""
     state: bytes
+    deadline_ms: int | None = None
+    """When it must be ended, even if it waits."""
 
 
 class Note(CheckpointChange):

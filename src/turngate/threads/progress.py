@@ -162,7 +162,7 @@ class Progress:
             self.state.alive_ms = now_ms()
             state = msgspec.json.encode(self.state)
             waits = self.only_waits or self.is_parked
-            self.append(Standing(self.turn_id, self.fate, waits, state))
+            self.append(Standing(self.turn_id, self.fate, waits, state, self.state.deadline_ms))
 
     def append(self, change: CheckpointChange) -> None:
         if self._is_closed:
