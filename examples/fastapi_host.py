@@ -42,14 +42,20 @@ if store := os.environ.pop("AGENT_STORE", None):
     link = NodeLink(listen=address, secret=os.environ.pop("AGENT_NODE_SECRET"))
 app = AppServer(store=store, node_link=link, config={"resume_turns": True}, program="desk")
 
-PAGE = """<!doctype html><title>Chat</title><body><script>
-const stream = new EventSource(location.pathname + "/events");
+PAGE = """<!doctype html><html lang="en"><title>Chat</title>
+<meta name="viewport" content="width=device-width"><body><h1>Chat</h1><script>
 const line = (id) => document.getElementById(id)
   ?? document.body.appendChild(Object.assign(document.createElement("p"), { id }));
-stream.onmessage = ({ data }) => {
-  const { id, text, more } = JSON.parse(data);
-  line(id).textContent = more ? line(id).textContent + text : text;
-};
+function follow() {
+  const stream = new EventSource(location.pathname + "/events");
+  stream.onmessage = ({ data }) => {
+    const { id, text, more } = JSON.parse(data);
+    line(id).textContent = more ? line(id).textContent + text : text;
+  };
+  // By itself, a browser gives up for good on a load balancer's 502.
+  stream.onerror = () => { stream.close(); setTimeout(follow, 2000); };
+}
+follow();
 </script>"""
 
 
@@ -57,7 +63,7 @@ class Message(BaseModel):
     """One delivery of the webhook. A sender that retries keeps the `id`."""
 
     id: str
-    text: str
+    text: str = Field(pattern=r"\S")
 
 
 class Triage(BaseModel):
@@ -89,9 +95,14 @@ async def check_login(login: Annotated[HTTPBasicCredentials, Depends(HTTPBasic()
         raise HTTPException(401, headers={"WWW-Authenticate": "Basic"})
 
 
+async def check_chat(chat: str) -> None:
+    async with app.connect() as client:
+        await client.call("thread/read", {"threadId": chat})  # which refuses an unknown one
+
+
 # A browser sends its login with any site's requests, so that login only reads.
 for_programs = APIRouter(dependencies=[Depends(check_token)])
-for_browsers = APIRouter(dependencies=[Depends(check_login)])
+for_browsers = APIRouter(dependencies=[Depends(check_login), Depends(check_chat)])
 
 
 @for_programs.post("/chats")
@@ -127,7 +138,11 @@ async def webhook(chat: str, message: Message, wait: float = 20) -> Triage:
 @for_programs.get("/approvals")
 async def approvals() -> dict[str, str]:
     async with app.connect() as client:
-        waiting = (await client.call("turngate/approval/list"))["data"]
+        found = await client.call("turngate/approval/list")
+        waiting = found["data"]
+        while found["nextCursor"]:
+            found = await client.call("turngate/approval/list", {"cursor": found["nextCursor"]})
+            waiting += found["data"]
     return {each["id"]: each["params"].get("command") or each["method"] for each in waiting}
 
 
@@ -180,7 +195,7 @@ api = FastAPI(lifespan=lifespan)
 
 @api.exception_handler(RpcError)
 async def refused(_: Request, error: RpcError) -> JSONResponse:
-    is_wrong = error.reason.endswith(("NotFound", "Params", "ThreadId", "Reused"))
+    is_wrong = error.reason.endswith(("NotFound", "Params", "ThreadId", "Reused", "Archived"))
     return JSONResponse({"detail": error.message}, 400 if is_wrong else 503)
 
 

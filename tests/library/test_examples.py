@@ -116,6 +116,7 @@ async def test_the_fastapi_example_serves_only_those_with_its_token(start_exampl
     assert "sesame" not in str(model.requests[1].body)
     assert [await server.status("/approvals", each) for each in (None, token)] == [401, 200]
     assert await server.status("/chats/1", {"Authorization": "Basic bWU6Z3Vlc3M="}) == 401
+    assert await server.status("/chats/1/events", {"Authorization": "Basic bWU6c2VzYW1l"}) == 400
     await server.stop()
 
 
@@ -167,6 +168,7 @@ async def test_the_fastapi_example_is_a_whole_product_on_two_nodes(start_example
         for node in (fourth, third):
             assert await ask(node, hook, **message) == (200, triage)
         assert (await ask(fourth, hook, **message | {"text": "Other words."}))[0] == 400
+        assert (await ask(fourth, hook, id="delivery-2", text=""))[0] == 422  # not worth a retry
         async with watch(fourth) as stream:
             await read(stream, anew := {}, until=json.dumps(triage))
     assert (shown, page, len(page)) == ('refund {"euros":5}', anew, 2)
