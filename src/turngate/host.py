@@ -53,6 +53,8 @@ class HostOptions:
         self.resumes_turns = resumes_turns
         self.reads_resume_turns = False
         """Whether the configuration files can overrule `resumes_turns`."""
+        self.warns_of_config = True
+        """Whether to log unknown keys of `config`. Some commands report those themselves."""
         self.store = store and os.fspath(store)
         self.database: DatabaseUrl | None = None
         if self.store and "://" in self.store:
@@ -67,6 +69,7 @@ class HostOptions:
         self.program = "turngate"
         self.resumes_turns = resumes_turns
         self.reads_resume_turns = True
+        self.warns_of_config = False
 
     @cached_property
     def tools(self) -> "HostTools":

@@ -3,10 +3,11 @@
 import asyncio
 import dataclasses
 import datetime
+import json
 import uuid
 from decimal import Decimal
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import pydantic
@@ -14,8 +15,12 @@ import pytest
 
 from tests.library.test_nodes import LINK
 from turngate import Limits, RpcError, RunError, ToolCall, events
+from turngate.agent.schema_errors import errors_in
 from turngate.protocol.wire import now_ms
 from turngate.providers.model import Usage
+from turngate.providers.schemas import is_bounded
+from turngate.server.app import services_of
+from turngate.server.output import OutputType
 from turngate.testing import call, pause, refuse, say, usage
 
 
@@ -39,6 +44,23 @@ class TriageModel(pydantic.BaseModel):
     def is_ahead(cls, due):
         assert due.year > 2000
         return due
+
+
+class Topic(pydantic.BaseModel):
+    name: str
+    parts: list["Topic"] = pydantic.Field(description="Its parts.")
+
+
+class Chain(msgspec.Struct):
+    next: "Chain | None" = None
+
+
+@dataclasses.dataclass
+class Positive:
+    number: int
+
+    def __post_init__(self):
+        assert self.number > 0
 
 
 class Refund(pydantic.BaseModel):
@@ -102,6 +124,53 @@ async def test_the_answer_has_the_type_that_was_asked_for(app, model):
             await client.run(thread, "go", output=asyncio.Lock)
         with pytest.raises(TypeError, match="max_step'"):
             await client.run(thread, "go", max_step=3)
+
+
+@pytest.mark.parametrize("kind", [Topic, Chain, list[Chain]])
+def test_a_recursive_type_is_described_to_its_full_depth(kind):
+    output = OutputType(kind)
+    topic = {"name": "a", "parts": [{"name": "b", "parts": [{"name": "c", "parts": []}]}]}
+    chain = {"next": {"next": {"next": None}}}
+    answer = {Topic: topic, Chain: chain, list[Chain]: [chain]}[kind]
+    text = json.dumps({"output": answer})
+    assert output.parse(text)
+    assert errors_in(text, output.schema) == []
+    assert errors_in(text.replace("null", "{}").replace("[]", "[{}]"), output.schema)
+
+
+async def test_anthropic_gets_in_words_what_its_schemas_would_force_to_be_empty(start_app, model):
+    assert not any(is_bounded(OutputType(kind).schema) for kind in (Topic, Chain, dict, list[Any]))
+    assert all(is_bounded(OutputType(kind).schema) for kind in (TriageModel, list[Triage | None]))
+    async with (await start_app(config=model.config("anthropic"))).connect() as client:
+        model.reply(say('{"output": {"tea": 2}}'))
+        result = await client.run(await client.start_thread(), "Count.", output=dict[str, int])
+    (request,) = model.requests
+    assert (result.output, "format" in request.body.get("output_config", {})) == ({"tea": 2}, False)
+    assert '"additionalProperties":{"type":"integer"}' in request.instructions
+
+
+async def test_a_validator_that_raises_anything_or_a_deleted_thread_gives_a_run_error(app, model):
+    async with app.connect() as client:
+        thread = await client.start_thread()
+        model.reply(say('{"number": 0}'))
+        error = await failure(client.run(thread, "go", output=Positive))
+        assert (error.reason, type(error.__cause__)) == ("invalidOutput", AssertionError)
+        model.reply(say("Hm"), pause(asyncio.Event()))
+        cut = await until(client, thread, events.AgentMessageDelta, client.run(thread, "a"))
+        await client.call("thread/delete", {"threadId": thread})
+        assert (await failure(cut)).reason == "removed"
+
+
+async def test_a_misspelt_setting_is_logged_for_a_server_and_refused_for_a_thread(
+    start_app, model, workspace, caplog
+):
+    app = await start_app(config=model.config() | {"aproval_policy": "untrusted"})
+    assert caplog.messages == ["`config` has no setting aproval_policy"]
+    async with app.connect() as client:
+        await client.start_thread(cwd=workspace, config={"features": {"shell_tool": False}})
+        for config in ({"features.shel_tool": False}, {"features": {"shel_tool": False}}):
+            with pytest.raises(TypeError, match=r"no setting features\.shel_tool"):
+                await client.start_thread(config=config)
 
 
 @pytest.mark.parametrize("ephemeral", [False, True])
@@ -297,8 +366,9 @@ async def test_a_key_its_steps_and_what_was_shown_for_approval_outlast_a_restart
     assert ([ticket in shown for ticket in ran], len(model.requests)) == ([True], 3)
 
 
-async def test_an_approval_after_the_timeout_runs_nothing_on_the_next_server(
-    start_app, model, monkeypatch
+@pytest.mark.parametrize("is_answered", [True, False])
+async def test_a_run_that_waits_in_the_store_ends_at_its_timeout_and_runs_nothing(
+    start_app, model, monkeypatch, is_answered
 ):
     ran = []
 
@@ -318,10 +388,22 @@ async def test_an_approval_after_the_timeout_runs_nothing_on_the_next_server(
         await app.__aexit__()
         await asyncio.gather(cut, return_exceptions=True)
     monkeypatch.setattr("turngate.turns.lifecycle.now_ms", lambda: now_ms() + 601_000)
-    async with (await boot()).connect() as client:
+    app, ended = await boot(), asyncio.Event()
+
+    @app.on(events.TurnCompleted)
+    async def note(_) -> None:
+        ended.set()
+
+    async with app.connect() as client:
         (asked,) = (await client.call("turngate/approval/list"))["data"]
-        answer = {"id": asked["id"], "result": {"decision": "accept"}}
-        await client.call("turngate/approval/answer", answer)
+        if is_answered:
+            answer = {"id": asked["id"], "result": {"decision": "accept"}}
+            await client.call("turngate/approval/answer", answer)
+        else:
+            monkeypatch.setattr("turngate.store.checkpoints.now_ms", lambda: now_ms() + 601_000)
+            services_of(app).recovery.start().wake()
+            await ended.wait()
+            assert (await client.call("turngate/approval/list"))["data"] == []
         assert ((await failure(client.run(thread, "go", key="k"))).reason, ran) == ("timeout", [])
         assert (await client.run(thread, "next")).text == "ok"
 
@@ -336,7 +418,7 @@ async def test_a_run_on_any_node_follows_its_thread(start_app, model, database, 
     owner, other = [await start_app(config=config, **options) for _ in range(2)]
     async with owner.connect() as opener, other.connect() as client:
         thread = await opener.start_thread()
-        assert (await client.run(thread, "relayed")).usage.total_tokens == 15
+        assert (await client.run(thread, "relayed", timeout=600)).usage.total_tokens == 15
         model.reply(call("exec_command", cmd="touch x"))
         calls = []
         monkeypatch.setattr(client, "resume_thread", partial(noted, calls, client.resume_thread))

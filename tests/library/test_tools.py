@@ -97,6 +97,11 @@ async def test_a_misspelt_name_is_refused_at_any_depth_and_null_fills_a_required
     assert await taking(int)(ToolCall(), 5) == 5
 
 
+async def test_null_stands_for_the_default_only_where_none_is_no_value():
+    kinds = int, SMALL, int | None, SMALL | None
+    assert [await run_tool(taking(each, 7), {"json": None}) for each in kinds] == [7, 7, None, None]
+
+
 @pytest.mark.parametrize("annotation", [float, Annotated[float, Field(description="Euros.")]])
 async def test_a_number_that_no_approver_could_read_is_refused(annotation):
     assert await run_tool(taking(annotation), {"json": "1.5"}) == 1.5

@@ -60,7 +60,9 @@ async def run(arguments: argparse.Namespace) -> int:
     overrides = settings.overrides(arguments.config, settings.from_flags(arguments))
     logging.getLogger("turngate.mcp").setLevel(logging.ERROR)  # it would say each failure twice
     failed = False
-    async with AppServer(config=overrides) as app:
+    app = AppServer(config=overrides)
+    services_of(app).host.warns_of_config = False
+    async with app:
         async for subject, result in _checks(services_of(app), store.checked(arguments.store)):
             failed |= result.level == "FAIL"
             text = result.text + f"\nFix: {result.fix}" * bool(result.fix)

@@ -6,18 +6,18 @@ error, and a key that a later Codex adds, are found too.
 
 import functools
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
 
 from turngate.config.layer import Layer
-from turngate.config.overrides import KeyPath, join_key
+from turngate.config.overrides import KeyPath, join_key, split_key
 from turngate.config.profile_tables import PermissionSettings
 from turngate.config.restrictions import Restrictions
 from turngate.config.settings import MEMORY_IMPORT, ConfigSettings
-from turngate.config.tables import leaves, lookup
+from turngate.config.tables import leaves, lookup, nested
 from turngate.config.web_search import SearchSettings
 from turngate.protocol.config import ConfigWarning
 from turngate.protocol.wire import Json
@@ -60,8 +60,8 @@ def unused_warnings(layers: Sequence[Layer], table: Json, quiet: list[str]) -> l
     """
     enabled: list[ConfigWarning] = []
     names: dict[str | None, list[str]] = {}
-    for key in _unused(table, (), _used()):
-        if _is_among(key, quiet):
+    for key in _uncovered(table, (), _used()):
+        if _holds_anyway(key, lookup(table, key)) or _is_among(key, quiet):
             continue
         # Other keys that only a client's overrides set are not the user's to mend.
         holders = (each for each in reversed(layers) if lookup(each.table, key) is not None)
@@ -80,6 +80,16 @@ def is_used(key: KeyPath) -> bool:
     return any(all(map(fnmatchcase, key, pattern)) for pattern in _used())
 
 
+def unknown_keys(overrides: Mapping[str, Any]) -> list[str]:
+    """The keys among a program's dotted ones that name no setting, whatever their values are."""
+    try:
+        tables = [nested(split_key(key), value) for key, value in overrides.items()]
+    except ValueError:  # loading them says what is wrong
+        return []
+    known = [*_used(), *map(split_key, _ALWAYS_ON.split())]
+    return [join_key(*key) for table in tables for key in _uncovered(table, (), known)]
+
+
 def _summary(path: str | None, keys: list[str]) -> str:
     more = f" and {len(keys) - _MOST_NAMED} more" if len(keys) > _MOST_NAMED else ""
     return (
@@ -88,7 +98,7 @@ def _summary(path: str | None, keys: list[str]) -> str:
     )
 
 
-def _unused(table: Json, above: KeyPath, used: list[KeyPath]) -> Iterator[KeyPath]:
+def _uncovered(table: Json, above: KeyPath, used: list[KeyPath]) -> Iterator[KeyPath]:
     """The shortest keys below `above` that no pattern covers. `used` is relative to `above`."""
     for name, value in table.items():
         key = (*above, name)
@@ -96,10 +106,9 @@ def _unused(table: Json, above: KeyPath, used: list[KeyPath]) -> Iterator[KeyPat
         if () in below:
             continue
         if not below:
-            if not _holds_anyway(key, value):
-                yield key
+            yield key
         elif isinstance(value, dict):
-            yield from _unused(value, key, below)
+            yield from _uncovered(value, key, below)
 
 
 def _holds_anyway(key: KeyPath, value: Any) -> bool:

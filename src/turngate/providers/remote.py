@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
+from turngate.protocol.wire import Json
 from turngate.providers import (
     anthropic_request,
     anthropic_stream,
@@ -33,6 +34,7 @@ from turngate.providers.recipient import (
     refused_fields,
     refuses_output_schema,
 )
+from turngate.providers.schemas import is_bounded
 from turngate.providers.sse import EventSplitter
 
 _LIST_SECONDS = 5
@@ -48,6 +50,7 @@ class _Wire(NamedTuple):
     headers: Callable[[ModelRequest, Recipient], dict[str, str]]
     encode: Callable[[ModelRequest, Recipient], bytes]
     reader: type[StreamReader]
+    takes_schema: Callable[[Json], bool] = lambda _: True
 
 
 _WIRES = {
@@ -65,6 +68,7 @@ _WIRES = {
         anthropic_request.headers,
         anthropic_request.encode,
         anthropic_stream.AnthropicReader,
+        takes_schema=is_bounded,
     ),
 }
 
@@ -134,7 +138,8 @@ async def _send(
     if auth.listing and any(each.owner == "llamacpp" for each in auth.listing.models or ()):
         refused |= {CUSTOM_TOOLS}  # it skips them with no error
     schema = request.output_schema
-    if schema is not None and auth.refused_schemas.get(request.model) == schema:
+    was_refused = auth.refused_schemas.get(request.model) == schema
+    if schema is not None and (was_refused or not wire.takes_schema(schema)):
         request = _with_schema_in_words(request)
     common = {"content-type": "application/json", "accept": "text/event-stream", **request.trace}
     async with contextlib.AsyncExitStack() as stack:

@@ -3,6 +3,7 @@
 The form allows at least what the original does, and whoever runs the tool still checks each call.
 """
 
+import graphlib
 import re
 import sys
 from collections.abc import Callable
@@ -135,11 +136,51 @@ def unconstrained(schema: Json) -> Json:
     return _with_inner(kept, unconstrained)
 
 
+def whole_schema(schema: Json) -> Json:
+    """An output schema with an object at its top. Only a recursive one keeps its references."""
+    if _refers_to_itself(schema):
+        schema = _opened(schema)
+        return _valid(schema, root=schema)
+    return fitted(ToolSpec("", "", schema)).parameters
+
+
+def _refers_to_itself(root: Json) -> bool:
+    named = {f"#/$defs/{name}": each for name, each in _member(root, "$defs", dict).items()}
+    uses = {name: [ref for ref in named if encode(ref) in encode(named[name])] for name in named}
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
+
+
+def is_bounded(schema: Json) -> bool:
+    """Whether an output schema names the type and the keys of each value, to its full depth.
+
+    Anthropic's API expresses no others. For free keys, it would let the model write only `{}`.
+    """
+    return _names_all(_inlined(schema))  # in which a type that holds itself ends without its keys
+
+
+def _names_all(schema: Json) -> bool:
+    branches = [each for key in ("allOf", *_ALTERNATIVES) for each in _member(schema, key, list)]
+    if not (branches or schema.keys() & {"type", "properties", "enum", "const", "$ref"}):
+        return False
+    fields = _member(schema, "properties", dict)
+    is_open = "object" in _types(schema) and schema.get("additionalProperties") is not False
+    if is_open and not (fields or branches):
+        return False
+    inner = [schema.get("items"), *fields.values(), *branches]
+    return all(_names_all(each) for each in inner if isinstance(each, dict))
+
+
 def closed(schema: Json) -> Json:
     """An output schema for OpenAI's strict mode: each object has all its fields, and no others."""
     kept = {key: value for key, value in schema.items() if key not in ("default", "discriminator")}
     if "oneOf" in kept and "anyOf" not in kept:
         kept["anyOf"] = kept.pop("oneOf")
+    if "$ref" in kept:  # it takes nothing beside a reference
+        kept = {"$ref": kept["$ref"]}
     if "properties" in kept:
         kept |= {"required": list(kept["properties"]), "additionalProperties": False}
     return _with_inner(kept, closed)
@@ -167,7 +208,12 @@ def _inlined(root: Json) -> Json:
     try:
         return inline(root)
     except (_TooLargeError, RecursionError):
-        return (_referred(root, root) or {}) | {k: v for k, v in root.items() if k != "$ref"}
+        return _opened(root)
+
+
+def _opened(root: Json) -> Json:
+    """The schema with what a reference at its very top points to in the place of that."""
+    return (_referred(root, root) or {}) | {k: v for k, v in root.items() if k != "$ref"}
 
 
 def _referred(schema: object, root: Json) -> Json | None:

@@ -24,6 +24,7 @@ from turngate.server.call import Call
 from turngate.server.client import Client, RequestHandler
 from turngate.server.greeting import greet
 from turngate.server.lifecycle import Lifecycle
+from turngate.server.options import warn_of_unknown_settings
 from turngate.services import Services
 from turngate.transports.listener import STDIO
 from turngate.version import RELEASE
@@ -93,6 +94,7 @@ class AppServer:
 
             gain_right_to_enter()
             self._services.home.workspaces = Path(workspaces).resolve()
+        self._config = dict(config or {})
         self._lifecycle = Lifecycle(self._services, node_link)
         self._cron_names: set[str] = set()
 
@@ -244,6 +246,8 @@ class AppServer:
         return endpoint
 
     async def __aenter__(self) -> Self:
+        if self._config and self._services.host.warns_of_config:
+            warn_of_unknown_settings(self._config)
         await self._lifecycle.start()
         return self
 

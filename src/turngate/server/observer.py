@@ -29,7 +29,7 @@ class Observer:
         tasks: Supervisor,
         backlog_bytes: int,
     ) -> None:
-        self.name = f"observer {handler.__name__}"
+        self.name = f"observer {getattr(handler, 'func', handler).__name__}"  # also of a partial
         self._handler = handler
         self._methods = {method for kind in kinds for method in _methods_of(kind)}
         self._tasks = tasks

@@ -1,6 +1,8 @@
 """The keyword arguments with which a host opens threads and starts turns."""
 
 import contextlib
+import logging
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from turngate.protocol.settings import CollaborationMode, ReasoningSummary
     from turngate.protocol.threads import MetadataValue
 
+log = logging.getLogger(__name__)
 _WITHOUT_EFFECT = {
     *("allowProviderModelFallback", "cyberAccessProgram", "daybreakEnabled"),
     *("daybreakProgramPropagationEnrolled", "experimentalRawEvents", "mockExperimentalField"),
@@ -29,7 +32,7 @@ _KEYS_WITHOUT_EFFECT = "deferLoading", "name", "retain"
 class _CommonOptions(TypedDict, total=False):
     """What can be set for a thread, and changed with any turn."""
 
-    cwd: str
+    cwd: str | os.PathLike[str]
     model: str
     approval_policy: "ApprovalPolicy | Json"
     approvals_reviewer: "Reviewer"
@@ -97,13 +100,26 @@ def on_wire(options: Mapping[str, object], params: type[Params]) -> Json:
             raise TypeError(f"unexpected keyword argument {name!r}; use: {', '.join(fields)}")
         if wire_name in named:
             raise TypeError(f"{name!r} is given twice, in snake case and as on the wire")
-        named[wire_name] = value
+        named[wire_name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(config := named.get("config"), Mapping):
+        from turngate.config.unused import unknown_keys
+
+        if unknown := unknown_keys(config):
+            raise TypeError(f"`config` has no setting {', '.join(unknown)}")
     for field in msgspec.structs.fields(params):
         if isinstance(given := named.get(field.encode_name), dict | list | tuple):
             with contextlib.suppress(msgspec.ValidationError):  # the server says what is wrong
                 plain = msgspec.json.decode(encode(given))
                 _refuse_dropped_keys(field.name, plain, msgspec.convert(plain, field.type))
     return named
+
+
+def warn_of_unknown_settings(config: Mapping[str, object]) -> None:
+    """Log a server's own. Its clients are told too, but its host may read none of that."""
+    from turngate.config.unused import unknown_keys
+
+    if unknown := unknown_keys(config):
+        log.warning("`config` has no setting %s", ", ".join(unknown))
 
 
 def _refuse_dropped_keys(path: str, given: object, read: object) -> None:

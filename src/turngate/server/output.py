@@ -6,8 +6,8 @@ from typing import Generic, TypeVar, cast
 import msgspec
 
 from turngate.protocol.wire import Json
-from turngate.providers.schemas import closed
-from turngate.tools.parameters import inlined_schema, parameter_for
+from turngate.providers.schemas import closed, whole_schema
+from turngate.tools.parameters import parameter_for
 
 T = TypeVar("T")
 _NAME = "output"
@@ -22,16 +22,13 @@ class OutputType(Generic[T]):
             self._parameter = parameter_for(declared)
         except TypeError as error:
             raise TypeError(f"`output` cannot be checked: {error}") from error
-        around = inlined_schema(self._parameter)
+        around = whole_schema(self._parameter.schema)
         inner = around["properties"][_NAME]
-        self._is_wrapped = "properties" not in inner or "$defs" in around
+        self._is_wrapped = "properties" not in inner
         self.schema: Json = closed(around if self._is_wrapped else inner)
 
     def parse(self, text: str) -> T:
-        """The value that an answer stands for. Raises `ValueError`."""
-        try:
-            answer = msgspec.json.decode(text)
-            value, _ = self._parameter.check(answer if self._is_wrapped else {_NAME: answer})
-        except msgspec.MsgspecError as error:
-            raise ValueError(str(error)) from None
+        """The value that an answer stands for. A host's validators may raise anything."""
+        answer = msgspec.json.decode(text)
+        value, _ = self._parameter.check(answer if self._is_wrapped else {_NAME: answer})
         return cast(T, value)

@@ -119,7 +119,8 @@ class RunCall(Generic[T]):
                     decline()
                 await self._follow()  # which loads the thread again, if it has left
             except RpcError as error:
-                if error.reason == "runNotFound":
+                is_deleted = error.reason == "threadNotFound" and method == wire.READ
+                if is_deleted or error.reason == "runNotFound":
                     raise self._error("The run was removed from its thread.", "removed") from None
                 if error.reason == "serverShuttingDown":
                     raise ConnectionError("the server is shutting down") from None
@@ -148,8 +149,8 @@ class RunCall(Generic[T]):
         text = next((each.text for each in reversed(items) if isinstance(each, AgentMessage)), "")
         try:
             output = self._output.parse(text) if self._output else cast(T, text)
-        except ValueError as error:
-            problem = f"The answer does not fit `output`: {error}"
+        except Exception as error:
+            problem = f"The answer does not fit `output`: {str(error) or repr(error)}"
             raise self._error(problem, "invalidOutput", state.turn) from error
         return RunResult(
             output=output,

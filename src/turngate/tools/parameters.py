@@ -50,7 +50,7 @@ class ToolParameters:
             except TypeError as error:
                 problem = f"{function.__name__}: `{each.name}` cannot be checked: {error}"
                 raise TypeError(problem) from error
-            inlined = inlined_schema(parameter)
+            inlined = fitted(ToolSpec("", "", parameter.schema)).parameters
             self.schema["properties"] |= inlined["properties"]
             self.schema["required"] += inlined.get("required", ())
 
@@ -63,7 +63,7 @@ class ToolParameters:
         given = {  # models write null for what they mean to leave out
             name: value
             for name, value in arguments.items()
-            if value is not None or name in self.schema["required"]
+            if value is not None or self._takes_null(name)
         }
         checked = CheckedArguments({}, {})
         try:
@@ -85,6 +85,10 @@ class ToolParameters:
                 return same
         return fresh
 
+    def _takes_null(self, name: str) -> bool:
+        forms = self.schema["properties"].get(name, {}).get("anyOf", ())
+        return name in self.schema["required"] or {"type": "null"} in forms
+
 
 class _MsgspecParameter:
     """A parameter of any type that msgspec supports."""
@@ -102,10 +106,6 @@ class _MsgspecParameter:
         # Not strict, because models quote numbers.
         (value,) = msgspec.structs.astuple(msgspec.convert(arguments, self._shape, strict=False))
         return value, msgspec.to_builtins(value, str_keys=True)
-
-
-def inlined_schema(parameter: Parameter) -> Json:
-    return fitted(ToolSpec("", "", parameter.schema)).parameters
 
 
 def parameter_for(declared: inspect.Parameter) -> Parameter:
