@@ -30,9 +30,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     user_messages_per_second: float = 100
     user_pending_requests: int = 256
     user_pending_bytes: int = 64 * MIB
+    user_processes: int = 64
     user_threads: int = 128
     user_turns: int = 8
-    user_processes: int = 64
 
     drain_seconds: float = 30
     turn_grace_seconds: float = 15

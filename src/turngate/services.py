@@ -226,7 +226,7 @@ class Services:
 
     def folder_of(self, user: Principal | None, path: str | None = None) -> str:
         """A request's path in full. It starts from the user's folder, or else the server's."""
-        return absolute(os.path.join(self.home.folder_of(user), path or "") if user else path)
+        return absolute(path, self.machine(user).home.start_folder)
 
     @Lazy
     def machines(self) -> "Machines":

@@ -228,7 +228,8 @@ async def test_only_the_admin_can_list_an_address_of_the_servers_network(team, m
         (rules / "team.rules").write_text(rule)
         (sandboxed,) = await use_tools(team.bob, model, in_sandbox, sandbox="workspace-write")
         assert "reached" in sandboxed
-        assert await sh(team.bob, fetch) == "reached"
+        for policy in (FULL_ACCESS, {"type": "readOnly", "networkAccess": True}):
+            assert await sh(team.bob, fetch, policy) == "reached"  # by the proxy, and only by it
 
 
 async def test_without_a_sandbox_a_team_has_no_server(start_team, monkeypatch):

@@ -47,6 +47,8 @@ class Home:
         """What no sandboxed command may read. A name that starts with `*` is a pattern."""
         self.filesystem: Filesystem = WHOLE_MACHINE
         """Where these paths are. For a private home it is the user's enclosure."""
+        self.start_folder: str | None = None
+        """Where a request's relative paths start, if not in the server's own folder."""
         self.workspaces: Path | None = None
         """The folder that holds one for each user. Only a team's server has it."""
         self.ignores_rules = False

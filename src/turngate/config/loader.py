@@ -40,6 +40,7 @@ class ConfigLoader:
         new_for_user: "Callable[[Principal], ConfigLoader] | None" = None,
     ) -> None:
         self.home = home
+        self.start_folder = home.start_folder
         self.overrides = overrides
         self._new_for_user = new_for_user
         self._of_users: dict[str, ConfigLoader] = {}

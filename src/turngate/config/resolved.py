@@ -78,6 +78,7 @@ class Config:
         self.in_repository = bool(project and project.is_repository)
         self.trust = project.trust if project else None
         self._home = home
+        self.start_folder = home.start_folder
         self.profiles = Profiles(layers, requirements, home)
         for layer, key in self.profiles.ignored_keys():
             layer.warn(key, "this file can only narrow that profile")
@@ -264,8 +265,6 @@ class Config:
         if self._home.ignores_rules:
             return [self._home.system / "rules"], []
         folders = [each / "rules" for each in self.folders]
-        if self._home.filesystem.is_enclosed:  # a team's user's own files of rules
-            folders.append(self._home.root / "rules")
         return folders, [each / "rules" for each in self.inherited_folders]
 
     @cached_property

@@ -1,7 +1,6 @@
 """A team's user's own layer: where it stands among the admin's, and what they see of those."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from turngate.config.document import TomlDocument
@@ -29,11 +28,6 @@ class UserLayer(NamedTuple):
     user: Principal
     document: TomlDocument
     private_home: Home
-
-
-def path_of(home: Home, user: Principal) -> Path:
-    """The name by which clients know a user's layer. There is no such file."""
-    return home.state_of(user) / "config.toml"
 
 
 def check_thread_config(config: Config, given: Json) -> None:

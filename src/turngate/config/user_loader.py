@@ -10,7 +10,7 @@ from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.config.saved_rules import SavedRules, SavedRulesSection
 from turngate.config.stack import LayerStack
-from turngate.config.user_layer import UserLayer, path_of
+from turngate.config.user_layer import UserLayer
 from turngate.config.user_values import UserValues
 from turngate.network.proxy_client import HostRefusedError
 from turngate.network.rules import NetworkRules
@@ -39,6 +39,7 @@ class UserConfigLoader(ConfigLoader):
         self._environ = servers._environ
         self._readers = servers._readers
         self._servers = servers
+        self.start_folder = private_home.start_folder
         self._user = user
         self._private_home = private_home
         self._values = values
@@ -97,5 +98,6 @@ class UserConfigLoader(ConfigLoader):
         return LayerStack(self.home, user_layer=self._layer(self._text))
 
     def _layer(self, text: str | None) -> UserLayer:
-        document = TomlDocument(path_of(self.home, self._user), (text or "").encode())
+        # Clients know the layer by this name, but no such file is read. Those beside it are.
+        document = TomlDocument(self._private_home.config, (text or "").encode())
         return UserLayer(self._user, document, self._private_home)

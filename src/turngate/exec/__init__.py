@@ -6,4 +6,5 @@ What is hidden: `hiding` decides, from `credentials`, `key_files`, `git_copies` 
 What is read-only: `protected`, `own_code`, `named_code` and `shell_files`.
 What a command leaves behind: `disarm` and `disarm_later`.
 What runs outside: `programs`, `detach` and `planted_git`.
+A team's user: `enclosure`, `enclosure_mounts` and `enclosed_launcher`.
 """

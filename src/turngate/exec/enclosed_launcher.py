@@ -44,22 +44,20 @@ class EnclosedLauncher(Launcher):
     def __init__(
         self,
         servers: Launcher,
-        user: str,
+        *,
         enclosure: Enclosure,
         network: UserNetwork,
-        *,
         most_processes: int,
         **more: Any,
     ) -> None:
         super().__init__(**more)
-        self.user = user
+        self._most_processes = most_processes
+        self._starting = 0
         self.filesystem = enclosure
         self.network = network
         self._guardian = _EnclosedGuardian(servers._guardian, enclosure)
         self._overlays_work = False  # their source is a path, which a command could swap
         self.sandbox_problem = servers.sandbox_problem  # type: ignore[method-assign]
-        self._most_processes = most_processes
-        self._starting = 0
         servers.dependants.append(self)
 
     async def start(self, command: Command) -> Process:

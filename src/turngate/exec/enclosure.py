@@ -37,6 +37,7 @@ _HOLDERS = (
     'echo $$; "$0" --unshare-user --dev-bind / / --tmpfs /proc --remount-ro /proc'
     " /bin/sh -c 'echo $$; read _'; :"
 )
+_latest = threading.local()
 
 
 class _Handles(NamedTuple):
@@ -82,19 +83,22 @@ class Enclosure(Filesystem):
             return
         assert here.filesystem is WHOLE_MACHINE
         with contextlib.ExitStack() as way_back:
-            inside = self._duplicate("root")
-            way_back.callback(os.close, inside)
-            outside = []
-            for path in ("/", ".", "/proc/self/fd"):
-                outside.append(os.open(path, _FOLDER))
-                way_back.callback(os.close, outside[-1])
-            root, cwd, descriptors = outside
-            rights = _capabilities()
-            way_back.callback(_leave, root, cwd, rights)
-            _take_root(inside)
-            _set_capabilities(0, *rights[1:3], 0, *rights[4:])  # none in effect, even for root
-            here.filesystem = self
-            here.descriptors = descriptors
+
+            def held(descriptor: int) -> int:
+                way_back.callback(os.close, descriptor)
+                return descriptor
+
+            door = _Door(
+                self,
+                inside=held(self._duplicate("root")),
+                root=held(os.open("/", _FOLDER)),
+                cwd=held(os.open(".", _FOLDER)),
+                descriptors=held(os.open("/proc/self/fd", _FOLDER)),
+                rights=_capabilities(),
+            )
+            way_back.callback(door.leave)
+            door.enter()
+            _latest.door = door
             yield
 
     async def namespace(self) -> int:
@@ -150,6 +154,30 @@ class Enclosure(Filesystem):
             )
 
 
+class _Door(NamedTuple):
+    """What one thread needs to go in and out of an enclosure."""
+
+    enclosure: Enclosure
+    inside: int
+    root: int
+    cwd: int
+    descriptors: int
+    rights: tuple[int, ...]
+
+    def enter(self) -> None:
+        _take_root(self.inside)
+        _set_capabilities(0, *self.rights[1:3], 0, *self.rights[4:])  # none in effect, even as root
+        here.filesystem = self.enclosure
+        here.descriptors = self.descriptors
+
+    def leave(self) -> None:
+        here.filesystem = WHOLE_MACHINE
+        here.descriptors = None
+        _set_capabilities(*self.rights)
+        _take_root(self.root)
+        os.fchdir(self.cwd)
+
+
 class _EnclosedPool(ThreadPoolExecutor):
     """Threads that do each piece of work inside an enclosure."""
 
@@ -163,6 +191,20 @@ class _EnclosedPool(ThreadPoolExecutor):
                 return work(*args, **kwargs)
 
         return super().submit(enclosed)
+
+
+@contextlib.contextmanager
+def outside() -> Iterator[None]:
+    """Have the calling thread see the whole machine for a block, if it is in an enclosure."""
+    if not here.filesystem.is_enclosed:
+        yield
+        return
+    door: _Door = _latest.door
+    door.leave()
+    try:
+        yield
+    finally:
+        door.enter()
 
 
 def may_enter() -> bool:
@@ -185,14 +227,6 @@ def _take_root(folder: int) -> None:
     confine.call("unshare", _CLONE_FS)
     os.fchdir(folder)
     os.chroot(".")
-
-
-def _leave(root: int, cwd: int, rights: tuple[int, ...]) -> None:
-    here.filesystem = WHOLE_MACHINE
-    here.descriptors = None
-    _set_capabilities(*rights)
-    _take_root(root)
-    os.fchdir(cwd)
 
 
 def _capabilities() -> tuple[int, ...]:

@@ -67,8 +67,6 @@ class Launcher:
         skill_roots: Callable[[], Iterable[str]] = tuple,
         load_trusted: Callable[[], Awaitable[Sequence[str]]] | None = None,
     ) -> None:
-        self.user: str | None = None
-        """The name of the team's user whose launcher this is."""
         self.filesystem = WHOLE_MACHINE
         self.network: UserNetwork | None = None
         """For a team's user: what takes the place of the host's network."""

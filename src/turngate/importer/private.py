@@ -1,6 +1,5 @@
 """Keeps out of git what the user kept out of it. Such a file may hold a secret anywhere."""
 
-import asyncio
 import os
 import re
 from collections.abc import Sequence
@@ -17,21 +16,21 @@ _IGNORED = ("--others", "--ignored", "--exclude-standard")
 
 async def keep_from_git(paths: ImportPaths, step: ImportStep, git: Git) -> str | None:
     """Have git ignore what a step writes if a source is private. Returns why, if it cannot."""
-    if not paths.cwd or not (sources := await asyncio.to_thread(_sources, step)):
+    if not paths.cwd or not (sources := await git.filesystem.run(_sources, step)):
         return None
-    in_git = await asyncio.to_thread(is_repository, paths.root)
+    in_git = await git.filesystem.run(is_repository, paths.root)
     if not any(each.name in _NEVER_SHARED for each in sources) and not (
         in_git and await _lists(git, paths.root, sources, kinds=_IGNORED)
     ):
         return None
     targets = {
-        path: await asyncio.to_thread(paths.writable, path) for path in _targets(paths, step)
+        path: await git.filesystem.run(paths.writable, path) for path in _targets(paths, step)
     }
     for path, real in targets.items():
         if in_git and await _lists(git, paths.root, [real], kinds=["--cached"]):
             return f"it is private, and git tracks {path}; add it in {paths.home.root} by hand"
     for real in targets.values():
-        await asyncio.to_thread(_ignore, real)
+        await git.filesystem.run(_ignore, real)
     return None
 
 

@@ -105,7 +105,7 @@ class Import:
         branches = self._tasks.child("branches")
         if self._chats:  # one batch at a time, so that two of them never meet on a file
             scheduler = self._host.scheduler
-            scope = exclusive("imported chats")
+            scope = exclusive("imported chats", self._host.home.root)
             branches.spawn(
                 "waiting", scheduler.run("chats", scope, self._import_chats, owner=branches)
             )

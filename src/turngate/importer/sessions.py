@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from turngate.config.loader import ConfigLoader
 from turngate.importer.recorder import BYTES_PER_TOKEN, ChatEvent, Recorder, State
 from turngate.importer.transcript import ChatFile, Position
+from turngate.principal import name_of
 from turngate.protocol.imports import Success
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id
@@ -47,7 +48,8 @@ async def blank_record(cwd: str, loader: ConfigLoader, providers: Providers) -> 
     )
     times: dict[str, Any] = {"created_ms": 0, "updated_ms": 0, "recency_ms": 0}
     # The UI's resume picker asks for "vscode".
-    return ThreadRecord(id=new_id(), source="vscode", **times, **settings.columns())
+    owner = name_of(config.user)
+    return ThreadRecord(id=new_id(), source="vscode", owner=owner, **times, **settings.columns())
 
 
 async def extend(thread: Thread, path: str, ledger: Imports, pool: Executor) -> Success | None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from turngate.config.errors import ConfigError
 from turngate.config.settings import MEMORY_IMPORT
 from turngate.methods.request import Request
+from turngate.principal import Principal, name_of
 from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.wire import Params, new_id
@@ -23,27 +24,30 @@ if TYPE_CHECKING:
 family = Registry()
 
 
-@family.method("externalAgentConfig/detect", scope=exclusive("external-agent-detect"))
+@family.method(
+    "externalAgentConfig/detect", access="users", scope=exclusive("external-agent-detect")
+)
 async def detect(request: Request, params: wire.DetectParams) -> wire.DetectResult:
-    services = request.services
-    store = await _ready(request.services)
+    machine = request.services.machine(request.user)
+    store = await _ready(request)
     from turngate.importer import detection
 
-    found = services.file_pool.submit(
+    found = machine.file_pool.submit(
         detection.detect,
-        services.home,
+        machine.home,
         params,
-        with_memory=await _wants_memory(services),
+        with_memory=await _wants_memory(request),
         stamps=await store.stamps(),
         histories=await store.histories(),
     )
     return wire.DetectResult(await asyncio.wrap_future(found))
 
 
-@family.method("externalAgentConfig/import", scope=exclusive("config"))
+@family.method("externalAgentConfig/import", access="users", scope=exclusive("config"))
 async def start_import(request: Request, params: wire.ImportParams) -> wire.ImportResult:
     services = request.services
-    store = await _ready(request.services)
+    store = await _ready(request)
+    machine = services.machine(request.user)
     import_id = new_id()
     from turngate.exec.git import Git
     from turngate.importer.run import Import, ImportServices
@@ -51,24 +55,24 @@ async def start_import(request: Request, params: wire.ImportParams) -> wire.Impo
     if not services.phase.ready:
         raise shutting_down()
     kinds = {item.item_type for item in params.migration_items}
-    if "MEMORY" in kinds and not await _wants_memory(services):
+    if "MEMORY" in kinds and not await _wants_memory(request):
         message = f"importing memory is off; set features.{MEMORY_IMPORT} = true in config.toml"
         raise RpcError(message, "featureDisabled")
     if kinds:
         host = ImportServices(
-            services.home,
+            machine.home,
             services.scheduler,
-            notify=services.hub.notify_local_clients,
+            notify=partial(services.hub.notify_local_clients, user=request.user),
             tasks=services.background,
-            pool=services.file_pool,
-            config=services.config,
+            pool=machine.file_pool,
+            config=services.config.of(request.user),
             providers=services.providers,
             threads=services.threads,
             store=store,
             telemetry=services.telemetry,
-            git=Git(services.launcher, services.environ),
-            install=partial(_install, services),
-            reload_threads=services.reconfigurer.reload,
+            git=Git(machine.launcher, machine.environ),
+            install=partial(_install, services, request.user),
+            reload_threads=partial(services.reconfigurer.reload, request.user),
         )
         run = Import(host, import_id, params)
         await run.do_quick_items()
@@ -76,14 +80,16 @@ async def start_import(request: Request, params: wire.ImportParams) -> wire.Impo
     return wire.ImportResult(import_id)
 
 
-@family.method("externalAgentConfig/import/readHistories", scope=shared("config"))
+@family.method("externalAgentConfig/import/readHistories", access="users", scope=shared("config"))
 async def read_histories(request: Request, params: Params) -> wire.HistoriesResult:
-    return wire.HistoriesResult(await (await _ready(request.services)).histories())
+    return wire.HistoriesResult(await (await _ready(request)).histories())
 
 
-@family.method("externalAgentConfig/import/recordHistory", scope=exclusive("config"))
+@family.method(
+    "externalAgentConfig/import/recordHistory", access="users", scope=exclusive("config")
+)
 async def record_history(request: Request, params: wire.RecordHistoryParams) -> wire.ImportResult:
-    store = await _ready(request.services)
+    store = await _ready(request)
     from turngate.importer.report import history_of
 
     history = history_of(new_id(), params.provider_id, params.item_type_results)
@@ -91,24 +97,29 @@ async def record_history(request: Request, params: wire.RecordHistoryParams) -> 
     return wire.ImportResult(history.import_id)
 
 
-async def _ready(services: Services) -> "Imports":
+async def _ready(request: Request) -> "Imports":
     """The store of imports, once the importer, which is heavy, has been loaded off the loop."""
     for module in ("turngate.importer.run", "turngate.methods.plugins"):
         await asyncio.to_thread(importlib.import_module, module)
     from turngate.store.imports import Imports
 
-    return Imports(services.store.database)
+    return Imports(request.services.store.database, name_of(request.user))
 
 
-async def _wants_memory(services: Services) -> bool:
+async def _wants_memory(request: Request) -> bool:
     with contextlib.suppress(ConfigError):  # the items that need the file will report it
-        return (await services.config.load()).settings.features.get(MEMORY_IMPORT) is True
+        config = await request.services.config.of(request.user).load()
+        return config.settings.features.get(MEMORY_IMPORT) is True
     return False
 
 
-async def _install(services: Services, plugin_id: str, market: "Market") -> None:
+async def _install(
+    services: Services, user: Principal | None, plugin_id: str, market: "Market"
+) -> None:
     from turngate.methods.plugins import add_marketplace, install_plugin
 
+    if user:  # it would be fetched as the server, for everyone
+        raise RpcError("plugins are not imported here; an admin installs them", "adminsOnly")
     holds = not market.is_remote
     if market.source:  # its manifest may give it another name
         added = await add_marketplace(services, market.source, market.ref, holds_config=holds)

@@ -76,7 +76,7 @@ async def list_threads(
     if params.attached_to_thread_id or params.project_id or params.section_id:
         return listing.ThreadListResult([], {})  # no thread here has any of these
     threads = request.services.threads
-    query = _query(params)
+    query = _query(params, request.services.machine(request.user).home.start_folder)
     user = request.user
     names_threads = query.ids is not None or query.parent_id or query.ancestor_id
     if is_admin(user) and (params.user or names_threads):
@@ -123,7 +123,7 @@ def page_of(
     return rest[:size], key(rest[size]) if size < len(rest) else None
 
 
-def _query(params: listing.ThreadListParams) -> ThreadQuery:
+def _query(params: listing.ThreadListParams, start_folder: str | None) -> ThreadQuery:
     start = None
     if params.cursor is not None:
         if (parsed := re.fullmatch(r"([0-9]{1,18})\.([0-9a-f-]{36})", params.cursor)) is None:
@@ -137,7 +137,7 @@ def _query(params: listing.ThreadListParams) -> ThreadQuery:
         limit=page_size(params.limit) + 1,
         archived=bool(params.archived),
         text=params.search_term or "",
-        cwds=[absolute(cwd) for cwd in cwds],
+        cwds=[absolute(cwd, start_folder) for cwd in cwds],
         providers=params.model_providers or [],
         sources=_sources(params),
         originators=params.originators or [],

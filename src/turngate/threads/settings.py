@@ -194,7 +194,7 @@ async def resolve_settings(
     older = {key: value for key, value in kept.config.items() if key not in given} if kept else {}
     overrides = older | given
     check_unsealed(overrides)
-    cwd = _cwd(params) or (kept.cwd if kept else absolute())
+    cwd = _cwd(params, loader.start_folder) or (kept.cwd if kept else absolute())
     if cwd != encodable(cwd):
         raise invalid_params(f"the name of {cwd} is not UTF-8; rename it, or pass another `cwd`")
     config = await loader.load(cwd, overrides)
@@ -300,7 +300,7 @@ async def apply_overrides(
         fields["model"] = mode.settings.model or fields.get("model", settings.model)
         fields["effort"] = mode.settings.reasoning_effort
         fields |= {"mode": mode.mode, "mode_instructions": mode.settings.developer_instructions}
-    if (cwd := _cwd(params)) and cwd != settings.cwd:
+    if (cwd := _cwd(params, config.start_folder)) and cwd != settings.cwd:
         roots = settings.runtime_workspace_roots
         moved = roots and [cwd if root == settings.cwd else root for root in roots]
         fields |= {"cwd": cwd, "runtime_workspace_roots": moved}
@@ -358,11 +358,11 @@ def with_profile(settings: Settings, config: Config, *, is_chosen: bool = False)
     return settings
 
 
-def _cwd(params: wire.Overrides) -> str | None:
+def _cwd(params: wire.Overrides, start: str | None) -> str | None:
     cwd = params.environments[0].cwd if params.environments else params.cwd
     if cwd and "\0" in cwd:
         raise invalid_params("`cwd` holds a NUL character")
-    return absolute(cwd) if cwd else None
+    return absolute(cwd, start) if cwd else None
 
 
 def _given(params: object, *names: str) -> dict[str, Any]:

@@ -189,7 +189,7 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
 
     @property
     def filesystem(self) -> Filesystem:
-        """Where blocking work on the workspace runs. A host's environment needs no enclosure."""
+        """Where all blocking work on the workspace runs: for a team's user, their enclosure."""
         return self.place.filesystem
 
     @property

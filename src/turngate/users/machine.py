@@ -1,7 +1,6 @@
 """The machine as a team's user has it: their enclosure, and the parts that work inside."""
 
 import asyncio
-import errno
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -35,6 +34,7 @@ class UserMachine:
         *,
         servers_home: Home,
         servers_launcher: Launcher,
+        bwrap: Callable[[], str],
         secret: Sequence[Path],
         most_processes: int,
         tasks: Supervisor,
@@ -42,15 +42,15 @@ class UserMachine:
         load_trusted: Callable[[], Awaitable[Sequence[str]]],
         admins_hosts: Callable[[], Awaitable[NetworkRules]],
     ) -> None:
+        self._most_processes = most_processes
         self._name = user.name
         self._servers_launcher = servers_launcher
-        self._most_processes = most_processes
         self._tasks = tasks
         self._notify = notify
         self._load_trusted = load_trusted
         self._network = UserNetwork(tasks, servers_home.environ, admins_hosts)
         private_home = f"{_HOMES}/{user.name}"
-        self.folder = str(servers_home.folder_of(user))
+        folder = str(servers_home.folder_of(user))
         self.environ = {
             "HOME": private_home,
             "LANG": "C.UTF-8",
@@ -60,15 +60,16 @@ class UserMachine:
             "USER": user.name,
         }
         self.home = Home(None, self.environ)
+        self.home.start_folder = folder
         self.home.system = servers_home.system
         state = servers_home.state_of(user)
         contents = Contents(
-            writable={self.folder: self.folder, private_home: str(state / "home")},
-            readable=[f"{servers_home.system}/skills", f"{servers_home.root}/plugins/cache"],
+            writable={folder: folder, private_home: str(state / "home")},
+            readable=[f"{servers_home.system}/skills", str(servers_home.root / "plugins/cache")],
             secret=[*map(str, secret)],
         )
         self.filesystem = Enclosure(
-            contents, self._bwrap, settings_folders={servers_home.system, servers_home.root, state}
+            contents, bwrap, settings_folders={servers_home.system, servers_home.root}
         )
         self.home.filesystem = self.filesystem
 
@@ -76,9 +77,8 @@ class UserMachine:
     def launcher(self) -> Launcher:
         return EnclosedLauncher(
             self._servers_launcher,
-            self._name,
-            self.filesystem,
-            self._network,
+            enclosure=self.filesystem,
+            network=self._network,
             most_processes=self._most_processes,
             tasks=self._servers_launcher.child_tasks(self._name),
             environ=self.environ,
@@ -124,8 +124,3 @@ class UserMachine:
             await launcher.close()
         await self._tasks.stop()
         await asyncio.to_thread(self.filesystem.close)
-
-    def _bwrap(self) -> str:
-        if not self._servers_launcher.bwrap:
-            raise OSError(errno.ENOENT, "the sandbox does not work on this server")
-        return self._servers_launcher.bwrap

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
-from turngate.exec.enclosure import may_enter
+from turngate.exec.enclosure import Enclosure, may_enter
+from turngate.exec.enclosure_mounts import Contents
 from turngate.exec.launcher import Launcher
 from turngate.network.proxy_client import HostRefusedError
 from turngate.network.rules import NetworkRules
@@ -58,22 +60,39 @@ class Machines:
                 user,
                 servers_home=self._home,
                 servers_launcher=self._launcher,
+                bwrap=self._bwrap,
                 secret=self._secret,
                 most_processes=self._most_processes,
                 tasks=self._tasks.child(user.name),
                 notify=lambda notification: self._notify(notification, user),
                 load_trusted=partial(self._load_trusted, user),
-                admins_hosts=self.admins_hosts,
+                admins_hosts=self._admins_hosts,
             )
         return self._made[user.name]
 
     async def check(self) -> None:
         """Raise `ListenError` unless this server can keep its users apart."""
         problem = await self._launcher.sandbox_problem() or (None if may_enter() else _NO_RIGHT)
-        if problem:
+        if problem := problem or await asyncio.to_thread(self._trial):
             raise ListenError(f"users cannot be kept apart without the sandbox: {problem}")
 
-    async def admins_hosts(self) -> NetworkRules:
+    def _trial(self) -> str | None:
+        """Build an enclosure and enter it, and give the cause if that fails."""
+        folders = str(self._home.workspaces)
+        contents = Contents({folders: folders}, readable=(), secret=())
+        try:
+            # Now, or a plugin that the admin installs later would not show.
+            (self._home.root / "plugins/cache").mkdir(parents=True, exist_ok=True)
+            with closing(Enclosure(contents, self._bwrap, ())) as trial, trial.entered():
+                return None
+        except OSError as error:
+            return error.strerror
+
+    def _bwrap(self) -> str:
+        assert self._launcher.bwrap, "`check` has found it"
+        return self._launcher.bwrap
+
+    async def _admins_hosts(self) -> NetworkRules:
         """The rules for hosts in the server's own rules files and its default profile."""
         try:
             config = await self._loader.load()

@@ -105,6 +105,10 @@ class ThreadEnvironments:
             except Exception as error:
                 problem = f"The environment `{name}` did not start: {error}"
                 raise RpcError(problem, "environmentUnavailable") from error
+        if filesystem.is_enclosed:
+            from turngate.tools.environments.outside import CalledOutside
+
+            return Place(name, CalledOutside(self._made[name]), filesystem)
         return Place(name, self._made[name], filesystem)
 
     def network(self, config: Config) -> ThreadNetwork:
@@ -123,7 +127,7 @@ class ThreadEnvironments:
             raise RpcError(
                 f"The name `{name}` is taken; rename [environments.{name}]", "invalidConfig"
             )
-        if self._launcher.user and name in config.settings.environments:
+        if self._thread.user and name in config.settings.environments:
             # An engine mounts by path, outside the enclosure, where a link could lead anywhere.
             problem = f"The container `{name}` cannot run a team's user's commands; choose `local`"
             raise RpcError(problem, "settingUnsupported")

@@ -1,0 +1,39 @@
+"""A host's environment in the thread of a team's user."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from turngate.exec.command import Command
+from turngate.exec.enclosure import outside
+from turngate.exec.files import FileKind, FileStatus
+from turngate.tools.environments.environment import Environment, RunningCommand
+from turngate.tools.patch import PatchPlan
+
+
+class CalledOutside:
+    """Leaves the user's enclosure for each call, since a host's code expects the whole machine."""
+
+    def __init__(self, hosts: Environment) -> None:
+        self._hosts = hosts
+
+    async def spawn(self, command: Command) -> RunningCommand:
+        return await self._hosts.spawn(command)
+
+    def stat(self, path: Path) -> FileStatus | None:
+        with outside():
+            return self._hosts.stat(path)
+
+    def read(self, path: Path, limit: int) -> bytes:
+        with outside():
+            return self._hosts.read(path, limit)
+
+    def list_folder(self, path: Path) -> Mapping[str, FileKind]:
+        with outside():
+            return self._hosts.list_folder(path)
+
+    def write(self, plan: PatchPlan) -> None:
+        with outside():
+            self._hosts.write(plan)
+
+    async def close(self) -> None:
+        await self._hosts.close()
