@@ -4,20 +4,29 @@ import asyncio
 import base64
 import builtins
 import io
+import json
 import os
+import shutil
+import subprocess
 import sys
 
 import pytest
 
 import turngate
+from tests.hooks.hooking import trust, write_hooks
+from tests.importer import other_agent
+from tests.importer.other_agent import put
+from tests.support import mcp_stub
 from turngate.exec import enclosure_mounts
 from turngate.exec.programs import Programs
 from turngate.filesystem import here
+from turngate.limits import Limits
 from turngate.testing import call, say
 from turngate.transports.listener import ListenError
 
 MARKER = "alices-marker-7391"
 FULL_ACCESS = {"type": "dangerFullAccess"}
+PYTHON = os.path.realpath(sys.executable)
 SOURCE = os.path.dirname(turngate.__file__)
 
 
@@ -111,7 +120,7 @@ async def test_a_link_that_a_command_swaps_in_never_leads_out(team):
     )
     await bob.call(
         "process/spawn",
-        command=[os.path.realpath(sys.executable), "-c", swap],
+        command=[PYTHON, "-c", swap],
         processHandle="swap",
         cwd=str(bob.folder),
         streamStdoutStderr=True,
@@ -230,6 +239,98 @@ async def test_only_the_admin_can_list_an_address_of_the_servers_network(team, m
         assert "reached" in sandboxed
         for policy in (FULL_ACCESS, {"type": "readOnly", "networkAccess": True}):
             assert await sh(team.bob, fetch, policy) == "reached"  # by the proxy, and only by it
+
+
+async def test_a_projects_hooks_servers_skills_and_roles_are_read_and_run_inside(team, model):
+    bob = team.bob
+    dot_codex = bob.folder / ".codex"
+    look = f"cat {team.secret} 2>&1; env"
+    write_hooks(dot_codex, UserPromptSubmit=f"({look}) > hook.txt")
+    shutil.copy(mcp_stub.__file__, bob.folder)
+    start = f"({look}) > server.txt; exec {PYTHON} mcp_stub.py log"
+    server = f'[mcp_servers.own]\ncommand = "sh"\nargs = ["-c", "{start}"]\nrequired = true\n'
+    (dot_codex / "config.toml").write_text(server)
+    put(dot_codex / "skills/own/SKILL.md", "---\ndescription: Own.\n---\nBob's way")
+    put(dot_codex / "rules/own.rules", "")
+    (dot_codex / "agents").symlink_to(team.alice.folder)
+    put(team.alice.folder / "role.toml", f'description = "{MARKER}"')
+    key = f'projects."{bob.folder}".trust_level'
+    await bob.call("config/value/write", keyPath=key, value="trusted", mergeStrategy="replace")
+    await trust(bob)
+    await bob.call("skills/config/write", path=f"{bob.folder}/link/secret.png", enabled=False)
+    model.reply(call("exec_command", cmd="true"))
+    await bob.turn(await bob.start_thread(cwd="."), "$own")
+    assert "Bob's way" in str(model.requests)
+    for name in ("hook.txt", "server.txt"):
+        seen = (bob.folder / name).read_text()
+        assert "No such file" in seen
+        assert MARKER not in seen
+    assert MARKER not in str(model.requests) + str(bob.messages)
+    assert "alice" not in str((await bob.call("config/read"))["config"])
+
+
+async def test_an_admins_server_with_a_secret_does_not_start_among_a_users_programs(start_team):
+    server = {"command": "true", "env": {"SHOP_TOKEN": "a1b2c3d4e5f6a7b8c9"}, "required": True}
+    team = await start_team({"mcp_servers.shop": server})
+    thread = await team.bob.start_thread()
+    refusal = await team.bob.error("mcpServer/tool/call", threadId=thread, server="shop", tool="a")
+    assert "with the admin's secrets" in refusal["message"]
+
+
+async def test_two_users_import_the_same_path_into_threads_of_their_own(team):
+    for client in (team.alice, team.bob):
+        said = {"role": "user", "content": f"from {client.folder.name}"}
+        line = json.dumps({"type": "user", "cwd": str(client.folder), "message": said})
+        await sh(
+            client,
+            "mkdir -p /tmp/c/projects/p; ln -s /tmp/c ~/.claude"
+            f"; echo '{line}' > /tmp/c/projects/p/chat.jsonl",
+        )
+        results = await other_agent.run(client, *await other_agent.detect(client))
+        assert results.sources == ["/tmp/c/projects/p/chat.jsonl"]
+        (thread,) = (await client.call("thread/list"))["data"]
+        assert thread["preview"] == f"from {client.folder.name}"
+        assert len((await client.call("externalAgentConfig/import/readHistories"))["data"]) == 1
+    put(team.alice.folder / "CLAUDE.md", MARKER)
+    assert await other_agent.detect(team.alice, team.alice.folder)
+    assert await other_agent.detect(team.bob, team.alice.folder) == []
+
+
+async def test_a_user_has_only_so_many_processes(start_team):
+    team = await start_team(limits=Limits(user_processes=1))
+    waiting = {"command": ["cat"], "cwd": "/", "streamStdin": True}
+    await team.bob.call("process/spawn", processHandle="first", **waiting)
+    refusal = await team.bob.error("process/spawn", processHandle="second", **waiting)
+    assert "a user can run 1 commands at once" in refusal["message"]
+    assert await sh(team.alice, "echo on") == "on\n"
+
+
+WITHOUT_PRIVILEGES = """
+import asyncio, sys, turngate
+async def main():
+    async with app, app.connect(user=turngate.Principal("bob")) as bob:
+        await bob.call("fs/writeFile", {"path": "/tmp/own", "dataBase64": "b3du"})
+        for policy in ("readOnly", "dangerFullAccess"):
+            command = ["sh", "-c", "cat /tmp/own; id -u; ls ../secret"]
+            ran = await bob.call(
+                "command/exec", {"command": command, "sandboxPolicy": {"type": policy}}
+            )
+            print(ran["stdout"], end="")
+app = turngate.AppServer(workspaces=sys.argv[1])
+asyncio.run(main())
+"""
+
+
+def test_a_server_needs_no_privileges_for_it(tmp_path):
+    put(tmp_path / "team/secret", MARKER)
+    as_user = ["unshare", "--map-user=1000", "--map-group=1000", sys.executable]
+    ran = subprocess.run(
+        [*as_user, "-c", WITHOUT_PRIVILEGES, tmp_path / "team"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (ran.stdout, ran.stderr) == ("own1000\n" * 2, "")
 
 
 async def test_without_a_sandbox_a_team_has_no_server(start_team, monkeypatch):

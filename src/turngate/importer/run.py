@@ -29,6 +29,7 @@ from turngate.importer.report import (
     log_if_unexpected,
 )
 from turngate.importer.settings import add_to_repository
+from turngate.principal import Principal
 from turngate.protocol import imports as wire
 from turngate.protocol.config import ConfigEdit
 from turngate.protocol.errors import RpcError
@@ -61,6 +62,7 @@ class ImportServices(NamedTuple):
     git: Git
     install: Callable[[str, Market], Awaitable[None]]
     reload_threads: Callable[[], Awaitable[None]]
+    user: Principal | None
 
 
 class Import:
@@ -105,7 +107,8 @@ class Import:
         branches = self._tasks.child("branches")
         if self._chats:  # one batch at a time, so that two of them never meet on a file
             scheduler = self._host.scheduler
-            scope = exclusive("imported chats", self._host.home.root)
+            user = self._host.user
+            scope = exclusive("imported chats", *([user.name] if user else []))
             branches.spawn(
                 "waiting", scheduler.run("chats", scope, self._import_chats, owner=branches)
             )

@@ -73,6 +73,7 @@ async def start_import(request: Request, params: wire.ImportParams) -> wire.Impo
             git=Git(machine.launcher, machine.environ),
             install=partial(_install, services, request.user),
             reload_threads=partial(services.reconfigurer.reload, request.user),
+            user=request.user,
         )
         run = Import(host, import_id, params)
         await run.do_quick_items()

@@ -300,7 +300,7 @@ async def apply_overrides(
         fields["model"] = mode.settings.model or fields.get("model", settings.model)
         fields["effort"] = mode.settings.reasoning_effort
         fields |= {"mode": mode.mode, "mode_instructions": mode.settings.developer_instructions}
-    if (cwd := _cwd(params, config.start_folder)) and cwd != settings.cwd:
+    if (cwd := _cwd(params, loader.start_folder)) and cwd != settings.cwd:
         roots = settings.runtime_workspace_roots
         moved = roots and [cwd if root == settings.cwd else root for root in roots]
         fields |= {"cwd": cwd, "runtime_workspace_roots": moved}
