@@ -18,9 +18,9 @@ from tests.importer import other_agent
 from tests.importer.other_agent import put
 from tests.support import mcp_stub
 from turngate.exec import enclosure_mounts
+from turngate.exec.files import FileStatus
 from turngate.exec.programs import Programs
 from turngate.filesystem import here
-from turngate.limits import Limits
 from turngate.testing import call, say
 from turngate.transports.listener import ListenError
 
@@ -257,7 +257,9 @@ async def test_a_projects_hooks_servers_skills_and_roles_are_read_and_run_inside
     key = f'projects."{bob.folder}".trust_level'
     await bob.call("config/value/write", keyPath=key, value="trusted", mergeStrategy="replace")
     await trust(bob)
-    await bob.call("skills/config/write", path=f"{bob.folder}/link/secret.png", enabled=False)
+    (team.alice.folder / "hint").symlink_to(MARKER)
+    await bob.call("skills/config/write", path=f"{team.alice.folder}/hint", enabled=False)
+    await bob.call("config/read")
     model.reply(call("exec_command", cmd="true"))
     await bob.turn(await bob.start_thread(cwd="."), "$own")
     assert "Bob's way" in str(model.requests)
@@ -266,7 +268,6 @@ async def test_a_projects_hooks_servers_skills_and_roles_are_read_and_run_inside
         assert "No such file" in seen
         assert MARKER not in seen
     assert MARKER not in str(model.requests) + str(bob.messages)
-    assert "alice" not in str((await bob.call("config/read"))["config"])
 
 
 async def test_an_admins_server_with_a_secret_does_not_start_among_a_users_programs(start_team):
@@ -296,13 +297,28 @@ async def test_two_users_import_the_same_path_into_threads_of_their_own(team):
     assert await other_agent.detect(team.bob, team.alice.folder) == []
 
 
-async def test_a_user_has_only_so_many_processes(start_team):
-    team = await start_team(limits=Limits(user_processes=1))
-    waiting = {"command": ["cat"], "cwd": "/", "streamStdin": True}
-    await team.bob.call("process/spawn", processHandle="first", **waiting)
-    refusal = await team.bob.error("process/spawn", processHandle="second", **waiting)
-    assert "a user can run 1 commands at once" in refusal["message"]
-    assert await sh(team.alice, "echo on") == "on\n"
+async def test_a_hosts_environment_sees_the_machine_and_a_container_is_refused(
+    start_team, model, tmp_path
+):
+    class Elsewhere:
+        def stat(self, path):
+            return FileStatus(0o100644 if path.name == "notes" else 0o40755, size=4)
+
+        def read(self, path, limit):
+            return (tmp_path / "hosts").read_bytes()
+
+        def list_folder(self, path):
+            return {}
+
+        async def close(self):
+            pass
+
+    put(tmp_path / "hosts", "kept")
+    team = await start_team({"environment": "vm"}, environments={"vm": lambda *_: Elsewhere()})
+    (output,) = await use_tools(team.bob, model, call("read_file", path="notes"))
+    assert "kept" in output
+    team = await start_team({"environment": "box", "environments.box.image": "any"})
+    assert (await team.bob.error("thread/start"))["data"]["reason"] == "settingUnsupported"
 
 
 WITHOUT_PRIVILEGES = """

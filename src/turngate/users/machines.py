@@ -66,7 +66,7 @@ class Machines:
                 tasks=self._tasks.child(user.name),
                 notify=lambda notification: self._notify(notification, user),
                 load_trusted=partial(self._load_trusted, user),
-                admins_hosts=self._admins_hosts,
+                admins_hosts=self.admins_hosts,
             )
         return self._made[user.name]
 
@@ -92,7 +92,7 @@ class Machines:
         assert self._launcher.bwrap, "`check` has found it"
         return self._launcher.bwrap
 
-    async def _admins_hosts(self) -> NetworkRules:
+    async def admins_hosts(self) -> NetworkRules:
         """The rules for hosts in the server's own rules files and its default profile."""
         try:
             config = await self._loader.load()
