@@ -62,7 +62,7 @@ async def test_a_stuck_or_failing_observer_harms_no_turn_and_no_other(start_app,
     @app.on(events.TurnCompleted)
     async def failing(event):
         failures.append(event)
-        raise OSError("disk full")
+        raise OSError("disk full") if len(failures) % 2 else asyncio.CancelledError
 
     async with app.connect() as client:
         thread = await client.start_thread()
@@ -151,6 +151,8 @@ async def test_a_schedule_fires_once_for_a_store_and_makes_up_for_missed_times_o
 
     async def report(due):
         days.append(due.day)
+        if due.day == 1:
+            raise asyncio.CancelledError  # as if it had awaited a cancelled task
         if due.day == 2:
             raise OSError("no mail today")
 

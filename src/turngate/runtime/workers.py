@@ -9,6 +9,12 @@ from turngate.runtime.supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 
+def is_own_cancellation(error: BaseException) -> bool:
+    """Whether this task is being cancelled, and has not only awaited something that was."""
+    task = asyncio.current_task()
+    return not isinstance(error, Exception) and bool(task and task.cancelling())
+
+
 class Periodic:
     """A worker that works, then sleeps. It never catches up, and a failure does not end it."""
 
@@ -52,7 +58,9 @@ class Periodic:
             try:
                 self.last_result = str(await self._work() or "ok")
                 self.failure = None
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                if is_own_cancellation(error):
+                    raise
                 self.last_result = f"failed: {error}"
                 self.failure = type(error)
                 log.warning("%s failed: %s", self.name, error)

@@ -24,6 +24,7 @@ from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
 from turngate.rpc.connection import Connection, Role
 from turngate.rpc.hub import Hub
+from turngate.runtime.workers import is_own_cancellation
 from turngate.server.listening import Events
 from turngate.server.options import ResumeOptions, RunOptions, ThreadOptions, TurnOptions, on_wire
 
@@ -294,8 +295,7 @@ class Client:
             self.answer(request["id"], await on_request(request["method"], request["params"]))
         except BaseException as error:
             # A cancelled task leaves the question to others. A cancelled dialog is a failure.
-            task = asyncio.current_task()
-            if isinstance(error, Exception) or not (task and task.cancelling()):
+            if not is_own_cancellation(error):
                 self.answer(request["id"], None)  # which approves nothing
             raise
 

@@ -12,6 +12,7 @@ from turngate import events
 from turngate.protocol.deltas import Deltas
 from turngate.protocol.open_request import OpenRequest
 from turngate.runtime import Supervisor
+from turngate.runtime.workers import is_own_cancellation
 
 log = logging.getLogger(__name__)
 EventKind = type[events.Event] | str
@@ -78,7 +79,9 @@ class Observer:
             message = msgspec.json.decode(frame)
             try:
                 await self._handler(events.typed(message))
-            except Exception:
+            except (Exception, asyncio.CancelledError) as error:
+                if is_own_cancellation(error):
+                    raise
                 log.exception("%s failed on %s", self.name, message["method"])
             await asyncio.sleep(0)  # a function that never waits must not hold the loop
         self._report_dropped()
