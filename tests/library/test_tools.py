@@ -42,6 +42,10 @@ class Packed(msgspec.Struct):
     euros: SMALL
 
 
+class Tree(pydantic.BaseModel):
+    parts: list["Tree"] = []
+
+
 def taking(annotation, *default):
     async def pay(call: ToolCall, json: annotation):
         return json
@@ -92,9 +96,16 @@ def test_a_constraint_that_would_not_be_enforced_is_refused_at_registration(anno
 async def test_a_misspelt_name_is_refused_at_any_depth_and_null_fills_a_required_optional():
     with pytest.raises(ToolError, match=r"no `Day`\. Use only: euros, day"):
         await run_tool(taking(list[Payment | None]), {"json": [{"euros": 1, "Day": "2031-02-03"}]})
+    with pytest.raises(ToolError, match="no `prts`"):
+        await run_tool(taking(Tree), {"json": {"parts": [{"parts": [{"prts": []}]}]}})
     assert await run_tool(taking(int | None), {"json": None}) is None
     assert await run_tool(taking(dict[str, int]), {"json": {"any": 1}}) == {"any": 1}
     assert await taking(int)(ToolCall(), 5) == 5
+
+
+async def test_each_call_gets_its_own_copy_of_a_default_list():
+    given = await run_tool(taking(list[str], default := ["bug"]), {})
+    assert (given, given is default) == (["bug"], False)
 
 
 async def test_null_stands_for_the_default_only_where_none_is_no_value():

@@ -192,7 +192,7 @@ def _inlined(root: Json) -> Json:
 
     def inline(schema: Json, inside: tuple[str, ...] = ()) -> Json:
         nonlocal room
-        target = _referred(schema, root)
+        target = referred(schema, root)
         if target is None:
             plain = {key: value for key, value in schema.items() if key not in _DEFINITIONS}
             return _with_inner(plain, lambda inner: inline(inner, inside))
@@ -213,10 +213,10 @@ def _inlined(root: Json) -> Json:
 
 def _opened(root: Json) -> Json:
     """The schema with what a reference at its very top points to in the place of that."""
-    return (_referred(root, root) or {}) | {k: v for k, v in root.items() if k != "$ref"}
+    return (referred(root, root) or {}) | {k: v for k, v in root.items() if k != "$ref"}
 
 
-def _referred(schema: object, root: Json) -> Json | None:
+def referred(schema: object, root: Json) -> Json | None:
     """What a schema's `$ref` points to, if that is a schema inside the root."""
     start, *steps = unquote(_member(schema, "$ref", str)).split("/")
     found: Any = root if start == "#" else None
@@ -233,7 +233,7 @@ def _as_one_object(schema: Json) -> Json:
     """An object with the properties of all branches. It requires what every branch does."""
 
     def branches(key: str) -> list[Any]:
-        found = (_referred(each, schema) or each for each in _member(schema, key, list))
+        found = (referred(each, schema) or each for each in _member(schema, key, list))
         return list({id(each): each for each in found}.values())  # many may refer to one
 
     always = [schema, *branches("allOf")]
@@ -269,7 +269,7 @@ def _valid(schema: Json, *, root: Json, depth: int = 0) -> Json:
         if (key not in _KINDS or type(value) in _KINDS[key])
         and (key not in _LEAST or value >= _LEAST[key])
     }
-    if _referred(kept, root) is None:
+    if referred(kept, root) is None:
         kept.pop("$ref", None)
     if types := _types(kept):
         kept["type"] = types if isinstance(kept["type"], list) else types[0]

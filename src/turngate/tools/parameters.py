@@ -4,18 +4,20 @@ msgspec checks a parameter, unless its annotation has something of pydantic's in
 """
 
 import contextlib
+import copy
 import dataclasses
 import inspect
 import json
 import typing
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from turngate.protocol.wire import Json
 from turngate.providers.model import ToolSpec
-from turngate.providers.schemas import fitted
+from turngate.providers.schemas import fitted, referred
 from turngate.turns.errors import ToolError
 
 _PYDANTICS_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
@@ -67,8 +69,10 @@ class ToolParameters:
         }
         checked = CheckedArguments({}, {})
         try:
-            _refuse_unknown_names(self.schema, given)
+            _refuse_unknown_names(self.schema, dict.fromkeys(given), root={})
             for name, parameter in self._parameters.items():
+                own = {name: given.get(name)}  # by its own schema, which has its full depth
+                _refuse_unknown_names(parameter.schema, own, root=parameter.schema)
                 checked.values[name], checked.as_json[name] = parameter.check(given)
             # "nan" would pass any comparison in an approval function, and be shown as null.
             json.dumps(checked.as_json, allow_nan=False)
@@ -95,6 +99,8 @@ class _MsgspecParameter:
 
     def __init__(self, declared: inspect.Parameter) -> None:
         default = msgspec.NODEFAULT if declared.default is declared.empty else declared.default
+        if isinstance(default, list | dict | set) and default:  # which msgspec takes only empty
+            default = msgspec.field(default_factory=partial(copy.deepcopy, default))
         self._shape = msgspec.defstruct("_", [(declared.name, declared.annotation, default)])
         try:
             self.schema = msgspec.json.schema(self._shape)
@@ -159,20 +165,21 @@ def _with_defaults(given: Any, fresh: Any, shown: Any) -> Any:
     return shown if given is None else given
 
 
-def _refuse_unknown_names(schema: object, value: object) -> None:
+def _refuse_unknown_names(schema: object, value: object, *, root: Json) -> None:
     """Both libraries would drop a misspelt `dryRun`, and the tool would run without it."""
     if not isinstance(schema, dict):
         return
+    schema = referred(schema, root) or schema
     forms = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
     if len(forms) == 1:
-        _refuse_unknown_names(forms[0], value)
+        _refuse_unknown_names(forms[0], value, root=root)
     elif isinstance(value, list):
         for each in value:
-            _refuse_unknown_names(schema.get("items"), each)
+            _refuse_unknown_names(schema.get("items"), each, root=root)
     elif isinstance(value, dict):
         known = schema.get("properties")
         others = schema.get("additionalProperties", known is None)
         for name, each in value.items():
             if (inner := (known or {}).get(name, others)) is False:
                 raise ValueError(f"there is no `{name}`. Use only: {', '.join(known or ['{}'])}")
-            _refuse_unknown_names(inner, each)
+            _refuse_unknown_names(inner, each, root=root)
