@@ -721,7 +721,7 @@ async def test_caches_are_writable_but_the_hosts_do_not_change(
     def with_unknown_option(*arguments, **abilities):
         launch = wrap(*arguments, **abilities)
         options, *others = launch.bubblewrap.files
-        files = [options.replace(b"--overlay-src", b"--overlay-unknown"), *others]
+        files = options.replace(b"--overlay-src", b"--overlay-unknown"), *others
         return launch._replace(bubblewrap=launch.bubblewrap._replace(files=files))
 
     if bubblewrap == "old":

@@ -19,6 +19,7 @@ _FIRST_FREE_DESCRIPTOR = 5
 _CACHES = (".cache", ".npm")
 _ABOUT_THE_MACHINE = ("cpuinfo", "loadavg", "meminfo", "stat", "uptime")
 _APART = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
+_BINDS = ("--bind-fd", "--bind-try", "--ro-bind-fd", "--ro-bind-try")
 _HOLDER = ("/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _")
 """Keeps a sandbox open for the command, which joins it from outside (see confine.py)."""
 
@@ -59,16 +60,18 @@ def wrap(
     if not proc:
         mounts.leave_out_processes()
     caches = mounts.add_caches(overlays, but={*sandbox.workspace_roots, *sandbox.revealed})
+    stand_ins = mounts.take_stand_ins()
     mount_options, mounted_files = mounts.options()
     options = [*_APART]
     options += [] if sandbox.has_hosts_network or command.loopback else ["--unshare-net"]
     options += [*mount_options, "--seccomp", "4"]
     seccomp = seccomp_filter(machine, has_sockets)
     bubblewrap = Bubblewrap(
-        argv=[bwrap, "--args", "3", "--", *_HOLDER],
-        files=[os.fsencode("\0".join([*options, ""])), seccomp, *mounted_files],
-        mount_points=mounts.in_writable_folders(),
-        writable=sorted([*layout.roots, *caches]),
+        argv=(bwrap, "--args", "3", "--", *_HOLDER),
+        files=(os.fsencode("\0".join([*options, ""])), seccomp, *mounted_files),
+        mount_points=mounts.points(),
+        stand_ins=stand_ins,
+        writable=tuple(sorted([*layout.roots, *caches])),
         seccomp=seccomp,
     )
     env = {**command.env, "PWD": cwd}
@@ -83,10 +86,9 @@ def wrap_whole(bwrap: str, *, proc: bool) -> Bubblewrap:
     options += ["--proc" if proc else "--tmpfs", "/proc", "--remount-ro", "/proc"]
     seccomp = seccomp_filter(MACHINES[os.uname().machine], unix_sockets=True)
     return Bubblewrap(
-        argv=[bwrap, *options, "--seccomp", "3", "--", *_HOLDER],
-        files=[seccomp],
-        mount_points=(),
-        writable=["/"],
+        argv=(bwrap, *options, "--seccomp", "3", "--", *_HOLDER),
+        files=(seccomp,),
+        writable=("/",),
         seccomp=seccomp,
     )
 
@@ -200,9 +202,28 @@ class _Mounts:
             word for path in sorted(self._sealed) for word in ("--remount-ro", path)
         ], files
 
-    def in_writable_folders(self) -> list[str]:
-        """The mount points that bubblewrap would create on the host, should they vanish."""
-        return sorted(path for path in self._mounts if self._layout.is_open(os.path.dirname(path)))
+    def take_stand_ins(self) -> tuple[str, ...]:
+        """Leave out the mounts of placeholders, and return their paths."""
+        paths = tuple(
+            path
+            for path in sorted(self._layout.placeholders)
+            if self._mounts.get(path) == ["--ro-bind-fd", _Passed(path), path]
+            and self._layout.secrecy.shows(os.path.dirname(path))
+        )
+        for path in paths:
+            del self._mounts[path]
+        return paths
+
+    def points(self) -> tuple[tuple[str, bool], ...]:
+        """The host's paths that are bound or covered, each with whether its folder is writable."""
+        layout = self._layout
+        paths = (
+            path
+            for path, (option, *_) in self._mounts.items()
+            if option in _BINDS or layout.secrecy.shows(os.path.dirname(path))
+        )
+        on_disk = (path for path in sorted(paths) if not is_within(path, ("/dev", "/proc")))
+        return tuple((path, layout.is_open(os.path.dirname(path))) for path in on_disk)
 
     def _mask(self, path: str) -> None:
         if os.path.isdir(path):

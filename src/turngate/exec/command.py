@@ -53,21 +53,26 @@ class Command:
 class Bubblewrap(NamedTuple):
     """How to build the sandbox that a command is started in."""
 
-    argv: Sequence[str]
+    argv: tuple[str, ...]
     """It writes a byte from within the sandbox, and keeps that open until its input ends."""
-    files: Sequence[bytes | str]
+    files: tuple[bytes | str, ...]
     """What it finds on descriptors 3 and up: these bytes, or the file at this path."""
-    mount_points: Sequence[str]
-    """The paths that it would create anew if they vanished while it starts."""
-    writable: Sequence[str]
+    writable: tuple[str, ...]
     seccomp: bytes
+    mount_points: tuple[tuple[str, bool], ...] = ()
+    """The host's paths that it mounts, each with whether it would create one that has vanished."""
+    stand_ins: tuple[str, ...] = ()
+    """The placeholders to make read-only. That waits for the order, before which none exists."""
 
 
-class SandboxPlan(NamedTuple):
-    """The part of a launch that a keeper can carry out before it knows the command."""
+class Preparation(NamedTuple):
+    """All that a keeper prepares before it knows the command."""
 
     bubblewrap: Bubblewrap | None
-    placeholders: Mapping[str, bool]
+    loopback: Loopback | None
+    tty: tuple[int, int] | None
+    stdin: bool
+    merge_stderr: bool
 
 
 class Launch(NamedTuple):
@@ -84,10 +89,6 @@ class Launch(NamedTuple):
     """If it can write: one more such file, which says where, in case the server dies."""
     cleanup: Sequence[str] = ()
     """A command that its keeper runs when all of it has ended, even if the server has died."""
-
-    @property
-    def plan(self) -> SandboxPlan:
-        return SandboxPlan(self.bubblewrap, self.layout.placeholders if self.layout else {})
 
 
 Wrap = Callable[[Sandbox | None, Callable[[], Collection[Layout]]], Launch]

@@ -21,6 +21,10 @@ _RESTRICT_SELF = 446
 _WRITE = 1 << 1
 _MOVE = 1 << 13
 """Landlock forbids a move between folders unless a rule allows it, which version 2 first can."""
+_MS_RDONLY = 1
+_MS_REMOUNT = 0x20
+_MS_BIND = 0x1000
+_MS_REC = 0x4000
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS = 0x8914
@@ -33,7 +37,7 @@ THIS_THREAD = (0x20080522).to_bytes(4, sys.byteorder) + bytes(4)
 """The header of `capget` and `capset`: a version, and no process id."""
 _libc = ctypes.CDLL(None, use_errno=True)
 # Looked up here, or each forked child would do it anew.
-_NAMES = ("capget", "capset", "execvpe", "prctl", "setns", "syscall", "unshare")
+_NAMES = ("capget", "capset", "execvpe", "mount", "prctl", "setns", "syscall", "unshare")
 _FUNCTIONS = {name: _libc[name] for name in _NAMES}
 
 
@@ -71,21 +75,20 @@ def new_network() -> int:
     return os.open("/proc/self/ns/net", os.O_RDONLY)
 
 
-def enter(namespaces: list[int], user: int | None = None) -> None:
-    """Enter namespaces by way of the user namespace that owns the first, and then a `user` one."""
+def enter(namespaces: list[int]) -> None:
+    """Enter namespaces by way of the user namespace that owns the first."""
     current = os.stat("/proc/self/ns/user")
     owner = fcntl.ioctl(namespaces[0], _NS_GET_USERNS)
     way = namespaces if os.path.samestat(os.fstat(owner), current) else [owner, *namespaces]
-    if user is not None and not os.path.sameopenfile(user, owner):
-        way = [*way, user]
     for namespace in way:
         call("setns", namespace, 0)
     os.close(owner)
 
 
-def join(member: int, writable: list[bytes], output: int, seccomp: bytes) -> None:
-    """Be as confined as a process in a sandbox, and write only to these paths and its output.
+def join(member: int) -> int | None:
+    """Enter the namespaces of a process in a sandbox, but keep the right to mount.
 
+    Gives the user namespace that is still to be entered, if the sandbox has one within its own.
     Only the children of this process are among the sandbox's processes.
     """
 
@@ -95,7 +98,27 @@ def join(member: int, writable: list[bytes], output: int, seccomp: bytes) -> Non
     kinds = ["mnt", "pid", "ipc"]
     if not os.path.samefile(f"/proc/{member}/ns/net", "/proc/self/ns/net"):
         kinds.append("net")
-    enter([*map(namespace, kinds)], user=namespace("user"))
+    namespaces = [*map(namespace, kinds)]
+    user = namespace("user")
+    enter(namespaces)
+    return None if os.path.sameopenfile(user, fcntl.ioctl(namespaces[0], _NS_GET_USERNS)) else user
+
+
+def bind(path: bytes) -> None:
+    """Mount a path on itself."""
+    call("mount", path, path, None, _MS_BIND | _MS_REC, None)
+
+
+def seal(mount: bytes) -> None:
+    """Make a mount read-only."""
+    locked = os.statvfs(mount).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+    call("mount", None, mount, None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | locked, None)
+
+
+def restrict(user: int | None, writable: list[bytes], output: int, seccomp: bytes) -> None:
+    """After `join`: be as confined as the sandbox, and write only to these paths and the output."""
+    if user is not None:
+        call("setns", user, 0)
     _drop_privileges()
     if (version := landlock_version()) >= 2:
         _restrict_writes(writable, output, version)

@@ -2,7 +2,7 @@
 
 A keeper is its command's parent and adopts every orphan below it, so neither `setsid` nor a double
 fork leaves the tree. It ends the tree when its line to the server closes, for whatever reason.
-It begins to build the sandbox at once, and starts the command when the order comes on the line.
+It builds the sandbox at once, and starts the command when the order comes on the line.
 There it reports a pid or a negated errno, then the exit code, and hangs up when the tree is gone.
 A report ends in a dot if the tree is gone already.
 To stay small this file imports little, and of turngate only starter.py and confine.py.
@@ -55,48 +55,54 @@ class Keeper:
 
     def start(self, plan: int, stdio: list[int], network: int | None) -> int:
         """Start the command. Gives the leader of the group to kill if the keeper is killed."""
-        sandbox, placeholders, mount_points = starter.load(plan)
-        points: dict[bytes, int] = {}
         try:
-            for path, is_file in placeholders.items():
-                self.placeholders[path] = hold_placeholder(path, is_file)
-            points = {path: starter.open_resolved(path) for path in mount_points}
-            if sandbox:
-                self.starter = starter.Starter(sandbox, network, stdio)
+            self.build(plan, stdio, network)
             pids = self.carry_out(self.take_order(), stdio)
-        except OSError:
-            self.end_tree()  # first, or bubblewrap might yet make a mount point
-            raise
         finally:
             for descriptor in stdio:
                 os.close(descriptor)
-            for path, held in points.items():
-                attempt(remove_if_recreated, path, held)
         self.pid = pids[-1]
         return pids[0]
 
+    def build(self, plan: int, stdio: list[int], network: int | None) -> None:
+        """Build the sandbox, if there is one. ESTALE if a path that it mounts is replaced."""
+        sandbox, mount_points = starter.load(plan)
+        if not sandbox:
+            return
+        held = {path: starter.open_resolved(path) for path in mount_points}
+        try:
+            self.starter = starter.Starter(sandbox, network, stdio)
+            self.starter.answer(self.line)
+            if not all(map(is_in_place, held, held.values())):
+                raise OSError(errno.ESTALE, "it has changed")
+        except OSError:
+            self.end_tree()  # first, or bubblewrap might yet make a mount point
+            for path, is_writable in mount_points.items():
+                if is_writable and not is_in_place(path, held[path]):
+                    attempt(remove_if_empty, path)  # bubblewrap made it, for one that had gone
+            raise
+        finally:
+            for descriptor in held.values():
+                os.close(descriptor)
+
     def take_order(self) -> int:
-        """Wait for the file that says what to run, and take the locks that it names."""
+        """Wait for the file that says what to run, and hold its locks and placeholders."""
         _, orders = starter.receive(_socket.socket(fileno=os.dup(self.line)))
         if not orders:
             raise OSError(errno.ECANCELED, "the server has hung up")
-        (_, _, self.env, _), locks, self.cleanup = starter.load(orders[0])
+        (_, _, self.env, _), locks, placeholders, self.cleanup = starter.load(orders[0])
         for path, text in locks.items():
-            held = os.open(path, os.O_CREAT | (os.O_RDWR if text else os.O_RDONLY), 0o600)
-            fcntl.flock(held, fcntl.LOCK_SH)
-            if text:  # a full disk must not keep a command from freeing it
-                attempt(os.write, held, text)
+            hold_lock(path, text)
+        for path, is_file in placeholders.items():
+            self.placeholders[path] = hold_placeholder(path, is_file)
         return orders[0]
 
     def carry_out(self, order: int, stdio: list[int]) -> list[int]:
         if not self.starter:
             return [starter.start(order, stdio)]
-        # If it has failed already, it has said why.
-        attempt(starter.send, self.starter.channel, [order])
-        answer = self.starter.channel.fileno()
-        if answer not in select.select([answer, self.line], [], [])[0]:
-            raise OSError(errno.ECANCELED, "the server has hung up")
-        return self.starter.pids()
+        if not attempt(starter.send, self.starter.channel, [order]):
+            raise OSError(errno.ESTALE, "the starter has been killed")
+        return self.starter.answer(self.line)
 
     def watch(self) -> None:
         """Return when the tree is gone, or the server has hung up."""
@@ -199,15 +205,28 @@ def signal_descendants(*numbers: int) -> bool:
     return sum(attempt(os.kill, pid, number) for pid in tree for number in numbers) > 0
 
 
-def remove_if_recreated(path: bytes, held: int) -> None:
-    """Remove the empty file or folder that bubblewrap made in place of one that had just gone."""
-    before = os.fstat(held)
-    os.close(held)
-    if not os.path.samestat(before, now := os.lstat(path)):
-        remove_if_empty(path, now)
+def is_in_place(path: bytes, held: int) -> bool:
+    """Whether a path still names the file that was opened by it."""
+    try:
+        return os.path.samestat(os.fstat(held), os.lstat(path))
+    except OSError:
+        return False
 
 
-def remove_if_empty(path: bytes, status: os.stat_result) -> None:
+def hold_lock(path: bytes, text: bytes) -> None:
+    """Share the lock on a file until this keeper has done, and write any text to it."""
+    while True:
+        held = os.open(path, os.O_CREAT | (os.O_RDWR if text else os.O_RDONLY), 0o600)
+        fcntl.flock(held, fcntl.LOCK_SH)
+        if os.fstat(held).st_nlink:  # or another server has taken it for a dead command's note
+            break
+        os.close(held)
+    if text:  # a full disk must not keep a command from freeing it
+        attempt(os.write, held, text)
+
+
+def remove_if_empty(path: bytes) -> None:
+    status = os.lstat(path)
     if stat.S_ISDIR(status.st_mode):
         attempt(os.rmdir, path)
     elif stat.S_ISREG(status.st_mode) and not status.st_size:
@@ -241,7 +260,7 @@ def drop_placeholder(path: bytes, held: int) -> None:
     if attempt(fcntl.flock, held, fcntl.LOCK_EX | fcntl.LOCK_NB):
         status = os.fstat(held)
         if status.st_nlink and status.st_mode & stat.S_ISVTX:
-            remove_if_empty(path, status)
+            attempt(remove_if_empty, path)
     os.close(held)
 
 

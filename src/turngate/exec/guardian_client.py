@@ -12,9 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from turngate.exec.command import Command, Launch, SandboxPlan
+from turngate.exec.command import Bubblewrap, Launch, Preparation
 from turngate.exec.process import Process, Stream
-from turngate.network.loopback import Loopback
 
 _PROGRAM = str(Path(__file__).with_name("guardian.py"))
 
@@ -28,12 +27,10 @@ class Guardian:
         self._env = {name: environ[name] for name in ("LD_LIBRARY_PATH",) if name in environ}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    async def prepare(
-        self, command: Command, plan: SandboxPlan, loopback: Loopback | None
-    ) -> Process:
-        """Have a keeper carry out a plan. The caller must `start` the process or `release` it."""
+    async def prepare(self, preparation: Preparation) -> Process:
+        """Have a keeper get ready. The caller must `start` the process or `release` it."""
         with contextlib.ExitStack() as sent, contextlib.ExitStack() as on_failure:
-            process, descriptors = _connect(command, plan, loopback, sent)
+            process, descriptors = _connect(preparation, sent)
             on_failure.callback(process.release)
             await self.send(descriptors)
             on_failure.pop_all()
@@ -85,12 +82,7 @@ class Guardian:
         return process, ours
 
 
-def _connect(
-    command: Command,
-    plan: SandboxPlan,
-    loopback: Loopback | None,
-    sent: contextlib.ExitStack,
-) -> tuple[Process, list[int]]:
+def _connect(preparation: Preparation, sent: contextlib.ExitStack) -> tuple[Process, list[int]]:
     """Both ends of a command: ours, and the descriptors for its keeper, which `sent` closes."""
 
     def theirs(descriptor: int) -> int:
@@ -111,27 +103,27 @@ def _connect(
     stdin = None
     tty = None
     with contextlib.ExitStack() as on_failure:
-        if command.tty:
+        if preparation.tty:
             master, slave = os.openpty()
             tty = ours(master)
             stdio = [theirs(slave)] * 3
-            termios.tcsetwinsize(tty, command.tty)
+            termios.tcsetwinsize(tty, preparation.tty)
             stdin = ours(os.dup(tty))
             outputs[ours(os.dup(tty))] = "stdout"
         else:
-            if command.stdin:
+            if preparation.stdin:
                 reading, writing = os.pipe()
                 stdin = ours(writing)
             else:
                 reading = os.open(os.devnull, os.O_RDONLY)
             stdio = [theirs(reading), output("stdout")]
-            stdio.append(stdio[1] if command.merge_stderr else output("stderr"))
-        file = sent.enter_context(_as_file(_encoded_plan(plan)))
+            stdio.append(stdio[1] if preparation.merge_stderr else output("stderr"))
+        file = sent.enter_context(_as_file(_encoded_plan(preparation.bubblewrap)))
         line, far_end = socket.socketpair()
-        line.setblocking(False)
+        on_failure.enter_context(line).setblocking(False)
         descriptors = [theirs(far_end.detach()), file, *stdio]
-        if loopback:
-            descriptors.append(theirs(loopback.duplicate()))
+        if preparation.loopback:
+            descriptors.append(theirs(preparation.loopback.duplicate()))
         on_failure.pop_all()
     return Process(line, stdin=stdin, outputs=outputs, tty=tty), descriptors
 
@@ -143,17 +135,19 @@ def order(launch: Launch, cwd: str, has_terminal: bool) -> contextlib.AbstractCo
     locks = dict.fromkeys(_encoded(launch.locks), b"")
     if launch.note:
         locks[os.fsencode(launch.note.path)] = launch.note.text
-    return _as_file((program, locks, _encoded(launch.cleanup)))
+    placeholders = launch.layout.placeholders if launch.layout else {}
+    to_hold = {os.fsencode(path): is_file for path, is_file in placeholders.items()}
+    return _as_file((program, locks, to_hold, _encoded(launch.cleanup)))
 
 
-def _encoded_plan(plan: SandboxPlan) -> tuple[Any, ...]:
-    """A plan in the form that `Keeper.start` reads."""
-    placeholders = {os.fsencode(path): is_file for path, is_file in plan.placeholders.items()}
-    if not (bubblewrap := plan.bubblewrap):
-        return None, placeholders, []
+def _encoded_plan(bubblewrap: Bubblewrap | None) -> tuple[Any, ...]:
+    """A sandbox in the form that `Keeper.build` reads."""
+    if not bubblewrap:
+        return None, {}
     files = [(os.fsencode(each), isinstance(each, str)) for each in bubblewrap.files]
-    sandbox = _encoded(bubblewrap.argv), files, _encoded(bubblewrap.writable), bubblewrap.seccomp
-    return sandbox, placeholders, _encoded(bubblewrap.mount_points)
+    limits = _encoded(bubblewrap.stand_ins), _encoded(bubblewrap.writable), bubblewrap.seccomp
+    points = {os.fsencode(path): is_writable for path, is_writable in bubblewrap.mount_points}
+    return (_encoded(bubblewrap.argv), files, *limits), points
 
 
 def _encoded(words: Sequence[str]) -> list[bytes]:

@@ -34,7 +34,7 @@ def _readable_secrets(then: Layout, new: Secrecy) -> dict[str, bytes]:
             return os.path.exists(path)
         # An editor saves by putting a new file in the old one's place, which lifts the mount on it.
         is_mounted_over = old.shows(os.path.dirname(path)) and os.path.isfile(path)
-        return is_mounted_over and (stamp(path) or (0, 0))[1] > then.mounted_ns
+        return is_mounted_over and (stamp(path) or (0, 0))[1] > then.made_ns
 
     covered = dict.fromkeys(new.hidden, b"") | new.scrubbed
     return {path: covered[path] for path in sorted(covered) if is_readable(path)}

@@ -6,13 +6,13 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from turngate.exec.bubblewrap import wrap
-from turngate.exec.command import Command, Launch, SandboxPlan
+from turngate.exec.command import Command, Launch, Preparation
 from turngate.exec.diagnosis import sandbox_failure
 from turngate.exec.disarm import Reach, disarm_repositories
 from turngate.exec.disarm_later import ReachNotes
@@ -25,6 +25,7 @@ from turngate.exec.planted_git import SHIMS, GitGuard, is_too_old, without_bare_
 from turngate.exec.process import Process
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
+from turngate.exec.spares import Spares
 from turngate.exec.written_folders import WrittenFolders
 from turngate.filesystem import WHOLE_MACHINE
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
@@ -41,7 +42,6 @@ log = logging.getLogger(__name__)
 _CLOSE_SECONDS = 2
 _START_ATTEMPTS = 30
 _REMEMBERED_PROJECTS = 64
-_MOST_REMEMBERED_BYTES = 1 << 18
 
 
 class CommandResult(NamedTuple):
@@ -87,8 +87,7 @@ class Launcher:
         self._notes = ReachNotes(f"{state}/sandbox/running")
         self._guardian = Guardian(environ, self._notes.folder, self._notes.command())
         self._processes: set[Process] = set()
-        self._last_plans: dict[Hashable, SandboxPlan] = {}
-        """The latest for each kind of sandbox, oldest first."""
+        self._spares = Spares()
         self._load_trusted = load_trusted
         self._trusted: Sequence[str] = ()
         """The folders that the user trusts by now, which a turn may not know of yet."""
@@ -224,6 +223,7 @@ class Launcher:
         """End every command, then the guardian."""
         for launcher in (self, *self.dependants):
             launcher._closed = True
+            launcher._spares.close()
             for process in launcher._processes:
                 process.close()
         try:
@@ -302,55 +302,20 @@ class Launcher:
             env["PATH"] = os.pathsep.join([*shims, *os.get_exec_path(env)])
         return Launch(command.argv, without_bare_repositories(env))
 
-    async def _build(self, command: Command, cwd: str) -> tuple[Process, Launch]:
-        """Work out the launch, and have a keeper build its sandbox.
-
-        A sandbox is nearly always the same as last time. So that one is built meanwhile, and is
-        thrown away unused if the new plan differs from it in anything.
-        """
+    async def _decide(self, command: Command, cwd: str) -> tuple[Preparation, Launch]:
+        """Work out what a keeper is to prepare, and what it is to start then."""
         loopback = await command.loopback() if command.loopback else None
         if not loopback:
             command = replace(command, loopback=None)
-        sandbox = command.sandbox and replace(command.sandbox, other_projects=())
-        kind = sandbox, bool(loopback), bool(command.wrap), *self._trusted
-        guess = self._last_plans.get(kind)
-        began_ns = time.time_ns()
-        with contextlib.ExitStack() as unless_used:
-
-            async def prepare(plan: SandboxPlan) -> Process:
-                self._check_open()
-                process = await self._guardian.prepare(command, plan, loopback)
-                unless_used.callback(process.release)
-                return process
-
-            process = await prepare(guess) if guess else None
-            if command.sandbox or command.search == "installed" or self._sandboxed():
-                await self.follow_trust()
-            launch = await self.filesystem.run(self._prepare, command, cwd)
-            if process and launch.plan != guess:
-                await process.abandon()
-                process = None
-                unless_used.close()
-                # Anew, since the guess's placeholders may have passed for the user's files.
-                launch = await self.filesystem.run(self._prepare, command, cwd)
-            elif process and launch.layout:
-                launch.layout.mounted_ns = began_ns
-            process = process or await prepare(launch.plan)
-            self._check_open()
-            unless_used.pop_all()
-        self._remember(kind, launch.plan)
-        return process, launch
+        if command.sandbox or command.search == "installed" or self._sandboxed():
+            await self.follow_trust()
+        launch = await self.filesystem.run(self._prepare, command, cwd)
+        streams = command.tty, command.stdin, command.merge_stderr
+        return Preparation(launch.bubblewrap, loopback, *streams), launch
 
     def _check_open(self) -> None:
         if self._closed:
             raise OSError(errno.ESHUTDOWN, "the server is shutting down")
-
-    def _remember(self, kind: Hashable, plan: SandboxPlan) -> None:
-        self._last_plans.pop(kind, None)
-        if plan.bubblewrap and sum(map(len, plan.bubblewrap.files)) <= _MOST_REMEMBERED_BYTES:
-            self._last_plans[kind] = plan
-            if len(self._last_plans) > _REMEMBERED_PROJECTS:
-                del self._last_plans[next(iter(self._last_plans))]
 
     async def _start(self, command: Command) -> Process:
         """Start a command, with a new sandbox whenever paths change while one is built."""
@@ -360,7 +325,6 @@ class Launcher:
             except OSError as error:
                 if error.errno != errno.ESTALE:
                     raise
-                self._last_plans.clear()  # an early start gives them more time to change
                 if "overlay" in str(error.strerror):  # it takes bubblewrap 0.11 and Linux 5.11
                     self._overlays_work = False
                 if "Can't mount proc" in str(error.strerror):  # the system's is partly masked
@@ -371,8 +335,11 @@ class Launcher:
         (cwd,) = _absolute([command.cwd])
         process = None
         try:
-            process, launch = await self._build(command, cwd)
-            self._follow(process, command, launch)
+            preparation, launch = await self._decide(command, cwd)
+            self._check_open()
+            process = self._spares.take(preparation) or await self._guardian.prepare(preparation)
+            self._follow(process, command, preparation, launch)
+            self._check_open()
             with order(launch, cwd, bool(command.tty)) as file:
                 await process.start(file)
         except BaseException as error:
@@ -415,7 +382,9 @@ class Launcher:
             since_ns=launch.layout.made_ns,
         )
 
-    def _follow(self, process: Process, command: Command, launch: Launch) -> None:
+    def _follow(
+        self, process: Process, command: Command, preparation: Preparation, launch: Launch
+    ) -> None:
         layout = launch.layout
         words = " ".join(command.argv)
         end_work = self._own_work.begin(layout.roots, time.time(), words) if layout else None
@@ -439,6 +408,8 @@ class Launcher:
             await process.follow(before_exit=disarm)
             gone()
             await disarm(is_last=True)  # what its background jobs have left
+            if layout and process.pid > 0:
+                await self._spares.restock(preparation, self._guardian)
 
         def gone(_: object = None) -> None:
             if end_work:

@@ -61,8 +61,6 @@ class Layout:
 
     def __init__(self, roots: Collection[str], protected: Protected, secrecy: Secrecy) -> None:
         self.made_ns = time.time_ns()
-        self.mounted_ns = self.made_ns
-        """No mount of its sandbox is older than this."""
         self.roots = roots
         self.secrecy = secrecy
         self.rules: dict[str, Access] = {"/": "read"}

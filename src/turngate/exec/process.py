@@ -106,13 +106,6 @@ class Process:
             code = -self.pid or errno.ECHILD
             raise OSError(code, os.strerror(code))
 
-    async def abandon(self) -> None:
-        """In place of `start` and `follow`: wait until the keeper has undone what it prepared."""
-        self.close()
-        with contextlib.suppress(ConnectionError):
-            while await self._loop.sock_recv(self._line, 64):
-                pass
-
     async def follow(self, before_exit: Callable[[bool], Awaitable[None]]) -> None:
         """The launcher's task: take the keeper's reports until the whole tree is gone.
 

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import marshal
 import os
+import select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,11 +15,14 @@ if TYPE_CHECKING:
 
     from turngate.exec import confine
 
-    Sandbox = tuple[list[bytes], list[tuple[bytes, bool]], list[bytes], bytes]
+    Sandbox = tuple[list[bytes], list[tuple[bytes, bool]], list[bytes], list[bytes], bytes]
 else:
     import confine
 
 _ALL_SIGNALS = signal.valid_signals()
+_DATA = select.POLLIN
+_HANG_UP = select.POLLRDHUP
+_NEW_MOUNT = select.POLLPRI
 
 
 class Starter:
@@ -32,11 +36,12 @@ class Starter:
         self._gate, holder = _socket.socketpair()
         """Leads to the shell that holds the sandbox open until this is closed."""
         self._gate.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
-        argv, files, self._writable, self._seccomp = sandbox
+        argv, files, self._stand_ins, self._writable, self._seccomp = sandbox
         opened = [open_resolved(each) if is_path else _memory_file(each) for each, is_path in files]
         if os.fork() == 0:
             try:
                 self.channel.close()
+                self._hosts_mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
                 if network is not None:
                     confine.enter([network])
                 bubblewrap = _spawn(argv, {}, [holder.fileno(), holder.fileno(), stdio[2], *opened])
@@ -49,8 +54,13 @@ class Starter:
         for descriptor in (keeper.detach(), holder.detach(), *opened):
             os.close(descriptor)
 
-    def pids(self) -> list[int]:
-        """Bubblewrap's and the command's. OSError if either could not start."""
+    def answer(self, line: int) -> list[int]:
+        """Wait for a 0 when the sandbox is built, and later for bubblewrap's and the command's pid.
+
+        OSError if that step has failed, or the server hangs up on its `line` first.
+        """
+        if self.channel.fileno() not in _events({self.channel.fileno(): _DATA, line: _HANG_UP}):
+            raise OSError(errno.ECANCELED, "the server has hung up")
         said = [*map(int, self.channel.recv(64).split())] or [-errno.ECHILD]
         if said[0] < 0:
             raise OSError(-said[0], "cannot start it")
@@ -67,14 +77,46 @@ class Starter:
         if not said:
             raise OSError(errno.ESTALE, "no sandbox")
         member = memoryview(sender[0][2]).cast("i")[0]
-        with open(f"/proc/{member}/mountinfo", "rb", buffering=0) as table:
-            mounts = table.read()
-            confine.join(member, self._writable, stdio[2], self._seccomp)
-            _, (order,) = receive(keeper)
-            table.seek(0)
-            if table.read() != mounts:  # as when an editor has saved a file that was covered
-                raise OSError(errno.ESTALE, "a mount is gone")
+        table = os.open(f"/proc/{member}/mountinfo", os.O_RDONLY)
+        mounts = _whole(table)
+        descriptors = os.open("/proc/self/fd", os.O_PATH)  # the sandbox's /proc has no `self`
+        user = confine.join(member)
+        os.fchdir(descriptors)
+        keeper.send(b"0")
+        _, (order,) = receive(keeper)
+        signs = {self._gate.fileno(): _HANG_UP, self._hosts_mounts: _NEW_MOUNT}
+        # A mount is lifted when an editor saves the file that it covers.
+        if _events(signs, timeout=0) or _whole(table) != mounts:
+            raise OSError(errno.ESTALE, "it has changed")
+        for path in self._stand_ins:
+            _make_read_only(path)
+        os.chdir("/")
+        confine.restrict(user, self._writable, stdio[2], self._seccomp)
         return start(order, stdio)
+
+
+def _events(wanted: dict[int, int], timeout: int | None = None) -> list[int]:
+    """The descriptors that have the event which is wanted of each."""
+    poll = select.poll()
+    for descriptor, event in wanted.items():
+        poll.register(descriptor, event)
+    return [descriptor for descriptor, _ in poll.poll(timeout)]
+
+
+def _whole(file: int) -> bytes:
+    os.lseek(file, 0, os.SEEK_SET)
+    return b"".join(iter(lambda: os.read(file, 1 << 16), b""))
+
+
+def _make_read_only(path: bytes) -> None:
+    """Mount a path on itself, read-only. The current folder must be that of the descriptors."""
+    for step in (confine.bind, confine.seal):
+        held = open_resolved(path, descriptors=b".")
+        try:
+            step(b"%d" % held)
+        except OSError as error:
+            raise OSError(errno.ESTALE, "it has changed") from error
+        os.close(held)
 
 
 def start(order: int, stdio: list[int]) -> int:
@@ -84,6 +126,11 @@ def start(order: int, stdio: list[int]) -> int:
     os.putenv(b"PATH", env.get(b"PATH", os.defpath))
     try:
         return _spawn_on_terminal(argv, env, stdio[0]) if has_terminal else _spawn(argv, env, stdio)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        # A script with no `#!` is the shell's, as it is for `execvp`.
+        return _spawn([b"/bin/sh", b"-c", b'exec "$0" "$@"', *argv], env, stdio)
     finally:
         os.chdir("/")
 
@@ -135,13 +182,13 @@ def _spawn_on_terminal(argv: list[bytes], env: dict[bytes, bytes], terminal: int
     return pid
 
 
-def open_resolved(path: bytes) -> int:
+def open_resolved(path: bytes, descriptors: bytes = b"/proc/self/fd") -> int:
     """A handle on a path that had no link in it when the server looked, and must have none now."""
     try:
         descriptor = os.open(path, os.O_PATH)
     except (FileNotFoundError, NotADirectoryError):
         descriptor = -1
-    if descriptor < 0 or os.readlink(b"/proc/self/fd/%d" % descriptor) != path:
+    if descriptor < 0 or os.readlink(b"%s/%d" % (descriptors, descriptor)) != path:
         raise OSError(errno.ESTALE, "it has changed")
     return descriptor
 

@@ -1,0 +1,69 @@
+"""Sandboxes that are built ahead of their commands, since that is half of a short command's time.
+
+A spare has never run anything, and has no stand-in yet. It serves only a command that needs the
+very same sandbox, and its keeper refuses the order if a mount has changed since it was built.
+"""
+
+import asyncio
+import contextlib
+from typing import NamedTuple
+
+from turngate.exec.command import Preparation
+from turngate.exec.guardian_client import Guardian
+from turngate.exec.process import Process
+
+MOST_SPARES = 4
+KEPT_SECONDS = 60
+_MOST_COPIED_BYTES = 1 << 18
+
+
+class _Entry(NamedTuple):
+    """The spare that is in stock, if any, and the timer that ends it."""
+
+    spare: Process | None
+    expiry: asyncio.TimerHandle
+
+
+class Spares:
+    """The preparations that commands have lately had. One that came twice gets a spare."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Preparation, _Entry] = {}
+        """Oldest first."""
+        self._closed = False
+
+    def take(self, preparation: Preparation) -> Process | None:
+        """A preparation's spare, if it has one. The caller must `start` it or `release` it."""
+        if not (entry := self._entries.get(preparation)):
+            return None
+        self._entries[preparation] = entry._replace(spare=None)
+        return entry.spare
+
+    async def restock(self, preparation: Preparation, guardian: Guardian) -> None:
+        """Note that a command has run with this preparation, and prepare for the next."""
+        if (
+            not preparation.bubblewrap
+            or sum(map(len, preparation.bubblewrap.files)) > _MOST_COPIED_BYTES
+        ):
+            return
+        spare = self.take(preparation)
+        if not spare and preparation in self._entries:
+            with contextlib.suppress(OSError):  # the next command will find out for itself
+                spare = await guardian.prepare(preparation)
+        self._drop(preparation)
+        expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._drop, preparation)
+        self._entries[preparation] = _Entry(spare, expiry)
+        if self._closed or len(self._entries) > MOST_SPARES:
+            self._drop(next(iter(self._entries)))
+
+    def close(self) -> None:
+        """End every spare, and keep none from now on."""
+        self._closed = True
+        for preparation in [*self._entries]:
+            self._drop(preparation)
+
+    def _drop(self, preparation: Preparation) -> None:
+        if entry := self._entries.pop(preparation, None):
+            entry.expiry.cancel()
+            if entry.spare:
+                entry.spare.release()
