@@ -382,7 +382,7 @@ async def test_a_planted_program_stands_in_for_no_other(launcher, shell, environ
 
 def test_a_program_from_npm_is_found_only_if_it_was_installed_globally(tmp_path, monkeypatch):
     monkeypatch.setattr(programs, "_TEMPORARY", ())
-    monkeypatch.setattr(programs, "is_repository", lambda folder: False)
+    monkeypatch.setattr(programs, "has_repository", lambda folder: False)
     (folder := tmp_path / "local/bin").mkdir(parents=True)
     for name, place in {"global": "local/lib", "linked": "project"}.items():
         plant(target := tmp_path / place / "node_modules" / name)

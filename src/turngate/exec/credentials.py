@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from turngate.exec import needed, stores
+from turngate.exec import disk, needed, stores
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
     Stamp,
@@ -21,6 +21,7 @@ from turngate.exec.disk import (
     until_changed,
 )
 from turngate.exec.git_settings import git_folders, user_git_files, with_includes
+from turngate.exec.looks import look
 from turngate.exec.stores import original_name
 from turngate.repository import blob_names
 from turngate.secrets import is_secret_name, removed_words, scrub
@@ -89,7 +90,7 @@ def existing(table: Iterable[str], environ: Mapping[str, str]) -> list[str]:
         path = f"{folder}/{rest}"
         if "*" in rest:
             found += matching(os.path.dirname(path), os.path.basename(path))
-        elif os.access(path, os.R_OK):
+        elif disk.access(path, os.R_OK):
             found.append(path)
     return found
 
@@ -99,6 +100,7 @@ def _variables(table: tuple[str, ...]) -> set[str]:
     return {pattern.partition("/")[0] for pattern in table}
 
 
+@look
 @functools.lru_cache(64)
 def _candidates(
     table: tuple[str, ...], folders: tuple[tuple[str, str, Stamp | None], ...]
@@ -107,7 +109,7 @@ def _candidates(
 
     @functools.cache
     def has(folder: str, name: str) -> bool:
-        return bool(matching(folder, name)) if "*" in name else os.path.lexists(f"{folder}/{name}")
+        return bool(matching(folder, name)) if "*" in name else disk.lexists(f"{folder}/{name}")
 
     patterns = (pattern.partition("/") for pattern in table)
     return [
@@ -122,14 +124,14 @@ def named_by(variables: Iterable[str], environ: Mapping[str, str]) -> list[str]:
     """The paths that these variables name, and that exist."""
     paths = (path for name in variables if name in environ for path in environ[name].split(":"))
     expanded = (expand_home(path, user_home(environ)) for path in paths if path)
-    return [os.path.abspath(path) for path in expanded if os.path.exists(path)]
+    return [disk.abspath(path) for path in expanded if disk.exists(path)]
 
 
 def user_settings(environ: Mapping[str, str]) -> list[str]:
     """The user's files of settings that work needs."""
     named = named_by(needed.SETTINGS_VARIABLES, environ)
     of_node = (f"{each}/etc/npmrc" for each in existing(needed.NODE_INSTALLATIONS, environ))
-    named += filter(os.path.exists, of_node)
+    named += filter(disk.exists, of_node)
     return [*existing(needed.SETTINGS_FILES, environ), *named, *_git_files(environ)]
 
 
@@ -163,7 +165,7 @@ def find_credentials(
         each for file in _git_files(environ) for each in _GIT_STORE.findall(read_settings(file))
     ]
     paths = (re.sub(r"^(?:~|%d|\$HOME)/", "", each.strip()) for each in named)
-    hidden += filter(os.path.isfile, (os.path.join(home, path) for path in paths))
+    hidden += filter(disk.isfile, (os.path.join(home, path) for path in paths))
 
     # These may lead into the workspace, if that is a repository of dotfiles.
     links = [f"{home}/{name}" for name in listing(home).links if name[0] == "."]
@@ -192,7 +194,7 @@ def links_inside(store: str, depth: int = _LINK_DEPTH) -> Iterator[str]:
 @until_changed
 def clean_settings(real_path: str) -> CleanSettings | None:
     """A file of settings without its secrets, if it can be read. One too large is emptied."""
-    if not (os.path.isfile(real_path) and os.access(real_path, os.R_OK)):
+    if not (disk.isfile(real_path) and disk.access(real_path, os.R_OK)):
         return None
     content = read_resolved(real_path, MAX_SETTINGS_BYTES + 1)
     if len(content) > MAX_SETTINGS_BYTES:
@@ -213,10 +215,10 @@ def is_in_git(real_path: str, shows: Callable[[str], bool], or_changed: bool = F
     With `or_changed` it is enough that git tracks the file.
     """
     marks = (f"{above}/.git" for above in lineage(os.path.dirname(real_path)))
-    dot_git = next(filter(os.path.exists, marks), None)
+    dot_git = next(filter(disk.exists, marks), None)
     if not dot_git or not shows(dot_git):
         return False
-    index = os.path.realpath(f"{git_folders(dot_git)[0]}/index")
+    index = disk.realpath(f"{git_folders(dot_git)[0]}/index")
     tracked_as = real_path.removeprefix(dot_git.removesuffix(".git")) if or_changed else ""
     return _is_in_index(real_path, index, tracked_as, (stamp(real_path), stamp(index)))
 
@@ -242,7 +244,7 @@ def _linked_settings(environ: Mapping[str, str], shows: Callable[[str], bool]) -
     for home in places("XDG_CONFIG_HOME", environ):
         for folder in (home, *(f"{home}/{name}" for name in listing(home).folders)):
             for link in (f"{folder}/{name}" for name in listing(folder).links):
-                if shows(os.path.realpath(link)):
+                if shows(disk.realpath(link)):
                     inner = [link, *(f"{link}/{name}" for name in listing(link).folders[:16])]
                     files = (f"{each}/{name}" for each in inner for name in listing(each).files)
                     yield from filter(_LINKED_NAME.search, (link, *files))
@@ -260,7 +262,7 @@ def _needed_paths(settings_file: str) -> list[str]:
 
 def is_plain_file(path: str) -> bool:
     """Whether it is a file and no program, as the value of `GIT_ASKPASS` is."""
-    return os.path.isfile(path) and not read_settings(path).startswith(("#!", "\x7fELF"))
+    return disk.isfile(path) and not read_settings(path).startswith(("#!", "\x7fELF"))
 
 
 @until_changed

@@ -1,6 +1,7 @@
-"""Quick looks at the disk, for what is worked out anew before each command. All of it blocks.
+"""Quick looks at the disk, for what is worked out before each command. All of it blocks.
 
-Paths are strings here, since `pathlib` would take longer than the system calls.
+Paths are strings here, since `pathlib` would take longer than the system calls. A layout is kept
+while its looks hold (see looks.py), so it asks here rather than `os.path`.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import time
 from collections.abc import Callable, Container, Iterator
 from typing import BinaryIO, NamedTuple, TypeVar
 
+from turngate.exec.looks import look
 from turngate.filesystem import path_of
 
 T = TypeVar("T")
@@ -37,6 +39,57 @@ class FolderEntries(NamedTuple):
         return [*self.folders, *self.files, *self.links]
 
 
+realpath: Callable[[str], str] = look(os.path.realpath)
+abspath: Callable[[str], str] = look(os.path.abspath)
+access: Callable[[str, int], bool] = look(os.access)
+
+
+@look
+def identity(path: str) -> tuple[int, ...] | None:
+    """The mode, inode and device of what a path leads to, if anything."""
+    try:
+        return os.stat(path)[:3]
+    except (OSError, ValueError):
+        return None
+
+
+@look
+def entry(path: str) -> tuple[int, str]:
+    """The mode of a name itself, or 0 if there is none, and its target if it is a link."""
+    try:
+        mode = os.lstat(path).st_mode
+        return mode, os.readlink(path) if stat.S_ISLNK(mode) else ""
+    except (OSError, ValueError):
+        return 0, ""
+
+
+def mode_of(path: str) -> int:
+    """The mode of what a path leads to, or 0 if there is nothing."""
+    mode, target = entry(path)
+    return (identity(path) or (0,))[0] if target else mode
+
+
+def exists(path: str) -> bool:
+    return bool(mode_of(path))
+
+
+def lexists(path: str) -> bool:
+    return bool(entry(path)[0])
+
+
+def isdir(path: str) -> bool:
+    return stat.S_ISDIR(mode_of(path))
+
+
+def isfile(path: str) -> bool:
+    return stat.S_ISREG(mode_of(path))
+
+
+def islink(path: str) -> bool:
+    return bool(entry(path)[1])
+
+
+@look
 def stamp(path: str) -> Stamp | None:
     """A value that differs after any change to the file or folder. None if there is none."""
     try:
@@ -72,19 +125,20 @@ def birth_time(path: str) -> float:
 def until_changed(read: Callable[[str], T]) -> Callable[[str], T]:
     """Decorate a function of one path, so that it runs again only when that path has changed."""
     cached = functools.lru_cache(4096)(lambda path, _stamp: read(path))
-    return lambda path: cached(path, stamp(path))
+    return look(lambda path: cached(path, stamp(path)))
 
 
+@look
 def list_folder(folder: str) -> FolderEntries:
     """What a folder holds, or nothing if it cannot be read."""
     found = FolderEntries([], [], [])
     try:
         with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_symlink():
-                    found.links.append(entry.name)
+            for each in entries:
+                if each.is_symlink():
+                    found.links.append(each.name)
                 else:
-                    (found.folders if entry.is_dir() else found.files).append(entry.name)
+                    (found.folders if each.is_dir() else found.files).append(each.name)
     except (OSError, ValueError):
         pass
     return found
@@ -102,6 +156,7 @@ def outward_links(folder: str) -> dict[str, str]:
     return {link: target for link, target in targets.items() if not target.startswith(inward)}
 
 
+@look
 def read_settings(path: str) -> str:
     """The start of a regular file, one byte past the limit if it is larger. Else nothing."""
     if not os.path.isfile(path):
@@ -156,8 +211,8 @@ def is_within(path: str, folders: Container[str]) -> bool:
 def resolve(path: str, folders: dict[str, str]) -> str:
     """Resolve a path like `os.path.realpath`, but quicker: `folders` caches the real folders."""
     folder, _, name = path.rpartition("/")
-    if name in ("", ".", "..") or path[0] != "/" or os.path.islink(path):
-        return os.path.realpath(path)
+    if name in ("", ".", "..") or path[0] != "/" or islink(path):
+        return realpath(path)
     if folder not in folders:
         folders[folder] = resolve(folder or "/", folders)
     return f"{folders[folder].rstrip('/')}/{name}"
@@ -176,14 +231,9 @@ def steps(path: str) -> Iterator[tuple[str, bool]]:
         if name in ("", "."):
             continue
         step = os.path.dirname(here) if name == ".." else f"{here.rstrip('/')}/{name}"
-        try:
-            mode = os.lstat(step).st_mode
-            target = os.readlink(step) if stat.S_ISLNK(mode) else None
-        except (OSError, ValueError):
-            yield step, False
-            return
-        yield step, target is not None
-        if target is not None:
+        mode, target = entry(step)
+        yield step, bool(target)
+        if target:
             here = "/" if target.startswith("/") else here
             ahead[:0] = target.split("/")
             links += 1

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Protocol
 
+from turngate.exec.disk import access
+from turngate.exec.looks import look
 from turngate.secrets import looks_secret, secret_words
 
 _CORE = ("HOME", "LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER")
@@ -70,15 +72,19 @@ def without_secrets(
 
 def user_shell(environ: Mapping[str, str]) -> str:
     """The user's shell if it speaks the POSIX syntax that models write, or else bash or sh."""
-    try:
-        preferred = environ.get("SHELL") or pwd.getpwuid(os.getuid()).pw_shell
-    except KeyError:  # a container may run as a user without an entry
-        preferred = ""
-    for shell in (preferred, "/bin/bash", "/usr/bin/bash"):
+    for shell in (environ.get("SHELL") or _account_shell(), "/bin/bash", "/usr/bin/bash"):
         known = os.path.isabs(shell) and os.path.basename(shell) in _POSIX_SHELLS
-        if known and os.access(shell, os.X_OK):
+        if known and access(shell, os.X_OK):
             return shell
     return "/bin/sh"
+
+
+@look
+def _account_shell() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_shell
+    except KeyError:  # a container may run as a user without an entry
+        return ""
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from turngate.exec import disk
 from turngate.exec.credentials import KEY_NAME, matching
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
@@ -27,6 +28,7 @@ from turngate.exec.disk import (
 from turngate.exec.git_objects import ObjectStore
 from turngate.exec.git_settings import git_folders
 from turngate.exec.local_settings import has_login, may_be_settings
+from turngate.exec.looks import look
 from turngate.exec.stores import is_login_file, original_name
 from turngate.exec.tree_index import DOWNLOADED
 from turngate.repository import blob_names
@@ -57,14 +59,13 @@ def git_covers(repository: str, covered: list[str], *, is_worked_on: bool) -> di
     `covered` are its hidden and scrubbed files. A home has many repositories, so one that is not
     worked on is searched for left-over objects only if its log shows that it may have some.
     """
-    folder = os.path.realpath(git_folders(f"{repository}/.git")[-1])
+    folder = disk.realpath(git_folders(f"{repository}/.git")[-1])
     stashes = re.findall(r"(?m)^\w+ ([0-9a-f]{40,64}) ", read_settings(f"{folder}/logs/refs/stash"))
     checkouts = [folder, *matching(f"{folder}/worktrees", "*")]
     paths = [f"{each}/logs/HEAD" for each in checkouts]
-    for above, _, files in os.walk(f"{folder}/logs/refs/heads"):
-        paths += [f"{above}/{name}" for name in files]
+    paths += _files_below(f"{folder}/logs/refs/heads")
     logs = {path: _read_log(path) for path in paths}
-    found = {os.path.realpath(path): clean for path, (clean, _) in logs.items() if clean}
+    found = {disk.realpath(path): clean for path, (clean, _) in logs.items() if clean}
     may_have_left_overs = is_worked_on or any(log.has_reset for log in logs.values())
     if not (stashes or covered or may_have_left_overs):
         return found
@@ -82,8 +83,16 @@ def git_covers(repository: str, covered: list[str], *, is_worked_on: bool) -> di
         if spans := tuple(filter(None, map(pack.span, sorted(names)))):
             found[pack.path] = _blanked(pack.path, spans, stamp(pack.path))
     names.update(name for path in covered for name in _blob_names(path))
-    loose = filter(os.path.isfile, map(store.loose_path, names))
-    return found | dict.fromkeys(map(os.path.realpath, loose), _EMPTY_BLOB)
+    loose = filter(disk.isfile, map(store.loose_path, names))
+    return found | dict.fromkeys(map(disk.realpath, loose), _EMPTY_BLOB)
+
+
+def _files_below(top: str) -> Iterator[str]:
+    folders = [top]
+    for folder in folders:
+        entries = listing(folder)
+        folders += [f"{folder}/{name}" for name in entries.folders]
+        yield from (f"{folder}/{name}" for name in (*entries.files, *entries.links))
 
 
 @until_changed
@@ -113,6 +122,7 @@ def _blanked(pack: str, spans: tuple[range, ...], _stamp: Stamp | None) -> bytes
     return bytes(content)
 
 
+@look
 @functools.lru_cache(1024)
 def _stashed(folder: str, stash: str) -> list[str]:
     """The objects of a stash with a secret that the commit below it does not have."""
@@ -150,6 +160,7 @@ def _adds_a_secret(store: ObjectStore, path: str, name: str, old: str) -> bool:
     return any(is_login or RANDOM_PART.search(word) for word in added)
 
 
+@look
 @functools.lru_cache(1024)
 def _dropped_since_packing(store: ObjectStore, logs: Stamp | None) -> list[str]:
     """The stashes in those packs that are older than the last change to the list of stashes."""
@@ -163,6 +174,7 @@ def _dropped_since_packing(store: ObjectStore, logs: Stamp | None) -> list[str]:
     ]
 
 
+@look
 @functools.lru_cache(1024)
 def _left_over(store: ObjectStore, _changes: tuple[Stamp | None, ...]) -> set[str]:
     """The files with a secret that are in no commit, going by their content.
@@ -218,6 +230,7 @@ def _store(folder: str) -> ObjectStore:
     return _with_packs(folder, stamp(f"{folder}/objects/pack"))
 
 
+@look
 @functools.lru_cache(1024)
 def _with_packs(folder: str, _packs: Stamp | None) -> ObjectStore:
     return ObjectStore(folder)

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from turngate.exec import disk
 from turngate.exec.disk import listing, read_settings, until_changed
-from turngate.repository import first_line, linked_git_folder
+from turngate.exec.looks import look
+from turngate.repository import find_root, first_line, is_repository, linked_git_folder
 from turngate.user_home import expand_home
 
 _LINE = re.compile(
@@ -37,6 +39,19 @@ def user_git_files(environ: Mapping[str, str], home: str) -> list[str]:
     return list(filter(os.path.isabs, files))
 
 
+@look
+def has_repository(folder: str) -> bool:
+    """Whether a folder has a `.git` that leads to a repository."""
+    return is_repository(Path(folder))
+
+
+@look
+def repository_around(folder: str) -> str:
+    """The top of the repository that a folder lies in, or else the folder itself."""
+    return str(find_root(Path(folder)))
+
+
+@look
 def git_folders(dot_git: str) -> list[str]:
     """The folders of a repository: `.git` itself, or where that file of a worktree leads."""
     own = linked_git_folder(Path(dot_git))
@@ -50,7 +65,7 @@ def is_git_folder(path: str) -> bool:
     """Whether git would take a folder for a bare repository, or for a `.git` of another name."""
 
     def has(name: str) -> bool:
-        return os.path.lexists(f"{path}/{name}")
+        return disk.lexists(f"{path}/{name}")
 
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
 
@@ -91,9 +106,9 @@ def programs(files: Iterable[str], worktree: str, home: str) -> list[str]:
             found.append(_from(worktree, value, home))
         elif _PROGRAM_KEY.fullmatch(key) or value.startswith("!"):
             paths = (_from(worktree, word, home) for word in _RELATIVE_PATH.findall(value))
-            found += filter(os.path.isfile, paths)
+            found += filter(disk.isfile, paths)
             modules = (f"{worktree}/{name}" for name in _PYTHON_MODULE.findall(value))
-            found += filter(os.path.exists, (each + end for each in modules for end in ("", ".py")))
+            found += filter(disk.exists, (each + end for each in modules for end in ("", ".py")))
     return found
 
 
@@ -117,7 +132,7 @@ def safe_directories(user_files: Iterable[str], home: str) -> set[str]:
     """The repositories that the user's `safe.directory` names one by one."""
     files = with_includes(user_files, home)
     named = (value for file in files for key, value in _settings(file) if key == "safe.directory")
-    return {os.path.realpath(_from("/", path, home)) for path in named}
+    return {disk.realpath(_from("/", path, home)) for path in named}
 
 
 def hash_bytes(git_folder: str) -> int:

@@ -11,9 +11,8 @@ import stat
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
-from turngate.exec import credentials, needed
+from turngate.exec import credentials, disk, needed
 from turngate.exec.credentials import existing, named_by, places
 from turngate.exec.disk import (
     is_within,
@@ -26,7 +25,7 @@ from turngate.exec.disk import (
     until_changed,
 )
 from turngate.exec.git_copies import git_covers
-from turngate.exec.git_settings import git_folders, kept_in
+from turngate.exec.git_settings import git_folders, kept_in, repository_around
 from turngate.exec.hard_links import hard_links
 from turngate.exec.home_files import (
     SKIPPED,
@@ -38,10 +37,10 @@ from turngate.exec.home_files import (
 from turngate.exec.key_files import is_key
 from turngate.exec.layout import Secrecy
 from turngate.exec.local_settings import holds_login, may_be_settings
+from turngate.exec.looks import look
 from turngate.exec.own_work import OwnWork
 from turngate.exec.shell_files import uses
 from turngate.exec.tree_index import project_index
-from turngate.repository import find_root
 from turngate.user_home import user_home
 
 _NEVER_MASKED = ("/proc", os.devnull)
@@ -108,14 +107,14 @@ class Hiding:
 
     def show_repository(self, root: str) -> str:
         """Show the repository that a workspace lies in, with its git folders, and return it."""
-        repository = str(find_root(Path(root)))
+        repository = repository_around(root)
         if repository in self._too_wide:
             repository = root
         self._secrecy.visible.add(repository)
         self._trees.add(repository)
         # A command can write a `.git` anywhere but at the top of a root.
         if repository == root or not is_within(repository, self._grounds.writable):
-            for folder in map(os.path.realpath, git_folders(f"{repository}/.git")):
+            for folder in map(disk.realpath, git_folders(f"{repository}/.git")):
                 borrowed = read_settings(f"{folder}/objects/info/alternates").splitlines()
                 for path in (folder, *filter(os.path.isabs, borrowed)):
                     if self._secrecy.hides(path) and _is_git_storage(path):
@@ -133,10 +132,10 @@ class Hiding:
         for path in (*paths, *named_by(needed.TOOLCHAIN_VARIABLES, environ)):
             self.show(path)
         for link in [link for folder in skills for link in credentials.links_inside(folder)]:
-            if os.path.isfile(f"{link}/SKILL.md") or self._real(link).endswith(".md"):
+            if disk.isfile(f"{link}/SKILL.md") or self._real(link).endswith(".md"):
                 self.show(link)
                 skills.append(link)
-        for folder in filter(os.path.isdir, set(map(self._real, skills)) - self._too_wide):
+        for folder in filter(disk.isdir, set(map(self._real, skills)) - self._too_wide):
             if self._secrecy.shows(folder):
                 self._trees.add(folder)
                 self._in_skills += project_index(folder).look()
@@ -180,7 +179,7 @@ class Hiding:
             self._environ, used.named, self._searched, secrecy.shows
         )
         read = map(self._real, used.read)
-        self._hide([*found, *filter(os.path.isfile, filter(self._is_ordinary, read))])
+        self._hide([*found, *filter(disk.isfile, filter(self._is_ordinary, read))])
         real_private = set(map(self._real, private))
         secrecy.names += private
         secrecy.hidden |= real_private
@@ -198,7 +197,7 @@ class Hiding:
             self._scrub(path)
         git_files = list(filter(_is_git_config, project_settings))
         for each in self._home_files:
-            candidates = each.index.look()
+            candidates = [*each.index.look()]
             of_git = [*filter(_is_git_config, candidates)]
             git_files += of_git
             candidates += [file for config in of_git for file in kept_in(os.path.dirname(config))]
@@ -293,7 +292,7 @@ class Hiding:
             )
             if is_mixed and (clean := credentials.clean_settings(path)):
                 secrecy.scrubbed[path] = clean.content
-            elif os.path.isfile(path) and not self._is_ordinary(path):
+            elif disk.isfile(path) and not self._is_ordinary(path):
                 secrecy.scrubbed[path] = _NOTICE
             elif is_in_reach(path):
                 secrecy.hidden.add(path)
@@ -344,8 +343,10 @@ class Hiding:
             secrecy.hidden |= {*paths.values()}.difference(shown, self._grounds.projects)
             return
         secrecy.hidden.add(folder)  # it is made anew, so that what is saved there later is missing
-        ranked = sorted(filter(None, map(_rank, shown)), reverse=True)
-        secrecy.visible.update(path for *_, path in ranked[:_MOST_MOUNTED_ENTRIES])
+        shown = [path for path in shown if disk.isdir(path) or disk.isfile(path)]  # no dead mount
+        if len(shown) > _MOST_MOUNTED_ENTRIES:
+            shown = sorted(shown, key=_rank, reverse=True)[:_MOST_MOUNTED_ENTRIES]
+        secrecy.visible.update(shown)
         for name in entries.links:
             if name[0] != ".":
                 self._keep_links(f"{folder}/{name}")
@@ -365,7 +366,7 @@ class Hiding:
     def _follow(self, path: str) -> str | None:
         """Where a path leads. None if nowhere, or if a command could have redirected it."""
         real = self._real(path)
-        if not os.path.exists(real):
+        if not disk.exists(real):
             return None
         if real != path:
             if any(is_link and self._is_exposed(step) for step, is_link in steps(path)):
@@ -390,7 +391,7 @@ class Hiding:
         found = [path for path in dict.fromkeys(found) if self._real(path) not in self._too_wide]
         links = [link for store in found for link in credentials.links_inside(store)]
         in_use = {above for each in secrecy.visible for above in lineage(each)} | self._too_wide
-        found += [each for each in links if os.path.isfile(each) or self._real(each) not in in_use]
+        found += [each for each in links if disk.isfile(each) or self._real(each) not in in_use]
         for path in found:
             real = self._real(path)
             if is_within(path, self._grounds.revealed) or is_within(real, _NEVER_MASKED):
@@ -415,18 +416,18 @@ class Hiding:
         if (content := self._scrubbed(real)) is not None:
             secrecy.scrubbed[real] = content
             secrecy.names.append(path)
-        elif os.path.exists(real) and Path(real).is_fifo():
+        elif stat.S_ISFIFO(disk.mode_of(real)):
             secrecy.hidden.add(real)  # a password manager may serve `.env` through a pipe
 
 
-def _rank(path: str) -> tuple[bool, float, str] | None:
-    """Sorts folders above files, and new above old. None for a pipe, a socket or a dead mount."""
+@look
+def _rank(path: str) -> tuple[bool, float, str]:
+    """Sorts folders above files, and new above old."""
     try:
         status = os.stat(path)
     except OSError:
-        return None
-    is_folder = stat.S_ISDIR(status.st_mode)
-    return (is_folder, status.st_mtime, path) if is_folder or stat.S_ISREG(status.st_mode) else None
+        return False, 0, path
+    return stat.S_ISDIR(status.st_mode), status.st_mtime, path
 
 
 def _is_git_config(path: str) -> bool:
@@ -434,4 +435,4 @@ def _is_git_config(path: str) -> bool:
 
 
 def _is_git_storage(folder: str) -> bool:
-    return os.path.exists(f"{folder}/HEAD") or os.path.isdir(f"{folder}/pack")
+    return disk.exists(f"{folder}/HEAD") or disk.isdir(f"{folder}/pack")

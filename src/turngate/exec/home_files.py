@@ -9,6 +9,7 @@ from collections import defaultdict
 from turngate.exec.disk import FolderEntries, lineage
 from turngate.exec.key_files import may_be_key
 from turngate.exec.local_settings import may_be_settings
+from turngate.exec.looks import look
 from turngate.exec.stores import APP_DATA, is_login_file
 from turngate.exec.tree_index import DOWNLOADED, Sifted, TreeIndex
 
@@ -53,6 +54,7 @@ def is_settings(path: str) -> bool:
     return is_login_file(name) or ("config" in name and bool(_GIT_SETTINGS.search(path)))
 
 
+@look
 def is_in_reach(path: str) -> bool:
     """Whether a command could get to a file. In a sandbox, root enters no other user's folder."""
     try:

@@ -10,6 +10,7 @@ from turngate.exec.disk import (
     read_settings,
     until_changed,
 )
+from turngate.exec.looks import look
 from turngate.exec.stores import is_template, original_name
 from turngate.secrets import RANDOM_PART
 
@@ -39,7 +40,13 @@ def may_be_key(path: str, top: str = "") -> bool:
         return True
     if "." in name[1:]:
         return False
-    with contextlib.suppress(OSError):  # ssh takes a key under any name
+    return _is_ssh_key(path)
+
+
+@look
+def _is_ssh_key(path: str) -> bool:
+    """Whether a file may be a key for ssh, which takes one under any name."""
+    with contextlib.suppress(OSError):
         if os.path.getsize(path) in _KEY_BYTES:
             return bool(_PRIVATE_KEY.match(read_settings(path)))
     return os.access(f"{path}.pub", os.F_OK)

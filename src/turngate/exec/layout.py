@@ -1,14 +1,15 @@
 """A sandbox's rules for the disk at one moment. Mounts and path checks both come from them."""
 
-import contextlib
+import copy
 import os
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from turngate.exec import disk
 from turngate.exec.disk import is_within, lineage, listing, steps
 from turngate.exec.protected import TOOL_SETTINGS, Protected
 from turngate.exec.tree_index import PROTECTED_NAMES
@@ -72,6 +73,14 @@ class Layout:
         self.rules = {path: rule for path, rule in self.rules.items() if not secrecy.hides(path)}
         self.rules |= dict.fromkeys(secrecy.hidden, "read")
 
+    def renewed(self) -> "Layout":
+        """The same rules as of now, to whose hidden paths and links the caller may add."""
+        new = copy.copy(self)
+        new.made_ns = time.time_ns()
+        old = self.secrecy
+        new.secrecy = replace(old, hidden={*old.hidden}, links={*old.links})
+        return new
+
     def may_read(self, real_path: Path) -> bool:
         return self.secrecy.may_read(real_path)
 
@@ -104,7 +113,7 @@ class Layout:
         # All of these first: what follows adds writable rules, and none may land inside them.
         unplaceable = [end for end in sorted(ends) if not self._protect(end, ends[end], closed)]
         # A hidden home is made anew, so an entry that a command added there would be lost.
-        closed.update(filter(os.path.isdir, self.secrecy.hidden.intersection(self.secrecy.homes)))
+        closed.update(filter(disk.isdir, self.secrecy.hidden.intersection(self.secrecy.homes)))
         for folder in sorted(closed.union(map(os.path.dirname, unplaceable))):
             self._freeze(folder)
         for way in ways.values():
@@ -112,18 +121,16 @@ class Layout:
 
     def _protect(self, path: str, is_file: bool, closed: set[str]) -> bool:
         """Make a path read-only. False if it is missing and gets no placeholder."""
-        if self.rule(path) != "write" or os.path.islink(path):
+        if self.rule(path) != "write" or disk.islink(path):
             return True
-        try:
-            status = os.lstat(path)
-        except OSError:
+        mode, _ = disk.entry(path)
+        if not mode:
             folder = os.path.dirname(path)
-            if folder in closed or not os.access(folder, os.W_OK | os.X_OK):
+            if folder in closed or not disk.access(folder, os.W_OK | os.X_OK):
                 return False
             self.placeholders[path] = is_file
-        else:
-            if status.st_mode & stat.S_ISVTX:  # another command's, to be shared
-                self.placeholders[path] = not stat.S_ISDIR(status.st_mode)
+        elif mode & stat.S_ISVTX:  # another command's, to be shared
+            self.placeholders[path] = not stat.S_ISDIR(mode)
         self.rules[path] = "read"
         return True
 
@@ -147,20 +154,20 @@ class Layout:
 def _way_to(path: str) -> list[tuple[str, bool]]:
     """The steps to a path, but none below a folder that is only a sandbox's placeholder."""
     way = list(steps(path))
-    with contextlib.suppress(OSError, IndexError):
+    if len(way) > 1:
         folder, _ = way[-2]
-        marks = os.lstat(folder).st_mode & (stat.S_ISVTX | stat.S_IWOTH)  # /tmp has both
-        if marks == stat.S_ISVTX and not os.listdir(folder):
+        marks = disk.entry(folder)[0] & (stat.S_ISVTX | stat.S_IWOTH)  # /tmp has both
+        if marks == stat.S_ISVTX and disk.access(folder, os.R_OK) and not listing(folder).names:
             way.pop()
     return way
 
 
 def honest_roots(roots: Iterable[str], writable: Iterable[str]) -> list[str]:
     """The roots resolved, but none that a command could have redirected with a link."""
-    real = {root: os.path.realpath(root) for root in writable}
+    real = {root: disk.realpath(root) for root in writable}
 
     def is_honest(root: str) -> bool:
         others = {path for name, path in real.items() if name != root}
         return not any(is_link and is_within(step, others) for step, is_link in steps(root))
 
-    return [os.path.realpath(root) for root in roots if os.path.exists(root) and is_honest(root)]
+    return [disk.realpath(root) for root in roots if disk.exists(root) and is_honest(root)]

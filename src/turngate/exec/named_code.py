@@ -8,7 +8,9 @@ import shlex
 import shutil
 from collections.abc import Iterable, Mapping
 
+from turngate.exec import disk
 from turngate.exec.disk import lineage
+from turngate.exec.looks import look
 from turngate.exec.shell_files import SCRIPT_NAME, expand, scripts_run, uses
 
 _BEFORE_A_FOLDER = ("cd", "--directory", "--project", "--prefix")
@@ -29,25 +31,30 @@ def named_code(commands: Iterable[str], environ: Mapping[str, str], home: str) -
         for before, word in zip([";", *words], words, strict=False):
             is_program = before in _BEFORE_A_PROGRAM
             if is_program and "/" not in word and "$" not in word:
-                found = shutil.which(word, path=environ.get("PATH", os.defpath))
-                programs += [os.path.realpath(found)] if found and os.path.islink(found) else []
+                found = _which(word, environ.get("PATH", os.defpath))
+                programs += [disk.realpath(found)] if found and disk.islink(found) else []
                 continue
             paths = (os.path.join(cwd, each) for each in expand(word, {"HOME": [home]}, environ))
             for path in filter(os.path.isabs, paths):
                 if before in _BEFORE_A_FOLDER:
                     cwd = path
                     folders.append(path)
-                elif is_program or SCRIPT_NAME.search(path) or shutil.which(path):
+                elif is_program or SCRIPT_NAME.search(path) or _which(path, ""):
                     programs.append(path)
     programs = [path for path in programs if "*" not in path]
     used = uses([path for path in programs if path.endswith("sh")], environ, home)
     programs += [*used.sourced, *used.invoked]
     programs += scripts_run(programs, home)
-    real_home = os.path.realpath(home)
-    for path in map(os.path.realpath, programs):
+    real_home = disk.realpath(home)
+    for path in map(disk.realpath, programs):
         folders.append(_package_of(path, real_home))
         folders.append(os.path.dirname(path))  # since the package may be the workspace itself
-    return [*programs, *(each for each in folders if os.path.realpath(each) != real_home)]
+    return [*programs, *(each for each in folders if disk.realpath(each) != real_home)]
+
+
+@look
+def _which(program: str, folders: str) -> str | None:
+    return shutil.which(program, path=folders)
 
 
 @functools.lru_cache(256)
@@ -65,6 +72,6 @@ def _package_of(program: str, home: str) -> str:
     for folder in lineage(os.path.dirname(program)):
         if folder in (home, "/tmp", "/"):
             break
-        if any(os.path.lexists(f"{folder}/{name}") for name in _PACKAGE_MARKS):
+        if any(disk.lexists(f"{folder}/{name}") for name in _PACKAGE_MARKS):
             return folder
     return os.path.dirname(program)

@@ -8,8 +8,10 @@ from collections.abc import Container
 from importlib.machinery import FileFinder, ModuleSpec, all_suffixes
 from types import ModuleType
 
+from turngate.exec import disk
 from turngate.exec.credentials import matching
 from turngate.exec.disk import list_folder, read_settings, until_changed
+from turngate.exec.looks import look
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -19,11 +21,16 @@ def install_paths() -> list[str]:
     # The parts of a prefix are named too, for an environment that is the workspace itself.
     prefixes = {sys.prefix, sys.base_prefix}
     parts = [f"{prefix}/{name}" for prefix in prefixes for name in ("bin", "lib", "pyvenv.cfg")]
-    paths = [sys.executable, _PACKAGE, *prefixes, *parts, *map(os.path.abspath, sys.path)]
-    found = [path for path in paths if os.path.exists(path)]
+    paths = [sys.executable, _PACKAGE, *prefixes, *parts, *_import_path()]
+    found = [path for path in paths if disk.exists(path)]
     # These two are read at the next start even if they are missing now.
     later = [sys.pycache_prefix, site.USER_SITE if site.ENABLE_USER_SITE else None]
     return [*found, *map(os.path.abspath, filter(None, later)), *_start_up_modules()]
+
+
+@look
+def _import_path() -> list[str]:
+    return [*map(os.path.abspath, sys.path)]
 
 
 def _start_up_modules() -> list[str]:
@@ -46,7 +53,7 @@ def _start_up_modules() -> list[str]:
 def _added_by(pth_file: str) -> list[str]:
     lines = filter(None, map(str.rstrip, read_settings(pth_file).splitlines()))
     paths = (os.path.join(os.path.dirname(pth_file), line) for line in lines)
-    return list(filter(os.path.isdir, paths))
+    return list(filter(disk.isdir, paths))
 
 
 def pin_imports(roots: Container[str]) -> None:
@@ -54,9 +61,10 @@ def pin_imports(roots: Container[str]) -> None:
 
     A host program's import path may hold the workspace itself, which has to stay writable.
     """
+    folders: dict[str, str] = {}
     for entry in sys.path:
         key = entry or os.getcwd()
-        finder = pkgutil.get_importer(key) if os.path.realpath(key) in roots else None
+        finder = pkgutil.get_importer(key) if disk.resolve(key, folders) in roots else None
         if isinstance(finder, FileFinder) and not isinstance(finder, _PinnedFinder):
             sys.path_importer_cache[key] = _PinnedFinder(finder)
 

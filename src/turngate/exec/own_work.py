@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from turngate.exec.disk import birth_time, is_within, lineage, read_settings
 from turngate.exec.git_settings import git_folders
+from turngate.exec.looks import look
 from turngate.secrets import RANDOM_PART
 
 _TEST_FOLDER = re.compile(
@@ -73,10 +74,12 @@ class OwnWork:
 
         return end
 
+    @look
     def includes(self, real_path: str) -> bool:
         """Whether the model wrote this file last."""
         return bool(self._writers(real_path))
 
+    @look
     def includes_repository(self, path: str) -> bool:
         """Whether this repository was made in a folder for tests while a command could write it.
 
@@ -89,6 +92,7 @@ class OwnWork:
         is_made = any(span.is_for_tests(first) for span, _ in self._during(first))
         return is_made and not _FAR_REMOTE.search(read_settings(f"{folder}/config"))
 
+    @look
     def includes_secrets(self, real_path: str, secrets: frozenset[str]) -> bool:
         """Whether the model itself put all these words in a file.
 

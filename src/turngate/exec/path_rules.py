@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from turngate.exec import globs
+from turngate.exec import disk, globs
 from turngate.exec.disk import is_within, lineage, listing, steps
 from turngate.exec.layout import Secrecy, honest_roots
 from turngate.protocol.permissions import PathAccess, PathRule, is_glob
@@ -22,7 +22,7 @@ class PathRules:
 
     def __init__(self, rules: Sequence[PathRule], writable: Sequence[str]) -> None:
         self._globs = [
-            (os.path.realpath(rule.folder), rule.below) for rule in rules if _is_glob_denial(rule)
+            (disk.realpath(rule.folder), rule.below) for rule in rules if _is_glob_denial(rule)
         ]
         plain = [rule for rule in rules if not _is_glob_denial(rule)]
         self._restricted = [
@@ -30,7 +30,7 @@ class PathRules:
         ]
         self._matches = [path for each in self._globs for path in globs.find(*each)]
         self._limits: dict[PathAccess, set[str]] = {"read": set(), "deny": set()}
-        self._limits["deny"].update(map(os.path.realpath, self._matches))
+        self._limits["deny"].update(map(disk.realpath, self._matches))
         self._given: dict[str, PathAccess] = {}
         """The rules that are no limits, by real path."""
         self._openings: list[PathRule] = []
@@ -38,7 +38,7 @@ class PathRules:
         plain += [PathRule("write", path) for path in writable]
         writable = [rule.path for rule in plain if rule.access == "write"]
         for rule in sorted(plain, key=_precedence):
-            real = os.path.realpath(rule.path)
+            real = disk.realpath(rule.path)
             if rule.kind == "limit":
                 self._limits[rule.access].add(real)
             elif rule.access == "deny":
@@ -49,7 +49,7 @@ class PathRules:
                 self._given[real] = rule.access
                 self._openings.append(rule)
         if self._given.get("/") == "deny":  # every command starts as a program of this Python's
-            self._given.setdefault(os.path.realpath(sys.base_prefix), "read")
+            self._given.setdefault(disk.realpath(sys.base_prefix), "read")
 
     def access(self, real_path: str) -> PathAccess:
         if is_within(real_path, self._limits["deny"]) or self._matches_glob(real_path):
@@ -62,13 +62,13 @@ class PathRules:
     def paths_with(self, access: PathAccess) -> list[str]:
         """The paths that rules open, by the names that they give, and that end up this way."""
         paths = dict.fromkeys(rule.path for rule in self._openings)
-        return [path for path in paths if self.access(os.path.realpath(path)) == access]
+        return [path for path in paths if self.access(disk.realpath(path)) == access]
 
     def not_writable(self) -> list[str]:
         """The paths that must not be changed or created, should they lie in a writable folder."""
         paths = [*(rule.path for rule in self._restricted), *self._matches]
-        roots = set(map(os.path.realpath, self.paths_with("write")))
-        return [path for path in paths if os.path.realpath(path) not in roots]
+        roots = set(map(disk.realpath, self.paths_with("write")))
+        return [path for path in paths if disk.realpath(path) not in roots]
 
     def hide_denied(self, secrecy: Secrecy) -> None:
         """Hide what the rules deny, but for what deeper ones open."""
@@ -80,7 +80,7 @@ class PathRules:
         denied = {
             path
             for path in denied - {"/"}
-            if self._denies(path) and os.path.exists(path) and not is_within(path, _SANDBOXES_OWN)
+            if self._denies(path) and disk.exists(path) and not is_within(path, _SANDBOXES_OWN)
         }
         secrecy.hidden |= denied
         secrecy.visible = {path for path in (*secrecy.visible, *opened) if not self._denies(path)}
@@ -122,5 +122,5 @@ def _is_glob_denial(rule: PathRule) -> bool:
 
 def _is_direct(rule: PathRule) -> bool:
     """Whether no link, as a repository or a command could have made, redirects a rule."""
-    expected = os.path.join(os.path.realpath(rule.folder), rule.below)
-    return os.path.realpath(rule.path) == os.path.normpath(expected)
+    expected = os.path.join(disk.realpath(rule.folder), rule.below)
+    return disk.realpath(rule.path) == os.path.normpath(expected)

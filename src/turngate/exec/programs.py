@@ -4,12 +4,12 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Literal
 
+from turngate.exec import disk
 from turngate.exec.credentials import matching, places
 from turngate.exec.disk import is_within, lineage, listing, read_settings, until_changed
-from turngate.repository import is_repository
+from turngate.exec.git_settings import has_repository
 from turngate.user_home import user_home
 
 Search = Literal["installed", "safe", "keep python", "as given"]
@@ -41,9 +41,9 @@ class Programs:
             if found and folder in _SYSTEM_FOLDERS:
                 return found
             if found and not self._is_exposed(folder):
-                real = os.path.realpath(found)
+                real = disk.realpath(found)
                 # `npm install -g` links to this folder, which `protected` covers.
-                packages = f"{os.path.dirname(os.path.realpath(folder))}/lib/node_modules"
+                packages = f"{os.path.dirname(disk.realpath(folder))}/lib/node_modules"
                 if is_within(real, [packages]) or not self._is_exposed(real):
                     return found
         return None
@@ -52,7 +52,7 @@ class Programs:
         """The folders that a sandbox with these roots must not write, and their libraries."""
         found = []
         for folder in filter(os.path.isabs, os.get_exec_path(self._environ)):
-            real = os.path.realpath(folder)
+            real = disk.realpath(folder)
             # A command can make and remove a repository below a root, so that one proves nothing.
             root = next((each for each in lineage(real) if each in roots), None)
             if root and not self._is_exposed(folder, repository_above=root):
@@ -74,7 +74,7 @@ class Programs:
                 entries = [*filter(None, safe["PATH"].split(os.pathsep))]
                 safe["PATH"] = os.pathsep.join(entries or _SYSTEM_FOLDERS)
             # Commands can write the usual one, where tools keep caches of code and tests use git.
-            if env.get("TMPDIR") == self._environ.get("TMPDIR") and os.access(_SAFE_TMP, os.W_OK):
+            if env.get("TMPDIR") == self._environ.get("TMPDIR") and disk.access(_SAFE_TMP, os.W_OK):
                 safe["TMPDIR"] = _SAFE_TMP
         if "PATH" in env:
             safe["PATH"] = self._exposed_last(safe["PATH"], cwd, search == "keep python")
@@ -88,10 +88,8 @@ class Programs:
         inherited = self._environ[name].split(os.pathsep)
         unwanted = set(filter(self._is_exposed, inherited))
         if name in _MODULE_PATHS:  # the sandbox does not protect these
-            workspace = [os.path.realpath(cwd)]
-            unwanted.update(
-                each for each in inherited if is_within(os.path.realpath(each), workspace)
-            )
+            workspace = [disk.realpath(cwd)]
+            unwanted.update(each for each in inherited if is_within(disk.realpath(each), workspace))
         kept = [folder for folder in value.split(os.pathsep) if folder not in unwanted]
         return os.pathsep.join(kept or _SYSTEM_FOLDERS * (name == "PATH"))  # empty means `.`
 
@@ -114,18 +112,18 @@ class Programs:
         """Whether a path is exposed. With `repository_above`, no repository below that counts."""
         if not os.path.isabs(path):
             return True
-        real = os.path.realpath(path)
-        home = os.path.realpath(self._home)
+        real = disk.realpath(path)
+        home = disk.realpath(self._home)
         # Version managers keep repositories in the home's dot folders, which are no projects.
         own = (f"{self._home}/.", f"{self._home}/bin/", f"{home}/.", f"{home}/bin/")
         names = (f"{os.path.normpath(path)}/", f"{real}/")
         if path in _SYSTEM_FOLDERS or any(name.startswith(own) for name in names):
             return False
-        temporary = map(os.path.realpath, (*_TEMPORARY, *places("TMPDIR", self._environ)))
+        temporary = map(disk.realpath, (*_TEMPORARY, *places("TMPDIR", self._environ)))
         if is_within(real, {*temporary}) or _PROJECT_NAMES.intersection(real.split("/")):
             return True
         above = set(lineage(repository_above or real)).difference(lineage(home))
-        return any(is_repository(Path(folder)) for folder in above)
+        return any(map(has_repository, above))
 
 
 def _hides_a_program(folder: str, others: list[str]) -> bool:

@@ -5,15 +5,13 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
-from turngate.exec import git_settings
+from turngate.exec import disk, git_settings
 from turngate.exec.credentials import matching, places
 from turngate.exec.disk import FolderEntries, is_within, listing, outward_links, until_changed
 from turngate.exec.environment import user_shell
 from turngate.exec.shell_files import expand, scripts_in, scripts_run, uses
 from turngate.exec.tree_index import Sifted, TreeIndex
-from turngate.repository import find_root, is_repository
 from turngate.user_home import user_home
 
 _SHELL_FILES = (
@@ -58,7 +56,7 @@ def start_up_paths(environ: Mapping[str, str]) -> Protected:
     home = user_home(environ)
     folders = [f"{home}/{name}" for name in _HOME_FOLDERS]
     named = (path for name in _PATH_VARIABLES for path in environ.get(name, "").split(":"))
-    folders += [path for path in named if os.path.isabs(path) and os.path.exists(path)]
+    folders += [path for path in named if os.path.isabs(path) and disk.exists(path)]
     folders.append(user_shell(environ))
     files = [f"{each}/{name}" for each in places("ZDOTDIR", environ) for name in _SHELL_FILES]
     if environ.get("SHELL", "").endswith("/fish"):
@@ -71,7 +69,7 @@ def start_up_paths(environ: Mapping[str, str]) -> Protected:
     folders += used.searched
     files += used.sourced
     run = [*used.invoked, *scripts_run(files, home)]
-    files += [path for path in used.invoked if not os.path.exists(path)]
+    files += [path for path in used.invoked if not disk.exists(path)]
     run += scripts_in("\n".join(environ.get(name, "") for name in _COMMAND_VARIABLES), home)
     files += git_settings.with_includes(git_settings.user_git_files(environ, home), home)
     files.append(f"{home}/.ssh/config")
@@ -84,13 +82,10 @@ def dotfile_repositories(environ: Mapping[str, str]) -> list[str]:
     Such files reach the rest of their repository in more ways than can be read from them.
     """
     files = (f"{each}/{name}" for each in places("ZDOTDIR", environ) for name in _SHELL_FILES)
-    kept = (
-        Path(file).resolve().parent
-        for file in files
-        if os.path.islink(file) and os.path.exists(file)
-    )
-    home = os.path.realpath(user_home(environ))
-    tops = (str(top) for top in map(find_root, kept) if is_repository(top))
+    links = (file for file in files if disk.islink(file) and disk.exists(file))
+    kept = (os.path.dirname(disk.realpath(link)) for link in links)
+    home = disk.realpath(user_home(environ))
+    tops = filter(git_settings.has_repository, map(git_settings.repository_around, kept))
     return [top for top in tops if not is_within(home, [top])]
 
 
@@ -99,16 +94,16 @@ def home_paths(environ: Mapping[str, str], roots: list[str], chosen: Iterable[st
 
     Of the writable `roots`, the user has named those in `chosen`, and the others are temporary.
     """
-    home = os.path.realpath(user_home(environ))
+    home = disk.realpath(user_home(environ))
     links = [link for each in places("XDG_CONFIG_HOME", environ) for link in _links(each).look()]
     for folder in ("bin", ".local/bin", ".ssh"):
         leading = outward_links(f"{home}/{folder}").items()
         links += [link for link, target in leading if is_within(target, roots)]
     links += [f"{home}/{name}" for name in listing(home).links if name[0] == "."]
-    links = [link for link in links if os.path.isfile(link) or os.path.isdir(link)]
+    links = [link for link in links if disk.isfile(link) or disk.isdir(link)]
     if not is_within(home, roots):
         return links
-    if home in roots or is_within(home, {*map(os.path.realpath, chosen)}):
+    if home in roots or is_within(home, {*map(disk.realpath, chosen)}):
         return [*links, f"{home}/.*", *matching(home, ".*")]
     return [*links, home]
 
@@ -160,7 +155,7 @@ def repository_paths(git_path: str, environ: Mapping[str, str]) -> tuple[Protect
     worktree = os.path.dirname(git_path) if git_path.endswith("/.git") else git_path
     folders = git_settings.git_folders(git_path)
     own = [f"{folder}/{name}" for folder in folders for name in ("config", "config.worktree")]
-    files = git_settings.with_includes(filter(os.path.exists, own), home)
+    files = git_settings.with_includes(filter(disk.exists, own), home)
     shared = git_settings.with_includes(git_settings.user_git_files(environ, home), home)
     paths = [git_path, *folders, *tool_settings(worktree)]
     if files:
@@ -168,7 +163,7 @@ def repository_paths(git_path: str, environ: Mapping[str, str]) -> tuple[Protect
         # Git would enter a repository that a command made where a submodule is not checked out.
         for submodule in git_settings.submodules(worktree):
             paths.append(f"{worktree}/.gitmodules")
-            if os.path.lexists(f"{submodule}/.git"):
+            if disk.lexists(f"{submodule}/.git"):
                 paths.append(f"{submodule}/.git")
             elif not listing(submodule).names:
                 paths.append(submodule)

@@ -1,16 +1,20 @@
 """What a sandboxed command may touch: a policy, and how it applies to the disk as it is now."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 
+from turngate.exec import disk
 from turngate.exec.credentials import matching
 from turngate.exec.disk import is_within, lineage, steps
+from turngate.exec.git_settings import has_repository
 from turngate.exec.hard_links import hard_links
 from turngate.exec.hiding import Grounds, Hiding
 from turngate.exec.layout import Layout, Secrecy, honest_roots
+from turngate.exec.looks import Remembered, look
 from turngate.exec.named_code import named_code
 from turngate.exec.own_code import install_paths, pin_imports
 from turngate.exec.own_work import OwnWork
@@ -31,7 +35,7 @@ from turngate.exec.tree_index import PROTECTED_NAMES, project_index
 from turngate.filesystem import here
 from turngate.network.rules import NetworkRules
 from turngate.protocol.permissions import NO_WRITES, NamedProfile, PathRule
-from turngate.repository import is_repository, worktrees
+from turngate.repository import worktrees
 from turngate.user_home import user_home
 
 
@@ -101,6 +105,14 @@ class Sandbox:
 
     def layout(self) -> Layout:
         """The rules for the disk as it is now."""
+        last = _last_layout(self, tuple(self.environ.items()), self.own_work, here.filesystem)
+        layout = last.get(self.fresh_layout).renewed()
+        if self.is_on_disk and not here.filesystem.is_enclosed:  # where no import path is writable
+            pin_imports(layout.roots)
+        return layout
+
+    def fresh_layout(self) -> Layout:
+        """As `layout`, but worked out anew. It may learn of the disk only through looks."""
         if not self.rules:
             return self._layout(None)
         rules = PathRules(self.rules, [*self.writable_roots, *self.scratch])
@@ -117,8 +129,6 @@ class Sandbox:
         if not self.is_on_disk:
             return Layout(writable, {}, Secrecy())
         roots = honest_roots(writable, writable)
-        if not here.filesystem.is_enclosed:  # where no import path is writable
-            pin_imports(roots)
         projects = honest_roots({*self.workspace_roots, *self.writable_roots}, writable)
         found = {path for root in projects for path in self._search(root)}
         found.update(f"{above}/.git" for root in projects for above in lineage(root))
@@ -128,11 +138,11 @@ class Sandbox:
             each for each in trusted if any(is_within(step, roots) for step, _ in steps(each))
         ]
         others = (*self.other_projects, *in_reach)
-        for project in (each for each in others if is_within(os.path.realpath(each), roots)):
+        for project in (each for each in others if is_within(disk.realpath(each), roots)):
             found.update(f"{project}/{name}" for name in PROTECTED_NAMES)
             if project not in roots and not is_within(project, projects):  # as in /tmp
                 found.update(each for each in self._search(project) if each.endswith("/.git"))
-        protected, settings, keys = self._sort_out(filter(os.path.lexists, found))
+        protected, settings, keys = self._sort_out(filter(disk.lexists, found))
         for root in projects:
             protected |= tool_settings(root)
 
@@ -142,16 +152,16 @@ class Sandbox:
             outside |= {link: True for path in start_up for link in hard_links(path, root)}
         outside |= dict.fromkeys(links_in([*self.read_only, *protected]), False)
         # A root that something leads to is still what the user chose to have written.
-        root_ids = set(map(_identity, roots))
+        root_ids = set(map(disk.identity, roots))
         protected = {
-            path: kind for path, kind in outside.items() if _identity(path) not in root_ids
+            path: kind for path, kind in outside.items() if disk.identity(path) not in root_ids
         }
         protected |= dict.fromkeys([*self.read_only, *dotfile_repositories(self.environ)], False)
         protected |= dict.fromkeys(Programs(self.environ).protected(roots), False)
         names = (*PROTECTED_NAMES, *settings_of_installed_tools(self.environ))
-        for root in (*filter(os.path.isdir, self.writable_roots), *in_reach):
+        for root in (*filter(disk.isdir, self.writable_roots), *in_reach):
             protected |= dict.fromkeys((f"{root}/{name}" for name in names), False)
-        for top in filter(is_repository, map(Path, self.writable_roots)):
+        for top in filter(has_repository, self.writable_roots):
             protected[f"{top}/.gitmodules"] = False  # git minds an empty folder less than a file
         readable = rules.paths_with("read") if rules else []
         secrecy = self._secrecy(
@@ -165,9 +175,9 @@ class Sandbox:
 
     def _refused_grants(self, protected: list[str]) -> Iterator[str]:
         """The granted paths that lie in what is protected. Only settings can make those roots."""
-        guarded = set(map(os.path.realpath, protected))
-        workspace = set(map(os.path.realpath, self.workspace_roots))
-        dot_entry = f"{os.path.realpath(user_home(self.environ))}/."
+        guarded = set(map(disk.realpath, protected))
+        workspace = set(map(disk.realpath, self.workspace_roots))
+        dot_entry = f"{disk.realpath(user_home(self.environ))}/."
         for rule in self.rules:
             if rule.kind == "grant" and rule.access == "write":
                 way_up = takewhile(lambda each: each not in workspace, lineage(rule.path))
@@ -182,7 +192,7 @@ class Sandbox:
 
     def _trusted_folders(self) -> list[str]:
         """The trusted projects and their worktrees, whether or not they still exist."""
-        trees = (str(tree) for each in self.trusted_projects for tree in worktrees(Path(each)))
+        trees = (tree for each in self.trusted_projects for tree in _worktrees(each))
         return [*self.trusted_projects, *trees]
 
     def _sort_out(self, found: Iterable[str]) -> tuple[Protected, list[str], list[str]]:
@@ -197,7 +207,7 @@ class Sandbox:
                 settings.append(f"{path}/config.toml")
             elif is_login_file(name):
                 settings.append(path)
-            elif name != ".git" and not os.path.isdir(path):
+            elif name != ".git" and not disk.isdir(path):
                 keys.append(path)
             else:
                 obeyed, git_files = repository_paths(path, self.environ)
@@ -223,7 +233,7 @@ class Sandbox:
         readable: list[str],
     ) -> Secrecy:
         """What is hidden, given the settings and possible keys that were found in the projects."""
-        others = map(os.path.realpath, (*self.other_projects, *self.trusted_projects))
+        others = map(disk.realpath, (*self.other_projects, *self.trusted_projects))
         grounds = Grounds(
             projects=projects,
             writable=roots,
@@ -250,9 +260,11 @@ def _matching(path: str) -> list[str]:
     return matching(folder, name) if name.startswith("*") else [path]
 
 
-def _identity(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_dev, status.st_ino
+@functools.lru_cache(16)
+def _last_layout(*_all_but_the_disk: object) -> Remembered[Layout]:
+    return Remembered()
+
+
+@look
+def _worktrees(checkout: str) -> list[str]:
+    return [*map(str, worktrees(Path(checkout)))]

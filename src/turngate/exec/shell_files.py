@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from turngate.exec import disk
 from turngate.exec.disk import read_settings, until_changed
+from turngate.exec.looks import look
 from turngate.user_home import expand_home
 
 # In quotes with a variable, a space belongs to the name unless another path or command follows.
@@ -88,7 +90,7 @@ def uses(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> Uses:
     variables: Variables = {"HOME": [home]}
     found = dict.fromkeys(_uses(scripts, variables, environ))
     sourced, read, searched, run = ([path for v, path in found if v == verb] for verb in _VERBS)
-    invoked = [path for path in run if "*" not in path and not os.path.isdir(path)]
+    invoked = [path for path in run if "*" not in path and not disk.isdir(path)]
     named = {
         name: paths
         for name, values in variables.items()
@@ -117,7 +119,7 @@ def _existing(paths: Iterable[str], home: str) -> list[str]:
 
 @until_changed
 def _is_program(path: str) -> bool:
-    return os.path.isfile(path) and bool(
+    return disk.isfile(path) and bool(
         SCRIPT_NAME.search(path) or read_settings(path).startswith(("#!", "\x7fELF"))
     )
 
@@ -155,10 +157,15 @@ def _uses(
             folders = variables.get("cd", []) if name == "." else []
             values += [os.path.join(folder, value) for folder in folders for value in values]
             for path in filter(os.path.isabs, dict.fromkeys(values)):
-                fitting = glob.glob(path) if "*" in path else [path]
+                fitting = _glob(path) if "*" in path else [path]
                 if name == ".":
                     files += [each for each in fitting if each not in files[:_MOST_FILES]]
                 yield from ((name, each) for each in (path, *fitting))
+
+
+@look
+def _glob(pattern: str) -> list[str]:
+    return glob.glob(pattern)
 
 
 def expand(word: str, variables: Variables, environ: Mapping[str, str]) -> list[str]:
@@ -207,7 +214,7 @@ def _statements(path: str) -> list[tuple[str, str]]:
     found += [("<", word) for word in _READ.findall(text)]
     commands = _RUN.findall(_NO_COMMAND.sub(" ", _NOT_RUN.sub("", text)))
     found += [("!", word) for word in dict.fromkeys(commands) if not _NO_PROGRAM.search(word)]
-    script = os.path.realpath(path)
+    script = disk.realpath(path)
     return [(name, _as_path(_unquoted(word), script)) for name, word in found]
 
 

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from turngate.exec import looks
 from turngate.exec.disk import FolderEntries, Stamp, is_unchanged, list_folder, stamp
 from turngate.exec.git_settings import is_git_folder
 from turngate.exec.key_files import may_be_key
@@ -56,6 +57,7 @@ class TreeIndex:
         """By folder, each file with its stamp and whether it then held a login."""
         self._lock = threading.Lock()
 
+    @looks.look
     def look(self) -> list[str]:
         """The paths that were found. It blocks."""
         with self._lock:
@@ -71,6 +73,7 @@ class TreeIndex:
         with self._lock:
             return [*self._stamps]
 
+    @looks.look
     def unsearched(self) -> list[str]:
         """The folders that the last look had no room for."""
         with self._lock:

@@ -1,0 +1,134 @@
+"""A layout is kept while the disk is the same, and is always what a fresh one would be."""
+
+import contextlib
+import itertools
+import os
+import random
+import shutil
+import subprocess
+import time
+from dataclasses import replace
+
+import pytest
+
+from turngate.exec import disk, looks
+from turngate.exec.sandbox import Sandbox
+from turngate.protocol.permissions import PathRule
+
+STEPS = int(os.environ.get("TURNGATE_LAYOUT_STEPS", "40"))
+IN_HOME = """
+    .bashrc .gitconfig .npmrc .ssh/config .ssh/id_rsa .config/tool/config .claude/a .cargo/bin/a
+    .agents/skills/a/.env bin/run notes/token.txt code/.env code/.git/config code/app.yaml
+"""
+IN_WORKSPACE = """
+    .env app.yaml deploy id_rsa init.sh .gitmodules .codex/config.toml .vscode/tasks.json
+    .git/config .git/hooks/pre-commit .git/logs/refs/heads/a/b sub/.env sub/.git/HEAD sub/a.secret
+"""
+TEXTS = [
+    "",
+    "plain\n",
+    "API_KEY=abcd1234efgh5678\n",
+    "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "A" * 300,
+    "#!/bin/sh\n. {path}\nPATH={folder}:$PATH\nT=$(cat {path})\n. {folder}/*.sh\n",
+    "[core]\nhooksPath = {folder}\n[include]\npath = {path}\n[submodule]\npath = sub\n",
+    "IdentityFile {path}\n",
+    "pull https://me:abcd1234efgh5678@host.example/a\n",
+]
+
+
+@pytest.fixture
+def paths(tmp_path, workspace):
+    subprocess.run(["git", "init", "-q", workspace], check=True)
+    in_home = [tmp_path / "me" / name for name in IN_HOME.split()]
+    return in_home + [workspace / name for name in IN_WORKSPACE.split()]
+
+
+@pytest.fixture
+def sandbox(tmp_path, workspace):
+    home = tmp_path / "me"
+    home.mkdir()
+    roots = (str(workspace),)
+    return Sandbox(
+        workspace_roots=roots,
+        writable_roots=roots,
+        trusted_projects=roots,
+        commands=(f"run {workspace}/init.sh",),
+        environ={"HOME": str(home), "PATH": f"{home}/bin:/usr/bin"},
+    )
+
+
+def described(layout):
+    secrecy = layout.secrecy
+    facts = vars(secrecy) | {"is_credential": None, "names": set(secrecy.names)}
+    return layout.roots, layout.rules, layout.placeholders, facts
+
+
+def change(chance, paths):
+    """Write, link, move or remove one of these paths, or its folder."""
+    path, other = chance.sample(paths, 2)
+    text = chance.choice(TEXTS).format(path=other, folder=other.parent)
+    actions = [
+        *[lambda: path.write_text(text)] * 6,
+        lambda: path.symlink_to(chance.choice([other, other.parent])),
+        lambda: path.hardlink_to(other),
+        lambda: path.rename(other),
+        lambda: path.chmod(chance.choice([0o600, 0o755, 0o1644])),
+        lambda: shutil.rmtree(path.parent) if path.parent.name in ("sub", "code") else None,
+        path.mkdir,
+        path.unlink,
+    ]
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        chance.choice(actions)()
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_kept_layout_equals_a_fresh_one_after_any_change(
+    sandbox, paths, workspace, monkeypatch, seed
+):
+    if seed == 2:  # as on a disk that has long been quiet, where no stamp is in doubt
+        monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
+        sandbox = replace(sandbox, rules=(PathRule("deny", str(workspace / "sub")),))
+    chance = random.Random(seed)
+    seen = []
+    for _ in range(STEPS):
+        change(chance, paths)
+        seen.append(described(sandbox.layout()))
+        assert seen[-1] == described(sandbox.fresh_layout())
+    assert sum(a != b for a, b in itertools.pairwise(seen)) > STEPS / 20
+
+
+def test_a_layout_learns_of_the_disk_only_through_looks(sandbox, paths, workspace, monkeypatch):
+    chance = random.Random(3)
+    for _ in range(100):
+        change(chance, paths)
+    subprocess.run(["git", "-C", workspace, "add", "."], capture_output=True, check=False)
+    monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
+    sandbox.fresh_layout()  # what is cached by a stamp is read now
+    unrecorded = []
+
+    def noting(call):
+        def noted(*arguments, **options):
+            if looks._current.recording:
+                unrecorded.append((call.__name__, arguments))
+            return call(*arguments, **options)
+
+        return noted
+
+    for name in ("stat", "lstat", "access", "readlink", "scandir", "listdir", "open", "getcwd"):
+        monkeypatch.setattr(os, name, noting(getattr(os, name)))
+    sandbox.layout()
+    assert unrecorded == []
+
+
+def test_a_layout_is_not_worked_out_again_for_an_ordinary_file(sandbox, workspace, monkeypatch):
+    monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
+    (workspace / "sub").mkdir()
+    first = sandbox.layout()
+    first.secrecy.hidden.add("/added")
+    (workspace / "sub/a.py").touch()
+    before = time.time_ns()
+    second = sandbox.layout()
+    assert second.rules is first.rules
+    assert "/added" not in second.secrecy.hidden
+    assert second.made_ns >= before
