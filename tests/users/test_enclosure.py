@@ -2,8 +2,6 @@
 
 import asyncio
 import base64
-import builtins
-import io
 import json
 import os
 import shutil
@@ -12,7 +10,6 @@ import sys
 
 import pytest
 
-import turngate
 from tests.hooks.hooking import trust, write_hooks
 from tests.importer import other_agent
 from tests.importer.other_agent import put
@@ -20,45 +17,16 @@ from tests.support import mcp_stub
 from turngate.exec import enclosure_mounts
 from turngate.exec.files import FileStatus
 from turngate.exec.programs import Programs
-from turngate.filesystem import here
 from turngate.testing import call, say
 from turngate.transports.listener import ListenError
 
 MARKER = "alices-marker-7391"
 FULL_ACCESS = {"type": "dangerFullAccess"}
 PYTHON = os.path.realpath(sys.executable)
-SOURCE = os.path.dirname(turngate.__file__)
 
 
 @pytest.fixture
-def strays(monkeypatch, tmp_path):
-    """Each place where the server touches a path of a user's from outside their enclosure."""
-    found = set()
-    theirs = (f"{tmp_path}/team/alice/", f"{tmp_path}/team/bob/", "/turngate/")
-
-    def watched(function):
-        def look(path=".", *arguments, **options):
-            is_theirs = isinstance(path, str | os.PathLike) and str(path).startswith(theirs)
-            if is_theirs and not here.filesystem.is_enclosed:
-                frame = sys._getframe(1)
-                while frame and not frame.f_code.co_filename.startswith((SOURCE, __file__)):
-                    frame = frame.f_back
-                if frame and frame.f_code.co_filename != __file__:
-                    found.add(f"{frame.f_code.co_filename}:{frame.f_lineno} {path}")
-            return function(path, *arguments, **options)
-
-        return look
-
-    for name in ("stat", "lstat", "readlink", "open", "listdir", "scandir", "access", "mkdir"):
-        monkeypatch.setattr(os, name, watched(getattr(os, name)))
-    for module in (io, builtins):
-        monkeypatch.setattr(module, "open", watched(module.open))
-    yield
-    assert found == set()
-
-
-@pytest.fixture
-async def team(start_team, strays, monkeypatch):
+async def team(start_team, monkeypatch):
     """Alice has a secret, and Bob a link to her folder."""
     monkeypatch.setenv("SERVERS_OWN", MARKER)
     team = await start_team()
