@@ -189,8 +189,8 @@ async def test_a_users_mcp_server_leads_to_no_unlisted_address(start_team):
         listed.origin = unlisted.origin  # where it now sends a client for its metadata
         await write(team.alice, "mcp_servers.web", {"url": listed.url})
         assert "error" in await team.alice.request("mcpServer/oauth/login", name="web")
-        assert not unlisted.headers
-        assert unlisted.clients == {"known": None}
+        assert unlisted.runner.server.requests_count == 0
+        assert listed.runner.server.requests_count > 0
 
 
 async def test_a_users_layer_and_key_follow_them_to_another_node(

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import httpx2
-from mcp.client.oauth import FileOAuthStore, OAuthApp, ServerSettings, UserAuth
+from mcp.client.oauth import FileOAuthStore, OAuthApp, OAuthStore, ServerSettings, UserAuth
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from turngate.config.home import Home
@@ -18,7 +18,7 @@ from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
 from turngate.mcp.sdk.mending import mended_message
 from turngate.mcp.sdk.screening import screened, screened_events
-from turngate.mcp.sdk.users import CheckedTransport, UserOAuthStore
+from turngate.principal import Principal
 from turngate.providers.certificates import load_authorities
 from turngate.runtime.proxy import proxy_for
 
@@ -46,10 +46,9 @@ class HttpTransport:
         if any(name.lower() == "authorization" for name in self._given_headers(definition)):
             return None
         settings = {"scopes": config.scopes, "resource": config.oauth_resource} | settings
-        user = definition.user
         app = OAuthApp(
             "turngate",
-            store=UserOAuthStore(self._values_of(user)) if user else self._tokens,
+            store=self._tokens_of(definition.user),
             server_settings={config.url: ServerSettings(**settings)},
             http_client_factory=partial(self._client, definition),
         )
@@ -70,9 +69,18 @@ class HttpTransport:
         ):
             yield streams
 
+    def _tokens_of(self, user: Principal | None) -> OAuthStore:
+        if not user:
+            return self._tokens
+        from turngate.mcp.sdk.users import UserOAuthStore
+
+        return UserOAuthStore(self._values_of(user))
+
     def _client(self, definition: McpDefinition, **options: Any) -> httpx2.AsyncClient:
         proxy = proxy_for(definition.config.url or "", self._environ)
         if rules := definition.address_rules:
+            from turngate.mcp.sdk.users import CheckedTransport
+
             options["transport"] = CheckedTransport(rules, self._tls, proxy)
         else:
             options["proxy"] = proxy
