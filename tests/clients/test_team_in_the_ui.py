@@ -38,7 +38,7 @@ async def test_what_one_user_chooses_in_the_ui_is_theirs_alone(
         async with asyncio.timeout(30):
             while "I am" not in await ui.screen():  # it ignores Enter while it opens a thread
                 await ui.press("Enter")
-        return Sitting(ui, None, [])
+        return Sitting(ui, tap=None, answers=[], server=server)
 
     model.respond = respond
     model.models.append("second-model")
