@@ -271,6 +271,24 @@ async def test_stopping_a_server_ends_the_turns_that_it_had_yet_to_recover(boot,
     assert [(await host.read(each))["endReason"] for each in threads] == ["shutdown"] * 2
 
 
+async def test_a_turn_whose_last_commit_finds_the_lease_lost_is_not_shown_as_ended(boot, model):
+    host = await boot()
+    model.reply(pause(go := asyncio.Event()), say("done"))
+    thread = await host.client.start_thread()
+    await host.client.start_turn(thread, "go")
+    await model.request(0)
+    (loaded,) = host.services.loaded_threads()
+    loaded.log.lost = True
+    go.set()
+    await loaded.turn.ended()
+    await host.client.call("thread/loaded/list")
+    assert host.client.seen("turn/completed") == []
+    host.die()
+    loaded.log.lost = False  # a real node would have dropped the thread
+    await host.kill()
+    assert (await (await boot()).finished(thread))["status"] == "completed"
+
+
 async def test_a_review_goes_on_as_the_same_review(boot, model):
     host = await boot()
     model.reply(call("exec_command", cmd="true"))

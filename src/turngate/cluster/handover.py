@@ -30,7 +30,7 @@ class Handover:
         if thread := self._threads.loaded.get(thread_id):
             thread.log.lost = True
             thread.suspend_tree()
-            if thread.turn and not thread.turn.is_suspended:
+            if thread.turn and not thread.turn.progress.goes_on:
                 thread.warn(_LOST)
                 thread.turn.interrupt("leaseLost")
             self._threads.resources[thread_id].close()

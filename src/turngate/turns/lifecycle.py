@@ -105,8 +105,7 @@ async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable
     await _stop_work(turn)
     if turn.is_suspended:
         on_ending()
-        thread.end_turn(failed=False)
-        turn.mark_ended()
+        _announce_end(thread, turn)
         return
     if turn.state is TurnState.INTERRUPTED:  # only now, since the work may have been spawning one
         for below in thread.interrupt_children():
@@ -118,8 +117,11 @@ async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable
         await thread.log.commit()
     except Exception as error:
         # A thread's next owner ends a turn that it finds open, or goes on with it.
-        turn.overrule(None if thread.log.lost else _turn_error(turn, error))
-        _record_end(thread, turn)
+        if thread.log.lost and turn.progress.goes_on:
+            thread.suspend_turn()
+        else:
+            turn.overrule(None if thread.log.lost else _turn_error(turn, error))
+            _record_end(thread, turn)
     finally:
         _announce_end(thread, turn)
 
@@ -206,6 +208,10 @@ def _record_end(thread: Thread, turn: ActiveTurn) -> None:
 
 
 def _announce_end(thread: Thread, turn: ActiveTurn) -> None:
+    if turn.is_suspended:  # its clients hear of its end from the server that goes on with it
+        thread.end_turn(failed=False)
+        turn.mark_ended()
+        return
     if error := turn.record.error:
         thread.notify(TurnFailure(thread.id, turn.id, error, will_retry=False))
     if thread.record.read_state.revision == turn.id:
