@@ -78,30 +78,44 @@ def new_network() -> int:
 def enter(namespaces: list[int]) -> None:
     """Enter namespaces by way of the user namespace that owns the first."""
     current = os.stat("/proc/self/ns/user")
-    owner = fcntl.ioctl(namespaces[0], _NS_GET_USERNS)
+    owner = _owner(namespaces[0])
     way = namespaces if os.path.samestat(os.fstat(owner), current) else [owner, *namespaces]
     for namespace in way:
         call("setns", namespace, 0)
     os.close(owner)
 
 
-def join(member: int) -> int | None:
-    """Enter the namespaces of a process in a sandbox, but keep the right to mount.
+class Guest:
+    """This process, once it has joined a sandbox. Only its children are among the processes there.
 
-    Gives the user namespace that is still to be entered, if the sandbox has one within its own.
-    Only the children of this process are among the sandbox's processes.
+    It may mount until `give_up_rights`, for which all that can be done early is done at once.
     """
 
-    def namespace(kind: str) -> int:
-        return os.open(f"/proc/{member}/ns/{kind}", os.O_RDONLY)
+    def __init__(self, member: int, writable: list[bytes], output: int, seccomp: bytes) -> None:
+        """Join the sandbox of a process, so as to write only to these paths and the output."""
 
-    kinds = ["mnt", "pid", "ipc"]
-    if not os.path.samefile(f"/proc/{member}/ns/net", "/proc/self/ns/net"):
-        kinds.append("net")
-    namespaces = [*map(namespace, kinds)]
-    user = namespace("user")
-    enter(namespaces)
-    return None if os.path.sameopenfile(user, fcntl.ioctl(namespaces[0], _NS_GET_USERNS)) else user
+        def namespace(kind: str) -> int:
+            return os.open(f"/proc/{member}/ns/{kind}", os.O_RDONLY)
+
+        kinds = ["mnt", "pid", "ipc"]
+        if not os.path.samefile(f"/proc/{member}/ns/net", "/proc/self/ns/net"):
+            kinds.append("net")
+        namespaces = [*map(namespace, kinds)]
+        self._user = namespace("user")
+        self._is_nested = not os.path.sameopenfile(self._user, _owner(namespaces[0]))
+        enter(namespaces)
+        call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        program = ctypes.byref(_Filter(len(seccomp) // 8, seccomp))
+        call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
+        self._ruleset = _landlock_rules(writable, output)
+
+    def give_up_rights(self) -> None:
+        """Be as confined as the sandbox, for good."""
+        if self._is_nested:
+            call("setns", self._user, 0)
+        _drop_capabilities()
+        if self._ruleset is not None:
+            call("syscall", _RESTRICT_SELF, self._ruleset, 0)
 
 
 def bind(path: bytes) -> None:
@@ -115,17 +129,6 @@ def seal(mount: bytes) -> None:
     call("mount", None, mount, None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | locked, None)
 
 
-def restrict(user: int | None, writable: list[bytes], output: int, seccomp: bytes) -> None:
-    """After `join`: be as confined as the sandbox, and write only to these paths and the output."""
-    if user is not None:
-        call("setns", user, 0)
-    _drop_privileges()
-    if (version := landlock_version()) >= 2:
-        _restrict_writes(writable, output, version)
-    program = ctypes.byref(_Filter(len(seccomp) // 8, seccomp))
-    call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
-
-
 def landlock_version() -> int:
     """The kernel's version of Landlock, or 0 if it has none."""
     try:
@@ -134,9 +137,12 @@ def landlock_version() -> int:
         return 0
 
 
-def _drop_privileges() -> None:
+def _owner(namespace: int) -> int:
+    return fcntl.ioctl(namespace, _NS_GET_USERNS)
+
+
+def _drop_capabilities() -> None:
     """Give up for good the capabilities that came with entering a user namespace."""
-    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     try:
         for capability in itertools.count():
             call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
@@ -146,8 +152,10 @@ def _drop_privileges() -> None:
     call("capset", THIS_THREAD, bytes(24))
 
 
-def _restrict_writes(writable: list[bytes], output: int, version: int) -> None:
-    """Allow writes only below these paths, and only the abstract sockets that the command makes."""
+def _landlock_rules(writable: list[bytes], output: int) -> int | None:
+    """Rules that allow writes only below these paths, and only the command's abstract sockets."""
+    if (version := landlock_version()) < 2:
+        return None
     handled = _packed(_WRITE | _MOVE, 0, version >= FIRST_WITH_SOCKETS)
     ruleset = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
 
@@ -158,7 +166,7 @@ def _restrict_writes(writable: list[bytes], output: int, version: int) -> None:
         allow(os.open(path, os.O_PATH), _WRITE | _MOVE * os.path.isdir(path))
     if os.isatty(output):  # it lies in the host's /dev
         allow(output, _WRITE)
-    call("syscall", _RESTRICT_SELF, ruleset, 0)
+    return ruleset
 
 
 def _packed(*numbers: int) -> bytes:

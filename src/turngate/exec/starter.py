@@ -80,7 +80,7 @@ class Starter:
         table = os.open(f"/proc/{member}/mountinfo", os.O_RDONLY)
         mounts = _whole(table)
         descriptors = os.open("/proc/self/fd", os.O_PATH)  # the sandbox's /proc has no `self`
-        user = confine.join(member)
+        guest = confine.Guest(member, self._writable, stdio[2], self._seccomp)
         os.fchdir(descriptors)
         keeper.send(b"0")
         _, (order,) = receive(keeper)
@@ -91,7 +91,7 @@ class Starter:
         for path in self._stand_ins:
             _make_read_only(path)
         os.chdir("/")
-        confine.restrict(user, self._writable, stdio[2], self._seccomp)
+        guest.give_up_rights()
         return start(order, stdio)
 
 
