@@ -2,15 +2,17 @@
 
 import contextlib
 import errno
+import functools
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from turngate.exec import unix_sockets
+from turngate.exec import disk, unix_sockets
 from turngate.exec.command import Bubblewrap, Command, Launch
 from turngate.exec.disk import is_within, steps
 from turngate.exec.layout import Layout, honest_roots
+from turngate.exec.looks import Remembered
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.seccomp import MACHINES, seccomp_filter
 from turngate.filesystem import here
@@ -22,6 +24,18 @@ _APART = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL
 _BINDS = ("--bind-fd", "--bind-try", "--ro-bind-fd", "--ro-bind-try")
 _HOLDER = ("/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _")
 """Keeps a sandbox open for the command, which joins it from outside (see confine.py)."""
+
+
+class _Choices(NamedTuple):
+    """What decides how a sandbox is built, besides its layout."""
+
+    bwrap: str
+    seccomp: bytes
+    has_own_network: bool
+    overlays: bool
+    proc: bool
+    given: frozenset[str]
+    """The paths that the user has chosen, which are never taken for caches."""
 
 
 def wrap(
@@ -56,24 +70,17 @@ def wrap(
     else:
         may_have = bool(sandbox.has_hosts_network or sockets)
         has_sockets = may_have and _hide_hosts_sockets(sandbox, layout)
-    mounts = _Mounts(layout)
-    if not proc:
-        mounts.leave_out_processes()
-    caches = mounts.add_caches(overlays, but={*sandbox.workspace_roots, *sandbox.revealed})
-    stand_ins = mounts.take_stand_ins()
-    mount_options, mounted_files = mounts.options()
-    options = [*_APART]
-    options += [] if sandbox.has_hosts_network or command.loopback else ["--unshare-net"]
-    options += [*mount_options, "--seccomp", "4"]
-    seccomp = seccomp_filter(machine, has_sockets)
-    bubblewrap = Bubblewrap(
-        argv=(bwrap, "--args", "3", "--", *_HOLDER),
-        files=(os.fsencode("\0".join([*options, ""])), seccomp, *mounted_files),
-        mount_points=mounts.points(),
-        stand_ins=stand_ins,
-        writable=tuple(sorted([*layout.roots, *caches])),
-        seccomp=seccomp,
+    choices = _Choices(
+        bwrap=bwrap,
+        seccomp=seccomp_filter(machine, has_sockets),
+        has_own_network=not (sandbox.has_hosts_network or command.loopback),
+        overlays=overlays,
+        proc=proc,
+        given=frozenset([*sandbox.workspace_roots, *sandbox.revealed]),
     )
+    added = frozenset(layout.secrecy.hidden), frozenset(layout.secrecy.links)
+    last = _last_bubblewrap(layout.original, added, choices)
+    bubblewrap = last.get(lambda: _bubblewrap(layout, choices))
     env = {**command.env, "PWD": cwd}
     if not layout.is_open(os.path.realpath(env.get("TMPDIR") or "/tmp")):
         env["TMPDIR"] = "/dev/shm"  # the sandbox's own
@@ -90,6 +97,30 @@ def wrap_whole(bwrap: str, *, proc: bool) -> Bubblewrap:
         files=(seccomp,),
         writable=("/",),
         seccomp=seccomp,
+    )
+
+
+@functools.lru_cache(16)
+def _last_bubblewrap(*_all_but_the_disk: object) -> Remembered[Bubblewrap]:
+    return Remembered()
+
+
+def _bubblewrap(layout: Layout, choices: _Choices) -> Bubblewrap:
+    mounts = _Mounts(layout)
+    if not choices.proc:
+        mounts.leave_out_processes()
+    caches = mounts.add_caches(choices.overlays, but=choices.given)
+    stand_ins = mounts.take_stand_ins()
+    mount_options, mounted_files = mounts.options()
+    network = ["--unshare-net"] if choices.has_own_network else []
+    options = [*_APART, *network, *mount_options, "--seccomp", "4"]
+    return Bubblewrap(
+        argv=(choices.bwrap, "--args", "3", "--", *_HOLDER),
+        files=(os.fsencode("\0".join([*options, ""])), choices.seccomp, *mounted_files),
+        mount_points=mounts.points(),
+        stand_ins=stand_ins,
+        writable=tuple(sorted([*layout.roots, *caches])),
+        seccomp=choices.seccomp,
     )
 
 
@@ -155,9 +186,8 @@ class _Mounts:
             if not secrecy.hides(os.path.dirname(path)):
                 self._mask(path)
         for path in secrecy.links - secrecy.hidden:
-            if secrecy.hides(os.path.dirname(path)):
-                with contextlib.suppress(OSError):  # it has just been removed
-                    self._mounts[path] = ["--symlink", os.readlink(path), path]
+            if secrecy.hides(os.path.dirname(path)) and (target := disk.entry(path)[1]):
+                self._mounts[path] = ["--symlink", target, path]
         for path, content in (secrecy.copies | secrecy.scrubbed).items():
             # In a folder that was made anew a plain file will do, which is quicker than a mount.
             option = "--file" if secrecy.hides(os.path.dirname(path)) else "--ro-bind-data"
@@ -169,18 +199,18 @@ class _Mounts:
         for path in (f"/proc/{name}" for name in _ABOUT_THE_MACHINE):
             self._mounts[path] = ["--ro-bind-try", path, path]
 
-    def add_caches(self, overlays: bool, but: set[str]) -> list[str]:
+    def add_caches(self, overlays: bool, but: frozenset[str]) -> list[str]:
         """Make the home's caches writable, and return them. What is written ends with the command.
 
         The host's must not change, since programs outside the sandbox run code from them.
         """
         secrecy = self._layout.secrecy
-        homes = filter(os.path.isdir, secrecy.hidden.intersection(secrecy.homes))
+        homes = filter(disk.isdir, secrecy.hidden.intersection(secrecy.homes))
         paths = (f"{home}/{name}" for home in homes for name in _CACHES)
-        caches = [path for path in paths if secrecy.hides(path) and not os.path.islink(path)]
+        caches = [path for path in paths if secrecy.hides(path) and not disk.islink(path)]
         for path in secrecy.visible - but - {*self._layout.roots} if overlays else ():
             is_cached = is_within(path, caches) and secrecy.hides(os.path.dirname(path))
-            if is_cached and not secrecy.hides(path) and os.path.isdir(path):
+            if is_cached and not secrecy.hides(path) and disk.isdir(path):
                 self._mounts[path] = ["--overlay-src", path, "--tmp-overlay", path]
         self._mounts |= {path: ["--tmpfs", path] for path in caches}
         return caches
@@ -226,8 +256,8 @@ class _Mounts:
         return tuple((path, layout.is_open(os.path.dirname(path))) for path in on_disk)
 
     def _mask(self, path: str) -> None:
-        if os.path.isdir(path):
+        if disk.isdir(path):
             self._mounts[path] = ["--tmpfs", path]
             self._sealed.append(path)
-        elif os.path.exists(path):
+        elif disk.exists(path):
             self._mounts[path] = ["--ro-bind", os.devnull, path]

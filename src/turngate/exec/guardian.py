@@ -4,7 +4,7 @@ A keeper is its command's parent and adopts every orphan below it, so neither `s
 fork leaves the tree. It ends the tree when its line to the server closes, for whatever reason.
 It builds the sandbox at once, and starts the command when the order comes on the line.
 There it reports a pid or a negated errno, then the exit code, and hangs up when the tree is gone.
-A report ends in a dot if the tree is gone already.
+An exit code ends in a dot if the tree is gone already, and only placeholders are left to remove.
 To stay small this file imports little, and of turngate only starter.py and confine.py.
 
 It also makes and enters network namespaces for the server, which cannot, since it has threads.
@@ -110,7 +110,7 @@ class Keeper:
             if self.exit_code is not None and not self.has_reported_exit:
                 if self.cleanup:  # what is left is the engine's own, and the report comes last
                     return
-                # A sandbox takes a moment to fold. Its placeholders should go before the report.
+                # A sandbox takes a moment to fold. Its placeholders should go with the command.
                 if self.placeholders and self.gone_within(0.05):
                     return
                 self.report(self.exit_code)
@@ -278,10 +278,12 @@ def keep(
     finally:
         keeper.end_tree()
         keeper.clean_up()
+        if keeper.exit_code is not None and not keeper.has_reported_exit:
+            keeper.report(keeper.exit_code, b".")
         for path, held in keeper.placeholders.items():
             drop_placeholder(path, held)
-    if (outcome := failure or keeper.exit_code) is not None and not keeper.has_reported_exit:
-        keeper.report(outcome, b".")
+    if failure and not keeper.pid:
+        keeper.report(failure)
     if keeper.starter:
         keeper.starter.close()
     return not keeper.reap()

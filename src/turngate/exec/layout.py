@@ -62,6 +62,8 @@ class Layout:
 
     def __init__(self, roots: Collection[str], protected: Protected, secrecy: Secrecy) -> None:
         self.made_ns = time.time_ns()
+        self.original = self
+        """The layout of which this one is a renewal, or itself."""
         self.roots = roots
         self.secrecy = secrecy
         self.rules: dict[str, Access] = {"/": "read"}

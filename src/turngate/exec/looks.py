@@ -6,6 +6,7 @@ recorded, and taking each once more is an exact check, which costs far less than
 """
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, TypeVarTuple
@@ -70,10 +71,10 @@ class Remembered(Generic[T]):
 
     def get(self, work: Callable[[], T]) -> T:
         """What the work would give now. It blocks."""
-        checked: _Answers = {}
-        if (last := self._last) and _still_hold(last[1], checked):
+        checked: _Answers | None = {}
+        if (last := self._last) and (checked := _up_to_a_change(last[1])) is None:
             return last[0]
-        recording = _current.recording = _Recording(checked)
+        recording = _current.recording = _Recording(checked or {})
         try:
             result = work()
         finally:
@@ -82,14 +83,13 @@ class Remembered(Generic[T]):
         return result
 
 
-def _still_hold(answers: _Answers, checked: _Answers) -> bool:
-    """Take the looks again, up to the first with another answer, and note them in `checked`."""
-    for call, old in answers.items():
-        function, arguments = call
+def _up_to_a_change(answers: _Answers) -> _Answers | None:
+    """Take the looks again, and give them up to the first with another answer. None if all hold."""
+    for count, ((function, arguments), old) in enumerate(answers.items()):
         try:
-            new = checked[call] = function(*arguments)
+            new = function(*arguments)
         except OSError:
-            return False
+            return {}
         if new is not old and new != old:
-            return False
-    return True
+            return dict(itertools.islice(answers.items(), count)) | {(function, arguments): new}
+    return None

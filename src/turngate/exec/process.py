@@ -116,7 +116,10 @@ class Process:
                 for report in reports.split():
                     number = int(report.rstrip(b"."))
                     if self.pid:
-                        await before_exit(report.endswith(b"."))
+                        is_gone = report.endswith(b".")
+                        await before_exit(is_gone)
+                        if is_gone:  # the keeper hangs up once the placeholders are gone too
+                            await self._loop.sock_recv(self._line, 1)
                         self._exit(number)
                     else:
                         self.pid = number

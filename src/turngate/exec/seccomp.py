@@ -1,6 +1,7 @@
 """The system-call filter, for the ways out that namespaces and read-only mounts leave open."""
 
 import errno
+import functools
 import socket
 import struct
 import termios
@@ -59,6 +60,7 @@ def _when(values: tuple[int, ...], *steps: bytes) -> bytes:
     )
 
 
+@functools.cache
 def seccomp_filter(machine: Architecture, unix_sockets: bool) -> bytes:
     """The compiled filter, as bubblewrap loads it."""
     injection = (termios.TIOCSTI, termios.TIOCLINUX)
