@@ -451,7 +451,12 @@ class Services:
             providers=self.providers,
             side_log=self.costs.side_log,
         )
-        return Subagents(self.threads, children, self.providers, Git(self.launcher, self.environ))
+
+        def git_of(user: Principal | None) -> Git:
+            machine = self.machine(user)
+            return Git(machine.launcher, machine.environ)
+
+        return Subagents(self.threads, children, self.providers, git_of)
 
     @property
     def store_folder(self) -> Path | None:

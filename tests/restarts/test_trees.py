@@ -6,7 +6,8 @@ import itertools
 
 import pytest
 
-from tests.subagents.crew import APPROVAL, at_once, children, fan_out
+from tests.subagents.crew import APPROVAL, Crew, at_once, children, fan_out, spawn, wait_for_all
+from tests.subagents.test_worktrees import FULL_ACCESS, edit, take, trees, with_a_commit
 from turngate import Limits
 from turngate.testing import call, pause
 
@@ -63,6 +64,28 @@ async def test_a_tree_is_handed_over_whole_with_its_question_and_its_queue(boot,
     await client.turn_end(turn)
     await check_summed_up(host, root, "ab")
     assert (workspace / "log").read_text() == "x\nx\n"
+
+
+async def test_a_worktrees_changes_outlive_a_crash_and_a_shutdown(boot, model, workspace):
+    crew = Crew(model)
+    with_a_commit(workspace)
+    crew.on("work", edit("line 1", "TOP"), pause(asyncio.Event()))
+    crew.on("go", spawn("work", worktree=True), wait_for_all)
+    host = await boot()
+    await host.client.start_turn(root := await host.client.start_thread(**FULL_ACCESS), "go")
+    await crew.until(
+        lambda: len(crew.requests.get("work", ())) == len(crew.requests.get("go", ())) == 2
+    )
+    await host.kill()
+    await (host := await boot()).finished(root)
+    await host.app.__aexit__()
+    assert len(trees(workspace)) == 1
+
+    client = (await boot()).client
+    await client.call("thread/resume", threadId=root)
+    crew.on("take", take())
+    await client.turn(root, "take")
+    assert ("TOP" in (workspace / "a.txt").read_text(), trees(workspace)) == (True, [])
 
 
 @pytest.mark.parametrize("ending", ["answer", "interrupt"])

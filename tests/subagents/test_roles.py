@@ -49,6 +49,26 @@ async def test_roles_come_from_the_home_and_from_a_project_once_it_is_trusted(
     assert roles_in(crew.requests["again"][0]).endswith("local: Ours")
 
 
+async def test_a_table_in_the_configuration_makes_or_describes_a_role(user, crew, home, workspace):
+    write_role(home, "file", 'developer_instructions = "Be exact."')
+    (workspace / "open.toml").write_text('description = "Writable"')
+    (home / "config.toml").write_text(
+        '[agents]\nmax_depth = 1\nexplorer.description = "Looks"\nwrong.description = 3\n'
+        f'lost.config_file = "lost.toml"\nopen.config_file = "{workspace}/open.toml"\n'
+        '[agents.checker]\ndescription = "Checks"\nconfig_file = "./agents/file.toml"\n'
+        'nickname_candidates = ["Ada"]'
+    )
+    crew.on("go", spawn("a", agent_type="checker"), spawn("b", agent_type="file"), wait_for_all)
+    await user.turn(await user.start_thread(), "go")
+    assert roles_in(crew.requests["go"][0]) == "explorer: Looks\nworker: edits\nchecker: Checks"
+    first, second, _ = crew.outputs("go")
+    assert ('"nickname":"Ada"' in first, "There is no role `file`" in second) == (True, True)
+    assert crew.requests["a"][0].texts("developer")[0].startswith("Be exact.")
+    warnings = [each["summary"] for each in user.seen("configWarning")]
+    causes = "config.toml:4", "no such file", "a command could change it"
+    assert [cause in each for cause, each in zip(causes, warnings, strict=True)] == [True] * 3
+
+
 async def test_a_child_never_has_more_rights_than_its_parent_has_now(user, crew, home, workspace):
     require("bwrap")
     write_role(home, "bold", 'sandbox_mode = "danger-full-access"\napproval_policy = "never"')

@@ -9,6 +9,7 @@ import pytest
 from tests.subagents.crew import children, spawn, spawned, to_child, wait_for_all
 from tests.support.programs import require
 from tests.support.repositories import git, make_repository
+from tests.users.test_enclosure import strays  # noqa: F401
 from turngate.testing import call, say
 
 LINES = "".join(f"line {number}\n" for number in range(20))
@@ -19,6 +20,10 @@ PATCH_APPROVAL = "item/fileChange/requestApproval"
 
 @pytest.fixture
 def repository(workspace):
+    return with_a_commit(workspace)
+
+
+def with_a_commit(workspace):
     make_repository(workspace)
     for name in ("a.txt", "old.txt", "gone.txt", "run.sh"):
         (workspace / name).write_text(LINES if name == "a.txt" else f"{name}\n")
@@ -179,6 +184,17 @@ async def test_a_take_follows_no_link_and_waits_for_the_child(user, crew, reposi
     assert (told.count("CONFLICT"), "d/x: something else is in its place" in told) == (2, True)
     assert os.listdir(tmp_path / "elsewhere") == []
     assert git(repository, "status", "--short").split() == [*"M gone.txt D old.txt ?? d".split()]  # noqa: SIM905
+
+
+@pytest.mark.usefixtures("strays")
+async def test_a_users_worktree_is_made_and_removed_inside_their_enclosure(team, crew):
+    alice = team.alice
+    folder = with_a_commit(alice.folder / "project")
+    crew.on("work", edit("line 1", "TOP"), shell("touch new"))
+    steps = wait_for_all, edit("line 9", "MINE"), take(), to_child("close_agent")
+    crew.on("go", spawn("work", worktree=True), *steps)
+    await alice.turn(await alice.start_thread(cwd=str(folder), sandbox="workspace-write"), "go")
+    assert (crew.outputs("go")[-2], trees(folder)) == ("Done:\nM a.txt\nA new", [])
 
 
 async def test_a_worktree_is_offered_and_made_only_where_it_can_be(user, crew, workspace):

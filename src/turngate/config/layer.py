@@ -151,6 +151,7 @@ class Layer:
                     | ("skills", "config")
                     | ("model_catalog_json" | "model_instructions_file",)
                     | ("model_providers", _, "auth", "cwd")
+                    | ("agents", _, "config_file")
                 ):
                     self.table = replaced(self.table, path, anchored(value))
 

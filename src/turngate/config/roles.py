@@ -1,4 +1,4 @@
-"""The roles of sub-agents: the built-in ones, and those in each `agents/*.toml`."""
+"""The roles of sub-agents: the built-in ones, each `agents/*.toml` and `[agents.NAME]`."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from turngate.config.document import TomlDocument, read_file
 from turngate.config.errors import ConfigError
@@ -30,6 +31,22 @@ class AgentRole(Struct, frozen=True, kw_only=True):
     nickname_candidates: list[_Name] = field(default_factory=list)
     others: Json = field(default_factory=dict)
     """The file's other keys, which count only where they take something away."""
+
+
+class RoleTable(Struct, frozen=True):
+    """An `[agents.NAME]` table. What its file leaves empty comes from here."""
+
+    description: str = ""
+    config_file: str = ""
+    nickname_candidates: list[_Name] = field(default_factory=list)
+
+    def over(self, role: AgentRole) -> AgentRole:
+        stronger, weaker = (role, self) if self.config_file else (self, role)
+        return replace(
+            role,
+            description=stronger.description or weaker.description,
+            nickname_candidates=stronger.nickname_candidates or weaker.nickname_candidates,
+        )
 
 
 BUILT_IN_ROLES = {
@@ -73,7 +90,7 @@ def role_files(folder: Path) -> dict[Path, bytes | str]:
     return files
 
 
-def parse_role(path: Path, content: bytes | str) -> AgentRole:
+def parse_role(path: Path, content: bytes | str, name: str = "") -> AgentRole:
     """The role in one of the `role_files`. Raises `ConfigError` if it is none."""
     if isinstance(content, str):
         raise ConfigError(path, content)
@@ -81,6 +98,6 @@ def parse_role(path: Path, content: bytes | str) -> AgentRole:
     known = set(AgentRole.__struct_fields__) - {"others"}
     others = {key: value for key, value in table.items() if key not in known}
     try:
-        return msgspec.convert({"name": path.stem, **table, "others": others}, AgentRole)
+        return msgspec.convert({"name": name or path.stem, **table, "others": others}, AgentRole)
     except msgspec.ValidationError as error:
         raise ConfigError(path, error) from None

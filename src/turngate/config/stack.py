@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from turngate.config.document import TomlDocument, read_file
 from turngate.config.env_file import read_env_file
@@ -20,7 +20,7 @@ from turngate.config.plugins import enabled_plugins
 from turngate.config.project import Project
 from turngate.config.requirements import Requirements
 from turngate.config.resolved import Config
-from turngate.config.roles import parse_role, role_files
+from turngate.config.role_reader import RoleReader
 from turngate.config.servers_folder import GONE
 from turngate.config.settings import Discovery
 from turngate.config.tables import lookup, merged, nested, version_of, without_nulls
@@ -136,11 +136,14 @@ class LayerStack:
         if copy:
             config.project_root = copy.tree
         config.hook_files = []
+        roles = RoleReader(config, project, self._look)
         for each in config.folders:
             with self._filesystem.holding(each).entered():
                 config.hook_files += filter(None, [self._look(read_json, each / "hooks.json")])
                 if config.allows_subagents:
-                    self._add_roles(config, project, each)
+                    roles.add_folder(each)
+        if config.allows_subagents:
+            roles.add_tables()
         config.plugins = enabled_plugins(home, config.table, self._look)
         config.warnings += [warning for each in config.plugins for warning in each.warnings]
         return config
@@ -160,21 +163,6 @@ class LayerStack:
             table = merged(*(layer.table for layer in admins), required.pinned)
             for layer in layers:
                 confine(layer, table)
-
-    def _add_roles(self, config: Config, project: Project | None, folder: Path) -> None:
-        """Read a folder's roles, which replace earlier ones. A broken file only warns."""
-        for path, content in self._look(role_files, folder / "agents").items():
-            try:
-                role = parse_role(path, content)
-                if project and not self._look(
-                    partial(project.vouches_for, content=cast(bytes, content)), path
-                ):
-                    raise ConfigError(path, "git does not have it as it is; `git add` it")
-            except ConfigError as error:
-                summary = f"a sub-agent's role is left out: {error.place}: {error.problem}"
-                config.warnings.append(ConfigWarning(summary, path=encodable(path)))
-            else:
-                config.roles = config.roles | {role.name: role}
 
     def _real_folder(self, cwd: str) -> Path:
         try:

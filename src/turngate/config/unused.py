@@ -29,6 +29,7 @@ _READ_BY_OTHER_PARTS = f"""
     chatgpt_base_url cli_auth_credentials_store forced_chatgpt_workspace_id forced_login_method
     otel.exporter otel.trace_exporter otel.metrics_exporter otel.environment otel.log_user_prompt
     otel.tool_result.max_bytes otel.span_attributes otel.tracestate
+    agents.*.description agents.*.config_file agents.*.nickname_candidates
 """
 READ_BY_CLIENTS = """
     analytics audio check_for_update_on_startup desktop disable_paste_burst feedback file_opener

@@ -203,10 +203,9 @@ class Children:
 
 async def _moved(parent: TurnContext, settings: Settings, worktree: Worktree) -> Settings:
     """The settings in a worktree, which is made if it is missing."""
-    moved = await asyncio.to_thread(inheritance.in_worktree, settings, worktree, parent.config)
+    moved = await parent.filesystem.run(inheritance.in_worktree, settings, worktree, parent.config)
     await _to_its_end(parent.thread, make_worktree(parent, worktree))
-    if not await asyncio.to_thread(os.path.isdir, moved.cwd):  # it is empty, or git ignores it
-        await asyncio.to_thread(os.makedirs, moved.cwd, exist_ok=True)
+    await parent.filesystem.run(os.makedirs, moved.cwd, exist_ok=True)  # it may have had no file
     return moved
 
 

@@ -1,7 +1,10 @@
 """The sub-agents of one server, as its turns and a host's tools use them."""
 
+from collections.abc import Callable
+
 from turngate.core.threads import Threads
 from turngate.exec.git import Git
+from turngate.principal import Principal
 from turngate.protocol.errors import RpcError
 from turngate.protocol.items import AgentState
 from turngate.providers.pool import Providers
@@ -23,9 +26,13 @@ class Subagents:
     """Spawns sub-agents, sees their turns through, and gives their parents the tools for them."""
 
     def __init__(
-        self, threads: Threads, children: Children, providers: Providers, git: Git
+        self,
+        threads: Threads,
+        children: Children,
+        providers: Providers,
+        git_of: Callable[[Principal | None], Git],
     ) -> None:
-        self._git = git
+        self._git_of = git_of
         self._threads = threads
         self._children = children
         self._providers = providers
@@ -47,7 +54,7 @@ class Subagents:
         return [*self._tools.all, *for_worktrees]
 
     async def release_worktree(self, child: Thread) -> None:
-        await release_worktree(self._git, child)
+        await release_worktree(self._git_of(child.user), child)
 
     async def spawn(self, context: TurnContext, call_id: str, task: Assignment) -> Thread:
         with shown(context, call_id, "spawnAgent", prompt=task.message) as item:

@@ -3,12 +3,8 @@
 A file that cannot be merged is left out and reported. The worktree keeps it.
 """
 
-import asyncio
-import contextlib
 import os
 import stat
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +13,7 @@ from turngate.exec.git import Git
 from turngate.exec.layout import Layout
 from turngate.protocol.policy import ReadOnly
 from turngate.subagents.worktree_files import read_state, record_taken
-from turngate.subagents.worktrees import find_changes
+from turngate.subagents.worktrees import find_changes, is_there
 from turngate.text import encodable
 from turngate.threads.clipped import clip
 from turngate.threads.settings import Worktree
@@ -61,6 +57,7 @@ class Taking:
     def __init__(self, call: ActiveCall, worktree: Worktree) -> None:
         self._call = call
         self._context = call.context
+        self._run = call.context.filesystem.run
         self._git = Git(call.context.launcher, call.context.environ)
         self._folder = WorktreeFolder(Path(worktree.folder))
         self._source = Path(worktree.source)
@@ -73,10 +70,12 @@ class Taking:
         """Apply what can be merged, and return what the model is told."""
         context = self._context
         await context.patch_recovery.before_work(context.thread.warn)
-        if not await asyncio.to_thread(self._source.is_dir):
+        if not await self._run(self._source.is_dir):
             raise ToolError(f"The folder {self._source} is gone. Tell the user.")
+        if not await is_there(self._git, self._folder):
+            return "It has no worktree here: nothing was left in it, or it is on another node."
         changes = await find_changes(self._git, self._folder)
-        own, childs = await asyncio.to_thread(self._layouts)
+        own, childs = await self._run(self._layouts)
         await self._merge_all(changes.names, own, childs)
         if changes.ignored:
             named = name_files([*map(Path, changes.ignored)], _FILES_NAMED)
@@ -84,10 +83,10 @@ class Taking:
         told = ["There is nothing to apply."]
         if self._edits:
             cwd = context.path("")
-            plan = await asyncio.to_thread(plan_edits, self._edits, _renames(self._edits), cwd)
-            outside = await asyncio.to_thread(outside_sandbox, context, plan, own)
+            plan = await self._run(plan_edits, self._edits, _renames(self._edits), cwd)
+            outside = await self._run(outside_sandbox, context, plan, own)
             told = [await carry_out(self._call, plan, outside)]
-        await asyncio.to_thread(record_taken, self._folder, self._taken)
+        await self._run(record_taken, self._folder, self._taken)
         if self._left:
             told += [f"NOT taken, and kept in {self._folder.tree}:", *self._left]
         return encodable("\n".join(told))
@@ -110,7 +109,7 @@ class Taking:
                 self._left.insert(0, f"{len(names) - done} more files. Call again for them.")
                 return
             try:
-                versions = await asyncio.to_thread(self._read, name, own, childs)
+                versions = await self._run(self._read, name, own, childs)
                 merged = await self._merged(versions)
             except (_LeftOutError, PatchError, OSError) as error:
                 self._left.append(f"{name}: {error}")
@@ -147,26 +146,19 @@ class Taking:
             data = await self._lines(parent, base, child) if all(map(_is_text, versions)) else None
             if data is not None:
                 return FileState(data, mode)
-        raise _LeftOutError(await asyncio.to_thread(_conflict, versions))
+        raise _LeftOutError(await self._run(_conflict, versions))
 
     async def _lines(self, *states: FileState) -> bytes | None:
         """The two sides' lines merged, or None if their changes overlap."""
-        with contextlib.ExitStack() as stack:
-            paths = await asyncio.to_thread(stack.enter_context, self._saved(states))
-            words = "merge-file", "--stdout", "--quiet", *paths
-            merged = await self._git.finish(
-                "/", *words, max_bytes=MAX_FILE_BYTES, highest_code=_MOST_CONFLICTS
-            )
+        # Git gets copies of what was read and judged, where no command can change them.
+        copies = [self._folder.path / name for name in ("parents", "old", "childs")]
+        for copy, state in zip(copies, states, strict=True):
+            await self._run(copy.write_bytes, state.data)
+        words = "merge-file", "--stdout", "--quiet", *map(str, copies)
+        merged = await self._git.finish(
+            "/", *words, max_bytes=MAX_FILE_BYTES, highest_code=_MOST_CONFLICTS
+        )
         return None if merged.exit_code or merged.truncated else merged.stdout
-
-    @contextlib.contextmanager
-    def _saved(self, states: tuple[FileState, ...]) -> Iterator[list[str]]:
-        """Files that hold what was read and judged, where no command can change them."""
-        with tempfile.TemporaryDirectory(dir=self._folder.path) as folder:
-            paths = [f"{folder}/{number}" for number in range(len(states))]
-            for path, state in zip(paths, states, strict=True):
-                Path(path).write_bytes(state.data)
-            yield paths
 
 
 def _essence(state: FileState | None) -> tuple[bytes, int] | None:

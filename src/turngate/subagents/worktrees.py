@@ -4,7 +4,6 @@ Git only lists names and keeps its record of a worktree. The server copies and c
 itself, so no filter runs, and no content enters the user's repository.
 """
 
-import asyncio
 import hashlib
 import logging
 import os
@@ -51,40 +50,42 @@ async def choose_worktree(parent: TurnContext, call_id: str) -> Worktree:
         name = f"{source.name[:40]}-{digest[:12]}"
         return Worktree(os.path.join(os.path.realpath(parent.home.worktrees), name), str(source))
 
-    return await asyncio.to_thread(choose)
+    return await parent.filesystem.run(choose)
 
 
 async def make_worktree(parent: TurnContext, worktree: Worktree) -> None:
     """Copy the parent's files as they are now, unless the worktree is there already."""
     folder = WorktreeFolder(Path(worktree.folder))
     source = Path(worktree.source)
-    if await asyncio.to_thread(folder.source.is_symlink):
-        return
     git = Git(parent.launcher, parent.environ)
-    layout = await asyncio.to_thread(parent.reading_sandbox.layout)
-    await asyncio.to_thread(_check_visible, source, layout)
+    if await is_there(git, folder):
+        return
+    layout = await git.filesystem.run(parent.reading_sandbox.layout)
+    await git.filesystem.run(_check_visible, source, layout)
     if not await git.ask(source, "rev-parse", "--verify", "HEAD"):
         raise ToolError("A worktree needs a repository with a commit. Spawn without one.")
     names = await _listed(git, source, _DEEPEST_SUBMODULE)
     try:
-        await asyncio.to_thread(files.remove, folder)  # what a crash has left half made
-        await asyncio.to_thread(folder.path.mkdir, 0o700, parents=True)
+        await git.filesystem.run(files.remove, folder)  # what a crash has left half made
+        await git.filesystem.run(folder.path.mkdir, 0o700, parents=True)
         # Git reads all its records of worktrees, and fails on one that is being written.
         async with parent.scheduler.hold("worktree", exclusive("worktrees"), parent.thread.tasks):
             options = "--force", "--detach", "--no-checkout"
             await git.run(source, "worktree", "add", *options, str(folder.tree), "HEAD")
         await git.run(folder.tree, "read-tree", "HEAD")
-        await asyncio.to_thread(files.copy_files, source, names, folder, layout.may_read)
+        await git.filesystem.run(files.copy_files, source, names, folder, layout.may_read)
     except (OSError, RpcError, ToolError) as error:
         await _remove(git, worktree)
         raise ToolError(f"The worktree could not be made: {encodable(str(error))}") from None
 
 
+async def is_there(git: Git, folder: WorktreeFolder) -> bool:
+    return await git.filesystem.run(folder.source.is_symlink)
+
+
 async def find_changes(git: Git, folder: WorktreeFolder) -> Changes:
     """Raises `OSError` or `RpcError` if it cannot tell."""
-    if not await asyncio.to_thread(folder.source.is_symlink):
-        return Changes([], [])
-    changed, new = await asyncio.to_thread(files.changed_names, folder)
+    changed, new = await git.filesystem.run(files.changed_names, folder)
     ignored = {name for name in new if ".git" in name.split("/")}
     if asked := [name for name in new if name not in ignored]:
         # With `./`, a name that starts with a colon is no pattern.
@@ -94,7 +95,7 @@ async def find_changes(git: Git, folder: WorktreeFolder) -> Changes:
             folder.tree, *words, stdin=listed, max_bytes=len(listed), highest_code=1
         )
         ignored.update(name.removeprefix("./") for name in _names(answer.stdout))
-    kept = await asyncio.to_thread(files.in_no_cache, folder.tree, sorted(ignored))
+    kept = await git.filesystem.run(files.in_no_cache, folder.tree, sorted(ignored))
     return Changes([*changed, *(name for name in new if name not in ignored)], kept)
 
 
@@ -104,6 +105,8 @@ async def release_worktree(git: Git, child: Thread) -> None:
     assert worktree
     folder = WorktreeFolder(Path(worktree.folder))
     try:
+        if not await is_there(git, folder):
+            return
         changes = await find_changes(git, folder)
     except (OSError, RpcError) as error:
         reason = f"could not be compared ({encodable(str(error))})"
@@ -119,7 +122,7 @@ async def release_worktree(git: Git, child: Thread) -> None:
 
 async def _remove(git: Git, worktree: Worktree) -> None:
     folder = WorktreeFolder(Path(worktree.folder))
-    await asyncio.to_thread(files.remove, folder)
+    await git.filesystem.run(files.remove, folder)
     await git.ask(worktree.source, "worktree", "remove", "--force", str(folder.tree))
 
 
@@ -138,7 +141,7 @@ async def _listed(git: Git, top: Path, depth: int) -> list[str]:
     # An index that a command wrote can hold any name.
     names = {name.rstrip("/") for name in _names(answer.stdout)}
     names = {name for name in names if {"", ".", "..", ".git"}.isdisjoint(name.split("/"))}
-    inner = await asyncio.to_thread(lambda: [name for name in names if is_repository(top / name)])
+    inner = await git.filesystem.run(lambda: [name for name in names if is_repository(top / name)])
     for name in inner if depth else ():
         names.update(f"{name}/{each}" for each in await _listed(git, top / name, depth - 1))
     return sorted(names)
