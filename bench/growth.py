@@ -9,7 +9,16 @@ import psutil
 
 from bench.client import WsClient
 from bench.launcher import Lab, Server
-from bench.scenarios import Figures, Scenario, measure, require, resume_ms, sample, settled
+from bench.scenarios import (
+    Figures,
+    Scenario,
+    delegate,
+    measure,
+    require,
+    resume_ms,
+    sample,
+    settled,
+)
 from turngate.protocol.items import AgentMessage
 from turngate.protocol.policy import ReadOnly
 from turngate.protocol.wire import new_id
@@ -132,6 +141,19 @@ async def turns(lab: Lab, size: int) -> Figures:
         "turn_cpu_ms": late["late_cpu_ms"],
         "disk_per_turn_kb": written / 1024,
         "resume_no_turns_ms": await resume_ms(lab, thread, 0),
+    }
+
+
+@grows_from(50)
+async def children(lab: Lab, size: int) -> Figures:
+    server = await settled(lab)
+    await delegate(server, 10)
+    before = server.memory("Anonymous")
+    cost = await delegate(server, size)
+    return {
+        "cpu_per_child_ms": cost.cpu / size * 1e3,
+        "wall_per_child_ms": cost.wall / size * 1e3,
+        "anon_per_child_kb": (server.memory("Anonymous") - before) / size * 1024,
     }
 
 

@@ -30,6 +30,7 @@ SHOWN = {
     "turn.plain_p50_ms": Row("A plain turn, ms", 5),
     "turn.shell_p50_ms": Row("A turn with a command, ms", 2),
     "sandboxed.shell_p50_ms": Row("A turn with a command under workspace-write, ms"),
+    "subagents.six_p50_ms": Row("A turn with six sub-agents, ms", 8),
     "many_threads.list50_p50_ms": Row("thread/list of 50, ms", 10),
     "many_threads.anon_per_thread_mb": Row("Memory a loaded thread, MiB", 5),
     "long_history.resume_ms": Row("Resuming 200 turns, ms", 5),

@@ -270,6 +270,29 @@ async def fan_out(lab: Lab) -> Figures:
     }
 
 
+async def delegate(server: Server, count: int) -> Cost:
+    """The cost of one turn of a new thread, which spawns sub-agents and waits for them all."""
+    client = server.client
+    thread = await client.start_thread()
+    with measure(server) as cost:
+        answer = await client.turn(thread, f"delegate: {count}")
+    require('"completed"' in answer, f"the sub-agents did not complete: {answer[:200]}")
+    client.notifications.clear()
+    client.raw_deltas.clear()
+    return cost
+
+
+@scenario
+async def subagents(lab: Lab) -> Figures:
+    """A fan-out to six sub-agents. Both servers get the same calls."""
+    server = await settled(lab)
+    _, _, *costs = [await delegate(server, 6) for _ in range(14)]
+    return {
+        "six_p50_ms": median(each.wall for each in costs) * 1e3,
+        "six_cpu_ms": sum(each.cpu for each in costs) / len(costs) * 1e3,
+    }
+
+
 @scenario
 async def many_threads(lab: Lab) -> Figures:
     """200 loaded threads of one turn each: memory, shutdown, then thread/list after restart."""

@@ -253,6 +253,52 @@ QUEUE_AND_GOALS = [
     ),
 ]
 
+SUBAGENTS = [
+    Difference(
+        "The tools",
+        "Five in a namespace, or a second set for newer OpenAI models.",
+        "The same five as [plain functions](subagents.md#the-tools), for every model. Four of them"
+        " come with the first sub-agent. A task is a `message`, never `items`.",
+    ),
+    Difference("Providers", "A sub-agent has its parent's.", "A spawn or a role may name another."),
+    Difference(
+        "Stopping a parent", "Its sub-agents go on.", "All stop, and its own turn completes last."
+    ),
+    Difference(
+        "A seventh sub-agent",
+        "Is refused while six are open, even finished ones.",
+        "Waits as `pendingInit` while six work.",
+    ),
+    Difference(
+        "A wait",
+        "Ends with the first target, or after 30 s.",
+        "Ends with the first, or with all if asked, or after 10 minutes.",
+    ),
+    Difference(
+        "A finished sub-agent",
+        "Its answer also reaches the parent's model as a user message.",
+        "A parent that did not wait gets a note. The answer comes only as a tool's output.",
+    ),
+    Difference(
+        "A sub-agent's answer",
+        "Leaves its read state as it is.",
+        "Is unread, as in any thread.",
+        edits={"(spawn|input): child": ("-agentMessage", f"-agentMessage {_READ}")},
+    ),
+    Difference(
+        "`resume_agent`",
+        "Gives `pendingInit`.",
+        "Gives how its last turn ended. The other tools reopen a closed sub-agent by themselves.",
+        edits={"reopen: calls": ("pendingInit=None", "completed=found")},
+    ),
+    Difference("An unknown role", "The item never completes.", "The item fails."),
+    Difference(
+        "Edits",
+        "All sub-agents share the parent's folder.",
+        "Each may have a [worktree](subagents.md#worktrees), whose changes come as a `fileChange`.",
+    ),
+]
+
 FAILURES = [
     Difference(
         "Error codes",
@@ -285,6 +331,7 @@ BY_SUBJECT = {
     "Commands": COMMANDS,
     "Threads": THREADS,
     "The queue and goals": QUEUE_AND_GOALS,
+    "Sub-agents": SUBAGENTS,
     "Failures": FAILURES,
 }
 _ALL = [difference for subject in BY_SUBJECT.values() for difference in subject]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.clients.differences import comparable, expected_of_turngate
 from tests.clients.flows import Flows
+from tests.clients.subagent_flows import SubagentFlows, speak_in_namespaces
 from tests.support.programs import CODEX, TURNGATE
 from tests.support.reference import quiet_environment, stdio_server
 from turngate.testing.responses import ResponsesApi
@@ -34,13 +35,20 @@ async def test_the_main_flows_differ_only_as_listed(schema, model, environ, tmp_
             config = model.config() | FUNCTION_TOOLS_ONLY
             async with stdio_server(program, schema, env, config) as client:
                 await script(client)
+                if script == flows.after_a_restart:
+                    flows.outlines |= await SubagentFlows(model, client).run()
+                    model.respond = respond
         return flows.outlines
+
+    respond = model.respond
 
     with monkeypatch.context() as patch:
         patch.setattr(ResponsesApi, "decode", without_outputs_of_no_call(ResponsesApi.decode))
+        speak_in_namespaces(patch)
         theirs = await outlines(CODEX, tmp_path / "reference")
     ours = await outlines(TURNGATE, tmp_path / "turngate")
-    assert len(ours) == 18
-    assert [flow for flow, outline in ours.items() if outline[0] != "reply"] == ["resume"]
+    assert len(ours) == 33
+    unanswered = (flow for flow, outline in ours.items() if outline[:1] != ["reply"])
+    assert [flow for flow in unanswered if ":" not in flow] == ["resume"]
     for flow, outline in theirs.items():
         assert comparable(ours[flow]) == expected_of_turngate(flow, outline), (flow, outline)
