@@ -124,13 +124,15 @@ class ConfigLoader:
 
     def _load(self, key: _Key, overrides: Mapping[str, Any]) -> _Outcome:
         cache = self._cache  # a user's is replaced when their layer changes
-        if (cached := cache.get(key)) and cached[0].is_current():
-            return cached[1]
-        stack = self._stack()
         try:
+            if (cached := cache.get(key)) and cached[0].is_current():
+                return cached[1]
+            stack = self._stack()
             config = stack.resolve(key[0], self.overrides, overrides)
         except ConfigError as error:
             return error  # not raised: every waiter may be gone
+        except OSError as error:  # a user's enclosure has closed, or could not be made
+            return ConfigError(key[0] or "the configuration", error.strerror or error)
         with self._cache_lock:
             cache[key] = stack, config
             if len(cache) > self.cached_configs:
