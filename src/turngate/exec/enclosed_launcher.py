@@ -14,6 +14,7 @@ from turngate.exec.guardian_client import Guardian
 from turngate.exec.launcher import Launcher
 from turngate.exec.namespace import Namespace
 from turngate.exec.process import Process
+from turngate.exec.spares import Spares
 from turngate.network.user_network import UserNetwork
 
 
@@ -56,6 +57,7 @@ class EnclosedLauncher(Launcher):
         self.filesystem = enclosure
         self.network = network
         self._guardian = _EnclosedGuardian(servers._guardian, enclosure)
+        self._spares = Spares(most=1)  # there may be hundreds of users
         self._overlays_work = False  # their source is a path, which a command could swap
         self.sandbox_problem = servers.sandbox_problem  # type: ignore[method-assign]
         servers.dependants.append(self)

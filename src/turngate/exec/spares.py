@@ -27,7 +27,8 @@ class _Entry(NamedTuple):
 class Spares:
     """The preparations that commands have lately had. One that came twice gets a spare."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = MOST_SPARES) -> None:
+        self._most = most
         self._entries: dict[Preparation, _Entry] = {}
         """Oldest first."""
         self._closed = False
@@ -53,7 +54,7 @@ class Spares:
         self._drop(preparation)
         expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._drop, preparation)
         self._entries[preparation] = _Entry(spare, expiry)
-        if self._closed or len(self._entries) > MOST_SPARES:
+        if self._closed or len(self._entries) > self._most:
             self._drop(next(iter(self._entries)))
 
     def close(self) -> None:
