@@ -1,6 +1,7 @@
 """The history of imports, and the ledger that says how far each chat history has been read."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -75,7 +76,7 @@ class Imports:
     async def stamps(self) -> dict[str, str | None]:
         """The stamp of each session in the ledger, by its path."""
         found = await self._database.read(lambda db: db.fetch(f"SELECT path, stamp {_LEDGER}"))
-        own = (row for row in found if row[0].startswith(f"{self._prefix}/"))
+        own = (row for row in found if _prefix_of(row[0]) == self._prefix)
         return {key.removeprefix(self._prefix): stamp for key, stamp in own}
 
     async def session(self, path: str) -> ImportedSession | None:
@@ -103,6 +104,11 @@ class Imports:
         await rows.apply(db, session.thread_id, changes)
         path, *rest = msgspec.structs.astuple(session)
         await db.run(PUT_SESSION, [(self._prefix + path, *rest)])
+
+
+def _prefix_of(key: str) -> str:
+    found = re.match("[0-9a-f]{32}-", key)
+    return found[0] if found else ""
 
 
 async def forget_thread(db: Sql, thread_id: str) -> None:
