@@ -20,6 +20,7 @@ pytest_plugins = [
     "tests.support.servers",
     "tests.support.postgres",
     "tests.support.team",
+    "tests.support.browser",
 ]
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

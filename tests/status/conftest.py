@@ -5,7 +5,6 @@ import pytest
 from tests.cli.conftest import launch, turngate  # noqa: F401
 from tests.costs.conftest import backend, collector, priced  # noqa: F401
 from tests.mcp.conftest import configure, stub  # noqa: F401
-from tests.support.browser import chromium, page  # noqa: F401
 from turngate import Call, Params, exclusive
 
 

@@ -49,6 +49,8 @@ class Page:
         await self._socket.send_json({"id": 1, "method": method, "params": params, **self._session})
         while "id" not in (message := await self._socket.receive_json()):
             self.events.append(message)
+        if "navigated" in message.get("error", {}).get("message", ""):  # the page has reloaded
+            return await self.send(method, **params)
         assert "error" not in message, message
         return message["result"]
 
@@ -125,6 +127,9 @@ class Page:
         text = "\r" if key == "Enter" else ""
         await self.send("Input.dispatchKeyEvent", type="keyDown", text=text, **press)
         await self.send("Input.dispatchKeyEvent", type="keyUp", **press)
+
+    async def type(self, text):
+        await self.send("Input.insertText", text=text)
 
     async def tab_to(self, selector):
         for _ in range(40):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from turngate.cli import console, process, settings, store, ws_auth
+from turngate.cli import console_flag, process, settings, store, ws_auth
 from turngate.limits import Limits
 from turngate.server.app import AppServer, services_of
 from turngate.transports.listen import socket_path
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     settings.add_arguments(parser)
     ws_auth.add_arguments(parser)
-    console.add_arguments(parser)
+    console_flag.add_arguments(parser)
 
 
 def seconds(text: str) -> float:
@@ -110,7 +110,7 @@ async def run(arguments: argparse.Namespace) -> int:
             log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
 
     process.on_stop_signals(app.stop, on_sigterm=partial(app.stop, hand_over=True))
-    async with console.if_asked(app, arguments), app:
+    async with console_flag.if_asked(app, arguments), app:
         if auth and (router := services_of(app).router) and arguments.listen == STDIO:
             router.guard(auth)  # its client needs no token, but the other nodes ask it for one
             auth = None

@@ -1,41 +1,121 @@
-"""The `--console` flag, which serves the status page beside a server."""
+"""`turngate console`: read, answer and steer a running server's threads in a browser."""
 
 import argparse
+import asyncio
 import contextlib
-import logging
-from collections.abc import AsyncIterator
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from turngate.server.app import AppServer, services_of
+from yarl import URL
 
-log = logging.getLogger(__name__)
+from turngate.cli import process
+from turngate.cli.process import UsageError
+from turngate.cli.remote import bearer_headers, connected, opened
+from turngate.status.gateway import Gateway
+from turngate.status.sessions import LINK_SECONDS
+from turngate.status.site import read_pages, serving
+from turngate.transports.binding import bind_tcp, tcp_address
+from turngate.transports.listener import UNIX, ListenError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--console",
-        nargs="?",
-        const=0,
-        type=_port,
-        metavar="PORT",
-        help="serve a read-only status page on 127.0.0.1, on this port or a free one",
+    parser.epilog = "It runs until Ctrl-C, and outlasts restarts of the server."
+    add = parser.add_argument
+    add("url", nargs="?", default=UNIX, metavar="URL", help="unix://[PATH] or ws[s]://HOST:PORT")
+    who = parser.add_mutually_exclusive_group().add_argument
+    who("--token-env", metavar="NAME", help="the variable with the server's bearer token")
+    who("--sign-in", action="store_true", help="give no link: each user enters their own token")
+    add("--listen", default="127.0.0.1:0", metavar="IP:PORT", help="a free local port by default")
+    add("--public-url", type=_public_url, metavar="URL", help="its address behind a TLS proxy")
+
+
+def _public_url(text: str) -> URL:
+    url = URL(text)
+    if url.scheme != "https" or not url.host or url.user or url.query_string or url.fragment:
+        raise argparse.ArgumentTypeError("give it as https://HOST[:PORT][/PATH]")
+    return url.with_path(url.path.rstrip("/") + "/")
+
+
+async def run(arguments: argparse.Namespace) -> int:
+    try:
+        host, port = tcp_address(f"ws://{arguments.listen}")
+    except ListenError:
+        raise UsageError("give --listen as IP:PORT, such as 127.0.0.1:4600") from None
+    if str(host) not in ("127.0.0.1", "::1") and not arguments.public_url:
+        raise UsageError("other machines need TLS: put a proxy in front, and add --public-url")
+    gateway = await _gateway(arguments)
+    stopping = asyncio.Event()
+    process.on_stop_signals(stopping.set, on_sigterm=stopping.set)
+    with bind_tcp(str(host), port) as bound:
+        local = URL.build(scheme="http", host=str(host), port=bound.getsockname()[1], path="/")
+        address = arguments.public_url or local
+
+        def print_link() -> None:
+            link = f"{address}#link={gateway.sessions.new_link()}"
+            print(
+                f"This link works once, within {LINK_SECONDS // 60} minutes:\n  {link}", flush=True
+            )
+
+        async with serving(gateway.answer, bound):
+            if arguments.sign_in:
+                print(f"Listening on {local}\nUsers sign in at {address}", flush=True)
+                await stopping.wait()
+            else:
+                print_link()
+                with _on_enter(print_link):
+                    await stopping.wait()
+    return 0
+
+
+async def _gateway(arguments: argparse.Namespace) -> Gateway:
+    """A gateway to the server, or an error that says why it cannot serve."""
+    is_own = arguments.url.startswith(UNIX) and not arguments.sign_in
+    headers = None if arguments.sign_in else bearer_headers(arguments.token_env)
+    gateway = Gateway(
+        partial(opened, arguments.url),
+        await asyncio.to_thread(read_pages, "threads.html"),
+        own_headers=headers,
+        public_url=arguments.public_url,
+        folder=os.getcwd() if is_own else "",
     )
+    try:
+        async with connected(arguments.url, headers):
+            pass
+    except OSError:
+        if not arguments.sign_in:  # a team's console may start ahead of its server
+            raise
+    else:
+        if arguments.sign_in:
+            raise UsageError("--sign-in needs a server that asks for tokens: see its --ws-auth")
+    return gateway
 
 
-def _port(text: str) -> int:
-    if not (text.isdecimal() and int(text) < 65_536):
-        raise argparse.ArgumentTypeError(f"{text!r} is no port from 0 to 65535")
-    return int(text)
+@contextlib.contextmanager
+def _on_enter(act: Callable[[], None]) -> Iterator[None]:
+    """Act on each line that is typed, if this runs in the foreground of a terminal."""
+    loop = asyncio.get_running_loop()
 
+    def read() -> None:
+        if _is_in_foreground() and os.read(0, 4096):
+            act()
+        else:
+            loop.remove_reader(0)
 
-@contextlib.asynccontextmanager
-async def if_asked(app: AppServer, arguments: argparse.Namespace) -> AsyncIterator[None]:
-    """Serves the console if the flag is set. Enter it before the server, to show the shutdown."""
-    if arguments.console is None:
+    if not _is_in_foreground():
         yield
         return
-    from turngate.status.console import serve_console
-
-    async with serve_console(services_of(app), arguments.console) as link:
-        log.setLevel(logging.INFO)
-        log.info("the console is at %s", link)
+    print("Press Enter for another link, or Ctrl-C to close the console.", file=sys.stderr)
+    loop.add_reader(0, read)
+    try:
         yield
+    finally:
+        loop.remove_reader(0)
+
+
+def _is_in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False

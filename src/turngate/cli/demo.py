@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from turngate import AppServer, Call, Params, ToolCall, exclusive, shared
-from turngate.cli import console, process
+from turngate.cli import console_flag, process
 from turngate.cli.status_view import table
 from turngate.limits import Limits
 from turngate.protocol.status import Work
@@ -43,7 +43,7 @@ class _Output(Console):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    console.add_arguments(parser)
+    console_flag.add_arguments(parser)
 
 
 async def run(arguments: argparse.Namespace) -> int:
@@ -55,7 +55,7 @@ async def run(arguments: argparse.Namespace) -> int:
         async with ScriptedModel() as model:
             model.respond = _respond
             app = _server(Path(folder), model)
-            async with console.if_asked(app, arguments), app, app.connect("editor") as editor:
+            async with console_flag.if_asked(app, arguments), app, app.connect("editor") as editor:
                 tasks = Supervisor("demo")
                 story = _Story(app, model=model, editor=editor, out=out)
                 telling = tasks.spawn("story", story.tell(folder, arguments.console is not None))

@@ -21,6 +21,7 @@ COMMANDS = {
     "exec": "run one turn in the terminal",
     "demo": "see the server at work, with a scripted model and no key",
     "status": "show what a running server does, and what waits",
+    "console": "read, answer and steer the threads of a running server in a browser",
     "approvals": "list what waits for an answer on a running server, and accept or decline it",
     "forward": "open a port of a thread's sandbox to your browser",
     "doctor": "check the configuration, provider, sandbox, store and MCP servers",

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 import aiohttp
 from yarl import URL
@@ -38,16 +39,31 @@ def bearer_headers(variable: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"}
 
 
-def _route(url: str) -> tuple[aiohttp.BaseConnector, URL, str]:
-    """The connector, the address to ask for, and the place as messages name it."""
+def _route(url: str) -> tuple[Callable[[], aiohttp.BaseConnector], URL, str]:
+    """What makes the connector, the address to ask for, and the place as messages name it."""
     if url.startswith(UNIX):
         path = socket_path(url) or Home(None, os.environ).socket
-        return aiohttp.UnixConnector(str(path)), URL("ws://localhost/"), f"{UNIX}{path}"
+        return partial(aiohttp.UnixConnector, str(path)), URL("ws://localhost/"), f"{UNIX}{path}"
     with contextlib.suppress(ValueError):
         address = URL(url)
         if address.scheme in ("ws", "wss") and address.host and not address.user:
-            return aiohttp.TCPConnector(), address, str(address.origin())
+            return aiohttp.TCPConnector, address, str(address.origin())
     raise UsageError("give the server's address as unix://[PATH] or ws://HOST:PORT")
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    url: str, headers: dict[str, str] | None, *, for_status: bool = False
+) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    """A WebSocket to the server, on which nothing has been said. It raises aiohttp's errors."""
+    connector, address, _ = _route(url)
+    if for_status:
+        address = address.extend_query(status="")
+    async with aiohttp.ClientSession(connector=connector()) as session:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            socket = await session.ws_connect(address, headers=headers, max_msg_size=0)
+        async with socket:
+            yield socket
 
 
 @contextlib.asynccontextmanager
@@ -55,17 +71,12 @@ async def connected(
     url: str, headers: dict[str, str] | None = None, *, for_status: bool = False
 ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
     """An initialized connection. One `for_status` gets in even when the server is full."""
-    connector, address, place = _route(url)
-    if for_status:
-        address = address.extend_query(status="")
+    *_, place = _route(url)
     try:
-        async with aiohttp.ClientSession(connector=connector) as session:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                socket = await session.ws_connect(address, headers=headers, max_msg_size=0)
-            async with socket:
-                info = {"name": "turngate-status" if for_status else "turngate", "version": RELEASE}
-                await call(socket, "initialize", {"clientInfo": info})
-                yield socket
+        async with opened(url, headers, for_status=for_status) as socket:
+            info = {"name": "turngate-status" if for_status else "turngate", "version": RELEASE}
+            await call(socket, "initialize", {"clientInfo": info})
+            yield socket
     except aiohttp.WSServerHandshakeError as error:
         advice = {
             401: "put its token in a variable, and name that with --token-env",

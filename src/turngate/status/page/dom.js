@@ -12,9 +12,14 @@ export const tags = new Proxy({}, {
 
 let draw = () => {};
 let isDue = false;
+let frame = 0;
 
-export function mount(view, root) {
-  draw = () => render(view(), root);
+/** `afterwards` runs after each drawing, for what a view cannot say, such as where to scroll. */
+export function mount(view, root, afterwards = () => {}) {
+  draw = () => {
+    render(view(), root);
+    afterwards();
+  };
   draw();
 }
 
@@ -25,6 +30,14 @@ export function redraw() {
   queueMicrotask(() => {
     isDue = false;
     draw();
+  });
+}
+
+/** For changes that come in floods: it draws once for each frame of the screen. */
+export function redrawSoon() {
+  frame ||= requestAnimationFrame(() => {
+    frame = 0;
+    redraw();
   });
 }
 

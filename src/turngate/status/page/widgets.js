@@ -25,7 +25,7 @@ export function dataTable(entries, keyOf, columns) {
   const headings = Object.keys(columns);
   const row = (entry) => tr({ key: keyOf(entry) },
     headings.map((heading) => td({ "data-heading": heading }, columns[heading](entry) || null)));
-  return table(
+  return table({ class: "data" },
     thead(tr(headings.map((heading) => th({ scope: "col" }, heading)))),
     tbody(entries.map(row)));
 }

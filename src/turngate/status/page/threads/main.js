@@ -1,0 +1,58 @@
+// The threads page. The address's fragment says what is open: `#thread/ID`, `#new` or nothing.
+import { mount, redraw, tags } from "../dom.js";
+import { clock } from "../format.js";
+import { connect, connection } from "./connection.js";
+import { inbox, newThread, signIn } from "./entrances.js";
+import { open, openThread } from "./following.js";
+import { threadList } from "./list.js";
+import { overview } from "./overview.js";
+import { keepPlace, threadView } from "./thread.js";
+
+const { a, button, div, h1, header, main, p, span } = tags;
+const LOOKS = { live: ["good", "Live"], connecting: ["plain", "Connecting"], lost: ["bad", "Reconnecting"] };
+let hasMoved = false;
+
+function page() {
+  const look = LOOKS[connection.state];
+  if (!look) return [header(h1("turngate")), main(signIn())];
+  const view = open ? threadView : location.hash === "#new" ? newThread : inbox;
+  const waiting = overview.questions.length;
+  const since = connection.heardAt > 0 && ` What you see is from ${clock(connection.heardAt)}.`;
+  return [
+    header(
+      h1("turngate"),
+      span({ role: "status" }, waiting > 0 && a({ id: "waiting", class: "badge warn", href: "#" }, `${waiting} waiting`)),
+      span({ id: "freshness", role: "status", class: `badge ${look[0]}` }, look[1]),
+      button({ id: "sign-out", class: "link", onClick: () => connect("signOut") }, "Sign out")),
+    connection.state === "lost" && p({ id: "banner", class: "banner bad", role: "alert" }, "The server does not answer.", since),
+    main({ id: "panes", class: `${view === inbox ? "at-list" : "at-main"} ${connection.state}` }, threadList(), div({ id: "view" }, view())),
+  ];
+}
+
+function afterDrawing() {
+  keepPlace();
+  if (hasMoved) (document.getElementById("title") ?? document.getElementById("new"))?.focus();
+  hasMoved = false;
+}
+
+/** Takes a link's code out of the address, and uses it. */
+function takeLink() {
+  const code = location.hash.match(/^#link=(.*)/)?.[1];
+  if (!code) return false;
+  history.replaceState(null, "", location.pathname);
+  connect("link", code);
+  return true;
+}
+
+const route = () => openThread(location.hash.match(/^#thread\/([\w-]+)$/)?.[1] ?? null);
+
+addEventListener("hashchange", () => {
+  takeLink();
+  route();
+  hasMoved = true;
+  redraw();
+});
+addEventListener("resize", keepPlace);
+if (!takeLink()) connect();
+route();
+mount(page, document.getElementById("page"), afterDrawing);
