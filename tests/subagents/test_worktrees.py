@@ -186,6 +186,20 @@ async def test_a_take_follows_no_link_and_waits_for_the_child(user, crew, reposi
     assert git(repository, "status", "--short").split() == [*"M gone.txt D old.txt ?? d".split()]  # noqa: SIM905
 
 
+async def test_a_copy_of_a_copy_keeps_the_subfolder_and_its_submodule(
+    start_agent, crew, repository
+):
+    inner = with_a_commit(repository / "app/lib")
+    git(repository, "add", "app/lib")
+    user = await start_agent(**{"agents.max_depth": 2})
+    crew.on("work", shell("echo new > lib/new; echo more >> lib/old.txt"))
+    for prompt, task in (("go", "pass on"), ("pass on", "work")):
+        crew.on(prompt, spawn(task, worktree=True), wait_for_all, take(), to_child("close_agent"))
+    await user.turn(await user.start_thread(cwd=str(inner.parent), **FULL_ACCESS), "go")
+    assert (crew.outputs("go")[-2], trees(repository)) == ("Done:\nM lib/old.txt\nA lib/new", [])
+    assert (inner / "old.txt").read_text() == "old.txt\nmore\n"
+
+
 @pytest.mark.usefixtures("strays")
 async def test_a_users_worktree_is_made_and_removed_inside_their_enclosure(team, crew):
     alice = team.alice
