@@ -9,7 +9,6 @@ import pytest
 from tests.subagents.crew import children, spawn, spawned, to_child, wait_for_all
 from tests.support.programs import require
 from tests.support.repositories import git, make_repository
-from tests.users.test_enclosure import strays  # noqa: F401
 from turngate.testing import call, say
 
 LINES = "".join(f"line {number}\n" for number in range(20))
