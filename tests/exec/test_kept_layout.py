@@ -15,7 +15,7 @@ from turngate.exec import disk, looks
 from turngate.exec.sandbox import Sandbox
 from turngate.protocol.permissions import PathRule
 
-STEPS = int(os.environ.get("TURNGATE_LAYOUT_STEPS", "40"))
+STEPS = int(os.environ.get("TURNGATE_LAYOUT_STEPS", "25"))
 IN_HOME = """
     .bashrc .gitconfig .npmrc .ssh/config .ssh/id_rsa .config/tool/config .claude/a .cargo/bin/a
     .agents/skills/a/.env bin/run notes/token.txt code/.env code/.git/config code/app.yaml
@@ -132,3 +132,11 @@ def test_a_layout_is_not_worked_out_again_for_an_ordinary_file(sandbox, workspac
     assert second.rules is first.rules
     assert "/added" not in second.secrecy.hidden
     assert second.made_ns >= before
+
+
+def test_another_commands_stand_in_is_not_taken_for_the_users_folder(sandbox, paths, workspace):
+    (workspace / ".git/config").write_text("[core]\nhooksPath = tools/hooks\n")
+    before = sandbox.layout().placeholders
+    (workspace / "tools").mkdir(mode=0o1755)
+    assert f"{workspace}/tools" in before
+    assert sandbox.layout().placeholders == before

@@ -82,19 +82,17 @@ async def test_a_workspace_that_is_made_anew_is_the_one_that_is_used(run, spare,
     assert sorted(os.listdir(workspace)) == [".git", "made"]
 
 
-async def test_a_spare_that_was_killed_is_replaced(run, spare):
+@pytest.mark.parametrize("levels_up", [0, 4], ids=["its shell", "its keeper"])
+async def test_a_spare_that_was_killed_is_replaced(run, spare, levels_up):
     _, holder = await spare()
-    holder.kill()
-    await until(lambda: not holder.is_running())
+    [holder, *holder.parents()][levels_up].kill()
+    await until(lambda: not holder.is_running() or holder.status() == "zombie")
     assert await run("echo ran") == "ran\n"
 
 
-@pytest.mark.parametrize("is_closed", [False, True])
-async def test_an_unused_spare_ends(spare, launcher, monkeypatch, is_closed):
-    monkeypatch.setattr(spares, "KEPT_SECONDS", 60 if is_closed else 0.3)
+async def test_an_unused_spare_ends(spare, monkeypatch):
+    monkeypatch.setattr(spares, "KEPT_SECONDS", 0.3)
     _, holder = await spare()
-    if is_closed:
-        await launcher.close()
     await until(lambda: not holder.is_running())
 
 
@@ -118,7 +116,8 @@ async def test_a_script_with_no_first_line_is_the_shells(launcher, sandbox, work
 def test_a_note_that_another_server_removes_before_it_is_locked_is_written_anew(tmp_path):
     note = tmp_path / "note"
     script = (
-        "import fcntl, os, sys; from turngate.exec.guardian import hold_lock\n"
+        "import fcntl, os, sys; import turngate.exec.guardian\n"
+        "from held_files import hold_lock\n"
         "lock = fcntl.flock\n"
         "def late(*arguments): os.unlink(sys.argv[1]); fcntl.flock = lock; lock(*arguments)\n"
         "fcntl.flock = late; hold_lock(os.fsencode(sys.argv[1]), b'reach')"

@@ -21,7 +21,6 @@ _FIRST_FREE_DESCRIPTOR = 5
 _CACHES = (".cache", ".npm")
 _ABOUT_THE_MACHINE = ("cpuinfo", "loadavg", "meminfo", "stat", "uptime")
 _APART = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
-_BINDS = ("--bind-fd", "--bind-try", "--ro-bind-fd", "--ro-bind-try")
 _HOLDER = ("/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _")
 """Keeps a sandbox open for the command, which joins it from outside (see confine.py)."""
 
@@ -247,13 +246,11 @@ class _Mounts:
     def points(self) -> tuple[tuple[str, bool], ...]:
         """The host's paths that are bound or covered, each with whether its folder is writable."""
         layout = self._layout
-        paths = (
-            path
-            for path, (option, *_) in self._mounts.items()
-            if option in _BINDS or layout.secrecy.shows(os.path.dirname(path))
-        )
-        on_disk = (path for path in sorted(paths) if not is_within(path, ("/dev", "/proc")))
-        return tuple((path, layout.is_open(os.path.dirname(path))) for path in on_disk)
+        passed = {path for path, words in self._mounts.items() if _Passed(path) in words}
+        named = {path for path, words in self._mounts.items() if words[0].endswith("-try")}
+        covered = {path for path in self._mounts if layout.secrecy.shows(os.path.dirname(path))}
+        paths = passed.union(path for path in named | covered if not is_within(path, ["/proc"]))
+        return tuple((path, layout.is_open(os.path.dirname(path))) for path in sorted(paths))
 
     def _mask(self, path: str) -> None:
         if disk.isdir(path):

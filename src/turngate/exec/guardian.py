@@ -5,7 +5,7 @@ fork leaves the tree. It ends the tree when its line to the server closes, for w
 It builds the sandbox at once, and starts the command when the order comes on the line.
 There it reports a pid or a negated errno, then the exit code, and hangs up when the tree is gone.
 An exit code ends in a dot if the tree is gone already, and only placeholders are left to remove.
-To stay small this file imports little, and of turngate only starter.py and confine.py.
+To stay small this file imports little, and of turngate only the three below.
 
 It also makes and enters network namespaces for the server, which cannot, since it has threads.
 A message is one letter. In upper case, its last descriptor is a user's enclosure to enter first.
@@ -14,22 +14,21 @@ A message is one letter. In upper case, its last descriptor is a user's enclosur
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import errno
-import fcntl
 import os
 import select
-import stat
 import sys
 import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from turngate.exec import confine, starter
+    from turngate.exec import confine, held_files, starter
+    from turngate.exec.starter import attempt
 else:
     sys.path.append(os.path.dirname(__file__))
     import confine
+    import held_files
     import starter
+    from starter import attempt
 
 GRACE_SECONDS = 0.5
 CLEANUP_SECONDS = 20
@@ -71,15 +70,15 @@ class Keeper:
             return
         held = {path: starter.open_resolved(path) for path in mount_points}
         try:
-            self.starter = starter.Starter(sandbox, network, stdio)
+            self.starter = starter.Starter(sandbox, held, network, stdio)
             self.starter.answer(self.line)
-            if not all(map(is_in_place, held, held.values())):
+            if not all(map(held_files.is_in_place, held, held.values())):
                 raise OSError(errno.ESTALE, "it has changed")
         except OSError:
             self.end_tree()  # first, or bubblewrap might yet make a mount point
-            for path, is_writable in mount_points.items():
-                if is_writable and not is_in_place(path, held[path]):
-                    attempt(remove_if_empty, path)  # bubblewrap made it, for one that had gone
+            for path, is_writable in mount_points.items():  # it makes anew one that has gone
+                if is_writable and not held_files.is_in_place(path, held[path]):
+                    attempt(held_files.remove_if_empty, path)
             raise
         finally:
             for descriptor in held.values():
@@ -92,9 +91,9 @@ class Keeper:
             raise OSError(errno.ECANCELED, "the server has hung up")
         (_, _, self.env, _), locks, placeholders, self.cleanup = starter.load(orders[0])
         for path, text in locks.items():
-            hold_lock(path, text)
+            held_files.hold_lock(path, text)
         for path, is_file in placeholders.items():
-            self.placeholders[path] = hold_placeholder(path, is_file)
+            self.placeholders[path] = held_files.hold_placeholder(path, is_file)
         return orders[0]
 
     def carry_out(self, order: int, stdio: list[int]) -> list[int]:
@@ -161,15 +160,6 @@ class Keeper:
         attempt(os.write, self.line, b"%d%s\n" % (number, end))
 
 
-def attempt(action: "Callable[..., object]", *arguments: object) -> bool:
-    """Call an action, and say whether it went without an OSError."""
-    try:
-        action(*arguments)
-    except OSError:
-        return False
-    return True
-
-
 def new_sockets(network: int) -> list[int]:
     """Make TCP sockets that belong to a network: for IPv4, and for IPv6 if the system has it."""
     confine.enter([network])
@@ -205,65 +195,6 @@ def signal_descendants(*numbers: int) -> bool:
     return sum(attempt(os.kill, pid, number) for pid in tree for number in numbers) > 0
 
 
-def is_in_place(path: bytes, held: int) -> bool:
-    """Whether a path still names the file that was opened by it."""
-    try:
-        return os.path.samestat(os.fstat(held), os.lstat(path))
-    except OSError:
-        return False
-
-
-def hold_lock(path: bytes, text: bytes) -> None:
-    """Share the lock on a file until this keeper has done, and write any text to it."""
-    while True:
-        held = os.open(path, os.O_CREAT | (os.O_RDWR if text else os.O_RDONLY), 0o600)
-        fcntl.flock(held, fcntl.LOCK_SH)
-        if os.fstat(held).st_nlink:  # or another server has taken it for a dead command's note
-            break
-        os.close(held)
-    if text:  # a full disk must not keep a command from freeing it
-        attempt(os.write, held, text)
-
-
-def remove_if_empty(path: bytes) -> None:
-    status = os.lstat(path)
-    if stat.S_ISDIR(status.st_mode):
-        attempt(os.rmdir, path)
-    elif stat.S_ISREG(status.st_mode) and not status.st_size:
-        attempt(os.unlink, path)
-
-
-def hold_placeholder(path: bytes, is_file: bool) -> int:
-    """Make or share an empty folder or file to mount over. The sticky bit marks it as ours."""
-    os.close(starter.open_resolved(os.path.dirname(path)))
-    for _ in range(200):
-        if is_file:
-            attempt(os.mknod, path, stat.S_IFREG | stat.S_ISVTX | 0o644)
-        else:
-            attempt(os.mkdir, path, stat.S_ISVTX | 0o775)
-        try:
-            held = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        # Its last user may be removing it right now.
-        locked = attempt(fcntl.flock, held, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        if locked and os.fstat(held).st_nlink and os.path.lexists(path):
-            return held
-        os.close(held)
-        time.sleep(0.005)
-    raise OSError(errno.ESTALE, "its folder is gone")
-
-
-def drop_placeholder(path: bytes, held: int) -> None:
-    """Let go of a placeholder. Its last user removes it, which lifts its mount everywhere."""
-    fcntl.flock(held, fcntl.LOCK_UN)
-    if attempt(fcntl.flock, held, fcntl.LOCK_EX | fcntl.LOCK_NB):
-        status = os.fstat(held)
-        if status.st_nlink and status.st_mode & stat.S_ISVTX:
-            attempt(remove_if_empty, path)
-    os.close(held)
-
-
 def keep(
     line: int, plan: int, stdin: int, stdout: int, stderr: int, network: int | None = None
 ) -> bool:
@@ -281,7 +212,7 @@ def keep(
         if keeper.exit_code is not None and not keeper.has_reported_exit:
             keeper.report(keeper.exit_code, b".")
         for path, held in keeper.placeholders.items():
-            drop_placeholder(path, held)
+            held_files.drop_placeholder(path, held)
     if failure and not keeper.pid:
         keeper.report(failure)
     if keeper.starter:

@@ -49,6 +49,15 @@ class Process:
         """Whether the command has ended, and all that it started too."""
         return self._line.fileno() < 0
 
+    @property
+    def awaits_order(self) -> bool:
+        """Before `start`: whether its keeper has neither failed nor been killed."""
+        try:
+            self._line.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     async def read(self) -> tuple[Stream, bytes] | None:
         """The next output, or None after the last that came before the exit. Safe to cancel."""
         while self.exit_code is None:

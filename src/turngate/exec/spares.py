@@ -38,6 +38,9 @@ class Spares:
         if not (entry := self._entries.get(preparation)):
             return None
         self._entries[preparation] = entry._replace(spare=None)
+        if entry.spare and not entry.spare.awaits_order:
+            entry.spare.release()
+            return None
         return entry.spare
 
     async def restock(self, preparation: Preparation, guardian: Guardian) -> None:

@@ -11,6 +11,7 @@ import select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from turngate.exec import confine
@@ -31,13 +32,16 @@ class Starter:
     The keeper adopts what it starts. It stays outside, where it may remove its placeholders.
     """
 
-    def __init__(self, sandbox: "Sandbox", network: int | None, stdio: list[int]) -> None:
+    def __init__(
+        self, sandbox: "Sandbox", held: dict[bytes, int], network: int | None, stdio: list[int]
+    ) -> None:
+        """`held` has a descriptor for each path among the sandbox's files."""
         self.channel, keeper = _socket.socketpair()
         self._gate, holder = _socket.socketpair()
         """Leads to the shell that holds the sandbox open until this is closed."""
         self._gate.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
         argv, files, self._stand_ins, self._writable, self._seccomp = sandbox
-        opened = [open_resolved(each) if is_path else _memory_file(each) for each, is_path in files]
+        opened = [held[each] if is_path else _memory_file(each) for each, is_path in files]
         if os.fork() == 0:
             try:
                 self.channel.close()
@@ -51,7 +55,7 @@ class Starter:
                 keeper.send(failure(error))
             finally:
                 os._exit(0)
-        for descriptor in (keeper.detach(), holder.detach(), *opened):
+        for descriptor in (keeper.detach(), holder.detach(), *{*opened}.difference(held.values())):
             os.close(descriptor)
 
     def answer(self, line: int) -> list[int]:
@@ -202,6 +206,15 @@ def _memory_file(content: bytes) -> int:
 def load(file: int) -> "Any":
     """The value that the server has written to a file."""
     return marshal.loads(os.pread(file, os.fstat(file).st_size, 0))
+
+
+def attempt(action: "Callable[..., object]", *arguments: object) -> bool:
+    """Call an action, and say whether it went without an OSError."""
+    try:
+        action(*arguments)
+    except OSError:
+        return False
+    return True
 
 
 def failure(error: OSError) -> bytes:
