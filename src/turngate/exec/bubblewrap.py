@@ -247,7 +247,7 @@ class _Mounts:
         """The host's paths that are bound or covered, each with whether its folder is writable."""
         layout = self._layout
         passed = {path for path, words in self._mounts.items() if _Passed(path) in words}
-        named = {path for path, words in self._mounts.items() if words[0].endswith("-try")}
+        named = {path for path, words in self._mounts.items() if str(words[0]).endswith("-try")}
         covered = {path for path in self._mounts if layout.secrecy.shows(os.path.dirname(path))}
         paths = passed.union(path for path in named | covered if not is_within(path, ["/proc"]))
         return tuple((path, layout.is_open(os.path.dirname(path))) for path in sorted(paths))

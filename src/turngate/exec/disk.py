@@ -39,7 +39,7 @@ class FolderEntries(NamedTuple):
         return [*self.folders, *self.files, *self.links]
 
 
-realpath: Callable[[str], str] = look(os.path.realpath)
+_realpath: Callable[[str], str] = look(os.path.realpath)
 abspath: Callable[[str], str] = look(os.path.abspath)
 access: Callable[[str, int], bool] = look(os.access)
 
@@ -87,6 +87,12 @@ def isfile(path: str) -> bool:
 
 def islink(path: str) -> bool:
     return bool(entry(path)[1])
+
+
+def realpath(path: str) -> str:
+    """A path with its links resolved. Most have none, which other looks have shown already."""
+    is_plain = path.startswith("/") and "//" not in path and os.path.normpath(path) == path
+    return path if is_plain and not any(map(islink, lineage(path))) else _realpath(path)
 
 
 @look
