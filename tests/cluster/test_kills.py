@@ -39,7 +39,8 @@ def assert_unbroken(client, turn):
         for event in ("item/started", "item/completed")
     )
     assert started == completed
-    assert set(started.values()) == {1}
+    twice = {item_id for item_id, count in started.items() if count > 1}
+    assert not twice, [each for each in client.messages if any(it in str(each) for it in twice)]
     assert {item["id"] for item in turn["items"]} <= started.keys()
     events = [each.get("method", "") for each in client.messages]
     assert not any(each.startswith("item/") for each in events[events.index("turn/completed") :])
@@ -54,6 +55,9 @@ async def test_clients_of_other_nodes_see_one_unbroken_turn(cluster, model, work
     while faults.total() < FAULTS:
         task = LongTask(chance.random(), workspace, asks=tasks % 2 == 0)
         model.respond = task.respond
+        for node in cluster.nodes:
+            while await node.status("/readyz") != 200:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
         clients = {node: await cluster.connect(node) for node in cluster.nodes}
         first = clients[cluster.nodes[0]]
         thread = await first.start_thread(approvalPolicy=task.policy)

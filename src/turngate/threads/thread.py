@@ -261,7 +261,8 @@ class Thread:
         """
         assert self.turn
         progress = self.turn.progress
-        going_on = {call.id for call in progress.state.calls if call.can_enter}
+        # Without the lease, a call may have begun here and not in the store, and so run elsewhere.
+        going_on = {call.id for call in progress.state.calls if call.can_enter or self.log.lost}
         for item in self.open_items.values():
             item.checkpoint()
         progress.update(is_suspended=True)
