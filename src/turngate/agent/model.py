@@ -19,7 +19,6 @@ from turngate.config.vendors import vendor_at
 from turngate.hooks.model_requests import watched
 from turngate.protocol.wire import Json, new_id
 from turngate.providers import failures
-from turngate.providers.auth import ProviderAuth
 from turngate.providers.facts import SMALLEST_WINDOW, ModelFacts
 from turngate.providers.history import Entry, Message, Text, ToolCall, text_of
 from turngate.providers.model import (
@@ -88,6 +87,8 @@ class TurnModel:
         self._catalog = catalog
         self._provider_id = settings.model_provider
         self._provider = providers.get(context.config, settings.model_provider)
+        self._auth = providers.auth(context.config, settings.model_provider)
+        """The provider's credentials, which also hold what its answers have shown of its models."""
         self._provider_config = context.config.provider(settings.model_provider)
 
     async def learn(self) -> None:
@@ -97,7 +98,7 @@ class TurnModel:
     @property
     def facts(self) -> ModelFacts:
         """What is known of the model. More may become known in mid-turn."""
-        return self._providers.facts(self._config, self._provider_id, self.name)
+        return self._providers.facts(self._config, self._provider_id, self.name, self._auth)
 
     @property
     def window(self) -> int | None:
@@ -121,11 +122,6 @@ class TurnModel:
     def schema_bars_calls(self) -> bool:
         """Whether an output schema rules out calls, as the grammars of vLLM and Ollama do."""
         return self._provider_config.wire_api == "chat"
-
-    @property
-    def _auth(self) -> ProviderAuth:
-        """The provider's credentials, which also hold what its answers have shown of its models."""
-        return self._providers.auth(self._config, self._provider_id)
 
     def request(
         self,

@@ -131,9 +131,14 @@ class Providers:
             return self._host_provider
         return _Remote(self, provider_id, self.auth(config, provider_id))
 
-    def facts(self, config: "Config", provider_id: str, model: str) -> ModelFacts:
-        """What is known of a model so far. `ModelCatalog.learn` finds out more."""
-        facts, is_reported = self._unconfigured_facts(config, provider_id, model)
+    def facts(
+        self, config: "Config", provider_id: str, model: str, auth: ProviderAuth | None = None
+    ) -> ModelFacts:
+        """What is known of a model so far. `ModelCatalog.learn` finds out more.
+
+        A caller that holds the provider's `auth` spares the search for it.
+        """
+        facts, is_reported = self._unconfigured_facts(auth or self.auth(config, provider_id), model)
         key = "model_context_window"
         configured = config.settings.model_context_window
         if not configured or not model_keys.applies(config, key, provider_id, model, unbound=True):
@@ -142,11 +147,8 @@ class Providers:
             return facts
         return replace(facts, window=configured, window_advice=f"Raise or remove `{key}`.")
 
-    def _unconfigured_facts(
-        self, config: "Config", provider_id: str, model: str
-    ) -> tuple[ModelFacts, bool]:
+    def _unconfigured_facts(self, auth: ProviderAuth, model: str) -> tuple[ModelFacts, bool]:
         """The facts, and whether their window is the server's own figure rather than our guess."""
-        auth = self.auth(config, provider_id)
         listed = KnownModel(model)
         if listing := auth.listing:
             only = listing.models[0] if listing.models and listing.takes_any_name else None
