@@ -53,6 +53,8 @@ class HostOptions:
         self.resumes_turns = resumes_turns
         self.reads_resume_turns = False
         """Whether the configuration files can overrule `resumes_turns`."""
+        self.starts_next_turns = True
+        """Whether queues and goals go on here. Not in a server that ends with its one turn."""
         self.warns_of_config = True
         """Whether to log unknown keys of `config`. Some commands report those themselves."""
         self.store = store and os.fspath(store)

@@ -359,6 +359,7 @@ class Services:
             reconfigurer=self.reconfigurer,
             loader=self.config,
             providers=self.providers,
+            server=self.host.program,
             go_on=lambda thread: self.turns.go_on(thread),
             wake=lambda thread: self.next_turn.wake(thread),
             before_loading=lambda owner: self.team.before_loading(owner),
@@ -417,6 +418,7 @@ class Services:
             reconfigurer=self.reconfigurer,
             resuming=self.resuming,
             workers=self.workers,
+            is_on=self.host.starts_next_turns,
         )
 
     @Lazy

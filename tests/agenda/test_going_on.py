@@ -76,6 +76,19 @@ async def test_after_a_plain_stop_of_the_server_the_queue_waits_for_a_resume(sta
     assert (await model.request(1)).texts("user")[-1] == "next"
 
 
+async def test_a_plain_stop_also_holds_a_queue_that_was_yet_to_be_recovered(
+    start, model, monkeypatch
+):
+    thread = await leave_between_two_turns(await start(program="ours"), model, hand_over=True)
+    monkeypatch.setattr(recovery.TurnRecovery, "_look", lambda _: asyncio.sleep(0))
+    user = await start(program="ours")
+    user.app._services.recovery.start()
+    user.app.stop()
+    await user.app.__aexit__()
+    user = await start(program="ours")
+    assert (await due(user), await waiting(user, thread)) == ([], ["next"])
+
+
 async def test_a_stop_of_a_turn_that_waits_in_the_store_pauses_the_queue(start, model):
     user = await start()
     thread = await user.start_thread(approvalPolicy="untrusted", sandbox="danger-full-access")

@@ -6,6 +6,8 @@ import re
 
 import pytest
 
+from tests.agenda.support import add, set_goal, stored_turns, waiting
+from tests.support.events import texts
 from tests.support.programs import require
 from turngate.cli import exec as command
 from turngate.cli import process
@@ -119,6 +121,16 @@ async def test_a_resumed_thread_has_this_runs_rights_and_settings(run, model, wo
         await run(*flags, "-m", name, "resume", thread, "go")
         assert model.requests[-1].body["model"] == name
     assert (sorted(os.listdir(workspace)), os.listdir(extra)) == (["added", "here"], ["added"])
+
+
+async def test_a_resume_leaves_the_queue_and_the_goal_waiting(run, model, start_app, connect):
+    thread = thread_of(await run("--json", "hi"))
+    client = await connect(await start_app())
+    await add(client, thread, "queued")
+    await set_goal(client, thread, objective="Finish")
+    await run("resume", thread, "go")
+    assert texts(await stored_turns(client, thread)) == [["hi", "ok"], ["go", "ok"]]
+    assert await waiting(client, thread) == ["queued"]
 
 
 async def test_the_key_for_one_run_wins_and_no_command_sees_it(run, model, environ):

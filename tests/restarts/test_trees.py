@@ -9,9 +9,16 @@ import pytest
 from tests.subagents.crew import APPROVAL, Crew, at_once, children, fan_out, spawn, wait_for_all
 from tests.subagents.test_worktrees import FULL_ACCESS, edit, take, trees, with_a_commit
 from turngate import Limits
+from turngate.core import resuming
 from turngate.testing import call, pause
 
 ONE_AT_A_TIME = {"agents.max_threads": 1}
+
+
+@pytest.fixture
+def hours_later(monkeypatch):
+    """Whatever is recovered was cut more than an hour ago."""
+    monkeypatch.setattr(resuming, "OLDEST_MS", -1)
 
 
 async def check_summed_up(host, root, tasks):
@@ -41,7 +48,10 @@ async def test_whichever_commit_is_the_last_no_child_is_spawned_twice(boot, mode
     assert last > 8
 
 
-async def test_a_tree_is_handed_over_whole_with_its_question_and_its_queue(boot, model, workspace):
+@pytest.mark.parametrize("is_killed", [False, True])
+async def test_a_tree_waits_whole_with_its_question_and_its_queue_for_any_time(
+    boot, model, workspace, hours_later, is_killed
+):
     def child(request):
         return at_once(request) if request.outputs else call("exec_command", cmd="echo x >> log")
 
@@ -50,8 +60,9 @@ async def test_a_tree_is_handed_over_whole_with_its_question_and_its_queue(boot,
     root = await host.client.start_thread(approvalPolicy="untrusted")
     turn = await host.client.start_turn(root, "go")
     first = await host.client.message(APPROVAL)
-    host.app.stop(hand_over=True)
-    await host.app.__aexit__()
+    await host.client.until(lambda _: "'tool': 'wait'" in str(host.client.seen("item/started")))
+    await host.services.threads.get(root).log.commit()
+    await (host.kill() if is_killed else host.app.__aexit__())
     assert host.client.seen("turn/completed") == []
 
     client = (host := await boot(**ONE_AT_A_TIME)).client
@@ -89,7 +100,9 @@ async def test_a_worktrees_changes_outlive_a_crash_and_a_shutdown(boot, model, w
 
 
 @pytest.mark.parametrize("ending", ["answer", "interrupt"])
-async def test_a_tree_that_only_waits_unloads_until_its_question_is_settled(boot, model, ending):
+async def test_a_tree_that_only_waits_unloads_until_its_question_is_settled(
+    boot, model, hours_later, ending
+):
     def child(request):
         asks = "a" in request.texts("user") and not request.outputs
         return call("exec_command", cmd="touch x") if asks else at_once(request)

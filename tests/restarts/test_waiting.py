@@ -6,9 +6,11 @@ import subprocess
 
 import pytest
 
+from tests.agenda.support import add, is_idle, reason, waiting
 from tests.mcp.conftest import Stub
 from tests.restarts.conftest import APPROVAL
 from tests.support.programs import TURNGATE
+from turngate.agent import agent
 from turngate.testing import call, say
 
 ANSWER = "turngate/approval/answer"
@@ -88,6 +90,84 @@ async def test_a_no_holds_even_if_the_call_needs_no_approval_after_the_restart(
     assert (await host.finished(thread))["status"] == "completed"
     assert "the rules have changed" in model.requests[1].outputs[0]
     assert not (workspace / "made").exists()
+
+
+async def test_a_no_holds_even_if_it_comes_while_the_call_is_on_its_way_back(
+    boot, model, workspace, home, monkeypatch
+):
+    host = await boot()
+    thread, _, _ = await asked(host, model, call("exec_command", cmd="touch made"))
+    await host.kill()
+
+    async def slowly(*arguments):
+        await declined.wait()
+        await prepare(*arguments)
+
+    declined, prepare = asyncio.Event(), agent.load_state
+    monkeypatch.setattr(agent, "load_state", slowly)
+    (home / "rules").mkdir()
+    (home / "rules" / "default.rules").write_text('prefix_rule(["touch"], decision="allow")')
+    host = await boot()
+    await host.client.call("thread/resume", threadId=thread)
+    host.client.answer(await host.client.message(APPROVAL), decision="decline")
+    await host.client.call("thread/loaded/list")
+    declined.set()
+    assert (await host.finished(thread))["status"] == "completed"
+    assert not (workspace / "made").exists()
+
+
+async def test_opening_a_waiting_thread_on_any_other_server_loses_nothing(boot, model, workspace):
+    host = await boot()
+    thread, turn, first = await asked(host, model)
+    await host.kill()
+
+    script = await boot(program="a script")
+    assert await reason(script.client, "thread/resume", thread) == "turnWaitsElsewhere"
+    for answers in (False, True):
+        editor = await boot(resume_turns=False)
+        await editor.client.call("thread/resume", threadId=thread)
+        again = await editor.client.message(APPROVAL)
+        assert again["params"] == first["params"]
+        if answers:
+            editor.client.answer(again, decision="accept")
+            assert (await editor.client.turn_end(turn))["status"] == "completed"
+        await editor.app.__aexit__()
+    assert (workspace / "log").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("ending", ["kill", "hand over"])
+async def test_under_never_a_restart_leaves_no_question_waiting_for_nobody(boot, model, ending):
+    config = {"features.default_mode_request_user_input": True}
+    host = await boot(**config)
+    question = {"id": "q", "header": "Colour", "question": "Which?", "options": []}
+    model.reply(call("request_user_input", questions=[question]))
+    await host.client.start_turn(await host.client.start_thread(approvalPolicy="never"), "go")
+    await host.client.message("item/tool/requestUserInput")
+    await (host.kill() if ending == "kill" else host.app.__aexit__())
+
+    await boot(**config)
+    assert "gave no answer" in (await model.request(1)).outputs[0]
+
+
+@pytest.mark.parametrize("dies", [False, True])
+async def test_archiving_ends_a_waiting_turn_and_pauses_its_queue(boot, model, dies):
+    host = await boot()
+    thread, _, _ = await asked(host, model)
+    await add(host.client, thread, "next")
+    if dies:
+        host.dies_at = host.commits + 1
+        host.client.request("thread/archive", threadId=thread)
+        await host.died.wait()
+    await host.kill()
+
+    host = await boot()
+    if not dies:
+        await host.client.call("thread/archive", threadId=thread)
+    await host.client.call("thread/unarchive", threadId=thread)
+    await host.client.call("thread/resume", threadId=thread)
+    assert await is_idle(host.client, thread)
+    assert (await host.read(thread))["endReason"] == "stopped"
+    assert (await host.waiting(), await waiting(host.client, thread)) == ([], ["next"])
 
 
 async def test_only_a_decision_that_was_offered_counts(boot, model, workspace, home):
@@ -248,13 +328,14 @@ async def test_the_command_lists_accepts_and_declines(serve, model, environ, wor
 
     server = await serve(config=model.config() | {"sandbox_mode": "danger-full-access"})
     client = await server.connect()
+    for name in "cd":
+        (workspace / name).write_text("old\n")
+    edits = "*** Add File: b\n+new\n*** Delete File: c\n"
+    edits += "*** Update File: d\n*** Move to: e\n-old\n+x"
     turns = []
     for step, method in (
         (call("exec_command", cmd="echo a >> log # \x1b[2J"), APPROVAL),
-        (
-            call("apply_patch", input="*** Begin Patch\n*** Add File: b\n+new\n*** End Patch"),
-            PATCH_APPROVAL,
-        ),
+        (call("apply_patch", input=f"*** Begin Patch\n{edits}\n*** End Patch"), PATCH_APPROVAL),
     ):
         model.reply(step)
         thread = await client.start_thread(approvalPolicy="untrusted")
@@ -264,10 +345,12 @@ async def test_the_command_lists_accepts_and_declines(serve, model, environ, wor
     shown, lines = await asyncio.gather(approvals(), approvals("--json"))
     command, patch = (json.loads(line)["id"] for line in lines.splitlines())
     assert all(each in shown for each in (command, patch, "echo a >> log # \\x1b[2J", "new"))
+    for line in ("Add {0}/b:", "Delete {0}/c:", "Move {0}/d to {0}/e:"):
+        assert line.format(workspace) in shown
     said = await asyncio.gather(approvals("--accept", command), approvals("--decline", patch))
     assert said == ["Accepted.\n", "Declined.\n"]
     assert [(await client.turn_end(each))["status"] for each in turns] == ["completed"] * 2
-    assert [each.name for each in workspace.iterdir()] == ["log"]
+    assert sorted(each.name for each in workspace.iterdir()) == ["c", "d", "log"]
 
 
 async def test_an_mcp_calls_approval_waits_and_its_own_question_dies_with_it(boot, model, tmp_path):

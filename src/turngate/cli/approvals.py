@@ -65,7 +65,7 @@ def _described(waiting: Json) -> str:
         case questions.CommandApproval.method:
             what = f"Run in {params['cwd']}: {params['command']}"
         case questions.FileChangeApproval.method:
-            what = "\n".join(f"Change {it['path']}:\n{it['diff']}" for it in waiting["changes"])
+            what = "\n".join(f"{_headline(it)}:\n{it['diff']}" for it in waiting["changes"])
         case questions.PermissionsApproval.method:
             what = f"Grant: {_json(params['permissions'])}"
         case questions.UserInputRequest.method:
@@ -74,10 +74,17 @@ def _described(waiting: Json) -> str:
             what = f"A client's tool: {params['tool']} {_json(params['arguments'])}"
         case _:
             given = (params.get("_meta") or {}).get("tool_params")
-            what = f"{params['message']} {'' if given is None else _json(given)}"
+            details = params.get("url") or ("" if given is None else _json(given))
+            what = f"{params['message']} {details}"
     lines = "\n".join(filter(None, [what, params.get("reason")])).split("\n")
     head = f"{waiting['id']}  in thread {waiting['threadId']}"
     return explicit("\n    ".join([head, *lines]))
+
+
+def _headline(change: Json) -> str:
+    if target := change["kind"].get("move_path"):
+        return f"Move {change['path']} to {target}"
+    return f"{change['kind']['type'].capitalize()} {change['path']}"
 
 
 async def _answer(socket: _Socket, approval_id: str, *, accepts: bool) -> None:

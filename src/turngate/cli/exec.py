@@ -50,7 +50,9 @@ async def run(arguments: argparse.Namespace) -> int:
     method, params = await asyncio.to_thread(exec_arguments.turn_request, arguments)
     logging.getLogger("turngate.threads.failures").setLevel(logging.ERROR)  # it prints those itself
     app = AppServer(config=overrides, limits=_LIMITS)
-    services_of(app).host.warns_of_config = False
+    host = services_of(app).host
+    host.warns_of_config = False
+    host.starts_next_turns = False
     async with app:
         config = await _prepare(services_of(app), arguments)
         setup = exec_arguments.thread_params(arguments, config.default_profile())

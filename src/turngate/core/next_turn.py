@@ -45,7 +45,9 @@ class NextTurn:
         reconfigurer: Reconfigurer,
         resuming: Resuming,
         workers: Supervisor,
+        is_on: bool,
     ) -> None:
+        self._is_on = is_on
         self._threads = threads
         self._turns = turns
         self._reconfigurer = reconfigurer
@@ -111,7 +113,8 @@ class NextTurn:
         return self._threads.loaded.get(thread.id) is thread and not is_leaving
 
     def _can_go_on(self, thread: Thread) -> bool:
-        return _has_next(thread) and self._is_here(thread) and self._threads.is_open
+        is_open = self._is_on and self._threads.is_open
+        return is_open and _has_next(thread) and self._is_here(thread)
 
     async def _start_next(self, thread: Thread) -> None:
         if await thread.running_turn() or not self._can_go_on(thread):

@@ -27,6 +27,10 @@ from turngate.threads.subscriber import Subscriber
 from turngate.threads.thread import Thread
 
 _UIS_MCP_SERVER = "mcp_servers.codex_tui"
+_WAITS_ELSEWHERE = (
+    "thread {} has a turn that waits for an answer in another program. Answer it there, stop it"
+    " with `turn/interrupt`, or fork the thread."
+)
 
 
 class Opened(NamedTuple):
@@ -51,15 +55,18 @@ class ThreadOpener:
         reconfigurer: Reconfigurer,
         loader: ConfigLoader,
         providers: Providers,
+        server: str,
         go_on: Callable[[Thread], Awaitable[None]],
         wake: Callable[[Thread], None],
         before_loading: Callable[[str], Awaitable[None]],
     ) -> None:
-        """`go_on` gets each stored thread that is loaded, to go on with its open turn.
+        """`server` is the kind of this one.
 
+        `go_on` gets each stored thread that is loaded, to go on with its open turn.
         `wake` gets each resumed thread that may have a next turn to start. `before_loading` gets
         the owner of a thread that is to be loaded, if it has one, and may refuse.
         """
+        self._server = server
         self._wake = wake
         self._before_loading = before_loading
         self._go_on = go_on
@@ -102,6 +109,8 @@ class ThreadOpener:
                 if thread.record.archived:
                     problem = f"thread {thread.id} is archived; unarchive it first"
                     raise RpcError(problem, "threadArchived")
+                if thread.waited_on not in (None, self._server):
+                    raise RpcError(_WAITS_ELSEWHERE.format(thread.id), "turnWaitsElsewhere")
                 if thread.record.owner and not was_loaded:
                     await self._before_loading(thread.record.owner)
                 kept = thread.settings if was_loaded else _without_the_uis_tools(thread.settings)

@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
 
 from turngate.core.opening import ThreadOpener
 from turngate.core.resuming import OLDEST_MS, Resuming
@@ -23,8 +22,6 @@ from turngate.store.records import Question, StoreError
 from turngate.turns.cut_turn import CutTurn
 
 log = logging.getLogger(__name__)
-Finder = Callable[[str], Awaitable[list[str]]]
-"""Gives the threads that have work to do for a kind of server."""
 
 _LOOK_SECONDS = 1.0
 _PLACE_SECONDS = 1.0
@@ -47,11 +44,6 @@ class TurnRecovery:
         at_once: int,
     ) -> None:
         self._checkpoints = threads.checkpoints
-        self.finders: list[Finder] = [
-            self._checkpoints.running,
-            self._checkpoints.overdue,
-            self._between_turns,
-        ]
         self._threads = threads
         self._opener = opener
         self._resuming = resuming
@@ -96,11 +88,13 @@ class TurnRecovery:
         return sum(count for thread_id, count in self._approvals.items() if thread_id not in loaded)
 
     async def stop_the_rest(self) -> None:
-        """End the cut turns that this server had yet to recover. A node leaves them to others."""
+        """Stop the work that this server had yet to recover. A node leaves it to others."""
         if self._worker and not self._threads.node and (server := await self.server()):
             with contextlib.suppress(StoreError):
-                if cut := await self._threads.unclaimed(await self._checkpoints.running(server)):
-                    await self._checkpoints.doom(cut, "shutdown")
+                woken = [each.thread_id for each in await self._checkpoints.answered(server)]
+                if due := await self._threads.unclaimed([*woken, *await self._found(server)]):
+                    await self._checkpoints.doom(due, "shutdown")
+                    await self._threads.store.database.write(lambda db: agendas.hold(db, due))
 
     async def _look(self) -> None:
         loaded = self._threads.loaded
@@ -117,8 +111,7 @@ class TurnRecovery:
             self._count_at = time.monotonic() + _COUNT_SECONDS
             self._approvals = await self._checkpoints.approvals_by_thread(server)
         woken = await self._without_a_server([each.thread_id for each in answered])
-        found = [thread_id for find in self.finders for thread_id in await find(server)]
-        due = await self._without_a_server(found)
+        due = await self._without_a_server(await self._found(server))
         # A node leaves it to the thread's clients for a moment, so that they miss no event.
         ripe = [each for each in due if each in self._seen or not self._threads.node]
         self._seen = set(due)
@@ -142,6 +135,14 @@ class TurnRecovery:
                         await thread.turn.progress.was_answered.wait()
         finally:
             self._places.release()
+
+    async def _found(self, server: str) -> list[str]:
+        """The threads that have work to do for this kind of server, apart from taking an answer."""
+        return [
+            *await self._checkpoints.running(server),
+            *await self._checkpoints.overdue(server),
+            *await self._between_turns(server),
+        ]
 
     async def _between_turns(self, server: str) -> list[str]:
         since = now_ms() - OLDEST_MS

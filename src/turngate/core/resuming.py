@@ -94,7 +94,8 @@ class Resuming:
 
     async def _objection(self, cut: CutTurn) -> tuple[EndReason, str] | None:
         """Why a turn must not go on here, apart from its settings."""
-        if cut.server != self.server or not await self.is_on():
+        # Merely opening a thread, as in an editor on stdio, must not cost it a waiting question.
+        if cut.server != self.server or not (await self.is_on() or cut.was_waiting):
             return "otherServer", "A server that cannot go on with this turn has opened its thread."
         if cut.setup.backend != self._backend or not self._backend_takes_part:
             return "otherServer", "The server no longer has the agent that began this turn."

@@ -206,8 +206,10 @@ class Threads:
             cut = await CutTurn.of(thread)
             if cut and record.spawn and record.root_id not in self.loaded:
                 await self.checkpoints.wake_tree(record.root_id)  # what it waits for may now end
-            if cut and cut.fate:
-                await cut.end(cut.fate)
+            if cut and (cut.fate or record.archived):
+                await cut.end(cut.fate or "stopped")
+            elif cut and cut.was_waiting:
+                thread.waited_on = cut.server
             yield thread
         finally:
             if thread_id not in self.loaded:
@@ -452,7 +454,7 @@ class Threads:
         for each in tree:
             self._remember_session(each)
             if each.turn:
-                each.turn.progress.is_parked = True
+                each.turn.progress.state.is_parked = True
         thread.suspend_tree()
         await self.unload(thread)
         self._trim.mark()

@@ -268,7 +268,6 @@ class Turns:
             async with threads.claimed(thread_id) as thread:
                 if cut := await CutTurn.of(thread):
                     _check_expected(cut.record.id, turn_id)
-                    thread.agenda.pause()
                     await cut.end("stopped")
                 return bool(cut)
 

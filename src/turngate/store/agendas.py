@@ -53,6 +53,12 @@ async def due(db: Sql, server: str, since_ms: int) -> list[str]:
     return [thread_id for (thread_id,) in await db.fetch(sql, server, since_ms)]
 
 
+async def hold(db: Sql, thread_ids: list[str]) -> None:
+    """Have the next turns of these threads, which no server has, wait for a client."""
+    sql = "UPDATE agendas SET server = NULL WHERE thread_id = ?1"
+    await db.run(sql, [(each,) for each in thread_ids])
+
+
 async def waiting_sizes(db: Sql, thread_id: str) -> dict[str, int]:
     """The size of each waiting entry by its id, in the queue's order."""
     sql = f"SELECT id, length(params) FROM queue {_WAITING} ORDER BY place"

@@ -120,6 +120,10 @@ class Checkpoints:
         """Have the turns of a tree count as running again, but for those that ask a question."""
         await self._database.write(lambda db: db.fetch(_WAKE_TREE, root_id))
 
+    async def is_tree_asking(self, root_id: str) -> bool:
+        """Whether a turn of this tree has a question, or an answer that it has yet to take."""
+        return bool(await self._database.read(lambda db: db.fetch(_TREE_ASKS, root_id)))
+
     async def answered(self, server: str) -> list[Question]:
         """The questions whose answers their turns have yet to take. Their params are left out."""
         found = await self._database.read(lambda db: db.fetch(_ANSWERED, server))
@@ -181,6 +185,8 @@ _WAKE_TREE = f"""
         SELECT 1 FROM questions AS q
         WHERE q.thread_id = checkpoints.thread_id AND q.turn_id = checkpoints.turn_id
     )"""
+_TREE_ASKS = f"""
+    SELECT 1 FROM questions WHERE thread_id = ?1 OR thread_id IN ({descendants_of("?1")}) LIMIT 1"""
 _RUNNING = """
     SELECT thread_id FROM checkpoints INDEXED BY running_checkpoints
     WHERE server = ?1 AND waits = 0 AND fate IS NULL ORDER BY turn_id"""

@@ -41,6 +41,8 @@ class CallQuestion(msgspec.Struct):
     fingerprint: bytes
     waiting: Waiting | None
     answer: bytes | None = None
+    needs_watcher: bool = False
+    """Whether it is dropped once no client watches, and so must not wait in the store."""
 
 
 class CallState(msgspec.Struct, omit_defaults=True, eq=False):
@@ -85,6 +87,8 @@ class ProgressState(msgspec.Struct, omit_defaults=True):
     """The crashes since the history last grew."""
     is_suspended: bool = False
     """Whether its server has let it go in good order."""
+    is_parked: bool = False
+    """Whether it was left in the store until a question of its tree is settled."""
     max_steps: int | None = None
     deadline_ms: int | None = None
     """With the one above: the limits of a run, on its model requests and on its time."""
@@ -120,8 +124,6 @@ class Progress:
         self._notes = notes or {}
         self._log = log
         self._on_rest = on_rest
-        self.is_parked = False
-        """Whether it is to stay in the store until a question of its tree is answered."""
         self._waits: dict[CallState, CallQuestion] = {}
         self._is_leaving = False
         self._is_paused = False
@@ -135,8 +137,9 @@ class Progress:
     @property
     def only_waits(self) -> bool:
         """Whether nothing happens until a question is answered, which could be asked anew."""
-        has_others = len(self.requests) > len(self._waits)
-        return bool(self.running) and self.running <= self._waits.keys() and not has_others
+        held_up = {call for call, asked in self._waits.items() if not asked.needs_watcher}
+        has_others = len(self.requests) > len(held_up)
+        return bool(self.running) and self.running <= held_up and not has_others
 
     @property
     def waits_for_others(self) -> bool:
@@ -161,7 +164,7 @@ class Progress:
         if self.goes_on or self.state.calls or not self._unstored:
             self.state.alive_ms = now_ms()
             state = msgspec.json.encode(self.state)
-            waits = self.only_waits or self.is_parked
+            waits = self.only_waits or self.state.is_parked
             self.append(Standing(self.turn_id, self.fate, waits, state, self.state.deadline_ms))
 
     def append(self, change: CheckpointChange) -> None:

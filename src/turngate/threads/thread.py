@@ -82,6 +82,8 @@ class Thread:
         self.open_requests: dict[OpenRequest, Waiting | None] = {}
         self.turn: ActiveTurn | None = None
         self.latest_turn_id: str | None = None
+        self.waited_on: str | None = None
+        """The kind of server on which its turn waited for an answer, when it was claimed."""
         self.status = _IDLE
         self.request_ids = request_ids
         self._notify_all = notify_all
@@ -208,7 +210,7 @@ class Thread:
             self.refresh_status()
             for hearer in list(self.audience):
                 hearer.ask(open_request)
-            self._drop_unwatched_questions()
+        self._drop_unwatched_questions()
 
     def close_request(self, open_request: OpenRequest) -> None:
         open_request.answer.cancel()
@@ -350,9 +352,12 @@ class Thread:
             self.notify_all(StatusChanged(self.id, status))
         self._on_activity(self)
 
-    def _drop_unwatched_questions(self) -> None:
+    def needs_watcher(self, waiting: Waiting | None) -> bool:
         """Under the policy `never`, a turn that no client watches does not wait for the user."""
-        if self.turn and self.turn.settings.approval_policy == "never" and not self.subscribers:
-            for open_request, waiting in self.open_requests.items():
-                if waiting == "waitingOnUserInput":
-                    open_request.settle(b"")
+        never_asks = bool(self.turn and self.turn.settings.approval_policy == "never")
+        return never_asks and waiting == "waitingOnUserInput"
+
+    def _drop_unwatched_questions(self) -> None:
+        for open_request, waiting in () if self.subscribers else self.open_requests.items():
+            if self.needs_watcher(waiting):
+                open_request.settle(b"")

@@ -27,7 +27,7 @@ from turngate.threads.clipped import clip
 from turngate.threads.input import Input
 from turngate.threads.open_item import OpenItem
 from turngate.threads.profile import PROFILES
-from turngate.threads.progress import CallState, Progress, ProgressState, Setup
+from turngate.threads.progress import FOR_SUBAGENTS, CallState, Progress, ProgressState, Setup
 from turngate.threads.settings import Settings, decode_settings
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
@@ -42,6 +42,14 @@ _UNKNOWN = (
 _COMMANDS_GONE = "The server was restarted. Commands that ran in the background have been stopped."
 
 
+def _is_asking(state: ProgressState, stored: StoredProgress) -> bool:
+    """Whether a question holds the turn up, which its call may have had yet to take up again."""
+    calls = [call for call in state.calls if call.stage != "ended"]
+    asked = (each for call in calls for each in call.questions if not each.needs_watcher)
+    is_open = any(each.id in stored.questions for each in asked)
+    return is_open and all(call.can_enter for call in calls)
+
+
 class CutTurn:
     """An open turn as the store has it. Its thread is claimed."""
 
@@ -51,10 +59,14 @@ class CutTurn:
         self.record = record
         self.server = stored.checkpoint.server
         self.fate = stored.standing.fate
-        self.was_waiting = stored.standing.waits
         self.settings = decode_settings(stored.checkpoint.settings)
         self.setup = msgspec.json.decode(stored.checkpoint.setup, type=Setup)
         self.state = msgspec.json.decode(stored.standing.state, type=ProgressState)
+        is_at_rest = stored.standing.waits or self.state.is_parked
+        self.has_crashed = not (is_at_rest or self.state.is_suspended)
+        """Whether its server died while it was at work."""
+        self.was_waiting = is_at_rest or _is_asking(self.state, stored)
+        """Whether it did nothing but wait for an answer, its own or one in its tree."""
         self._thread = thread
         self._store = thread.log.store
         self._stored = stored
@@ -63,22 +75,31 @@ class CutTurn:
     @classmethod
     async def of(cls, thread: Thread) -> Self | None:
         store = thread.log.store
-        if not (stored := await Checkpoints(store.database).of(thread.id)):
+        checkpoints = Checkpoints(store.database)
+        if not (stored := await checkpoints.of(thread.id)):
             return None
         span = await store.turn_range(thread.id, stored.checkpoint.turn_id)
         assert span  # a claim drops a checkpoint whose turn is not open
         (record,) = await store.turns(thread.id, span)
         items = await store.database.read(lambda db: rows.open_items(db, thread.id))
-        return cls(thread, record, stored, items)
+        cut = cls(thread, record, stored, items)
+        if not cut.was_waiting and cut._waits_for_others:
+            cut.was_waiting = await checkpoints.is_tree_asking(thread.record.root_id)
+        return cut
 
     @property
-    def has_crashed(self) -> bool:
-        """Whether its server died while it was at work."""
-        return not (self.state.is_suspended or self.was_waiting)
+    def _waits_for_others(self) -> bool:
+        """Whether it waited for its sub-agents, or as one for a place to begin in."""
+        first = next((call for call in self.state.calls if call.stage != "ended"), None)
+        if first:
+            return first.resume_with == FOR_SUBAGENTS
+        return bool(self._thread.record.spawn) and self.state.task is None
 
     async def end(self, reason: EndReason, message: str = "") -> None:
         """Record the turn as interrupted, with all that was open in it."""
         thread = self._thread
+        if reason == "stopped":
+            thread.agenda.pause()
         thread.history.add(*outputs_of_unbegun(self.state.calls))
         for item in self._open_items:
             thread.log.append(abandoned(item))
@@ -123,7 +144,8 @@ class CutTurn:
         turn.last_message = last_message
         turn.inbox.restore(inputs, is_first_shown=state.task is None)
         ask_again(thread, progress, self._stored.questions)
-        progress.update(recoveries=state.recoveries + self.has_crashed, is_suspended=False)
+        recoveries = state.recoveries + self.has_crashed
+        progress.update(recoveries=recoveries, is_suspended=False, is_parked=False)
         await thread.log.commit()
         return turn
 

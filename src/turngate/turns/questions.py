@@ -46,6 +46,7 @@ async def ask(
     turn = thread.turn
     if turn and turn.is_running and getattr(request, "turn_id", None) == turn.id:
         asked = CallQuestion(new_id(), _fingerprint(request, effect), waiting)
+        asked.needs_watcher = thread.needs_watcher(waiting)
         result = await _ask_in_turn(thread, turn.progress, request, asked, call)
     else:
         open_request = thread.request_ids.open(request)
@@ -88,11 +89,17 @@ async def begin(
 ) -> None:
     """Let a call take effect, unless it has passed over an answer, which may have been a no."""
     if call.stage == "proposed":
-        unread = [each for each in call.questions if each in progress.unclaimed and each.answer]
+        unclaimed = (each for each in call.questions if each in progress.unclaimed)
+        unread = any(_is_answered(progress, each) for each in unclaimed)
         withdraw_unclaimed(thread, progress, call)
         if unread:
             raise ToolError(_PASSED_OVER)
     await progress.begin(call, resume_with)
+
+
+def _is_answered(progress: Progress, asked: CallQuestion) -> bool:
+    request = progress.requests.get(asked.id)
+    return bool(asked.answer or (request and request.answer.done()))
 
 
 async def _ask_in_turn(
