@@ -100,7 +100,7 @@ async def test_the_page_catches_up_after_a_restart_in_mid_turn(site, page, model
     await page.type("A draft")
     await site.stop()
     await page.says("#banner", "does not answer")
-    assert await page.text("#freshness") == "Reconnecting"
+    assert await page.text("#freshness") == "Offline"
     await page.press("Enter")
     await page.says("#composer", "no connection")
 
@@ -209,3 +209,39 @@ async def test_a_long_thread_shows_a_part_and_keeps_its_place(site, page):
     await page.says("#items", f"Item {count + 299} ")
     assert await shown() == list(range(count + 100, count + 300))
     assert 0 < (await page.boxes(".item"))[-1]["bottom"] < 844
+
+
+async def test_an_unloaded_thread_is_stopped_and_takes_a_message(site, page, model, workspace):
+    client = await site.start()
+    model.reply(escalated("touch made"))
+    thread = await client.start_thread()
+    await client.start_turn(thread, "Go")
+    await client.message(APPROVAL)
+    await site.stop()
+    await site.start()
+    await site.show(page, thread)
+    await page.says(".question", "touch made")
+    await page.click("#stop")
+    await page.says(".ending", "Stopped.")
+    await page.until("!$('.question')")
+    await site.stop()
+    await site.start()
+    await page.until("$('#send[aria-disabled=false]') && !$('#banner')")
+
+    async def send(text):
+        await page.click("#message")
+        await page.type(text)
+        await page.click("#send")
+
+    model.reply(call("exec_command", cmd="echo early; sleep 60", yield_time_ms=30_000))
+    await send("Again")
+    await page.says(".output", "early")
+    await page.send("Page.reload")
+    await page.until("performance.getEntriesByType('navigation')[0]?.type == 'reload'")
+    assert await page.says(".output", "early") == "early"
+    await send("Later")
+    await page.says(".sent", "Later")
+    await page.click("#stop")
+    await page.until("$$('.ending').length == 2 && !$('.sent')")
+    assert await page.texts(".bubble p") == ["Go", "Again", "Later"]
+    assert not (workspace / "made").exists()

@@ -31,6 +31,9 @@ export function openThread(id) {
     /** Messages that the server has, and the turn has yet to take. */
     sent: [],
     problem: null,
+    /** How the last press of Stop and of a button that pages has gone. */
+    stopping: {},
+    paging: {},
   };
   catchUp();
   refresh();

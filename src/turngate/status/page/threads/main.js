@@ -9,7 +9,7 @@ import { overview } from "./overview.js";
 import { keepPlace, threadView } from "./thread.js";
 
 const { a, button, div, h1, header, main, p, span } = tags;
-const LOOKS = { live: ["good", "Live"], connecting: ["plain", "Connecting"], lost: ["bad", "Reconnecting"] };
+const LOOKS = { live: ["good", "Live"], connecting: ["plain", "Connecting"], lost: ["bad", "Offline"] };
 let hasMoved = false;
 
 function page() {
@@ -24,7 +24,7 @@ function page() {
       span({ role: "status" }, waiting > 0 && a({ id: "waiting", class: "badge warn", href: "#" }, `${waiting} waiting`)),
       span({ id: "freshness", role: "status", class: `badge ${look[0]}` }, look[1]),
       button({ id: "sign-out", class: "link", onClick: () => connect("signOut") }, "Sign out")),
-    connection.state === "lost" && p({ id: "banner", class: "banner bad", role: "alert" }, "The server does not answer.", since),
+    connection.state === "lost" && p({ id: "banner", class: "banner bad", role: "alert" }, "The server does not answer. Trying again.", since),
     main({ id: "panes", class: `${view === inbox ? "at-list" : "at-main"} ${connection.state}` }, threadList(), div({ id: "view" }, view())),
   ];
 }

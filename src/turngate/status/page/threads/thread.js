@@ -20,8 +20,6 @@ const INTERRUPTIONS = {
 
 /** What is typed for each thread. It outlasts a look at another one. */
 const drafts = new Map();
-const stopping = {};
-const paging = {};
 /** An item on the screen and its place there, which the next drawing must keep. */
 let anchor = null;
 let lastScrollTop = 0;
@@ -47,7 +45,7 @@ function items({ entries, turns, range: [start, end] }, questions) {
 }
 
 function pageButton(id, name, move, keptItem) {
-  const onClick = attempt(paging, async () => {
+  const onClick = attempt(open.paging, async () => {
     const element = document.querySelector(`#items > :nth-${keptItem}(1 of .item)`);
     await move();
     anchor = element && { element, top: element.getBoundingClientRect().top };
@@ -87,12 +85,12 @@ function composer(record) {
   };
   const placeholder = isRunning ? "Steer this turn" : "Send a message";
   return form({ id: "composer", onSubmit: submit },
-    problem(draft.problem ?? stopping.problem),
+    problem(draft.problem ?? open.stopping.problem),
     div(
       textarea({ id: "message", rows: 1, "aria-label": "Message", placeholder, onKeyDown, ...bound(draft, "text") }),
       button({ id: "send", class: "primary", "aria-disabled": !isLive() }, "Send"),
       (isRunning || worksBelow(record))
-        && button({ id: "stop", type: "button", "aria-disabled": !isLive(), onClick: attempt(stopping, stop) }, "Stop")));
+        && button({ id: "stop", type: "button", "aria-disabled": !isLive(), onClick: attempt(open.stopping, stop) }, "Stop")));
 }
 
 function onScroll({ target }) {
@@ -161,7 +159,7 @@ export function threadView() {
         (start > 0 || transcript.itemsCursor) && pageButton("earlier", "Show earlier", showEarlier, "child"),
         div({ id: "items" }, items(transcript, questions)),
         hasLater ? pageButton("later", "Show later", () => transcript.move(1), "last-child") : present(transcript, questions),
-        problem(open.problem ?? paging.problem))),
+        problem(open.problem ?? open.paging.problem))),
     div({ class: "dock" },
       transcript.end !== null && button({ id: "newest", onClick: toEnd }, "↓ Newest"),
       composer(record)),
