@@ -30,7 +30,7 @@ async def test_status_finds_the_default_socket_or_says_what_to_do(
     assert (outcome.status, outcome.log) == (0, "")
     assert f"pid {server.pid}\nNothing is stuck." in outcome.out
     assert "no/such from [red]\\x1b[2J #1 was refused (methodNotFound)" in outcome.out
-    assert re.search(r"server/workers +end of input +turngate\.server\.app:\d+", outcome.out)
+    assert re.search(r"server/workers +end of input +turngate\.server\.lifecycle:\d+", outcome.out)
 
 
 async def test_status_takes_a_token_and_watches(turngate, launch, start_server, tmp_path):
