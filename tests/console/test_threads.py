@@ -108,6 +108,7 @@ async def test_the_page_catches_up_after_a_restart_in_mid_turn(site, page, model
     client = await site.start()
     await page.says(".question", "touch made")
     await site.stop()
+    await page.says("#freshness", "Offline")
     model.reply(say("Done"))
     client = await site.start()
     await page.says("#freshness", "Live")
@@ -225,8 +226,9 @@ async def test_an_unloaded_thread_is_stopped_and_takes_a_message(site, page, mod
     await page.says(".ending", "Stopped.")
     await page.until("!$('.question')")
     await site.stop()
+    await page.says("#freshness", "Offline")
     await site.start()
-    await page.until("$('#send[aria-disabled=false]') && !$('#banner')")
+    await page.says("#freshness", "Live")
 
     async def send(text):
         await page.click("#message")

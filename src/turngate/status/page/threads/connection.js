@@ -34,7 +34,7 @@ export function on(method, listener) {
 const tell = (method, ...parts) => listeners.get(method)?.forEach((listener) => listener(...parts));
 
 export async function call(method, params = {}) {
-  if (!isLive() && method !== "initialize") throw new Error("There is no connection to the server.");
+  if (!isLive() && method !== "initialize") throw new Error("Not sent: there was no connection to the server.");
   const id = ++lastId;
   send({ id, method, params });
   return new Promise((resolve, reject) => pending.set(id, { resolve, reject, sentAt: Date.now() }));
