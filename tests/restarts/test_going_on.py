@@ -8,6 +8,7 @@ import time
 import apsw
 import pytest
 
+from tests.hooks.hooking import trust, write_hooks
 from tests.restarts.conftest import APPROVAL
 from tests.support.events import assert_well_formed, texts
 from turngate import Limits, ToolCall
@@ -106,6 +107,21 @@ async def test_a_cut_answer_is_asked_for_again_and_the_ledger_has_the_cut_reques
     sql = "SELECT number, cut FROM requests WHERE thread_id = ?1"
     ledger = await host.services.store.database.read(lambda db: db.fetch(sql, thread))
     assert sorted(ledger) == [(0, 1), (1, 0)]
+
+
+async def test_the_model_gets_no_output_that_a_hook_had_yet_to_screen(boot, model, home):
+    write_hooks(home, PostToolUse="sleep 600")
+    host = await boot()
+    await trust(host.client)
+    model.reply(call("exec_command", cmd="echo private"))
+    await host.client.start_turn(thread := await host.client.start_thread(), "go")
+    await host.client.notified("hook/started")
+    await host.services.threads.get(thread).log.commit()
+    await host.kill()
+
+    await boot()
+    (output,) = (await model.request(1)).outputs
+    assert ("outcome is unknown" in output, "private" in output) == (True, False)
 
 
 async def test_input_that_was_waiting_is_taken_once_after_the_call_that_held_it_up(boot, model):

@@ -11,6 +11,7 @@ from tests.mcp.conftest import Stub
 from tests.restarts.conftest import APPROVAL
 from tests.support.programs import TURNGATE
 from turngate.agent import agent
+from turngate.core.recovery import TurnRecovery
 from turngate.testing import call, say
 
 ANSWER = "turngate/approval/answer"
@@ -147,6 +148,27 @@ async def test_under_never_a_restart_leaves_no_question_waiting_for_nobody(boot,
 
     await boot(**config)
     assert "gave no answer" in (await model.request(1)).outputs[0]
+
+
+async def test_a_plain_stop_ends_a_turn_whose_answer_had_yet_to_wake_it(
+    boot, model, workspace, monkeypatch
+):
+    host = await boot()
+    thread, _, _ = await asked(host, model)
+    await add(host.client, thread, "next")
+    await host.kill()
+
+    monkeypatch.setattr(TurnRecovery, "_look", lambda _: asyncio.sleep(0))
+    host = await boot()
+    (listed,) = await host.waiting()
+    await host.client.call(ANSWER, id=listed["id"], result={"decision": "accept"})
+    host.app.stop()
+    await host.app.__aexit__()
+
+    host = await boot()
+    await host.services.recovery._recover(thread)
+    assert (await host.read(thread))["endReason"] == "shutdown"
+    assert (host.services.loaded_threads(), list(workspace.iterdir())) == ([], [])
 
 
 @pytest.mark.parametrize("dies", [False, True])

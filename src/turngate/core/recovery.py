@@ -164,6 +164,8 @@ class TurnRecovery:
                     cut = await CutTurn.of(thread)
                     if cut and not await self._resuming.admit(cut, thread.user):
                         return
+                    if not (cut or thread.agenda.record.server):  # its turn had been stopped
+                        return
                 await self._opener.resume(thread_id, ThreadSetup())
         except RpcError as error:
             if error.reason not in _WILL_PASS:

@@ -55,6 +55,8 @@ class CallState(msgspec.Struct, omit_defaults=True, eq=False):
     """What the tool needs to be entered again after it has begun. None if it must not be."""
     rewritten: Json | None = None
     """What a hook has put in place of its arguments."""
+    is_screened: bool = False
+    """Whether a hook may keep its output from the model."""
     confirms: str | None = None
     """For a backend's `confirm`, the action. No call of the model's stands behind it."""
 

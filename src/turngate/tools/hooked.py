@@ -52,6 +52,7 @@ async def run_hooked(tool: Tool, call: ActiveCall) -> Result:
         if before.objection:
             raise ToolError(f"A hook of the user's blocked this: {before.objection}")
         call.state.rewritten = before.updated_input
+        call.state.is_screened = hooks.has("PostToolUse")
     if call.state.rewritten is not None:
         call = _updated(call, call.state.rewritten)
     result = await tool.run(call, call.arguments)

@@ -209,7 +209,8 @@ class CutTurn:
     async def _unknown_outcome(self, call: CallState) -> ToolOutput:
         words = _UNKNOWN
         span = SeqRange(self.state.calls_seq)
-        if (seq := await self._store.item_seq(self._thread.id, span, call.id)) is not None:
+        seq = await self._store.item_seq(self._thread.id, span, call.id)
+        if seq is not None and not call.is_screened:
             (item,) = await self._store.items(self._thread.id, SeqRange(seq, seq), LARGEST_BODY)
             if output := msgspec.json.decode(item.body).get("aggregatedOutput"):
                 words += f"\nOutput so far:\n{clip(output, _OUTPUT_CHARS)}"
