@@ -24,6 +24,7 @@ from turngate.store.recover import recover
 from turngate.store.sqlite_file import SqliteConnection
 
 PAGE = 4096
+OWNERS = ["thread_owners", "thread_owners_by_name", "sqlite_autoindex_thread_owners_1"]
 TABLES = "threads", "turns", "items", "context", "requests"
 
 
@@ -203,3 +204,35 @@ async def test_a_zeroed_end_of_an_item_is_an_error_and_not_a_broken_reply(open_s
     assert find_damage(folder) == "a row of `items` is garbled"
     with pytest.raises(StoreError, match="turngate store recover"):
         await (await open_store(folder)).history("t", SeqRange())
+
+
+@pytest.mark.parametrize(
+    ("lost", "has_users", "expected"),
+    [
+        (["thread_owners"], True, {"hers": "alice"}),
+        (["thread_owners", "thread_owners_by_name"], True, {"hers": "lost+found"}),
+        (OWNERS, True, {"hers": "lost+found", "servers": "lost+found"}),
+        (OWNERS, False, {}),
+    ],
+)
+def test_a_users_thread_never_comes_back_as_the_servers_own(folder, lost, has_users, expected):
+    path = folder / "store.sqlite"
+    rows = [*released.thread_rows("hers", ["a"]), *released.thread_rows("servers", ["b"])]
+    with released.sqlite_store(folder, rows):
+        pass
+    with contextlib.closing(SqliteConnection(path, Locks(None), None)) as store:
+        if has_users:
+            store.raw.execute("INSERT INTO users VALUES ('alice', 0, NULL, NULL, 0, 1)")
+            store.raw.execute("INSERT INTO thread_owners VALUES ('hers', 'alice')")
+        roots = dict(store.raw.execute("SELECT name, rootpage FROM sqlite_schema"))
+    with path.open("r+b") as file:
+        for name in lost:
+            os.pwrite(file.fileno(), bytes(PAGE), (roots[name] - 1) * PAGE)
+
+    named = run_recovery(folder).losses.named
+    orphans = {thread for thread, owner in expected.items() if owner == "lost+found"}
+    assert {thread for thread, tables in named.items() if tables["thread_owners"]} == orphans
+    with contextlib.closing(apsw.Connection(str(path))) as db:
+        assert dict(db.execute("SELECT * FROM thread_owners")) == expected
+        removed = db.execute("SELECT name FROM users WHERE removed").get
+    assert removed == ("lost+found" if orphans else None)

@@ -178,6 +178,8 @@ def _cautious_settings(cwd: str, model: str, provider: str) -> bytes:
 
 
 def _report(recovery: "Recovery") -> Iterator[str]:
+    from turngate.store.recover import UNKNOWN_OWNER
+
     names, losses, kept_in = recovery
     yield f"Threads in the new store: {len(names):,}."
     for thread_id, lost in sorted(losses.named.items()):
@@ -194,6 +196,8 @@ def _report(recovery: "Recovery") -> Iterator[str]:
         yield f"Lost{place}: {'; '.join(parts)}."
     if unnamed := [_ROWS[table] for table in losses.unnamed if table in _ROWS]:
         yield f"Perhaps lost, with no trace of how many: {', '.join(unnamed)}."
+    if any(lost["thread_owners"] for each, lost in losses.named.items() if each in names):
+        yield f"A thread whose owner is lost now belongs to {UNKNOWN_OWNER}. Admins can read it."
     if losses.may_have_revived:
         yield "Some of what had been deleted may be back."
     if not (losses.named or unnamed):

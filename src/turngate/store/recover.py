@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import apsw
 
 from turngate.disk import sync_folder
+from turngate.principal import Principal
 from turngate.protocol.wire import now_ms
-from turngate.store import privacy, rows
+from turngate.store import privacy, rows, users
 from turngate.store.damage import MAX_FORMAT
 from turngate.store.keys import KeyFolder
 from turngate.store.locks import Locks
@@ -28,6 +29,8 @@ from turngate.store.sqlite_file import FILE_NAME, SqliteConnection, opening, sto
 
 SettingsMaker = Callable[[str, str, str], bytes]
 """Gives the settings for a thread that has lost its own, from its folder, model and provider."""
+UNKNOWN_OWNER = "lost+found"
+"""The removed user who gets each thread whose owner is lost."""
 _DRAFT = "store.recovering"
 
 
@@ -91,11 +94,32 @@ def _fill(
                 losses.named[thread_id]["threads"] = 1
         if "turns" in losses.unnamed or any(lost["turns"] for lost in losses.named.values()):
             db.execute(_STAND_IN_TURNS)
+        _restore_owners(target, salvage, losses)
     target.seal()
     target.rewrite()
     db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)  # closing would hide a failure of it
     names = db.execute("SELECT id, coalesce(name, preview) FROM threads")
     return {str(thread_id): str(name) for thread_id, name in names}, losses
+
+
+def _restore_owners(target: SqliteConnection, salvage: Salvage, losses: Losses) -> None:
+    """Leave no user's thread without an owner, since it would then run as the server itself."""
+    db = target.raw
+    for thread_id, owner in salvage.indexed_owners():
+        db.execute(_PUT_OWNER, (thread_id, owner))
+        if lost := losses.named.get(thread_id):
+            del lost["thread_owners"]
+            if not lost:
+                del losses.named[thread_id]
+    if not db.execute(_HAS_HAD_USERS).get:
+        return
+    unowned = (str(row[0]) for row in db.execute(_WITHOUT_AN_OWNER).fetchall())
+    if orphans := [*filter(salvage.may_have_had_an_owner, unowned)]:
+        nobody = users.UserRecord(Principal(UNKNOWN_OWNER), removed=True)
+        target.perform(lambda db: users.put(db, nobody))
+    for thread_id in orphans:
+        db.execute(_PUT_OWNER, (thread_id, UNKNOWN_OWNER))
+        losses.named[thread_id]["thread_owners"] = 1
 
 
 def _put(target: SqliteConnection, record: ThreadRecord) -> None:
@@ -144,6 +168,11 @@ _WITHOUT_A_THREAD = """
     SELECT thread_id FROM items UNION SELECT thread_id FROM context
     UNION SELECT thread_id FROM turns
     EXCEPT SELECT id FROM threads EXCEPT SELECT thread_id FROM deletions"""
+_PUT_OWNER = "INSERT INTO thread_owners VALUES (?, ?) ON CONFLICT DO NOTHING"
+_WITHOUT_AN_OWNER = "SELECT id FROM threads EXCEPT SELECT thread_id FROM thread_owners"
+_HAS_HAD_USERS = """
+    SELECT 1 FROM users UNION ALL SELECT 1 FROM thread_owners UNION ALL SELECT 1 FROM charges
+    UNION ALL SELECT 1 FROM audit LIMIT 1"""
 _LAST_MODEL = """
     SELECT provider, model FROM requests ORDER BY thread_id = ? DESC, turn_ms DESC LIMIT 1"""
 _TIMES = "SELECT min(started_ms), max(started_ms) FROM items WHERE thread_id = ?"

@@ -106,6 +106,21 @@ class Salvage:
                 losses.unnamed.append(table.name)
         return losses
 
+    def indexed_owners(self) -> list[tuple[str, str]]:
+        """Each thread's id and owner, as far as the index by owner can be read."""
+        root = self._roots.get("thread_owners_by_name", 0)
+        records = (each for _, page in self._source.walk(root) for each in page.records)
+        return [
+            (values[1], values[0])
+            for values, is_whole, _ in records
+            if is_whole and [*map(type, values)] == [str, str, int]
+        ]
+
+    def may_have_had_an_owner(self, thread_id: str) -> bool:
+        """For a thread that has none now."""
+        index = self._indexes.get("thread_owners")
+        return index is not None and not index.rules_out((thread_id,))
+
     def _shows_a_sign_of(self, table: _Table) -> bool:
         """Whether the file had this table. An older format lacks some, and has not lost them."""
         later = "".join(step for _, step in migrations(_OLDEST_FORMAT, "sqlite"))
