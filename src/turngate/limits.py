@@ -26,11 +26,15 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     connections: int = 1024
     recoveries_at_once: int = 20
 
+    user_audit_bytes: int = 32 * MIB
+    user_audit_days: int = 400
     user_connections: int = 32
+    user_image_bytes: int = 48 * MIB
     user_messages_per_second: float = 100
     user_pending_requests: int = 256
     user_pending_bytes: int = 64 * MIB
     user_processes: int = 64
+    user_tasks: int = 2048
     user_threads: int = 128
     user_turns: int = 8
 

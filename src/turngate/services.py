@@ -237,7 +237,7 @@ class Services:
             launcher=self.launcher,
             loader=self.config,
             private_paths=self._hidden_paths(),
-            most_processes=self.limits.user_processes,
+            limits=self.limits,
             tasks=self.tasks.child("machines"),
             notify=self.hub.notify_local_clients,
             load_trusted=self._trusted_projects,
@@ -325,7 +325,8 @@ class Services:
         from turngate.costs.side_log import SideLog
         from turngate.users.audit import Audit
 
-        return Audit(SideLog(self.store, self.background, "audit entries"), self.threads)
+        log = SideLog(self.store, self.background, "audit entries")
+        return Audit(log, self.threads, self.limits)
 
     @Lazy
     def guard(self) -> "Guard":
@@ -607,6 +608,7 @@ class Services:
         """Serve users. Only another team's server may go on with their turns."""
         self.host.program += " for a team"
         self.hub.observers.append(self.audit)
+        self.audit.start(self.workers)
         own = self.home.user, self.home.root, self.store_folder or self.home.state
         await self.team.start(self.workers, servers_folders=own)
 

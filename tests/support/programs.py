@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import stat
 import sys
+from itertools import chain
 from pathlib import Path
 
 import codex_cli_bin
@@ -40,3 +42,19 @@ def offline(*argv):
     flags = "-n" if os.geteuid() == 0 else "-rn"
     script = f'{require("ip")} link set lo up && exec "$@"'
     return [require("unshare"), flags, "sh", "-c", script, "sh", *argv]
+
+
+def unprivileged(*argv):
+    """The command line that runs `argv` as `nobody`, if this is the machine's root.
+
+    Where a folder that is closed to others holds Python or the checkout, it shows only these.
+    """
+    if os.geteuid() or Path("/proc/self/uid_map").read_text().split()[2] == "1":
+        return [*argv]
+    covers, mounts = {}, []
+    for path in map(Path, (sys.base_prefix, Path(__file__).parents[2], sys.prefix)):
+        if closed := [each for each in path.parents if not each.stat().st_mode & stat.S_IXOTH]:
+            covers[closed[-1]] = "--tmpfs", closed[-1]
+            mounts += "--dir", path, "--ro-bind", path, path
+    view = [require("bwrap"), "--dev-bind", "/", "/", *chain(*covers.values()), *mounts]
+    return [*view, require("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", *argv]

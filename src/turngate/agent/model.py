@@ -10,13 +10,15 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from turngate.agent.estimates import estimate_tokens
+from turngate.agent.advance import Advance
+from turngate.agent.estimates import estimate_request, estimate_tokens
 from turngate.agent.image_limits import image_limits, with_fitting_images, without_web_images
 from turngate.agent.retries import announce_retry
 from turngate.agent.transcript import has_images
 from turngate.agent.web_search import search_tool
 from turngate.config.vendors import vendor_at
 from turngate.hooks.model_requests import watched
+from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import Json, new_id
 from turngate.providers import failures
 from turngate.providers.facts import SMALLEST_WINDOW, ModelFacts
@@ -168,26 +170,41 @@ class TurnModel:
         await self._turn.before_request()
         facts = {"kind": "aside" if aside else "sampling", "request_id": new_id()}
         for attempt in itertools.count(1):
-            send = partial(self._reported_attempt, request, listener, attempt)
+            advance = await self._charge_ahead(request, aside=aside)
+            send = partial(self._reported_attempt, request, listener, attempt, advance)
             try:
                 completed = await watched(
                     self._context.hooks, send, **facts, attempt_number=attempt
                 )
                 break
             except ProviderError as error:
+                may_be_billed = error.status is None and error.kind != "unreachable"
+                if advance and not may_be_billed:
+                    advance.refund()
                 if error.window:
                     self.correct_window(error.window)
                 if self._may_be_too_long(request, error, aside=aside):
                     error.kind = "contextOverflow"
                 await asyncio.sleep(announce_retry(self._context, error, attempt))
                 listener.reset_for_retry()
-                if error.status is None and error.kind != "unreachable":  # it may be billed
+                if may_be_billed:
                     await self._turn.before_request()
         refused = self._auth.refused_fields.get((self.name, request.effort), ())
         if request.search and WEB_SEARCH in refused:
             self._context.thread.warn_once("Web search is off, since the provider refuses it.")
+        if advance and completed.usage:
+            advance.refund()
         self._count_tokens(request, completed, aside=aside)
         return completed
+
+    async def _charge_ahead(self, request: ModelRequest, *, aside: bool) -> Advance | None:
+        if not self._turn.user:
+            return None
+        tokens = max(estimate_request(request), self._estimated_tokens(request, aside=aside))
+        # As much is taken to be in the cache as was the last time.
+        cached = 0 if aside else self._context.thread.record.usage.last.cached_input_tokens
+        sent = TokenCounts(input_tokens=tokens, cached_input_tokens=min(cached, tokens))
+        return Advance(sent, await self._turn.charge_ahead(sent))
 
     def _count_tokens(self, request: ModelRequest, completed: Completed, *, aside: bool) -> None:
         if (used := completed.usage) and completed.searches and not completed.history_tokens:
@@ -241,7 +258,7 @@ class TurnModel:
         return answer
 
     async def _reported_attempt(
-        self, request: ModelRequest, listener: StreamListener, attempt: int
+        self, request: ModelRequest, listener: StreamListener, attempt: int, advance: Advance | None
     ) -> Completed:
         telemetry = self._context.telemetry
         trace = telemetry.request_started(self._config)
@@ -257,14 +274,19 @@ class TurnModel:
             started_ns=time.time_ns(),
         )
         try:
-            completed = await self._attempt(request, listener)
+            completed = await self._attempt(request, listener, advance)
         except BaseException as error:
             ended(error)
             raise
+        finally:
+            if advance:
+                advance.add_output()
         ended(completed.usage)
         return completed
 
-    async def _attempt(self, request: ModelRequest, listener: StreamListener) -> Completed:
+    async def _attempt(
+        self, request: ModelRequest, listener: StreamListener, advance: Advance | None
+    ) -> Completed:
         completed = None
         silent = True
         async with contextlib.aclosing(self._provider.stream(request)) as events:
@@ -272,6 +294,8 @@ class TurnModel:
                 if isinstance(event, Completed):
                     completed = event
                 else:
+                    if advance:
+                        advance.on_event(event)
                     listener.on_event(event)
                     if silent:
                         silent = False

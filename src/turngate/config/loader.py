@@ -112,7 +112,9 @@ class ConfigLoader:
     def _start(self, key: _Key, overrides: Mapping[str, Any]) -> _Load:
         load = _Load(self._readers.submit(self._load, key, overrides), asyncio.Event())
 
-        def end(_: object) -> None:
+        def end(ended: asyncio.Future[_Outcome]) -> None:
+            if not ended.cancelled():
+                ended.exception()  # those who wait read it from the job
             self._loads.pop(key, None)
             load.ended.set()
 

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 import re
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -129,6 +130,8 @@ class Threads:
         self._reply_bytes = limits.reply_bytes
         self._room_for = room_for
         self._images = ImageBudget(limits.image_bytes, self._image_bytes)
+        self._user_image_bytes = limits.user_image_bytes
+        self._users_images = weakref.WeakValueDictionary[str, ImageBudget]()
         self._tasks = tasks
         self._scheduler = scheduler
         self._phase = phase
@@ -241,7 +244,7 @@ class Threads:
             return self.keep(self._thread(record, store, last_seq))
         if ephemeral:
             history = await history_for_memory(
-                source.store, thread_id=source_id, high=high, images=self._images
+                source.store, thread_id=source_id, high=high, images=self._images_of(record.owner)
             )
         else:  # the source is in memory already
             history = [*map(forked, await source.store.history(source_id, SeqRange(0, high)))]
@@ -397,8 +400,15 @@ class Threads:
         self._memory_store = self._memory_store or Store(Sqlite(None))
         return self._memory_store
 
-    def _image_bytes(self) -> int:
-        threads = self.loaded.values()
+    def _images_of(self, owner: str | None) -> ImageBudget:
+        if not owner:
+            return self._images
+        part = self._images.part(self._user_image_bytes, partial(self._image_bytes, owner))
+        return self._users_images.setdefault(owner, part)
+
+    def _image_bytes(self, owner: str | None = None) -> int:
+        """What one user's threads hold, or else all."""
+        threads = (each for each in self.loaded.values() if owner in (None, each.record.owner))
         return sum(each.history.image_bytes + each.waiting_image_bytes for each in threads)
 
     def _thread(self, record: ThreadRecord, store: Store, last_seq: int) -> Thread:
@@ -407,7 +417,7 @@ class Threads:
             ThreadLog(store, record.id, last_seq),
             ephemeral=store is not self.store,
             tasks=self._tasks.child(record.id),
-            images=self._images,
+            images=self._images_of(record.owner),
             request_ids=self._request_ids,
             notify_all=self._notify_all,
             principal=self.principal,

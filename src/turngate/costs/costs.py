@@ -1,5 +1,7 @@
 """What a server's turns cost."""
 
+import asyncio
+import weakref
 from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
@@ -52,6 +54,7 @@ class Costs:
         self._telemetry = telemetry
         self._ledger = Ledger(store.database)
         self._trees: dict[str, _Tree] = {}
+        self._deciding = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self.side_log = SideLog(store, background)
         self.settler = Settler(
             self._ledger,
@@ -75,7 +78,13 @@ class Costs:
         if owner := thread.record.owner:
             from turngate.costs.monthly import MonthlyBudget
 
-            monthly = MonthlyBudget(thread, self._ledger, partial(self._save_charges, owner))
+            monthly = MonthlyBudget(
+                thread,
+                self._ledger,
+                record=(self.side_log if thread.ephemeral else thread.log).append,
+                save=partial(self._save_charges, owner),
+                deciding=self._deciding.setdefault(owner, asyncio.Lock()),
+            )
         meter = TurnMeter(
             thread,
             turn,

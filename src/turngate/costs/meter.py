@@ -18,6 +18,7 @@ from turngate.providers.pool import Providers
 from turngate.store.records import RequestRecord, Settlement, ThreadOwner
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
+from turngate.turns.turn import ReviseCharge
 
 if TYPE_CHECKING:
     from turngate.costs.monthly import MonthlyBudget
@@ -79,6 +80,10 @@ class TurnMeter:
         self._asked += 1
         self._turn.progress.update(asked=self._asked)
 
+    async def charge_ahead(self, expected: TokenCounts) -> ReviseCharge:
+        assert self._monthly
+        return await self._monthly.charge_ahead(self._request(self.answered, self.model, expected))
+
     def responded(
         self, model: str | None, used: TokenCounts | None, usd: Decimal | None, searches: int
     ) -> None:
@@ -91,8 +96,8 @@ class TurnMeter:
         self._turn.progress.was_answered.set()
         self._log.append(request)
         self._spending.charge(request)
-        if self._monthly and (charge := self._monthly.charge(request)):
-            self._log.append(charge)
+        if self._monthly:
+            self._monthly.charge(request)
 
     def turn_ending(self) -> None:
         self._on_end(self)

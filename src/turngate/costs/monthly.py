@@ -6,13 +6,14 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from turngate.costs.budget import lacks_price
 from turngate.costs.prices import CostSettings, dollars, estimate
+from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id, now_ms
 from turngate.store.ledger import NANO, Ledger, month_of
 from turngate.store.records import Charge, RequestRecord
 from turngate.threads.thread import Thread
 from turngate.turns.errors import TurnFailedError
+from turngate.turns.turn import ReviseCharge
 
 _MOST_USD = Decimal(10_000)
 """What a request counts for at most, so that no provider can overflow the sum."""
@@ -21,16 +22,28 @@ _MOST_USD = Decimal(10_000)
 class MonthlyBudget:
     """Charges one run of a turn to its user, and fails it once they have spent their budget.
 
-    `save` puts what the user's turns on this node have been charged in the ledger.
+    `save` puts what the user's turns on this node have been charged in the ledger. Those turns
+    share the lock `deciding`.
     """
 
-    def __init__(self, thread: Thread, ledger: Ledger, save: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        thread: Thread,
+        ledger: Ledger,
+        *,
+        record: Callable[[Charge], None],
+        save: Callable[[], Awaitable[None]],
+        deciding: asyncio.Lock,
+    ) -> None:
         self._thread = thread
         self._ledger = ledger
+        self._record = record
         self._save = save
+        self._deciding = deciding
         self._settings = CostSettings()
         self._model = ""
-        self._charge: Charge | None = None
+        self._charges: dict[str, Charge] = {}
+        """The turn's sum in each month. A new one replaces the last in the ledger."""
         self._unknown: str | None = None
         """Why what this turn costs cannot be told."""
 
@@ -38,38 +51,47 @@ class MonthlyBudget:
         """See that the turn's model has a price. This loads the price list, off the loop."""
         self._settings = settings
         self._model = coming.model
-        if await asyncio.to_thread(lacks_price, coming, settings):
+        # Also where the provider tells each cost, since it tells none of an interrupted request.
+        if await asyncio.to_thread(estimate, replace(coming, used=TokenCounts()), settings) is None:
             self._unknown = (
                 f"the price of {coming.model} is unknown. An admin can set it in"
                 f' [costs.prices.{coming.provider}."{coming.model}"]'
             )
 
-    def charge(self, request: RequestRecord) -> Charge | None:
-        """The turn's sum with this request, which replaces its last one in the ledger."""
-        owner = self._thread.record.owner
-        assert owner
-        usd = estimate(request, self._settings)
-        if usd is None:  # a provider may answer under another name than it was asked by
-            usd = estimate(replace(request, model=self._model), self._settings)
-        if usd is None or not usd.is_finite():
+    def charge(self, request: RequestRecord) -> None:
+        if (nano_usd := self._cost(request)) is None:
             self._unknown = self._unknown or f"{request.model} answered without its usage"
-            return None
-        month = month_of(request.at_ms)
-        if not (self._charge and self._charge.month == month):
-            self._charge = Charge(owner, month, new_id(), request.turn_id, 0)
-        nano_usd = int(min(max(usd, Decimal(0)), _MOST_USD) * NANO)
-        self._charge = replace(self._charge, nano_usd=self._charge.nano_usd + nano_usd)
-        return self._charge
+        else:
+            self._add(request, nano_usd)
+
+    async def charge_ahead(self, coming: RequestRecord) -> ReviseCharge:
+        """Charge an estimate before its request is sent, so that every later check counts it."""
+        charged = 0
+
+        def revise(used: TokenCounts | None) -> None:
+            nonlocal charged
+            nano_usd = self._cost(replace(coming, used=used)) or 0
+            self._add(coming, nano_usd - charged)
+            charged = nano_usd
+
+        if self._limit is None:
+            revise(coming.used)
+            return revise
+        async with self._deciding:
+            await self.check(prices=True)
+            revise(coming.used)
+        try:
+            await self._save()
+        except BaseException:
+            revise(None)
+            raise
+        return revise
 
     async def check(self, *, prices: bool) -> None:
-        user = self._thread.user
-        assert user
-        given = self._settings.user_budget_usd if user.budget_usd is None else user.budget_usd
-        if given is None:
+        if (limit := self._limit) is None:
             return
-        limit = Decimal(str(given))
         await self._save()
-        spent = await self._ledger.charged(user.name, month_of(now_ms()))
+        spent = await self._ledger.charged(self._owner, month_of(now_ms()))
         budget = f"budget of ${dollars(limit)} for this month"
         if spent >= limit:
             problem = f"You have spent ${dollars(spent)} of your {budget}. An admin can raise it."
@@ -77,3 +99,32 @@ class MonthlyBudget:
         if prices and self._unknown:
             problem = f"Your {budget} cannot be kept: {self._unknown}."
             raise TurnFailedError(problem, "sessionBudgetExceeded")
+
+    @property
+    def _owner(self) -> str:
+        assert self._thread.record.owner
+        return self._thread.record.owner
+
+    @property
+    def _limit(self) -> Decimal | None:
+        user = self._thread.user
+        assert user
+        given = self._settings.user_budget_usd if user.budget_usd is None else user.budget_usd
+        return None if given is None else Decimal(str(given))
+
+    def _cost(self, request: RequestRecord) -> int | None:
+        """In billionths of a dollar, if it can be told."""
+        usd = estimate(request, self._settings)
+        if usd is None:  # a provider may answer under another name than it was asked by
+            usd = estimate(replace(request, model=self._model), self._settings)
+        if usd is None or not usd.is_finite():
+            return None
+        return int(min(max(usd, Decimal(0)), _MOST_USD) * NANO)
+
+    def _add(self, request: RequestRecord, nano_usd: int) -> None:
+        if not nano_usd:
+            return
+        month = month_of(request.at_ms)
+        last = self._charges.get(month) or Charge(self._owner, month, new_id(), request.turn_id, 0)
+        self._charges[month] = replace(last, nano_usd=last.nano_usd + nano_usd)
+        self._record(self._charges[month])

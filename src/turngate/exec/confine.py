@@ -11,6 +11,7 @@ import errno
 import fcntl
 import itertools
 import os
+import resource
 import sys
 
 FIRST_WITH_SOCKETS = 6
@@ -116,6 +117,18 @@ class Guest:
         _drop_capabilities()
         if self._ruleset is not None:
             call("syscall", _RESTRICT_SELF, self._ruleset, 0)
+
+
+def limit_tasks(most: int) -> None:
+    """Bound the processes and threads in this user namespace, with all that are made within it.
+
+    Linux holds a new namespace to its maker's limit. Before 5.14 it counts the whole account
+    instead, so no limit is set there. It never binds the machine's root.
+    """
+    major, minor = os.uname().release.replace("-", ".").split(".")[:2]
+    hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    if (int(major), int(minor)) >= (5, 14) and (hard == resource.RLIM_INFINITY or most < hard):
+        resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
 
 
 def bind(path: bytes) -> None:

@@ -10,25 +10,28 @@ from typing import Any
 from turngate.exec.bubblewrap import wrap_whole
 from turngate.exec.command import Command, Launch
 from turngate.exec.enclosure import Enclosure
-from turngate.exec.guardian_client import Guardian
+from turngate.exec.guardian_client import Guardian, task_limit
 from turngate.exec.launcher import Launcher
 from turngate.exec.namespace import Namespace
 from turngate.exec.process import Process
 from turngate.exec.spares import Spares
+from turngate.limits import Limits
 from turngate.network.user_network import UserNetwork
 
 
 class _EnclosedGuardian(Guardian):
     """The server's one guardian, told to enter an enclosure before it does anything."""
 
-    def __init__(self, guardian: Guardian, enclosure: Enclosure) -> None:
+    def __init__(self, guardian: Guardian, enclosure: Enclosure, most_tasks: int) -> None:
+        self._most_tasks = most_tasks
         self._guardian = guardian
         self._enclosure = enclosure
 
     async def send(self, descriptors: Sequence[int], errand: bytes = b"k") -> None:
         namespace = await self._enclosure.namespace()
         try:
-            await self._guardian.send([*descriptors, namespace], errand.upper())
+            with task_limit(self._most_tasks) as limit:
+                await self._guardian.send([*descriptors, limit, namespace], errand.upper())
         finally:
             os.close(namespace)
 
@@ -48,16 +51,16 @@ class EnclosedLauncher(Launcher):
         *,
         enclosure: Enclosure,
         network: UserNetwork,
-        most_processes: int,
+        limits: Limits,
         **more: Any,
     ) -> None:
         super().__init__(**more)
-        self._most_processes = most_processes
+        self._most_processes = limits.user_processes
         self._starting = 0
         self.filesystem = enclosure
         self.network = network
-        self._guardian = _EnclosedGuardian(servers._guardian, enclosure)
         self._spares = Spares(most=1)  # there may be hundreds of users
+        self._guardian = _EnclosedGuardian(servers._guardian, enclosure, limits.user_tasks)
         self._overlays_work = False  # their source is a path, which a command could swap
         self.sandbox_problem = servers.sandbox_problem  # type: ignore[method-assign]
         servers.dependants.append(self)

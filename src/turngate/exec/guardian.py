@@ -8,7 +8,7 @@ An exit code ends in a dot if the tree is gone already, and only placeholders ar
 To stay small this file imports little, and of turngate only the three below.
 
 It also makes and enters network namespaces for the server, which cannot, since it has threads.
-A message is one letter. In upper case, its last descriptor is a user's enclosure to enter first.
+A message is one letter. In upper case, its last two descriptors are a user's limit and enclosure.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -237,13 +237,14 @@ def be_keeper(descriptors: list[int]) -> None:
         ours.close()
 
 
-def serve_enclosed(message: bytes, descriptors: list[int], enclosure: int) -> None:
+def serve_enclosed(message: bytes, descriptors: list[int], limit: int, enclosure: int) -> None:
     """Keep one command or run one errand in a user's enclosure. Such a keeper takes no other."""
     if message == b"s":  # its network lies within the enclosure already
         run_errand(message, *descriptors)
         return
     try:
         confine.enter([enclosure])
+        confine.limit_tasks(*starter.load(limit))
     except OSError as error:
         os.write(descriptors[0], starter.failure(error))
         return
@@ -284,7 +285,7 @@ def serve(server: _socket.socket) -> None:
                     if message == b".":
                         be_keeper(descriptors)
                     elif message.isupper():
-                        serve_enclosed(message.lower(), descriptors[:-1], descriptors[-1])
+                        serve_enclosed(message.lower(), descriptors[:-2], *descriptors[-2:])
                     else:
                         run_errand(message, *descriptors)
                 finally:

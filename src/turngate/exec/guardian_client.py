@@ -140,6 +140,11 @@ def order(launch: Launch, cwd: str, has_terminal: bool) -> contextlib.AbstractCo
     return _as_file((program, locks, to_hold, _encoded(launch.cleanup)))
 
 
+def task_limit(most: int) -> contextlib.AbstractContextManager[int]:
+    """The file that bounds a user's processes, in the form that `serve_enclosed` reads."""
+    return _as_file((most,))
+
+
 def _encoded_plan(bubblewrap: Bubblewrap | None) -> tuple[Any, ...]:
     """A sandbox in the form that `Keeper.build` reads."""
     if not bubblewrap:

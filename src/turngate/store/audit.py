@@ -1,7 +1,19 @@
-"""Reads the audit trail. Its entries are written as the ledger's records are."""
+"""Reads and prunes the audit trail. Its entries are written as the ledger's records are."""
 
 from turngate.store.records import AuditEntry
 from turngate.store.sql import Database, Values
+
+_BATCH = 1000
+_PRUNE = f"""
+    DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE at_us < ?1 LIMIT {_BATCH})
+    RETURNING id"""
+
+
+async def prune(database: Database, before_us: int) -> None:
+    """Delete the older entries, in writes that are too short to hold up a turn."""
+    deleted = _BATCH
+    while deleted == _BATCH:
+        deleted = len(await database.write(lambda db: db.fetch(_PRUNE, before_us)))
 
 
 async def entries(

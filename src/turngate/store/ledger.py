@@ -37,8 +37,7 @@ _TABLES = {
     AuditEntry: "audit",
 }
 UPDATES = {
-    "charges": """(owner, month, id) DO UPDATE SET nano_usd = excluded.nano_usd
-        WHERE charges.nano_usd < excluded.nano_usd""",
+    "charges": "(owner, month, id) DO UPDATE SET nano_usd = excluded.nano_usd",
     "audit": "(id) DO UPDATE SET outcome = excluded.outcome",
 }
 """How a record replaces an earlier one with its key, in the tables where it does."""

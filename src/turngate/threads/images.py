@@ -105,6 +105,9 @@ class ImageBudget:
     `held` tells how many bytes of images the server's threads hold now.
     """
 
+    _limit_name = "imageBytes"
+    _whose = "Its"
+
     def __init__(self, limit: int, held: Callable[[], int]) -> None:
         self.for_a_thread = min(THREAD_IMAGE_BYTES, limit // 2)
         self._limit = limit
@@ -114,6 +117,10 @@ class ImageBudget:
         self._scaling = threading.Lock()
         self._scaled: dict[tuple[object, ...], ScaledImage] = {}
         """The latest results, since each turn loads its history anew."""
+
+    def part(self, limit: int, held: Callable[[], int]) -> "ImageBudget":
+        """A budget within this one, for one user's threads."""
+        return _UsersImages(self, min(limit, self._limit), held)
 
     def check_unseen(self, size: int) -> None:
         """Raise if one request cannot hold this many bytes of images that the model must see."""
@@ -128,8 +135,8 @@ class ImageBudget:
     def check_room(self, size: int) -> None:
         """Raise if the server has no room for this many more bytes of images."""
         if size and self._held() + self._reserved + size > self._limit:
-            cause = f"Its running turns may hold {self._limit / MIB:g} MiB of images together."
-            raise overloaded("imageBytes", cause)
+            cause = f"running turns may hold {self._limit / MIB:g} MiB of images together."
+            raise overloaded(self._limit_name, f"{self._whose} {cause}")
 
     @contextlib.contextmanager
     def reserved(self, size: int) -> Iterator[None]:
@@ -169,3 +176,34 @@ class ImageBudget:
 
         async with self._reading:
             return await asyncio.to_thread(scale)
+
+
+class _UsersImages(ImageBudget):
+    """One user's part of the server's budget. They take one of its places to read, at most."""
+
+    _limit_name = "userImageBytes"
+    _whose = "Your"
+
+    def __init__(self, whole: ImageBudget, limit: int, held: Callable[[], int]) -> None:
+        super().__init__(limit, held)
+        self._whole = whole
+        self._reading = asyncio.Semaphore(1)
+
+    def check_room(self, size: int) -> None:
+        super().check_room(size)
+        self._whole.check_room(size)
+
+    @contextlib.contextmanager
+    def reserved(self, size: int) -> Iterator[None]:
+        with super().reserved(size), self._whole.reserved(size):
+            yield
+
+    async def read(self, read_url: Callable[[], str], filesystem: Filesystem) -> str:
+        async with self._reading:
+            return await self._whole.read(read_url, filesystem)
+
+    async def scaled(
+        self, url: str, *, edge: int, chars: int, formats: tuple[str, ...]
+    ) -> "ScaledImage | None":
+        async with self._reading:
+            return await self._whole.scaled(url, edge=edge, chars=chars, formats=formats)

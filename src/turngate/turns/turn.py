@@ -51,6 +51,9 @@ class PendingRequest(msgspec.Struct, frozen=True, kw_only=True):
 RequestCheck = Callable[[PendingRequest], Awaitable[object]]
 """A host's function that raises to keep a request from being sent."""
 
+ReviseCharge = Callable[[TokenCounts | None], None]
+"""Replaces the estimate that was charged for a request. None takes it back."""
+
 
 class Meter(Protocol):
     """Keeps a turn within its thread's budget, and enters its model requests in the ledger."""
@@ -58,6 +61,8 @@ class Meter(Protocol):
     model: str
 
     async def before_request(self) -> None: ...
+
+    async def charge_ahead(self, expected: TokenCounts) -> ReviseCharge: ...
 
     def responded(
         self, model: str | None, used: TokenCounts | None, usd: Decimal | None, searches: int
@@ -189,6 +194,13 @@ class Turn:
         await self._meter.before_request()
         if state.max_steps:  # or a crash could lose the count
             await self.save()
+
+    async def charge_ahead(self, expected: TokenCounts) -> ReviseCharge:
+        """After `before_request`: charge a team's user an estimate, which no interrupt undoes.
+
+        Take it back just before `responded` gives the real usage.
+        """
+        return await self._meter.charge_ahead(expected) if self.user else lambda _: None
 
     def responded(
         self,

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import time
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -11,12 +12,15 @@ from msgspec.structs import astuple, replace
 
 from turngate.core.threads import Threads
 from turngate.costs.side_log import SideLog
+from turngate.limits import Limits
 from turngate.protocol.deltas import Deltas
 from turngate.protocol.encoding import encode
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.turns import ItemCompleted, ItemStarted
 from turngate.protocol.wire import Json, Params, Wire, new_id
+from turngate.runtime import Periodic, Supervisor
 from turngate.secrets import redact
+from turngate.store import audit
 from turngate.store.records import AuditEntry
 
 _KEPT = {
@@ -31,6 +35,10 @@ _LONGEST_TEXT = 8000
 _LONGEST_LIST = 50
 _ACTIONS = re.compile(rb'"type":"(commandExecution|fileChange|mcpToolCall|dynamicToolCall)"')
 _HEAD_BYTES = 512
+_ROW_BYTES = 200
+"""About what an entry takes in the store beside its texts."""
+_DAY_SECONDS = 86_400
+_PRUNE_SECONDS = 3600
 
 
 class _ItemEvent(Wire):
@@ -72,10 +80,34 @@ def new_entry(
 class Audit:
     """Records users' requests and answers, and hears what the agents of their threads do."""
 
-    def __init__(self, log: SideLog, threads: Threads) -> None:
+    def __init__(self, log: SideLog, threads: Threads, limits: Limits) -> None:
         self.record = log.append
         self.save = log.save
         self._threads = threads
+        self._limits = limits
+        self._day = 0
+        self._taken = Counter[str | None]()
+        """The bytes that each user's requests have added on that day."""
+
+    def start(self, workers: Supervisor) -> None:
+        Periodic("prune the audit trail", self.prune, _PRUNE_SECONDS, owner=workers)
+
+    async def prune(self) -> None:
+        oldest = time.time() - self._limits.user_audit_days * _DAY_SECONDS
+        await audit.prune(self._threads.store.database, int(max(0, oldest) * 1e6))
+
+    def record_request(self, entry: AuditEntry) -> bool:
+        """False if its user has filled their share for today. No old entry ever makes room."""
+        if (day := entry.at_us // (_DAY_SECONDS * 10**6)) != self._day:
+            self._day = day
+            self._taken.clear()
+        if self._taken[entry.actor] >= self._limits.user_audit_bytes:
+            return False
+        self._taken[entry.actor] += _ROW_BYTES + len(entry.detail) + len(entry.thread_id or "")
+        self.record(entry)
+        if self._taken[entry.actor] >= self._limits.user_audit_bytes:
+            self.record(new_entry(entry.actor, "audit share filled", {}))
+        return True
 
     def answered(self, name: str, method: str, params: Json, result: bytes) -> None:
         try:
@@ -83,7 +115,7 @@ class Audit:
         except msgspec.DecodeError:
             answer = None
         facts = params | {"result": answer}
-        self.record(new_entry(name, method, facts, thread_id=facts.get("threadId")))
+        self._record_in_turn(new_entry(name, method, facts, thread_id=facts.get("threadId")))
 
     def answered_request(self, name: str, request: OpenRequest, result: bytes) -> None:
         asked = msgspec.json.decode(request.frame)
@@ -102,7 +134,15 @@ class Audit:
         entry = new_entry(owner, item["type"], item, thread_id=event.thread_id)
         # By all that is recorded of it, so that a call with a repeated id cannot replace another.
         key = hashlib.sha256(event.turn_id.encode() + entry.detail).hexdigest()[:32]
-        self.record(replace(entry, id=key, outcome=item["status"]))
+        self._record_in_turn(replace(entry, id=key, outcome=item["status"]))
+
+    def _record_in_turn(self, entry: AuditEntry) -> None:
+        """Put an entry in its thread's log, which is saved before a call takes effect."""
+        thread = self._threads.loaded.get(entry.thread_id or "")
+        if thread and thread.turn and not (thread.ephemeral or thread.log.is_sealed):
+            thread.log.append(entry)
+        else:
+            self.record(entry)
 
     def deliver_deltas(self, deltas: Deltas) -> None:
         pass

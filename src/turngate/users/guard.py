@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from turngate.core.threads import Threads
 from turngate.principal import Principal
-from turngate.protocol.errors import RpcError
+from turngate.protocol.errors import RpcError, overloaded
 from turngate.rpc.connection import Connection
 from turngate.rpc.request import Request, RequestWork
 from turngate.store.records import AuditEntry
@@ -21,6 +21,8 @@ _CHANGES_NOTHING = re.compile(
     r"|command/exec/(write|resize)|process/(writeStdin|resizePty)|thread/readState/update)"
 )
 """The methods that stay out of the audit trail, unless they are refused or reach another's."""
+_STOPS = "turn/interrupt", "turngate/run/stop", "command/exec/terminate", "process/kill"
+"""The methods that run even when the trail has no room for them."""
 
 
 class Guard:
@@ -59,7 +61,11 @@ class Guard:
         is_notable = is_anothers or not _CHANGES_NOTHING.fullmatch(request.method.name)
         if not (is_notable and request.connection.role.is_local):  # or its own node records it
             return await work()
-        self._audit.record(entry := _entry(request))
+        if not self._audit.record_request(entry := _entry(request)):
+            if request.method.name in _STOPS:
+                return await work()
+            raise overloaded("userAuditBytes", "You have filled today's share of the audit trail.")
+        await self._audit.save()  # or a crash could hide what it does
         try:
             return await work()
         except Exception as error:
@@ -76,7 +82,7 @@ class Guard:
             raise self._refused(request, refusal)
 
     def _refused(self, request: Request[Any], refusal: RpcError) -> RpcError:
-        self._audit.record(replace(_entry(request), outcome="refused"))
+        self._audit.record_request(replace(_entry(request), outcome="refused"))
         return refusal
 
 

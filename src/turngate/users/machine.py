@@ -11,6 +11,7 @@ from turngate.exec.enclosure import Enclosure
 from turngate.exec.enclosure_mounts import Contents
 from turngate.exec.launcher import Launcher
 from turngate.files.watcher import Watcher
+from turngate.limits import Limits
 from turngate.network.rules import NetworkRules
 from turngate.network.user_network import UserNetwork
 from turngate.principal import Principal
@@ -36,13 +37,13 @@ class UserMachine:
         servers_launcher: Launcher,
         bwrap: Callable[[], str],
         secret: Sequence[Path],
-        most_processes: int,
+        limits: Limits,
         tasks: Supervisor,
         notify: Callable[[Notification], None],
         load_trusted: Callable[[], Awaitable[Sequence[str]]],
         admins_hosts: Callable[[], Awaitable[NetworkRules]],
     ) -> None:
-        self._most_processes = most_processes
+        self._limits = limits
         self._name = user.name
         self._servers_launcher = servers_launcher
         self._tasks = tasks
@@ -79,7 +80,7 @@ class UserMachine:
             self._servers_launcher,
             enclosure=self.filesystem,
             network=self._network,
-            most_processes=self._most_processes,
+            limits=self._limits,
             tasks=self._servers_launcher.child_tasks(self._name),
             environ=self.environ,
             hidden=self.home.private_paths,

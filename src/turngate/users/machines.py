@@ -12,6 +12,7 @@ from turngate.config.loader import ConfigLoader
 from turngate.exec.enclosure import Enclosure, may_enter
 from turngate.exec.enclosure_mounts import Contents
 from turngate.exec.launcher import Launcher
+from turngate.limits import Limits
 from turngate.network.proxy_client import HostRefusedError
 from turngate.network.rules import NetworkRules
 from turngate.principal import Principal
@@ -38,7 +39,7 @@ class Machines:
         launcher: Launcher,
         loader: ConfigLoader,
         private_paths: Sequence[Path],
-        most_processes: int,
+        limits: Limits,
         tasks: Supervisor,
         notify: Callable[[Notification, Principal], None],
         load_trusted: Callable[[Principal], Awaitable[Sequence[str]]],
@@ -48,7 +49,7 @@ class Machines:
         self._launcher = launcher
         self._loader = loader
         self._secret = [home.workspaces, home.root, home.user, *private_paths]
-        self._most_processes = most_processes
+        self._limits = limits
         self._tasks = tasks
         self._notify = notify
         self._load_trusted = load_trusted
@@ -62,7 +63,7 @@ class Machines:
                 servers_launcher=self._launcher,
                 bwrap=self._bwrap,
                 secret=self._secret,
-                most_processes=self._most_processes,
+                limits=self._limits,
                 tasks=self._tasks.child(user.name),
                 notify=lambda notification: self._notify(notification, user),
                 load_trusted=partial(self._load_trusted, user),
