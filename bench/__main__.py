@@ -2,14 +2,16 @@
 
 import argparse
 import asyncio
+import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import mean, median
 
 import codex_cli_bin
 
-from bench import bill, nodes, report, restarts
+from bench import bill, nodes, report, restarts, team
 from bench.growth import GROWTH, SIZES
 from bench.launcher import isolate, mock_model, open_lab
 from bench.scenarios import SCENARIOS, Figures, Scenario, require
@@ -100,7 +102,27 @@ async def restart(options: argparse.Namespace, url: str) -> None:
     require(figures["waiting_mb"] < 10, "waiting approvals take 10 MiB or more")
 
 
-PARTS = {"compare": compare, "bill": bills, "grow": grow, "restart": restart, "postgres": postgres}
+async def flood(options: argparse.Namespace, url: str) -> None:
+    if not "team".startswith(tuple(options.only or [""])):
+        return
+    async with open_lab(TURNGATE, url) as lab:
+        samples = await asyncio.wait_for(team.flooded(lab), 300)
+    print(table := team.table(samples))
+    if options.publish:
+        report.publish("team", table)
+    for name, figure in itertools.product(team.FLOODS, (median, mean)):
+        is_fair = figure(samples[name]) < 2 * figure(samples[team.CALM])
+        require(is_fair, f"{name}: the flood doubles the time of the others' turns")
+
+
+PARTS = {
+    "compare": compare,
+    "bill": bills,
+    "grow": grow,
+    "restart": restart,
+    "team": flood,
+    "postgres": postgres,
+}
 
 
 def main() -> None:

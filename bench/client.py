@@ -202,8 +202,9 @@ class WsClient(Client):
         self._task = asyncio.create_task(self._read())
 
     @classmethod
-    async def connect(cls, url: str) -> "WsClient":
-        session = aiohttp.ClientSession()
+    async def connect(cls, url: str, token: str | None = None) -> "WsClient":
+        headers = {"Authorization": f"Bearer {token}"} if token else None
+        session = aiohttp.ClientSession(headers=headers)
         try:
             return cls(session, await session.ws_connect(url, max_msg_size=0))
         except BaseException:

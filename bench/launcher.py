@@ -124,9 +124,9 @@ class Server:
         tree = (self._process, *self.descendants())
         return sum(proc_mb(process.pid, "smaps_rollup", key) for process in tree)
 
-    async def connect(self) -> Client:
+    async def connect(self, token: str | None = None) -> Client:
         """Open and initialize one more WebSocket connection."""
-        client = await WsClient.connect(self.url)
+        client = await WsClient.connect(self.url, token)
         self.clients.append(client)
         await client.initialize()
         return client
@@ -169,7 +169,9 @@ class Lab:
     def config(self) -> Path:
         return self.root / "codex" / "config.toml"
 
-    async def start(self, transport: Transport = "stdio", *arguments: str) -> Server:
+    async def start(
+        self, transport: Transport = "stdio", *arguments: str, token: str | None = None
+    ) -> Server:
         url = "stdio://"
         if transport == "ws":
             with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -200,7 +202,7 @@ class Lab:
             return server
         while popen.poll() is None:
             with contextlib.suppress(aiohttp.ClientConnectorError):
-                server.client = await server.connect()
+                server.client = await server.connect(token)
                 return server
             await asyncio.sleep(0.01)
         raise ConnectionError(f"server exited with status {popen.returncode}")

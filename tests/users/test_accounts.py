@@ -135,7 +135,7 @@ async def test_on_two_nodes_users_keep_to_their_own_and_lose_their_access_at_onc
     flags = ["--ws-auth", "users", "--workspaces", str(tmp_path / "team"), *store]
     with pytest.raises(UsageError, match="--ws-shared-secret-file"):
         await turngate("app-server", "--listen", "ws://127.0.0.1:0", *flags)
-    flags += ["--ws-shared-secret-file", str(secret), "--user-limit", "messages-per-second=20"]
+    flags += ["--ws-shared-secret-file", str(secret), "--user-limit", "messages-per-second=200"]
     flags += ["-c", "costs.prices.scripted.scripted-model={input=1000000,output=0}"]
     one, two = await asyncio.gather(start_server("ws", *flags), start_server("ws", *flags))
     hers = await turngate("user", "add", "alice", "--budget-usd", "3", *store)
@@ -165,10 +165,10 @@ async def test_on_two_nodes_users_keep_to_their_own_and_lose_their_access_at_onc
     trail = await turngate("user", "audit", "alice", "--thread", thread, *store)
     assert trail.count("turn/start") == 1
 
-    await asyncio.gather(*(alice.request("collaborationMode/list") for _ in range(110)))
+    naming = {"threadId": thread, "name": "a name"}
     began = time.monotonic()
-    await alice.call("collaborationMode/list")
-    assert time.monotonic() - began > 0.03  # past the burst, each message waits its turn
+    await asyncio.gather(*(alice.request("thread/name/set", **naming) for _ in range(60)))
+    assert time.monotonic() - began > 0.4  # each counts as ten, and the burst is 400
 
     new = await turngate("user", "rotate", "alice", *store)
     await turngate("user", "remove", "bob", *store)

@@ -6,7 +6,9 @@ from typing import Generic, Protocol, TypeVar
 from turngate.limits import Limits
 from turngate.rpc.outbox import Outbox
 
-_BURST_SECONDS = 5
+_BURST_SECONDS = 2
+CHANGE_WEIGHT = 10
+"""How many messages a request counts as if it changes something, as a turn or a command does."""
 
 
 class Holder(Protocol):
@@ -44,9 +46,9 @@ class Share(Generic[H]):
         held = sum(each.pending_bytes + each.arriving_bytes for each in self.connections)
         return held + size <= self._limits.user_pending_bytes
 
-    def count_message(self) -> None:
+    def count_message(self, weight: int = 1) -> None:
         unused_since = time.monotonic() - _BURST_SECONDS
-        cost = 1 / self._limits.user_messages_per_second
+        cost = weight / self._limits.user_messages_per_second
         self._paid_until = max(self._paid_until, unused_since) + cost
 
     def pause_seconds(self) -> float:

@@ -81,6 +81,11 @@ class FrameReader:
         self._final = True
         """Whether the latest data frame ends its message."""
 
+    @property
+    def remaining(self) -> int:
+        """How many bytes of the current frame are still to come."""
+        return self._remaining
+
     def feed(self, data: bytes) -> None:
         data = self._unread + data
         at = 0

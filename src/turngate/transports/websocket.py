@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 HANDSHAKE_SECONDS = 10
 GOODBYE_SECONDS = 30
 """A client that was dropped for not reading gets this long to read why."""
+_USERS_READ_BYTES = 1024
+"""A user's pace is kept between reads, so one read holds only a few of their messages."""
 log = logging.getLogger(__name__)
 
 
@@ -77,6 +79,8 @@ class WebSocket(asyncio.BufferedProtocol):
         self._listener.left(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
+        if self._share and self._reader:
+            return self._listener.read_buffer[: self._reader.remaining + _USERS_READ_BYTES]
         return self._listener.read_buffer
 
     def buffer_updated(self, nbytes: int) -> None:

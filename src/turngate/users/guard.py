@@ -12,6 +12,7 @@ from turngate.principal import Principal
 from turngate.protocol.errors import RpcError, overloaded
 from turngate.rpc.connection import Connection
 from turngate.rpc.request import Request, RequestWork
+from turngate.rpc.share import CHANGE_WEIGHT
 from turngate.store.records import AuditEntry
 from turngate.users.audit import Audit, request_entry
 
@@ -49,6 +50,8 @@ class Guard:
         for thread_id in method.threads_in(request.params):
             if thread := self._threads.loaded.get(thread_id):
                 self._check(request, user, thread_id, thread.record.owner)
+        if (share := request.connection.share) and not _CHANGES_NOTHING.fullmatch(method.name):
+            share.count_message(CHANGE_WEIGHT - 1)  # its transport has counted one
         return partial(self._run, request, user, work)
 
     async def _run(self, request: Request[Any], user: Principal, work: RequestWork) -> object:
