@@ -258,7 +258,7 @@ SUBAGENTS = [
         "The tools",
         "Five in a namespace, or a second set for newer OpenAI models.",
         "The same five as [plain functions](subagents.md#the-tools), for every model. Four of them"
-        " come with the first sub-agent. A task is a `message`, never `items`.",
+        " come with the first sub-agent. Only `message` is listed, and `items` must be text.",
     ),
     Difference("Providers", "A sub-agent has its parent's.", "A spawn or a role may name another."),
     Difference(

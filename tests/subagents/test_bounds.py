@@ -113,19 +113,21 @@ async def test_a_goals_budget_binds_the_tree_and_no_later_turn(start_agent, crew
     assert answers(crew.outputs("more")[-1]) == [{"completed": "did d"}]
 
 
-async def test_a_child_that_is_resumed_alone_is_charged_to_its_roots_goal(start_agent, crew):
+async def test_a_child_that_is_resumed_alone_charges_its_roots_goal_but_never_starts_it(
+    start_agent, crew
+):
     user = await start_agent()
     crew.on("go", spawn("a"), wait_for_all)
     await user.turn(root := await user.start_thread(), "go")
     for method in ("archive", "unarchive"):
         await user.call(f"thread/{method}", threadId=root)
-    crew.on("the goal", crew.held())
     await user.call("thread/goal/set", threadId=root, objective="the goal", tokenBudget=1000)
     await user.call("thread/resume", threadId=(child := children(user)["a"]))
     crew.on("more", [usage(2000), call("update_plan", plan=[])])
     turn = await user.turn_end(await user.start_turn(child, "more"))
     goal = (await user.call("thread/goal/get", threadId=root))["goal"]
     assert (goal["status"], goal["tokensUsed"], turn["status"]) == ("budgetLimited", 2000, "failed")
+    assert len((await user.call("thread/turns/list", threadId=root))["data"]) == 1
 
 
 _PAUSE = st.integers(0, 3)

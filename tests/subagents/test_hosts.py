@@ -25,7 +25,18 @@ async def test_a_tool_gets_its_childrens_answers_and_their_failures_and_stops_th
         await asyncio.wait([asking])
         return "gave up"
 
+    @app.tool()
+    async def fickle(call: ToolCall) -> str:
+        since = len(user.messages)
+        asking = asyncio.ensure_future(call.spawn("unwanted"))
+        made = await user.notified("thread/status/changed", since, status={"type": "idle"})
+        asking.cancel()  # while its turn is being saved
+        ended = await user.notified("turn/completed", threadId=made["threadId"])
+        return ended["turn"]["status"]
+
     crew.on("go", call("survey", tasks=["a", "b"]), call("survey", tasks=["c"]), call("impatient"))
+    crew.on("waver", call("fickle"))
+    crew.on("unwanted", crew.held())
     crew.on("c", refuse(400, "no way"))
     crew.on("slow", crew.held())
     crew.on("more", call("survey", tasks=["slower"]))
@@ -37,6 +48,9 @@ async def test_a_tool_gets_its_childrens_answers_and_their_failures_and_stops_th
         assert (both, "no way" in failure) == ('["did a","did b"]', True)
         assert endings(user)[children(user)["slow"]] == "interrupted"
         assert (await user.call("thread/loaded/list"))["data"] == [root]
+
+        await user.turn(root, "waver")
+        assert crew.outputs("waver")[-1] == "interrupted"
 
         turn = await user.start_turn(root, "more")
         await crew.asked("slower")

@@ -4,11 +4,13 @@ import json
 import sys
 
 from tests.hooks.hooking import group, prints, read_by_model, trust, write_hooks
-from tests.subagents.crew import children, spawn, to_child, wait_for_all
+from tests.subagents.crew import children, endings, spawn, to_child, wait_for_all
 from tests.support import mcp_stub
 from tests.support.programs import require
+from turngate.server.app import services_of
 from turngate.testing import call, say
 
+FULL = {"type": "dangerFullAccess"}
 PLAN = {"mode": "plan", "settings": {"model": "scripted-model"}}
 
 
@@ -87,8 +89,48 @@ async def test_a_child_never_has_more_rights_than_its_parent_has_now(user, crew,
     assert "apply_patch" not in crew.requests["b"][0].tools
     narrow = {"sandboxPolicy": {"type": "readOnly"}}
     assert not await writes("c", root, to_child("send_input", message="c"), **narrow)
+    crew.on("e", call("exec_command", cmd="touch e"))
+    await user.turn_end(await user.start_turn(children(user)["a"], "e", sandboxPolicy=FULL))
+    assert "Read-only file system" in crew.outputs("e")[-1]
     root = await user.start_thread(sandbox="danger-full-access")
     assert not await writes("d", root, spawn("d", agent_type="bold"), collaborationMode=PLAN)
+
+
+async def test_a_change_of_the_parents_rights_stops_only_the_children_that_would_have_more(
+    user, crew, home
+):
+    (home / "config.toml").write_text(
+        '[permissions.dev]\nextends = ":workspace"\nfilesystem."/etc/hosts" = "deny"'
+    )
+    write = {"type": "workspaceWrite"}
+    changes = [
+        ({"sandboxPolicy": FULL, "approvalPolicy": "never"}, []),
+        ({"approvalsReviewer": "auto_review"}, []),
+        ({"sandboxPolicy": {"type": "readOnly"}}, ["worker"]),
+        ({"sandboxPolicy": write | {"excludeSlashTmp": True}}, ["worker"]),
+        ({"approvalPolicy": "untrusted"}, ["worker", "explorer"]),
+        ({"permissions": "dev"}, ["worker", "explorer"]),
+    ]
+    roles = "worker", "explorer"
+    for change, stopped in changes:
+        for role in roles:
+            crew.on(role, crew.held())
+        crew.on("go", [spawn(role, agent_type=role) for role in roles])
+        await user.turn(root := await user.start_thread(sandbox="workspace-write"), "go")
+        await user.call("thread/settings/update", threadId=root, **change)
+        ids = children(user)
+        turns = {role: services_of(user.app).threads.get(ids[role]).turn for role in roles}
+        assert [role for role, turn in turns.items() if not (turn and turn.is_running)] == stopped
+    await user.until(lambda _: endings(user).get(ids["worker"]) == "interrupted")
+    await user.start_turn(ids["worker"], "again", permissions=":danger-full-access")
+    capped = await user.notified("thread/settings/updated", threadId=ids["worker"])
+    assert capped["threadSettings"]["activePermissionProfile"]["id"] == "dev"
+
+
+async def test_a_thread_works_though_no_role_has_a_description(user, home):
+    for name in ("explorer", "worker"):
+        write_role(home, name, 'model = "tiny"')
+    assert (await user.turn(await user.start_thread(), "go"))["status"] == "completed"
 
 
 async def test_a_model_cannot_move_work_to_a_vendor_for_which_there_is_only_a_key(

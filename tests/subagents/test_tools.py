@@ -15,7 +15,7 @@ from tests.subagents.crew import (
     wait_for_all,
 )
 from turngate.subagents import tools
-from turngate.testing import call, refuse, say
+from turngate.testing import call, overflow, raw_call, refuse, say
 
 LATER_TOOLS = {"wait_agent", "send_input", "close_agent", "resume_agent"}
 
@@ -147,6 +147,29 @@ async def test_a_forked_child_knows_the_conversation_but_not_its_own_spawn(user,
     (request,) = crew.requests["a"]
     assert request.texts("user")[-3:] == ["the word is tea", "go", "a"]
     assert (request.texts("assistant"), request.outputs) == (["did the word is tea"], [])
+
+
+async def test_the_tools_take_the_arguments_that_models_know_from_elsewhere(user, crew):
+    texts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+    spawns = [
+        call("spawn_agent", items=texts, task_name="first"),
+        call("spawn_agent", prompt="c", items=[], subagent_type="explorer", description="Reads"),
+        call("spawn_agent", items=[{"type": "image", "image_url": "data:,"}]),
+        spawn("d", items=texts),
+    ]
+    crew.on("go", spawns, call("wait_agent", ids="Alder"), to_child("close_agent", "id"))
+    await user.turn(await user.start_thread(), "go")
+    _, _, image, twice, waited, closed = crew.outputs("go")
+    assert children(user).keys() == {"a\n\nb", "c"}
+    assert ("cannot use `items`" in image, "cannot use `items`" in twice) == (True, True)
+    assert (len(answers(waited)), "previous_status" in closed) == (1, True)
+
+
+async def test_a_call_id_that_comes_again_after_a_compaction_spawns_anew(user, crew):
+    first, second = (raw_call("spawn_agent", f'{{"message":"{task}"}}', "call_0") for task in "ab")
+    crew.on("go", first, overflow(), second)
+    await user.turn(await user.start_thread(), "go")
+    assert len({*children(user).values()}) == 2
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from tests.subagents.crew import children, spawn, spawned, to_child, wait_for_all
 from tests.support.programs import require
 from tests.support.repositories import git, make_repository
+from turngate.subagents import worktrees
 from turngate.testing import call, say
 
 LINES = "".join(f"line {number}\n" for number in range(20))
@@ -208,6 +209,19 @@ async def test_a_users_worktree_is_made_and_removed_inside_their_enclosure(team,
     crew.on("go", spawn("work", worktree=True), *steps)
     await alice.turn(await alice.start_thread(cwd=str(folder), sandbox="workspace-write"), "go")
     assert (crew.outputs("go")[-2], trees(folder)) == ("Done:\nM a.txt\nA new", [])
+
+
+async def test_a_stop_during_the_copy_leaves_no_worktree(user, crew, repository, monkeypatch):
+    async def stop_then_list(*arguments):
+        await user.call("turn/interrupt", threadId=root, turnId="")
+        return await listed(*arguments)
+
+    listed = worktrees._listed
+    monkeypatch.setattr(worktrees, "_listed", stop_then_list)
+    crew.on("go", spawn("work", worktree=True))
+    turn = await user.turn(root := await user.start_thread(**FULL_ACCESS), "go")
+    await user.call("thread/delete", threadId=root)
+    assert (turn["status"], children(user), trees(repository)) == ("interrupted", {}, [])
 
 
 async def test_a_worktree_is_offered_and_made_only_where_it_can_be(user, crew, workspace):

@@ -98,9 +98,17 @@ class ThreadOpener:
         return await self._set_up(thread, config, subscriber)
 
     async def resume(
-        self, thread_id: str, params: ThreadSetup, *, originator: str | None = None
+        self,
+        thread_id: str,
+        params: ThreadSetup,
+        *,
+        originator: str | None = None,
+        for_child: bool = False,
     ) -> Opened:
-        """Load a stored thread, or apply the params to one that is loaded."""
+        """Load a stored thread, or apply the params to one that is loaded.
+
+        One that is only loaded `for_child` leaves its goal and its queue at rest: nobody watches.
+        """
         threads = self._threads
         threads.check_open()
         async with threads.queue_of(thread_id):
@@ -130,7 +138,7 @@ class ThreadOpener:
             thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
             if not was_loaded and thread.record.children:
                 await self._resume_children(thread)
-            if thread.agenda.has_work or thread.agenda.record.server:
+            if (thread.agenda.has_work and not for_child) or thread.agenda.record.server:
                 self._wake(thread)
         return await self._opened(thread, config)
 
@@ -145,7 +153,7 @@ class ThreadOpener:
                 await stack.enter_async_context(self.parents_loaded(parent_id))
                 await stack.enter_async_context(self._threads.queue_of(parent_id))
                 if parent_id not in self._threads.loaded:
-                    await self.resume(parent_id, ThreadSetup())
+                    await self.resume(parent_id, ThreadSetup(), for_child=True)
             yield
 
     async def fork(

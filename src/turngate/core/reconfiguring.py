@@ -15,6 +15,7 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import SettingsChange
 from turngate.providers.pool import Providers
 from turngate.runtime import Refresher, Supervisor
+from turngate.threads.rights import stop_wider_children
 from turngate.threads.settings import Settings, apply_overrides
 from turngate.threads.thread import Thread
 
@@ -62,6 +63,7 @@ class Reconfigurer:
             yield {} if settings == thread.settings else settings.columns()
             commit()
         thread.adopt(settings)
+        stop_wider_children(thread)
         self._threads.reset_idle_timer(thread)
         if moves and reloads != self._reloads:  # that one was for the old settings
             self.background_reload.mark()

@@ -26,6 +26,7 @@ from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.checkout import read_git_info
 from turngate.threads.input import Input, read_input
 from turngate.threads.profile import COMPACTION, PROMPT, REVIEW, SHELL, Profile
+from turngate.threads.rights import within_parents
 from turngate.threads.settings import Settings, apply_overrides
 from turngate.threads.thread import Thread
 from turngate.tools.user_shell import run_user_command
@@ -69,6 +70,7 @@ class Turns:
                 loader=self._parts.loader.of(thread.user),
                 providers=self._parts.providers,
             )
+            settings = within_parents(thread, settings, config)
             async with _read_input(thread, params, settings.cwd) as given:
                 if turn := await thread.running_turn():
                     _check_joinable(turn, settings, params)
@@ -143,6 +145,9 @@ class Turns:
             if turn.is_running:
                 thread.agenda.pause()  # now, so that it is on disk with the Stop
             turn.interrupt()
+        for below in thread.tree():
+            if below is not thread:
+                below.agenda.pause()  # it may be between two turns
         if not (thread.interrupt_children() or turn) and turn_id:
             raise RpcError("no active turn to interrupt", "noActiveTurn")
         if would_go_on:
@@ -156,7 +161,7 @@ class Turns:
         if not (cut and (terms := await self._parts.resuming.admit(cut, thread.user))):
             return
         settings, config = terms
-        turn = await cut.revive(settings)
+        turn = await cut.revive(within_parents(thread, settings, config))
         runner = self._runner(thread, turn, TurnOrigin(cut.setup.client), config=config)
 
         async def work() -> None:
@@ -246,6 +251,8 @@ class Turns:
         origin: TurnOrigin,
         output_schema: Json | None = None,
     ) -> ActiveTurn:
+        if config := self._threads.resources[thread.id].config:
+            settings = within_parents(thread, settings, config)
         progress = await self._parts.resuming.progress(
             thread,
             new_id(),

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from turngate.core.opening import ThreadOpener, new_record
 from turngate.core.threads import Threads
 from turngate.core.turns import Turns
 from turngate.costs.side_log import SideLog
+from turngate.exec.git import Git
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.items import TextInput
@@ -23,7 +25,7 @@ from turngate.protocol.turns import TurnStartParams
 from turngate.providers.pool import Providers
 from turngate.store.records import SPAWNED, ContextRecord, Spawn
 from turngate.subagents import inheritance
-from turngate.subagents.worktrees import choose_worktree, make_worktree
+from turngate.subagents.worktrees import choose_worktree, make_worktree, remove_worktree
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.input import MAX_INPUT_CHARS
 from turngate.threads.settings import Settings, Worktree, decode_settings
@@ -66,6 +68,8 @@ class Children:
         _check_message(task.message)
         thread = parent.thread
         spawns = thread.log.store.spawns
+        # After a compaction, a provider that counts its calls can give an id again.
+        call_id = f"{parent.active.progress.state.calls_seq} {call_id}"
         if thread.record.children and (
             known := await spawns.made_by(thread.id, parent.turn.id, call_id)
         ):
@@ -77,9 +81,17 @@ class Children:
         _check_room(thread)
         role = inheritance.role_named(parent.config, task.role)
         settings = await inheritance.new_settings(parent, role, task, self._providers)
-        if task.worktree and not settings.only_reads:
-            settings = await _moved(parent, settings, await choose_worktree(parent, call_id))
-        config = await self._config(parent, settings)
+        has_worktree = task.worktree and not settings.only_reads
+        worktree = await choose_worktree(parent, call_id) if has_worktree else None
+        try:
+            if worktree:
+                settings = await _moved(parent, settings, worktree)
+            config = await self._config(parent, settings)
+        except BaseException:
+            if worktree and not parent.active.is_suspended:  # no sub-agent will ever release it
+                git = Git(parent.launcher, parent.environ)
+                thread.tasks.spawn("unused worktree", remove_worktree(git, worktree))
+            raise
 
         async def create_and_start() -> Thread:
             child = await self._create(parent, call_id, task, role=role, settings=settings)
@@ -92,7 +104,7 @@ class Children:
                 raise
             return child
 
-        return await _to_its_end(thread, create_and_start())
+        return await _to_its_end(thread, create_and_start(), partial(_call_off, parent))
 
     async def find(self, parent: Thread, target: str) -> str | None:
         """The id of the parent's own sub-agent that has this id or nickname, if there is one."""
@@ -132,7 +144,8 @@ class Children:
         config = await self._config(parent, settings)
         if child.turn and (interrupt or child.turn.settings.bounds != settings.bounds):
             await child.stop_turn()
-        return await _to_its_end(parent.thread, self._start(child, message, settings, config))
+        starting = self._start(child, message, settings, config)
+        return await _to_its_end(parent.thread, starting, lambda _: _call_off(parent, child))
 
     async def close(self, parent: Thread, child_id: str) -> None:
         """Stop a sub-agent and all that it runs, unload it, and release its worktree."""
@@ -209,8 +222,19 @@ async def _moved(parent: TurnContext, settings: Settings, worktree: Worktree) ->
     return moved
 
 
-async def _to_its_end(parent: Thread, work: Coroutine[Any, Any, T]) -> T:
-    """Do work that an interrupt waits for. Cut short, it could leave a turn that nothing runs."""
+def _call_off(parent: TurnContext, child: Thread) -> None:
+    """Stop a turn that has begun only after the call which wanted it was cancelled."""
+    if child.turn and not parent.active.is_suspended:
+        child.turn.interrupt()
+
+
+async def _to_its_end(
+    parent: Thread, work: Coroutine[Any, Any, T], undo: Callable[[T], None] | None = None
+) -> T:
+    """Do work that an interrupt waits for. Cut short, it could leave a turn that nothing runs.
+
+    If the caller is cancelled, `undo` gets the result, however late that comes.
+    """
 
     async def outcome() -> T | RpcError | ToolError:
         try:
@@ -218,9 +242,18 @@ async def _to_its_end(parent: Thread, work: Coroutine[Any, Any, T]) -> T:
         except (RpcError, ToolError) as error:  # raised here, it would be the task's failure
             return error
 
+    def undo_if_done(_: object) -> None:
+        if undo and not (task.cancelled() or task.exception()):
+            result = task.result()
+            if not isinstance(result, RpcError | ToolError):
+                undo(result)
+
     task = parent.tasks.spawn("sub-agent", outcome())
     try:
         result = await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.add_done_callback(undo_if_done)
+        raise
     finally:
         if not task.done():
             await asyncio.wait([task])

@@ -28,7 +28,8 @@ _SUBAGENT = (
 _IN_A_WORKTREE = (
     "You work in {tree}, your own copy of {source}. Change only the copy, also where your task"
     " names a path in the original. Do not commit: the other agent takes your files as they are."
-    " The copy lacks what git ignores, such as installed packages, and what the sandbox hides."
+    " The copy has that agent's uncommitted work, so undo nothing with git."
+    " It lacks what git ignores, such as installed packages, and what the sandbox hides."
 )
 _SWITCHES = ("features", "mcp_servers", "shell_environment_policy", "skills", "tools", "web_search")
 """The keys of the configuration with which a role's file can take something away."""

@@ -75,7 +75,7 @@ async def make_worktree(parent: TurnContext, worktree: Worktree) -> None:
         await git.run(folder.tree, "read-tree", "HEAD")
         await git.filesystem.run(files.copy_files, source, names, folder, layout.may_read)
     except (OSError, RpcError, ToolError) as error:
-        await _remove(git, worktree)
+        await remove_worktree(git, worktree)
         raise ToolError(f"The worktree could not be made: {encodable(str(error))}") from None
 
 
@@ -112,7 +112,7 @@ async def release_worktree(git: Git, child: Thread) -> None:
         reason = f"could not be compared ({encodable(str(error))})"
     else:
         if not (left := [*changes.names, *changes.ignored]):
-            await _remove(git, worktree)
+            await remove_worktree(git, worktree)
             return
         reason = f"has changes that were not taken, such as {encodable(left[0])}"
     notice = f"A sub-agent's worktree {reason}. It stays in {folder.tree}"
@@ -120,7 +120,7 @@ async def release_worktree(git: Git, child: Thread) -> None:
     (child.parent or child).warn(notice)
 
 
-async def _remove(git: Git, worktree: Worktree) -> None:
+async def remove_worktree(git: Git, worktree: Worktree) -> None:
     folder = WorktreeFolder(Path(worktree.folder))
     await git.filesystem.run(files.remove, folder)
     await git.ask(worktree.source, "worktree", "remove", "--force", str(folder.tree))

@@ -8,7 +8,7 @@ import contextlib
 import os
 import shlex
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 from msgspec import inspect as types
@@ -33,8 +33,15 @@ _OTHER_NAMES = {
     "content": "contents file_text file_content text",
     "plan": "steps todos",
     "step": "content title text description",
+    "message": "prompt task",
+    "agent_type": "subagent_type role",
+    "target": "id agent_id",
+    "targets": "ids agent_ids target id agent_id",
+    "id": "target agent_id",
 }
-_REMARKS = "description explanation instruction reason justification active_form id priority"
+_REMARKS = (
+    "description explanation instruction reason justification active_form id priority task_name"
+)
 _IN_EFFECT = {
     "login": (True, False),
     "shell": ("bash", "/bin/bash", "sh", "/bin/sh"),
@@ -47,6 +54,10 @@ _IN_EFFECT = {
 """Other agents' options, with the values that ask for no more than our tools do anyway."""
 _LONGEST_TIMEOUT_SECONDS = 1000
 """A `timeout` is in seconds for some agents and in milliseconds for others. Its size tells."""
+
+
+class _TextItem(TypedDict):
+    text: str
 
 
 def _from_timeout(value: Any, _: Json) -> Json:
@@ -63,6 +74,13 @@ def _from_range(value: Any, _: Json) -> Json:
     return {"offset": first} | _from_last_line(last, {"offset": first})
 
 
+def _from_items(value: Any, known: Json) -> Json:
+    texts = [each["text"] for each in msgspec.convert(_decoded(value), list[_TextItem])]
+    if texts and known.get("message"):
+        raise ValueError
+    return {"message": "\n\n".join(texts)} if texts else {}
+
+
 def _when_true(**arguments: object) -> Callable[[Any, Json], Json]:
     return lambda value, _: arguments if msgspec.convert(value, bool, strict=False) else {}
 
@@ -74,6 +92,7 @@ _OTHER_FORMS: dict[str, Callable[[Any, Json], Json]] = {
     "with_escalated_permissions": _when_true(sandbox_permissions="require_escalated"),
     "end_line line_end": _from_last_line,
     "view_range": _from_range,
+    "items": _from_items,
 }
 """Each gives the arguments that a value stands for, given those that needed no conversion."""
 
@@ -131,6 +150,8 @@ def _as_type(name: str, wanted: types.Type, value: Any) -> Any:
     if isinstance(wanted, types.LiteralType):
         return next((each for each in wanted.values if _is_among(str(value), str(each))), value)
     value = _decoded(value)
+    if name == "targets" and isinstance(value, str):
+        return [value]
     if isinstance(wanted, types.StructType) and isinstance(value, dict):
         return _as_struct(wanted, value)
     if isinstance(wanted, types.CollectionType) and isinstance(value, list):

@@ -50,7 +50,7 @@ _SPAWN_AGENT = replace(tool(spawn_agent), only_reads=lambda _: True)
 def spawning_tool(context: TurnContext) -> Tool:
     """`spawn_agent`, with the roles that this turn has, and `worktree` if that can work."""
     described = [role for role in context.config.roles.values() if role.description]
-    chars = max(_ROLES_CHARS // len(described), _FEWEST_ROLE_CHARS)
+    chars = max(_ROLES_CHARS // max(len(described), 1), _FEWEST_ROLE_CHARS)
     roles = "\n".join(f"{role.name}: {clip(role.description, chars)}" for role in described)
     return _offered(roles, has_worktrees=context.may_have_worktrees)
 
