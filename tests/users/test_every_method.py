@@ -168,5 +168,6 @@ async def test_no_method_gives_or_changes_anything_of_another_users(team, hers, 
         assert not (found := re.search(f"{MARKER}|{hers.unnamed}", seen)), seen[: found.end()][
             -500:
         ]
-    assert await state_of(team, hers) == before
+    for now, earlier in zip(await state_of(team, hers), before, strict=True):
+        assert now == earlier
     assert MARKER in json.dumps(before[0])

@@ -92,10 +92,11 @@ async def test_a_hosts_methods_are_closed_until_they_say_who_may_call(team):
 
 
 async def test_queues_that_clients_name_are_each_users_own_and_a_fixed_one_is_shared(team):
-    entered, release = [], asyncio.Event()
+    entered, release, running = [], asyncio.Event(), asyncio.Semaphore(0)
 
     async def hold(call: Call, params: Named) -> None:
         entered.append((params.name, call.user.name))
+        running.release()
         await release.wait()
 
     team.app.method("host/named", access="users", scope=lambda it: exclusive(it.name))(hold)
@@ -105,7 +106,9 @@ async def test_queues_that_clients_name_are_each_users_own_and_a_fixed_one_is_sh
         for name in ("named", "fixed")
         for client in (team.alice, team.alice, team.bob)
     ]
-    await team.admin.call("thread/list")
+    for _ in range(3):
+        await running.acquire()
+    await team.admin.call("turngate/audit/list")  # by which any other would have begun too
     assert entered == [("named", "alice"), ("named", "bob"), ("fixed", "alice")]
     release.set()
     await asyncio.gather(*replies)

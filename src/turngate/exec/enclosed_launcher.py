@@ -57,6 +57,8 @@ class EnclosedLauncher(Launcher):
         super().__init__(**more)
         self._most_processes = limits.user_processes
         self._starting = 0
+        self._started: set[Process] = set()
+        """The commands among its processes, which also hold spares and those still starting."""
         self.filesystem = enclosure
         self.network = network
         self._spares = Spares(most=1)  # there may be hundreds of users
@@ -66,12 +68,15 @@ class EnclosedLauncher(Launcher):
         servers.dependants.append(self)
 
     async def start(self, command: Command) -> Process:
-        if len(self._processes) + self._starting >= self._most_processes:
+        self._started &= self._processes
+        if len(self._started) + self._starting >= self._most_processes:
             problem = f"a user can run {self._most_processes} commands at once; end one first"
             raise OSError(errno.EAGAIN, problem)
         self._starting += 1
         try:
-            return await super().start(command)
+            process = await super().start(command)
+            self._started.add(process)
+            return process
         finally:
             self._starting -= 1
 
