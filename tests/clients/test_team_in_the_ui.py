@@ -126,7 +126,8 @@ async def test_the_manuals_commands_lead_to_two_users_at_work(office, schema):
     assert len(commands) < 10
     for line in setup:
         await office.run(line)
-    async with contextlib.aclosing(Server(schema, await office.start(f"exec {serve}"))) as server:
+    not_as_root = await office.start(f"exec unshare --map-user=1000 --map-group=1000 {serve}")
+    async with contextlib.aclosing(Server(schema, not_as_root)) as server:
         await server.listening()
         lines = {name: ui.replace("ben.token", f"{name}.token") for name in NAMES}
         await asyncio.gather(*(office.work(name, line, line) for name, line in lines.items()))

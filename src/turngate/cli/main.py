@@ -85,4 +85,8 @@ def main() -> NoReturn:
     arguments = parse(sys.argv[1:])
     from turngate.cli import process
 
+    if getattr(arguments, "workspaces", None):  # now, since the log has a thread
+        from turngate.exec.enclosure import gain_right_to_enter
+
+        gain_right_to_enter()
     process.run(lambda: arguments.run(arguments))
