@@ -34,6 +34,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     user_pending_requests: int = 256
     user_pending_bytes: int = 64 * MIB
     user_processes: int = 64
+    user_subagents: int = 16
     user_tasks: int = 2048
     user_threads: int = 128
     user_turns: int = 8

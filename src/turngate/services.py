@@ -459,7 +459,8 @@ class Services:
             machine = self.machine(user)
             return Git(machine.launcher, machine.environ)
 
-        return Subagents(self.threads, children, self.providers, git_of)
+        places = self.limits.user_subagents
+        return Subagents(self.threads, children, self.providers, git_of, places_of_a_user=places)
 
     @property
     def store_folder(self) -> Path | None:

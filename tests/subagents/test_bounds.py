@@ -158,7 +158,7 @@ def test_no_place_is_lost_or_given_twice_whatever_waits_and_is_cancelled(count, 
                 working.remove(place)
 
     async def main():
-        places = asyncio.Semaphore(count)
+        places = [asyncio.Semaphore(count + 1), asyncio.Semaphore(count)]
         async with asyncio.timeout(2), asyncio.TaskGroup() as group:
             for waits, delay, is_cancelled in turns:
                 task = group.create_task(work(places, waits))
@@ -166,7 +166,7 @@ def test_no_place_is_lost_or_given_twice_whatever_waits_and_is_cancelled(count, 
                 if is_cancelled:
                     task.cancel()
         await pass_time(2)
-        assert places._value == count
+        assert [each._value for each in places] == [count + 1, count]
 
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         runner.run(main())

@@ -9,11 +9,13 @@ import sys
 import psutil
 import pytest
 
+from tests.subagents.crew import Crew, spawn
 from tests.support.programs import unprivileged
 from turngate import Call, Limits, Params, Principal, RpcError, ToolCall
 from turngate.server.app import services_of
 from turngate.store import users
 from turngate.store.records import AuditEntry
+from turngate.subagents import children
 from turngate.testing import call, cut, pause, refuse, say, usage
 
 A_DOLLAR_A_TOKEN = {"costs.prices.scripted.scripted-model": {"input": 10**6, "output": 0}}
@@ -108,6 +110,22 @@ async def test_a_users_further_turns_wait_while_those_of_others_run(start_team, 
     assert len(model.requests) == 2
     release.set()
     assert [(await team.alice.turn_end(each))["status"] for each in turns] == ["completed"] * 2
+
+
+async def test_a_users_trees_share_their_places_and_their_room(start_team, model, monkeypatch):
+    team = await start_team(limits=Limits(user_subagents=1))
+    assert services_of(team.app).subagents  # first, or its tools would keep the lower bound
+    monkeypatch.setattr(children, "MAX_OPEN", 2)
+    crew = Crew(model)
+    for client, task in zip([*[team.alice] * 3, team.bob], "abcd", strict=True):
+        crew.on(f"spawn {task}", spawn(task))
+        crew.on(task, crew.held())
+        await client.turn(await client.start_thread(), f"spawn {task}")
+    await crew.asked("a", "d")
+    assert "b" not in crew.requests
+    assert "2 sub-agents are open" in crew.outputs("spawn c")[0]
+    crew.gate.set()
+    await crew.asked("b")
 
 
 async def test_a_users_connections_share_their_limits(start_team, connect):
@@ -262,7 +280,7 @@ def named(program):
 
 async def test_a_removed_users_processes_end(team, model):
     model.reply(call("exec_command", cmd="sleep 987", yield_time_ms=250))
-    await team.alice.turn(await team.alice.start_thread(), "leave it running")
+    await team.alice.turn(thread := await team.alice.start_thread(), "leave it running")
     folder = str(team.alice.folder)
     await team.alice.call("process/spawn", command=["sleep", "987"], processHandle="a", cwd=folder)
     while len(sleeping := named("sleep")) < 2:  # noqa: ASYNC110
@@ -272,3 +290,6 @@ async def test_a_removed_users_processes_end(team, model):
     await services.store.database.write(lambda db: users.put(db, removed))
     await services.team.follow()
     assert (await asyncio.to_thread(psutil.wait_procs, sleeping, 5))[1] == []
+    await team.admin.call("thread/resume", threadId=thread)
+    await team.admin.start_turn(thread, "go on")
+    assert "has been removed" in (await team.admin.notified("warning", threadId=thread))["message"]

@@ -37,7 +37,7 @@ from turngate.turns.telemetry import TurnOrigin
 
 T = TypeVar("T")
 MAX_OPEN = 1000
-"""The most sub-agents that one thread may have loaded."""
+"""The most sub-agents that one thread may have loaded, or a team's user in all of theirs."""
 _NICKNAMES = (
     "Alder Birch Cedar Elm Fir Hazel Juniper Larch Maple Oak Pine Rowan Spruce Teak Willow Yew"
 )
@@ -78,7 +78,7 @@ class Children:
                 await self.instruct(parent, child, task.message, interrupt=False)
             return child
         self._threads.check_open()
-        _check_room(thread)
+        _check_room(thread, self._threads)
         role = inheritance.role_named(parent.config, task.role)
         settings = await inheritance.new_settings(parent, role, task, self._providers)
         has_worktree = task.worktree and not settings.only_reads
@@ -125,7 +125,7 @@ class Children:
     async def load(self, parent: TurnContext, child_id: str) -> Thread:
         if child := parent.thread.children.get(child_id):
             return child
-        _check_room(parent.thread)
+        _check_room(parent.thread, self._threads)
         if worktree := await self.worktree_of(parent.thread, child_id):  # it may have been removed
             await _to_its_end(parent.thread, make_worktree(parent, worktree))
         opened = await _to_its_end(parent.thread, self._opener.resume(child_id, ThreadSetup()))
@@ -270,8 +270,12 @@ def _check_message(message: str) -> None:
         raise ToolError(f"A message for a sub-agent can have {MAX_INPUT_CHARS} characters at most.")
 
 
-def _check_room(parent: Thread) -> None:
-    if len(parent.children) >= MAX_OPEN:
+def _check_room(parent: Thread, threads: Threads) -> None:
+    count = len(parent.children)
+    if owner := parent.record.owner:
+        records = (each.record for each in threads.loaded.values())
+        count = sum(each.owner == owner for each in records if each.spawn)
+    if count >= MAX_OPEN:
         raise ToolError(f"{MAX_OPEN} sub-agents are open. Close some with close_agent.")
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -41,15 +41,20 @@ class _Run(NamedTuple):
 class Runs:
     """The turns that sub-agents run on this server. How the others ended is read from the store."""
 
-    def __init__(self) -> None:
+    def __init__(self, places_of_a_user: int) -> None:
         self._runs: dict[str, _Run] = {}
         self._places = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
         """The places of each tree, by its root, for as long as a turn refers to them."""
+        self._users_places = defaultdict[str, asyncio.Semaphore](
+            partial(asyncio.Semaphore, places_of_a_user)
+        )
+        """The places that all of one user's trees share, on a team's server."""
         self._awaited = Counter[str]()
 
     def supervise(self, child: Thread, turn: ActiveTurn, work: Work, *, places: int) -> Work:
         of_tree = self._places.setdefault(child.record.root_id, asyncio.Semaphore(places))
-        place = PlaceClaim(of_tree, lambda: turn.is_running)
+        of_user = [self._users_places[owner]] if (owner := child.record.owner) else []
+        place = PlaceClaim([of_tree, *of_user], lambda: turn.is_running)
         ended = child.tasks.spawn("tell the parent", self._see_end(child, turn))
         self._runs[child.id] = _Run(place, ended)
 

@@ -31,12 +31,14 @@ class Subagents:
         children: Children,
         providers: Providers,
         git_of: Callable[[Principal | None], Git],
+        *,
+        places_of_a_user: int,
     ) -> None:
         self._git_of = git_of
         self._threads = threads
         self._children = children
         self._providers = providers
-        self._runs = Runs()
+        self._runs = Runs(places_of_a_user)
         self._tools = AgentTools(children, self._runs)
 
     def supervise(self, thread: Thread, turn: ActiveTurn, work: Work) -> Work:

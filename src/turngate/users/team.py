@@ -102,6 +102,7 @@ class Team:
 
         async def work_in_a_place() -> None:
             if self._is_removed(owner):
+                thread.warn(f"The user {owner} has been removed, so their threads run nothing.")
                 turn.interrupt()
             elif thread.record.spawn:  # its tree has places of its own, and its parent may wait
                 await work()
