@@ -6,6 +6,7 @@ import socket
 import aiohttp
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
 from tests.support.mcp_web import WebServer
@@ -29,9 +30,9 @@ async def other():
         yield model
 
 
-def allowing(*urls):
-    """The admin's settings that list these addresses."""
-    domains = {f"{URL(url).host}:{URL(url).port}": "allow" for url in urls}
+def allowing(*urls, others="*"):
+    """The admin's settings that list these addresses, and a pattern of names."""
+    domains = {f"{URL(url).host}:{URL(url).port}": "allow" for url in urls} | {others: "allow"}
     profile = {"extends": ":workspace", "network": {"domains": domains}}
     return {"default_permissions": "team", "permissions.team": profile}
 
@@ -114,6 +115,31 @@ async def test_a_users_provider_is_not_reached_at_an_unlisted_address(start_team
     finally:
         await runner.cleanup()
     assert not reached
+
+
+async def test_the_admins_list_binds_a_users_addresses_as_it_binds_their_commands(
+    start_team, other
+):
+    team = await start_team(allowing(other.url, others="packages.example"))
+    by_name = other.url.replace("127.0.0.1", "localhost")
+    await write(team.alice, "model_providers.mine", {"base_url": by_name})
+    await write(team.alice, "mcp_servers.web", {"url": by_name})
+
+    assert "not on the list" in await failure_of_turn(team.alice, modelProvider="mine")
+    assert "not on the list" in (await status_of(team.alice, "web"))["toolsError"]
+    assert not other.requests
+
+
+async def test_an_error_gives_no_secret_in_the_address_of_the_admins_provider(start_team, model):
+    async def echo(request):
+        return web.Response(status=404, text=f"Cannot serve {request.rel_url}")
+
+    async with RawTestServer(echo) as gateway:
+        url = f"{gateway.make_url('/v1/in-the-path')}?key=in-the-query"
+        team = await start_team({"model_providers.gateway.base_url": url})
+        failure = await failure_of_turn(team.alice, modelProvider="gateway")
+    assert "Cannot serve /v1/[redacted]/responses?key=[redacted]" in failure
+    assert "in-the-" not in json.dumps(team.alice.messages)
 
 
 async def test_the_admins_server_is_sent_no_address_of_an_image(team, model):

@@ -32,8 +32,8 @@ def check_url(rules: NetworkRules, url: str, *, has_proxy: bool) -> Destination:
     except (KeyError, ValueError):
         raise AddressRefusedError("it is no http:// or https:// address of a host") from None
     host = destination.host
-    if rules.judge(destination) == "deny":
-        raise AddressRefusedError(f"this server's admin has denied {host}")
+    if rules.judge(destination) != "allow":
+        raise AddressRefusedError(f"{destination} is not on the list, and only an admin can add it")
     if address_of(host):
         is_local = not rules.may_dial(destination) or (has_proxy and is_own_address(host))
     else:

@@ -1,7 +1,6 @@
 """What stands in for the host's network where a team's user is concerned."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
 
 from turngate.network.proxy_client import HostRefusedError, Scheme
 from turngate.network.rules import Destination, NetworkRules, address_of
@@ -29,9 +28,8 @@ class UserNetwork:
         self.close = network.close
 
     async def admit(self, destination: Destination, scheme: Scheme) -> NetworkRules:
-        """The admin's rules, if they allow a destination. With no `allow`, public hosts pass."""
+        """The admin's rules, if they allow a destination."""
         rules = await self._admins_rules()
-        rules = replace(rules, allowed=rules.allowed or ("*",))
         is_unlisted = address_of(destination.host) and not rules.may_dial(destination)
         if is_unlisted or rules.judge(destination) != "allow":
             raise HostRefusedError("it is not on the list of hosts of this server's admin")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from msgspec.structs import replace
 
@@ -197,6 +197,10 @@ class ProviderAuth:
     def secrets(self, token: str | None) -> list[str]:
         """The texts that an error must not repeat. Any header or query value can be a key."""
         values = [*self._configured_headers().values(), *self.provider.query_params.values()]
+        url = urlsplit(self.provider.base_url)
+        values += [value for _, value in parse_qsl(url.query)]
+        if self.user and not self.address_rules:  # the admin's address, whose path may be a key
+            values += url.path.split("/")
         return [*filter(None, [token]), *secret_words(values)]
 
     def _configured_headers(self) -> dict[str, str]:

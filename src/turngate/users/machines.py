@@ -94,7 +94,11 @@ class Machines:
         return self._launcher.bwrap
 
     async def admins_hosts(self) -> NetworkRules:
-        """The rules for hosts in the server's own rules files and its default profile."""
+        """The rules for hosts in the server's own rules files and its default profile.
+
+        They bind users' commands and the addresses that users choose. With no `allow`, all
+        public hosts pass.
+        """
         try:
             config = await self._loader.load()
             files = (await commands.load_rules(config.rule_folders[0], self._launcher)).hosts
@@ -102,7 +106,7 @@ class Machines:
         except (ConfigError, RpcError, commands.RulesError):
             raise HostRefusedError("the admin's list of hosts cannot be read") from None
         return NetworkRules(
-            allowed=files.allowed + profile.allowed,
+            allowed=(files.allowed + profile.allowed) or ("*",),
             denied=files.denied + files.asked + profile.denied,
         )
 
