@@ -71,6 +71,22 @@ async def test_a_token_is_shown_once_and_a_name_never_becomes_anothers(turngate,
     assert "(server)  user restore  ok" in newest
 
 
+async def test_a_reset_lets_a_user_work_again_whose_encryption_key_is_lost(turngate, team, home):
+    edit = {"keyPath": "model_verbosity", "value": "low", "mergeStrategy": "replace"}
+    await team.alice.call("config/value/write", **edit)
+    for key in (home / "turngate/keys").iterdir():
+        key.unlink()
+    await team.bob.call("config/value/write", **edit)
+    assert "turngate user reset alice" in (await team.alice.error("thread/start"))["message"]
+
+    assert await turngate("user", "reset", "alice") == ""
+    assert await team.alice.start_thread()
+    assert (await team.bob.call("config/read"))["config"]["model_verbosity"] == "low"
+    await turngate("user", "remove", "bob")
+    await turngate("user", "reset", "bob")
+    assert "removed" in await turngate("user", "list")
+
+
 @pytest.mark.parametrize("name", ["", ".", "..", "a/b", "-a", "a b", "a:b", "a\n", "é", "a" * 129])
 def test_a_name_that_is_no_plain_folders_is_refused(name):
     with pytest.raises(ValueError, match="no user name"):

@@ -20,7 +20,7 @@ from turngate.protocol.audit import AuditListParams
 from turngate.protocol.wire import now_ms
 from turngate.server.app import AppServer, services_of
 from turngate.services import Services
-from turngate.store import ledger, users
+from turngate.store import ledger, user_values, users
 from turngate.store.records import is_amount
 from turngate.store.sql import Sql
 from turngate.store.users import UserRecord
@@ -34,6 +34,7 @@ _ACTIONS = {
     "rotate": "print a new token for a user, and end the old one",
     "remove": "end a user's access and work; their threads and files stay",
     "restore": "let a removed user back in, and print their new token",
+    "reset": "forget a user's settings, key and MCP logins; their threads and files stay",
     "audit": "show who ran, approved and changed what, newest first",
 }
 _GIVE_A_TOKEN = ("add", "rotate", "restore")
@@ -108,7 +109,10 @@ async def _change(services: Services, arguments: argparse.Namespace) -> None:
         old = known or UserRecord(Principal(arguments.name))
         user = replace(old.principal, **terms)
         token_sha256 = digest(token) if token else old.token_sha256
-        await users.put(db, UserRecord(user, token_sha256, removed=action == "remove"))
+        is_removed = action == "remove" or (old.removed and action != "restore")
+        await users.put(db, UserRecord(user, token_sha256, is_removed))
+        if action == "reset":
+            await user_values.forget_all(db, user.name)
         facts = {"user": user.name, "admin": user.admin, "budgetUsd": _shown(user.budget_usd)}
         sql, row = ledger.insertion(new_entry(None, f"user {action}", facts))
         await db.fetch(sql, *row)
@@ -124,7 +128,7 @@ async def _change(services: Services, arguments: argparse.Namespace) -> None:
 def _problem(action: str, name: str, known: UserRecord | None) -> str | None:
     if not known:
         return None if action == "add" else f"there is no user {name}: see `turngate user list`"
-    if known.removed and action not in ("restore", "remove"):
+    if known.removed and action not in ("restore", "remove", "reset"):
         return (
             f"{name} was removed, and still has threads and files. For the same person run"
             f" `turngate user restore {name}`; give anyone else another name"

@@ -14,6 +14,10 @@ _DELETE = "DELETE FROM user_values WHERE owner = ?1 AND (name = ?2 OR expires_se
 _PUT = upsert("user_values", "owner, name", ["key_id", "value", "expires_seconds"])
 
 
+async def forget_all(db: Sql, owner: str) -> None:
+    await db.fetch("DELETE FROM user_values WHERE owner = ?1", owner)
+
+
 class StoredValues:
     """The `UserValues` of one user. Every call asks the store, so all nodes agree."""
 
@@ -49,7 +53,8 @@ class StoredValues:
         if (clear := key.decrypt(value.encode()) if key else None) is None:
             raise RpcError(
                 f"the key to your stored {name.partition('/')[0]} is missing. An admin must copy"
-                f" turngate/keys/{key_id} into this server's home from the home that stored it",
+                f" turngate/keys/{key_id} into this server's home from the home that stored it,"
+                f" or run `turngate user reset {self._owner}` if it is lost",
                 "configSealed",
             )
         return clear.decode()
