@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +15,7 @@ from tests.hooks.hooking import trust, write_hooks
 from tests.importer import other_agent
 from tests.importer.other_agent import put
 from tests.support import mcp_stub
-from turngate.exec import enclosure_mounts
+from turngate.exec import disk, enclosure_mounts
 from turngate.exec.files import FileStatus
 from turngate.exec.programs import Programs
 from turngate.testing import call, say
@@ -334,3 +335,13 @@ def test_no_user_may_write_where_the_server_imports_from(monkeypatch):
     monkeypatch.syspath_prepend("/tmp")
     with pytest.raises(OSError, match="the server imports from /tmp"):
         enclosure_mounts.mount_options(enclosure_mounts.Contents({}, [], []), "/bin/sh")
+
+
+def test_twin_files_in_two_users_tmp_are_not_taken_for_one(monkeypatch):
+    """Each /tmp counts its inodes from the start, and a clock's tick is long."""
+    read = disk.until_changed(lambda path: os.stat(path).st_dev)
+    for device in (1, 2):
+        twin = SimpleNamespace(st_dev=device, st_ino=2, st_ctime_ns=0, st_size=5)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "stat", lambda path, twin=twin: twin)
+            assert read("/tmp/.env") == device

@@ -97,7 +97,10 @@ def realpath(path: str) -> str:
 
 @look
 def stamp(path: str) -> Stamp | None:
-    """A value that differs after any change to the file or folder. None if there is none."""
+    """A value that differs after any change to the file or folder. None if there is none.
+
+    It names the device, since each of a team's users has a /tmp with the same paths and inodes.
+    """
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -105,7 +108,7 @@ def stamp(path: str) -> Stamp | None:
     # What changed within this tick of the clock can change again and keep its time.
     now = time.time_ns()
     unsettled = now if abs(now - status.st_ctime_ns) < _CLOCK_TICK_NS else 0
-    return status.st_ino, status.st_ctime_ns, status.st_size, unsettled
+    return status.st_ino, status.st_ctime_ns, status.st_size, status.st_dev, unsettled
 
 
 def is_unchanged(path: str, old: Stamp | None) -> bool:
@@ -114,7 +117,7 @@ def is_unchanged(path: str, old: Stamp | None) -> bool:
         status = os.stat(path)
     except (OSError, ValueError):
         return False
-    return (status.st_ino, status.st_ctime_ns, status.st_size, 0) == old
+    return (status.st_ino, status.st_ctime_ns, status.st_size, status.st_dev, 0) == old
 
 
 def birth_time(path: str) -> float:

@@ -129,7 +129,10 @@ class ThreadEnvironments:
             )
         if self._thread.user and name in config.settings.environments:
             # An engine mounts by path, outside the enclosure, where a link could lead anywhere.
-            problem = f"The container `{name}` cannot run a team's user's commands; choose `local`"
+            problem = (
+                f"The container `{name}` cannot run a team's user's commands."
+                ' An admin must set `environment = "local"`'
+            )
             raise RpcError(problem, "settingUnsupported")
         known += config.settings.environments
         if name not in known:
