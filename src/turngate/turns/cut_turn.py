@@ -31,6 +31,7 @@ from turngate.threads.progress import FOR_SUBAGENTS, CallState, Progress, Progre
 from turngate.threads.settings import Settings, decode_settings
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
+from turngate.turns.goal import skip_downtime
 from turngate.turns.lifecycle import active_turn, outputs_of_unbegun
 from turngate.turns.questions import ask_again
 
@@ -103,7 +104,7 @@ class CutTurn:
         thread.history.add(*outputs_of_unbegun(self.state.calls))
         for item in self._open_items:
             thread.log.append(abandoned(item))
-        self._enter_cut_requests()
+        self._settle_accounts()
         error = TurnError(message) if message else None
         ended = replace(self.record, status="interrupted", error=error, end_reason=reason)
         thread.log.append(ended)
@@ -124,7 +125,7 @@ class CutTurn:
         last_message = await self._last_message()
 
         # Nothing waits from here to the commit, so that it saves all of this or none.
-        self._enter_cut_requests()
+        self._settle_accounts()
         progress = Progress(
             self._stored.checkpoint,
             fate=None,
@@ -168,9 +169,10 @@ class CutTurn:
         if had_background:
             thread.history.add(Message("user", [Text(_COMMANDS_GONE)], topic="interruption"))
 
-    def _enter_cut_requests(self) -> None:
-        """Put the model requests that were on their way in the ledger."""
+    def _settle_accounts(self) -> None:
+        """Enter the turn's time in its goal, and the requests on their way in the ledger."""
         state = self.state
+        skip_downtime(self._thread, self.record, state.alive_ms)
         count = state.asked - state.answered
         is_between_steps = all(call.stage == "ended" for call in state.calls)
         if self.has_crashed and is_between_steps and not (state.has_answer or self.setup.backend):

@@ -12,7 +12,7 @@ from turngate.protocol.items import FunctionCallOutput
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id, now_ms
 from turngate.providers.history import Entry, Message, SearchStep, Text, ToolCall
-from turngate.store.records import Goal
+from turngate.store.records import Goal, TurnRecord
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.input import Input
 from turngate.threads.thread import Thread
@@ -66,14 +66,23 @@ def new_goal(objective: str, token_budget: int | None = None) -> Goal:
 def changed(thread: Thread, goal: Goal, **fields: Any) -> Goal:
     """A goal with these fields and its time so far. One that has no budget left is not active."""
     now = now_ms()
-    turn = thread.turn
-    if turn and goal.status == "active":
-        since = max(goal.updated_ms, turn.record.started_ms)
-        fields["used_ms"] = goal.used_ms + max(now - since, 0)
+    if thread.turn and goal.status == "active":
+        fields["used_ms"] = _used_ms(goal, thread.turn.record, now)
     goal = replace(goal, updated_ms=now, **fields)
     if goal.status == "active" and goal.remaining_tokens == 0:
         return replace(goal, status="budgetLimited", last_turn_id=_turn_id(thread))
     return goal
+
+
+def skip_downtime(thread: Thread, turn: TurnRecord, cut_ms: int) -> None:
+    """Count a cut turn's time up to the cut, and none from then until now."""
+    if goal := thread.agenda.active_goal:
+        used_ms = _used_ms(goal, turn, cut_ms)
+        thread.agenda.update(goal=replace(goal, used_ms=used_ms, updated_ms=now_ms()))
+
+
+def _used_ms(goal: Goal, turn: TurnRecord, until_ms: int) -> int:
+    return goal.used_ms + max(until_ms - max(goal.updated_ms, turn.started_ms), 0)
 
 
 def put_goal(thread: Thread, goal: Goal) -> None:
