@@ -56,9 +56,10 @@ class Toolbox:
                 if not active.is_running:  # the answer to an approval was to cancel the turn
                     return
                 active.progress.running.update(state for _, state in batch)
-                running = [active.tasks.spawn(each[0].name, answer(*each)) for each in batch]
-                await asyncio.wait(running)
-                await self._context.turn.save()
+                running = {active.tasks.spawn(each[0].name, answer(*each)) for each in batch}
+                while running:  # each end is saved as it comes, so a slow call puts none at risk
+                    _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                    await self._context.turn.save()
 
     def _only_reads(self, call: history.ToolCall) -> bool:
         try:
