@@ -12,6 +12,7 @@ from turngate.agent.conversation import Conversation
 from turngate.agent.cut_work import checksum, find_task
 from turngate.agent.model import TurnModel
 from turngate.agent.model_view import ModelView
+from turngate.agent.named_skills import take_input
 from turngate.agent.preamble import load_state
 from turngate.agent.referee import Referee
 from turngate.agent.retries import turn_failure
@@ -59,7 +60,7 @@ class Agent:
         if turn.is_continued and task is not None:
             await self.work_on(find_task(turn.history, task), [])
             return
-        first = turn.take_input()
+        first = take_input(self._context)
         await self.work_on(first[0].entries[0], first)
 
     async def work_on(self, task: Entry, first: list[Input]) -> None:

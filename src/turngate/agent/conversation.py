@@ -2,10 +2,10 @@
 
 from turngate.agent.cut_work import latest_calls
 from turngate.agent.model_view import ModelView
+from turngate.agent.named_skills import add_skills, left_by_a_cut, namings, take_input
 from turngate.agent.referee import Referee
 from turngate.agent.screening import screen, screen_leftovers
 from turngate.agent.step import Stepper
-from turngate.protocol.items import SkillInput
 from turngate.providers.history import Entry, Message, Text
 from turngate.skills.skill_set import SkillSet
 from turngate.threads.input import Input
@@ -45,7 +45,7 @@ class Conversation:
         while has_work and not self._hooks.stopped:
             is_final = await step()
             step = self._step
-            has_new_input = not self._hooks.stopped and await self._take(self._turn.take_input())
+            has_new_input = not self._hooks.stopped and await self._take(take_input(self._context))
             if has_new_input or (is_final and await self._is_sent_on()):
                 self._referee.start_afresh()
             elif is_final:
@@ -78,18 +78,15 @@ class Conversation:
             return False
         self._view.begin_with(task)
         await self._context.hook_session.start(self._hooks, is_new=is_new)
+        if self._turn.is_continued and not first:
+            await add_skills(self._context, self._skills, left_by_a_cut(self._context))
         return await self._take(first) or not first
 
     async def _take(self, inputs: list[Input]) -> bool:
         """Put input to its hooks, and add the skills that it names. False if none gets past."""
         passed = await screen(self._context, inputs)
-        for given in passed:
-            named = [(part.name, part.path) for part in given.parts if isinstance(part, SkillInput)]
-            invoked = await self._skills.invoked([given.text], named, self._context.filesystem)
-            self._context.telemetry.prompt(given.text, [each.skill for each in invoked])
-            skills = [Message("user", [Text(each.text)], topic="skill") for each in invoked]
-            self._turn.remember(*skills)
-            self._view.unanswered += [*given.entries, *skills]
+        skills = await add_skills(self._context, self._skills, namings(passed))
+        self._view.unanswered += [*(entry for given in passed for entry in given.entries), *skills]
         return bool(passed)
 
     async def _is_sent_on(self) -> bool:
