@@ -21,6 +21,7 @@ from turngate.protocol.items import TextInput
 from turngate.protocol.turns import TurnStartParams
 from turngate.store.records import Dequeue, StoreError
 from turngate.testing import refuse, say
+from turngate.threads.images import image_url
 
 
 async def test_entries_are_edited_and_then_run_in_order_even_after_a_failure(user, model):
@@ -128,21 +129,35 @@ async def test_what_a_queue_cannot_take_is_refused_and_changes_nothing(user, mod
     assert await waiting(user, thread) == ["a", "b"]
 
 
-async def test_an_entry_that_cannot_start_fails_as_a_turn_and_holds_up_no_other(
-    user, model, workspace
-):
+async def test_an_entry_that_cannot_start_fails_as_a_turn_and_holds_up_no_other(user, model):
     thread = await user.start_thread()
     _, release = await held_turn(user, model, thread)
-    (image := workspace / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(20))
-    given = [*said("look"), {"type": "localImage", "path": "shot.png"}]
-    await user.call("thread/queue/add", threadId=thread, input=given, clientUserMessageId="look")
+    lost = TurnStartParams(thread_id=thread, input=[TextInput("look")], permissions="no-such")
+    await user.app._services.queue.add(lost)
     await add(user, thread, "next")
-    image.unlink()
     release.set()
     _, failed, last = await ended(user, 3)
-    assert "cannot attach the image" in failed["error"]["message"]
+    assert "no-such" in failed["error"]["message"]
     assert last["status"] == "completed"
     assert await prompts(user, thread) == ["first", "look", "next"]
+
+
+async def test_an_entry_keeps_its_image_though_the_file_goes(user, model, workspace):
+    thread = await user.start_thread()
+    _, release = await held_turn(user, model, thread)
+    (file := workspace / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(20))
+    url = image_url(file)
+    shot = {"type": "localImage", "path": "shot.png", "detail": None}
+    added = await user.call(
+        "thread/queue/add", threadId=thread, input=[shot], clientUserMessageId="look"
+    )
+    file.unlink()
+    edit = {"queuedSubmissionId": added["queuedSubmission"]["id"], "input": [*said("look"), shot]}
+    await user.call("thread/queue/update", threadId=thread, **edit)
+    release.set()
+    assert (await ended(user, 2))[1]["status"] == "completed"
+    assert model.requests[1].history[-1].content[-1].url == url
+    assert user.items("userMessage")[1]["content"][1] == shot
 
 
 async def test_an_entry_leaves_the_queue_in_the_commit_that_starts_its_turn(user, monkeypatch):

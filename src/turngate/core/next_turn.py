@@ -14,7 +14,7 @@ from turngate.core.turns import Turns
 from turngate.protocol.errors import RpcError
 from turngate.protocol.items import UserMessage
 from turngate.protocol.queue import QueueChanged
-from turngate.protocol.runs import LimitedTurn
+from turngate.protocol.runs import QueuedTurn
 from turngate.protocol.settings import SettingsChange
 from turngate.protocol.wire import new_id, now_ms
 from turngate.runtime import Supervisor
@@ -27,7 +27,6 @@ from turngate.turns.goal import goal_input, judge_turn
 
 RETRY_SECONDS = 5
 _WILL_PASS = ("storeFailed", "serverOverloaded", "serverShuttingDown")
-_decode_params = msgspec.json.Decoder(LimitedTurn).decode
 
 
 class NextTurn:
@@ -162,10 +161,10 @@ def check_goals_allowed(config: Config) -> None:
         raise RpcError("goals are switched off by `features.goals`", "goalsDisabled")
 
 
-def params_of(entry: QueueEntry) -> LimitedTurn:
+def params_of(entry: QueueEntry) -> QueuedTurn:
     """The request that a waiting entry stands for."""
     assert entry.params
-    return _decode_params(entry.params)
+    return msgspec.json.decode(entry.params, type=QueuedTurn)
 
 
 async def waiting_entry(thread: Thread, entry_id: str | None) -> QueueEntry:

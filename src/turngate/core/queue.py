@@ -1,5 +1,6 @@
 """The prompts that wait behind a thread's running turn. Each change is on disk at return."""
 
+import msgspec
 from msgspec.structs import replace
 
 from turngate.core.next_turn import NextTurn, params_of, waiting_entry
@@ -9,6 +10,7 @@ from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.items import UserInput
 from turngate.protocol.queue import QueueChanged
+from turngate.protocol.runs import QueuedTurn
 from turngate.protocol.turns import TurnStartParams
 from turngate.protocol.wire import new_id
 from turngate.store import agendas
@@ -44,7 +46,8 @@ class PromptQueue:
                 raise RpcError(f"the queue is full: it takes {MAX_ENTRIES} entries", "queueFull")
             place = await read(lambda db: agendas.next_place(db, thread.id))
             entry = QueueEntry(client_id, run_id or new_id(), place)
-            return await self._put(thread, entry, replace(params, client_user_message_id=client_id))
+            queued = msgspec.json.decode(encode(params), type=QueuedTurn)
+            return await self._put(thread, entry, replace(queued, client_user_message_id=client_id))
 
     async def update(self, thread_id: str, entry_id: str, given: list[UserInput]) -> QueueEntry:
         async with self._next_turn.changing(thread_id) as thread:
@@ -88,16 +91,16 @@ class PromptQueue:
             lambda db: agendas.page(db, thread_id, start=start, limit=limit, max_bytes=_PAGE_BYTES)
         )
 
-    async def _put(self, thread: Thread, entry: QueueEntry, params: TurnStartParams) -> QueueEntry:
-        """Store an entry with these params, unless a turn would refuse their input."""
+    async def _put(self, thread: Thread, entry: QueueEntry, params: QueuedTurn) -> QueueEntry:
+        """Store an entry with these params and their images, unless a turn would refuse them."""
         async with read_input(
             params,
             params.cwd or thread.settings.cwd,
             images=thread.images,
             filesystem=thread.filesystem,
             waiting=0,
-        ):
-            encoded = encode(params)
+        ) as given:
+            encoded = encode(replace(params, local_images=given.local_images))
         agenda = thread.agenda
         waiting = agenda.waiting | {entry.id: len(encoded)}
         if sum(waiting.values()) > MAX_BYTES:

@@ -20,6 +20,13 @@ class LimitedTurn(TurnStartParams, kw_only=True):
     """The Unix time at which the turn is interrupted."""
 
 
+class QueuedTurn(LimitedTurn, kw_only=True):
+    """A request for a turn as the queue stores it. No client sends one."""
+
+    local_images: dict[str, str] = {}  # noqa: RUF012
+    """Each `localImage` as a `data:` URL, by its path. The file may not last."""
+
+
 class RunStartParams(LimitedTurn, kw_only=True):
     key: Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
 

@@ -12,6 +12,7 @@ import msgspec
 from turngate.filesystem import Filesystem
 from turngate.protocol import items
 from turngate.protocol.errors import INVALID_PARAMS, RpcError, invalid_params
+from turngate.protocol.runs import QueuedTurn
 from turngate.protocol.turns import (
     ContextFragment,
     ExternalOutput,
@@ -43,6 +44,16 @@ class Input(msgspec.Struct):
         """The text parts, joined by line breaks."""
         return "\n".join(part.text for part in self.parts if isinstance(part, items.TextInput))
 
+    @property
+    def local_images(self) -> dict[str, str]:
+        """What was read for each `localImage`, as a `data:` URL by its path."""
+        sent = [p for p in self.parts if isinstance(p, items.ImageInput | items.LocalImageInput)]
+        message = self.entries[-1]
+        content = message.content if isinstance(message, Message) else []
+        urls = [part.url for part in content if isinstance(part, Image)]
+        pairs = zip(sent, urls, strict=True)
+        return {part.path: url for part, url in pairs if isinstance(part, items.LocalImageInput)}
+
 
 @contextlib.asynccontextmanager
 async def read_input(
@@ -68,16 +79,25 @@ async def read_input(
             yield given
         return
     _check_size(params.input)
-    size = await _size_of_images(params.input, cwd, filesystem)
+    sent = [_as_queued(part, params) for part in params.input]
+    size = await _size_of_images(sent, cwd, filesystem)
     images.check_unseen(waiting + size)
     with images.reserved(size):
-        parts = [await _part(part, cwd, images, filesystem) for part in params.input]
+        parts = [await _part(part, cwd, images, filesystem) for part in sent]
         message = Message("user", [part for part in parts if part != Text("")])
         if not message.content:
             raise RpcError("input must not be empty", "emptyInput")
         images.check_unseen(waiting + image_bytes([message]))  # a file may have grown
         item = items.UserMessage(new_id(), params.input, params.client_user_message_id)
         yield Input(item, [*context, message])
+
+
+def _as_queued(part: items.UserInput, params: TurnStartParams | TurnSteerParams) -> items.UserInput:
+    """The part, or in place of a file the image that it held when it was queued."""
+    if isinstance(part, items.LocalImageInput) and isinstance(params, QueuedTurn):
+        url = params.local_images.get(part.path)
+        return items.ImageInput(url, part.detail) if url else part
+    return part
 
 
 async def _size_of_images(parts: list[items.UserInput], cwd: str, filesystem: Filesystem) -> int:
