@@ -165,7 +165,7 @@ async def test_subagents_and_memory_take_the_formats_of_codex(client, user_home,
     put(user_home / ".claude/agents/check.md", f"---\n{fields}\n---\nBe Claude.\n")
     for name, tools in [("reader", "Read, Grep"), ("runner", "[Read, Bash]")]:
         fields = f"name: {name}\ndescription: d\ntools: {tools}"
-        put(user_home / f".claude/agents/{name}.md", f"---\n{fields}\n---\nWork.\n")
+        put(user_home / f".claude/agents/{name}.md", f"---\n{fields}\n---\nWork.\r\nWell.\r\n")
     put(user_home / ".claude/agents/README.md", "Not an agent.")
     put(user_home / ".claude/projects/demo/memory/notes/tea.md", "Mint.")
     chat(user_home, line("user", "hi", cwd="/somewhere"))
@@ -179,6 +179,7 @@ async def test_subagents_and_memory_take_the_formats_of_codex(client, user_home,
     }
     roles = (await client.app._services.config.load()).roles
     assert [roles[name].sandbox_mode for name in ("reader", "runner")] == ["read-only", None]
+    assert roles["reader"].developer_instructions == "Work.\nWell."
     memory = home / "memories_v2/extensions/external_agent_import/resources/demo"
     assert json.loads((memory / "scope.json").read_text()) == {"cwd": "/somewhere"}
     assert (memory / "notes/tea.md").read_text() == "Mint."

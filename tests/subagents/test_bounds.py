@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tests.subagents.crew import answers, children, endings, spawn, wait_for_all
 from turngate.cli.tree import as_tree
 from turngate.subagents.places import PlaceClaim
-from turngate.testing import call, say, usage
+from turngate.testing import call, pause, say, usage
+from turngate.threads.thread import Thread
 
 PRICES = {"costs.prices.scripted.scripted-model": {"input": 1, "output": 0}}
 
@@ -40,6 +41,22 @@ async def test_stopping_a_parent_stops_all_below_it(start_agent, crew, method):
     if method == "thread/archive":
         await user.call("thread/unarchive", threadId=root)
         assert len((await user.call("thread/list", ancestorThreadId=root))["data"]) == 3
+
+
+async def test_an_archive_just_before_the_first_spawn_leaves_no_child_out(user, crew, monkeypatch):
+    async def commit_slowly(thread, *changes, **fields):
+        if fields.get("archived") and thread.turn:
+            crew.gate.set()
+            await crew.asked("a")
+        await commit(thread, *changes, **fields)
+
+    commit = Thread.commit
+    monkeypatch.setattr(Thread, "commit", commit_slowly)
+    crew.on("go", [pause(crew.gate), spawn("a")], wait_for_all)
+    await user.start_turn(root := await user.start_thread(), "go")
+    await crew.asked("go")
+    await user.call("thread/archive", threadId=root)
+    assert (await user.call("thread/list", ancestorThreadId=root))["data"] == []
 
 
 async def test_an_idle_parent_stays_for_its_children_and_can_stop_them(start_agent, connect, crew):

@@ -50,9 +50,9 @@ async def delete(threads: Threads, thread_id: str) -> list[Thread]:
 async def _edit_children(
     threads: Threads, parent: Thread, edit: Callable[[Threads, str], Awaitable[list[Thread]]]
 ) -> list[Thread]:
+    await parent.stop_turn()  # it may be about to spawn its first
     if not parent.record.children:
         return []
-    await parent.stop_turn()
     parent.interrupt_children()
     edited = []
     for child_id in await parent.log.store.spawns.children(parent.id):

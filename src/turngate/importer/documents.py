@@ -175,7 +175,8 @@ def subagents(plan: ImportPlan) -> None:
                 tools := set(re.findall(r"\w+", str(fields.get("tools") or "")))
             ) and tools <= _READS:
                 table["sandbox_mode"] = "read-only"
-            text = tomlkit.dumps(table | {"developer_instructions": body.strip()})
+            table["developer_instructions"] = body.strip().replace("\r\n", "\n")
+            text = tomlkit.dumps(table)
             file = NewFile(paths.target / "agents" / f"{source.stem}.toml", text.encode())
             if plan.is_new(file):
                 plan.steps.append(
