@@ -5,6 +5,7 @@ import json
 import pytest
 import tomlkit
 
+from tests.plugins.markets import MANIFEST, market
 from turngate import Principal
 from turngate.testing import call
 
@@ -149,6 +150,19 @@ async def test_a_user_reads_no_secret_of_the_admins(team):
     (own,) = (each for each in found["layers"] if each["name"]["type"] == "user")
     assert found["origins"]["shell_environment_policy.set.MINE"]["version"] == own["version"]
     assert SECRET not in json.dumps(team.alice.messages)
+
+
+async def test_a_user_reads_no_login_in_the_source_of_a_plugin(team, tmp_path):
+    source = {"source": "url", "url": f"https://ci:{SECRET}@git.example/far.git"}
+    shop = market(tmp_path / "shop", {"name": "far", "source": source})
+    await team.admin.call("marketplace/add", source=str(shop))
+
+    listed = await team.alice.call("plugin/list")
+    read = await team.alice.call(
+        "plugin/read", marketplacePath=f"{shop}/{MANIFEST}", pluginName="far"
+    )
+    assert read["plugin"]["summary"]["source"]["url"] == "https://git.example/far.git"
+    assert SECRET not in json.dumps(listed)
 
 
 async def test_the_requirements_bind_a_users_layer(team, tmp_path):

@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from turngate.config.home import Home
 from turngate.config.plugins import Plugin, installed_root, is_enabled, plugin_folder
 from turngate.config.resolved import Config
 from turngate.plugins.marketplace import Marketplace, Offer, marketplace_roots
 from turngate.protocol import plugins as wire
 from turngate.protocol.errors import RpcError
+from turngate.secrets import without_user
 
 
 def list_plugins(home: Home, config: Config, cwds: Iterable[str]) -> wire.PluginListResponse:
@@ -51,10 +54,13 @@ def describe(home: Home, config: Config, offer: Offer) -> tuple[wire.PluginSumma
         developer_name=text("developerName"),
         category=text("category"),
     )
+    source = offer.source
+    if config.user and isinstance(source, wire.GitSource):  # the login in it is the admin's
+        source = replace(source, url=without_user(source.url))
     summary = wire.PluginSummary(
         id=offer.id,
         name=offer.name,
-        source=offer.source,
+        source=source,
         installed=bool(installed),
         enabled=bool(installed) and is_enabled(config.table, offer.id),
         install_policy=offer.policy.installation,
