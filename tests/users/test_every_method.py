@@ -45,7 +45,12 @@ async def hers(team, model):
         "config/value/write", keyPath="developer_instructions", value=MARKER, mergeStrategy="upsert"
     )
     await alice.request(
-        "process/spawn", command=["cat"], processHandle="hers", cwd=str(alice.folder), tty=True
+        "process/spawn",
+        command=["cat"],
+        processHandle="hers",
+        cwd=str(alice.folder),
+        tty=True,
+        timeoutMs=600_000,
     )
     stored, unnamed = await alice.start_thread(), await alice.start_thread()
     ephemeral = await alice.start_thread(ephemeral=True)

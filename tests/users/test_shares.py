@@ -89,6 +89,25 @@ async def test_a_request_costs_its_estimate_until_its_usage_arrives(start_team, 
     assert await spent(team, "bob") > 1000
 
 
+async def test_a_sub_agent_and_a_reviewer_are_charged_to_their_user(start_team, model):
+    team = await start_team(A_DOLLAR_A_TOKEN | {"approvals_reviewer": "auto_review"})
+
+    @team.app.tool()
+    async def delegate(call: ToolCall) -> str:
+        """Pass the work on."""
+        return await call.spawn("go on")
+
+    model.reply(call("delegate"), usage(input=1))
+    model.reply(say("the sub-agent's answer"), usage(input=10))
+    escalated = call("exec_command", cmd="true", sandbox_permissions="require_escalated")
+    model.reply(escalated, usage(input=1))
+    model.respond = lambda _: [say("no verdict"), usage(input=100)]
+    thread = await team.alice.start_thread(approvalPolicy="on-request")
+    await team.alice.turn(thread, "go")
+    assert team.alice.seen("item/autoApprovalReview/completed")
+    assert await spent(team, "alice") == 12 + 100 * (len(model.requests) - 3)
+
+
 async def test_a_model_with_no_price_is_refused_only_to_a_user_with_a_budget(team, model, connect):
     carol = await connect(team.app, user=Principal("carol", budget_usd=1))
     turn = await carol.turn(await carol.start_thread(), "hello")
