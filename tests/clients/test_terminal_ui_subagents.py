@@ -2,7 +2,6 @@
 
 import asyncio
 
-import psutil
 import pytest
 
 from tests.clients.test_terminal_ui import (  # noqa: F401
@@ -13,7 +12,7 @@ from tests.clients.test_terminal_ui import (  # noqa: F401
     serve,
     wants_a_title,
 )
-from tests.subagents.crew import Crew, spawn, spawned
+from tests.subagents.crew import Crew, sleepers, spawn, spawned
 from tests.support.processes import ended
 from turngate.testing import ScriptedModel, call, say
 
@@ -27,10 +26,6 @@ def wait_for_both(request):
 def sum_up(request):
     both = all(answer in request.outputs[-1] for answer in ("Chat agrees", "Claude wrote"))
     return say("Both are done" if both else "One is missing")
-
-
-def sleepers():
-    return [each.pid for each in psutil.Process().children(True) if each.name() == "sleep"]
 
 
 @in_the_ui

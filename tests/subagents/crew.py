@@ -1,8 +1,11 @@
 """Scripts a tree of agents. Each follows the script that its latest prompt names."""
 
 import asyncio
+import contextlib
 import json
 import re
+
+import psutil
 
 from turngate.providers.history import Message, ToolOutput, text_of
 from turngate.testing import call, pause, say
@@ -79,6 +82,15 @@ def children(client):
 
 def endings(client):
     return {each["threadId"]: each["turn"]["status"] for each in client.seen("turn/completed")}
+
+
+def sleepers():
+    """The ids of the `sleep` processes below this one."""
+    found = []
+    for each in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [each.pid] if each.name() == "sleep" else []
+    return found
 
 
 def fan_out(tasks, child):

@@ -2,12 +2,11 @@
 
 import asyncio
 
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.subagents.crew import answers, children, endings, spawn, wait_for_all
+from tests.subagents.crew import answers, children, endings, sleepers, spawn, wait_for_all
 from turngate.cli.tree import as_tree
 from turngate.subagents.places import PlaceClaim
 from turngate.testing import call, pause, say, usage
@@ -31,8 +30,7 @@ async def test_stopping_a_parent_stops_all_below_it(start_agent, crew, method):
     tree = {root, *children(user).values()}
     assert (endings(user), len(tree)) == (dict.fromkeys(tree, "interrupted"), 4)
     assert len(crew.requests.keys() & {"b", "c"}) == 1  # the other never left the queue
-    running = [each.name() for each in psutil.Process().children(recursive=True)]
-    assert "sleep" not in running
+    assert sleepers() == []
     if method != "turn/interrupt":
         for thread in tree:
             await user.notified(f"{method}d", threadId=thread)

@@ -57,6 +57,8 @@ _LONGEST_TIMEOUT_SECONDS = 1000
 
 
 class _TextItem(TypedDict):
+    """One of the `items` that Codex takes in place of a `message`."""
+
     text: str
 
 
