@@ -52,6 +52,7 @@ class NextTurn:
         self._reconfigurer = reconfigurer
         self._resuming = resuming
         self._workers = workers
+        self._retrying: set[Thread] = set()
 
     def wake(self, thread: Thread) -> None:
         """Start the thread's next turn, if it has one, once the caller has left its queue."""
@@ -96,7 +97,7 @@ class NextTurn:
             if thread.record.archived:
                 problem = f"thread {thread.id} is archived; unarchive it first"
                 raise RpcError(problem, "threadArchived")
-            await self._resuming.is_on()  # which `expect` cannot wait for
+            await self._resuming.is_on()  # read the setting now, since `expect` cannot wait
             await thread.running_turn()  # a Stop that came first pauses only what it found
             yield thread
             self.wake(thread)
@@ -125,12 +126,14 @@ class NextTurn:
                 await self._pursue(thread, goal)
         except RpcError as error:
             self.expect(thread)
-            if self._can_go_on(thread):
+            if self._can_go_on(thread) and thread not in self._retrying:
+                self._retrying.add(thread)
                 thread.warn(f"The next turn could not start, and is tried again: {error.message}")
                 self._workers.spawn(f"next turn of {thread.id}", self._wake_later(thread))
 
     async def _wake_later(self, thread: Thread) -> None:
         await asyncio.sleep(RETRY_SECONDS)
+        self._retrying.remove(thread)
         self.wake(thread)
 
     async def _take(self, thread: Thread, entry: QueueEntry) -> None:
