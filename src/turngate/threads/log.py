@@ -7,6 +7,7 @@ from turngate.store.records import (
     AgendaRecord,
     Change,
     CheckpointChange,
+    Closure,
     Erase,
     Field,
     HistoryRecord,
@@ -47,6 +48,8 @@ class ThreadLog:
         """Note what has happened. The next commit saves it."""
         if self.is_sealed:
             return
+        if isinstance(change, Closure):
+            self._drop_progress(change.turn_id)
         self._unsaved[type(change), _identity(change)] = change
         for tap in self._taps.values():
             tap.append(change)
@@ -79,6 +82,12 @@ class ThreadLog:
             yield changes
         finally:
             del self._taps[id(changes)]
+
+    def _drop_progress(self, turn_id: str) -> None:
+        """Spare the store what the same commit would delete again."""
+        for key, change in list(self._unsaved.items()):
+            if isinstance(change, CheckpointChange) and change.turn_id == turn_id:
+                del self._unsaved[key]
 
 
 def _identity(change: Pending) -> int | str:
