@@ -1,7 +1,5 @@
 """The parts of one server. Each is imported and made on first use, to keep start-up short."""
 
-import asyncio
-import importlib.util
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -579,51 +577,6 @@ class Services:
         return bool(Services.codex_threads.if_made(self)) or (
             not self.host.store and any(map(Path.is_dir, folders))
         )
-
-    async def join_nodes(self) -> None:
-        """Become a node, or fail if the database is away. Later outages are waited out."""
-        from turngate.store.records import StoreError
-
-        if not importlib.util.find_spec("asyncpg"):
-            raise StoreError("PostgreSQL needs an extra: pip install '.[postgres]' in a clone")
-        for module in ("turngate.store.postgres", "turngate.cluster.router"):
-            await asyncio.to_thread(importlib.import_module, module)
-        from turngate.cluster.router import Router
-
-        threads = self.threads
-        assert self.node
-        self.router = Router(
-            self.node,
-            threads,
-            registry=self.registry,
-            services=self,
-            scheduler=self.scheduler,
-            phase=self.phase,
-            request_ids=self.request_ids,
-            tasks=self.workers.child("relay"),
-        )
-        self.closers["relay"] = self.router.dialer.close
-        await self.router.start()
-
-    async def start_team(self) -> None:
-        """Serve users. Only another team's server may go on with their turns."""
-        self.host.program += " for a team"
-        self.hub.observers.append(self.audit)
-        self.audit.start(self.workers)
-        own = self.home.user, self.home.root, self.store_folder or self.home.state
-        await self.team.start(self.workers, servers_folders=own)
-
-    async def remove_old_containers(self) -> None:
-        """Remove what a dead server left. One that never had a container loads nothing for this."""
-        if await asyncio.to_thread(lambda: any(self.home.containers.glob("*"))):
-            from turngate.containers.engine import remove_leftovers
-
-            await remove_leftovers(self.home.containers, self.launcher, self.environ)
-
-    def start_workers(self) -> None:
-        self.workers.spawn("remove old containers", self.remove_old_containers())
-        self.models.start()
-        self.costs.start()
 
     def loaded_threads(self) -> "list[Thread]":
         threads = Services.threads.if_made(self)

@@ -208,9 +208,9 @@ async def test_one_server_writes_a_thread_and_the_next_closes_what_it_left(
     await first.create(thread := record(), left)
     with pytest.raises(RpcError, match="active writer"):
         await second.claim(thread.id)
-    assert await second.is_claimed(thread.id)
+    assert await second.unclaimed([thread.id]) == []
     await first.close()
-    assert not await second.is_claimed(thread.id)
+    assert await second.unclaimed([thread.id]) == [thread.id]
     assert (await second.claim(thread.id), await second.claim("../none")) == ((thread, 2), None)
     closed = [
         replace(left[0], status="interrupted", end_reason="crash"),
@@ -218,7 +218,7 @@ async def test_one_server_writes_a_thread_and_the_next_closes_what_it_left(
     ]
     assert await second.history(thread.id, SeqRange()) == closed
     await second.release(thread.id)
-    assert not await second.is_claimed(thread.id)
+    assert await second.unclaimed([thread.id]) == [thread.id]
 
 
 async def test_the_ledger_pages_and_keeps_what_became_of_a_record(store, record):

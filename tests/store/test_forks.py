@@ -111,4 +111,4 @@ async def test_a_fork_fails_whole_if_another_server_erases_its_source(
     with pytest.raises(RpcError, match="deleted or reverted"):
         await forking
     assert (await ours.thread(fork.id), await ours.history(fork.id, SeqRange())) == (None, [])
-    assert not await theirs.is_claimed(fork.id)
+    assert await theirs.unclaimed([fork.id]) == [fork.id]

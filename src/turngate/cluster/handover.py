@@ -8,6 +8,10 @@ from turngate.core.threads import Threads
 from turngate.store.node import Node
 from turngate.store.records import StoreError
 from turngate.threads.subscriber import Subscriber
+from turngate.threads.suspension import (
+    can_be_suspended,
+    suspend_tree,
+)
 from turngate.threads.thread import Thread
 
 _LOST = "This node has lost its lease on the thread, and has stopped its turn and its commands."
@@ -29,7 +33,7 @@ class Handover:
         """Stop all that a thread runs, without waiting for its queue, since its lease is gone."""
         if thread := self._threads.loaded.get(thread_id):
             thread.log.lost = True
-            thread.suspend_tree()
+            suspend_tree(thread)
             if thread.turn and not thread.turn.progress.goes_on:
                 thread.warn(_LOST)
                 thread.turn.interrupt("leaseLost")
@@ -42,7 +46,7 @@ class Handover:
         Tells whether some are still on their way.
         """
         for thread in self._threads.loaded.values():
-            can_leave = thread.can_be_suspended or not (_is_at_work(thread) or thread.ephemeral)
+            can_leave = can_be_suspended(thread) or not (_is_at_work(thread) or thread.ephemeral)
             if can_leave and not thread.parent and thread not in self._leaving:
                 self._leaving[thread] = self._threads.in_queue("hand over", self._hand_over, thread)
         return not all(task.done() for task in self._leaving.values())
@@ -53,10 +57,10 @@ class Handover:
             return
         if thread.parent and thread.parent.log.lost:
             return  # it leaves with its parent
-        if _is_at_work(thread) and not (thread.can_be_suspended or thread.log.lost):
+        if _is_at_work(thread) and not (can_be_suspended(thread) or thread.log.lost):
             self._leaving.pop(thread, None)  # it has moved on from its safe point
             return
-        thread.suspend_tree()
+        suspend_tree(thread)
         await self._wind_down(thread)
         left = [each for each in thread.tree() if each.id not in self._node.held]
         moved = [(each, [*dict.fromkeys([*each.left_behind, *each.subscribers])]) for each in left]
@@ -68,7 +72,7 @@ class Handover:
         """Stop and release a tree, the root last, since whoever takes that loads the others."""
         threads = self._threads
         await threads.wind_down(thread)
-        thread.suspend_tree()  # it may have been starting a sub-agent
+        suspend_tree(thread)  # it may have been starting a sub-agent
         for child in list(thread.children.values()):
             async with threads.queue_of(child.id):
                 if child.parent:  # else it has gone meanwhile

@@ -5,13 +5,13 @@ Loading, changing or unloading a thread needs its queue to be held.
 
 import asyncio
 import contextlib
-import logging
 import re
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from turngate.core.idling import IdleTimers
 from turngate.filesystem import Filesystem
 from turngate.limits import Limits
 from turngate.principal import Principal
@@ -21,8 +21,7 @@ from turngate.protocol.settings import ThreadParams
 from turngate.protocol.threads import StatusChanged, ThreadClosed
 from turngate.protocol.turns import EndReason
 from turngate.protocol.wire import Notification
-from turngate.runtime import Refresher, Scheduler, Scope, Supervisor, exclusive
-from turngate.runtime.memory import return_freed_memory
+from turngate.runtime import Scheduler, Scope, Supervisor, exclusive
 from turngate.runtime.phase import ServerPhase
 from turngate.store.checkpoints import Checkpoints
 from turngate.store.records import (
@@ -42,6 +41,10 @@ from turngate.threads.log import ThreadLog
 from turngate.threads.markers import Markers
 from turngate.threads.reader import HistoryReader, RoomForReply
 from turngate.threads.subscriber import Hearer
+from turngate.threads.suspension import (
+    can_be_suspended,
+    suspend_tree,
+)
 from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import NOT_LOADED
 from turngate.turns.cut_turn import CutTurn
@@ -49,17 +52,8 @@ from turngate.turns.cut_turn import CutTurn
 if TYPE_CHECKING:
     from turngate.core.resources import ThreadResources
     from turngate.store.node import Node
-    from turngate.tools.grants import SessionGrants
 
-log = logging.getLogger(__name__)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_IDLE_SECONDS = 60
-"""The wait before unloading, if the configuration is not known or the last save failed."""
-_SETTLE_SECONDS = 0.5
-"""The least wait before a tree unloads, in which a parent learns that its child has ended."""
-_MOST_SESSIONS = 1000
-_PROCESS_SECONDS = 5
-"""How often a thread that only waits is checked for the end of its commands."""
 NOT_STORED = "no rollout found for thread id"
 
 
@@ -76,21 +70,6 @@ def not_found(thread_id: str, wording: str) -> RpcError:
     if not _UUID.fullmatch(thread_id):
         return RpcError(f"invalid thread id: {thread_id}", "invalidThreadId")
     return RpcError(f"{wording} {thread_id}", "threadNotFound")
-
-
-def _is_idle(thread: Thread) -> bool:
-    """Whether a thread has no turn, or one that nobody watches and that may only be waiting."""
-    if not thread.turn:
-        return True
-    may_wait = thread.turn.progress.only_waits or bool(thread.children)
-    return may_wait and not (thread.subscribers or thread.parent)
-
-
-def _only_waits(root: Thread) -> bool:
-    """Whether nothing happens in a tree until an answer comes, for which the store can wait."""
-    turns = [each.turn.progress for each in root.tree() if each.turn]
-    is_still = all(each.only_waits or each.waits_for_others for each in turns)
-    return is_still and any(each.only_waits for each in turns) and root.can_be_suspended
 
 
 class Threads:
@@ -143,14 +122,11 @@ class Threads:
         self._fetch = fetch
         self._new_resources = new_resources
         self._release_worktree = release_worktree
-        self._sessions: dict[str, tuple[set[Hashable], SessionGrants]] = {}
-        """What was approved for the session in threads that wait in the store, the oldest first."""
         self._memory_store: Store | None = None
         self._strays: set[Thread] = set()
         """Sub-agents that are loaded while their parent is not."""
-        self._idle_timers: dict[str, asyncio.TimerHandle] = {}
+        self._idle_timers = IdleTimers(self, tasks)
         self._activity = asyncio.Event()
-        self._trim = Refresher("return freed memory", return_freed_memory, tasks)
 
     def get(self, thread_id: str) -> Thread:
         if (thread := self.loaded.get(thread_id)) is None:
@@ -255,8 +231,7 @@ class Threads:
         if self.node and not thread.ephemeral and thread.id not in self.node.held:
             raise lease_lost(thread.id)
         resources = self.resources[thread.id] = self._new_resources(thread)
-        if session := self._sessions.pop(thread.id, None):
-            resources.approved, resources.grants = session
+        self._idle_timers.restore_session(thread.id, resources)
         self.loaded[thread.id] = thread
         if thread.record.spawn:
             self._strays.add(thread)
@@ -298,7 +273,7 @@ class Threads:
         """Give up a thread and its sub-agents. The official UI exits if its own has closed."""
         await self.wind_down(thread)
         if thread.log.is_sealed:
-            thread.suspend_tree()  # it may have been starting a sub-agent
+            suspend_tree(thread)  # it may have been starting a sub-agent
         thread.interrupt_children()
         for child in list(thread.children.values()):
             async with self.queue_of(child.id):
@@ -325,8 +300,8 @@ class Threads:
 
     async def suspend(self, thread: Thread) -> None:
         """Unload a tree whose turns are at safe points, for a server to go on with."""
-        if self.loaded.get(thread.id) is thread and thread.can_be_suspended:
-            thread.suspend_tree()
+        if self.loaded.get(thread.id) is thread and can_be_suspended(thread):
+            suspend_tree(thread)
             await self.unload(thread, say_closed=False)
 
     def forget(self, thread: Thread) -> None:
@@ -365,24 +340,13 @@ class Threads:
             self._activity.clear()
             await self._activity.wait()
 
-    def reset_idle_timer(self, thread: Thread, delay: float | None = None) -> None:
+    def reset_idle_timer(self, thread: Thread) -> None:
+        """Note that a thread has changed or was used."""
         self._activity.set()
-        if thread.parent and not thread.root.subscribers:
-            self.reset_idle_timer(thread.root)
-        if timer := self._idle_timers.pop(thread.id, None):
-            timer.cancel()
-        if self.loaded.get(thread.id) is thread and _is_idle(thread) and self._phase.ready:
-            if delay is None:
-                config = self.resources[thread.id].config
-                delay = config.settings.thread_unload_delay_secs if config else _IDLE_SECONDS
-            if thread.children:
-                delay = max(delay, _SETTLE_SECONDS)
-            timer = asyncio.get_running_loop().call_later(delay, self._idled, thread)
-            self._idle_timers[thread.id] = timer
+        self._idle_timers.reset(thread)
 
     async def close(self) -> None:
-        while self._idle_timers:
-            self._idle_timers.popitem()[1].cancel()
+        self._idle_timers.close()
         self.markers.close()
         if self._memory_store:
             await self._memory_store.close()
@@ -426,52 +390,3 @@ class Threads:
             observers=self._observers,
             failures=self.failures,
         )
-
-    def _idled(self, thread: Thread) -> None:
-        del self._idle_timers[thread.id]
-        self.in_queue("idle unload", self._unload_if_idle, thread)
-
-    async def _unload_if_idle(self, thread: Thread) -> None:
-        """Free an idle thread's history, and unload its tree if nobody watches or uses that."""
-        was_used = not _is_idle(thread) or thread.id in self._idle_timers  # while this was queued
-        if was_used or self.loaded.get(thread.id) is not thread or not self._phase.ready:
-            return
-        if _only_waits(thread):
-            await self._unload_waiting(thread)
-            return
-        if thread.turn:
-            return
-        if not any(each.turn for each in thread.tree()):  # their reviewer reads the user's words
-            thread.history.unload()
-            self._trim.mark()
-        if thread.parent:
-            self.reset_idle_timer(thread.parent)
-        elif not any(each.subscribers or each.turn for each in thread.tree()):
-            try:
-                await self.unload(thread)
-            except StoreError as error:
-                log.warning("thread %s stays loaded: %s", thread.id, error)
-                self.reset_idle_timer(thread, _IDLE_SECONDS)
-
-    async def _unload_waiting(self, thread: Thread) -> None:
-        """Leave a tree that only waits for an answer in the store, unless a command still runs."""
-        tree = list(thread.tree())
-        if any(
-            each.subscribers or self.resources[each.id].terminals.has_processes for each in tree
-        ):
-            self.reset_idle_timer(thread, _PROCESS_SECONDS)
-            return
-        for each in tree:
-            self._remember_session(each)
-            if each.turn:
-                each.turn.progress.state.is_parked = True
-        thread.suspend_tree()
-        await self.unload(thread)
-        self._trim.mark()
-
-    def _remember_session(self, thread: Thread) -> None:
-        resources = self.resources[thread.id]
-        if resources.approved or resources.grants:
-            self._sessions[thread.id] = resources.approved, resources.grants
-        if len(self._sessions) > _MOST_SESSIONS:
-            del self._sessions[next(iter(self._sessions))]

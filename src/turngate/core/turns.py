@@ -3,7 +3,6 @@
 Each call holds the thread's queue until its input is on disk. The turn then runs outside the queue.
 """
 
-import asyncio
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from turngate.agent.prompts import APPROVED_RETRY
 from turngate.config.resolved import Config
 from turngate.core.reconfiguring import Reconfigurer
+from turngate.core.stopping import stop_tree
 from turngate.core.threads import Threads
 from turngate.core.turn_runner import TurnParts, TurnRunner
 from turngate.protocol import turns as wire
@@ -132,28 +132,7 @@ class Turns:
 
         This does not wait for the end. Waiting input stays in the turn, unless `sender` owns it.
         """
-        if thread_id not in self._threads.loaded:
-            has_stopped = await self._stop_stored(thread_id, turn_id)
-            if await self._stop_stored_below(thread_id) or has_stopped:
-                return
-        thread = self._threads.get(thread_id)
-        would_go_on = [each for each in thread.tree() if each.turn and each.turn.progress.goes_on]
-        if turn := thread.turn:
-            _check_expected(turn.id, turn_id)
-            if sender and turn.is_running:
-                turn.inbox.withdraw(sender)
-            if turn.is_running:
-                thread.agenda.pause()  # now, so that it is on disk with the Stop
-            turn.interrupt()
-        for below in thread.tree():
-            if below is not thread:
-                below.agenda.pause()  # it may be between two turns
-        if not (thread.interrupt_children() or turn) and turn_id:
-            raise RpcError("no active turn to interrupt", "noActiveTurn")
-        if would_go_on:
-            await asyncio.gather(*(each.log.commit() for each in would_go_on))
-        if thread.record.children:
-            await self._stop_stored_below(thread_id)
+        await stop_tree(self._threads, thread_id, turn_id, sender)
 
     async def go_on(self, thread: Thread) -> None:
         """Go on with the open turn of a thread that has just been loaded, or else end that turn."""
@@ -264,31 +243,6 @@ class Turns:
         record = TurnRecord(thread.log.next_seq(), progress.turn_id, "inProgress", now_ms())
         return active_turn(thread, record, progress, profile, settings, output_schema)
 
-    async def _stop_stored(self, thread_id: str, turn_id: str) -> bool:
-        """End a turn that no server is running. False if the thread has none."""
-        threads = self._threads
-        async with threads.queue_of(thread_id):
-            if thread_id in threads.loaded or await threads.checkpoints.fate(thread_id):
-                return False
-            if not await threads.unclaimed([thread_id]):
-                return False
-            async with threads.claimed(thread_id) as thread:
-                if cut := await CutTurn.of(thread):
-                    _check_expected(cut.record.id, turn_id)
-                    await cut.end("stopped")
-                return bool(cut)
-
-    async def _stop_stored_below(self, thread_id: str) -> bool:
-        """The same for all sub-agents below a thread."""
-        unfinished = await self._threads.store.spawns.unfinished(thread_id)
-        for child_id in unfinished:
-            if child_id not in self._threads.loaded:
-                await self._stop_stored(child_id, "")
-            elif stray := self._threads.loaded[child_id].turn:
-                stray.interrupt()
-            await self._stop_stored_below(child_id)
-        return bool(unfinished)
-
     def _runner(
         self, thread: Thread, turn: ActiveTurn, origin: TurnOrigin, config: Config | None
     ) -> TurnRunner:
@@ -331,12 +285,6 @@ async def _steer(
 ) -> None:
     async with turn.inbox.receiving(given, owner) as records:
         await thread.commit(*records, **fields)
-
-
-def _check_expected(turn_id: str, expected: str) -> None:
-    if expected not in (turn_id, ""):
-        problem = f"expected active turn id {expected} but found {turn_id}"
-        raise RpcError(problem, "wrongTurn", activeTurnId=turn_id)
 
 
 def _check_steerable(turn: ActiveTurn) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from turngate.host import NodeLink
 from turngate.server.client import Client, let_runs_catch_up
 from turngate.server.shutdown import Shutdown
+from turngate.server.startup import join_nodes, start_team, start_workers
 from turngate.services import Services
 from turngate.transports.listen import listen
 from turngate.transports.listener import Listener, ListenError
@@ -39,9 +40,9 @@ class Lifecycle:
                 if self.services.home.workspaces:
                     await self.services.machines.check()
                 if self.services.host.database:
-                    await self.services.join_nodes()
+                    await join_nodes(self.services)
                 if self.services.home.workspaces:
-                    await self.services.start_team()
+                    await start_team(self.services)
                 if self._node_link:
                     await self._listen_for_nodes(self._node_link)
             except BaseException:
@@ -105,7 +106,7 @@ class Lifecycle:
             # Shutdown waits for this part, so that even the shortest run exports its requests.
             await asyncio.wait([self.services.background.spawn("load", load())])
             self.services.workers.spawn("load the HTTP client", self.services.providers.warm())
-            self.services.start_workers()
+            start_workers(self.services)
             if await self.services.resuming.is_on():
                 self.services.recovery.start()
 

@@ -7,6 +7,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from turngate.services import Services
+from turngate.threads.suspension import (
+    can_be_suspended,
+    holds_up_a_call,
+    suspend_tree,
+)
 from turngate.transports.listener import Listener
 
 if TYPE_CHECKING:
@@ -83,7 +88,7 @@ class Shutdown:
         if not self._hands_over:
             self.stop_turns()  # one may have started meanwhile
         for thread in threads.loaded.values():
-            if thread.turn and not thread.holds_up_a_call:
+            if thread.turn and not holds_up_a_call(thread):
                 thread.turn.progress.leave()
         if router := self._services.router:
             return router.handover.hand_back_idle()
@@ -91,7 +96,7 @@ class Shutdown:
             each: task for each, task in self._suspending.items() if not task.done()
         }
         for thread in threads.loaded.values():
-            if thread.can_be_suspended and thread not in self._suspending:
+            if can_be_suspended(thread) and thread not in self._suspending:
                 self._suspending[thread] = threads.in_queue("suspend", threads.suspend, thread)
         return bool(self._suspending)
 
@@ -127,7 +132,7 @@ class Shutdown:
 
         for thread in self._services.loaded_threads():
             if self._hands_over and not thread.parent:
-                thread.suspend_tree()
+                suspend_tree(thread)
             closing.spawn(thread.id, close(thread))
         if self._suspending:  # the grace may have ended in the middle of one
             closing.spawn("suspensions", asyncio.wait(self._suspending.values()))

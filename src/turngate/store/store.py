@@ -121,11 +121,9 @@ class Store:
     async def thread(self, thread_id: str) -> ThreadRecord | None:
         return await self.database.read(lambda db: rows.thread(db, thread_id))
 
-    async def is_claimed(self, thread_id: str) -> bool:
-        """Whether a server writes the thread. If none does, what is open in it was cut off."""
-        return not await self.unclaimed([thread_id])
-
     async def unclaimed(self, thread_ids: list[str]) -> list[str]:
+        """Those of the threads that no server writes. What is open in them was cut off."""
+
         async def job(db: Sql) -> list[str]:
             return [each for each in thread_ids if not await db.is_claimed(each)]
 

@@ -19,7 +19,7 @@ from turngate.threads.log import ThreadLog
 
 T = TypeVar("T")
 FOR_SUBAGENTS = "waiting"
-"""What a call that only waits for sub-agents is resumed with."""
+"""The `resume_with` of a call that only waits for sub-agents."""
 _ALIVE_EVERY_MS = 60_000
 
 
@@ -56,7 +56,7 @@ class CallState(msgspec.Struct, omit_defaults=True, eq=False):
     rewritten: Json | None = None
     """What a hook has put in place of its arguments."""
     is_screened: bool = False
-    """Whether a hook may keep its output from the model."""
+    """Whether a hook must see its output before the model does."""
     confirms: str | None = None
     """For a backend's `confirm`, the action. No call of the model's stands behind it."""
 
@@ -82,9 +82,10 @@ class ProgressState(msgspec.Struct, omit_defaults=True):
     calls_seq: int = 0
     """Where in the log their items start."""
     asked: int = 0
+    """The model requests that were sent, without those that were cut."""
     answered: int = 0
     cut: int = 0
-    """With the two above: the model requests that were sent, answered, and lost with a server."""
+    """The model requests that were lost with a server."""
     recoveries: int = 0
     """The crashes since the history last grew."""
     is_suspended: bool = False
@@ -92,8 +93,9 @@ class ProgressState(msgspec.Struct, omit_defaults=True):
     is_parked: bool = False
     """Whether it was left in the store until a question of its tree is settled."""
     max_steps: int | None = None
+    """For a host's run, the most model requests."""
     deadline_ms: int | None = None
-    """With the one above: the limits of a run, on its model requests and on its time."""
+    """For a host's run, the Unix time at which it is interrupted."""
 
 
 class Progress:
@@ -256,7 +258,7 @@ class Progress:
             self._is_paused = False
 
     def doom(self, fate: EndReason) -> None:
-        """See to it that the turn ends for this reason, even if its server dies first."""
+        """Note that the turn must end for this reason, even if its server dies first."""
         if self.goes_on or not self._unstored:
             self.append(Standing(self.turn_id, fate, False, msgspec.json.encode(self.state)))
         self.fate = fate

@@ -76,8 +76,9 @@ class Thread:
         """Its sub-agents that are loaded."""
         self.audience = Audience(self.subscribers, observers)
         self.left_behind: list[Subscriber] = []
+        """Who was subscribed when its turn was suspended."""
         self.items_left_open: list[ItemRecord] = []
-        """With `left_behind`: who was subscribed when its turn was suspended, and what they saw."""
+        """The items that were open then, as those subscribers have seen them."""
         self.open_items: dict[int, OpenItem[Any]] = {}
         self.open_requests: dict[OpenRequest, Waiting | None] = {}
         self.turn: ActiveTurn | None = None
@@ -130,26 +131,6 @@ class Thread:
         child.parent = None
         del self.children[child.id]
         self._on_activity(self)
-
-    @property
-    def can_be_suspended(self) -> bool:
-        """Whether it tops a tree with turns, all of which could go on elsewhere now, at no loss."""
-        if self.parent:
-            return False
-        turns = [(each.turn, bool(each.subscribers)) for each in self.tree() if each.turn]
-        return bool(turns) and all(
-            turn.goes_on and turn.progress.is_at_safe_point(has_clients=has_clients)
-            for turn, has_clients in turns
-        )
-
-    @property
-    def holds_up_a_call(self) -> bool:
-        """Whether a call above it, such as a host's tool, can only end if this one's turn does."""
-        if not self.parent:
-            return False
-        turn = self.parent.turn
-        can_wait = not turn or (turn.goes_on and all(c.can_enter for c in turn.progress.running))
-        return not can_wait or self.parent.holds_up_a_call
 
     def notify(self, notification: Notification) -> None:
         """Tell the subscribers, and the host's observers."""
@@ -249,37 +230,6 @@ class Thread:
         for turn in turns:
             turn.interrupt()
         return turns
-
-    def suspend_tree(self) -> None:
-        """Suspend each turn here and below that can go on elsewhere."""
-        for each in reversed([*self.tree()]):  # while the children still have their subscribers
-            if each.turn and each.turn.goes_on:
-                each.suspend_turn()
-
-    def suspend_turn(self) -> None:
-        """Let go of the running turn as a crash would, but with all saved. The thread must unload.
-
-        Neither the log nor a client hears how its work is then stopped.
-        """
-        assert self.turn
-        progress = self.turn.progress
-        # Without the lease, a call may have begun here and not in the store, and so run elsewhere.
-        going_on = {call.id for call in progress.state.calls if call.can_enter or self.log.lost}
-        for item in self.open_items.values():
-            item.checkpoint()
-        progress.update(is_suspended=True)
-        self.log.is_sealed = True
-        for item in list(self.open_items.values()):
-            if item.item.id not in going_on:
-                item.complete()
-        self.turn.suspend()
-        for open_request in list(self.open_requests):
-            self.close_request(open_request)
-        self.audience.dismiss()
-        self.items_left_open = [item.record for item in self.open_items.values()]
-        self.left_behind = list(self.subscribers)
-        for subscriber in self.left_behind:
-            self.unsubscribe(subscriber)
 
     def carried_item(self, item_id: str) -> CarriedItem | None:
         """The item with this id that an earlier process has left open, if no call has it yet."""

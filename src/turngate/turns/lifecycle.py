@@ -17,6 +17,9 @@ from turngate.threads.input import Input
 from turngate.threads.profile import Profile
 from turngate.threads.progress import CallState, Progress
 from turngate.threads.settings import Settings
+from turngate.threads.suspension import (
+    suspend_turn,
+)
 from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import PREVIEW_CHARS, turn_view
 from turngate.turns.errors import TurnFailedError
@@ -118,7 +121,7 @@ async def _run(thread: Thread, turn: ActiveTurn, work: Work, on_ending: Callable
     except Exception as error:
         # A thread's next owner ends a turn that it finds open, or goes on with it.
         if thread.log.lost and turn.progress.goes_on:
-            thread.suspend_turn()
+            suspend_turn(thread)
         else:
             turn.overrule(None if thread.log.lost else _turn_error(turn, error))
             _record_end(thread, turn)
