@@ -1,5 +1,7 @@
 """What a model and a person do in these tests."""
 
+import contextlib
+
 from turngate.testing import call
 
 APPROVAL = "item/commandExecution/requestApproval"
@@ -25,6 +27,20 @@ async def ready_button(page, name, words):
 
 async def choose(page, name, words):
     await page.click(await ready_button(page, name, words))
+
+
+@contextlib.asynccontextmanager
+async def requests_held(page):
+    """What the page sends in the block reaches the server after it, as on a bad line."""
+    await page.value(
+        """window.held = { send: WebSocket.prototype.send, calls: [] };
+        WebSocket.prototype.send = function (text) { held.calls.push([this, text]); }"""
+    )
+    yield
+    await page.value(
+        """WebSocket.prototype.send = held.send;
+        held.calls.forEach(([socket, text]) => socket.send(text))"""
+    )
 
 
 async def assert_fits_and_is_accessible(page):

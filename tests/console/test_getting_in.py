@@ -8,13 +8,14 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from tests.console.acting import assert_fits_and_is_accessible, choose, escalated
-from tests.support.browser import PHONE
+from tests.console.acting import assert_fits_and_is_accessible, choose, escalated, ready_button
+from tests.support.browser import DESK, PHONE
 from tests.support.tls import self_signed
 from turngate import Principal
 from turngate.status import gateway, sessions
 from turngate.store import users
-from turngate.testing import say
+from turngate.transports.binding import bind_tcp
+from turngate.transports.listener import ListenError
 from turngate.users.tokens import IssuedTokens, digest
 
 
@@ -61,6 +62,19 @@ async def test_the_command_gives_a_link_that_works_once_and_only_from_its_page(
     assert await greet(origin, "session", welcome["session"]) == gateway.NEEDS_LINK
     process.send_signal(signal.SIGINT)
     assert (await process.communicate(), process.returncode) == ((b"", b""), 0)
+
+
+async def test_a_link_to_a_fixed_port_has_a_name_that_no_earlier_page_had(site, launch):
+    await site.start()
+    with bind_tcp("127.0.0.1", 0) as free:
+        port = free.getsockname()[1]
+    process = await launch("console", site.url, "--listen", f"127.0.0.1:{port}")
+    printed = (await process.stdout.readuntil(b"#link=") + await process.stdout.readline()).decode()
+    host, code = re.search(rf"http://(\w{{16}}\.localhost:{port})/#link=(\S+)", printed).groups()
+    named = {"Host": host, "Origin": f"http://{host}"}
+    assert "release" in await greet(f"http://127.0.0.1:{port}", "link", code, **named)
+    with pytest.raises(ListenError):  # a browser tries this address first
+        bind_tcp("::1", port)
 
 
 async def test_nobody_signs_in_to_a_server_that_asks_for_no_token(site, turngate):
@@ -115,7 +129,7 @@ async def tls_proxy(tmp_path):
     await asyncio.gather(*handlers)
 
 
-async def test_two_users_behind_tls_and_a_prefix_see_only_their_own(
+async def test_users_behind_tls_and_a_prefix_see_only_their_own_and_an_admin_whose_it_is(
     site, page, model, connect, tls_proxy, tmp_path
 ):
     site.url = "ws://127.0.0.1:0"
@@ -124,7 +138,7 @@ async def test_two_users_behind_tls_and_a_prefix_see_only_their_own(
     )
 
     async def give_token(name, token):
-        record = users.UserRecord(Principal(name), digest(token))
+        record = users.UserRecord(Principal(name, admin=name == "admin"), digest(token))
         await site.app._services.store.database.write(lambda db: users.put(db, record))
         await site.app._services.team.refresh()
 
@@ -138,9 +152,9 @@ async def test_two_users_behind_tls_and_a_prefix_see_only_their_own(
     await give_token("bob", "token-of-bob")
     alice = await connect(site.app, user=Principal("alice"))
     model.reply(escalated("echo secret"))
-    model.reply(say("Done"))
+    model.reply(escalated("echo more"))
     thread = await alice.start_thread(cwd=None, approvalPolicy="untrusted")
-    turn = await alice.start_turn(thread, "Alice's plan")
+    await alice.start_turn(thread, "Alice's plan")
     await site.serve_console(sign_in=True, public_url=tls_proxy.url)
     public = str(tls_proxy.url.origin())
     assert "release" in await greet(
@@ -162,8 +176,8 @@ async def test_two_users_behind_tls_and_a_prefix_see_only_their_own(
     await sign_in("token-of-alice")
     await page.says("#threads", "Alice's plan")
     await page.tap(".row")
-    await choose(page, "decline", "echo secret")
-    await alice.turn_end(turn)
+    await page.tap(await ready_button(page, "decline", "echo secret"))
+    await page.says(".question", "echo more")
 
     held = "JSON.stringify([{ ...sessionStorage }, { ...localStorage }, location.href])"
     assert "token-of" not in await page.value(held) + str(page.seen("Network.requestWillBeSent"))
@@ -171,3 +185,12 @@ async def test_two_users_behind_tls_and_a_prefix_see_only_their_own(
     await give_token("alice", "another")
     await page.until("$('#token')")
     assert "Alice" not in await page.value("document.body.textContent")
+
+    await give_token("admin", "token-of-admin")
+    await page.emulate(DESK)
+    await sign_in("token-of-admin")
+    await page.says(".heading .facts > :first-child", "alice")
+    await page.click("#waiting")
+    await page.says(".asked > a", "alice: Alice's plan")
+    await choose(page, "accept", "echo more")
+    await page.says("#view", "Nothing waits")

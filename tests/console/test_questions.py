@@ -172,6 +172,16 @@ async def test_a_host_is_named_on_each_choice_that_lasts(site, page, model, look
     await site.show(page)
     await page.says(".question h3", "Let this command reach a.test?")
     assert await page.text(".question [name=always]") == "Always allow a.test"
+    await ready_button(page, "decline", "a.test")
+    await page.value(  # the second half of a double tap on the thread's row
+        """new MutationObserver((_, observer) => {
+          const approve = document.querySelector('#scroller [name=accept]');
+          approve?.click();
+          if (approve) observer.disconnect();
+        }).observe(document.body, { childList: true, subtree: true })"""
+    )
+    await page.click(".row")
+    await page.until("$('#scroller')")
     await choose(page, "decline", "curl -s a.test")
     await client.turn_end(turn)
     assert "a.test" not in lookups

@@ -10,6 +10,7 @@ from tests.console.acting import (
     escalated,
     patch,
     ready_button,
+    requests_held,
 )
 from tests.support.browser import DESK, PHONE
 from turngate.events import AgentMessage
@@ -18,7 +19,9 @@ from turngate.testing import call, pause, refuse, say, think
 MARKUP = "<img src=x onerror=document.title='run'><b>"
 
 
-async def test_a_live_turn_is_read_steered_and_stopped_by_keyboard(site, page, model, priced):
+async def test_a_live_turn_is_read_steered_and_stopped_and_a_thread_started_by_keyboard(
+    site, page, model, priced
+):
     client = await site.start()
     more, never = asyncio.Event(), asyncio.Event()
     run = call("exec_command", cmd="seq 20; exit 3")
@@ -56,7 +59,19 @@ async def test_a_live_turn_is_read_steered_and_stopped_by_keyboard(site, page, m
     assert (await client.turn_end(turn))["endReason"] == "stopped"
     await page.says(".ending", "Stopped.")
     await page.says(".row", "$0.00007")
-    assert await page.texts("#stop, #working") == []
+    assert await page.texts("#stop, #working, .row .badge") == []
+
+    await page.tab_to("#new")
+    await page.press("Enter")
+    await page.until("$('#task')")
+    for field, text in ("#task", "Another"), ("#folder", "~/mistyped"):
+        await page.tab_to(field)
+        await page.type(text)
+    await page.press("Enter")
+    await page.says("#view", "no folder ~/mistyped")
+    assert len(model.requests) == 3
+    await page.press("Enter")
+    await page.says(".bubble", "Another")
 
 
 async def test_a_phone_starts_a_thread_and_approves_in_both_themes(site, page, model, workspace):
@@ -91,13 +106,18 @@ async def test_a_phone_starts_a_thread_and_approves_in_both_themes(site, page, m
 
 async def test_the_page_catches_up_after_a_restart_in_mid_turn(site, page, model, workspace):
     client = await site.start()
+    model.reply(call("update_plan", plan=[{"step": "Begin", "status": "in_progress"}]))
     model.reply(say("Before"), pause(asyncio.Event()))
-    thread = await client.start_thread()
+    await site.show(page, thread := await client.start_thread())
     await client.start_turn(thread, "Go")
-    await site.show(page, thread)
     await page.says("#items", "Before")
-    await page.click("#message")
-    await page.type("A draft")
+    await page.says(".plan", "Begin")
+    async with requests_held(page):
+        await page.value("{ const now = Date.now; Date.now = () => now() + 7000 }")
+        await page.click("#message")
+        await page.type("A draft")
+        await page.says("#freshness", "Waiting")
+        assert await page.texts("#working") == []
     await site.stop()
     await page.says("#banner", "does not answer")
     assert await page.text("#freshness") == "Offline"
@@ -107,6 +127,7 @@ async def test_the_page_catches_up_after_a_restart_in_mid_turn(site, page, model
     model.reply(say("After"), escalated("touch made"))
     client = await site.start()
     await page.says(".question", "touch made")
+    await page.until("!$('.plan')")  # it may have changed meanwhile
     await site.stop()
     await page.says("#freshness", "Offline")
     model.reply(say("Done"))
@@ -159,9 +180,13 @@ async def test_markup_stays_text_in_every_field(site, page, model, workspace):
     await choose(page, "decline", MARKUP)
     asked = await client.message(APPROVAL)
     await assert_is_text(".question .soft", ".question > .as-typed")
-    client.answer(asked, decision="decline")
-    await assert_is_text(".ending")
-    await page.until("!$('.question')")  # another client has answered first
+    approve = await ready_button(page, "accept", MARKUP)
+    async with requests_held(page):
+        await page.click(approve)
+        client.answer(asked, decision="decline")
+        await assert_is_text(".ending")
+    await page.says("#too-late", "Your answer did not count")
+    assert await page.texts(".question") == []
     assert await page.value("document.title") == "turngate"
     addresses = [each["request"]["url"] for each in page.seen("Network.requestWillBeSent")]
     assert all(each.startswith(site.origin) for each in addresses)
@@ -212,16 +237,25 @@ async def test_a_long_thread_shows_a_part_and_keeps_its_place(site, page):
     assert 0 < (await page.boxes(".item"))[-1]["bottom"] < 844
 
 
-async def test_an_unloaded_thread_is_stopped_and_takes_a_message(site, page, model, workspace):
+async def test_unloaded_threads_show_how_they_ended_and_can_be_stopped_and_sent_to(
+    site, page, model, workspace
+):
     client = await site.start()
+    await client.turn(failed := await client.start_thread(), "Hello")
+    model.reply(refuse(401, "Bad key"))
+    await client.call("thread/goal/set", threadId=failed, objective="Go on")
+    await client.until(lambda each: each.get("params", {}).get("turn", {}).get("error"))
     model.reply(escalated("touch made"))
     thread = await client.start_thread()
     await client.start_turn(thread, "Go")
     await client.message(APPROVAL)
     await site.stop()
     await site.start()
-    await site.show(page, thread)
-    await page.says(".question", "touch made")
+    await site.show(page, failed)
+    await page.says(".ending.bad", "Bad key")  # though that turn has no item
+    await page.says("[aria-current]", "Failed")
+    await page.click(".row")
+    await page.says("#scroller .question", "touch made")
     await page.click("#stop")
     await page.says(".ending", "Stopped.")
     await page.until("!$('.question')")

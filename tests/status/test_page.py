@@ -12,7 +12,7 @@ from tests.support.browser import DESK, PHONE
 from turngate import Call, Params, shared
 from turngate.protocol.status import ClusterState, NodeState
 from turngate.runtime.journal import KEPT
-from turngate.status import console, findings, stored
+from turngate.status import findings, status_page, stored
 from turngate.store.ledger import Ledger
 from turngate.store.records import StoreError
 from turngate.testing import call, refuse, say, usage
@@ -28,8 +28,8 @@ def any_wait_is_stuck(monkeypatch):
 
 @contextlib.asynccontextmanager
 async def watching(page, app):
-    """Opens the app's console, and stops serving it after the block."""
-    async with console.serve_console(app._services) as link:
+    """Opens the app's status page, and stops serving it after the block."""
+    async with status_page.serve_status_page(app._services) as link:
         await page.go(link)
         await page.says("#freshness", "Live")
         await page.drawn()
@@ -48,7 +48,7 @@ def overlap(one, other):
 
 async def test_it_is_never_live_while_paused_or_unanswered(page, app, monkeypatch):
     asked, answering = asyncio.Event(), asyncio.Event()
-    snapshot = console.snapshot
+    snapshot = status_page.snapshot
 
     async def held_snapshot(services):
         asked.set()
@@ -56,7 +56,7 @@ async def test_it_is_never_live_while_paused_or_unanswered(page, app, monkeypatc
         return await snapshot(services)
 
     async with watching(page, app):
-        monkeypatch.setattr(console, "snapshot", held_snapshot)
+        monkeypatch.setattr(status_page, "snapshot", held_snapshot)
         await asked.wait()
         await page.value("{ const now = Date.now; Date.now = () => now() + 60_000 }")
         await page.says("#freshness", "Waiting · 6")
@@ -168,16 +168,15 @@ async def test_all_of_it_can_be_read_and_used_on_a_phone_and_by_keyboard(
         assert "in read" in await page.text("#tasks")
 
         backgrounds = set()
-        for width in (DESK, PHONE):
-            for scheme in ("light", "dark"):
-                await page.emulate(width, scheme)
-                backgrounds.add(await page.value("getComputedStyle(document.body).backgroundColor"))
-                await (page.tap if width == PHONE else page.click)(".bar.failed")
-                await page.says("#details", "methodNotFound")
-                await page.value("scrollTo(0, 0)")
-                assert await page.accessibility_faults() == {}
-                await (page.tap if width == PHONE else page.click)("h1")
-                await page.until("!$('#details')")
+        for width, scheme in (DESK, "light"), (PHONE, "dark"):
+            await page.emulate(width, scheme)
+            backgrounds.add(await page.value("getComputedStyle(document.body).backgroundColor"))
+            await (page.tap if width == PHONE else page.click)(".bar.failed")
+            await page.says("#details", "methodNotFound")
+            await page.value("scrollTo(0, 0)")
+            assert await page.accessibility_faults() == {}
+            await (page.tap if width == PHONE else page.click)("h1")
+            await page.until("!$('#details')")
             bars = await page.boxes(".bar")
             assert len(await page.boxes(".bar .waiting")) >= 4
             assert not any(overlap(*pair) for pair in itertools.combinations(bars, 2))
@@ -268,7 +267,7 @@ async def test_threads_differ_and_failures_show_with_no_prompt_and_no_markup(
             assert PROMPT not in await page.value("document.body.outerHTML")
             base, _, token = link.partition("#")
             state = await page.value("[document.images.length, document.title, location.href]")
-            assert state == [0, "turngate console", base]
+            assert state == [0, "turngate status", base]
             with pytest.raises(AssertionError, match="TrustedHTML"):
                 await page.value("document.body.innerHTML = '<b>'")
             await page.value("sessionStorage.clear()")

@@ -1,6 +1,6 @@
 """One headless Chromium for all tests, driven through its DevTools protocol.
 
-It can reach only 127.0.0.1. The fixture `page` is a new tab, and fails its test on a script error
+It can reach only 127.0.0.1. The fixture `page` is its one tab, and fails its test on a script error
 or a breach of the content policy.
 """
 
@@ -23,6 +23,11 @@ _FLAGS = (
     *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
     *("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--remote-debugging-port=0"),
     "--hide-scrollbars",
+    # These save a process for each page, and the work of drawing the browser's own window.
+    *("--renderer-process-limit=1", "--disable-site-isolation-trials", "--disable-extensions"),
+    "--disable-features=BackForwardCache,RenderDocument,SpareRendererForSitePerProcess,"
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton",
+    *("--force-prefers-reduced-motion", "--kiosk", "about:blank"),
 )
 # Orphaned, so that no test takes the browser's processes for its own leak. They end when the input
 # closes, even if pytest is killed.
@@ -35,15 +40,21 @@ class Page:
         self._socket, self._session, self.events = socket, {}, []
 
     async def open(self):
-        self._target = await self.send("Target.createTarget", url="about:blank")
-        self._session = await self.send("Target.attachToTarget", flatten=True, **self._target)
+        while not (tabs := await self._tabs()):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        self._session = await self.send("Target.attachToTarget", flatten=True, targetId=tabs[0])
         for domain in ("Log", "Runtime", "Network"):
             await self.send(f"{domain}.enable")
         await self.send("Emulation.setFocusEmulationEnabled", enabled=True)
-        await self.emulate(DESK)
+        await self._resize(DESK, "light")
 
     async def close(self):
-        await self.send("Target.closeTarget", **self._target)
+        await self.value("origin == 'null' || sessionStorage.clear()")
+        await self.go("about:blank")
+
+    async def _tabs(self):
+        found = await self.send("Target.getTargets", filter=[{"type": "page"}])
+        return [each["targetId"] for each in found["targetInfos"]]
 
     async def send(self, method, **params):
         await self._socket.send_json({"id": 1, "method": method, "params": params, **self._session})
@@ -59,12 +70,15 @@ class Page:
 
     async def emulate(self, width, scheme="light"):
         """At the width of a phone, it is one: with a touch screen."""
+        await self._resize(width, scheme)
+        await self.drawn()
+
+    async def _resize(self, width, scheme):
         size = {"width": width, "height": 844, "deviceScaleFactor": 1, "mobile": width == PHONE}
         await self.send("Emulation.setDeviceMetricsOverride", **size)
         await self.send("Emulation.setTouchEmulationEnabled", enabled=width == PHONE)
         wish = {"name": "prefers-color-scheme", "value": scheme}
         await self.send("Emulation.setEmulatedMedia", features=[wish])
-        await self.drawn()
 
     async def drawn(self):
         """Waits for a frame that lays the page out, and one that draws what follows from that."""

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import os
+import secrets
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -48,25 +49,41 @@ async def run(arguments: argparse.Namespace) -> int:
     gateway = await _gateway(arguments)
     stopping = asyncio.Event()
     process.on_stop_signals(stopping.set, on_sigterm=stopping.set)
-    with bind_tcp(str(host), port) as bound:
-        local = URL.build(scheme="http", host=str(host), port=bound.getsockname()[1], path="/")
+    name = str(host)
+    hosts = [name]
+    if port and not (arguments.public_url or arguments.sign_in):
+        # An earlier page on this port may have left a service worker, which would read the link.
+        # A new name has none. It leads to both loopback addresses, so nobody else may have one.
+        name = f"{secrets.token_hex(8)}.localhost"
+        hosts = _loopback_addresses()
+    async with contextlib.AsyncExitStack() as stack:
+        for each in hosts:
+            bound = stack.enter_context(bind_tcp(each, port))
+            await stack.enter_async_context(serving(gateway.answer, bound))
+        local = URL.build(scheme="http", host=name, port=bound.getsockname()[1], path="/")
         address = arguments.public_url or local
-
-        def print_link() -> None:
-            link = f"{address}#link={gateway.sessions.new_link()}"
-            print(
-                f"This link works once, within {LINK_SECONDS // 60} minutes:\n  {link}", flush=True
-            )
-
-        async with serving(gateway.answer, bound):
-            if arguments.sign_in:
-                print(f"Listening on {local}\nUsers sign in at {address}", flush=True)
-                await stopping.wait()
-            else:
-                print_link()
-                with _on_enter(print_link):
-                    await stopping.wait()
+        if arguments.public_url:
+            print(f"Listening on {local}")
+        if arguments.sign_in:
+            print(f"Users sign in at {address}", flush=True)
+        else:
+            _print_link(gateway, address)
+            stack.enter_context(_on_enter(partial(_print_link, gateway, address)))
+        await stopping.wait()
     return 0
+
+
+def _loopback_addresses() -> list[str]:
+    try:
+        bind_tcp("::1", 0).close()
+    except ListenError:  # the machine has no IPv6
+        return ["127.0.0.1"]
+    return ["127.0.0.1", "::1"]
+
+
+def _print_link(gateway: Gateway, address: URL) -> None:
+    link = f"{address}#link={gateway.sessions.new_link()}"
+    print(f"This link works once, within {LINK_SECONDS // 60} minutes:\n  {link}", flush=True)
 
 
 async def _gateway(arguments: argparse.Namespace) -> Gateway:

@@ -29,13 +29,13 @@ def _port(text: str) -> int:
 
 @contextlib.asynccontextmanager
 async def if_asked(app: AppServer, arguments: argparse.Namespace) -> AsyncIterator[None]:
-    """Serves the console if the flag is set. Enter it before the server, to show the shutdown."""
+    """Serves the page if the flag is set. Enter it before the server, to show the shutdown."""
     if arguments.console is None:
         yield
         return
-    from turngate.status.console import serve_console
+    from turngate.status.status_page import serve_status_page
 
-    async with serve_console(services_of(app), arguments.console) as link:
+    async with serve_status_page(services_of(app), arguments.console) as link:
         log.setLevel(logging.INFO)
-        log.info("the console is at %s", link)
+        log.info("the status page is at %s", link)
         yield

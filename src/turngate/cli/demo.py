@@ -126,7 +126,7 @@ class _Story:
             if not repeats:
                 self._out.print("\nTo watch it in a browser: turngate demo --console")
                 return
-            self._out.print("\nIt goes on for the console until you press Ctrl-C.")
+            self._out.print("\nIt goes on for the status page until you press Ctrl-C.")
             self._out.quiet = True
             self._model.requests.clear()  # each holds the whole history
 

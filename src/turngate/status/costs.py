@@ -19,7 +19,7 @@ _DAY_MS = 86_400_000
 
 
 class HourOfCosts(Wire):
-    """The last hour for the console, however many requests it had."""
+    """The last hour for the status page, however many requests it had."""
 
     now_ms: float
     costs: CostState | None

@@ -6,6 +6,7 @@ also send to other ports of the host, and no credential in an address, which a p
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -25,7 +26,7 @@ Socket = aiohttp.ClientWebSocketResponse | web.WebSocketResponse
 Connect = Callable[[dict[str, str]], AbstractAsyncContextManager[aiohttp.ClientWebSocketResponse]]
 """Opens a WebSocket to the server, with these headers."""
 
-LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_LOCAL_HOST = re.compile(r"(127\.0\.0\.1|\[::1]|(\w+\.)?localhost)(:\d+)?")
 # The codes with which a socket is closed. page/threads/connection.js knows them too.
 NEEDS_LINK = 4001
 NEEDS_TOKEN = 4002
@@ -96,7 +97,7 @@ class Gateway:
         """Any port will do, for a tunnel. A page that rebinds its name to us has another name."""
         origin = request.headers.get("Origin", "")
         host = request.headers.get("Host", "")
-        is_local = host in LOOPBACK or host.rpartition(":")[0] in LOOPBACK
+        is_local = bool(_LOCAL_HOST.fullmatch(host))
         return origin == self._public_origin or (is_local and origin == f"http://{host}")
 
     async def _serve_socket(self, request: web.BaseRequest) -> web.StreamResponse:

@@ -1,4 +1,4 @@
-"""Serves the files of the console's pages, under a policy that lets them load nothing else."""
+"""Serves the files of the console and the status page, under a policy that loads nothing else."""
 
 import contextlib
 import socket

@@ -3,6 +3,8 @@ import { redraw, redrawSoon } from "../dom.js";
 
 const SHUT_OUT = { 4001: "needsLink", 4002: "needsToken" };
 const RETRY_MS = [100, 300, 1000, 2000];
+const PAUSE_MS = 150;
+const LATE_MS = 6000; // the list is asked for every 4 s
 const SILENCE_MS = 15_000;
 const MESSAGE_BYTES = 1_000_000;
 const UNUSED = ["turn/diff/updated", "thread/tokenUsage/updated", "account/rateLimits/updated"];
@@ -26,12 +28,33 @@ let retry = 0;
 
 export const isLive = () => connection.state === "live";
 
-/** Hears a method's params and request id. "connected" and "request" are the page's own events. */
+/** The socket looks open, but the server is frozen or out of reach. */
+export const isLate = () => isLive() && Date.now() - connection.heardAt > LATE_MS;
+
+/** Hears a method's params and request id. "connected", "request" and "listed" are the page's own events. */
 export function on(method, listener) {
   listeners.set(method, [...(listeners.get(method) ?? []), listener]);
 }
 
-const tell = (method, ...parts) => listeners.get(method)?.forEach((listener) => listener(...parts));
+export const tell = (method, ...parts) => listeners.get(method)?.forEach((listener) => listener(...parts));
+
+/** A function that runs `read` and then redraws. Calls that come during a run make for one more. */
+export function oneAtATime(read) {
+  let isReading = false;
+  let isDue = false;
+  return async () => {
+    isDue = true;
+    if (isReading) return;
+    isReading = true;
+    while (isDue && isLive()) {
+      isDue = false;
+      await read();
+      redraw();
+      await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+    }
+    isReading = false;
+  };
+}
 
 export async function call(method, params = {}) {
   if (!isLive() && method !== "initialize") throw new Error("Not sent: there was no connection to the server.");
@@ -124,6 +147,7 @@ function closed(code, kind, secret) {
 
 // A phone that changes networks leaves a socket that looks open.
 setInterval(() => {
+  if (isLate()) redraw();
   const [oldest] = pending.values();
   if (oldest && Date.now() - Math.max(oldest.sentAt, connection.heardAt) > SILENCE_MS) closed(0, "session");
 }, 1000);

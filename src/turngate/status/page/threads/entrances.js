@@ -1,6 +1,6 @@
 // The views that lead somewhere: signing in, starting a thread, and the one with no thread open.
 import { tags } from "../dom.js";
-import { connect, connection } from "./connection.js";
+import { call, connect, connection, isLive } from "./connection.js";
 import { attempt, bound, field, problem } from "./controls.js";
 import { startThread } from "./following.js";
 import { overview, titleOf } from "./overview.js";
@@ -36,9 +36,20 @@ function suggestions(id, key) {
   return datalist({ id }, [...values].map((value) => option({ value })));
 }
 
+/** It objects only once, since a thread's environment may have folders that the server lacks. */
+async function checkFolder(path) {
+  if (!path || path === draft.doubted) return;
+  const found = await call("fs/getMetadata", { path }).catch((error) => (isLive() ? null : Promise.reject(error)));
+  if (found?.isDirectory) return;
+  draft.doubted = path;
+  throw new Error(`The server has no folder ${path}. Give its whole path, or press Start again to use it anyway.`);
+}
+
 export function newThread() {
   if (connection.folder) draft.folder ??= connection.folder;
   const onSubmit = attempt(draft, async () => {
+    draft.folder = draft.folder?.trim();
+    await checkFolder(draft.folder);
     location.hash = `thread/${await startThread(draft)}`;
     draft.text = "";
   });
@@ -60,7 +71,8 @@ export function newThread() {
 export function inbox() {
   const { questions, threads, isRead } = overview;
   if (!questions.length) return isRead && p({ class: "empty soft" }, "Nothing waits for you. Open a thread, or start one.");
-  const source = ({ threadId }) => threads.has(threadId) && a({ href: `#thread/${threadId}` }, titleOf(threads.get(threadId)));
+  const source = ({ threadId, user }) =>
+    threads.has(threadId) && a({ href: `#thread/${threadId}` }, user && `${user}: `, titleOf(threads.get(threadId)));
   return [
     div({ class: "heading" }, h2(questions.length > MOST_CARDS ? `The oldest ${MOST_CARDS} of ${questions.length} questions` : "Waiting for you")),
     div({ class: "scrolls" }, div({ class: "column" }, questions.slice(0, MOST_CARDS).map((each) =>

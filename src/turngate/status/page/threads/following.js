@@ -2,7 +2,7 @@
 // the page subscribes only once the server has it loaded, or to send a message.
 import { redraw } from "../dom.js";
 import { call, isLive, on } from "./connection.js";
-import { forgetUnstored, lineage, overview, refresh } from "./overview.js";
+import { forgetUnstored, lineage, overview, refresh, settle } from "./overview.js";
 import { PAGE, Transcript } from "./transcript.js";
 
 const MOST_HELD = 20_000;
@@ -58,6 +58,7 @@ async function read(thread, mustLoad) {
   const threadId = thread.id;
   const { thread: record } = await call("thread/read", { threadId });
   const transcript = (thread.incoming = new Transcript());
+  Object.assign(thread, { plan: null, retrying: null }); // only events tell of these, and some were missed
   const follows = mustLoad || isLoaded(record);
   if (follows) {
     const root = lineage(threadId).at(-1);
@@ -67,6 +68,7 @@ async function read(thread, mustLoad) {
   await readOlder(threadId, transcript, true);
   const shown = new Set(transcript.entries.map((each) => each.item.clientId));
   thread.sent = transcript.runningTurn ? thread.sent.filter((each) => !shown.has(each.id)) : [];
+  if (!thread.transcript) settle();
   Object.assign(thread, { transcript, record, isFollowed: follows, readAt: record.updatedAt, problem: null });
 }
 
@@ -86,6 +88,7 @@ async function readOlder(threadId, transcript, isFirst) {
   ]);
   transcript.addOlder(items.data);
   turns?.data.forEach((turn) => transcript.putTurn(turn));
+  transcript.newestTurnId ??= turns?.data[0]?.id;
   Object.assign(transcript, { itemsCursor: items.nextCursor, turnsCursor: turns?.nextCursor ?? null });
 }
 
@@ -153,7 +156,10 @@ onOpenThread("item/plan/delta", (news, transcript) => transcript.append(news, "t
 onOpenThread("item/commandExecution/outputDelta", (news, transcript) => transcript.append(news, "aggregatedOutput"));
 onOpenThread("item/reasoning/summaryTextDelta", (news, transcript) => transcript.append(news, "summary", news.summaryIndex));
 onOpenThread("item/reasoning/textDelta", (news, transcript) => transcript.append(news, "content", news.contentIndex));
-onOpenThread("turn/started", ({ turn }, transcript) => transcript.putTurn(turn));
+onOpenThread("turn/started", ({ turn }, transcript) => {
+  transcript.putTurn(turn);
+  transcript.newestTurnId = turn.id;
+});
 onOpenThread("turn/completed", ({ turn }, transcript) => {
   transcript.putTurn(turn);
   Object.assign(open, { plan: null, retrying: null });
@@ -168,9 +174,9 @@ on("connected", () => {
   subscribed.clear();
   startOver();
 });
-overview.onRead = () => {
+on("listed", () => {
   const record = open && overview.threads.get(open.id);
   if (!record || open.isFollowed) return;
   const hasStoppedWaiting = open.transcript?.runningTurn && !overview.questions.some((each) => each.threadId === open.id);
   if (isLoaded(record) || record.updatedAt !== open.readAt || hasStoppedWaiting) catchUp();
-};
+});

@@ -2,24 +2,29 @@
 import { action, tags } from "../dom.js";
 import { dollars } from "../format.js";
 import { badge, note } from "../widgets.js";
-import { problem } from "./controls.js";
+import { costs, lastTurnOf } from "./extras.js";
 import { canShowMore, childrenOf, overview, questionsBelow, refresh, showMore, titleOf, worksBelow } from "./overview.js";
 import { wish } from "./questions.js";
 import { lastPart } from "./text.js";
 
 const { a, button, div, h2, input, li, nav, section, span, ul } = tags;
 const GROUPS = ["Needs you", "At work", "Recent"];
+/** The reasons for which a turn ends early at somebody's wish. */
+const MEANT = ["stopped", "forked", undefined];
 
 export function stateOf(thread) {
   const question = overview.questions.find((each) => each.threadId === thread.id);
   if (question) return badge("warn", wish(question));
   if (thread.status.type === "active") return badge("busy", "Working");
-  return thread.status.type === "systemError" && badge("bad", "Failed");
+  const turn = lastTurnOf(thread);
+  if (thread.status.type === "systemError" || turn?.status === "failed") return badge("bad", "Failed");
+  if (turn?.status === "inProgress") return badge("plain", "Not finished");
+  return turn?.status === "interrupted" && !MEANT.includes(turn.endReason) && badge("bad", "Cut off");
 }
 
 export function costOf(thread) {
-  if (!overview.costs) return "cost unknown";
-  const cost = overview.costs.get(thread.id);
+  if (!costs.has(thread.id)) return "cost unknown";
+  const cost = costs.get(thread.id);
   if (!cost) return null;
   if (cost.usd !== null) return dollars(+cost.usd);
   return +cost.knownUsd ? `at least ${dollars(+cost.knownUsd)}` : "cost unknown";
@@ -37,7 +42,7 @@ const groupOf = (thread) => GROUPS[questionsBelow(thread.id).length ? 0 : worksB
 
 function row(thread) {
   const children = childrenOf(thread.id);
-  const where = thread.parentThreadId ? [thread.agentRole] : [thread.turngateUser, lastPart(thread.cwd)];
+  const where = thread.parentThreadId ? [thread.agentRole] : new Set([thread.turngateUser, lastPart(thread.cwd)]);
   return li({ key: thread.id },
     a({ class: "row", href: `#thread/${thread.id}`, "aria-current": thread.id === overview.openId ? "page" : null },
       span({ class: "name" }, titleOf(thread)),
@@ -58,7 +63,6 @@ export function threadList() {
     div({ class: "tools" },
       input({ type: "search", "aria-label": "Search threads", placeholder: "Search", value: overview.search, onInput: search }),
       a({ id: "new", class: "button primary", href: "#new" }, "New thread")),
-    problem(overview.problem && `The list may be out of date. ${overview.problem}`),
     GROUPS.map((name) => groups[name] && section({ key: name }, h2(name), ul(groups[name].map(row)))),
     overview.isRead && !roots.length && note(overview.search ? "No thread matches." : "There are no threads yet."),
     overview.hasMoreQuestions && note("More questions wait. They appear as you answer these."),

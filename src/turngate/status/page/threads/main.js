@@ -1,20 +1,29 @@
 // The threads page. The address's fragment says what is open: `#thread/ID`, `#new` or nothing.
 import { mount, redraw, tags } from "../dom.js";
 import { clock } from "../format.js";
-import { connect, connection } from "./connection.js";
+import { connect, connection, isLate } from "./connection.js";
 import { inbox, newThread, signIn } from "./entrances.js";
 import { open, openThread } from "./following.js";
 import { threadList } from "./list.js";
-import { overview } from "./overview.js";
+import { overview, settle } from "./overview.js";
 import { keepPlace, threadView } from "./thread.js";
 
 const { a, button, div, h1, header, main, p, span } = tags;
-const LOOKS = { live: ["good", "Live"], connecting: ["plain", "Connecting"], lost: ["bad", "Offline"] };
+const LOOKS = {
+  live: ["good", "Live"],
+  connecting: ["plain", "Connecting"],
+  late: ["warn", "Waiting", "The server is slow to answer."],
+  lost: ["bad", "Offline", "The server does not answer. Trying again."],
+};
+const TOO_LATE = "Your answer did not count: another client answered first, or the question was withdrawn.";
 let hasMoved = false;
 
+const banner = (id, tone, ...text) => p({ id, key: id, class: `banner ${tone}`, role: "alert" }, ...text);
+
 function page() {
-  const look = LOOKS[connection.state];
-  if (!look) return [header(h1("turngate")), main(signIn())];
+  const state = isLate() ? "late" : connection.state;
+  if (!LOOKS[state]) return [header(h1("turngate")), main(signIn())];
+  const [tone, word, advice] = LOOKS[state];
   const view = open ? threadView : location.hash === "#new" ? newThread : inbox;
   const waiting = overview.questions.length;
   const since = connection.heardAt > 0 && ` What you see is from ${clock(connection.heardAt)}.`;
@@ -22,10 +31,12 @@ function page() {
     header(
       h1("turngate"),
       span({ role: "status" }, waiting > 0 && a({ id: "waiting", class: "badge warn", href: "#" }, `${waiting} waiting`)),
-      span({ id: "freshness", role: "status", class: `badge ${look[0]}` }, look[1]),
+      span({ id: "freshness", role: "status", class: `badge ${tone}` }, word),
       button({ id: "sign-out", class: "link", onClick: () => connect("signOut") }, "Sign out")),
-    connection.state === "lost" && p({ id: "banner", class: "banner bad", role: "alert" }, "The server does not answer. Trying again.", since),
-    main({ id: "panes", class: `${view === inbox ? "at-list" : "at-main"} ${connection.state}` }, threadList(), div({ id: "view" }, view())),
+    advice ? banner("banner", tone, advice, since)
+      : overview.problem && banner("banner", "bad", `Threads and questions may be out of date. ${overview.problem}`),
+    overview.wasTooLate && banner("too-late", "bad", TOO_LATE),
+    main({ id: "panes", class: `${view === inbox ? "at-list" : "at-main"} ${state}` }, threadList(), div({ id: "view" }, view())),
   ];
 }
 
@@ -49,6 +60,8 @@ const route = () => openThread(location.hash.match(/^#thread\/([\w-]+)$/)?.[1] ?
 addEventListener("hashchange", () => {
   takeLink();
   route();
+  settle();
+  overview.wasTooLate = false;
   hasMoved = true;
   redraw();
 });

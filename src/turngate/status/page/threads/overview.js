@@ -1,12 +1,9 @@
-// What the server has for this user: the threads, their costs, and the questions that wait.
+// What the server has for this user: the threads, and the questions that wait.
 import { redraw } from "../dom.js";
-import { call, isLive, on, send } from "./connection.js";
+import { call, isLive, on, oneAtATime, send, tell } from "./connection.js";
 
 const POLL_MS = 4000;
-const COSTS_MS = 15_000;
-const PAUSE_MS = 150;
 const SETTLE_MS = 400;
-const DAY_MS = 86_400_000;
 const PAGE = 50;
 const MOST = 1000;
 const EVERY_KIND = { sourceKinds: ["cli", "vscode", "exec", "appServer", "subAgent", "unknown"] };
@@ -15,28 +12,24 @@ export const overview = {
   threads: new Map(),
   /** The ids that the list shows. `threads` also has the open thread and those above it. */
   listed: new Set(),
-  /** By thread id. Null while they cannot be read. */
-  costs: null,
   questions: [],
   hasMoreQuestions: false,
-  /** A question has just come or gone, so a tap that was meant for something else could land on one. */
+  /** Questions have just moved, so a tap that was meant for something else could land on one. */
   isSettling: false,
+  /** The user's last answer came after the question had gone. */
+  wasTooLate: false,
   search: "",
   limit: PAGE,
   hasMore: false,
   isRead: false,
   problem: null,
   openId: null,
-  onRead: () => {},
 };
 
 /** The questions outside any turn, which the store does not list. By their request ids. */
 const unstored = new Map();
 let children = new Map();
-let costsAt = 0;
 let settling = 0;
-let isReading = false;
-let isDue = false;
 
 export const titleOf = (thread) => thread.name || thread.agentNickname || thread.preview || "Untitled";
 export const childrenOf = (id) => children.get(id) ?? [];
@@ -56,24 +49,14 @@ export function showMore() {
   refresh();
 }
 
-/** Reads all anew. Calls that come during a reading make for one more. */
-export async function refresh() {
-  isDue = true;
-  if (isReading) return;
-  isReading = true;
-  while (isDue && isLive()) {
-    isDue = false;
-    try {
-      await read();
-      overview.problem = null;
-    } catch (error) {
-      overview.problem = error.message;
-    }
-    redraw();
-    await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+export const refresh = oneAtATime(async () => {
+  try {
+    await read();
+    overview.problem = null;
+  } catch (error) {
+    overview.problem = isLive() ? error.message : null;
   }
-  isReading = false;
-}
+});
 
 async function read() {
   const { openId, limit, search } = overview;
@@ -85,13 +68,11 @@ async function read() {
   await addWithParents(threads, [...threads.keys(), ...waiting.data.map((each) => each.threadId)]);
   const listed = new Set(threads.keys());
   if (openId) await addWithParents(threads, [openId]);
-  const hasNew = [...threads.keys()].some((id) => !overview.threads.has(id));
   Object.assign(overview, { threads, listed, isRead: true, hasMore: !!page.nextCursor });
   children = Map.groupBy([...threads.values()].sort((one, other) => one.id.localeCompare(other.id)), (each) => each.parentThreadId);
   overview.hasMoreQuestions = !!waiting.nextCursor;
   setQuestions([...waiting.data, ...unstored.values()]);
-  overview.onRead();
-  if (hasNew || Date.now() - costsAt > COSTS_MS) await readCosts();
+  tell("listed");
 }
 
 async function addWithParents(threads, ids) {
@@ -104,32 +85,33 @@ async function addWithParents(threads, ids) {
   if (parents.length) await addWithParents(threads, parents);
 }
 
-async function readCosts() {
-  costsAt = Date.now();
-  const firstMs = Math.min(costsAt, ...[...overview.threads.values()].map((each) => each.createdAt * 1000));
-  const since = new Date(firstMs - DAY_MS).toISOString().slice(0, 10);
-  const report = await call("turngate/cost/read", { groupBy: "thread", since }).catch(() => null);
-  overview.costs = report && new Map(report.groups.map((each) => [each.key, each.cost]));
+/** Call it when a question's buttons come under a finger that may be on its way down. */
+export function settle() {
+  overview.isSettling = true;
+  clearTimeout(settling);
+  settling = setTimeout(() => {
+    overview.isSettling = false;
+    redraw();
+  }, SETTLE_MS);
 }
 
 /** A question that is known keeps its object, which holds what the user has filled in. */
 function setQuestions(questions) {
   const known = new Map(overview.questions.map((each) => [each.id, each]));
   overview.questions = questions.map((each) => known.get(each.id) ?? each);
-  if (questions.length !== known.size || questions.some((each) => !known.has(each.id))) {
-    overview.isSettling = true;
-    clearTimeout(settling);
-    settling = setTimeout(() => {
-      overview.isSettling = false;
-      redraw();
-    }, SETTLE_MS);
-  }
+  if (questions.length !== known.size || questions.some((each) => !known.has(each.id))) settle();
   document.title = questions.length ? `(${questions.length}) turngate` : "turngate";
 }
 
 export async function answer(question, result) {
-  if (question.requestId === undefined) await call("turngate/approval/answer", { id: question.id, result });
-  else send({ id: question.requestId, result });
+  overview.wasTooLate = false;
+  try {
+    if (question.requestId === undefined) await call("turngate/approval/answer", { id: question.id, result });
+    else send({ id: question.requestId, result });
+  } catch (error) {
+    if (error.reason !== "approvalNotFound") throw error;
+    overview.wasTooLate = true;
+  }
   unstored.delete(question.requestId);
   setQuestions(overview.questions.filter((each) => each !== question));
   refresh();
@@ -146,12 +128,8 @@ on("serverRequest/resolved", ({ requestId }) => {
   unstored.delete(requestId);
   refresh();
 });
-on("thread/status/changed", ({ status }) => {
-  if (status.type !== "active") costsAt = 0;
-  refresh();
-});
 on("connected", forgetUnstored);
-for (const news of ["connected", "thread/name/updated", "thread/archived", "thread/unarchived", "thread/deleted"]) {
+for (const news of ["connected", "thread/status/changed", "thread/name/updated", "thread/archived", "thread/unarchived", "thread/deleted"]) {
   on(news, refresh);
 }
 setInterval(refresh, POLL_MS); // other nodes and unloaded threads send no news

@@ -1,6 +1,6 @@
 // The open thread: its transcript, what it asks, and the box for a message.
 import { action, redraw, tags } from "../dom.js";
-import { isLive } from "./connection.js";
+import { isLate, isLive } from "./connection.js";
 import { attempt, bound, problem } from "./controls.js";
 import { open, sendMessage, showEarlier, stop } from "./following.js";
 import { itemView, userMessage } from "./items.js";
@@ -54,7 +54,9 @@ function pageButton(id, name, move, keptItem) {
 }
 
 function present(transcript, questions) {
+  const { entries, turns, newestTurnId } = transcript;
   return [
+    entries.at(-1)?.turnId !== newestTurnId && ending(turns.get(newestTurnId)), // a turn can fail before any item
     open.plan && ul({ class: "plan card" }, open.plan.map(({ step, status }) =>
       li({ class: status }, span({ role: "img", "aria-label": status }, PLAN_MARKS[status]), step))),
     open.sent.map(({ text }) => div({ class: "item userMessage sent" },
@@ -62,7 +64,7 @@ function present(transcript, questions) {
     open.notices.map((text) => p({ class: "banner warn as-typed" }, text)),
     open.retrying && p({ class: "banner warn" }, open.retrying),
     questions.map((each) => questionCard(each, open.id)),
-    isLive() && transcript.runningTurn && !questions.length
+    isLive() && !isLate() && transcript.runningTurn && !questions.length
       && p({ id: "working", class: "step" }, open.isFollowed ? "Working…" : "Waiting for a server to go on…"),
   ];
 }
@@ -132,7 +134,7 @@ function heading(record) {
     backLink(),
     div({ class: "grow" },
       h2({ id: "title", tabIndex: -1 }, record ? titleOf(record) : "Thread"),
-      record && facts(parent && a({ href: `#thread/${parent.id}` }, titleOf(parent)), costOf(record), record.model, record.cwd)),
+      record && facts(parent && a({ href: `#thread/${parent.id}` }, titleOf(parent)), record.turngateUser, costOf(record), record.model, record.cwd)),
     record && stateOf(record));
 }
 

@@ -8,6 +8,7 @@ export class Transcript {
   /** Oldest first. Each has `key`, `turnId`, `item`, `isOpen`, and its last drawing as `view`. */
   entries = [];
   turns = new Map();
+  newestTurnId = null;
   /** Where the next older pages begin. */
   itemsCursor = null;
   turnsCursor = null;

@@ -1,11 +1,11 @@
-"""The console over HTTP."""
+"""The status page over HTTP."""
 
 import aiohttp
 
 
 async def test_only_the_token_opens_the_data_and_nothing_writes(start_server):
     server = await start_server("stdio", "--console")
-    base, token = (await server.logged(r"console is at (\S+)#(\S+)")).groups()
+    base, token = (await server.logged(r"status page is at (\S+)#(\S+)")).groups()
     assert (base.startswith("http://127.0.0.1:"), len(token)) == (True, 43)
     good = {"Authorization": f"Bearer {token}"}
     async with aiohttp.ClientSession() as session:
@@ -19,7 +19,7 @@ async def test_only_the_token_opens_the_data_and_nothing_writes(start_server):
         assert await answer("status", good) == (200, True)
         for path in ("", "operator/main.js", "tokens.css"):
             assert (await answer(path))[0] == 200
-        assert await answer("%2e%2e/console.py", good) == (404, False)
+        assert await answer("%2e%2e/site.py", good) == (404, False)
         for path in ("status", "spending", f"status?token={token}"):
             assert await answer(path) == (401, False)
         for wrong in ("Bearer wrong", "Bearer ", "Bearer é"):

@@ -1,4 +1,4 @@
-"""One read-only page on a loopback port of its own.
+"""Serves the status page, which is read-only, on a loopback port of its own.
 
 The token travels in the link's fragment, which no request or referrer carries, and then in a
 header. The page's own files hold no data, so they need none.
@@ -25,7 +25,7 @@ _HOSTS = ("127.0.0.1", "localhost")
 
 
 @contextlib.asynccontextmanager
-async def serve_console(services: Services, port: int = 0) -> AsyncIterator[str]:
+async def serve_status_page(services: Services, port: int = 0) -> AsyncIterator[str]:
     """Serve the page for the length of the block, and give its link, which holds a new token."""
     token = secrets.token_urlsafe(32)
     pages = await asyncio.to_thread(read_pages, "index.html")
@@ -36,7 +36,7 @@ async def serve_console(services: Services, port: int = 0) -> AsyncIterator[str]
 
 
 class _Handler:
-    """Answers the console's HTTP requests: the page for anyone, the data only for the token."""
+    """Answers HTTP requests: the page for anyone, the data only for the token."""
 
     def __init__(self, services: Services, token: CapabilityToken, pages: Pages) -> None:
         self._services = services
@@ -46,9 +46,9 @@ class _Handler:
     async def answer(self, request: web.BaseRequest) -> web.Response:
         # Any port, so that a tunnel works. A page that rebinds its own name to us has neither name.
         if request.headers.get("Host", "").lower().partition(":")[0] not in _HOSTS:
-            return reply(403, b"open the console as 127.0.0.1 or localhost")
+            return reply(403, b"open the status page as 127.0.0.1 or localhost")
         if request.method != "GET":
-            return reply(405, b"the console is read-only", Allow="GET")
+            return reply(405, b"the status page is read-only", Allow="GET")
         if page := self._pages.get(request.path):
             return reply(200, *page)
         given = request.headers.get("Authorization", "").removeprefix("Bearer ")
