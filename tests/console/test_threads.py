@@ -13,7 +13,7 @@ from tests.console.acting import (
     requests_held,
 )
 from tests.support.browser import DESK, PHONE
-from turngate.events import AgentMessage
+from turngate.events import AgentMessage, WarningNotice
 from turngate.testing import call, pause, refuse, say, think
 
 MARKUP = "<img src=x onerror=document.title='run'><b>"
@@ -173,6 +173,9 @@ async def test_markup_stays_text_in_every_field(site, page, model, workspace):
     )
     await page.click(".reasoning summary")
     await assert_is_text(".row .name", ".row .facts", ".bubble", ".reasoning", ".agentMessage")
+    site.app._services.threads.loaded[thread].notify(WarningNotice(MARKUP, thread))
+    await assert_is_text("#scroller .banner.warn")
+    assert (await page.text("#scroller .banner.warn")).startswith("At ")
     await assert_is_text(".output", ".fileChange .box-head", ".diff", ".markdown code")
     assert await page.value("$$('#items a').map((each) => [each.href, each.rel])") == [
         ["https://example.com/c.png", "noopener noreferrer"]
@@ -240,6 +243,11 @@ async def test_a_long_thread_shows_a_part_and_keeps_its_place(site, page):
 async def test_unloaded_threads_show_how_they_ended_and_can_be_stopped_and_sent_to(
     site, page, model, workspace
 ):
+    client = await site.start(config={"resume_turns": False})
+    model.reply(say("Cut"), pause(asyncio.Event()))
+    await client.start_turn(await client.start_thread(), "Hello")
+    await client.message("item/agentMessage/delta")
+    await site.stop()
     client = await site.start()
     await client.turn(failed := await client.start_thread(), "Hello")
     model.reply(refuse(401, "Bad key"))
@@ -254,6 +262,7 @@ async def test_unloaded_threads_show_how_they_ended_and_can_be_stopped_and_sent_
     await site.show(page, failed)
     await page.says(".ending.bad", "Bad key")  # though that turn has no item
     await page.says("[aria-current]", "Failed")
+    await page.says("#threads", "Cut off")
     await page.click(".row")
     await page.says("#scroller .question", "touch made")
     await page.click("#stop")

@@ -138,8 +138,9 @@ function onOpenThread(method, take) {
   on(method, (params) => open?.incoming && params.threadId === open.id && take(params, open.incoming));
 }
 
+/** It has its time, since no event says when a warning stops being true. */
 function notice(text) {
-  open.notices = [...open.notices.filter((each) => each !== text), text].slice(-MOST_NOTICES);
+  open.notices = [...open.notices.filter((each) => each.text !== text), { text, at: Date.now() }].slice(-MOST_NOTICES);
 }
 
 onOpenThread("item/started", ({ turnId, item }, transcript) => {

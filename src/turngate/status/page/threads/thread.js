@@ -1,5 +1,6 @@
 // The open thread: its transcript, what it asks, and the box for a message.
 import { action, redraw, tags } from "../dom.js";
+import { clock } from "../format.js";
 import { isLate, isLive } from "./connection.js";
 import { attempt, bound, problem } from "./controls.js";
 import { open, sendMessage, showEarlier, stop } from "./following.js";
@@ -61,7 +62,7 @@ function present(transcript, questions) {
       li({ class: status }, span({ role: "img", "aria-label": status }, PLAN_MARKS[status]), step))),
     open.sent.map(({ text }) => div({ class: "item userMessage sent" },
       userMessage([{ type: "text", text }]), span({ class: "hint" }, "Sent. The agent has yet to read it."))),
-    open.notices.map((text) => p({ class: "banner warn as-typed" }, text)),
+    open.notices.map(({ text, at }) => p({ class: "banner warn as-typed" }, `At ${clock(at)}: `, text)),
     open.retrying && p({ class: "banner warn" }, open.retrying),
     questions.map((each) => questionCard(each, open.id)),
     isLive() && !isLate() && transcript.runningTurn && !questions.length
