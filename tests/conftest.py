@@ -21,6 +21,7 @@ pytest_plugins = [
     "tests.support.postgres",
     "tests.support.team",
     "tests.support.browser",
+    "tests.support.offline",
 ]
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -69,7 +69,7 @@ def test_a_wrong_setting_is_explained(line, advice):
 def test_a_token_that_would_not_protect_is_refused(workspace, flags, content, advice):
     (workspace / "F").write_bytes(content)
     with pytest.raises(UsageError, match=advice):
-        ws_auth.from_arguments(parse(["app-server", *flags.split()]))
+        ws_auth.from_arguments(parse(["app-server", *flags.split()]), services=None)
 
 
 async def test_a_public_address_without_a_token_does_not_start(turngate):

@@ -60,7 +60,7 @@ class Office:
         self._terminals += 1
         ui = TerminalUi(self.folder / f"ui{self._terminals}", self.path, "")
         await self._stack.enter_async_context(ui.through({}, self.folder, "sh", "-c", line))
-        return Sitting(ui, tap=None, answers=self._answers[name], server=None)
+        return Sitting(ui, tap=None, answers=self._answers[name])
 
     async def work(self, name, line, line_to_resume):
         """Ann also chooses another model."""

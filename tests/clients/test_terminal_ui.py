@@ -76,7 +76,7 @@ async def serve(start_server, release, environ, socket_folder, answers):
 
 
 class Sitting:
-    def __init__(self, ui, tap, answers, server):
+    def __init__(self, ui, tap, answers, server=None):
         self.ui, self.tap, self._answers, self.server = ui, tap, answers, server
         self.shows, self.press = ui.shows, ui.press
 

@@ -73,7 +73,8 @@ async def test_hooks_and_literal_blocks_keep_their_backslashes(install):
 
 async def test_a_list_of_hooks_is_dropped_with_its_line(install):
     config = await install("installer-written-hooks-list")
-    warning, unused = config.warnings
-    assert "does not use `agents`;" in unused.summary
+    warning, *roles = config.warnings
+    for name, role in zip(("kit-sorter", "kit-counter"), roles, strict=True):
+        assert role.summary.endswith(f"/{name}.toml: there is no such file")
     assert "config.toml:17: `hooks`" in warning.summary
     assert list(config.table) == ["features", "agents"]
