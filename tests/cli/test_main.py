@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from turngate.cli import settings, ws_auth
+from turngate.cli import app_server, settings
 from turngate.cli.main import parse
 from turngate.cli.process import UsageError
 from turngate.version import PROTOCOL_VERSION, RELEASE
@@ -66,10 +66,11 @@ def test_a_wrong_setting_is_explained(line, advice):
         ("--ws-auth signed-bearer-token --ws-shared-secret-file F", b"s" * 31, "32 bytes"),
     ],
 )
-def test_a_token_that_would_not_protect_is_refused(workspace, flags, content, advice):
+async def test_a_token_that_would_not_protect_is_refused(workspace, flags, content, advice):
     (workspace / "F").write_bytes(content)
+    arguments = parse(["app-server", *flags.split()])
     with pytest.raises(UsageError, match=advice):
-        ws_auth.from_arguments(parse(["app-server", *flags.split()]), services=None)
+        await app_server.run(arguments)
 
 
 async def test_a_public_address_without_a_token_does_not_start(turngate):
