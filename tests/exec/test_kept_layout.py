@@ -140,3 +140,42 @@ def test_another_commands_stand_in_is_not_taken_for_the_users_folder(sandbox, pa
     (workspace / "tools").mkdir(mode=0o1755)
     assert f"{workspace}/tools" in before
     assert sandbox.layout().placeholders == before
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"-----BEGIN PRIVATE KEY-----\n{'A' * 64}\n-----END PRIVATE KEY-----\n",
+        f"\ufeff-----BEGIN RSA PRIVATE KEY-----\r\n{'A' * 6400}",
+        f"-----BEGIN EC PARAMETERS-----\n...\n-----BEGIN EC PRIVATE KEY-----\n{'A' * 160}",
+    ],
+    ids=["short", "long", "after a curve"],
+)
+def test_a_key_that_is_saved_in_an_empty_file_is_covered(
+    sandbox, workspace, tmp_path, monkeypatch, text
+):
+    monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
+    files = [workspace / "prod", tmp_path / "me/prod"]
+    for file in files:
+        file.touch()
+    assert not sandbox.layout().secrecy.scrubbed
+    for file in files:
+        file.write_text(text)
+    secrecy = sandbox.layout().secrecy
+    assert str(files[0]) in secrecy.scrubbed
+    assert str(files[1]) in secrecy.hidden
+
+
+def test_a_hard_link_to_a_secret_is_covered_wherever_its_folder_goes(
+    sandbox, workspace, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
+    (workspace / ".env").write_text("A_KEY=FAKE\n")
+    for folder in (workspace / "a", tmp_path / "outside"):
+        folder.mkdir()
+        (folder / "notes.txt").hardlink_to(workspace / ".env")
+    assert f"{workspace}/a/notes.txt" in sandbox.layout().secrecy.scrubbed
+    (workspace / "a").rename(workspace / "b")
+    (tmp_path / "outside").rename(workspace / "a")
+    covered = {f"{workspace}/{name}" for name in (".env", "a/notes.txt", "b/notes.txt")}
+    assert sandbox.layout().secrecy.scrubbed.keys() == covered

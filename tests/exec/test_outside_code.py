@@ -217,6 +217,58 @@ def test_a_sourced_file_is_found_however_its_folder_is_worked_out(line, tmp_path
     assert uses([f"{tmp_path}/rc"], {}, str(tmp_path)).sourced == [f"{tmp_path}/lib/a"]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        '. "$(tool --root)/lib/a.sh"',
+        "R=`tool --root`; source ${R}/lib/a.sh",
+        '. "$(dirname "$(which tool)")/../lib/a.sh"',
+        'cd "$(tool --root)" && . ./lib/a.sh',
+        'for f in "$(tool --root)"/lib/*.sh; do . "$f"; done',
+        "for f in $(ls ~/w/lib); do . ~/w/lib/$f; done",
+        "for f in $(ls -1 ~/w/lib/*.sh 2>/dev/null); do . $f; done",
+        "for f in $(find -L ~/w/lib -name '*.sh'); do . $f; done",
+        "ls ~/w/lib/*.sh | while read f; do . $f; done",
+        "find ~/w/lib -print0 | sort -z | while IFS= read -r -d '' f; do . $f; done",
+    ],
+)
+def test_a_sourced_file_is_found_if_only_a_program_tells_part_of_its_path(line, tmp_path):
+    project = tmp_path / "w"
+    for name in ("a.sh", "glib/a.sh", "env/a"):
+        plant(project / name)
+    (project / "lib").mkdir()
+    (tmp_path / "rc").write_text(f'{line}\n. "$(tool)/env"\ncd ~/w; . "$(tool --file)"')
+
+    def sourced():
+        tree_index.project_index(str(project)).look()
+        found = uses([f"{tmp_path}/rc"], {}, str(tmp_path), [str(project)]).sourced
+        return {path for path in found if os.path.exists(path)}
+
+    assert sourced() == set()
+    plant(project / "lib/a.sh")
+    assert sourced() == {f"{project}/lib/a.sh"}
+
+
+async def test_a_file_with_the_end_of_a_sourced_path_is_read_only(writable, home, workspace):
+    (home.parent / ".bashrc").write_text('R=$(tool --root); . "$R/init.sh"; $R/bin/prompt')
+    plant(workspace / "tool/init.sh", '; . "${0%/*}/more"')
+    plant(workspace / "tool/bin/prompt")
+    assert await writable("tool/init.sh tool/more tool/bin/prompt tool/free") == ["tool/free"]
+
+
+async def test_a_program_is_protected_once_a_link_on_its_way_leads_to_it(writable, home, workspace):
+    user = home.parent
+    for folder in (user / "v1", workspace):
+        plant(folder / "tool")
+    (user / "current").symlink_to("v1")
+    (user / "bin").mkdir()
+    (user / "bin/tool").symlink_to(user / "current/tool")
+    assert await writable("tool") == ["tool"]
+    (user / "current").unlink()
+    (user / "current").symlink_to(workspace)
+    assert await writable("tool") == []
+
+
 async def test_the_start_up_files_of_fish_and_of_a_moved_zsh_are_followed(
     writable, environ, home, workspace
 ):
@@ -230,6 +282,7 @@ async def test_the_start_up_files_of_fish_and_of_a_moved_zsh_are_followed(
 
 SHELL_PIECES = [*"\"'$(){},*~/;#\n \0", ". ", "a", "a=", "$a", "${a:-", "for a in "]
 SHELL_PIECES += ["`", "$(dirname ", "${a%/*}", "$0", "set a ", ": ${a:="]
+SHELL_PIECES += ["$(a)", "find ", "ls ", "| while read a"]
 
 
 @settings(max_examples=100)

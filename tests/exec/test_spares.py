@@ -82,6 +82,15 @@ async def test_a_workspace_that_is_made_anew_is_the_one_that_is_used(run, spare,
     assert sorted(os.listdir(workspace)) == [".git", "made"]
 
 
+async def test_a_package_cache_that_is_made_anew_is_the_one_that_is_shown(run, spare, home):
+    cache = home.parent / ".cache/pip"
+    (cache / "old").mkdir(parents=True)
+    await spare()
+    cache.rename(cache.with_name("put-away"))
+    (cache / "new").mkdir(parents=True)
+    assert await run(f"ls {cache}") == "new\n"
+
+
 @pytest.mark.parametrize("levels_up", [0, 4], ids=["its shell", "its keeper"])
 async def test_a_spare_that_was_killed_is_replaced(run, spare, levels_up):
     _, holder = await spare()

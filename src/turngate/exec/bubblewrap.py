@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import os
+import stat
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -118,9 +119,14 @@ def _bubblewrap(layout: Layout, choices: _Choices) -> Bubblewrap:
         files=(os.fsencode("\0".join([*options, ""])), choices.seccomp, *mounted_files),
         mount_points=mounts.points(),
         stand_ins=stand_ins,
+        overlaid=tuple(map(disk.identity, sorted(mounts.overlaid))),
         writable=tuple(sorted([*layout.roots, *caches])),
         seccomp=choices.seccomp,
     )
+
+
+def _is_folder(path: str) -> bool:
+    return stat.S_ISDIR((disk.identity(path) or (0,))[0])
 
 
 def _listed_sockets(sandbox: Sandbox) -> list[str]:
@@ -165,6 +171,7 @@ class _Mounts:
             "/dev": ["--dev", "/dev"],
             "/proc": ["--proc", "/proc"],
         }
+        self.overlaid: list[str] = []
         self._sealed = ["/proc"]  # root needs no capability to write the kernel's settings
         closed_homes = secrecy.hidden.intersection(secrecy.homes)
         is_enclosed = here.filesystem.is_enclosed
@@ -209,7 +216,8 @@ class _Mounts:
         caches = [path for path in paths if secrecy.hides(path) and not disk.islink(path)]
         for path in secrecy.visible - but - {*self._layout.roots} if overlays else ():
             is_cached = is_within(path, caches) and secrecy.hides(os.path.dirname(path))
-            if is_cached and not secrecy.hides(path) and disk.isdir(path):
+            if is_cached and not secrecy.hides(path) and _is_folder(path):
+                self.overlaid.append(path)
                 self._mounts[path] = ["--overlay-src", path, "--tmp-overlay", path]
         self._mounts |= {path: ["--tmpfs", path] for path in caches}
         return caches

@@ -63,6 +63,8 @@ class Bubblewrap(NamedTuple):
     """The host's paths that it mounts, each with whether it would create one that has vanished."""
     stand_ins: tuple[str, ...] = ()
     """The placeholders to make read-only. That waits for the order, before which none exists."""
+    overlaid: tuple[tuple[int, ...] | None, ...] = ()
+    """Which folders it overlays. Unlike other mounts, these give no sign when one is replaced."""
 
 
 class Preparation(NamedTuple):

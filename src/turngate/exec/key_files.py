@@ -29,8 +29,10 @@ _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY")
 _EVERYDAY_NAME = re.compile(r"(?<![a-z])(?:auth|tokens|keys|login|password)\.(?:json|ya?ml|xml)$")
 _TOKEN = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20}")
 _IN_KEYS_FOLDER = re.compile(r"/keys/(?:[^/]+/)?[^/]+\.(?:json|ya?ml|xml)$")
-_KEY_BYTES = range(200, 4000)
-"""The sizes of the usual private keys, from Ed25519 to RSA with 4096 bits."""
+_KEY_BYTES = range(100, 7000)
+"""The sizes of private keys, from Ed25519 in PKCS #8 to RSA with 8192 bits."""
+_KEY_LINE = re.compile(rf"^\ufeff?[ \t]*+{_PRIVATE_KEY.pattern}", re.MULTILINE)
+"""It need not be the first, since openssl puts a curve or attributes before it."""
 
 
 def may_be_key(path: str, top: str = "") -> bool:
@@ -38,17 +40,26 @@ def may_be_key(path: str, top: str = "") -> bool:
     name = path.rpartition("/")[2]
     if _has_key_name(path.removeprefix(top)) or _MAY_HOLD_A_KEY.search(original_name(name)):
         return True
-    if "." in name[1:]:
-        return False
-    return _is_ssh_key(path)
+    return is_unnamed_key(path)
+
+
+def is_unnamed_key(path: str) -> bool:
+    """Whether a file with no suffix may be a key, which ssh and openssl take under any name."""
+    return "." not in path.rpartition("/")[2][1:] and _looks_like_key(path)
+
+
+def may_become_key(path: str) -> bool:
+    """Whether a file has no dot in its name and is still empty, as after `touch`."""
+    with contextlib.suppress(OSError):
+        return "." not in path.rpartition("/")[2] and not os.path.getsize(path)
+    return False
 
 
 @look
-def _is_ssh_key(path: str) -> bool:
-    """Whether a file may be a key for ssh, which takes one under any name."""
+def _looks_like_key(path: str) -> bool:
     with contextlib.suppress(OSError):
         if os.path.getsize(path) in _KEY_BYTES:
-            return bool(_PRIVATE_KEY.match(read_settings(path)))
+            return bool(_KEY_LINE.search(read_settings(path)))
     return os.access(f"{path}.pub", os.F_OK)
 
 

@@ -4,7 +4,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from turngate.exec import disk, git_settings
 from turngate.exec.credentials import matching, places
@@ -51,7 +51,7 @@ A path with `*` in a name stands for names yet to come, so no entry can be added
 """
 
 
-def start_up_paths(environ: Mapping[str, str]) -> Protected:
+def start_up_paths(environ: Mapping[str, str], projects: Sequence[str]) -> Protected:
     """What the shell, git and ssh read or load whenever the user or the server starts them."""
     home = user_home(environ)
     folders = [f"{home}/{name}" for name in _HOME_FOLDERS]
@@ -65,7 +65,7 @@ def start_up_paths(environ: Mapping[str, str]) -> Protected:
     scripts = (environ.get(name, "") for name in ("BASH_ENV", "ENV"))  # the shell expands these
     expanded = (path for each in scripts for path in expand(each, {"HOME": [home]}, environ))
     files += filter(os.path.isabs, expanded)
-    used = uses(files, environ, home)
+    used = uses(files, environ, home, projects)
     folders += used.searched
     files += used.sourced
     run = [*used.invoked, *scripts_run(files, home)]
@@ -97,8 +97,9 @@ def home_paths(environ: Mapping[str, str], roots: list[str], chosen: Iterable[st
     home = disk.realpath(user_home(environ))
     links = [link for each in places("XDG_CONFIG_HOME", environ) for link in _links(each).look()]
     for folder in ("bin", ".local/bin", ".ssh"):
-        leading = outward_links(f"{home}/{folder}").items()
-        links += [link for link, target in leading if is_within(target, roots)]
+        for link in outward_links(f"{home}/{folder}"):  # whose targets may be out of date
+            if any(is_within(step, roots) for step, _ in disk.steps(link)):
+                links.append(link)
     links += [f"{home}/{name}" for name in listing(home).links if name[0] == "."]
     links = [link for link in links if disk.isfile(link) or disk.isdir(link)]
     if not is_within(home, roots):

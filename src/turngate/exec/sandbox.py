@@ -146,7 +146,7 @@ class Sandbox:
         for root in projects:
             protected |= tool_settings(root)
 
-        start_up = start_up_paths(self.environ)
+        start_up = start_up_paths(self.environ, projects)
         outside = (self._run_outside(roots) | start_up if roots else {}) | protected
         for root in projects:
             outside |= {link: True for path in start_up for link in hard_links(path, root)}

@@ -4,12 +4,13 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from turngate.exec import disk
 from turngate.exec.disk import read_settings, until_changed
 from turngate.exec.looks import look
+from turngate.exec.tree_index import project_index
 from turngate.user_home import expand_home
 
 # In quotes with a variable, a space belongs to the name unless another path or command follows.
@@ -33,8 +34,9 @@ _RUN = re.compile(
 _NO_COMMAND = re.compile(r"\w=\([^()]*+\)|\\\n")
 _NO_PROGRAM = re.compile(r"\*|^/(?:usr|etc|dev)/")
 """A pattern of a `case`, or what lies where no command writes."""
+_READ_EACH = r"\| *+while ++(?:IFS=\S*+ ++)?read(?: ++-\w++| ++'')*+ ++(\w++)"
 _RESPELLINGS = {
-    r"[\0\ufeff]": "",
+    r"[\0\1\ufeff]": "",
     r"`([^`\n]*+)`": r"$(\1)",
     r"\$BASH_SOURCE\b": "${0}",
     r"(?<=\$\{)(?:BASH_SOURCE(?:\[0\])?|\(%\):-%[Nx]|\$\{\(%\):-%[Nx]\})": "0",
@@ -42,8 +44,11 @@ _RESPELLINGS = {
     r"""\b(\w++)=("?)\$\{?\1\}?:(?![-=])""": r"\1=\2",  # a variable keeps all its values anyway
     r"\bset(?: ++-[gxUap]++)*+ ++(\w++) ++": r"\1=",
     r"\bfish_add_path(?: ++-[\w-]++)*+ ++(.*)": r"path=(\1)",
+    rf"\b((?:find|ls) [^|;\n]{{1,400}}+)(?:\| *+sort[\w -]*+)?{_READ_EACH}": r"for \2 in $(\1);",
+    rf"(?<= in )\$\(find(?: ++-[HLP])? ++({_WORD})[^()\n]*+\)": r"\1/*",
+    r"(?<= in )\$\(ls(?: ++-\w++)*+ ++([^()|*\s]*+\*[^()|\s]*+)[^()\n]*+\)": r"\1",
 }
-"""Other ways, fish's too, to write a substitution, the script's own path or an assignment."""
+"""Other ways, fish's too, to write a substitution, the script's path, an assignment or a loop."""
 _OWN_PATH = re.compile(r"\$0|\$\{0(?::?-[^{}]*+)?\}")
 _PATH_COMMAND = re.compile(
     r"\$\( *+(?:builtin |command )?(dirname|realpath|readlink|cd)(?: ++-[\w-]*+)*+ ++"
@@ -52,7 +57,9 @@ _PATH_COMMAND = re.compile(
 _MODIFIED = re.compile(r"\$\{(\w++)(%/\*?|(?::[aAPh])++)\}")
 _UP = "/\0"
 """Takes the last name off a path. Unlike `/..`, it does so after a file or a link too."""
-_LAST_NAME = re.compile(f"/[^/\0]++/*{_UP}")
+_OUTPUT = "\1"
+"""Stands for what a program prints."""
+_LAST_NAME = re.compile(f"/[^/\0{_OUTPUT}]++/*{_UP}")
 _ZSH_FILES = (".zprofile", ".zshrc", ".zlogin")
 _EXPANSION = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
 _BRACES = re.compile(r"(?<!\$)\{([^{}]*,[^{}]*)\}")
@@ -86,15 +93,18 @@ class Uses(NamedTuple):
     """The full paths that they put in each upper-case variable. The server may lack these."""
 
 
-def uses(scripts: Iterable[str], environ: Mapping[str, str], home: str) -> Uses:
+def uses(
+    scripts: Iterable[str], environ: Mapping[str, str], home: str, projects: Sequence[str] = ()
+) -> Uses:
+    """What some scripts use. A script whose folder only a program tells is sought in `projects`."""
     variables: Variables = {"HOME": [home]}
-    found = dict.fromkeys(_uses(scripts, variables, environ))
+    found = dict.fromkeys(_uses(scripts, variables, environ, projects))
     sourced, read, searched, run = ([path for v, path in found if v == verb] for verb in _VERBS)
     invoked = [path for path in run if "*" not in path and not disk.isdir(path)]
     named = {
         name: paths
         for name, values in variables.items()
-        if name.isupper() and (paths := [each for each in values if each.startswith("/")])
+        if name.isupper() and (paths := [*filter(os.path.isabs, _settled(values))])
     }
     return Uses(sourced, read, searched, invoked, named)
 
@@ -143,24 +153,43 @@ def _paths_in(text: str) -> list[str]:
 
 
 def _uses(
-    scripts: Iterable[str], variables: Variables, environ: Mapping[str, str]
+    scripts: Iterable[str],
+    variables: Variables,
+    environ: Mapping[str, str],
+    projects: Sequence[str],
 ) -> Iterator[tuple[str, str]]:
     """Each path that is used, after one of `_VERBS`. What is assigned goes into `variables`."""
     files = list(scripts)
     for file in itertools.islice(files, _MOST_FILES):
-        for name, word in _statements(file):
-            values = expand(word, variables, environ)
+        for name, word in _statements(disk.realpath(file)):
+            values = _values(word, variables, environ)
             if name not in _VERBS:
                 known = variables.get(name, [environ[name]] if name in environ else [])
                 variables[name] = list(dict.fromkeys([*known, *values]))[:_MOST_VALUES]
                 continue
             folders = variables.get("cd", []) if name == "." else []
-            values += [os.path.join(folder, value) for folder in folders for value in values]
+            written = [each for each in values if not each.startswith(_OUTPUT)]
+            values += [os.path.join(folder, each) for folder in folders for each in written]
+            told = [each for each in values if _OUTPUT in each] if name in (".", "!") else []
+            values = [*_settled(values, whole_name=name == ".")]
+            values += [path for each in told for path in _with_same_end(each, projects)]
             for path in filter(os.path.isabs, dict.fromkeys(values)):
                 fitting = _glob(path) if "*" in path else [path]
                 if name == ".":
                     files += [each for each in fitting if each not in files[:_MOST_FILES]]
                 yield from ((name, each) for each in (path, *fitting))
+
+
+def _with_same_end(path: str, projects: Sequence[str]) -> list[str]:
+    """The projects' files or patterns that a path may mean, going by what follows an `_OUTPUT`."""
+    end = os.path.normpath("/" + path.rpartition(_OUTPUT)[2].partition("/")[2])
+    known = end.partition("*")[0].rpartition("/")[0] if "*" in end else end
+    if not (name := os.path.basename(known)):
+        return []
+    found = (each for project in projects for each in project_index(project).named(name))
+    fitting = (each + end.removeprefix(known) for each in found if each.endswith(known))
+    nearest = sorted(fitting, key=lambda each: (each.count("/"), each))[:_MOST_VALUES]
+    return [each for each in nearest if (_glob(each) if "*" in end else disk.isfile(each))]
 
 
 @look
@@ -170,13 +199,27 @@ def _glob(pattern: str) -> list[str]:
 
 def expand(word: str, variables: Variables, environ: Mapping[str, str]) -> list[str]:
     """The values that a word may have. `*` stands for an unknown part of its last name."""
+    return [*_settled(_values(word, variables, environ))]
+
+
+def _settled(values: list[str], whole_name: bool = False) -> Iterator[str]:
+    """The values whose folder is known, with `*` for an `_OUTPUT` in a part of the last name."""
+    for value in values:
+        folder, _, name = value.rpartition("/")
+        if _OUTPUT not in folder and (whole_name or name != _OUTPUT):
+            yield value.replace(_OUTPUT, "*")
+
+
+def _values(word: str, variables: Variables, environ: Mapping[str, str]) -> list[str]:
+    """As `expand`, but with each `_OUTPUT` left in."""
     word = expand_home(word, "${HOME}")
     values = [""]
     done = 0
     for use in _EXPANSION.finditer(word):
         name = use[1] or use[2] or ""
         known = variables.get(name) or ([environ[name]] if environ.get(name) else [])
-        known = [*known, *(expand(use[3], variables, environ) if use[3] else ())]
+        known = [*known, *(_values(use[3], variables, environ) if use[3] else ())]
+        known = known if name else [_OUTPUT]
         if not known and ("/" in word[use.end() :] or use[0] == word.rpartition("/")[2]):
             return []
         between = word[done : use.start()]
@@ -193,10 +236,10 @@ def _gone_up(path: str) -> str:
 
 
 @until_changed
-def _statements(path: str) -> list[tuple[str, str]]:
+def _statements(real_path: str) -> list[tuple[str, str]]:
     """Each variable or `cd` with a word that it is given, and each path as in `_uses`."""
     found = []
-    text = read_settings(path)
+    text = read_settings(real_path)
     for spelling, plain in _RESPELLINGS.items():
         text = re.sub(spelling, plain, text)
     for each in _STATEMENT.finditer(text):
@@ -214,8 +257,7 @@ def _statements(path: str) -> list[tuple[str, str]]:
     found += [("<", word) for word in _READ.findall(text)]
     commands = _RUN.findall(_NO_COMMAND.sub(" ", _NOT_RUN.sub("", text)))
     found += [("!", word) for word in dict.fromkeys(commands) if not _NO_PROGRAM.search(word)]
-    script = disk.realpath(path)
-    return [(name, _as_path(_unquoted(word), script)) for name, word in found]
+    return [(name, _as_path(_unquoted(word), real_path)) for name, word in found]
 
 
 def _as_path(word: str, script: str) -> str:

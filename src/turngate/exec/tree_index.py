@@ -11,7 +11,7 @@ from typing import NamedTuple
 from turngate.exec import looks
 from turngate.exec.disk import FolderEntries, Stamp, is_unchanged, list_folder, stamp
 from turngate.exec.git_settings import is_git_folder
-from turngate.exec.key_files import may_be_key
+from turngate.exec.key_files import is_unnamed_key, may_be_key, may_become_key
 from turngate.exec.local_settings import holds_login, may_be_settings
 from turngate.exec.stores import is_login_file
 from turngate.filesystem import Filesystem, here
@@ -20,6 +20,7 @@ PROTECTED_NAMES = (".git", ".codex", ".agents")
 RECHECKED_FOLDERS = 500
 MAX_FOLDERS = 200_000
 _MOST_NAMED = 20
+_MOST_SOUGHT_NAMES = 256
 DOWNLOADED = frozenset(["node_modules", "site-packages"])
 
 
@@ -30,8 +31,8 @@ class Sifted(NamedTuple):
     """The paths to report."""
     inner: list[str]
     """The names of the folders to enter."""
-    settings: Iterable[str] = ()
-    """The files to report for as long as they hold a login."""
+    watched: Iterable[str] = ()
+    """The files to report for as long as they hold a login or a key."""
 
 
 Sift = Callable[[str, FolderEntries], Sifted]
@@ -53,8 +54,13 @@ class TreeIndex:
         """In the order of their turns."""
         self._found: dict[str, list[str]] = {}
         self._left_out: dict[str, list[str]] = {}
-        self._settings: dict[str, dict[str, tuple[Stamp | None, bool]]] = {}
-        """By folder, each file with its stamp and whether it then held a login."""
+        self._watched: dict[str, dict[str, tuple[Stamp | None, bool]]] = {}
+        """By folder, each file with its stamp and whether it then held a secret."""
+        self._arrivals: dict[str, int] = {}
+        """Each folder that is not downloaded, with a number that grows as they appear."""
+        self._numbers = itertools.count(1)
+        self._holders: dict[str, set[str]] = {}
+        """For each name that was sought, the folders that have it."""
         self._lock = threading.Lock()
 
     @looks.look
@@ -66,12 +72,24 @@ class TreeIndex:
             pending = deque([*changed, *itertools.islice(self._downloaded, RECHECKED_FOLDERS)])
             while pending:
                 pending += self._check(pending.popleft())
-            return [*itertools.chain(*self._found.values()), *self._with_logins()]
+            return [*itertools.chain(*self._found.values()), *self._with_secrets()]
 
-    def folders(self) -> list[str]:
-        """The folders that the last look has searched, but for the downloaded ones."""
+    def arrivals(self, after: int) -> dict[str, int]:
+        """The folders that have appeared after the one with this number, each with its number."""
         with self._lock:
-            return [*self._stamps]
+            newest_first = reversed(self._arrivals.items())
+            return dict(itertools.takewhile(lambda each: each[1] > after, newest_first))
+
+    @looks.look
+    def named(self, name: str) -> list[str]:
+        """The paths with this last name, as of the last look."""
+        with self._lock:
+            if name not in self._holders:
+                if len(self._holders) >= _MOST_SOUGHT_NAMES:
+                    self._holders.clear()
+                folders = (*self._stamps, *self._downloaded)
+                self._holders[name] = {at for at in folders if os.path.lexists(f"{at}/{name}")}
+            return sorted(os.path.join(folder, name) for folder in self._holders[name])
 
     @looks.look
     def unsearched(self) -> list[str]:
@@ -79,11 +97,11 @@ class TreeIndex:
         with self._lock:
             return [path for paths in self._left_out.values() for path in paths]
 
-    def _with_logins(self) -> Iterator[str]:
-        for files in self._settings.values():
+    def _with_secrets(self) -> Iterator[str]:
+        for files in self._watched.values():
             for path, (old, _) in files.items():
                 if not is_unchanged(path, old):
-                    files[path] = stamp(path), holds_login(path)
+                    files[path] = stamp(path), _holds_secret(path)
                 if files[path][1]:
                     yield path
 
@@ -96,13 +114,22 @@ class TreeIndex:
             stamps[folder] = now
             if now == old:
                 return []
+        if not (now and old and now[0] == old[0]):  # it is new, gone, or another by that name
+            self._arrivals.pop(folder, None)
+            if now and stamps is self._stamps:
+                self._arrivals[folder] = next(self._numbers)
+        entries = list_folder(folder)
+        for name, holders in self._holders.items():
+            holders.discard(folder)
+            if any(name in kind for kind in entries):
+                holders.add(folder)
         self._found.pop(folder, None)
         self._left_out.pop(folder, None)
         prefix = folder.rstrip("/")
-        found, names, settings = self._sift(prefix, list_folder(folder))
-        known = self._settings.pop(folder, {})
-        if files := {path: known.get(path, (None, False)) for path in settings}:
-            self._settings[folder] = files
+        found, names, watched = self._sift(prefix, entries)
+        known = self._watched.pop(folder, {})
+        if files := {path: known.get(path, (None, False)) for path in watched}:
+            self._watched[folder] = files
         if found:
             self._found[folder] = found
         inner = {f"{prefix}/{name}" for name in names} - {"/dev", "/proc", "/sys"}
@@ -122,6 +149,15 @@ class TreeIndex:
         return self._stamps if DOWNLOADED.isdisjoint(names) else self._downloaded
 
 
+def is_watched(path: str) -> bool:
+    """Whether a secret may yet be saved in a file, which leaves its folder unchanged."""
+    return may_be_settings(path) or may_become_key(path)
+
+
+def _holds_secret(path: str) -> bool:
+    return (may_be_settings(path) and holds_login(path)) or is_unnamed_key(path)
+
+
 def project_index(root: str) -> TreeIndex:
     """The index of a project's protected names, bare repositories, settings and possible keys."""
     return _project_index(root, here.filesystem)
@@ -132,17 +168,18 @@ def _project_index(root: str, _seen_in: Filesystem) -> TreeIndex:
     def sift(folder: str, entries: FolderEntries) -> Sifted:
         # Git finds a `.git` even in a folder that cannot be listed.
         names = entries.names or [".git"] * os.path.lexists(f"{folder}/.git")
-        paths = []
+        watched = []
         found = [f"{folder}/{name}" for name in PROTECTED_NAMES if name in names]
         # What was downloaded holds no login of the user's, and a mount would keep it from removal.
         if DOWNLOADED.isdisjoint(folder.removeprefix(root).split("/")):
             files = [*entries.files, *entries.links]
             found += [f"{folder}/{name}" for name in files if is_login_file(name)]
             paths = [f"{folder}/{name}" for name in entries.files if name not in PROTECTED_NAMES]
+            watched = [*filter(is_watched, paths)]  # first, in case one is saved meanwhile
             found += [path for path in paths if may_be_key(path, root)]
         if ("HEAD" in names or not entries.names) and folder != root and is_git_folder(folder):
             found.append(folder)
         inner = [name for name in entries.folders if name != ".git"]
-        return Sifted(found, inner, filter(may_be_settings, paths))
+        return Sifted(found, inner, watched)
 
     return TreeIndex(root, sift, MAX_FOLDERS)
