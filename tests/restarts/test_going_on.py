@@ -307,18 +307,23 @@ async def test_a_turn_whose_last_commit_finds_the_lease_lost_is_not_shown_as_end
 
 async def test_a_review_goes_on_as_the_same_review(boot, model):
     host = await boot()
-    model.reply(call("exec_command", cmd="true"))
+    model.reply(say("Earlier"), usage(input=50_000))
+    model.reply(call("exec_command", cmd="true"), usage(input=100))
     model.reply(forever())
     thread = await host.client.start_thread()
+    await host.client.turn_end(await host.client.start_turn(thread, "go"))
     target = {"type": "custom", "instructions": "Look closely."}
     await host.client.call("review/start", threadId=thread, target=target)
-    await model.request(1)
+    await model.request(2)
     await host.kill()
 
-    ended = await (await boot()).finished(thread)
+    host = await boot()
+    ended = await host.finished(thread)
     kinds = ["enteredReviewMode", "commandExecution", "agentMessage", "exitedReviewMode"]
     assert (ended["status"], [each["type"] for each in ended["items"]]) == ("completed", kinds)
-    assert model.requests[2].history == model.requests[1].history
+    assert model.requests[3].history == model.requests[2].history
+    size = host.services.threads.get(thread).record.usage.last.total_tokens
+    assert 50_000 < size < 55_000  # of the whole history, which decides when it is compacted
 
 
 @pytest.mark.parametrize("takes_part", [True, False])

@@ -16,15 +16,21 @@ from turngate.providers.history import Entry, Message, Text
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
 
+_TOKENS_BEFORE = "tokens before the review"
+
 
 @contextlib.contextmanager
 def reviewing(thread: Thread, turn: ActiveTurn, target: wire.ReviewTarget) -> Iterator[Entry]:
     """Yield the model's task, and show the last thing that it says in the block as the findings."""
-    start = len(thread.history.entries or ())
-    counted = thread.record.usage.last.total_tokens
+    history = thread.history.entries or []
     if (known_by := turn.progress.state.task) is not None:
-        task = find_task(thread.history.entries or [], known_by)
+        task = find_task(history, known_by)
+        start = next(at for at, entry in enumerate(history) if entry is task)
+        counted = turn.progress.kept(_TOKENS_BEFORE, int)
     else:
+        start = len(history)
+        counted = thread.record.usage.last.total_tokens
+        turn.progress.keep(_TOKENS_BEFORE, counted)
         label, words = _describe(target)
         task = Message("user", [Text(f"{prompts.REVIEW}\n\n{words}")], topic="review")
         thread.start_item(turn.id, EnteredReviewMode(new_id(), label)).complete()
