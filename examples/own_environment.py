@@ -88,7 +88,8 @@ class PrivateCopy:
         argv += ["--share-net"] if not sandbox or sandbox.network else []
         for name, value in {"PATH": "/usr/bin:/bin", **command.env}.items():
             argv += ["--setenv", name, value]
-        argv += ["--chdir", str(command.cwd), "--"]
+        # A server that a script starts with `&` ignores SIGINT, and its commands must not.
+        argv += ["--chdir", str(command.cwd), "--", "/usr/bin/env", "--default-signal"]
         argv += ["setsid", "--ctty"] if command.tty else []
         ours, theirs = os.openpty() if command.tty else os.pipe()
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import re
+import signal
 
 import pytest
 
@@ -68,7 +69,17 @@ async def test_no_link_leads_the_server_out_of_a_project_that_is_not_trusted(wor
     assert "private words" not in str(work.model.requests[-1].history)
 
 
-async def test_a_terminal_outlives_its_turn_and_takes_input_and_an_interrupt(work):
+@pytest.fixture
+def interrupts_ignored():
+    """As in a server that a script has started with `&`."""
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+async def test_a_terminal_outlives_its_turn_and_takes_input_and_an_interrupt(
+    interrupts_ignored, work
+):
     await work.start()
     script = 'test -t 0 && read name; echo "hi $name"; exec sleep 60'
     said = await work.run(script, tty=True, yield_time_ms=1)
