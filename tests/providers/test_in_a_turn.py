@@ -57,6 +57,18 @@ async def test_a_reported_cost_goes_into_the_ledger(start_app, connect):
         assert (await client.call("turngate/cost/read"))["total"]["usd"] == "0.0125"
 
 
+@pytest.mark.parametrize(
+    ("absurd", "tokens"), [({"prompt_tokens": 10**30, "cost": 1}, 0), ({"cost": 10**15}, 110)]
+)
+async def test_an_absurd_bill_counts_as_unknown(start_app, connect, absurd, tokens):
+    counts = {"usage": {"prompt_tokens": 100, "completion_tokens": 10} | absurd}
+    async with serving(streaming(sse(chunk("stop", content="ok"), counts, "[DONE]"))) as url:
+        client = await connect(await start_app(config=custom(url, "chat") | {"model": "a/new"}))
+        assert (await client.turn(await client.start_thread(), "hi"))["status"] == "completed"
+        total = (await client.call("turngate/cost/read"))["total"]
+    assert (total["usd"], total["tokens"]["totalTokens"]) == (None, tokens), total
+
+
 async def test_a_rejected_call_leaves_a_budget_usable(start_agent, model):
     prices = {"scripted-model": {"input": 1, "output": 1}}
     user = await start_agent(**{"costs.thread_budget_usd": 5, "costs.prices.scripted": prices})

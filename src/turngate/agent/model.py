@@ -281,6 +281,7 @@ class TurnModel:
         finally:
             if advance:
                 advance.add_output()
+        completed.forget_absurd_bill()
         ended(completed.usage)
         return completed
 

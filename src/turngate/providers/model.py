@@ -120,6 +120,10 @@ class Usage(msgspec.Struct):
     reasoning_output_tokens: int = 0
 
 
+_MOST_TOKENS = 100_000_000
+_MOST_SEARCHES = 1000
+_MOST_USD = 1000
+
 Stop = Literal["end", "paused", "length", "refused", "cutCall", "badCall"]
 
 
@@ -144,6 +148,17 @@ class Completed(msgspec.Struct):
     """How many web searches it bills."""
     history_tokens: int | None = None
     """The history's size with this answer, if searches have made `usage` larger than that."""
+
+    def forget_absurd_bill(self) -> None:
+        """Make a bill that no one request can have unknown, since it would swamp every sum."""
+        tokens = max(msgspec.structs.astuple(self.usage)) if self.usage else 0
+        if tokens > _MOST_TOKENS or self.searches > _MOST_SEARCHES:
+            self.usage = None
+            self.history_tokens = None
+            self.cost_usd = None
+            self.searches = 0
+        if self.cost_usd and self.cost_usd > _MOST_USD:
+            self.cost_usd = None
 
 
 Event = (
