@@ -57,3 +57,13 @@ async def test_a_result_reaches_the_model_without_the_servers_credentials(
     user = await start_agent()
     await user.turn(await ready_thread(user), "go")
     assert outputs(model) == [f"[redacted] {rest}"]
+
+
+async def test_a_servers_stderr_cannot_forge_a_line_of_the_log(
+    start_agent, configure, stub, caplog
+):
+    configure(stub=stub("broken", env={"COMPLAINT": "\nERROR forged\x1b[2J"}))
+    user = await start_agent()
+    await listed(user, threadId=await user.start_thread())
+    assert r"no database\nERROR forged\x1b[2J" in caplog.text
+    assert all(message.isprintable() for message in caplog.messages)

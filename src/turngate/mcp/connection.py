@@ -153,7 +153,7 @@ class McpConnection:
                 self._failed(error, had_worked=bool(session and session.has_answered))
 
     def _failed(self, error: McpError, *, had_worked: bool) -> None:
-        log.warning("%s", error.message)
+        log.warning("%r", error.message)  # its stderr must not pass for lines of our own
         self._failures = 1 if had_worked else self._failures + 1
         self._retry_at = time.monotonic() + min(2 ** (self._failures - 1) - 1, _LONGEST_BACKOFF)
         self._running = None

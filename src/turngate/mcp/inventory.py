@@ -67,7 +67,7 @@ async def _status(
             status.resources = await session.resources(_PATIENCE_SECONDS)
             status.resource_templates = await session.resource_templates(_PATIENCE_SECONDS)
         except McpError as error:
-            log.warning("not all resources are listed: %s", error.message)
+            log.warning("not all resources are listed: %r", error.message)
     return status
 
 

@@ -176,7 +176,7 @@ class McpSession:
                     async for _ in changes:
                         self._tool_list.mark()
             except Exception as error:
-                log.debug("%s does not report changes: %s", self._health.name, error)
+                log.debug("%s does not report changes: %r", self._health.name, error)
             await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
 
 
