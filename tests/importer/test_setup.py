@@ -169,16 +169,18 @@ async def test_subagents_and_memory_take_the_formats_of_codex(client, user_home,
     put(user_home / ".claude/agents/README.md", "Not an agent.")
     put(user_home / ".claude/projects/demo/memory/notes/tea.md", "Mint.")
     chat(user_home, line("user", "hi", cwd="/somewhere"))
-    assert (await import_all(client, user_home / ".claude")).left_out.startswith("`tools`")
+    assert "`tools`" not in (await import_all(client, user_home / ".claude")).left_out
     assert tomllib.loads((home / "agents/check.toml").read_text()) == {
         "name": "checker",
         "description": "Checks",
         "model_reasoning_effort": "xhigh",
         "sandbox_mode": "read-only",
         "developer_instructions": "Be Claude.",
+        "web_search": "disabled",
+        "tools": {"enabled_tools": ["exec_command", "read_file", "view_image", "write_stdin"]},
     }
     roles = (await client.app._services.config.load()).roles
-    assert [roles[name].sandbox_mode for name in ("reader", "runner")] == ["read-only", None]
+    assert [roles[name].sandbox_mode for name in ("reader", "runner")] == ["read-only"] * 2
     assert roles["reader"].developer_instructions == "Work.\nWell."
     memory = home / "memories_v2/extensions/external_agent_import/resources/demo"
     assert json.loads((memory / "scope.json").read_text()) == {"cwd": "/somewhere"}

@@ -1,5 +1,6 @@
 """Codex's switches that narrow what the agent may do. Each is honoured, or stops the turn."""
 
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -41,11 +42,22 @@ class FeatureSwitches(Struct, frozen=True):
 
 
 class ToolSwitches(Struct, frozen=True):
-    """The keys of `[tools]` that remove a built-in tool."""
+    """The keys of `[tools]` that remove a tool."""
 
     view_image: bool = True
     update_plan: bool | Toggle = True
     experimental_request_user_input: bool | Toggle = True
+    enabled_tools: list[str] | None = None
+    disabled_tools: list[str] = field(default_factory=list)
+
+    def lists_allow(self, name: str) -> bool:
+        """Whether the two lists leave a built-in tool, or `mcp__SERVER__TOOL`, on offer."""
+
+        def is_in(patterns: list[str]) -> bool:
+            return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+        is_enabled = self.enabled_tools is None or is_in(self.enabled_tools)
+        return is_enabled and not is_in(self.disabled_tools)
 
 
 class SkillCatalogSwitch(Struct, frozen=True):
@@ -81,6 +93,8 @@ class Restrictions(Struct, frozen=True):
 
     def allows_tool(self, name: str) -> bool:
         """Whether the model may be offered the built-in tool of this name."""
+        if not self.tools.lists_allow(name):
+            return False
         match name:
             case "exec_command" | "write_stdin" | "read_file":
                 return self.features.shell_tool

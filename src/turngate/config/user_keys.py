@@ -41,6 +41,7 @@ _PREFERENCES = [
         developer_instructions compact_prompt personality quiet_keys project_doc_fallback_filenames
         approval_policy approvals_reviewer sandbox_mode default_permissions web_search
         tools.web_search tools.view_image tools.update_plan tools.experimental_request_user_input
+        tools.enabled_tools tools.disabled_tools
         tools_view_image experimental_use_unified_exec_tool tool_output_token_limit
         background_terminal_max_timeout include_environment_context
         include_environment_context_time include_permissions_instructions

@@ -11,6 +11,7 @@ import tomlkit
 
 from turngate.importer.chats import project_cwd
 from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, ImportStep, NewFile
+from turngate.importer.tool_limits import tool_limits
 from turngate.skills.front_matter import parse_document
 from turngate.skills.skill import EXTRAS, MAX_FILE_BYTES, MAX_NAME_CHARACTERS, parse_skill
 from turngate.text import encodable
@@ -18,8 +19,6 @@ from turngate.text import encodable
 _ONLY_ON_REQUEST = "disable-model-invocation"
 _SKILL_KEYS = {"name", "description", "metadata", "license", "version", _ONLY_ON_REQUEST}
 _COMMAND_KEYS = {"name", "description", "argument-hint", "arguments", _ONLY_ON_REQUEST}
-_READS = {"Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "TodoWrite"}
-"""The tools of Claude Code that change no file."""
 _SANDBOXES = {"acceptEdits": "workspace-write", "readOnly": "read-only", "plan": "read-only"}
 _EFFORTS = {"max": "xhigh", **{each: each for each in ("low", "medium", "high", "xhigh")}}
 _USAGE = {
@@ -161,7 +160,7 @@ def subagents(plan: ImportPlan) -> None:
             table = {key: _prose(fields.get(key)) for key in ("name", "description")}
             if not (all(table.values()) and body.strip()):
                 raise ValueError("a subagent needs a `name`, a `description` and a body")
-            used = {*table}
+            used = {*table, "tools", "disallowedtools"}
             if effort := _EFFORTS.get(_prose(fields.get("effort"))):
                 table["model_reasoning_effort"] = effort
                 used.add("effort")
@@ -171,12 +170,8 @@ def subagents(plan: ImportPlan) -> None:
             if _prose(fields.get("readonly")).lower() == "true":
                 table["sandbox_mode"] = "read-only"
                 used.add("readonly")
-            if (
-                tools := set(re.findall(r"\w+", str(fields.get("tools") or "")))
-            ) and tools <= _READS:
-                table["sandbox_mode"] = "read-only"
             table["developer_instructions"] = body.strip().replace("\r\n", "\n")
-            text = tomlkit.dumps(table)
+            text = tomlkit.dumps(table | tool_limits(fields))
             file = NewFile(paths.target / "agents" / f"{source.stem}.toml", text.encode())
             if plan.is_new(file):
                 plan.steps.append(

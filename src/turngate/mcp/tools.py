@@ -61,13 +61,17 @@ class McpTools:
             groups.append(self._made[definition.name][1])
         return [*groups, self._for_resources(servers)] if servers else []
 
+    def _offers(self, definition: McpDefinition, tool: str) -> bool:
+        lists_allow = self._context.config.restrictions.tools.lists_allow
+        return definition.config.offers(tool) and lists_allow(f"mcp__{definition.name}__{tool}")
+
     def _group(
         self, definition: McpDefinition, listed: Mapping[str, Json], instructions: str
     ) -> ToolGroup:
         config = definition.config
 
         def make(tool: Json) -> Tool | None:
-            if not config.offers(tool["name"]):
+            if not self._offers(definition, tool["name"]):
                 return None
             parallel = config.supports_parallel_tool_calls or only_reads(tool)
             run = partial(_run, servers=self._servers, offered_by=definition, tool=tool)
@@ -86,7 +90,7 @@ class McpTools:
     def _for_resources(self, servers: list[McpServer]) -> ToolGroup:
         def make(name: str, among: list[McpServer]) -> Tool | None:
             definitions = (each.definition for each in among)
-            choices = {each.name: each for each in definitions if each.config.offers(name)}
+            choices = {each.name: each for each in definitions if self._offers(each, name)}
             tool = resources.described(name, list(choices))
             run = partial(_run_ours, servers=self._servers, choices=choices, tool=tool)
             return _tool(name, tool, run, parallel=True) if choices else None

@@ -34,8 +34,6 @@ async def built_in_tools(context: TurnContext) -> list[Tool]:
         if not (context.active.profile.read_only or settings.only_reads):
             tools += [APPLY_PATCH, EDIT_FILE, WRITE_FILE]
             tools += [REQUEST_PERMISSIONS] if EXEC_COMMAND in tools else []
-        if _TRAINED_ON_PATCHES.search(model):
-            tools = [tool for tool in tools if tool not in (READ_FILE, EDIT_FILE, WRITE_FILE)]
     if context.active.profile.has_outside_tools:
         tools += [UPDATE_PLAN, REQUEST_USER_INPUT]
         if context.thread.agenda.goal or context.config.restrictions.features.goals:
@@ -46,4 +44,8 @@ async def built_in_tools(context: TurnContext) -> list[Tool]:
         tools.append(spawning_tool(context))
     allows = context.config.restrictions.allows_tool
     tools = [tool for tool in tools if allows(tool.spec.name)]
-    return with_free_form_patches(tools) if _TRAINED_ON_PATCHES.search(model) else tools
+    if not _TRAINED_ON_PATCHES.search(model):
+        return tools
+    needless = [READ_FILE] if EXEC_COMMAND in tools else []
+    needless += [EDIT_FILE, WRITE_FILE] if APPLY_PATCH in tools else []
+    return with_free_form_patches([tool for tool in tools if tool not in needless])
