@@ -4,6 +4,7 @@ import json
 import sys
 
 from tests.hooks.hooking import group, prints, read_by_model, trust, write_hooks
+from tests.importer.other_agent import import_all, put
 from tests.subagents.crew import children, endings, spawn, to_child, wait_for_all
 from tests.support import mcp_stub
 from tests.support.programs import require
@@ -108,6 +109,7 @@ async def test_a_change_of_the_parents_rights_stops_only_the_children_that_would
         ({"approvalsReviewer": "auto_review"}, []),
         ({"sandboxPolicy": {"type": "readOnly"}}, ["worker"]),
         ({"sandboxPolicy": write | {"excludeSlashTmp": True}}, ["worker"]),
+        ({"collaborationMode": PLAN}, ["worker"]),
         ({"approvalPolicy": "untrusted"}, ["worker", "explorer"]),
         ({"permissions": "dev"}, ["worker", "explorer"]),
     ]
@@ -193,3 +195,38 @@ async def test_children_use_their_parents_mcp_servers(start_agent, crew, tmp_pat
     await user.turn(root := await user.start_thread(), "go")
     await user.turn(root, "after")
     assert crew.outputs("go")[0] == crew.outputs("a")[0] == crew.outputs("after")[-1]
+
+
+async def test_an_explorer_of_ones_own_only_reads_unless_it_names_a_sandbox(user, crew, home):
+    for task, text in [("silent", ""), ("bold", 'sandbox_mode = "workspace-write"')]:
+        write_role(home, "explorer", text)
+        crew.on("go", spawn(task, agent_type="explorer"), wait_for_all)
+        await user.turn(await user.start_thread(sandbox="workspace-write"), "go")
+        assert ("write_file" in crew.requests[task][0].tools) == (task == "bold")
+
+
+async def test_an_imported_agent_keeps_every_limit_on_its_tools(user, crew, home, tmp_path):
+    arguments = json.dumps([mcp_stub.__file__, str(tmp_path / "log")])
+    (home / "config.toml").write_text(
+        f'[mcp_servers.stub]\ncommand = "{sys.executable}"\nargs = {arguments}\nrequired = true'
+    )
+    limits = {
+        "reader": "disallowedTools: Write, Edit, mcp__stub__crash",
+        "quiet": "disallowedTools: [Bash(rm *), mcp__stub]",
+        "editor": "tools: Read, Edit, Bash(git *), mcp__stub__reply",
+    }
+    for name, limit in limits.items():
+        fields = f"name: {name}\ndescription: d\n{limit}"
+        put(home.parent / f".claude/agents/{name}.md", f"---\n{fields}\n---\nWork.")
+    await import_all(user, home.parent / ".claude")
+    crew.on("reader", call("exec_command", cmd="touch made"))
+    crew.on("go", [spawn(name, agent_type=name) for name in limits], wait_for_all)
+    await user.turn(await user.start_thread(sandbox="workspace-write"), "go")
+
+    reader, quiet, editor = ({*crew.requests[name][0].tools} for name in limits)
+    assert "Read-only file system" in crew.outputs("reader")[-1]
+    watched = {"exec_command", "write_file", "mcp__stub__crash", "mcp__stub__reply"}
+    assert watched <= {*crew.requests["go"][0].tools}
+    assert reader & watched == {"exec_command", "mcp__stub__reply"}
+    assert quiet & watched == {"write_file"}
+    assert editor == {"read_file", "view_image", "edit_file", "mcp__stub__reply", "find_tools"}

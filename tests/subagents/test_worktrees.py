@@ -69,6 +69,7 @@ async def test_children_that_edit_one_file_lose_nothing(user, crew, repository, 
     assert len(trees(repository)) == 3
 
     await user.call("thread/delete", threadId=root)
+    assert git(repository, "branch", "--list", "subagent-*") == ""
     (kept,) = trees(repository)
     assert "RIVAL" in (kept / "a.txt").read_text()
     assert [*(home / "turngate-worktrees").iterdir()] == [kept.parent]
@@ -78,7 +79,8 @@ async def test_children_that_edit_one_file_lose_nothing(user, crew, repository, 
 async def test_every_kind_of_change_arrives_as_one_approved_patch(user, crew, repository):
     script = (
         "mv old.txt new.txt; rm gone.txt; chmod +x run.sh; mkdir -p d/e __pycache__;"
-        r" printf '\0\377' > d/e/:bin; ln -s a.txt link; touch __pycache__/x; git commit -qam x"
+        r" printf '\0\377' > d/e/:bin; ln -s a.txt link; touch __pycache__/x;"
+        " git -c user.name=Child -c user.email=child@example.com commit -qam x"
     )
     crew.on("work", shell(script))
     crew.on("go", spawn("work", worktree=True), wait_for_all)
@@ -94,6 +96,9 @@ async def test_every_kind_of_change_arrives_as_one_approved_patch(user, crew, re
         await user.notified("turn/completed", since)
         assert len(trees(repository)) == (decision == "decline")
 
+    (branch,) = git(repository, "branch", "--list", "subagent-*").split()
+    assert git(repository, "log", "--format=%s", "-2", branch).split() == ["x", "First"]
+    assert branch in user.seen("warning")[-1]["message"]
     summary = crew.outputs("accept")[-2].splitlines()[1:]
     assert summary == ["D gone.txt", "M new.txt", "M run.sh", "A d/e/:bin", "A link"]
     assert (repository / "d/e/:bin").read_bytes() == b"\0\xff"

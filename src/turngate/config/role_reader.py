@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import cast
 
 import msgspec
+from msgspec.structs import replace
 
 from turngate.config.document import read_file
 from turngate.config.errors import ConfigError
@@ -15,7 +16,7 @@ from turngate.config.layer import origin_of
 from turngate.config.plugins import Look
 from turngate.config.project import Project
 from turngate.config.resolved import Config
-from turngate.config.roles import AgentRole, RoleTable, parse_role, role_files
+from turngate.config.roles import BUILT_IN_ROLES, AgentRole, RoleTable, parse_role, role_files
 from turngate.protocol.config import ConfigWarning
 from turngate.text import encodable
 
@@ -71,6 +72,8 @@ class RoleReader:
         return role
 
     def _add(self, role: AgentRole) -> None:
+        if (built_in := BUILT_IN_ROLES.get(role.name)) and not role.sandbox_mode:
+            role = replace(role, sandbox_mode=built_in.sandbox_mode)
         self._config.roles = self._config.roles | {role.name: role}
 
     @contextlib.contextmanager

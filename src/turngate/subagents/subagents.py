@@ -56,7 +56,11 @@ class Subagents:
         return [*self._tools.all, *for_worktrees]
 
     async def release_worktree(self, child: Thread) -> None:
-        await release_worktree(self._git_of(child.user), child)
+        # One that was loaded only to be released is not linked to its parent.
+        spawn = child.record.spawn
+        parent = self._threads.loaded.get(spawn.parent_id) if spawn else None
+        told = child.parent or parent or child
+        await release_worktree(self._git_of(child.user), child, told=told)
 
     async def spawn(self, context: TurnContext, call_id: str, task: Assignment) -> Thread:
         with shown(context, call_id, "spawnAgent", prompt=task.message) as item:

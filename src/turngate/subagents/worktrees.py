@@ -99,7 +99,7 @@ async def find_changes(git: Git, folder: WorktreeFolder) -> Changes:
     return Changes([*changed, *(name for name in new if name not in ignored)], kept)
 
 
-async def release_worktree(git: Git, child: Thread) -> None:
+async def release_worktree(git: Git, child: Thread, *, told: Thread) -> None:
     """Remove the worktree of a sub-agent that unloads, or tell the user why it stays."""
     worktree = child.settings.worktree
     assert worktree
@@ -108,16 +108,31 @@ async def release_worktree(git: Git, child: Thread) -> None:
         if not await is_there(git, folder):
             return
         changes = await find_changes(git, folder)
-    except (OSError, RpcError) as error:
-        reason = f"could not be compared ({encodable(str(error))})"
-    else:
         if not (left := [*changes.names, *changes.ignored]):
+            if branch := await _keep_commits(git, worktree):
+                _tell(told, f"A sub-agent's commits were on no branch. They are on {branch} now.")
             await remove_worktree(git, worktree)
             return
         reason = f"has changes that were not taken, such as {encodable(left[0])}"
-    notice = f"A sub-agent's worktree {reason}. It stays in {folder.tree}"
+    except (OSError, RpcError) as error:
+        reason = f"could not be compared ({encodable(str(error))})"
+    _tell(told, f"A sub-agent's worktree {reason}. It stays in {folder.tree}")
+
+
+def _tell(thread: Thread, notice: str) -> None:
     log.warning("%s", notice)
-    (child.parent or child).warn(notice)
+    thread.warn(notice)
+
+
+async def _keep_commits(git: Git, worktree: Worktree) -> str | None:
+    """Make a branch of the commits that only a worktree holds, if it has any, and name it."""
+    head = await git.run(WorktreeFolder(Path(worktree.folder)).tree, "rev-parse", "HEAD")
+    holders = "--branches", "--tags", "--remotes", "HEAD"
+    if not await git.run(worktree.source, "rev-list", "-1", head, "--not", *holders, "--"):
+        return None
+    branch = f"subagent-{head[:12]}"
+    await git.run(worktree.source, "branch", branch, head)
+    return branch
 
 
 async def remove_worktree(git: Git, worktree: Worktree) -> None:

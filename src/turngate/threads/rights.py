@@ -45,7 +45,14 @@ def _narrower(parent: Settings, child: Settings) -> dict[str, Any]:
         names.append("approvals_reviewer")
     if child.has_workspace and not parent.has_workspace:
         names.append("has_workspace")
-    return {name: getattr(parent, name) for name in names}
+    fields = {name: getattr(parent, name) for name in names}
+    if _only_reads(parent) and not _only_reads(child):
+        fields["only_reads"] = True
+    return fields
+
+
+def _only_reads(settings: Settings) -> bool:
+    return settings.only_reads or settings.mode == "plan"
 
 
 def _has_sandbox_within(parent: Settings, child: Settings) -> bool:
