@@ -187,10 +187,11 @@ class SqliteConnection:
         self.raw.pragma("synchronous", "full")
         self.raw.pragma("journal_size_limit", 16 << 20)
         self.raw.pragma("secure_delete", "on")
-        for number, step in steps:
-            with self.transaction():
-                self.raw.execute(step)
-                self.raw.pragma("user_version", number)
+        if steps:
+            with self.transaction():  # one for all, since each commit waits for the disk
+                for number, step in steps:
+                    self.raw.execute(step)
+                    self.raw.pragma("user_version", number)
         if not self.raw.pragma("auto_vacuum"):  # as in format 4
             try:
                 self.seal()
