@@ -31,8 +31,15 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "logs_errors: the test makes the server log an error")
 
 
-def pytest_collection_finish():
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Looks for no garbage while tests are found, since nearly all of it lives to the end."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
