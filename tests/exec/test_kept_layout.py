@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import pytest
 
-from turngate.exec import disk, looks
+from turngate.exec import disk, looks, tree_index
 from turngate.exec.sandbox import Sandbox
 from turngate.protocol.permissions import PathRule
 
@@ -151,19 +151,44 @@ def test_another_commands_stand_in_is_not_taken_for_the_users_folder(sandbox, pa
     ],
     ids=["short", "long", "after a curve"],
 )
-def test_a_key_that_is_saved_in_an_empty_file_is_covered(
+def test_a_key_that_is_written_over_other_text_is_covered(
     sandbox, workspace, tmp_path, monkeypatch, text
 ):
     monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
-    files = [workspace / "prod", tmp_path / "me/prod"]
+    files = [workspace / "prod", tmp_path / "me/prod", workspace / ".prod"]
     for file in files:
-        file.touch()
+        file.write_text("to do\n")
     assert not sandbox.layout().secrecy.scrubbed
     for file in files:
         file.write_text(text)
     secrecy = sandbox.layout().secrecy
-    assert str(files[0]) in secrecy.scrubbed
+    assert secrecy.scrubbed.keys() == {str(files[0]), str(files[2])}
     assert str(files[1]) in secrecy.hidden
+
+
+def test_only_the_fullest_folders_files_take_turns(workspace, monkeypatch):
+    monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(tree_index, "RECHECKED_FILES", 5)
+    (workspace / "data").mkdir()
+    files = [workspace / name for name in ("a", "b", *(f"data/{n}" for n in range(9)))]
+    for file in files:
+        file.write_text("to do\n")
+    index = tree_index.project_index(str(workspace))
+    assert index.look() == []
+    for file in files:
+        file.write_text(TEXTS[3])
+    assert {str(files[0]), str(files[1])} < {*index.look()}
+    assert [len(index.look()) for _ in range(2)] == [8, 11]
+
+
+def test_a_login_that_is_written_over_a_tools_script_is_hidden(sandbox, tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
+    file = tmp_path / "me/.pyenv/token"
+    file.parent.mkdir()
+    file.write_text("#!/bin/sh\n")
+    assert not sandbox.layout().secrecy.hides(str(file))
+    file.write_text("FAKE\n")
+    assert sandbox.layout().secrecy.hides(str(file))
 
 
 def test_a_hard_link_to_a_secret_is_covered_wherever_its_folder_goes(

@@ -273,9 +273,18 @@ def _named_as_stores(home: str) -> list[str]:
     ]
 
 
-@until_changed
 def _search(folder: str) -> tuple[list[str], list[str]]:
-    """The stores and the files of settings that lie directly in a folder, by their names."""
+    """The stores and the files of settings that lie directly in a folder."""
+    hidden, settings = _search_names(folder)
+    return list(filter(_is_plain_store, hidden)), settings
+
+
+_is_plain_store = until_changed(is_plain_file)
+
+
+@until_changed
+def _search_names(folder: str) -> tuple[list[str], list[str]]:
+    """What `_search` may find, by names alone: a file can change while its folder does not."""
     found = listing(folder)
     files = [*found.files, *found.links]
     hidden = [f"{folder}/{name}" for name in files if _STORE_NAME.search(original_name(name))]
@@ -287,4 +296,4 @@ def _search(folder: str) -> tuple[list[str], list[str]]:
     settings += [
         f"{name}/{_INNER_SETTINGS[name]}" for name in _INNER_SETTINGS.keys() & found.folders
     ]
-    return list(filter(is_plain_file, hidden)), [f"{folder}/{name}" for name in settings]
+    return hidden, [f"{folder}/{name}" for name in settings]

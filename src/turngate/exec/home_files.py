@@ -10,7 +10,7 @@ from turngate.exec.disk import FolderEntries, lineage
 from turngate.exec.key_files import may_be_key
 from turngate.exec.looks import look
 from turngate.exec.stores import APP_DATA, is_login_file
-from turngate.exec.tree_index import DOWNLOADED, Sifted, TreeIndex, is_watched
+from turngate.exec.tree_index import DOWNLOADED, Sifted, TreeIndex
 
 MOST_MOUNTS = 100
 MOST_FOLDERS = 10_000
@@ -36,13 +36,12 @@ class HomeFiles:
 
     def _sift(self, folder: str, entries: FolderEntries) -> Sifted:
         paths = [f"{folder}/{name}" for name in (*entries.files, *entries.links)]
-        watched = [*filter(is_watched, paths)]  # first, in case one is saved meanwhile
         found = [path for path in paths if is_settings(path) or may_be_key(path)]
         if ".git" in entries.folders and folder != self.home:
             found.append(f"{folder}/.git/config")
         inner = [] if "conda-meta" in entries.folders else entries.folders
         inner = [name for name in inner if name != ".git" and self.holds(f"{folder}/{name}")]
-        return Sifted(found, inner, watched)
+        return Sifted(found, inner, paths)
 
 
 home_files = functools.lru_cache(8)(HomeFiles)

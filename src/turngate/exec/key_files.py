@@ -45,14 +45,11 @@ def may_be_key(path: str, top: str = "") -> bool:
 
 def is_unnamed_key(path: str) -> bool:
     """Whether a file with no suffix may be a key, which ssh and openssl take under any name."""
-    return "." not in path.rpartition("/")[2][1:] and _looks_like_key(path)
+    return has_no_suffix(path) and _looks_like_key(path)
 
 
-def may_become_key(path: str) -> bool:
-    """Whether a file has no dot in its name and is still empty, as after `touch`."""
-    with contextlib.suppress(OSError):
-        return "." not in path.rpartition("/")[2] and not os.path.getsize(path)
-    return False
+def has_no_suffix(path: str) -> bool:
+    return "." not in path.rpartition("/")[2][1:]
 
 
 @look

@@ -44,7 +44,7 @@ def _start_up_modules() -> list[str]:
         names.append("usercustomize")
         sites.append(site.getusersitepackages())
     files = (file for folder in sites for file in matching(folder, "*.pth"))
-    folders = [folder for file in files for folder in _added_by(file)]
+    folders = [folder for file in files for folder in _added_by(file) if disk.isdir(folder)]
     endings = ["", *all_suffixes()]
     return [f"{folder}/{name}{end}" for folder in folders for name in names for end in endings]
 
@@ -52,8 +52,7 @@ def _start_up_modules() -> list[str]:
 @until_changed
 def _added_by(pth_file: str) -> list[str]:
     lines = filter(None, map(str.rstrip, read_settings(pth_file).splitlines()))
-    paths = (os.path.join(os.path.dirname(pth_file), line) for line in lines)
-    return list(filter(disk.isdir, paths))
+    return [os.path.join(os.path.dirname(pth_file), line) for line in lines]
 
 
 def pin_imports(roots: Container[str]) -> None:

@@ -5,19 +5,21 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from turngate.exec import looks
 from turngate.exec.disk import FolderEntries, Stamp, is_unchanged, list_folder, stamp
 from turngate.exec.git_settings import is_git_folder
-from turngate.exec.key_files import is_unnamed_key, may_be_key, may_become_key
+from turngate.exec.key_files import has_no_suffix, is_unnamed_key, may_be_key
 from turngate.exec.local_settings import holds_login, may_be_settings
 from turngate.exec.stores import is_login_file
+from turngate.exec.watched_files import WatchedFiles
 from turngate.filesystem import Filesystem, here
 
 PROTECTED_NAMES = (".git", ".codex", ".agents")
 RECHECKED_FOLDERS = 500
+RECHECKED_FILES = 20_000
 MAX_FOLDERS = 200_000
 _MOST_NAMED = 20
 _MOST_SOUGHT_NAMES = 256
@@ -31,7 +33,7 @@ class Sifted(NamedTuple):
     """The paths to report."""
     inner: list[str]
     """The names of the folders to enter."""
-    watched: Iterable[str] = ()
+    watched: Sequence[str] = ()
     """The files to report for as long as they hold a login or a key."""
 
 
@@ -54,8 +56,10 @@ class TreeIndex:
         """In the order of their turns."""
         self._found: dict[str, list[str]] = {}
         self._left_out: dict[str, list[str]] = {}
-        self._watched: dict[str, dict[str, tuple[Stamp | None, bool]]] = {}
-        """By folder, each file with its stamp and whether it then held a secret."""
+        self._watched = (
+            WatchedFiles(may_be_settings, holds_login),
+            WatchedFiles(has_no_suffix, is_unnamed_key, RECHECKED_FILES),
+        )
         self._arrivals: dict[str, int] = {}
         """Each folder that is not downloaded, with a number that grows as they appear."""
         self._numbers = itertools.count(1)
@@ -72,7 +76,8 @@ class TreeIndex:
             pending = deque([*changed, *itertools.islice(self._downloaded, RECHECKED_FOLDERS)])
             while pending:
                 pending += self._check(pending.popleft())
-            return [*itertools.chain(*self._found.values()), *self._with_secrets()]
+            with_secrets = (files.look() for files in self._watched)
+            return [*itertools.chain(*self._found.values(), *with_secrets)]
 
     def arrivals(self, after: int) -> dict[str, int]:
         """The folders that have appeared after the one with this number, each with its number."""
@@ -97,14 +102,6 @@ class TreeIndex:
         with self._lock:
             return [path for paths in self._left_out.values() for path in paths]
 
-    def _with_secrets(self) -> Iterator[str]:
-        for files in self._watched.values():
-            for path, (old, _) in files.items():
-                if not is_unchanged(path, old):
-                    files[path] = stamp(path), _holds_secret(path)
-                if files[path][1]:
-                    yield path
-
     def _check(self, folder: str) -> list[str]:
         """Bring one folder up to date, and return those of its subfolders that are new."""
         stamps = self._stamps_of(folder)
@@ -127,9 +124,8 @@ class TreeIndex:
         self._left_out.pop(folder, None)
         prefix = folder.rstrip("/")
         found, names, watched = self._sift(prefix, entries)
-        known = self._watched.pop(folder, {})
-        if files := {path: known.get(path, (None, False)) for path in watched}:
-            self._watched[folder] = files
+        for files in self._watched:
+            files.update(folder, watched)
         if found:
             self._found[folder] = found
         inner = {f"{prefix}/{name}" for name in names} - {"/dev", "/proc", "/sys"}
@@ -149,15 +145,6 @@ class TreeIndex:
         return self._stamps if DOWNLOADED.isdisjoint(names) else self._downloaded
 
 
-def is_watched(path: str) -> bool:
-    """Whether a secret may yet be saved in a file, which leaves its folder unchanged."""
-    return may_be_settings(path) or may_become_key(path)
-
-
-def _holds_secret(path: str) -> bool:
-    return (may_be_settings(path) and holds_login(path)) or is_unnamed_key(path)
-
-
 def project_index(root: str) -> TreeIndex:
     """The index of a project's protected names, bare repositories, settings and possible keys."""
     return _project_index(root, here.filesystem)
@@ -168,18 +155,17 @@ def _project_index(root: str, _seen_in: Filesystem) -> TreeIndex:
     def sift(folder: str, entries: FolderEntries) -> Sifted:
         # Git finds a `.git` even in a folder that cannot be listed.
         names = entries.names or [".git"] * os.path.lexists(f"{folder}/.git")
-        watched = []
+        paths = []
         found = [f"{folder}/{name}" for name in PROTECTED_NAMES if name in names]
         # What was downloaded holds no login of the user's, and a mount would keep it from removal.
         if DOWNLOADED.isdisjoint(folder.removeprefix(root).split("/")):
             files = [*entries.files, *entries.links]
             found += [f"{folder}/{name}" for name in files if is_login_file(name)]
             paths = [f"{folder}/{name}" for name in entries.files if name not in PROTECTED_NAMES]
-            watched = [*filter(is_watched, paths)]  # first, in case one is saved meanwhile
             found += [path for path in paths if may_be_key(path, root)]
         if ("HEAD" in names or not entries.names) and folder != root and is_git_folder(folder):
             found.append(folder)
         inner = [name for name in entries.folders if name != ".git"]
-        return Sifted(found, inner, watched)
+        return Sifted(found, inner, paths)
 
     return TreeIndex(root, sift, MAX_FOLDERS)
