@@ -1,6 +1,7 @@
 """The sandbox on systems that mask part of /proc, or forbid user namespaces."""
 
 import asyncio
+import errno
 import json
 import subprocess
 from functools import partial
@@ -47,6 +48,27 @@ def test_doctor_names_the_kernels_limit_on_user_namespaces(environ, workspace):
     command = [*within("--disable-userns"), TURNGATE, "doctor"]
     said = subprocess.run(command, env=environ, capture_output=True, text=True).stdout
     assert "user.max_user_namespaces" in said
+
+
+@pytest.mark.parametrize(
+    ("said", "overlays", "proc"),
+    [
+        ("Can't find source path /a/overlays/b: Permission denied", True, True),
+        ("Can't find source path /a/Can't mount proc on: Permission denied", True, True),
+        ("Can't open overlay source /a/.npm: No such file or directory", True, True),
+        ("Unknown option --overlay-src", False, True),
+        ("Can't make overlay mount on /a with options userxattr: Invalid argument", False, True),
+        ("Can't mount proc on /newroot/proc: Operation not permitted", True, False),
+    ],
+)
+async def test_only_what_the_system_lacks_is_given_up(launcher, monkeypatch, said, overlays, proc):
+    async def fail(_command):
+        raise OSError(errno.ESTALE, f"bwrap: {said}")
+
+    monkeypatch.setattr(launcher, "_attempt", fail)
+    with pytest.raises(OSError, match="bwrap"):
+        await launcher._start(None)
+    assert (launcher._overlays_work, launcher._proc_works) == (overlays, proc)
 
 
 APPARMOR = {"proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1\n"}

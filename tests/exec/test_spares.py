@@ -5,6 +5,7 @@ import contextlib
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -103,6 +104,33 @@ async def test_an_unused_spare_ends(spare, monkeypatch):
     monkeypatch.setattr(spares, "KEPT_SECONDS", 0.3)
     _, holder = await spare()
     await until(lambda: not holder.is_running())
+
+
+@pytest.mark.parametrize("when", ["in stock", "being built"])
+async def test_a_spare_ends_with_its_loopback(launcher, shell, sandbox, monkeypatch, when):
+    loopback = await launcher.new_loopback()
+    prepare, prepared = launcher._guardian.prepare, []
+
+    async def give():
+        return loopback
+
+    async def noting(preparation):
+        prepared.append(await prepare(preparation))
+        if len(prepared) == 3:  # after the two commands
+            await until(holders)
+            if when == "being built":
+                loopback.close()
+            built.set()
+        return prepared[-1]
+
+    assert not await launcher.sandbox_problem()
+    built = asyncio.Event()
+    monkeypatch.setattr(launcher._guardian, "prepare", noting)
+    for _ in range(2):
+        await launcher.run(replace(shell(":", sandbox=sandbox), loopback=give), 20)
+    await asyncio.wait_for(built.wait(), 10)
+    loopback.close()
+    await until(lambda: not holders())
 
 
 async def test_a_start_that_is_cancelled_leaves_nothing(run, spare, launcher, home, workspace):

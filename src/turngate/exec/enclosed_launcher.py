@@ -81,7 +81,7 @@ class EnclosedLauncher(Launcher):
             self._starting -= 1
 
     async def new_loopback(self) -> Namespace:
-        return await Namespace.make(self._guardian)
+        return await Namespace.make(self._guardian, self._spares.drop_within)
 
     async def _start(self, command: Command) -> Process:
         assert not command.wrap

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import logging
 import os
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -42,6 +43,13 @@ log = logging.getLogger(__name__)
 _CLOSE_SECONDS = 2
 _START_ATTEMPTS = 30
 _REMEMBERED_PROJECTS = 64
+# Both match from the start of bubblewrap's line, since a path in it may have any words.
+_NO_OVERLAYS = re.compile(
+    r"^bwrap: (?:Unknown option --|Creating --tmp-|Can't (?:make|open) )overlay"
+    r"(?!.*: No such file or directory\s*$)",  # a cache that has just been removed
+    re.MULTILINE,
+)
+_NO_PROC = re.compile(r"^bwrap: Can't mount proc ", re.MULTILINE)
 
 
 class CommandResult(NamedTuple):
@@ -152,7 +160,7 @@ class Launcher:
     async def new_loopback(self) -> Namespace:
         """A network for sandboxed commands to share, which the caller must `close`."""
         with contextlib.suppress(OSError):
-            return await Namespace.make(self._guardian)
+            return await Namespace.make(self._guardian, self._spares.drop_within)
         # Slower, but AppArmor may let no other program than bubblewrap make one.
         bwrap = await self.filesystem.run(self._find_bwrap)
         if not bwrap:
@@ -171,7 +179,8 @@ class Launcher:
 
     def loopback_of(self, pid: int) -> Namespace:
         """The private network of a running process, such as a container's."""
-        return Namespace(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY), self._guardian)
+        descriptor = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
+        return Namespace(descriptor, self._guardian, self._spares.drop_within)
 
     def note_projects(self, workspace_roots: Sequence[str]) -> None:
         """Name folders that a thread works in, which other threads' sandboxes then protect."""
@@ -325,9 +334,11 @@ class Launcher:
             except OSError as error:
                 if error.errno != errno.ESTALE:
                     raise
-                if "overlay" in str(error.strerror):  # it takes bubblewrap 0.11 and Linux 5.11
+                if _NO_OVERLAYS.search(
+                    str(error.strerror)
+                ):  # they take bubblewrap 0.11 and Linux 5.11
                     self._overlays_work = False
-                if "Can't mount proc" in str(error.strerror):  # the system's is partly masked
+                if _NO_PROC.search(str(error.strerror)):  # the system's is partly masked
                     self._proc_works = False
         return await self._attempt(command)
 

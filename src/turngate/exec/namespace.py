@@ -8,25 +8,29 @@ import asyncio
 import errno
 import os
 import socket
+from collections.abc import Callable
 
 from turngate.exec.guardian_client import Guardian
-from turngate.network.loopback import Sockets
+from turngate.network.loopback import Loopback, Sockets
 
 
 class Namespace:
     """A network namespace, kept for as long as this is open."""
 
-    def __init__(self, descriptor: int, guardian: Guardian) -> None:
+    def __init__(
+        self, descriptor: int, guardian: Guardian, on_close: Callable[[Loopback], None]
+    ) -> None:
         self._descriptor = descriptor
+        self._on_close = on_close
         self._guardian = guardian
         if os.path.samestat(os.fstat(descriptor), os.stat("/proc/self/ns/net")):
             self.close()
             raise OSError(errno.EINVAL, "the process has no network of its own")
 
     @classmethod
-    async def make(cls, guardian: Guardian) -> "Namespace":
+    async def make(cls, guardian: Guardian, on_close: Callable[[Loopback], None]) -> "Namespace":
         (descriptor,) = await _fetch(guardian, b"n")
-        return cls(descriptor, guardian)
+        return cls(descriptor, guardian, on_close)
 
     def duplicate(self) -> int:
         """A descriptor of the namespace, for the caller to close. OSError after `close`."""
@@ -45,6 +49,7 @@ class Namespace:
         if self._descriptor >= 0:
             os.close(self._descriptor)
             self._descriptor = -1
+            self._on_close(self)
 
 
 async def _fetch(guardian: Guardian, errand: bytes, *arguments: int) -> list[int]:

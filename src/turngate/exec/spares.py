@@ -11,6 +11,7 @@ from typing import NamedTuple
 from turngate.exec.command import Preparation
 from turngate.exec.guardian_client import Guardian
 from turngate.exec.process import Process
+from turngate.network.loopback import Loopback
 
 MOST_SPARES = 4
 KEPT_SECONDS = 60
@@ -54,11 +55,20 @@ class Spares:
         if not spare and preparation in self._entries:
             with contextlib.suppress(OSError):  # the next command will find out for itself
                 spare = await guardian.prepare(preparation)
+            if spare and preparation not in self._entries:  # it was dropped meanwhile
+                spare.release()
+                return
         self._drop(preparation)
         expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._drop, preparation)
         self._entries[preparation] = _Entry(spare, expiry)
         if self._closed or len(self._entries) > self._most:
             self._drop(next(iter(self._entries)))
+
+    def drop_within(self, loopback: Loopback) -> None:
+        """End the spares in a loopback that has been closed, which no command can use any more."""
+        for preparation in [*self._entries]:
+            if preparation.loopback is loopback:
+                self._drop(preparation)
 
     def close(self) -> None:
         """End every spare, and keep none from now on."""
