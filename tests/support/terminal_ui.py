@@ -35,25 +35,37 @@ class TerminalUi:
         script = f"{self._command}; echo {_EXITED} with $?; exec cat"
         # Tall enough for a whole test, and wider by the working folder, which the UI shows.
         size = "-x", str(140 + len(os.getcwd())), "-y", "300"
-        server = await self._run("new", "-d", *size, "-P", "-F", "#{pid}", "sh", "-c", script)
+        server = await self._run(
+            "new", "-d", "-s", "ui", *size, "-P", "-F", "#{pid}", "sh", "-c", script
+        )
         self._server = psutil.Process(int(server))
+        # One client in control mode reads the screen, as a process for each look is costly.
+        # It is attached to a session of its own, so the UI does not notice it.
+        self._reader = await self._start("-C", "new", "cat", stdin=subprocess.PIPE)
+        self._reading = asyncio.Lock()
+        await self._reply()
         return self
 
     async def __aexit__(self, *_):
+        self._reader.kill()
         for process in [*self._server.children(recursive=True), self._server]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+        self._reader.stdin.close()
+        await self._reader.communicate()
 
     async def screen(self):
-        lines = (await self._run("capture-pane", "-p", "-J")).splitlines()
+        async with self._reading:
+            self._reader.stdin.write(b"capture-pane -p -J -t ui:\n")
+            lines = (await self._reply()).splitlines()
         return "\n".join(line.rstrip() for line in lines if line.strip())
 
     async def press(self, *keys):
-        await self._run("send-keys", *keys)
+        await self._run("send-keys", "-t", "ui:", *keys)
 
     async def type(self, text):
         """As a paste, or the UI might take a quick Enter for part of one."""
-        await self._run("set-buffer", "--", text, ";", "paste-buffer", "-p")
+        await self._run("set-buffer", "--", text, ";", "paste-buffer", "-p", "-t", "ui:")
         await self.shows(rf"(?m)^\W*{re.escape(text.lstrip('!'))}$")
 
     async def submit(self, text):
@@ -77,10 +89,24 @@ class TerminalUi:
     async def hides(self, pattern):
         return await self.shows(pattern, present=False)
 
-    async def _run(self, *arguments):
-        process = await asyncio.create_subprocess_exec(
-            *self._tmux, *arguments, env=self._env, stdout=subprocess.PIPE
+    async def _reply(self):
+        """The output of the next command in control mode, between its two marks."""
+        await self._reader.stdout.readuntil(b"%begin ")
+        end = b"%end " + await self._reader.stdout.readline()
+        return (await self._reader.stdout.readuntil(end)).removesuffix(end).decode()
+
+    async def _start(self, *arguments, stdin=None):
+        return await asyncio.create_subprocess_exec(
+            *self._tmux,
+            *arguments,
+            env=self._env,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            limit=1 << 20,
         )
+
+    async def _run(self, *arguments):
+        process = await self._start(*arguments)
         output, _ = await process.communicate()
         assert process.returncode == 0
         return output.decode()
