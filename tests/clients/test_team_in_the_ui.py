@@ -86,9 +86,9 @@ class Office:
 
         again = await self.open_ui(name, line_to_resume)
         await again.shows(rf"{model}.* · \S*/workspaces/{name}")
-        listed = await again.say("/resume", until=rf"ago .*Errand of {name}")
+        listed = await again.say("/resume", until=rf"(ago|now) .*Errand of {name}")
         assert f"Errand of {other}" not in listed
-        while not re.search(rf"{POINTER} .*ago .*Errand of {name}", await again.ui.screen()):
+        while not re.search(rf"{POINTER} .*(ago|now) .*Errand of {name}", await again.ui.screen()):
             await again.press("Down")
         await again.press("Enter")
         await again.shows("(?s)Looked.*Done")

@@ -221,9 +221,9 @@ async def test_the_uis_commands_work(serve, model, workspace, home, answers):
     async with user.tap.until_called(THREAD_IS_OPEN):
         await user.say("/new")
     await user.ui.hides("In the fork")
-    await user.say("/resume", until=r"ago .*first")
+    await user.say("/resume", until=r"(ago|now) .*first")
     await user.press("-l", "first")
-    await user.shows(rf"{POINTER} .*ago .*first")
+    await user.shows(rf"{POINTER} .*(ago|now) .*first")
     await user.press("Enter")
     await user.shows("(?s)Good day.*A finding")
     await user.status_shows("Thread name: +first", tab=2)
