@@ -7,11 +7,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from turngate.services import Services
-from turngate.threads.suspension import (
-    can_be_suspended,
-    holds_up_a_call,
-    suspend_tree,
-)
 from turngate.transports.listener import Listener
 
 if TYPE_CHECKING:
@@ -84,6 +79,8 @@ class Shutdown:
 
     def _hands_back(self) -> bool:
         """Give up the threads that another server can take, and tell whether some are leaving."""
+        from turngate.threads.suspension import can_be_suspended, holds_up_a_call
+
         threads = self._services.threads
         if not self._hands_over:
             self.stop_turns()  # one may have started meanwhile
@@ -132,6 +129,8 @@ class Shutdown:
 
         for thread in self._services.loaded_threads():
             if self._hands_over and not thread.parent:
+                from turngate.threads.suspension import suspend_tree  # not at start-up
+
                 suspend_tree(thread)
             closing.spawn(thread.id, close(thread))
         if self._suspending:  # the grace may have ended in the middle of one
