@@ -136,7 +136,7 @@ async def test_a_server_without_privileges_shares_a_loopback_too(schema, model, 
 async def test_where_only_bubblewrap_may_make_a_namespace_it_makes_the_loopback(
     user, model, monkeypatch
 ):
-    async def refuse(_):
+    async def refuse(*_):
         raise PermissionError
 
     monkeypatch.setattr(Namespace, "make", refuse)
