@@ -6,7 +6,16 @@ import itertools
 
 import pytest
 
-from tests.subagents.crew import APPROVAL, Crew, at_once, children, fan_out, spawn, wait_for_all
+from tests.subagents.crew import (
+    APPROVAL,
+    Crew,
+    at_once,
+    children,
+    fan_out,
+    spawn,
+    to_child,
+    wait_for_all,
+)
 from tests.subagents.test_worktrees import FULL_ACCESS, edit, take, trees, with_a_commit
 from turngate import Limits
 from turngate.core import resuming
@@ -75,6 +84,37 @@ async def test_a_tree_waits_whole_with_its_question_and_its_queue_for_any_time(
     await client.turn_end(turn)
     await check_summed_up(host, root, "ab")
     assert (workspace / "log").read_text() == "x\nx\n"
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+async def test_a_child_gets_its_place_back_ahead_of_an_older_one_that_was_queued(
+    boot, model, workspace, is_killed
+):
+    crew = Crew(model)
+    more = to_child("send_input", message="queued")
+    crew.on("go", spawn("older"), wait_for_all, spawn("placed"), more, wait_for_all)
+    for task in ("placed", "queued"):
+        crew.on(task, call("exec_command", cmd=f"echo {task} >> log"))
+    host = await boot(**ONE_AT_A_TIME)
+    root = await host.client.start_thread(approvalPolicy="untrusted")
+    turn = await host.client.start_turn(root, "go")
+    await host.client.message(APPROVAL)
+    await host.client.until(
+        lambda _: str(host.client.seen("item/started")).count("'tool': 'wait'") == 2
+    )
+    await host.services.threads.get(root).log.commit()
+    await (host.kill() if is_killed else host.app.__aexit__())
+
+    client = (await boot(**ONE_AT_A_TIME)).client
+    await client.call("thread/resume", threadId=root)
+    since = 0
+    for task in ("placed", "queued"):
+        asked = await client.message(APPROVAL, since)
+        assert task in asked["params"]["command"]
+        client.answer(asked, decision="accept")
+        since = client.messages.index(asked) + 1
+    assert (await client.turn_end(turn))["status"] == "completed"
+    assert (workspace / "log").read_text() == "placed\nqueued\n"
 
 
 async def test_a_worktrees_changes_outlive_a_crash_and_a_shutdown(boot, model, workspace):

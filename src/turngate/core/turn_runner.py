@@ -44,8 +44,8 @@ if TYPE_CHECKING:
 class SubagentPart(Spawner, Protocol):
     """What turns need of the sub-agents, which are built on top of the core."""
 
-    def supervise(self, thread: Thread, turn: ActiveTurn, work: Work) -> Work:
-        """The work of a sub-agent's turn, which first waits for a place."""
+    def supervise(self, thread: Thread, turn: ActiveTurn, work: Work, before: Work | None) -> Work:
+        """The work of a sub-agent's turn, which first waits for `before` and then for a place."""
 
     def tools(self, context: TurnContext) -> list[Tool]:
         """The tools for a thread that has children."""
@@ -106,7 +106,8 @@ class TurnRunner:
         self._meter: TurnMeter | None = None
         self._mcp: McpTools | None = None
 
-    def launch(self, work: Work) -> ActiveTurn:
+    def launch(self, work: Work, *, before_place: Work | None = None) -> ActiveTurn:
+        """Start the work. A sub-agent waits for `before_place`, and only then asks for a place."""
         if self._parts.telemetry.on and not self._resources.known_to_telemetry:
             self._resources.known_to_telemetry = True
             self._telemetry.conversation_starts()
@@ -122,7 +123,7 @@ class TurnRunner:
         if self._thread.record.owner:
             whole = self._parts.supervise_for_user(self._thread, self._turn, whole)
         if self._thread.record.spawn:
-            whole = self._parts.subagents().supervise(self._thread, self._turn, whole)
+            whole = self._parts.subagents().supervise(self._thread, self._turn, whole, before_place)
         launch(self._thread, self._turn, whole, on_ending=self._ending)
         return self._turn
 

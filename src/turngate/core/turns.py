@@ -143,10 +143,13 @@ class Turns:
         turn = await cut.revive(within_parents(thread, settings, config))
         runner = self._runner(thread, turn, TurnOrigin(cut.setup.client), config=config)
 
-        async def work() -> None:
+        async def tree_loaded() -> None:
             for loaded in dict.fromkeys([thread.root, thread]):
                 async with self._threads.queue_of(loaded.id):
                     pass  # whoever loads the thread has subscribed to it by now
+
+        async def work() -> None:
+            await tree_loaded()
             if review := turn.progress.kept(_REVIEW, wire.ReviewStartParams):
                 await runner.review(review.target)
             elif turn.profile is COMPACTION:
@@ -154,7 +157,8 @@ class Turns:
             else:
                 await runner.answer()
 
-        runner.launch(work)
+        # Sub-agents load one by one, and those that had the places must get them back.
+        runner.launch(work, before_place=None if cut.had_place else tree_loaded)
 
     async def approve_retry(self, thread_id: str, review_id: str) -> None:
         """Approve one retry of what the automatic reviewer denied, and tell the model."""

@@ -51,7 +51,9 @@ class Runs:
         """The places that all of one user's trees share, on a team's server."""
         self._awaited = Counter[str]()
 
-    def supervise(self, child: Thread, turn: ActiveTurn, work: Work, *, places: int) -> Work:
+    def supervise(
+        self, child: Thread, turn: ActiveTurn, work: Work, *, before: Work | None, places: int
+    ) -> Work:
         of_tree = self._places.setdefault(child.record.root_id, asyncio.Semaphore(places))
         of_user = [self._users_places[owner]] if (owner := child.record.owner) else []
         place = PlaceClaim([of_tree, *of_user], lambda: turn.is_running)
@@ -61,6 +63,8 @@ class Runs:
         async def work_in_a_place() -> None:
             async with contextlib.AsyncExitStack() as stack:
                 with turn.progress.standing_still():
+                    if before:
+                        await before()
                     await stack.enter_async_context(place.held())
                 await work()
 

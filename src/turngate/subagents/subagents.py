@@ -41,10 +41,10 @@ class Subagents:
         self._runs = Runs(places_of_a_user)
         self._tools = AgentTools(children, self._runs)
 
-    def supervise(self, thread: Thread, turn: ActiveTurn, work: Work) -> Work:
+    def supervise(self, thread: Thread, turn: ActiveTurn, work: Work, before: Work | None) -> Work:
         config = self._threads.resources[thread.id].config
         places = config.settings.agents.places if config else 1
-        return self._runs.supervise(thread, turn, work, places=places)
+        return self._runs.supervise(thread, turn, work, before=before, places=places)
 
     def tools(self, context: TurnContext) -> list[Tool]:
         settings = context.turn.settings

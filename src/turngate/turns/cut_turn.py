@@ -72,6 +72,8 @@ class CutTurn:
         self._store = thread.log.store
         self._stored = stored
         self._open_items = items
+        self.had_place = bool(stored.questions) or not self._waits_for_others
+        """For a sub-agent, whether it was among those of its tree that were at work."""
 
     @classmethod
     async def of(cls, thread: Thread) -> Self | None:
