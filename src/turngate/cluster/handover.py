@@ -73,10 +73,7 @@ class Handover:
         threads = self._threads
         await threads.wind_down(thread)
         suspend_tree(thread)  # it may have been starting a sub-agent
-        for child in list(thread.children.values()):
-            async with threads.queue_of(child.id):
-                if child.parent:  # else it has gone meanwhile
-                    await self._wind_down(child)
+        await threads.for_each_child(thread, self._wind_down)
         with contextlib.suppress(StoreError):
             await thread.log.flush()
             await threads.store.release(thread.id)

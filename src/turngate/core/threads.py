@@ -275,10 +275,7 @@ class Threads:
         if thread.log.is_sealed:
             suspend_tree(thread)  # it may have been starting a sub-agent
         thread.interrupt_children()
-        for child in list(thread.children.values()):
-            async with self.queue_of(child.id):
-                if child.parent:  # else it has gone meanwhile
-                    await self.unload(child, say_closed=say_closed)
+        await self.for_each_child(thread, lambda child: self.unload(child, say_closed=say_closed))
         if delete or thread.ephemeral:
             await thread.save_if_possible()  # what it cost outlives it
             await thread.log.store.delete(thread.id)
@@ -297,6 +294,15 @@ class Threads:
             if say_closed:
                 self._notify_all(ThreadClosed(thread.id), thread.record.owner)
             self.forget(thread)
+
+    async def for_each_child(
+        self, thread: Thread, work: Callable[[Thread], Awaitable[None]]
+    ) -> None:
+        """Do some work on each loaded sub-agent of a thread in turn, holding the child's queue."""
+        for child in list(thread.children.values()):
+            async with self.queue_of(child.id):
+                if child.parent:  # else it has gone meanwhile
+                    await work(child)
 
     async def suspend(self, thread: Thread) -> None:
         """Unload a tree whose turns are at safe points, for a server to go on with."""

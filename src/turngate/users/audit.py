@@ -31,6 +31,8 @@ _KEPT = {
 """The only fields whose values are recorded."""
 _HOLDERS = ("changes", "edits", "result", "networkApprovalContext")
 """The fields that are searched for more of those."""
+_READ = _KEPT.union(_HOLDERS)
+"""The fields of a request that are encoded at all, since the others may be large."""
 _LONGEST_TEXT = 8000
 _LONGEST_LIST = 50
 _ACTIONS = re.compile(rb'"type":"(commandExecution|fileChange|mcpToolCall|dynamicToolCall)"')
@@ -57,8 +59,7 @@ class _Frame(Wire):
 
 def request_entry(actor: str, method: str, params: Params) -> AuditEntry:
     fields = zip(params.__struct_encode_fields__, astuple(params), strict=True)
-    recorded = _KEPT.union(_HOLDERS)  # the other fields may be large
-    facts = {name: value for name, value in fields if name in recorded and value is not UNSET}
+    facts = {name: value for name, value in fields if name in _READ and value is not UNSET}
     thread_id = getattr(params, "thread_id", None)
     return new_entry(actor, method, msgspec.json.decode(encode(facts)), thread_id=thread_id)
 
