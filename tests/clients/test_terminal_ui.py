@@ -282,7 +282,12 @@ async def test_the_ui_stays_through_a_restart_and_is_asked_again(
         await user.server.stop(signal.SIGKILL)
         await user.ui.hides("Yes, proceed")
         await start_server(user.server.url, *flags(model.config()))
-    await user.choose("Yes, proceed")
+    await user.shows(r"1\. Yes, proceed")
+    answers = user.tap.recordings[-1].answers
+    while not answers:  # just after it has reconnected, the UI may drop a key
+        await user.press("1")
+        await asyncio.sleep(0.5)
     screen = await user.settles("It ran")
+    assert (len(answers), "Yes, proceed" in screen) == (1, False)
     assert (workspace / "log").read_text() == "once\n"
     assert (screen.count("Asking first"), INTERRUPTED in screen) == (1, False), screen

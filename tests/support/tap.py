@@ -15,12 +15,16 @@ class Recording:
         self.calls, self.messages, self.problems = [], [], []
         self.refused = []
         """The methods that were answered with an error."""
+        self.answers = []
+        """The client's replies to the server's requests."""
         self._schema, self._pending = schema, {}
 
     def from_client(self, frame):
         if "method" in (message := json.loads(frame)):
             self.calls.append(message)
             self._pending[message.get("id")] = message["method"]
+        else:
+            self.answers.append(message)
 
     def from_server(self, frame):
         self.messages.append(message := json.loads(frame))
