@@ -120,7 +120,6 @@ def _set_up(lab: Lab, vendor: Vendor) -> None:
         '"mock-model"': f'"{vendor.model}"',
         '"responses"': f'"{vendor.wire_api}"',
         '"never"': '"on-request"',
-        '"danger-full-access"': '"workspace-write"',
     }
     if vendor is OPENAI:  # by this name the reference compacts as it does on OpenAI's own servers
         settings['name = "mock"'] = 'name = "OpenAI"'

@@ -25,7 +25,7 @@ CONFIG = """\
 model = "mock-model"
 model_provider = "mock"
 approval_policy = "never"
-sandbox_mode = "danger-full-access"
+sandbox_mode = "workspace-write"
 web_search = "disabled"
 check_for_update_on_startup = false
 
@@ -74,6 +74,24 @@ def mock_model() -> Iterator[str]:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}/v1"
         finally:
             process.kill()
+
+
+def make_repository(folder: Path) -> None:
+    """Make a small project with a commit, a branch and a remote, as users work in."""
+    (folder / "src").mkdir(parents=True)
+    (folder / "README.md").write_text("# A project\n")
+    (folder / ".gitignore").write_text("*.pyc\n")
+    for number in range(20):
+        (folder / "src" / f"module{number}.py").write_text(f"NUMBER = {number}\n")
+    env = {"PATH": os.environ["PATH"]}  # so that the user's own settings play no part
+    for command in (
+        "init -b main",
+        "remote add origin https://example.invalid/project.git",
+        "add .",
+        "-c user.name=Bench -c user.email=bench@example.invalid commit -m Start",
+    ):
+        argv = ["git", *command.split()]
+        subprocess.run(argv, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
 
 
 def alive(process: psutil.Process) -> bool:
@@ -216,8 +234,9 @@ class Lab:
 async def open_lab(command: Sequence[str], model_url: str) -> AsyncIterator[Lab]:
     with tempfile.TemporaryDirectory(prefix="probe-", ignore_cleanup_errors=True) as root:
         lab = Lab(command, Path(root))
-        for name in ("home", "codex", "work", "tmp"):
+        for name in ("home", "codex", "tmp"):
             (lab.root / name).mkdir()
+        make_repository(lab.root / "work")
         lab.config.write_text(CONFIG.format(model_url=model_url))
         try:
             yield lab

@@ -6,7 +6,6 @@
 import asyncio
 import itertools
 import signal
-import subprocess
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -172,23 +171,29 @@ async def thread_start(lab: Lab) -> Figures:
 
 @scenario
 async def turn(lab: Lab) -> Figures:
-    """turn/start to turn/completed with an instant model, without and with a command."""
+    """turn/start to turn/completed with an instant model."""
     server = await settled(lab)
     client = server.client
-    plain, shell = await client.start_thread(), await client.start_thread()
-    await client.turn(plain, "hello")
-    require("42" in (await client.turn(shell, "run: echo $((6*7))")).split(), "command did not run")
-    return {
-        **await sample("plain", server, lambda: client.turn(plain, "hello"), 30),
-        **await sample("shell", server, lambda: client.turn(shell, "run: echo hi"), 20),
-    }
+    thread = await client.start_thread()
+    await client.turn(thread, "hello")
+    return await sample("plain", server, lambda: client.turn(thread, "hello"), 30)
+
+
+@scenario
+async def unsandboxed(lab: Lab) -> Figures:
+    """A turn with a command that runs with no sandbox."""
+    lab.config.write_text(lab.config.read_text().replace("workspace-write", "danger-full-access"))
+    server = await settled(lab)
+    client = server.client
+    thread = await client.start_thread()
+    said = await client.turn(thread, "run: touch .git/made && echo $((6*7))")
+    require("42" in said.split(), f"the command did not run without a sandbox: {said}")
+    return await sample("shell", server, lambda: client.turn(thread, "run: echo hi"), 20)
 
 
 @scenario
 async def sandboxed(lab: Lab) -> Figures:
-    """A turn with a command under workspace-write, in a git repository."""
-    lab.config.write_text(lab.config.read_text().replace("danger-full-access", "workspace-write"))
-    await asyncio.to_thread(subprocess.run, ["git", "init", "-q", lab.root / "work"], check=True)
+    """A turn with a command under workspace-write."""
     server = await settled(lab)
     client = server.client
     thread = await client.start_thread()

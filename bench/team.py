@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import multiprocessing
+import shutil
 import time
 from collections.abc import Sequence
 from multiprocessing.synchronize import Event
@@ -36,6 +37,10 @@ async def flooded(lab: Lab) -> Samples:
     (secret := lab.root / "secret").write_text(_SECRET)
     flags = ["--ws-auth", "signed-bearer-token", "--ws-shared-secret-file", str(secret)]
     flags += ["--ws-subject-is-user", "--workspaces", str(lab.root / "team")]
+    for each in range(USERS - 1):
+        shutil.copytree(lab.root / "work", lab.root / "team" / f"user{each}")
+    for each in range(len(FLOODS)):
+        shutil.copytree(lab.root / "work", lab.root / "team" / f"flooder{each}")
     server = await lab.start("ws", *flags, token=_token("user0"))
     clients = [server.client]
     clients += [await server.connect(_token(f"user{each}")) for each in range(1, USERS - 1)]
