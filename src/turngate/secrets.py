@@ -6,39 +6,41 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, unquote
 
+from turngate.regex import lazy_regex
+
 REDACTED = "[redacted]"
 _SHORTEST_SECRET = 8
 """A shorter value would be found in ordinary words too."""
 
-RANDOM_PART = re.compile(r"(?<![^\W_])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d]{8}")
+RANDOM_PART = lazy_regex(r"(?<![^\W_])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d]{8}")
 """Eight or more letters and digits, mixed, as nearly every token has and hardly any word."""
-_WORD = re.compile(r"""[^\s"'=:,;@<>\\]+""")
+_WORD = lazy_regex(r"""[^\s"'=:,;@<>\\]+""")
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_regex(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|CONN(?:ECTION)?_?STR|MNEMONIC|PRIVATE_?KEY"
     r"|(?:KEY|TOKEN|(?<!BY)(?<!COM)PASS|AUTH|AUTHORIZATION|BEARER|COOKIE|CRED|DSN|JWT)S?(?![A-Z])"
     r"|(?<![A-Z])(?:PAT|PW|PSK|SALT|SAS)(?![A-Z])|(?<!^OLD)(?<=.)PWD$|^PRIVATE$"
     r"|_HEADERS$|KUBE_?CONFIG_?(?:DATA|B|CONTENT)|_(?:B64|BASE64)$|^_*(?:DIRENV|MISE)_DIFF$"
     r"|^(?:BW|OP)_SESSION|^BUNDLE_(?!BUILD__|GEM__|LOCAL__|MIRROR__)\w+__"
 )
-_SUSPECT_NAME = re.compile("KEY|TOKEN|PASS|AUTH(?!OR_)", re.IGNORECASE)
+_SUSPECT_NAME = lazy_regex("KEY|TOKEN|PASS|AUTH(?!OR_)", re.IGNORECASE)
 """Too wide to withhold a variable by, but a message loses little by one redaction more."""
-_HARMLESS_NAME = re.compile(
+_HARMLESS_NAME = lazy_regex(
     r"MAX_?\w*TOKENS|(?:BIND|HOT|PUBLIC_?)KEY|^SIGNINGKEY$|^GIT_CONFIG_KEY_\d+$"
     r"|(?:ALLOW|EXPOSE)\w*_HEADERS$|_ALGORITHM$"
     r"|_(?:EXPIR(?:Y|ES?|ATION)|TTL|TIMEOUT|LIFETIME)(?:_(?:IN|MS|SECONDS|MINUTES|HOURS|DAYS))?$"
 )
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
+_WORD_BREAK = lazy_regex(r"(?<=[a-z])(?=[A-Z])|-")
 # As in `${A}text`, the shell's `${A:-default}` and Spring's `${A:default}`.
 _REFERENCE_WITH_TEXT = r"\$\{(?:\w++\}\w|(?:\w++:?[-=]|[A-Z_\d]++:(?![-=?+]))[^$}])"
 # A switch, a plain address on this machine, or a reference to a value that is kept elsewhere.
-_HARMLESS_VALUE = re.compile(
+_HARMLESS_VALUE = lazy_regex(
     r"(?i:true|false|yes|no|on|off|null|[01]|)|https?://(?:localhost|127\.0\.0\.1)[:\d]*[/a-z]*"
     rf"|(?!{_REFERENCE_WITH_TEXT})\$[({{].*|\$[A-Z_]+|`.*"
 )
 
-_USER_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
-_BEARER_TOKEN = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
+_USER_IN_URL = lazy_regex(r"(?<=://)[^\s/]*@")
+_BEARER_TOKEN = lazy_regex(r"(?<=Bearer )[\w.~+/=-]{8,}")
 # These are compiled on first use: most runs scrub nothing, and it would cost each start 3 ms.
 _EVIDENT_SECRETS = [
     # A URL's password, or a user name so long that it must be a token.

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from turngate.agent.loose_json import as_object, read_value, whole_value
 from turngate.protocol.wire import Json
 from turngate.providers.model import ToolSpec
+from turngate.regex import lazy_regex
 
 NAMESPACE = r"[|｜]?(?:\w{1,12}[:|｜]\ ?)?"  # noqa: RUF001
 """What may stand before a tag's name, as in `<seed:tool_call>`. DeepSeek's bars are wide."""
@@ -28,7 +29,7 @@ _ARGUMENT_KEYS = (
 )
 _IDLE_KEYS = {"id", "call_id", "tool_call_id", "type", "index"}
 _FLAGS = re.VERBOSE | re.DOTALL | re.IGNORECASE
-_FRAME = re.compile(
+_FRAME = lazy_regex(
     rf"""(?:
         [\s,;\])] | print\( | >>> | functools(?=\[) | \[(?=[\w.]++\() | Action\ Input:
       | ```(?:json|xml|tool_\w+)?
@@ -40,13 +41,13 @@ _FRAME = re.compile(
     )*+""",  # noqa: RUF001
     _FLAGS,
 )
-_NAME = re.compile(
+_NAME = lazy_regex(
     rf"""<{NAMESPACE}(?:function=|(?:function|invoke)\ name=)["']?([\w.-]++)["']?>?
       | <([\w-]++)>
       | (?:call:|to=|Action:\ )?([\w.-]++)(?::\d++)?""",
     _FLAGS,
 )
-_PARAMETER = re.compile(
+_PARAMETER = lazy_regex(
     rf"""\s*+(?:
         <parameter=([\w-]++)> \n?+(.*?)\n? </parameter>
       | <{NAMESPACE}param(?:eter)?\ name="([\w-]++)"[^<>]*+> (.*?) </{NAMESPACE}param(?:eter)?>
@@ -56,10 +57,10 @@ _PARAMETER = re.compile(
     )""",
     _FLAGS,
 )
-_IN_DOUBT = re.compile(rf"<{NAMESPACE}(?:param(?:eter)?[= ]|arg_key>)|\A<!\[CDATA\[")
+_IN_DOUBT = lazy_regex(rf"<{NAMESPACE}(?:param(?:eter)?[= ]|arg_key>)|\A<!\[CDATA\[")
 """In a value, this shows that its end tag is missing, or that it is not meant to the letter."""
-_END_TAG = re.compile(rf"\s*+</{NAMESPACE}[\w-]++>")
-_AROUND_NAME = re.compile(r"\A(?:functions?|tools?|default_api)[.:/_]|<\|.*", re.I | re.DOTALL)
+_END_TAG = lazy_regex(rf"\s*+</{NAMESPACE}[\w-]++>")
+_AROUND_NAME = lazy_regex(r"\A(?:functions?|tools?|default_api)[.:/_]|<\|.*", re.I | re.DOTALL)
 
 
 class WrittenCall(NamedTuple):

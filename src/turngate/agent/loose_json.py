@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 
 from turngate.protocol.wire import Json
+from turngate.regex import lazy_regex
 
 LONGEST_CHARS = 1 << 20
 """Longer text is not repaired. No model writes that much in one answer."""
-_TOKEN = re.compile(
+_TOKEN = lazy_regex(
     r"""\s*+(?:
         (?P<mark><\|"\|>|<escape>) (?P<raw>.*?) (?P=mark)
       | (?P<triple>\"{3}|'{3}) (?P<long>(?:\\.|[^\\])*?) (?P=triple)
@@ -28,8 +29,8 @@ _TOKEN = re.compile(
 )
 _AS_JSON = {"True": "true", "False": "false", "None": "null", "(": "{", ")": "}", "=": ":"}
 _DEPTH = {"{": 1, "[": 1, "(": 1, "}": -1, "]": -1, ")": -1}
-_TO_ESCAPE = re.compile(r'\\.|["\x00-\x1f]', re.DOTALL)
-_FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
+_TO_ESCAPE = lazy_regex(r'\\.|["\x00-\x1f]', re.DOTALL)
+_FENCED = lazy_regex(r"```[\w-]*+(.*)```", re.DOTALL)
 
 
 def unfenced(text: str) -> str:

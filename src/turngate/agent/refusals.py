@@ -11,13 +11,14 @@ from turngate.agent.transcript import without_images
 from turngate.providers.history import Entry, Reasoning
 from turngate.providers.model import ProviderError
 from turngate.providers.replay import by_model
+from turngate.regex import lazy_regex
 
-_OF_REASONING = re.compile(
+_OF_REASONING = lazy_regex(
     r"encrypted.(content|index)|signature|type 'reasoning'|thinking.{0,80}cannot be modified"
     r"|web_search_(call|tool_result)|citation|'ws_",
     re.IGNORECASE,
 )
-_OF_IMAGES = re.compile(r"image|vision|multi.?modal|download", re.IGNORECASE)
+_OF_IMAGES = lazy_regex(r"image|vision|multi.?modal|download", re.IGNORECASE)
 
 
 class Omission(NamedTuple):

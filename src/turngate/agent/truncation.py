@@ -5,7 +5,6 @@ that the request can have under any tokenizer, so text that packs well raises no
 """
 
 import asyncio
-import re
 from collections.abc import Iterator, Sequence
 
 from turngate.agent.estimates import estimate_head, estimate_tokens
@@ -14,10 +13,11 @@ from turngate.providers.facts import SMALLEST_WINDOW
 from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall
 from turngate.providers.model import ModelRequest
 from turngate.providers.replay import by_model
+from turngate.regex import lazy_regex
 from turngate.text import CHARS_PER_TOKEN
 
 _LETTERS = r"\w\u0300-\u1fff"  # with the vowel signs of Indic scripts and Thai, which `\w` lacks
-_PIECE = re.compile(rf"[^{_LETTERS}\s]?[{_LETTERS}]+|[^{_LETTERS}\s]+")
+_PIECE = lazy_regex(rf"[^{_LETTERS}\s]?[{_LETTERS}]+|[^{_LETTERS}\s]+")
 """Tokenizers split text into such pieces first, and no token spans two of them."""
 _MARGIN = 0.9
 _SLICE_CHARS = 100_000

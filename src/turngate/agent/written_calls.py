@@ -17,6 +17,7 @@ from turngate.agent.call_syntax import (
 )
 from turngate.agent.loose_json import LONGEST_CHARS
 from turngate.providers.replay import BRIDGE
+from turngate.regex import lazy_regex
 
 _FLAGS = re.VERBOSE | re.DOTALL | re.IGNORECASE | re.MULTILINE
 _TAG = rf"""<(?!(?-i:[A-Z][a-z]))  # not a type or a component, as in `List<ToolCall>`
@@ -37,7 +38,7 @@ _BARE = rf"""(?:```(?:json|xml|tool_\w+)?\s{{0,8}}+)? (?:
       | (?:\[|>>>|Action:\ |print\(|<)? (?P<called>[\w.-]++) (?:\(|>|\s?\{{|\nAction\ Input)
     )"""
 """The start of a call without marks. It counts only if it names one of the tools."""
-_LANDMARK = re.compile(
+_LANDMARK = lazy_regex(
     rf"""(?P<tag>(?:{_TAG})[^<>\]\n]{{0,80}}+[>\]]? | {_HARMONY})
       | (?P<patch>^(?:apply_patch\ <<.{{0,12}}?\n)?\*\*\*\ Begin\ Patch$)
       | (?:^|(?<=[:.>])\ ?(?=\{{)) (?={_BARE})
@@ -45,24 +46,24 @@ _LANDMARK = re.compile(
     _FLAGS,
 )
 """Where a call may start. The last line matches quotations, so that the search passes them."""
-_ONLY_FOR_CALLS = re.compile(r"[{\[]|functools|```tool|to=|Action:")
+_ONLY_FOR_CALLS = lazy_regex(r"[{\[]|functools|```tool|to=|Action:")
 """The forms without marks in which nobody would write an example."""
-_FENCED_TAG = re.compile(rf"```\w*+\s*+(?:{_TAG})", _FLAGS)
-_MENTION = re.compile(r""" [A-Za-z]++(?![<{(\[_])|[,.;:)"']|</| \|""")
+_FENCED_TAG = lazy_regex(rf"```\w*+\s*+(?:{_TAG})", _FLAGS)
+_MENTION = lazy_regex(r""" [A-Za-z]++(?![<{(\[_])|[,.;:)"']|</| \|""")
 """What follows a tag that a sentence only speaks of."""
-_PROSE = re.compile(r"""[`"'.,)\s]*?\s[^\W\d_]|["']?\.\s*+\Z""")
+_PROSE = lazy_regex(r"""[`"'.,)\s]*?\s[^\W\d_]|["']?\.\s*+\Z""")
 """A sentence that goes on after the last closing bracket."""
 _MOST_TRIES = 8
 
 _RESULT_TAG = rf"""<{NAMESPACE}(?:tool|function)[_▁]?(?:response|result|output) | \[TOOL_RESULT"""
-_RESULT = re.compile(_RESULT_TAG, _FLAGS)
+_RESULT = lazy_regex(_RESULT_TAG, _FLAGS)
 
-_HELD_ANYWHERE = re.compile(rf"<[|｜]\w|{_TAG}|{_RESULT_TAG}", _FLAGS)  # noqa: RUF001
-_MAY_BECOME_TAG = re.compile(r"[<\[][\w|｜▁:]{0,32}\Z")  # noqa: RUF001
-_HELD_AT_START = re.compile(
+_HELD_ANYWHERE = lazy_regex(rf"<[|｜]\w|{_TAG}|{_RESULT_TAG}", _FLAGS)  # noqa: RUF001
+_MAY_BECOME_TAG = lazy_regex(r"[<\[][\w|｜▁:]{0,32}\Z")  # noqa: RUF001
+_HELD_AT_START = lazy_regex(
     r"""\s*+(?:```(?:tool|\w*+\s*+[{\[])|\[\w++\(|\[?\s*+\{\s*+["'](?:name|type|func|tool|action))"""
 )
-_MAY_BECOME_START = re.compile(r"""\s*+(?:`{1,3}\w*+\s*+|[\[{][\s{]*+["']?\w*+)?""")
+_MAY_BECOME_START = lazy_regex(r"""\s*+(?:`{1,3}\w*+\s*+|[\[{][\s{]*+["']?\w*+)?""")
 _UNDECIDED_CHARS = 200
 
 

@@ -3,10 +3,12 @@
 import re
 from typing import Any
 
+from turngate.regex import lazy_regex
+
 KeyPath = tuple[str, ...]
 
-_SEGMENT = re.compile(r""""((?:[^"\\]|\\.)+)"|'([^']+)'|([^."'][^."]*)""", re.DOTALL)
-_KEY = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^="'])*""", re.DOTALL)
+_SEGMENT = lazy_regex(r""""((?:[^"\\]|\\.)+)"|'([^']+)'|([^."'][^."]*)""", re.DOTALL)
+_KEY = lazy_regex(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^="'])*""", re.DOTALL)
 MAX_DEPTH = 32
 
 

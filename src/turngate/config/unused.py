@@ -78,7 +78,7 @@ def unused_warnings(layers: Sequence[Layer], table: Json, quiet: list[str]) -> l
 
 def is_used(key: KeyPath) -> bool:
     """Whether turngate or a client reads this key, or one below it."""
-    return any(all(map(fnmatchcase, key, pattern)) for pattern in _used())
+    return any(all(map(_fits, key, pattern)) for pattern in _used())
 
 
 def unknown_keys(overrides: Mapping[str, Any]) -> list[str]:
@@ -103,7 +103,7 @@ def _uncovered(table: Json, above: KeyPath, used: list[KeyPath]) -> Iterator[Key
     """The shortest keys below `above` that no pattern covers. `used` is relative to `above`."""
     for name, value in table.items():
         key = (*above, name)
-        below = [each[1:] for each in used if fnmatchcase(name, each[0])]
+        below = [each[1:] for each in used if _fits(name, each[0])]
         if () in below:
             continue
         if not below:
@@ -121,7 +121,12 @@ def _holds_anyway(key: KeyPath, value: Any) -> bool:
 
 def _is_among(key: KeyPath, patterns: list[str]) -> bool:
     dotted = ".".join(key)
-    return any(fnmatchcase(dotted, each) or dotted.startswith(f"{each}.") for each in patterns)
+    return any(_fits(dotted, each) or dotted.startswith(f"{each}.") for each in patterns)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """`fnmatchcase`, which would compile a regular expression for each plain name too."""
+    return fnmatchcase(name, pattern) if "*" in pattern else name == pattern
 
 
 @functools.cache

@@ -23,25 +23,26 @@ from turngate.exec.disk import (
 from turngate.exec.git_settings import git_folders, user_git_files, with_includes
 from turngate.exec.looks import look
 from turngate.exec.stores import original_name
+from turngate.regex import lazy_regex
 from turngate.repository import blob_names
 from turngate.secrets import is_secret_name, removed_words, scrub
 from turngate.user_home import account_home, expand_home, user_home
 
 _DATA_SUFFIX = r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|xml|txt|db))?$"
-KEY_NAME = re.compile(
+KEY_NAME = lazy_regex(
     r"(?<![a-z])(?:credentials?|creds|secrets?|o?auth|(?:api|access)[_-]?keys?|tokens?|keys|logins?"
     rf"|passw(?:or)?ds?|cookies?|vault[_-]?pass|(?:recovery|backup)[_-]codes){_DATA_SUFFIX}"
     r"|\.(?:key|p12|pfx|ppk|kdbx|ovpn)$|[_-]key$|^id_(?:rsa|dsa|ecdsa|ed25519)(?!.*\.pub$)"
     rf"|kube_?config{_DATA_SUFFIX}|^client_secret.*\.json$|\.tfstate$"
     r"|(?:access_?keys?|credentials|passwords|rootkey)\.csv$|^bitwarden_export|^\.?pgpass$"
 )
-_STORE_NAME = re.compile(rf"{KEY_NAME.pattern}|(?<![a-z])history{_DATA_SUFFIX}")
-_SETTINGS_NAME = re.compile(rf"^(?:config|settings|\.\w+rc){_DATA_SUFFIX}|\.(?:pem|conf)$")
-_LINKED_NAME = re.compile(r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf)|rc|/config)$")
+_STORE_NAME = lazy_regex(rf"{KEY_NAME.pattern}|(?<![a-z])history{_DATA_SUFFIX}")
+_SETTINGS_NAME = lazy_regex(rf"^(?:config|settings|\.\w+rc){_DATA_SUFFIX}|\.(?:pem|conf)$")
+_LINKED_NAME = lazy_regex(r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf)|rc|/config)$")
 _INNER_SETTINGS = {"etc": "npmrc", "conf": "settings.xml", ".git": "config"}
-_SSH_KEY = re.compile(r'^[ \t]*IdentityFile[ \t=]+"?([^"\r\n]+)', re.IGNORECASE | re.MULTILINE)
-_GIT_STORE = re.compile(r"""store[ \t]+--file[ =]+["']?([^\s"']+)""")
-_NEEDED_PATH = re.compile(
+_SSH_KEY = lazy_regex(r'^[ \t]*IdentityFile[ \t=]+"?([^"\r\n]+)', re.IGNORECASE | re.MULTILINE)
+_GIT_STORE = lazy_regex(r"""store[ \t]+--file[ =]+["']?([^\s"']+)""")
+_NEEDED_PATH = lazy_regex(
     r"(?<!\w)(?:excludesfile|attributesfile|sslcainfo|cafile|cainfo|cert|localRepository|store-dir)"
     r"""[ \t]*[=>][ \t]*["']?([~/][^\r\n"'<]*)""",
     re.IGNORECASE,

@@ -10,20 +10,21 @@ from dataclasses import replace
 
 from turngate.exec.command import Command
 from turngate.exec.planted_git import SHIMS
+from turngate.regex import lazy_regex
 
 _NPX_SHELL = os.path.join(SHIMS, "npx-shell")
-_PROJECT_TOOL = re.compile(
+_PROJECT_TOOL = lazy_regex(
     r"""(?<![^\s/;&|('"])(?:p?np[mx]|yarn|bunx?|deno|uv|poetry|pipenv|pdm|bundle|mise)(?=[\s'"]|$)"""
 )
 # These two would shed the guards. The PATH's `env` keeps them, and Python's `-I` needs none.
-_ENV_BY_PATH = re.compile(r"(?<![^\s;&|(])(?:/usr)?/bin/env(?= +(?:-i?|--ignore-environment) )")
-_PYTHON_WITHOUT_VARIABLES = re.compile(
+_ENV_BY_PATH = lazy_regex(r"(?<![^\s;&|(])(?:/usr)?/bin/env(?= +(?:-i?|--ignore-environment) )")
+_PYTHON_WITHOUT_VARIABLES = lazy_regex(
     r"(\bpython[\d.]* +(?:-[BOSbsu]+ +)*-[BOSbsu]*)E(?=[BOSbsu]*(?: +-[BOSbsu]*)*(?:[cm]|(?<=-) ))"
 )
 _PRINT_PATH = shlex.quote(os.path.join(SHIMS, "print-path"))
 _QUOTED = r"""'[^']*+'|"(?:\$\([^()]*+\)|\\.|[^"\\])*+"|\\."""
 # The first two choices pass over what is only text.
-_PATH_ASSIGNMENT = re.compile(
+_PATH_ASSIGNMENT = lazy_regex(
     rf"{_QUOTED}|<<(?!<).*|(?<![^\s;&|(])PATH=(?P<value>(?:{_QUOTED}|\$\([^()]*+\)|\$\{{[^}}]*+\}}"
     r"""|[^\s;&|()<>"'`\\])++)(?![^\s;&|)])""",
     re.DOTALL,

@@ -31,6 +31,7 @@ from turngate.exec.local_settings import has_login, may_be_settings
 from turngate.exec.looks import look
 from turngate.exec.stores import is_login_file, original_name
 from turngate.exec.tree_index import DOWNLOADED
+from turngate.regex import lazy_regex
 from turngate.repository import blob_names
 from turngate.secrets import RANDOM_PART, removed_words, scrub, without_user
 
@@ -39,10 +40,10 @@ MOST_COPIED_BYTES = 32 << 20
 _MOST_STASHED_ENTRIES = 5000
 _MOST_SEARCHED_OBJECTS = 20_000
 _EMPTY_BLOB = zlib.compress(b"blob 0\0")
-_STASH_MESSAGE = re.compile(
+_STASH_MESSAGE = lazy_regex(
     rb"\n\n(?:WIP on|On|index on|untracked files on) (?:\S+|\(no branch\)):"
 )
-_LOGIN_IN_URL = re.compile(r"https?://[^\s/]+@")
+_LOGIN_IN_URL = lazy_regex(r"https?://[^\s/]+@")
 
 
 class _Log(NamedTuple):

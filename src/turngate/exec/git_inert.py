@@ -9,20 +9,21 @@ import re
 from collections.abc import Callable
 
 from turngate.exec.disk import MAX_SETTINGS_BYTES, listing, read_settings
+from turngate.regex import lazy_regex
 
 SETTINGS_FILES = ("config", "config.worktree")
 STEPS_THAT_RUN = {
-    "rebase-merge/git-rebase-todo": re.compile(r"^[ \t]*+(?:x|exec)\s", re.MULTILINE),
-    "rebase-merge/strategy": re.compile("/"),
-    "sequencer/opts": re.compile("/"),
+    "rebase-merge/git-rebase-todo": lazy_regex(r"^[ \t]*+(?:x|exec)\s", re.MULTILINE),
+    "rebase-merge/strategy": lazy_regex("/"),
+    "sequencer/opts": lazy_regex("/"),
 }
 """The files of an unfinished rebase or cherry-pick, and what in each has `--continue` run code."""
-_COMMENT = re.compile(r"[ \t]*+(?:[#;].*|\r)?")
-_SECTION = re.compile(r'\ufeff?[ \t]*+\[([\w-]+)(?: "[^"\\\0]*+")?\][ \t\r]*+', re.ASCII)
-_SETTING = re.compile(r"[ \t]*+([\w-]++)[ \t\r]*+(?:=([^\\\0]*+))?", re.ASCII)
-_SWITCH = re.compile(r"true|false|-?\d+[kmg]?", re.ASCII | re.IGNORECASE)
+_COMMENT = lazy_regex(r"[ \t]*+(?:[#;].*|\r)?")
+_SECTION = lazy_regex(r'\ufeff?[ \t]*+\[([\w-]+)(?: "[^"\\\0]*+")?\][ \t\r]*+', re.ASCII)
+_SETTING = lazy_regex(r"[ \t]*+([\w-]++)[ \t\r]*+(?:=([^\\\0]*+))?", re.ASCII)
+_SWITCH = lazy_regex(r"true|false|-?\d+[kmg]?", re.ASCII | re.IGNORECASE)
 _NAMES_A_PATH = ("path", "dir", "file")
-_TEXT_KEY = re.compile(
+_TEXT_KEY = lazy_regex(
     r"(?:user|author|committer)\.(?:name|email|signingkey)|(?:extensions|color|advice|gui)\..*"
     r"|branch\.(?!mergeoptions).*|submodule\.(?:url|branch|active|ignore)|init\.defaultbranch"
     r"|remote\.(?:(?:push)?url|fetch|push(?:default)?|tagopt|partialclonefilter|gh-resolved)"

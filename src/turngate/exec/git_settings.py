@@ -9,24 +9,25 @@ from pathlib import Path
 from turngate.exec import disk
 from turngate.exec.disk import listing, read_settings, until_changed
 from turngate.exec.looks import look
+from turngate.regex import lazy_regex
 from turngate.repository import find_root, first_line, is_repository, linked_git_folder
 from turngate.user_home import expand_home
 
-_LINE = re.compile(
+_LINE = lazy_regex(
     r"""[ \t\ufeff]*+(?:\[(?P<section>[\w-]+)(?:"(?:[^"\\]|\\.)*+"|[^]"])*+\])?[ \t]*+"""
     r"""(?:(?P<key>[\w-]++)[ \t]*+=(?P<value>(?:"(?:[^"\\]|\\.)*+"|\\.|[^"\\#;])*+))?"""
 )
-_QUOTING = re.compile(r'"|\\(.)')
+_QUOTING = lazy_regex(r'"|\\(.)')
 _INCLUDES = ("include.path", "includeif.path")
-_PROGRAM_KEY = re.compile(
+_PROGRAM_KEY = lazy_regex(
     r"core\.(?:fsmonitor|sshcommand|editor|pager|askpass|gitproxy)|pager\..*"
     r"|.*\.(?:helper|clean|smudge|process|textconv|command|external|driver|program|cmd)"
 )
-_RELATIVE_PATH = re.compile(r"[\w.~/@+-]+")
-_PROGRAM_PATH = re.compile(
+_RELATIVE_PATH = lazy_regex(r"[\w.~/@+-]+")
+_PROGRAM_PATH = lazy_regex(
     r"(?:(?:(?:ba|z)?sh|python[\d.]*|node|perl|ruby) ++)?([\w.~@+-]*+/[\w./@+-]+)"
 )
-_PYTHON_MODULE = re.compile(r"python[\d.]* -m +(\w+)")
+_PYTHON_MODULE = lazy_regex(r"python[\d.]* -m +(\w+)")
 _MOST_INCLUDES = 32
 _MOST_SUBMODULES = 1000
 

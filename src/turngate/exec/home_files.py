@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import stat
 from collections import defaultdict
 
@@ -11,11 +10,12 @@ from turngate.exec.key_files import may_be_key
 from turngate.exec.looks import look
 from turngate.exec.stores import APP_DATA, is_login_file
 from turngate.exec.tree_index import DOWNLOADED, Sifted, TreeIndex
+from turngate.regex import lazy_regex
 
 MOST_MOUNTS = 100
 MOST_FOLDERS = 10_000
 SKIPPED = DOWNLOADED | {".venv", ".tox", "__pycache__"}
-_GIT_SETTINGS = re.compile(r"\.git/(?:modules/.+/)?[^/]*config[^/]*$|/\.codex/config\.toml$")
+_GIT_SETTINGS = lazy_regex(r"\.git/(?:modules/.+/)?[^/]*config[^/]*$|/\.codex/config\.toml$")
 
 
 class HomeFiles:

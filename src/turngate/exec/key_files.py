@@ -12,26 +12,27 @@ from turngate.exec.disk import (
 )
 from turngate.exec.looks import look
 from turngate.exec.stores import is_template, original_name
+from turngate.regex import lazy_regex
 from turngate.secrets import RANDOM_PART
 
 _KEY_FOLDERS = frozenset("keys .keys secrets .secrets credentials .ssh .gnupg .aws .kube".split())  # noqa: SIM905
-_SOURCE = re.compile(
+_SOURCE = lazy_regex(
     r"\.(?:py[icx]?|typed|[cm]?[jt]sx?|map|vue|svelte|s?css|go|mod|sum|rs|java|class|kts?|scala|rb"
     r"|php|[cho]|[ch]pp|cc|cs|swift|dart|exs?|lua|proto|tf|md|rst|html|svg|pub|crt)$"
     r"|^(?:readme.*|license|makefile|dockerfile|cmakelists\.txt|\.gitignore|\.gitattributes"
     r"|(?:package|tsconfig)\.json|(?:cargo|pyproject)\.toml)$"
 )
-_MAY_HOLD_A_KEY = re.compile(
+_MAY_HOLD_A_KEY = lazy_regex(
     r"\.(?:pem|p8|asc|priv|crt|cer)(?:\.txt)?$|(?:-[0-9a-f]{10,12}|(?<![a-z])sa)\.json$"
     r"|(?:key|priv|deploy|ssh|rsa|ecdsa|ed25519|account|gcp)[^.]*(?:\.json|\.txt)?$"
 )
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY")
-_EVERYDAY_NAME = re.compile(r"(?<![a-z])(?:auth|tokens|keys|login|password)\.(?:json|ya?ml|xml)$")
-_TOKEN = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20}")
-_IN_KEYS_FOLDER = re.compile(r"/keys/(?:[^/]+/)?[^/]+\.(?:json|ya?ml|xml)$")
+_PRIVATE_KEY = lazy_regex(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY")
+_EVERYDAY_NAME = lazy_regex(r"(?<![a-z])(?:auth|tokens|keys|login|password)\.(?:json|ya?ml|xml)$")
+_TOKEN = lazy_regex(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20}")
+_IN_KEYS_FOLDER = lazy_regex(r"/keys/(?:[^/]+/)?[^/]+\.(?:json|ya?ml|xml)$")
 _KEY_BYTES = range(100, 7000)
 """The sizes of private keys, from Ed25519 in PKCS #8 to RSA with 8192 bits."""
-_KEY_LINE = re.compile(rf"^\ufeff?[ \t]*+{_PRIVATE_KEY.pattern}", re.MULTILINE)
+_KEY_LINE = lazy_regex(rf"^\ufeff?[ \t]*+{_PRIVATE_KEY.pattern}", re.MULTILINE)
 """It need not be the first, since openssl puts a curve or attributes before it."""
 
 

@@ -4,21 +4,20 @@ There is no end to such names, so any file in a format for settings is judged by
 belong to the project and must stay as they are, so only a value that looks generated counts.
 """
 
-import re
-
 from turngate.exec.disk import read_settings
 from turngate.exec.stores import is_template, original_name
+from turngate.regex import lazy_regex
 from turngate.secrets import RANDOM_PART, removed_words, scrub
 
 _MOST_CHARS = 64 << 10
-_FORMAT = re.compile(r"(?:\.(?:ya?ml|toml|ini|cfg|cnf|conf|config|properties)|^\.\w+rc)$")
+_FORMAT = lazy_regex(r"(?:\.(?:ya?ml|toml|ini|cfg|cnf|conf|config|properties)|^\.\w+rc)$")
 # These formats hold data and programs as well, so a word of the name or the folder has to tell.
-_GENERAL_FORMAT = re.compile(r"\.(?:json[c5]?|xml|(?:ba|z)?sh|fish|local)$|^\.?[^.]+$")
-_TELLING_WORD = re.compile(
+_GENERAL_FORMAT = lazy_regex(r"\.(?:json[c5]?|xml|(?:ba|z)?sh|fish|local)$|^\.?[^.]+$")
+_TELLING_WORD = lazy_regex(
     r"(?:^|\.)(?:config|claude\.json|opencode\.json)|settings|environ"
     r"|(?<![a-z])(?:local|private|secrets?|(?:set)?env)(?![a-z])"
 )
-_TELLING_FOLDER = re.compile(r"/(?:\.vscode|\.idea|\.auth|config|\.?env|\.env\.d|\.envs/[^/]+)$")
+_TELLING_FOLDER = lazy_regex(r"/(?:\.vscode|\.idea|\.auth|config|\.?env|\.env\.d|\.envs/[^/]+)$")
 
 
 def may_be_settings(path: str) -> bool:

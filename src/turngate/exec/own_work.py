@@ -1,7 +1,6 @@
 """Tells the keys, settings and repositories that the model has made from the user's. It blocks."""
 
 import os
-import re
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -10,18 +9,19 @@ from typing import NamedTuple
 from turngate.exec.disk import birth_time, is_within, lineage, read_settings
 from turngate.exec.git_settings import git_folders
 from turngate.exec.looks import look
+from turngate.regex import lazy_regex
 from turngate.secrets import RANDOM_PART
 
-_TEST_FOLDER = re.compile(
+_TEST_FOLDER = lazy_regex(
     r"/[._]*(?:(?:(?:py)?test|te?mp(?!l))[^/]*|spec|fixtures|scratch|out|output)/"
 )
-_FAR_REMOTE = re.compile(r"(?im)^\s*url\s*=\s*(?![\s/.]|file:)")
+_FAR_REMOTE = lazy_regex(r"(?im)^\s*url\s*=\s*(?![\s/.]|file:)")
 _LONGEST_SPAN_SECONDS = 600
 _NAMED_FILE_SECONDS = 60
 _REMEMBERED_SPANS = 1024
 _MOST_COMMAND_CHARS = 8000
-_NAME = re.compile(r"[\w.+@-]+")
-_WRITING = re.compile(r"(?:>|\b(?:openssl|ssh-keygen|mkcert|cp|mv|tee)\s)(?:\\\n|[^;&|\n])*")
+_NAME = lazy_regex(r"[\w.+@-]+")
+_WRITING = lazy_regex(r"(?:>|\b(?:openssl|ssh-keygen|mkcert|cp|mv|tee)\s)(?:\\\n|[^;&|\n])*")
 
 
 class _Span(NamedTuple):

@@ -11,28 +11,29 @@ from turngate.exec import disk
 from turngate.exec.disk import read_settings, until_changed
 from turngate.exec.looks import look
 from turngate.exec.tree_index import project_index
+from turngate.regex import lazy_regex
 from turngate.user_home import expand_home
 
 # In quotes with a variable, a space belongs to the name unless another path or command follows.
 _QUOTED = r"""(?:"[^"\n$]*+"|'[^'\n]*+'|"(?:[^"\s;&|()]|[ ](?![$~/]))*+")"""
 _SUBSTITUTION = r"\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*+\))*+\))*+\)"
 _WORD = rf"(?:{_SUBSTITUTION}|{_QUOTED}|\\ |[^\s;&|()<>])++"
-_STATEMENT = re.compile(
+_STATEMENT = lazy_regex(
     rf"(?<![^\s;&|({{])(?:\#.*|(?:source|\\?\.)[ \t]++(?P<file>{_WORD})"
     rf"|cd[ \t]++(?P<folder>{_WORD})|(?P<array>f?path)\+?=\((?P<items>[^()]*+)\)"
     rf"|(?P<name>\w++)=(?P<value>{_WORD})|for[ \t]++(?P<loop>\w++)[ \t]++in(?P<list>[^;\n]*+))"
 )
-_READ = re.compile(
+_READ = lazy_regex(
     r"(?:\$\([ \t]*+(?:(?:/\S*/)?cat[ \t]|<)|\bread [\w -]{1,80}<)"
     r"""[ \t]*+((?:"[^"\n]++"|'[^'\n]++'|\\ |[^\s;&|()<>`])++)"""
 )
-_RUN = re.compile(
+_RUN = lazy_regex(
     r"(?:^|(?<!>)[;&|(`]|\b(?:if|then|else|do|exec|command|nohup|(?:ba|z)?sh|python3?|node)[ \t])"
     rf"""[ \t]*+(?:\w++=[^\s"'$]*+[ \t]++)*+(?=["']?(?:[~/]|\$[\w{{]))({_WORD})""",
     re.MULTILINE,
 )
-_NO_COMMAND = re.compile(r"\w=\([^()]*+\)|\\\n")
-_NO_PROGRAM = re.compile(r"\*|^/(?:usr|etc|dev)/")
+_NO_COMMAND = lazy_regex(r"\w=\([^()]*+\)|\\\n")
+_NO_PROGRAM = lazy_regex(r"\*|^/(?:usr|etc|dev)/")
 """A pattern of a `case`, or what lies where no command writes."""
 _READ_EACH = r"\| *+while ++(?:IFS=\S*+ ++)?read(?: ++-\w++| ++'')*+ ++(\w++)"
 _RESPELLINGS = {
@@ -49,25 +50,25 @@ _RESPELLINGS = {
     r"(?<= in )\$\(ls(?: ++-\w++)*+ ++([^()|*\s]*+\*[^()|\s]*+)[^()\n]*+\)": r"\1",
 }
 """Other ways, fish's too, to write a substitution, the script's path, an assignment or a loop."""
-_OWN_PATH = re.compile(r"\$0|\$\{0(?::?-[^{}]*+)?\}")
-_PATH_COMMAND = re.compile(
+_OWN_PATH = lazy_regex(r"\$0|\$\{0(?::?-[^{}]*+)?\}")
+_PATH_COMMAND = lazy_regex(
     r"\$\( *+(?:builtin |command )?(dirname|realpath|readlink|cd)(?: ++-[\w-]*+)*+ ++"
     r"([^()&;|>]*?)(?: *+(?:(?<= )\d>|[&;|>])[^()]*+| *+)\)"
 )
-_MODIFIED = re.compile(r"\$\{(\w++)(%/\*?|(?::[aAPh])++)\}")
+_MODIFIED = lazy_regex(r"\$\{(\w++)(%/\*?|(?::[aAPh])++)\}")
 _UP = "/\0"
 """Takes the last name off a path. Unlike `/..`, it does so after a file or a link too."""
 _OUTPUT = "\1"
 """Stands for what a program prints."""
-_LAST_NAME = re.compile(f"/[^/\0{_OUTPUT}]++/*{_UP}")
+_LAST_NAME = lazy_regex(f"/[^/\0{_OUTPUT}]++/*{_UP}")
 _ZSH_FILES = (".zprofile", ".zshrc", ".zlogin")
-_EXPANSION = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
-_BRACES = re.compile(r"(?<!\$)\{([^{}]*,[^{}]*)\}")
+_EXPANSION = lazy_regex(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
+_BRACES = lazy_regex(r"(?<!\$)\{([^{}]*,[^{}]*)\}")
 _PATH_START = r"(~|\$HOME|\$\{HOME\}|(?!/usr/|/etc/|/dev/))"
-_FULL_PATH = re.compile(rf"(?<![\w.$}}/~-]){_PATH_START}(/(?:[\w./@+-]|\\ )++)")
-_QUOTED_PATH = re.compile(rf"""["']{_PATH_START}(/[\w./@+ -]++)(?=["'])""")
-_NOT_RUN = re.compile(r"^[ \t]*+(?:#|alias ).*", re.MULTILINE)
-SCRIPT_NAME = re.compile(r"\.(?:py|[cm]?[jt]s|(?:ba|z)?sh|rb|pl|php|lua|jar)$")
+_FULL_PATH = lazy_regex(rf"(?<![\w.$}}/~-]){_PATH_START}(/(?:[\w./@+-]|\\ )++)")
+_QUOTED_PATH = lazy_regex(rf"""["']{_PATH_START}(/[\w./@+ -]++)(?=["'])""")
+_NOT_RUN = lazy_regex(r"^[ \t]*+(?:#|alias ).*", re.MULTILINE)
+SCRIPT_NAME = lazy_regex(r"\.(?:py|[cm]?[jt]s|(?:ba|z)?sh|rb|pl|php|lua|jar)$")
 _VERBS = (".", "<", ":", "!")
 """Stand for the fields of `Uses`."""
 _MOST_FILES = 200

@@ -10,6 +10,8 @@ import functools
 import os
 import re
 
+from turngate.regex import lazy_regex
+
 DEFAULTS = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_DATA_HOME": ".local/share",
@@ -92,16 +94,16 @@ _LOGIN_FILES = frozenset(
     bashrc bash_profile zshrc zshenv zprofile config.fish netrc npmrc pypirc .gitconfig gitconfig
     """.split()
 )
-_VARIABLES_FILE = re.compile(r"^\.(?:env|envrc|dev\.vars)[ ._-]|\.(?:env|tfvars|tfvars\.json)$")
+_VARIABLES_FILE = lazy_regex(r"^\.(?:env|envrc|dev\.vars)[ ._-]|\.(?:env|tfvars|tfvars\.json)$")
 _COPY_WORD = (
     r"[ ._-]{1,3}(?:back(?:up)?|bak|bkp?|old|orig(?:inal)?|saved?|copy|prev|new|te?mp|sw[op])"
     r"[\d_-]*| ?\(\d+\)| \d+"
 )
-_COPY_MARKS = re.compile(
+_COPY_MARKS = lazy_regex(
     rf"^(?:#|\.(?=\.)|copy of )|(?:{_COPY_WORD}|[#~]|[._-]~?\d++(?:t\d++z?)?){{1,8}}+$"
 )
 """What editors, browsers and people add to the name of a file's copy: a word, number or date."""
-_COPY_MARKS_IN_STEM = re.compile(rf"(?:{_COPY_WORD}){{1,8}}+(?=\.[a-z]\w*$)")
+_COPY_MARKS_IN_STEM = lazy_regex(rf"(?:{_COPY_WORD}){{1,8}}+(?=\.[a-z]\w*$)")
 _TEMPLATES = frozenset("example sample template tmpl tpl j2 dist defaults schema".split())
 
 

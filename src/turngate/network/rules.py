@@ -1,17 +1,18 @@
 """Which hosts and unix sockets a sandboxed command may reach. Nothing here does any I/O."""
 
 import ipaddress
-import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from turngate.regex import lazy_regex
+
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
-_AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::([0-9]{1,5}))?")
-_NAME = re.compile(r"(?:[a-z0-9_*-]{1,63}\.)*[a-z0-9_*-]{1,63}")
-_ENDS_IN_A_NUMBER = re.compile(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
+_AUTHORITY = lazy_regex(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::([0-9]{1,5}))?")
+_NAME = lazy_regex(r"(?:[a-z0-9_*-]{1,63}\.)*[a-z0-9_*-]{1,63}")
+_ENDS_IN_A_NUMBER = lazy_regex(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
 _LONGEST_NAME = 253
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _GLOBAL_IPV6 = ipaddress.IPv6Network("2000::/3")

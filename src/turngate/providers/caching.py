@@ -4,11 +4,12 @@ import re
 
 from turngate.providers.model import ModelRequest
 from turngate.providers.recipient import Recipient
+from turngate.regex import lazy_regex
 
 MARK = {"cache_control": {"type": "ephemeral"}}
-_CLAUDE = re.compile(r"claude|anthropic", re.IGNORECASE)
-_AT_ALIBABA = re.compile(r"^(qwen|alibaba)/|qwen.*-(plus|max|flash|turbo)|^deepseek/deepseek-v3\.2")
-_CACHE_UNASKED = re.compile(r"groq|lmstudio|ollama")
+_CLAUDE = lazy_regex(r"claude|anthropic", re.IGNORECASE)
+_AT_ALIBABA = lazy_regex(r"^(qwen|alibaba)/|qwen.*-(plus|max|flash|turbo)|^deepseek/deepseek-v3\.2")
+_CACHE_UNASKED = lazy_regex(r"groq|lmstudio|ollama")
 
 
 def is_claude(model: str) -> bool:

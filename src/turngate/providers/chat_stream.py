@@ -11,6 +11,7 @@ from turngate.providers import failures, reader, replay, usage
 from turngate.providers.chat_request import Echo
 from turngate.providers.history import Entry
 from turngate.providers.model import Stop
+from turngate.regex import lazy_regex
 
 
 class _Function(msgspec.Struct):
@@ -74,12 +75,12 @@ class _Call(msgspec.Struct):
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _STOPS: dict[Stop, re.Pattern[str]] = {
     # Gemini gives its own reason after a filter's name: `content_filter: PROHIBITED_CONTENT`.
-    "badCall": re.compile(r"malformed|unexpected_tool_call|function_call_filter"),
-    "refused": re.compile(
+    "badCall": lazy_regex(r"malformed|unexpected_tool_call|function_call_filter"),
+    "refused": lazy_regex(
         r"content_filter|refusal|safety|sensitive|recitation|blocklist|prohibited|spii|escalation"
         r"|guardrail|pup_limited"
     ),
-    "length": re.compile(r"length|max_tokens|context_window"),
+    "length": lazy_regex(r"length|max_tokens|context_window"),
 }
 _decode = msgspec.json.Decoder(_Chunk).decode
 

@@ -12,6 +12,7 @@ import msgspec
 from turngate.protocol.wire import Json
 from turngate.providers.facts import SMALLEST_WINDOW
 from turngate.providers.model import FailureKind, ProviderError
+from turngate.regex import lazy_regex
 
 _Z_AI_QUOTA_CODES = (1113, *range(1308, 1312), *range(1313, 1322))
 _CODES: dict[str, FailureKind] = {
@@ -59,55 +60,55 @@ _STATUSES: dict[int, FailureKind] = {
     529: "overloaded",
 }
 # Most servers have no code for an overflow. They all name what is measured, and an excess of it.
-_WINDOW = re.compile(
+_WINDOW = lazy_regex(
     r"context[ _](length|window|size|limit|overflow)|n_ctx|max_model_len|max message tokens|上下文"
 )
-_MEASURED = re.compile(
+_MEASURED = lazy_regex(
     r"\b(prompt|inputs?|conversation|messages|history|tokens?|length)\b|输入|长度"
 )
-_EXCESS = re.compile(
+_EXCESS = lazy_regex(
     r"exceed|too (long|large|many|big)|(longer|larger|greater) than|overflow"
     r"|\bmax(imum)?\b(?!['`\"])"  # in quotes, it is an effort
     r"|\blimit\b|reduce the length|\bonly \d|\bfit\b|is full|[<>]=|should be \[|超|过长"
 )
-_OTHER_EXCESS = re.compile(
+_OTHER_EXCESS = lazy_regex(
     r"image|tools?\b|schema|\bname\b|_(id|key)\b|cache_control|max_(output_|completion_)?tokens|"
     r"(output|completion) tokens|budget_tokens|\brate\b|quota"
     r"|\bper (min|day)|please wait|deadline|repe[at]|effort|timed? ?out|retries|concurren"
 )
 _STATED_WINDOWS = [
-    re.compile(pattern)
+    lazy_regex(pattern)
     for pattern in (
         r"(?:n_ctx\W{1,3}|[\d`] ?> ?|<= ?|\[1, ?)(\d{4,8})\b",
         r"(?:\bmax(?:imum)?\b|\blimit|context \w+)[a-z' -]{0,40}[(:= ]{0,3}(\d{4,8})\b",
         r"\b(\d{4,8})[ -](?:tokens? )?(?:max|context|limit)",
     )
 ]
-_ABOVE_RATE = re.compile(r"limit:? (\d{1,12}),(?: used:? \d+,)? requested:? ~?(\d{1,12})")
-_NO_CREDIT = re.compile(
+_ABOVE_RATE = lazy_regex(r"limit:? (\d{1,12}),(?: used:? \d+,)? requested:? ~?(\d{1,12})")
+_NO_CREDIT = lazy_regex(
     r"insufficient[ _](\w+ )?(balance|credit|fund)|(balance|credits?) (is |are )?"
     r"(too low|insufficient|exhausted|depleted|not enough)|(out of|no|any|available) credits"
     r"|spend(ing)? (limit|cap)|budget has been exceeded|enable billing|models-per-day"
     r"|reached your [\w ]{0,30}usage limit|(key|per day) limit exceeded|余额不足|欠费"
 )
-_NAMES_A_CAUSE = re.compile(
+_NAMES_A_CAUSE = lazy_regex(
     r"image|vision|reasoning|signature|tool|function|schema|role|policy|filter|safety|content"
     r"|field|support|permitted|unknown (param|name)|\bkey\b|\bmodel '"
 )
-_NO_MODEL = re.compile(r"^model:|model\b.{0,200}(not found|not exist)|not a valid model")
-_WRONG_KEY = re.compile(r"(incorrect|pass a valid) api key")  # xAI and Gemini answer 400
-_FAULTY_REQUEST = re.compile(r"invalid|policy|image|mismatch")
+_NO_MODEL = lazy_regex(r"^model:|model\b.{0,200}(not found|not exist)|not a valid model")
+_WRONG_KEY = lazy_regex(r"(incorrect|pass a valid) api key")  # xAI and Gemini answer 400
+_FAULTY_REQUEST = lazy_regex(r"invalid|policy|image|mismatch")
 # llama.cpp and Ollama answer 500 to these, though no retry can succeed.
-_NO_IMAGES = re.compile(r"image input|failed to (load|process) image", re.IGNORECASE)
+_NO_IMAGES = lazy_regex(r"image input|failed to (load|process) image", re.IGNORECASE)
 # Ollama and llama.cpp answer 500 when they cannot parse what their own model wrote.
-_BAD_CALL = re.compile(
+_BAD_CALL = lazy_regex(
     r"error parsing tool call|tool call (parsing|validation) failed|XML syntax error"
     r"|expected element type <|model produced output that does not match"
     r"|failed to parse (input at pos|tool call)|invalid diff:|MALFORMED_FUNCTION_CALL",
     re.IGNORECASE,
 )
-_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)")
-_WAIT = re.compile(rf"(?:try again|retry) (?:in|after) (?:{_SPAN.pattern})+")
+_SPAN = lazy_regex(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)")
+_WAIT = lazy_regex(rf"(?:try again|retry) (?:in|after) (?:{_SPAN.pattern})+")
 _SEARCHED_CHARS = 64 << 10
 """How much of an error is searched for its cause. It may quote the whole request."""
 _CAUSE_CHARS = 600

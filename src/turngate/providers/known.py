@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from turngate.regex import lazy_regex
+
 
 class KnownModel(msgspec.Struct, frozen=True):
     """A model's name and limits, from our own table or from its provider's list."""
@@ -52,8 +54,8 @@ _EFFORTS_BY_NAME = {
     r"mistral-(medium|small)-latest": ("high",),
     r"deepseek-(flash|v4)": ("low", "high", "max"),
 }
-_GATEWAY_PREFIX = re.compile(r".*/|^([a-z-]+\.)+(?=[a-z])")
-_VERSION_SUFFIX = re.compile(r"([-@]\d{4}-?\d\d-?\d\d)?(-v\d+(?=:))?(:.*)?$")
+_GATEWAY_PREFIX = lazy_regex(r".*/|^([a-z-]+\.)+(?=[a-z])")
+_VERSION_SUFFIX = lazy_regex(r"([-@]\d{4}-?\d\d-?\d\d)?(-v\d+(?=:))?(:.*)?$")
 
 
 def plain_name(model: str) -> str:

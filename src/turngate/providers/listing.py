@@ -8,6 +8,7 @@ import msgspec
 from turngate.config.tables import lookup
 from turngate.providers.known import EFFORTS, KnownModel
 from turngate.providers.model import ProviderError
+from turngate.regex import lazy_regex
 
 # Its `n_ctx_train` and `context_length` are what the model was trained for, not what it runs with.
 _LLAMA_CPP_WINDOW = ("meta", "n_ctx")
@@ -28,7 +29,7 @@ _SERVERS = {
 }
 """The self-hosted servers, by the `owned_by` that each gives its models."""
 # The plain list says nothing of a model's kind, so its name has to.
-_CANNOT_CHAT = re.compile(
+_CANNOT_CHAT = lazy_regex(
     r"embed|rerank|whisper|moderation|^(tts-|dall-e|sora|davinci|babbage)"
     r"|^(chat)?gpt.*-(audio|realtime|image|tts|transcribe|search|turbo-instruct)"
     r"|^models/(imagen|veo|lyria|aqa|.*-(image|tts|live|audio|transcribe))"

@@ -6,10 +6,12 @@ from collections import deque
 
 import msgspec
 
-_OF_A_CALL = re.compile(rb'"(tool_calls|arguments|partial_json|tool_use)"\s*:(?!\s*(null|\[]|{}))')
+from turngate.regex import lazy_regex
+
+_OF_A_CALL = lazy_regex(rb'"(tool_calls|arguments|partial_json|tool_use)"\s*:(?!\s*(null|\[]|{}))')
 _HIGH = rb"\\ud[89ab][0-9a-f]{2}"
 _LOW = rb"\\ud[c-f][0-9a-f]{2}"
-_ESCAPES = re.compile(
+_ESCAPES = lazy_regex(
     rb'(?P<ending>%b)(?=")|"(?P<starting>%b)|%b%b|(?P<lone>%b|%b)|\\.'
     % (_HIGH, _LOW, _HIGH, _LOW, _HIGH, _LOW),
     re.IGNORECASE,

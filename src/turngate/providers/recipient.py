@@ -7,6 +7,7 @@ import msgspec
 
 from turngate.protocol.wire import Json
 from turngate.providers.model import ProviderError
+from turngate.regex import lazy_regex
 
 LONG_CALL_IDS = "long call ids"
 LONG_ANSWERS = "long answers"
@@ -45,22 +46,22 @@ _TOOL_TYPES = {
 _ONLY_FUNCTIONS = r"tool.type|type of tool|only.{0,30}function|must be\W+function"
 _NOT_OURS = ("schema", "parameters", "input_schema")
 """The members that hold a user's JSON schema, in which any name can occur."""
-_UNKNOWN = re.compile(
+_UNKNOWN = lazy_regex(
     r"unknown|unrecogni[sz]ed|unexpected|unsupported|extra_forbidden|extra (input|field)"
     r"|additional propert|no such (field|param)|invalid (beta|param)|must be verified"
     r"|disallowed"
     r"|(not|n't) (\w+ )?(support|permit|allow|accept|recogni[sz]e|available|valid|enabled|used)"
 )
-_WRONG_VALUE = re.compile(r"\binvalid\b|must be one of|should be|only (\w+ )?(allow|support)")
-_QUOTED_KEY = re.compile(r"""[{,]\s*\\*['"]\w+\\*['"]\s*:""")
+_WRONG_VALUE = lazy_regex(r"\binvalid\b|must be one of|should be|only (\w+ )?(allow|support)")
+_QUOTED_KEY = lazy_regex(r"""[{,]\s*\\*['"]\w+\\*['"]\s*:""")
 _TOO_LONG = {
-    LONG_CALL_IDS: re.compile(r"call.id.{0,200}(length of 9|9 (\w+ )?char)"),
-    LONG_ANSWERS: re.compile(r"max_tokens(: \d+ >|.{0,40}(too large|valid range|less than))"),
+    LONG_CALL_IDS: lazy_regex(r"call.id.{0,200}(length of 9|9 (\w+ )?char)"),
+    LONG_ANSWERS: lazy_regex(r"max_tokens(: \d+ >|.{0,40}(too large|valid range|less than))"),
 }
-_OUTPUT_SCHEMA = re.compile(
+_OUTPUT_SCHEMA = lazy_regex(
     r"response.format|json.schema|text\.format|output.(config\.)?format|structured output"
 )
-_TOOLS = re.compile(r"\btools?\b|\bfunction")
+_TOOLS = lazy_regex(r"\btools?\b|\bfunction")
 
 
 class Recipient(msgspec.Struct, frozen=True):

@@ -2,6 +2,8 @@
 
 import re
 
+from turngate.regex import lazy_regex
+
 TAGS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
@@ -13,8 +15,8 @@ TAGS = {
     "<|channel>thought": "<channel|>",
     "◁think▷": "◁/think▷",
 }
-_OPENING = re.compile("|".join(map(re.escape, TAGS)))
-_ANY_TAG = re.compile("|".join(map(re.escape, [*TAGS, *TAGS.values()])))
+_OPENING = lazy_regex("|".join(map(re.escape, TAGS)))
+_ANY_TAG = lazy_regex("|".join(map(re.escape, [*TAGS, *TAGS.values()])))
 _MOST_HELD = 64
 
 

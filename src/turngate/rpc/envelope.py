@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
@@ -10,6 +9,7 @@ from msgspec import UNSET, Raw, UnsetType
 from turngate.limits import Limits
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import PARSE_ERROR, RpcError
+from turngate.regex import lazy_regex
 
 RequestId = int | str
 
@@ -30,9 +30,9 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _ID = rb'\s*"id"\s*:\s*("[^"\\]*"|-?\d+)\s*'
 _PLAIN_MEMBER = rb'\s*"\w+"\s*:\s*"[^"\\]*"\s*'
-_LEADING_ID = re.compile(rb"^\s*\{(?:%s,)*%s[,}]" % (_PLAIN_MEMBER, _ID))
-_TRAILING_ID = re.compile(rb",%s(?:,%s)*\}\s*$" % (_ID, _PLAIN_MEMBER))
-_HALF_A_CHARACTER = re.compile(rb"(?i)\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]")
+_LEADING_ID = lazy_regex(rb"^\s*\{(?:%s,)*%s[,}]" % (_PLAIN_MEMBER, _ID))
+_TRAILING_ID = lazy_regex(rb",%s(?:,%s)*\}\s*$" % (_ID, _PLAIN_MEMBER))
+_HALF_A_CHARACTER = lazy_regex(rb"(?i)\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]")
 ID_WINDOW = 256
 """How much of each end of a refused frame is searched for its id."""
 

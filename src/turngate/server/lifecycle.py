@@ -96,6 +96,9 @@ class Lifecycle:
     def warm_up(self) -> asyncio.Task[None]:
         """Load what turns need and start the workers, once."""
 
+        async def load_http_client() -> None:
+            await asyncio.to_thread(importlib.import_module, "aiohttp")
+
         async def load() -> None:
             for module in ("turngate.core.turns", "turngate.core.opening"):
                 await asyncio.to_thread(importlib.import_module, module)
@@ -103,9 +106,11 @@ class Lifecycle:
             self.services.background.spawn("undo patches", self.services.patch_recovery.at_start())
 
         async def work() -> None:
+            # First, as aiohttp's import reads the system's certificates, which another core can do.
+            self.services.workers.spawn("load the HTTP client", load_http_client())
             # Shutdown waits for this part, so that even the shortest run exports its requests.
             await asyncio.wait([self.services.background.spawn("load", load())])
-            self.services.workers.spawn("load the HTTP client", self.services.providers.warm())
+            self.services.workers.spawn("load the providers", self.services.providers.warm())
             start_workers(self.services)
             if await self.services.resuming.is_on():
                 self.services.recovery.start()

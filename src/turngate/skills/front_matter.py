@@ -5,13 +5,15 @@ import re
 import textwrap
 from typing import Any, NamedTuple
 
+from turngate.regex import lazy_regex
+
 MAX_YAML_CHARACTERS = 32_000
 
-_LINE_END = re.compile(r"\r*+\n|\r++")
-_OPENING = re.compile(rf"\s*+---[ \t]*+(?:{_LINE_END.pattern})")
-_CLOSING = re.compile(rf"(?<=[\r\n])---[ \t]*+(?:{_LINE_END.pattern}|\Z)")
-_PASTED_SPACE = re.compile(r"^( *+[\w-]++:)\xa0", re.MULTILINE)
-_ENTRY = re.compile(r"( *(?:- +)?)([\w-]+):[ \t]+([^\s#].*)")
+_LINE_END = lazy_regex(r"\r*+\n|\r++")
+_OPENING = lazy_regex(rf"\s*+---[ \t]*+(?:{_LINE_END.pattern})")
+_CLOSING = lazy_regex(rf"(?<=[\r\n])---[ \t]*+(?:{_LINE_END.pattern}|\Z)")
+_PASTED_SPACE = lazy_regex(r"^( *+[\w-]++:)\xa0", re.MULTILINE)
+_ENTRY = lazy_regex(r"( *(?:- +)?)([\w-]+):[ \t]+([^\s#].*)")
 
 
 class FrontMatterError(ValueError):

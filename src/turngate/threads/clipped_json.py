@@ -1,15 +1,15 @@
 """A JSON object of bounded size, from one of any size that is read a piece at a time."""
 
 import json
-import re
 from dataclasses import dataclass
 
 from turngate.protocol.wire import Json
+from turngate.regex import lazy_regex
 
-_MARK = re.compile(rb'["\[\]{},]')
-_UP_TO_A_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"[^"]*+")*+')
-_UNFINISHED_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{0,3}\Z")
-_REST_OF_ESCAPE = re.compile(rb'\A[\\"]*+[/bfnrtu0-9a-fA-F]{0,5}')
+_MARK = lazy_regex(rb'["\[\]{},]')
+_UP_TO_A_BRACKET = lazy_regex(rb'(?:[^"\[\]{}]++|"[^"]*+")*+')
+_UNFINISHED_ESCAPE = lazy_regex(rb"\\u[0-9a-fA-F]{0,3}\Z")
+_REST_OF_ESCAPE = lazy_regex(rb'\A[\\"]*+[/bfnrtu0-9a-fA-F]{0,5}')
 _SLICE_BYTES = 1 << 20
 _SHORTEST_STRING = 256
 # An object within these bounds may be one of the protocol's, which needs all of its fields.

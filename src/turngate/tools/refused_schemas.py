@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 
 from turngate.providers.model import ProviderError, ToolSpec
 from turngate.providers.schemas import plainest
+from turngate.regex import lazy_regex
 
-_ABOUT_A_SCHEMA = re.compile(r"schema|grammar|declarations|\b(tools|functions)[.\[]\d", re.I)
-_PLACE = re.compile(r"(?:tools\[0\]\.function_?declarations|tools|functions)[.\[](\d{1,9})", re.I)
+_ABOUT_A_SCHEMA = lazy_regex(r"schema|grammar|declarations|\b(tools|functions)[.\[]\d", re.I)
+_PLACE = lazy_regex(r"(?:tools\[0\]\.function_?declarations|tools|functions)[.\[](\d{1,9})", re.I)
 """Where in the list an error points. Gemini has all functions inside its first tool."""
 
 

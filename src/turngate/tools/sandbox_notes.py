@@ -2,12 +2,14 @@
 
 import re
 
-BLOCKED = re.compile(r"^\[sandbox] (?:Not reached: |It may have )", re.MULTILINE)
+from turngate.regex import lazy_regex
+
+BLOCKED = lazy_regex(r"^\[sandbox] (?:Not reached: |It may have )", re.MULTILINE)
 """Finds a line that says that the sandbox stood in a command's way."""
 
 # The kernel tells only the command of a refusal, so its own words are all that there is to go by.
-_NO_ACCESS = re.compile("Read-only file system|Permission denied|not permitted")
-_NO_ROUTE = re.compile("is unreachable|name resolution|not resolve|EAI_AGAIN")
+_NO_ACCESS = lazy_regex("Read-only file system|Permission denied|not permitted")
+_NO_ROUTE = lazy_regex("is unreachable|name resolution|not resolve|EAI_AGAIN")
 
 
 def note(text: str) -> str:

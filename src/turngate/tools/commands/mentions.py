@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from turngate.regex import lazy_regex
 from turngate.tools.commands.words import ASSIGNMENT, KEYWORDS, unquote
 
 SHELLS = frozenset("ash bash csh dash eval fish ksh sh su tcsh trap watch zsh".split())
@@ -13,14 +14,14 @@ WRAPPERS = frozenset(
     "builtin busybox chroot command doas env exec find flock ionice nice noglob nohup nsenter"
     " pkexec setsid stdbuf strace sudo time timeout unshare xargs".split()
 )
-_TOKEN = re.compile(
+_TOKEN = lazy_regex(
     r"""(?P<redirection>(?:(?<!\d)\d++|&)?[<>]++[&|]?)
       | (?P<joint>[;&|()`\n])
       | \#[^\n]*
       | (?P<word>(?:[^\s;&|()`<>'"\\] | \\. | '[^']*+' | "(?:[^"\\]|\\.)*+")++)""",
     re.VERBOSE | re.DOTALL,
 )
-_SUBSTITUTION = re.compile(r"\$\(|`")
+_SUBSTITUTION = lazy_regex(r"\$\(|`")
 _DEPTH = 4
 
 

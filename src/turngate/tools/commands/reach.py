@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterator
 
 from turngate.exec.disk import is_within
 from turngate.exec.files import DISK, Files, followed, is_folder, real_path
+from turngate.regex import lazy_regex
 from turngate.tools.commands.words import simple_commands
 
 _READS_NO_FILE = frozenset("basename dirname echo false id pwd seq tr true uname whoami".split())  # noqa: SIM905
 # With these flags a program reads files that its words do not name.
 _READS_FURTHER = {
-    program: re.compile(flags)
+    program: lazy_regex(flags)
     for programs, flags in {
         "grep egrep fgrep": r"-\w*R.*|--der.*",
         "rg": r"-[\w.]*L.*|--follow",

@@ -4,6 +4,7 @@
 
 import re
 
+from turngate.regex import lazy_regex
 from turngate.tools.commands.words import simple_commands
 
 _WITH_ANY_FLAGS = frozenset(
@@ -13,7 +14,7 @@ _WITH_ANY_FLAGS = frozenset(
 
 
 def _flags(short: str, long: str) -> re.Pattern[str]:
-    return re.compile(rf"--?|-(?:{short})|--(?:{'|'.join(long.split())})(?:=.*)?", re.DOTALL)
+    return lazy_regex(rf"--?|-(?:{short})|--(?:{'|'.join(long.split())})(?:=.*)?", re.DOTALL)
 
 
 _SAFE_FLAGS = {
@@ -43,7 +44,7 @@ _GIT_FLAGS = _flags(
 )
 _BRANCH_LISTING = frozenset("-a -r -v -vv --all --list --remotes --show-current".split())
 _PRINTS_NO_FILE = ("echo", "git", "pwd", "true")
-PRINT_LINES = re.compile(r"(?:\d+|\$)(?:,(?:\+?\d+|\$))?p(?:; ?\d+(?:,\d+)?p)*", re.ASCII)
+PRINT_LINES = lazy_regex(r"(?:\d+|\$)(?:,(?:\+?\d+|\$))?p(?:; ?\d+(?:,\d+)?p)*", re.ASCII)
 
 
 def only_reads(script: str) -> bool:

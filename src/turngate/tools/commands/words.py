@@ -5,9 +5,11 @@
 import re
 from collections.abc import Collection
 
+from turngate.regex import lazy_regex
+
 # A tilde expands at the start of a word, and behind = or : in what looks like an assignment.
 # A leading = or ^ means something to zsh.
-_TOKEN = re.compile(
+_TOKEN = lazy_regex(
     r"""(?:[ \t]|\\\n)*+(?:
         (?P<joint>&&|\|\||[;|\n]|\Z)
       | (?P<word>(?![~\#=^])(?:
@@ -17,9 +19,9 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
-_QUOTED = re.compile(r"""\\(.)|'([^']*+)'|"((?:[^"\\]|\\.)*+)["]""", re.DOTALL)
-_ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
-ASSIGNMENT = re.compile(r"\w+\+?=")
+_QUOTED = lazy_regex(r"""\\(.)|'([^']*+)'|"((?:[^"\\]|\\.)*+)["]""", re.DOTALL)
+_ESCAPE_IN_QUOTES = lazy_regex(r'\\(?:\n|([$`"\\]))')
+ASSIGNMENT = lazy_regex(r"\w+\+?=")
 KEYWORDS = frozenset(
     "case coproc do done elif else end esac fi for foreach function if in nocorrect repeat select"
     " then time until while ! { }".split()

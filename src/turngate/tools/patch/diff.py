@@ -4,13 +4,13 @@ import base64
 import contextlib
 import hashlib
 import os
-import re
 import string
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from turngate.regex import lazy_regex
 from turngate.tools.patch.entries import FileState
 from turngate.tools.patch.pacing import paced
 from turngate.tools.patch.plan import PatchPlan
@@ -19,7 +19,7 @@ from turngate.tools.patch.unified import unified_hunks
 MAX_DIFF_CHARACTERS = 1 << 20
 MAX_KEPT_BYTES = 64 << 20
 _MAX_STORED_BYTES = 1 << 20
-_NEEDS_ESCAPE = re.compile('[\0-\x1f\x7f"\\\\\udc80-\udcff]')
+_NEEDS_ESCAPE = lazy_regex('[\0-\x1f\x7f"\\\\\udc80-\udcff]')
 
 
 class FileDiff(NamedTuple):

@@ -10,15 +10,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from turngate.regex import lazy_regex
 from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.pacing import paced
 
-_OWN_HEADER = re.compile(r"^\*\*\* (Add|Delete|Update) File:", re.MULTILINE)
-_WRAPPING = re.compile(r"```\w*|\*\*\* (Begin|End) Patch|")
-_COUNTS = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
-_GIT_NAME = re.compile(r'diff --git "?a/.* ("?b/.*)')
-_RENAME = re.compile(r"rename (from|to) (.*)")
-_BEYOND_A_PATCH = re.compile(
+_OWN_HEADER = lazy_regex(r"^\*\*\* (Add|Delete|Update) File:", re.MULTILINE)
+_WRAPPING = lazy_regex(r"```\w*|\*\*\* (Begin|End) Patch|")
+_COUNTS = lazy_regex(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_GIT_NAME = lazy_regex(r'diff --git "?a/.* ("?b/.*)')
+_RENAME = lazy_regex(r"rename (from|to) (.*)")
+_BEYOND_A_PATCH = lazy_regex(
     r"new mode |new file mode (?!100644)|copy from |Binary files |GIT binary patch|Only in "
 )
 _NOTHING = "/dev/null"

@@ -6,16 +6,17 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from turngate.regex import lazy_regex
 from turngate.tools.commands import simple_commands
 from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.from_unified import in_patch_format
 from turngate.tools.patch.pacing import paced
 
-_HEADER = re.compile(r"\*\*\* (Add File|Delete File|Update File|Move to):(.*)")
-_LINE_NUMBERS = re.compile(r"-\d+(,\d+)? \+\d+(,\d+)?( @@.*)?")
+_HEADER = lazy_regex(r"\*\*\* (Add File|Delete File|Update File|Move to):(.*)")
+_LINE_NUMBERS = lazy_regex(r"-\d+(,\d+)? \+\d+(,\d+)?( @@.*)?")
 _NO_NEWLINE = "\\ No newline"
-_UNWRITABLE = re.compile("[\0\ud800-\udfff]")
-_HEREDOC = re.compile(
+_UNWRITABLE = lazy_regex("[\0\ud800-\udfff]")
+_HEREDOC = lazy_regex(
     r"(?P<command>[^\n<]*)<<(?P<tabs>-?) *(?P<quote>['\"]?)\\?(?P<end>[\w-]+)(?P=quote)[ \t\r]*\n"
 )
 

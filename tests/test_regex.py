@@ -1,0 +1,22 @@
+import gc
+import importlib
+import re
+from pathlib import Path
+
+import turngate
+from turngate.regex import LazyRegex, lazy_regex
+
+
+def test_a_pattern_is_compiled_only_when_used():
+    lazy_regex("(")
+    assert lazy_regex("a+", re.IGNORECASE).findall("bAab") == ["Aa"]
+
+
+def test_every_lazy_pattern_compiles():
+    package = Path(turngate.__file__).parent
+    for path in package.rglob("*.py"):
+        if "lazy_regex(" in path.read_text():
+            parts = path.relative_to(package.parent).with_suffix("").parts
+            importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    sources = [each.pattern for each in gc.get_objects() if type(each) is LazyRegex]
+    assert len(sources) > 100
