@@ -1,4 +1,3 @@
-import gc
 import importlib
 import re
 from pathlib import Path
@@ -12,11 +11,11 @@ def test_a_pattern_is_compiled_only_when_used():
     assert lazy_regex("a+", re.IGNORECASE).findall("bAab") == ["Aa"]
 
 
-def test_every_lazy_pattern_compiles():
+def test_every_lazy_constant_compiles():
     package = Path(turngate.__file__).parent
+    constants = []
     for path in package.rglob("*.py"):
         if "lazy_regex(" in path.read_text():
             parts = path.relative_to(package.parent).with_suffix("").parts
-            importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    sources = [each.pattern for each in gc.get_objects() if type(each) is LazyRegex]
-    assert len(sources) > 100
+            constants += vars(importlib.import_module(".".join(parts))).values()
+    assert len([each.pattern for each in constants if isinstance(each, LazyRegex)]) > 100
