@@ -14,7 +14,8 @@ from turngate.repository import find_root, first_line, is_repository, linked_git
 from turngate.user_home import expand_home
 
 _LINE = lazy_regex(
-    r"""[ \t\ufeff]*+(?:\[(?P<section>[\w-]+)(?:"(?:[^"\\]|\\.)*+"|[^]"])*+\])?[ \t]*+"""
+    r"""[ \t\ufeff]*+(?:\[(?P<section>[\w-]+)"""
+    r"""(?P<subsection>(?:"(?:[^"\\]|\\.)*+"|[^]"])*+)\])?[ \t]*+"""
     r"""(?:(?P<key>[\w-]++)[ \t]*+=(?P<value>(?:"(?:[^"\\]|\\.)*+"|\\.|[^"\\#;])*+))?"""
 )
 _QUOTING = lazy_regex(r'"|\\(.)')
@@ -149,17 +150,29 @@ def submodules(worktree: str) -> list[str]:
     return [path for path in map(os.path.normpath, paths) if path.startswith(f"{worktree}/")]
 
 
-@until_changed
+def origin_url(git_folder: str) -> str | None:
+    """The address that a repository's own file of settings gives the remote `origin`."""
+    entries = _entries(f"{git_folder}/config")
+    return {name: value for key, value, name in entries if key == "remote.url"}.get("origin")
+
+
 def _settings(path: str) -> list[tuple[str, str]]:
-    """Each `section.key` of a file, in lower case and without the subsection, and its value."""
+    return [(key, value) for key, value, _ in _entries(path)]
+
+
+@until_changed
+def _entries(path: str) -> list[tuple[str, str, str]]:
+    """Each `section.key` of a file, in lower case, with its value and its subsection."""
     found = []
-    section = ""
+    section = subsection = ""
     for line in re.sub(r"\\\r?\n|\0", "", read_settings(path)).split("\n"):
         parts = _LINE.match(line)
         assert parts
-        section = parts["section"] or section
+        if parts["section"]:
+            section = parts["section"]
+            subsection = _QUOTING.sub(r"\1", parts["subsection"].strip(" \t."))
         if value := _QUOTING.sub(r"\1", (parts["value"] or "").strip()):
-            found.append((f"{section}.{parts['key']}".lower(), value))
+            found.append((f"{section}.{parts['key']}".lower(), value, subsection))
     return found
 
 
