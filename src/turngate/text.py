@@ -14,3 +14,8 @@ def encodable(text: object) -> str:
     A file name's stray byte becomes U+FFFD, and any other half of a surrogate pair becomes `?`.
     """
     return _STRAY_BYTE.sub("\ufffd", str(text)).encode(errors="replace").decode()
+
+
+def snake_case(name: str) -> str:
+    """`inProgress` as `in_progress`."""
+    return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()

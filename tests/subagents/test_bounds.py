@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.subagents.crew import answers, children, endings, sleepers, spawn, wait_for_all
-from turngate.cli.tree import as_tree
+from turngate.cli.tables import as_tree
 from turngate.subagents.places import PlaceClaim
 from turngate.testing import call, pause, say, usage
 from turngate.threads.thread import Thread

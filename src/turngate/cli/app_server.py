@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from turngate.cli import console_flag, process, settings, store, ws_auth
+from turngate.cli import console_flag, process, settings, store_flag, ws_auth
 from turngate.limits import Limits
 from turngate.server.app import AppServer, services_of
 from turngate.transports.listen import socket_path
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"how long running turns may go on after a signal ({Limits().turn_grace_seconds})",
     )
     parser.add_argument("--started-by", choices=["ui", "service"], help=argparse.SUPPRESS)
-    store.add_flag(parser)
+    store_flag.add_arguments(parser)
     parser.add_argument(
         "--advertise",
         metavar="URL",
@@ -82,7 +82,7 @@ async def run(arguments: argparse.Namespace) -> int:
     overrides = settings.overrides(arguments.config, settings.from_flags(arguments))
     app = AppServer(
         config=overrides,
-        store=store.checked(arguments.store),
+        store=store_flag.checked(arguments.store),
         limits=replace(
             _limits(arguments.shutdown_grace, arguments.lease), **dict(arguments.user_limit)
         ),

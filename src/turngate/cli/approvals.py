@@ -1,32 +1,27 @@
 """`turngate approvals`: list what waits for an answer on a server, or accept or decline one."""
 
 import argparse
+import textwrap
 from collections.abc import AsyncGenerator
-from typing import cast
 
-import aiohttp
-import msgspec
-
+from turngate.cli import remote
 from turngate.cli.process import UsageError
-from turngate.cli.remote import bearer_headers, call, connected
-from turngate.cli.text import explicit, write_all
+from turngate.cli.question_text import question_text
+from turngate.cli.remote import Socket, bearer_headers, call, connected
+from turngate.cli.text import STDOUT, one_line, print_json, write_all
 from turngate.protocol import questions
 from turngate.protocol.approvals import ANSWER, LIST
 from turngate.protocol.mcp import Elicitation
 from turngate.protocol.wire import Json
-from turngate.transports.listener import UNIX
-
-_Socket = aiohttp.ClientWebSocketResponse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("url", nargs="?", default=UNIX, metavar="URL", help="unix://[PATH] or ws[s]://HOST:PORT")
+    remote.add_arguments(parser)
     answers = parser.add_mutually_exclusive_group()
     answers.add_argument("--accept", metavar="ID", help="approve this one, once")
     answers.add_argument("--decline", metavar="ID", help="refuse this one; its turn goes on")
     add("--json", action="store_true", help=f"print each entry of {LIST}, one a line")
-    add("--token-env", metavar="NAME", help="the variable with the server's bearer token")
 
 
 async def run(arguments: argparse.Namespace) -> int:
@@ -40,54 +35,35 @@ async def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-async def _waiting(socket: _Socket) -> AsyncGenerator[Json, None]:
+async def _waiting(socket: Socket) -> AsyncGenerator[Json, None]:
     cursor = None
     while True:
-        page = cast(Json, await call(socket, LIST, {"cursor": cursor}))
+        page = await call(socket, LIST, {"cursor": cursor})
         for each in page["data"]:
             yield each
         if not (cursor := page["nextCursor"]):
             return
 
 
-async def _list(socket: _Socket, *, as_json: bool) -> None:
+async def _list(socket: Socket, *, as_json: bool) -> None:
     count = 0
     async for each in _waiting(socket):
         count += 1
-        write_all(1, f"{_json(each) if as_json else _described(each)}\n")
+        if as_json:
+            print_json(each)
+        else:
+            write_all(STDOUT, _described(each))
     if not (count or as_json):
         print("Nothing waits for an answer.")
 
 
 def _described(waiting: Json) -> str:
-    params = waiting["params"]
-    match waiting["method"]:
-        case questions.CommandApproval.method:
-            what = f"Run in {params['cwd']}: {params['command']}"
-        case questions.FileChangeApproval.method:
-            what = "\n".join(f"{_headline(it)}:\n{it['diff']}" for it in waiting["changes"])
-        case questions.PermissionsApproval.method:
-            what = f"Grant: {_json(params['permissions'])}"
-        case questions.UserInputRequest.method:
-            what = "\n".join(each["question"] for each in params["questions"])
-        case questions.ClientToolRequest.method:
-            what = f"A client's tool: {params['tool']} {_json(params['arguments'])}"
-        case _:
-            given = (params.get("_meta") or {}).get("tool_params")
-            details = params.get("url") or ("" if given is None else _json(given))
-            what = f"{params['message']} {details}"
-    lines = "\n".join(filter(None, [what, params.get("reason")])).split("\n")
-    head = f"{waiting['id']}  in thread {waiting['threadId']}"
-    return explicit("\n    ".join([head, *lines]))
+    question = question_text(waiting["method"], waiting["params"], waiting.get("changes", ()))
+    head = one_line(f"{waiting['id']}  in thread {waiting['threadId']}")
+    return f"{head}\n{textwrap.indent(question, '    ')}\n"
 
 
-def _headline(change: Json) -> str:
-    if target := change["kind"].get("move_path"):
-        return f"Move {change['path']} to {target}"
-    return f"{change['kind']['type'].capitalize()} {change['path']}"
-
-
-async def _answer(socket: _Socket, approval_id: str, *, accepts: bool) -> None:
+async def _answer(socket: Socket, approval_id: str, *, accepts: bool) -> None:
     found = [each async for each in _waiting(socket) if each["id"] == approval_id]
     if not found:
         raise OSError(f"no approval {approval_id} is waiting")
@@ -114,7 +90,3 @@ def _result(waiting: Json, accepts: bool) -> Json:
 
 def _has_fields(elicitation: Json) -> bool:
     return bool((elicitation.get("requestedSchema") or {}).get("properties"))
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

@@ -11,7 +11,7 @@ from functools import partial
 
 from yarl import URL
 
-from turngate.cli import process
+from turngate.cli import process, remote
 from turngate.cli.process import UsageError
 from turngate.cli.remote import bearer_headers, connected, opened
 from turngate.status.gateway import Gateway
@@ -24,10 +24,8 @@ from turngate.transports.listener import UNIX, ListenError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "It runs until Ctrl-C, and outlasts restarts of the server."
     add = parser.add_argument
-    add("url", nargs="?", default=UNIX, metavar="URL", help="unix://[PATH] or ws[s]://HOST:PORT")
-    who = parser.add_mutually_exclusive_group().add_argument
-    who("--token-env", metavar="NAME", help="the variable with the server's bearer token")
-    who("--sign-in", action="store_true", help="give no link: each user enters their own token")
+    remote.add_arguments(parser)
+    add("--sign-in", action="store_true", help="give no link: each user enters their own token")
     add("--listen", default="127.0.0.1:0", metavar="IP:PORT", help="a free local port by default")
     add("--public-url", type=_public_url, metavar="URL", help="its address behind a TLS proxy")
 
@@ -40,6 +38,8 @@ def _public_url(text: str) -> URL:
 
 
 async def run(arguments: argparse.Namespace) -> int:
+    if arguments.sign_in and arguments.token_env is not None:
+        raise UsageError("with --sign-in each user has their own token: leave --token-env out")
     try:
         host, port = tcp_address(f"ws://{arguments.listen}")
     except ListenError:

@@ -5,11 +5,12 @@ from datetime import date
 from decimal import Decimal
 from typing import get_args
 
-import msgspec
+from rich import box
+from rich.table import Table
 
-from turngate.cli import settings, store
-from turngate.cli.text import explicit, write_all
-from turngate.cli.tree import as_tree
+from turngate.cli import settings, store_flag
+from turngate.cli.tables import PlainConsole, as_tree
+from turngate.cli.text import explicit, print_json
 from turngate.methods.costs import cost_report
 from turngate.protocol.costs import Cost, CostGroup, CostParams, CostReport, Grouping
 from turngate.server.app import AppServer, services_of
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--thread", metavar="ID", help="only this thread and its sub-agents")
     add("--user", metavar="NAME", help="only this user of a team's server")
     add("--json", action="store_true", help="print the result of turngate/cost/read")
-    store.add_flag(parser)
+    store_flag.add_arguments(parser)
 
 
 def _day(text: str) -> date:
@@ -44,10 +45,10 @@ async def run(arguments: argparse.Namespace) -> int:
         group_by=arguments.by,
     )
     config = settings.overrides(arguments.config)
-    async with AppServer(config=config, store=store.checked(arguments.store)) as app:
+    async with AppServer(config=config, store=store_flag.checked(arguments.store)) as app:
         report = await cost_report(services_of(app), params)
     if arguments.json:
-        write_all(1, msgspec.json.encode(report).decode() + "\n")
+        print_json(report)
     elif report.groups:
         _print_table(report, arguments.by)
     else:
@@ -57,13 +58,7 @@ async def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_table(report: CostReport, grouping: str) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 1000  # a pipe has no edge to wrap at
+    console = PlainConsole()
     table = Table(box=box.SIMPLE, show_footer=True, show_edge=False, pad_edge=False)
     table.add_column(grouping.title(), "Total", overflow="fold")
     headers = "Turns", "Input", "Cached", "Output", "USD"

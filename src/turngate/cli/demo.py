@@ -7,12 +7,11 @@ import tempfile
 from collections.abc import Awaitable
 from pathlib import Path
 
-from rich.console import Console
 from rich.text import Text
 
 from turngate import AppServer, Call, Params, ToolCall, exclusive, shared
 from turngate.cli import console_flag, process
-from turngate.cli.status_view import table
+from turngate.cli.tables import PlainConsole, table
 from turngate.limits import Limits
 from turngate.protocol.status import Work
 from turngate.runtime import Supervisor
@@ -34,7 +33,7 @@ class _Slow(Params):
     thread_id: str = ""
 
 
-class _Output(Console):
+class _Output(PlainConsole):
     """A console that falls silent when its reader has gone."""
 
     def on_broken_pipe(self) -> None:
@@ -47,9 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(arguments: argparse.Namespace) -> int:
-    out = _Output(markup=False, emoji=False, highlight=False)
-    if not out.is_terminal:
-        out.width = 120
+    out = _Output()
     out.print("This is the real server. Its model is scripted, and its prices are made up.")
     with tempfile.TemporaryDirectory(prefix="turngate-demo-") as folder:
         async with ScriptedModel() as model:
@@ -73,9 +70,8 @@ def _server(folder: Path, model: ScriptedModel) -> AppServer:
         environ={"HOME": str(folder)},
         limits=Limits(turn_grace_seconds=0),
     )
-    services_of(app).home.system = (
-        folder / "etc"
-    )  # or an administrator's settings could pick a real model
+    # An administrator's settings could pick a real model.
+    services_of(app).home.system = folder / "etc"
 
     @app.tool()
     async def count_words(call: ToolCall, text: str) -> str:
@@ -104,7 +100,7 @@ class _Story:
     """The demo's four scenes, played by two clients and told on the terminal."""
 
     def __init__(
-        self, app: AppServer, *, model: ScriptedModel, editor: Client, out: Console
+        self, app: AppServer, *, model: ScriptedModel, editor: Client, out: _Output
     ) -> None:
         self._app = app
         self._model = model
@@ -180,11 +176,8 @@ class _Story:
 
     def _show_queues(self, since: float) -> None:
         self._title("What the queues did (· waiting, █ exclusive, ▒ shared, ✕ dropped)")
-        works = [
-            w
-            for w in recent(StatusView(services_of(self._app)))
-            if w.queue and w.queued_at_ms >= since
-        ]
+        ended = recent(StatusView(services_of(self._app)))
+        works = [work for work in ended if work.queue and work.queued_at_ms >= since]
         works.sort(key=lambda work: work.queued_at_ms)
         span = max(w.queued_at_ms + w.waited_ms + w.held_ms for w in works) - since
         rows = [

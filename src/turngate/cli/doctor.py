@@ -13,8 +13,8 @@ import textwrap
 from collections.abc import AsyncIterator, Iterator
 from typing import Literal, NamedTuple
 
-from turngate.cli import process, settings, store
-from turngate.cli.text import printable, write_all
+from turngate.cli import process, settings, store_flag
+from turngate.cli.text import STDOUT, printable, write_all
 from turngate.config.environments import LOCAL
 from turngate.config.resolved import Config
 from turngate.config.vendors import VENDORS
@@ -53,7 +53,7 @@ class CheckResult(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     settings.add_arguments(parser)
-    store.add_flag(parser)
+    store_flag.add_arguments(parser)
 
 
 async def run(arguments: argparse.Namespace) -> int:
@@ -63,11 +63,11 @@ async def run(arguments: argparse.Namespace) -> int:
     app = AppServer(config=overrides)
     services_of(app).host.warns_of_config = False
     async with app:
-        async for subject, result in _checks(services_of(app), store.checked(arguments.store)):
+        async for subject, result in _checks(services_of(app), store_flag.checked(arguments.store)):
             failed |= result.level == "FAIL"
             text = result.text + f"\nFix: {result.fix}" * bool(result.fix)
             body = textwrap.indent(printable(text), " " * 15).lstrip()
-            write_all(1, f"{result.level:<5} {subject:<8} {body}\n")
+            write_all(STDOUT, f"{result.level:<5} {subject:<8} {body}\n")
     return process.FAILED if failed else 0
 
 
@@ -242,13 +242,9 @@ async def _mcp(services: Services, config: Config) -> list[CheckResult]:
                 text = f"`{definition.name}` starts; tools: {len(link.session.tools)}"
                 found.append(CheckResult("ok", text))
                 continue
-            what = (
-                "`command` by running it yourself"
-                if definition.config.command
-                else "`url` and login"
-            )
+            is_program = definition.config.command
+            what = "`command` by running it yourself" if is_program else "`url` and login"
             fix = f"Check its {what}, or set `enabled = false` for it."
-            found.append(
-                CheckResult("FAIL", link.error.message if link.error else definition.name, fix)
-            )
+            text = link.error.message if link.error else definition.name
+            found.append(CheckResult("FAIL", text, fix))
     return found

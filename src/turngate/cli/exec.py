@@ -11,24 +11,16 @@ from functools import partial
 
 from turngate.cli import exec_arguments, process, settings
 from turngate.cli.exec_events import ExecEvents
+from turngate.cli.exec_output import Output, ProtocolEvents, TurnPrinter, answer_of, explain
 from turngate.cli.exec_prompts import TerminalApprovals
 from turngate.cli.process import UsageError
-from turngate.cli.text import printable, write_all
-from turngate.cli.transcript import (
-    STDERR,
-    STDOUT,
-    Message,
-    Output,
-    ProtocolEvents,
-    TurnPrinter,
-    answer_of,
-    explain,
-)
+from turngate.cli.text import STDERR, STDOUT, printable, write_all
 from turngate.config.errors import ConfigError
 from turngate.config.resolved import Config
 from turngate.config.trust import trust_project
 from turngate.limits import Limits
 from turngate.protocol.errors import RpcError
+from turngate.protocol.wire import Json
 from turngate.providers import choice
 from turngate.runtime import Supervisor
 from turngate.server.app import AppServer, services_of
@@ -102,7 +94,7 @@ def _printer(arguments: argparse.Namespace) -> Printer:
 
 
 async def _open_thread(
-    client: Client, arguments: argparse.Namespace, params: Message, overrides: Message
+    client: Client, arguments: argparse.Namespace, params: Json, overrides: Json
 ) -> str:
     method = "thread/start"
     if source := await _stored_thread(client, arguments):
@@ -117,7 +109,9 @@ async def _open_thread(
 async def _stored_thread(client: Client, arguments: argparse.Namespace) -> str | None:
     """The id of the thread to go on from, if there is one."""
     wanted: str | None = arguments.thread
-    if not (arguments.last or wanted is not None) or _THREAD_ID.fullmatch(wanted or ""):
+    if wanted is None and not arguments.last:
+        return None
+    if wanted and _THREAD_ID.fullmatch(wanted):
         return wanted
     query = {
         "sortKey": "updated_at",
@@ -152,7 +146,7 @@ class _Turn:
         self._tasks = Supervisor("exec")
         self._approvals = approvals
         self._stopping = asyncio.Event()
-        self._asking: asyncio.Task[Message] | None = None
+        self._asking: asyncio.Task[Json] | None = None
 
     def stop(self) -> None:
         """Interrupt the turn. A second call does not wait to show its end."""
@@ -163,7 +157,7 @@ class _Turn:
             self._asking.cancel()
 
     async def run(
-        self, open_thread: Callable[[], Awaitable[str]], method: str, params: Message
+        self, open_thread: Callable[[], Awaitable[str]], method: str, params: Json
     ) -> int:
         following = self._tasks.spawn("turn", self._follow(open_thread, method, params))
         await asyncio.wait([following])
@@ -174,8 +168,9 @@ class _Turn:
         return outcome
 
     async def _follow(
-        self, open_thread: Callable[[], Awaitable[str]], method: str, params: Message
+        self, open_thread: Callable[[], Awaitable[str]], method: str, params: Json
     ) -> int | RpcError:
+        """The exit status, or the error to report. Raised here, it would be logged as a crash."""
         try:
             with self._client.listen() as events:
                 thread_id = await open_thread()
@@ -183,16 +178,13 @@ class _Turn:
                 started = await self._client.call(method, {"threadId": thread_id, **params})
                 self._tasks.spawn("stop", self._interrupt_on_stop(thread_id, started["turn"]["id"]))
                 async for message in events:
-                    if message["params"].get("threadId") in (None, thread_id):
-                        await _show(self._printer.render(message))
-                    else:
-                        await _show(self._printer.render_subagent(message))
+                    is_own = message["params"].get("threadId") in (None, thread_id)
+                    render = self._printer.render if is_own else self._printer.render_subagent
+                    await _show(render(message))
                     self._approvals.observe(message)
                     if "id" in message:
                         await self._answer(message)
-                    elif message["method"] == "turn/completed" and (
-                        message["params"]["threadId"] == thread_id
-                    ):
+                    elif is_own and message["method"] == "turn/completed":
                         self.answer = answer_of(message["params"]["turn"])
                         return await _conclude(message["params"]["turn"])
         except RpcError as error:
@@ -210,7 +202,7 @@ class _Turn:
         await asyncio.sleep(_LAST_WORDS_SECONDS)
         self._tasks.cancel()  # nobody reads our output
 
-    async def _answer(self, request: Message) -> None:
+    async def _answer(self, request: Json) -> None:
         if self._stopping.is_set():
             return  # the interrupt withdraws it
         self._asking = self._tasks.spawn("ask", self._approvals.answer(request))
@@ -224,7 +216,7 @@ async def _show(outputs: Iterable[Output]) -> None:
         await asyncio.to_thread(write_all, stream, text)
 
 
-async def _conclude(turn: Message) -> int:
+async def _conclude(turn: Json) -> int:
     if turn["status"] != "completed":
         cause = f": {printable(explain(turn['error']))}" if turn.get("error") else ""
         await _show([(STDERR, f"turngate: turn {turn['status']}{cause}\n")])

@@ -9,8 +9,7 @@ from typing import Any, get_args
 
 from turngate.cli import process, settings
 from turngate.cli.process import UsageError
-from turngate.cli.text import write_all
-from turngate.cli.transcript import STDERR
+from turngate.cli.text import STDERR, write_all
 from turngate.config.json_file import parse_json
 from turngate.limits import Limits
 from turngate.protocol.policy import SandboxMode

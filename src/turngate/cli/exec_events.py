@@ -1,11 +1,11 @@
 """A turn's events in the JSONL form of `codex exec --json`, which Codex's TypeScript SDK reads."""
 
 import itertools
-import re
 from collections.abc import Iterator
 
-from turngate.cli.token_totals import TokenTotals
-from turngate.cli.transcript import Message, Output, as_json, explain, warning_in
+from turngate.cli.exec_output import Output, TokenTotals, as_json, explain, warning_in
+from turngate.protocol.wire import Json
+from turngate.text import snake_case
 
 _ONLY_WHEN_COMPLETE = ("agent_message", "reasoning")
 _USAGE_FIELDS = (
@@ -24,23 +24,23 @@ class ExecEvents:
         self._numbers = itertools.count()
         self._open: dict[str, str] = {}
         """The id in the output of each item that has started there."""
-        self._plan: Message | None = None
+        self._plan: Json | None = None
         self._tokens = TokenTotals()
 
     def opened(self, thread_id: str) -> Iterator[Output]:
         yield from as_json({"type": "thread.started", "thread_id": thread_id})
 
-    def render(self, message: Message) -> Iterator[Output]:
+    def render(self, message: Json) -> Iterator[Output]:
         self._tokens.note(message)
         for event in self._events(message["method"], message["params"]):
             yield from as_json(event)
 
-    def render_subagent(self, message: Message) -> Iterator[Output]:
+    def render_subagent(self, message: Json) -> Iterator[Output]:
         """Nothing, since a reader would take the end of its turn for the end of the run."""
         self._tokens.note(message)
         return iter(())
 
-    def _events(self, method: str, params: Message) -> Iterator[Message]:
+    def _events(self, method: str, params: Json) -> Iterator[Json]:
         match method:
             case "turn/started":
                 yield {"type": "turn.started"}
@@ -62,7 +62,7 @@ class ExecEvents:
             item = {"id": self._new_id(), "type": "error", "message": warning}
             yield {"type": "item.completed", "item": item}
 
-    def _plan_event(self, steps: list[Message]) -> Message:
+    def _plan_event(self, steps: list[Json]) -> Json:
         kind = "item.updated" if self._plan else "item.started"
         self._plan = {
             "id": self._plan["id"] if self._plan else self._new_id(),
@@ -73,11 +73,11 @@ class ExecEvents:
         }
         return {"type": kind, "item": self._plan}
 
-    def _end(self, turn: Message) -> Iterator[Message]:
+    def _end(self, turn: Json) -> Iterator[Json]:
         if self._plan:
             yield {"type": "item.completed", "item": self._plan}
         if turn["status"] == "completed":
-            used = {_snake(name): count for name, count in self._tokens.counts().items()}
+            used = {snake_case(name): count for name, count in self._tokens.counts().items()}
             usage = {name: used.get(name, 0) for name in _USAGE_FIELDS}
             yield {"type": "turn.completed", "usage": usage}
         elif turn["status"] == "failed":
@@ -87,9 +87,9 @@ class ExecEvents:
         return f"item_{next(self._numbers)}"
 
 
-def _item(item: Message) -> Message | None:
+def _item(item: Json) -> Json | None:
     """An item without its id, or None if that form has no such item."""
-    fields: Message
+    fields: Json
     match item["type"]:
         case "agentMessage":
             fields = {"text": item["text"]}
@@ -109,22 +109,21 @@ def _item(item: Message) -> Message | None:
         case "mcpToolCall":
             fields = {name: item[name] for name in ("server", "tool", "arguments", "error")}
             result = item["result"]
-            fields["result"] = result and {_snake(name): result[name] for name in result}
+            fields["result"] = result and {snake_case(name): result[name] for name in result}
         case "collabAgentToolCall":
             item = item | {"type": "collabToolCall"}
             names = "senderThreadId", "receiverThreadIds", "prompt"
-            fields = {"tool": _snake(item["tool"]), **{_snake(name): item[name] for name in names}}
+            fields = {
+                "tool": snake_case(item["tool"]),
+                **{snake_case(name): item[name] for name in names},
+            }
             fields["agents_states"] = {
-                child: state | {"status": _snake(state["status"])}
+                child: state | {"status": snake_case(state["status"])}
                 for child, state in item["agentsStates"].items()
             }
         case "webSearch":
             fields = {"query": item["query"]}
         case _:
             return None
-    status = {"status": _snake(item["status"])} if "status" in item else {}
-    return {"type": _snake(item["type"]), **fields, **status}
-
-
-def _snake(name: str) -> str:
-    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+    status = {"status": snake_case(item["status"])} if "status" in item else {}
+    return {"type": snake_case(item["type"]), **fields, **status}

@@ -3,24 +3,25 @@
 import asyncio
 import os
 import termios
-import textwrap
 
-from turngate.cli.text import explicit, write_all
-from turngate.cli.transcript import STDERR, Message, describe
+from turngate.cli.question_text import question_text
+from turngate.cli.text import STDERR, write_all
+from turngate.protocol import questions
+from turngate.protocol.mcp import Elicitation
+from turngate.protocol.wire import Json
 
-_COMMAND = "item/commandExecution/requestApproval"
-_FILES = "item/fileChange/requestApproval"
-_PERMISSIONS = "item/permissions/requestApproval"
+_PERMISSIONS = questions.PermissionsApproval.method
+_APPROVALS = questions.CommandApproval.method, questions.FileChangeApproval.method, _PERMISSIONS
 _DECISIONS = {
     **dict.fromkeys(["y", "yes"], "accept"),
     **dict.fromkeys(["a", "always"], "acceptForSession"),
     **dict.fromkeys(["q", "quit"], "cancel"),
 }
-_UNATTENDED: Message = {"decision": "decline", "unattended": True}
-_REFUSALS: dict[str, Message] = {
-    "item/tool/requestUserInput": {"answers": {}},
-    "item/tool/call": {"contentItems": [], "success": False},
-    "mcpServer/elicitation/request": {"action": "decline", "unattended": True},
+_UNATTENDED: Json = {"decision": "decline", "unattended": True}
+_REFUSALS: dict[str, Json] = {
+    questions.UserInputRequest.method: {"answers": {}},
+    questions.ClientToolRequest.method: {"contentItems": [], "success": False},
+    Elicitation.method: {"action": "decline", "unattended": True},
 }
 
 
@@ -30,49 +31,30 @@ class TerminalApprovals:
     def __init__(self, *, may_ask: bool = True) -> None:
         self._may_ask = may_ask
         """False under a program, whose user does not expect a question on its terminal."""
-        self._changes: dict[str, list[Message]] = {}
+        self._changes: dict[str, list[Json]] = {}
         """The changes of each open patch, which its approval request does not repeat."""
 
-    def observe(self, message: Message) -> None:
+    def observe(self, message: Json) -> None:
         item = message["params"].get("item")
         if message["method"] == "item/started" and item["type"] == "fileChange":
             self._changes[item["id"]] = item["changes"]
         elif message["method"] == "item/completed":
             self._changes.pop(item["id"], None)
 
-    async def answer(self, request: Message) -> Message:
+    async def answer(self, request: Json) -> Json:
         method = request["method"]
-        if method in (_COMMAND, _FILES, _PERMISSIONS):
-            question = self._question(method, request["params"])
+        params = request["params"]
+        if method in _APPROVALS:
+            changes = self._changes.get(params["itemId"], [])
+            question = f"\n{question_text(method, params, changes)}\n"
             answer = await asyncio.to_thread(_ask if self._may_ask else _decline, question)
-            return _as_grant(answer, request["params"]) if method == _PERMISSIONS else answer
+            return _as_grant(answer, params) if method == _PERMISSIONS else answer
         note = f"declined {method}, which only an interactive client can answer\n"
         await asyncio.to_thread(write_all, STDERR, note)
         return _REFUSALS.get(method, {})
 
-    def _question(self, method: str, params: Message) -> str:
-        if method == _COMMAND:
-            title = f"Run this command in {params.get('cwd')}?"
-            if network := params.get("networkApprovalContext"):
-                title = f"Let this command reach {network['host']}?"
-            body = params.get("command") or ""
-        elif method == _PERMISSIONS:
-            title = "Allow this in the sandbox?"
-            wanted = params["permissions"]
-            entries = (wanted["fileSystem"] or {}).get("entries", ())
-            lines = [f"{each['access']} {each['path']['path']!r}" for each in entries]
-            body = "\n".join([*lines, "use the network"] if wanted["network"] else lines)
-        else:
-            changes = self._changes.get(params["itemId"], [])
-            title = "Apply these changes?"
-            body = "\n".join(f"{describe(each)}\n{each['diff'].rstrip()}" for each in changes)
-        # Every line of the model's is marked, so that none can pass for ours. What would run
-        # comes last, where a long reason cannot push it off the screen.
-        reason = f"Reason:\n{_quote(params['reason'])}\n" if params.get("reason") else ""
-        return f"\n{reason}{explicit(' '.join(title.splitlines()))}\n{_quote(body)}\n"
 
-
-def _as_grant(answer: Message, params: Message) -> Message:
+def _as_grant(answer: Json, params: Json) -> Json:
     """A decision in the form that a request for permissions takes."""
     scope = {"accept": "turn", "acceptForSession": "session"}.get(answer["decision"])
     if scope:
@@ -80,17 +62,13 @@ def _as_grant(answer: Message, params: Message) -> Message:
     return {"permissions": {}, "unattended": answer.get("unattended", False)}
 
 
-def _quote(text: str) -> str:
-    return textwrap.indent(explicit(text), "  | ", lambda _: True)
-
-
-def _decline(question: str) -> Message:
+def _decline(question: str) -> Json:
     advice = "run in a terminal without --json, or allow more with --sandbox"
     write_all(STDERR, f"{question}Declined, as there is no terminal to ask on: {advice}.\n")
     return _UNATTENDED
 
 
-def _ask(question: str) -> Message:
+def _ask(question: str) -> Json:
     try:
         terminal = os.open("/dev/tty", os.O_RDWR)  # stdin may have been the prompt
     except OSError:

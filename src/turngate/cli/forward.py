@@ -2,26 +2,17 @@
 
 import argparse
 
-import msgspec
-
+from turngate.cli import remote
 from turngate.cli.remote import RemoteError, bearer_headers, call, connected
-from turngate.protocol.ports import FORWARD, Forwarded
-from turngate.transports.listener import UNIX
-
-
-class _Loaded(msgspec.Struct):
-    """The result of `thread/loaded/list`."""
-
-    data: list[str]
+from turngate.protocol.ports import FORWARD
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The port stays forwarded for as long as its thread is loaded."
     add = parser.add_argument
     add("port", type=int, metavar="PORT", help="the port that the command listens on")
-    add("url", nargs="?", default=UNIX, metavar="URL", help="unix://[PATH] or ws[s]://HOST:PORT")
+    remote.add_arguments(parser)
     add("--thread", metavar="ID", help="by default, the newest thread in which the port is open")
-    add("--token-env", metavar="NAME", help="the variable with the server's bearer token")
 
 
 async def run(arguments: argparse.Namespace) -> int:
@@ -29,15 +20,14 @@ async def run(arguments: argparse.Namespace) -> int:
     async with connected(arguments.url, bearer_headers(arguments.token_env)) as socket:
         threads = [arguments.thread]
         if not arguments.thread:
-            loaded = msgspec.convert(await call(socket, "thread/loaded/list", {}), _Loaded)
-            threads = sorted(loaded.data, reverse=True)  # an id starts with its time
+            loaded = await call(socket, "thread/loaded/list", {})
+            threads = sorted(loaded["data"], reverse=True)  # an id starts with its time
         for thread in threads:
             try:
                 result = await call(socket, FORWARD, {"threadId": thread, "port": arguments.port})
             except RemoteError as error:
                 failure = error
             else:
-                url = msgspec.convert(result, Forwarded).url
-                print(f"{url} leads to port {arguments.port} of thread {thread}.")
+                print(f"{result['url']} leads to port {arguments.port} of thread {thread}.")
                 return 0
     raise failure

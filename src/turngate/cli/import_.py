@@ -9,10 +9,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import msgspec
+from rich import box
+from rich.table import Table
 
 from turngate.cli import process, settings
-from turngate.cli.text import explicit, write_all
-from turngate.cli.transcript import STDERR, STDOUT
+from turngate.cli.tables import PlainConsole
+from turngate.cli.text import STDERR, STDOUT, one_line, write_all
 from turngate.importer.report import LEFT_OUT
 from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError
@@ -106,10 +108,10 @@ async def _follow(events: Events, chats: int) -> list[wire.TypeResult] | None:
         if event["method"] == wire.ImportCompleted.method:
             return results
         for result in results:
-            done += result.item_type == "SESSIONS"
-            count = (
-                f"{done} of {chats}" if result.item_type == "SESSIONS" else len(result.successes)
-            )
+            count = str(len(result.successes))
+            if result.item_type == "SESSIONS":
+                done += 1
+                count = f"{done} of {chats}"
             await asyncio.to_thread(write_all, STDERR, f"{_NOUNS[result.item_type]}: {count}\n")
     return None
 
@@ -162,7 +164,7 @@ async def _next_steps(app: AppServer, successes: list[wire.Success]) -> list[str
         try:
             layers = (await services_of(app).config.load(cwd)).layers
         except RpcError as error:
-            steps.append(f"Next, repair your configuration: {_text(error.message)}")
+            steps.append(f"Next, repair your configuration: {one_line(error.message)}")
             continue
         if any(layer.disabled_reason for layer in layers):
             steps.append(
@@ -178,22 +180,10 @@ def _row(about: wire.MigrationItem | wire.Success | wire.Failure, *lines: str) -
     return _NOUNS[about.item_type], "project" if in_project else "home", *lines
 
 
-def _text(text: str) -> str:
-    """Puts text on one line, so that nothing in a file can pass for a row or a question of ours."""
-    return explicit(text.replace("\n", "\\n"))
-
-
 def _print_table(title: str, heading: str, rows: Iterable[_Row]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 100_000  # a pipe has no edge to wrap at
     table = Table(title, "Where", box=box.SIMPLE, show_edge=False, pad_edge=False)
     table.add_column(heading, overflow="fold")
     for noun, where, *lines in rows:
-        table.add_row(noun, where, "\n".join(map(_text, lines)))
+        table.add_row(noun, where, "\n".join(map(one_line, lines)))
     if table.row_count:
-        console.print(table, "")
+        PlainConsole().print(table, "")

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import BinaryIO
 
-from turngate.cli.text import printable, write_all
+from turngate.cli.text import STDERR, printable, write_all
 
 FILE_VARIABLE = "TURNGATE_STDERR_FILE"
 _WAITING_LINES = 1000
@@ -64,10 +64,10 @@ class StderrLog(logging.Handler):
     def _write(self) -> None:
         while (line := self._lines.get()) is not None:
             with contextlib.suppress(OSError):
-                if self._file and os.fstat(2).st_size > _FILE_BYTES:
+                if self._file and os.fstat(STDERR).st_size > _FILE_BYTES:
                     with start_file(self._file) as fresh:
-                        os.dup2(fresh.fileno(), 2)
-                write_all(2, printable(line) + "\n")
+                        os.dup2(fresh.fileno(), STDERR)
+                write_all(STDERR, printable(line) + "\n")
 
 
 def start_file(path: str | os.PathLike[str]) -> BinaryIO:

@@ -1,10 +1,12 @@
 """Calls a running server over its socket, and explains why one cannot be reached."""
 
+import argparse
 import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
 from functools import partial
+from typing import cast
 
 import aiohttp
 from yarl import URL
@@ -16,6 +18,7 @@ from turngate.transports.listen import socket_path
 from turngate.transports.listener import UNIX
 from turngate.version import RELEASE
 
+Socket = aiohttp.ClientWebSocketResponse
 _PATIENCE_SECONDS = 10
 
 
@@ -25,6 +28,12 @@ class RemoteError(OSError):
     def __init__(self, message: str, code: int | None) -> None:
         super().__init__(message)
         self.code = code
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", nargs="?", default=UNIX, metavar="URL", help="unix://[PATH] or ws[s]://HOST:PORT")
+    add("--token-env", metavar="NAME", help="the variable with the server's bearer token")
 
 
 def bearer_headers(variable: str | None) -> dict[str, str]:
@@ -54,7 +63,7 @@ def _route(url: str) -> tuple[Callable[[], aiohttp.BaseConnector], URL, str]:
 @contextlib.asynccontextmanager
 async def opened(
     url: str, headers: dict[str, str] | None, *, for_status: bool = False
-) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+) -> AsyncIterator[Socket]:
     """A WebSocket to the server, on which nothing has been said. It raises aiohttp's errors."""
     connector, address, _ = _route(url)
     if for_status:
@@ -69,7 +78,7 @@ async def opened(
 @contextlib.asynccontextmanager
 async def connected(
     url: str, headers: dict[str, str] | None = None, *, for_status: bool = False
-) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+) -> AsyncIterator[Socket]:
     """An initialized connection. One `for_status` gets in even when the server is full."""
     *_, place = _route(url)
     try:
@@ -100,7 +109,8 @@ async def connected(
         raise OSError(f"{late}: it is out of reach, or its event loop is blocked") from None
 
 
-async def call(socket: aiohttp.ClientWebSocketResponse, method: str, params: Json) -> object:
+async def call(socket: Socket, method: str, params: Json) -> Json:
+    """The result of one request. Notifications that come before it are dropped."""
     async with asyncio.timeout(_PATIENCE_SECONDS):
         await socket.send_json({"id": method, "method": method, "params": params})
         async for message in socket:
@@ -110,5 +120,5 @@ async def call(socket: aiohttp.ClientWebSocketResponse, method: str, params: Jso
                     error = said.get("error") or {}
                     problem = f"{method} failed: {error.get('message')}"[:1000]
                     raise RemoteError(problem, error.get("code"))
-                return said["result"]
+                return cast(Json, said["result"])
     raise ConnectionResetError

@@ -1,27 +1,20 @@
 """The status for a terminal, what is stuck first."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import get_args
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
+from turngate.cli.tables import as_tree, table
 from turngate.cli.text import explicit
-from turngate.cli.tree import as_tree
 from turngate.protocol.status import ClusterState, Level, McpState, Status, ThreadState, Work
 from turngate.status.view import duration
 
 _RECENT = 10
 _ROWS = 15
-_STYLES = {
-    **dict.fromkeys(("stuck", "dropped", "failed", "refused", "closed"), "bold red"),
-    **dict.fromkeys(("problem", "waiting", "unheard"), "yellow"),
-    **dict.fromkeys(("running", "working", "answered", "ok"), "green"),
-    **dict.fromkeys(("off", "note"), "dim"),
-}
 
 
 def overview(status: Status, with_tasks: bool) -> RenderableType:
@@ -40,11 +33,11 @@ def overview(status: Status, with_tasks: bool) -> RenderableType:
     parts += Text(), Text(f"Turns: {status.turns.running} running, {waiting} waiting.")
     parts.append(Text(f"Cost of the last hour: {_cost(status)}."))
     queued = [each for queue in status.queues for each in (*queue.running, *queue.waiting)]
-    parts += work_table("In progress", [*queued, *status.unqueued])
+    parts += _work_table("In progress", [*queued, *status.unqueued])
     parts += more(unlisted("queues.work") + unlisted("unqueued"), "requests")
     parts += more(unlisted("queues"), "queues")
     complete = [each for each in status.recent if _ended_ms(each) >= status.recent_since_ms]
-    parts += work_table("Recent", status.recent[-_RECENT:])
+    parts += _work_table("Recent", status.recent[-_RECENT:])
     parts += more(len(complete) - _RECENT, f"since {_clock(status.recent_since_ms)}")
     parts += table(
         ("Connection", "Gate", "Running", "Pending", "Unread bytes"),
@@ -78,7 +71,7 @@ def overview(status: Status, with_tasks: bool) -> RenderableType:
     return Group(*parts)
 
 
-def work_table(title: str, works: Sequence[Work]) -> Iterator[RenderableType]:
+def _work_table(title: str, works: Sequence[Work]) -> Iterator[RenderableType]:
     def row(work: Work) -> tuple[str, ...]:
         queue = (work.queue or "") + " (shared)" * work.shared
         ran = "" if work.state in ("waiting", "dropped", "refused") else duration(work.ran_ms)
@@ -87,17 +80,6 @@ def work_table(title: str, works: Sequence[Work]) -> Iterator[RenderableType]:
 
     headers = title, "From", "Queue", "State", "Waited", "Ran", "Reason"
     return table(headers, list(map(row, works)))
-
-
-def table(headers: Sequence[str], rows: Sequence[Iterable[object]]) -> Iterator[RenderableType]:
-    """A table after a blank line, or nothing without rows. A client's text in it stays text."""
-    if rows:
-        made = Table(box=None, show_header=bool(headers), pad_edge=False)
-        for header in headers or [""] * len(list(rows[0])):
-            made.add_column(header, overflow="fold")
-        for row in rows:
-            made.add_row(*(_cell(str(cell)) for cell in row))
-        yield from (Text(), made)
 
 
 def _findings(status: Status) -> list[tuple[str, str]]:
@@ -153,10 +135,6 @@ def _cluster(cluster: ClusterState) -> Iterator[RenderableType]:
         ("Thread", "Owner", "Epoch"),
         [(o.thread_id, names.get(o.node, o.node), o.epoch) for o in cluster.owners[:_ROWS]],
     )
-
-
-def _cell(text: str) -> Text:
-    return Text(explicit(text).replace("\n", "\\n"), _STYLES.get(text, ""))
 
 
 def _ended_ms(work: Work) -> float:

@@ -1,33 +1,32 @@
-"""`turngate store copy` and `recover`, and the `--store` flag."""
+"""`turngate store copy` and `turngate store recover`."""
 
 import argparse
 import asyncio
-import logging
 import os
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from turngate.cli import settings
+from turngate.cli import settings, store_flag
 from turngate.cli.process import FAILED, UsageError
 from turngate.cli.text import explicit
 from turngate.config.home import Home
 from turngate.protocol.errors import RpcError
+from turngate.protocol.policy import ReadOnly
 from turngate.server.app import AppServer, services_of
+from turngate.services import Services
+from turngate.store import copy
+from turngate.store.keys import KeyFolder
+from turngate.store.recover import UNKNOWN_OWNER, Recovery, recover
+from turngate.store.sqlite_file import FILE_NAME
+from turngate.store.store import Store
+from turngate.threads.settings import Settings
 from turngate.user_home import expand_home, user_home
 
-if TYPE_CHECKING:
-    from turngate.services import Services
-    from turngate.store.recover import Recovery
-    from turngate.store.store import Store
-
-log = logging.getLogger(__name__)
-_FILE = "store.sqlite"
 _PROGRESS_SECONDS = 2
 _ROWS = {
     "threads": "records of threads",
@@ -50,30 +49,6 @@ _ROWS = {
 """What the rows of each table are to a user."""
 
 
-def add_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--store",
-        metavar="FOLDER|URL",
-        help="where threads are kept: a folder, or postgresql://USER@HOST/DATABASE for many nodes",
-    )
-
-
-def checked(store: str | None) -> str | None:
-    """Checks the value of `--store`. As argparse's `type`, its errors would quote a password."""
-    if store == "":
-        raise UsageError("the store is empty: give a folder or a URL, or leave --store out")
-    if store and "://" in store:
-        from turngate.store.url import DatabaseUrl
-
-        try:
-            url = DatabaseUrl(store, os.environ)
-        except ValueError as error:
-            raise UsageError(error) from None
-        if url.holds_password:
-            log.warning("`ps` shows the store's password: move it to PGPASSWORD or ~/.pgpass")
-    return store
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "action",
@@ -82,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         " makes a new store of all that is readable, and keeps the damaged one",
     )
     parser.add_argument(
-        "source", nargs="?", metavar="FOLDER", help=f"the folder of {_FILE}: ~/.codex/turngate"
+        "source", nargs="?", metavar="FOLDER", help=f"the folder of {FILE_NAME}: ~/.codex/turngate"
     )
     parser.add_argument("target", nargs="?", metavar="URL", help="postgresql://USER@HOST/DATABASE")
 
@@ -92,14 +67,12 @@ async def run(arguments: argparse.Namespace) -> int:
 
 
 async def _copy(arguments: argparse.Namespace) -> int:
-    from turngate.store import copy
-
     if "://" not in (arguments.target or "") or "://" in arguments.source:
         raise UsageError("copy takes the folder of a SQLite store, and then a postgresql:// URL")
     folder = _folder(arguments.source)
     config = settings.overrides(arguments.config)
     async with (
-        AppServer(store=checked(arguments.target), config=config) as target,
+        AppServer(store=store_flag.checked(arguments.target), config=config) as target,
         AppServer(_home_of(folder), store=folder, config=config) as source,
     ):
         await copy.copy_users(services_of(source).store, services_of(target).store)
@@ -115,9 +88,9 @@ async def _copy(arguments: argparse.Namespace) -> int:
 
 def _folder(given: str) -> Path:
     path = Path(expand_home(given, user_home(os.environ))).absolute()
-    folder = path.parent if path.name == _FILE else path
-    if not (folder / _FILE).is_file():
-        raise UsageError(f"there is no {_FILE} in {folder}; the default is ~/.codex/turngate")
+    folder = path.parent if path.name == FILE_NAME else path
+    if not (folder / FILE_NAME).is_file():
+        raise UsageError(f"there is no {FILE_NAME} in {folder}; the default is ~/.codex/turngate")
     return folder
 
 
@@ -127,9 +100,7 @@ def _home_of(folder: Path) -> Path | None:
     return folder.parent if folder.name == "turngate" and any(map(Path.exists, signs)) else None
 
 
-async def _copy_threads(source: "Services", target: "Store") -> Counter[str]:
-    from turngate.store import copy
-
+async def _copy_threads(source: Services, target: Store) -> Counter[str]:
     counts = Counter[str]()
     shown = -float(_PROGRESS_SECONDS)
     ids = await source.store.thread_ids()
@@ -150,9 +121,6 @@ async def _copy_threads(source: "Services", target: "Store") -> Counter[str]:
 
 
 async def _recover(arguments: argparse.Namespace) -> int:
-    from turngate.store.keys import KeyFolder
-    from turngate.store.recover import recover
-
     if arguments.target or "://" in (arguments.source or ""):
         raise UsageError("recover takes one folder at most; restore PostgreSQL from its backup")
     folder = _folder(arguments.source or str(Home(None, os.environ).state))
@@ -163,9 +131,6 @@ async def _recover(arguments: argparse.Namespace) -> int:
 
 
 def _cautious_settings(cwd: str, model: str, provider: str) -> bytes:
-    from turngate.protocol.policy import ReadOnly
-    from turngate.threads.settings import Settings
-
     cautious = Settings(
         cwd=cwd,
         model=model,
@@ -177,9 +142,7 @@ def _cautious_settings(cwd: str, model: str, provider: str) -> bytes:
     return msgspec.json.encode(cautious)
 
 
-def _report(recovery: "Recovery") -> Iterator[str]:
-    from turngate.store.recover import UNKNOWN_OWNER
-
+def _report(recovery: Recovery) -> Iterator[str]:
     names, losses, kept_in = recovery
     yield f"Threads in the new store: {len(names):,}."
     for thread_id, lost in sorted(losses.named.items()):

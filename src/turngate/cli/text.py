@@ -3,6 +3,10 @@
 import os
 import select
 
+import msgspec
+
+STDOUT = 1
+STDERR = 2
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 _CONTROLS |= str.maketrans({"\n": "\n", "\t": "\t", "\r": ""})
 
@@ -15,6 +19,15 @@ def printable(text: str) -> str:
 def explicit(text: str) -> str:
     """Makes text safe to approve, by spelling out all that is invisible or reorders it."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    """As `explicit`, with line breaks spelled out too, so that no text can pass for a row."""
+    return explicit(text).replace("\n", "\\n")
+
+
+def print_json(value: object) -> None:
+    write_all(STDOUT, msgspec.json.encode(value).decode() + "\n")
 
 
 def write_all(descriptor: int, text: str) -> None:

@@ -7,16 +7,15 @@ import sys
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 
-import msgspec
 from msgspec.structs import replace
 
-from turngate.cli import settings, store
+from turngate.cli import settings, store_flag
 from turngate.cli.process import UsageError
-from turngate.cli.text import explicit, write_all
+from turngate.cli.text import STDOUT, one_line, print_json, write_all
 from turngate.costs.prices import dollars
 from turngate.methods.audit import audit_page
 from turngate.principal import Principal
-from turngate.protocol.audit import AuditListParams
+from turngate.protocol.audit import AuditListParams, AuditView
 from turngate.protocol.wire import now_ms
 from turngate.server.app import AppServer, services_of
 from turngate.services import Services
@@ -68,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 metavar="N",
                 help="what they may spend in a month, or `none`",
             )
-        store.add_flag(action)
+        store_flag.add_arguments(action)
 
 
 def _name(text: str) -> str:
@@ -89,7 +88,7 @@ def _budget(text: str) -> Decimal | None:
 
 async def run(arguments: argparse.Namespace) -> int:
     config = settings.overrides(arguments.config)
-    async with AppServer(config=config, store=store.checked(arguments.store)) as app:
+    async with AppServer(config=config, store=store_flag.checked(arguments.store)) as app:
         command = {"list": _list, "audit": _audit}.get(arguments.action, _change)
         await command(services_of(app), arguments)
     return 0
@@ -121,7 +120,7 @@ async def _change(services: Services, arguments: argparse.Namespace) -> None:
     if problem := await services.store.database.write(job):
         raise UsageError(problem)
     if token:
-        write_all(1, f"{token}\n")
+        write_all(STDOUT, f"{token}\n")
         print(f"That is {arguments.name}'s token. It cannot be shown again.", file=sys.stderr)
 
 
@@ -165,11 +164,15 @@ async def _audit(services: Services, arguments: argparse.Namespace) -> None:
     while left > 0:
         page = await audit_page(services, replace(params, limit=left))
         for each in page.data:
-            time = datetime.fromtimestamp(each.at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            who = each.user or "(server)"
-            words = time, who, each.action, each.outcome, each.thread_id or "-"
-            line = "  ".join([*words, bytes(each.detail).decode()]).replace("\n", "\\n")
-            line = msgspec.json.encode(each).decode() if arguments.json else explicit(line)
-            write_all(1, f"{line}\n")
+            if arguments.json:
+                print_json(each)
+            else:
+                write_all(STDOUT, f"{_audit_line(each)}\n")
         left = left - len(page.data) if page.next_cursor else 0
         params = replace(params, cursor=page.next_cursor)
+
+
+def _audit_line(entry: AuditView) -> str:
+    time = datetime.fromtimestamp(entry.at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    words = time, entry.user or "(server)", entry.action, entry.outcome, entry.thread_id or "-"
+    return one_line("  ".join([*words, bytes(entry.detail).decode()]))

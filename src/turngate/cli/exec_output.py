@@ -1,16 +1,14 @@
 """A turn's events as text: the answer for stdout, and the work behind it for stderr."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-from turngate.cli.text import printable
-from turngate.cli.token_totals import TokenTotals
+from turngate.cli.text import STDERR, STDOUT, printable
+from turngate.protocol.wire import Json
 
-STDOUT = 1
-STDERR = 2
-Message = dict[str, Any]
 Output = tuple[int, str]
+"""A descriptor, and the text to write to it."""
 
 _DELTAS = (
     "item/agentMessage/delta",
@@ -20,8 +18,24 @@ _DELTAS = (
 )
 
 
-def as_json(message: Message) -> Iterator[Output]:
+def as_json(message: Json) -> Iterator[Output]:
     yield STDOUT, json.dumps(message, separators=(",", ":")) + "\n"
+
+
+class TokenTotals:
+    """Adds up the latest token counts of the turn's thread and of its sub-agents."""
+
+    def __init__(self) -> None:
+        self._by_thread: dict[str, dict[str, int]] = {}
+
+    def note(self, message: Json) -> None:
+        if message["method"] == "thread/tokenUsage/updated":
+            params = message["params"]
+            self._by_thread[params["threadId"]] = params["tokenUsage"]["total"]
+
+    def counts(self) -> Counter[str]:
+        """The sums, under their names on the wire."""
+        return sum(map(Counter, self._by_thread.values()), Counter())
 
 
 class ProtocolEvents:
@@ -30,7 +44,7 @@ class ProtocolEvents:
     def opened(self, thread_id: str) -> Iterator[Output]:
         return iter(())
 
-    def render(self, message: Message) -> Iterator[Output]:
+    def render(self, message: Json) -> Iterator[Output]:
         return as_json(message)
 
     render_subagent = render
@@ -51,7 +65,7 @@ class TurnPrinter:
     def opened(self, thread_id: str) -> Iterator[Output]:
         return self._note(f"session id: {thread_id}")
 
-    def render(self, message: Message) -> Iterator[Output]:
+    def render(self, message: Json) -> Iterator[Output]:
         method = message["method"]
         params = message["params"]
         self._tokens.note(message)
@@ -72,13 +86,13 @@ class TurnPrinter:
                 yield from self._end_line(STDOUT)
         yield from self._note(_news(method, params))
 
-    def render_subagent(self, message: Message) -> Iterator[Output]:
+    def render_subagent(self, message: Json) -> Iterator[Output]:
         """Only what a sub-agent does. Its words are for its parent."""
         self._tokens.note(message)
         if news := _news(message["method"], message["params"]):
             yield from self._note(f"sub-agent {message['params']['threadId'][-6:]}: {news}")
 
-    def _rest_of(self, item: Message) -> Iterator[Output]:
+    def _rest_of(self, item: Json) -> Iterator[Output]:
         stream = self._messages if item["type"] == "agentMessage" else STDERR
         if item["id"] not in self._streamed:
             yield from self._text(stream, item.get("text") or item.get("aggregatedOutput") or "")
@@ -103,7 +117,7 @@ class TurnPrinter:
             yield from self._text(STDERR, line + "\n")
 
 
-def _news(method: str, params: Message) -> str:
+def _news(method: str, params: Json) -> str:
     match method, params:
         case "item/started", {"item": {"type": "commandExecution", "command": command}}:
             return f"$ {command}"
@@ -114,7 +128,7 @@ def _news(method: str, params: Message) -> str:
                 return f"(exit status {code})" if code else f"({item['status']})"
         case "item/completed", {"item": {"type": "fileChange"}}:
             item = params["item"]
-            return "\n".join(f"{describe(each)} ({item['status']})" for each in item["changes"])
+            return "\n".join(f"{_describe(each)} ({item['status']})" for each in item["changes"])
         case "item/completed", {"item": {"tool": tool, "status": status}}:
             return f"tool {tool} ({status})"
         case "error", {"willRetry": True, "error": error}:
@@ -123,13 +137,13 @@ def _news(method: str, params: Message) -> str:
     return warning and f"warning: {warning}"
 
 
-def warning_in(method: str, params: Message) -> str:
+def warning_in(method: str, params: Json) -> str:
     if method == "configWarning":
         return f"{params['summary']} {params.get('details') or ''}".rstrip()
     return str(params["message"]) if method == "warning" else ""
 
 
-def answer_of(turn: Message) -> str | None:
+def answer_of(turn: Json) -> str | None:
     """The last message of a turn, as `turn/completed` has it. None unless the turn completed."""
     if turn["status"] != "completed":
         return None
@@ -137,10 +151,10 @@ def answer_of(turn: Message) -> str | None:
     return texts[-1] if texts else ""
 
 
-def describe(change: Message) -> str:
+def _describe(change: Json) -> str:
     moved = change["kind"].get("move_path")
     return f"{change['kind']['type']} {change['path']}" + (f" -> {moved}" if moved else "")
 
 
-def explain(error: Message) -> str:
+def explain(error: Json) -> str:
     return "\n".join(filter(None, [error["message"], error.get("additionalDetails")]))
