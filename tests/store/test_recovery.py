@@ -19,6 +19,7 @@ from tests.support.programs import TURNGATE
 from turngate.store.damage import find_damage
 from turngate.store.keys import KeyFolder
 from turngate.store.locks import Locks
+from turngate.store.pages import PAGE_BYTES
 from turngate.store.records import SeqRange, StoreError
 from turngate.store.recover import recover
 from turngate.store.sqlite_file import SqliteConnection
@@ -52,7 +53,11 @@ def originals(tmp_path_factory):
             column = "id" if table == "threads" else "thread_id"
             db.execute(f"DELETE FROM {table} WHERE {column} = 'deleted'")
     files = [(folder / "store.sqlite").read_bytes()]
-    SqliteConnection(folder / "store.sqlite", Locks(None), None).close()
+    with contextlib.closing(SqliteConnection(folder / "store.sqlite", Locks(None), None)) as store:
+        store.raw.pragma("journal_mode", "delete")  # to give it the pages of a new store
+        store.raw.pragma("page_size", PAGE_BYTES)
+        store.raw.execute("VACUUM")
+        store.raw.pragma("journal_mode", "wal")
     return [*files, (folder / "store.sqlite").read_bytes()], rows_in(folder)
 
 
@@ -121,8 +126,9 @@ def test_nothing_is_lost_with_pages_that_hold_no_rows(originals, folder, is_curr
     }
     with contextlib.closing(apsw.Connection(str(path))) as db:
         found = db.execute(f"SELECT pageno FROM dbstat WHERE {conditions.get(part, 'false')}")
-        spans = [((number - 1) * PAGE, PAGE) for (number,) in found]
-    spans = spans or [{"header": (0, 100), "version": (60, 4), "first page": (0, PAGE)}[part]]
+        page = db.pragma("page_size")
+        spans = [((number - 1) * page, page) for (number,) in found]
+    spans = spans or [{"header": (0, 100), "version": (60, 4), "first page": (0, page)}[part]]
     for start, size in spans:
         data[start : start + size] = bytes(size)
     path.write_bytes(data)
@@ -171,13 +177,14 @@ async def test_from_zeroed_pages_back_to_working_threads(start_agent, home, envi
     assert "is in use; stop its servers" in (await turngate("store", "recover")).stderr
     await user.app.__aexit__()
     with contextlib.closing(apsw.Connection(str(path))) as db:
-        sql = """SELECT max(pageno) FROM dbstat WHERE name IN ('threads', 'turns', 'turns_by_id')
+        sql = """SELECT max(pageno) FROM dbstat
+            WHERE name IN ('threads', 'turns', 'turns_by_id') AND pagetype = 'leaf'
             OR name = 'items' AND pagetype = 'overflow' GROUP BY name"""
         numbers = [number for (number,) in db.execute(sql)]
     with path.open("r+b") as file:
         for number in numbers:
-            file.seek((number - 1) * PAGE)
-            file.write(bytes(PAGE))
+            file.seek((number - 1) * PAGE_BYTES)
+            file.write(bytes(PAGE_BYTES))
 
     way_out = f"`turngate store recover {path.parent}`"
     user = await start_agent()

@@ -10,8 +10,10 @@ import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-_PAGE_BYTES = 4096
-"""SQLite's default, which no store changes."""
+PAGE_BYTES = 1024
+"""The page size of a new store. A turn changes some forty pages, and each is written whole."""
+_PAGE_SIZES = PAGE_BYTES, 4096
+"""A store that an earlier release made has the second."""
 _MAGIC = b"SQLite format 3\0"
 _HEADER_BYTES = 100
 _WAL_HEADER_BYTES = 32
@@ -44,13 +46,21 @@ class TreePage(NamedTuple):
 class PageFile:
     """A database file, with the committed part of its write-ahead log laid over it."""
 
-    def __init__(self, database: BinaryIO, wal: BinaryIO | None) -> None:
+    def __init__(self, database: BinaryIO, wal: BinaryIO | None, page_bytes: int) -> None:
         self._database = database
         self._wal = wal
+        self._page_bytes = page_bytes
         self._frames: dict[int, int] = {}
-        self.page_count = -(-os.fstat(database.fileno()).st_size // _PAGE_BYTES)
+        self.page_count = -(-os.fstat(database.fileno()).st_size // page_bytes)
         if wal:
             self._read_frames(wal)
+
+    @classmethod
+    def open(cls, database: BinaryIO, wal: BinaryIO | None) -> "PageFile":
+        """The file in the page size that its header names, or else in the one that reads best."""
+        readings = [cls(database, wal, size) for size in _PAGE_SIZES]
+        named = (each for each in readings if each._has_named_page_size())
+        return next(named, None) or max(readings, key=cls._count_whole_records)
 
     @property
     def user_version(self) -> int | None:
@@ -94,13 +104,13 @@ class PageFile:
         (count,) = struct.unpack_from(">H", page, start + 3)
         pointers = start + (12 if is_branch else 8)
         cells_from = pointers + 2 * count
-        if cells_from > _PAGE_BYTES or not (is_branch or kind in (_INDEX_LEAF, _TABLE_LEAF)):
+        if cells_from > self._page_bytes or not (is_branch or kind in (_INDEX_LEAF, _TABLE_LEAF)):
             return TreePage([], [], is_whole=False)
         children = []
         records = []
         is_whole = True
         for offset in struct.unpack_from(f">{count}H", page, pointers):
-            if not cells_from <= offset < _PAGE_BYTES:
+            if not cells_from <= offset < self._page_bytes:
                 is_whole = False
                 continue
             if is_branch:
@@ -114,11 +124,18 @@ class PageFile:
             children.append(int.from_bytes(page[start + 8 : start + 12]))
         return TreePage(children, records, is_whole)
 
+    def _has_named_page_size(self) -> bool:
+        return self._page(1).startswith(_MAGIC + self._page_bytes.to_bytes(2))
+
+    def _count_whole_records(self) -> int:
+        pages = map(self.tree_page, range(1, self.page_count + 1))
+        return sum(record.is_whole for page in pages for record in page.records)
+
     def _record(self, page: bytes, offset: int, has_rowid: bool) -> RawRecord:
         size, offset = _varint(page, offset)
         if has_rowid:
             _, offset = _varint(page, offset)
-        end = offset + _bytes_in_page(size, has_rowid)
+        end = offset + _bytes_in_page(size, has_rowid, self._page_bytes)
         payload = bytearray(page[offset:end])
         following = int.from_bytes(page[end : end + 4])
         seen = {0}
@@ -135,22 +152,24 @@ class PageFile:
     def _page(self, number: int) -> bytes:
         """A page's bytes. What is cut off, or what the disk cannot read, comes as zeros."""
         content = b""
+        size = self._page_bytes
         with contextlib.suppress(OSError):
             if self._wal and number in self._frames:
-                content = os.pread(self._wal.fileno(), _PAGE_BYTES, self._frames[number])
+                content = os.pread(self._wal.fileno(), size, self._frames[number])
             elif number > 0:
-                content = os.pread(self._database.fileno(), _PAGE_BYTES, (number - 1) * _PAGE_BYTES)
-        return content.ljust(_PAGE_BYTES, b"\0")
+                content = os.pread(self._database.fileno(), size, (number - 1) * size)
+        return content.ljust(size, b"\0")
 
     def _read_frames(self, wal: BinaryIO) -> None:
+        wal.seek(0)
         salt = wal.read(_WAL_HEADER_BYTES)[16:24]
         uncommitted = {}
-        frame_bytes = _FRAME_HEADER.size + _PAGE_BYTES
+        frame_bytes = _FRAME_HEADER.size + self._page_bytes
         while len(frame := wal.read(frame_bytes)) == frame_bytes:
             number, pages_after_commit, frame_salt = _FRAME_HEADER.unpack_from(frame)
             if frame_salt != salt:  # from before the log last started afresh
                 continue
-            uncommitted[number] = wal.tell() - _PAGE_BYTES
+            uncommitted[number] = wal.tell() - self._page_bytes
             if pages_after_commit:
                 self._frames |= uncommitted
                 uncommitted = {}
@@ -167,13 +186,13 @@ def _varint(data: bytes | bytearray, offset: int) -> tuple[int, int]:
     return number << 8 | data[offset + 8], offset + 9
 
 
-def _bytes_in_page(size: int, has_rowid: bool) -> int:
+def _bytes_in_page(size: int, has_rowid: bool, page_bytes: int) -> int:
     """How much of a record is in its own page. The rest is in a chain of overflow pages."""
-    most = _PAGE_BYTES - 35 if has_rowid else (_PAGE_BYTES - 12) * 64 // 255 - 23
-    least = (_PAGE_BYTES - 12) * 32 // 255 - 23
+    most = page_bytes - 35 if has_rowid else (page_bytes - 12) * 64 // 255 - 23
+    least = (page_bytes - 12) * 32 // 255 - 23
     if size <= most:
         return size
-    filling_its_pages = least + (size - least) % (_PAGE_BYTES - 4)
+    filling_its_pages = least + (size - least) % (page_bytes - 4)
     return filling_its_pages if filling_its_pages <= most else least
 
 

@@ -74,7 +74,7 @@ def _reading_alone(files: list[Path]) -> Iterator[PageFile]:
         except (BlockingIOError, PermissionError):
             raise StoreError(f"{database_path} is in use; stop its servers first") from None
         wal = stack.enter_context(wal_path.open("rb")) if wal_path.exists() else None
-        yield PageFile(database, wal)
+        yield PageFile.open(database, wal)
 
 
 def _fill(

@@ -17,7 +17,7 @@ from turngate.store.sql import marks, migrations
 
 _HISTORY = "turns", "items", "context"
 _OLDEST_FORMAT = 4
-_SCHEMA_PAGES = 64
+_SCHEMA_PAGES = 256
 """A store's list of tables is written first, so it lies within these."""
 
 

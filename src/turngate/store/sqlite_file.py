@@ -14,6 +14,7 @@ import msgspec
 from turngate.store import privacy
 from turngate.store.keys import KeyFolder, SealingKey
 from turngate.store.locks import Locks
+from turngate.store.pages import PAGE_BYTES
 from turngate.store.records import StoreError, already_claimed
 from turngate.store.sealing import seal_stored
 from turngate.store.sql import Job, Row, migrations
@@ -181,6 +182,7 @@ class SqliteConnection:
         self.raw.set_busy_timeout(BUSY_STEP_MS)
         steps = migrations(self.raw.pragma("user_version"), "sqlite")
         if not self.raw.pragma("page_count"):
+            self.raw.pragma("page_size", PAGE_BYTES)
             # Not "incremental", whose time grows with the square of what is freed.
             self.raw.pragma("auto_vacuum", "full")
         self.raw.pragma("journal_mode", "wal")

@@ -69,7 +69,9 @@ async def record_start(
     await thread.history.load()  # first, or it would hold input that the turn has yet to take
     thread.agenda.update(server=None)
     now = turn.record.started_ms
-    fields |= {"updated_ms": now, "recency_ms": now, "listed": True}
+    fields |= {"updated_ms": now, "recency_ms": now}
+    if not thread.record.listed:  # setting it again would rewrite a page of one more index
+        fields["listed"] = True
     if given and not thread.record.preview:
         fields["preview"] = given.text.strip()[:PREVIEW_CHARS]
     try:
