@@ -83,7 +83,7 @@ def test_a_sentence_that_begins_with_a_tag_is_an_answer():
 def sent_back(*chunks):
     step = entries(read_chat(*chunks))
     outputs = [ToolOutput(each.call_id, [Text("x")]) for each in step if isinstance(each, ToolCall)]
-    body = chat_request.encode(request(said("user", "hi"), *step, *outputs), HERE)
+    body = b"".join(chat_request.encode(request(said("user", "hi"), *step, *outputs), HERE))
     return json.loads(body)["messages"][2]
 
 

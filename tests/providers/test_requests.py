@@ -23,7 +23,7 @@ CLAUDE = "anthropic/claude-sonnet-5.6"
 
 
 def sent(wire, *history, to=HERE, **options):
-    return json.loads(wire.encode(request(*history, **options), to))
+    return json.loads(b"".join(wire.encode(request(*history, **options), to)))
 
 
 def blocks(body):
@@ -311,5 +311,5 @@ async def test_a_field_is_remembered_only_if_leaving_it_out_helped(open_provider
 def test_the_param_of_an_error_names_the_field():
     message = "Your organization must be verified to generate reasoning summaries."
     error = classify({"error": {"message": message, "param": "reasoning.summary"}}, 400)
-    body = responses_request.encode(request(effort="low", summary="auto"), HERE)
+    body = b"".join(responses_request.encode(request(effort="low", summary="auto"), HERE))
     assert refused_fields(error, body) == {"summary"}

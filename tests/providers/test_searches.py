@@ -97,7 +97,7 @@ def test_anthropic_takes_any_history_of_searches(moves, search):
     to = Recipient("here")
     headers = anthropic_request.headers(request, to) | {"anthropic-version": "2023-06-01"}
     sent = RecordedRequest(
-        "anthropic", json.loads(anthropic_request.encode(request, to)), headers, {}
+        "anthropic", json.loads(b"".join(anthropic_request.encode(request, to))), headers, {}
     )
     api = AnthropicApi(issued)
     api.decode(sent)

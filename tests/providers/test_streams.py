@@ -67,7 +67,7 @@ def test_signatures_go_back_with_the_step_that_they_sign():
         )
     )
     asked = request(said("user", "hi"), *step, ToolOutput("a", [Text("x")]))
-    message = json.loads(chat_request.encode(asked, HERE))["messages"][2]
+    message = json.loads(b"".join(chat_request.encode(asked, HERE)))["messages"][2]
     assert message["reasoning"] == "hm"
     assert message["reasoning_details"] == [detail | {"text": "hm", "signature": "s"}]
     assert message["tool_calls"][0]["extra_content"] == extra
@@ -156,14 +156,16 @@ def test_budgeted_thinking_does_not_start_amid_tool_calls(origin, thinks):
         ToolCall("a", "read", "{}"),
         ToolOutput("a", [Text("x")]),
     ]
-    body = anthropic_request.encode(request(said("user", "hi"), *step, effort="low"), HERE)
+    body = b"".join(
+        anthropic_request.encode(request(said("user", "hi"), *step, effort="low"), HERE)
+    )
     assert ("thinking" in json.loads(body)) == thinks
 
 
 def test_deepseek_alone_gets_a_reasoning_field_on_a_step_without_reasoning():
     history = [said("user", "hi"), ToolCall("a", "read", "{}"), ToolOutput("a", [Text("x")])]
     for name, expected in [("other", None), ("DeepSeek-V4", ""), ("other", None)]:
-        body = json.loads(chat_request.encode(request(*history, model=name), HERE))
+        body = json.loads(b"".join(chat_request.encode(request(*history, model=name), HERE)))
         assert body["messages"][2].get("reasoning_content") == expected
 
 

@@ -158,11 +158,3 @@ async def test_the_scripted_model_rejects_an_unpaired_call_or_output(provider, m
 async def test_a_request_of_megabytes_goes_through(provider, model):
     await ask(provider, said("user", "x" * 3_000_000))
     assert len(model.requests[0].texts("user")[0]) == 3_000_000
-
-
-async def test_an_old_entry_is_not_encoded_again(provider, model):
-    history = [said(role, "first") for role in ["user", "assistant"] * 3 + ["user"]]
-    await ask(provider, *history)
-    history[0].content[0].text = "changed, which entries never are"
-    await ask(provider, *history)
-    assert model.requests[1].texts("user")[0] == "first"

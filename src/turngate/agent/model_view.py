@@ -1,17 +1,45 @@
 """What one turn's model reads. Each request that is made from it extends the one before."""
 
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
 from turngate.agent import prompts
 from turngate.agent.estimates import estimate_tokens
 from turngate.agent.model import TurnModel
 from turngate.agent.pairing import paired
-from turngate.agent.state_notes import changes, conversation, in_reading_order, is_prompt
+from turngate.agent.state_notes import (
+    changes,
+    conversation,
+    in_reading_order,
+    is_prompt,
+    is_state_note,
+)
 from turngate.providers.history import Entry
+from turngate.providers.memo import HistoryMemo, SeamError
 from turngate.providers.model import ModelRequest
 from turngate.tools.context import TurnContext
 from turngate.tools.offer import ToolOffer
 from turngate.tools.tool_list import is_list_change
 
 _LARGE_HISTORY_TOKENS = 100_000
+
+
+def as_read(history: list[Entry], memo: HistoryMemo) -> list[Entry]:
+    """The entries that a request holds, in its order."""
+    return memo.reading_order.convert(history, _piece_as_read, lambda _, after: is_prompt(after))
+
+
+def _piece_as_read(piece: Sequence[Entry], before: list[Entry]) -> list[Entry]:
+    has_notes = bool(before) and is_state_note(before[0])
+    seen = [entry for entry in piece if not is_list_change(entry)]
+    read = paired(in_reading_order(seen, has_notes=has_notes))
+    if before:
+        has_first_notes = not has_notes and any(map(is_state_note, seen))
+        has_late_output = not set(map(id, seen)) <= set(map(id, read))
+        if has_first_notes or has_late_output:
+            raise SeamError
+    return read
 
 
 class ModelView:
@@ -46,19 +74,20 @@ class ModelView:
     def tell_changes(self) -> None:
         """Append what has changed in the turn's state since the model was last told."""
         if not self._stands_apart:
-            self._turn.remember(*changes(self._context.state, self._turn.history))
+            self._turn.remember(*changes(self._context.state, self._context.thread.history.notes))
 
     def request(self, history: list[Entry]) -> ModelRequest:
         """The request for the thread's history, or for a variant of it."""
-        seen = [entry for entry in history[self.first_seen :] if not is_list_change(entry)]
+        memo = self._context.thread.history.memo
         if self._stands_apart:  # its state ends with the turn, so the history need not hold it
-            seen = [*changes(self._context.state), *seen]
+            history = [*changes(self._context.state), *history[self.first_seen :]]
         base = prompts.BRIEF if self._model.facts.is_small else prompts.BASE
-        return self._model.request(
+        request = self._model.request(
             self._context.base_instructions or base,
-            paired(in_reading_order(seen)),
+            as_read(history, memo),
             tools=self.offer.listed,
         )
+        return replace(request, memo=memo)
 
     def answered(self) -> None:
         """Note that the model has read all of the history, and answered."""

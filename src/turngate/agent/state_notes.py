@@ -44,14 +44,14 @@ def changes(state: Mapping[str, StateNote], history: Iterable[Entry] = ()) -> li
     return [*notes]
 
 
-def in_reading_order(history: Iterable[Entry]) -> list[Entry]:
+def in_reading_order(history: Iterable[Entry], *, has_notes: bool = False) -> list[Entry]:
     """The history with its first notes at the start, and later ones ahead of their turn's prompt.
 
     A prompt is stored as it arrives, before its turn knows the state, but the model reads it last.
+    `has_notes` says that the first notes lie before these entries.
     """
     ordered: list[Entry] = []
     said: list[Entry] = []
-    has_notes = False
     for are_notes, run in itertools.groupby(history, is_state_note):
         if are_notes:
             place = len(ordered) - _since_prompt(said) if has_notes else 0

@@ -120,7 +120,7 @@ class PricingApi:
                 raise NoCredentialsError("The account has changed.")
         headers = {"content-type": "application/json"}
         async with http.open(
-            self._auth, _PATH, headers=headers, body=body, patience=REQUEST_SECONDS
+            self._auth, _PATH, headers=headers, body=[body], patience=REQUEST_SECONDS
         ) as response:
             return await read_up_to(response, _MAX_REPLY_BYTES)
 

@@ -29,19 +29,21 @@ def headers(request: ModelRequest, to: Recipient) -> dict[str, str]:
     return {"anthropic-beta": _BINDING_BETA} if binds else {}
 
 
-def encode(request: ModelRequest, to: Recipient) -> bytes:
+def encode(request: ModelRequest, to: Recipient) -> list[bytes]:
     search = request.search if request.tools and WEB_SEARCH not in to.refused else None
     history = anthropic_search.without_broken_searches(
         request.history, to.origin, can_search=bool(search) and request.tool_choice == "auto"
     )
-    notes, runs = replay.alternate(history, to.origin)
+    notes, runs = replay.alternate(replay.runs_of(history, to.origin, request.memo))
     marked = caching.marked_runs(request, len(runs))
     if len(runs) > 1 and runs[-1][0] is replay.CONTINUE and anthropic_search.is_paused(runs[-2]):
         runs.pop()  # a paused answer is sent back as the last message
-    messages = [
-        _encode_marked(run, to) if at in marked else replay.encode_run(run, "anthropic", _messages)
-        for at, run in enumerate(runs)
-    ]
+
+    def render(at: int) -> bytes:
+        run = runs[at]
+        return _encode_marked(run, to) if at in marked else msgspec.json.encode(_message(run))
+
+    messages = replay.encode_runs(runs, render, request.memo, form="anthropic", marked=marked)
     system = "\n\n".join(filter(None, [request.instructions, *notes]))
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -74,7 +76,7 @@ def encode(request: ModelRequest, to: Recipient) -> bytes:
 
 
 def _encode_marked(run: list[Entry], to: Recipient) -> bytes:
-    (message,) = _messages(run)
+    message = _message(run)
     message["content"][-1] |= caching.MARK
     return msgspec.json.encode(to.fitted(message))
 
@@ -98,15 +100,15 @@ def _thinking(request: ModelRequest, runs: list[list[Entry]], max_tokens: int) -
     return {"type": "enabled", "budget_tokens": min(budget, max_tokens * 3 // 4)}
 
 
-def _messages(run: list[Entry]) -> list[Json]:
+def _message(run: list[Entry]) -> Json:
     if not replay.by_model(run[0]):
-        return [{"role": "user", "content": [block for each in run for block in _blocks(each)]}]
+        return {"role": "user", "content": [block for each in run for block in _blocks(each)]}
     said = list(anthropic_search.with_citations(run))
     # Only thinking and searches must keep their place; text after a call would part it from its
     # result.
     last = max((at for at, each in enumerate(said) if isinstance(each, Reasoning)), default=0)
     said[last:] = sorted(said[last:], key=lambda each: isinstance(each, ToolCall))
-    return [{"role": "assistant", "content": [block for each in said for block in _blocks(each)]}]
+    return {"role": "assistant", "content": [block for each in said for block in _blocks(each)]}
 
 
 def _blocks(entry: Entry | Json) -> list[object]:

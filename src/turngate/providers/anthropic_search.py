@@ -29,7 +29,7 @@ def without_broken_searches(
     history: Sequence[Entry], origin: str, *, can_search: bool
 ) -> Sequence[Entry]:
     """The history without half searches, except for a call that the next response will answer."""
-    if not any(type(entry) is SearchStep for entry in history):
+    if SearchStep not in map(type, history):
         return history
     broken: set[int] = set()
     waiting: dict[str, int] = {}

@@ -5,7 +5,6 @@ There is one system message, then the user and the assistant take turns.
 
 import hashlib
 import re
-from functools import partial
 
 import msgspec
 
@@ -69,7 +68,7 @@ def headers(request: ModelRequest, to: Recipient) -> dict[str, str]:
     return dict.fromkeys(names, request.cache_key or request.thread_id)
 
 
-def encode(request: ModelRequest, to: Recipient) -> bytes:
+def encode(request: ModelRequest, to: Recipient) -> list[bytes]:
     names = f"{request.model} {to.place}".lower()
     dialect = _Dialect(
         to=to,
@@ -98,16 +97,17 @@ def encode(request: ModelRequest, to: Recipient) -> bytes:
     elif request.output_schema is not None:
         schema = {"name": "output", "strict": True, "schema": request.output_schema}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-    notes, runs = replay.alternate(history, to.origin)
+    notes, runs = replay.alternate(replay.runs_of(history, to.origin, request.memo))
     marked = caching.marked_runs(request, len(runs)) if dialect.marks else ()
-    render = partial(_messages, dialect)
-    messages = [
-        _encode_marked(render(run)) if at in marked else replay.encode_run(run, dialect, render)
-        for at, run in enumerate(runs)
-    ]
+
+    def render(at: int) -> bytes:
+        messages = _messages(dialect, runs[at])
+        return _encode_marked(messages) if at in marked else msgspec.json.encode(messages)[1:-1]
+
+    messages = replay.encode_runs(runs, render, request.memo, form=dialect, marked=marked)
     if system := "\n\n".join(filter(None, [request.instructions, *notes])):
         first = {"role": "system", "content": _content([Text(system)], dialect)}
-        messages.insert(0, _encode_marked([first]))
+        messages.insert(0, _encode_marked([first]) + b",")
     return replay.encode_body(fields, "messages", messages, to)
 
 

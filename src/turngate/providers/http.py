@@ -19,24 +19,30 @@ from turngate.secrets import redact
 
 _CONNECT_SECONDS = 15
 _LINGER_SECONDS = 2
+_JOINED_BYTES = 256 << 10
 _ONE_WRITE_BYTES = 1 << 20
 _MAX_ERROR_BYTES = 1 << 20
 _MAX_MESSAGE_CHARS = 4000
 
 
 class _LongBody(aiohttp.Payload):
-    """A request's body, written in slices. aiohttp would copy plain bytes or a `BytesIO` whole."""
+    """A request's body, written piece by piece. aiohttp would copy plain bytes whole."""
 
     @property
     def size(self) -> int:
-        return len(self._value)
+        return sum(map(len, self._value))
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return str(self._value, encoding, errors)
+        return b"".join(self._value).decode(encoding, errors)
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        for start in range(0, self.size, _ONE_WRITE_BYTES):
-            await writer.write(self._value[start : start + _ONE_WRITE_BYTES])
+        for piece in self._value:
+            for start in range(0, len(piece), _ONE_WRITE_BYTES):
+                await writer.write(piece[start : start + _ONE_WRITE_BYTES])
+
+
+def _payload(body: list[bytes]) -> bytes | _LongBody:
+    return b"".join(body) if sum(map(len, body)) <= _JOINED_BYTES else _LongBody(body)
 
 
 class Http:
@@ -88,7 +94,7 @@ class Http:
         path: str,
         *,
         headers: dict[str, str],
-        body: bytes | None,
+        body: list[bytes] | None,
         patience: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Send a request and yield its good reply. Every failure leaves as a `ProviderError`."""
@@ -106,7 +112,7 @@ class Http:
                     url.geturl(),
                     params=auth.provider.query_params,
                     headers=auth.headers(token, headers),
-                    data=_LongBody(body) if body and len(body) > _ONE_WRITE_BYTES else body,
+                    data=_payload(body) if body else None,
                     proxy=proxy,
                     allow_redirects=False,
                 )

@@ -46,7 +46,7 @@ class _Server:
                 auth,
                 path,
                 headers={"content-type": "application/json"} if body else {},
-                body=msgspec.json.encode(body) if body else None,
+                body=[msgspec.json.encode(body)] if body else None,
                 patience=patience,
             )
             try:
@@ -83,7 +83,7 @@ async def tools_refusal(http: Http, auth: ProviderAuth, model: str) -> str | Non
         auth,
         "/chat/completions",
         headers=headers,
-        body=msgspec.json.encode(body),
+        body=[msgspec.json.encode(body)],
         patience=_TOKEN_SECONDS,
     )
     try:

@@ -12,6 +12,7 @@ import msgspec
 from turngate.config.web_search import SearchMode, SearchOptions
 from turngate.protocol.wire import Json
 from turngate.providers.history import Entry, Message, Reasoning, ToolCall
+from turngate.providers.memo import HistoryMemo
 
 HOST_ID = "host"
 HOST_URL = "host:"
@@ -66,6 +67,8 @@ class ModelRequest(msgspec.Struct, kw_only=True):
     """False if no later request will extend this one, so that caching its end would be waste."""
     trace: Mapping[str, str] = {}
     """W3C trace context, as headers."""
+    memo: HistoryMemo = msgspec.field(default_factory=HistoryMemo)
+    """What the built-in providers keep from one request of a thread to the next."""
 
 
 class TextDelta(msgspec.Struct):

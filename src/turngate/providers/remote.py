@@ -48,7 +48,7 @@ class _Wire(NamedTuple):
 
     path: str
     headers: Callable[[ModelRequest, Recipient], dict[str, str]]
-    encode: Callable[[ModelRequest, Recipient], bytes]
+    encode: Callable[[ModelRequest, Recipient], list[bytes]]
     reader: type[StreamReader]
     takes_schema: Callable[[Json], bool] = lambda _: True
 
@@ -155,7 +155,7 @@ async def _send(
                 if request.output_schema is not None and refuses_output_schema(error):
                     log.warning("%s refuses the output schema: %s", provider_id, error)
                     request = _with_schema_in_words(request)
-                elif more := refused_fields(error, body) - refused:
+                elif more := refused_fields(error, b"".join(body)) - refused:
                     log.warning("%s refuses %s for %s", provider_id, sorted(more), request.model)
                     refused |= more
                 else:

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 import msgspec
 
@@ -17,15 +17,17 @@ from turngate.providers.history import (
     SearchStep,
     Text,
     ToolCall,
+    text_of,
 )
+from turngate.providers.memo import HistoryMemo, Run
 from turngate.providers.recipient import Recipient
 
 BRIDGE = "(Tool results received.)"
 """The assistant's words between a tool's message and a user's, which some templates demand."""
 CONTINUE = Message("user", [Text("Continue.")])
 """The message that stands in where an API needs the user to speak first or last."""
-LONGEST_KEPT_BYTES = 128 << 10
-"""The longest encoding that is kept. A longer one, as of an image, is made for each request."""
+_OPEN_RUNS = 3
+"""How many of the last runs are encoded for each request, since cache marks move through them."""
 
 
 def sendable(history: Sequence[Entry], origin: str) -> list[Entry]:
@@ -34,10 +36,7 @@ def sendable(history: Sequence[Entry], origin: str) -> list[Entry]:
     answered = False
     for entry in reversed(history):
         if type(entry) is Message:
-            for part in entry.content:
-                if not isinstance(part, Text) or (part.text and not part.text.isspace()):
-                    break
-            else:
+            if _is_blank(entry):
                 continue
             answered = entry.role == "assistant"
         elif type(entry) is Reasoning:
@@ -54,23 +53,41 @@ def sendable(history: Sequence[Entry], origin: str) -> list[Entry]:
     return kept
 
 
+def _is_blank(message: Message) -> bool:
+    parts = message.content
+    return all(isinstance(each, Text) and (not each.text or each.text.isspace()) for each in parts)
+
+
 def by_model(entry: Entry) -> bool:
     if type(entry) is Message:
         return entry.role == "assistant"
     return type(entry) is ToolCall or isinstance(entry, Reasoning)
 
 
-def alternate(history: Sequence[Entry], origin: str) -> tuple[list[str], list[list[Entry]]]:
-    """The leading developer notes, then runs that take turns, the user's first and last."""
-    entries = sendable(history, origin)
-    notes = []
-    for entry in entries:
-        if not isinstance(entry, Message) or entry.role != "developer":
-            break
-        if any(isinstance(part, Image) for part in entry.content):
-            break
-        notes += [part.text for part in spoken(entry) if isinstance(part, Text)]
-    runs = [list(run) for _, run in itertools.groupby(entries[len(notes) :], by_model)]
+def runs_of(history: Sequence[Entry], origin: str, memo: HistoryMemo) -> list[Run]:
+    """The sendable history in runs, of which every other one is the model's."""
+
+    def convert(piece: Sequence[Entry], _: object) -> list[Run]:
+        return [list(run) for _, run in itertools.groupby(sendable(piece, origin), by_model)]
+
+    return memo.runs.convert(history, convert, _ends_an_answer, form=origin)
+
+
+def _ends_an_answer(before: Entry, after: Entry) -> bool:
+    """Whether a run of the model's ends between two entries, whatever is left out around them."""
+    return by_model(before) and not by_model(after) and _is_sent(before) and _is_sent(after)
+
+
+def _is_sent(entry: Entry) -> bool:
+    return not (_is_blank(entry) if type(entry) is Message else isinstance(entry, Reasoning))
+
+
+def alternate(runs: list[Run]) -> tuple[list[str], list[Run]]:
+    """The leading developer notes, and the other runs with the user's first and last."""
+    leading = list(itertools.takewhile(_is_note, runs[0] if runs else ()))
+    notes = [text_of(spoken(each)) for each in leading if isinstance(each, Message)]
+    if leading:
+        runs[0] = runs[0][len(leading) :] or [CONTINUE]
     if not runs or by_model(runs[0][0]):
         runs.insert(0, [CONTINUE])
     if by_model(runs[-1][0]):
@@ -78,27 +95,29 @@ def alternate(history: Sequence[Entry], origin: str) -> tuple[list[str], list[li
     return notes, runs
 
 
-def encode_run(
-    run: list[Entry], form: Hashable, render: Callable[[list[Entry]], list[Json]]
-) -> bytes:
-    """The run's messages, comma-separated. Kept on its last entry while it and `form` last."""
-    memory = run[-1].__dict__
-    made_of = (form, run[:-1])
-    kept: tuple[object, bytes] | None = memory.get("run")
-    if kept is None or kept[0] != made_of:
-        kept = (made_of, msgspec.json.encode(render(run))[1:-1])
-        if run[-1] is not CONTINUE and len(kept[1]) <= LONGEST_KEPT_BYTES:
-            memory["run"] = kept
-    return kept[1]
+def _is_note(entry: Entry) -> bool:
+    if not isinstance(entry, Message) or entry.role != "developer":
+        return False
+    return not any(isinstance(part, Image) for part in entry.content)
 
 
-def encode_body(fields: Json, name: str, items: Sequence[bytes], to: Recipient) -> bytes:
-    """The fields that have a value, and the encoded `items` as a list under `name`."""
+def encode_runs(
+    runs: list[Run],
+    render: Callable[[int], bytes],
+    memo: HistoryMemo,
+    *,
+    form: Hashable,
+    marked: Collection[int],
+) -> list[bytes]:
+    """The runs, comma-separated. What `render` makes of an old one is kept while `form` lasts."""
+    return memo.encoded.encode(runs, render, form, keep=min([len(runs) - _OPEN_RUNS, *marked]))
+
+
+def encode_body(fields: Json, name: str, members: list[bytes], to: Recipient) -> list[bytes]:
+    """A body in pieces: the fields that have a value, and the list `name` with these members."""
     given = {key: value for key, value in fields.items() if value is not None}
     head = msgspec.json.encode(to.fitted(given))
-    listed = [b","] * (2 * len(items) - 1)
-    listed[::2] = items
-    return b"".join([head[:-1], b',"%b":[' % name.encode(), *listed, b"]}"])  # the only copy
+    return [b'%b,"%b":[' % (head[:-1], name.encode()), *members, b"]}"]
 
 
 def spoken(message: Message) -> list[Part]:

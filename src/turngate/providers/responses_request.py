@@ -1,7 +1,7 @@
 """Requests to OpenAI's Responses API. They use no stored state, so each has the whole history."""
 
 import re
-from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -17,6 +17,7 @@ from turngate.providers.history import (
     ToolOutput,
     text_of,
 )
+from turngate.providers.memo import Run
 from turngate.providers.model import ModelRequest, SearchTool, ToolSpec
 from turngate.providers.recipient import CUSTOM_TOOLS, WEB_SEARCH, Recipient
 
@@ -39,7 +40,7 @@ def _turn_metadata(request: ModelRequest) -> str:
     return msgspec.json.encode({"turn_id": request.turn_id}).decode()
 
 
-def encode(request: ModelRequest, to: Recipient) -> bytes:
+def encode(request: ModelRequest, to: Recipient) -> list[bytes]:
     reasoning = {}
     text = dict[str, object]()
     if request.effort:
@@ -70,44 +71,52 @@ def encode(request: ModelRequest, to: Recipient) -> bytes:
         "prompt_cache_key": request.cache_key or request.thread_id,
         "client_metadata": {"turn_id": request.turn_id, _TURN_METADATA: _turn_metadata(request)},
     }
-    entries = replay.sendable(request.history, to.origin)
-    marked: list[int] = []
+    runs = replay.runs_of(request.history, to.origin, request.memo)
+    leading: list[bytes] = []
+    marked: dict[int, int] = {}
     if _FROM_GPT_5_6.search(request.model):
         at_chatgpt = to.place.endswith("/codex")  # it demands this field, and refuses breakpoints
+        takes_marks = not (at_chatgpt or to.refused & _CACHE_FIELDS)
         fields["instructions"] = "" if at_chatgpt else None
         if request.instructions:
-            entries.insert(0, Message("developer", [Text(request.instructions)]))
-        if not (at_chatgpt or to.refused & _CACHE_FIELDS):
-            marked = [0] if request.instructions else []
-            if not request.writes_cache:
-                fields["prompt_cache_options"] = {"mode": "explicit"}
-                marked += _last_requests_end(entries)
+            item = _item(Message("developer", [Text(request.instructions)]), is_custom=False)
+            first = msgspec.json.encode(_with_breakpoint(item) if takes_marks else item)
+            leading = [first, b","] if runs else [first]
+        if takes_marks and not request.writes_cache:
+            fields["prompt_cache_options"] = {"mode": "explicit"}
+            marked = _last_requests_end(runs)
     if caching.is_claude(request.model):
         fields |= caching.MARK  # a router moves it to the last block
-    items = list(_encoded_items(entries, custom, to))
-    for at in marked:
-        items[at] = _with_breakpoint(items[at])
-    return replay.encode_body(fields, "input", items, to)
+    left_out = to.refused & _ITEM_FIELDS
+
+    def render(at: int) -> bytes:
+        items = _items(runs[at], before=runs[at - 1] if at else [], custom=custom)
+        if left_out:
+            items = to.fitted(items)
+        if at in marked:
+            items[marked[at]] = _with_breakpoint(items[marked[at]])
+        return msgspec.json.encode(items)[1:-1]
+
+    form = frozenset(custom), left_out and to.refused
+    members = replay.encode_runs(runs, render, request.memo, form=form, marked=marked)
+    return replay.encode_body(fields, "input", [*leading, *members], to)
 
 
-def _last_requests_end(entries: list[Entry]) -> list[int]:
-    """Where the request before the model's latest answer wrote to the cache, if there was one."""
-    answered = False
-    for at in reversed(range(len(entries))):
-        entry = entries[at]
-        if replay.by_model(entry):
-            answered = True
-        elif answered and not (isinstance(entry, Message) and entry.role == "developer"):
-            return [at]
-    return []
+def _last_requests_end(runs: list[Run]) -> dict[int, int]:
+    """Where the request before the model's latest answer was cached: a run, and its entry."""
+    for at in reversed(range(len(runs) - 1)):
+        for index, entry in reversed(list(enumerate(runs[at]))):
+            is_note = isinstance(entry, Message) and entry.role == "developer"
+            if not (is_note or replay.by_model(entry)):
+                return {at: index}
+    return {}
 
 
-def _with_breakpoint(encoded: bytes) -> bytes:
-    item = msgspec.json.decode(encoded)
+def _with_breakpoint(item: Any) -> Any:
     if isinstance(item.get("output"), str):
         item["output"] = [_part(Text(item["output"]))]
     item.get("output", item.get("content"))[-1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
-    return msgspec.json.encode(item)
+    return item
 
 
 def _tool(tool: ToolSpec, *, is_custom: bool) -> Json:
@@ -132,21 +141,16 @@ def _search_tool(search: SearchTool) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _encoded_items(entries: list[Entry], custom: set[str], to: Recipient) -> Iterator[bytes]:
-    """Each entry's item. Calls of the `custom` tools take their form, whoever made them."""
-    custom_ids = set()
-    left_out = to.refused & _ITEM_FIELDS
-    for entry in entries:
-        if type(entry) is ToolCall and entry.name in custom:
-            custom_ids.add(entry.call_id)
-        is_custom = isinstance(entry, ToolCall | ToolOutput) and entry.call_id in custom_ids
-        form, encoded = entry.__dict__.get("responses", (None, b""))
-        if form != (is_custom, left_out):
-            item = _item(entry, is_custom=is_custom)
-            encoded = msgspec.json.encode(to.fitted(item) if left_out else item)
-            if len(encoded) <= replay.LONGEST_KEPT_BYTES:
-                entry.__dict__["responses"] = (is_custom, left_out), encoded
-        yield encoded
+def _items(run: Run, *, before: Run, custom: set[str]) -> list[object]:
+    """A run's items. Calls of the `custom` tools take their form, whoever made them."""
+    calls = (each for each in (*before, *run) if type(each) is ToolCall)
+    custom_ids = {call.call_id for call in calls if call.name in custom}
+    return [
+        _item(
+            each, is_custom=isinstance(each, ToolCall | ToolOutput) and each.call_id in custom_ids
+        )
+        for each in run
+    ]
 
 
 def _item(entry: Entry, *, is_custom: bool) -> object:

@@ -9,6 +9,7 @@ import msgspec
 from turngate.limits import MIB
 from turngate.protocol.encoding import encode
 from turngate.providers.history import Entry, Image, Message, ToolOutput
+from turngate.providers.memo import HistoryMemo
 from turngate.store.bodies import Bodies, batches
 from turngate.store.records import END, ContextRecord
 from turngate.threads.clipped_json import ClippedJson
@@ -27,7 +28,10 @@ class ModelHistory:
 
     def __init__(self, log: ThreadLog, images: ImageBudget) -> None:
         self.entries: list[Entry] | None = None if log.last_seq else []
+        self.notes: list[Entry] = []
+        """The entries that have a topic: what the server itself has added."""
         self.image_bytes = 0
+        self.memo = HistoryMemo()
         self._log = log
         self._images = images
 
@@ -44,7 +48,9 @@ class ModelHistory:
 
     def unload(self) -> None:
         self.entries = None
+        self.notes = []
         self.image_bytes = 0
+        self.memo = HistoryMemo()
 
     def add(self, *entries: Entry) -> None:
         for record in self.records(entries):
@@ -56,22 +62,30 @@ class ModelHistory:
         if self.entries is None:
             return
         self.entries += entries
+        self.notes += filter(_has_topic, entries)
         self.image_bytes += image_bytes(entries)
         room = self._images.for_a_thread
         if self.image_bytes > room:
             for index in reversed(range(len(self.entries))):
                 self.entries[index], room = with_images_that_fit(self.entries[index], room)
             self.image_bytes = image_bytes(self.entries)
+            # Both would hold on to the images that have gone.
+            self.notes = list(filter(_has_topic, self.entries))
+            self.memo = HistoryMemo()
 
     def restart(self, entries: list[Entry]) -> None:
         """Replace all entries with these."""
         self._log.append(ContextRecord(self._log.next_seq(), None))
+        self.unload()
         self.entries = []
-        self.image_bytes = 0
         self.add(*entries)
 
     def records(self, entries: Iterable[Entry]) -> list[ContextRecord]:
         return [ContextRecord(self._log.next_seq(), encode(entry)) for entry in entries]
+
+
+def _has_topic(entry: Entry) -> bool:
+    return type(entry) is Message and entry.topic is not None
 
 
 async def read_entries(bodies: Bodies, images: ImageBudget, high: int = END) -> dict[int, Entry]:

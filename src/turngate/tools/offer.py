@@ -96,7 +96,7 @@ class ToolOffer:
         if self._room_beside_listed(_FIRST_PERCENT, spare=spare).is_exceeded:
             groups.insert(0, ToolGroup(_CHOSEN, {k: chosen[k] for k in chosen if k not in own}))
             self.listed = [spec for spec in self.listed if spec.name in own]
-        record = recorded(context.turn.history)
+        record = recorded(context.thread.history.notes)
         if groups:
             self._list_groups(groups, record)
         self._list_plainly({*record.refused, *self._suspects})
@@ -146,7 +146,7 @@ class ToolOffer:
         if record.first is None:
             first = self._room_beside_listed(_FIRST_PERCENT).filled(sorted(batches, key=len))
             self._context.turn.remember(ListChange(first, self._found).as_entry())
-            record = recorded(self._context.turn.history)
+            record = recorded(self._context.thread.history.notes)
 
         by_owner = {group.owner: group for group in groups}
         allowed: dict[str, ListedTool] = {}

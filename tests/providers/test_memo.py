@@ -1,0 +1,78 @@
+"""A thread's memo spares each request the old history, and never changes what is sent."""
+
+import json
+import sys
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from turngate.agent.model_view import as_read
+from turngate.providers import anthropic_request, chat_request, responses_request
+from turngate.providers.history import Message, Reasoning, Text, ToolCall, ToolOutput
+from turngate.providers.memo import HistoryMemo
+from turngate.providers.model import ModelRequest, ToolSpec
+from turngate.providers.recipient import Recipient
+
+APIS = [responses_request, chat_request, anthropic_request]
+PATCH = ToolSpec("patch", "", {"type": "object"}, grammar="start: /.+/")
+ENTRIES = st.one_of(
+    st.builds(
+        Message,
+        st.sampled_from(["user", "assistant", "user", "assistant", "developer"]),
+        st.sampled_from([[Text(each)] for each in ("a", "b", " ", "c" * 100_000, "d" * 140_000)]),
+    ),
+    st.builds(Message, st.just("developer"), st.just([Text("note")]), topic=st.just("state:x")),
+    st.builds(
+        Reasoning, st.just([]), st.just([]), st.sampled_from("xy"), st.just(msgspec.Raw(b"{}"))
+    ),
+    st.builds(ToolCall, st.sampled_from("ab"), st.sampled_from(["f", "patch"]), st.just("{}")),
+    st.builds(ToolOutput, st.sampled_from("ab"), st.just([Text("out")])),
+)
+TERMS = st.fixed_dictionaries(
+    {"origin": st.sampled_from("xxxy"), "tools": st.sampled_from([[PATCH], [PATCH], []])},
+    optional={"writes_cache": st.just(False)},
+)
+
+
+def body(api, history, memo, origin="x", **terms):
+    request = ModelRequest(
+        model="gpt-6" if api is responses_request else "claude",
+        instructions="Help.",
+        history=as_read(history, memo),
+        thread_id="t",
+        turn_id="t",
+        memo=memo,
+        **terms,
+    )
+    return api.encode(request, Recipient(origin))
+
+
+@given(
+    st.sampled_from(APIS),
+    st.lists(st.tuples(st.sampled_from([0, 0, 0, 3]), st.lists(ENTRIES, max_size=8), TERMS)),
+)
+def test_a_request_is_the_same_with_a_used_memo_as_with_a_new_one(api, steps):
+    memo, history = HistoryMemo(), []
+    for reverted, added, terms in steps:
+        history[max(len(history) - reverted, 0) :] = added
+        used, new = (b"".join(body(api, history, each, **terms)) for each in (memo, HistoryMemo()))
+        assert json.loads(used) == json.loads(new)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_late_request_makes_no_more_calls_than_an_early_one_and_copies_no_old_block(api):
+    def next_request():
+        history.extend(Message(role, [Text("x" * 2000)]) for role in ("assistant", "user"))
+        calls = []
+        sys.setprofile(lambda _, event, __: event == "call" and calls.append(event))
+        try:
+            return body(api, history, memo), len(calls)
+        finally:
+            sys.setprofile(None)
+
+    memo, history = HistoryMemo(), [Message("developer", [Text("note")], topic="state:x")]
+    requests = [next_request() for _ in range(200)]
+    assert min(calls for _, calls in requests[-5:]) <= requests[10][1]
+    assert requests[-1][0][2] is requests[-2][0][2]
