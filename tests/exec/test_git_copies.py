@@ -1,5 +1,6 @@
 """Git shows commands no secret that was never committed. Every secret here is a fake."""
 
+import hashlib
 import os
 import subprocess
 import zlib
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.programs import require
 from turngate.exec import git_copies
-from turngate.exec.git_objects import ObjectStore
+from turngate.exec.git_objects import GitObject, ObjectStore
 
 FAKE = "hunter2hunter2"
 EVERYTHING = (
@@ -66,6 +67,7 @@ async def test_a_repository_outside_the_workspace_shows_no_left_over_secret(
         "dropped": "git stash -uq; git stash drop -q",
         "packed": "git stash -uq; git gc -q; git stash drop -q",
         "unstaged": "git add .env; git rm -q --cached .env",
+        "removed": "git add .env; git rm -qf .env",
     }
     for name, history in histories.items():
         start = f"git init -q {name}; cd {name}; echo kept >a; git add a; git commit -qm a"
@@ -73,6 +75,51 @@ async def test_a_repository_outside_the_workspace_shows_no_left_over_secret(
     script = f"for each in {' '.join(histories)}; do cd ~/$each; {EVERYTHING}; done"
     seen = (await launcher.run(shell(script, sandbox=sandbox), 20)).stdout
     assert (FAKE.encode() in seen, seen.count(b"kept\n")) == (False, len(histories))
+
+
+def put(folder, kind, content, name=None):
+    """Write a loose object, and give its name."""
+    whole = b"%s %d\0%s" % (kind, len(content), content)
+    name = name or hashlib.sha1(whole).hexdigest()
+    (folder / ".git/objects" / name[:2]).mkdir(parents=True, exist_ok=True)
+    (folder / ".git/objects" / name[:2] / name[2:]).write_bytes(zlib.compress(whole))
+    return name
+
+
+def test_every_left_over_object_is_read_and_only_once(tmp_path, monkeypatch):
+    names = [f"{number:040x}" for number in range(20_001)]
+    secret = put(tmp_path, b"blob", f"A_KEY={FAKE}".encode())
+    monkeypatch.setattr(git_copies, "_not_yet_history", lambda _: [*names, secret])
+    read = []
+
+    def read_object(_store, name, limit=0):
+        read.append(name)
+        return GitObject("blob", f"A_KEY={FAKE}".encode() * (name == secret))
+
+    monkeypatch.setattr(ObjectStore, "read", read_object)
+    covers = git_copies.git_covers(str(tmp_path), [], is_worked_on=True)
+    assert [*covers] == [f"{tmp_path}/.git/objects/{secret[:2]}/{secret[2:]}"]
+    read.clear()
+    names.append(put(tmp_path, b"blob", b"new"))
+    assert git_copies.git_covers(str(tmp_path), [], is_worked_on=True) == covers
+    assert {*read} == {names[-1]}
+
+
+def test_all_of_a_stash_is_read_even_if_its_tree_holds_itself(tmp_path):
+    key = put(tmp_path, b"blob", b"words")
+    entries = [b"100644 %d\0%s" % (number, bytes(20)) for number in range(6000)]
+    inner = put(tmp_path, b"tree", b"".join(entries) + b"100644 a.key\0" + bytes.fromhex(key))
+    entries = b"40000 in\0" + bytes.fromhex(inner) + b"40000 again\0" + b"\x11" * 20
+    tree = put(tmp_path, b"tree", entries, name="11" * 20)
+    stash = put(tmp_path, b"commit", f"tree {tree}\nparent {'2' * 40}\n".encode())
+    assert git_copies._stashed(f"{tmp_path}/.git", stash) == [key]
+
+
+async def test_a_dropped_stash_is_found_behind_any_number_of_later_commits(seen_after, monkeypatch):
+    monkeypatch.setattr(git_copies, "_MOST_CLONED_COMMITS", 1)
+    later = "GIT_COMMITTER_DATE=2090-01-01T00:00:00 git commit -q --allow-empty -m $n"
+    history = f"git stash -uq; for n in 1 2 3; do {later}; done; git gc -q; git stash drop -q"
+    assert FAKE not in await seen_after(history, EVERYTHING)
 
 
 async def test_stashed_work_and_staged_files_stay_readable(seen_after):

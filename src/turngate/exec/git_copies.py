@@ -5,13 +5,11 @@ in the log of a `git pull` from a URL with a password.
 """
 
 import functools
-import itertools
 import os
 import re
 import sys
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from turngate.exec import disk
 from turngate.exec.credentials import KEY_NAME, matching
@@ -25,7 +23,7 @@ from turngate.exec.disk import (
     stamp,
     until_changed,
 )
-from turngate.exec.git_objects import ObjectStore
+from turngate.exec.git_objects import ObjectStore, Pack
 from turngate.exec.git_settings import git_folders
 from turngate.exec.local_settings import has_login, may_be_settings
 from turngate.exec.looks import look
@@ -37,46 +35,32 @@ from turngate.secrets import RANDOM_PART, removed_words, scrub, without_user
 
 MOST_COPIED_BYTES = 32 << 20
 """Each command gets its own copy of a pack that holds a secret. A larger one looks empty."""
-_MOST_STASHED_ENTRIES = 5000
-_MOST_SEARCHED_OBJECTS = 20_000
+_MOST_CLONED_COMMITS = 20_000
 _EMPTY_BLOB = zlib.compress(b"blob 0\0")
 _STASH_MESSAGE = lazy_regex(
     rb"\n\n(?:WIP on|On|index on|untracked files on) (?:\S+|\(no branch\)):"
 )
+_COMMIT_TIME = lazy_regex(rb"\ncommitter [^\n]*> (\d{1,12}) ")
 _LOGIN_IN_URL = lazy_regex(r"https?://[^\s/]+@")
-
-
-class _Log(NamedTuple):
-    """What matters in a reflog."""
-
-    without_logins: bytes | None = None
-    has_reset: bool = False
-    """Whether it tells of a `git reset`, which `git stash` does too."""
 
 
 def git_covers(repository: str, covered: list[str], *, is_worked_on: bool) -> dict[str, bytes]:
     """The files of a repository that hold a secret, each with what commands see in its place.
 
-    `covered` are its hidden and scrubbed files. A home has many repositories, so one that is not
-    worked on is searched for left-over objects only if its log shows that it may have some.
+    `covered` are its hidden and scrubbed files.
     """
     folder = disk.realpath(git_folders(f"{repository}/.git")[-1])
     stashes = re.findall(r"(?m)^\w+ ([0-9a-f]{40,64}) ", read_settings(f"{folder}/logs/refs/stash"))
     checkouts = [folder, *matching(f"{folder}/worktrees", "*")]
     paths = [f"{each}/logs/HEAD" for each in checkouts]
     paths += _files_below(f"{folder}/logs/refs/heads")
-    logs = {path: _read_log(path) for path in paths}
-    found = {disk.realpath(path): clean for path, (clean, _) in logs.items() if clean}
-    may_have_left_overs = is_worked_on or any(log.has_reset for log in logs.values())
-    if not (stashes or covered or may_have_left_overs):
-        return found
+    found = {disk.realpath(path): clean for path in paths if (clean := _log_without_logins(path))}
     store = _store(folder)
-    names: set[str] = set()
-    if may_have_left_overs:
-        # Each `git add` and `git stash` changes a checkout's folder, which is quicker to check.
-        watched = matching(store.folder, "*") if is_worked_on else checkouts
-        names |= _left_over(store, tuple(map(stamp, watched)))
-        stashes += _dropped_since_packing(store, stamp(f"{folder}/logs/refs"))
+    # A home has many repositories. Each `git add` and `git stash` changes a checkout's folder,
+    # which is quicker to check than all those of the objects.
+    watched = matching(store.folder, "*") if is_worked_on else checkouts
+    names = {*_left_over(store, tuple(map(stamp, watched)))}
+    stashes += _dropped_since_packing(store, stamp(f"{folder}/logs/refs"))
     names.update(name for stash in stashes for name in _stashed(folder, stash))
     for index in (f"{each}/index" for each in checkouts) if names else ():
         names -= _staged(index, frozenset(names), stamp(index))
@@ -97,13 +81,12 @@ def _files_below(top: str) -> Iterator[str]:
 
 
 @until_changed
-def _read_log(path: str) -> _Log:
+def _log_without_logins(path: str) -> bytes | None:
     try:
         text = os.fsdecode(read_resolved(path, MOST_COPIED_BYTES))
     except OSError:
-        return _Log()
-    clean = os.fsencode(without_user(text)) if _LOGIN_IN_URL.search(text) else None
-    return _Log(clean, has_reset="\treset: " in text)
+        return None
+    return os.fsencode(without_user(text)) if _LOGIN_IN_URL.search(text) else None
 
 
 @until_changed
@@ -133,19 +116,24 @@ def _stashed(folder: str, stash: str) -> list[str]:
         return []
     # The other parents hold what was staged and what was untracked.
     base, *trees = (_tree_of(store, each) for each in (parents[0], stash, *parents[1:3]))
-    pending = [("/", tree, base) for tree in trees]
-    found = []
-    for path, name, old in itertools.islice(pending, _MOST_STASHED_ENTRIES):
+    pending = {("/", tree, base) for tree in trees}
+    seen = set()
+    found = set()
+    while pending:
+        seen.add(change := pending.pop())
+        path, name, old = change
         if path.endswith("/"):
+            # Only a path's end tells of a secret. So a tree that holds itself is read only once.
+            end = "/" + "/".join(path[1:].split("/")[-3:])
             before = store.entries(old)
-            pending += [
-                (path + entry, new, before.get(entry, ""))
+            pending |= {
+                (end + entry, new, before.get(entry, ""))
                 for entry, new in store.entries(name).items()
                 if new != before.get(entry) and entry.rstrip("/") not in DOWNLOADED
-            ]
+            } - seen
         elif _adds_a_secret(store, path, name, old):
-            found.append(name)
-    return found
+            found.add(name)
+    return sorted(found)
 
 
 def _adds_a_secret(store: ObjectStore, path: str, name: str, old: str) -> bool:
@@ -165,32 +153,67 @@ def _adds_a_secret(store: ObjectStore, path: str, name: str, old: str) -> bool:
 @functools.lru_cache(1024)
 def _dropped_since_packing(store: ObjectStore, logs: Stamp | None) -> list[str]:
     """The stashes in those packs that are older than the last change to the list of stashes."""
-    began = birth_time(f"{store.git_folder}/logs/refs") * 1e9
+    began = birth_time(f"{store.git_folder}/logs/refs")
     return [
         name
         for pack in store.packs
-        if logs and (made := stamp(pack.index)) and began <= made[1] <= logs[1]
-        for name, content in itertools.islice(pack.commits(), _MOST_SEARCHED_OBJECTS)
-        if content.count(b"\nparent ") > 1 and _STASH_MESSAGE.search(content)
+        if logs and (made := stamp(pack.index)) and began * 1e9 <= made[1] <= logs[1]
+        for name in _stashes_in(pack, began)
     ]
+
+
+@functools.lru_cache(1024)
+def _stashes_in(pack: Pack, began: float) -> list[str]:
+    """The stashes in a pack. No clone brings one, so the search ends well before `began`."""
+    found = []
+    cloned = 0
+    for name, content in pack.commits():
+        if content.count(b"\nparent ") > 1 and _STASH_MESSAGE.search(content):
+            found.append(name)
+        elif (time := _COMMIT_TIME.search(content)) and int(time[1]) < int(began):
+            cloned += 1
+        if cloned > _MOST_CLONED_COMMITS:
+            break
+    return found
 
 
 @look
 @functools.lru_cache(1024)
 def _left_over(store: ObjectStore, _changes: tuple[Stamp | None, ...]) -> set[str]:
-    """The files with a secret that are in no commit, going by their content.
+    return _left_over_search(store.git_folder).run(store)
 
-    What `git gc` has put in an ordinary pack is history, so only the other objects are read.
+
+class _LeftOverSearch:
+    """Finds a repository's files with a secret that are in no commit, going by their content.
+
+    What `git gc` has put in an ordinary pack is history, so only the other objects are read. They
+    never change, so a later run reads only the new ones.
     """
-    folder = store.git_folder
-    names = itertools.islice(_not_yet_history(store), _MOST_SEARCHED_OBJECTS)
-    summaries = {name: _summary(folder, name) for name in names}
-    pending = [name for name, (kind, _) in summaries.items() if kind == "commit"]
-    for name in pending:
-        if name in summaries:
-            pending += summaries.pop(name)[1]
-    blobs = (name for name, (kind, _) in summaries.items() if kind == "blob")
-    return {name for name in blobs if _has_login(folder, name)}
+
+    def __init__(self) -> None:
+        self._summaries: dict[str, tuple[str, tuple[str, ...]]] = {}
+        self._has_login: dict[str, bool] = {}
+
+    def run(self, store: ObjectStore) -> set[str]:
+        names = _not_yet_history(store)
+        unreached = {name: self._summaries.get(name) or _summary(store, name) for name in names}
+        self._summaries = dict(unreached)
+        pending = [name for name, (kind, _) in unreached.items() if kind == "commit"]
+        for name in pending:
+            if name in unreached:
+                pending += unreached.pop(name)[1]
+        known = self._has_login
+        self._has_login = verdicts = {
+            name: known[name] if name in known else has_login(_text(store, name))
+            for name, (kind, _) in unreached.items()
+            if kind == "blob"
+        }
+        return {name for name in verdicts if verdicts[name]}
+
+
+@functools.lru_cache(16)
+def _left_over_search(_folder: str) -> _LeftOverSearch:
+    return _LeftOverSearch()
 
 
 @functools.lru_cache(256)
@@ -211,20 +234,13 @@ def _not_yet_history(store: ObjectStore) -> Iterator[str]:
         yield from pack.names() if pack.is_cruft else ()
 
 
-@functools.lru_cache(_MOST_SEARCHED_OBJECTS)
-def _summary(folder: str, name: str) -> tuple[str, tuple[str, ...]]:
+def _summary(store: ObjectStore, name: str) -> tuple[str, tuple[str, ...]]:
     """An object's kind, and the trees and files that it holds. A stash counts as holding none."""
-    store = _store(folder)
     kind, start = store.read(name, limit=2000)
     if kind == "tree":
         return kind, tuple(map(sys.intern, store.entries(name).values()))
     is_history = kind == "commit" and not _STASH_MESSAGE.search(start)
     return kind, (_tree_of(store, name),) if is_history else ()
-
-
-@functools.lru_cache(_MOST_SEARCHED_OBJECTS)
-def _has_login(folder: str, name: str) -> bool:
-    return has_login(_text(_store(folder), name))
 
 
 def _store(folder: str) -> ObjectStore:
