@@ -632,41 +632,24 @@ async def test_a_workspace_may_be_reached_by_a_link_in_a_hidden_folder(
     assert "a" in finished.stdout.decode().split()
 
 
-async def test_a_test_can_make_its_keys_again_and_remove_them(output, workspace):
-    write(workspace, {"run": "sleep 0.02; mkdir -p out; echo a >out/a.key; echo A_KEY=b >out/.env"})
-    assert [await output("sh run"), await output("sh run"), await output("rm -r out")] == [""] * 3
+async def test_a_test_can_make_read_and_remove_its_keys_in_every_run(output, workspace):
+    script = "mkdir out; echo a >out/a.key; echo A_KEY=b >out/.env; cat out/a.key out/.env"
+    write(workspace, {"run": f"{script}; rm -r out"})
+    assert [await output("sh run"), await output("sh run")] == ["a\nA_KEY=b\n"] * 2
 
 
-async def test_a_token_that_the_user_saves_among_tests_is_no_running_commands_own(
+async def test_a_key_that_the_user_saves_among_tests_is_no_commands_own(
     launcher, shell, sandbox, readable, workspace
 ):
-    await launcher.start(shell("read a", sandbox=sandbox, stdin=True))
-    names = ["tests/.env", "tests/credentials.json"]
-    assert await readable(write(workspace, dict.fromkeys(names, "A_KEY=FAKE"))) == []
-
-
-async def test_a_key_that_the_user_saves_among_tests_is_no_running_commands_own(
-    launcher, shell, sandbox, readable, workspace
-):
-    write(workspace, {"tests/a.py": "", "tmp/notes": ""})
     process = await launcher.start(
         shell("sleep 0.02; echo in; read a", sandbox=sandbox, stdin=True)
     )
     await read_until(process, b"in")
-    names = ["tests/prod.pem", "tmp/id_rsa", "tests/new/prod.pem"]
-    assert await readable(write(workspace, dict.fromkeys(names, PRIVATE_KEY))) == []
-
-
-async def test_a_key_that_the_user_saves_among_tests_is_no_background_jobs_own(
-    launcher, shell, sandbox, readable, workspace
-):
-    job = await launcher.start(shell("sleep 60 &", sandbox=sandbox))
-    await job.wait()
-    await readable(write(workspace, {"notes": "FAKE"}))  # past the tick of the clock
-    keys = write(workspace, {"tests/new/prod.pem": PRIVATE_KEY})
-    job.close()
-    while not job.gone:
-        await readable(keys)
+    keys = write(workspace, dict.fromkeys(["tests/new/prod.pem", "tmp/id_rsa"], PRIVATE_KEY))
+    keys += write(workspace, dict.fromkeys(["out/.env", "out/credentials.json"], "A_KEY=FAKE"))
+    assert await readable(keys) == []
+    await process.write(b"\n")
+    await process.wait()
     assert await readable(keys) == []
 
 

@@ -6,11 +6,10 @@ from collections import deque
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from turngate.exec.disk import birth_time, is_within, lineage, read_settings
+from turngate.exec.disk import is_within, lineage, read_settings
 from turngate.exec.git_settings import git_folders
 from turngate.exec.looks import look
 from turngate.regex import lazy_regex
-from turngate.secrets import RANDOM_PART
 
 _TEST_FOLDER = lazy_regex(
     r"/[._]*(?:(?:(?:py)?test|te?mp(?!l))[^/]*|spec|fixtures|scratch|out|output)/"
@@ -38,15 +37,6 @@ class _Span(NamedTuple):
         root = next(each for each in lineage(path) if each in self.paths)
         return bool(_TEST_FOLDER.search(path.removeprefix(root).lower()))
 
-    @property
-    def was_brief(self) -> bool:
-        """Whether it has ended, and soon enough to have been a test and not a server."""
-        return self.times[1] < self.times[0] + _LONGEST_SPAN_SECONDS
-
-    def has_made_folder_of(self, path: str) -> bool:
-        """Whether a file's folder came into being in this time."""
-        return self.times[0] < birth_time(os.path.dirname(path)) < self.times[1]
-
 
 class OwnWork:
     """When and where the model could write, which tells a secret that it made from the user's."""
@@ -54,13 +44,11 @@ class OwnWork:
     def __init__(self) -> None:
         self._spans: deque[_Span] = deque(maxlen=_REMEMBERED_SPANS)
         self._secrets: deque[tuple[str, frozenset[str]]] = deque(maxlen=_REMEMBERED_SPANS)
-        self._test_keys: deque[str] = deque(maxlen=_REMEMBERED_SPANS)
 
     def begin(self, paths: Collection[str], since: float, command: str = "") -> Callable[[], None]:
         """Count what is written at or below these paths, until the returned function is called.
 
-        Of a command, only the files that it says it writes and those in a folder for tests that
-        it has made: the user may save others meanwhile.
+        Of a command, only the files that it says it writes: the user may save others meanwhile.
         """
         writing = " ".join(_WRITING.findall(command))[:_MOST_COMMAND_CHARS]
         names = frozenset(_NAME.findall(writing)) if command else None
@@ -101,8 +89,7 @@ class OwnWork:
         if (real_path, secrets) in self._secrets:
             return True
         for span in self._writers(real_path) if secrets else ():
-            is_spelled_out = span.names is None or all(word in span.command for word in secrets)
-            if is_spelled_out or self._is_test_key(real_path, span):
+            if span.names is None or all(word in span.command for word in secrets):
                 self._secrets.append((real_path, secrets))
                 return True
         return False
@@ -112,27 +99,8 @@ class OwnWork:
         return [
             span
             for span, seconds in self._during(real_path)
-            if span.names is None
-            or (name in span.names and seconds < _NAMED_FILE_SECONDS)
-            or self._is_test_key(real_path, span)
+            if span.names is None or (name in span.names and seconds < _NAMED_FILE_SECONDS)
         ]
-
-    def _is_test_key(self, path: str, span: _Span) -> bool:
-        """Whether a test could have made this up, now or in an earlier run.
-
-        A token could be a real one, and a key in an older folder could be the user's. So could
-        any that appears while a server or a background job runs.
-        """
-        is_known = path in self._test_keys
-        is_in_place = span.is_for_tests(path) and (is_known or span.has_made_folder_of(path))
-        if not (span.was_brief and is_in_place):
-            return False
-        text = read_settings(path)
-        if RANDOM_PART.search(text) and not text.startswith("-----BEGIN"):
-            return False
-        if not is_known:
-            self._test_keys.append(path)
-        return True
 
     def _during(self, real_path: str) -> list[tuple[_Span, float]]:
         """The spans in which a file was last written, each with how long after its start."""
