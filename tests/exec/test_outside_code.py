@@ -253,6 +253,8 @@ async def test_a_file_with_the_end_of_a_sourced_path_is_read_only(writable, home
     (home.parent / ".bashrc").write_text('R=$(tool --root); . "$R/init.sh"; $R/bin/prompt')
     plant(workspace / "tool/init.sh", '; . "${0%/*}/more"')
     plant(workspace / "tool/bin/prompt")
+    for number in range(33):
+        plant(workspace / f"{number}/init.sh")
     assert await writable("tool/init.sh tool/more tool/bin/prompt tool/free") == ["tool/free"]
 
 

@@ -189,8 +189,7 @@ def _with_same_end(path: str, projects: Sequence[str]) -> list[str]:
         return []
     found = (each for project in projects for each in project_index(project).named(name))
     fitting = (each + end.removeprefix(known) for each in found if each.endswith(known))
-    nearest = sorted(fitting, key=lambda each: (each.count("/"), each))[:_MOST_VALUES]
-    return [each for each in nearest if (_glob(each) if "*" in end else disk.isfile(each))]
+    return [each for each in fitting if (_glob(each) if "*" in end else disk.isfile(each))]
 
 
 @look
