@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from tests.support.processes import ended
 from tests.support.programs import require
-from turngate.exec import disk, tree_index
+from turngate.exec import disarm, disk, sweeps, tree_index
+from turngate.exec.disarm_later import ReachNotes
 from turngate.exec.git_index import is_forged
 from turngate.exec.git_inert import inert_settings
 
@@ -140,6 +141,61 @@ async def test_a_repository_above_a_workspace_in_a_temporary_folder_is_disarmed(
     await run(f"cd ..; git init -q; {MONITOR}", sandbox=sandbox, cwd=inner)
     assert "No commits yet" in await run("git status", cwd=inner)
     assert not ran.exists()
+
+
+@pytest.fixture
+def small_searches(monkeypatch):
+    """Makes a few folders too many for the quick search."""
+    monkeypatch.setattr(tree_index, "RECHECKED_FOLDERS", 0)
+    monkeypatch.setattr(tree_index, "MAX_FOLDERS", 20)
+
+
+@pytest.mark.parametrize("folder", ["node_modules/a/b", "node_modules/new/5", "huge/5/a"])
+async def test_a_repository_that_the_quick_search_passes_over_is_disarmed_soon(
+    folder, small_searches, run, sandbox, workspace, home, ran, warnings, monkeypatch
+):
+    monkeypatch.setattr(sweeps, "_GATHERING_SECONDS", 0)
+    (workspace / "node_modules/a/b").mkdir(parents=True)
+    crowd = "for n in 1 2 3 4 5; do mkdir -p huge/$n/a node_modules/new/$n; done"
+    await run(f"{crowd}; cd {folder}; {NESTED}; {MONITOR}", sandbox=sandbox)
+    assert f"{folder}/n/.git/config.disarmed" in await warnings.get()
+    await run(f"git -C {folder}/n status")
+    assert not ran.exists()
+    assert not os.listdir(home / "turngate/sandbox/running")
+
+
+@pytest.mark.parametrize("ending", ["close", "crash"])
+async def test_the_search_in_the_background_is_finished_however_the_server_ends(
+    ending, small_searches, run, launcher, sandbox, workspace, home, monkeypatch
+):
+    monkeypatch.setattr(sweeps, "_GATHERING_SECONDS", 60)
+    crowd = "for n in 1 2 3 4 5; do mkdir -p huge/$n; done"
+    await run(f"{crowd}; cd huge/5; {NESTED}; {MONITOR}", sandbox=sandbox)
+    assert not [*workspace.rglob("*.disarmed")]
+    if ending == "close":
+        await launcher.close()
+    else:
+        await asyncio.to_thread(ReachNotes(f"{home}/turngate/sandbox/running").settle)
+    assert [*workspace.rglob("*.disarmed")] == [workspace / "huge/5/n/.git/config.disarmed"]
+
+
+def test_a_repository_is_found_below_a_folder_that_cannot_be_listed(tmp_path, monkeypatch):
+    (tmp_path / "shut/a/.git").mkdir(parents=True)
+    (tmp_path / "shut").chmod(0o300)
+
+    def may_list(folder):  # root may list any
+        return os.stat(folder).st_mode & 0o400
+
+    def list_folder(folder):
+        return disk.list_folder(folder if may_list(folder) else os.devnull)
+
+    for module in (tree_index, disarm):
+        monkeypatch.setattr(module, "is_unlistable", lambda folder: not may_list(folder))
+        monkeypatch.setattr(module, "list_folder", list_folder)
+    assert tree_index.project_index(str(tmp_path)).look() == []
+    for rule, found in (("read", []), ("write", [f"{tmp_path}/shut/a/.git"])):
+        reach = disarm.Reach([str(tmp_path)], {"/": rule}, [], "", [], 0)
+        assert disarm.passed_over([reach]) == found
 
 
 SERVER = """

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import pytest
 
-from turngate.exec import disk, looks, tree_index
+from turngate.exec import disk, looks, tree_index, watched_files
 from turngate.exec.sandbox import Sandbox
 from turngate.protocol.permissions import PathRule
 
@@ -166,19 +166,18 @@ def test_a_key_that_is_written_over_other_text_is_covered(
     assert str(files[1]) in secrecy.hidden
 
 
-def test_only_the_fullest_folders_files_take_turns(workspace, monkeypatch):
+def test_a_key_is_found_at_once_whichever_file_it_is_written_over(workspace, monkeypatch):
     monkeypatch.setattr(disk, "_CLOCK_TICK_NS", 0)
-    monkeypatch.setattr(tree_index, "RECHECKED_FILES", 5)
-    (workspace / "data").mkdir()
-    files = [workspace / name for name in ("a", "b", *(f"data/{n}" for n in range(9)))]
-    for file in files:
+    files = [workspace / f"note-{number}" for number in range(9)]
+    for file in (*files, workspace / "123", workspace / f"{'5e' * 20}-d"):
         file.write_text("to do\n")
     index = tree_index.project_index(str(workspace))
     assert index.look() == []
     for file in files:
         file.write_text(TEXTS[3])
-    assert {str(files[0]), str(files[1])} < {*index.look()}
-    assert [len(index.look()) for _ in range(2)] == [8, 11]
+    checked = []
+    monkeypatch.setattr(watched_files, "is_unchanged", lambda path, _: checked.append(path))
+    assert index.look() == sorted(checked) == [*map(str, files)]  # and no cache's file
 
 
 def test_a_login_that_is_written_over_a_tools_script_is_hidden(sandbox, tmp_path, monkeypatch):

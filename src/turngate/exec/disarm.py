@@ -11,14 +11,16 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
+    is_unlistable,
     lineage,
+    list_folder,
     listing,
     read_resolved,
     read_settings,
@@ -65,10 +67,13 @@ class Reach(NamedTuple):
         return next(self.rules[each] for each in lineage(path) if each in self.rules) == "write"
 
 
-def disarm_repositories(reach: Reach) -> str:
-    """Disarm the repositories that a command could write. Gives the warning, if any."""
+def disarm_repositories(reach: Reach, found: Iterable[str] | None = None) -> str:
+    """Disarm the repositories that a command could write. Gives the warning, if any.
+
+    They are those among `found`, or else those that a quick search finds.
+    """
     notes = []
-    for git_path, changes in _Disarming(reach).each():
+    for git_path, changes in _Disarming(reach, found).each():
         try:
             for path, kept in itertools.starmap(_set_aside, changes):
                 notes.append(f"To restore it: {shlex.join(['mv', '-T', kept, path])}")
@@ -85,6 +90,32 @@ def disarm_repositories(reach: Reach) -> str:
     return "\n".join([cause, *notes])
 
 
+def passed_over(reaches: list[Reach]) -> list[str]:
+    """What may be a repository, in the writable folders that the quick search passes over."""
+    found: list[str] = []
+    pending: list[str] = []
+    for root in {root for reach in reaches for root in reach.roots}:
+        downloaded, not_entered = project_index(root).sweep()
+        found += downloaded
+        pending += not_entered
+    writable = {path for reach in reaches for path, rule in reach.rules.items() if rule == "write"}
+    on_the_way = {above for path in writable for above in lineage(path)}
+    while pending:
+        folder = pending.pop()
+        if not (folder in on_the_way or any(reach.is_open(folder) for reach in reaches)):
+            continue
+        if is_unlistable(folder):
+            with contextlib.suppress(OSError):  # it is another user's
+                _allow(folder, stat.S_IRUSR)
+        entries = list_folder(folder)
+        if ".git" in entries.names:
+            found.append(f"{folder}/.git")
+        if "HEAD" in entries.names:
+            found.append(folder)
+        pending += [f"{folder}/{name}" for name in entries.folders if name != ".git"]
+    return found
+
+
 _Changes = Iterator[tuple[str, str]]
 """Paths to set aside, each with the text to put in its place, if any."""
 
@@ -92,12 +123,15 @@ _Changes = Iterator[tuple[str, str]]
 class _Disarming:
     """Finds what must change in the repositories within one command's reach."""
 
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: Reach, found: Iterable[str] | None) -> None:
         self._reach = reach
-        found = (path for root in reach.roots for path in project_index(root).look())
+        above = []
+        if found is None:
+            found = (path for root in reach.roots for path in project_index(root).look_at_folders())
+            above = [*self._at_and_above_roots()]
         self._found = {
             path
-            for path in (*filter(reach.is_open, found), *self._at_and_above_roots())
+            for path in (*filter(reach.is_open, found), *above)
             if path.endswith("/.git") or is_git_folder(path)
         }
 
@@ -240,16 +274,30 @@ def _set_aside(path: str, replacement: str) -> tuple[str, str]:
     folder, name = os.path.split(path)
     names = (f"{name}{f'.{count}' if count else ''}{_DISARMED}" for count in itertools.count())
     kept = next(each for each in names if not os.path.lexists(f"{folder}/{each}"))
-    with contextlib.ExitStack() as stack:
-        descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
-        stack.callback(os.close, descriptor)
-        if path_of(descriptor) != folder:
-            raise OSError("its folder has moved")
-        if not os.access(".", os.W_OK, dir_fd=descriptor, effective_ids=True):
-            os.chmod(".", os.fstat(descriptor).st_mode | stat.S_IWUSR, dir_fd=descriptor)
+    if not os.access(folder, os.W_OK, effective_ids=True):
+        _allow(folder, stat.S_IWUSR)
+    with _opened(folder) as descriptor:
         os.rename(name, kept, src_dir_fd=descriptor, dst_dir_fd=descriptor)
         if replacement:
             opener = partial(os.open, mode=0o600, dir_fd=descriptor)
             with open(name, "xb", opener=opener) as file:
                 file.write(os.fsencode(replacement))
     return path, f"{folder}/{kept}"
+
+
+def _allow(folder: str, right: int) -> None:
+    """Give a folder's owner a right that a command may have taken."""
+    with _opened(folder) as descriptor:
+        os.chmod(".", os.fstat(descriptor).st_mode | right, dir_fd=descriptor)
+
+
+@contextlib.contextmanager
+def _opened(folder: str) -> Iterator[int]:
+    """A descriptor of a folder. OSError if a link is on the way."""
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        if path_of(descriptor) != folder:
+            raise OSError("its folder has moved")
+        yield descriptor
+    finally:
+        os.close(descriptor)

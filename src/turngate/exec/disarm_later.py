@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from turngate.exec.disarm import Reach, disarm_repositories
+from turngate.exec.disarm import Reach, disarm_repositories, passed_over
 from turngate.exec.disk import list_folder
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,11 @@ class ReachNotes:
             with contextlib.suppress(FileNotFoundError, BlockingIOError), open(path) as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 with contextlib.suppress(json.JSONDecodeError):  # it died before the command ran
-                    if warning := disarm_repositories(Reach(*json.load(file))):
-                        log.warning(warning)
+                    _disarm_all(Reach(*json.load(file)))
                 self.remove(path)
+
+
+def _disarm_all(reach: Reach) -> None:
+    warnings = disarm_repositories(reach), disarm_repositories(reach, passed_over([reach]))
+    for warning in filter(None, warnings):
+        log.warning(warning)

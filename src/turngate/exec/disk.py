@@ -120,6 +120,11 @@ def is_unchanged(path: str, old: Stamp | None) -> bool:
     return (status.st_ino, status.st_ctime_ns, status.st_size, status.st_dev, 0) == old
 
 
+def is_unlistable(folder: str) -> bool:
+    """Whether a folder can be entered, but does not tell what it holds."""
+    return not os.access(folder, os.R_OK) and os.access(folder, os.X_OK)
+
+
 def birth_time(path: str) -> float:
     """When a file or folder was made, which `os.stat` does not tell. 0 if that is not known."""
     import ctypes

@@ -30,6 +30,7 @@ _PRIVATE_KEY = lazy_regex(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY")
 _EVERYDAY_NAME = lazy_regex(r"(?<![a-z])(?:auth|tokens|keys|login|password)\.(?:json|ya?ml|xml)$")
 _TOKEN = lazy_regex(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20}")
 _IN_KEYS_FOLDER = lazy_regex(r"/keys/(?:[^/]+/)?[^/]+\.(?:json|ya?ml|xml)$")
+_NUMBER_OR_HASH = lazy_regex(r"^\d+$|[0-9a-f]{16}")
 _KEY_BYTES = range(100, 7000)
 """The sizes of private keys, from Ed25519 in PKCS #8 to RSA with 8192 bits."""
 _KEY_LINE = lazy_regex(rf"^\ufeff?[ \t]*+{_PRIVATE_KEY.pattern}", re.MULTILINE)
@@ -46,10 +47,15 @@ def may_be_key(path: str, top: str = "") -> bool:
 
 def is_unnamed_key(path: str) -> bool:
     """Whether a file with no suffix may be a key, which ssh and openssl take under any name."""
-    return has_no_suffix(path) and _looks_like_key(path)
+    return _has_no_suffix(path) and _looks_like_key(path)
 
 
-def has_no_suffix(path: str) -> bool:
+def may_become_key(path: str) -> bool:
+    """Whether someone may save an unnamed key over a file. Only programs write a cache's files."""
+    return _has_no_suffix(path) and not _NUMBER_OR_HASH.search(path.rpartition("/")[2])
+
+
+def _has_no_suffix(path: str) -> bool:
     return "." not in path.rpartition("/")[2][1:]
 
 

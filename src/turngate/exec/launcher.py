@@ -27,6 +27,7 @@ from turngate.exec.process import Process
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
 from turngate.exec.spares import Spares
+from turngate.exec.sweeps import Ended, Sweeps, needs_sweep
 from turngate.exec.written_folders import WrittenFolders
 from turngate.filesystem import WHOLE_MACHINE
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
@@ -94,6 +95,7 @@ class Launcher:
         self._own_work = OwnWork()
         self._notes = ReachNotes(f"{state}/sandbox/running")
         self._guardian = Guardian(environ, self._notes.folder, self._notes.command())
+        self._sweeps = Sweeps(tasks, self._notes)
         self._processes: set[Process] = set()
         self._spares = Spares()
         self._load_trusted = load_trusted
@@ -233,6 +235,7 @@ class Launcher:
         for launcher in (self, *self.dependants):
             launcher._closed = True
             launcher._spares.close()
+            launcher._sweeps.hurry()
             for process in launcher._processes:
                 process.close()
         try:
@@ -400,19 +403,28 @@ class Launcher:
         words = " ".join(command.argv)
         end_work = self._own_work.begin(layout.roots, time.time(), words) if layout else None
         is_owed = bool(launch.note)
+        warn = command.warn or log.warning
 
-        def disarm_now(is_last: bool) -> str:
-            warning = disarm_repositories(self._reach(command, launch))
-            if is_last and launch.note:
+        def disarm_now(is_last: bool) -> tuple[str, Ended | None]:
+            assert launch.note
+            reach = self._reach(command, launch)
+            warning = disarm_repositories(reach)
+            if is_last and needs_sweep(reach):
+                return warning, Ended(reach, launch.note.path, warn)
+            if is_last:
                 self._notes.remove(launch.note.path)
-            return warning
+            return warning, None
 
         async def disarm(is_last: bool) -> None:
             nonlocal is_owed
             if end_work:
                 end_work()
-            if is_owed and (warning := await self.filesystem.run(disarm_now, is_last)):
-                (command.warn or log.warning)(warning)
+            if is_owed:
+                warning, unswept = await self.filesystem.run(disarm_now, is_last)
+                if warning:
+                    warn(warning)
+                if unswept:
+                    self._sweeps.add(unswept, self.filesystem)
             is_owed &= not is_last
 
         async def follow() -> None:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from turngate.exec import looks
-from turngate.exec.disk import FolderEntries, Stamp, is_unchanged, list_folder, stamp
+from turngate.exec.disk import FolderEntries, Stamp, is_unchanged, is_unlistable, list_folder, stamp
 from turngate.exec.git_settings import is_git_folder
-from turngate.exec.key_files import has_no_suffix, is_unnamed_key, may_be_key
+from turngate.exec.key_files import is_unnamed_key, may_be_key, may_become_key
 from turngate.exec.local_settings import holds_login, may_be_settings
 from turngate.exec.stores import is_login_file
 from turngate.exec.watched_files import WatchedFiles
@@ -19,7 +19,6 @@ from turngate.filesystem import Filesystem, here
 
 PROTECTED_NAMES = (".git", ".codex", ".agents")
 RECHECKED_FOLDERS = 500
-RECHECKED_FILES = 20_000
 MAX_FOLDERS = 200_000
 _MOST_NAMED = 20
 _MOST_SOUGHT_NAMES = 256
@@ -44,7 +43,8 @@ class TreeIndex:
     """The paths that a function picks from the folders below one root.
 
     The first look walks the tree, nearest first, and each later one checks every folder for a
-    change. Only downloaded folders, which are many and hold no secret, take turns.
+    change. Only downloaded folders, which are many and hold no secret, take turns. What a look
+    passes over is left to `sweep`.
     """
 
     def __init__(self, root: str, sift: Sift, most_folders: int) -> None:
@@ -56,9 +56,11 @@ class TreeIndex:
         """In the order of their turns."""
         self._found: dict[str, list[str]] = {}
         self._left_out: dict[str, list[str]] = {}
+        self._not_entered: set[str] = set()
+        """The folders with more subfolders than there is room for, or that cannot be listed."""
         self._watched = (
             WatchedFiles(may_be_settings, holds_login),
-            WatchedFiles(has_no_suffix, is_unnamed_key, RECHECKED_FILES),
+            WatchedFiles(may_become_key, is_unnamed_key),
         )
         self._arrivals: dict[str, int] = {}
         """Each folder that is not downloaded, with a number that grows as they appear."""
@@ -71,13 +73,31 @@ class TreeIndex:
     def look(self) -> list[str]:
         """The paths that were found. It blocks."""
         with self._lock:
-            self._stamps.setdefault(self._root, None)
-            changed = [path for path, old in self._stamps.items() if not is_unchanged(path, old)]
-            pending = deque([*changed, *itertools.islice(self._downloaded, RECHECKED_FOLDERS)])
-            while pending:
-                pending += self._check(pending.popleft())
+            self._refresh()
             with_secrets = (files.look() for files in self._watched)
             return [*itertools.chain(*self._found.values(), *with_secrets)]
+
+    def look_at_folders(self) -> list[str]:
+        """As `look`, but without the watched files."""
+        with self._lock:
+            self._refresh()
+            return [*itertools.chain(*self._found.values())]
+
+    @property
+    def needs_sweep(self) -> bool:
+        """Whether a look passes over any folder."""
+        return len(self._downloaded) > RECHECKED_FOLDERS or bool(self._not_entered)
+
+    def sweep(self) -> tuple[list[str], list[str]]:
+        """Check all downloaded folders. Gives what they hold, and the folders never entered."""
+        with self._lock:
+            stamps = self._downloaded.copy()
+        # Without the lock, for which a command would have to wait.
+        changed = [path for path, old in stamps.items() if not is_unchanged(path, old)]
+        with self._lock:
+            self._check_all(changed)
+            held = (paths for folder, paths in self._found.items() if folder in self._downloaded)
+            return [*itertools.chain(*held)], [*self._not_entered]
 
     def arrivals(self, after: int) -> dict[str, int]:
         """The folders that have appeared after the one with this number, each with its number."""
@@ -102,6 +122,16 @@ class TreeIndex:
         with self._lock:
             return [path for paths in self._left_out.values() for path in paths]
 
+    def _refresh(self) -> None:
+        self._stamps.setdefault(self._root, None)
+        changed = [path for path, old in self._stamps.items() if not is_unchanged(path, old)]
+        self._check_all([*changed, *itertools.islice(self._downloaded, RECHECKED_FOLDERS)])
+
+    def _check_all(self, folders: list[str]) -> None:
+        pending = deque(folders)
+        while pending:
+            pending += self._check(pending.popleft())
+
     def _check(self, folder: str) -> list[str]:
         """Bring one folder up to date, and return those of its subfolders that are new."""
         stamps = self._stamps_of(folder)
@@ -122,6 +152,9 @@ class TreeIndex:
                 holders.add(folder)
         self._found.pop(folder, None)
         self._left_out.pop(folder, None)
+        self._not_entered.discard(folder)
+        if not entries.names and is_unlistable(folder):
+            self._not_entered.add(folder)
         prefix = folder.rstrip("/")
         found, names, watched = self._sift(prefix, entries)
         for files in self._watched:
@@ -133,6 +166,7 @@ class TreeIndex:
         # One folder must not take all the room, as a data set would.
         room = min(self._most_folders - len(stamps), self._most_folders // 5)
         if folder != self._root and new and len(new) > room:
+            self._not_entered.add(folder)
             if stamps is self._stamps:
                 self._left_out[folder] = new if len(new) < _MOST_NAMED else [folder]
             return []
