@@ -1,12 +1,13 @@
 import asyncio
 import contextlib
 import socket
+from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
 
 from tests.providers.exchange import ask, custom, failure, request, serving, sse, streaming
-from turngate.providers.model import Completed
+from turngate.providers.model import Completed, TextDelta
 from turngate.testing import pause, say
 
 DELTA = sse({"type": "response.output_text.delta", "delta": "a"})
@@ -69,6 +70,20 @@ async def test_a_silent_provider_times_out_but_a_slow_consumer_does_not(open_pro
     model.reply(say("a"), pause(asyncio.Event()))
     error = await failure(provider)
     assert (error.kind, "nothing for 0.3 s" in str(error)) == ("streamCut", True)
+
+
+async def test_a_delta_sets_no_timer(open_provider, model, monkeypatch):
+    provider, gates = await open_provider(model.config()), [asyncio.Event() for _ in range(20)]
+    model.reply(*(step for gate in gates for step in (say("a"), pause(gate))))
+    loop = asyncio.get_running_loop()
+    async with contextlib.aclosing(provider.stream(request())) as events:
+        await anext(events)
+        monkeypatch.setattr(loop, "call_at", call_at := Mock(wraps=loop.call_at))
+        for gate in gates[:-1]:
+            gate.set()
+            while not isinstance(await anext(events), TextDelta):
+                pass
+    assert not call_at.called
 
 
 async def test_streams_do_not_queue_for_connections(open_provider, model):

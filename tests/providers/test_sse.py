@@ -30,6 +30,11 @@ def test_the_space_after_the_colon_is_optional():
     assert EventSplitter().feed(b"data:a\n\ndata:\n\ndata: b\n\ndata: c") == [b"a", b"b"]
 
 
+def test_other_fields_among_an_events_data_are_passed_over():
+    body = b"data:  a\nid: 1\n: ping\ndata:b\nevent: x\n\ndata:\nid: 2\n\n"
+    assert EventSplitter().feed(body) == [b" a\nb"]
+
+
 def test_the_limit_is_on_one_event_and_not_on_the_stream():
     splitter = EventSplitter(limit=100)
     assert len(splitter.feed(b"data: x\n\n" * 100)) == 100

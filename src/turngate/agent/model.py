@@ -274,7 +274,9 @@ class TurnModel:
             started_ns=time.time_ns(),
         )
         try:
-            completed = await self._attempt(request, listener, advance)
+            # In a task of its own, so that each delta wakes one coroutine and not a dozen above it.
+            # Awaiting the task owns it: a cancellation passes down, and waits for its end.
+            completed = await asyncio.create_task(self._attempt(request, listener, advance))
         except BaseException as error:
             ended(error)
             raise

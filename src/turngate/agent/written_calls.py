@@ -39,10 +39,12 @@ _BARE = rf"""(?:```(?:json|xml|tool_\w+)?\s{{0,8}}+)? (?:
     )"""
 """The start of a call without marks. It counts only if it names one of the tools."""
 _LANDMARK = lazy_regex(
-    rf"""(?P<tag>(?:{_TAG})[^<>\]\n]{{0,80}}+[>\]]? | {_HARMONY})
+    rf"""(?> (?=[<\[{{✿`~] | \ \{{ | to=) | ^ )  # rules out most places at a fifth of the cost
+    (?: (?P<tag>(?:{_TAG})[^<>\]\n]{{0,80}}+[>\]]? | {_HARMONY})
       | (?P<patch>^(?:apply_patch\ <<.{{0,12}}?\n)?\*\*\*\ Begin\ Patch$)
       | (?:^|(?<=[:.>])\ ?(?=\{{)) (?={_BARE})
-      | (?P<fence>`{{3,8}}|~{{3}}) .*? (?:(?P=fence)|\Z) | `[^`\n]++` | ^(?:>|\ {{4}})[^\n]*+""",
+      | (?P<fence>`{{3,8}}|~{{3}}) .*? (?:(?P=fence)|\Z) | `[^`\n]++` | ^(?:>|\ {{4}})[^\n]*+
+    )""",
     _FLAGS,
 )
 """Where a call may start. The last line matches quotations, so that the search passes them."""

@@ -144,6 +144,37 @@ class Http:
             response.close()
 
 
+class TimedBody:
+    """A streamed body whose reads fail with a TimeoutError after `patience` seconds of silence.
+
+    Only the waits are timed, so a slow consumer is never taken for a silent provider. One timer
+    serves them all: an `asyncio.timeout` for each would add a tenth to the cost of a delta.
+    """
+
+    def __init__(self, response: aiohttp.ClientResponse, patience: float) -> None:
+        self._content = response.content
+        self._patience = patience
+        self._loop = asyncio.get_running_loop()
+        self._waiting_since: float | None = None
+        self._timer = self._loop.call_later(patience, self._check)
+
+    async def read_chunk(self) -> bytes:
+        self._waiting_since = self._loop.time()
+        chunk = await self._content.readany()
+        self._waiting_since = None
+        return chunk
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        waited = 0 if self._waiting_since is None else self._loop.time() - self._waiting_since
+        if waited < self._patience:
+            self._timer = self._loop.call_later(self._patience - waited, self._check)
+        else:
+            self._content.set_exception(TimeoutError())
+
+
 async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
     try:
         return await response.content.readexactly(limit)

@@ -25,7 +25,7 @@ from turngate.providers import (
     responses_stream,
 )
 from turngate.providers.auth import ProviderAuth
-from turngate.providers.http import Http, read_up_to
+from turngate.providers.http import Http, TimedBody, read_up_to
 from turngate.providers.model import Event, ModelRequest, ProviderError
 from turngate.providers.reader import StreamReader
 from turngate.providers.recipient import (
@@ -104,17 +104,15 @@ async def stream(
         async with _open(auth, send) as response:
             if response.content_type in ("application/json", "text/html"):
                 raise await _not_a_stream(response, patience)
-            while not reader.done:
-                # Only this wait is timed, so a slow consumer is never taken for a silent provider.
-                async with asyncio.timeout(patience):
-                    chunk = await response.content.readany()
-                failure = _read(reader, splitter, chunk)
-                if reader.done:
-                    http.linger(response)
-                for event in reader.take():
-                    yield event
-                if failure:
-                    raise failure
+            with contextlib.closing(TimedBody(response, patience)) as body:
+                while not reader.done:
+                    failure = _read(reader, splitter, await body.read_chunk())
+                    if reader.done:
+                        http.linger(response)
+                    for event in reader.take():
+                        yield event
+                    if failure:
+                        raise failure
     except ProviderError as error:
         if error.kind != "badCall":
             raise

@@ -7,6 +7,9 @@ from turngate.providers.model import ProviderError
 
 MAX_EVENT_BYTES = 64 << 20
 _DATA = re.compile(rb"\ndata: ?(.*)")
+_FROM_DATA_ON = re.compile(rb"\ndata: ?(.*(?:\n.+)*+)")
+"""An event from its first data to its end, which is nearly always on the same line."""
+_CR, _LF = b"\r\n"
 
 
 class EventSplitter:
@@ -20,11 +23,23 @@ class EventSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that `chunk` completes."""
+        if self._after_cr or _CR in chunk:
+            chunk = self._with_plain_line_ends(chunk)
+        is_whole = len(self._rest) == 1 and chunk.endswith(b"\n\n")
+        whole = b"\n" + chunk if is_whole else self._completed_by(chunk)
+        if whole.startswith(codecs.BOM_UTF8, 1):
+            whole = b"\n" + whole[4:]
+        events = _FROM_DATA_ON.findall(whole)
+        return [data for each in events if (data := _all_data(each) if _LF in each else each)]
+
+    def _with_plain_line_ends(self, chunk: bytes) -> bytes:
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
-        if b"\r" in chunk:
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _completed_by(self, chunk: bytes) -> bytes:
+        """Add a chunk to the unfinished event, and take out the events that are whole then."""
         rest = self._rest
         searched = len(rest) - 1
         rest += chunk
@@ -35,7 +50,8 @@ class EventSplitter:
             del rest[: end + 1]
         if len(rest) > self._limit:
             raise ProviderError("badRequest", f"The provider sent an event over {self._limit} B.")
-        if whole.startswith(codecs.BOM_UTF8, 1):
-            whole = b"\n" + whole[4:]
-        events = (_DATA.findall(b"\n" + event) for event in whole.split(b"\n\n"))
-        return [data for lines in events if (data := b"\n".join(lines))]
+        return whole
+
+
+def _all_data(from_data_on: bytes) -> bytes:
+    return b"\n".join(_DATA.findall(b"\ndata: " + from_data_on))
