@@ -8,7 +8,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -39,6 +39,11 @@ class Filesystem:
 
 
 WHOLE_MACHINE = Filesystem()
+
+
+async def in_pool(pool: Executor, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Do blocking work in one of a pool's threads."""
+    return await asyncio.wrap_future(pool.submit(work, *args, **kwargs))
 
 
 class _Whereabouts(threading.local):

@@ -296,3 +296,22 @@ async def test_two_servers_import_a_chat_once(start_app, connect, user_home):
     await asyncio.gather(*(run(each, chats_item(path, path)) for each in clients))
     [thread] = await listed(clients[0])
     assert len(await turns_of(clients[0], thread["id"])) == 900
+
+
+async def test_a_line_of_many_calls_lets_other_work_in_between(client, user_home, monkeypatch):
+    calls = [{"type": "tool_use", "id": str(n), "name": "Read"} for n in range(60)]
+    path = chat(user_home, line("assistant", calls))
+    in_this_step = []
+    counts = []
+    add = recorder.Recorder.add
+
+    def counting(self, event):
+        in_this_step.append(event)
+        counts.append(len(in_this_step))
+        asyncio.get_running_loop().call_soon(in_this_step.clear)
+        add(self, event)
+
+    monkeypatch.setattr(recorder.Recorder, "add", counting)
+    assert len((await run(client, chats_item(path))).successes) == 1
+    assert len(counts) == len(calls)
+    assert max(counts) <= 20

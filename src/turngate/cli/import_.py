@@ -15,7 +15,6 @@ from rich.table import Table
 from turngate.cli import process, settings
 from turngate.cli.tables import PlainConsole
 from turngate.cli.text import STDERR, STDOUT, one_line, write_all
-from turngate.importer.report import LEFT_OUT
 from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError
 from turngate.runtime import Supervisor
@@ -75,7 +74,7 @@ async def run(arguments: argparse.Namespace) -> int:
         failures = [each for result in results for each in result.failures]
         _print_results(successes, failures)
         write_all(STDOUT, "".join([f"{step}\n" for step in await _next_steps(app, successes)]))
-    return process.FAILED if any(each.failure_stage != LEFT_OUT for each in failures) else 0
+    return process.FAILED if any(each.failure_stage != wire.LEFT_OUT for each in failures) else 0
 
 
 def _agreed() -> bool:
@@ -135,9 +134,9 @@ def _print_results(successes: list[wire.Success], failures: list[wire.Failure]) 
         for key, names in imported.items()
     )
     _print_table("Imported", "Details", rows)
-    whole = (_row(each, each.message) for each in failures if each.failure_stage == LEFT_OUT)
+    whole = (_row(each, each.message) for each in failures if each.failure_stage == wire.LEFT_OUT)
     _print_table("Left out", "Reason", [*whole, *_parts_left_out(successes)])
-    failed = (each for each in failures if each.failure_stage != LEFT_OUT)
+    failed = (each for each in failures if each.failure_stage != wire.LEFT_OUT)
     _print_table("Failed", "Reason", (_row(each, _why(each)) for each in failed))
 
 

@@ -1,5 +1,6 @@
 """Finds chat histories, and the folder that each was held in. All of it blocks."""
 
+import contextlib
 import os
 import re
 import time
@@ -14,6 +15,7 @@ from turngate.protocol.imports import DetectParams, ImportableSession
 MAX_AGE_DAYS = 30
 MAX_SESSIONS = 50
 _TITLE_BYTES = 64 << 10
+_TITLE_BATCHES = 10
 _EMPTY = "it holds no message"
 
 
@@ -39,7 +41,7 @@ def recent_chats(
         if len(sessions) >= most or (time.time() - modified > days * 86400 and not unfinished):
             return sessions, len(changed) - index
         try:
-            cwd, title = look_into(paths, real)
+            cwd, title = folder_and_title(paths, real)
             sessions.append(ImportableSession(str(path), cwd, title))
         except (OSError, ValueError) as error:
             plan.leave_out(path, error)
@@ -58,7 +60,7 @@ def chat_path(paths: ImportPaths, path: str) -> str:
     return str(real)
 
 
-def look_into(paths: ImportPaths, path: str) -> tuple[str, str]:
+def folder_and_title(paths: ImportPaths, path: str) -> tuple[str, str]:
     """A chat's folder and title, from its start and its end."""
     position = Position()
     head = ChatFile(path, position)
@@ -69,7 +71,7 @@ def look_into(paths: ImportPaths, path: str) -> tuple[str, str]:
     if not head.at_end:
         tail = Position(max(position.offset, os.path.getsize(path) - _TITLE_BYTES))
         rest = ChatFile(path, tail)
-        for _ in range(10):
+        for _ in range(_TITLE_BATCHES):
             if not rest.at_end:
                 rest.read()
         position.custom_title = tail.custom_title or position.custom_title
@@ -81,10 +83,8 @@ def look_into(paths: ImportPaths, path: str) -> tuple[str, str]:
 def project_cwd(paths: ImportPaths, project: Path) -> str:
     """The folder that one of the other agent's projects stands for."""
     for path in _files(paths, project):
-        try:
-            return look_into(paths, chat_path(paths, str(path)))[0]
-        except (OSError, ValueError):
-            continue
+        with contextlib.suppress(OSError, ValueError):
+            return folder_and_title(paths, chat_path(paths, str(path)))[0]
     return _folder_named(project.name)
 
 

@@ -74,7 +74,7 @@ def skills(plan: ImportPlan) -> None:
 def _skill(plan: ImportPlan, folder: Path) -> None:
     paths = plan.paths
     source = folder / "SKILL.md"
-    target = plan.paths.skills / folder.name
+    target = paths.skills / folder.name
     if not source.exists():
         raise ValueError("it holds no SKILL.md")
     main = NewFile(target / "SKILL.md", source)
@@ -109,11 +109,8 @@ def commands(plan: ImportPlan) -> None:
             main = NewFile(plan.paths.skills / name / "SKILL.md", content)
             if plan.is_new(main):
                 files = [*_policy(fields, main.path.parent), main]
-                plan.steps.append(
-                    ImportStep(
-                        [name], files, left_out=_unused(fields, _COMMAND_KEYS), sources=[source]
-                    )
-                )
+                left_out = _unused(fields, _COMMAND_KEYS)
+                plan.steps.append(ImportStep([name], files, left_out=left_out, sources=[source]))
 
 
 def _skill_name(command: str) -> str:
@@ -157,28 +154,31 @@ def subagents(plan: ImportPlan) -> None:
                 raise ValueError("another subagent has this file name; rename one")
             seen.add(source.stem)
             fields, body = _fields(paths.read(source))
-            table = {key: _prose(fields.get(key)) for key in ("name", "description")}
-            if not (all(table.values()) and body.strip()):
-                raise ValueError("a subagent needs a `name`, a `description` and a body")
-            used = {*table, "tools", "disallowedtools"}
-            if effort := _EFFORTS.get(_prose(fields.get("effort"))):
-                table["model_reasoning_effort"] = effort
-                used.add("effort")
-            if sandbox := _SANDBOXES.get(_prose(fields.get("permissionmode"))):
-                table["sandbox_mode"] = sandbox
-                used.add("permissionmode")
-            if _prose(fields.get("readonly")).lower() == "true":
-                table["sandbox_mode"] = "read-only"
-                used.add("readonly")
-            table["developer_instructions"] = body.strip().replace("\r\n", "\n")
-            text = tomlkit.dumps(table | tool_limits(fields))
+            role, left_out = _role(fields, body)
+            text = tomlkit.dumps(role)
             file = NewFile(paths.target / "agents" / f"{source.stem}.toml", text.encode())
             if plan.is_new(file):
-                plan.steps.append(
-                    ImportStep(
-                        [table["name"]], [file], left_out=_unused(fields, used), sources=[source]
-                    )
-                )
+                step = ImportStep([role["name"]], [file], left_out=left_out, sources=[source])
+                plan.steps.append(step)
+
+
+def _role(fields: dict[str, Any], body: str) -> tuple[dict[str, Any], list[str]]:
+    """The keys of a subagent's file, and a note on each field that is left out."""
+    table = {key: _prose(fields.get(key)) for key in ("name", "description")}
+    if not (all(table.values()) and body.strip()):
+        raise ValueError("a subagent needs a `name`, a `description` and a body")
+    used = {*table, "tools", "disallowedtools"}
+    if effort := _EFFORTS.get(_prose(fields.get("effort"))):
+        table["model_reasoning_effort"] = effort
+        used.add("effort")
+    if sandbox := _SANDBOXES.get(_prose(fields.get("permissionmode"))):
+        table["sandbox_mode"] = sandbox
+        used.add("permissionmode")
+    if _prose(fields.get("readonly")).lower() == "true":
+        table["sandbox_mode"] = "read-only"
+        used.add("readonly")
+    table["developer_instructions"] = body.strip().replace("\r\n", "\n")
+    return table | tool_limits(fields), _unused(fields, used)
 
 
 def memory(plan: ImportPlan) -> None:

@@ -17,6 +17,7 @@ from turngate.protocol.wire import Json
 
 _CURSOR_EVENTS: dict[str, str] = {event.wire_name: name for name, event in EVENTS.items()}
 _CURSOR_EVENTS["beforeSubmitPrompt"] = "UserPromptSubmit"
+_WORD_START = r"""(?<![^\s"'=;&|(])"""
 _CARRIED = ("type", "command", "timeout", "statusMessage")
 _CHANGES_WHEN_IT_RUNS = ("async", "asyncRewake", "if", "once", "args")
 
@@ -63,7 +64,7 @@ def _sources(paths: ImportPaths) -> list[Path]:
 def _groups(plan: ImportPlan) -> Iterator[tuple[str, str | None, list[Json]]]:
     """The event, the matcher and the handlers of each group of the other agent's hooks."""
     paths = plan.paths
-    tables = plan.paths.settings
+    tables = paths.settings
     if paths.is_cursor:
         tables = []
         with plan.trying(paths.folder / "hooks.json"):
@@ -111,20 +112,20 @@ def _scripts(plan: ImportPlan) -> tuple[list[NewFile], bool]:
     with plan.trying(top):
         for source in paths.walk(top, plan.leave_out):
             file = NewFile(paths.target / "hooks" / source.relative_to(top), source)
-            files += [file] if plan.is_new(file) else []
+            if plan.is_new(file):
+                files.append(file)
     moved = len(plan.omissions) == problems and top.is_dir()
     return files if moved else [], moved
 
 
 def _repointed(paths: ImportPaths, command: str, moved: bool) -> str:
     """The command, with each path into the folder of scripts leading to where they are now."""
-    start = r"""(?<![^\s"'=;&|(])"""
+    if not moved and (paths.cwd or not paths.is_cursor):
+        return command
     old = re.escape(f"{paths.folder.name}/hooks/")
     if paths.cwd:
         root = rf'(?:\.|"?\$\{{?(?:CLAUDE|CURSOR)_PROJECT_DIR\}}?"?|{re.escape(paths.cwd)})/'
-        return (
-            re.sub(f"{start}((?:{root})?){old}", r"\1.codex/hooks/", command) if moved else command
-        )
+        return re.sub(f"{_WORD_START}((?:{root})?){old}", r"\1.codex/hooks/", command)
     pattern = rf'(?:~|"\$HOME"|\$HOME|\$\{{HOME\}}|{re.escape(str(paths.root))})/{old}'
     if paths.is_cursor:  # it runs the user's hooks in its own folder
         pattern += r"|(?:\./)?hooks/"
@@ -136,4 +137,4 @@ def _repointed(paths: ImportPaths, command: str, moved: bool) -> str:
         safe = shlex.quote(folder)
         return safe if safe == folder else f"{quote}{safe}{quote}"
 
-    return re.sub(f"{start}(?:{pattern})", quoted, command) if moved or paths.is_cursor else command
+    return re.sub(f"{_WORD_START}(?:{pattern})", quoted, command)

@@ -60,10 +60,8 @@ class ImportPaths:
         """The tables of the settings files that can be read. The CONFIG item reports the others."""
         tables = []
         for path in self.settings_files:
-            try:
+            with contextlib.suppress(OSError, ValueError):
                 tables.append(self.read_json(path))
-            except (OSError, ValueError):
-                continue
         return tables
 
     def configured(self) -> Json:

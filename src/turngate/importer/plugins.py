@@ -73,7 +73,7 @@ def _is_trusted(paths: ImportPaths, configured: Json) -> bool:
 def _of_claude(plan: ImportPlan) -> dict[str, object]:
     """What is known of each plugin's marketplace, by the plugin's id."""
     paths = plan.paths
-    home = plan.paths.at_home
+    home = paths.at_home
     known = dict[str, object](_OFFICIAL)
     enabled = msgspec.convert(merged(*paths.settings).get("enabledPlugins") or {}, Json)
     if not enabled:

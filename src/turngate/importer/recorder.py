@@ -23,7 +23,6 @@ from turngate.tools.commands import describe
 
 CONTEXT_BYTES = 4 << 20
 """The model keeps at least this much of the end, and at most twice that: more than any window."""
-BYTES_PER_TOKEN = 4
 NO_RESULT = "The imported history holds no result for this call."
 _REWOUND = (
     "[The user rewound the chat here, and took back the last {} of their prompts above. Do not act"

@@ -1,7 +1,6 @@
 """The results of one import, as they go to the clients and into the history."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Container, Sequence
 from typing import get_args
@@ -12,12 +11,10 @@ from turngate.protocol.imports import Failure, History, ItemType, Success, TypeR
 from turngate.protocol.wire import now_ms
 from turngate.store.imports import Imports
 from turngate.store.records import StoreError
-from turngate.text import encodable
+from turngate.text import encodable, snake_case
 
 log = logging.getLogger(__name__)
 Outcome = Success | Failure
-LEFT_OUT = "left_out"
-"""The stage of what was passed over on purpose, or could not be read."""
 
 
 def failure(kind: ItemType, stage: str, problem: object, **details: str | None) -> Failure:
@@ -35,7 +32,7 @@ def item_failure(
         error_type = "invalid_existing_config"
     elif kind == "PLUGINS" and isinstance(error, RpcError):
         stage = "plugin_import"
-        error_type = re.sub("(?=[A-Z])", "_", error.reason).lower()
+        error_type = snake_case(error.reason)
     elif kind == "MEMORY":
         stage = "memory_import"
     return failure(kind, stage, error, cwd=cwd, source=source, error_type=error_type)

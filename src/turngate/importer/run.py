@@ -1,11 +1,10 @@
 """One import: the quick items before the reply, then chats and downloads side by side."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple, TypeVar
 
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
@@ -13,14 +12,14 @@ from turngate.config.overrides import join_key
 from turngate.config.tables import leaves
 from turngate.core.threads import Threads, thread_scope
 from turngate.exec.git import Git
+from turngate.filesystem import in_pool
 from turngate.importer import sessions
-from turngate.importer.chats import chat_path, look_into
+from turngate.importer.chats import chat_path, folder_and_title
 from turngate.importer.detection import chosen_plan
 from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import ImportStep, Market, SkippedEntry, create_files
 from turngate.importer.private import keep_from_git
 from turngate.importer.report import (
-    LEFT_OUT,
     ImportReport,
     Outcome,
     by_type,
@@ -40,7 +39,6 @@ from turngate.store.imports import Imports
 from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.thread import Thread
 
-P = ParamSpec("P")
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _RECONFIGURING = {"CONFIG", "SKILLS", "MCP_SERVER_CONFIG", "HOOKS", "COMMANDS", "PLUGINS"}
@@ -68,14 +66,14 @@ class ImportServices(NamedTuple):
 class Import:
     """The work of one import request, which goes on after its reply."""
 
-    def __init__(self, host: ImportServices, import_id: str, params: wire.ImportParams) -> None:
-        self._host = host
+    def __init__(self, services: ImportServices, import_id: str, params: wire.ImportParams) -> None:
+        self._services = services
         self._id = import_id
         self._params = params
-        self._tasks = host.tasks.child(f"import {import_id}")
+        self._tasks = services.tasks.child(f"import {import_id}")
         self._kinds = [item.item_type for item in params.migration_items]
         self._report = ImportReport(
-            import_id, params.provider_id, kinds=self._kinds, store=host.store
+            import_id, params.provider_id, kinds=self._kinds, store=services.store
         )
         self._early: list[wire.TypeResult] = []
         self._downloads: list[tuple[ImportPaths, ImportStep]] = []
@@ -96,18 +94,18 @@ class Import:
             await self._note(item.item_type, outcomes)
         if _RECONFIGURING.intersection(self._kinds):
             try:
-                await self._host.reload_threads()
+                await self._services.reload_threads()
             except RpcError as error:
                 log.warning("loaded threads keep their configuration: %s", error)
 
     def go_on(self) -> None:
         """Report the quick items and start the slow ones. It is called right behind the reply."""
         for result in self._early:
-            self._host.notify(wire.ImportProgress(self._id, [result]))
+            self._services.notify(wire.ImportProgress(self._id, [result]))
         branches = self._tasks.child("branches")
         if self._chats:  # one batch at a time, so that two of them never meet on a file
-            scheduler = self._host.scheduler
-            user = self._host.user
+            scheduler = self._services.scheduler
+            user = self._services.user
             scope = exclusive("imported chats", *([user.name] if user else []))
             branches.spawn(
                 "waiting", scheduler.run("chats", scope, self._import_chats, owner=branches)
@@ -119,8 +117,10 @@ class Import:
         kind = item.item_type
         source = self._params.migration_source
         try:
-            paths = await self._off_loop(ImportPaths, self._host.home, source, cwd=item.cwd)
-            plan = await self._off_loop(chosen_plan, paths, item)
+            paths = await in_pool(
+                self._services.pool, ImportPaths, self._services.home, source, cwd=item.cwd
+            )
+            plan = await in_pool(self._services.pool, chosen_plan, paths, item)
         except Exception as error:
             return [item_failure(kind, error, cwd=item.cwd or None, source=None)]
         outcomes = [_left_out(kind, paths, each) for each in plan.omissions]
@@ -136,18 +136,18 @@ class Import:
         self, kind: wire.ItemType, paths: ImportPaths, step: ImportStep
     ) -> list[Outcome]:
         try:
-            if why := await keep_from_git(paths, step, self._host.git):
+            if why := await keep_from_git(paths, step, self._services.git):
                 omission = SkippedEntry(step.names[0], f"{step.names[0]}: {why}")
                 return [_left_out(kind, paths, omission)]
             if isinstance(step.work, Market):
-                await self._host.install(step.names[0], step.work)
+                await self._services.install(step.names[0], step.work)
             elif isinstance(step.work, list):
-                await self._off_loop(create_files, paths, step.work)
+                await in_pool(self._services.pool, create_files, paths, step.work)
             elif paths.cwd:
-                await self._off_loop(add_to_repository, paths, step.work)
+                await in_pool(self._services.pool, add_to_repository, paths, step.work)
             else:
                 edits = [ConfigEdit(join_key(*at), new, "upsert") for at, new in leaves(step.work)]
-                await self._host.config.write(edits)
+                await self._services.config.write(edits)
         except Exception as error:
             return [item_failure(kind, error, cwd=paths.cwd, source=step.names[0])]
         done = [
@@ -163,7 +163,7 @@ class Import:
 
     async def _import_chats(self) -> None:
         with contextlib.suppress(RpcError):  # another server is at it, or the store is down
-            for path, stamp in (await self._host.store.stamps()).items():
+            for path, stamp in (await self._services.store.stamps()).items():
                 if stamp is None:
                     await self._on_thread_of(path, sessions.drop_if_stranded)
         for path in self._chats:
@@ -171,16 +171,16 @@ class Import:
             await self._announce("SESSIONS", [outcome] if outcome else [])
 
     async def _chat(self, given: str) -> Outcome | None:
-        host = self._host
+        services = self._services
         stage = ("session_missing", "session_not_detected")
-        paths = ImportPaths(host.home, self._params.migration_source, None)
+        paths = ImportPaths(services.home, self._params.migration_source, None)
         try:
-            path = await self._off_loop(chat_path, paths, given)
+            path = await in_pool(services.pool, chat_path, paths, given)
             stage = "session_prepare", "failed_to_prepare_session"
-            if not await host.store.session(path):
-                cwd, _ = await self._off_loop(look_into, paths, path)
-                record = await sessions.blank_record(cwd, host.config, host.providers)
-                await host.store.begin_session(path, record)
+            if not await services.store.session(path):
+                cwd, _ = await in_pool(services.pool, folder_and_title, paths, path)
+                record = await sessions.blank_record(cwd, services.config, services.providers)
+                await services.store.begin_session(path, record)
             stage = "session_persist", "failed_to_append_thread_items"
             return await self._on_thread_of(path, sessions.extend)
         except Exception as error:
@@ -192,16 +192,16 @@ class Import:
         self, path: str, work: Callable[[Thread, str, Imports, Executor], Awaitable[T]]
     ) -> T:
         """Do work on the thread of a chat, in that thread's queue and under its claim."""
-        host = self._host
-        if not (session := await host.store.session(path)):
+        services = self._services
+        if not (session := await services.store.session(path)):
             raise RpcError("its thread was deleted during the import", "threadNotFound")
 
         async def claimed() -> T:
-            async with host.threads.writing(session.thread_id) as thread:
-                return await work(thread, path, host.store, host.pool)
+            async with services.threads.writing(session.thread_id) as thread:
+                return await work(thread, path, services.store, services.pool)
 
         scope = thread_scope(session.thread_id)
-        return await host.scheduler.run("import a chat", scope, claimed, owner=self._tasks)
+        return await services.scheduler.run("import a chat", scope, claimed, owner=self._tasks)
 
     async def _note(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
         self._report.outcomes += outcomes
@@ -210,7 +210,7 @@ class Import:
 
     async def _announce(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
         await self._note(kind, outcomes)
-        self._host.notify(wire.ImportProgress(self._id, by_type(outcomes, [kind])))
+        self._services.notify(wire.ImportProgress(self._id, by_type(outcomes, [kind])))
 
     async def _end(self, branches: Supervisor) -> None:
         try:
@@ -219,28 +219,25 @@ class Import:
                 self._account_for(result)
             await self._report.save(finished=True)
         finally:  # also when shutdown has no more time to wait
-            self._host.notify(wire.ImportCompleted(self._id, self._report.results()))
+            self._services.notify(wire.ImportCompleted(self._id, self._report.results()))
 
     def _account_for(self, result: wire.TypeResult) -> None:
         """Log the failures of one type of item, and send its counts as telemetry."""
         for each in result.failures:
-            level = logging.INFO if each.failure_stage == LEFT_OUT else logging.WARNING
+            level = logging.INFO if each.failure_stage == wire.LEFT_OUT else logging.WARNING
             log.log(level, "import %s: %s: %s", self._id, each.item_type, each.message)
-        counts = {"success_count": len(result.successes), "failed_count": len(result.failures)}
-        about = {"import_id": self._id, "type": result.item_type}
-        origin = {
+        attributes: dict[str, str | int] = {
+            "import_id": self._id,
+            "type": result.item_type,
             "source": self._params.source or "",
             "provider_id": self._params.provider_id or "",
+            "success_count": len(result.successes),
+            "failed_count": len(result.failures),
         }
-        self._host.telemetry.event(
-            "codex.external_agent_config.import", {**about, **origin, **counts}
-        )
-
-    async def _off_loop(self, work: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
-        return await asyncio.wrap_future(self._host.pool.submit(work, *args, **options))
+        self._services.telemetry.event("codex.external_agent_config.import", attributes)
 
 
 def _left_out(kind: wire.ItemType, paths: ImportPaths, omission: SkippedEntry) -> Outcome:
-    return failure(
-        kind, LEFT_OUT, omission.message, cwd=paths.cwd, source=omission.source, error_type=LEFT_OUT
-    )
+    stage = wire.LEFT_OUT
+    source, message = omission
+    return failure(kind, stage, message, cwd=paths.cwd, source=source, error_type=stage)

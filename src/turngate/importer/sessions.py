@@ -12,7 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.config.loader import ConfigLoader
-from turngate.importer.recorder import BYTES_PER_TOKEN, ChatEvent, Recorder, State
+from turngate.filesystem import in_pool
+from turngate.importer.recorder import ChatEvent, Recorder, State
 from turngate.importer.transcript import ChatFile, Position
 from turngate.principal import name_of
 from turngate.protocol.imports import Success
@@ -21,8 +22,11 @@ from turngate.protocol.wire import new_id
 from turngate.providers.pool import Providers
 from turngate.store.imports import ImportedSession, Imports
 from turngate.store.records import Field, ThreadRecord
+from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.settings import Settings, configured
 from turngate.threads.thread import Thread
+
+_EVENTS_A_STEP = 16
 
 
 class _Bookmark(msgspec.Struct):
@@ -46,10 +50,15 @@ async def blank_record(cwd: str, loader: ConfigLoader, providers: Providers) -> 
         model_provider=await providers.default_provider(config),
         **configured(config),
     )
-    times: dict[str, Any] = {"created_ms": 0, "updated_ms": 0, "recency_ms": 0}
-    # The UI's resume picker asks for "vscode".
-    owner = name_of(config.user)
-    return ThreadRecord(id=new_id(), source="vscode", owner=owner, **times, **settings.columns())
+    return ThreadRecord(
+        id=new_id(),
+        source="vscode",  # which the UI's resume picker asks for
+        owner=name_of(config.user),
+        created_ms=0,
+        updated_ms=0,
+        recency_ms=0,
+        **settings.columns(),
+    )
 
 
 async def extend(thread: Thread, path: str, ledger: Imports, pool: Executor) -> Success | None:
@@ -63,19 +72,18 @@ async def extend(thread: Thread, path: str, ledger: Imports, pool: Executor) -> 
     session = await ledger.session(path)  # another server may have moved it before our claim
     assert session
     bookmark = msgspec.json.decode(session.bookmark, type=_Bookmark)
-    await _follow(thread, bookmark.state)
+    await _rejoin(thread, bookmark.state)
     transcript = ChatFile(path, bookmark.position)
     recorder = Recorder(thread.record.cwd, thread.log.next_seq, bookmark.state)
     grown = session.stamp is None
     start = bookmark.position.offset
     while not transcript.at_end:
-        events = await asyncio.get_running_loop().run_in_executor(pool, transcript.read)
-        for event in events:
-            recorder.add(event)
+        events = await in_pool(pool, transcript.read)
+        await _record(recorder, events)
         fields = _times(thread.record, events)
         grown = grown or bool(events)
         if events:
-            last = TokenCounts(bookmark.state.context_bytes // BYTES_PER_TOKEN)
+            last = TokenCounts(bookmark.state.context_bytes // CHARS_PER_TOKEN)
             fields["usage"] = replace(thread.record.usage, last=last)
         if transcript.at_end:
             fields |= _names(thread.record, bookmark)
@@ -104,19 +112,27 @@ async def drop_if_stranded(thread: Thread, path: str, ledger: Imports, pool: Exe
         return
     position = msgspec.json.decode(session.bookmark, type=_Bookmark).position
     try:
-        await asyncio.get_running_loop().run_in_executor(pool, ChatFile(path, position).read)
+        await in_pool(pool, ChatFile(path, position).read)
     except (OSError, ValueError):
         await thread.log.store.delete(thread.id)
 
 
-async def _follow(thread: Thread, state: State) -> None:
+async def _rejoin(thread: Thread, state: State) -> None:
     """Make what is new start a turn of its own, if the thread has gone its own way since."""
     if state.turn and state.turn.id != await thread.log.store.latest_turn_id(thread.id):
         state.turn = None
         state.awaited = {}
         state.mark = 0
         state.bytes_since_mark = 0
-        state.context_bytes = thread.record.usage.last.total_tokens * BYTES_PER_TOKEN
+        state.context_bytes = thread.record.usage.last.total_tokens * CHARS_PER_TOKEN
+
+
+async def _record(recorder: Recorder, events: list[ChatEvent]) -> None:
+    """Record events on the loop, which numbers the thread's log, and let other work in between."""
+    for count, event in enumerate(events, 1):
+        recorder.add(event)
+        if count % _EVENTS_A_STEP == 0:
+            await asyncio.sleep(0)
 
 
 def _times(record: ThreadRecord, events: list[ChatEvent]) -> dict[str, Any]:

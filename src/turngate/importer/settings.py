@@ -4,6 +4,7 @@ import io
 import json
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,6 +18,7 @@ from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, ImportStep
 from turngate.protocol.wire import Json
 
+_SANDBOX = ("sandbox_mode",)
 _VARIABLES = ("shell_environment_policy", "set")
 _FOR_OTHER_ITEMS = {
     *("hooks", "disableAllHooks", "enabledPlugins", "extraKnownMarketplaces"),
@@ -31,6 +33,15 @@ class _Switches(msgspec.Struct, rename="camel"):
     enabled_mcpjson_servers: list[str] | None = None
     disabled_mcpjson_servers: list[str] | None = None
     disabled_mcp_servers: list[str] | None = None
+
+
+class _ServerFile(NamedTuple):
+    """A file of MCP servers, with the only ones to take (if any is named) and those turned off."""
+
+    path: Path
+    document: Json
+    only: list[str]
+    disabled: list[str]
 
 
 def config(plan: ImportPlan) -> None:
@@ -48,30 +59,25 @@ def config(plan: ImportPlan) -> None:
     wanted, left_out = _converted(settings)
     configured = paths.configured() if wanted else {}
     private = _converted(paths.private_settings)[0]
-    additions: dict[bool, Json] = {False: {}, True: {}}
+    shared: Json = {}
+    local: Json = {}
     for key, value in wanted.items():
         kept = lookup(configured, key)
-        if key == ("sandbox_mode",):
+        if key == _SANDBOX:
             kept = kept or configured.get("default_permissions")
-        if kept is None:
-            is_private = key in private and key != ("sandbox_mode",)
-            additions[is_private] = merged(additions[is_private], nested(key, value))
+        if kept is None and key in private and key != _SANDBOX:
+            local = merged(local, nested(key, value))
+        elif kept is None:
+            shared = merged(shared, nested(key, value))
         elif kept != value:
             left_out.append(f"`{key[-1]}`: your own value in {paths.config} is kept")
-    if shared := additions[False]:
-        plan.steps.append(
-            ImportStep(
-                [str(files[0])],
-                shared,
-                paths.config,
-                left_out=left_out,
-                sources=paths.settings_files[:1],
-            )
-        )
+    if shared:
+        sources = paths.settings_files[:1]
+        plan.steps.append(ImportStep([str(files[0])], shared, paths.config, left_out, sources))
     else:
         for note in left_out:
             plan.leave_out(files[0], note)
-    if local := additions[True]:
+    if local:
         plan.steps.append(ImportStep([str(files[-1])], local, paths.config, sources=files[-1:]))
 
 
@@ -88,7 +94,7 @@ def _converted(settings: Json) -> tuple[dict[tuple[str, ...], str], list[str]]:
             elif value is not None:
                 wanted[*_VARIABLES, name] = text
     if lookup(unused, ("sandbox", "enabled")) is True:
-        wanted["sandbox_mode",] = "workspace-write"
+        wanted[_SANDBOX] = "workspace-write"
         unused |= {f"sandbox.{key}": 0 for key in unused.pop("sandbox") if key != "enabled"}
     if keys := ", ".join(f"`{key}`" for key in unused if key not in _NO_SETTINGS):
         left_out.append(f"{keys}: {NO_EQUIVALENT}")
@@ -101,7 +107,7 @@ def mcp_servers(plan: ImportPlan) -> None:
     servers = dict[str, Json]()
     notes = dict[str, list[str]]()
     sources: dict[str, Path] = {}
-    for path, document, only, disabled in _mcp_documents(plan):
+    for path, document, only, disabled in _server_files(plan):
         converted = convert_mcp_json(document, only=only, disabled=disabled)
         names = document.get("mcpServers", document)
         for name, reason in converted.left_out:
@@ -128,14 +134,14 @@ def mcp_servers(plan: ImportPlan) -> None:
             plan.leave_out(name, f"your own server of this name in {paths.config} is kept")
 
 
-def _mcp_documents(plan: ImportPlan) -> list[tuple[Path, Json, list[str], list[str]]]:
-    """The files of servers, weakest first, each with the only servers to take and those off."""
+def _server_files(plan: ImportPlan) -> list[_ServerFile]:
+    """The files that define servers, weakest first."""
     paths = plan.paths
-    found = list[tuple[Path, Json, list[str], list[str]]]()
+    found = list[_ServerFile]()
     if paths.is_cursor:
         path = paths.folder / "mcp.json"
         with plan.trying(path):
-            found.append((path, paths.read_json(path), [], []))
+            found.append(_ServerFile(path, paths.read_json(path), only=[], disabled=[]))
         return found
     own: dict[Path, Json] = {}
     path = paths.root / ".claude.json"
@@ -159,9 +165,10 @@ def _mcp_documents(plan: ImportPlan) -> list[tuple[Path, Json, list[str], list[s
             off += switches.disabled_mcp_servers or []
         if any(table.get("enableAllProjectMcpServers") is True for table in tables):
             only = []
-        found.append((path, paths.read_json(path), only, refused + off))
+        found.append(_ServerFile(path, paths.read_json(path), only, disabled=refused + off))
     for path, table in own.items():
-        found.append((path, {"mcpServers": table.get("mcpServers") or {}}, [], off))
+        document = {"mcpServers": table.get("mcpServers") or {}}
+        found.append(_ServerFile(path, document, only=[], disabled=off))
     return found
 
 

@@ -22,13 +22,13 @@ from turngate.importer.recorder import (
 from turngate.providers.replay import parse_arguments
 from turngate.threads.clipped import clip
 from turngate.threads.open_item import KEPT_OUTPUT_CHARS
+from turngate.threads.views import PREVIEW_CHARS
 
 MAX_LINE_BYTES = 16 << 20
 TOO_LONG = f"lines over {MAX_LINE_BYTES >> 20} MiB"
 UNREADABLE = "lines that are cut off or are no chat record in UTF-8 JSON"
 _BATCH_BYTES = 256 << 10
 _BATCH_LINES = 200
-_PREVIEW_CHARS = 1000
 _REWINDABLE_PROMPTS = 256
 _MAX_ID_CHARS = 64
 _SHELLS = ("Bash", "Shell")
@@ -213,7 +213,7 @@ class ChatFile:
             if prompts := self._taken_back(line):
                 events.append(Rewind(at, prompts))
             events.append(Prompt(at, text))
-            self.position.preview = self.position.preview or text.strip()[:_PREVIEW_CHARS]
+            self.position.preview = self.position.preview or text.strip()[:PREVIEW_CHARS]
         return events
 
     def _taken_back(self, prompt: _Line) -> int:

@@ -19,6 +19,8 @@ ItemType = Literal[
     "MEMORY",
 ]
 """The kinds of things that can be imported, in the order of the results."""
+LEFT_OUT = "left_out"
+"""The stage of what was passed over on purpose, or could not be read."""
 
 
 class Named(Wire):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from turngate.protocol.imports import LEFT_OUT
 from turngate.protocol.status import Finding, Level, Status, Work
 from turngate.status.view import StatusView, duration
 
@@ -183,7 +184,7 @@ def _costs(status: Status) -> Iterator[Finding]:
 def _imports(status: Status) -> Iterator[Finding]:
     for each in status.imports:
         for failure in each.failures:
-            if failure.stage != "left_out":
+            if failure.stage != LEFT_OUT:
                 cause = failure.error_type or failure.stage
                 text = f"Import {each.id}: an item of type {failure.item_type} failed ({cause})."
                 yield Finding("problem", "imports", text)

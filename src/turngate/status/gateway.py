@@ -83,7 +83,7 @@ class Gateway:
                 return await self._serve_socket(request)
         return reply(404, b"there is no such page: does --public-url have the right path?")
 
-    async def asks_for_token(self) -> bool:
+    async def _asks_for_token(self) -> bool:
         """Whether the server does. One that goes by who connects would take any word from us."""
         try:
             async with self._connect({}):
@@ -163,7 +163,7 @@ class Gateway:
     async def _join(
         self, page: web.WebSocketResponse, session: Session, *, is_new_user: bool
     ) -> None:
-        if self._own_headers is None and not await self.asks_for_token():
+        if self._own_headers is None and not await self._asks_for_token():
             raise _ShutOut
         try:
             async with self._connect(session.headers) as server:

@@ -8,9 +8,10 @@ from typing import TypeVar
 from turngate.protocol.errors import RpcError
 from turngate.protocol.status import Status
 from turngate.services import Services
-from turngate.status import bounds, costs, parts, stored, work
+from turngate.status import bounds, costs, stored, threads, work
 from turngate.status.findings import findings
 from turngate.status.view import StatusView
+from turngate.status.watching import watching
 from turngate.status.workers import workers
 from turngate.version import RELEASE
 
@@ -35,10 +36,10 @@ async def snapshot(services: Services) -> Status:
         recent=work.recent(view),
         recent_since_ms=view.clock_ms(journal.complete_since()),
         workers=workers(view),
-        watching=parts.watching(view),
-        threads=parts.threads(view),
-        turns=parts.turns(view),
-        failed_turns=parts.failed_turns(view),
+        watching=watching(view),
+        threads=threads.loaded(view),
+        turns=threads.turns(view),
+        failed_turns=threads.failed_turns(view),
         tasks=work.tasks(view),
         costs=None,
         waiting_in_store=[],

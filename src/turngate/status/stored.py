@@ -2,6 +2,7 @@
 
 import asyncio
 
+from turngate.protocol.imports import History
 from turngate.protocol.status import ClusterState, ImportFailure, ImportState, NodeState, Ownership
 from turngate.services import Services
 from turngate.status.view import StatusView, short
@@ -53,30 +54,22 @@ async def imports(view: StatusView) -> list[ImportState]:
         ImportState(id=import_id, running=True, successes=None, failures=[])
         for import_id in sorted(running)
     ]
-    for history in histories:
-        if history.completed_at_ms >= view.hour_ago_ms and history.import_id not in running:
-            # No messages: they may quote the file that could not be read.
-            kinds = dict.fromkeys(
-                (
-                    each.item_type,
-                    short(each.failure_stage),
-                    each.error_type and short(each.error_type),
-                )
-                for each in history.failures
-            )
-            failures = [
-                ImportFailure(item_type, stage, error_type)
-                for item_type, stage, error_type in kinds
-            ]
-            found.append(
-                ImportState(
-                    id=history.import_id,
-                    running=False,
-                    successes=len(history.successes),
-                    failures=failures,
-                )
-            )
-    return found
+    ended = (each for each in histories if each.import_id not in running)
+    return found + [_ended(each) for each in ended if each.completed_at_ms >= view.hour_ago_ms]
+
+
+def _ended(history: History) -> ImportState:
+    """Only the kinds of its failures, whose messages may quote a file that could not be read."""
+    kinds = dict.fromkeys(
+        (each.item_type, short(each.failure_stage), each.error_type and short(each.error_type))
+        for each in history.failures
+    )
+    return ImportState(
+        id=history.import_id,
+        running=False,
+        successes=len(history.successes),
+        failures=[ImportFailure(*kind) for kind in kinds],
+    )
 
 
 async def cluster(view: StatusView) -> ClusterState | None:

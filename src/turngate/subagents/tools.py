@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from typing import Annotated
 
 import msgspec
@@ -12,7 +11,7 @@ from turngate.subagents.children import MAX_OPEN, Children
 from turngate.subagents.runs import Runs, is_busy
 from turngate.subagents.shown import shown
 from turngate.subagents.taking import Taking
-from turngate.text import encodable
+from turngate.text import encodable, snake_case
 from turngate.threads.progress import FOR_SUBAGENTS
 from turngate.tools.call import ActiveCall
 from turngate.tools.tool import about, tool
@@ -146,7 +145,7 @@ class AgentTools:
 
 def _told(state: AgentState) -> object:
     """A state as the model reads it: `"pending_init"`, or `{"completed": "the answer"}`."""
-    status = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", state.status)
+    status = snake_case(state.status)
     return status if state.message is None else {status: state.message}
 
 

@@ -18,6 +18,8 @@ from turngate.testing.steps import (
     WebSearchStep,
 )
 
+_NOTE = re.compile(r"<developer>\n(.*?)\n</developer>", re.DOTALL)
+
 
 @dataclass
 class RecordedRequest:
@@ -109,18 +111,23 @@ class Api:
             require(re.fullmatch(self.call_id_pattern, each.call_id), f"bad id {each.call_id!r}")
             require(isinstance(json.loads(each.arguments), dict), "arguments must be an object")
         require(len({each.call_id for each in calls}) == len(calls), "call ids must be unique")
-        waiting: set[str] = set()
-        answering = False
-        for entry in request.history:
-            if isinstance(entry, ToolOutput):
-                require(entry.call_id in waiting, f"no call for the output {entry.call_id}")
-                waiting.remove(entry.call_id)
-            elif answering or (isinstance(entry, Message) and entry.role != "assistant"):
-                require(not waiting, f"no output for the calls {sorted(waiting)}")
-            if isinstance(entry, ToolCall):
-                waiting.add(entry.call_id)
-            answering = isinstance(entry, ToolOutput)
-        require(not waiting, f"no output for the calls {sorted(waiting)}")
+        _check_outputs(request.history)
+
+
+def _check_outputs(history: list[Entry]) -> None:
+    """Each call has one output, and the outputs of an answer's calls come together after it."""
+    waiting: set[str] = set()
+    answering = False
+    for entry in history:
+        if isinstance(entry, ToolOutput):
+            require(entry.call_id in waiting, f"no call for the output {entry.call_id}")
+            waiting.remove(entry.call_id)
+        elif answering or (isinstance(entry, Message) and entry.role != "assistant"):
+            require(not waiting, f"no output for the calls {sorted(waiting)}")
+        if isinstance(entry, ToolCall):
+            waiting.add(entry.call_id)
+        answering = isinstance(entry, ToolOutput)
+    require(not waiting, f"no output for the calls {sorted(waiting)}")
 
 
 def require(condition: object, problem: str) -> None:
@@ -155,9 +162,6 @@ def event(kind: str, /, **fields: object) -> bytes:
 
 def halves(text: str) -> tuple[str, str]:
     return text[: len(text) // 2], text[len(text) // 2 :]
-
-
-_NOTE = re.compile(r"<developer>\n(.*?)\n</developer>", re.DOTALL)
 
 
 def read_system(request: RecordedRequest, system: str) -> None:

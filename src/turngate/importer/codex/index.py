@@ -8,15 +8,16 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from turngate.config.loader import ConfigLoader
 from turngate.core.threads import Threads
+from turngate.filesystem import in_pool
 from turngate.importer.codex.files import RolloutFiles, RolloutLine
 from turngate.importer.codex.head import read_head
 from turngate.importer.codex.replay import Replay
@@ -30,7 +31,6 @@ from turngate.store.rollouts import Rollout, Rollouts
 from turngate.threads.settings import resolve_settings
 from turngate.threads.thread import Thread
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 _FILES_A_BATCH = 50
 _OTHER_COPY_SECONDS = 60
@@ -68,10 +68,11 @@ class CodexThreads:
 
         A small home is looked at anew. A large one holds up only the first list, briefly.
         """
-        if self._scan_seconds < _QUICK_SECONDS and not self.indexer.refreshing:
-            self._first_page.clear()
-            self.indexer.mark()
-        elif time.monotonic() - self._scanned_at > _RESCAN_SECONDS and not self.indexer.refreshing:
+        is_small = self._scan_seconds < _QUICK_SECONDS
+        is_due = is_small or time.monotonic() - self._scanned_at > _RESCAN_SECONDS
+        if is_due and not self.indexer.refreshing:
+            if is_small:
+                self._first_page.clear()
             self.indexer.mark()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_PAGE_SECONDS):
@@ -79,9 +80,9 @@ class CodexThreads:
 
     async def id_at(self, path: str) -> str:
         """The id of the thread in a rollout file, which is indexed if it lies elsewhere."""
-        files = await self._off_loop(RolloutFiles, self._root)
+        files = await in_pool(self._pool, RolloutFiles, self._root)
         try:
-            rollout, record = await self._off_loop(read_head, path, files)
+            rollout, record = await in_pool(self._pool, read_head, path, files)
         except (OSError, ValueError) as error:
             raise RpcError(f"no rollout found at {path}: {error}", "threadNotFound") from None
         if record.id not in files.current:  # which would win
@@ -95,15 +96,15 @@ class CodexThreads:
         if (stored or known) and not (known and history):
             return
         # The files are looked at anew, since Codex may have moved or reverted the thread.
-        files = await self._off_loop(RolloutFiles, self._root)
+        files = await in_pool(self._pool, RolloutFiles, self._root)
         path = files.current.get(thread_id) or (known and known.path)
         if not path:
             return
         try:
-            rollout, record = await self._off_loop(read_head, path, files)
+            rollout, record = await in_pool(self._pool, read_head, path, files)
             await self._known.note([(rollout, record)])
             if history and not (known and known.copied_stamp == rollout.stamp):
-                lines = await self._off_loop(files.whole_history, path)
+                lines = await in_pool(self._pool, files.whole_history, path)
                 async with self._threads.queue_of(thread_id):
                     await self._copy_or_wait(rollout, lines)
         except (OSError, ValueError) as error:
@@ -114,12 +115,12 @@ class CodexThreads:
         started = time.monotonic()
         try:
             known = await self._known.all()
-            files = await self._off_loop(RolloutFiles, self._root)
+            files = await in_pool(self._pool, RolloutFiles, self._root)
             deleted = await self._known.deleted()
-            changed, gone = await self._off_loop(_compare, known, deleted, files)
+            changed, gone = await in_pool(self._pool, _compare, known, deleted, files)
             for start in range(0, len(changed), _FILES_A_BATCH):
                 batch = changed[start : start + _FILES_A_BATCH]
-                await self._known.note(await self._off_loop(_heads, batch, files))
+                await self._known.note(await in_pool(self._pool, _heads, batch, files))
                 self._first_page.set()
             if gone:
                 await self._known.forget(gone)
@@ -163,7 +164,7 @@ class CodexThreads:
         )
         thread.log.last_seq = 0
         replay = Replay(thread.record.cwd, thread.log.next_seq)
-        while (changes := await self._off_loop(replay.batch, lines)) is not None:
+        while (changes := await in_pool(self._pool, replay.batch, lines)) is not None:
             await thread.commit(*changes)
         await thread.commit(usage=replay.usage, **await self._settings(thread, replay))
         thread.log.last_seq = await self._threads.store.last_seq(thread.id)
@@ -182,9 +183,6 @@ class CodexThreads:
             None, setup, loader=self._loader, providers=self._providers
         )
         return settings.columns()
-
-    async def _off_loop(self, work: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
 def _compare(

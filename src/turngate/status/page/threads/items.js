@@ -5,7 +5,7 @@ import { badge } from "../widgets.js";
 import { open } from "./following.js";
 import { markdown } from "./markdown.js";
 import { overview, titleOf } from "./overview.js";
-import { exact, exactName, fileChange, json, linesOf, splitCommand, withoutColours } from "./text.js";
+import { boxed, exact, exactName, fileChange, json, linesOf, splitCommand, withoutColours } from "./text.js";
 
 const { a, button, details, div, p, pre, span, summary } = tags;
 const OUTPUT_LINES = 6;
@@ -68,7 +68,7 @@ function patch(item, entry) {
 function toolCall(entry, name, ...parts) {
   const text = (part) => (Array.isArray(part) ? part.map((each) => each.text ?? `[${each.type}]`).join("\n") : part);
   return folded(entry, ["Tool ", exactName(name), " ", outcome(entry.item)],
-    () => parts.filter(Boolean).map((part) => div({ class: "box" }, exact(text(part)))));
+    () => parts.filter(Boolean).map((part) => boxed(text(part))));
 }
 
 function agentCall(item, entry) {

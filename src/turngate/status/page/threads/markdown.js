@@ -1,7 +1,7 @@
 // Markdown as elements. Only the library's tokens are used, so HTML stays text and no image loads.
 import { tags } from "../dom.js";
 import { lexer } from "../vendor/marked.js";
-import { exact, isWebAddress, link, visible } from "./text.js";
+import { boxed, isWebAddress, link, visible } from "./text.js";
 
 const { blockquote, br, code, del, div, em, hr, li, ol, p, span, strong, table, tbody, td, th, thead, tr, ul } = tags;
 const MOST_CHARACTERS = 50_000;
@@ -27,7 +27,7 @@ const DRAWINGS = {
   em: (token) => em(inside(token)),
   del: (token) => del(inside(token)),
   codespan: (token) => code(visible(token.text)),
-  code: (token) => div({ class: "box" }, exact(token.text)),
+  code: (token) => boxed(token.text),
   checkbox: (token) => (token.checked ? "☑ " : "☐ "),
   list: (token) => (token.ordered ? ol : ul)({ start: token.start || null }, token.items.map((each) => li(inside(each)))),
   link: (token) => (isWebAddress(token.href) ? link(token.href, inside(token)) : span({ title: token.href }, inside(token))),

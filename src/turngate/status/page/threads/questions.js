@@ -5,14 +5,14 @@ import { isLive } from "./connection.js";
 import { attempt, problem } from "./controls.js";
 import { elicitationFields, elicitedContent, userAnswers, userFields } from "./forms.js";
 import { answer, overview, titleOf } from "./overview.js";
-import { exact, exactName, fileChange, isWebAddress, json, linesOf, link, splitCommand, visible } from "./text.js";
+import { boxed, exactName, fileChange, isWebAddress, json, linesOf, link, splitCommand, visible } from "./text.js";
 
 const { a, button, div, form, h3, li, p, ul } = tags;
 const DECISIONS = {
   accept: "Approve", acceptForSession: "Approve for this session", decline: "Decline", cancel: "Decline and stop",
 };
+const DECLINE_ELICITATION = { id: "decline", name: "Decline", result: () => ({ action: "decline" }) };
 
-const boxed = (text) => div({ class: "box" }, exact(text));
 const said = (text) => text && p({ class: "as-typed" }, visible(text));
 
 function decisionChoice(decision) {
@@ -95,7 +95,7 @@ function elicitation({ params, values }) {
     choices: [
       { id: "accept", name: isCall ? "Approve" : url ? "Done" : "Send", result: accept() },
       meta?.persist && { id: "acceptForSession", name: DECISIONS.acceptForSession, result: accept({ _meta: { persist: "session" } }) },
-      { id: "decline", name: "Decline", result: () => ({ action: "decline" }) },
+      DECLINE_ELICITATION,
     ].filter(Boolean),
   };
 }
@@ -126,8 +126,7 @@ function drawn(question) {
     return KINDS[question.method][1](question);
   } catch (error) {
     if (!question.params.requestedSchema) throw error;
-    const decline = { id: "decline", name: "Decline", result: () => ({ action: "decline" }) };
-    return { title: "An MCP server's form cannot be shown", body: said(question.params.message), choices: [decline] };
+    return { title: "An MCP server's form cannot be shown", body: said(question.params.message), choices: [DECLINE_ELICITATION] };
   }
 }
 

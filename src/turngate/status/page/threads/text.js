@@ -14,7 +14,9 @@ export const visible = (text) => String(text).split(HIDDEN).map((part, at) => (a
 /** Every character, in the order in which a program reads them. */
 export const exact = (text) => pre({ class: "exact" }, visible(text));
 
-/** The same for a path or a name, in which a line break is hidden too. */
+export const boxed = (text) => div({ class: "box" }, exact(text));
+
+/** As `exact`, for a path or a name, in which a line break is hidden too. */
 export const exactName = (text) =>
   code({ class: "exact" }, String(text).split(/([\n\t]+)/).map((part, at) => (at % 2 ? named(part) : visible(part))));
 

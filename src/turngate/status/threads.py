@@ -1,4 +1,4 @@
-"""Threads with their MCP servers, and what is watched on disk."""
+"""The loaded threads, with their turns and their MCP servers."""
 
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Literal
@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Literal
 from turngate.protocol.status import (
     McpServerState,
     McpState,
-    SkillRoot,
     ThreadState,
     TurnCounts,
     TurnFailures,
-    Watching,
 )
 from turngate.services import Services
 from turngate.status.view import StatusView, short
@@ -20,11 +18,10 @@ if TYPE_CHECKING:
     from turngate.mcp.server_set import ServerSet
     from turngate.threads.thread import Thread
 
-_LISTED = 50
 _WELL = ("connected", "notStarted")
 
 
-def threads(view: StatusView) -> list[ThreadState]:
+def loaded(view: StatusView) -> list[ThreadState]:
     """The loaded threads: first those that wait or have failed, then the longest turns."""
 
     def servers_of(thread: "Thread") -> "ServerSet | None":
@@ -67,32 +64,6 @@ def failed_turns(view: StatusView) -> list[TurnFailures]:
             last = TurnFailures(short(each.kind), 0, each.thread_id, each.turn_id, each.at_ms)
             found.setdefault(each.kind, last).count += 1
     return list(found.values())
-
-
-def watching(view: StatusView) -> Watching:
-    found = Watching(paths=[], polling=False, skill_roots=[], held_skill_changes=0)
-    services = view.services
-    if view.has(Services.watcher):
-        found.paths = list(
-            map(short, view.first("watching.paths", _LISTED, services.watcher.paths))
-        )
-        found.polling = services.watcher.polling
-    if view.has(Services.skills):
-        found.held_skill_changes = len(services.skills.throttle.waiting)
-        followed = services.skills.follower.followed
-        roots = [
-            SkillRoot(
-                path=short(root.path),
-                watched=bool(each.watches),
-                skills=len(scan.skills),
-                errors=len(scan.errors),
-            )
-            for root, each in followed.items()
-            if (scan := each.scan)
-        ]
-        roots.sort(key=lambda root: (-root.errors, -root.skills))
-        found.skill_roots = roots
-    return found
 
 
 def _state(thread: "Thread") -> Literal["idle", "running", "waiting", "failed"]:
