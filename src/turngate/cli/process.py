@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import uvloop
 
+from turngate.cli.late_certificates import put_off_certificates
 from turngate.cli.log import FILE_VARIABLE, StderrLog
 from turngate.protocol.errors import RpcError
 from turngate.runtime.memory import keep_heaps_small
@@ -23,6 +24,8 @@ FAILED = 1
 BAD_USAGE = 2
 INTERRUPTED = 130
 _OPEN_FILES = 65_536
+_IMPORT_SECONDS = 0.5
+"""How long the garbage collector stays off. Until then it would mostly search new modules."""
 
 
 class UsageError(Exception):
@@ -49,14 +52,16 @@ def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     _fill_standard_descriptors()
     _raise_file_limit()
     keep_heaps_small()
+    put_off_certificates()
     log = StderrLog(os.environ, os.environ.pop(FILE_VARIABLE, None))
     logging.basicConfig(handlers=[log], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.captureWarnings(True)
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    gc.enable()
+    loop = uvloop.new_event_loop()
+    loop.call_later(_IMPORT_SECONDS, gc.enable)
     try:
-        status = uvloop.new_event_loop().run_until_complete(command())
+        status = loop.run_until_complete(command())
     except (UsageError, ListenError, RpcError, OSError) as error:
         log.say(f"turngate: {error}")
         status = BAD_USAGE if isinstance(error, UsageError) else FAILED

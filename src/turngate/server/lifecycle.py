@@ -17,6 +17,9 @@ from turngate.transports.listener import Listener, ListenError
 if TYPE_CHECKING:
     from turngate.transports.tokens import Auth
 
+_TURN_MODULES = ("turngate.methods.threads", "turngate.core.opening", "turngate.core.turns")
+"""In the order that requests need them, since two threads that import at once slow each other."""
+
 
 class Lifecycle:
     """Starts a server's parts and its listeners, and ends them, once."""
@@ -96,21 +99,16 @@ class Lifecycle:
     def warm_up(self) -> asyncio.Task[None]:
         """Load what turns need and start the workers, once."""
 
-        async def load_http_client() -> None:
-            await asyncio.to_thread(importlib.import_module, "aiohttp")
-
         async def load() -> None:
-            for module in ("turngate.core.turns", "turngate.core.opening"):
+            for module in _TURN_MODULES:
                 await asyncio.to_thread(importlib.import_module, module)
             self.services.background.spawn("start telemetry", self.services.telemetry.start())
             self.services.background.spawn("undo patches", self.services.patch_recovery.at_start())
 
         async def work() -> None:
-            # First, as aiohttp's import reads the system's certificates, which another core can do.
-            self.services.workers.spawn("load the HTTP client", load_http_client())
             # Shutdown waits for this part, so that even the shortest run exports its requests.
             await asyncio.wait([self.services.background.spawn("load", load())])
-            self.services.workers.spawn("load the providers", self.services.providers.warm())
+            self.services.workers.spawn("load the HTTP client", self.services.providers.warm())
             start_workers(self.services)
             if await self.services.resuming.is_on():
                 self.services.recovery.start()

@@ -1,0 +1,42 @@
+"""What the command does not do before its first answer."""
+
+import asyncio
+import sys
+
+from tests.support.tls import self_signed
+
+_FETCH = """
+import asyncio, ssl, sys
+from turngate.cli.late_certificates import put_off_certificates
+put_off_certificates()
+import aiohttp
+async def main():
+    trusted = aiohttp.connector._SSL_CONTEXT_VERIFIED.cert_store_stats
+    print(trusted()["x509"], ssl.create_default_context().cert_store_stats()["x509"])
+    async with aiohttp.ClientSession() as session:
+        for url in sys.argv[1:]:
+            try:
+                print((await session.get(url)).status)
+            except aiohttp.ClientConnectorCertificateError:
+                print("refused")
+asyncio.run(main())
+"""
+
+
+async def test_certificates_are_read_at_the_first_tls_connection_and_checked(launch, tmp_path):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
+        writer.close()
+
+    async def listen(name):
+        (tmp_path / name).mkdir()
+        context = await self_signed(tmp_path / name)
+        return await asyncio.start_server(answer, "127.0.0.1", 0, ssl=context)
+
+    async with await listen("known") as known, await listen("other") as other:
+        urls = [f"https://127.0.0.1:{each.sockets[0].getsockname()[1]}" for each in (known, other)]
+        env = {"SSL_CERT_FILE": str(tmp_path / "known" / "cert.pem")}
+        process = await launch("-c", _FETCH, *urls, program=[sys.executable], env=env)
+        printed, _ = await process.communicate()
+    assert printed.decode().split() == ["0", "1", "204", "refused"]
