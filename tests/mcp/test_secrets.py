@@ -44,7 +44,7 @@ async def test_a_web_server_that_repeats_the_request_in_its_error(start_server, 
 async def test_a_result_reaches_the_model_without_the_servers_credentials(
     environ, home, start_agent, model, configure, stub, failed, in_file
 ):
-    token = "hush-0123456789abcdef"
+    token = "hush-012" if failed else "hush-0123456789abcdef"
     if in_file:
         (home / ".env").write_text(f"NOTES_TOKEN={token}")
     else:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 
 from turngate.config.mcp import McpEndpoint
+from turngate.regex import lazy_regex
 from turngate.secrets import looks_secret, secret_words, secrets_in
 
-_SHORTEST_IN_RESULTS = 16
-"""A shorter password may be a word, such as `postgres`, that results hold for other reasons."""
+_ORDINARY = lazy_regex(r"(?:[A-Za-z_-]{1,15}|\d{1,15})\Z|[/~]")
+"""A word such as `postgres`, a number or a path, which results hold for other reasons."""
 
 
 def own_variables(config: McpEndpoint, environ: Mapping[str, str]) -> dict[str, str]:
@@ -34,4 +35,4 @@ def credentials_of(config: McpEndpoint, environ: Mapping[str, str]) -> set[str]:
         *own_variables(config, environ).items(),
     ]
     words = secret_words(value for name, value in named if looks_secret(name, value))
-    return {word for word in words if len(word) >= _SHORTEST_IN_RESULTS and word[0] not in "/~"}
+    return {word for word in words if not _ORDINARY.match(word)}
