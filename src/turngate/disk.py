@@ -1,4 +1,4 @@
-"""Replacing a file and locking one. All of it blocks."""
+"""Replacing a file, locking one and telling its age. All of it blocks."""
 
 import contextlib
 import errno
@@ -6,6 +6,7 @@ import fcntl
 import os
 import shutil
 import stat
+import struct
 import time
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -13,6 +14,8 @@ from typing import BinaryIO
 FilePath = str | os.PathLike[str]
 _POLL_SECONDS = 0.002
 _KEPT_ATTRIBUTES = ("user.", "system.posix_acl_access")
+_AT_FDCWD = -100
+_STATX_BTIME = 0x800
 
 
 @contextlib.contextmanager
@@ -102,3 +105,14 @@ def locked(
                 return
         finally:
             os.close(descriptor)
+
+
+def birth_time(path: str) -> float:
+    """When a file or folder was made, which `os.stat` does not tell. 0 if that is not known."""
+    import ctypes
+
+    status = ctypes.create_string_buffer(256)  # a `struct statx`
+    if statx := getattr(ctypes.CDLL(None), "statx", None):
+        statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status)
+    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", status)
+    return float(seconds + nanoseconds / 1e9) if known & _STATX_BTIME else 0

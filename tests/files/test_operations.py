@@ -3,6 +3,7 @@ import contextlib
 import os
 import resource
 import stat
+import subprocess
 
 import pytest
 
@@ -35,6 +36,8 @@ async def test_bytes_come_back_as_written(client, workspace):
         256,
     )
     assert described["modifiedAtMs"] == os.stat(path).st_mtime_ns // 10**6
+    born = subprocess.check_output(["stat", "-L", "--format=%W", path])
+    assert described["createdAtMs"] // 1000 == int(born)
 
 
 async def test_bad_requests_name_their_cause(client, workspace):

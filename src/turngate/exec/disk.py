@@ -9,7 +9,6 @@ import errno
 import functools
 import os
 import stat
-import struct
 import time
 from collections.abc import Callable, Container, Iterator
 from typing import BinaryIO, NamedTuple, TypeVar
@@ -23,8 +22,6 @@ Stamp = tuple[int, ...]
 MAX_SETTINGS_BYTES = 256 << 10
 _CLOCK_TICK_NS = 20_000_000
 _MOST_LINKS = 40
-_AT_FDCWD = -100
-_STATX_BTIME = 0x800
 
 
 class FolderEntries(NamedTuple):
@@ -123,17 +120,6 @@ def is_unchanged(path: str, old: Stamp | None) -> bool:
 def is_unlistable(folder: str) -> bool:
     """Whether a folder can be entered, but does not tell what it holds."""
     return not os.access(folder, os.R_OK) and os.access(folder, os.X_OK)
-
-
-def birth_time(path: str) -> float:
-    """When a file or folder was made, which `os.stat` does not tell. 0 if that is not known."""
-    import ctypes
-
-    status = ctypes.create_string_buffer(256)  # a `struct statx`
-    if statx := getattr(ctypes.CDLL(None), "statx", None):
-        statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status)
-    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", status)
-    return float(seconds + nanoseconds / 1e9) if known & _STATX_BTIME else 0
 
 
 def until_changed(read: Callable[[str], T]) -> Callable[[str], T]:

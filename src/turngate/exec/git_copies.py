@@ -11,12 +11,12 @@ import sys
 import zlib
 from collections.abc import Iterator
 
+from turngate.disk import birth_time
 from turngate.exec import disk
 from turngate.exec.credentials import KEY_NAME, matching
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
     Stamp,
-    birth_time,
     listing,
     read_resolved,
     read_settings,

@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 from typing import BinaryIO
 
-from turngate.disk import replacing
+from turngate.disk import birth_time, replacing
 from turngate.protocol.fs import FsGetMetadataResponse, FsReadDirectoryEntry
 from turngate.text import encodable
 
@@ -93,7 +93,7 @@ def metadata(path: str) -> FsGetMetadataResponse:
         is_directory=stat.S_ISDIR(status.st_mode),
         is_file=is_file,
         is_symlink=os.path.islink(path),
-        created_at_ms=int(getattr(status, "st_birthtime", 0) * 1000),
+        created_at_ms=int(birth_time(path) * 1000),
         modified_at_ms=status.st_mtime_ns // 1_000_000,
         size_bytes=status.st_size if is_file else None,
     )
