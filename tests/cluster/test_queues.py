@@ -109,7 +109,7 @@ async def test_a_slow_client_gets_merged_text_delays_nobody_and_is_bounded(pair,
     slow.connection.outbox.pause()
     model.reply(say(*["word "] * 5000))
     turn = (await quick.turn(thread, "go"))["id"]
-    await until(lambda: not slow.connection.resources.get(Relay, "").subscriptions[thread].active)
+    await until(lambda: not Relay.of(slow.connection).subscriptions[thread].active)
     slow.connection.outbox.resume()
     await slow.turn_end(turn)
     assert_well_formed(slow.messages)
@@ -225,6 +225,8 @@ async def test_relayed_clients_that_have_left_leave_nothing_on_either_node(notes
             client.close()
         await until(lambda: len(owner.app._services.hub.connections) == 1)
         await until(lambda: not has_link())
+        # A relayed resume reads the store after its reply, and so outlasts its client.
+        await until(lambda: not entry.app._services.hub.draining)
         await asyncio.sleep(0)  # for the callbacks of the last link's task
 
     await visit(1)

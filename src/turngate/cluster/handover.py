@@ -8,10 +8,7 @@ from turngate.core.threads import Threads
 from turngate.store.node import Node
 from turngate.store.records import StoreError
 from turngate.threads.subscriber import Subscriber
-from turngate.threads.suspension import (
-    can_be_suspended,
-    suspend_tree,
-)
+from turngate.threads.suspension import can_be_suspended, suspend_tree
 from turngate.threads.thread import Thread
 
 _LOST = "This node has lost its lease on the thread, and has stopped its turn and its commands."

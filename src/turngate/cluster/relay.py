@@ -66,27 +66,29 @@ class Relay:
         self._node_connections: dict[str, NodeConnection] = {}
         connection.gate.when_closed(self._gate_closed)
 
+    @classmethod
+    def of(cls, connection: Connection) -> "Relay | None":
+        """A client's relay, if it has needed one."""
+        return connection.resources.get(cls, "")
+
     async def forward(
         self, request: Request[Any], message: Envelope, owner: Owner, *, quietly: bool = False
     ) -> None:
         """Have the owner run a request. Unless `quietly`, its result goes to the client."""
         node_connection = self._node_connection(owner)
-        joined = []
+        joined: list[RemoteSubscription] = []
 
         def on_result(result: Raw) -> None:
             if request.method.name in _SUBSCRIBING:
                 opened = msgspec.json.decode(result, type=_Opened)
                 thread = opened.thread
-                asked_for = self._subscription(thread.id)
-                if not (quietly or asked_for.node_connection):
-                    asked_for.start_after(seq_of(opened.items_backwards_cursor))
-                asked_for.active = thread.status.type == "active"
-                asked_for.parent_id = thread.parent_thread_id
-                asked_for.is_inherited = False
-                for subscription in self.with_subagents(thread.id).values():
-                    joined.append(subscription)
-                    subscription.node_connection = node_connection
-                    subscription.node = owner.node
+                resumed = self._subscription(thread.id)
+                if not (quietly or resumed.node_connection):
+                    resumed.start_after(seq_of(opened.items_backwards_cursor))
+                resumed.asked_for(thread.parent_thread_id, active=thread.status.type == "active")
+                joined.extend(self.with_subagents(thread.id).values())
+                for subscription in joined:
+                    subscription.connect(node_connection)
             if not quietly:
                 request.reply(result)
 
@@ -106,6 +108,16 @@ class Relay:
         for key, each in self.with_subagents(thread_id).items():
             if key == thread_id or each.is_inherited:
                 self.subscriptions.pop(key).close()
+
+    def is_disconnected(self, thread_id: str) -> bool:
+        """Whether the client waits to be subscribed to a thread again."""
+        subscription = self.subscriptions.get(thread_id)
+        return bool(subscription and not subscription.node_connection)
+
+    async def reconcile(self, thread_id: str, owner: Owner | None) -> None:
+        """Tell the client what ended in a tree while it was cut off, the sub-agents first."""
+        for each in reversed(self.with_subagents(thread_id).values()):
+            await each.reconcile(same_owner=bool(owner and owner.node == each.node))
 
     def unsubscribe(self, thread_id: str) -> None:
         if self.comes_with_parent(thread_id):
@@ -193,11 +205,8 @@ class Relay:
         if not parent_id or thread_id in self.subscriptions:
             return self.subscriptions.get(thread_id)
         subscription = self._subscription(thread_id)
-        subscription.node_connection = node_connection
-        subscription.node = node_connection.owner.node
-        subscription.parent_id = parent_id
-        subscription.is_inherited = True
-        subscription.running(event.turn_id)
+        subscription.connect(node_connection)
+        subscription.came_with(parent_id, event.turn_id)
         return subscription
 
     def _gate_closed(self) -> None:

@@ -17,7 +17,6 @@ from turngate.cluster.handover import Handover
 from turngate.cluster.host_tools import SET_TOOLS, set_tools_method
 from turngate.cluster.relay import Relay
 from turngate.cluster.role import RELAY
-from turngate.cluster.subscription import RemoteSubscription
 from turngate.core.threads import Threads, thread_scope
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
@@ -88,11 +87,11 @@ class Router:
         await self._node.renew()
 
     def relayed_threads(self, connection: Connection) -> list[str]:
-        relay = connection.resources.get(Relay, "")
+        relay = Relay.of(connection)
         return list(relay.subscriptions) if relay else []
 
     def relayed_parent(self, connection: Connection, thread_id: str) -> str | None:
-        relay = connection.resources.get(Relay, "")
+        relay = Relay.of(connection)
         subscription = relay.subscriptions.get(thread_id) if relay else None
         return subscription.parent_id if subscription else None
 
@@ -130,13 +129,13 @@ class Router:
 
     async def _attempt(self, request: Request[Any], message: Envelope, thread_id: str) -> object:
         name = request.method.name
-        relay = request.connection.resources.get(Relay, "")
+        relay = Relay.of(request.connection)
         owner = await self._owner(request.connection, thread_id)
         if relay and name == "thread/unsubscribe":
             relay.unsubscribe(thread_id)
-        elif relay and not request.method.needs_thread and _is_disconnected(relay, thread_id):
+        elif relay and not request.method.needs_thread and relay.is_disconnected(thread_id):
             if name == "thread/resume":
-                await _reconcile(relay, thread_id, owner)
+                await relay.reconcile(thread_id, owner)
             else:
                 await self._rejoin(relay, thread_id, owner)
                 owner = await self._owner(request.connection, thread_id)
@@ -149,7 +148,7 @@ class Router:
         """The other node that has the thread, if there is one and it takes connections."""
         if thread_id in self._threads.loaded:
             return None
-        relay = connection.resources.get(Relay, "")
+        relay = Relay.of(connection)
         subscription = relay and relay.subscriptions.get(thread_id)
         if subscription and subscription.node_connection:
             return subscription.node_connection.owner
@@ -194,7 +193,8 @@ class Router:
         Both steps use the same `owner`. If each looked it up, a lease could run out between them
         and leave a turn open.
         """
-        subscription = await _reconcile(relay, thread_id, owner)
+        subscription = relay.subscriptions[thread_id]
+        await relay.reconcile(thread_id, owner)
         await subscription.follow_later_turns()
         method = self._registry.find("thread/resume")
         assert method
@@ -234,7 +234,7 @@ class Router:
                 self._relay(connection).disconnect(thread.id, has_moved=True).inherit(thread)
 
     def _relay(self, connection: Connection) -> Relay:
-        relay = connection.resources.get(Relay, "")
+        relay = Relay.of(connection)
         if relay is None:
             relay = Relay(
                 connection,
@@ -252,13 +252,13 @@ class Router:
         async def attempt() -> None:
             with contextlib.suppress(RpcError):
                 owner = await self._owner(relay.connection, thread_id)
-                if _is_disconnected(relay, thread_id):
+                if relay.is_disconnected(thread_id):
                     await self._rejoin(relay, thread_id, owner)
 
         async def keep_trying() -> None:
             if relay.comes_with_parent(thread_id):
                 return
-            while _is_disconnected(relay, thread_id) and self._phase.ready:
+            while relay.is_disconnected(thread_id) and self._phase.ready:
                 scope = thread_scope(thread_id)
                 await self._scheduler.run("rejoin", scope, attempt, owner=self._tasks)
                 await asyncio.sleep(self._node.lease_seconds * _RETRY_EVERY)
@@ -275,17 +275,6 @@ def _thread_of(request: Request[Any]) -> str | None:
         case ("thread", str(thread_id)):
             return thread_id
     return None
-
-
-def _is_disconnected(relay: Relay, thread_id: str) -> bool:
-    return thread_id in relay.subscriptions and not relay.subscriptions[thread_id].node_connection
-
-
-async def _reconcile(relay: Relay, thread_id: str, owner: Owner | None) -> RemoteSubscription:
-    subscription = relay.subscriptions[thread_id]
-    for each in reversed(relay.with_subagents(thread_id).values()):
-        await each.reconcile(same_owner=bool(owner and owner.node == each.node))
-    return subscription
 
 
 def _moving(thread_id: str) -> RpcError:

@@ -77,19 +77,13 @@ class _Item:
         """Whether the connection broke. The owner then repeats its text, which is held back."""
 
     def as_cut_off(self) -> bytes:
+        """The body with which it ends if no owner ends it."""
         text = {"text": self.text.decode()} if self.text else {}
         body = encode(msgspec.json.decode(self.body) | text)
-        return abandoned(
-            ItemRecord(
-                seq=0,
-                id="",
-                turn_id=self.turn_id,
-                kind="",
-                started_ms=0,
-                completed_ms=None,
-                body=body,
-            )
-        ).body
+        record = ItemRecord(
+            seq=0, id="", turn_id=self.turn_id, kind="", started_ms=0, completed_ms=None, body=body
+        )
+        return abandoned(record).body
 
 
 def _unbegun_calls(progress: StoredProgress | None) -> set[str]:
@@ -107,6 +101,7 @@ class RemoteSubscription:
         self.node_connection: NodeConnection | None = None
         """The way to the owner, or None while the client waits to be subscribed again."""
         self.node: str | None = None
+        """The id of the latest owner."""
         self.parent_id: str | None = None
         """For a sub-agent, the thread above it through which the client may follow it."""
         self.is_inherited = False
@@ -125,6 +120,23 @@ class RemoteSubscription:
         """With the two above: the fields of `FollowedTurn`."""
         self._has_moved = False
 
+    def connect(self, node_connection: NodeConnection) -> None:
+        self.node_connection = node_connection
+        self.node = node_connection.owner.node
+
+    def asked_for(self, parent_id: str | None, *, active: bool) -> None:
+        """Note that the client has resumed this very thread, and whether a turn was running."""
+        self.parent_id = parent_id
+        self.is_inherited = False
+        self.active = active
+
+    def came_with(self, parent_id: str, turn_id: str | None) -> None:
+        """Note that the client gets a sub-agent unasked, perhaps in the middle of its turn."""
+        self.parent_id = parent_id
+        self.is_inherited = True
+        self.active = True
+        self._turn_id = self.latest_turn_id = turn_id
+
     def see(self, message: Envelope, event: RelayedEvent) -> bool:
         """Note a message from the owner, and tell whether its frame should go on to the client."""
         method = message.method
@@ -133,17 +145,8 @@ class RemoteSubscription:
         if isinstance(message.id, int):
             return self._see_request(message.id, message)
         if method in (ItemStarted.method, ItemCompleted.method):
-            item_id = msgspec.json.decode(event.item, type=_Named).id
-            if method == ItemCompleted.method:
-                if not self._items.pop(item_id, None) and item_id in self._completed:
-                    return False
-                self._completed.append(item_id)
-                return True
-            if item_id in self._items:
-                return False
-            self._started.append(item_id)
-            self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
-        elif method == TurnStarted.method and event.turn:
+            return self._see_item(event, has_ended=method == ItemCompleted.method)
+        if method == TurnStarted.method and event.turn:
             self.active = True
             self._turn_id = event.turn.id
             self.start_after(0)
@@ -175,11 +178,6 @@ class RemoteSubscription:
             item.has_gap = item.has_streamed
         if self._turn_id and not has_moved:
             self._connection.notify(WarningNotice(_LOST, self._thread_id))
-
-    def running(self, turn_id: str | None) -> None:
-        """Note the turn of a sub-agent, which the client may have joined in its middle."""
-        self.active = True
-        self._turn_id = self.latest_turn_id = turn_id
 
     def inherit(self, thread: Thread) -> None:
         """Take over what the client has seen of a thread that has left this node."""
@@ -315,6 +313,19 @@ class RemoteSubscription:
     def _drop_requests(self) -> None:
         while self._open_requests:
             self._open_requests.popitem()[1].answer.cancel()
+
+    def _see_item(self, event: RelayedEvent, *, has_ended: bool) -> bool:
+        item_id = msgspec.json.decode(event.item, type=_Named).id
+        if has_ended:
+            if not self._items.pop(item_id, None) and item_id in self._completed:
+                return False
+            self._completed.append(item_id)
+        elif item_id in self._items:
+            return False
+        else:
+            self._started.append(item_id)
+            self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
+        return True
 
     def _see_delta(self, message: Envelope, delta: str, item: _Item) -> bool:
         item.has_streamed = True
