@@ -653,6 +653,4 @@ class Services:
     def _new_servers(self, thread: "Thread") -> "ServerSet":
         from turngate.mcp.server_set import ServerSet
 
-        servers = ServerSet(self.mcp, thread)
-        self.mcp.users.add(servers)
-        return servers
+        return ServerSet(self.mcp, thread)

@@ -85,6 +85,12 @@ def test_a_structured_result_is_not_said_twice():
     assert for_model(ToolResult([text("1 row")], {"n": 1}), None) == [Text('1 row\n{"n":1}')]
 
 
+def test_a_text_that_is_too_long_for_the_model_is_never_parsed(monkeypatch):
+    monkeypatch.delattr("msgspec.json.decode")
+    (part,) = for_model(ToolResult([text(f"[{'[],' * 20_000}0]")], {"n": 1}), None)
+    assert part.text.endswith('0]\n{"n":1}')
+
+
 async def test_the_next_step_is_told_of_a_changed_tool_list(user, model, configure, stub):
     configure(stub=stub())
     model.reply(call("mcp__stub__grow"))

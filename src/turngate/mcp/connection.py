@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from turngate.mcp.sdk.session import McpSession
 
 Holder = Callable[["McpConnection", StartupState], None]
+"""What keeps a connection for a thread, and is told of each change in its state."""
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 60.0
@@ -49,13 +50,13 @@ class McpConnection:
         self._settled.set()
         self._idle_timer: asyncio.TimerHandle | None = None
         self._called = False
-        self._users = 0
+        self._uses = 0
         self._failures = 0
         self._retry_at = 0.0
 
     @property
     def in_use(self) -> bool:
-        return bool(self.holders or self._users)
+        return bool(self.holders or self._uses)
 
     def hold(self, holder: Holder) -> None:
         """Start the server unless its tools are known and good, and tell the holder its state."""
@@ -80,12 +81,12 @@ class McpConnection:
 
         A call may leave state in the server, so after one it is never stopped for being idle.
         """
-        self._users += 1
+        self._uses += 1
         self._called |= is_call
         try:
             yield
         finally:
-            self._users -= 1
+            self._uses -= 1
             self._stop_if_unneeded()
 
     async def settled(self) -> None:
@@ -121,7 +122,7 @@ class McpConnection:
             self._idle_timer.cancel()
         if not self.in_use:
             self.stop()
-        elif self.status == "connected" and not (self._called or self._users):
+        elif self.status == "connected" and not (self._called or self._uses):
             self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.stop)
 
     def _start(self) -> None:

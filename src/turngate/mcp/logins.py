@@ -49,14 +49,14 @@ class Logins:
             raise RpcError(message, "mcpLoginFailed")
         self._callbacks = self._callbacks or module.Callbacks()
         login: OAuthLogin = module.OAuthLogin(
-            http=connector.web,
+            http=connector.http,
             callbacks=self._callbacks,
             definition=definition,
             settings=settings,
             params=params,
         )
         begun: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
-        work = self._follow(login, params, begun, key=key, completed=completed)
+        work = self._follow(login, params, begun, definition=definition, completed=completed)
         self._running[key] = self._pool.tasks.spawn(f"login to {params.name}", work)
         if error := await asyncio.shield(begun):
             raise error
@@ -67,7 +67,7 @@ class Logins:
         login: "OAuthLogin",
         params: McpLoginParams,
         begun: asyncio.Future[Exception | None],
-        key: tuple[str | None, str],
+        definition: McpDefinition,
         completed: Callable[[McpLoginCompleted], None],
     ) -> None:
         problem: Exception | None = RpcError("the login was cancelled", "cancelled")
@@ -75,7 +75,7 @@ class Logins:
             async with login.begun():
                 begun.set_result(None)
             problem = None
-            self._pool.logins[key] += 1
+            self._pool.logged_in(definition)
         except Exception as error:
             problem = error
         finally:

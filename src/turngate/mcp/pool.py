@@ -24,7 +24,7 @@ ConnectionKey = tuple[bytes, int]
 _CLOSE_SECONDS = 2
 
 
-class ServerUser(Protocol):
+class _ServerSet(Protocol):
     """A thread's set of servers, which must refresh after a login or a change of account."""
 
     wanted: Mapping[str, McpDefinition]
@@ -45,9 +45,9 @@ class McpPool:
     ) -> None:
         self.tasks = tasks
         self.credentials = credentials
-        self.logins: Counter[tuple[str | None, str]] = Counter()
+        self._logins: Counter[tuple[str | None, str]] = Counter()
         """The logins by user and server. Each needs a new connection: it may be another account."""
-        self.users: weakref.WeakSet[ServerUser] = weakref.WeakSet()
+        self.server_sets: weakref.WeakSet[_ServerSet] = weakref.WeakSet()
         self._home = home
         self._values_of = values_of
         self.environ = environ
@@ -57,14 +57,14 @@ class McpPool:
             weakref.WeakValueDictionary()
         )
         self._loading: asyncio.Task[Connector] | None = None
-        credentials.on_change.append(self.mark)
+        credentials.on_change.append(self._account_changed)
 
     @property
     def live_connections(self) -> int:
         return sum(connection.status == "connected" for connection in self._connections)
 
     def key(self, definition: McpDefinition) -> ConnectionKey:
-        return definition.key, self.logins[definition.login_key]
+        return definition.key, self._logins[definition.login_key]
 
     def connection(self, definition: McpDefinition, owner: McpCaller | None) -> McpConnection:
         key = self.key(definition)
@@ -80,11 +80,12 @@ class McpPool:
             self._shared[key] = connection
         return connection
 
-    def mark(self, server: McpDefinition | None = None) -> None:
-        """Have every thread refresh, or those that share the login of this server."""
-        for user in list(self.users):
-            if not server or server.login_key in (each.login_key for each in user.wanted.values()):
-                user.refresher.mark()
+    def logged_in(self, server: McpDefinition) -> None:
+        """Have the threads that share this server's login connect to it anew."""
+        self._logins[server.login_key] += 1
+        for server_set in list(self.server_sets):
+            if any(each.login_key == server.login_key for each in server_set.wanted.values()):
+                server_set.refresher.mark()
 
     async def close(self) -> None:
         """End the logins, and servers that are slow to go. The threads have closed their sets."""
@@ -104,3 +105,7 @@ class McpPool:
         if error := self._loading.exception():
             raise McpError(f"the `mcp` package did not load ({error}); install turngate again")
         return self._loading.result()
+
+    def _account_changed(self) -> None:
+        for server_set in list(self.server_sets):
+            server_set.refresher.mark()

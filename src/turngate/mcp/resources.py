@@ -5,9 +5,8 @@ import contextlib
 import msgspec
 
 from turngate.mcp.caller import McpCaller
-from turngate.mcp.calls import read_resource, send
 from turngate.mcp.definition import McpError
-from turngate.mcp.server_set import McpServer
+from turngate.mcp.server import McpServer
 from turngate.protocol.mcp import ToolCallResult
 from turngate.protocol.wire import Json
 from turngate.turns.errors import ToolError
@@ -39,16 +38,14 @@ async def answer(
         return await _listing(server)
     if not isinstance(uri := arguments.get("uri"), str):
         raise ToolError("Invalid arguments: give the resource's `uri`.")
-    return ToolCallResult(
-        [*map(_block, await read_resource(server, uri, meta=None, caller=caller))]
-    )
+    contents = await server.read_resource(uri, meta=None, caller=caller)
+    return ToolCallResult([_block(each) for each in contents])
 
 
 async def _listing(server: McpServer) -> ToolCallResult:
-    seconds = server.definition.config.tool_timeout_sec
-    entries = await send(server, lambda session: session.resources(seconds))
+    entries = await server.resources()
     with contextlib.suppress(McpError):  # many servers have no such method
-        entries += await send(server, lambda session: session.resource_templates(seconds))
+        entries += await server.resource_templates()
     shown = "uri", "uriTemplate", "name", "description", "mimeType"
     lines = (msgspec.json.encode({k: each[k] for k in shown if k in each}) for each in entries)
     text = b"\n".join(lines).decode() or "The server lists no resources."

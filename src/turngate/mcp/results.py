@@ -30,10 +30,10 @@ def for_model(
             images.append(Image(url))
         else:
             texts.append(_describe(block))
-    if (data := result.structured_content) is not None and not any(_says(t, data) for t in texts):
+    room = (token_limit or _DEFAULT_TOKENS) * CHARS_PER_TOKEN
+    if (data := result.structured_content) is not None and not _is_repeated(data, texts, room):
         texts.append(msgspec.json.encode(data).decode())
-    text = redact_only("\n".join(texts), credentials)
-    text = clip(text, (token_limit or _DEFAULT_TOKENS) * CHARS_PER_TOKEN)
+    text = clip(redact_only("\n".join(texts), credentials), room)
     return [Text(text), *images] if text else images or [Text("The tool returned nothing.")]
 
 
@@ -69,10 +69,14 @@ def _describe(block: Json) -> str:
     return f"[{block['type']} ({block.get('mimeType')}) left out: the model cannot take it]"
 
 
-def _says(text: str, data: object) -> bool:
+def _is_repeated(data: object, texts: list[str], room: int) -> bool:
     """Whether a text repeats the structured result, as most servers' texts do."""
-    if data == {"result": text}:
+    if any(data == {"result": text} for text in texts):
         return True
-    with contextlib.suppress(msgspec.DecodeError, RecursionError):
-        return bool(msgspec.json.decode(text) == data)
+    if sum(map(len, texts)) > room:  # they are clipped anyway, and parsing could stall the loop
+        return False
+    for text in texts:
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            if msgspec.json.decode(text) == data:
+                return True
     return False

@@ -9,22 +9,16 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mappi
 from functools import partial
 from typing import NamedTuple
 
-from turngate.auth.credentials import Account
+from turngate.auth.account import Account
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.connection import McpConnection
 from turngate.mcp.definition import LoginRequiredError, McpDefinition, McpError, named
 from turngate.mcp.pool import ConnectionKey, McpPool
+from turngate.mcp.server import McpServer
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import StartupState, StartupStatusUpdated
 from turngate.runtime import Refresher
 from turngate.threads.thread import Thread
-
-
-class McpServer(NamedTuple):
-    """A server that is switched on, with the connection that serves it."""
-
-    definition: McpDefinition
-    connection: McpConnection
 
 
 class Published(NamedTuple):
@@ -58,8 +52,12 @@ class ServerSet:
         self.refresher = Refresher("MCP refresh", self._refresh, self._tasks)
         self._starting: list[McpConnection] = []
         """The required servers of `prepare`, which are held before they are published."""
-        self._graced: set[McpConnection] = set()
+        self._waited_for: set[McpConnection] = set()
+        """The servers that have had their grace."""
         self._leases: set[asyncio.Timeout] = set()
+        """One for each block of `using`, with which `close` ends it."""
+        if thread:
+            pool.server_sets.add(self)
 
     def want(self, wanted: Mapping[str, McpDefinition]) -> None:
         self.wanted = wanted
@@ -110,7 +108,7 @@ class ServerSet:
             yield partial(self.want, wanted)
             return
         account = await self._pool.credentials.account()
-        starting = self._runtime(required, account, self.published.servers).servers
+        starting = self._choose(required, account, self.published.servers).servers
         replaced = [
             server.connection
             for key, server in self.published.servers.items()
@@ -120,8 +118,8 @@ class ServerSet:
         def switch() -> None:
             if not self.refresher.closed:
                 self.wanted = wanted
-                runtime = self._runtime(wanted, account, {**self.published.servers, **starting})
-                self._publish(runtime, announce_all=False)
+                chosen = self._choose(wanted, account, {**self.published.servers, **starting})
+                self._publish(chosen, announce_all=False)
 
         try:
             await self._release(replaced)  # first: one may hold a port or a lock
@@ -139,26 +137,24 @@ class ServerSet:
                     connection.hold(self._announce)
 
     async def after_grace(self, seconds: float) -> Published:
-        """Give each new server its grace, once. The time to load the SDK does not count."""
+        """Wait for each new server once: a required one until it is up, others for `seconds`."""
         servers = (await self.current()).servers.values()
         new = [
             each
             for each in servers
-            if not (each.connection.session or each.connection in self._graced)
+            if not (each.connection.session or each.connection in self._waited_for)
         ]
         for definition, connection in new:
             if definition.config.required:
                 await connection.settled()
         await self.settle((each.connection for each in new), seconds)
-        self._graced = {each.connection for each in servers}
+        self._waited_for = {each.connection for each in servers}
         return await self.current() if new else self.published
 
     async def settle(self, connections: Iterable[McpConnection], seconds: float | None) -> None:
-        if starting := [
-            connection
-            for connection in connections
-            if connection.status == "starting" and seconds != 0
-        ]:
+        """Wait for servers to start or fail. `seconds` count from when the SDK has loaded."""
+        starting = [each for each in connections if each.status == "starting"]
+        if starting and seconds != 0:
             await self._pool.connector()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -202,9 +198,9 @@ class ServerSet:
 
     async def _refresh(self) -> None:
         account = await self._pool.credentials.account()
-        self._publish(self._runtime(self.wanted, account, self.published.servers))
+        self._publish(self._choose(self.wanted, account, self.published.servers))
 
-    def _runtime(
+    def _choose(
         self,
         wanted: Mapping[str, McpDefinition],
         account: Account | None,
@@ -223,7 +219,7 @@ class ServerSet:
         return Published(wanted, servers, account)
 
     def _publish(self, published: Published, *, announce_all: bool = True) -> None:
-        """Hold the connections of a runtime, and let go of all others."""
+        """Hold the connections of these servers, and let go of all others."""
         before = self.published.connections
         self.published = published
         for connection in before:

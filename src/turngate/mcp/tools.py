@@ -9,11 +9,11 @@ from turngate.config.mcp import McpToolConfig
 from turngate.mcp import resources
 from turngate.mcp.approval import approve, only_reads
 from turngate.mcp.caller import McpCaller
-from turngate.mcp.calls import call_tool, offered_tool
 from turngate.mcp.definition import McpDefinition, named
 from turngate.mcp.results import for_history, for_model
 from turngate.mcp.secrets import credentials_of
-from turngate.mcp.server_set import McpServer, ServerSet
+from turngate.mcp.server import McpServer
+from turngate.mcp.server_set import ServerSet
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import McpToolCall, ToolCallProgress, ToolFailure
 from turngate.protocol.wire import Json
@@ -169,21 +169,17 @@ async def _call(
             thread.notify(ToolCallProgress(thread.id, turn.id, item_id=item.id, message=shown))
 
     async with servers.using(item.server) as server:
-        tool = ours or await offered_tool(server, item.tool)
+        tool = ours or await server.offered_tool(item.tool)
         await approve(call, server.definition, tool=tool, item=item)
         await call.begin()
         started = time.monotonic()
         caller = McpCaller(thread, turn.id, progress)
         try:
             if ours:
-                result = await resources.answer(
-                    server, item.tool, arguments=item.arguments, caller=caller
-                )
+                result = await resources.answer(server, item.tool, item.arguments, caller=caller)
             else:
                 meta = {"callId": item.id}
-                result = await call_tool(
-                    server, item.tool, arguments=item.arguments, meta=meta, caller=caller
-                )
+                result = await server.call_tool(item.tool, item.arguments, meta, caller=caller)
         finally:
             item.duration_ms = round((time.monotonic() - started) * 1000)
     config = server.definition.config

@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 
 from turngate.core.threads import thread_scope
-from turngate.mcp import calls
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import McpDefinition, definitions, named, wanted_by
 from turngate.mcp.inventory import inventory
@@ -58,13 +58,9 @@ async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolC
     assert servers
     request.detach()
     async with servers.using(name) as server:
-        await calls.offered_tool(server, params.tool)
-        return await calls.call_tool(
-            server,
-            params.tool,
-            arguments=params.arguments or {},
-            meta=params.meta or {},
-            caller=McpCaller(thread),
+        await server.offered_tool(params.tool)
+        return await server.call_tool(
+            params.tool, params.arguments or {}, meta=params.meta or {}, caller=McpCaller(thread)
         )
 
 
@@ -78,7 +74,7 @@ async def read_resource(request: Request, params: wire.ResourceReadParams) -> wi
         servers.using(name) as server,
     ):
         caller = McpCaller(servers.owner.thread) if servers.owner else None
-        contents = await calls.read_resource(server, params.uri, params.meta, caller=caller)
+        contents = await server.read_resource(params.uri, params.meta, caller=caller)
     return wire.ResourceContents(contents, params.origin_call_id)
 
 
@@ -99,12 +95,7 @@ async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStar
         config = await services.config.of(request.user).load()
         wanted = definitions(config, request.services.folder_of(request.user))
     definition = wanted[named(wanted, params.name)]
-
-    def completed(outcome: wire.McpLoginCompleted) -> None:
-        services.hub.notify_local_clients(outcome, request.user)
-        if outcome.success:
-            services.mcp.mark(definition)
-
+    completed = partial(services.hub.notify_local_clients, user=request.user)
     return await services.mcp_logins.start(
         definition, config.settings, params=params, completed=completed
     )

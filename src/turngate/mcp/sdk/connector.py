@@ -10,7 +10,7 @@ from turngate.exec.launcher import Launcher
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.sdk.health import TransportHealth
-from turngate.mcp.sdk.http import HttpTransport
+from turngate.mcp.sdk.http import HttpClients
 from turngate.mcp.sdk.session import McpSession
 from turngate.mcp.sdk.stdio import command_of, stdio_transport
 from turngate.mcp.secrets import secrets_of
@@ -29,7 +29,7 @@ class Connector:
         launcher_of: Callable[[Principal | None], Launcher],
         values_of: ValuesOf,
     ) -> None:
-        self.web = HttpTransport(home, environ, values_of)
+        self.http = HttpClients(home, environ, values_of)
         self._home = home
         self._environ = environ
         self._launcher_of = launcher_of
@@ -40,20 +40,13 @@ class Connector:
     ) -> AsyncIterator[McpSession]:
         _check_supported(definition)
         config = definition.config
-        seconds = definition.config.startup_seconds
+        seconds = config.startup_seconds
         deadline = asyncio.get_running_loop().time() + seconds
         secrets = secrets_of(config, self._environ)
         for mode in ("auto", "legacy"):
             health = TransportHealth(definition.name, secrets)
             clock = asyncio.timeout_at(deadline)
-            if config.url:
-                transport = self.web.transport(definition, health)
-            else:
-                launcher = self._launcher_of(definition.user)
-                environ = launcher.environ if definition.user else self._environ
-                home = environ["HOME"] if definition.user else str(self._home.user)
-                command = command_of(definition, environ, home)
-                transport = stdio_transport(launcher, command, health)
+            transport = self._transport(definition, health)
             session = McpSession(transport, mode=mode, health=health, owner=owner, tasks=tasks)
             try:
                 async with clock, session.open():
@@ -62,7 +55,7 @@ class Connector:
                 return
             except Exception as error:
                 late = f"it did not start in {seconds:g} s; startup_timeout_sec gives it longer"
-                failure = health.failure(late) if clock.expired() else session.failure(error)
+                failure = health.failure(late if clock.expired() else error)
                 # Some older servers exit when the first request is not `initialize`.
                 again = mode == "auto" and health.error and not (session.greeted or clock.expired())
                 health.lose(failure)
@@ -74,7 +67,7 @@ class Connector:
     async def auth_status(self, definition: McpDefinition, otherwise: AuthStatus) -> AuthStatus:
         """How a server is authenticated. It is `otherwise` for one with no OAuth tokens yet."""
         try:
-            if (oauth := self.web.oauth(definition)) is None:
+            if (oauth := self.http.oauth(definition)) is None:
                 return "bearerToken"
             state = (await oauth.status()).state
         except Exception:  # the connection fails for the same cause, and reports it
@@ -82,6 +75,14 @@ class Connector:
         if state == "not_authorized":
             return otherwise
         return "oAuth" if state == "authorized" else "notLoggedIn"
+
+    def _transport(self, definition: McpDefinition, health: TransportHealth) -> object:
+        if definition.config.url:
+            return self.http.transport(definition, health)
+        launcher = self._launcher_of(definition.user)
+        environ = launcher.environ if definition.user else self._environ
+        home = environ["HOME"] if definition.user else str(self._home.user)
+        return stdio_transport(launcher, command_of(definition, environ, home), health)
 
 
 def _check_supported(definition: McpDefinition) -> None:

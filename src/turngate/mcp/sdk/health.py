@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Collection
 
-from mcp.shared.exceptions import MCPError
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from turngate.limits import MIB
-from turngate.mcp.definition import McpError
+from turngate.mcp.definition import LoginRequiredError, McpError, SessionExpiredError
 from turngate.secrets import redact
 from turngate.threads.clipped import clip
 
@@ -30,10 +31,17 @@ class TransportHealth:
         self.lost.set()
 
     def failure(self, problem: BaseException | str) -> McpError:
+        """Our error for one of the SDK's, or for a problem in words."""
         while isinstance(problem, BaseExceptionGroup):
             problem = problem.exceptions[0]
         if isinstance(problem, McpError):
             return problem
+        if isinstance(problem, AuthorizationRequiredError):
+            return LoginRequiredError(self.name)
+        if isinstance(problem, SessionNotFoundError):
+            return SessionExpiredError(f"MCP server `{self.name}` has ended the session")
+        if isinstance(problem, ConnectionClosedError) and self.error:
+            return self.error
         said = clip(redact(str(problem), self._secrets), 2000) or type(problem).__name__
         if isinstance(problem, MCPError):
             said += f" (code {problem.code})"

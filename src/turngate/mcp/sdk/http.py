@@ -27,7 +27,7 @@ _GOODBYE_SECONDS = 1
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
-class HttpTransport:
+class HttpClients:
     """Makes the HTTP clients of all servers, each with its headers or its OAuth tokens."""
 
     def __init__(self, home: Home, environ: Mapping[str, str], values_of: ValuesOf) -> None:
@@ -123,7 +123,8 @@ async def _inspect(health: TransportHealth, response: httpx2.Response) -> None:
     has_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
     response.stream = _Screened(response.stream, health, has_events=has_events)
     if response.request.method == "POST":
-        health.note = f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
+        status = f"HTTP {response.status_code} {response.reason_phrase}"
+        health.note = status if response.is_error else ""
         # Many servers say 400 where the standard says 404, once they have forgotten a session.
         if response.status_code == 400 and MCP_SESSION_ID in response.request.headers:
             health.lose(health.failure("it refused the session"))

@@ -11,7 +11,7 @@ from mcp.client.oauth import OAuthError, RegisteredClient, UserAuth
 from turngate.config.settings import ConfigSettings
 from turngate.mcp.callbacks import BrowserReturn, Callbacks
 from turngate.mcp.definition import McpDefinition, McpError
-from turngate.mcp.sdk.http import HttpTransport
+from turngate.mcp.sdk.http import HttpClients
 from turngate.protocol.errors import RpcError
 from turngate.protocol.mcp import McpLoginParams
 from turngate.protocol.wire import new_id
@@ -25,7 +25,7 @@ class OAuthLogin:
 
     def __init__(
         self,
-        http: HttpTransport,
+        http: HttpClients,
         callbacks: Callbacks,
         definition: McpDefinition,
         settings: ConfigSettings,

@@ -9,8 +9,7 @@ from typing import Any, cast
 import mcp_types as types
 import msgspec
 from mcp import Client
-from mcp.client.oauth import AuthorizationRequiredError
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from turngate.mcp.caller import McpCaller
@@ -122,17 +121,6 @@ class McpSession:
         async with self._request(None, seconds):
             return await _all(self._client.list_resource_templates, "resource_templates")
 
-    def failure(self, error: BaseException) -> McpError:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, AuthorizationRequiredError):
-            return LoginRequiredError(self._health.name)
-        if isinstance(error, SessionNotFoundError):
-            return SessionExpiredError(f"MCP server `{self._health.name}` has ended the session")
-        if isinstance(error, ConnectionClosedError) and self._health.error:
-            return self._health.error
-        return self._health.failure(error)
-
     @contextlib.asynccontextmanager
     async def _request(self, caller: McpCaller | None, seconds: float) -> AsyncIterator[None]:
         if self._health.error:
@@ -147,7 +135,7 @@ class McpSession:
             if isinstance(error, ConnectionClosedError):  # the owner task is about to learn why
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._health.lost.wait(), 1)
-            failure = self.failure(error)
+            failure = self._health.failure(error)
             if isinstance(failure, LoginRequiredError | SessionExpiredError):
                 self._health.lose(failure)
             raise failure from None
@@ -161,7 +149,7 @@ class McpSession:
         try:
             await asyncio.wait_for(self._list_tools(), _LIST_SECONDS)
         except Exception as error:
-            raise self.failure(error) from None
+            raise self._health.failure(error) from None
 
     async def _notified(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):

@@ -31,11 +31,11 @@ _QUEUED_MESSAGES = 64
 _NOISE_BYTES_A_SECOND = 4 << 20
 
 
-def command_of(definition: McpDefinition, environ: Mapping[str, str], user: str) -> Command:
+def command_of(definition: McpDefinition, environ: Mapping[str, str], home: str) -> Command:
     config = definition.config
     env = command_environment(environ, ShellEnvironmentPolicy(inherit="core"), ())
     env |= own_variables(config, environ)
-    cwd = os.path.join(definition.folder, expand_home(config.cwd or "", user))
+    cwd = os.path.join(definition.folder, expand_home(config.cwd or "", home))
     command = Command([config.command or "", *config.args], cwd, env, stdin=True)
     if not (config.cwd or definition.from_project):
         return detached_server(command)
