@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import io
 import os
 import shutil
 import stat
@@ -16,6 +17,12 @@ _POLL_SECONDS = 0.002
 _KEPT_ATTRIBUTES = ("user.", "system.posix_acl_access")
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
+
+
+def replace_file(path: FilePath, content: bytes, mode: int) -> None:
+    """Writes a file whole or not at all, in place of any file or link of that name."""
+    with replacing(path, io.BytesIO(content), mode):
+        pass
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import io
 import os
 import re
 import shutil
@@ -16,7 +15,7 @@ from turngate.cli.process import UsageError
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
-from turngate.disk import replacing
+from turngate.disk import replace_file
 from turngate.protocol.config import ConfigEdit
 from turngate.protocol.errors import RpcError
 
@@ -176,8 +175,7 @@ def _unit_word(word: str) -> str:
 
 
 def _write(path: Path, text: str, mode: int) -> None:
-    with replacing(path, io.BytesIO(os.fsencode(text)), mode):
-        pass
+    replace_file(path, os.fsencode(text), mode)
 
 
 def _systemctl(*words: str) -> None:

@@ -1,7 +1,6 @@
 """`turngate ui` becomes the official terminal UI, on this home's server and in this folder."""
 
 import argparse
-import io
 import json
 import os
 import signal
@@ -13,7 +12,7 @@ from turngate.cli.joining import settings_digest
 from turngate.cli.process import UsageError
 from turngate.cli.text import explicit
 from turngate.config.home import Home
-from turngate.disk import replacing
+from turngate.disk import replace_file
 from turngate.exec.programs import Programs
 from turngate.protocol.joining import Welcome
 from turngate.text import encodable
@@ -108,8 +107,7 @@ def _sandbox_flag(home: Home, welcome: Welcome) -> str:
     file = home.root / f"turngate-{mode}.config.toml"
     if not file.exists():  # the UI may have saved its own settings there
         text = f'# `turngate ui` gives this profile to the UI.\nsandbox_mode = "{mode}"\n'
-        with replacing(file, io.BytesIO(text.encode()), 0o600):
-            pass
+        replace_file(file, text.encode(), 0o600)
     return f"--profile=turngate-{mode}"
 
 

@@ -2,13 +2,12 @@
 
 import base64
 import contextlib
-import io
 import re
 import secrets
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from turngate.disk import replacing
+from turngate.disk import replace_file
 from turngate.store.privacy import make_folder
 
 _KEY_ID = re.compile("[0-9a-f]{16}")
@@ -74,5 +73,5 @@ class KeyFolder:
             return keys[0]
         key = SealingKey.new()
         make_folder(self._folder)
-        with replacing(self._folder / key.id, io.BytesIO(key.secret + b"\n"), 0o600):
-            return key
+        replace_file(self._folder / key.id, key.secret + b"\n", 0o600)
+        return key

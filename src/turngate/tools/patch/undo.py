@@ -6,11 +6,10 @@ undoing may itself be cut short.
 
 import contextlib
 import errno
-import io
 import os
 from pathlib import Path
 
-from turngate.disk import replacing
+from turngate.disk import replace_file
 from turngate.text import encodable
 from turngate.tools.patch.entries import Entries, FileState
 from turngate.tools.patch.journal import PatchJournal
@@ -93,8 +92,7 @@ def _keep_old_content(path: Path, journal: PatchJournal) -> None:
     if before := journal.before[path]:
         copy = _kept_folder(journal) / path.relative_to(path.anchor)
         os.makedirs(copy.parent, mode=0o700, exist_ok=True)
-        with replacing(copy, io.BytesIO(before.data), 0o600):
-            pass
+        replace_file(copy, before.data, 0o600)
 
 
 def _kept_folder(journal: PatchJournal) -> Path:
