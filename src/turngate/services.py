@@ -27,7 +27,8 @@ from turngate.timing import Timings
 from turngate.user_home import expand_home
 
 if TYPE_CHECKING:
-    from turngate.auth.credentials import Account, Credentials
+    from turngate.auth.account import Account
+    from turngate.auth.credentials import Credentials
     from turngate.cluster.router import Router
     from turngate.config.loader import ConfigLoader
     from turngate.config.user_values import UserValues

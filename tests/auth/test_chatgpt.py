@@ -9,8 +9,8 @@ from aiohttp import web
 from tests.providers.exchange import custom, serving, sse
 from tests.support.client import DirectClient
 from turngate import RpcError
+from turngate.auth.account import NoCredentialError
 from turngate.auth.chatgpt import ChatgptTokens
-from turngate.auth.credentials import NoCredentialError
 from turngate.protocol.account import Tokens
 
 REFRESH = "account/chatgptAuthTokens/refresh"

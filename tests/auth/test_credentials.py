@@ -3,7 +3,8 @@ import codecs
 
 import pytest
 
-from turngate.auth.credentials import Credentials, NoCredentialError
+from turngate.auth.account import NoCredentialError
+from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
 
 STORED = b'{"auth_mode": "apikey",\r\n "OPENAI_API_KEY": "sk-stored"}\r\n'

@@ -14,7 +14,7 @@ import pytest
 import tomlkit
 from opentelemetry import trace
 
-from turngate.auth.credentials import Account
+from turngate.auth.account import Account
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.runtime import Supervisor

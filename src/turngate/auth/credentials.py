@@ -15,7 +15,6 @@ from turngate.config.home import Home
 if TYPE_CHECKING:
     from turngate.auth.chatgpt import ChatgptTokens
 
-__all__ = ["Account", "Credentials", "NoCredentialError"]
 log = logging.getLogger(__name__)
 Found = tuple[files.StoredLogin | None, str | None, NoCredentialError | None]
 """The last login or logout, the key in force, and why there is none."""
@@ -37,8 +36,9 @@ class Credentials:
         """What to call, without waiting, once a change of account is fully applied."""
         self._lock = asyncio.Lock()  # or a slow read could undo the login that overtook it
         self._unstored: str | ChatgptTokens | None = None
+        """What `hold` was given."""
         self._login: files.StoredLogin | None = None
-        self._found: str | ChatgptTokens | None = None
+        self._in_force: str | ChatgptTokens | None = None
         self._problem: NoCredentialError | None = None
         self._account: Account | None = None
         self._looked = False
@@ -56,9 +56,9 @@ class Credentials:
     async def current(self) -> "str | ChatgptTokens":
         """The credential in force: an API key, or tokens that only the ChatGPT backend may see."""
         await self.account()
-        if self._found is None:
+        if self._in_force is None:
             raise NoCredentialError(str(self._problem))
-        return self._found
+        return self._in_force
 
     async def openai_key(self) -> str:
         found = await self.current()
@@ -103,17 +103,12 @@ class Credentials:
         if login != self._login:
             self._login = login
             self._unstored = None
-        found = self._unstored or key
-        self._found = found
+        self._in_force = self._unstored or key
         before = self._account
-        looked = self._looked
+        self._account = now = _account_of(self._in_force)
+        is_first = not self._looked
         self._looked = True
-        if isinstance(found, str):
-            self._account = Account("apikey", fingerprint(found))
-        else:
-            self._account = found.account if found else None
-        now = self._account
-        if not looked or (before and before.fingerprint) == (now and now.fingerprint):
+        if is_first or (before and before.fingerprint) == (now and now.fingerprint):
             return False
         for callback in list(self.on_change):
             try:
@@ -139,3 +134,9 @@ class Credentials:
             return None, files.read_codex_key(self._home), None
         except NoCredentialError as error:
             return None, None, error
+
+
+def _account_of(credential: "str | ChatgptTokens | None") -> Account | None:
+    if isinstance(credential, str):
+        return Account("apikey", fingerprint(credential))
+    return credential.account if credential else None

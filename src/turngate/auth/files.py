@@ -28,6 +28,10 @@ class StoredLogin(msgspec.Struct, frozen=True):
     """A value that is new with each write, so that another process notices even a second logout."""
 
 
+def encoded_login(api_key: str | None) -> bytes:
+    return msgspec.json.encode(StoredLogin(api_key, os.urandom(8).hex()))
+
+
 class _CodexLogin(msgspec.Struct):
     """The fields of Codex's `auth.json` that say whether its key may be used."""
 
@@ -48,8 +52,7 @@ def write_login(home: Home, api_key: str | None) -> None:
     from turngate.files.operations import write_file
 
     home.make_state()
-    content = msgspec.json.encode(StoredLogin(api_key, os.urandom(8).hex()))
-    write_file(str(login_path(home)), io.BytesIO(content), 0o600)
+    write_file(str(login_path(home)), io.BytesIO(encoded_login(api_key)), 0o600)
 
 
 def read_codex_key(home: Home) -> str:

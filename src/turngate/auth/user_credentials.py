@@ -1,13 +1,12 @@
 """The credential of one of a team's users: their own login, or else the key that all share."""
 
-import os
 from collections.abc import Callable
 
 import msgspec
 
 from turngate.auth.account import Account, NoCredentialError
 from turngate.auth.credentials import Credentials, Found
-from turngate.auth.files import StoredLogin, UnreadableLoginError
+from turngate.auth.files import StoredLogin, UnreadableLoginError, encoded_login
 from turngate.config.user_values import UserValues
 from turngate.protocol.errors import RpcError
 
@@ -33,8 +32,7 @@ class UserCredentials(Credentials):
         return own
 
     async def _write(self, key: str | None) -> None:
-        login = StoredLogin(key, os.urandom(8).hex())
-        await self._values.put(_NAME, msgspec.json.encode(login).decode())
+        await self._values.put(_NAME, encoded_login(key).decode())
 
     async def _find(self) -> Found:
         try:

@@ -49,7 +49,7 @@ Shared = Callable[[Layout | None], Mapping[str, bool]]
 """Gives the folders that a command gets, each with whether it is writable with no sandbox."""
 
 
-class _Base(NamedTuple):
+class _Setup(NamedTuple):
     """What a thread's first command sets up."""
 
     engine: Engine
@@ -83,13 +83,13 @@ class ContainerGroup:
         self._tasks = tasks
         self._state = state
         self._environ = environ
-        self._base: _Base | None = None
+        self._setup: _Setup | None = None
         self._networks: dict[bool, _Network] = {}
         """By whether the network is open."""
         self._usage = UsageWatch(tasks, warn)
         self._replaced: list[ContainerCommand] = []
         """The idle containers of closed networks that only earlier commands are on."""
-        self._setting_up = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._closed = False
 
     async def spawn(
@@ -97,23 +97,23 @@ class ContainerGroup:
     ) -> ContainerCommand:
         """Start a command. Its two streams come as one."""
         sandbox = command.sandbox
-        base = await self._set_up(config)
+        setup = await self._set_up(config)
         is_open = not sandbox or sandbox.has_hosts_network
         # One that must change nothing could do so through the server of another.
         network = "none"
         if is_open or command.loopback or (sandbox and sandbox.can_write):
-            network = (await self._network(base, config, is_open=is_open)).option
+            network = (await self._network(setup, config, is_open=is_open)).option
         started = await self._start(
-            base, config, command, shared=shared, options=[f"--network={network}"]
+            setup, config, command, shared=shared, options=[f"--network={network}"]
         )
-        self._usage.add(started, base.engine, config)
+        self._usage.add(started, setup.engine, config)
         return started
 
     async def loopback(self, config: ContainerConfig) -> Loopback:
         """A closed network for later commands. OSError if it is another user's, as Docker's is."""
-        base = await self._set_up(config)
-        network = await self._network(base, config, is_open=False)
-        pid = await base.engine.inspect(network.holder.name, "{{.State.Pid}}")
+        setup = await self._set_up(config)
+        network = await self._network(setup, config, is_open=False)
+        pid = await setup.engine.inspect(network.holder.name, "{{.State.Pid}}")
         return self._launcher.loopback_of(int(pid))
 
     def retire_loopback(self) -> None:
@@ -129,15 +129,15 @@ class ContainerGroup:
         """Remove the containers and the files. The janitor's keeper sees that through."""
         self._closed = True
         self._usage.close()
-        if self._base:
+        if self._setup:
             for holder in (*self._replaced, *(each.holder for each in self._networks.values())):
                 holder.close()
-            self._base.janitor.close()
-            await self._base.janitor.wait()
+            self._setup.janitor.close()
+            await self._setup.janitor.wait()
 
-    async def _set_up(self, config: ContainerConfig) -> _Base:
-        async with self._setting_up:
-            if not self._base or self._base.janitor.gone:
+    async def _set_up(self, config: ContainerConfig) -> _Setup:
+        async with self._lock:
+            if not self._setup or self._setup.janitor.gone:
                 find = partial(Engine.find, config.engine, self._launcher, self._environ)
                 engine = await asyncio.to_thread(find)
                 user = await engine.user()
@@ -150,31 +150,33 @@ class ContainerGroup:
                     return launch._replace(locks=[str(folder / LOCK)])
 
                 idle = Command(["/bin/sh"], "/", {}, stdin=True, wrap=make_folder)
-                self._base = _Base(engine, user, folder, await self._launcher.start(idle))
+                self._setup = _Setup(engine, user, folder, await self._launcher.start(idle))
                 await asyncio.to_thread((folder / PROGRAM).write_text, engine.program)
             if self._closed:
-                self._base.janitor.close()
+                self._setup.janitor.close()
                 raise OSError(errno.ESHUTDOWN, "the thread has closed")
-            return self._base
+            return self._setup
 
-    async def _network(self, base: _Base, config: ContainerConfig, *, is_open: bool) -> _Network:
+    async def _network(self, setup: _Setup, config: ContainerConfig, *, is_open: bool) -> _Network:
         """The engine's usual network, or a closed one. It is made if there is none."""
-        async with self._setting_up:
+        async with self._lock:
             if is_open not in self._networks or self._networks[is_open].holder.gone:
                 options = [] if is_open else ["--network=none"]
                 idle = Command(["/bin/sh", "-c", "read _"], "/", {}, stdin=True)
-                holder = await self._start(base, config, idle, shared=lambda _: {}, options=options)
+                holder = await self._start(
+                    setup, config, idle, shared=lambda _: {}, options=options
+                )
                 if holder.warning:  # such as that it cannot apply the limits
                     self._warn(f"The container engine says: {holder.warning}")
                 # A rootless container cannot enter the host's network by way of another.
-                mode = is_open and await base.engine.inspect(holder.name, _NETWORK_MODE)
+                mode = is_open and await setup.engine.inspect(holder.name, _NETWORK_MODE)
                 option = "host" if mode == "host" else f"container:{holder.name}"
                 self._networks[is_open] = _Network(holder, option)
             return self._networks[is_open]
 
     async def _start(
         self,
-        base: _Base,
+        setup: _Setup,
         config: ContainerConfig,
         command: Command,
         *,
@@ -182,15 +184,11 @@ class ContainerGroup:
         options: Sequence[str],
     ) -> ContainerCommand:
         marker = new_marker()
-        limits = [f"--{name}={config.memory_mb}m" for name in ("memory", "memory-swap")]
-        limits.append(f"--pids-limit={config.pids}")
-        run = [base.engine.program, "run", *_ALWAYS, *limits, *options, f"--user={base.user}"]
-        run.append(f"--name={container_name(marker)}")
-        run += ["--interactive"] if command.tty or command.stdin else []
-        run += ["--tty", "--detach-keys="] if command.tty else []
+        run = [setup.engine.program, "run", *_ALWAYS, *options, *_options(config, command)]
+        run += [f"--user={setup.user}", f"--name={container_name(marker)}"]
 
         def wrap(sandbox: Sandbox | None, running: Callable[[], Collection[Layout]]) -> Launch:
-            folder = base.folder / os.urandom(8).hex()
+            folder = setup.folder / os.urandom(8).hex()
             folder.mkdir()
             with contextlib.ExitStack() as on_failure:
                 on_failure.callback(shutil.rmtree, folder)
@@ -200,15 +198,15 @@ class ContainerGroup:
                 # In the thread's own, a command could redirect the way to a later one's mounts.
                 is_in_tmp = any(is_within(place, ["/tmp"]) for place in mounts)
                 if not is_in_tmp and (not sandbox or "/tmp" in sandbox.scratch):
-                    mounts["/tmp"] = Mount(str(base.folder / "tmp"), writable=True)
+                    mounts["/tmp"] = Mount(str(setup.folder / "tmp"), writable=True)
                 inside = replace(command, cwd=os.path.realpath(command.cwd))
                 (folder / "start").write_bytes(script_for(inside, marker))
                 mounts[_SCRIPT] = Mount(str(folder / "start"))
                 on_failure.pop_all()
-            argv = [*run, f"--label={label_of(base.folder)}", f"--label={label_of(folder)}"]
+            argv = [*run, f"--label={label_of(setup.folder)}", f"--label={label_of(folder)}"]
             argv += [] if "/tmp" in mounts else ["--tmpfs=/tmp:exec,mode=1777"]
             argv += [f"--mount={mounts[place].option(place)}" for place in sorted(mounts)]
-            launch = base.engine.launch([*argv, config.image, _SCRIPT], folder)
+            launch = setup.engine.launch([*argv, config.image, _SCRIPT], folder)
             return launch._replace(layout=layout)
 
         outside = replace(command, cwd="/", loopback=None, merge_stderr=True, wrap=wrap)
@@ -224,6 +222,17 @@ class ContainerGroup:
                 raise OSError(f"the container did not start in {_START_SECONDS} s") from None
             raise
         return started
+
+
+def _options(config: ContainerConfig, command: Command) -> list[str]:
+    """The options of `run` that give a container its limits and its input."""
+    options = [f"--{name}={config.memory_mb}m" for name in ("memory", "memory-swap")]
+    options.append(f"--pids-limit={config.pids}")
+    if command.tty or command.stdin:
+        options.append("--interactive")
+    if command.tty:
+        options += ["--tty", "--detach-keys="]
+    return options
 
 
 def _mounts(

@@ -119,7 +119,10 @@ class Mounts:
             if above and self.places[above].source != above:
                 point = Path(self.places[above].source, os.path.relpath(path, above))
                 point.parent.mkdir(parents=True, exist_ok=True)
-                point.mkdir() if os.path.isdir(mount.source) else point.touch()
+                if os.path.isdir(mount.source):
+                    point.mkdir()
+                else:
+                    point.touch()
 
     def _can_be_swapped(self, path: str) -> bool:
         """Whether a running command can rename a step of a path. It cannot if that is a mount."""

@@ -50,6 +50,9 @@ class Cgroup(NamedTuple):
 class UsageWatch:
     """Ends the largest command while all are over a limit. It rests unless two are running."""
 
+    _config: ContainerConfig
+    """That of the latest command."""
+
     def __init__(self, tasks: Supervisor, warn: Callable[[str], None]) -> None:
         self._tasks = tasks
         self._warn = warn

@@ -13,11 +13,6 @@ CLOCK_TICK_SECONDS = 0.012
 """File times advance in steps of up to 10 ms. Two writes within one step can leave one stamp."""
 
 
-def stamp(status: os.stat_result) -> Stamp:
-    """What differs between two states of a file: its times, its size and its inode."""
-    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
-
-
 class Snapshot(NamedTuple):
     """The state of a watched path at one moment, and where the OS would report a change."""
 
@@ -39,16 +34,18 @@ def take_snapshot(path: str) -> Snapshot:
         anchors.add(_nearest_directory(os.path.dirname(path)))
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         status = os.stat(path)
-        stamps[path] = _own_stamp(status)
+        stamps[path] = _stamp(status)
         for entry in list_directory(path) if stat.S_ISDIR(status.st_mode) else ():
             with contextlib.suppress(FileNotFoundError):
-                stamps[entry.path] = _own_stamp(entry.stat(follow_symlinks=False))
+                stamps[entry.path] = _stamp(entry.stat(follow_symlinks=False))
     return Snapshot(stamps, frozenset(anchors))
 
 
-def _own_stamp(status: os.stat_result) -> Stamp:
-    # A directory's times follow its children, and those are no change of its own.
-    return (0, 0, 0, status.st_ino) if stat.S_ISDIR(status.st_mode) else stamp(status)
+def _stamp(status: os.stat_result) -> Stamp:
+    """What differs between two states of a file: its times, its size and its inode."""
+    if stat.S_ISDIR(status.st_mode):  # its times only follow its children
+        return 0, 0, 0, status.st_ino
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
 def _nearest_directory(path: str) -> str:

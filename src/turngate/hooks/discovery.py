@@ -74,11 +74,8 @@ def discover(home: Home, config: Config, disabled_plugin_ids: Collection[str] = 
             except OSError as error:
                 found.errors.append(HookErrorInfo(str(origin.path), f"cannot hash it: {error}"))
                 break
-            found.hooks.append(
-                _listed(
-                    home, hook, whole_hash=whole, state=_state(states, hook), order=len(found.hooks)
-                )
-            )
+            state = _state(states, hook)
+            found.hooks.append(_listed(home, hook, whole, state=state, order=len(found.hooks)))
     return found
 
 
@@ -175,6 +172,7 @@ def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) 
     )
     managed = origin.source in _MANAGED
     variables = _variables(home, origin.plugin)
+    adds_context = hook.event.adds_context
     listing = HookMetadata(
         key=hook.key,
         event_name=hook.event.wire_name,
@@ -183,7 +181,7 @@ def _listed(home: Home, hook: Hook, whole_hash: str, state: object, order: int) 
         matcher=hook.matcher,
         timeout_sec=hook.seconds,
         status_message=handler.status_message,
-        additional_context_limit=handler.additional_context_limit,
+        additional_context_limit=handler.additional_context_limit if adds_context else None,
         source_path=str(origin.path),
         source=origin.source,
         plugin_id=origin.plugin.id if origin.plugin else None,

@@ -57,7 +57,7 @@ class Hook:
 
     def __init__(
         self, origin: HookOrigin, event: HookEvent, place: str, matcher: str | None, raw: Any
-    ):
+    ) -> None:
         self.origin = origin
         self.event = event
         self.key = f"{origin.name}:{place}"
@@ -65,23 +65,26 @@ class Hook:
         self._pattern = _pattern(self.matcher)
         if raw.get("type") != "command":
             raise ValueError(f"its type is `{raw.get('type')}`, and only `command` hooks can run")
-        handler = msgspec.convert(raw, Handler)
-        self.handler = handler
-        usual = _BRIEF_SECONDS if event.brief else _SECONDS
-        self.seconds = usual if handler.timeout is None else handler.timeout or 1
-        if event.brief:
-            self.seconds = min(self.seconds, _LONGEST_BRIEF_SECONDS)
-        handler.timeout = self.seconds  # the hash covers the limit that applies
-        if not event.adds_context:
-            handler.additional_context_limit = None
-        fields = msgspec.to_builtins(handler)
-        if handler.additional_context_limit == CONTEXT_TOKENS:
-            del fields["additionalContextLimit"]
-        identity = {"event_name": event.snake_name, "matcher": self.matcher, "hooks": [fields]}
-        self.hash = version_of(without_nulls(identity))
+        self.handler = msgspec.convert(raw, Handler)
+        self.seconds = _time_limit(event, self.handler.timeout)
+        self.hash = self._hash()
 
     def matches(self, names: Iterable[str]) -> bool:
         return not self._pattern or any(map(self._pattern.search, names))
+
+    def _hash(self) -> str:
+        """A hash of the options as they apply. One that changes nothing is left out."""
+        fields = msgspec.to_builtins(self.handler) | {"timeout": self.seconds}
+        if not self.event.adds_context or self.handler.additional_context_limit == CONTEXT_TOKENS:
+            del fields["additionalContextLimit"]
+        identity = {"event_name": self.event.snake_name, "matcher": self.matcher, "hooks": [fields]}
+        return version_of(without_nulls(identity))
+
+
+def _time_limit(event: HookEvent, timeout: int | None) -> int:
+    if event.brief:
+        return min(timeout or _BRIEF_SECONDS, _LONGEST_BRIEF_SECONDS)
+    return _SECONDS if timeout is None else max(timeout, 1)
 
 
 def _pattern(matcher: str | None) -> re.Pattern[str] | None:
@@ -127,5 +130,5 @@ def _read_group(origin: HookOrigin, event: HookEvent, index: int, raw: Any) -> I
                 matcher=group.matcher,
                 raw=handler,
             )
-        except (ValueError, msgspec.ValidationError) as error:
+        except ValueError as error:
             yield f"{skipped}: {origin.places.explain(error, *under, 'hooks', inner)}"

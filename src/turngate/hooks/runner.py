@@ -67,7 +67,7 @@ class Hooks(msgspec.Struct, kw_only=True):
         stdin = self._stdin(event, fields)
         room = asyncio.Semaphore(MAX_SIDE_BY_SIDE)
 
-        async def in_turn(listed: ListedHook) -> HookVerdict:
+        async def run_when_room(listed: ListedHook) -> HookVerdict:
             async with room:
                 return await self._run(listed, stdin)
 
@@ -77,7 +77,7 @@ class Hooks(msgspec.Struct, kw_only=True):
             if each.listing.is_async:
                 self._leave_running(each, stdin)
             else:
-                running.append(tasks.spawn(each.listing.key, in_turn(each)))
+                running.append(tasks.spawn(each.listing.key, run_when_room(each)))
         try:
             await tasks.join()
         finally:
@@ -166,6 +166,5 @@ class Hooks(msgspec.Struct, kw_only=True):
 def _combined(verdicts: Sequence[HookVerdict]) -> HookVerdict:
     updates = [each.updated_input for each in verdicts if each.updated_input is not None]
     entries = [entry for each in verdicts for entry in each.entries]
-    return HookVerdict(
-        entries, any(each.allows for each in verdicts), updates[-1] if updates else None
-    )
+    allows = any(each.allows for each in verdicts)
+    return HookVerdict(entries, allows, updates[-1] if updates else None)

@@ -78,7 +78,8 @@ def failure(hook: Hook, problem: str) -> HookVerdict:
 
 
 def read_verdict(hook: Hook, finished: CommandResult) -> HookVerdict:
-    stdout, stderr = (each.decode("utf-8-sig", "replace").strip() for each in finished[1:3])
+    stdout = finished.stdout.decode("utf-8-sig", "replace").strip()
+    stderr = finished.stderr.decode("utf-8-sig", "replace").strip()
     if finished.exit_code == _BLOCKING_EXIT_CODE and _can_block(hook):
         return _verdict(hook, _Output(decision="block", reason=stderr))
     if finished.exit_code:
@@ -108,7 +109,8 @@ def _verdict(hook: Hook, output: _Output) -> HookVerdict:
     if (context := specific.additional_context) and hook.event.adds_context:
         tokens = hook.handler.additional_context_limit
         limit = CHARS_PER_TOKEN * (CONTEXT_TOKENS if tokens is None else tokens)
-        verdict.entries.append(HookOutputEntry("context", clip(context, limit or 2 * len(context))))
+        text = clip(context, limit) if limit else context
+        verdict.entries.append(HookOutputEntry("context", text))
     if output.goes_on is False and hook.event.stops and not hook.handler.is_async:
         add("stop", output.stop_reason)
     if not _can_block(hook):
@@ -116,11 +118,11 @@ def _verdict(hook: Hook, output: _Output) -> HookVerdict:
     permission = specific.decision
     if output.decision in ("block", "deny"):
         add("feedback", output.reason)
-    elif specific.permission_decision in ("deny", "ask"):
-        asks = (
-            "It wants the user's consent first. " if specific.permission_decision == "ask" else ""
-        )
-        add("feedback", asks + (specific.permission_decision_reason or ""))
+    elif specific.permission_decision == "deny":
+        add("feedback", specific.permission_decision_reason)
+    elif specific.permission_decision == "ask":
+        reason = specific.permission_decision_reason or ""
+        add("feedback", f"It wants the user's consent first. {reason}")
     elif permission and permission.behavior == "deny":
         add("feedback", permission.message)
     # An approval of some other input is no approval of this one.

@@ -4,9 +4,8 @@ import logging
 from functools import partial
 
 from turngate.auth import policy
-from turngate.auth.account import account_updated
+from turngate.auth.account import Account, NoCredentialError, account_updated
 from turngate.auth.chatgpt import ChatgptTokens
-from turngate.auth.credentials import Account, NoCredentialError
 from turngate.methods.request import Request
 from turngate.protocol import account as wire
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, invalid_params

@@ -14,12 +14,11 @@ from aiohappyeyeballs import AddrInfoType, start_connection
 
 from turngate.network.proxy_client import HostRefusedError, unlisted
 from turngate.network.relay import Stream, streaming
-from turngate.network.rules import Destination, NetworkRules, address_of
+from turngate.network.rules import DEFAULT_PORTS, Destination, NetworkRules, address_of
 from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 30
 _NEXT_ADDRESS_SECONDS = 0.25
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Upstream(NamedTuple):
@@ -40,7 +39,7 @@ def upstream_for(
         return None
     try:
         url = urlsplit(given)
-        default_port = _DEFAULT_PORTS[url.scheme]
+        default_port = DEFAULT_PORTS[url.scheme]
         place = Destination(url.hostname or "", url.port or default_port)
     except (KeyError, ValueError):
         raise HostRefusedError("the user's own proxy has no http:// or https:// address") from None
@@ -90,7 +89,7 @@ def is_own_address(host: str) -> bool:
     with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
         if family == socket.AF_INET:  # or an interface's first address would speak for its others
             probe.bind((host, 0))
-        probe.connect((host, _DEFAULT_PORTS["http"]))
+        probe.connect((host, DEFAULT_PORTS["http"]))
         return address_of(probe.getsockname()[0]) == address_of(host)
     return False
 

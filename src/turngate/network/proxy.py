@@ -15,7 +15,7 @@ import h11
 from turngate.network.dialling import Upstream, dial, upstream_for
 from turngate.network.proxy_client import HostRefusedError, ProxyClient, Scheme
 from turngate.network.relay import CHUNK_BYTES, Stream, relay
-from turngate.network.rules import Destination, parse_destination
+from turngate.network.rules import Destination, destination_of, parse_destination
 
 _HEAD_SECONDS = 30
 _LARGEST_HEAD_BYTES = 1 << 16
@@ -73,7 +73,7 @@ async def attend(stream: Stream, client: ProxyClient, lookups: asyncio.Semaphore
             if scheme == "https":
                 await _tunnel(command, server, destination, upstream)
             else:
-                await _exchange(command, server, _passed_on(request, upstream))
+                await _exchange(command, server, _passed_on(request, destination, upstream))
     except HostRefusedError as error:
         client.note_failure(destination, str(error))
         await command.refuse(HTTPStatus.FORBIDDEN, f"{destination} is refused: {error}")
@@ -90,14 +90,16 @@ def _destination(request: h11.Request) -> tuple[Destination, Scheme]:
         return parse_destination(target), "https"
     if request.method.upper() == b"TRACE":  # the user's proxy would echo its login
         raise ValueError("TRACE is not passed on")
-    if (url := urlsplit(target)).scheme != "http":
+    if urlsplit(target).scheme != "http":
         raise ValueError("this is a proxy, which takes CONNECT or a whole http:// address")
-    return parse_destination(url.netloc.rpartition("@")[2], 80), "http"
+    return destination_of(target), "http"
 
 
-def _passed_on(request: h11.Request, upstream: Upstream | None) -> h11.Request:
+def _passed_on(
+    request: h11.Request, destination: Destination, upstream: Upstream | None
+) -> h11.Request:
     """A request that names only the host that was checked, in the spelling that was checked."""
-    host = str(_destination(request)[0]).removesuffix(":80")
+    host = str(destination).removesuffix(":80")
     url = urlsplit(request.target.decode())
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
     headers = [(b"Host", host.encode()), *_headers(request), _CLOSE]

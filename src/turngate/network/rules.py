@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
 from turngate.regex import lazy_regex
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
+DEFAULT_PORTS = {"http": 80, "https": 443}
 _AUTHORITY = lazy_regex(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::([0-9]{1,5}))?")
 _NAME = lazy_regex(r"(?:[a-z0-9_*-]{1,63}\.)*[a-z0-9_*-]{1,63}")
 _ENDS_IN_A_NUMBER = lazy_regex(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
@@ -97,6 +99,14 @@ def parse_destination(authority: str, default_port: int | None = None) -> Destin
     if "*" in host or port is None:
         raise ValueError(f"{authority[:300]!r} is not a host and a port")
     return Destination(host, port)
+
+
+def destination_of(url: str) -> Destination:
+    """Where a URL leads. ValueError unless it is an http:// or https:// address of a host."""
+    parts = urlsplit(url)
+    if parts.scheme not in DEFAULT_PORTS:
+        raise ValueError("it is no http:// or https:// address")
+    return parse_destination(parts.netloc.rpartition("@")[2], DEFAULT_PORTS[parts.scheme])
 
 
 def address_of(host: str) -> Address | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from urllib.parse import urlsplit
 
 from aiohappyeyeballs import AddrInfoType
 
@@ -12,10 +11,9 @@ from turngate.network.rules import (
     Destination,
     NetworkRules,
     address_of,
-    parse_destination,
+    destination_of,
 )
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 _NOT_LISTED = "it leads to a local, private or denied address, which only an admin can allow"
 
 
@@ -25,11 +23,8 @@ def check_url(rules: NetworkRules, url: str, *, has_proxy: bool) -> Destination:
     A proxy looks names up itself, so with one this is all that can be checked.
     """
     try:
-        parts = urlsplit(url)
-        destination = parse_destination(
-            parts.netloc.rpartition("@")[2], _DEFAULT_PORTS[parts.scheme]
-        )
-    except (KeyError, ValueError):
+        destination = destination_of(url)
+    except ValueError:
         raise AddressRefusedError("it is no http:// or https:// address of a host") from None
     host = destination.host
     if rules.judge(destination) != "allow":

@@ -64,9 +64,7 @@ class Installer:
             if known == origin and await asyncio.to_thread(root.is_dir):
                 return MarketplaceAddResponse(name, str(root), True)
         async with self._stage() as stage:
-            await self._download(
-                stage, origin.source, ref=origin.ref, sparse_paths=origin.sparse_paths
-            )
+            await self._download(stage, origin.source, origin.ref, origin.sparse_paths)
             return await self._record(origin, stage)
 
     async def remove(self, name: str) -> Path | None:
@@ -88,9 +86,7 @@ class Installer:
         origin = await self._added(name)
         root = clone_folder(self._home, name)
         async with self._stage() as stage:
-            git = await self._download(
-                stage, origin.source, ref=origin.ref, sparse_paths=origin.sparse_paths
-            )
+            git = await self._download(stage, origin.source, origin.ref, origin.sparse_paths)
             if await revision(git, stage) == await revision(git, root):
                 return None
             fetched = await asyncio.to_thread(Marketplace.at, stage)
@@ -154,7 +150,8 @@ class Installer:
                 raise RpcError("only a git source has a ref or sparse paths", "invalidGitSource")
             path = expand_home(source, self._home.user)
             return MarketplaceOrigin("local", os.path.realpath(path))
-        source, _, written = source.partition("#" if ":" in source or "#" in source else "@")
+        before_ref = "#" if ":" in source or "#" in source else "@"  # a URL's `@` ends its user
+        source, _, written = source.partition(before_ref)
         try:
             url = source if source.startswith("file:///") else remote_url(source)
         except ValueError as error:
@@ -188,9 +185,8 @@ class Installer:
 
     def _folder(self, plugin_id: str) -> Path:
         if not (folder := plugin_folder(self._home, plugin_id)):
-            raise RpcError(
-                f"invalid plugin id {plugin_id!r}: use name@marketplace", "invalidPlugin"
-            )
+            message = f"invalid plugin id {plugin_id!r}: use name@marketplace"
+            raise RpcError(message, "invalidPlugin")
         return folder
 
     def _installed(self, marketplace: Marketplace) -> list[Offer]:

@@ -95,29 +95,20 @@ class Marketplace:
         try:
             manifest = msgspec.convert(file.table, _Manifest)
             self.name = checked_name(manifest.name)
-            self.interface = manifest.interface
         except msgspec.ValidationError as error:
             raise _invalid(path, file.places.explain(error)) from None
         except ValueError as error:
             raise _invalid(path, error) from None
+        self.interface = manifest.interface
         self._plugin_root = str(manifest.metadata.get("pluginRoot", ""))
         self.offers: dict[str, Offer] = {}
         self.unusable: dict[str, str] = {}
         """Why each other plugin is not on offer."""
         for index, raw in enumerate(manifest.plugins):
             try:
-                entry = msgspec.convert(raw, _Entry)
-                name = checked_name(entry.name)
-                source = self._source(entry.source)
-                offer = Offer(
-                    id=f"{name}@{self.name}",
-                    name=name,
-                    source=source,
-                    policy=entry.policy,
-                    entry=raw,
-                )
-                self.offers.setdefault(name, offer)
-            except (ValueError, msgspec.ValidationError) as error:
+                offer = self._read_offer(raw)
+                self.offers.setdefault(offer.name, offer)
+            except ValueError as error:
                 name = str(raw.get("name"))
                 problem = file.places.explain(error, "plugins", index)
                 self.unusable[name] = f"plugin `{name}` cannot be used: {problem}"
@@ -133,6 +124,12 @@ class Marketplace:
             missing = f"plugin `{name}` was not found in marketplace `{self.name}`"
             raise RpcError(self.unusable.get(name, missing), "pluginNotFound")
         return self.offers[name]
+
+    def _read_offer(self, raw: Json) -> Offer:
+        entry = msgspec.convert(raw, _Entry)
+        name = checked_name(entry.name)
+        source = self._source(entry.source)
+        return Offer(f"{name}@{self.name}", name, source, policy=entry.policy, entry=raw)
 
     def _source(self, written: str | dict[str, Any]) -> LocalSource | GitSource:
         fields = {"source": "local", "path": written} if isinstance(written, str) else written

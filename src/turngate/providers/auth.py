@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from msgspec.structs import replace
 
-from turngate.auth.account import fingerprint
-from turngate.auth.credentials import Credentials, NoCredentialError
+from turngate.auth.account import NoCredentialError, fingerprint
+from turngate.auth.credentials import Credentials
 from turngate.config.providers import AuthCommand, ProviderConfig
 from turngate.config.vendors import ANTHROPIC_TOKEN
 from turngate.exec.command import Command

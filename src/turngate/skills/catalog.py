@@ -63,10 +63,7 @@ class Skills:
         files: Files = DISK,
     ) -> SkillSet:
         """The skills that apply in a folder, as they are now. The project's own are in `files`."""
-        roots = [
-            *self._roots(cwd, config, disabled_plugin_ids),
-            *self._extra.roots,
-        ]
+        roots = [*self._roots(cwd, config, disabled_plugin_ids), *self._extra.roots]
         switches = skill_switches(config)
         if not isinstance(files, DiskFiles):
             users = await self._scans.current([root for root in roots if root.scope != "repo"])

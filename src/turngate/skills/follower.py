@@ -43,11 +43,12 @@ class Followed:
         self.watches: dict[str, Watch] = {}
 
     def changes(self, scan: Scan) -> set[str]:
+        """Take a newer scan, and give the files that differ in it."""
         old = self.scan
         self.scan = scan
         if old:
             return {path for path, _ in old.contents.items() ^ scan.contents.items()}
-        return {path for path in scan.contents if (scan.stamps[path] or (0,))[0] >= self.since}
+        return scan.changed_since(self.since)
 
     def keep_only(self, paths: Iterable[str]) -> None:
         for path in self.watches.keys() - paths:

@@ -66,14 +66,13 @@ def _load(text: str, first_line: int) -> object:
 
     try:
         # The loader in Python: the one in C crashes the process on deep nesting.
-        value = yaml.load(text, yaml.BaseLoader)
+        return yaml.load(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark or error.problem_mark
         line = first_line + (mark.line if mark else 0)
         raise FrontMatterError(f"invalid YAML from line {line} on: {error.problem}") from None
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         raise FrontMatterError(f"invalid YAML: {str(error).splitlines()[0]}") from None
-    return value
 
 
 def _quote_prose(text: str) -> str:

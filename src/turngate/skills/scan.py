@@ -3,14 +3,12 @@
 import asyncio
 import itertools
 import os
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from turngate.exec.disk import is_within
+from turngate.exec.disk import Stamp, is_within, stamp
 from turngate.exec.files import DISK, Files, followed, real_path
-from turngate.files.snapshot import CLOCK_TICK_SECONDS, Stamp, stamp
 from turngate.filesystem import Filesystem
 from turngate.protocol.skills import SkillErrorInfo
 from turngate.skills.roots import Root
@@ -21,6 +19,8 @@ MAX_DEPTH = 6
 MAX_DIRECTORIES = 2000
 _NEVER_SKILLS = ("node_modules", "__pycache__")
 _CACHED_SCANS = 4096
+_CHANGED_AT = 1
+"""Where a `Stamp` has the time of the last change."""
 _STAMPS_ON_THE_LOOP = 64
 """Checking this many takes less time than handing the work to a thread."""
 
@@ -39,17 +39,15 @@ class Scan:
         """A hash for each file that was read."""
         self.truncated = False
         self._visited: set[str] = set()
-        started = time.time_ns()
         self._walk()
-        # A file written within the current clock tick can change again and keep its stamp.
-        self._settled = all(
-            abs(each[0] - started) > CLOCK_TICK_SECONDS * 1e9
-            for each in self.stamps.values()
-            if each
-        )
 
     def is_current(self) -> bool:
-        return self._settled and all(_stamp_of(path) == old for path, old in self.stamps.items())
+        return all(stamp(path) == old for path, old in self.stamps.items())
+
+    def changed_since(self, time_ns: int) -> set[str]:
+        """The files that were read, and were written at this time or later."""
+        stamps = ((path, self.stamps[path]) for path in self.contents)
+        return {path for path, found in stamps if found and found[_CHANGED_AT] >= time_ns}
 
     def _walk(self) -> None:
         # The root's folders take turns, so that a link to a huge tree crowds out no other.
@@ -149,20 +147,12 @@ class Scan:
     def _remember(self, path: str) -> bool:
         """Note a path's stamp before it is read, so that a change shows. False if it is missing."""
         if self.files is DISK:
-            return bool(self.stamps.setdefault(path, _stamp_of(path)))
+            return bool(self.stamps.setdefault(path, stamp(path)))
         self.stamps[path] = None  # such a scan is used once
         return bool(followed(self.files, path))
 
     def _fail(self, path: str, problem: object) -> None:
-        message = encodable(problem)
-        self.errors.append(SkillErrorInfo(encodable(path), message))
-
-
-def _stamp_of(path: str) -> Stamp | None:
-    try:
-        return stamp(os.stat(path))
-    except OSError:
-        return None
+        self.errors.append(SkillErrorInfo(encodable(path), encodable(problem)))
 
 
 class Scans:
@@ -176,12 +166,11 @@ class Scans:
 
     async def current(self, roots: Sequence[Root], force: bool = False) -> list[Scan]:
         known = [scan for root in roots if not force and (scan := self.latest.get(root))]
-        cheap = (
-            len(known) == len(roots) and sum(len(s.stamps) for s in known) <= _STAMPS_ON_THE_LOOP
-        )
-        with self._filesystem.entered():
-            if cheap and all(scan.is_current() for scan in known):
-                return known
+        stamps = sum(len(scan.stamps) for scan in known)
+        if len(known) == len(roots) and stamps <= _STAMPS_ON_THE_LOOP:
+            with self._filesystem.entered():
+                if all(scan.is_current() for scan in known):
+                    return known
         async with self._scanning:  # many threads that miss at once share one scan
             cached = [None if force else self.latest.get(root) for root in roots]
             scans = await self._filesystem.run(self._refreshed, roots, cached)

@@ -13,7 +13,7 @@ from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.protocol.skills import SkillMetadata, SkillScope
 from turngate.skills.front_matter import decode
 from turngate.skills.scan import Scan
-from turngate.skills.skill import parse_skill, read_skill_file
+from turngate.skills.skill import Skill, parse_skill, read_skill_file
 from turngate.skills.switches import listed_path
 
 CATALOG_CHARACTERS = 16_000
@@ -42,8 +42,12 @@ class SkillSet:
         self.scans = scans
         self.switches = switches
         # A file that two roots lead to belongs to the first.
-        found = {each.listing.path: each for scan in reversed(scans) for each in scan.skills}
-        self._files = {each.listing.path: scan.files for scan in scans for each in scan.skills}
+        found: dict[str, Skill] = {}
+        self._files: dict[str, Files] = {}
+        for scan in reversed(scans):
+            for skill in scan.skills:
+                found[skill.listing.path] = skill
+                self._files[skill.listing.path] = scan.files
         self.errors = list({each.path: each for scan in scans for each in scan.errors}.values())
         self.skills = sorted(
             (replace(each.listing, enabled=self._enabled(each.listing)) for each in found.values()),
@@ -119,9 +123,8 @@ def _catalog_line(skill: SkillMetadata, length: int) -> str:
 def _invoke(skill: SkillMetadata, files: Files) -> Invocation:
     try:
         data = read_skill_file(skill.path, files)
-        parse_skill(
-            data, path=skill.path, folder_name="skill", scope=skill.scope
-        )  # it may have changed since the scan
+        # Since the scan, the file may have stopped being a skill.
+        parse_skill(data, path=skill.path, folder_name="skill", scope=skill.scope)
         content = decode(data)
     except (OSError, ValueError) as error:
         content = f"The file could not be read ({error}). Tell the user so."

@@ -8,7 +8,7 @@ from typing import Any
 
 from opentelemetry.sdk.resources import Resource
 
-from turngate.auth.credentials import Account
+from turngate.auth.account import Account
 from turngate.runtime import Supervisor
 from turngate.telemetry import w3c
 from turngate.telemetry.channel import Channel

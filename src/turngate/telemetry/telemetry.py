@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from turngate.auth.credentials import Account, Credentials
+from turngate.auth.account import Account
+from turngate.auth.credentials import Credentials
 from turngate.config.errors import ConfigError
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
@@ -70,16 +71,19 @@ class Telemetry:
         self._gauges = gauges
         self._otel: Otel | None = None
         self._account: Account | None = None
-        self._changed = False
-        self._outdated = False
+        self._was_reloaded = False
+        self._must_rebuild = False
+        """Whether the account has changed since the exporters were made, even if back again."""
         self._other_account = False
+        """Whether the exporters are another account's, so that records must be dropped."""
         self._waiting: list[Record] | None = [
             Measure("sum", "codex.process.start", 1, attributes={})
         ]
+        """The records that wait for a reload. None while they go straight to the exporters."""
         self._claimed: list[Record] | None = None
         """The waiting records whose account and settings a reload has read."""
         credentials.on_change.append(self._account_changed)
-        timings.send_to(self._timed)
+        timings.send_to(self._record_request)
 
     @property
     def on(self) -> bool:
@@ -93,10 +97,10 @@ class Telemetry:
     async def close(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._tasks_end()
+                await self._flush()
         self.reloader.closed = True
         self.exporters = None
-        self._wait_in(None)
+        self._set_waiting(None)
         await self._tasks.stop()
         if self.dropped:
             log.warning("%d telemetry records were not delivered", self.dropped)
@@ -104,8 +108,8 @@ class Telemetry:
     def reload(self) -> None:
         """Take up a change of `[otel]`, if there is one."""
         if not self.reloader.closed:
-            self._changed = True
-            self._wait_in([] if self._waiting is None else self._waiting)
+            self._was_reloaded = True
+            self._set_waiting([] if self._waiting is None else self._waiting)
             self.reloader.mark()
 
     def tracing(self, config: Config) -> Otel | None:
@@ -117,15 +121,11 @@ class Telemetry:
 
     def event(self, name: str, attributes: Attributes) -> None:
         if self.on:
-            self.record(LogEvent(name, {"originator": self._originator, **attributes}))
+            self.record(LogEvent(name, self._with_originator(attributes)))
 
     def count(self, name: str, value: int, attributes: Attributes) -> None:
         if self.on:
-            self.record(
-                Measure(
-                    "sum", name, value, attributes={"originator": self._originator, **attributes}
-                )
-            )
+            self.record(Measure("sum", name, value, self._with_originator(attributes)))
 
     @contextlib.contextmanager
     def timed(self, name: str) -> Iterator[None]:
@@ -133,7 +133,7 @@ class Telemetry:
         began = time.monotonic()
         yield
         took = round((time.monotonic() - began) * 1000)
-        self.record(Measure("histogram", name, took, attributes={"originator": self._originator}))
+        self.record(Measure("histogram", name, took, self._with_originator({})))
 
     def record(self, record: Record) -> None:
         if self._waiting is None:
@@ -143,9 +143,8 @@ class Telemetry:
         elif self.exporters:
             self.dropped += 1
 
-    @property
-    def _originator(self) -> str:
-        return self._client_name() or "turngate"
+    def _with_originator(self, attributes: Attributes) -> Attributes:
+        return {"originator": self._client_name() or "turngate", **attributes}
 
     def _deliver(self, record: Record) -> None:
         if self.exporters and self._other_account:
@@ -153,16 +152,16 @@ class Telemetry:
         elif self.exporters:
             self.exporters.add(record)
 
-    def _timed(self, timing: Timing) -> None:
+    def _record_request(self, timing: Timing) -> None:
         self.record(request_span(timing))
 
     def _drop(self, records: int) -> None:
         self.dropped += records
 
-    def _wait_in(self, waiting: list[Record] | None) -> None:
+    def _set_waiting(self, waiting: list[Record] | None) -> None:
         self._waiting = waiting
         tracing = waiting is not None or (self.exporters and "traces" in self.exporters.channels)
-        self._timings.send_to(self._timed if tracing else None)
+        self._timings.send_to(self._record_request if tracing else None)
 
     def _account_changed(self) -> None:
         # If no reload has claimed them, whose these are can no longer be read.
@@ -172,7 +171,7 @@ class Telemetry:
         ]
         if self.exporters:
             self.dropped += len(orphans) - len(self._waiting)
-        self._outdated = True
+        self._must_rebuild = True
         self.reload()
 
     async def _settle(self) -> None:
@@ -190,7 +189,7 @@ class Telemetry:
                 self._other_account = account != self._account
                 await self._swap(config, account)
         except Exception:
-            self._other_account |= self._outdated and waiting is not self._claimed
+            self._other_account |= self._must_rebuild and waiting is not self._claimed
             self._release(waiting)
             raise
         self._release(waiting)
@@ -200,15 +199,15 @@ class Telemetry:
             for record in waiting:
                 self._deliver(record)
         if waiting is self._waiting:
-            self._wait_in([] if self.reloader.dirty else None)
+            self._set_waiting([] if self.reloader.dirty else None)
         self._claimed = None
 
     async def _swap(self, config: Config, account: Account | None) -> None:
         otel = config.section(OtelSection).otel
         old = self.exporters
-        if (otel, account) == (self._otel, self._account) and not self._outdated:
+        if (otel, account) == (self._otel, self._account) and not self._must_rebuild:
             return
-        self._outdated = False
+        self._must_rebuild = False
         new = None
         if otel.exporters:
             new = await asyncio.to_thread(self._build, otel, account)
@@ -219,7 +218,7 @@ class Telemetry:
         self._other_account = False
         if old:
             self._tasks.spawn("old exporters", old.close())
-        if self._changed:
+        if self._was_reloaded:
             log.info("codex.app_server.otel_reloaded")
             for listener in self.on_reload:
                 listener()
@@ -233,7 +232,7 @@ class Telemetry:
             otel, account, folder=self._folder, environ=self._environ, on_drop=self._drop
         )
 
-    async def _tasks_end(self) -> None:
+    async def _flush(self) -> None:
         if self._claimed is not None:
             await self._settle()
         await self.reloader.close()
