@@ -136,6 +136,28 @@ async def test_a_switch_during_a_build_keeps_the_accounts_apart(
     assert (senders(collector), senders(second)) == ([("first", "one")], [("second", "two")])
 
 
+@pytest.mark.parametrize("step", ["load", "_swap"])
+async def test_a_write_during_a_reload_decides_where_later_events_go(
+    telemetry, configure, collector, second, monkeypatch, step
+):
+    owner = telemetry._loader if step == "load" else telemetry
+    usual = getattr(owner, step)
+
+    async def overtaken(*arguments):
+        monkeypatch.setattr(owner, step, usual)
+        result = await usual(*arguments)
+        configure(second.otel("logs"))
+        telemetry.reload()
+        telemetry.event("later", {})
+        return result
+
+    monkeypatch.setattr(owner, step, overtaken)
+    configure(collector.otel("logs"))
+    await telemetry.start()
+    await telemetry.close(5)
+    assert (senders(collector), senders(second)) == ([], [("later", "one")])
+
+
 BROKEN = {
     "load": {"exporter": "otlp"},
     "build": {

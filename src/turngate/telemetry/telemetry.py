@@ -109,7 +109,9 @@ class Telemetry:
         """Take up a change of `[otel]`, if there is one."""
         if not self.reloader.closed:
             self._was_reloaded = True
-            self._set_waiting([] if self._waiting is None else self._waiting)
+            # Claimed records go by the settings from before this change, so later ones wait apart.
+            is_claimed = self._waiting is self._claimed
+            self._set_waiting([] if is_claimed or self._waiting is None else self._waiting)
             self.reloader.mark()
 
     def tracing(self, config: Config) -> Otel | None:
@@ -184,10 +186,11 @@ class Telemetry:
         try:
             account = await self._credentials.account()
             config = await self._loader.load()
-            if waiting is self._waiting:  # else the account changed meanwhile: go round again
-                self._claimed = waiting
-                self._other_account = account != self._account
-                await self._swap(config, account)
+            if self.reloader.dirty or waiting is not self._waiting:
+                return  # the settings or the account changed meanwhile: go round again
+            self._claimed = waiting
+            self._other_account = account != self._account
+            await self._swap(config, account)
         except Exception:
             self._other_account |= self._must_rebuild and waiting is not self._claimed
             self._release(waiting)
