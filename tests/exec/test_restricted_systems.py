@@ -51,24 +51,20 @@ def test_doctor_names_the_kernels_limit_on_user_namespaces(environ, workspace):
 
 
 @pytest.mark.parametrize(
-    ("said", "overlays", "proc"),
+    ("said", "proc"),
     [
-        ("Can't find source path /a/overlays/b: Permission denied", True, True),
-        ("Can't find source path /a/Can't mount proc on: Permission denied", True, True),
-        ("Can't open overlay source /a/.npm: No such file or directory", True, True),
-        ("Unknown option --overlay-src", False, True),
-        ("Can't make overlay mount on /a with options userxattr: Invalid argument", False, True),
-        ("Can't mount proc on /newroot/proc: Operation not permitted", True, False),
+        ("Can't find source path /a/Can't mount proc on: Permission denied", True),
+        ("Can't mount proc on /newroot/proc: Operation not permitted", False),
     ],
 )
-async def test_only_what_the_system_lacks_is_given_up(launcher, monkeypatch, said, overlays, proc):
+async def test_only_what_the_system_lacks_is_given_up(launcher, monkeypatch, said, proc):
     async def fail(_command):
         raise OSError(errno.ESTALE, f"bwrap: {said}")
 
     monkeypatch.setattr(launcher, "_attempt", fail)
     with pytest.raises(OSError, match="bwrap"):
         await launcher._start(None)
-    assert (launcher._overlays_work, launcher._proc_works) == (overlays, proc)
+    assert launcher._proc_works == proc
 
 
 APPARMOR = {"proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1\n"}

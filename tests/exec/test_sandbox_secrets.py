@@ -9,7 +9,6 @@ import pytest
 from tests.support.processes import read_all, read_until
 from tests.support.programs import require
 from turngate.exec import hiding, home_files, tree_index
-from turngate.exec.bubblewrap import wrap
 from turngate.exec.disk import read_resolved
 from turngate.exec.environment import without_secrets
 from turngate.exec.late_secrets import late_secrets
@@ -697,21 +696,9 @@ async def test_a_hard_link_to_a_credential_is_covered_like_it(readable, user, wo
     assert await readable(links) == []
 
 
-@pytest.mark.parametrize("bubblewrap", ["new", "old"])
-async def test_caches_are_writable_but_the_hosts_do_not_change(
-    output, user, monkeypatch, bubblewrap
-):
-    def with_unknown_option(*arguments, **abilities):
-        launch = wrap(*arguments, **abilities)
-        options, *others = launch.bubblewrap.files
-        files = options.replace(b"--overlay-src", b"--overlay-unknown"), *others
-        return launch._replace(bubblewrap=launch.bubblewrap._replace(files=files))
-
-    if bubblewrap == "old":
-        monkeypatch.setattr("turngate.exec.launcher.wrap", with_unknown_option)
+async def test_caches_are_writable_but_the_hosts_do_not_change(output, user):
     (cached,) = write(user, {".npm/_cacache/a": "old"})
-    has_overlays = bubblewrap == "new" and "--tmp-overlay" in await output("bwrap --help")
     script = f"mkdir ~/.cache/a ~/.npm/_logs; (echo new >>{cached}) 2>/dev/null; cat {cached}"
-    assert await output(script) == "old\n" + "new\n" * has_overlays
+    assert await output(script) == "old\nnew\n"
     assert cached.read_text() == "old\n"
     assert not (user / ".cache").exists()

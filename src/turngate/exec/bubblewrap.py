@@ -1,4 +1,4 @@
-"""Turns a sandbox into a bubblewrap command line. All of this blocks, so it runs off the loop."""
+"""Turns a sandbox into the plan for its template. All of this blocks, so it runs off the loop."""
 
 import contextlib
 import errno
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turngate.exec import disk, unix_sockets
-from turngate.exec.command import Bubblewrap, Command, Launch
-from turngate.exec.disk import is_within, steps
+from turngate.exec.command import Bubblewrap, Command, Launch, OwnMount
+from turngate.exec.disk import is_within, lineage, steps
 from turngate.exec.layout import Layout, honest_roots
 from turngate.exec.looks import Remembered
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
@@ -20,10 +20,12 @@ from turngate.filesystem import here
 
 _FIRST_FREE_DESCRIPTOR = 5
 _CACHES = (".cache", ".npm")
+_OWN = {"/dev/pts": "devpts", "/dev/shm": "tmpfs", "/proc": "proc"}
+"""The file systems that each command gets anew, besides its caches."""
 _ABOUT_THE_MACHINE = ("cpuinfo", "loadavg", "meminfo", "stat", "uptime")
 _APART = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
-_HOLDER = ("/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _")
-"""Keeps a sandbox open for the command, which joins it from outside (see confine.py)."""
+_HOLDER = ("/bin/sh", "-c", "echo; read _")
+"""Stays among the mounts until the template's process has joined them (see template.py)."""
 
 
 class _Choices(NamedTuple):
@@ -32,16 +34,13 @@ class _Choices(NamedTuple):
     bwrap: str
     seccomp: bytes
     has_own_network: bool
-    overlays: bool
     proc: bool
     given: frozenset[str]
     """The paths that the user has chosen, which are never taken for caches."""
 
 
-def wrap(
-    command: Command, sandbox: Sandbox, cwd: str, bwrap: str | None, *, overlays: bool, proc: bool
-) -> Launch:
-    """How to start a command inside its sandbox. `overlays` and `proc` say what can be mounted."""
+def wrap(command: Command, sandbox: Sandbox, cwd: str, bwrap: str | None, *, proc: bool) -> Launch:
+    """How to start a command inside its sandbox. `proc` says whether it can have its own /proc."""
     if not bwrap:
         raise SandboxUnavailableError(
             "the sandbox needs bwrap from bubblewrap, outside the workspace: install it"
@@ -74,7 +73,6 @@ def wrap(
         bwrap=bwrap,
         seccomp=seccomp_filter(machine, has_sockets),
         has_own_network=not (sandbox.has_hosts_network or command.loopback),
-        overlays=overlays,
         proc=proc,
         given=frozenset([*sandbox.workspace_roots, *sandbox.revealed]),
     )
@@ -89,7 +87,7 @@ def wrap(
 
 def wrap_whole(bwrap: str, *, proc: bool) -> Bubblewrap:
     """The sandbox of a user's command that has none: their whole enclosure, and its own /proc."""
-    options = [*_APART, "--unshare-uts", "--bind", "/", "/", "--dev", "/dev"]
+    options = [*_APART, "--bind", "/", "/", "--dev", "/dev", "--remount-ro", "/dev"]
     options += ["--proc" if proc else "--tmpfs", "/proc", "--remount-ro", "/proc"]
     seccomp = seccomp_filter(MACHINES[os.uname().machine], unix_sockets=True)
     return Bubblewrap(
@@ -97,7 +95,17 @@ def wrap_whole(bwrap: str, *, proc: bool) -> Bubblewrap:
         files=(seccomp,),
         writable=("/",),
         seccomp=seccomp,
+        own_mounts=tuple(OwnMount(*each) for each in _OWN.items() if proc or each[0] != "/proc"),
     )
+
+
+def network_holder(bwrap: str | None) -> Command:
+    """A shell in a new network, which prints its pid and stays until its input ends."""
+    if not bwrap:
+        raise OSError(errno.ENOENT, "bwrap is missing")
+    options = ["--unshare-user", "--unshare-net", "--ro-bind", "/", "/"]
+    argv = [bwrap, *options, "/bin/sh", "-c", "echo $$; read _"]
+    return Command(argv, "/", {}, stdin=True, merge_stderr=True, search="as given")
 
 
 @functools.lru_cache(16)
@@ -109,17 +117,17 @@ def _bubblewrap(layout: Layout, choices: _Choices) -> Bubblewrap:
     mounts = _Mounts(layout)
     if not choices.proc:
         mounts.leave_out_processes()
-    caches = mounts.add_caches(choices.overlays, but=choices.given)
+    caches = mounts.add_caches(but=choices.given)
     stand_ins = mounts.take_stand_ins()
     mount_options, mounted_files = mounts.options()
-    network = ["--unshare-net"] if choices.has_own_network else []
-    options = [*_APART, *network, *mount_options, "--seccomp", "4"]
+    options = [*_APART, *mount_options, "--seccomp", "4"]
     return Bubblewrap(
         argv=(choices.bwrap, "--args", "3", "--", *_HOLDER),
         files=(os.fsencode("\0".join([*options, ""])), choices.seccomp, *mounted_files),
         mount_points=mounts.points(),
         stand_ins=stand_ins,
-        overlaid=tuple(map(disk.identity, sorted(mounts.overlaid))),
+        own_mounts=mounts.own(),
+        has_own_network=choices.has_own_network,
         writable=tuple(sorted([*layout.roots, *caches])),
         seccomp=choices.seccomp,
     )
@@ -171,15 +179,16 @@ class _Mounts:
             "/dev": ["--dev", "/dev"],
             "/proc": ["--proc", "/proc"],
         }
-        self.overlaid: list[str] = []
-        self._sealed = ["/proc"]  # root needs no capability to write the kernel's settings
+        self._own = dict(_OWN)
+        self._sealed = {"/dev", "/proc"}
+        """What bubblewrap makes anew. All commands of a template share it, so none may write it."""
         closed_homes = secrecy.hidden.intersection(secrecy.homes)
         is_enclosed = here.filesystem.is_enclosed
         if is_enclosed:  # a link in such a home could lead to the machine's /proc
             closed_homes = set()
         exceptions = (path for path in secrecy.visible if secrecy.hides(os.path.dirname(path)))
         for path, access in (dict.fromkeys(exceptions, "read") | layout.rules).items():
-            if path in ("/dev", *self._sealed) or secrecy.hides(path):
+            if path in self._sealed or secrecy.hides(path):
                 continue
             if is_enclosed and path.startswith("/proc/"):
                 continue
@@ -198,14 +207,21 @@ class _Mounts:
             # In a folder that was made anew a plain file will do, which is quicker than a mount.
             option = "--file" if secrecy.hides(os.path.dirname(path)) else "--ro-bind-data"
             self._mounts[path] = ["--perms", "0600", option, _Passed(content), path]
+        if "/" not in self._mounts:
+            self._sealed.add("/")
+        for path in _OWN:  # a rule can hide one of these, or show the host's
+            above = next(each for each in lineage(path) if each in self._mounts)
+            if self._mounts[above][0] not in ("--dev", "--proc"):
+                del self._own[path]
 
     def leave_out_processes(self) -> None:
         """Make do without a /proc of the sandbox's own. The host's would show its processes."""
         self._mounts["/proc"] = ["--tmpfs", "/proc"]
+        self._own.pop("/proc", None)
         for path in (f"/proc/{name}" for name in _ABOUT_THE_MACHINE):
             self._mounts[path] = ["--ro-bind-try", path, path]
 
-    def add_caches(self, overlays: bool, but: frozenset[str]) -> list[str]:
+    def add_caches(self, but: frozenset[str]) -> list[str]:
         """Make the home's caches writable, and return them. What is written ends with the command.
 
         The host's must not change, since programs outside the sandbox run code from them.
@@ -214,13 +230,25 @@ class _Mounts:
         homes = filter(disk.isdir, secrecy.hidden.intersection(secrecy.homes))
         paths = (f"{home}/{name}" for home in homes for name in _CACHES)
         caches = [path for path in paths if secrecy.hides(path) and not disk.islink(path)]
-        for path in secrecy.visible - but - {*self._layout.roots} if overlays else ():
+        for path in secrecy.visible - but - {*self._layout.roots}:
             is_cached = is_within(path, caches) and secrecy.hides(os.path.dirname(path))
             if is_cached and not secrecy.hides(path) and _is_folder(path):
-                self.overlaid.append(path)
-                self._mounts[path] = ["--overlay-src", path, "--tmp-overlay", path]
+                self._mounts[path] = ["--ro-bind-fd", _Passed(path), path]
+                self._own[path] = "overlay"
         self._mounts |= {path: ["--tmpfs", path] for path in caches}
+        self._own |= dict.fromkeys(caches, "tmpfs")
+        self._sealed.update(caches)
         return caches
+
+    def own(self) -> tuple[OwnMount, ...]:
+        """What each command mounts anew, from the top down, with what lies directly below each."""
+        mounted = {*self._mounts, *self._own, "/"}
+        below: dict[str, list[str]] = {path: [] for path in sorted(self._own)}
+        for path in sorted(self._mounts.keys() - {"/"}):
+            above = next(each for each in lineage(os.path.dirname(path)) if each in mounted)
+            if above in below:
+                below[above].append(path)
+        return tuple(OwnMount(path, self._own[path], tuple(kept)) for path, kept in below.items())
 
     def options(self) -> tuple[list[str], list[bytes | str]]:
         """Bubblewrap's options, and the files that they name by a descriptor's number.
@@ -263,6 +291,6 @@ class _Mounts:
     def _mask(self, path: str) -> None:
         if disk.isdir(path):
             self._mounts[path] = ["--tmpfs", path]
-            self._sealed.append(path)
+            self._sealed.add(path)
         elif disk.exists(path):
             self._mounts[path] = ["--ro-bind", os.devnull, path]

@@ -50,31 +50,30 @@ class Command:
             raise OSError(errno.EINVAL, "a variable's name cannot be empty or hold '='")
 
 
+class OwnMount(NamedTuple):
+    """A file system that each command gets anew."""
+
+    path: str
+    kind: str
+    kept: tuple[str, ...] = ()
+    """The template's mounts and links directly below it, which are carried over."""
+
+
 class Bubblewrap(NamedTuple):
-    """How to build the sandbox that a command is started in."""
+    """How to build a template, and from that the sandbox of each command."""
 
     argv: tuple[str, ...]
-    """It writes a byte from within the sandbox, and keeps that open until its input ends."""
+    """It writes a byte from among the mounts, and stays there until its input ends."""
     files: tuple[bytes | str, ...]
     """What it finds on descriptors 3 and up: these bytes, or the file at this path."""
     writable: tuple[str, ...]
     seccomp: bytes
+    own_mounts: tuple[OwnMount, ...]
+    has_own_network: bool = False
     mount_points: tuple[tuple[str, bool], ...] = ()
     """The host's paths that it mounts, each with whether it would create one that has vanished."""
     stand_ins: tuple[str, ...] = ()
     """The placeholders to make read-only. That waits for the order, before which none exists."""
-    overlaid: tuple[tuple[int, ...] | None, ...] = ()
-    """Which folders it overlays. Unlike other mounts, these give no sign when one is replaced."""
-
-
-class Preparation(NamedTuple):
-    """All that a keeper prepares before it knows the command."""
-
-    bubblewrap: Bubblewrap | None
-    loopback: Loopback | None
-    tty: tuple[int, int] | None
-    stdin: bool
-    merge_stderr: bool
 
 
 class Launch(NamedTuple):

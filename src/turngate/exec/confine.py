@@ -1,8 +1,7 @@
 """Moves a process into namespaces, and takes its rights away. It is a part of the guardian.
 
 A read-only mount still lets a named pipe be written, and Landlock does not. But Landlock forbids
-mounts, so it must come after bubblewrap, and an interpreter in there would take longer to start
-than the whole sandbox. So the keeper's starter joins the finished sandbox, and starts the command.
+mounts, so it must come after the last of them.
 """
 
 import _socket
@@ -23,15 +22,34 @@ _WRITE = 1 << 1
 _MOVE = 1 << 13
 """Landlock forbids a move between folders unless a rule allows it, which version 2 first can."""
 _MS_RDONLY = 1
+_MS_NOSUID = 2
+_MS_NODEV = 4
+_MS_NOEXEC = 8
 _MS_REMOUNT = 0x20
 _MS_BIND = 0x1000
 _MS_REC = 0x4000
+_FILE_SYSTEMS = {
+    b"proc": (_MS_NOSUID | _MS_NODEV | _MS_NOEXEC | _MS_RDONLY, b""),
+    b"devpts": (_MS_NOSUID | _MS_NOEXEC, b"newinstance,ptmxmode=0666,mode=620"),
+    b"tmpfs": (_MS_NOSUID | _MS_NODEV, b"mode=755"),
+    b"overlay": (_MS_NOSUID | _MS_NODEV, b""),
+}
+"""Flags and options. Root needs no capability to write the kernel's settings in a /proc."""
+_CLONE = {"x86_64": 56, "aarch64": 220}
+_SIGCHLD = 17
+_CLONE_NEWNS = 0x20000
+_CLONE_NEWUTS = 0x4000000
+_CLONE_NEWIPC = 0x8000000
 _CLONE_NEWUSER = 0x10000000
+_CLONE_NEWPID = 0x20000000
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS = 0x8914
 _NS_GET_USERNS = 0xB701
+_PR_SET_DUMPABLE = 4
+_PR_SET_NAME = 15
 _PR_SET_SECCOMP = 22
 _PR_CAPBSET_DROP = 24
+_PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
 THIS_THREAD = (0x20080522).to_bytes(4, sys.byteorder) + bytes(4)
@@ -57,23 +75,51 @@ def call(name: str, *arguments: object) -> int:
     return result
 
 
-def new_user_namespace(more_flags: int = 0) -> None:
+def adopt_orphans() -> None:
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def rename_process(name: bytes) -> None:
+    """Replace this process's name and arguments, or `pgrep python` would find it in a sandbox."""
+    call("prctl", _PR_SET_NAME, name, 0, 0, 0)
+    with open("/proc/self/stat", "rb", buffering=0) as file:
+        start, end = map(int, file.read().rpartition(b")")[2].split()[45:47])
+    ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+
+
+def may_make_user_namespaces() -> bool:
+    """False where AppArmor keeps them for chosen programs, as on Ubuntu 24.04."""
+    try:
+        with open("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "rb") as file:
+            return file.read(1) == b"0"
+    except OSError as error:
+        return error.errno == errno.ENOENT
+
+
+def new_user_namespace(more_flags: int = 0, own_proc: str = "/proc/self") -> None:
     """Move into a user namespace for this user alone, with every capability there."""
     user = os.geteuid()
     group = os.getegid()
     call("unshare", _CLONE_NEWUSER | more_flags)
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
-        with open(f"/proc/self/{name}", "wb", buffering=0) as file:
-            file.write(text.encode())
+        file = os.open(f"{own_proc}/{name}", os.O_WRONLY)
+        try:
+            os.write(file, text.encode())
+        finally:
+            os.close(file)
 
 
 def new_network() -> int:
     """Make a network namespace whose loopback is up, in a user namespace of its own."""
     new_user_namespace(_CLONE_NEWNET)
+    start_loopback()
+    return os.open("/proc/self/ns/net", os.O_RDONLY)
+
+
+def start_loopback() -> None:
     is_up = b"lo".ljust(16, b"\0") + bytes(ctypes.c_short(1)).ljust(24, b"\0")
     fcntl.ioctl(_socket.socket(_socket.AF_INET).detach(), _SIOCSIFFLAGS, is_up)
-    return os.open("/proc/self/ns/net", os.O_RDONLY)
 
 
 def enter(namespaces: list[int]) -> None:
@@ -86,37 +132,72 @@ def enter(namespaces: list[int]) -> None:
     os.close(owner)
 
 
-class Guest:
-    """This process, once it has joined a sandbox. Only its children are among the processes there.
+def join(member: int) -> int | None:
+    """Enter the mounts of bubblewrap's process, with the right to change them.
 
-    It may mount until `give_up_rights`, for which all that can be done early is done at once.
+    Gives that process's user namespace if it is a further one, as it is for all but root.
     """
+    mounts = os.open(f"/proc/{member}/ns/mnt", os.O_RDONLY)
+    users = os.open(f"/proc/{member}/ns/user", os.O_RDONLY)
+    is_nested = not os.path.sameopenfile(users, _owner(mounts))
+    enter([mounts])
+    return users if is_nested else None
 
-    def __init__(self, member: int, writable: list[bytes], output: int, seccomp: bytes) -> None:
-        """Join the sandbox of a process, so as to write only to these paths and the output."""
 
-        def namespace(kind: str) -> int:
-            return os.open(f"/proc/{member}/ns/{kind}", os.O_RDONLY)
+def fork_into_namespaces(has_own_network: bool) -> int:
+    """As `os.fork`, for a process with no threads. The child is the first of a sandbox."""
+    # `unshare` would take a second fork, since it gives a process only one PID namespace.
+    flags = _CLONE_NEWNS | _CLONE_NEWPID | _CLONE_NEWIPC | _CLONE_NEWUTS | _SIGCHLD
+    flags |= _CLONE_NEWNET if has_own_network else 0
+    return call("syscall", _CLONE[os.uname().machine], flags, 0, 0, 0, 0)
 
-        kinds = ["mnt", "pid", "ipc"]
-        if not os.path.samefile(f"/proc/{member}/ns/net", "/proc/self/ns/net"):
-            kinds.append("net")
-        namespaces = [*map(namespace, kinds)]
-        self._user = namespace("user")
-        self._is_nested = not os.path.sameopenfile(self._user, _owner(namespaces[0]))
-        enter(namespaces)
-        call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        program = ctypes.byref(_Filter(len(seccomp) // 8, seccomp))
-        call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
-        self._ruleset = _landlock_rules(writable, output)
 
-    def give_up_rights(self) -> None:
-        """Be as confined as the sandbox, for good."""
-        if self._is_nested:
-            call("setns", self._user, 0)
-        _drop_capabilities()
-        if self._ruleset is not None:
-            call("syscall", _RESTRICT_SELF, self._ruleset, 0)
+def filter_calls(seccomp: bytes) -> None:
+    """Bind this process and all below it to a filter, and let none gain a privilege."""
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    program = ctypes.byref(_Filter(len(seccomp) // 8, seccomp))
+    call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
+
+
+def give_up_rights(users: int | None, may_make_users: bool) -> None:
+    """Lose every capability for good. The current folder must be this process's in /proc."""
+    if users is not None:
+        call("setns", users, 0)
+    if may_make_users:
+        new_user_namespace(own_proc=".")
+    _drop_capabilities()
+
+
+def forbid_inspection() -> None:
+    """Keep this process's memory and descriptors from its children, who have the same rights."""
+    call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+class Landlock:
+    """Rules that allow writes only below some paths, and only the command's abstract sockets."""
+
+    def __init__(self, writable: list[bytes]) -> None:
+        self._rules = None
+        if (version := landlock_version()) < 2:
+            return
+        handled = _packed(_WRITE | _MOVE, 0, version >= FIRST_WITH_SOCKETS)
+        self._rules = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
+        for path in filter(os.path.exists, (*writable, b"/dev")):
+            descriptor = os.open(path, os.O_PATH)
+            self._allow(descriptor, _WRITE | _MOVE * os.path.isdir(path))
+            os.close(descriptor)
+
+    def allow_terminal(self, output: int) -> None:
+        """Allow the output too, if it is a terminal. That lies in the host's /dev."""
+        if self._rules is not None and os.isatty(output):
+            self._allow(output, _WRITE)
+
+    def enforce(self) -> None:
+        if self._rules is not None:
+            call("syscall", _RESTRICT_SELF, self._rules, 0)
+
+    def _allow(self, descriptor: int, rights: int) -> None:
+        call("syscall", _ADD_RULE, self._rules, 1, _packed(rights, descriptor), 0)
 
 
 def limit_tasks(most: int) -> None:
@@ -131,9 +212,15 @@ def limit_tasks(most: int) -> None:
         resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
 
 
-def bind(path: bytes) -> None:
-    """Mount a path on itself."""
-    call("mount", path, path, None, _MS_BIND | _MS_REC, None)
+def mount_new(kind: bytes, path: bytes, options: bytes = b"") -> None:
+    """Mount a new file system of one of the kinds in `_FILE_SYSTEMS`."""
+    flags, usual = _FILE_SYSTEMS[kind]
+    call("mount", kind, path, kind, flags, options or usual)
+
+
+def bind(source: bytes, path: bytes) -> None:
+    """Show a file or folder at a path, with the mounts below it."""
+    call("mount", source, path, None, _MS_BIND | _MS_REC, None)
 
 
 def seal(mount: bytes) -> None:
@@ -163,23 +250,6 @@ def _drop_capabilities() -> None:
         if error.errno != errno.EINVAL:  # past the last one
             raise
     call("capset", THIS_THREAD, bytes(24))
-
-
-def _landlock_rules(writable: list[bytes], output: int) -> int | None:
-    """Rules that allow writes only below these paths, and only the command's abstract sockets."""
-    if (version := landlock_version()) < 2:
-        return None
-    handled = _packed(_WRITE | _MOVE, 0, version >= FIRST_WITH_SOCKETS)
-    ruleset = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
-
-    def allow(descriptor: int, rights: int) -> None:
-        call("syscall", _ADD_RULE, ruleset, 1, _packed(rights, descriptor), 0)
-
-    for path in filter(os.path.exists, (*writable, b"/dev")):
-        allow(os.open(path, os.O_PATH), _WRITE | _MOVE * os.path.isdir(path))
-    if os.isatty(output):  # it lies in the host's /dev
-        allow(output, _WRITE)
-    return ruleset
 
 
 def _packed(*numbers: int) -> bytes:

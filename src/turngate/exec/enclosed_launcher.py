@@ -10,11 +10,11 @@ from typing import Any
 from turngate.exec.bubblewrap import wrap_whole
 from turngate.exec.command import Command, Launch
 from turngate.exec.enclosure import Enclosure
-from turngate.exec.guardian_client import Guardian, task_limit
+from turngate.exec.guardian_client import Guardian, as_file
+from turngate.exec.kept_templates import KeptTemplates
 from turngate.exec.launcher import Launcher
 from turngate.exec.namespace import Namespace
 from turngate.exec.process import Process
-from turngate.exec.spares import Spares
 from turngate.limits import Limits
 from turngate.network.user_network import UserNetwork
 
@@ -27,10 +27,10 @@ class _EnclosedGuardian(Guardian):
         self._guardian = guardian
         self._enclosure = enclosure
 
-    async def send(self, descriptors: Sequence[int], errand: bytes = b"k") -> None:
+    async def send(self, descriptors: Sequence[int], errand: bytes) -> None:
         namespace = await self._enclosure.namespace()
         try:
-            with task_limit(self._most_tasks) as limit:
+            with as_file(self._most_tasks) as limit:
                 await self._guardian.send([*descriptors, limit, namespace], errand.upper())
         finally:
             os.close(namespace)
@@ -58,12 +58,12 @@ class EnclosedLauncher(Launcher):
         self._most_processes = limits.user_processes
         self._starting = 0
         self._started: set[Process] = set()
-        """The commands among its processes, which also hold spares and those still starting."""
+        """The commands among its processes, which also hold those still starting."""
         self.filesystem = enclosure
         self.network = network
-        self._spares = Spares(most=1)  # there may be hundreds of users
         self._guardian = _EnclosedGuardian(servers._guardian, enclosure, limits.user_tasks)
-        self._overlays_work = False  # their source is a path, which a command could swap
+        # Few and briefly, since there may be hundreds of users.
+        self._templates = KeptTemplates(self._guardian, most=2, seconds=60)
         self.sandbox_problem = servers.sandbox_problem  # type: ignore[method-assign]
         servers.dependants.append(self)
 
@@ -81,7 +81,7 @@ class EnclosedLauncher(Launcher):
             self._starting -= 1
 
     async def new_loopback(self) -> Namespace:
-        return await Namespace.make(self._guardian, self._spares.drop_within)
+        return await Namespace.make(self._guardian, self._templates.drop_within)
 
     async def _start(self, command: Command) -> Process:
         assert not command.wrap

@@ -12,8 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from turngate.exec.command import Bubblewrap, Launch, Preparation
+from turngate.exec.command import Bubblewrap, Command, Launch
 from turngate.exec.process import Process, Stream
+from turngate.network.loopback import Loopback
 
 _PROGRAM = str(Path(__file__).with_name("guardian.py"))
 
@@ -27,17 +28,32 @@ class Guardian:
         self._env = {name: environ[name] for name in ("LD_LIBRARY_PATH",) if name in environ}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    async def prepare(self, preparation: Preparation) -> Process:
-        """Have a keeper get ready. The caller must `start` the process or `release` it."""
+    async def start(
+        self, command: Command, launch: Launch, cwd: str, template: socket.socket | None
+    ) -> Process:
+        """Give a keeper its order and a `template`, which this closes. The caller must `follow`."""
         with contextlib.ExitStack() as sent, contextlib.ExitStack() as on_failure:
-            process, descriptors = _connect(preparation, sent)
+            templates = [sent.enter_context(template).fileno()] if template else []
+            order = sent.enter_context(as_file(_order(launch, cwd, bool(command.tty))))
+            process, line, stdio = _connect(command, sent)
             on_failure.callback(process.release)
-            await self.send(descriptors)
+            await self.send([line, order, *stdio, *templates], b"k")
             on_failure.pop_all()
         return process
 
-    async def send(self, descriptors: Sequence[int], errand: bytes = b".") -> None:
-        """Hand over one command's descriptors, or those of an errand."""
+    async def start_template(
+        self, line: socket.socket, bubblewrap: Bubblewrap, loopback: Loopback | None
+    ) -> None:
+        """Have a template built, which serves on this line until its other end is closed."""
+        with contextlib.ExitStack() as sent:
+            descriptors = [line.fileno(), sent.enter_context(as_file(_plan(bubblewrap)))]
+            if loopback:
+                descriptors.append(loopback.duplicate())
+                sent.callback(os.close, descriptors[-1])
+            await self.send(descriptors, b"t")
+
+    async def send(self, descriptors: Sequence[int], errand: bytes) -> None:
+        """Hand over the descriptors of an errand, which is one of the letters in guardian.py."""
         if self._running and self._running[0].poll() is not None:
             self._running[1].close()
             self._running = None
@@ -82,8 +98,8 @@ class Guardian:
         return process, ours
 
 
-def _connect(preparation: Preparation, sent: contextlib.ExitStack) -> tuple[Process, list[int]]:
-    """Both ends of a command: ours, and the descriptors for its keeper, which `sent` closes."""
+def _connect(command: Command, sent: contextlib.ExitStack) -> tuple[Process, int, list[int]]:
+    """Both ends of a command: ours, then its keeper's line and streams, which `sent` closes."""
 
     def theirs(descriptor: int) -> int:
         sent.callback(os.close, descriptor)
@@ -103,33 +119,30 @@ def _connect(preparation: Preparation, sent: contextlib.ExitStack) -> tuple[Proc
     stdin = None
     tty = None
     with contextlib.ExitStack() as on_failure:
-        if preparation.tty:
+        if command.tty:
             master, slave = os.openpty()
             tty = ours(master)
             stdio = [theirs(slave)] * 3
-            termios.tcsetwinsize(tty, preparation.tty)
+            termios.tcsetwinsize(tty, command.tty)
             stdin = ours(os.dup(tty))
             outputs[ours(os.dup(tty))] = "stdout"
         else:
-            if preparation.stdin:
+            if command.stdin:
                 reading, writing = os.pipe()
                 stdin = ours(writing)
             else:
                 reading = os.open(os.devnull, os.O_RDONLY)
             stdio = [theirs(reading), output("stdout")]
-            stdio.append(stdio[1] if preparation.merge_stderr else output("stderr"))
-        file = sent.enter_context(_as_file(_encoded_plan(preparation.bubblewrap)))
+            stdio.append(stdio[1] if command.merge_stderr else output("stderr"))
         line, far_end = socket.socketpair()
         on_failure.enter_context(line).setblocking(False)
-        descriptors = [theirs(far_end.detach()), file, *stdio]
-        if preparation.loopback:
-            descriptors.append(theirs(preparation.loopback.duplicate()))
+        keepers_line = theirs(far_end.detach())
         on_failure.pop_all()
-    return Process(line, stdin=stdin, outputs=outputs, tty=tty), descriptors
+    return Process(line, stdin=stdin, outputs=outputs, tty=tty), keepers_line, stdio
 
 
-def order(launch: Launch, cwd: str, has_terminal: bool) -> contextlib.AbstractContextManager[int]:
-    """The file that tells a keeper what to run, in the form that `Keeper.take_order` reads."""
+def _order(launch: Launch, cwd: str, has_terminal: bool) -> tuple[object, ...]:
+    """What a keeper is to run, in the form that `keep` reads."""
     env = {os.fsencode(name): os.fsencode(value) for name, value in launch.env.items()}
     program = _encoded(launch.argv), os.fsencode(cwd), env, has_terminal
     locks = dict.fromkeys(_encoded(launch.locks), b"")
@@ -137,22 +150,22 @@ def order(launch: Launch, cwd: str, has_terminal: bool) -> contextlib.AbstractCo
         locks[os.fsencode(launch.note.path)] = launch.note.text
     placeholders = launch.layout.placeholders if launch.layout else {}
     to_hold = {os.fsencode(path): is_file for path, is_file in placeholders.items()}
-    return _as_file((program, locks, to_hold, _encoded(launch.cleanup)))
+    return program, locks, to_hold, _encoded(launch.cleanup)
 
 
-def task_limit(most: int) -> contextlib.AbstractContextManager[int]:
-    """The file that bounds a user's processes, in the form that `serve_enclosed` reads."""
-    return _as_file((most,))
-
-
-def _encoded_plan(bubblewrap: Bubblewrap | None) -> tuple[Any, ...]:
-    """A sandbox in the form that `Keeper.build` reads."""
-    if not bubblewrap:
-        return None, {}
-    files = [(os.fsencode(each), isinstance(each, str)) for each in bubblewrap.files]
-    limits = _encoded(bubblewrap.stand_ins), _encoded(bubblewrap.writable), bubblewrap.seccomp
-    points = {os.fsencode(path): is_writable for path, is_writable in bubblewrap.mount_points}
-    return (_encoded(bubblewrap.argv), files, *limits), points
+def _plan(bubblewrap: Bubblewrap) -> dict[str, object]:
+    """The fields of a sandbox, with paths as bytes, since the guardian has another locale."""
+    return bubblewrap._asdict() | {
+        "argv": _encoded(bubblewrap.argv),
+        "files": [(os.fsencode(each), isinstance(each, str)) for each in bubblewrap.files],
+        "writable": _encoded(bubblewrap.writable),
+        "own_mounts": [
+            (os.fsencode(each.path), each.kind.encode(), _encoded(each.kept))
+            for each in bubblewrap.own_mounts
+        ],
+        "mount_points": {os.fsencode(path): is_open for path, is_open in bubblewrap.mount_points},
+        "stand_ins": _encoded(bubblewrap.stand_ins),
+    }
 
 
 def _encoded(words: Sequence[str]) -> list[bytes]:
@@ -160,7 +173,8 @@ def _encoded(words: Sequence[str]) -> list[bytes]:
 
 
 @contextlib.contextmanager
-def _as_file(value: tuple[Any, ...]) -> Iterator[int]:
+def as_file(value: Any) -> Iterator[int]:
+    """A file from which the guardian can `load` a value of built-in types."""
     with open(os.memfd_create("turngate"), "wb", buffering=0) as file:
         file.write(marshal.dumps(value))
         yield file.fileno()

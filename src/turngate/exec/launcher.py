@@ -3,33 +3,30 @@
 import asyncio
 import contextlib
 import errno
-import logging
 import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from turngate.exec.bubblewrap import wrap
-from turngate.exec.command import Command, Launch, Preparation
+from turngate.exec.aftermath import Aftermath
+from turngate.exec.bubblewrap import network_holder, wrap
+from turngate.exec.command import Command, Launch
 from turngate.exec.diagnosis import sandbox_failure
-from turngate.exec.disarm import Reach, disarm_repositories
-from turngate.exec.disarm_later import ReachNotes
-from turngate.exec.git_settings import user_git_files
-from turngate.exec.guardian_client import Guardian, order
+from turngate.exec.guardian_client import Guardian
+from turngate.exec.kept_templates import KeptTemplates
 from turngate.exec.layout import Layout
 from turngate.exec.namespace import Namespace
 from turngate.exec.own_work import OwnWork
 from turngate.exec.planted_git import SHIMS, GitGuard, is_too_old, without_bare_repositories
-from turngate.exec.process import Process
+from turngate.exec.process import CommandResult, Process
 from turngate.exec.programs import Programs
 from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
-from turngate.exec.spares import Spares
-from turngate.exec.sweeps import Ended, Sweeps, needs_sweep
 from turngate.exec.written_folders import WrittenFolders
 from turngate.filesystem import WHOLE_MACHINE
+from turngate.network.loopback import Loopback
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Supervisor
 from turngate.user_home import expand_home, user_home
@@ -39,27 +36,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Command", "CommandResult", "Launcher", "Process", "SandboxUnavailableError"]
 
-log = logging.getLogger(__name__)
-
 _CLOSE_SECONDS = 2
 _START_ATTEMPTS = 30
 _REMEMBERED_PROJECTS = 64
-# Both match from the start of bubblewrap's line, since a path in it may have any words.
-_NO_OVERLAYS = re.compile(
-    r"^bwrap: (?:Unknown option --|Creating --tmp-|Can't (?:make|open) )overlay"
-    r"(?!.*: No such file or directory\s*$)",  # a cache that has just been removed
-    re.MULTILINE,
-)
+# It matches from the start of bubblewrap's line, since a path in it may have any words.
 _NO_PROC = re.compile(r"^bwrap: Can't mount proc ", re.MULTILINE)
-
-
-class CommandResult(NamedTuple):
-    """How a short command ended, and the start of each of its streams."""
-
-    exit_code: int
-    stdout: bytes
-    stderr: bytes
-    truncated: bool = False
 
 
 class Launcher:
@@ -93,11 +74,11 @@ class Launcher:
         self._projects: dict[str, None] = {}
         """The latest workspaces, oldest first."""
         self._own_work = OwnWork()
-        self._notes = ReachNotes(f"{state}/sandbox/running")
-        self._guardian = Guardian(environ, self._notes.folder, self._notes.command())
-        self._sweeps = Sweeps(tasks, self._notes)
+        self._aftermath = Aftermath(tasks, f"{state}/sandbox/running", lambda: self._trusted)
+        notes = self._aftermath.notes
+        self._guardian = Guardian(environ, notes.folder, notes.command())
         self._processes: set[Process] = set()
-        self._spares = Spares()
+        self._templates = KeptTemplates(self._guardian)
         self._load_trusted = load_trusted
         self._trusted: Sequence[str] = ()
         """The folders that the user trusts by now, which a turn may not know of yet."""
@@ -105,7 +86,6 @@ class Launcher:
         self._git_guard = GitGuard(self.written, environ, self._is_open)
         self._git_is_too_old: bool | None = None
         self._sandbox_works = False
-        self._overlays_work = True
         self._proc_works = True
         self._closed = False
 
@@ -125,8 +105,8 @@ class Launcher:
         async with asyncio.timeout(timeout):
             process = await self.start(replace(command, stdin=stdin is not None))
             if stdin is not None:
-                self._tasks.spawn(f"stdin of {command.argv[0]}", _feed(process, stdin))
-            return await _finish(process, max_bytes)
+                self._tasks.spawn(f"stdin of {command.argv[0]}", process.feed(stdin))
+            return await process.finish(max_bytes)
 
     def sandbox(
         self,
@@ -162,15 +142,9 @@ class Launcher:
     async def new_loopback(self) -> Namespace:
         """A network for sandboxed commands to share, which the caller must `close`."""
         with contextlib.suppress(OSError):
-            return await Namespace.make(self._guardian, self._spares.drop_within)
+            return await Namespace.make(self._guardian, self._templates.drop_within)
         # Slower, but AppArmor may let no other program than bubblewrap make one.
-        bwrap = await self.filesystem.run(self._find_bwrap)
-        if not bwrap:
-            raise OSError(errno.ENOENT, "bwrap is missing")
-        options = ["--unshare-user", "--unshare-net", "--ro-bind", "/", "/"]
-        argv = [bwrap, *options, "/bin/sh", "-c", "echo $$; read _"]
-        command = Command(argv, "/", {}, stdin=True, merge_stderr=True, search="as given")
-        holder = await self._start(command)
+        holder = await self._start(network_holder(await self.filesystem.run(self._find_bwrap)))
         try:
             _, said = await holder.read() or (None, b"bubblewrap has ended")
             if not said.strip().isdigit():
@@ -182,7 +156,7 @@ class Launcher:
     def loopback_of(self, pid: int) -> Namespace:
         """The private network of a running process, such as a container's."""
         descriptor = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
-        return Namespace(descriptor, self._guardian, self._spares.drop_within)
+        return Namespace(descriptor, self._guardian, self._templates.drop_within)
 
     def note_projects(self, workspace_roots: Sequence[str]) -> None:
         """Name folders that a thread works in, which other threads' sandboxes then protect."""
@@ -218,7 +192,7 @@ class Launcher:
         try:
             async with asyncio.timeout(10):
                 process = await self._start(Command(["/bin/sh", "-c", ":"], "/", {}, sandbox=trial))
-                finished = await _finish(process, 1000)
+                finished = await process.finish(1000)
         except SandboxUnavailableError as error:
             return str(error)
         except OSError as error:
@@ -234,8 +208,8 @@ class Launcher:
         """End every command, then the guardian."""
         for launcher in (self, *self.dependants):
             launcher._closed = True
-            launcher._spares.close()
-            launcher._sweeps.hurry()
+            launcher._templates.close()
+            launcher._aftermath.sweeps.hurry()
             for process in launcher._processes:
                 process.close()
         try:
@@ -288,20 +262,13 @@ class Launcher:
             if command.wrap:
                 launch = command.wrap(sandbox, self._layouts)
             else:
-                launch = wrap(
-                    command,
-                    sandbox,
-                    cwd,
-                    self._find_bwrap(),
-                    overlays=self._overlays_work,
-                    proc=self._proc_works,
-                )
+                launch = wrap(command, sandbox, cwd, self._find_bwrap(), proc=self._proc_works)
             assert launch.layout
             roots = launch.layout.roots
             self.written.add({root: launch.layout.is_open(f"{root}/.git") for root in roots})
             if not roots:
                 return launch
-            note = self._notes.new(self._reach(command, launch))
+            note = self._aftermath.note(command, launch)
             return launch._replace(locks=self.written.lock_files(roots), note=note)
         if command.wrap:
             return command.wrap(None, self._layouts)
@@ -313,17 +280,6 @@ class Launcher:
             shims = [f"{SHIMS}/bin", *([f"{SHIMS}/no-git"] if self._git_is_too_old else [])]
             env["PATH"] = os.pathsep.join([*shims, *os.get_exec_path(env)])
         return Launch(command.argv, without_bare_repositories(env))
-
-    async def _decide(self, command: Command, cwd: str) -> tuple[Preparation, Launch]:
-        """Work out what a keeper is to prepare, and what it is to start then."""
-        loopback = await command.loopback() if command.loopback else None
-        if not loopback:
-            command = replace(command, loopback=None)
-        if command.sandbox or command.search == "installed" or self._sandboxed():
-            await self.follow_trust()
-        launch = await self.filesystem.run(self._prepare, command, cwd)
-        streams = command.tty, command.stdin, command.merge_stderr
-        return Preparation(launch.bubblewrap, loopback, *streams), launch
 
     def _check_open(self) -> None:
         if self._closed:
@@ -337,35 +293,45 @@ class Launcher:
             except OSError as error:
                 if error.errno != errno.ESTALE:
                     raise
-                if _NO_OVERLAYS.search(
-                    str(error.strerror)
-                ):  # they take bubblewrap 0.11 and Linux 5.11
-                    self._overlays_work = False
                 if _NO_PROC.search(str(error.strerror)):  # the system's is partly masked
                     self._proc_works = False
         return await self._attempt(command)
 
     async def _attempt(self, command: Command) -> Process:
         (cwd,) = _absolute([command.cwd])
-        process = None
         try:
-            preparation, launch = await self._decide(command, cwd)
+            loopback = await command.loopback() if command.loopback else None
+            if not loopback:
+                command = replace(command, loopback=None)
+            if command.sandbox or command.search == "installed" or self._sandboxed():
+                await self.follow_trust()
+            launch = await self.filesystem.run(self._prepare, command, cwd)
+            return await self._launch(command, launch, cwd, loopback)
+        except OSError as error:
+            in_place = await self.filesystem.run(os.path.isdir, cwd)
+            error.filename = error.filename or (command.argv[0] if in_place else cwd)
+            raise
+
+    async def _launch(
+        self, command: Command, launch: Launch, cwd: str, loopback: Loopback | None
+    ) -> Process:
+        """Have a keeper start it. ESTALE, with the cause, if its template gives no sandbox."""
+        self._check_open()
+        bubblewrap = launch.bubblewrap
+        template = await self._templates.line_to(bubblewrap, loopback) if bubblewrap else None
+        process = await self._guardian.start(command, launch, cwd, template)
+        self._follow(process, command, launch)
+        try:
             self._check_open()
-            process = self._spares.take(preparation) or await self._guardian.prepare(preparation)
-            self._follow(process, command, preparation, launch)
-            self._check_open()
-            with order(launch, cwd, bool(command.tty)) as file:
-                await process.start(file)
+            await process.wait_started()
         except BaseException as error:
-            if process:
-                process.close()
-            if isinstance(error, OSError):
-                if process and error.errno == errno.ESTALE:
-                    said = await _finish(process, 1000)
-                    cause = (said.stderr or said.stdout).decode(errors="replace").strip()
-                    error.strerror = cause or "files kept changing while the sandbox was built"
-                in_place = await self.filesystem.run(os.path.isdir, cwd)
-                error.filename = error.filename or (command.argv[0] if in_place else cwd)
+            process.close()
+            if bubblewrap:
+                self._templates.drop(bubblewrap, loopback)
+            if isinstance(error, OSError) and error.errno == errno.ESTALE:
+                said = await process.finish(1000)
+                cause = (said.stderr or said.stdout).decode(errors="replace").strip()
+                error.strerror = cause or "files kept changing while the sandbox was built"
             raise
         return process
 
@@ -381,58 +347,25 @@ class Launcher:
         running = (each.is_open(real_path) for each in self._layouts())
         return any(running) or self._own_work.includes_repository(real_path)
 
-    def _reach(self, command: Command, launch: Launch) -> Reach:
-        """Where a sandboxed command can make repositories. It blocks."""
-        sandbox = command.sandbox
-        assert sandbox
-        assert launch.layout
-        home = user_home(sandbox.environ)
-        return Reach(
-            roots=[*{*launch.layout.roots}.difference(map(os.path.realpath, sandbox.scratch))],
-            rules=launch.layout.rules,
-            trusted=[*sandbox.trusted_projects, *self._trusted],
-            home=home,
-            git_files=user_git_files(sandbox.environ, home),
-            since_ns=launch.layout.made_ns,
-        )
-
-    def _follow(
-        self, process: Process, command: Command, preparation: Preparation, launch: Launch
-    ) -> None:
+    def _follow(self, process: Process, command: Command, launch: Launch) -> None:
+        """Start the task that takes a process's reports, and tidies up after it."""
         layout = launch.layout
         words = " ".join(command.argv)
         end_work = self._own_work.begin(layout.roots, time.time(), words) if layout else None
         is_owed = bool(launch.note)
-        warn = command.warn or log.warning
-
-        def disarm_now(is_last: bool) -> tuple[str, Ended | None]:
-            assert launch.note
-            reach = self._reach(command, launch)
-            warning = disarm_repositories(reach)
-            if is_last and needs_sweep(reach):
-                return warning, Ended(reach, launch.note.path, warn)
-            if is_last:
-                self._notes.remove(launch.note.path)
-            return warning, None
 
         async def disarm(is_last: bool) -> None:
             nonlocal is_owed
             if end_work:
                 end_work()
             if is_owed:
-                warning, unswept = await self.filesystem.run(disarm_now, is_last)
-                if warning:
-                    warn(warning)
-                if unswept:
-                    self._sweeps.add(unswept, self.filesystem)
+                await self._aftermath.disarm(command, launch, self.filesystem, is_last=is_last)
             is_owed &= not is_last
 
         async def follow() -> None:
             await process.follow(before_exit=disarm)
             gone()
             await disarm(is_last=True)  # what its background jobs have left
-            if layout and process.pid > 0:
-                await self._spares.restock(preparation, self._guardian)
 
         def gone(_: object = None) -> None:
             if end_work:
@@ -447,29 +380,6 @@ class Launcher:
 
 def _absolute(paths: Sequence[str | Path]) -> tuple[str, ...]:
     return tuple(str(Path(path).absolute()) for path in paths)
-
-
-async def _feed(process: Process, data: bytes) -> None:
-    with contextlib.suppress(BrokenPipeError):  # it need not read its input
-        await process.write(data)
-    process.close_stdin()
-
-
-async def _finish(process: Process, max_bytes: int) -> CommandResult:
-    kept = {"stdout": bytearray(), "stderr": bytearray()}
-    truncated = False
-    with contextlib.closing(process):
-        while chunk := await process.read():
-            stream, data = chunk
-            room = max_bytes - len(kept[stream])
-            kept[stream] += data[:room]
-            truncated |= len(data) > room
-        return CommandResult(
-            exit_code=await process.wait(),
-            stdout=bytes(kept["stdout"]),
-            stderr=bytes(kept["stderr"]),
-            truncated=truncated,
-        )
 
 
 def _joined(own: Mapping[str, str], other: Mapping[str, str]) -> Mapping[str, str]:

@@ -9,7 +9,7 @@ import socket
 import termios
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from turngate.exec.layout import Layout
 
@@ -20,13 +20,22 @@ _LARGEST_PIPE_BYTES = 1 << 20
 _END_OF_FILE = b"\x04"
 
 
+class CommandResult(NamedTuple):
+    """How a short command ended, and the start of each of its streams."""
+
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+    truncated: bool = False
+
+
 class Process:
     """The server's ends of a running command: its input, its output and the line to its keeper."""
 
     def __init__(
         self, line: socket.socket, stdin: int | None, outputs: dict[int, Stream], tty: int | None
     ) -> None:
-        """Take over the descriptors. `line` leads to the command's keeper (see guardian.py)."""
+        """Take over the descriptors. `line` leads to the command's keeper (see keeper.py)."""
         self.pid = 0
         self.exit_code: int | None = None
         self.layout: Layout | None = None
@@ -48,15 +57,6 @@ class Process:
     def gone(self) -> bool:
         """Whether the command has ended, and all that it started too."""
         return self._line.fileno() < 0
-
-    @property
-    def awaits_order(self) -> bool:
-        """Before `start`: whether its keeper has neither failed nor been killed."""
-        try:
-            self._line.recv(1, socket.MSG_PEEK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
 
     async def read(self) -> tuple[Stream, bytes] | None:
         """The next output, or None after the last that came before the exit. Safe to cancel."""
@@ -85,6 +85,12 @@ class Process:
                 except OSError:
                     self._drop_stdin()
 
+    async def feed(self, data: bytes) -> None:
+        """Write all of its input, which it need not read."""
+        with contextlib.suppress(BrokenPipeError):
+            await self.write(data)
+        self.close_stdin()
+
     def close_stdin(self) -> None:
         if self._tty is not None and self._stdin is not None:
             with contextlib.suppress(OSError):  # within a line, the first only ends the line
@@ -101,15 +107,26 @@ class Process:
         assert self.exit_code is not None
         return self.exit_code
 
+    async def finish(self, max_bytes: int) -> CommandResult:
+        """Wait for its end, keeping `max_bytes` of each stream, and close it."""
+        kept = {"stdout": bytearray(), "stderr": bytearray()}
+        truncated = False
+        with contextlib.closing(self):
+            while chunk := await self.read():
+                stream, data = chunk
+                room = max_bytes - len(kept[stream])
+                kept[stream] += data[:room]
+                truncated |= len(data) > room
+            exit_code = await self.wait()
+        return CommandResult(exit_code, bytes(kept["stdout"]), bytes(kept["stderr"]), truncated)
+
     def close(self) -> None:
         """End the command and all that it started. `read` and `wait` still tell how it ended."""
         with contextlib.suppress(OSError):
             self._line.shutdown(socket.SHUT_WR)
 
-    async def start(self, order: int) -> None:
-        """Give the keeper the file that says what to run. OSError if the command cannot start."""
-        with contextlib.suppress(ConnectionError):  # it has failed already, and has said why
-            socket.send_fds(self._line, [b"."], [order])
+    async def wait_started(self) -> None:
+        """Wait for the keeper's first report. OSError if the command cannot start."""
         await self._started.wait()
         if self.pid <= 0:
             code = -self.pid or errno.ECHILD

@@ -1,0 +1,207 @@
+"""A layout's mounts are made once, and serve a command only if they are still the right ones."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from tests.support.processes import ended, read_until
+from turngate.exec.launcher import Command
+from turngate.protocol.policy import ReadOnly
+
+
+def templates():
+    """The process of each template, with the first processes of its sandboxes."""
+    found = {}
+    for guardian in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            named = (each for each in guardian.children() if each.name() == "turngate-init")
+            found |= {each: each.children() for each in named}
+    return found
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not (value := condition()):  # noqa: ASYNC110
+            await asyncio.sleep(0.002)
+    return value
+
+
+@pytest.fixture
+def run(launcher, shell, sandbox):
+    async def output(script):
+        return (await launcher.run(shell(script, sandbox=sandbox), 20)).stdout.decode()
+
+    return output
+
+
+@pytest.fixture
+def template(run, launcher):
+    """Runs a command. Gives the process of its template, and that of the next sandbox."""
+
+    async def build():
+        assert not await launcher.sandbox_problem()
+        others = {*templates()}
+        await run(":")
+        used = {*(await until(lambda: {*templates()} - others))}.pop()
+        await until(lambda: len(used.children()) == 1 and not launcher._processes)
+        return used, max(used.children(), key=psutil.Process.create_time)
+
+    return build
+
+
+async def test_commands_share_a_template_but_no_namespace_and_nothing_that_they_write(
+    launcher, shell, sandbox, run, template, home
+):
+    (home.parent / ".cache/pip").mkdir(parents=True)
+    used, _ = await template()
+    folders = "/dev /dev/shm ~/.cache ~/.cache/pip ~/.npm ~ / /run"
+    names = "cd /proc/self/ns; readlink user mnt pid ipc net"
+    script = f"{names}; exec 3<>/dev/ptmx; for f in {folders}; do mkdir $f/left; done 2>&-"
+    first = await launcher.start(shell(f"{script}; echo up; read _", sandbox=sandbox, stdin=True))
+    theirs = (await read_until(first, b"up\n")).decode().split()
+    ours = (await run(f"{names}; for f in {folders}; do ls -d $f/left; done; ls /dev/pts")).split()
+    assert (len(theirs), {*ours} & {*theirs}, ours[5:]) == (6, set(), ["ptmx"])
+    assert psutil.Process(first.pid).parent() == used
+
+
+async def test_a_command_gets_nothing_of_its_sandboxs_first_process(launcher, run, sandbox, shell):
+    script = "cd /proc/1; tr -d '\\0' <cmdline; cat environ maps; readlink exe cwd fd/*"
+    assert await run(f"kill -9 1; {script}; echo .") == "turngate-init.\n"
+    running = await launcher.start(shell("echo up; read _", sandbox=sandbox, stdin=True))
+    await read_until(running, b"up\n")
+    if os.geteuid() == 0:  # nobody else may look
+        held = f"/proc/{running.pid}/fd"
+        assert not any(os.path.isdir(f"{held}/{name}") for name in os.listdir(held))
+
+
+async def test_stand_ins_are_there_only_while_a_command_runs(run, template, workspace):
+    await template()
+    assert os.listdir(workspace) == []
+    assert await run("touch .codex/a || rmdir .codex || mv .git b || echo kept") == "kept\n"
+    assert os.listdir(workspace) == []
+
+
+async def test_a_secret_that_is_saved_after_the_build_is_hidden(run, template, workspace):
+    await template()
+    (workspace / ".env").write_text("A_KEY=FAKE\n")
+    assert await run("cat .env >>seen; cat seen") == "A_KEY=\n"
+
+
+async def test_a_secret_that_is_saved_over_a_templates_mount_stays_hidden(run, template, workspace):
+    for name in (".env", "draft"):
+        (workspace / name).write_text("A_KEY=FAKE\n")
+    await template()
+    os.rename(workspace / "draft", workspace / ".env")
+    assert await run("cat .env") == "A_KEY=\n"
+
+
+async def test_a_workspace_that_is_made_anew_is_the_one_that_is_used(run, template, workspace):
+    subprocess.run(["git", "init", "-q", workspace], check=True)
+    await template()
+    workspace.rename(workspace.with_name("old"))
+    subprocess.run(["git", "init", "-q", workspace], check=True)
+    assert await run("touch made; touch .git/a || echo kept") == "kept\n"
+    assert sorted(os.listdir(workspace)) == [".git", "made"]
+
+
+async def test_a_package_cache_that_is_made_anew_is_the_one_that_is_shown(run, template, home):
+    cache = home.parent / ".cache/pip"
+    (cache / "old").mkdir(parents=True)
+    await template()
+    cache.rename(cache.with_name("put-away"))
+    (cache / "new").mkdir(parents=True)
+    assert await run(f"ls {cache}") == "new\n"
+
+
+async def test_what_lies_in_a_cache_is_carried_into_each_commands_own(launcher, shell, home):
+    cache = home.parent / ".cache"
+    for name in ("huggingface/hub", "work", "elsewhere"):
+        (cache / name).mkdir(parents=True)
+    (cache / "huggingface/token").write_text("FAKE")
+    (cache / "link").symlink_to("work")
+    (cache / "work/a").write_text("seen ")
+    sandbox = launcher.sandbox(ReadOnly(), [f"{cache}/work"])
+    script = "cd ~/.cache; cat link/a huggingface/token; touch work/b || mkdir new && ls"
+    command = replace(shell(script, sandbox=sandbox), cwd=cache / "link")
+    for _ in range(2):
+        said = (await launcher.run(command, 20)).stdout
+        assert said.split() == [b"seen", b"huggingface", b"link", b"new", b"work"]
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["its process", "its next sandbox"])
+async def test_a_template_that_was_killed_is_replaced(run, template, which):
+    victim = (await template())[which]
+    victim.kill()
+    await ended(victim.pid)
+    assert await run("echo ran") == "ran\n"
+
+
+@pytest.mark.parametrize("victim", ["keeper", "first process"])
+async def test_a_sandbox_ends_with_either_of_its_guards(launcher, shell, sandbox, victim):
+    process = await launcher.start(shell("echo up; exec sleep 100", sandbox=sandbox))
+    await read_until(process, b"up\n")
+    first = psutil.Process(process.pid)
+    (command,) = first.children()
+    keepers = {*first.parent().parent().children()} - {*templates()}
+    for each in keepers if victim == "keeper" else [first]:
+        each.kill()
+    assert await process.wait() > 128
+    assert not psutil.pid_exists(command.pid)
+
+
+async def test_an_unused_template_ends(launcher, run, template):
+    used, ready = await template()
+    launcher._templates._seconds = 0
+    await run(":")
+    await ended(used.pid, ready.pid)
+
+
+async def test_a_template_ends_with_its_loopback(launcher, shell, sandbox):
+    loopback = await launcher.new_loopback()
+
+    async def give():
+        return loopback
+
+    process = await launcher.start(
+        replace(shell("read _", sandbox=sandbox, stdin=True), loopback=give)
+    )
+    used = psutil.Process(process.pid).parent()
+    process.close()
+    loopback.close()
+    await ended(used.pid)
+
+
+async def test_a_start_that_is_cancelled_leaves_nothing(run, template, launcher, home, workspace):
+    await template()
+    starting = asyncio.create_task(run("sleep 20"))
+    await until(lambda: os.listdir(workspace))
+    starting.cancel()
+    await asyncio.wait([starting])
+    await launcher.close()
+    assert (os.listdir(workspace), os.listdir(home / "turngate/sandbox/running")) == ([], [])
+
+
+async def test_a_script_with_no_first_line_is_the_shells(launcher, sandbox, workspace, environ):
+    (workspace / "script").write_text('echo "$1"\n')
+    (workspace / "script").chmod(0o755)
+    command = Command(["./script", "a $b"], workspace, environ, sandbox=sandbox)
+    assert (await launcher.run(command, 20)).stdout == b"a $b\n"
+
+
+def test_a_note_that_another_server_removes_before_it_is_locked_is_written_anew(tmp_path):
+    note = tmp_path / "note"
+    script = (
+        "import fcntl, os, sys; import turngate.exec.guardian\n"
+        "from held_files import hold_lock\n"
+        "lock = fcntl.flock\n"
+        "def late(*arguments): os.unlink(sys.argv[1]); fcntl.flock = lock; lock(*arguments)\n"
+        "fcntl.flock = late; hold_lock(os.fsencode(sys.argv[1]), b'reach')"
+    )
+    subprocess.run([sys.executable, "-c", script, note], check=True)
+    assert note.read_text() == "reach"
