@@ -52,8 +52,8 @@ class KeptTemplates:
             entry.expiry.cancel()
             entry.line.close()
 
-    def drop_within(self, loopback: Loopback) -> None:
-        """Drop the templates in a loopback that has been closed."""
+    def drop_within(self, loopback: Loopback | None) -> None:
+        """Drop the templates in a loopback, or those in none."""
         for bubblewrap, within in [*self._entries]:
             if within is loopback:
                 self.drop(bubblewrap, within)

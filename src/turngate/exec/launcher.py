@@ -200,6 +200,7 @@ class Launcher:
         else:
             if finished.exit_code == 0:
                 self._sandbox_works = True
+                self._templates.drop_within(None)  # the trial's, which no command will use
                 return None
             cause = finished.stderr.decode(errors="replace").strip()
         return await asyncio.to_thread(sandbox_failure, cause)
