@@ -93,8 +93,9 @@ class Scheduler:
             try:
                 result = await work()
             except Exception as error:
-                job.outcome = "failed"
-                job.reason = type(error).__name__
+                failed = running_job.get()  # `job` would make a cycle, which holds on to `work`
+                failed.outcome = "failed"
+                failed.reason = type(error).__name__
                 if outcome.done():
                     raise
                 outcome.set_exception(error)

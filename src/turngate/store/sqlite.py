@@ -109,9 +109,10 @@ class Sqlite:
             closing = None in arrived
             jobs = [*held_up, *filter(None, arrived)]
             held_up = self._run([job for job in jobs if job.writes], closing)
-            for job in jobs:
-                if not job.writes:
-                    held_up += self._run([job], closing)
+            held_up += [
+                left for job in jobs if not job.writes for left in self._run([job], closing)
+            ]
+            del arrived, jobs  # or the wait for more would hold their rows and results
             if self._connection and not closing:
                 self._cleanup.step_if_due(self._connection)
         if self._connection:

@@ -74,6 +74,7 @@ class WebSocket(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._end()
         self._abort_in(None)
+        self._reader = None  # it refers back to this, so only a garbage collection would free them
         if self._handshake:
             self._handshake.cancel()
         self._listener.left(self)
