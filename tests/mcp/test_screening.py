@@ -1,24 +1,10 @@
 import json
 
-from hypothesis import given
-from hypothesis import strategies as st
-
 from turngate.mcp.sdk import screening
-
-TEXTS = st.text('a"\\,[{', max_size=6)
 
 
 def reply(**result):
     return json.dumps({"jsonrpc": "2.0", "result": result, "id": 7}).encode()
-
-
-@given(st.lists(TEXTS, min_size=1, max_size=5), st.integers(1, 9))
-def test_values_are_counted_wherever_the_slices_end(texts, size):
-    usual, screening._SLICE_BYTES = screening._SLICE_BYTES, size
-    try:
-        assert screening._count_values(json.dumps(texts).encode()) == len(texts)
-    finally:
-        screening._SLICE_BYTES = usual
 
 
 async def test_a_reply_of_too_many_values_becomes_an_error_under_its_id():

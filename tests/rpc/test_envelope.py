@@ -5,6 +5,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from turngate import Limits, RpcError
+from turngate.json_shape import JsonShape
 from turngate.rpc.envelope import decode, salvage_id
 
 TEXT = st.text('a"\\[]{},:é', max_size=5)
@@ -45,6 +46,20 @@ def test_the_value_limit_spares_what_is_within_it_and_refuses_twice_as_much(para
     _, count = measure(message := {"method": "m", "params": params})
     assert refusal(message, message_values=count) is None
     assert refusal(message, message_values=(count - 1) // 2) == "tooManyValues"
+
+
+@given(st.lists(TEXT, min_size=1, max_size=5), st.integers(1, 9))
+def test_a_shape_is_the_same_wherever_the_pieces_end(texts, size):
+    text, shape = json.dumps([texts]).encode(), JsonShape()
+    for start in range(0, len(text), size):
+        shape.add(text[start : start + size])
+    assert (shape.values, shape.depth) == (len(texts) + 1, 2)
+
+
+@given(st.sampled_from(["\ud800", "\udc00", "\ud800\ud800"]), TEXT, TEXT, st.booleans())
+def test_half_a_character_is_named_wherever_it_stands(half, before, after, as_method):
+    text = f"😀{before}{half}{after}"
+    assert refusal({"method": text} if as_method else {"params": text}) == "invalidText"
 
 
 @given(IDS, VALUES, st.permutations(["jsonrpc", "method", "id"]), st.booleans())

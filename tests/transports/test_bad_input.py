@@ -33,7 +33,7 @@ class Taker:
     def __init__(self):
         self.taken = []
 
-    def receive(self, frame):
+    def receive(self, frame, is_checked):
         self.taken.append(frame)
 
     def refuse(self, ends, error):
@@ -53,3 +53,13 @@ def test_a_message_arrives_whole_or_as_its_two_ends(counts, step):
         ends = (message[:256], message[-256:], "messageTooLarge")
         expected.append(message if len(message) <= 600 else ends)
     assert taker.taken == expected
+
+
+def test_a_message_in_pieces_is_checked_as_they_come():
+    inbox = MessageBuffer(taker := Taker())
+    for message in ('"é"'.encode(), b'"\xc3"', b"[" * 129):
+        for at in range(len(message)):
+            inbox.add(message[at : at + 1])
+        inbox.finish(b"")
+    assert taker.taken[0] == '"é"'.encode()
+    assert [reason for *_, reason in taker.taken[1:]] == ["parseError", "nestingTooDeep"]

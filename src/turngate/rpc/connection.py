@@ -105,10 +105,10 @@ class Connection:
         self.repeats = Repeats()
         self._open_requests: dict[RequestId, OpenRequest] = {}
 
-    def receive(self, frame: bytes) -> None:
+    def receive(self, frame: bytes, *, is_checked: bool = False) -> None:
         """Take one frame from the transport. Whatever it holds, this neither raises nor waits."""
         try:
-            message = envelope.decode(frame, self.limits)
+            message = envelope.decode(frame, self.limits, is_checked=is_checked)
         except RpcError as error:
             self.refuse(frame, error)
             return

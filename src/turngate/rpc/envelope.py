@@ -1,11 +1,12 @@
 """Turns frames into envelopes and back. A frame is measured before any of it is decoded."""
 
+import codecs
 import contextlib
-import itertools
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
+from turngate.json_shape import JsonShape
 from turngate.limits import Limits
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import PARSE_ERROR, RpcError
@@ -26,54 +27,73 @@ class Envelope(msgspec.Struct, gc=False):
 
 
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _ID = rb'\s*"id"\s*:\s*("[^"\\]*"|-?\d+)\s*'
 _PLAIN_MEMBER = rb'\s*"\w+"\s*:\s*"[^"\\]*"\s*'
 _LEADING_ID = lazy_regex(rb"^\s*\{(?:%s,)*%s[,}]" % (_PLAIN_MEMBER, _ID))
 _TRAILING_ID = lazy_regex(rb",%s(?:,%s)*\}\s*$" % (_ID, _PLAIN_MEMBER))
 _HALF_A_CHARACTER = lazy_regex(rb"(?i)\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]")
+_ERROR_PLACE = lazy_regex(r"\(byte (\d+)\)")
 ID_WINDOW = 256
 """How much of each end of a refused frame is searched for its id."""
 
 
-def decode(frame: bytes, limits: Limits) -> Envelope:
+class FrameCheck:
+    """Checks a frame's shape and text piece by piece, so that a large one holds nobody up."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._shape = JsonShape()
+        self._text = codecs.getincrementaldecoder("utf-8")()
+
+    def add(self, piece: bytes) -> None:
+        """Raise an `RpcError` if the frame cannot be taken with this piece."""
+        most, deepest = self._limits.message_values, self._limits.message_depth
+        self._shape.add(piece)
+        if max(self._shape.commas, self._shape.containers) >= most:
+            raise RpcError(f"message holds more than {most} values", "tooManyValues")
+        if self._shape.depth > deepest:
+            raise RpcError(f"message nests deeper than {deepest}", "nestingTooDeep")
+        try:
+            self._text.decode(piece)  # msgspec does not check the text that it skips
+        except UnicodeDecodeError as error:
+            raise _parse_error(error) from None
+
+
+def decode(frame: bytes, limits: Limits, *, is_checked: bool = False) -> Envelope:
+    """`is_checked`: all of the frame has passed a `FrameCheck`."""
     if len(frame) > limits.message_bytes:
         raise too_large(limits)
-    if len(frame) > min(limits.message_depth, limits.message_values):
-        _check_shape(frame, limits)
+    if not (is_checked or _is_plainly_fine(frame, limits)):
+        FrameCheck(limits).add(frame)
     try:
-        if not frame.isascii():
-            frame.decode()  # msgspec does not check the text that it skips
         return _decode_envelope(frame)
     except msgspec.ValidationError as error:
         raise RpcError(f"Invalid request: {error}", "invalidRequest") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        if _HALF_A_CHARACTER.search(frame):  # it may well be JSON, so its caller gets its id back
+        place = int(found[1]) if (found := _ERROR_PLACE.search(str(error))) else len(frame)
+        # Such a frame may well be JSON, so its caller gets its id back.
+        if _HALF_A_CHARACTER.search(frame, place - 12, place + 6):
             raise RpcError(
                 "Invalid request: a string holds a lone surrogate", "invalidText"
             ) from None
-        raise RpcError(f"Parse error: {error}", "parseError", PARSE_ERROR) from None
+        raise _parse_error(error) from None
 
 
 def too_large(limits: Limits) -> RpcError:
     return RpcError(f"message exceeds {limits.message_bytes} bytes", "messageTooLarge")
 
 
-def _check_shape(frame: bytes, limits: Limits) -> None:
-    most = limits.message_values
-    unescaped = frame.replace(b"\\\\", b"").replace(b'\\"', b"")
-    # A value has at most two strings, its key and itself, and each has two quotes.
-    pieces = unescaped.split(b'"', 4 * most)
-    structure = b"".join(pieces[::2])
-    brackets = structure.translate(None, _NOT_BRACKETS)
-    if len(pieces) > 4 * most or max(structure.count(b","), len(brackets) // 2) >= most:
-        raise RpcError(f"message holds more than {most} values", "tooManyValues")
-    if (
-        max(itertools.accumulate(map(_STEP.__getitem__, brackets), initial=0))
-        > limits.message_depth
-    ):
-        raise RpcError(f"message nests deeper than {limits.message_depth}", "nestingTooDeep")
+def _is_plainly_fine(frame: bytes, limits: Limits) -> bool:
+    """Whether a frame is too short, and has too few brackets, to fail a `FrameCheck`."""
+    return (
+        len(frame) < limits.message_values
+        and frame.isascii()
+        and frame.count(b"{") + frame.count(b"[") <= limits.message_depth
+    )
+
+
+def _parse_error(cause: Exception) -> RpcError:
+    return RpcError(f"Parse error: {cause}", "parseError", PARSE_ERROR)
 
 
 def salvage_id(frame: bytes) -> RequestId | None:

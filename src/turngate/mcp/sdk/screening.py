@@ -10,6 +10,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 import msgspec
 from msgspec import Raw
 
+from turngate.json_shape import JsonShape
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES
 from turngate.mcp.sdk.mending import mended_message
 from turngate.protocol.errors import INTERNAL_ERROR
@@ -71,7 +72,7 @@ async def _screened_event(event: bytes) -> bytes:
 
 
 def _screened(message: bytes) -> bytes:
-    values = _count_values(message)
+    values = JsonShape(message).values
     if values <= MAX_PARTS:
         return message
     try:
@@ -97,22 +98,3 @@ def _count_parts(result: Raw) -> int:
     except (msgspec.DecodeError, UnicodeError):
         return 0
     return len(lists.content) + len(lists.contents)
-
-
-def _count_values(message: bytes) -> int:
-    """About how many values a JSON text holds. It stops counting past `MAX_VALUES`."""
-    count = 0
-    in_string = False
-    half_an_escape = b""
-    # In slices, since the event loop does not run while one is searched.
-    for start in range(0, len(message), _SLICE_BYTES):
-        text = half_an_escape + message[start : start + _SLICE_BYTES]
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-        half_an_escape = b"\\" if text.endswith(b"\\") else b""
-        pieces = text.split(b'"')
-        structure = b"".join(pieces[in_string::2])
-        in_string ^= len(pieces) % 2 == 0
-        count += sum(map(structure.count, (b",", b"[", b"{")))
-        if count > MAX_VALUES:
-            break
-    return count
