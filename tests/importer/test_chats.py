@@ -19,7 +19,7 @@ from tests.importer.other_agent import (
     told,
     turns_of,
 )
-from turngate.importer import recorder
+from turngate.importer import recorder, sessions
 from turngate.importer.recorder import NO_RESULT
 from turngate.importer.transcript import MAX_LINE_BYTES
 from turngate.providers.history import ToolCall, ToolOutput
@@ -299,7 +299,7 @@ async def test_two_servers_import_a_chat_once(start_app, connect, user_home):
 
 
 async def test_a_line_of_many_calls_lets_other_work_in_between(client, user_home, monkeypatch):
-    calls = [{"type": "tool_use", "id": str(n), "name": "Read"} for n in range(60)]
+    calls = [{"type": "tool_use", "id": str(n), "name": "Read"} for n in range(5)]
     path = chat(user_home, line("assistant", calls))
     in_this_step = []
     counts = []
@@ -311,7 +311,7 @@ async def test_a_line_of_many_calls_lets_other_work_in_between(client, user_home
         asyncio.get_running_loop().call_soon(in_this_step.clear)
         add(self, event)
 
+    monkeypatch.setattr(sessions, "_STEP_SECONDS", 0)
     monkeypatch.setattr(recorder.Recorder, "add", counting)
     assert len((await run(client, chats_item(path))).successes) == 1
-    assert len(counts) == len(calls)
-    assert max(counts) <= 20
+    assert counts == [1] * len(calls)

@@ -14,6 +14,7 @@ from turngate.store.records import StoreError
 from turngate.text import encodable, snake_case
 
 log = logging.getLogger(__name__)
+_EXACT_OUTCOMES = 50
 Outcome = Success | Failure
 
 
@@ -74,9 +75,20 @@ class ImportReport:
         self._id = import_id
         self._provider_id = provider_id
         self._store = store
-        self.outcomes: list[Outcome] = []
+        self._outcomes: list[Outcome] = []
+        self._saved = 0
         self.unfinished = Counter(kinds)
         """How much work is still to end, by its type."""
+
+    async def note(self, kind: ItemType, outcomes: list[Outcome]) -> None:
+        """Add the outcomes of one piece of work.
+
+        A save writes all outcomes anew, so a long import saves each time that it has grown by 2%.
+        """
+        self._outcomes += outcomes
+        self.unfinished[kind] -= 1
+        if len(self._outcomes) - self._saved >= self._saved // _EXACT_OUTCOMES:
+            await self.save()
 
     def results(self) -> list[TypeResult]:
         """The results as they would stand if the import ended now."""
@@ -85,9 +97,10 @@ class ImportReport:
             failure(kind, "import_interrupted", message, error_type="interrupted")
             for kind in +self.unfinished
         ]
-        return by_type([*self.outcomes, *cut], self.unfinished)
+        return by_type([*self._outcomes, *cut], self.unfinished)
 
     async def save(self, *, finished: bool = False) -> None:
+        self._saved = len(self._outcomes)
         history = history_of(self._id, self._provider_id, self.results())
         try:
             await self._store.save_history(history, finished=finished)

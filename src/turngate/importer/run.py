@@ -91,7 +91,7 @@ class Import:
                 continue
             outcomes = await self._quick_item(item)
             self._early += by_type(outcomes, [item.item_type])
-            await self._note(item.item_type, outcomes)
+            await report.note(item.item_type, outcomes)
         if _RECONFIGURING.intersection(self._kinds):
             try:
                 await self._services.reload_threads()
@@ -203,13 +203,8 @@ class Import:
         scope = thread_scope(session.thread_id)
         return await services.scheduler.run("import a chat", scope, claimed, owner=self._tasks)
 
-    async def _note(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
-        self._report.outcomes += outcomes
-        self._report.unfinished[kind] -= 1
-        await self._report.save()
-
     async def _announce(self, kind: wire.ItemType, outcomes: list[Outcome]) -> None:
-        await self._note(kind, outcomes)
+        await self._report.note(kind, outcomes)
         self._services.notify(wire.ImportProgress(self._id, by_type(outcomes, [kind])))
 
     async def _end(self, branches: Supervisor) -> None:

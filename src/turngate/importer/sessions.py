@@ -5,6 +5,7 @@ only with the last one, so nobody sees half of it, and after a crash the next im
 """
 
 import asyncio
+import time
 from concurrent.futures import Executor
 from typing import Any
 
@@ -26,7 +27,7 @@ from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.settings import Settings, configured
 from turngate.threads.thread import Thread
 
-_EVENTS_A_STEP = 16
+_STEP_SECONDS = 0.005
 
 
 class _Bookmark(msgspec.Struct):
@@ -129,10 +130,12 @@ async def _rejoin(thread: Thread, state: State) -> None:
 
 async def _record(recorder: Recorder, events: list[ChatEvent]) -> None:
     """Record events on the loop, which numbers the thread's log, and let other work in between."""
-    for count, event in enumerate(events, 1):
+    began = time.monotonic()
+    for event in events:
         recorder.add(event)
-        if count % _EVENTS_A_STEP == 0:
+        if time.monotonic() - began >= _STEP_SECONDS:
             await asyncio.sleep(0)
+            began = time.monotonic()
 
 
 def _times(record: ThreadRecord, events: list[ChatEvent]) -> dict[str, Any]:
