@@ -10,16 +10,15 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from turngate.files.snapshot import CLOCK_TICK_SECONDS, Snapshot, take_snapshot
-from turngate.filesystem import WHOLE_MACHINE, Filesystem
+from turngate.filesystem import WHOLE_MACHINE, Filesystem, in_pool
 from turngate.runtime import Supervisor
 
 if TYPE_CHECKING:
     from watchfiles._rust_notify import RustNotify
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 2.0
@@ -70,7 +69,7 @@ class Watcher:
 
         The path need not exist. Raises `OSError` if it cannot be looked at.
         """
-        snapshot = await self._run(take_snapshot, path)
+        snapshot = await in_pool(self._pool, take_snapshot, path)
         await asyncio.sleep(CLOCK_TICK_SECONDS)  # a later write now leaves another stamp
         if self._closed:
             raise OSError("the server is shutting down")
@@ -98,9 +97,6 @@ class Watcher:
                 del self._targets[watch.path]
                 self._outdated.set()
 
-    async def _run(self, work: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
-
     async def _follow(self) -> None:
         try:
             while self._targets:
@@ -115,7 +111,7 @@ class Watcher:
         anchors = {each for target in self._targets.values() for each in target.snapshot.anchors}
         try:
             # Dropping the notifier closes it, once the thread that listens has let go too.
-            notifier = await self._run(_open_notifier, sorted(anchors))
+            notifier = await in_pool(self._pool, _open_notifier, sorted(anchors))
         except (OSError, RuntimeError, UnicodeError) as error:
             await self._poll_until_outdated(error)
             return
@@ -130,7 +126,7 @@ class Watcher:
         )
         while not self._outdated.is_set():
             try:
-                events = await self._run(listen)
+                events = await in_pool(self._pool, listen)
             except RuntimeError:
                 return  # it gives up for good on a name that is not UTF-8
             if isinstance(events, str):
@@ -153,7 +149,7 @@ class Watcher:
             await self._compare(self._targets.values())
 
     async def _compare(self, targets: Iterable[_Target]) -> None:
-        if not (news := await self._run(_look_again, list(targets))):
+        if not (news := await in_pool(self._pool, _look_again, list(targets))):
             return
         # A write that leaves the same stamp comes within this time, so before anyone is told.
         await asyncio.sleep(CLOCK_TICK_SECONDS)

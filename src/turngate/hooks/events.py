@@ -1,9 +1,9 @@
 """What a hook can do at each event."""
 
-import re
 from typing import NamedTuple, cast
 
 from turngate.protocol.hooks import HookEventName
+from turngate.text import snake_case
 
 
 class HookEvent(NamedTuple):
@@ -25,7 +25,7 @@ class HookEvent(NamedTuple):
 
     @property
     def snake_name(self) -> str:
-        return re.sub("(?<=.)(?=[A-Z])", "_", self.name).lower()
+        return snake_case(self.name)
 
 
 EVENTS = {
