@@ -1,4 +1,4 @@
-"""How turngate's costs grow. Each figure is taken at the usual size and at ten times it."""
+"""How turngate's costs grow. Each figure is taken at a usual size and at a large one."""
 
 import asyncio
 import contextlib
@@ -29,14 +29,15 @@ from turngate.threads.open_item import item_record
 from turngate.threads.settings import Settings
 
 GROWTH: dict[str, tuple[Scenario, Scenario]] = {}
-SIZES: dict[str, int] = {}
+SIZES: dict[str, tuple[int, int]] = {}
 Sized = Callable[[Lab, int], Awaitable[Figures]]
 
 
-def grows_from(size: int) -> Callable[[Sized], None]:
+def grows_from(size: int, times: int = 10) -> Callable[[Sized], None]:
     def register(function: Sized) -> None:
-        GROWTH[function.__name__] = partial(function, size=size), partial(function, size=10 * size)
-        SIZES[function.__name__] = size
+        large = size * times
+        GROWTH[function.__name__] = partial(function, size=size), partial(function, size=large)
+        SIZES[function.__name__] = size, large
 
     return register
 
@@ -106,19 +107,26 @@ async def items(lab: Lab, size: int) -> Figures:
     }
 
 
-@grows_from(100)
+@grows_from(100, times=50)
 async def streams(lab: Lab, size: int) -> Figures:
     """All turns stream at once, which the count of overlapping ones confirms."""
+    lab.command = ["prlimit", "--nofile=1024:", *lab.command]  # as a login shell has it
     server = await settled(lab)
     client = server.client
     started = [await client.start_thread() for _ in range(size)]
-    since, deltas = len(client.notifications), 100
+    deltas = 100
+
+    def ends() -> list[str]:
+        told = (each for each in client.notifications if each["method"] == "turn/completed")
+        return [each["params"]["turn"]["status"] for each in told]
+
     with measure(server) as cost:
         await asyncio.gather(
             *(client.start_turn(t, f"stream {deltas} every 100ms") for t in started)
         )
-        while sum(m["method"] == "turn/completed" for m in client.notifications[since:]) < size:  # noqa: ASYNC110
+        while len(ended := ends()) < size:  # noqa: ASYNC110
             await asyncio.sleep(0.5)
+    require(set(ended) == {"completed"}, "turns failed")
     arrivals = client.take_deltas()
     require(len(arrivals) == size * deltas, "deltas were lost")
     first_end = min({params["threadId"]: at for at, params in arrivals}.values())

@@ -55,7 +55,7 @@ stream_max_retries = 0
 def isolate() -> None:
     """The reference contacts its vendor, so go on where loopback is the only interface."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # for the model's 1,000 streams
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # for the model's 5,000 streams
     if all(name == "lo" or not stats.isup for name, stats in psutil.net_if_stats().items()):
         return
     flags = "-n" if os.geteuid() == 0 else "-rn"

@@ -64,11 +64,15 @@ def comparison(runs: Runs, rows: dict[str, Row]) -> str:
     return "\n".join(lines)
 
 
-def growth(runs: Runs, sizes: dict[str, int]) -> str:
-    lines = ["| Figure | Size | At that size | At ten times it |", "| --- | ---: | ---: | ---: |"]
+def growth(runs: Runs, sizes: dict[str, tuple[int, int]]) -> str:
+    lines = [
+        "| Figure | Usual size | At that size | Large size | At that size |",
+        "| --- | ---: | ---: | ---: | ---: |",
+    ]
     for name, sides in runs.items():
-        cells = " | ".join(number(median(side)) for side in sides)
-        lines.append(f"| `{name}` | {sizes[name.partition('.')[0]]:,} | {cells} |")
+        pairs = zip(sizes[name.partition(".")[0]], sides, strict=True)
+        cells = " | ".join(f"{size:,} | {number(median(side))}" for size, side in pairs)
+        lines.append(f"| `{name}` | {cells} |")
     return "\n".join(lines)
 
 
