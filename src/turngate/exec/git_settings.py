@@ -164,7 +164,8 @@ def _settings(path: str) -> list[tuple[str, str]]:
 def _entries(path: str) -> list[tuple[str, str, str]]:
     """Each `section.key` of a file, in lower case, with its value and its subsection."""
     found = []
-    section = subsection = ""
+    section = ""
+    subsection = ""
     for line in re.sub(r"\\\r?\n|\0", "", read_settings(path)).split("\n"):
         parts = _LINE.match(line)
         assert parts

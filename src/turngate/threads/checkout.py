@@ -37,8 +37,8 @@ async def read_git_info(cwd: str, launcher: Launcher, environ: Mapping[str, str]
 
 def _read_files(cwd: str) -> GitInfo:
     folders = git_folders(f"{find_root(Path(os.path.realpath(cwd)))}/.git")
-    own, common = folders[0], folders[-1]  # they differ in a linked worktree
-    head = read_settings(f"{own}/HEAD").strip()
+    common = folders[-1]  # a linked worktree has only its HEAD in a folder of its own
+    head = read_settings(f"{folders[0]}/HEAD").strip()
     on_a_branch = _ON_A_BRANCH.fullmatch(head)
     branch = on_a_branch[1] if on_a_branch else None
     sha = _tip(common, branch) if branch else head
