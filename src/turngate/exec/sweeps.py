@@ -54,7 +54,8 @@ class Sweeps:
         async with self._one_at_a_time:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._is_hurried.wait(), _GATHERING_SECONDS)
-            commands, self._waiting = self._waiting, []
+            commands = self._waiting
+            self._waiting = []
             warnings = await filesystem.run(self._sweep, commands)
         for command, warning in zip(commands, warnings, strict=True):
             if warning:

@@ -47,7 +47,8 @@ class FrameCheck:
 
     def add(self, piece: bytes) -> None:
         """Raise an `RpcError` if the frame cannot be taken with this piece."""
-        most, deepest = self._limits.message_values, self._limits.message_depth
+        most = self._limits.message_values
+        deepest = self._limits.message_depth
         self._shape.add(piece)
         if max(self._shape.commas, self._shape.containers) >= most:
             raise RpcError(f"message holds more than {most} values", "tooManyValues")
