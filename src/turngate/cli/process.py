@@ -56,10 +56,9 @@ def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     log = StderrLog(os.environ, os.environ.pop(FILE_VARIABLE, None))
     logging.basicConfig(handlers=[log], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.captureWarnings(True)
-    gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     loop = uvloop.new_event_loop()
-    loop.call_later(_IMPORT_SECONDS, gc.enable)
+    loop.call_later(_IMPORT_SECONDS, _start_collecting)
     try:
         status = loop.run_until_complete(command())
     except (UsageError, ListenError, RpcError, OSError) as error:
@@ -74,6 +73,13 @@ def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
         sys.stdout.flush()
     log.finish(timeout=0.3)
     os._exit(status)  # a normal exit would wait for a pool thread that is stuck
+
+
+def _start_collecting() -> None:
+    """Turn the collector on, with all that exists counted as old, or a request would search it."""
+    gc.freeze()
+    gc.unfreeze()
+    gc.enable()
 
 
 def on_stop_signals(stop: Callable[[], None], on_sigterm: Callable[[], None] | None = None) -> None:

@@ -166,7 +166,7 @@ class Registry:
     def find(self, name: str) -> Method | None:
         if name not in self._methods:
             for module, prefixes in list(self._unloaded.items()):
-                if name.startswith(prefixes):
+                if name.startswith(prefixes) and name not in self._methods:
                     self._load(module)
         return self._methods.get(name)
 
