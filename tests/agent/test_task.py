@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.programs import require
 from tests.support.repositories import make_repository
+from turngate.agent import preamble
 from turngate.agent.prompts import BASE
 from turngate.providers.history import Image, Reasoning, ToolOutput, text_of
 from turngate.testing import ScriptedModel, call, pause, raw_call, refuse, say, think
@@ -139,6 +140,32 @@ async def test_the_context_has_agents_md_from_the_root_down_and_the_environment(
     (deep / "AGENTS.override.md").write_text("edited rule")
     await user.turn(started["thread"]["id"], "again")
     assert "edited rule" in model.requests[1].texts("user")[-2]
+
+
+async def test_instructions_are_read_again_only_once_something_has_changed(
+    user, model, workspace, monkeypatch
+):
+    async def searches_of_a_turn():
+        before = len(searches)
+        await user.turn(thread, "hi")
+        return len(searches) - before
+
+    searches = []
+    resolve = preamble.resolve_docs
+    monkeypatch.setattr(preamble, "resolve_docs", lambda *a: searches.append(a) or resolve(*a))
+    thread = await user.start_thread()
+    for name, text in [
+        ("AGENTS.md", "rule 1"),
+        ("AGENTS.md", "rule 2"),
+        ("AGENTS.override.md", ""),
+        ("AGENTS.override.md", "rule 3"),
+    ]:
+        (workspace / name).write_text(text)
+        assert await searches_of_a_turn() == 1
+        assert text in "".join(model.requests[-1].texts("user"))
+        async with asyncio.timeout(10):  # a stamp counts once the clock has moved on from it
+            while await searches_of_a_turn():
+                pass
 
 
 @pytest.mark.parametrize("kind", ["secret", "utf-16", "long"])

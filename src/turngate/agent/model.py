@@ -92,15 +92,23 @@ class TurnModel:
         self._auth = providers.auth(context.config, settings.model_provider)
         """The provider's credentials, which also hold what its answers have shown of its models."""
         self._provider_config = context.config.provider(settings.model_provider)
+        self._facts: ModelFacts | None = None
 
     async def learn(self) -> None:
         """Find out the `facts`, before the turn's first request is built."""
         await self._catalog.learn(self._config, self._provider_id, self.name)
+        self.forget_facts()
 
     @property
     def facts(self) -> ModelFacts:
-        """What is known of the model. More may become known in mid-turn."""
-        return self._providers.facts(self._config, self._provider_id, self.name, self._auth)
+        """What is known of the model. More may be known at the next step."""
+        self._facts = self._facts or self._providers.facts(
+            self._config, self._provider_id, self.name, self._auth
+        )
+        return self._facts
+
+    def forget_facts(self) -> None:
+        self._facts = None
 
     @property
     def window(self) -> int | None:
@@ -109,6 +117,7 @@ class TurnModel:
     def correct_window(self, tokens: int) -> None:
         """Note a window that the server has shown, for this turn and later ones."""
         self._auth.stated_windows[self.name] = tokens
+        self.forget_facts()
 
     @property
     def largest_accepted(self) -> int:

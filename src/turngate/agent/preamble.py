@@ -1,17 +1,21 @@
 """The state that a turn tells its model: instructions, permissions, skills and the environment.
 
-It is read anew for each turn. `state_notes.py` puts what has changed into the history.
+It is checked anew for each turn. `state_notes.py` puts what has changed into the history.
 """
 
 import contextlib
 import time
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from turngate.agent import prompts
 from turngate.agent.base_instructions import instructions_from_file
-from turngate.agent.project_docs import ProjectDocs, read_docs, resolve_docs
+from turngate.agent.project_docs import ProjectDocs, Stamps, read_docs, resolve_docs
 from turngate.agent.state_notes import retract
+from turngate.config.resolved import Config
+from turngate.exec.files import DiskFiles
 from turngate.protocol.policy import ExternalSandbox, ReadOnly, WorkspaceWrite
 from turngate.providers.facts import ModelFacts
 from turngate.skills.skill_set import CATALOG_CHARACTERS, SkillSet
@@ -38,6 +42,18 @@ _ELSEWHERE = (
     " workspace. Credentials there may look empty; do not look for a way around that. A command"
     " that leaves the sandbox stays in this environment."
 )
+
+
+class _KeptDocs(NamedTuple):
+    """Documents as they were read, with all that decided what was read."""
+
+    terms: tuple[str, bool, int]
+    stamps: Stamps
+    docs: ProjectDocs
+
+
+_kept_docs: WeakKeyDictionary[Config, _KeptDocs] = WeakKeyDictionary()
+"""By the configuration, which is one user's in one folder."""
 
 
 async def load_state(context: TurnContext, facts: ModelFacts, skills: SkillSet) -> None:
@@ -79,19 +95,31 @@ async def load_state(context: TurnContext, facts: ModelFacts, skills: SkillSet) 
 
 
 async def _docs(context: TurnContext, facts: ModelFacts) -> ProjectDocs:
+    """The documents as they are now. A look at a few stamps costs far less than a thread would."""
     settings = context.turn.settings
     config = context.config
-    found = await context.filesystem.run(
-        resolve_docs, context.home, settings, config, context.environment
-    )
-    if not found:
-        return ProjectDocs({}, [], [])
-    may_be_hidden = context.has_path_rules or any(doc.is_link for doc in found)
-    sandbox = context.reading_sandbox if may_be_hidden else None
     room = facts.share(_DOCS_PERCENT, most=config.settings.project_doc_max_bytes)
-    return await context.filesystem.run(
-        read_docs, found, context.home, config, place=context.place, room=room, sandbox=sandbox
+    terms = settings.cwd, settings.has_workspace, room
+    has_stamps = isinstance(context.environment, DiskFiles) and not context.has_path_rules
+    if has_stamps and (kept := _kept_docs.get(config)) and kept.terms == terms:
+        with context.filesystem.entered():
+            if kept.stamps.are_current():
+                return kept.docs
+
+    stamps = Stamps()
+    docs = ProjectDocs({}, [], [])
+    found = await context.filesystem.run(
+        resolve_docs, context.home, settings, config, context.environment, stamps
     )
+    may_be_hidden = context.has_path_rules or any(doc.is_link for doc in found)
+    if found:
+        sandbox = context.reading_sandbox if may_be_hidden else None
+        docs = await context.filesystem.run(
+            read_docs, found, context.home, config, place=context.place, room=room, sandbox=sandbox
+        )
+    if has_stamps and not (may_be_hidden or docs.left_out):
+        _kept_docs[config] = _KeptDocs(terms, stamps, docs)
+    return docs
 
 
 def _doc_topic(path: Path) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from turngate.config.home import Home
 from turngate.config.resolved import Config
+from turngate.exec.disk import Stamp, is_unchanged, stamp
 from turngate.exec.files import DISK, DiskFiles, Files, followed, real_path
 from turngate.exec.sandbox import Sandbox
 from turngate.threads.settings import Settings
@@ -34,9 +35,22 @@ class ProjectDocs(NamedTuple):
     problems: list[str]
 
 
-def find_docs(home: Home, settings: Settings, config: Config, files: Files) -> dict[Path, Files]:
+class Stamps(dict[str, Stamp | None]):
+    """The folders and files on disk that a search has looked at, as they were just before."""
+
+    def note(self, path: Path, files: Files) -> None:
+        if isinstance(files, DiskFiles):
+            self[str(path)] = stamp(str(path))
+
+    def are_current(self) -> bool:
+        return all(is_unchanged(path, old) for path, old in self.items())
+
+
+def find_docs(
+    home: Home, settings: Settings, config: Config, files: Files, stamps: Stamps
+) -> dict[Path, Files]:
     """The documents that apply to a thread, the most general first, and where each is kept."""
-    found: dict[Path, Files] = dict.fromkeys(_first_doc(DISK, home.root, _NAMES), DISK)
+    found: dict[Path, Files] = dict.fromkeys(_first_doc(DISK, home.root, _NAMES, stamps), DISK)
     if settings.has_workspace and config.trust != "untrusted":
         cwd = Path(settings.cwd)
         names = (*_NAMES, *config.settings.project_doc_fallback_filenames)
@@ -44,17 +58,19 @@ def find_docs(home: Home, settings: Settings, config: Config, files: Files) -> d
         if not cwd.is_relative_to(root):
             cwd = real_path(files, cwd)
         for folder in reversed([cwd, *(up for up in cwd.parents if up.is_relative_to(root))]):
-            for path in _first_doc(files, folder, names):
+            for path in _first_doc(files, folder, names, stamps):
                 found.setdefault(path, files)
     return found
 
 
-def resolve_docs(home: Home, settings: Settings, config: Config, files: Files) -> list[FoundDoc]:
+def resolve_docs(
+    home: Home, settings: Settings, config: Config, files: Files, stamps: Stamps
+) -> list[FoundDoc]:
     """The documents to read, each with the file that its name leads to."""
     if not config.settings.project_doc_max_bytes:
         return []
     found = []
-    for path, kept_in in find_docs(home, settings, config, files).items():
+    for path, kept_in in find_docs(home, settings, config, files, stamps).items():
         real = real_path(kept_in, path)
         is_link = real != real_path(kept_in, path.parent) / path.name
         found.append(FoundDoc(path, real, is_link=is_link, files=kept_in))
@@ -104,7 +120,10 @@ def read_docs(
     return docs
 
 
-def _first_doc(files: Files, folder: Path, names: tuple[str, ...]) -> Iterator[Path]:
+def _first_doc(
+    files: Files, folder: Path, names: tuple[str, ...], stamps: Stamps
+) -> Iterator[Path]:
+    stamps.note(folder, files)
     try:
         present = files.list_folder(real_path(files, folder))
     except OSError:
@@ -112,6 +131,7 @@ def _first_doc(files: Files, folder: Path, names: tuple[str, ...]) -> Iterator[P
     for name in names:
         spellings = [each for each in present if each.lower() == name.lower()]
         for path in (folder / each for each in sorted(spellings, key=name.__ne__)):
+            stamps.note(path, files)
             status = followed(files, path)
             if status and status.kind == "file" and status.size:
                 yield path

@@ -34,6 +34,8 @@ class Stepper:
 
     async def step(self) -> ModelAnswer | None:
         """The model's answer. None if new input cut it short, or a hook stopped the turn."""
+        if self._view.answers:
+            self._model.forget_facts()
         await self._view.offer.refresh()
         self._guard.check_model(needs_tools=self._view.offer.can_act)
         await self._referee.before_step()

@@ -74,10 +74,11 @@ class TurnParts(msgspec.Struct, frozen=True, kw_only=True):
 
     def environ_for(self, thread: Thread) -> Mapping[str, str]:
         """The variables that a thread's commands start from."""
-        cwd = PurePath((thread.settings.origin or thread.settings).cwd)
-        for folder in () if thread.user else map(str, (cwd, *cwd.parents)):
-            if folder in self.folder_environs:
-                return self.folder_environs[folder]
+        if self.folder_environs and not thread.user:
+            cwd = PurePath((thread.settings.origin or thread.settings).cwd)
+            for folder in map(str, (cwd, *cwd.parents)):
+                if folder in self.folder_environs:
+                    return self.folder_environs[folder]
         return self.machine(thread.user).environ
 
 

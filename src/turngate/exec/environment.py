@@ -1,5 +1,6 @@
 """The environment and the shell that a command gets."""
 
+import functools
 import os
 import pwd
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,7 +8,6 @@ from fnmatch import fnmatchcase
 from typing import Protocol
 
 from turngate.exec.disk import access
-from turngate.exec.looks import look
 from turngate.secrets import looks_secret, secret_words
 
 _CORE = ("HOME", "LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER")
@@ -79,7 +79,7 @@ def user_shell(environ: Mapping[str, str]) -> str:
     return "/bin/sh"
 
 
-@look
+@functools.cache  # every turn asks, and the answer may come from a directory server
 def _account_shell() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_shell
