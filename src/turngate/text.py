@@ -19,3 +19,9 @@ def encodable(text: object) -> str:
 def snake_case(name: str) -> str:
     """`inProgress` as `in_progress`."""
     return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+
+
+def escape_markup(text: str, *, quote: bool = True) -> str:
+    """`html.escape`, whose import would hold half a MiB of entities in every server."""
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return text.replace('"', "&quot;").replace("'", "&#x27;") if quote else text

@@ -5,7 +5,6 @@ It is checked anew for each turn. `state_notes.py` puts what has changed into th
 
 import contextlib
 import time
-from html import escape
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,7 +18,7 @@ from turngate.exec.files import DiskFiles
 from turngate.protocol.policy import ExternalSandbox, ReadOnly, WorkspaceWrite
 from turngate.providers.facts import ModelFacts
 from turngate.skills.skill_set import CATALOG_CHARACTERS, SkillSet
-from turngate.text import encodable
+from turngate.text import encodable, escape_markup
 from turngate.tools.context import StateNote, TurnContext
 from turngate.tools.host_rules import network_rules
 from turngate.turns.approvals import may_ask
@@ -79,7 +78,7 @@ async def load_state(context: TurnContext, facts: ModelFacts, skills: SkillSet) 
     }
     context.state.update({topic: StateNote(text) for topic, text in rules.items() if text})
     for path, text in docs.texts.items():
-        tagged = f'<instructions from="{escape(encodable(path))}">\n{text}\n</instructions>'
+        tagged = f'<instructions from="{escape_markup(encodable(path))}">\n{text}\n</instructions>'
         context.state[_doc_topic(path)] = StateNote(tagged, "user")
     # A small model copies the folder into every path, and takes the note for the task.
     if told.include_environment_context and not facts.is_small:
@@ -123,7 +122,7 @@ async def _docs(context: TurnContext, facts: ModelFacts) -> ProjectDocs:
 
 
 def _doc_topic(path: Path) -> str:
-    return f"the instructions from {escape(encodable(path))}"
+    return f"the instructions from {escape_markup(encodable(path))}"
 
 
 def _environment(context: TurnContext) -> str:
@@ -133,7 +132,9 @@ def _environment(context: TurnContext) -> str:
     if context.turn.settings.has_workspace:
         shell = context.place.shell(context.environ)
         facts = {"cwd": context.turn.settings.cwd, "shell": shell, **facts}
-    lines = "".join(f"<{name}>{escape(value, False)}</{name}>\n" for name, value in facts.items())
+    lines = "".join(
+        f"<{name}>{escape_markup(value, False)}</{name}>\n" for name, value in facts.items()
+    )
     return f"<environment>\n{lines}</environment>"
 
 

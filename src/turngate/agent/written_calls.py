@@ -81,7 +81,7 @@ class Attempt(NamedTuple):
 
 def find_attempt(text: str, tools: CallableTools) -> Attempt | None:
     """The attempt in a text that has no space around it, if it has one."""
-    if _FENCED_TAG.match(text) and text.endswith("```"):  # most likely an example: it never runs
+    if text.endswith("```") and _FENCED_TAG.match(text):  # most likely an example: it never runs
         return Attempt(0, [])
     calls = read_calls(text, tools) if len(text) <= LONGEST_CHARS else []
     text = text[:LONGEST_CHARS]

@@ -71,7 +71,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("-V", "--version", action="version", version=version)
     _add_config_option(parser, "config")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_CommandParser)
-    for name, summary in COMMANDS.items():
+    # A parser for each command takes 2 ms, and only the list of commands needs them all.
+    for name in COMMANDS.keys() & argv[:1] or COMMANDS:
+        summary = COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(module=name.replace("-", "_") + "_" * keyword.iskeyword(name))
     arguments = parser.parse_args(argv)

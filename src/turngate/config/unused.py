@@ -5,6 +5,7 @@ error, and a key that a later Codex adds, are found too.
 """
 
 import functools
+import inspect
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -141,7 +142,8 @@ def _used() -> list[KeyPath]:
 def _keys(shape: Any) -> list[KeyPath]:
     """The keys that a type reads, with `*` for a name that the user chooses."""
     if isinstance(shape, type) and issubclass(shape, Struct):
-        fields = typing.get_type_hints(shape).items()
+        # Not `typing.get_type_hints`, which would add 3 ms to every start.
+        fields = [each for base in shape.__mro__ for each in inspect.get_annotations(base).items()]
         return [(name, *rest) for name, kind in fields for rest in _keys(kind)]
     inner = [key for each in typing.get_args(shape) for key in _keys(each) if key]
     if not inner:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -13,17 +13,7 @@ import aiohttp
 import msgspec
 
 from turngate.protocol.wire import Json
-from turngate.providers import (
-    anthropic_request,
-    anthropic_stream,
-    chat_request,
-    chat_stream,
-    failures,
-    known,
-    listing,
-    responses_request,
-    responses_stream,
-)
+from turngate.providers import failures, known, listing
 from turngate.providers.auth import ProviderAuth
 from turngate.providers.http import Http, TimedBody, read_up_to
 from turngate.providers.model import Event, ModelRequest, ProviderError
@@ -53,24 +43,23 @@ class _Wire(NamedTuple):
     takes_schema: Callable[[Json], bool] = lambda _: True
 
 
-_WIRES = {
-    "responses": _Wire(
-        responses_request.PATH,
-        responses_request.headers,
-        responses_request.encode,
-        responses_stream.ResponsesReader,
-    ),
-    "chat": _Wire(
-        chat_request.PATH, chat_request.headers, chat_request.encode, chat_stream.ChatReader
-    ),
-    "anthropic": _Wire(
-        anthropic_request.PATH,
-        anthropic_request.headers,
-        anthropic_request.encode,
-        anthropic_stream.AnthropicReader,
-        takes_schema=is_bounded,
-    ),
-}
+@cache
+def _wire(api: str) -> _Wire:
+    """An API by its name. Most servers speak one, so each is loaded on first use."""
+    if api == "chat":
+        from turngate.providers import chat_request as chat
+        from turngate.providers.chat_stream import ChatReader
+
+        return _Wire(chat.PATH, chat.headers, chat.encode, ChatReader)
+    if api == "anthropic":
+        from turngate.providers import anthropic_request as messages
+        from turngate.providers.anthropic_stream import AnthropicReader
+
+        return _Wire(messages.PATH, messages.headers, messages.encode, AnthropicReader, is_bounded)
+    from turngate.providers import responses_request as responses
+    from turngate.providers.responses_stream import ResponsesReader
+
+    return _Wire(responses.PATH, responses.headers, responses.encode, ResponsesReader)
 
 
 @contextlib.asynccontextmanager
@@ -96,7 +85,7 @@ async def stream(
     provider = auth.provider
     host = urlsplit(provider.base_url).netloc.rpartition("@")[2]
     origin = f"{provider_id} {provider.wire_api} {host} {request.model}"
-    reader = _WIRES[provider.wire_api].reader(origin, request.history)
+    reader = _wire(provider.wire_api).reader(origin, request.history)
     splitter = EventSplitter()
     patience = provider.stream_idle_timeout_ms / 1000
     send = partial(_send, http, request=request, provider_id=provider_id, origin=origin)
@@ -127,7 +116,7 @@ async def _send(
     http: Http, auth: ProviderAuth, *, request: ModelRequest, provider_id: str, origin: str
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     """Send a request, and again without each optional field or schema that is refused by name."""
-    wire = _WIRES[auth.provider.wire_api]
+    wire = _wire(auth.provider.wire_api)
     patience = auth.provider.stream_idle_timeout_ms / 1000
     url = urlsplit(auth.provider.base_url)
     place = f"{provider_id} {url.hostname}{url.path.rstrip('/')}"

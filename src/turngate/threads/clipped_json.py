@@ -1,7 +1,8 @@
 """A JSON object of bounded size, from one of any size that is read a piece at a time."""
 
 import json
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from turngate.protocol.wire import Json
 from turngate.regex import lazy_regex
@@ -21,8 +22,7 @@ def left_out(size: int) -> str:
     return f"[{size} bytes left out]"
 
 
-@dataclass
-class _Container:
+class _Container(Struct):
     """A list or an object that has been opened and not yet closed."""
 
     is_list: bool

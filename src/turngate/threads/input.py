@@ -1,7 +1,6 @@
 """What a client says to a turn: an item for clients, and entries for the model."""
 
 import contextlib
-import html
 import os
 import re
 from collections.abc import AsyncIterator
@@ -21,6 +20,7 @@ from turngate.protocol.turns import (
 )
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Image, Message, Part, Text, ToolCall, ToolOutput
+from turngate.text import escape_markup
 from turngate.threads.images import ImageBudget, expected_size, image_bytes, image_url
 from turngate.threads.response_items import parts_of
 
@@ -151,8 +151,8 @@ def _context(source: str, fragment: ContextFragment) -> Entry:
     if fragment.kind == "application":
         return Message("developer", [Text(fragment.value)], topic="context")
     text = (
-        f'<untrusted source="{html.escape(source)}">\n'
-        f"{html.escape(fragment.value, quote=False)}\n</untrusted>"
+        f'<untrusted source="{escape_markup(source)}">\n'
+        f"{escape_markup(fragment.value, quote=False)}\n</untrusted>"
     )
     return Message("user", [Text(text)], topic="context")
 

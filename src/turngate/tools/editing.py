@@ -22,7 +22,6 @@ from turngate.tools.patch import (
     PatchError,
     PatchPlan,
     Replacement,
-    plan_patch,
     replacement_in,
     whole_file,
 )
@@ -122,6 +121,8 @@ def _plan(
     context: TurnContext, patch: _Patch, cwd: Path, *, gone: list[Path]
 ) -> tuple[PatchPlan, list[Path]]:
     """The plan, and those of its targets that the sandbox does not let a command write."""
+    from turngate.tools.patch import plan_patch  # a turn that edits nothing never loads it
+
     check_in_place(cwd, gone)
     layout = context.sandbox.layout() if context.sandbox else None
     read_outside = []

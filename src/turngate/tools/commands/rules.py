@@ -1,8 +1,9 @@
 """The user's prefix rules, applied to a script."""
 
 import os
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from turngate.network.rules import NetworkRules
 from turngate.tools.commands.mentions import mentioned_commands
@@ -30,14 +31,13 @@ class Rule(NamedTuple):
         return starts_with(argv, self.pattern)
 
 
-@dataclass
-class CommandRules:
+class CommandRules(Struct):
     """All that the rules files in force say."""
 
-    rules: list[Rule] = field(default_factory=list)
-    executables: dict[str, str] = field(default_factory=dict)
+    rules: list[Rule] = []
+    executables: dict[str, str] = {}
     """Paths that the user has declared to be a program, each with that program's name."""
-    host_decisions: list[tuple[str, str]] = field(default_factory=list)
+    host_decisions: list[tuple[str, str]] = []
     """The host and the decision of each `network_rule`."""
 
     @property

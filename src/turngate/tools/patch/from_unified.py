@@ -8,7 +8,8 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from turngate.regex import lazy_regex
 from turngate.tools.patch.errors import PatchError
@@ -25,14 +26,13 @@ _BEYOND_A_PATCH = lazy_regex(
 _NOTHING = "/dev/null"
 
 
-@dataclass
-class _File:
+class _File(Struct):
     """One file of a diff: its names before and after, and the lines of its hunks."""
 
     old: str = ""
     new: str = ""
     is_renamed: bool = False
-    lines: list[str] = field(default_factory=list)
+    lines: list[str] = []
 
 
 def in_patch_format(text: str) -> str:

@@ -3,8 +3,9 @@
 import itertools
 import os
 import re
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from turngate.regex import lazy_regex
 from turngate.tools.commands import simple_commands
@@ -21,13 +22,12 @@ _HEREDOC = lazy_regex(
 )
 
 
-@dataclass
-class Hunk:
+class Hunk(Struct):
     """One run of context, removed and added lines, and what says where it goes."""
 
-    anchors: list[str] = field(default_factory=list)
+    anchors: list[str] = []
     """The text of its `@@` lines, outermost first."""
-    lines: list[str] = field(default_factory=list)
+    lines: list[str] = []
     """Each starts with its sign: a space, `+` or `-`."""
     at_end: bool = False
     numbered: bool = False
@@ -54,19 +54,18 @@ class Replacement(NamedTuple):
     everywhere: bool = False
 
 
-@dataclass
-class FileSection:
+class FileSection(Struct):
     """What is asked for one file: `content` for an Add, `hunks` or `replacement` for an Update."""
 
     action: str
     path: str
     move_to: str | None = None
     content: str = ""
-    hunks: list[Hunk] = field(default_factory=list)
+    hunks: list[Hunk] = []
     final_newline: bool | None = None
     """Whether the hunks leave the file with one, if they say."""
     replacement: Replacement | None = None
-    written: list[str] = field(default_factory=list)
+    written: list[str] = []
     """Its lines in the patch, from its header on."""
 
     def as_patch(self) -> str:

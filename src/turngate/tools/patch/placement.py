@@ -20,11 +20,11 @@ from turngate.tools.patch.search import (
     STRICTEST_FIRST,
     Comparison,
     LineIndex,
-    as_shown,
     rival_comparison,
     unindented,
     within,
 )
+from turngate.tools.patch.text import as_shown
 
 PLACES_NAMED = 5
 _Search = Callable[[int], Iterator[int]]

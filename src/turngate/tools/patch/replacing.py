@@ -15,8 +15,8 @@ from turngate.tools.patch.hunks import encoded, rewritten
 from turngate.tools.patch.pacing import paced
 from turngate.tools.patch.parse import Hunk, Replacement
 from turngate.tools.patch.placement import PLACES_NAMED, Placed, listed
-from turngate.tools.patch.search import LineIndex, as_shown, unindented
-from turngate.tools.patch.text import editable_text
+from turngate.tools.patch.search import LineIndex, unindented
+from turngate.tools.patch.text import as_shown, editable_text
 from turngate.tools.patch.unified import count_equal
 
 _LINE_NUMBER = re.compile(r"^ *\d+\t", re.MULTILINE)

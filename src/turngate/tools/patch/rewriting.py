@@ -13,7 +13,8 @@ from typing import NamedTuple
 from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.pacing import paced
 from turngate.tools.patch.placement import Placed
-from turngate.tools.patch.search import BLANKS, INDENT, as_shown
+from turngate.tools.patch.search import BLANKS, INDENT
+from turngate.tools.patch.text import as_shown
 from turngate.tools.patch.unified import count_equal
 
 _UNIT = re.compile("[\udc80-\udcff\ufffd]+|.", re.DOTALL)

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.pacing import paced
 from turngate.tools.patch.parse import Hunk
+from turngate.tools.patch.text import as_shown
 
 _WIDE_SPACES = "".join(map(chr, [0xA0, *range(0x2002, 0x200B), 0x202F, 0x205F, 0x3000]))
 INDENT = " \t" + _WIDE_SPACES
@@ -26,11 +27,6 @@ _FREE_STEPS = 1_000_000
 
 Comparison = Callable[[str], str]
 """Two lines count as the same if it gives the same for both."""
-
-
-def as_shown(line: str) -> str:
-    """A line as a command shows it to the model, with U+FFFD for bytes that are not UTF-8."""
-    return line.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _trimmed(line: str) -> str:

@@ -43,3 +43,8 @@ def split_text(data: bytes) -> FileText:
         lines.append(last)
         ends.append(ends[-1] if ends else newline)
     return FileText(bom, lines, ends, ends_open=bool(last))
+
+
+def as_shown(line: str) -> str:
+    """A line as a command shows it to the model, with U+FFFD for bytes that are not UTF-8."""
+    return line.encode(errors="surrogateescape").decode(errors="replace")
