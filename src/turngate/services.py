@@ -2,27 +2,25 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turngate.config.home import Home
 from turngate.config.servers_folder import absolute
-from turngate.filesystem import WHOLE_MACHINE
 from turngate.host import HostOptions
 from turngate.limits import Limits
 from turngate.principal import Principal
 from turngate.protocol.open_request import RequestIds
-from turngate.rpc.connection import Connection
 from turngate.rpc.dispatcher import Dispatcher, Greet, Refuse
 from turngate.rpc.envelope import Envelope
 from turngate.rpc.hub import Hub
 from turngate.rpc.registry import Registry
 from turngate.rpc.request import Request
-from turngate.runtime import Scheduler, Supervisor
+from turngate.runtime import Scheduler
 from turngate.runtime.lazy import Lazy
 from turngate.runtime.phase import ServerPhase
+from turngate.servers_machine import ServersMachine
 from turngate.timing import Timings
 from turngate.user_home import expand_home
 
@@ -45,28 +43,23 @@ if TYPE_CHECKING:
     from turngate.core.threads import Threads
     from turngate.core.turns import Turns
     from turngate.costs.costs import Costs
-    from turngate.exec.launcher import Launcher
-    from turngate.files.watcher import Watcher
     from turngate.importer.codex.index import CodexThreads
     from turngate.mcp.logins import Logins
     from turngate.mcp.pool import McpPool
-    from turngate.mcp.server_set import ServerSet
     from turngate.providers.models import ModelCatalog
     from turngate.providers.pool import Providers
-    from turngate.skills.catalog import Skills
     from turngate.store.node import Node
     from turngate.store.store import Store
     from turngate.subagents.subagents import Subagents
     from turngate.telemetry.telemetry import Telemetry
     from turngate.threads.thread import Thread
-    from turngate.tools.patch import PatchRecovery
     from turngate.users.audit import Audit
     from turngate.users.guard import Guard
     from turngate.users.machines import Machines
     from turngate.users.team import Team
 
 
-class Services:
+class Services(ServersMachine):
     """Makes each part with the others that it needs. No part looks another up here.
 
     `Services.mcp.if_made(services)` gives a part only if something has used it.
@@ -85,10 +78,14 @@ class Services:
         greet: Greet,
         refuse: Refuse,
     ) -> None:
-        self.home = home
-        self.filesystem = WHOLE_MACHINE
+        super().__init__(
+            home,
+            environ,
+            hidden=self._hidden_paths,
+            load_trusted=partial(self._trusted_projects, None),
+            notify=lambda notification: self.hub.notify_local_clients(notification),
+        )
         self.host = host
-        self.environ = environ
         self.folder_environs: dict[str, Mapping[str, str]] = {}
         """For a folder that `turngate ui` has opened, the variables of that terminal."""
         self.limits = limits
@@ -97,7 +94,6 @@ class Services:
         self.scheduler = Scheduler()
         self.request_ids = RequestIds()
         self.timings = Timings()
-        self.tasks = Supervisor("server")
         self.workers = self.tasks.child("workers")
         """Endless work, which shutdown cancels."""
         self.background = self.tasks.child("background")
@@ -123,8 +119,6 @@ class Services:
             can_use_store=lambda: self.store.database.is_usable(),
             on_answer=lambda *answer: self.audit.answered_request(*answer),
         )
-        self.closers: dict[str, Callable[[], Awaitable[None] | None]] = {}
-        """How to close each part that was made. They run side by side, after the threads end."""
         self.node: Node | None = None
         self.router: Router | None = None
         """The way to other nodes. Like `node`, it exists only with a PostgreSQL store."""
@@ -186,22 +180,6 @@ class Services:
         self.closers["providers"] = providers.close
         return providers
 
-    @Lazy
-    def launcher(self) -> "Launcher":
-        from turngate.exec.launcher import Launcher
-
-        launcher = Launcher(
-            self.tasks.child("processes"),
-            self.environ,
-            hidden=self._hidden_paths(),
-            read_only=[self.home.root],
-            state=self.home.state,
-            load_trusted=partial(self._trusted_projects, None),
-            skill_roots=lambda: self.skills.extra_roots if Services.skills.if_made(self) else (),
-        )
-        self.closers["processes"] = launcher.close
-        return launcher
-
     def _hidden_paths(self) -> list[Path]:
         return [
             *self.home.private_paths,
@@ -243,42 +221,6 @@ class Services:
         )
         self.closers["users' machines"] = machines.close
         return machines
-
-    @Lazy
-    def watcher(self) -> "Watcher":
-        from turngate.files.watcher import Watcher
-
-        watcher = Watcher(self.tasks.child("watcher"))
-        self.closers["watcher"] = watcher.close
-        return watcher
-
-    @Lazy
-    def file_pool(self) -> ThreadPoolExecutor:
-        """The threads for clients' file work, so that a flood of it cannot stall a turn."""
-        pool = ThreadPoolExecutor(8, "turngate-files")
-        self.closers["file pool"] = partial(pool.shutdown, wait=False, cancel_futures=True)
-        return pool
-
-    @Lazy
-    def patch_recovery(self) -> "PatchRecovery":
-        from turngate.tools.patch import PatchRecovery
-
-        return PatchRecovery(self.home.state / "patches")
-
-    @Lazy
-    def skills(self) -> "Skills":
-        from turngate.skills.catalog import Skills
-
-        tasks = self.tasks.child("skills")
-        skills = Skills(
-            tasks,
-            self.home,
-            watcher_factory=lambda: self.watcher,
-            notify=self.hub.notify_local_clients,
-            may_read=self.launcher.may_read,
-        )
-        self.closers["skills"] = skills.close
-        return skills
 
     @Lazy
     def threads(self) -> "Threads":
@@ -592,17 +534,6 @@ class Services:
         stored = recovery.stored_approvals() if recovery else 0
         return stored + sum(each.count("waitingOnApproval") for each in waits)
 
-    def is_relayed(self, connection: Connection, thread_id: str) -> bool:
-        """Whether a connection follows a thread that another node has."""
-        return bool(self.router and thread_id in self.router.relayed_threads(connection))
-
-    def parent_of(self, connection: Connection, thread_id: str) -> str | None:
-        """The thread through which a connection hears of a sub-agent, here or on another node."""
-        threads = Services.threads.if_made(self)
-        if thread := threads and threads.loaded.get(thread_id):
-            return thread.parent.id if thread.parent else None
-        return self.router.relayed_parent(connection, thread_id) if self.router else None
-
     def _route(
         self, request: Request[Any], message: Envelope
     ) -> Callable[[], Awaitable[object]] | None:
@@ -624,34 +555,11 @@ class Services:
 
     def _new_resources(self, thread: "Thread") -> "ThreadResources":
         from turngate.core.resources import ThreadResources
-        from turngate.hooks.session import HookSession
-        from turngate.tools.environments.choice import ThreadEnvironments
 
-        machine = self.machine(thread.user)
-        hooks = HookSession(
-            thread,
-            home=machine.home,
-            environ=machine.environ,
-            loader=self.config,
-            launcher=machine.launcher,
-        )
-        environments = ThreadEnvironments(
-            thread,
-            home=machine.home,
-            environ=machine.environ,
-            launcher=machine.launcher,
-            patch_recovery=machine.patch_recovery,
-            hosts=self.host.environments,
-        )
         return ThreadResources(
             thread,
-            hooks=hooks,
-            environments=environments,
-            skills=machine.skills,
-            new_servers=self._new_servers,
+            self.machine(thread.user),
+            loader=self.config,
+            hosts=self.host.environments,
+            mcp=lambda: self.mcp,
         )
-
-    def _new_servers(self, thread: "Thread") -> "ServerSet":
-        from turngate.mcp.server_set import ServerSet
-
-        return ServerSet(self.mcp, thread)

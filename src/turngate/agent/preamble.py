@@ -133,7 +133,7 @@ def _environment(context: TurnContext) -> str:
         shell = context.place.shell(context.environ)
         facts = {"cwd": context.turn.settings.cwd, "shell": shell, **facts}
     lines = "".join(
-        f"<{name}>{escape_markup(value, False)}</{name}>\n" for name, value in facts.items()
+        f"<{name}>{escape_markup(value, quote=False)}</{name}>\n" for name, value in facts.items()
     )
     return f"<environment>\n{lines}</environment>"
 

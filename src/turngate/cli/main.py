@@ -83,7 +83,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 def main() -> NoReturn:
     keep_installed_only()
-    gc.disable()  # imports make no garbage worth looking for; `process.run` turns it back on
+    gc.disable()  # imports make no garbage worth looking for; `process.run` turns it on later
     arguments = parse(sys.argv[1:])
     from turngate.cli import process
 

@@ -5,19 +5,22 @@ from collections.abc import AsyncIterator, Callable, Hashable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
+from turngate.core.machine import Machine
 from turngate.hooks.session import HookSession
 from turngate.mcp.definition import McpDefinition, wanted_by
-from turngate.skills.catalog import Skills
 from turngate.skills.follower import Registration
 from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 from turngate.tools.environments.choice import ThreadEnvironments
+from turngate.tools.environments.environment import NewEnvironment
 from turngate.tools.grants import SessionGrants
 from turngate.tools.terminals import Terminals
 from turngate.turns.denials import Denials
 
 if TYPE_CHECKING:
+    from turngate.mcp.pool import McpPool
     from turngate.mcp.server_set import ServerSet
 
 
@@ -27,19 +30,32 @@ class ThreadResources:
     def __init__(
         self,
         thread: Thread,
+        machine: Machine,
         *,
-        hooks: HookSession,
-        environments: ThreadEnvironments,
-        skills: Skills,
-        new_servers: "Callable[[Thread], ServerSet]",
+        loader: ConfigLoader,
+        hosts: Mapping[str, NewEnvironment],
+        mcp: "Callable[[], McpPool]",
     ) -> None:
         self.terminals = Terminals(thread)
         self.approved: set[Hashable] = set()
         """What the user has approved for the session."""
         self.grants = SessionGrants()
         self.denials = Denials()
-        self.hooks = hooks
-        self.environments = environments
+        self.hooks = HookSession(
+            thread,
+            home=machine.home,
+            environ=machine.environ,
+            loader=loader,
+            launcher=machine.launcher,
+        )
+        self.environments = ThreadEnvironments(
+            thread,
+            home=machine.home,
+            environ=machine.environ,
+            launcher=machine.launcher,
+            patch_recovery=machine.patch_recovery,
+            hosts=hosts,
+        )
         self.skills_watch: Registration | None = None
         self.settings: Settings | None = None
         """The settings that the servers and the watch follow. None before the first commit."""
@@ -50,8 +66,8 @@ class ThreadResources:
         self._servers: ServerSet | None = None
         self._lender: ThreadResources | None = None
         """The parent's resources, while this sub-agent uses its MCP servers."""
-        self._new_servers = new_servers
-        self._skills = skills
+        self._mcp = mcp
+        self._skills = machine.skills
         self._closed = False
 
     @property
@@ -130,7 +146,9 @@ class ThreadResources:
 
     def _servers_for(self, wanted: Mapping[str, McpDefinition]) -> "ServerSet | None":
         if wanted and not (self._servers or self._closed):
-            self._servers = self._new_servers(self._thread)
+            from turngate.mcp.server_set import ServerSet
+
+            self._servers = ServerSet(self._mcp(), self._thread)
         return self._servers
 
     def _watch_skills(self, watch: Registration | None) -> None:

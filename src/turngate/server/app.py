@@ -302,14 +302,7 @@ class AppServer:
         if not self._lifecycle.has_started:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
         principal = None if user is None else await self._services.team.admit(user)
-        client = Client(
-            self._services.hub,
-            on_request,
-            role,
-            user=principal,
-            parent_of=self._services.parent_of,
-            is_relayed=self._services.is_relayed,
-        )
+        client = Client(self._services, on_request, role, user=principal)
         with contextlib.closing(client):
             self._lifecycle.clients.add(client)
             info = {"name": name, "version": RELEASE}

@@ -22,11 +22,11 @@ from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
-from turngate.rpc.connection import Connection, Role
-from turngate.rpc.hub import Hub
+from turngate.rpc.connection import Role
 from turngate.runtime.workers import is_own_cancellation
 from turngate.server.listening import Events
 from turngate.server.options import ResumeOptions, RunOptions, ThreadOptions, TurnOptions, on_wire
+from turngate.services import Services
 
 if TYPE_CHECKING:
     from turngate.events import Event, ThreadView
@@ -52,20 +52,18 @@ class Client:
 
     def __init__(
         self,
-        hub: Hub,
+        services: Services,
         on_request: RequestHandler | None,
         role: Role,
         *,
         user: Principal | None,
-        parent_of: Callable[[Connection, str], str | None],
-        is_relayed: Callable[[Connection, str], bool],
     ) -> None:
-        self._connection = hub.connect(_Sink(write=self._receive, overflowed=self.close), user=user)
+        self._services = services
+        sink = _Sink(write=self._receive, overflowed=self.close)
+        self._connection = services.hub.connect(sink, user=user)
         self._connection.role = role
         self._connection.expel = self.close
         self._on_request = on_request
-        self._parent_of = parent_of
-        self._is_relayed = is_relayed
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._listeners: dict[str | None, set[Events]] = {}
@@ -235,8 +233,9 @@ class Client:
             run.news.set()
 
     async def _follow(self, thread_id: str) -> None:
-        connection = self._connection
-        if not (thread_id in connection.subscriptions or self._is_relayed(connection, thread_id)):
+        router = self._services.router
+        is_relayed = router and thread_id in router.relayed_threads(self._connection)
+        if not (thread_id in self._connection.subscriptions or is_relayed):
             await self.resume_thread(thread_id)
 
     def _refusal(self, thread_id: str) -> Callable[[], None]:
@@ -263,7 +262,15 @@ class Client:
         """A thread's id, and then those of the threads above it."""
         while thread_id:
             yield thread_id
-            thread_id = self._parent_of(self._connection, thread_id)
+            thread_id = self._parent_of(thread_id)
+
+    def _parent_of(self, thread_id: str) -> str | None:
+        """The thread through which we hear of a sub-agent, here or on another node."""
+        threads = Services.threads.if_made(self._services)
+        if thread := threads and threads.loaded.get(thread_id):
+            return thread.parent.id if thread.parent else None
+        router = self._services.router
+        return router.relayed_parent(self._connection, thread_id) if router else None
 
     def _heard(self, head: "_Head", frame: bytes) -> None:
         subject = head.params.thread_id
