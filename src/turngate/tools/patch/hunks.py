@@ -1,8 +1,9 @@
 """Hunks applied to a file's bytes. No byte changes that they do not name."""
 
 import codecs
-import dataclasses
 from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
 
 from turngate.tools.patch.errors import PatchError
 from turngate.tools.patch.pacing import paced
@@ -99,7 +100,7 @@ def _unchanged(text: FileText, span: range) -> Iterator[str]:
 
 def _without_bom(hunk: Hunk) -> Hunk:
     """The model may have copied the BOM along with the first line."""
-    return dataclasses.replace(
+    return replace(
         hunk,
         anchors=[anchor.removeprefix(BOM) for anchor in hunk.anchors],
         lines=[line[0] + line[1:].removeprefix(BOM) for line in paced(hunk.lines)],

@@ -6,11 +6,12 @@ and that leaves room for the next hunk, makes it ambiguous.
 """
 
 import bisect
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from turngate.tools.patch.anchors import Anchors
 from turngate.tools.patch.errors import PatchError
@@ -96,7 +97,7 @@ class _Placer:
     def place(self, hunk: Hunk) -> None:
         first = self._pass_anchors(hunk)
         self._last_anchors = set(hunk.anchors) or self._last_anchors
-        anchored = dataclasses.replace(hunk, anchors=hunk.anchors or self._implied_anchors())
+        anchored = replace(hunk, anchors=hunk.anchors or self._implied_anchors())
         for attempt in self._attempts(anchored, first):
             start = next(attempt.places(self._size + 1), None)
             if start is not None:
