@@ -17,7 +17,12 @@ from turngate.transports.listener import Listener, ListenError
 if TYPE_CHECKING:
     from turngate.transports.tokens import Auth
 
-_TURN_MODULES = ("turngate.methods.threads", "turngate.core.opening", "turngate.core.turns")
+_TURN_MODULES = (
+    "turngate.methods.threads",
+    "turngate.core.opening",
+    "turngate.core.resources",
+    "turngate.core.turns",
+)
 """In the order that requests need them, since two threads that import at once slow each other."""
 
 

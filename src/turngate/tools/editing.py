@@ -86,12 +86,16 @@ def _expanded(call: ActiveCall, path: str) -> str:
 
 async def edit(call: ActiveCall, patch: _Patch, cwd: Path) -> str:
     """Plan a change, get it approved if it needs that, apply it and show it."""
+    # This loads the planner, which a worker thread inside a user's enclosure must not do.
+    from turngate.tools.patch import plan_patch
+
     context = call.context
     if context.read_only:
         raise ToolError("Files cannot be changed while you plan or review.")
     await context.patch_recovery.before_work(context.thread.warn)
     gone = await context.gone_folders()
-    plan, outside = await _in_own_thread(context, partial(_plan, context, patch, cwd, gone=gone))
+    planning = partial(_plan, context, patch, cwd, gone=gone, plan_patch=plan_patch)
+    plan, outside = await _in_own_thread(context, planning)
     return await carry_out(call, plan, outside)
 
 
@@ -118,11 +122,14 @@ async def carry_out(call: ActiveCall, plan: PatchPlan, outside: list[Path]) -> s
 
 
 def _plan(
-    context: TurnContext, patch: _Patch, cwd: Path, *, gone: list[Path]
+    context: TurnContext,
+    patch: _Patch,
+    cwd: Path,
+    *,
+    gone: list[Path],
+    plan_patch: Callable[..., PatchPlan],
 ) -> tuple[PatchPlan, list[Path]]:
     """The plan, and those of its targets that the sandbox does not let a command write."""
-    from turngate.tools.patch import plan_patch  # a turn that edits nothing never loads it
-
     check_in_place(cwd, gone)
     layout = context.sandbox.layout() if context.sandbox else None
     read_outside = []
