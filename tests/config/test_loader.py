@@ -87,8 +87,8 @@ async def test_a_threads_overrides_win_and_its_nulls_change_nothing(load, loader
     overrides = {"model": None, "features.a": False, "sandbox_mode": "danger-full-access"}
     config = await load('model = "a"\nfeatures = {a = true, b = true}', None, overrides)
     assert (config.settings.model, config.settings.features) == ("a", {"a": False, "b": True})
-    assert config.sandbox_policy() == DangerFullAccess()
-    assert (await loader.load()).sandbox_policy() == ReadOnly()
+    assert config.sandbox.policy() == DangerFullAccess()
+    assert (await loader.load()).sandbox.policy() == ReadOnly()
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ async def test_a_threads_overrides_win_and_its_nulls_change_nothing(load, loader
 )
 async def test_trust_sets_the_defaults(level, approval, sandbox, load, project):
     config = await load(trusting(project, level) if level else "", project / "below")
-    assert (config.approval_policy, config.sandbox_policy()) == (approval, sandbox)
+    assert (config.approval_policy, config.sandbox.policy()) == (approval, sandbox)
     assert config.project_root == project
 
 
@@ -109,14 +109,14 @@ async def test_a_project_is_ignored_until_the_user_trusts_it(loader, project):
     (project / ".codex" / "config.toml").write_text(f'model = "p"\n{trusting(project)}')
     config = await loader.load(".")
     assert (config.settings.model, config.trust) == (None, None)
-    assert "turngate trust" in config.listed_layers[0].disabled_reason
+    assert "turngate trust" in config.layers[-1].disabled_reason
     assert await trust_project(loader, project / ".git") == [project]
     assert (await loader.load(".")).settings.model == "p"
 
 
 async def test_a_broken_untrusted_project_stops_nothing(loader, project):
     (project / ".codex" / "config.toml").write_text("[")
-    assert (await loader.load(".")).sandbox_policy() == ReadOnly()
+    assert (await loader.load(".")).sandbox.policy() == ReadOnly()
 
 
 async def test_trust_does_not_reach_a_repository_inside_a_trusted_one(load, project):
@@ -137,21 +137,21 @@ async def test_a_trusted_project_cannot_redirect_the_model(load, project):
 
 async def test_paths_start_at_the_file_that_names_them(load, home):
     config = await load('[sandbox_workspace_write]\nwritable_roots = ["a", "~/b", "/c"]')
-    roots = config.sandbox_policy("workspace-write").writable_roots
+    roots = config.sandbox.policy("workspace-write").writable_roots
     assert roots == [f"{home}/a", f"{home.parent}/b", "/c"]
 
 
 async def test_of_two_sandbox_keys_the_stronger_layer_wins_and_then_the_stricter(load):
     text = 'default_permissions = ":read-only"\nsandbox_mode = "danger-full-access"'
-    assert (await load(text)).sandbox_policy() == ReadOnly()
+    assert (await load(text)).sandbox.policy() == ReadOnly()
     config = await load(text, None, {"sandbox_mode": "workspace-write"})
-    assert config.sandbox_policy() == WorkspaceWrite()
+    assert config.sandbox.policy() == WorkspaceWrite()
 
 
 async def test_an_undefined_permission_profile_is_refused_with_its_line(load):
     config = await load('default_permissions = "mine"')
     with pytest.raises(RpcError, match=r"config.toml:1: .* `mine`; choose from"):
-        config.sandbox_policy()
+        config.sandbox.policy()
 
 
 async def test_a_redefined_provider_inherits_no_key_and_all_keys_stay_secret(load):

@@ -30,8 +30,8 @@ def trusting(project):
 
 
 def accesses(config, name, folder, *paths):
-    _, profile = config.permission_profile(name, str(folder), [str(folder)])
-    rules = PathRules([*profile.rules, *config.required_rules], [])
+    _, profile = config.sandbox.profile(name, str(folder), [str(folder)])
+    rules = PathRules([*profile.rules, *config.sandbox.required_rules], [])
     return [rules.access(str(folder / path)) for path in paths]
 
 
@@ -46,7 +46,7 @@ async def test_a_lower_rank_narrows_a_profile_and_cannot_widen_it(load, project,
         config = await load(WIDER, project)
     found = accesses(config, "mine", project, "vault", "vault/a", "/opt", "/srv", "docs", "b", "c")
     assert found == ["deny", "deny", "read", "read", "read", "deny", "write"]
-    assert not config.permission_profile("mine", "/w", ["/w"])[0].network_access
+    assert not config.sandbox.profile("mine", "/w", ["/w"])[0].network_access
     assert ["can only narrow" in each.summary for each in config.warnings] == [True] * 5
 
 
@@ -62,21 +62,21 @@ async def test_hosts_are_inherited_and_a_project_can_only_deny_more(load, projec
         extends = "base"
         network = {{enabled = true, domains."*.c.test" = "allow"}}
     """
-    policy, profile = (await load(text, project)).permission_profile("p", "/w", ["/w"])
+    policy, profile = (await load(text, project)).sandbox.profile("p", "/w", ["/w"])
     assert (profile.allowed_hosts, profile.denied_hosts) == (("*.c.test",), ("a.test", "b.test"))
     assert (policy.network_access, profile.unix_sockets) == (True, ())
 
 
 async def test_a_socket_waits_for_no_grant_of_the_network(load):
     config = await load('[permissions.p.network]\nunix_sockets."/run/x" = "allow"')
-    assert config.permission_profile("p", "/w", ["/w"])[1].unix_sockets == ()
+    assert config.sandbox.profile("p", "/w", ["/w"])[1].unix_sockets == ()
 
 
 async def test_a_project_cannot_supply_the_parent_of_the_users_profile(load, project):
     (project / ".codex/config.toml").write_text(WIDER)
     config = await load(trusting(project) + '[permissions.child]\nextends = "mine"', project)
     with pytest.raises(RpcError, match="cannot extend"):
-        config.permission_profile("child", "/w", ["/w"])
+        config.sandbox.profile("child", "/w", ["/w"])
 
 
 async def test_a_child_replaces_its_parents_rule_for_the_same_path(load, project):
@@ -110,7 +110,7 @@ async def test_a_projects_choice_only_narrows_a_chosen_profile(
     if owner == "administrator":
         (system / "requirements.toml").write_text(mine)
     config = await load((mine if owner == "user" else "") + trusting(project), project)
-    assert config.default_profile() == "mine"
+    assert config.sandbox.default_profile() == "mine"
     assert accesses(config, "mine", project, "vault/a", "b", "c", "/opt") == expected
     assert ["only narrow your profile" in each.summary for each in config.warnings] == [True]
 
@@ -121,10 +121,10 @@ async def test_a_file_that_only_restricts_cannot_shed_a_profile(load, project):
     (project / "clone/.git/HEAD").write_text("ref: refs/heads/main\n")
     text = f'default_permissions = "mine"\n{trusting(project)}{MINE}[permissions.other]'
     with pytest.raises(RpcError, match="may only restrict"):
-        (await load(text, project / "clone")).default_profile()
+        (await load(text, project / "clone")).sandbox.default_profile()
     (project / ".codex/config.toml").write_text('default_permissions = ":read-only"')
     config = await load(text, project / "clone")
-    assert (config.sandbox_mode(), config.standing_profile()) == ("read-only", "mine")
+    assert (config.sandbox.mode(), config.sandbox.standing_profile()) == ("read-only", "mine")
 
 
 @pytest.mark.parametrize(
@@ -145,8 +145,8 @@ async def test_a_file_that_only_restricts_cannot_shed_a_profile(load, project):
 async def test_a_profile_that_makes_no_sense_is_refused_with_its_line(load, line, advice):
     config = await load(f'default_permissions = "p"\n[permissions.p]\n{line}')
     with pytest.raises(RpcError, match=f"config.toml:3: .*{advice}"):
-        config.sandbox_policy()
-    assert not config.allows_profile("p")
+        config.sandbox.policy()
+    assert not config.sandbox.allows_profile("p")
 
 
 async def test_requirements_choose_among_profiles_and_deny_paths(load, system, client, workspace):

@@ -21,9 +21,9 @@ async def test_a_forbidden_default_gives_way_to_an_allowed_one(load, client):
     config = await load(
         'approval_policy = "never"\nsandbox_mode = "danger-full-access"\nallow_login_shell = true'
     )
-    assert (config.approval_policy, config.sandbox_policy()) == ("on-request", WorkspaceWrite())
+    assert (config.approval_policy, config.sandbox.policy()) == ("on-request", WorkspaceWrite())
     assert (config.table["allow_login_shell"], len(config.warnings)) == (False, 2)
-    config.checks.check_turn(config.approval_policy, config.reviewer, config.sandbox_policy())
+    config.checks.check_turn(config.approval_policy, config.reviewer, config.sandbox.policy())
     assert (await client.call("config/read"))["config"]["sandbox_mode"] == "workspace-write"
     listed = (await client.call("configRequirements/read"))["requirements"]
     assert listed["allowedApprovalPolicies"] == ["on-request"]
@@ -70,7 +70,7 @@ async def test_requirements_never_loosen_what_the_user_wrote(load, system):
         'allowed_sandbox_modes = ["workspace-write"]\nallowed_approval_policies = ["never"]'
     )
     config = await load('sandbox_mode = "read-only"\napproval_policy = "on-request"')
-    assert (config.sandbox_policy(), config.approval_policy) == (ReadOnly(), "on-request")
+    assert (config.sandbox.policy(), config.approval_policy) == (ReadOnly(), "on-request")
 
 
 async def test_a_requirement_that_cannot_be_enforced_stops_work(loader, system):

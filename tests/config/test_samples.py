@@ -53,7 +53,7 @@ async def test_a_relay_named_openai_gets_none_of_its_credentials(install):
 async def test_the_old_profile_form_applies_and_a_misplaced_key_does_not(install):
     config = await install("profile-multiline-japanese")
     assert (config.settings.model, config.settings.model_reasoning_effort) == ("demo-small", "low")
-    assert config.sandbox_policy() == WorkspaceWrite(network_access=True)
+    assert config.sandbox.policy() == WorkspaceWrite(network_access=True)
     assert config.settings.developer_instructions is None
     assert [warning.range.start.line for warning in config.warnings] == [22]
 
@@ -61,7 +61,7 @@ async def test_the_old_profile_form_applies_and_a_misplaced_key_does_not(install
 async def test_windows_keys_stay_as_written(install):
     config = await install("windows-desktop-written")
     assert (config.settings.model, config.approval_policy) == ("demo-1.5", "never")
-    assert config.sandbox_policy() == WorkspaceWrite()
+    assert config.sandbox.policy() == WorkspaceWrite()
     assert [*config.settings.projects] == [r"\\?\C:\Demo\one", r"C:\Demo\two words", r"c:\demo\one"]
 
 

@@ -188,7 +188,7 @@ async def test_a_repository_inside_a_project_gets_its_restrictions(load, project
         f'[projects."{project}"]\ntrust_level = "trusted"',
         make_repository(project / "sub"),
     )
-    assert (config.sandbox_policy(), config.approval_policy) == (WorkspaceWrite(), "untrusted")
+    assert (config.sandbox.policy(), config.approval_policy) == (WorkspaceWrite(), "untrusted")
     assert not config.restrictions.features.shell_tool
     server = config.settings.mcp_servers["mine"]
     assert (server.disabled_tools, server.enabled_tools) == (["a", "b"], ["c"])
@@ -250,7 +250,7 @@ async def test_a_repository_inside_a_project_gets_none_of_its_rights(load, proje
     )
     text = f'[projects."{project}"]\ntrust_level = "trusted"'
     config = await load(text, make_repository(project / "clone"))
-    assert (list(config.table), config.sandbox_policy()) == (["projects"], ReadOnly())
+    assert (list(config.table), config.sandbox.policy()) == (["projects"], ReadOnly())
     assert project / ".codex" not in config.folders
 
 

@@ -173,7 +173,7 @@ async def _sandbox(services: Services, config: Config | None) -> CheckResult:
         return CheckResult("ok", "bubblewrap makes a sandbox")
     if chosen != LOCAL:
         return CheckResult("warn", f"threads work only in containers: {problem}")
-    if config and not services.launcher.sandbox(config.sandbox_policy(), [os.curdir]):
+    if config and not services.launcher.sandbox(config.sandbox.policy(), [os.curdir]):
         return CheckResult("warn", f"your settings use no sandbox, and none would work: {problem}")
     return CheckResult("FAIL", problem)
 

@@ -47,7 +47,7 @@ async def run(arguments: argparse.Namespace) -> int:
     host.starts_next_turns = False
     async with app:
         config = await _prepare(services_of(app), arguments)
-        setup = exec_arguments.thread_params(arguments, config.default_profile())
+        setup = exec_arguments.thread_params(arguments, config.sandbox.default_profile())
         async with app.connect(name="turngate-exec") as client:
             approvals = TerminalApprovals(may_ask=not arguments.json)
             turn = _Turn(client, _printer(arguments), approvals)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from turngate.protocol.config import FlagsSource, ProjectSource, UserSource
+from turngate.protocol.config import FlagsSource, UserSource
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.joining import JOIN, JoinParams, Starter, Welcome
 from turngate.server.app import AppServer, services_of
@@ -101,12 +101,11 @@ async def _describe_folder(
         # `.env` wins over the environment, so a restart would not change what it sets.
         if name not in config.file_variables and services.environ.get(name) != value:
             welcome.differences += (name,)
-    mode = config.sandbox_mode()
+    mode = config.sandbox.mode()
     if _ui_misreads_sandbox(config, services.home.config):
         welcome.sandbox_mode = mode
         welcome.project_sets_sandbox = any(
-            isinstance(layer.metadata.name, ProjectSource) and layer.raw.keys() & _SANDBOX_KEYS
-            for layer in config.layers
+            layer.is_projects and layer.raw.keys() & _SANDBOX_KEYS for layer in config.layers
         )
     if not config.trust:
         welcome.project_to_trust = str(config.project_root)
@@ -154,8 +153,7 @@ def _ui_misreads_sandbox(config: "Config", shared_file: Path) -> bool:
     It knows nothing of our flags, profile and turngate.toml, and obeys a project's file that
     nobody vouches for.
     """
-    origins = (config.origins.get(key) for key in _SANDBOX_KEYS)
-    sources = (origin.name for origin in origins if origin)
+    sources = (layer.source for key in _SANDBOX_KEYS if (layer := config.origin_of(key)))
     return any(layer.held_back for layer in config.layers) or any(
         isinstance(source, FlagsSource | UserSource) and source != UserSource(str(shared_file))
         for source in sources

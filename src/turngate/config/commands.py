@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator
 
 from turngate.config.resolved import Config
-from turngate.protocol.config import ProjectSource
 
 
 def configured_commands(config: Config) -> list[str]:
@@ -19,7 +18,7 @@ def configured_commands(config: Config) -> list[str]:
             commands.append(_line(server.cwd or os.curdir, [server.command, *server.args]))
     if config.settings.notify:
         commands.append(shlex.join(config.settings.notify))
-    layers = [each for each in config.layers if not isinstance(each.metadata.name, ProjectSource)]
+    layers = [each for each in config.layers if not each.is_projects]
     folders = {each.document.path.parent for each in layers if each.document}
     tables = [each.table.get("hooks") for each in (config.requirements.layer, *layers)]
     tables += [each.table for each in config.hook_files if each.path.parent in folders]

@@ -8,21 +8,22 @@ from typing import Any
 
 from turngate.config.overrides import KeyPath
 from turngate.config.profile_tables import narrows
-from turngate.config.requirements import PROFILES
+from turngate.config.requirements import PROFILES, SANDBOX_MODES
 from turngate.config.restrictions import UNENFORCEABLE_FEATURES
 from turngate.config.tables import leaves, lookup, merged, nested
+from turngate.config.web_search import SEARCH_MODES
 from turngate.protocol.wire import Json
 
 _MCP_APPROVAL = ("prompt", "writes", "auto", "approve")
-_STRICTEST_FIRST = {
-    "sandbox_mode": ("read-only", "workspace-write", "danger-full-access"),
-    "default_permissions": (":read-only", ":workspace", ":danger-full-access"),
+_STRICTEST_FIRST: dict[str, tuple[str, ...]] = {
+    "sandbox_mode": SANDBOX_MODES,
+    "default_permissions": tuple(PROFILES),
     "approval_policy": ("untrusted", "on-request", "never"),
     "approvals_reviewer": ("user", "auto_review"),
     "approval_mode": _MCP_APPROVAL,
     "default_tools_approval_mode": _MCP_APPROVAL,
     "inherit": ("none", "core", "all"),
-    "web_search": ("disabled", "cached", "indexed", "live"),
+    "web_search": SEARCH_MODES,
 }
 _DEFAULTS = {
     "sandbox_mode": "workspace-write",

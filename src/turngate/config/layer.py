@@ -20,6 +20,7 @@ from turngate.config.tables import (
     without_nulls,
 )
 from turngate.protocol.config import (
+    ConfigLayer,
     ConfigWarning,
     LayerMetadata,
     LayerSource,
@@ -58,6 +59,8 @@ class Layer:
         document: TomlDocument | None = None,
         under: KeyPath = (),
     ) -> None:
+        self.source = source
+        self.is_projects = isinstance(source, ProjectSource)
         self.raw = raw
         self.document = document
         self._under = under
@@ -83,7 +86,7 @@ class Layer:
     def enable(self, folder: Path, user: Path) -> None:
         """Put the layer into effect. Relative paths start at `folder`, and `~` is `user`."""
         self.table = self.raw
-        if isinstance(self.metadata.name, ProjectSource):
+        if self.is_projects:
             for key in NOT_FOR_PROJECTS:
                 if key in self.table:
                     self.ignore((key,), "a project cannot set it; move it to your own config")
@@ -101,6 +104,10 @@ class Layer:
         if not self.document:
             return "overrides"
         return f"{self.document.path}:{self.document.line_of((*self._under, *key))}"
+
+    def listed(self) -> ConfigLayer:
+        """The layer as `config/read` gives it."""
+        return ConfigLayer(self.source, self.metadata.version, self.raw, self.disabled_reason)
 
     def has_warned_of(self, key: KeyPath) -> bool:
         return key in self._warned_of

@@ -4,7 +4,7 @@ from turngate.config.layer import Layer, origin_of
 from turngate.config.providers import COMMAND_LINE
 from turngate.config.resolved import Config
 from turngate.config.vendors import VENDORS, maker_of
-from turngate.protocol.config import FlagsSource, ProjectSource, UserSource
+from turngate.protocol.config import FlagsSource, UserSource
 
 PROVIDERS_OWN_KEYS = ("model_reasoning_effort", "service_tier")
 """The keys whose values one provider may take and another refuse, or bill in another way."""
@@ -26,7 +26,7 @@ def named_provider(config: Config) -> str | None:
 
     A stronger layer's plain name stays with it, unless the user wrote a vendor's model there.
     """
-    layers = [each for each in config.layers if not isinstance(each.metadata.name, ProjectSource)]
+    layers = [each for each in config.layers if not each.is_projects]
     for layer in reversed([] if config.requirements.rules.model_provider else layers):
         name, qualifier = split_model(config, str(layer.table.get("model", "")))
         if qualifier in config.provider_ids:
@@ -47,7 +47,7 @@ def is_named_by_admin(config: Config, provider_id: str) -> bool:
 
 def written_for(config: Config, key: str) -> str | None:
     """The provider that a key was written for, or None if nothing in its layer tells."""
-    layer = origin_of(config.layers, (key,))
+    layer = config.origin_of(key)
     return _owner_in(config, layer, key) if layer else None
 
 
@@ -58,7 +58,7 @@ def owner_in_codex_file(config: Config, key: str) -> str | None:
 
 def _codex_layer(config: Config) -> Layer:
     """The layer of `config.toml`, which is the weakest of the user's own."""
-    return next(each for each in config.layers if isinstance(each.metadata.name, UserSource))
+    return next(each for each in config.layers if isinstance(each.source, UserSource))
 
 
 def _owner_in(config: Config, layer: Layer, key: str) -> str | None:
@@ -76,7 +76,7 @@ def _owner_in(config: Config, layer: Layer, key: str) -> str | None:
 
 def applies(config: Config, key: str, provider_id: str, model: str, *, unbound: bool) -> bool:
     """Whether a key holds for this model. `unbound` is the answer for a key that is nobody's."""
-    layer = origin_of(config.layers, (key,))
+    layer = config.origin_of(key)
     if layer and layer.table.get("model") == model:
         return True
     owner = written_for(config, key)
@@ -85,15 +85,15 @@ def applies(config: Config, key: str, provider_id: str, model: str, *, unbound: 
 
 def model_outranks_provider(config: Config) -> bool:
     """Whether `model` is set in a layer at least as strong as that of `model_provider`."""
-    layer = origin_of(config.layers, ("model",))
+    layer = config.origin_of("model")
     stronger = config.layers[config.layers.index(layer) + 1 :] if layer else config.layers
     return bool(layer) and not _provider_in(config, stronger)
 
 
 def is_from_flags(config: Config, *key: str) -> bool:
     """Whether a flag or a request sets a key, rather than a file."""
-    layer = origin_of(config.layers, key)
-    return bool(layer and isinstance(layer.metadata.name, FlagsSource))
+    layer = config.origin_of(*key)
+    return bool(layer and isinstance(layer.source, FlagsSource))
 
 
 def _provider_in(config: Config, layers: list[Layer]) -> str | None:

@@ -5,13 +5,13 @@ project. A lower rank can only narrow it.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from turngate.config.home import Home
 from turngate.config.layer import Layer
-from turngate.config.overrides import KeyPath, join_key
+from turngate.config.overrides import join_key
 from turngate.config.profile_choice import overrule_projects
 from turngate.config.profile_tables import (
     TEMPORARY,
@@ -27,7 +27,6 @@ from turngate.config.profile_tables import (
 )
 from turngate.config.requirements import PROFILES, Requirements
 from turngate.config.tables import leaves, lookup, merged, nested
-from turngate.protocol.config import ProjectSource
 from turngate.protocol.errors import RpcError
 from turngate.protocol.permissions import (
     GLOB_START,
@@ -62,7 +61,7 @@ class Profiles:
         """What projects choose in place of each profile. A named one narrows it instead."""
         self._defining: dict[str, list[Layer]] = {}
         self._narrowing: dict[str, list[Layer]] = {}
-        projects = [each for each in layers if isinstance(each.metadata.name, ProjectSource)]
+        projects = [each for each in layers if each.is_projects]
         users = [each for each in layers if each not in projects]
         self._claim([requirements.profiles])
         self._claim(users)
@@ -77,14 +76,7 @@ class Profiles:
         defined = sorted(name for name, found in self._defining.items() if found)
         self.tables = {name: profile_table(self._defining[name], name) for name in defined}
         """Each profile as those who may define it wrote it."""
-
-    def ignored_keys(self) -> Iterator[tuple[Layer, KeyPath]]:
-        """The keys by which a lower rank would widen a profile."""
-        for name, layers in self._narrowing.items():
-            for layer in layers:
-                for key, value in leaves(tables_of(layer)[name], ("permissions", name)):
-                    if not narrows(value):
-                        yield layer, key
+        self._warn_of_widening()
 
     def resolve(self, name: str, cwd: str, workspace: Sequence[str]) -> NamedProfile:
         """A profile in a workspace. It raises if the profile is missing or makes no sense."""
@@ -147,6 +139,14 @@ class Profiles:
                 kept = (leaf for leaf in leaves(network_of([layer], name)) if narrows(leaf[1]))
                 tables += [nested(key, value) for key, value in kept]
         return msgspec.convert(merged(*tables), NetworkTable)
+
+    def _warn_of_widening(self) -> None:
+        """Warn of each key by which a lower rank would widen a profile. None has an effect."""
+        for name, layers in self._narrowing.items():
+            for layer in layers:
+                for key, value in leaves(tables_of(layer)[name], ("permissions", name)):
+                    if not narrows(value):
+                        layer.warn(key, "this file can only narrow that profile")
 
     def _claim(self, rank: list[Layer]) -> None:
         """Give a rank the profiles that it defines or extends, unless a higher one has them."""

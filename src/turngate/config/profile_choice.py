@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from turngate.config.errors import ConfigError
 from turngate.config.layer import Layer
 from turngate.config.requirements import PROFILES
-from turngate.protocol.config import ProjectSource
 
 _KEYS = ("default_permissions", "sandbox_mode")
 _ONLY_RESTRICTS = (
@@ -21,11 +20,9 @@ def overrule_projects(layers: Sequence[Layer], required: str | None) -> dict[str
     """
     overruled: dict[str, list[str]] = {}
     for index, layer in enumerate(layers):
-        if not (_is_projects(layer) and layer.gives_rights and (choice := _choice_of(layer))):
+        if not (layer.is_projects and layer.gives_rights and (choice := _choice_of(layer))):
             continue
-        name = standing_profile(
-            [each for each in layers[:index] if not _is_projects(each)], required
-        )
+        name = standing_profile([each for each in layers[:index] if not each.is_projects], required)
         if not name or choice == name:
             continue
         overruled.setdefault(name, []).append(choice)
@@ -42,7 +39,7 @@ def standing_profile(layers: Sequence[Layer], required: str | None) -> str | Non
     """
     for layer in reversed(layers):
         name: str | None = layer.table.get("default_permissions")
-        if name and not (name in PROFILES and _is_projects(layer)):
+        if name and not (name in PROFILES and layer.is_projects):
             return None if name in PROFILES else name
     return None if required in PROFILES else required
 
@@ -67,10 +64,6 @@ def written_choice(layers: Sequence[Layer], known: Sequence[str]) -> str | None:
         layer, key, advice = problem
         raise ConfigError(layer.place((key,)), advice)
     return choice
-
-
-def _is_projects(layer: Layer) -> bool:
-    return isinstance(layer.metadata.name, ProjectSource)
 
 
 def _choice_of(layer: Layer) -> str | None:

@@ -21,6 +21,7 @@ PROFILES: dict[str, SandboxMode] = {
     ":danger-full-access": "danger-full-access",
 }
 """The built-in permission profiles, strictest first."""
+SANDBOX_MODES = tuple(PROFILES.values())
 
 _ABOUT_WHAT_WE_LACK = {
     *("allow_appshots", "allow_browser_and_computer_use", "apps"),
@@ -87,7 +88,7 @@ class Requirements:
         self.layer.table = _implied_by(managed) | table
         rules = convert([self.layer], RequirementsFile)
         self.rules = rules
-        self.profiles = Layer(self.layer.metadata.name, document.table, document)
+        self.profiles = Layer(self.layer.source, document.table, document)
         """The layer that holds the administrator's own permission profiles."""
         self.profiles.table = replaced(table, ("permissions", "filesystem"), None)
         self.denied_paths = rules.permissions.filesystem.deny_read
@@ -112,6 +113,23 @@ class Requirements:
         return (modes is None or mode in modes) and (
             profiles is None or any(map(profiles.get, names))
         )
+
+    def permitted_mode(self, mode: SandboxMode) -> SandboxMode:
+        """The nearest mode that is allowed, but never a looser one."""
+        no_looser = SANDBOX_MODES[SANDBOX_MODES.index(mode) :: -1]
+        return next(filter(self.allows_sandbox, no_looser), mode)
+
+    def permitted_approval_policy(
+        self, written: ApprovalPolicy | None, unwritten: ApprovalPolicy
+    ) -> ApprovalPolicy:
+        """The policy that the user wrote or else the default, or an allowed one in its place."""
+        policy = written or unwritten
+        allowed = self.approval_policies
+        if allowed is None or policy in allowed:
+            return policy
+        # A policy that the user wrote is refused later, rather than traded for one that asks less.
+        stricter = (each for each in allowed if written in (None, "never") or each == "untrusted")
+        return next(stricter, policy)
 
     def allows_mcp_server(self, name: str, server: McpEndpoint) -> bool:
         allowed = self.rules.mcp_servers

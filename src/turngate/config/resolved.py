@@ -1,12 +1,12 @@
 """The configuration in force in one folder. It is shared between callers, so never change it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from turngate.config.checks import PolicyChecks
 from turngate.config.env_file import EnvFile
@@ -14,41 +14,34 @@ from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.json_file import JsonFile
 from turngate.config.layer import Layer, convert, origin_of
-from turngate.config.permissions import Profiles, path_rule
+from turngate.config.permissions import Profiles
 from turngate.config.plugins import Plugin
-from turngate.config.profile_choice import standing_profile, written_choice
 from turngate.config.project import Project
-from turngate.config.providers import MAX_RETRIES, ProviderConfig
-from turngate.config.requirements import PROFILES, Requirements
+from turngate.config.providers import ProviderConfig
+from turngate.config.requirements import Requirements
 from turngate.config.restrictions import Restrictions
 from turngate.config.roles import BUILT_IN_ROLES
+from turngate.config.sandbox_choice import SandboxChoice
+from turngate.config.secret_variables import secret_variables_in
 from turngate.config.settings import ConfigSettings
-from turngate.config.tables import leaves, lookup, merged, replaced
+from turngate.config.tables import dotted_keys, leaves, merged, replaced
 from turngate.config.unused import unused_warnings
-from turngate.config.vendors import SECRET_VARIABLES, VENDORS, built_in_provider
+from turngate.config.vendors import VENDORS, complete_provider
 from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.network.rules import NetworkRules
 from turngate.principal import Principal
-from turngate.protocol.config import ConfigLayer, ConfigWarning, LayerMetadata, ProjectSource
+from turngate.protocol.config import ConfigWarning, LayerMetadata
 from turngate.protocol.errors import RpcError
-from turngate.protocol.permissions import NamedProfile, PathRule
 from turngate.protocol.policy import (
     ApprovalPolicy,
-    DangerFullAccess,
-    ReadOnly,
     Reviewer,
-    SandboxMode,
-    SandboxPolicy,
-    WorkspaceWrite,
 )
 from turngate.protocol.wire import Json
-from turngate.secrets import is_secret_name
 
 if TYPE_CHECKING:
     from turngate.config.saved_rules import RuleKeeper
 
 T = TypeVar("T")
-_MODES = list(PROFILES.values())
 
 
 class Config:
@@ -80,8 +73,6 @@ class Config:
         self._home = home
         self.start_folder = home.start_folder
         self.profiles = Profiles(layers, requirements, home)
-        for layer, key in self.profiles.ignored_keys():
-            layer.warn(key, "this file can only narrow that profile")
         own = [layer for layer in layers if layer.is_users or not user]
         self.warnings = [warning for layer in own for warning in layer.warnings]
         self.warnings += [] if user else env_file.warnings
@@ -97,74 +88,24 @@ class Config:
         self.restrictions = self.section(Restrictions)
         self.checks = PolicyChecks(requirements, self.restrictions, self._binding_layers)
         self.settings = self._settings()
+        self.sandbox = SandboxChoice(
+            layers,
+            requirements,
+            profiles=self.profiles,
+            workspace_write=self.settings.sandbox_workspace_write,
+            unchosen=":workspace" if self.trust else ":read-only",
+            home=home,
+        )
         self.approval_policy = self._approval_policy()
         self.reviewer = self._reviewer()
         if written := self.settings.sandbox_mode:
-            self._warn_if_replaced("sandbox_mode", written, self._permitted(written))
+            self._warn_if_replaced("sandbox_mode", written, requirements.permitted_mode(written))
         if user:  # their unused keys were dropped with the closed ones
             files = (layer for layer in own if layer.closed_keys and not layer.is_clients)
             self.unused_warnings = [warning for layer in files for warning in layer.warnings]
         else:
             self.unused_warnings = unused_warnings(layers, self.table, self.settings.quiet_keys)
             self.warnings += self.unused_warnings
-
-    def sandbox_mode(self) -> SandboxMode:
-        """The configured mode, within what the requirements allow."""
-        choice = self._default_choice()
-        return (
-            self._permitted(PROFILES[choice]) if choice in PROFILES else self._nearest_mode(choice)
-        )
-
-    def sandbox_policy(self, mode: SandboxMode | None = None) -> SandboxPolicy:
-        """The plain policy for a mode, or for the configured one."""
-        match mode or self.sandbox_mode():
-            case "read-only":
-                return ReadOnly()
-            case "workspace-write":
-                return WorkspaceWrite(**asdict(self.settings.sandbox_workspace_write))
-            case "danger-full-access":
-                return DangerFullAccess()
-
-    @property
-    def profile_ids(self) -> list[str]:
-        """The built-in permission profiles, and then the named ones."""
-        return [*PROFILES, *self.profiles.tables]
-
-    def default_profile(self) -> str | None:
-        """The named profile that is configured, if it is not a plain mode that is."""
-        choice = self._default_choice()
-        return None if choice in PROFILES else choice
-
-    def standing_profile(self) -> str | None:
-        """The named profile whose denials hold under a plain policy."""
-        required = self.requirements.rules.default_permissions
-        return self.default_profile() or standing_profile(self.layers, required)
-
-    def permission_profile(
-        self, profile_id: str, cwd: str, workspace: Sequence[str]
-    ) -> tuple[SandboxPolicy, NamedProfile | None]:
-        """The policy of a profile in a workspace, and the profile itself unless it is built in."""
-        if profile_id in PROFILES:
-            return self.sandbox_policy(PROFILES[profile_id]), None
-        profile = self.profiles.resolve(profile_id, cwd, workspace)
-        return profile.policy, profile
-
-    def allows_profile(self, profile_id: str) -> bool:
-        """Whether a profile makes sense, and the requirements allow it."""
-        if profile_id in PROFILES:
-            return self.requirements.allows_sandbox(PROFILES[profile_id])
-        try:
-            return self.requirements.allows_sandbox(self._nearest_mode(profile_id), profile_id)
-        except RpcError:
-            return False
-
-    @cached_property
-    def required_rules(self) -> list[PathRule]:
-        """The administrator's denials, which every sandbox has."""
-        folder = self.requirements.path.parent
-        paths = self.requirements.denied_paths
-        anchored = (path if path.startswith("~/") else str(folder / path) for path in paths)
-        return [path_rule("deny", path, self._home, kind="limit") for path in anchored]
 
     def admits_link(self, path: Path, real_path: Path) -> bool:
         """Whether the server may follow `path` for the model. It blocks.
@@ -197,18 +138,9 @@ class Config:
                 f" {', '.join(self.provider_ids)}, or add [model_providers.{provider_id}]",
                 "unknownProvider",
             )
-        built_in = partial(
-            built_in_provider, environ=environ or {}, openai_base_url=self.settings.openai_base_url
-        )
-        provider = self.settings.model_providers.get(provider_id) or built_in(provider_id)
-        if not provider.base_url and not provider.requires_openai_auth:
-            raise RpcError(f"set base_url in [model_providers.{provider_id}]", "invalidProvider")
-        return replace(
-            provider,
-            name=provider.name or provider_id,
-            base_url=provider.base_url or built_in("openai").base_url,
-            request_max_retries=min(provider.request_max_retries, MAX_RETRIES),
-            stream_max_retries=min(provider.stream_max_retries, MAX_RETRIES),
+        described = self.settings.model_providers.get(provider_id)
+        return complete_provider(
+            provider_id, described, environ or {}, openai_base_url=self.settings.openai_base_url
         )
 
     @property
@@ -219,23 +151,19 @@ class Config:
         """Whether the `allow` rules of a file in `folders` count. It blocks."""
         return not self._project or self._project.vouches_for(rules_file, content)
 
+    def origin_of(self, *key: str) -> Layer | None:
+        """The strongest layer that sets a key."""
+        return origin_of(self.layers, key)
+
     def is_from_project(self, *key: str) -> bool:
         """Whether a project's `.codex` decides this key."""
-        layer = origin_of(self.layers, key)
-        return bool(layer and isinstance(layer.metadata.name, ProjectSource))
+        layer = self.origin_of(*key)
+        return bool(layer and layer.is_projects)
 
     def is_from_user(self, *key: str) -> bool:
         """Whether a team's user decides this key, and not the admin."""
         layer = origin_of(self._binding_layers, key)
         return bool(layer and layer.is_users)
-
-    @cached_property
-    def profile_hosts(self) -> NetworkRules:
-        """The rules for hosts in the named profile that is configured."""
-        if not (name := self.standing_profile()):
-            return NetworkRules()
-        profile = self.profiles.resolve(name, "/", ())
-        return NetworkRules(profile.allowed_hosts, profile.denied_hosts)
 
     def filesystem_for(self, key: str) -> Filesystem:
         """Where the file is that a key names. Only a project can name one of a team's user's."""
@@ -284,21 +212,9 @@ class Config:
 
         Those that a stronger layer or an unused profile hides count too.
         """
-        names = set(SECRET_VARIABLES)
         tables = [*(layer.table for layer in self.layers), self.requirements.pinned]
         tables += [{"mcp_servers": plugin.mcp_servers} for plugin in self.plugins]
-        for path, value in (leaf for table in tables for leaf in leaves(table)):
-            match path:
-                case (
-                    (*_, "model_providers", _, "env_key")
-                    | (*_, "mcp_servers", _, "bearer_token_env_var")
-                    | (*_, "model_providers" | "mcp_servers", _, "env_http_headers", _)
-                ):
-                    names.add(str(value))
-                case (*_, "mcp_servers", _, "env_vars") if isinstance(value, list):
-                    passed = (str(lookup(each, ("name",)) or each) for each in value)
-                    names.update(name for name in passed if is_secret_name(name))
-        return frozenset(filter(None, names)).difference(self.settings.sandbox_reveal)
+        return secret_variables_in(tables).difference(self.settings.sandbox_reveal)
 
     def secret_values(self, environ: Mapping[str, str]) -> list[str]:
         """What `secret_variables` hold, which another variable may hold a copy of."""
@@ -311,7 +227,7 @@ class Config:
         settings = self.settings
         # Clients send these back as their choice, so they must be ones that are allowed.
         if settings.sandbox_mode:
-            table["sandbox_mode"] = self._permitted(settings.sandbox_mode)
+            table["sandbox_mode"] = self.requirements.permitted_mode(settings.sandbox_mode)
         if settings.approval_policy and settings.approval_policy != self.approval_policy:
             table["approval_policy"] = self.approval_policy
         if settings.approvals_reviewer:
@@ -323,33 +239,19 @@ class Config:
     @cached_property
     def origins(self) -> dict[str, LayerMetadata]:
         """The layer that decides each dotted key, as `config/read` gives it."""
-        origins = {}
-        for layer in self.layers:
-            for path, value in leaves(layer.table):
-                if origin_of(self._binding_layers, path) is layer:
-                    items = range(len(value)) if isinstance(value, list) else ()
-                    for key in [(*path, str(index)) for index in items] or [path]:
-                        origins[".".join(key)] = layer.metadata
-        return origins
-
-    @cached_property
-    def listed_layers(self) -> list[ConfigLayer]:
-        """The layers as `config/read` gives them, strongest first."""
-        return [
-            ConfigLayer(
-                name=each.metadata.name,
-                version=each.metadata.version,
-                config=each.raw,
-                disabled_reason=each.disabled_reason,
-            )
-            for each in reversed(self.layers)
-        ]
+        return {
+            key: layer.metadata
+            for layer in self.layers
+            for path, value in leaves(layer.table)
+            if origin_of(self._binding_layers, path) is layer
+            for key in dotted_keys(path, value)
+        }
 
     @cached_property
     def _binding_layers(self) -> list[Layer]:
         """The layers with the pinned settings on top. No layer adds to a pinned provider."""
         required = self.requirements.layer
-        pins = Layer(required.metadata.name, required.raw, required.document)
+        pins = Layer(required.source, required.raw, required.document)
         pins.table = self.requirements.pinned
         for name in pins.table.get("model_providers", ()):
             for layer in self.layers:
@@ -377,49 +279,19 @@ class Config:
 
     def _approval_policy(self) -> ApprovalPolicy:
         written = self.settings.approval_policy
-        allowed = self.requirements.approval_policies
-        policy = written or ("untrusted" if self.trust == "untrusted" else "on-request")
-        if allowed is None or policy in allowed:
-            return policy
-        # A policy that the user wrote is refused, rather than traded for one that asks less.
-        stricter = (each for each in allowed if written in (None, "never") or each == "untrusted")
-        policy = next(stricter, policy)
+        unwritten: ApprovalPolicy = "untrusted" if self.trust == "untrusted" else "on-request"
+        policy = self.requirements.permitted_approval_policy(written, unwritten)
         self._warn_if_replaced("approval_policy", written, policy)
         return policy
 
     def _reviewer(self) -> Reviewer:
         written = self.settings.approvals_reviewer
-        reviewer = written or "user"
+        reviewer = written if written and self.restrictions.features.guardian_approval else "user"
         allowed = self.requirements.rules.allowed_approvals_reviewers
-        if not self.restrictions.features.guardian_approval:
-            reviewer = "user"
         if allowed and reviewer not in allowed:
             reviewer = allowed[0]
             self._warn_if_replaced("approvals_reviewer", written, reviewer)
         return reviewer
-
-    def _nearest_mode(self, profile_id: str) -> SandboxMode:
-        folder = str(self._home.user)  # any workspace gives the same mode
-        return self.profiles.resolve(profile_id, folder, [folder]).mode
-
-    def _default_choice(self) -> str:
-        """The profile that the layers choose, or the administrator's if that one is ruled out."""
-        required = self.requirements.rules.default_permissions
-        choice = written_choice(self.layers, self.profile_ids)
-        if not choice:
-            return required or (":workspace" if self.trust else ":read-only")
-        if not required or choice == ":read-only":
-            return choice
-        if choice in PROFILES:
-            is_allowed = self.requirements.allows_sandbox(self._permitted(PROFILES[choice]))
-        else:
-            is_allowed = self.requirements.allows_sandbox(self._nearest_mode(choice), choice)
-        return choice if is_allowed else required
-
-    def _permitted(self, mode: SandboxMode) -> SandboxMode:
-        """The nearest mode that the requirements allow, but never a looser one."""
-        no_looser = _MODES[_MODES.index(mode) :: -1]
-        return next(filter(self.requirements.allows_sandbox, no_looser), mode)
 
     def _warn_if_replaced(self, key: str, written: object, used: object) -> None:
         if written and written != used:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from turngate.config.document import read_file
 from turngate.config.errors import ConfigError
-from turngate.config.layer import origin_of
 from turngate.config.plugins import Look
 from turngate.config.project import Project
 from turngate.config.resolved import Config
@@ -42,7 +41,7 @@ class RoleReader:
     def add_tables(self) -> None:
         """Add each `[agents.NAME]`. A team's user can set none, so no enclosure has its file."""
         for name, given in self._tables.items():
-            layer = origin_of(self._config.layers, ("agents", name))
+            layer = self._config.origin_of("agents", name)
             with self._or_warn(layer.document.path if layer and layer.document else None):
                 try:
                     table = msgspec.convert(given, RoleTable)

@@ -63,6 +63,12 @@ def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
+def dotted_keys(path: KeyPath, value: Any) -> list[str]:
+    """The keys by which `config/read` names a leaf: its own, or one for each item of a list."""
+    items = range(len(value)) if isinstance(value, list) else ()
+    return [".".join((*path, str(index))) for index in items] or [".".join(path)]
+
+
 def version_of(content: object) -> str:
     """The hash by which Codex's clients tell two versions of a table apart."""
     return "sha256:" + hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()

@@ -121,7 +121,7 @@ def visible_part(table: Json) -> Json:
 
 def confine(layer: Layer, admins: Json) -> None:
     """Cut a layer that a user wrote down to what they may set. `admins` is the admin's table."""
-    listed, layer.closed_keys = _split(layer.table, _OPEN_IN[type(layer.metadata.name)])
+    listed, layer.closed_keys = _split(layer.table, _OPEN_IN[type(layer.source)])
     widening = [*_widening(listed, admins)]
     layer.closed_keys += widening
     layer.is_users = True

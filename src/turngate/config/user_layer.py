@@ -7,7 +7,7 @@ from turngate.config.document import TomlDocument
 from turngate.config.home import Home
 from turngate.config.layer import Layer
 from turngate.config.resolved import Config
-from turngate.config.tables import leaves, lookup, merged, nested, version_of
+from turngate.config.tables import dotted_keys, leaves, lookup, merged, nested, version_of
 from turngate.config.unused import is_used
 from turngate.config.user_keys import refusal_text, visible_part
 from turngate.principal import Principal
@@ -53,14 +53,9 @@ def as_read_by_user(config: Config, table: Json, *, include_layers: bool) -> Con
 
 
 def _listed(layer: Layer) -> ConfigLayer:
-    source = layer.metadata.name
     if layer.is_users:
-        return ConfigLayer(
-            name=source,
-            version=layer.metadata.version,
-            config=layer.raw,
-            disabled_reason=layer.disabled_reason,
-        )
+        return layer.listed()
+    source = layer.source
     shown = visible_part(layer.raw)
     name = SystemSource(source.file) if isinstance(source, UserSource) else source
     # The hash of the whole would let a user test guesses of a secret.
@@ -69,8 +64,5 @@ def _listed(layer: Layer) -> ConfigLayer:
 
 def _decided_by(config: Config, layer: Layer, shown: Json) -> Sequence[str]:
     """The dotted keys of `shown` that this layer decides."""
-    keys = []
-    for path, value in leaves(shown):
-        items = range(len(value)) if isinstance(value, list) else ()
-        keys += [".".join((*path, str(index))) for index in items] or [".".join(path)]
+    keys = (key for path, value in leaves(shown) for key in dotted_keys(path, value))
     return [key for key in keys if config.origins.get(key) is layer.metadata]

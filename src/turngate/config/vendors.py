@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from turngate.config.providers import ProviderConfig, WireApi
+from turngate.config.providers import MAX_RETRIES, ProviderConfig, WireApi
+from turngate.protocol.errors import RpcError
 
 OPENAI_URL = "https://api.openai.com/v1"
 ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
@@ -131,6 +133,27 @@ def maker_of(model: str) -> str | None:
     """The id of the vendor to which a model's name belongs, if the name shows that."""
     return next(
         (key for key, each in VENDORS.items() if re.fullmatch(each.model_names, model)), None
+    )
+
+
+def complete_provider(
+    provider_id: str,
+    described: ProviderConfig | None,
+    environ: Mapping[str, str],
+    *,
+    openai_base_url: str | None,
+) -> ProviderConfig:
+    """The provider that the user has described, or else the built-in one, with its defaults."""
+    provider = described or built_in_provider(provider_id, environ, openai_base_url)
+    if not provider.base_url and not provider.requires_openai_auth:
+        raise RpcError(f"set base_url in [model_providers.{provider_id}]", "invalidProvider")
+    base_url = provider.base_url or built_in_provider("openai", environ, openai_base_url).base_url
+    return replace(
+        provider,
+        name=provider.name or provider_id,
+        base_url=base_url,
+        request_max_retries=min(provider.request_max_retries, MAX_RETRIES),
+        stream_max_retries=min(provider.stream_max_retries, MAX_RETRIES),
     )
 
 

@@ -5,7 +5,8 @@ from typing import Literal, get_args
 from msgspec import Struct, field
 
 SearchMode = Literal["disabled", "cached", "indexed", "live"]
-_NARROWEST_FIRST: tuple[SearchMode, ...] = get_args(SearchMode)
+SEARCH_MODES: tuple[SearchMode, ...] = get_args(SearchMode)
+"""Narrowest first."""
 
 
 class SearchLocation(Struct, frozen=True, omit_defaults=True):
@@ -58,5 +59,5 @@ class SearchSettings(Struct, frozen=True):
 
     def mode(self, allowed: list[SearchMode] | None) -> SearchMode:
         """The widest of the allowed modes that goes no further than the user has asked."""
-        modes = _NARROWEST_FIRST[: _NARROWEST_FIRST.index(self.asked) + 1]
+        modes = SEARCH_MODES[: SEARCH_MODES.index(self.asked) + 1]
         return next((m for m in reversed(modes) if allowed is None or m in allowed), "disabled")

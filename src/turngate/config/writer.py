@@ -15,7 +15,7 @@ from turngate.config.home import Home
 from turngate.config.hook_trust import with_hashes_split
 from turngate.config.layer import origin_of
 from turngate.config.overrides import KeyPath, split_key
-from turngate.config.requirements import PROFILES
+from turngate.config.requirements import SANDBOX_MODES
 from turngate.config.resolved import Config
 from turngate.config.routing import apply_edit, edit_table
 from turngate.config.stack import LayerStack, user_version
@@ -207,12 +207,13 @@ def _check_requirements(config: Config, key: KeyPath, value: Any) -> None:
     requirements = config.requirements
     policies = requirements.approval_policies
     reviewers = requirements.rules.allowed_approvals_reviewers
-    modes = [mode for mode in PROFILES.values() if requirements.allows_sandbox(mode)]
+    modes = list(filter(requirements.allows_sandbox, SANDBOX_MODES))
+    profiles = list(filter(config.sandbox.allows_profile, config.sandbox.profile_ids))
     choices: dict[KeyPath, Sequence[object] | None] = {
         ("approval_policy",): None if isinstance(value, dict) else policies,
         ("approvals_reviewer",): reviewers,
         ("sandbox_mode",): modes,
-        ("default_permissions",): [*filter(config.allows_profile, config.profile_ids)],
+        ("default_permissions",): profiles,
     }
     choices |= {path: [pinned] for path, pinned in leaves(requirements.pinned)}
     for path, written in leaves(nested(key, value)):

@@ -117,7 +117,7 @@ def _origins(config: Config, disabled_plugin_ids: Collection[str]) -> Iterator[H
     )
     files = {file.path.parent: file for file in config.hook_files}
     for layer in (requirements, *config.layers):
-        source = _SOURCES[type(layer.metadata.name)]
+        source = _SOURCES[type(layer.source)]
         if layer.disabled_reason or (only_managed and source not in _MANAGED):
             continue
         path = layer.document.path if layer.document else _FLAGS_PATH
@@ -151,7 +151,7 @@ def _states(config: Config) -> Json:
     Only the user's own layers count, or a project could trust its own hooks.
     """
     own = (layers.UserSource, layers.FlagsSource)
-    tables = (each.table for each in config.layers if isinstance(each.metadata.name, own))
+    tables = (each.table for each in config.layers if isinstance(each.source, own))
     states = (lookup(table, ("hooks", "state")) for table in tables)
     return merged(*(each for each in states if isinstance(each, dict)))
 

@@ -62,7 +62,7 @@ async def read(request: Request, params: ConfigReadParams) -> ConfigReadResult:
         from turngate.config.user_layer import as_read_by_user
 
         return as_read_by_user(config, table, include_layers=bool(params.include_layers))
-    layers = config.listed_layers if params.include_layers else None
+    layers = [each.listed() for each in reversed(config.layers)] if params.include_layers else None
     return ConfigReadResult(table, config.origins, layers)
 
 
@@ -138,7 +138,7 @@ async def list_profiles(
     request: Request, params: PermissionProfileListParams
 ) -> PermissionProfileListResult:
     config = await request.services.config.of(request.user).load(params.cwd)
-    ids = config.profile_ids
+    ids = config.sandbox.profile_ids
     descriptions = {name: _DESCRIPTIONS[mode] for name, mode in PROFILES.items()}
     descriptions |= {name: each.description or "" for name, each in config.profiles.tables.items()}
     if params.cursor is not None and params.cursor not in ids:
@@ -146,7 +146,7 @@ async def list_profiles(
     rest = ids[ids.index(params.cursor) :] if params.cursor else ids
     size = len(rest) if params.limit is None else max(params.limit, 1)
     page = [
-        PermissionProfile(name, descriptions[name] or None, config.allows_profile(name))
+        PermissionProfile(name, descriptions[name] or None, config.sandbox.allows_profile(name))
         for name in rest[:size]
     ]
     return PermissionProfileListResult(page, rest[size] if size < len(rest) else None)

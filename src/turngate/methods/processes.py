@@ -171,7 +171,7 @@ async def _start_under_policy(
     rules = config.settings.shell_environment_policy
     environ = command_environment(machine.environ, rules, config.secret_variables)
     if sandbox:
-        sandbox = sandbox.under(profile, *config.required_rules)
+        sandbox = sandbox.under(profile, *config.sandbox.required_rules)
         environ = without_secrets(environ, config.secret_values(machine.environ), revealed)
     if sandbox and sandbox.network and await _rules_limit_hosts(config, machine.launcher):
         sandbox = dataclasses.replace(sandbox, network=False)  # it has no proxy to apply them
@@ -194,13 +194,13 @@ def _permissions(
     """A command's policy, and the profile whose rules hold. It raises if they are ruled out."""
     chosen = params.permission_profile
     if chosen is None and not params.sandbox_policy:
-        chosen = config.default_profile()
+        chosen = config.sandbox.default_profile()
     if chosen is not None:
         name: str | None = chosen
-        policy, profile = config.permission_profile(chosen, workspace, [workspace])
+        policy, profile = config.sandbox.profile(chosen, workspace, [workspace])
     else:
-        name = config.standing_profile()
-        policy = params.sandbox_policy or config.sandbox_policy()
+        name = config.sandbox.standing_profile()
+        policy = params.sandbox_policy or config.sandbox.policy()
         whole = config.profiles.resolve(name, workspace, [workspace]) if name else None
         profile = whole and whole.under(policy, [workspace])
     has_domains = bool(profile and profile.has_domains)

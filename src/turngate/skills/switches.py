@@ -67,7 +67,7 @@ def _edit(config: Config, wanted: SkillSwitch) -> tuple[ConfigEdit, str]:
     own = [
         layer
         for layer in config.layers
-        if isinstance(layer.metadata.name, UserSource) and not layer.metadata.name.profile
+        if isinstance(layer.source, UserSource) and not layer.source.profile
     ]
     own = [layer for layer in own if layer.is_users or not config.user]
     layer = next((each for each in reversed(own) if lookup(each.raw, _KEY) is not None), own[0])

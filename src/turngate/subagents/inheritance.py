@@ -95,7 +95,7 @@ def inherited_settings(parent: TurnContext, role: AgentRole) -> Settings:
     )
     is_unbounded = isinstance(settings.sandbox_policy, DangerFullAccess)
     if role.sandbox_mode == "workspace-write" and is_unbounded:
-        policy = config.sandbox_policy("workspace-write")
+        policy = config.sandbox.policy("workspace-write")
         settings = replace(settings, sandbox_policy=policy, permissions=None)
     if (settings.approval_policy, role.others.get("approval_policy")) == (
         "on-request",

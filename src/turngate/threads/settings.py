@@ -158,7 +158,7 @@ def configured(config: Config) -> dict[str, Any]:
     return {
         "approval_policy": config.approval_policy,
         "approvals_reviewer": config.reviewer,
-        "sandbox_policy": config.sandbox_policy(),
+        "sandbox_policy": config.sandbox.policy(),
         "effort": config.settings.model_reasoning_effort,
         "summary": config.settings.model_reasoning_summary,
         "service_tier": config.settings.service_tier,
@@ -170,7 +170,7 @@ def _touched_keys(given: Json, config: Config) -> set[str]:
     touched = {key.partition(".")[0] for key in given}
     if not touched.isdisjoint(("profile", "profiles")):
         for layer in config.layers:
-            if isinstance(layer.metadata.name, UserSource) and layer.metadata.name.profile:
+            if isinstance(layer.source, UserSource) and layer.source.profile:
                 touched.update(layer.table)
     return touched
 
@@ -224,7 +224,7 @@ async def resolve_settings(
     settings = replace(kept, **fields) if kept else Settings(**fields)
     if mode_may_mean_profile:
         params = _without_projects_choice(params, config)
-    policy = config.sandbox_policy(params.sandbox) if params.sandbox else None
+    policy = config.sandbox.policy(params.sandbox) if params.sandbox else None
     if mode_may_mean_profile and _means_profile(params.sandbox, settings, config):
         policy = None
     return _overridden(settings, params, policy, config=config), config
@@ -234,7 +234,7 @@ def _configured_profile(
     kept: Settings | None, params: wire.ThreadSetup, touched: set[str], config: Config
 ) -> dict[str, str | None]:
     """The profile of a thread that takes its sandbox from the configuration, anew if it is kept."""
-    name = config.default_profile()
+    name = config.sandbox.default_profile()
     is_named = params.permissions or "default_permissions" in touched
     own = kept.profile_name if kept and kept.profile and kept.profile.restricts else None
     if is_named or not own or own == name:
@@ -349,9 +349,9 @@ def with_profile(settings: Settings, config: Config, *, is_chosen: bool = False)
     """The settings with their named profile read anew, so that an edit or a move takes effect."""
     settings = replace(settings, profile=None)
     if (name := settings.permissions) and (is_chosen or name not in PROFILES):
-        policy, profile = config.permission_profile(name, settings.cwd, settings.workspace_roots)
+        policy, profile = config.sandbox.profile(name, settings.cwd, settings.workspace_roots)
         settings = replace(settings, sandbox_policy=policy, profile=profile)
-    elif not name and (name := settings.denials_from or config.standing_profile()):
+    elif not name and (name := settings.denials_from or config.sandbox.standing_profile()):
         whole = config.profiles.resolve(name, settings.cwd, settings.workspace_roots)
         profile = whole.under(settings.sandbox_policy, settings.workspace_roots)
         settings = replace(settings, profile=profile, denials_from=name if profile else None)

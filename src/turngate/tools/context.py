@@ -106,7 +106,8 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         from_grants = any(grant.rules for grant in self.grants)
         settings = self.turn.settings
         from_origin = settings.origin and settings.origin.denials
-        return bool(settings.profile or self.config.required_rules or from_grants or from_origin)
+        required = self.config.sandbox.required_rules
+        return bool(settings.profile or required or from_grants or from_origin)
 
     def add_grant(self, grant: Grant, *, for_session: bool) -> None:
         """Widen the sandbox of the commands and edits that follow."""
@@ -145,7 +146,7 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         if profile and not sandbox:
             name = self.turn.settings.profile_name
             self.thread.warn_once(f"With no sandbox, nothing that `{name}` denies is kept back.")
-        rules = [*self.config.required_rules]
+        rules = [*self.config.sandbox.required_rules]
         rules += (rule for grant in self.grants for rule in grant.rules)
         if sandbox and (origin := self.turn.settings.origin):
             sandbox = replace(sandbox, workspace_roots=(*sandbox.workspace_roots, *origin.roots))

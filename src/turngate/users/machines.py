@@ -102,7 +102,7 @@ class Machines:
         try:
             config = await self._loader.load()
             files = (await commands.load_rules(config.rule_folders[0], self._launcher)).hosts
-            profile = config.profile_hosts
+            profile = config.sandbox.profile_hosts
         except (ConfigError, RpcError, commands.RulesError):
             raise HostRefusedError("the admin's list of hosts cannot be read") from None
         return NetworkRules(
