@@ -5,6 +5,7 @@ history is the only record of what the model was told, so a revert, a fork or a 
 bookkeeping: whatever differs from the history's last note on a topic is appended.
 """
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import TypeGuard
@@ -17,6 +18,8 @@ from turngate.tools.tool_list import is_list_change
 _STATE = "state:"
 _REPLACES = "This replaces what you were told before about {}."
 _ENDED = "No longer in force: {}. Disregard what you were told about it."
+_shared = functools.lru_cache(32)(str)
+"""Gives a recent text in place of an equal one, so that a project's threads hold it only once."""
 
 
 def is_state_note(entry: Entry) -> TypeGuard[Message]:
@@ -38,7 +41,8 @@ def changes(state: Mapping[str, StateNote], history: Iterable[Entry] = ()) -> li
     for topic, note in state.items():
         if topic not in told or not _is_current(told[topic], state):
             heading = [Text(_REPLACES.format(topic))] if topic in told else []
-            notes.append(Message(note.role, [*heading, Text(note.text)], topic=_STATE + topic))
+            text = Text(_shared(note.text))
+            notes.append(Message(note.role, [*heading, text], topic=_STATE + topic))
     # Only a developer's notes that precede all else can join an API's system prompt.
     notes.sort(key=lambda note: note.role != "developer")
     return [*notes]

@@ -19,9 +19,10 @@ class Supervisor:
         """The periodic workers that run here, which enter themselves."""
         self._parent = parent
         self._closed = False
-        self._tasks: set[asyncio.Task[Any]] = set()
+        # Dicts as sets: each thread has several supervisors, and an empty set is thrice as large.
+        self._tasks: dict[asyncio.Task[Any], None] = {}
         # A parent holds only children with work, so an idle one needs no removal.
-        self._busy_children: set[Supervisor] = set()
+        self._busy_children: dict[Supervisor, None] = {}
 
     def child(self, name: str) -> "Supervisor":
         """A new supervisor below this one. Cancelling or joining this one includes its tasks."""
@@ -33,7 +34,7 @@ class Supervisor:
         task = asyncio.Task(work, name=name, context=contextvars.Context())
         if not self._tasks:
             self._attach()
-        self._tasks.add(task)
+        self._tasks[task] = None
         task.add_done_callback(self._finished)
         if self._closed:
             task.cancel()
@@ -80,16 +81,17 @@ class Supervisor:
 
     def _attach(self) -> None:
         if self._parent and self not in self._parent._busy_children:
-            self._parent._busy_children.add(self)
+            self._parent._busy_children[self] = None
             self._parent._attach()
 
     def _detach_if_idle(self) -> None:
         if self._parent and not self._tasks and not self._busy_children:
-            self._parent._busy_children.discard(self)
+            self._parent._busy_children.pop(self, None)
             self._parent._detach_if_idle()
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        self._detach_if_idle()
+        del self._tasks[task]
+        if not self._tasks:
+            self._detach_if_idle()
         if not task.cancelled() and (error := task.exception()):
             log.error("%s: %s failed", self.name, task.get_name(), exc_info=error)

@@ -35,7 +35,8 @@ class Registration:
 class Followed:
     """What is known of one root that somebody holds, and the watches on its paths."""
 
-    def __init__(self, scan: Scan | None) -> None:
+    def __init__(self, root: Root, scan: Scan | None) -> None:
+        self.root = root
         self.holders = 0
         self.since = time.time_ns()
         self.scan = scan
@@ -75,16 +76,17 @@ class Follower:
         self._running = False
 
     def register(self, roots: Iterable[Root]) -> Registration:
-        registration = Registration(self, roots)
-        for root in registration.roots:
+        held = []
+        for root in roots:
             if root not in self.followed:
-                self.followed[root] = Followed(self._scans.latest.get(root))
+                self.followed[root] = Followed(root, self._scans.latest.get(root))
                 self._prompt(root)
             self.followed[root].holders += 1
+            held.append(self.followed[root].root)  # one copy for all holders
         if self.followed and not self._running:
             self._running = True
             self._tasks.spawn("follow skills", self._follow())
-        return registration
+        return Registration(self, held)
 
     async def close(self) -> None:
         await self._tasks.stop()

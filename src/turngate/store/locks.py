@@ -17,7 +17,8 @@ class Locks:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._held: dict[str, contextlib.ExitStack] = {}
+        self._held: dict[str, int | None] = {}
+        """The descriptor that keeps each lock."""
 
     def is_taken(self, name: str) -> bool:
         """Whether any server holds the lock, this one included."""
@@ -34,11 +35,12 @@ class Locks:
     def take(self, name: str, *, wait: bool = False) -> bool:
         if name in self._held:
             return True
-        held = contextlib.ExitStack()
+        held = None
         if self._folder:
             seconds = math.inf if wait else _PROBE_SECONDS
             try:
-                held.enter_context(locked(self._folder / name, _FLAGS, seconds=seconds))
+                with locked(self._folder / name, _FLAGS, seconds=seconds) as descriptor:
+                    held = os.dup(descriptor)  # a lock lasts until its last descriptor closes
             except TimeoutError:
                 return False
         self._held[name] = held
@@ -46,9 +48,10 @@ class Locks:
 
     def release(self, name: str) -> None:
         held = self._held.pop(name, None)
-        if held and self._folder:
-            with held, contextlib.suppress(OSError):
+        if held is not None and self._folder:
+            with contextlib.suppress(OSError):
                 os.unlink(self._folder / name)
+            os.close(held)
 
     def release_all(self) -> None:
         for name in list(self._held):

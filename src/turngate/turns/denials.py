@@ -1,7 +1,5 @@
 """What the automatic reviewer has denied in a thread, so that the user can approve a retry."""
 
-from collections import deque
-
 import msgspec
 
 from turngate.protocol.wire import Json
@@ -22,10 +20,11 @@ class Denials:
     """A loaded thread's latest denials. An approval holds for one retry of the same fingerprint."""
 
     def __init__(self) -> None:
-        self._latest: deque[_Denial] = deque(maxlen=_KEPT)
+        self._latest: list[_Denial] = []
 
     def add(self, review_id: str, action: Json, fingerprint: bytes) -> None:
         self._latest.append(_Denial(review_id, action, fingerprint))
+        del self._latest[:-_KEPT]
 
     def approve(self, review_id: str) -> Json | None:
         """Approve the action of this review and give it, or None if it is not known."""
