@@ -139,11 +139,13 @@ async def turns(lab: Lab, size: int) -> Figures:
     server = await settled(lab)
     thread, process = await server.client.start_thread(), psutil.Process(server.popen.pid)
     one_turn = partial(server.client.turn, thread, "stream 2 wide 1000")
-    for _ in range(size - 20):
+    for _ in range(size - 180):
         await one_turn()
-    written = process.io_counters().write_bytes
+    written = process.io_counters().write_bytes  # over enough turns to hold a checkpoint
+    for _ in range(160):
+        await one_turn()
     late = await sample("late", server, one_turn, 20)
-    written = (process.io_counters().write_bytes - written) / 20
+    written = (process.io_counters().write_bytes - written) / 180
     await server.stop(None)
     return {
         "turn_cpu_ms": late["late_cpu_ms"],

@@ -60,6 +60,7 @@ COLUMNS = {
     kind: [name for name in kind.__struct_fields__ if name != "end_reason"] for kind in TABLES
 }
 _PUT = {kind: upsert(table, "thread_id, seq", COLUMNS[kind][1:]) for kind, table in TABLES.items()}
+_PUT[TurnRecord] = upsert("turns", "thread_id, seq", COLUMNS[TurnRecord][1:], fixed="id")
 _SELECT = {
     kind: f"SELECT {', '.join(COLUMNS[kind])} FROM {table}" for kind, table in TABLES.items()
 }

@@ -93,13 +93,17 @@ def marks(count: int) -> str:
     return ", ".join(f"?{number}" for number in range(1, count + 1))
 
 
-def upsert(table: str, key: str, columns: Iterable[str]) -> str:
-    """A statement that adds or replaces a row. It takes the key's values, then the others."""
+def upsert(table: str, key: str, columns: Iterable[str], fixed: str = "") -> str:
+    """A statement that adds or replaces a row. It takes the key's values, then the others.
+
+    The column `fixed` keeps its first value, so that no page of its index is written again.
+    """
     others = list(columns)
     names = [*key.split(", "), *others]
+    changing = [name for name in others if name != fixed]
     return (
         f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks(len(names))}) ON CONFLICT ({key})"
-        f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}"
+        f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in changing)}"
     )
 
 

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 FILE_NAME = "store.sqlite"
 BUSY_STEP_MS = 5
 _COPIED_BYTES = 1 << 20
+_LOG_BYTES = 4 << 20
+"""How long the write-ahead log grows before its pages are copied to the database."""
 _SPARE_BYTES = 16 << 20
 DAMAGE = apsw.CorruptError, apsw.NotADBError, msgspec.DecodeError, UnicodeDecodeError
 """What reading a damaged store raises."""
@@ -188,6 +190,7 @@ class SqliteConnection:
         self.raw.pragma("journal_mode", "wal")
         self.raw.pragma("synchronous", "full")
         self.raw.pragma("journal_size_limit", 16 << 20)
+        self.raw.pragma("wal_autocheckpoint", _LOG_BYTES // self.raw.pragma("page_size"))
         self.raw.pragma("secure_delete", "on")
         if steps:
             with self.transaction():  # one for all, since each commit waits for the disk
