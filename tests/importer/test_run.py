@@ -24,9 +24,7 @@ from tests.importer.other_agent import (
 )
 from tests.support.collector import Collector
 from tests.support.repositories import git, make_repository
-from turngate.importer.report import ImportReport
 from turngate.limits import Limits
-from turngate.protocol.imports import Success
 from turngate.runtime import exclusive
 
 
@@ -219,18 +217,3 @@ async def test_half_a_thread_goes_when_its_file_has_gone(killed_in_mid_file, cli
     path.unlink()
     await run(client, chats_item(path))
     assert store.execute("SELECT count(*) FROM threads UNION SELECT count(*) FROM items").get == 0
-
-
-async def test_a_long_import_does_not_save_its_whole_history_for_each_chat():
-    saved = []
-
-    class Store:
-        async def save_history(self, history, *, finished):
-            saved.append(len(history.successes))
-
-    report = ImportReport("id", None, kinds=["SESSIONS"] * 1000, store=Store())
-    for _ in range(1000):
-        await report.note("SESSIONS", [Success("SESSIONS")])
-    assert saved[:100] == list(range(1, 101))
-    assert saved[-1] >= 980
-    assert sum(saved) < 60_000

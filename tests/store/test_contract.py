@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from turngate import RpcError
-from turngate.protocol.imports import History
+from turngate.importer.report import ImportReport
+from turngate.protocol.imports import History, Success
 from turngate.protocol.threads import GitInfo
 from turngate.protocol.turns import TokenCounts, TurnError
 from turngate.store import bodies, forks, rows
@@ -274,6 +275,28 @@ async def test_an_import_is_listed_once_it_has_ended_or_its_server_has(open_stor
     assert await theirs.histories() == [done]
     await first.close()
     assert await theirs.histories() == [done, cut]
+
+
+async def test_a_cut_off_import_keeps_every_result_and_writes_each_once(open_store, place):
+    class Counting(Imports):
+        async def save_history(self, history, *, finished, part):
+            written.append(len(history.successes) + len(part.history.successes))
+            await super().save_history(history, finished=finished, part=part)
+
+    first, second = await open_store(place), await open_store(place)
+    theirs = Imports(second.database)
+    written = []
+    results = [Success("SESSIONS", source=str(number)) for number in range(203)]
+    report = ImportReport("id", None, kinds=["SESSIONS"] * 9, store=Counting(first.database))
+    for batch in (results[:200], *([each] for each in results[200:])):
+        await report.note("SESSIONS", batch)
+    assert (await theirs.running(), await theirs.histories()) == (["id"], [])
+    await first.close()
+    (history,) = await theirs.histories()
+    assert (history.successes, written) == (results, [200, 1, 1, 1])
+    assert [each.error_type for each in history.failures] == ["interrupted"]
+    assert await theirs.running() == []
+    assert await theirs.histories(since_ms=history.completed_at_ms + 1) == []
 
 
 async def test_a_chat_that_two_servers_import_becomes_one_thread(open_store, place, record):

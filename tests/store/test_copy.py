@@ -8,9 +8,9 @@ from tests.codex_threads.conftest import write_rollout  # noqa: F401
 from tests.store.test_contract import settlement
 from tests.support.events import texts
 from tests.support.programs import TURNGATE
-from turngate.protocol.imports import History
+from turngate.protocol.imports import History, Success
 from turngate.store.copy import copy_ledgers
-from turngate.store.imports import Imports
+from turngate.store.imports import HistoryPart, Imports
 from turngate.store.ledger import Ledger
 
 
@@ -93,11 +93,12 @@ async def test_a_second_copy_brings_the_end_of_a_cost_or_import_that_was_open(
     for store, turn, usd in ((source, "there", "1"), (source, "both", "2"), (target, "both", "3")):
         await Ledger(store.database).conclude([settlement(turn, status="settled", usd=usd)])
     history.completed_at_ms = 2
-    await Imports(source.database).save_history(history, finished=True)
-    assert sum([size async for size in copy_ledgers(source, target)]) == 4
+    whole = History("i", "p", 2, [Success("CONFIG")], [])
+    await Imports(source.database).save_history(history, finished=True, part=HistoryPart(0, whole))
+    assert sum([size async for size in copy_ledgers(source, target)]) == 5
     found = await database.fetch("SELECT turn_id, status, usd FROM settlements ORDER BY 1")
     assert found == [("both", "settled", "3"), ("open", "pending", None), ("there", "settled", "1")]
-    assert await Imports(target.database).histories() == [history]
+    assert await Imports(target.database).histories() == [whole]
 
 
 async def test_a_thread_of_codex_that_was_only_listed_arrives_with_its_history(

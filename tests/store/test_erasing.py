@@ -13,7 +13,7 @@ from tests.store.released import bytes_in
 from tests.store.test_contract import item
 from turngate.protocol.imports import History, Success
 from turngate.store import cleanup
-from turngate.store.imports import ImportedSession, Imports
+from turngate.store.imports import HistoryPart, ImportedSession, Imports
 from turngate.store.records import END, ContextRecord, Erase, Field, SeqRange
 
 MEGABYTE = 1 << 20
@@ -111,9 +111,10 @@ async def test_an_imported_thread_takes_its_title_along(open_store, record, fold
     await imports.extend_session(ImportedSession("chat", thread.id, "1", b'"my title"'), [])
     successes = [Success("SESSIONS", target=thread.id, title="my title"), Success("CONFIG")]
     history = History("i", None, 1, successes, [])
-    await imports.save_history(history, finished=True)
+    await imports.save_history(history, finished=True, part=HistoryPart(0, history))
     await store.delete(thread.id)
     successes[0].title = None
+    history.successes = [*reversed(successes), *successes]
     assert (b"my title" in bytes_in(folder), await imports.histories()) == (False, [history])
 
 

@@ -43,6 +43,7 @@ _ROWS = {
     "audit": "entries of the audit trail",
     "settlements": "billed costs",
     "imports": "histories of imports",
+    "import_parts": "results of imports",
     "imported_sessions": "bookmarks in imported chats",
     "rollouts": "notes on Codex's own threads",
 }

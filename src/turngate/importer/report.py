@@ -1,5 +1,6 @@
 """The results of one import, as they go to the clients and into the history."""
 
+import asyncio
 import logging
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -9,12 +10,11 @@ from turngate.config.errors import ConfigError
 from turngate.protocol.errors import RpcError
 from turngate.protocol.imports import Failure, History, ItemType, Success, TypeResult
 from turngate.protocol.wire import now_ms
-from turngate.store.imports import Imports
+from turngate.store.imports import HistoryPart, Imports
 from turngate.store.records import StoreError
 from turngate.text import encodable, snake_case
 
 log = logging.getLogger(__name__)
-_EXACT_OUTCOMES = 50
 Outcome = Success | Failure
 
 
@@ -77,32 +77,38 @@ class ImportReport:
         self._store = store
         self._outcomes: list[Outcome] = []
         self._saved = 0
+        self._saving = asyncio.Lock()  # chats and downloads end side by side
         self.unfinished = Counter(kinds)
         """How much work is still to end, by its type."""
 
     async def note(self, kind: ItemType, outcomes: list[Outcome]) -> None:
-        """Add the outcomes of one piece of work.
-
-        A save writes all outcomes anew, so a long import saves each time that it has grown by 2%.
-        """
+        """Add the outcomes of one piece of work, and save them."""
         self._outcomes += outcomes
         self.unfinished[kind] -= 1
-        if len(self._outcomes) - self._saved >= self._saved // _EXACT_OUTCOMES:
-            await self.save()
+        await self.save()
 
     def results(self) -> list[TypeResult]:
         """The results as they would stand if the import ended now."""
+        return by_type([*self._outcomes, *self._interruptions()], self.unfinished)
+
+    async def save(self, *, finished: bool = False) -> None:
+        """Add the new outcomes to the history. After a failure, the next save takes them along."""
+        async with self._saving:
+            new = self._outcomes[self._saved :]
+            part = HistoryPart(self._saved, self._history(new)) if new else None
+            rest = self._history(self._interruptions())
+            try:
+                await self._store.save_history(rest, finished=finished, part=part)
+                self._saved += len(new)
+            except StoreError as error:
+                log.warning("import %s is missing from the history: %s", self._id, error)
+
+    def _interruptions(self) -> list[Failure]:
         message = "the server stopped during this import; run it again to finish it"
-        cut = [
+        return [
             failure(kind, "import_interrupted", message, error_type="interrupted")
             for kind in +self.unfinished
         ]
-        return by_type([*self._outcomes, *cut], self.unfinished)
 
-    async def save(self, *, finished: bool = False) -> None:
-        self._saved = len(self._outcomes)
-        history = history_of(self._id, self._provider_id, self.results())
-        try:
-            await self._store.save_history(history, finished=finished)
-        except StoreError as error:
-            log.warning("import %s is missing from the history: %s", self._id, error)
+    def _history(self, outcomes: Sequence[Outcome]) -> History:
+        return history_of(self._id, self._provider_id, by_type(outcomes, self.unfinished))

@@ -44,18 +44,13 @@ async def imports(view: StatusView) -> list[ImportState]:
         return []
     from turngate.store.imports import Imports
 
-    prefix = f"{view.services.background.name}/import "
-    owners = (owner.name for owner, _ in view.services.background.walk())
-    running = {
-        name.removeprefix(prefix).split("/")[0] for name in owners if name.startswith(prefix)
-    }
-    histories = await Imports(view.services.store.database).histories()
-    found = [
-        ImportState(id=import_id, running=True, successes=None, failures=[])
-        for import_id in sorted(running)
+    store = Imports(view.services.store.database)
+    running = await store.running()
+    ended = await store.histories(since_ms=view.hour_ago_ms)
+    return [
+        *(ImportState(id=each, running=True, successes=None, failures=[]) for each in running),
+        *(_ended(each) for each in ended if each.import_id not in running),
     ]
-    ended = (each for each in histories if each.import_id not in running)
-    return found + [_ended(each) for each in ended if each.completed_at_ms >= view.hour_ago_ms]
 
 
 def _ended(history: History) -> ImportState:

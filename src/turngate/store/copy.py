@@ -22,6 +22,7 @@ _LEDGER_KEYS = {
     "requests": "turn_ms, turn_id, number",
     "settlements": "turn_id",
     "spawns": "thread_id",
+    "import_parts": "number, id",
     "imports": "id",
     "thread_owners": "thread_id",
     "charges": "owner, month, id",
