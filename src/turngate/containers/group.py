@@ -8,7 +8,7 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -59,11 +59,28 @@ class _Setup(NamedTuple):
     """An idle process, whose keeper locks the folder and removes everything in the end."""
 
 
-class _Network(NamedTuple):
+class _Network:
     """An idle container, and the value of `--network` that puts a command on its network."""
 
-    holder: ContainerCommand
-    option: str
+    def __init__(self, holder: ContainerCommand, option: str) -> None:
+        self.holder = holder
+        self.option = option
+        self._commands: list[ContainerCommand] = []
+        self._starting = 0
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._starting) or not all(each.gone for each in self._commands)
+
+    async def add(self, start: Callable[..., Awaitable[ContainerCommand]]) -> ContainerCommand:
+        """Start a command on this network."""
+        self._starting += 1
+        try:
+            started = await start(options=[f"--network={self.option}"])
+        finally:
+            self._starting -= 1
+        self._commands = [*(each for each in self._commands if not each.gone), started]
+        return started
 
 
 class ContainerGroup:
@@ -87,8 +104,8 @@ class ContainerGroup:
         self._networks: dict[bool, _Network] = {}
         """By whether the network is open."""
         self._usage = UsageWatch(tasks, warn)
-        self._replaced: list[ContainerCommand] = []
-        """The idle containers of closed networks that only earlier commands are on."""
+        self._retired: list[_Network] = []
+        """The closed networks that only earlier commands are on."""
         self._lock = asyncio.Lock()
         self._closed = False
 
@@ -99,13 +116,13 @@ class ContainerGroup:
         sandbox = command.sandbox
         setup = await self._set_up(config)
         is_open = not sandbox or sandbox.has_hosts_network
-        # One that must change nothing could do so through the server of another.
-        network = "none"
+        self._close_unused_networks()
+        start = partial(self._start, setup, config, command, shared=shared)
         if is_open or command.loopback or (sandbox and sandbox.can_write):
-            network = (await self._network(setup, config, is_open=is_open)).option
-        started = await self._start(
-            setup, config, command, shared=shared, options=[f"--network={network}"]
-        )
+            network = await self._network(setup, config, is_open=is_open)
+            started = await network.add(start)
+        else:  # one that must change nothing could do so through the server of another
+            started = await start(options=["--network=none"])
         self._usage.add(started, setup.engine, config)
         return started
 
@@ -119,7 +136,7 @@ class ContainerGroup:
     def retire_loopback(self) -> None:
         """Give later commands a new closed network."""
         if network := self._networks.pop(False, None):
-            self._replaced.append(network.holder)
+            self._retired.append(network)
 
     async def try_out(self, config: ContainerConfig) -> None:
         """Start a container as a thread's first command would. OSError says why that fails."""
@@ -130,10 +147,15 @@ class ContainerGroup:
         self._closed = True
         self._usage.close()
         if self._setup:
-            for holder in (*self._replaced, *(each.holder for each in self._networks.values())):
-                holder.close()
+            for network in (*self._retired, *self._networks.values()):
+                network.holder.close()
             self._setup.janitor.close()
             await self._setup.janitor.wait()
+
+    def _close_unused_networks(self) -> None:
+        for network in [each for each in self._retired if not each.is_in_use]:
+            network.holder.close()
+            self._retired.remove(network)
 
     async def _set_up(self, config: ContainerConfig) -> _Setup:
         async with self._lock:
