@@ -291,14 +291,14 @@ async def test_a_profile_narrows_the_network_and_opens_the_sockets_that_it_lists
 
 
 @pytest.fixture
-def tls(tmp_path, monkeypatch):
+def tls(tmp_path, environ):
     """A server's context for 127.0.0.1, whose certificate is trusted."""
     key = tmp_path / "key"
     certificate = tmp_path / "certificate"
     options = "req -x509 -newkey ed25519 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
     argv = [require("openssl"), *options.split(), "-keyout", key, "-out", certificate]
     subprocess.run(argv, check=True, capture_output=True)
-    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    environ["CODEX_CA_CERTIFICATE"] = str(certificate)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     return context

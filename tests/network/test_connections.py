@@ -3,11 +3,13 @@
 import asyncio
 import os
 import socket
+import ssl
 
 import pytest
 
 from turngate.network import relay
-from turngate.network.dialling import is_own_address
+from turngate.network.dialling import dial, is_own_address, upstream_for
+from turngate.network.rules import Destination
 from turngate.transports.peers import is_our_user
 
 
@@ -42,3 +44,23 @@ def test_a_forwarded_port_admits_no_other_user_and_no_peer_that_has_left(monkeyp
             assert not is_our_user(accepted)
             client.close()
             assert not is_our_user(accepted)
+
+
+async def test_connections_to_the_users_proxy_share_one_tls_context(monkeypatch, tmp_path):
+    def count():
+        made.append(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        return made[-1]
+
+    made = []
+    monkeypatch.setattr(ssl, "create_default_context", count)
+    site = Destination("a.test", 443)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        proxy = f"https://127.0.0.1:{deaf.getsockname()[1]}"
+        environ = {"https_proxy": proxy, "SSL_CERT_DIR": str(tmp_path)}
+        for _ in range(2):
+            upstream = upstream_for(site, "https", environ)
+            with pytest.raises(ConnectionRefusedError):
+                async with dial(site, upstream, None, asyncio.Semaphore()):
+                    pass
+    assert len(made) == 1

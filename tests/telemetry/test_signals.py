@@ -311,8 +311,22 @@ async def test_http_with_a_private_authority_and_a_client_certificate(start_agen
     assert [each.name for each in collector.traces] == ["thread/start"]
 
 
+async def test_http_trusts_the_authority_that_a_variable_names(start_agent, home, environ, tls):
+    environ["CODEX_CA_CERTIFICATE"] = str(home / "cert.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(home / "cert.pem", home / "key.pem")
+    async with Collector(context) as collector:
+        user = await start_agent(otel=collector.otel("traces", tls={}))
+        await user.start_thread()
+        await user.app.__aexit__()
+    assert [each.name for each in collector.traces] == ["thread/start"]
+
+
 @pytest.mark.parametrize("scheme", ["http", "https"])
-async def test_grpc_carries_all_three_signals(start_agent, model, home, tls, scheme, monkeypatch):
+async def test_grpc_carries_all_three_signals(
+    start_agent, model, home, environ, tls, scheme, monkeypatch
+):
+    environ["CODEX_CA_CERTIFICATE"] = str(home / "cert.pem")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-other=1")
     collector, loop, keys = Collector(), asyncio.get_running_loop(), set()
 
@@ -342,6 +356,8 @@ async def test_grpc_carries_all_three_signals(start_agent, model, home, tls, sch
             names = "exporter", "trace_exporter", "metrics_exporter"
             otel = {name: {"otlp-grpc": target | {"tls": tls}} for name in names}
             otel["exporter"]["otlp-grpc"]["headers"] = {}
+            # One signal has its authority from the variable alone.
+            otel["exporter"]["otlp-grpc"]["tls"] = tls | {"ca-certificate": ""}
             user = await start_agent(otel=otel)
             model.reply(say("Hi."))
             await user.turn(await user.start_thread(), "hello")

@@ -42,8 +42,8 @@ def _digest(value: object) -> str:
 
 def server_variables(config: "Config", environ: Mapping[str, str]) -> dict[str, str]:
     """The variables with which a server reaches its providers and MCP servers."""
+    from turngate import certificates
     from turngate.config.vendors import SECRET_VARIABLES, VENDORS
-    from turngate.providers import certificates
 
     # A gateway's key without the gateway's address would go to the vendor.
     addresses = (vendor.url_variable for vendor in VENDORS.values())

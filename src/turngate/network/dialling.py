@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import functools
 import os
 import socket
 import ssl
@@ -12,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from aiohappyeyeballs import AddrInfoType, start_connection
 
+from turngate import certificates
 from turngate.network.proxy_client import HostRefusedError, unlisted
 from turngate.network.relay import Stream, streaming
 from turngate.network.rules import DEFAULT_PORTS, Destination, NetworkRules, address_of
@@ -19,13 +21,15 @@ from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 30
 _NEXT_ADDRESS_SECONDS = 0.25
+_Variables = tuple[tuple[str, str], ...]
 
 
 class Upstream(NamedTuple):
     """The user's own proxy."""
 
     place: Destination
-    has_tls: bool
+    tls_variables: _Variables | None
+    """The variables that name authorities to trust. None if it has no TLS."""
     headers: list[tuple[bytes, bytes]]
     """Its login, which no command gets to see."""
 
@@ -45,7 +49,15 @@ def upstream_for(
         raise HostRefusedError("the user's own proxy has no http:// or https:// address") from None
     login = f"{unquote(url.username or '')}:{unquote(url.password or '')}".encode()
     headers = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))]
-    return Upstream(place, url.scheme == "https", headers if url.username else [])
+    variables = tuple((name, environ[name]) for name in certificates.VARIABLES if name in environ)
+    tls_variables = variables if url.scheme == "https" else None
+    return Upstream(place, tls_variables, headers if url.username else [])
+
+
+@functools.lru_cache(maxsize=1)
+def _tls_context(variables: _Variables) -> ssl.SSLContext:
+    """The context for all connections to the user's proxy. Making it blocks."""
+    return certificates.load_authorities(dict(variables)).context or ssl.create_default_context()
 
 
 @contextlib.asynccontextmanager
@@ -58,8 +70,8 @@ async def dial(
     """A connection that leads to an allowed destination. A name is looked up once at most."""
     place = upstream.place if upstream else destination
     tls = {}
-    if upstream and upstream.has_tls:
-        context = await asyncio.to_thread(ssl.create_default_context)
+    if upstream and upstream.tls_variables is not None:
+        context = await asyncio.to_thread(_tls_context, upstream.tls_variables)
         tls = {"ssl": context, "server_hostname": place.host}
     async with asyncio.timeout(_CONNECT_SECONDS):
         async with lookups:

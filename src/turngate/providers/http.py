@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 
+from turngate.certificates import Authorities
 from turngate.network.rules import AddressRefusedError, NetworkRules
 from turngate.providers import failures
 from turngate.providers.auth import ProviderAuth
-from turngate.providers.certificates import Authorities
 from turngate.providers.model import ProviderError
 from turngate.runtime.proxy import proxy_for
 from turngate.secrets import redact

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from turngate.auth import policy
 from turngate.auth.credentials import Credentials
+from turngate.certificates import Authorities, load_authorities
 from turngate.config import model_keys
 from turngate.config.vendors import OPENAI_URL, VENDORS, vendor_at
 from turngate.principal import Principal, name_of
 from turngate.protocol.errors import RpcError
 from turngate.providers import known
 from turngate.providers.auth import ProviderAuth
-from turngate.providers.certificates import Authorities, load_authorities
 from turngate.providers.facts import ModelFacts
 from turngate.providers.known import KnownModel
 from turngate.providers.listing import Listing, server_kind

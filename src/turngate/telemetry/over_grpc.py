@@ -1,5 +1,6 @@
 """The official OTLP/gRPC exporters, which are an extra."""
 
+import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import grpc  # type: ignore[import-untyped]
 from opentelemetry.exporter.otlp.proto.grpc.log_exporter import OTLPLogExporter
 from opentelemetry.exporter.otlp.proto.grpc.metric_exporter import OTLPMetricExporter
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
+from turngate.certificates import load_authorities
 from turngate.runtime.proxy import proxy_for
 from turngate.telemetry import failures
 from turngate.telemetry.channel import REQUEST_SECONDS
@@ -31,7 +34,7 @@ def exporter(
     if secure:
         authority, certificate, key = collector.tls.files(folder)
         credentials = grpc.ssl_channel_credentials(
-            root_certificates=authority and authority.read_bytes(),
+            root_certificates=authority.read_bytes() if authority else _roots(environ),
             private_key=key and key.read_bytes(),
             certificate_chain=certificate and certificate.read_bytes(),
         )
@@ -44,3 +47,11 @@ def exporter(
         compression=grpc.Compression.NoCompression,
         channel_options=(("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),),
     )
+
+
+def _roots(environ: Mapping[str, str]) -> bytes | None:
+    """The authorities as PEM, if the user's variables add any. They replace gRPC's own."""
+    if not (context := load_authorities(environ).context):
+        return None
+    context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)  # a system's folder of them is not listed
+    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))).encode()

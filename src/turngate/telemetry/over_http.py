@@ -16,7 +16,9 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from requests.adapters import HTTPAdapter
 
+from turngate.certificates import load_authorities
 from turngate.runtime.proxy import proxy_for
 from turngate.telemetry import failures
 from turngate.telemetry.channel import REQUEST_SECONDS
@@ -46,7 +48,23 @@ def exporter(
     )
     authority, certificate, key = collector.tls.files(folder)
     session.use_tls(authority, certificate, key)  # last: the exporter sets it from `OTEL_*`
+    if not authority and (context := load_authorities(environ).context):
+        session.mount("https://", _Trusting(context))
     return made
+
+
+class _Trusting(HTTPAdapter):
+    """Makes its TLS connections with a context of ours, which `requests` has no argument for."""
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+        super().__init__()
+
+    def init_poolmanager(self, *sizes: Any, **options: Any) -> None:
+        super().init_poolmanager(*sizes, ssl_context=self._context, **options)
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        return super().proxy_manager_for(proxy, ssl_context=self._context, **options)
 
 
 class _Session(requests.Session):

@@ -12,6 +12,7 @@ import httpx2
 from mcp.client.oauth import FileOAuthStore, OAuthApp, OAuthStore, ServerSettings, UserAuth
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
+from turngate.certificates import load_authorities
 from turngate.config.home import Home
 from turngate.config.user_values import ValuesOf
 from turngate.mcp.definition import McpDefinition, McpError
@@ -19,7 +20,6 @@ from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealt
 from turngate.mcp.sdk.mending import mended_message
 from turngate.mcp.sdk.screening import screened, screened_events
 from turngate.principal import Principal
-from turngate.providers.certificates import load_authorities
 from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 15
