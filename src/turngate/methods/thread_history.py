@@ -1,5 +1,6 @@
 """Listing threads and reading their history. None of it loads a thread."""
 
+import bisect
 import re
 from collections.abc import Callable, Iterable
 from typing import Literal, TypeVar
@@ -64,7 +65,8 @@ async def list_loaded(request: Request, params: listing.PageParams) -> listing.L
     router = request.services.router
     here = request.services.threads.loaded.values()
     loaded = {each.id for each in here if reaches(request.user, each.record.owner)}
-    loaded.update(router.relayed_threads(request.connection) if router else ())
+    if router:
+        loaded.update(router.relayed_threads(request.connection))
     page, cursor = page_of(loaded, str, params)
     return listing.LoadedListResult(page, cursor)
 
@@ -118,7 +120,9 @@ def page_of(
     things: Iterable[T], key: Callable[[T], str], params: listing.PageParams
 ) -> tuple[list[T], str | None]:
     """A page of what is in memory, by a unique key, and the cursor of the next page."""
-    rest = sorted((thing for thing in things if key(thing) >= (params.cursor or "")), key=key)
+    rest = sorted(things, key=key)
+    if params.cursor:
+        del rest[: bisect.bisect_left(rest, params.cursor, key=key)]
     size = len(rest) if params.limit is None else max(params.limit, 1)
     return rest[:size], key(rest[size]) if size < len(rest) else None
 

@@ -97,7 +97,7 @@ def encode(request: ModelRequest, to: Recipient) -> list[bytes]:
             items[marked[at]] = _with_breakpoint(items[marked[at]])
         return msgspec.json.encode(items)[1:-1]
 
-    form = frozenset(custom), left_out and to.refused
+    form = tuple(sorted(custom)), to.refused if left_out else None
     members = replay.encode_runs(runs, render, request.memo, form=form, marked=marked)
     return replay.encode_body(fields, "input", [*leading, *members], to)
 

@@ -163,10 +163,8 @@ class Scheduler:
             self._drop(job)
             return False
         job.holding = True
-        job.task = job.owner.spawn(job.name, _perform(job))
+        job.task = job.owner.spawn(job.name, _perform(job), self._finished)
         self.running[job.task] = job
-        # A callback, because a task cancelled before its first step never runs a `finally`.
-        job.task.add_done_callback(self._finished)
         return True
 
     def _finished(self, task: asyncio.Task[Any]) -> None:

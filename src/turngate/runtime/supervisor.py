@@ -3,10 +3,11 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+OnEnd = Callable[[asyncio.Task[Any]], object]
 log = logging.getLogger(__name__)
 
 
@@ -19,22 +20,27 @@ class Supervisor:
         """The periodic workers that run here, which enter themselves."""
         self._parent = parent
         self._closed = False
-        # Dicts as sets: each thread has several supervisors, and an empty set is thrice as large.
-        self._tasks: dict[asyncio.Task[Any], None] = {}
-        # A parent holds only children with work, so an idle one needs no removal.
+        self._tasks: dict[asyncio.Task[Any], OnEnd | None] = {}
+        # A parent holds only children with work, so an idle one needs no removal. It is a dict,
+        # since each thread has several supervisors, and an empty set is thrice as large.
         self._busy_children: dict[Supervisor, None] = {}
 
     def child(self, name: str) -> "Supervisor":
         """A new supervisor below this one. Cancelling or joining this one includes its tasks."""
         return Supervisor(f"{self.name}/{name}", self)
 
-    def spawn(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Start a task in a context of its own. Its failure is logged and harms no sibling."""
+    def spawn(
+        self, name: str, work: Coroutine[Any, Any, T], on_end: OnEnd | None = None
+    ) -> asyncio.Task[T]:
+        """Start a task in a context of its own. Its failure is logged and harms no sibling.
+
+        `on_end` gets the ended task, even one that was cancelled before it could run a `finally`.
+        """
         # Not create_task: a host's eager factory would run the task before it is registered.
         task = asyncio.Task(work, name=name, context=contextvars.Context())
         if not self._tasks:
             self._attach()
-        self._tasks[task] = None
+        self._tasks[task] = on_end
         task.add_done_callback(self._finished)
         if self._closed:
             task.cancel()
@@ -90,8 +96,10 @@ class Supervisor:
             self._parent._detach_if_idle()
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
-        del self._tasks[task]
+        on_end = self._tasks.pop(task)
         if not self._tasks:
             self._detach_if_idle()
         if not task.cancelled() and (error := task.exception()):
             log.error("%s: %s failed", self.name, task.get_name(), exc_info=error)
+        if on_end:
+            on_end(task)
