@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turngate.config.overrides import join_key, parse_override, split_key
+from turngate.config.keys import join_key, split_key
+from turngate.config.overrides import parse_override
 
 
 @pytest.mark.parametrize(

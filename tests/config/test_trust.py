@@ -11,7 +11,7 @@ import tomlkit
 from tests.hooks.hooking import listed
 from tests.support.programs import require
 from tests.support.repositories import git, make_repository
-from turngate.config.overrides import split_key
+from turngate.config.keys import split_key
 from turngate.config.tables import lookup, nested
 from turngate.config.trust import trust_project
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite

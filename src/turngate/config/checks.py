@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from turngate.config.keys import split_key
 from turngate.config.layer import Layer, origin_of
-from turngate.config.overrides import split_key
 from turngate.config.requirements import Confinement, Requirements
 from turngate.config.restrictions import Restrictions
 from turngate.protocol.errors import RpcError

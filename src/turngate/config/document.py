@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 
 from turngate.config.errors import ConfigError
-from turngate.config.overrides import MAX_DEPTH, KeyPath
+from turngate.config.keys import MAX_DEPTH, KeyPath
 from turngate.config.tables import leaves, lookup
 from turngate.protocol.wire import Json
 

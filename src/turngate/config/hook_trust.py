@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from turngate.config.overrides import join_key, split_key
+from turngate.config.keys import join_key, split_key
 from turngate.config.tables import leaves, lookup, nested
 from turngate.protocol.config import ConfigEdit
 

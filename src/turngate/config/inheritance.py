@@ -6,7 +6,7 @@ limits, and a clone must not gain what the project allows itself.
 
 from typing import Any
 
-from turngate.config.overrides import KeyPath
+from turngate.config.keys import KeyPath
 from turngate.config.profile_tables import narrows
 from turngate.config.requirements import PROFILES, SANDBOX_MODES
 from turngate.config.restrictions import UNENFORCEABLE_FEATURES

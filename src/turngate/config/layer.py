@@ -1,7 +1,7 @@
 """One source of settings, put into the form in which layers are merged."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,7 +9,7 @@ import msgspec
 
 from turngate.config.document import TomlDocument
 from turngate.config.errors import ConfigError
-from turngate.config.overrides import KeyPath, join_key
+from turngate.config.keys import KeyPath, join_key
 from turngate.config.tables import (
     leaves,
     lookup,
@@ -33,7 +33,7 @@ from turngate.user_home import expand_home
 
 T = TypeVar("T")
 
-NOT_FOR_PROJECTS = (
+_NOT_FOR_PROJECTS = (
     *("model_provider", "model_providers", "openai_base_url", "chatgpt_base_url", "notify", "otel"),
     *("profile", "profiles", "projects", "project_root_markers", "apps_mcp_product_sku"),
     *("environments", "responses_api_metadata", "experimental_realtime_ws_base_url"),
@@ -57,7 +57,9 @@ class Layer:
         source: LayerSource,
         raw: Json,
         document: TomlDocument | None = None,
+        *,
         under: KeyPath = (),
+        is_clients: bool = False,
     ) -> None:
         self.source = source
         self.is_projects = isinstance(source, ProjectSource)
@@ -68,11 +70,11 @@ class Layer:
         self.table: Json = {}
         """What takes effect: nothing until `enable`."""
         self.disabled_reason: str | None = None
-        self.only_restricts = False
+        self.is_inherited = False
         """Whether it is inherited from a project around this one, and so gives no right."""
         self.gives_rights = True
         """False if it is inherited, or nobody vouches for it, even where nothing was held back."""
-        self.is_clients = False
+        self.is_clients = is_clients
         """Whether it is the `config` that a client gave for a thread."""
         self.is_users = False
         """Whether one of a team's users wrote it, so that it holds only the keys open to them."""
@@ -87,7 +89,7 @@ class Layer:
         """Put the layer into effect. Relative paths start at `folder`, and `~` is `user`."""
         self.table = self.raw
         if self.is_projects:
-            for key in NOT_FOR_PROJECTS:
+            for key in _NOT_FOR_PROJECTS:
                 if key in self.table:
                     self.ignore((key,), "a project cannot set it; move it to your own config")
         self._ignore_misplaced()
@@ -98,6 +100,26 @@ class Layer:
             known = {key: lookup(search, (key,)) for key in _WEB_SEARCH_KEYS}
             self.table = replaced(self.table, ("tools", "web_search"), without_nulls(known) or None)
         self._anchor_paths(folder, user)
+
+    def inherit(self, restrictions: Json) -> None:
+        """Keep only these settings, since the layer belongs to a project around this one."""
+        self.table = restrictions
+        self.is_inherited = True
+        self.gives_rights = False
+
+    def hold_back(self, kept: Json, warning: ConfigWarning) -> None:
+        """Keep only these settings, since nobody vouches for the file. Warn if it had others."""
+        if kept != self.table:
+            self.held_back = True
+            self.warnings.append(warning)
+        self.table = kept
+        self.gives_rights = False
+
+    def confine(self, kept: Json, closed_keys: list[KeyPath]) -> None:
+        """Keep only these settings, since one of a team's users wrote the layer."""
+        self.table = kept
+        self.closed_keys = closed_keys
+        self.is_users = True
 
     def place(self, key: KeyPath) -> str:
         """Where a key is set: the file and the line, or `overrides`."""
@@ -163,6 +185,11 @@ class Layer:
                     self.table = replaced(self.table, path, anchored(value))
 
 
+def merged_table(layers: Iterable[Layer]) -> Json:
+    """What the layers, weakest first, set together."""
+    return merged(*(layer.table for layer in layers))
+
+
 def origin_of(layers: Sequence[Layer], key: KeyPath) -> Layer | None:
     """The strongest layer that sets the key."""
     return next((each for each in reversed(layers) if lookup(each.table, key) is not None), None)
@@ -170,7 +197,7 @@ def origin_of(layers: Sequence[Layer], key: KeyPath) -> Layer | None:
 
 def convert(layers: Sequence[Layer], shape: type[T]) -> T:
     """Merge the layers, weakest first, and check them. An error names the line at fault."""
-    table = merged(*(layer.table for layer in layers))
+    table = merged_table(layers)
     try:
         return msgspec.convert(table, shape)
     except msgspec.ValidationError as error:

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from turngate.config.home import Home
+from turngate.config.keys import join_key
 from turngate.config.layer import Layer
-from turngate.config.overrides import join_key
 from turngate.config.profile_choice import overrule_projects
 from turngate.config.profile_tables import (
     TEMPORARY,

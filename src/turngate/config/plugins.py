@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from turngate.config.home import Home
 from turngate.config.json_file import JsonFile, read_json
+from turngate.config.looks import Look, just_look
 from turngate.config.mcp_json import convert_mcp_json
 from turngate.config.tables import lookup, merged
 from turngate.protocol.config import ConfigWarning
@@ -16,13 +16,6 @@ from turngate.protocol.wire import Json
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}")
 """The name of a marketplace, a plugin or a version, which must be safe as a folder's."""
 MANIFESTS = tuple(f".{maker}-plugin/plugin.json" for maker in ("codex", "claude", "cursor"))
-
-Look = Callable[[Callable[[Any], Any], Any], Any]
-"""Calls a probe on a path, and may remember the result to see a change later."""
-
-
-def just_look(probe: Callable[[Any], Any], path: Any) -> Any:
-    return probe(path)
 
 
 class Plugin:
@@ -69,7 +62,7 @@ class Plugin:
 
     def _read(self, relative: str) -> JsonFile | None:
         path = self._inside(relative)
-        file: JsonFile | None = self._look(read_json, path) if path else None
+        file = self._look(read_json, path) if path else None
         if file and file.problem:
             self._warn(file.path, file.problem)
         return file

@@ -7,8 +7,8 @@ from typing import Literal
 from msgspec import Struct, field
 
 from turngate.config.errors import ConfigError
+from turngate.config.keys import KeyPath, join_key
 from turngate.config.layer import Layer, convert, origin_of
-from turngate.config.overrides import KeyPath, join_key
 from turngate.config.tables import leaves, lookup, merged
 from turngate.network.rules import parse_pattern
 from turngate.protocol.permissions import (

@@ -10,17 +10,24 @@ from functools import partial
 from pathlib import Path
 
 from turngate.config.document import read_file
-from turngate.config.plugins import Look
+from turngate.config.looks import Look
 from turngate.config.settings import Discovery, Trust
 from turngate.repository import find_root, is_repository, is_tracked, main_checkout
 
 
 class Project:
-    """The root and the trust that apply in `cwd`, which is a real path."""
+    """The root and the trust that apply in `cwd`, which is a real path.
 
-    def __init__(self, cwd: Path, discovery: Discovery, look: Look) -> None:
-        self.root: Path = look(partial(find_root, markers=discovery.project_root_markers), cwd)
-        self.is_repository: bool = look(is_repository, self.root)
+    `copy` is the top of a sub-agent's worktree, if `cwd` is the folder that it stands for.
+    """
+
+    def __init__(
+        self, cwd: Path, discovery: Discovery, look: Look, copy: Path | None = None
+    ) -> None:
+        self.root = look(partial(find_root, markers=discovery.project_root_markers), cwd)
+        self.working_root = copy or self.root
+        """The root of the files that a thread works on."""
+        self.is_repository = look(is_repository, self.root)
         way_down = [*reversed(cwd.parents), cwd]
         self.folders = way_down[way_down.index(self.root) :]
         """The folders from the root down to `cwd`."""

@@ -6,7 +6,8 @@ import msgspec
 
 from turngate.config.document import TomlDocument
 from turngate.config.layer import Layer, convert
-from turngate.config.mcp import AllowedMcpServer, McpEndpoint
+from turngate.config.mcp import McpEndpoint
+from turngate.config.mcp_allowlist import AllowedMcpServer
 from turngate.config.tables import replaced, without_nulls
 from turngate.config.web_search import SearchMode
 from turngate.protocol.config import ConfigRequirements, SystemSource

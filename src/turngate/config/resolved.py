@@ -13,7 +13,7 @@ from turngate.config.env_file import EnvFile
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.json_file import JsonFile
-from turngate.config.layer import Layer, convert, origin_of
+from turngate.config.layer import Layer, convert, merged_table, origin_of
 from turngate.config.permissions import Profiles
 from turngate.config.plugins import Plugin
 from turngate.config.project import Project
@@ -24,7 +24,7 @@ from turngate.config.roles import BUILT_IN_ROLES
 from turngate.config.sandbox_choice import SandboxChoice
 from turngate.config.secret_variables import secret_variables_in
 from turngate.config.settings import ConfigSettings
-from turngate.config.tables import dotted_keys, leaves, merged, replaced
+from turngate.config.tables import dotted_keys, leaves, replaced
 from turngate.config.unused import unused_warnings
 from turngate.config.vendors import VENDORS, complete_provider
 from turngate.filesystem import WHOLE_MACHINE, Filesystem
@@ -67,7 +67,7 @@ class Config:
         """The layers, weakest first."""
         self.requirements = requirements
         self._project = project
-        self.project_root = project.root if project else None
+        self.project_root = project.working_root if project else None
         self.in_repository = bool(project and project.is_repository)
         self.trust = project.trust if project else None
         self._home = home
@@ -179,21 +179,19 @@ class Config:
     def folders(self) -> list[Path]:
         """The folders whose settings are in force, weakest first. They hold rules and hooks too."""
         return _folders_of(
-            each for each in self.layers if not (each.disabled_reason or each.only_restricts)
+            each for each in self.layers if not (each.disabled_reason or each.is_inherited)
         )
-
-    @cached_property
-    def inherited_folders(self) -> list[Path]:
-        """The `.codex` of each trusted project around this one. Its rules can only restrict."""
-        return _folders_of(each for each in self.layers if each.only_restricts)
 
     @property
     def rule_folders(self) -> tuple[list[Path], list[Path]]:
-        """The folders of rules files: those that count in full, and those that allow nothing."""
+        """The folders of rules files: those that count in full, and those that allow nothing.
+
+        The latter belong to the trusted projects around this one.
+        """
         if self._home.ignores_rules:
             return [self._home.system / "rules"], []
-        folders = [each / "rules" for each in self.folders]
-        return folders, [each / "rules" for each in self.inherited_folders]
+        inherited = _folders_of(each for each in self.layers if each.is_inherited)
+        return [each / "rules" for each in self.folders], [each / "rules" for each in inherited]
 
     @cached_property
     def trust_warnings(self) -> list[str]:
@@ -223,7 +221,7 @@ class Config:
     @cached_property
     def table(self) -> Json:
         """Every key in force, the unknown ones included, as `config/read` gives it."""
-        table = merged(*(layer.table for layer in self._binding_layers))
+        table = merged_table(self._binding_layers)
         settings = self.settings
         # Clients send these back as their choice, so they must be ones that are allowed.
         if settings.sandbox_mode:

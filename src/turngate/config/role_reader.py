@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turngate.config.document import read_file
 from turngate.config.errors import ConfigError
-from turngate.config.plugins import Look
+from turngate.config.looks import Look
 from turngate.config.project import Project
 from turngate.config.resolved import Config
 from turngate.config.roles import BUILT_IN_ROLES, AgentRole, RoleTable, parse_role, role_files

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from turngate.config.overrides import KeyPath
+from turngate.config.keys import KeyPath
 from turngate.config.tables import leaves, lookup, merged, nested, replaced
 from turngate.protocol.config import MergeStrategy
 from turngate.protocol.wire import Json

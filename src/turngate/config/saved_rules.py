@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from turngate.config.overrides import join_key
+from turngate.config.keys import join_key
 from turngate.network.rules import parse_pattern
 from turngate.protocol.config import ConfigEdit
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from turngate.config.overrides import KeyPath
+from turngate.config.keys import KeyPath
 from turngate.protocol.wire import Json
 
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from turngate.config.keys import join_key
 from turngate.config.loader import ConfigLoader
-from turngate.config.overrides import join_key
 from turngate.config.resolved import Config
 from turngate.protocol.config import ConfigEdit
 from turngate.protocol.errors import RpcError

@@ -7,14 +7,14 @@ error, and a key that a later Codex adds, are found too.
 import functools
 import inspect
 import typing
-from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
+from turngate.config.key_patterns import coverage, fits, patterns
+from turngate.config.keys import KeyPath, join_key, split_key
 from turngate.config.layer import Layer
-from turngate.config.overrides import KeyPath, join_key, split_key
 from turngate.config.profile_tables import PermissionSettings
 from turngate.config.restrictions import Restrictions
 from turngate.config.settings import MEMORY_IMPORT, ConfigSettings
@@ -62,7 +62,7 @@ def unused_warnings(layers: Sequence[Layer], table: Json, quiet: list[str]) -> l
     """
     enabled: list[ConfigWarning] = []
     names: dict[str | None, list[str]] = {}
-    for key in _uncovered(table, (), _used()):
+    for key in coverage(table, _used()).unknown:
         if _holds_anyway(key, lookup(table, key)) or _is_among(key, quiet):
             continue
         # Other keys that only a client's overrides set are not the user's to mend.
@@ -79,7 +79,7 @@ def unused_warnings(layers: Sequence[Layer], table: Json, quiet: list[str]) -> l
 
 def is_used(key: KeyPath) -> bool:
     """Whether turngate or a client reads this key, or one below it."""
-    return any(all(map(_fits, key, pattern)) for pattern in _used())
+    return any(all(map(fits, key, pattern)) for pattern in _used())
 
 
 def unknown_keys(overrides: Mapping[str, Any]) -> list[str]:
@@ -88,8 +88,8 @@ def unknown_keys(overrides: Mapping[str, Any]) -> list[str]:
         tables = [nested(split_key(key), value) for key, value in overrides.items()]
     except ValueError:  # loading them says what is wrong
         return []
-    known = [*_used(), *map(split_key, _ALWAYS_ON.split())]
-    return [join_key(*key) for table in tables for key in _uncovered(table, (), known)]
+    known = [*_used(), *patterns(_ALWAYS_ON)]
+    return [join_key(*key) for table in tables for key in coverage(table, known).unknown]
 
 
 def _summary(path: str | None, keys: list[str]) -> str:
@@ -100,19 +100,6 @@ def _summary(path: str | None, keys: list[str]) -> str:
     )
 
 
-def _uncovered(table: Json, above: KeyPath, used: list[KeyPath]) -> Iterator[KeyPath]:
-    """The shortest keys below `above` that no pattern covers. `used` is relative to `above`."""
-    for name, value in table.items():
-        key = (*above, name)
-        below = [each[1:] for each in used if _fits(name, each[0])]
-        if () in below:
-            continue
-        if not below:
-            yield key
-        elif isinstance(value, dict):
-            yield from _uncovered(value, key, below)
-
-
 def _holds_anyway(key: KeyPath, value: Any) -> bool:
     if _is_among(key, _ALWAYS_ON.split()):
         return value is True
@@ -120,23 +107,17 @@ def _holds_anyway(key: KeyPath, value: Any) -> bool:
     return is_off and _is_among(key, _NEVER_ON.split())
 
 
-def _is_among(key: KeyPath, patterns: list[str]) -> bool:
+def _is_among(key: KeyPath, dotted_patterns: list[str]) -> bool:
     dotted = ".".join(key)
-    return any(_fits(dotted, each) or dotted.startswith(f"{each}.") for each in patterns)
-
-
-def _fits(name: str, pattern: str) -> bool:
-    """`fnmatchcase`, which would compile a regular expression for each plain name too."""
-    return fnmatchcase(name, pattern) if "*" in pattern else name == pattern
+    return any(fits(dotted, each) or dotted.startswith(f"{each}.") for each in dotted_patterns)
 
 
 @functools.cache
 def _used() -> list[KeyPath]:
-    listed = f"{_READ_BY_OTHER_PARTS} {READ_BY_CLIENTS}".split()
     shapes = ConfigSettings, Restrictions, SearchSettings, PermissionSettings
     declared = {key for shape in shapes for key in _keys(shape)}
     declared.remove(("features",))  # `ConfigSettings` takes that table whole
-    return [*declared, *(tuple(each.split(".")) for each in listed)]
+    return [*declared, *patterns(_READ_BY_OTHER_PARTS), *patterns(READ_BY_CLIENTS)]
 
 
 def _keys(shape: Any) -> list[KeyPath]:

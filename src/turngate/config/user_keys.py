@@ -5,12 +5,11 @@ or reads a variable or a file as the server, or bears on telemetry, environments
 """
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from turngate.config.inheritance import only_restrictions
+from turngate.config.key_patterns import coverage, patterns
+from turngate.config.keys import KeyPath, join_key
 from turngate.config.layer import Layer
-from turngate.config.overrides import KeyPath, join_key
 from turngate.config.plugins import is_enabled
 from turngate.config.settings import ConfigSettings
 from turngate.config.tables import leaves, lookup, merged
@@ -19,12 +18,6 @@ from turngate.protocol.config import FlagsSource, ProjectSource, UserSource
 from turngate.protocol.wire import Json
 
 _MOST_WARNINGS = 20
-
-
-def _keys(names: str, under: str = "") -> list[KeyPath]:
-    return [tuple(f"{under}{name}".split(".")) for name in names.split()]
-
-
 _DEFAULTS = ConfigSettings()
 _CEILINGS = {
     ("max_turn_steps",): _DEFAULTS.max_turn_steps,
@@ -35,7 +28,7 @@ _CEILINGS = {
 """What a user may only lower, with the limit where the admin sets none."""
 _PREFERENCES = [
     *_CEILINGS,
-    *_keys("""
+    *patterns("""
         model model_provider review_model service_tier model_reasoning_effort
         model_reasoning_summary model_verbosity model_context_window model_auto_compact_token_limit
         developer_instructions compact_prompt personality quiet_keys project_doc_fallback_filenames
@@ -51,7 +44,7 @@ _PREFERENCES = [
         oss_provider agents.enabled agents.default_subagent_model
         agents.default_subagent_reasoning_effort
     """),
-    *_keys(
+    *patterns(
         """
         shell_tool unified_exec unified_exec_tty view_image request_permissions_tool
         default_mode_request_user_input hooks codex_hooks goals plugins multi_agent
@@ -60,72 +53,64 @@ _PREFERENCES = [
         """,
         "features.",
     ),
-    *_keys(
+    *patterns(
         "writable_roots network_access exclude_tmpdir_env_var exclude_slash_tmp",
         "sandbox_workspace_write.",
     ),
-    *_keys(
+    *patterns(
         "inherit ignore_default_excludes exclude include_only filters", "shell_environment_policy."
     ),
-    *_keys(
+    *patterns(
         "description extends workspace_roots filesystem network.enabled network.mode",
         "permissions.*.",
     ),
-    *_keys("name wire_api requires_openai_auth", "model_providers.*."),
-    *_keys(
+    *patterns("name wire_api requires_openai_auth", "model_providers.*."),
+    *patterns(
         """
         enabled required enabled_tools disabled_tools omit_tools_from default_tools_approval_mode
         tools supports_parallel_tool_calls startup_timeout_sec startup_timeout_ms tool_timeout_sec
         """,
         "mcp_servers.*.",
     ),
-    *_keys(READ_BY_CLIENTS),
+    *patterns(READ_BY_CLIENTS),
 ]
 """Open, and no secret where the admin sets them."""
 _OPEN = [
     *_PREFERENCES,
-    *_keys("projects.*.trust_level hooks.state shell_environment_policy.set"),
-    *_keys("domains unix_sockets", "permissions.*.network."),
-    *_keys(
+    *patterns("projects.*.trust_level hooks.state shell_environment_policy.set"),
+    *patterns("domains unix_sockets", "permissions.*.network."),
+    *patterns(
         """
         base_url model_catalog_url experimental_bearer_token http_headers query_params
         request_max_retries stream_max_retries stream_idle_timeout_ms
         """,
         "model_providers.*.",
     ),
-    *_keys("url http_headers scopes oauth_resource oauth.client_id shared", "mcp_servers.*."),
+    *patterns("url http_headers scopes oauth_resource oauth.client_id shared", "mcp_servers.*."),
 ]
 _OPEN_IN: dict[type, list[KeyPath]] = {
     FlagsSource: _OPEN,
-    UserSource: [*_OPEN, *_keys("saved_rules.commands saved_rules.hosts")],
+    UserSource: [*_OPEN, *patterns("saved_rules.commands saved_rules.hosts")],
     # A project's programs run, and its files are read, in the user's own environment.
     ProjectSource: [
         *_OPEN,
-        *_keys("hooks model_instructions_file model_catalog_json"),
-        *_keys("command args cwd env env_vars", "mcp_servers.*."),
+        *patterns("hooks model_instructions_file model_catalog_json"),
+        *patterns("command args cwd env env_vars", "mcp_servers.*."),
     ],
 }
 
 
-class _Split(NamedTuple):
-    """The part of a table that a list covers, and the shortest keys of the rest."""
-
-    listed: Json
-    others: list[KeyPath]
-
-
 def visible_part(table: Json) -> Json:
     """What a user may read of one of the admin's tables."""
-    return _split(table, _PREFERENCES).listed
+    return coverage(table, _PREFERENCES).covered
 
 
 def confine(layer: Layer, admins: Json) -> None:
     """Cut a layer that a user wrote down to what they may set. `admins` is the admin's table."""
-    listed, layer.closed_keys = _split(layer.table, _OPEN_IN[type(layer.source)])
-    widening = [*_widening(listed, admins)]
-    layer.closed_keys += widening
-    layer.is_users = True
-    layer.table = merged(_without(listed, {*widening}), _narrowed_servers(listed, admins))
+    listed, unknown, misshapen = coverage(layer.table, _OPEN_IN[type(layer.source)])
+    widening = list(_widening(listed, admins))
+    kept = merged(_without(listed, set(widening)), _narrowed_servers(listed, admins))
+    layer.confine(kept, closed_keys=[*unknown, *misshapen, *widening])
     for key in layer.closed_keys[:_MOST_WARNINGS]:
         layer.warn(key, _why_closed(key))
 
@@ -177,18 +162,3 @@ def _without(table: Json, keys: set[KeyPath], above: KeyPath = ()) -> Json:
         elif (*above, name) not in keys:
             kept[name] = value
     return kept
-
-
-def _split(table: Json, patterns: list[KeyPath], above: KeyPath = ()) -> _Split:
-    split = _Split({}, [])
-    for name, value in table.items():
-        below = [each[1:] for each in patterns if fnmatchcase(name, each[0])]
-        if () in below:
-            split.listed[name] = value
-        elif below and isinstance(value, dict):
-            inner = _split(value, below, (*above, name))
-            split.listed.update({name: inner.listed} if inner.listed else {})
-            split.others.extend(inner.others)
-        else:
-            split.others.append((*above, name))
-    return split

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from turngate.config.document import TomlDocument
 from turngate.config.home import Home
-from turngate.config.layer import Layer
+from turngate.config.layer import Layer, merged_table
 from turngate.config.resolved import Config
 from turngate.config.tables import dotted_keys, leaves, lookup, merged, nested, version_of
 from turngate.config.unused import is_used
@@ -41,7 +41,7 @@ def check_thread_config(config: Config, given: Json) -> None:
 
 def as_read_by_user(config: Config, table: Json, *, include_layers: bool) -> ConfigReadResult:
     """What `config/read` gives a user of `table`: all that is theirs, and none of the secrets."""
-    own = merged(*(layer.table for layer in config.layers if layer.is_users))
+    own = merged_table(layer for layer in config.layers if layer.is_users)
     shown = [(path, value) for path, value in leaves(own) if lookup(table, path) == value]
     table = merged(visible_part(table), *(nested(path, value) for path, value in shown))
     layers = list(map(_listed, config.layers))

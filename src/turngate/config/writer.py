@@ -13,8 +13,8 @@ from turngate.config.editing import rewrite
 from turngate.config.errors import ConfigError, refused_write
 from turngate.config.home import Home
 from turngate.config.hook_trust import with_hashes_split
+from turngate.config.keys import KeyPath, split_key
 from turngate.config.layer import origin_of
-from turngate.config.overrides import KeyPath, split_key
 from turngate.config.requirements import SANDBOX_MODES
 from turngate.config.resolved import Config
 from turngate.config.routing import apply_edit, edit_table

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from turngate.config.plugins import installed_root, just_look, plugin_folder
+from turngate.config.looks import just_look
+from turngate.config.plugins import installed_root, plugin_folder
 from turngate.config.project import Project
 from turngate.config.settings import Discovery
 from turngate.config.tables import lookup, merged

@@ -7,8 +7,8 @@ from concurrent.futures import Executor
 from typing import NamedTuple, TypeVar
 
 from turngate.config.home import Home
+from turngate.config.keys import join_key
 from turngate.config.loader import ConfigLoader
-from turngate.config.overrides import join_key
 from turngate.config.tables import leaves
 from turngate.core.threads import Threads, thread_scope
 from turngate.exec.git import Git

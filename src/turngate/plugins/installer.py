@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from turngate.config.home import Home
+from turngate.config.keys import join_key
 from turngate.config.loader import ConfigLoader
-from turngate.config.overrides import join_key
 from turngate.config.plugins import inside, installed_root, plugin_folder
 from turngate.exec.git import Git
 from turngate.exec.launcher import Launcher

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from turngate.agent.state_notes import conversation
 from turngate.config.inheritance import only_restrictions
-from turngate.config.overrides import join_key
+from turngate.config.keys import join_key
 from turngate.config.resolved import Config
 from turngate.config.roles import DEFAULT_ROLE, AgentRole
 from turngate.config.tables import leaves, lookup
