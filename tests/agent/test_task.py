@@ -282,3 +282,16 @@ async def test_a_review_is_read_only_blind_to_the_past_and_one_turn(user, model)
     assert user.items("exitedReviewMode")[0]["review"] == "[P1] off by one"
     await user.turn(thread, "fix that")
     assert "[P1] off by one" in model.requests[-1].texts("assistant")
+
+
+async def test_a_new_thread_names_the_instructions_that_are_there_now(user, workspace, monkeypatch):
+    async def sources():
+        return (await user.call("thread/start"))["instructionSources"]
+
+    monkeypatch.setattr("turngate.exec.disk._CLOCK_TICK_NS", 0)  # so that new stamps count
+    (doc := workspace / "AGENTS.md").touch()
+    assert await sources() == await sources() == []
+    doc.write_text("Be brief.")
+    assert await sources() == await sources() == [str(doc)]
+    doc.unlink()
+    assert await sources() == []

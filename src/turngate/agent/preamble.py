@@ -6,14 +6,11 @@ It is checked anew for each turn. `state_notes.py` puts what has changed into th
 import contextlib
 import time
 from pathlib import Path
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from turngate.agent import prompts
 from turngate.agent.base_instructions import instructions_from_file
-from turngate.agent.project_docs import ProjectDocs, Stamps, read_docs, resolve_docs
+from turngate.agent.project_docs import Kept, ProjectDocs, Stamps, read_docs, resolve_docs
 from turngate.agent.state_notes import retract
-from turngate.config.resolved import Config
 from turngate.exec.files import DiskFiles
 from turngate.protocol.policy import ExternalSandbox, ReadOnly, WorkspaceWrite
 from turngate.providers.facts import ModelFacts
@@ -41,18 +38,7 @@ _ELSEWHERE = (
     " workspace. Credentials there may look empty; do not look for a way around that. A command"
     " that leaves the sandbox stays in this environment."
 )
-
-
-class _KeptDocs(NamedTuple):
-    """Documents as they were read, with all that decided what was read."""
-
-    terms: tuple[str, bool, int]
-    stamps: Stamps
-    docs: ProjectDocs
-
-
-_kept_docs: WeakKeyDictionary[Config, _KeptDocs] = WeakKeyDictionary()
-"""By the configuration, which is one user's in one folder."""
+_kept_docs = Kept[ProjectDocs]()
 
 
 async def load_state(context: TurnContext, facts: ModelFacts, skills: SkillSet) -> None:
@@ -94,16 +80,14 @@ async def load_state(context: TurnContext, facts: ModelFacts, skills: SkillSet) 
 
 
 async def _docs(context: TurnContext, facts: ModelFacts) -> ProjectDocs:
-    """The documents as they are now. A look at a few stamps costs far less than a thread would."""
+    """The documents as they are now."""
     settings = context.turn.settings
     config = context.config
     room = facts.share(_DOCS_PERCENT, most=config.settings.project_doc_max_bytes)
     terms = settings.cwd, settings.has_workspace, room
     has_stamps = isinstance(context.environment, DiskFiles) and not context.has_path_rules
-    if has_stamps and (kept := _kept_docs.get(config)) and kept.terms == terms:
-        with context.filesystem.entered():
-            if kept.stamps.are_current():
-                return kept.docs
+    if has_stamps and (kept := _kept_docs.get(config, terms, context.filesystem)):
+        return kept
 
     stamps = Stamps()
     docs = ProjectDocs({}, [], [])
@@ -117,7 +101,7 @@ async def _docs(context: TurnContext, facts: ModelFacts) -> ProjectDocs:
             read_docs, found, context.home, config, place=context.place, room=room, sandbox=sandbox
         )
     if has_stamps and not (may_be_hidden or docs.left_out):
-        _kept_docs[config] = _KeptDocs(terms, stamps, docs)
+        _kept_docs.keep(config, terms, stamps, docs)
     return docs
 
 

@@ -1,20 +1,23 @@
 """Finds and reads AGENTS.md files: the user's own, then the project's from its root down.
 
-All of it blocks.
+All of it blocks, but for `doc_paths` and `Kept`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.exec.disk import Stamp, is_unchanged, stamp
 from turngate.exec.files import DISK, DiskFiles, Files, followed, real_path
 from turngate.exec.sandbox import Sandbox
+from turngate.filesystem import Filesystem
 from turngate.threads.settings import Settings
 from turngate.tools.environments.choice import Place
 
+T = TypeVar("T")
 _NAMES = ("AGENTS.override.md", "AGENTS.md")
 
 
@@ -42,11 +45,49 @@ class Stamps(dict[str, Stamp | None]):
         if isinstance(files, DiskFiles):
             self[str(path)] = stamp(str(path))
 
-    def are_current(self) -> bool:
-        return all(is_unchanged(path, old) for path, old in self.items())
+
+class Kept(Generic[T]):
+    """What the last search gave under each configuration, which is one user's in one folder.
+
+    A look at a few stamps costs far less than another search in a thread would.
+    """
+
+    def __init__(self) -> None:
+        self._last = WeakKeyDictionary[Config, tuple[Hashable, Stamps, T]]()
+
+    def keep(self, config: Config, terms: Hashable, stamps: Stamps, result: T) -> None:
+        """`terms` is whatever else has decided the result."""
+        self._last[config] = terms, stamps, result
+
+    def get(self, config: Config, terms: Hashable, filesystem: Filesystem) -> T | None:
+        """The result, if a new search would give the same."""
+        if config not in self._last:
+            return None
+        old_terms, stamps, result = self._last[config]
+        with filesystem.entered():
+            is_current = all(is_unchanged(path, old) for path, old in stamps.items())
+        return result if is_current and terms == old_terms else None
 
 
-def find_docs(
+_kept_paths = Kept[list[str]]()
+
+
+async def doc_paths(home: Home, settings: Settings, config: Config, place: Place) -> list[str]:
+    """The paths of the documents that apply to a thread."""
+    terms = settings.cwd, settings.has_workspace
+    files = place.environment
+    has_stamps = isinstance(files, DiskFiles)
+    if has_stamps and (kept := _kept_paths.get(config, terms, place.filesystem)) is not None:
+        return kept
+    stamps = Stamps()
+    found = await place.filesystem.run(_find_docs, home, settings, config, files, stamps)
+    paths = [*map(str, found)]
+    if has_stamps:
+        _kept_paths.keep(config, terms, stamps, paths)
+    return paths
+
+
+def _find_docs(
     home: Home, settings: Settings, config: Config, files: Files, stamps: Stamps
 ) -> dict[Path, Files]:
     """The documents that apply to a thread, the most general first, and where each is kept."""
@@ -70,7 +111,7 @@ def resolve_docs(
     if not config.settings.project_doc_max_bytes:
         return []
     found = []
-    for path, kept_in in find_docs(home, settings, config, files, stamps).items():
+    for path, kept_in in _find_docs(home, settings, config, files, stamps).items():
         real = real_path(kept_in, path)
         is_link = real != real_path(kept_in, path.parent) / path.name
         found.append(FoundDoc(path, real, is_link=is_link, files=kept_in))

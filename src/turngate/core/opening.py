@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from turngate.agent.project_docs import Stamps, find_docs
+from turngate.agent.project_docs import doc_paths
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
@@ -226,10 +226,7 @@ class ThreadOpener:
             return Opened(thread, config, [])
         place = resources.environments.place(settings, config)
         home = resources.environments.home
-        found = await place.filesystem.run(
-            find_docs, home, settings, config, place.environment, Stamps()
-        )
-        return Opened(thread, config, [*map(str, found)])
+        return Opened(thread, config, await doc_paths(home, settings, config, place))
 
     async def _set_up(
         self, thread: Thread, config: Config, subscriber: Subscriber | None
