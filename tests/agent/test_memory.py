@@ -4,10 +4,22 @@ import asyncio
 import gc
 import weakref
 
+import pytest
 
-async def test_an_unloaded_thread_is_freed_without_the_garbage_collector(user):
+from turngate.testing import call
+
+TOO_MANY_TO_LIST = [
+    {"name": f"tool_{n}", "description": "A tool.", "inputSchema": {"type": "object"}}
+    for n in range(130)
+]
+
+
+@pytest.mark.parametrize("tools", [[], TOO_MANY_TO_LIST], ids=["plain", "with a search for tools"])
+async def test_an_unloaded_thread_is_freed_without_the_garbage_collector(user, model, tools):
     threads = user.app._services.threads
-    thread_id = await user.start_thread()
+    thread_id = await user.start_thread(dynamicTools=tools)
+    if tools:
+        model.reply(call("find_tools", query="tool_7"))
     freed = asyncio.Event()
     weakref.finalize(threads.get(thread_id).history, freed.set)
     gc.disable()

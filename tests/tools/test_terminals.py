@@ -6,6 +6,7 @@ import pytest
 
 from turngate.providers.history import text_of
 from turngate.testing import call, pause, say
+from turngate.tools.terminals import Terminal
 
 FREE = {"sandbox": "danger-full-access"}
 OUTPUT = "item/commandExecution/outputDelta"
@@ -139,3 +140,16 @@ async def test_a_users_command_that_cannot_start_fails_inside_its_turn(user, tmp
     await user.call("thread/shellCommand", threadId=thread, command="true")
     await user.notified("turn/completed")
     assert "gone" in user.items("commandExecution")[0]["aggregatedOutput"]
+
+
+async def test_a_wait_that_is_not_a_number_is_the_shortest(user, model, monkeypatch):
+    waits = []
+
+    async def report(self, seconds, max_chars):
+        waits.append(seconds)
+        return ""
+
+    monkeypatch.setattr(Terminal, "report", report)
+    model.reply(call("exec_command", cmd="true", yield_time_ms="nan"))
+    await user.turn(await user.start_thread(**FREE), "go")
+    assert waits == [0.05]

@@ -1,10 +1,7 @@
 """Makes, finds, loads and closes the threads of sub-agents, and gives them work."""
 
-import asyncio
 import os
-from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -15,7 +12,6 @@ from turngate.core.opening import ThreadOpener, new_record
 from turngate.core.threads import Threads
 from turngate.core.turns import Turns
 from turngate.costs.side_log import SideLog
-from turngate.exec.git import Git
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.items import TextInput
@@ -32,10 +28,10 @@ from turngate.threads.settings import Settings, Worktree, decode_settings
 from turngate.threads.thread import Thread
 from turngate.threads.views import PREVIEW_CHARS
 from turngate.tools.context import Assignment, TurnContext
+from turngate.tools.uninterrupted import run_to_end
 from turngate.turns.errors import ToolError
 from turngate.turns.telemetry import TurnOrigin
 
-T = TypeVar("T")
 MAX_OPEN = 1000
 """The most sub-agents that one thread may have loaded, or a team's user in all of theirs."""
 _NICKNAMES = (
@@ -85,12 +81,11 @@ class Children:
         worktree = await choose_worktree(parent, call_id) if has_worktree else None
         try:
             if worktree:
-                settings = await _moved(parent, settings, worktree)
+                settings = await _in_worktree(parent, settings, worktree)
             config = await self._config(parent, settings)
         except BaseException:
             if worktree and not parent.active.is_suspended:  # no sub-agent will ever release it
-                git = Git(parent.launcher, parent.environ)
-                thread.tasks.spawn("unused worktree", remove_worktree(git, worktree))
+                thread.tasks.spawn("unused worktree", remove_worktree(parent.git, worktree))
             raise
 
         async def create_and_start() -> Thread:
@@ -104,7 +99,7 @@ class Children:
                 raise
             return child
 
-        return await _to_its_end(thread, create_and_start(), partial(_call_off, parent))
+        return await run_to_end(thread, "spawn", create_and_start(), partial(_call_off, parent))
 
     async def find(self, parent: Thread, target: str) -> str | None:
         """The id of the parent's own sub-agent that has this id or nickname, if there is one."""
@@ -127,8 +122,9 @@ class Children:
             return child
         _check_room(parent.thread, self._threads)
         if worktree := await self.worktree_of(parent.thread, child_id):  # it may have been removed
-            await _to_its_end(parent.thread, make_worktree(parent, worktree))
-        opened = await _to_its_end(parent.thread, self._opener.resume(child_id, ThreadSetup()))
+            await run_to_end(parent.thread, "worktree", make_worktree(parent, worktree))
+        resuming = self._opener.resume(child_id, ThreadSetup())
+        opened = await run_to_end(parent.thread, "resume sub-agent", resuming)
         return opened.thread
 
     async def instruct(
@@ -140,12 +136,14 @@ class Children:
         role = inheritance.role_named(parent.config, child.record.spawn.role)
         settings = inheritance.renewed_settings(parent, role, child.settings)
         if worktree := child.settings.worktree:
-            settings = await _moved(parent, settings, worktree)
+            settings = await _in_worktree(parent, settings, worktree)
         config = await self._config(parent, settings)
         if child.turn and (interrupt or child.turn.settings.bounds != settings.bounds):
             await child.stop_turn()
         starting = self._start(child, message, settings, config)
-        return await _to_its_end(parent.thread, starting, lambda _: _call_off(parent, child))
+        return await run_to_end(
+            parent.thread, "instruct", starting, lambda _: _call_off(parent, child)
+        )
 
     async def close(self, parent: Thread, child_id: str) -> None:
         """Stop a sub-agent and all that it runs, unload it, and release its worktree."""
@@ -158,7 +156,7 @@ class Children:
                     async with self._threads.claimed(child_id) as child:
                         await self._threads.unload(child)
 
-        await _to_its_end(parent, unload())
+        await run_to_end(parent, "close sub-agent", unload())
 
     async def _config(self, parent: TurnContext, settings: Settings) -> Config:
         inherited = parent.turn.settings
@@ -214,10 +212,10 @@ class Children:
         return await self._turns.start(params, origin, resolved=(settings, config))
 
 
-async def _moved(parent: TurnContext, settings: Settings, worktree: Worktree) -> Settings:
+async def _in_worktree(parent: TurnContext, settings: Settings, worktree: Worktree) -> Settings:
     """The settings in a worktree, which is made if it is missing."""
     moved = await parent.filesystem.run(inheritance.in_worktree, settings, worktree, parent.config)
-    await _to_its_end(parent.thread, make_worktree(parent, worktree))
+    await run_to_end(parent.thread, "worktree", make_worktree(parent, worktree))
     await parent.filesystem.run(os.makedirs, moved.cwd, exist_ok=True)  # it may have had no file
     return moved
 
@@ -226,41 +224,6 @@ def _call_off(parent: TurnContext, child: Thread) -> None:
     """Stop a turn that has begun only after the call which wanted it was cancelled."""
     if child.turn and not parent.active.is_suspended:
         child.turn.interrupt()
-
-
-async def _to_its_end(
-    parent: Thread, work: Coroutine[Any, Any, T], undo: Callable[[T], None] | None = None
-) -> T:
-    """Do work that an interrupt waits for. Cut short, it could leave a turn that nothing runs.
-
-    If the caller is cancelled, `undo` gets the result, however late that comes.
-    """
-
-    async def outcome() -> T | RpcError | ToolError:
-        try:
-            return await work
-        except (RpcError, ToolError) as error:  # raised here, it would be the task's failure
-            return error
-
-    def undo_if_done(_: object) -> None:
-        if undo and not (task.cancelled() or task.exception()):
-            result = task.result()
-            if not isinstance(result, RpcError | ToolError):
-                undo(result)
-
-    task = parent.tasks.spawn("sub-agent", outcome())
-    try:
-        result = await asyncio.shield(task)
-    except asyncio.CancelledError:
-        task.add_done_callback(undo_if_done)
-        raise
-    finally:
-        if not task.done():
-            await asyncio.wait([task])
-        work.close()  # the task may have been cancelled before its first step
-    if isinstance(result, RpcError | ToolError):
-        raise result
-    return result
 
 
 def _check_message(message: str) -> None:

@@ -97,10 +97,8 @@ def inherited_settings(parent: TurnContext, role: AgentRole) -> Settings:
     if role.sandbox_mode == "workspace-write" and is_unbounded:
         policy = config.sandbox.policy("workspace-write")
         settings = replace(settings, sandbox_policy=policy, permissions=None)
-    if (settings.approval_policy, role.others.get("approval_policy")) == (
-        "on-request",
-        "untrusted",
-    ):
+    wants_asking = role.others.get("approval_policy") == "untrusted"
+    if wants_asking and settings.approval_policy == "on-request":
         settings = replace(settings, approval_policy="untrusted")
     return settings
 
@@ -181,10 +179,10 @@ async def _choice(
     config = parent.config
     choice = Choice(parent.turn.settings.model_provider, parent.turn.settings.model)
     if role.model or role.model_provider:
-        choice = await _moved(providers, config, choice, Choice(role.model_provider, role.model))
+        choice = await _resolved(providers, config, choice, Choice(role.model_provider, role.model))
     elif default := config.settings.agents.default_subagent_model:
-        choice = await _moved(providers, config, choice, Choice("", default))
-    asked = await _moved(providers, config, choice, Choice(task.model_provider, task.model))
+        choice = await _resolved(providers, config, choice, Choice("", default))
+    asked = await _resolved(providers, config, choice, Choice(task.model_provider, task.model))
     is_known = asked.provider_id == parent.turn.settings.model_provider
     if not (
         is_known or await may_hand_over(providers, config, choice.provider_id, asked.provider_id)
@@ -196,8 +194,8 @@ async def _choice(
     return asked
 
 
-async def _moved(providers: Providers, config: Config, current: Choice, named: Choice) -> Choice:
-    """Where a choice leads of which either half may be empty."""
+async def _resolved(providers: Providers, config: Config, current: Choice, named: Choice) -> Choice:
+    """The provider and the model that `named` means. It may leave out either, or both."""
     provider = named.provider_id or current.provider_id
     if provider == current.provider_id and named.model in ("", current.model):
         return current

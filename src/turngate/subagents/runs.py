@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -43,20 +43,20 @@ class Runs:
 
     def __init__(self, places_of_a_user: int) -> None:
         self._runs: dict[str, _Run] = {}
-        self._places = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
-        """The places of each tree, by its root, for as long as a turn refers to them."""
-        self._users_places = defaultdict[str, asyncio.Semaphore](
-            partial(asyncio.Semaphore, places_of_a_user)
-        )
-        """The places that all of one user's trees share, on a team's server."""
+        self._places_of_a_user = places_of_a_user
+        self._places = weakref.WeakValueDictionary[tuple[str, str], asyncio.Semaphore]()
+        """The places of each tree and each team's user, for as long as a turn refers to them."""
         self._awaited = Counter[str]()
 
     def supervise(
         self, child: Thread, turn: ActiveTurn, work: Work, *, before: Work | None, places: int
     ) -> Work:
-        of_tree = self._places.setdefault(child.record.root_id, asyncio.Semaphore(places))
-        of_user = [self._users_places[owner]] if (owner := child.record.owner) else []
-        place = PlaceClaim([of_tree, *of_user], lambda: turn.is_running)
+        """The work of a sub-agent's turn, which first waits for `before` and then for a place."""
+        bounds = {("tree", child.record.root_id): places}
+        if owner := child.record.owner:
+            bounds["user", owner] = self._places_of_a_user
+        shared = [self._places.setdefault(key, asyncio.Semaphore(n)) for key, n in bounds.items()]
+        place = PlaceClaim(shared, lambda: turn.is_running)
         ended = child.tasks.spawn("tell the parent", self._see_end(child, turn))
         self._runs[child.id] = _Run(place, ended)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turngate.config.worktrees import WorktreeFolder
-from turngate.exec.git import Git
 from turngate.exec.layout import Layout
 from turngate.protocol.policy import ReadOnly
 from turngate.subagents.worktree_files import read_state, record_taken
@@ -58,7 +57,7 @@ class Taking:
         self._call = call
         self._context = call.context
         self._run = call.context.filesystem.run
-        self._git = Git(call.context.launcher, call.context.environ)
+        self._git = call.context.git
         self._folder = WorktreeFolder(Path(worktree.folder))
         self._source = Path(worktree.source)
         self._edits: dict[Path, Edit] = {}

@@ -57,7 +57,7 @@ async def make_worktree(parent: TurnContext, worktree: Worktree) -> None:
     """Copy the parent's files as they are now, unless the worktree is there already."""
     folder = WorktreeFolder(Path(worktree.folder))
     source = Path(worktree.source)
-    git = Git(parent.launcher, parent.environ)
+    git = parent.git
     if await is_there(git, folder):
         return
     layout = await git.filesystem.run(parent.reading_sandbox.layout)

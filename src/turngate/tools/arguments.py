@@ -120,9 +120,10 @@ def _as_struct(shape: types.StructType, given: Json) -> Json:
         if name := names.get(_folded(key)):
             if _is_among(key, _REMARKS) and key != name and name in given:
                 continue
-            meant: Json | None = {name: _as_type(name, fields[name], given[key])}
-            if name in arguments and arguments[name] != _as_type(name, fields[name], given[key]):
+            value = _as_type(name, fields[name], given[key])
+            if name in arguments and arguments[name] != value:
                 raise ToolError(f"Invalid arguments: `{name}` is given twice, also as `{key}`.")
+            meant: Json | None = {name: value}
         else:
             meant = _converted(key, given[key], arguments)
         if meant is None or not meant.keys() <= fields.keys():

@@ -7,12 +7,12 @@ A tool that they rule out refuses its calls.
 import re
 
 from turngate.config.model_catalog import catalog_allows_shell
-from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, VIEW_IMAGE
+from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN
 from turngate.tools.context import TurnContext
 from turngate.tools.editing import APPLY_PATCH, EDIT_FILE, WRITE_FILE
 from turngate.tools.free_form import with_free_form_patches
 from turngate.tools.permission_requests import REQUEST_PERMISSIONS
-from turngate.tools.reading import READ_FILE
+from turngate.tools.reading import READ_FILE, VIEW_IMAGE
 from turngate.tools.shell import EXEC_COMMAND, WRITE_STDIN
 from turngate.tools.spawning import spawning_tool
 from turngate.tools.tool import Tool

@@ -14,6 +14,7 @@ from turngate.config.commands import configured_commands
 from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.exec.files import real_path
+from turngate.exec.git import Git
 from turngate.exec.launcher import Launcher
 from turngate.exec.sandbox import Sandbox
 from turngate.filesystem import Filesystem
@@ -192,6 +193,11 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
     def filesystem(self) -> Filesystem:
         """Where all blocking work on the workspace runs: for a team's user, their enclosure."""
         return self.place.filesystem
+
+    @property
+    def git(self) -> Git:
+        """The server's own way to run git, outside the sandbox."""
+        return Git(self.launcher, self.environ)
 
     @property
     def read_only(self) -> bool:

@@ -1,6 +1,5 @@
 """The tools that edit. The server writes the files itself, so it applies the sandbox's rules."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 
 from turngate.exec.layout import Layout
+from turngate.filesystem import in_pool
 from turngate.protocol.items import FileChange
 from turngate.protocol.questions import FileChangeApproval
 from turngate.protocol.wire import now_ms
@@ -26,6 +26,7 @@ from turngate.tools.patch import (
     whole_file,
 )
 from turngate.tools.tool import about, tool
+from turngate.tools.uninterrupted import run_to_end
 from turngate.turns.approvals import ApprovalSpec
 from turngate.turns.errors import ToolError
 
@@ -107,17 +108,9 @@ async def carry_out(call: ActiveCall, plan: PatchPlan, outside: list[Path]) -> s
         if outside or context.approvals.asks_inside_sandbox:
             await require_approval(call, _approval_spec(context, shown.item, plan, outside=outside))
         await call.begin()
-        applying = context.thread.tasks.spawn("patch", _apply(context, plan, shown))
-        try:
-            problem = await asyncio.shield(applying)
-        except asyncio.CancelledError:
-            # An interrupt cannot stop it, so the item must tell the truth.
-            await asyncio.wait([applying])
-            raise
+        await run_to_end(context.thread, "patch", _apply(context, plan, shown))
     finally:
         shown.complete()
-    if problem:
-        raise ToolError(problem)
     return f"Done:\n{plan.summary}"
 
 
@@ -183,8 +176,8 @@ def _approval_spec(
     )
 
 
-async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChange]) -> str | None:
-    """Applies the plan once no other patch has its files. Returns why it failed, if it did."""
+async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChange]) -> None:
+    """Apply the plan once no other patch has its files. Raises `ToolError` if it fails."""
 
     def work() -> str:
         since = time.time() - _CLOCK_TICK_SECONDS
@@ -202,18 +195,17 @@ async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChan
         try:
             diff = await _in_own_thread(context, work)
         except (PatchError, OSError) as error:
-            return str(error)
+            raise ToolError(str(error)) from None
     context.keep_diff(plan.edits)
     shown.item.status = "completed"
     shown.complete()
     context.diff_updates.patched(diff, sum(len(change.diff) for change in plan.changes))
-    return None
 
 
 async def _in_own_thread(context: TurnContext, work: Callable[[], T]) -> T:
     """Runs blocking work outside the default pool, which a few large patches would fill."""
     pool = context.filesystem.new_pool(1, "turngate-patch")
     try:
-        return await asyncio.wrap_future(pool.submit(work))
+        return await in_pool(pool, work)
     finally:
         pool.shutdown(wait=False)

@@ -5,27 +5,22 @@ Those of MCP servers can change at any time, so the list holds them as they were
 What is not listed, because it came late or does not fit, the model finds on demand.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-import msgspec
-
-from turngate.protocol.wire import Json
 from turngate.providers.facts import ModelFacts
 from turngate.providers.model import ProviderError, ToolSpec
 from turngate.providers.schemas import plainest
 from turngate.threads.clipped import clip
 from turngate.tools.built_in import built_in_tools
-from turngate.tools.call import ActiveCall
-from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN, client_tools
+from turngate.tools.client_facing import REQUEST_USER_INPUT, UPDATE_PLAN
+from turngate.tools.client_tools import client_tools
 from turngate.tools.context import TurnContext
 from turngate.tools.lean import lean_specs
 from turngate.tools.refused_schemas import suspects
 from turngate.tools.tool import Tool
 from turngate.tools.tool_list import ListChange, ListedTool, Room, ToolGroup, recorded
 from turngate.tools.tool_notes import findable_notes, instruction_notes
-from turngate.tools.tool_search import MOST_MATCHES, best_matches, finder_spec
-from turngate.turns.errors import ToolError
+from turngate.tools.tool_search import MOST_MATCHES, ToolSearch, finder_spec
 from turngate.turns.goal import GOAL_TOOLS
 
 ToolSource = Callable[[TurnContext], Awaitable[Iterable[Tool]]]
@@ -59,11 +54,6 @@ class ToolOffer:
         self._groups = groups
         self._outside: set[str] = set()
         """The names of the tools that are not our own."""
-        self._findable: list[ListedTool] = []
-        self._room = Room(0, 0)
-        """The room for recorded tools."""
-        self._kept: list[ListedTool] = []
-        """The recorded tools that are listed."""
         self._found: list[ListedTool] = []
         """What this turn has found, which a compaction in its middle does not take away."""
         self._suspects: set[str] = set()
@@ -136,57 +126,41 @@ class ToolOffer:
 
     def _list_groups(self, groups: list[ToolGroup], record: ListChange) -> None:
         """List the tool that finds others, and the recorded tools that are allowed and fit."""
-        finder = "find_tools" if "find_tools" not in self.tools else "find_more_tools"
-        self.tools[finder] = Tool(finder_spec(finder), self._find)
-        self.listed.append(self.tools[finder].spec)
-        self._room = self._room_beside_listed(2 * _FIRST_PERCENT)
+        finder = finder_spec("find_tools" if "find_tools" not in self.tools else "find_more_tools")
+        self.listed.append(finder)
+        room = self._room_beside_listed(2 * _FIRST_PERCENT)
         fixed = {spec.name for spec in self.listed}
         batches = [[each for each in g.listed() if each.spec.name not in fixed] for g in groups]
-        self._findable = [each for batch in batches for each in batch]
+        findable = [each for batch in batches for each in batch]
         if record.first is None:
             first = self._room_beside_listed(_FIRST_PERCENT).filled(sorted(batches, key=len))
             self._context.turn.remember(ListChange(first, self._found).as_entry())
             record = recorded(self._context.thread.history.notes)
 
         by_owner = {group.owner: group for group in groups}
-        allowed: dict[str, ListedTool] = {}
-        for each in self._findable:
+        for each in findable:
             self.tools.setdefault(each.spec.name, by_owner[each.owner].tools[each.key])
+        allowed: dict[str, ListedTool] = {}
         for each in reversed([*(record.first or ()), *record.found]):  # the latest stay longest
             group = by_owner.get(each.owner)
             tool = group and (group.tools.get(each.key) or group.stand_in(each))
             if tool and each.spec.name not in fixed:
                 self.tools.setdefault(each.spec.name, tool)
                 allowed.setdefault(each.spec.name, each)
-        self._kept = self._room.filled([each] for each in allowed.values())[::-1]
-        self.listed += [each.spec for each in self._kept]
+        kept = room.filled([each] for each in allowed.values())[::-1]
+        self.listed += [each.spec for each in kept]
         self._outside |= self.tools.keys() - fixed
 
-        # The notes pass over what was found, or each search would have them sent again.
-        kept = {each.spec.name for each in self._kept}
-        known = {each.spec.name: each for each in record.first or () if each.spec.name in kept}
-        unknown = [each for each in self._findable if known.get(each.spec.name) != each]
         chars = Room.of(self.facts(), percent=_NOTES_PERCENT).chars
-        notes = instruction_notes(groups, chars) | findable_notes(finder, unknown, chars // 2)
+        search = ToolSearch(findable, listed=kept, found=self._found, room=room, spec_chars=chars)
+        self.tools[finder.name] = Tool(finder, search.run)
+        # The notes pass over what was found, or each search would have them sent again.
+        names = {each.spec.name for each in kept}
+        known = {each.spec.name: each for each in record.first or () if each.spec.name in names}
+        unknown = [each for each in findable if known.get(each.spec.name) != each]
+        notes = instruction_notes(groups, chars) | findable_notes(finder.name, unknown, chars // 2)
         self._context.state |= notes
         self._topics = list(notes)
 
     def _list_plainly(self, names: set[str]) -> None:
         self.listed = [plainest(spec) if spec.name in names else spec for spec in self.listed]
-
-    async def _find(self, call: ActiveCall, arguments: Json) -> str:
-        """Run the tool that finds others. Its matches are listed from the next request on."""
-        query = arguments.get("query") or " ".join(map(str, arguments.values()))
-        matches = await asyncio.to_thread(best_matches, str(query), self._findable)
-        if not matches:
-            raise ToolError("No tool matches. Try other words, or an exact name.")
-        taken = self._room.filled([each] for each in matches)
-        if not taken:
-            spec = msgspec.json.encode(plainest(matches[0].spec)).decode()
-            shown = clip(spec, Room.of(self.facts(), percent=_NOTES_PERCENT).chars)
-            return f"Your list has no room for this tool, but you can call it: {shown}"
-        if any(each not in self._kept for each in taken):
-            found = taken[::-1]  # the best is the latest, and so the last to be pushed out
-            self._found += found
-            call.context.turn.remember(ListChange(found=found).as_entry())
-        return f"You can now call: {', '.join(each.spec.name for each in taken)}"

@@ -1,10 +1,11 @@
-"""`read_file`. The server reads the file itself, so it holds the read to the sandbox's rules."""
+"""`read_file` and `view_image`. The server reads for them, so it applies the sandbox's rules."""
 
 import contextlib
 import difflib
 import os
 import shlex
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,9 +14,10 @@ from msgspec.structs import replace
 
 from turngate.exec.files import is_folder
 from turngate.protocol.changes import CommandAction, ListFilesAction, ReadAction
-from turngate.protocol.items import CommandExecution
+from turngate.protocol.items import CommandExecution, ImageView
+from turngate.providers.history import Image, Part
 from turngate.text import encodable
-from turngate.threads.images import IMAGE_SIGNATURES
+from turngate.threads.images import IMAGE_SIGNATURES, image_url
 from turngate.tools.authorize import authorize_read
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
@@ -48,7 +50,8 @@ async def read_file(
     shown = context.turn.start(item)
     try:
         real = await authorize_read(call, named)
-        wanted = range(max(offset, 1), max(offset, 1) + limit)
+        first = max(offset, 1)
+        wanted = range(first, first + limit)
         text = await context.filesystem.run(_read, call, real, name=path, wanted=wanted)
     except ToolError as error:
         item.aggregated_output = str(error)
@@ -63,7 +66,22 @@ async def read_file(
     return text
 
 
+async def view_image(call: ActiveCall, path: str) -> list[Part]:
+    """Look at a PNG, JPEG, GIF or WebP file."""
+    named = call.context.path(path)
+    real = await authorize_read(call, named)
+    try:
+        url = await call.context.thread.images.read(
+            partial(image_url, real, call.context.environment), call.context.filesystem
+        )
+    except (OSError, ValueError) as error:
+        raise ToolError(str(error)) from None
+    call.context.turn.start(ImageView(call.id, str(named))).complete()
+    return [Image(url)]
+
+
 READ_FILE = replace(tool(read_file), only_reads=lambda _: True)
+VIEW_IMAGE = replace(tool(view_image), only_reads=lambda _: True)
 
 
 def _read(call: ActiveCall, real: Path, *, name: str, wanted: range) -> str:

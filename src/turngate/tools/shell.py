@@ -197,7 +197,8 @@ async def _type(terminal: Terminal, chars: str) -> None:
 
 async def _report(context: TurnContext, terminal: Terminal, wait_ms: float, tokens: int) -> str:
     chars = min(max(tokens, 50) * CHARS_PER_TOKEN, MAX_REPORT_CHARS)
-    report = await terminal.report(min(max(wait_ms, 50), _LONGEST_WAIT_MS) / 1000, chars)
+    wait_ms = min(max(50, wait_ms), _LONGEST_WAIT_MS)  # in this order, so that NaN gives 50
+    report = await terminal.report(wait_ms / 1000, chars)
     if terminal.is_out_unasked and context.sandbox:
         inside = _environment(context, sandboxed=True)
         withheld = {*_environment(context, sandboxed=False).values()} - {*inside.values()}

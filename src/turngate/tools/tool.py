@@ -16,7 +16,6 @@ from turngate.providers.model import ToolSpec
 from turngate.providers.schemas import fitted
 from turngate.tools.arguments import standard_arguments
 from turngate.tools.call import ActiveCall
-from turngate.turns.errors import ToolError
 
 Result = str | list[Part]
 _LONGEST_NAME = 64
@@ -56,12 +55,7 @@ def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
     standardize = partial(standard_arguments, cast(StructType, type_info(shape)))
 
     async def run(call: ActiveCall, arguments: Json) -> Result:
-        # Models write null for what they mean to leave out, and quote numbers.
-        given = {name: value for name, value in arguments.items() if value is not None}
-        try:
-            parsed = msgspec.convert(given, shape, strict=False)
-        except msgspec.ValidationError as error:
-            raise ToolError(f"Invalid arguments: {error}") from None
+        parsed = msgspec.convert(arguments, shape)  # `standardize` has checked them
         return await function(call, **msgspec.structs.asdict(parsed))
 
     schema = _without_empties(msgspec.json.schema(shape))

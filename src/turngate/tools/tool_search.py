@@ -1,13 +1,20 @@
 """The search with which the model finds tools that are not in its list."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Sequence
 
 import apsw
+import msgspec
 
+from turngate.protocol.wire import Json
 from turngate.providers.model import ToolSpec
-from turngate.tools.tool_list import ListedTool
+from turngate.providers.schemas import fitted, plainest
+from turngate.threads.clipped import clip
+from turngate.tools.call import ActiveCall
+from turngate.tools.tool_list import ListChange, ListedTool, Room
+from turngate.turns.errors import ToolError
 
 MOST_MATCHES = 8
 _MOST_WORDS = 64
@@ -17,7 +24,35 @@ _NAME_WEIGHT = 5
 def finder_spec(name: str) -> ToolSpec:
     about = "Load tools that are not in your list, so that you can call them."
     query = {"type": "string", "description": "Exact tool names, or words for what you need."}
-    return ToolSpec(name, about, {"properties": {"query": query}, "required": ["query"]})
+    return fitted(ToolSpec(name, about, {"properties": {"query": query}, "required": ["query"]}))
+
+
+class ToolSearch(msgspec.Struct, frozen=True):
+    """Answers the calls of the tool that finds others, for one request's list."""
+
+    findable: list[ListedTool]
+    listed: list[ListedTool]
+    found: list[ListedTool]
+    """What this turn has found, to which each search adds."""
+    room: Room
+    spec_chars: int
+    """How much is told of a tool that fits in no list."""
+
+    async def run(self, call: ActiveCall, arguments: Json) -> str:
+        """Find the best matches, which are listed from the next request on."""
+        query = arguments.get("query") or " ".join(map(str, arguments.values()))
+        matches = await asyncio.to_thread(best_matches, str(query), self.findable)
+        if not matches:
+            raise ToolError("No tool matches. Try other words, or an exact name.")
+        taken = self.room.filled([each] for each in matches)
+        if not taken:
+            spec = clip(msgspec.json.encode(plainest(matches[0].spec)).decode(), self.spec_chars)
+            return f"Your list has no room for this tool, but you can call it: {spec}"
+        if any(each not in self.listed for each in taken):
+            found = taken[::-1]  # the best is the latest, and so the last to be pushed out
+            self.found.extend(found)
+            call.context.turn.remember(ListChange(found=found).as_entry())
+        return f"You can now call: {', '.join(each.spec.name for each in taken)}"
 
 
 def best_matches(query: str, tools: Sequence[ListedTool]) -> list[ListedTool]:
