@@ -1,6 +1,6 @@
 """An administrator's `requirements.toml`. What we cannot enforce stops all work."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,7 +13,7 @@ from turngate.config.web_search import SearchMode
 from turngate.protocol.config import ConfigRequirements, SystemSource
 from turngate.protocol.errors import RpcError
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
-from turngate.protocol.wire import Json
+from turngate.protocol.wire import Json, NonEmptyPath
 
 Confinement = SandboxMode | Literal["external-sandbox"]
 PROFILES: dict[str, SandboxMode] = {
@@ -43,7 +43,7 @@ _PINNED = (
 class _Denials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The `[permissions.filesystem]` table, whose paths no sandbox may show."""
 
-    deny_read: list[Annotated[str, msgspec.Meta(pattern=r"^[^\x00]+$")]] = []
+    deny_read: list[NonEmptyPath] = []
 
 
 class _RequiredPermissions(msgspec.Struct, frozen=True):

@@ -1,10 +1,11 @@
 """Codex's switches that narrow what the agent may do. Each is honoured, or stops the turn."""
 
 from fnmatch import fnmatchcase
-from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
+from turngate.config.providers import Count
+from turngate.protocol.wire import NonEmptyPath
 from turngate.text import CHARS_PER_TOKEN
 
 UNENFORCEABLE_FEATURES = ("network_proxy", "rollout_budget", "credential_masking")
@@ -83,9 +84,9 @@ class Restrictions(Struct, frozen=True):
     auto_review: AutoReviewSettings = field(default_factory=AutoReviewSettings)
     tools_view_image: bool = True
     experimental_use_unified_exec_tool: bool = True
-    tool_output_token_limit: Annotated[int, Meta(ge=0)] | None = None
-    background_terminal_max_timeout: Annotated[int, Meta(ge=0)] | None = None
-    model_catalog_json: Annotated[str, Meta(pattern=r"^[^\x00]+$")] | None = None
+    tool_output_token_limit: Count | None = None
+    background_terminal_max_timeout: Count | None = None
+    model_catalog_json: NonEmptyPath | None = None
     include_environment_context: bool = True
     include_environment_context_time: bool = True
     include_permissions_instructions: bool = True

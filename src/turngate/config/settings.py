@@ -9,6 +9,8 @@ from turngate.config.mcp import McpServerConfig, Port
 from turngate.config.providers import Count, ProviderConfig
 from turngate.config.web_search import SearchMode
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
+from turngate.protocol.settings import ReasoningSummary
+from turngate.protocol.wire import NonEmptyPath, PathText
 
 Trust = Literal["trusted", "untrusted"]
 PathOrVariable = Annotated[str, Meta(pattern=r"^(?:~?/[^\x00]*|\w+)$")]
@@ -19,7 +21,7 @@ MEMORY_IMPORT = "external_agent_memory_import"
 class WorkspaceWriteSettings(Struct, frozen=True):
     """The `[sandbox_workspace_write]` table: what that mode opens beside the workspace."""
 
-    writable_roots: list[Annotated[str, Meta(pattern=r"^[^\x00]+$")]] = field(default_factory=list)
+    writable_roots: list[NonEmptyPath] = field(default_factory=list)
     network_access: bool = False
     exclude_tmpdir_env_var: bool = False
     exclude_slash_tmp: bool = False
@@ -101,7 +103,7 @@ class ConfigSettings(Discovery, frozen=True):
     """The provider that the flag `--oss` stands for."""
     openai_base_url: str | None = None
     model_reasoning_effort: Annotated[str, Meta(min_length=1)] | None = None
-    model_reasoning_summary: Literal["auto", "concise", "detailed", "none"] | None = None
+    model_reasoning_summary: ReasoningSummary | None = None
     model_verbosity: Literal["low", "medium", "high"] | None = None
     service_tier: str | None = None
     model_context_window: Count | None = None
@@ -112,7 +114,7 @@ class ConfigSettings(Discovery, frozen=True):
     compact_prompt: str | None = None
     review_model: str | None = None
     developer_instructions: str | None = None
-    model_instructions_file: Annotated[str, Meta(pattern=r"^[^\x00]*$")] | None = None
+    model_instructions_file: PathText | None = None
     notify: list[str] = field(default_factory=list)
     quiet_keys: list[str] = field(default_factory=list)
 

@@ -20,7 +20,8 @@ _SCOPE = exclusive("account-auth")
 
 
 @family.method("account/read", scope=_SCOPE, access="users")
-async def read_account(request: Request, params: wire.GetAccountParams) -> wire.GetAccountResult:
+async def read_account(request: Request, params: Params) -> wire.GetAccountResult:
+    """The param `refreshToken` is ignored, since only clients renew tokens."""
     credentials = request.services.credentials_of(request.user)
     providers = request.services.providers
     config = await request.services.config.of(request.user).load()
@@ -62,7 +63,7 @@ async def cancel_login(request: Request, params: wire.CancelLoginParams) -> wire
 
 
 @family.method("account/logout", scope=_SCOPE, access="users")
-async def log_out(request: Request, params: Params) -> wire.LogoutResult:
+async def log_out(request: Request, params: Params) -> None:
     try:
         remaining = await request.services.credentials_of(request.user).log_out()
     except OSError as error:
@@ -70,7 +71,6 @@ async def log_out(request: Request, params: Params) -> wire.LogoutResult:
     if remaining and not request.user:
         log.warning("OPENAI_API_KEY is still in use; restart without it to be logged out")
     request.after_reply(partial(_announce, request, remaining))
-    return wire.LogoutResult()
 
 
 async def _log_in(request: Request, params: wire.LoginParams) -> Account | None:

@@ -9,7 +9,7 @@ from turngate.protocol import approvals as wire
 from turngate.protocol import questions
 from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.mcp import Elicitation, ElicitationAnswer
-from turngate.protocol.wire import Wire
+from turngate.protocol.wire import PageParams, Wire
 from turngate.rpc.registry import Registry
 from turngate.store import rows
 from turngate.store.records import Question
@@ -41,7 +41,7 @@ class _Patch(Wire):
 
 
 @family.method(wire.LIST, access="users")
-async def list_waiting(request: Request, params: wire.ApprovalListParams) -> wire.ApprovalsPage:
+async def list_waiting(request: Request, params: PageParams) -> wire.ApprovalsPage:
     services = request.services
     size = page_size(params.limit or _DEFAULT_PAGE)
     room = services.limits.reply_bytes // 4
@@ -106,7 +106,7 @@ def _check_answers(question: Question, result: Raw) -> None:
     except msgspec.DecodeError as error:
         raise invalid_params(f"`result` does not answer {question.method}: {error}") from None
     offered = msgspec.json.decode(question.params, type=_Offer).available_decisions
-    if isinstance(given, questions.ApprovalAnswer) and not questions.counts(
+    if isinstance(given, questions.ApprovalAnswer) and not questions.is_permitted(
         given.decision, offered
     ):
         raise invalid_params("`result` has a decision that was not offered")

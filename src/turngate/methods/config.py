@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from turngate.config.model_keys import PROVIDERS_OWN_KEYS, owner_in_codex_file
 from turngate.config.requirements import PROFILES
 from turngate.config.settings import MEMORY_IMPORT
+from turngate.methods.paging import page_of
 from turngate.methods.request import Request
 from turngate.protocol.config import (
     ConfigBatchWriteParams,
@@ -17,14 +18,13 @@ from turngate.protocol.config import (
     ConfigValueWriteParams,
     ConfigWriteResult,
     Feature,
-    FeatureListParams,
     FeatureListResult,
     PermissionProfile,
     PermissionProfileListParams,
     PermissionProfileListResult,
 )
-from turngate.protocol.errors import RpcError, invalid_cursor
-from turngate.protocol.wire import Params
+from turngate.protocol.errors import RpcError
+from turngate.protocol.wire import PageParams, Params
 from turngate.providers.choice import name_to_save, without_foreign_keys
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive, shared
@@ -138,29 +138,23 @@ async def list_profiles(
     request: Request, params: PermissionProfileListParams
 ) -> PermissionProfileListResult:
     config = await request.services.config.of(request.user).load(params.cwd)
-    ids = config.sandbox.profile_ids
+    ids, cursor = page_of(config.sandbox.profile_ids, str, params)
     descriptions = {name: _DESCRIPTIONS[mode] for name, mode in PROFILES.items()}
     descriptions |= {name: each.description or "" for name, each in config.profiles.tables.items()}
-    if params.cursor is not None and params.cursor not in ids:
-        raise invalid_cursor(params.cursor)
-    rest = ids[ids.index(params.cursor) :] if params.cursor else ids
-    size = len(rest) if params.limit is None else max(params.limit, 1)
     page = [
         PermissionProfile(name, descriptions[name] or None, config.sandbox.allows_profile(name))
-        for name in rest[:size]
+        for name in ids
     ]
-    return PermissionProfileListResult(page, rest[size] if size < len(rest) else None)
+    return PermissionProfileListResult(page, cursor)
 
 
 @family.method("experimentalFeature/list", scope=exclusive("config"), access="users")
-async def list_features(request: Request, params: FeatureListParams) -> FeatureListResult:
+async def list_features(request: Request, params: PageParams) -> FeatureListResult:
     """List the feature switches, of which only those that change something here count."""
-    if params.cursor is not None:
-        raise invalid_cursor(params.cursor)
     config = await request.services.config.of(request.user).load()
     imports_memory = config.settings.features.get(MEMORY_IMPORT) is True
     features = [Feature(MEMORY_IMPORT, "Import another agent's memory.", imports_memory)]
     for name, description in _SWITCHES.items():
         enabled = getattr(config.restrictions.features, name)
         features.append(Feature(name, description, enabled, default_enabled=True))
-    return FeatureListResult(features, None)
+    return FeatureListResult(*page_of(features, lambda each: each.name, params))

@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 
 from turngate.config.resolved import Config
+from turngate.methods.paging import page_of
 from turngate.methods.request import Request
 from turngate.protocol import models as wire
-from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.wire import Json, Params
 from turngate.providers import known
 from turngate.providers.choice import configured_model, unowned_model
@@ -51,12 +51,7 @@ async def list_models(request: Request, params: wire.ModelListParams) -> wire.Mo
             suffix = "" if is_plain else f"@{provider_id}"
             is_default = is_first and model.id == chosen
             data.append(_describe(model, suffix, provider_name, is_default=is_default))
-    ids = [each.id for each in data]
-    if params.cursor and params.cursor not in ids:
-        raise invalid_cursor(params.cursor)
-    start = ids.index(params.cursor) if params.cursor else 0
-    end = len(ids) if params.limit is None else start + max(params.limit, 1)
-    return wire.ModelListResult(data[start:end], ids[end] if end < len(ids) else None)
+    return wire.ModelListResult(*page_of(data, lambda each: each.id, params))
 
 
 @family.method("modelProvider/list", access="users")

@@ -7,6 +7,7 @@ from turngate.core.threads import on_thread
 from turngate.methods.request import Request
 from turngate.protocol import queue as wire
 from turngate.protocol.errors import invalid_cursor
+from turngate.protocol.listing import ThreadPageParams
 from turngate.protocol.turns import TurnStartParams, TurnStartResult
 from turngate.rpc.registry import Registry
 from turngate.store.records import QueueEntry
@@ -30,7 +31,7 @@ async def add(request: Request, params: wire.QueueAddParams) -> wire.SubmissionR
 
 
 @family.method("thread/queue/list", access="owner", scope=on_thread, experimental=True)
-async def list_entries(request: Request, params: wire.QueueListParams) -> wire.QueueListResult:
+async def list_entries(request: Request, params: ThreadPageParams) -> wire.QueueListResult:
     if params.cursor is not None and not re.fullmatch("[0-9]{1,9}", params.cursor):
         raise invalid_cursor(params.cursor)
     start = int(params.cursor or 0)

@@ -1,9 +1,9 @@
 """The terminals that a thread's agent has left running."""
 
 from turngate.core.threads import on_thread
+from turngate.methods.paging import sorted_page
 from turngate.methods.request import Request
 from turngate.methods.terminal_ui import keeping_the_ui_open
-from turngate.methods.thread_history import page_of
 from turngate.protocol import listing
 from turngate.protocol.settings import ThreadParams
 from turngate.rpc.registry import Registry
@@ -20,10 +20,10 @@ def _running(request: Request, thread_id: str) -> list[Terminal]:
     "thread/backgroundTerminals/list", access="owner", scope=on_thread, experimental=True
 )
 async def list_terminals(
-    request: Request, params: listing.TerminalsListParams
+    request: Request, params: listing.ThreadPageParams
 ) -> listing.TerminalsPage:
     described = (terminal.describe() for terminal in _running(request, params.thread_id))
-    page, cursor = page_of(described, lambda each: each.process_id, params)
+    page, cursor = sorted_page(described, lambda each: each.process_id, params)
     return listing.TerminalsPage(page, cursor)
 
 

@@ -1,24 +1,23 @@
 """Listing threads and reading their history. None of it loads a thread."""
 
-import bisect
 import re
-from collections.abc import Callable, Iterable
-from typing import Literal, TypeVar
+from typing import Literal
 
 from turngate.config.servers_folder import absolute
 from turngate.core.threads import thread_scope
+from turngate.methods.paging import sorted_page
 from turngate.methods.request import Request
 from turngate.principal import is_admin, reaches
 from turngate.protocol import listing
 from turngate.protocol.errors import invalid_cursor, invalid_params
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.threads import ThreadStatus, TurnsPage
+from turngate.protocol.wire import PageParams
 from turngate.rpc.registry import Registry
 from turngate.store.records import SPAWNED, ThreadQuery, ThreadRecord
 from turngate.threads.reader import HistoryReader, page_size
 from turngate.threads.views import thread_view
 
-T = TypeVar("T")
 family = Registry()
 
 _ORDER: dict[str | None, Literal["created_ms", "updated_ms", "recency_ms"]] = {
@@ -61,13 +60,13 @@ async def list_items(request: Request, params: listing.ItemsListParams) -> listi
 
 
 @family.method("thread/loaded/list", access="users")
-async def list_loaded(request: Request, params: listing.PageParams) -> listing.LoadedListResult:
+async def list_loaded(request: Request, params: PageParams) -> listing.LoadedListResult:
     router = request.services.router
     here = request.services.threads.loaded.values()
     loaded = {each.id for each in here if reaches(request.user, each.record.owner)}
     if router:
         loaded.update(router.relayed_threads(request.connection))
-    page, cursor = page_of(loaded, str, params)
+    page, cursor = sorted_page(loaded, str, params)
     return listing.LoadedListResult(page, cursor)
 
 
@@ -114,17 +113,6 @@ def warn_if_partial(request: Request, reader: HistoryReader) -> None:
     if reader.lacks_oldest:
         notice = WarningNotice(_PARTIAL, reader.record.id)
         request.after_reply(lambda: request.connection.notify(notice))
-
-
-def page_of(
-    things: Iterable[T], key: Callable[[T], str], params: listing.PageParams
-) -> tuple[list[T], str | None]:
-    """A page of what is in memory, by a unique key, and the cursor of the next page."""
-    rest = sorted(things, key=key)
-    if params.cursor:
-        del rest[: bisect.bisect_left(rest, params.cursor, key=key)]
-    size = len(rest) if params.limit is None else max(params.limit, 1)
-    return rest[:size], key(rest[size]) if size < len(rest) else None
 
 
 def _query(params: listing.ThreadListParams, start_folder: str | None) -> ThreadQuery:

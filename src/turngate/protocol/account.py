@@ -12,10 +12,6 @@ PLANS = {
 }
 
 
-class GetAccountParams(Params):
-    """The params of `account/read`. `refreshToken` is ignored, since only clients renew tokens."""
-
-
 class ApiKeyAccount(Wire, tag="apiKey"):
     pass
 
@@ -48,10 +44,6 @@ class CancelLoginParams(Params):
 
 class CancelLoginResult(Wire):
     status: Literal["notFound"]
-
-
-class LogoutResult(Wire):
-    pass
 
 
 class LoginCompleted(Notification):

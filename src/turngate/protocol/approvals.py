@@ -2,15 +2,10 @@
 
 from msgspec import UNSET, Raw, UnsetType
 
-from turngate.protocol.wire import PageSize, Params, Wire
+from turngate.protocol.wire import Params, Wire
 
 LIST = "turngate/approval/list"
 ANSWER = "turngate/approval/answer"
-
-
-class ApprovalListParams(Params):
-    cursor: str | None = None
-    limit: PageSize | None = None
 
 
 class WaitingApproval(Wire):

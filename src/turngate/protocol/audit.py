@@ -2,14 +2,12 @@
 
 from msgspec import Raw
 
-from turngate.protocol.wire import PageSize, Params, Wire
+from turngate.protocol.wire import PageParams, Wire
 
 
-class AuditListParams(Params):
+class AuditListParams(PageParams, kw_only=True):
     user: str | None = None
     thread_id: str | None = None
-    cursor: str | None = None
-    limit: PageSize | None = None
 
 
 class AuditView(Wire):

@@ -1,9 +1,9 @@
 """Wire types for reading and writing the configuration."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from turngate.protocol.policy import ApprovalPolicy, Reviewer, SandboxMode
-from turngate.protocol.wire import Json, Notification, PageSize, Params, Wire
+from turngate.protocol.wire import Json, Notification, PageParams, Params, Wire
 
 MergeStrategy = Literal["replace", "upsert"]
 
@@ -53,7 +53,7 @@ class TextRange(Wire):
 
 
 class ConfigWarning(Notification):
-    method: ClassVar[str] = "configWarning"
+    method = "configWarning"
     summary: str
     details: str | None = None
     path: str | None = None
@@ -123,10 +123,8 @@ class ConfigRequirementsResult(Wire):
     requirements: ConfigRequirements | None
 
 
-class PermissionProfileListParams(Params):
+class PermissionProfileListParams(PageParams, kw_only=True):
     cwd: str | None = None
-    cursor: str | None = None
-    limit: PageSize | None = None
 
 
 class PermissionProfile(Wire):
@@ -138,10 +136,6 @@ class PermissionProfile(Wire):
 class PermissionProfileListResult(Wire):
     data: list[PermissionProfile]
     next_cursor: str | None
-
-
-class FeatureListParams(Params):
-    cursor: str | None = None
 
 
 class Feature(Wire):

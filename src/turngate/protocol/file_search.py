@@ -4,12 +4,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from turngate.protocol.wire import Notification, Params, Wire
+from turngate.protocol.wire import Notification, Params, PathText, Wire
 
 Query = Annotated[str, msgspec.Meta(max_length=512)]
-Roots = Annotated[
-    list[Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]], msgspec.Meta(max_length=256)
-]
+Roots = Annotated[list[PathText], msgspec.Meta(max_length=256)]
 
 
 class FuzzyFileSearchResult(msgspec.Struct):

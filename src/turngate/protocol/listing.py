@@ -8,14 +8,9 @@ from msgspec import Raw
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.threads import Direction, Metadata, ReadState, ThreadResult, ThreadView
 from turngate.protocol.turns import ItemsView
-from turngate.protocol.wire import PageSize, Params, Wire
+from turngate.protocol.wire import PageParams, PageSize, Wire
 
 ThreadIds = Annotated[list[str], msgspec.Meta(max_length=100)]
-
-
-class PageParams(Params, kw_only=True):
-    cursor: str | None = None
-    limit: PageSize | None = None
 
 
 class ThreadReadParams(ThreadParams):
@@ -65,8 +60,11 @@ class LoadedListResult(Wire):
     next_cursor: str | None
 
 
-class TurnsListParams(PageParams, kw_only=True):
+class ThreadPageParams(PageParams, kw_only=True):
     thread_id: str
+
+
+class TurnsListParams(ThreadPageParams, kw_only=True):
     sort_direction: Direction | None = None
     items_view: ItemsView | None = None
 
@@ -93,10 +91,6 @@ class ItemsPage(Wire):
     data: list[ItemEntry]
     next_cursor: str | None
     backwards_cursor: str | None
-
-
-class TerminalsListParams(PageParams, kw_only=True):
-    thread_id: str
 
 
 class BackgroundTerminal(Wire):

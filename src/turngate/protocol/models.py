@@ -1,11 +1,9 @@
 """Wire types of `model/*` and `modelProvider/*`."""
 
-from turngate.protocol.wire import Json, PageSize, Params, Wire
+from turngate.protocol.wire import Json, PageParams, Wire
 
 
-class ModelListParams(Params):
-    cursor: str | None = None
-    limit: PageSize | None = None
+class ModelListParams(PageParams, kw_only=True):
     model_provider: str | None = None
     include_hidden: bool | None = None
 

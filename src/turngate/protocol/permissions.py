@@ -1,4 +1,4 @@
-"""Permission profiles as a thread keeps them, and the permissions that a model can ask for."""
+"""Permission profiles as a thread keeps them: rules for paths, hosts and sockets."""
 
 import os
 import re
@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.protocol.policy import ReadOnly, SandboxMode, SandboxPolicy, WorkspaceWrite
-from turngate.protocol.wire import Wire
 
 PathAccess = Literal["read", "write", "deny"]
 RuleKind = Literal["profile", "limit", "policy", "grant"]
@@ -113,34 +112,3 @@ class NamedProfile(msgspec.Struct, frozen=True, kw_only=True):
         )
         denied_hosts = *self.denied_hosts, *other.denied_hosts
         return replace(self, rules=(*self.rules, *limits), denied_hosts=denied_hosts)
-
-
-class PlainPath(Wire):
-    """A place in a request or an answer. Only that of the type `path` has a `path`."""
-
-    type: str
-    path: str | None = None
-
-
-class FileEntry(Wire):
-    path: PlainPath
-    access: PathAccess
-
-
-class FilePermissions(Wire):
-    """Paths to read and write. `entries` is the newer form of the same, and wins."""
-
-    read: list[str] | None = None
-    write: list[str] | None = None
-    entries: list[FileEntry] | None = None
-
-
-class NetworkPermission(Wire):
-    enabled: bool | None = None
-
-
-class Permissions(Wire):
-    """What the model asks for beyond its sandbox, or what of that a client grants."""
-
-    file_system: FilePermissions | None = None
-    network: NetworkPermission | None = None

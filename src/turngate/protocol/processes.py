@@ -1,6 +1,6 @@
 """Commands that a client runs outside any turn."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
@@ -32,7 +32,7 @@ class StdinParams(Params, kw_only=True):
 
 
 class CommandExecParams(StartParams, kw_only=True):
-    experimental_fields: ClassVar = ("permission_profile",)
+    experimental_fields = ("permission_profile",)
 
     process_id: str | None = None
     cwd: str | None = None
@@ -64,7 +64,7 @@ class CommandExecResizeParams(Params):
 
 
 class CommandExecOutputDelta(Notification):
-    method: ClassVar = "command/exec/outputDelta"
+    method = "command/exec/outputDelta"
 
     process_id: str
     stream: OutputStream
@@ -95,7 +95,7 @@ class ProcessResizePtyParams(Params):
 
 
 class ProcessOutputDelta(Notification):
-    method: ClassVar = "process/outputDelta"
+    method = "process/outputDelta"
 
     process_handle: str
     stream: OutputStream
@@ -104,7 +104,7 @@ class ProcessOutputDelta(Notification):
 
 
 class ProcessExited(Notification):
-    method: ClassVar = "process/exited"
+    method = "process/exited"
 
     process_handle: str
     exit_code: int

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from turngate.protocol.changes import CommandAction
-from turngate.protocol.permissions import Permissions
+from turngate.protocol.permissions import PathAccess
 from turngate.protocol.threads import ThreadEvent
 from turngate.protocol.turns import TurnEvent
 from turngate.protocol.wire import Json, ServerRequest, Wire
@@ -37,7 +37,7 @@ class AmendingDecision(Wire, omit_defaults=True):
 Decision = PlainDecision | AmendingDecision
 
 
-def counts(decision: Decision, offered: Sequence[Decision] | None) -> bool:
+def is_permitted(decision: Decision, offered: Sequence[Decision] | None) -> bool:
     """Whether a decision was offered, or refuses. With no list, the plain ones are."""
     match decision:
         case "decline" | "cancel":
@@ -89,6 +89,37 @@ class HostApproval(CommandApproval, kw_only=True):
 
 class FileChangeApproval(ApprovalRequest):
     method = "item/fileChange/requestApproval"
+
+
+class PlainPath(Wire):
+    """A place in a request or an answer. Only that of the type `path` has a `path`."""
+
+    type: str
+    path: str | None = None
+
+
+class FileEntry(Wire):
+    path: PlainPath
+    access: PathAccess
+
+
+class FilePermissions(Wire):
+    """Paths to read and write. `entries` is the newer form of the same, and wins."""
+
+    read: list[str] | None = None
+    write: list[str] | None = None
+    entries: list[FileEntry] | None = None
+
+
+class NetworkPermission(Wire):
+    enabled: bool | None = None
+
+
+class Permissions(Wire):
+    """What the model asks for beyond its sandbox, or what of that a client grants."""
+
+    file_system: FilePermissions | None = None
+    network: NetworkPermission | None = None
 
 
 class PermissionsApproval(ApprovalRequest):

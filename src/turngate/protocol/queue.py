@@ -5,7 +5,6 @@ from typing import Annotated
 import msgspec
 
 from turngate.protocol.items import UserInput
-from turngate.protocol.listing import PageParams
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.wire import Notification, Wire
 
@@ -28,10 +27,6 @@ class QueueUpdateParams(ThreadParams):
 
 class SubmissionResult(Wire):
     queued_submission: QueuedSubmission
-
-
-class QueueListParams(PageParams, kw_only=True):
-    thread_id: str
 
 
 class QueueListResult(Wire):

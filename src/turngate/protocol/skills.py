@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from turngate.protocol.wire import AbsolutePath, Notification, Params, Wire
+from turngate.protocol.wire import AbsolutePath, Notification, Params, PathText, Wire
 
 SkillScope = Literal["repo", "user", "system", "admin"]
 
@@ -49,9 +49,9 @@ class SkillErrorInfo(Wire):
 
 
 class SkillsListParams(Params):
-    cwds: Annotated[
-        list[Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]], msgspec.Meta(max_length=256)
-    ] = msgspec.field(default_factory=list)
+    cwds: Annotated[list[PathText], msgspec.Meta(max_length=256)] = msgspec.field(
+        default_factory=list
+    )
     force_reload: bool = False
 
 

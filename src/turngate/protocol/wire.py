@@ -8,6 +8,9 @@ import msgspec
 
 Json = dict[str, Any]
 AbsolutePath = Annotated[str, msgspec.Meta(pattern=r"^/[^\x00]*$")]
+PathText = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
+"""A path that may be relative, or even empty."""
+NonEmptyPath = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]+$")]
 PageSize = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -23,6 +26,13 @@ class Params(Wire):
 
     experimental_fields: ClassVar[tuple[str, ...]] = ()
     """Attributes that only a client with the `experimentalApi` capability may set."""
+
+
+class PageParams(Params, kw_only=True):
+    """The params of a method that gives a list, a page at a time."""
+
+    cursor: str | None = None
+    limit: PageSize | None = None
 
 
 class Notification(Wire):

@@ -9,17 +9,17 @@ import msgspec
 from turngate.exec.disk import is_within, lineage
 from turngate.exec.protected import TOOL_SETTINGS
 from turngate.exec.tree_index import PROTECTED_NAMES
-from turngate.protocol.permissions import (
-    SYSTEM_PATHS,
+from turngate.protocol.permissions import SYSTEM_PATHS, PathAccess, PathRule
+from turngate.protocol.questions import (
+    ApprovalAnswer,
     FileEntry,
     FilePermissions,
     NetworkPermission,
-    PathAccess,
-    PathRule,
     Permissions,
+    PermissionsAnswer,
+    PermissionsApproval,
     PlainPath,
 )
-from turngate.protocol.questions import ApprovalAnswer, PermissionsAnswer, PermissionsApproval
 from turngate.protocol.wire import now_ms
 from turngate.text import encodable
 from turngate.tools.call import ActiveCall

@@ -185,7 +185,7 @@ class Approvals:
             return await spec.ask(ask_about_it)
         answer = await ask_about_it(spec.request, questions.ApprovalAnswer)
         offered = getattr(spec.request, "available_decisions", None)
-        if answer and not questions.counts(answer.decision, offered):
+        if answer and not questions.is_permitted(answer.decision, offered):
             raise ToolError(_not_done("the client's decision was none of those offered", spec))
         return answer
 
