@@ -1,14 +1,15 @@
 """A user of a server that a team shares. Wherever there is none, the server's own user acts."""
 
-import re
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from turngate.regex import lazy_regex
+
 if TYPE_CHECKING:
     from decimal import Decimal
 
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@+|=-]{0,127}")
+_NAME = lazy_regex(r"[A-Za-z0-9_][A-Za-z0-9_.@+|=-]{0,127}")
 
 
 class Principal(msgspec.Struct, frozen=True):

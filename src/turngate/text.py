@@ -2,10 +2,12 @@
 
 import re
 
+from turngate.regex import lazy_regex
+
 CHARS_PER_TOKEN = 4
 """A rough figure, for limits that are given in tokens and kept in characters."""
 
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_STRAY_BYTE = lazy_regex("[\udc80-\udcff]")
 
 
 def encodable(text: object) -> str:

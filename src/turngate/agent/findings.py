@@ -12,11 +12,12 @@ import msgspec
 
 from turngate.agent.loose_json import read_value
 from turngate.protocol.wire import Json
+from turngate.regex import lazy_regex
 
-_OPENING = re.compile(r"^[ \t]*+(?:```\w*+\s*+)?(?=\{)", re.MULTILINE)
-_CLOSING = re.compile(r"(?:\s*+```)?[ \t\r]*+$", re.MULTILINE)
+_OPENING = lazy_regex(r"^[ \t]*+(?:```\w*+\s*+)?(?=\{)", re.MULTILINE)
+_CLOSING = lazy_regex(r"(?:\s*+```)?[ \t\r]*+$", re.MULTILINE)
 _MOST_TRIES = 8
-_HAS_PRIORITY = re.compile(r"\[P\d\]")
+_HAS_PRIORITY = lazy_regex(r"\[P\d\]")
 _NOTHING_FOUND = "The reviewer found no defect."
 
 

@@ -1,6 +1,5 @@
 """Notices a model that makes the same calls and gets the same results, alone or in a cycle."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,9 +7,10 @@ import msgspec
 
 from turngate.providers.history import Entry, Text, ToolCall, ToolOutput
 from turngate.providers.replay import parse_arguments
+from turngate.regex import lazy_regex
 from turngate.tools.terminals import STILL_RUNNING, Terminals
 
-_SLEEP = re.compile(r"\bsleep\s+\d")
+_SLEEP = lazy_regex(r"\bsleep\s+\d")
 
 
 class LoopGuard:

@@ -1,7 +1,6 @@
 """Holds a turn's answer to the schema that the client gave."""
 
 import asyncio
-import re
 
 import msgspec
 
@@ -9,9 +8,10 @@ from turngate.agent import schema_errors
 from turngate.exec.isolated import isolated_command
 from turngate.exec.launcher import Launcher
 from turngate.protocol.wire import Json
+from turngate.regex import lazy_regex
 from turngate.turns.errors import TurnFailedError
 
-_MAY_BE_SLOW = re.compile(r'"(?:pattern\w*|\$\w*[rR]ef|uniqueItems|unevaluated\w+)":')
+_MAY_BE_SLOW = lazy_regex(r'"(?:pattern\w*|\$\w*[rR]ef|uniqueItems|unevaluated\w+)":')
 """Keywords whose check can take any time. A regular expression even stalls all other threads."""
 _LONGEST_IN_THREAD = 1 << 16
 _WAIT_SECONDS = 60

@@ -1,7 +1,6 @@
 """`.env` in the home: variables for the server's own use, such as a provider's key. It blocks."""
 
 import io
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +8,12 @@ from typing import NamedTuple
 from turngate.config.document import read_file
 from turngate.config.errors import ConfigError
 from turngate.protocol.config import ConfigWarning
+from turngate.regex import lazy_regex
 
 _MAX_VALUE_CHARS = 100_000
 """Linux starts no program with a variable of over 128 KiB."""
-_SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
-_DOLLAR = re.compile(r"\\\$|\$(\w+)|\$\{(\w+)\}")
+_SINGLE_QUOTED = lazy_regex(r"[^=]*=\s*'")
+_DOLLAR = lazy_regex(r"\\\$|\$(\w+)|\$\{(\w+)\}")
 
 
 class EnvFile(NamedTuple):

@@ -5,8 +5,10 @@ import json
 import re
 from functools import cached_property
 
-_GAP = re.compile(r"[\s,:]*")
-_STEP = re.compile(r"\.([^.\[`]+)|\[(\d+)\]")
+from turngate.regex import lazy_regex
+
+_GAP = lazy_regex(r"[\s,:]*")
+_STEP = lazy_regex(r"\.([^.\[`]+)|\[(\d+)\]")
 _read_value = json.JSONDecoder(parse_int=str).raw_decode  # `int` refuses a very long number
 Key = str | int
 

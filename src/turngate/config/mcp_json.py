@@ -9,10 +9,11 @@ import msgspec
 from turngate.config.json_places import JsonPlaces
 from turngate.config.tables import leaves, without_nulls
 from turngate.protocol.wire import Json
+from turngate.regex import lazy_regex
 
-_VARIABLE = re.compile(r"(Bearer )?\$\{(?:env:)?([A-Za-z_]\w*)(?::-)?\}", re.ASCII)
-_PLACEHOLDER = re.compile(r"\$\{[^}]*\}?")
-_PLUGIN_ROOT = re.compile(r"\$\{(?:CLAUDE_|CURSOR_)?PLUGIN_ROOT\}")
+_VARIABLE = lazy_regex(r"(Bearer )?\$\{(?:env:)?([A-Za-z_]\w*)(?::-)?\}", re.ASCII)
+_PLACEHOLDER = lazy_regex(r"\$\{[^}]*\}?")
+_PLUGIN_ROOT = lazy_regex(r"\$\{(?:CLAUDE_|CURSOR_)?PLUGIN_ROOT\}")
 _TRANSPORTS = {"stdio": "command", "http": "url", "streamablehttp": "url"}
 _SAME_IN_TOML = {
     *("cwd", "bearer_token_env_var", "scopes", "oauth_resource"),

@@ -12,8 +12,9 @@ from turngate.config.mcp_json import convert_mcp_json
 from turngate.config.tables import lookup, merged
 from turngate.protocol.config import ConfigWarning
 from turngate.protocol.wire import Json
+from turngate.regex import lazy_regex
 
-NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}")
+NAME = lazy_regex(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}")
 """The name of a marketplace, a plugin or a version, which must be safe as a folder's."""
 MANIFESTS = tuple(f".{maker}-plugin/plugin.json" for maker in ("codex", "claude", "cursor"))
 

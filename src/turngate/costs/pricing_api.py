@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import copy
-import re
 from decimal import Decimal, InvalidOperation
 from typing import Literal
 from urllib.parse import urlsplit
@@ -18,6 +17,7 @@ from turngate.config.resolved import Config
 from turngate.config.vendors import OPENAI_URL
 from turngate.providers.model import ProviderError
 from turngate.providers.pool import Providers
+from turngate.regex import lazy_regex
 from turngate.store.records import is_amount
 from turngate.telemetry.settings import OtelSection
 
@@ -25,7 +25,7 @@ REQUEST_SECONDS = 15
 _PATH = "/analytics/codex/turn-costs"
 _MAX_REPLY_BYTES = 16 << 20
 _OPENAI_HEADERS = {"openai-organization", "openai-project"}
-_BEDROCK = re.compile(r"https://bedrock[\w.-]*\.(amazonaws\.com|api\.aws)\b")
+_BEDROCK = lazy_regex(r"https://bedrock[\w.-]*\.(amazonaws\.com|api\.aws)\b")
 
 
 class NoCredentialsError(Exception):

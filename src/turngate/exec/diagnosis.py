@@ -1,11 +1,11 @@
 """Says why bubblewrap cannot make a sandbox, and how to mend that. It blocks."""
 
-import re
 from pathlib import Path
 
 from turngate.exec.disk import read_settings
+from turngate.regex import lazy_regex
 
-_REFUSED = re.compile("Permission denied|not permitted|No permissions")
+_REFUSED = lazy_regex("Permission denied|not permitted|No permissions")
 _UBUNTU = (
     "AppArmor keeps it from using a user namespace, as on Ubuntu 24.04. Give bwrap its profile:"
     " `sudo apt install bubblewrap apparmor-profiles && sudo install -m 644"

@@ -8,7 +8,6 @@ beside its old place, under a name that ends in `.disarmed`.
 import contextlib
 import itertools
 import os
-import re
 import shlex
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -38,12 +37,13 @@ from turngate.exec.git_settings import (
 )
 from turngate.exec.tree_index import project_index
 from turngate.filesystem import path_of
+from turngate.regex import lazy_regex
 from turngate.repository import first_line, main_checkout
 
 _DISARMED = ".disarmed"
-_SHARED_INDEX = re.compile(r"sharedindex\.[0-9a-f]+")
-_PLAIN_LINE = re.compile(r"[^\s\0](?:[^\n\r\0]{0,4000}[^\s\0])?\r?\n?")
-_PLAIN_PATH = re.compile(r"[\w./@+-]+(?: [\w./@+-]+)*")
+_SHARED_INDEX = lazy_regex(r"sharedindex\.[0-9a-f]+")
+_PLAIN_LINE = lazy_regex(r"[^\s\0](?:[^\n\r\0]{0,4000}[^\s\0])?\r?\n?")
+_PLAIN_PATH = lazy_regex(r"[\w./@+-]+(?: [\w./@+-]+)*")
 _BARE_PARTS = ("HEAD", "objects", "refs", "commondir", "hooks", *SETTINGS_FILES)
 _CLOCK_TICK_NS = 10_000_000
 _MOST_NAMED = 10

@@ -1,11 +1,11 @@
 """The one way in which the server runs git for itself."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from turngate.exec.launcher import Command, CommandResult, Launcher
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.regex import lazy_regex
 from turngate.secrets import redact
 
 TIMEOUT_SECONDS = 120
@@ -19,7 +19,7 @@ _UNATTENDED = {
 # A sandboxed command can make a repository whose settings name programs.
 _NO_PROGRAMS = ("-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null", "--no-pager")
 # A server that a git hook started inherits these, and they would turn git on that repository.
-_OF_ANOTHER_REPOSITORY = re.compile("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY)")
+_OF_ANOTHER_REPOSITORY = lazy_regex("GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY)")
 _MAX_OUTPUT_BYTES = 4000
 
 

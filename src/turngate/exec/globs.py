@@ -10,11 +10,12 @@ import re
 from fnmatch import fnmatchcase, translate
 
 from turngate.exec.disk import list_folder
+from turngate.regex import lazy_regex
 
 MOST_MATCHES = 1000
 """Each costs a mount, and bubblewrap's time grows with the square of their number."""
 _MOST_FOLDERS = 200_000
-_CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_CHOICE = lazy_regex(r"\{([^{}]*,[^{}]*)\}")
 
 _Rests = frozenset[tuple[str, ...]]
 """Each way in which a glob can go on, as the names that are still to match."""

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from turngate.exec.disk import read_settings, stamp
 from turngate.exec.layout import Layout, Secrecy
 from turngate.exec.sandbox import Sandbox
+from turngate.regex import lazy_regex
 from turngate.secrets import RANDOM_PART, removed_words
 
 _ATTEMPTS = 30
 _SHORTEST = 6
-_WORD = re.compile(rf"""[^\s"'=:,;@<>\\]{{{_SHORTEST},}}""")
+_WORD = lazy_regex(rf"""[^\s"'=:,;@<>\\]{{{_SHORTEST},}}""")
 
 
 def late_secrets(then: Layout, sandbox: Sandbox) -> dict[str, bytes]:

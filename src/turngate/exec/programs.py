@@ -1,7 +1,6 @@
 """Chooses programs for use outside the sandbox, so that a planted one stands in for no other."""
 
 import os
-import re
 import shutil
 from collections.abc import Collection, Mapping
 from typing import Literal
@@ -10,6 +9,7 @@ from turngate.exec import disk
 from turngate.exec.credentials import matching, places
 from turngate.exec.disk import is_within, lineage, listing, read_settings, until_changed
 from turngate.exec.git_settings import has_repository
+from turngate.regex import lazy_regex
 from turngate.user_home import user_home
 
 Search = Literal["installed", "safe", "keep python", "as given"]
@@ -17,7 +17,7 @@ Search = Literal["installed", "safe", "keep python", "as given"]
 _SYSTEM_FOLDERS = ("/usr/bin", "/bin")
 _TEMPORARY = ("/tmp",)
 _SAFE_TMP = "/var/tmp"
-_PYTHON = re.compile(r"(?:python|pip|pydoc|activate)[\d.]*")
+_PYTHON = lazy_regex(r"(?:python|pip|pydoc|activate)[\d.]*")
 _PROJECT_NAMES = frozenset([".venv", "node_modules"])
 _MODULE_PATHS = ("PYTHONPATH", "NODE_PATH")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,12 +14,13 @@ from turngate.providers.auth import ProviderAuth
 from turngate.providers.listing import Listing
 from turngate.providers.model import HOST_ID, ProviderError
 from turngate.providers.pool import Providers
+from turngate.regex import lazy_regex
 
 if TYPE_CHECKING:
     from turngate.config.resolved import Config
 
 _LIST_SECONDS = 2
-_PROVIDER_SUFFIX = re.compile(r".@(?!(?:default|latest)$)([a-zA-Z_-]+)$")
+_PROVIDER_SUFFIX = lazy_regex(r".@(?!(?:default|latest)$)([a-zA-Z_-]+)$")
 """An ending that was meant as `@provider`, unlike Vertex's versions and LM Studio's `@q4_k_m`."""
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib
-import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import partial
@@ -24,6 +23,7 @@ from turngate.providers.facts import ModelFacts
 from turngate.providers.known import KnownModel
 from turngate.providers.listing import Listing, server_kind
 from turngate.providers.model import HOST_ID, HOST_URL, Event, ModelRequest, Provider, ProviderError
+from turngate.regex import lazy_regex
 
 if TYPE_CHECKING:
     from turngate.config.resolved import Config
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _CHATGPT_URL = "https://chatgpt.com/backend-api"
 _KEPT_AUTHS = 64
-_PUBLISHED = re.compile(
+_PUBLISHED = lazy_regex(
     r"gpt-|o\d|claude|gemini|grok|deepseek|kimi|moonshot|glm-|minimax|command-|muse-|[a-z]+[sx]tral"
 )
 """The names for which it is worth loading genai-prices."""

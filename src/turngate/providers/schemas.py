@@ -14,6 +14,7 @@ from msgspec.json import encode
 
 from turngate.protocol.wire import Json
 from turngate.providers.model import ToolSpec
+from turngate.regex import lazy_regex
 
 _ALTERNATIVES = ("anyOf", "oneOf")
 _NOT_AT_THE_TOP = ("allOf", *_ALTERNATIVES, "enum", "not")
@@ -53,7 +54,7 @@ _KINDS: dict[str, tuple[type, ...]] = {
 _DEEPEST = 32
 _PLAIN_DEPTH = 4
 _PLAIN_DESCRIPTION_CHARS = 1024
-_PLAIN_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_PLAIN_NAME = lazy_regex(r"[\w.-]{1,64}", re.ASCII)
 _STRUCTURE = {
     *("type", "properties", "required", "items", "anyOf", "allOf", "$ref", *_DEFINITIONS),
     *("enum", "const", "title", "description", "additionalProperties"),

@@ -1,13 +1,13 @@
 """Server-sent events, split a network chunk at a time. Only their data matters to us."""
 
 import codecs
-import re
 
 from turngate.providers.model import ProviderError
+from turngate.regex import lazy_regex
 
 MAX_EVENT_BYTES = 64 << 20
-_DATA = re.compile(rb"\ndata: ?(.*)")
-_FROM_DATA_ON = re.compile(rb"\ndata: ?(.*(?:\n.+)*+)")
+_DATA = lazy_regex(rb"\ndata: ?(.*)")
+_FROM_DATA_ON = lazy_regex(rb"\ndata: ?(.*(?:\n.+)*+)")
 """An event from its first data to its end, which is nearly always on the same line."""
 _CR, _LF = b"\r\n"
 

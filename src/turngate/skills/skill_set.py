@@ -1,6 +1,5 @@
 """The skills of one folder at one moment, and what the model is told of them."""
 
-import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, get_args
@@ -11,6 +10,7 @@ from turngate.config.settings import SkillSwitch
 from turngate.exec.files import Files
 from turngate.filesystem import WHOLE_MACHINE, Filesystem
 from turngate.protocol.skills import SkillMetadata, SkillScope
+from turngate.regex import lazy_regex
 from turngate.skills.front_matter import decode
 from turngate.skills.scan import Scan
 from turngate.skills.skill import Skill, parse_skill, read_skill_file
@@ -18,7 +18,7 @@ from turngate.skills.switches import listed_path
 
 CATALOG_CHARACTERS = 16_000
 _DESCRIPTION_LENGTHS = (1024, 512, 256, 128, 64, 0)
-_MENTION = re.compile(r"\$(?<![\w$\\]\$)([\w.:-]+)")
+_MENTION = lazy_regex(r"\$(?<![\w$\\]\$)([\w.:-]+)")
 _GUIDE = (
     "A skill is a file of instructions for one kind of task. When a task fits a description below,"
     " or the user names a skill, read that file first and follow it. Paths in it start at its"

@@ -2,16 +2,16 @@
 
 import base64
 import contextlib
-import re
 import secrets
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from turngate.disk import replace_file
+from turngate.regex import lazy_regex
 from turngate.store.privacy import make_folder
 
-_KEY_ID = re.compile("[0-9a-f]{16}")
-_SECRET = re.compile(rb"[\w-]{43}=")
+_KEY_ID = lazy_regex("[0-9a-f]{16}")
+_SECRET = lazy_regex(rb"[\w-]{43}=")
 
 
 class SealingKey(NamedTuple):

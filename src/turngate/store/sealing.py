@@ -4,7 +4,6 @@ Each value is sealed apart, in its place. One whose key is missing stays sealed 
 the thread can be read and changed, and nothing is lost until a client replaces that very value.
 """
 
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,10 +11,11 @@ import msgspec
 from msgspec import Raw
 
 from turngate.protocol.errors import RpcError
+from turngate.regex import lazy_regex
 from turngate.store.keys import Keys
 
 _MARK = "$sealed"
-_SEALED = re.compile(rb'\{"\$sealed":"(?P<key_id>[0-9a-f]+):(?P<token>[\w=-]+)"}')
+_SEALED = lazy_regex(rb'\{"\$sealed":"(?P<key_id>[0-9a-f]+):(?P<token>[\w=-]+)"}')
 _HAS_CONFIG = b'"config":'
 # Clients send these with most threads, which then need no key.
 _NEVER_SECRET = {

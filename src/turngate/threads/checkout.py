@@ -5,7 +5,6 @@ if they name no commit in a plain way, as with the `reftable` format.
 """
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,13 +13,14 @@ from turngate.exec.git import Git
 from turngate.exec.git_settings import git_folders, origin_url
 from turngate.exec.launcher import Launcher
 from turngate.protocol.threads import GitInfo
+from turngate.regex import lazy_regex
 from turngate.repository import find_root
 from turngate.secrets import without_user
 from turngate.text import encodable
 
 _SECONDS = 2
-_SHA = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_ON_A_BRANCH = re.compile(r"ref: refs/heads/(?!.*\.\.)([^\0-\x20]{1,1000})")
+_SHA = lazy_regex(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_ON_A_BRANCH = lazy_regex(r"ref: refs/heads/(?!.*\.\.)([^\0-\x20]{1,1000})")
 
 
 async def read_git_info(cwd: str, launcher: Launcher, environ: Mapping[str, str]) -> GitInfo | None:

@@ -26,6 +26,7 @@ from turngate.providers.history import (
     ToolCall,
     ToolOutput,
 )
+from turngate.regex import lazy_regex
 
 if TYPE_CHECKING:
     from turngate.threads.scaling import ScaledImage
@@ -36,7 +37,7 @@ LEFT_OUT = Text("[an earlier image, left out to make room for later ones]")
 _READ_AT_ONCE = 2
 """Reading an image takes four times its size."""
 _SCALED_KEPT_CHARS = 32 * MIB
-IMAGE_SIGNATURES = re.compile(
+IMAGE_SIGNATURES = lazy_regex(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)",
     re.DOTALL,
 )

@@ -4,7 +4,6 @@ import asyncio
 import codecs
 import contextlib
 import itertools
-import re
 import time
 from typing import Protocol
 
@@ -15,6 +14,7 @@ from turngate.protocol.items import CommandExecution
 from turngate.protocol.listing import BackgroundTerminal
 from turngate.protocol.permissions import PathRule
 from turngate.protocol.policy import SandboxPolicy
+from turngate.regex import lazy_regex
 from turngate.threads.clipped import ClippedText, clip
 from turngate.threads.open_item import OpenItem
 from turngate.threads.thread import Thread
@@ -23,7 +23,7 @@ from turngate.turns.errors import ToolError
 
 MAX_TERMINALS = 64
 MAX_REPORT_CHARS = 200_000
-STILL_RUNNING = re.compile(r"Still running, with session ID (\d+)")
+STILL_RUNNING = lazy_regex(r"Still running, with session ID (\d+)")
 """How the report on a command starts if it has not ended."""
 
 

@@ -3,13 +3,13 @@
 # ruff: noqa: SIM905
 
 import os
-import re
 
+from turngate.regex import lazy_regex
 from turngate.tools.commands.mentions import SHELLS, WRAPPERS
 from turngate.tools.commands.reading import may_reach_secrets
 from turngate.tools.commands.words import simple_commands
 
-INTERPRETER = re.compile(
+INTERPRETER = lazy_regex(
     r"(?:python|pypy|py|node|nodejs|deno|bun|ruby|perl|php|lua|julia|Rscript|osascript|pwsh)[\d.]*"
 )
 _CHANGES_THE_SHELL = frozenset(

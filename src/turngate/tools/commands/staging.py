@@ -1,15 +1,15 @@
 """Notices a git command that would take in a hidden file, which git then prints to any command."""
 
 import os
-import re
 
 from turngate.exec.disk import is_within
 from turngate.exec.git import Git
 from turngate.exec.sandbox import Sandbox
+from turngate.regex import lazy_regex
 from turngate.tools.commands.words import simple_commands
 
 _TAKES_UNTRACKED = frozenset(["add", "stage", "stash", "update-index"])
-_TAKES_IGNORED = re.compile(r"-\w*[fa]\w*|--f.*")
+_TAKES_IGNORED = lazy_regex(r"-\w*[fa]\w*|--f.*")
 
 
 async def hidden_file_staged(script: str, cwd: str, sandbox: Sandbox, git: Git) -> str | None:
