@@ -152,14 +152,13 @@ def _named_call(text: str, at: int, tools: CallableTools) -> tuple[WrittenCall, 
         if len(value) == 2 and value.get("name") == name:  # some templates name the tool twice
             return _from_json(value, by_key=False)[0], at
         return WrittenCall(name, value), at
-    properties = tools.properties(name)
     arguments: Json = {}
     at = head.end()
     while parameter := _PARAMETER.match(text, at):
         key, written = (each for each in parameter.groups() if each is not None)
         if key in arguments or _IN_DOUBT.search(written):
             raise ValueError("in doubt")
-        arguments[key] = _typed(written, properties.get(key))
+        arguments[key] = _typed(written, tools.properties(name).get(key))
         at = parameter.end()
     if not (end := _END_TAG.match(text, at)):
         raise ValueError("unfinished")  # more arguments may have been meant to follow
