@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from turngate.agent.estimates import estimate_history, estimate_tokens
 from turngate.agent.model_view import as_read
 from turngate.providers import anthropic_request, chat_request, responses_request
 from turngate.providers.history import Message, Reasoning, Text, ToolCall, ToolOutput
@@ -36,8 +37,8 @@ TERMS = st.fixed_dictionaries(
 )
 
 
-def body(api, history, memo, origin="x", **terms):
-    request = ModelRequest(
+def request_of(api, history, memo, **terms):
+    return ModelRequest(
         model="gpt-6" if api is responses_request else "claude",
         instructions="Help.",
         history=as_read(history, memo),
@@ -46,7 +47,10 @@ def body(api, history, memo, origin="x", **terms):
         memo=memo,
         **terms,
     )
-    return api.encode(request, Recipient(origin))
+
+
+def body(api, history, memo, origin="x", **terms):
+    return api.encode(request_of(api, history, memo, **terms), Recipient(origin))
 
 
 @given(
@@ -59,6 +63,8 @@ def test_a_request_is_the_same_with_a_used_memo_as_with_a_new_one(api, steps):
         history[max(len(history) - reverted, 0) :] = added
         used, new = (b"".join(body(api, history, each, **terms)) for each in (memo, HistoryMemo()))
         assert json.loads(used) == json.loads(new)
+        request = request_of(api, history, memo)
+        assert estimate_history(request) == estimate_tokens(request.history)
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -29,5 +29,13 @@ def estimate_head(request: ModelRequest) -> int:
     return (len(request.instructions) + len(msgspec.json.encode(request.tools))) // CHARS_PER_TOKEN
 
 
+def estimate_history(request: ModelRequest) -> int:
+    """An estimate of the tokens in a request's history, of which only the new end is read."""
+    pieces = request.memo.tokens.convert(
+        request.history, lambda piece, _: [estimate_tokens(piece)], is_seam=lambda *_: True
+    )
+    return sum(pieces)
+
+
 def estimate_request(request: ModelRequest) -> int:
-    return estimate_head(request) + estimate_tokens(request.history)
+    return estimate_head(request) + estimate_history(request)

@@ -11,7 +11,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from turngate.agent.advance import Advance
-from turngate.agent.estimates import estimate_request, estimate_tokens
+from turngate.agent.estimates import estimate_history, estimate_request, estimate_tokens
 from turngate.agent.image_limits import image_limits, with_fitting_images, without_web_images
 from turngate.agent.retries import announce_retry
 from turngate.agent.transcript import has_images
@@ -249,9 +249,7 @@ class TurnModel:
     def _estimated_tokens(self, request: ModelRequest, *, aside: bool) -> int:
         """A request's size, from its text and from the count of the one that it extends."""
         counted = 0 if aside else self._context.thread.record.usage.last.total_tokens
-        return max(
-            estimate_tokens(request.history), counted + estimate_tokens(_unanswered(request))
-        )
+        return max(estimate_history(request), counted + estimate_tokens(_unanswered(request)))
 
     async def ask(self, instructions: str, text: str, output_schema: Json | None = None) -> str:
         """Get the answer to one question that is no part of the conversation."""

@@ -98,7 +98,8 @@ def _find_docs(
         root = config.project_root or cwd
         if not cwd.is_relative_to(root):
             cwd = real_path(files, cwd)
-        for folder in reversed([cwd, *(up for up in cwd.parents if up.is_relative_to(root))]):
+        depth = len(cwd.parts) - len(root.parts) if cwd.is_relative_to(root) else 0
+        for folder in reversed([cwd, *cwd.parents[:depth]]):
             for path in _first_doc(files, folder, names, stamps):
                 found.setdefault(path, files)
     return found

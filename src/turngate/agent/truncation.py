@@ -7,7 +7,7 @@ that the request can have under any tokenizer, so text that packs well raises no
 import asyncio
 from collections.abc import Iterator, Sequence
 
-from turngate.agent.estimates import estimate_head, estimate_tokens
+from turngate.agent.estimates import estimate_head, estimate_history, estimate_tokens
 from turngate.agent.transcript import has_images
 from turngate.providers.facts import SMALLEST_WINDOW
 from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall
@@ -42,7 +42,8 @@ class TruncationWatch:
         head = estimate_head(request)
         if count < head // 2 or count == self._last_count:  # such figures are no counts
             return False
-        size = head + estimate_tokens(request.history)
+        tokens = estimate_history(request)
+        size = head + tokens
         if count >= size or size < SMALLEST_WINDOW * 3 // 4:
             return False
         known = head // 2
@@ -50,7 +51,8 @@ class TruncationWatch:
         if self._last and _extends(request, self._last):
             known = self._last_count
             unknown = request.history[len(self._last.history) :]
-        if count >= _MARGIN * (known + estimate_tokens(unknown)):
+            tokens = estimate_tokens(unknown)
+        if count >= _MARGIN * (known + tokens):
             return False
         return count < _MARGIN * (known + await asyncio.to_thread(_fewest_tokens, unknown))
 
@@ -74,17 +76,24 @@ def _may_lose_entries(old: Sequence[Entry], new: Sequence[Entry]) -> bool:
 
 
 def _fewest_tokens(entries: Sequence[Entry]) -> int:
+    """Each entry is searched once, since every turn's first request has them all again."""
+    for entry in entries:
+        if "fewest" not in entry.__dict__:
+            entry.__dict__["fewest"] = _fewest_in(entry)
+    return sum(entry.__dict__["fewest"] for entry in entries)
+
+
+def _fewest_in(entry: Entry) -> int:
     slices = (
         text[at : at + _SLICE_CHARS]
-        for text in _texts(entries)
+        for text in _texts(entry)
         for at in range(0, len(text), _SLICE_CHARS)
     )
     return sum(min(len(_PIECE.findall(text)), len(text) // CHARS_PER_TOKEN) for text in slices)
 
 
-def _texts(entries: Sequence[Entry]) -> Iterator[str]:
-    for entry in entries:
-        if isinstance(entry, ToolCall):
-            yield entry.arguments
-        elif not isinstance(entry, Reasoning):
-            yield from (part.text for part in entry.content if isinstance(part, Text))
+def _texts(entry: Entry) -> Iterator[str]:
+    if isinstance(entry, ToolCall):
+        yield entry.arguments
+    elif not isinstance(entry, Reasoning):
+        yield from (part.text for part in entry.content if isinstance(part, Text))

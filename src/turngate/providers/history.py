@@ -26,7 +26,7 @@ Part = Text | Image
 
 
 class _Entry(msgspec.Struct, omit_defaults=True, dict=True):
-    """One step of a history. Its `__dict__` keeps its scaled images, to scale them once."""
+    """One step of a history. Its `__dict__` keeps what is costly to work out from it."""
 
 
 class Message(_Entry, tag="message"):

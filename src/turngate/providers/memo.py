@@ -110,6 +110,10 @@ class HistoryMemo(msgspec.Struct, dict=True):
         return Piecewise()
 
     @cached_property
+    def tokens(self) -> Piecewise[int]:
+        return Piecewise()
+
+    @cached_property
     def runs(self) -> Piecewise[Run]:
         return Piecewise()
 
