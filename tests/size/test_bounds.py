@@ -2,13 +2,20 @@
 
 import asyncio
 import json
+import threading
+
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.size.test_in_flight import picture
 from turngate import Limits
 from turngate.limits import MIB
+from turngate.methods.client_process import Capture
+from turngate.protocol.encoding import encode
 from turngate.protocol.errors import describe_failure
-from turngate.providers.history import Image, ToolOutput, text_of
+from turngate.providers.history import Image, ToolCall, ToolOutput, text_of
 from turngate.testing import call, pause, say
+from turngate.tools import arguments
 from turngate.transports.message_buffer import MessageBuffer
 
 
@@ -84,6 +91,43 @@ async def test_a_command_that_linux_cannot_run_is_refused_before_it_is_shown(use
     await user.turn(await user.start_thread(), "read")
     assert "over 2097152 characters" in text_of(model.requests[1].history[-1].content)
     assert user.items("commandExecution") == []
+
+
+async def test_input_that_would_hold_up_other_clients_is_refused_by_name(user, model):
+    thread, word = await user.start_thread(), {"type": "text", "text": "a"}
+    error = await user.error("turn/start", threadId=thread, input=[word] * 10_001)
+    assert "10000 parts" in error["message"]
+    context = {"page": {"kind": "untrusted", "value": "<" * 4 * MIB}}
+    error = await user.error("turn/start", threadId=thread, input=[word], additionalContext=context)
+    assert "additionalContext has 4194308 characters" in error["message"]
+    error = await user.error("thread/inject_items", threadId=thread, items=[0] * 20_001)
+    assert "at most 20000" in error["message"]
+    model.reply(call("update_plan", plan=[0] * 100_000))
+    assert "100000 values" in (await user.turn(thread, "plan"))["error"]["message"]
+    await user.turn(thread, "go on")
+    assert not any(isinstance(each, ToolCall) for each in model.requests[-1].history)
+
+
+async def test_long_arguments_are_read_off_the_event_loop(user, model, monkeypatch):
+    readers, convert = set(), arguments._as_struct
+
+    def noting_the_thread(*given):
+        readers.add(threading.current_thread())
+        return convert(*given)
+
+    monkeypatch.setattr(arguments, "_as_struct", noting_the_thread)
+    model.reply(call("update_plan", plan=[{"step": "Do", "status": "pending"}] * 500))
+    await user.turn(await user.start_thread(), "plan")
+    assert len(user.seen("turn/plan/updated")[0]["plan"]) == 500
+    assert threading.main_thread() not in readers
+
+
+@given(st.lists(st.binary(max_size=4) | st.sampled_from([b"\xc3", b"\xa9", b'"\\'])))
+def test_output_that_is_encoded_as_it_comes_reads_as_the_whole_would(chunks):
+    capture = Capture(None)
+    for chunk in chunks:
+        capture.keep(chunk)
+    assert json.loads(encode(capture.text())) == b"".join(chunks).decode(errors="replace")
 
 
 def test_no_failure_is_described_by_nothing():

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from turngate.agent.call_syntax import CallableTools, WrittenCall
 from turngate.agent.loose_json import as_object, unfenced
 from turngate.agent.written_calls import find_attempt, imitates_result
+from turngate.json_shape import JsonShape
 from turngate.providers.history import (
     Entry,
     Message,
@@ -23,10 +24,13 @@ from turngate.providers.history import (
 from turngate.providers.model import Completed
 from turngate.providers.replay import parse_arguments
 from turngate.threads.clipped import clip
+from turngate.turns.errors import TurnFailedError
 
 NOTE_TOPIC = "correction"
 """The topic of the notes that send the model back."""
 _REASON_CHARS = 1000
+_MOST_VALUES = 100_000
+"""In a call's arguments. Parsing many more would hold up the event loop."""
 
 
 class Stumble(NamedTuple):
@@ -161,6 +165,8 @@ def _stumble_of(answer: ModelAnswer, completed: Completed) -> Stumble | None:
 def _mended(call: ToolCall, tools: CallableTools) -> ToolCall:
     """A call as it will run, so that hooks, approvals and the history all see the same one."""
     arguments = call.arguments
+    if len(arguments) > _MOST_VALUES and JsonShape(arguments.encode()).values > _MOST_VALUES:
+        raise TurnFailedError(f"A call of the model's has more than {_MOST_VALUES} values.")
     if parse_arguments(arguments) is None:
         with contextlib.suppress(ValueError):
             arguments = msgspec.json.encode(as_object(arguments)).decode()

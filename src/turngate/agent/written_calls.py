@@ -56,6 +56,8 @@ _MENTION = lazy_regex(r""" [A-Za-z]++(?![<{(\[_])|[,.;:)"']|</| \|""")
 _PROSE = lazy_regex(r"""[`"'.,)\s]*?\s[^\W\d_]|["']?\.\s*+\Z""")
 """A sentence that goes on after the last closing bracket."""
 _MOST_TRIES = 8
+_SEARCHED_CHARS = 1 << 18
+"""How far into a text a call may start. The search holds up the event loop, even from a thread."""
 
 _RESULT_TAG = rf"""<{NAMESPACE}(?:tool|function)[_▁]?(?:response|result|output) | \[TOOL_RESULT"""
 _RESULT = lazy_regex(_RESULT_TAG, _FLAGS)
@@ -91,7 +93,7 @@ def find_attempt(text: str, tools: CallableTools) -> Attempt | None:
         return Attempt(0, calls, is_certain=bool(_ONLY_FOR_CALLS.match(text)))
     ends_in_prose = bool(_PROSE.match(text, max(map(text.rfind, ">}]")) + 1))
     tries = 0
-    for found in _LANDMARK.finditer(text):
+    for found in _LANDMARK.finditer(text, 0, _SEARCHED_CHARS):
         start = found.start()
         if found["tag"]:
             in_sentence = ends_in_prose and start > 0 and text[start - 1] != "\n"

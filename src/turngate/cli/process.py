@@ -56,7 +56,7 @@ def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     log = StderrLog(os.environ, os.environ.pop(FILE_VARIABLE, None))
     logging.basicConfig(handlers=[log], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.captureWarnings(True)
-    gc.set_threshold(20_000, 20, 20)
+    gc.set_threshold(20_000, 4, 80)  # a middle collection walks 120,000 objects at most
     loop = uvloop.new_event_loop()
     loop.call_later(_IMPORT_SECONDS, _start_collecting)
     try:

@@ -234,6 +234,11 @@ class Config:
             table.pop("service_tier", None)
         return table
 
+    @property
+    def has_origins(self) -> bool:
+        """Whether `origins` has been worked out already."""
+        return "origins" in vars(self)
+
     @cached_property
     def origins(self) -> dict[str, LayerMetadata]:
         """The layer that decides each dotted key, as `config/read` gives it."""

@@ -13,10 +13,16 @@ from turngate.protocol.wire import Json
 def merged(*tables: Json) -> Json:
     """Merge tables key by key. A later table wins, and replaces whatever is not a table."""
     result: Json = {}
+    later: dict[str, list[Json]] = {}  # merged in one go, or many dotted keys take quadratic time
     for table in tables:
         for key, value in table.items():
-            both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = merged(result[key], value) if both_tables else value
+            if isinstance(value, dict) and isinstance(result.get(key), dict):
+                later.setdefault(key, []).append(value)
+            else:
+                result[key] = value
+                later.pop(key, None)
+    for key, more in later.items():
+        result[key] = merged(result[key], *more)
     return result
 
 

@@ -1,12 +1,16 @@
 """A process that a connection holds, with its limits on time and output."""
 
 import asyncio
+import codecs
 import json
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
+
+import msgspec
 
 from turngate.exec.launcher import Command, Launcher, Process, SandboxUnavailableError
 from turngate.exec.sandbox import Sandbox
+from turngate.protocol.encoding import encode
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, invalid_params, overloaded
 from turngate.protocol.processes import OutputStream, StartParams, StdinParams, TerminalSize
 from turngate.protocol.wire import Notification
@@ -23,9 +27,10 @@ class Capture:
     """One output stream. What comes past the cap is read and dropped."""
 
     def __init__(self, cap: int | None) -> None:
-        self.kept = bytearray()
         self.cap_reached = False
         self._room = cap
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._escaped = bytearray()
 
     def admit(self, data: bytes) -> bytes:
         if self._room is not None:
@@ -34,8 +39,14 @@ class Capture:
             self._room -= len(data)
         return data
 
+    def keep(self, data: bytes, *, final: bool = False) -> None:
+        """Encode output as it comes: all of it at once would hold up the event loop."""
+        self._escaped += encode(self._decoder.decode(data, final))[1:-1]
+
     def text(self) -> str:
-        return self.kept.decode(errors="replace")
+        """Stands for what was kept, in a message that is about to be encoded."""
+        self.keep(b"", final=True)
+        return cast(str, msgspec.Raw(b'"%s"' % self._escaped))
 
 
 class ClientProcess:
@@ -116,7 +127,7 @@ class ClientProcess:
                     self._connection.notify(delta(self._name, stream, data, capture.cap_reached))
                     await self._connection.outbox.writable()
                 else:
-                    capture.kept += data
+                    capture.keep(data)
                 if capture.cap_reached and stop_at_cap:
                     self.close()
         finally:

@@ -1,5 +1,6 @@
 """Reading and writing configuration, and what it allows."""
 
+import asyncio
 import contextlib
 
 from msgspec.structs import replace
@@ -55,6 +56,8 @@ _SWITCHES = {
 async def read(request: Request, params: ConfigReadParams) -> ConfigReadResult:
     config = await request.services.config.of(request.user).load(params.cwd)
     table = await without_foreign_keys(request.services.providers, config)
+    if not (request.user or config.has_origins):
+        await asyncio.to_thread(lambda: config.origins)  # a large file takes long
     # A flood's replies are encoded only as the client takes them, and keep no writer waiting.
     request.detach()
     await request.connection.outbox.writable()

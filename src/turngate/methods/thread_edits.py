@@ -1,5 +1,6 @@
 """Changing a thread outside its turns. Each change is on disk before its reply."""
 
+import asyncio
 from collections.abc import Callable
 
 import msgspec
@@ -14,6 +15,7 @@ from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.settings import ModeListResult, ModePreset, SettingsChange, ThreadParams
 from turngate.protocol.turns import InjectItemsParams
 from turngate.protocol.wire import Params, new_id
+from turngate.providers.history import Entry
 from turngate.rpc.registry import Registry
 from turngate.threads.images import image_bytes
 from turngate.threads.reader import end_cursor
@@ -22,6 +24,7 @@ from turngate.threads.thread import Thread
 from turngate.threads.views import thread_view
 
 family = Registry()
+_MOST_INJECTED = 20_000
 
 
 def _then_announce(
@@ -109,15 +112,22 @@ async def update_settings(request: Request, params: SettingsChange) -> None:
 @family.method("thread/inject_items", access="owner", scope=on_thread)
 async def inject_items(request: Request, params: InjectItemsParams) -> None:
     thread = request.services.threads.get(params.thread_id)
+    entries = await asyncio.to_thread(_entries_of, params.items)
+    with thread.images.reserved(image_bytes(entries)):
+        await thread.log.commit(*thread.history.records(entries))
+    thread.history.add_stored(entries)
+
+
+def _entries_of(items: list[object]) -> list[Entry]:
+    if len(items) > _MOST_INJECTED:
+        raise invalid_params(f"send at most {_MOST_INJECTED} `items` at a time")
     entries = []
-    for index, item in enumerate(params.items):
+    for index, item in enumerate(items):
         try:
             entries.append(entry_of(item))
         except msgspec.ValidationError as error:
             raise invalid_params(f"`items[{index}]`: {error}") from None
-    with thread.images.reserved(image_bytes(entries)):
-        await thread.log.commit(*thread.history.records(entries))
-    thread.history.add_stored(entries)
+    return entries
 
 
 @family.method("thread/prepareApprovedPlan", access="owner", scope=on_thread, experimental=True)

@@ -25,6 +25,8 @@ from turngate.threads.images import ImageBudget, expected_size, image_bytes, ima
 from turngate.threads.response_items import parts_of
 
 MAX_INPUT_CHARS = 1 << 20
+MAX_CONTEXT_CHARS = 4 << 20
+MAX_PARTS = 10_000
 MAX_IMAGES = 100
 
 
@@ -68,7 +70,9 @@ async def read_input(
 
     `waiting` is the size of the images that the model will get in the same request.
     """
-    context = [_context(name, each) for name, each in (params.additional_context or {}).items()]
+    fragments = params.additional_context or {}
+    _check_size(params.input, fragments)
+    context = [_context(name, each) for name, each in fragments.items()]
     if isinstance(params, TurnStartParams) and params.tool_output:
         if params.input:
             raise invalid_params("`toolOutput` cannot be combined with `input`")
@@ -78,7 +82,6 @@ async def read_input(
         with images.reserved(size):
             yield given
         return
-    _check_size(params.input)
     sent = [_as_queued(part, params) for part in params.input]
     size = await _size_of_images(sent, cwd, filesystem)
     images.check_unseen(waiting + size)
@@ -108,19 +111,27 @@ async def _size_of_images(parts: list[items.UserInput], cwd: str, filesystem: Fi
     return image_bytes([Message("user", inline)]) + in_files
 
 
-def _check_size(parts: list[items.UserInput]) -> None:
+def _check_size(parts: list[items.UserInput], context: dict[str, ContextFragment]) -> None:
+    if len(parts) + len(context) > MAX_PARTS:
+        raise invalid_params(f"`input` and `additionalContext` have more than {MAX_PARTS} parts")
     chars = sum(len(part.text) for part in parts if isinstance(part, items.TextInput))
-    if chars > MAX_INPUT_CHARS:
+    _check_length("input", chars, MAX_INPUT_CHARS)
+    chars = sum(len(source) + len(fragment.value) for source, fragment in context.items())
+    _check_length("additionalContext", chars, MAX_CONTEXT_CHARS)
+    if sum(isinstance(part, items.LocalImageInput) for part in parts) > MAX_IMAGES:
+        raise invalid_params(f"`input` names more than {MAX_IMAGES} images")
+
+
+def _check_length(field: str, chars: int, most: int) -> None:
+    if chars > most:
         raise RpcError(
-            f"input has {chars} characters, and the limit is {MAX_INPUT_CHARS}",
+            f"{field} has {chars} characters, and the limit is {most}",
             "inputTooLarge",
             INVALID_PARAMS,
             input_error_code="input_too_large",
-            max_chars=MAX_INPUT_CHARS,
+            max_chars=most,
             actual_chars=chars,
         )
-    if sum(isinstance(part, items.LocalImageInput) for part in parts) > MAX_IMAGES:
-        raise invalid_params(f"`input` names more than {MAX_IMAGES} images")
 
 
 async def _part(

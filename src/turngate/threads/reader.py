@@ -39,7 +39,7 @@ RoomForReply = Callable[[int], AbstractAsyncContextManager[None]]
 
 DEFAULT_PAGE = 25
 LARGEST_PAGE = 1000
-_MOST_TURNS = 50_000
+_MOST_TURNS = 20_000
 _LEAST_AROUND_BYTES = 4096
 _CATCH_UP_SECONDS = 1
 

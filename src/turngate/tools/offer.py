@@ -112,8 +112,9 @@ class ToolOffer:
     async def _chosen(self) -> dict[str, Tool]:
         context = self._context
         tools: list[Tool] = []
-        if context.active.profile.has_outside_tools:
-            tools += client_tools(context.turn.settings.dynamic_tools)
+        declared = context.turn.settings.dynamic_tools
+        if declared and context.active.profile.has_outside_tools:
+            tools += await asyncio.to_thread(list, client_tools(declared))  # schemas can be large
         for source in self._sources:
             tools += await source(context)
         return {tool.spec.name: tool for tool in tools}

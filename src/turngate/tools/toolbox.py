@@ -30,6 +30,8 @@ _STEP_PERCENT = 25
 """The share of the window for one step's outputs. One call gets half of it at most, since digits
 and some scripts take a token for each character."""
 _FEWEST_CHARS = 400
+_READ_AT_ONCE_CHARS = 16_000
+"""Longer arguments are read off the event loop, and their call runs alone."""
 
 
 class Toolbox:
@@ -64,7 +66,7 @@ class Toolbox:
     def _only_reads(self, call: history.ToolCall) -> bool:
         try:
             tool = self._tool(call)
-            return tool.only_reads(_arguments(tool, call))
+            return _is_short(call) and tool.only_reads(_arguments(tool, call))
         except ToolError:
             return False
 
@@ -80,10 +82,11 @@ class Toolbox:
         started_ns = time.time_ns()
         try:
             tool = self._tool(call)
+            read = partial(_arguments, tool, call)
             active = ActiveCall(
                 id=call.call_id,
                 name=call.name,
-                arguments=_arguments(tool, call),
+                arguments=read() if _is_short(call) else await asyncio.to_thread(read),
                 context=self._context,
                 state=state,
                 reviewer=self._reviewer,
@@ -129,6 +132,10 @@ class Toolbox:
             return [*texts, history.Text(f"[images left out: {error}]")]
         self._image_bytes += size
         return content
+
+
+def _is_short(call: history.ToolCall) -> bool:
+    return len(call.arguments) <= _READ_AT_ONCE_CHARS
 
 
 def _arguments(tool: Tool, call: history.ToolCall) -> Json:
