@@ -11,10 +11,11 @@ from statistics import mean, median
 
 import codex_cli_bin
 
-from bench import bill, nodes, report, restarts, team
+from bench import bill, nodes, report, restarts, stalls, team
 from bench.growth import GROWTH, SIZES
 from bench.launcher import isolate, mock_model, open_lab
 from bench.scenarios import SCENARIOS, Figures, Scenario, require
+from bench.worst_inputs import CASES
 from tests.support.postgres import running_postgres
 
 REFERENCE = [str(codex_cli_bin.bundled_codex_path())]
@@ -115,12 +116,27 @@ async def flood(options: argparse.Namespace, url: str) -> None:
         require(is_fair, f"{name}: the flood doubles the time of the others' turns")
 
 
+async def worst_inputs(options: argparse.Namespace, url: str) -> None:
+    """Each input is sent once, to a server of its own."""
+    rows = {}
+    for case in CASES:
+        if f"stalls.{case.__name__}".startswith(tuple(options.only or [""])):
+            print(case.__name__, file=sys.stderr)
+            async with open_lab(TURNGATE, url) as lab:
+                rows[str(case.__doc__)] = await asyncio.wait_for(stalls.worst_stall(lab, case), 300)
+    if rows:
+        print(table := stalls.table(rows))
+        if options.publish and not options.only:
+            report.publish("stalls", table)
+
+
 PARTS = {
     "compare": compare,
     "bill": bills,
     "grow": grow,
     "restart": restart,
     "team": flood,
+    "stalls": worst_inputs,
     "postgres": postgres,
 }
 

@@ -88,14 +88,19 @@ async def threads(lab: Lab, size: int) -> Figures:
     }
 
 
-@grows_from(10_000)
-async def items(lab: Lab, size: int) -> Figures:
+def turns_of_items(*, turns: int, items_each: int) -> list[HistoryRecord]:
     history: list[HistoryRecord] = []
-    for _ in range(size // 10):
+    for _ in range(turns):
         history.append(turn := TurnRecord(len(history) + 1, new_id(), "completed", 1, 1))
-        for _ in range(10):
+        for _ in range(items_each):
             message = AgentMessage(new_id(), "x" * 200)
             history.append(item_record(len(history) + 1, turn.id, message, 1, 1))
+    return history
+
+
+@grows_from(10_000)
+async def items(lab: Lab, size: int) -> Figures:
+    history = turns_of_items(turns=size // 10, items_each=10)
     async with seeding(lab) as seed:
         thread = {"threadId": await seed(1, history)}
     server = await settled(lab)
@@ -204,4 +209,9 @@ async def unloads(lab: Lab, size: int) -> Figures:
 
     _, before = await load_and_unload(10)
     held, after = await load_and_unload(size)
-    return {"anon_held_mb": held - before, "anon_left_mb": after - before}
+    _, again = await load_and_unload(size)
+    return {
+        "anon_held_mb": held - before,
+        "anon_left_mb": after - before,
+        "anon_added_again_mb": again - after,
+    }
