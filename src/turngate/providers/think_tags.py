@@ -66,7 +66,8 @@ class ThinkTags:
 
 def split_at_lone_closing(text: str) -> tuple[str, str]:
     """The thinking and the answer, where a chat template has written the opening tag itself."""
-    found = _ANY_TAG.search(text)
+    has_closing = any(tag in text for tag in TAGS.values())  # much quicker than the pattern
+    found = _ANY_TAG.search(text) if has_closing else None
     if not found or found[0] in TAGS:
         return "", text
     before = text[: found.start()]
