@@ -5,6 +5,7 @@ Those of MCP servers can change at any time, so the list holds them as they were
 What is not listed, because it came late or does not fit, the model finds on demand.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from turngate.providers.facts import ModelFacts
