@@ -212,6 +212,8 @@ async def test_the_list_of_features_shows_each_switch_as_it_stands(user, home, e
     features = (await user.call("experimentalFeature/list"))["data"]
     off = {each["name"] for each in features if not each["enabled"]}
     assert off == {"external_agent_memory_import", "shell_tool", "view_image"}
+    page = await user.call("experimentalFeature/list", cursor=features[1]["name"], limit=1)
+    assert page == {"data": features[1:2], "nextCursor": features[2]["name"]}
 
 
 @pytest.mark.parametrize("method", ["thread/resume", "thread/fork"])

@@ -11,10 +11,7 @@ from turngate.config.keys import KeyPath, join_key
 from turngate.config.layer import Layer, convert, origin_of
 from turngate.config.tables import leaves, lookup, merged
 from turngate.network.rules import parse_pattern
-from turngate.protocol.permissions import (
-    PathAccess,
-    is_glob,
-)
+from turngate.protocol.permissions import PathAccess, is_glob
 from turngate.protocol.wire import Json
 
 _Access = Literal["read", "write", "deny", "none"]

@@ -32,10 +32,7 @@ from turngate.network.rules import NetworkRules
 from turngate.principal import Principal
 from turngate.protocol.config import ConfigWarning, LayerMetadata
 from turngate.protocol.errors import RpcError
-from turngate.protocol.policy import (
-    ApprovalPolicy,
-    Reviewer,
-)
+from turngate.protocol.policy import ApprovalPolicy, Reviewer
 from turngate.protocol.wire import Json
 
 if TYPE_CHECKING:
@@ -75,7 +72,8 @@ class Config:
         self.profiles = Profiles(layers, requirements, home)
         own = [layer for layer in layers if layer.is_users or not user]
         self.warnings = [warning for layer in own for warning in layer.warnings]
-        self.warnings += [] if user else env_file.warnings
+        if not user:
+            self.warnings += env_file.warnings
         self.file_variables = env_file.variables
         """What the home's `.env` sets. A command gets only those that `sandbox_reveal` names."""
         self.plugins: list[Plugin] = []
@@ -267,12 +265,11 @@ class Config:
         if layer := origin_of(self._binding_layers, reserved):
             advice = "the id `openai` is reserved; rename the provider, or set openai_base_url"
             raise ConfigError(layer.place(reserved), advice)
-        shell = settings.shell_environment_policy
-        filters = settings.shell_environment_policy.filters
-        shell.exclude.extend(name for name in filters if filters[name] == "exclude")
-        shell.include_only.extend(name for name in filters if filters[name] == "include")
-        for name in self.file_variables.keys() & settings.sandbox_reveal:
-            shell.set.setdefault(name, self.file_variables[name])
+        revealed = self.file_variables.keys() & settings.sandbox_reveal
+        shell = settings.shell_environment_policy.completed(
+            {name: self.file_variables[name] for name in revealed}
+        )
+        settings = replace(settings, shell_environment_policy=shell)
         if self.restrictions.switch_against_tier(settings.service_tier):
             settings = replace(settings, service_tier=None)
         if required := self.requirements.rules.additional_developer_instructions:

@@ -1,11 +1,10 @@
-"""Reads the roles of sub-agents into a configuration. A broken one only warns. It blocks."""
+"""Reads the roles of sub-agents that a configuration has. A broken one only warns. It blocks."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import msgspec
 from msgspec.structs import replace
@@ -21,9 +20,11 @@ from turngate.text import encodable
 
 
 class RoleReader:
-    """Adds roles to one `Config`. A later one replaces an earlier one of its name."""
+    """Collects the roles of one `Config`. A later one replaces an earlier one of its name."""
 
     def __init__(self, config: Config, project: Project | None, look: Look) -> None:
+        self.roles = dict(BUILT_IN_ROLES)
+        self.warnings: list[ConfigWarning] = []
         self._config = config
         self._project = project
         self._look = look
@@ -36,6 +37,8 @@ class RoleReader:
         for path, content in self._look(role_files, folder / "agents").items():
             if str(path) not in named:
                 with self._or_warn(path):
+                    if isinstance(content, str):  # why it cannot be read
+                        raise ConfigError(path, content)
                     self._add(self._in_file(path, content))
 
     def add_tables(self) -> None:
@@ -52,7 +55,7 @@ class RoleReader:
 
     def _named(self, name: str, file: str) -> AgentRole:
         if not file:
-            return self._config.roles.get(name) or AgentRole(name=name)
+            return self.roles.get(name) or AgentRole(name=name)
         real = Path(self._look(os.path.realpath, file))
         guarded = (self._look(os.path.realpath, each) for each in self._config.folders)
         is_in_project = self._project and real.is_relative_to(self._project.root)
@@ -62,10 +65,10 @@ class RoleReader:
             raise ConfigError(file, "there is no such file")
         return self._in_file(real, content, name)
 
-    def _in_file(self, path: Path, content: bytes | str, name: str = "") -> AgentRole:
+    def _in_file(self, path: Path, content: bytes, name: str = "") -> AgentRole:
         role = parse_role(path, content, name)
         if self._project:
-            vouches_for = partial(self._project.vouches_for, content=cast(bytes, content))
+            vouches_for = partial(self._project.vouches_for, content=content)
             if not self._look(vouches_for, path):
                 raise ConfigError(path, "git does not have it as it is; `git add` it")
         return role
@@ -73,7 +76,7 @@ class RoleReader:
     def _add(self, role: AgentRole) -> None:
         if (built_in := BUILT_IN_ROLES.get(role.name)) and not role.sandbox_mode:
             role = replace(role, sandbox_mode=built_in.sandbox_mode)
-        self._config.roles = self._config.roles | {role.name: role}
+        self.roles[role.name] = role
 
     @contextlib.contextmanager
     def _or_warn(self, path: Path | None) -> Iterator[None]:
@@ -81,5 +84,4 @@ class RoleReader:
             yield
         except ConfigError as error:
             summary = f"a sub-agent's role is left out: {error.place}: {error.problem}"
-            warning = ConfigWarning(summary, path=encodable(path) if path else None)
-            self._config.warnings.append(warning)
+            self.warnings.append(ConfigWarning(summary, path=encodable(path) if path else None))

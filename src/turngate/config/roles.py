@@ -90,10 +90,8 @@ def role_files(folder: Path) -> dict[Path, bytes | str]:
     return files
 
 
-def parse_role(path: Path, content: bytes | str, name: str = "") -> AgentRole:
-    """The role in one of the `role_files`. Raises `ConfigError` if it is none."""
-    if isinstance(content, str):
-        raise ConfigError(path, content)
+def parse_role(path: Path, content: bytes, name: str = "") -> AgentRole:
+    """The role in a file. Raises `ConfigError` if it is none."""
     table = TomlDocument(path, content).table
     known = set(AgentRole.__struct_fields__) - {"others"}
     others = {key: value for key, value in table.items() if key not in known}

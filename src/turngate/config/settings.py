@@ -1,8 +1,9 @@
 """The keys that turngate acts on, named as in TOML. `unused.py` warns of the others."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from turngate.config.environments import LOCAL, ContainerConfig
 from turngate.config.mcp import McpServerConfig, Port
@@ -37,6 +38,17 @@ class ShellEnvironmentPolicy(Struct, frozen=True):
     include_only: list[str] = field(default_factory=list)
     filters: dict[str, Literal["include", "exclude"]] = field(default_factory=dict)
     """Another way to write the two lists. In loaded settings they hold these patterns too."""
+
+    def completed(self, revealed: dict[str, str]) -> Self:
+        """The policy with `filters` in its lists, and with the revealed variables of `.env` set."""
+        excluded = [name for name, action in self.filters.items() if action == "exclude"]
+        included = [name for name, action in self.filters.items() if action == "include"]
+        return replace(
+            self,
+            exclude=self.exclude + excluded,
+            include_only=self.include_only + included,
+            set=revealed | self.set,
+        )
 
 
 class SkillSwitch(Struct, frozen=True):

@@ -146,6 +146,8 @@ class LayerStack:
                     roles.add_folder(each)
         if config.allows_subagents:
             roles.add_tables()
+        config.roles = roles.roles
+        config.warnings += roles.warnings
         config.plugins = enabled_plugins(self._home, config.table, self._look)
         config.warnings += [warning for each in config.plugins for warning in each.warnings]
 

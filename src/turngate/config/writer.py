@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import io
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -55,11 +56,10 @@ def write_edits(
             config = LayerStack(home, {each.path: each for each in new}).resolve(None, overrides)
             if overrides:  # they must not hide a value that the next start would fail on
                 _check_alone(home, old, new)
-        for key, edit in zip(keys, edits, strict=True):
-            _check_requirements(config, key, edit.value)
+        _check_requirements(config, keys, edits)
         changed = [each for each, was in zip(new, old, strict=True) if each is not was]
         _save(changed)
-    hidden = next(filter(None, (_overridden(config, key, new) for key in keys)), None)
+    hidden = _overridden(config, keys, new)
     file = (changed[0].path if changed else home.config).resolve()
     return _result(user_version(new[0], new[1]), file, hidden)
 
@@ -94,9 +94,8 @@ def edit_user_layer(
     for closed in own.closed_keys:
         if lookup(new.table, closed) != lookup(old.table, closed):
             raise refused_write(refusal_text(closed), "configRequirementReadonly")
-    for key, edit in zip(keys, edits, strict=True):
-        _check_requirements(config, key, edit.value)
-    hidden = next(filter(None, (_overridden(config, key, [new]) for key in keys)), None)
+    _check_requirements(config, keys, edits)
+    hidden = _overridden(config, keys, [new])
     if hidden:  # by the managed file, whose value and hash may give a secret away
         hidden = Overridden(hidden.message, LayerMetadata(hidden.overriding_layer.name, ""), None)
     return new.text, _result(version_of(new.table), old.path, hidden)
@@ -167,7 +166,7 @@ def _edited(
             shared, own = apply_edit(
                 shared, own, key=key, value=value, strategy=edit.merge_strategy
             )
-    return [holding(table, was) for table, was in zip((shared, own), old, strict=True)]
+    return [rewritten(table, was) for table, was in zip((shared, own), old, strict=True)]
 
 
 def _check_value(value: Any, in_list: bool) -> None:
@@ -180,7 +179,7 @@ def _check_value(value: Any, in_list: bool) -> None:
             _check_value(each, in_list=True)
 
 
-def holding(table: Json, old: TomlDocument) -> TomlDocument:
+def rewritten(table: Json, old: TomlDocument) -> TomlDocument:
     """The document `old`, rewritten to hold `table` with as few changes as can be."""
     if (text := rewrite(old.text, old.table, table)) == old.text:
         return old
@@ -203,31 +202,34 @@ def _check_alone(home: Home, old: list[TomlDocument], new: list[TomlDocument]) -
     LayerStack(home, {each.path: each for each in new}).resolve(None)
 
 
-def _check_requirements(config: Config, key: KeyPath, value: Any) -> None:
+def _check_requirements(config: Config, keys: list[KeyPath], edits: Sequence[ConfigEdit]) -> None:
     requirements = config.requirements
     policies = requirements.approval_policies
     reviewers = requirements.rules.allowed_approvals_reviewers
     modes = list(filter(requirements.allows_sandbox, SANDBOX_MODES))
     profiles = list(filter(config.sandbox.allows_profile, config.sandbox.profile_ids))
     choices: dict[KeyPath, Sequence[object] | None] = {
-        ("approval_policy",): None if isinstance(value, dict) else policies,
+        ("approval_policy",): policies,
         ("approvals_reviewer",): reviewers,
         ("sandbox_mode",): modes,
         ("default_permissions",): profiles,
     }
     choices |= {path: [pinned] for path, pinned in leaves(requirements.pinned)}
-    for path, written in leaves(nested(key, value)):
-        allowed = choices.get(path)
-        if written is not None and allowed is not None and written not in allowed:
-            message = requirements.refusal(".".join(path), written).message
-            raise refused_write(message, "configRequirementReadonly")
+    for key, edit in zip(keys, edits, strict=True):
+        for path, written in leaves(nested(key, edit.value)):
+            allowed = choices.get(path)
+            if written is not None and allowed is not None and written not in allowed:
+                message = requirements.refusal(".".join(path), written).message
+                raise refused_write(message, "configRequirementReadonly")
 
 
-def _overridden(config: Config, key: KeyPath, files: list[TomlDocument]) -> Overridden | None:
-    """The stronger layer that hides what was written at `key`, if there is one."""
+def _overridden(
+    config: Config, keys: list[KeyPath], files: list[TomlDocument]
+) -> Overridden | None:
+    """The stronger layer that hides what was written at one of the keys, if there is one."""
     user = [each for each in config.layers if any(each.raw is file.table for file in files)]
     stronger = config.layers[config.layers.index(user[-1]) + 1 :]
-    for layer in stronger:
+    for key, layer in itertools.product(keys, stronger):
         for path, _ in leaves(lookup(layer.table, key), key):
             winner = origin_of(stronger, path)
             writer = origin_of(user, path)

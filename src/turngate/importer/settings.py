@@ -12,7 +12,7 @@ from turngate.config.document import TomlDocument, read_file
 from turngate.config.mcp import McpServerConfig
 from turngate.config.mcp_json import convert_mcp_json
 from turngate.config.tables import leaves, lookup, merged, nested, replaced
-from turngate.config.writer import holding
+from turngate.config.writer import rewritten
 from turngate.files.operations import write_file
 from turngate.importer.paths import ImportPaths
 from turngate.importer.plan import NO_EQUIVALENT, ImportPlan, ImportStep
@@ -185,5 +185,5 @@ def add_to_repository(paths: ImportPaths, additions: Json) -> None:
     for key, value in leaves(additions):
         table = replaced(table, key, value)
     path.parent.mkdir(exist_ok=True)
-    content = holding(table, old).content or b""
+    content = rewritten(table, old).content or b""
     write_file(str(path), io.BytesIO(content), 0o600 if old.content is None else None)
