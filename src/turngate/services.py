@@ -263,7 +263,7 @@ class Services(ServersMachine):
 
     @Lazy
     def audit(self) -> "Audit":
-        from turngate.costs.side_log import SideLog
+        from turngate.store.side_log import SideLog
         from turngate.users.audit import Audit
 
         log = SideLog(self.store, self.background, "audit entries")

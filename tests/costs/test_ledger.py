@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.programs import TURNGATE
-from turngate.costs import side_log
+from turngate.store import side_log
 from turngate.store.records import RequestRecord, StoreError
 from turngate.testing import call, cut, pause, refuse, say, usage
 
@@ -88,9 +88,11 @@ async def test_an_ephemeral_thread_leaves_its_tokens_and_none_of_its_text(
 
 
 async def test_ephemeral_costs_wait_out_a_failing_store_up_to_a_bound(app, client, monkeypatch):
-    async def fail(*_):
+    async def fail(_, records):
+        attempts.append(len(records))
         raise StoreError("disk full")
 
+    attempts = []
     log = app._services.costs.side_log
     with monkeypatch.context() as patch:
         patch.setattr(side_log, "MAX_WAITING", 2)
@@ -99,6 +101,7 @@ async def test_ephemeral_costs_wait_out_a_failing_store_up_to_a_bound(app, clien
             log.append(RequestRecord(1, "turn", number, "t", 1, "p", None, "m", None, None, None))
         await app._services.background.join()
     assert ((await total(client))["requests"], log.dropped, log.waiting) == (2, 1, 0)
+    assert attempts == [2]  # one task for them all
 
 
 async def test_a_read_waits_for_ephemeral_costs_that_are_being_saved(app, client, monkeypatch):

@@ -1,10 +1,13 @@
 import json
 from decimal import Decimal
+from threading import current_thread, main_thread
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from turngate.costs import price_list
+from turngate.costs.monthly import MonthlyBudget
 from turngate.costs.prices import CostSettings, dollars, estimate, vendor_url
 from turngate.costs.pricing_api import parse_reply
 from turngate.protocol.turns import TokenCounts
@@ -103,3 +106,12 @@ def test_searches_have_their_list_price(url, model):
     searched = request(url, model, used=TokenCounts())
     searched.searches = 3
     assert estimate(searched, CostSettings()) == Decimal("0.03")
+
+
+async def test_a_users_budget_loads_the_list_off_the_loop_even_with_a_price_of_its_own(monkeypatch):
+    """The answer may name another model, which is then looked up on the loop."""
+    threads = []
+    monkeypatch.setattr(price_list, "listed_cost", lambda *_: threads.append(current_thread()))
+    budget = MonthlyBudget(None, None, record=None, save=None, deciding=None)
+    await budget.expect(request(price=Price(Decimal(1), Decimal(1))), CostSettings())
+    assert [each is main_thread() for each in threads] == [False]

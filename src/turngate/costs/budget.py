@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from turngate.costs.prices import CostSettings, dollars, estimate
+from turngate.costs.prices import CostSettings, dollars, estimate, has_price
 from turngate.costs.report import walk
 from turngate.protocol.turns import TokenCounts
 from turngate.store.ledger import Ledger, LedgerLine, Selection
@@ -17,12 +17,6 @@ from turngate.turns.errors import TurnFailedError
 _KEY = "costs.thread_budget_usd"
 _REPORTING_HOSTS = ("openrouter.ai", "api.x.ai")
 """These tell each request's cost, so their models need no price beforehand."""
-
-
-def lacks_price(coming: RequestRecord, settings: CostSettings) -> bool:
-    """Whether the cost of a request will be unknown. It may block to load the list."""
-    is_unlisted = estimate(replace(coming, used=TokenCounts()), settings) is None
-    return is_unlisted and urlsplit(coming.vendor_url or "").hostname not in _REPORTING_HOSTS
 
 
 class Spending:
@@ -84,7 +78,8 @@ class Budget:
 
     async def expect(self, coming: RequestRecord) -> None:
         """See that this turn's model has a price."""
-        if await asyncio.to_thread(lacks_price, coming, self._settings):
+        is_reported = urlsplit(coming.vendor_url or "").hostname in _REPORTING_HOSTS
+        if not (is_reported or await has_price(coming, self._settings)):
             self._unpriced = replace(coming, used=TokenCounts())
 
     async def check(self, *, prices: bool) -> None:

@@ -15,12 +15,12 @@ from turngate.costs.prices import cost_settings
 from turngate.costs.pricing_api import PricingApi, find_pricing_api
 from turngate.costs.report import Tally, report, walk
 from turngate.costs.settler import Settler
-from turngate.costs.side_log import SideLog
 from turngate.protocol.costs import Cost, CostParams, CostReport
 from turngate.providers.pool import Providers
 from turngate.runtime import Supervisor
 from turngate.store.ledger import Ledger, LedgerLine, Selection
 from turngate.store.records import TurnRecord
+from turngate.store.side_log import SideLog
 from turngate.store.store import Store
 from turngate.telemetry.telemetry import Telemetry
 from turngate.threads.active_turn import ActiveTurn
@@ -120,9 +120,11 @@ class Costs:
         await walk(self._ledger, meanwhile, cost_settings(await self._loader.load()), visit)
         return total.on_wire()
 
+    def _meters(self) -> list[TurnMeter]:
+        return [meter for tree in self._trees.values() for meter in tree.meters]
+
     async def _save_running(self, thread_id: str | None) -> None:
-        meters = [meter for tree in self._trees.values() for meter in tree.meters]
-        for thread in [meter.thread for meter in meters if meter.answered]:
+        for thread in [meter.thread for meter in self._meters() if meter.answered]:
             if thread_id in (None, thread.id) or thread.record.spawn:
                 await thread.save_if_possible()
         await self.side_log.save()
@@ -142,7 +144,7 @@ class Costs:
 
     async def _save_charges(self, owner: str) -> None:
         """Put what a user's running turns have spent in the ledger."""
-        for thread in [meter.thread for tree in self._trees.values() for meter in tree.meters]:
+        for thread in [meter.thread for meter in self._meters()]:
             if thread.record.owner == owner and thread.log.has_unsaved_costs:
                 await thread.save_if_possible()
         await self.side_log.save()

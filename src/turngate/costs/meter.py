@@ -11,11 +11,11 @@ from turngate.costs.budget import Budget, Spending
 from turngate.costs.prices import CostSettings, cost_settings, vendor_url
 from turngate.costs.pricing_api import PricingApi
 from turngate.costs.settler import Settler
-from turngate.costs.side_log import SideLog
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import now_ms
 from turngate.providers.pool import Providers
 from turngate.store.records import RequestRecord, Settlement, ThreadOwner
+from turngate.store.side_log import SideLog
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.thread import Thread
 from turngate.turns.turn import ReviseCharge

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from turngate.costs.prices import CostSettings, dollars, estimate
+from turngate.costs.prices import CostSettings, dollars, estimate, has_price
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id, now_ms
 from turngate.store.ledger import NANO, Ledger, month_of
@@ -52,11 +52,14 @@ class MonthlyBudget:
         self._settings = settings
         self._model = coming.model
         # Also where the provider tells each cost, since it tells none of an interrupted request.
-        if await asyncio.to_thread(estimate, replace(coming, used=TokenCounts()), settings) is None:
+        if not await has_price(coming, settings):
             self._unknown = (
                 f"the price of {coming.model} is unknown. An admin can set it in"
                 f' [costs.prices.{coming.provider}."{coming.model}"]'
             )
+        elif coming.price and coming.vendor_url:
+            # An answer under another name is looked up in the list, and `charge` cannot wait.
+            await has_price(replace(coming, price=None), CostSettings())
 
     def charge(self, request: RequestRecord) -> None:
         if (nano_usd := self._cost(request)) is None:

@@ -1,11 +1,14 @@
 """`[costs]`, and the estimate for one request. An unknown price is None, never 0."""
 
+import asyncio
 from decimal import Decimal
 from urllib.parse import urlsplit
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from turngate.config.resolved import Config
+from turngate.protocol.turns import TokenCounts
 from turngate.store.records import Price, RequestRecord, is_amount
 
 
@@ -65,6 +68,12 @@ def estimate(request: RequestRecord, settings: CostSettings) -> Decimal | None:
         if usd is not None:
             request.listed_usd = str(usd)
     return None if request.listed_usd is None else Decimal(request.listed_usd)
+
+
+async def has_price(coming: RequestRecord, settings: CostSettings) -> bool:
+    """Whether a request can be priced from its tokens. Any list is loaded off the loop."""
+    unused = replace(coming, used=TokenCounts())
+    return await asyncio.to_thread(estimate, unused, settings) is not None
 
 
 def dollars(usd: Decimal) -> str:

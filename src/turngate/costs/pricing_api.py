@@ -78,13 +78,19 @@ class PricingApi:
     """A provider's endpoint that tells what ended turns have cost."""
 
     def __init__(
-        self, config: Config, provider_id: str, *, providers: Providers, credentials: Credentials
+        self,
+        config: Config,
+        provider_id: str,
+        *,
+        account: str,
+        providers: Providers,
+        credentials: Credentials,
     ) -> None:
         self.provider_id = provider_id
         self.provider = config.provider(provider_id)
         self.is_openai = provider_id == "openai"
-        self.account = ""
-        """OpenAI's signed-in account, if there is one."""
+        self.account = account
+        """The fingerprint of OpenAI's signed-in account, or else empty."""
         self._providers = providers
         self._credentials = credentials
         self._auth = copy.copy(providers.auth(config, provider_id))
@@ -138,10 +144,11 @@ async def find_pricing_api(
     redirected = providers.auth(config, provider_id).provider.base_url != OPENAI_URL
     if provider_id == "openai" and redirected and not chatgpt_base_url(config):
         return "openai_base_url is set, and chatgpt_base_url is not"
-    backend = PricingApi(config, provider_id, providers=providers, credentials=credentials)
-    if backend.is_openai and (account := await credentials.account()):
-        backend.account = account.fingerprint
-    return backend
+    account = await credentials.account() if provider_id == "openai" else None
+    fingerprint = account.fingerprint if account else ""
+    return PricingApi(
+        config, provider_id, account=fingerprint, providers=providers, credentials=credentials
+    )
 
 
 def _endpoint(config: Config, provider: ProviderConfig, is_openai: bool) -> ProviderConfig:

@@ -11,7 +11,6 @@ from turngate.config.roles import AgentRole
 from turngate.core.opening import ThreadOpener, new_record
 from turngate.core.threads import Threads
 from turngate.core.turns import Turns
-from turngate.costs.side_log import SideLog
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.items import TextInput
@@ -20,6 +19,7 @@ from turngate.protocol.threads import StatusChanged
 from turngate.protocol.turns import TurnStartParams
 from turngate.providers.pool import Providers
 from turngate.store.records import SPAWNED, ContextRecord, Spawn
+from turngate.store.side_log import SideLog
 from turngate.subagents import inheritance
 from turngate.subagents.worktrees import choose_worktree, make_worktree, remove_worktree
 from turngate.threads.active_turn import ActiveTurn

@@ -11,7 +11,6 @@ from msgspec import UNSET
 from msgspec.structs import astuple, replace
 
 from turngate.core.threads import Threads
-from turngate.costs.side_log import SideLog
 from turngate.limits import Limits
 from turngate.protocol.deltas import Deltas
 from turngate.protocol.encoding import encode
@@ -22,6 +21,7 @@ from turngate.runtime import Periodic, Supervisor
 from turngate.secrets import redact
 from turngate.store import audit
 from turngate.store.records import AuditEntry
+from turngate.store.side_log import SideLog
 
 _KEPT = {
     *("command", "cwd", "path", "sourcePath", "destinationPath", "keyPath", "filePath", "source"),

@@ -1,4 +1,4 @@
-"""The way to the ledger for what no thread's log saves, such as an ephemeral thread's costs."""
+"""Saves what no thread's log does, such as an ephemeral thread's costs, or an audit entry."""
 
 import asyncio
 import logging
@@ -12,34 +12,40 @@ MAX_WAITING = 16_384
 
 
 class SideLog:
-    """Holds ledger records that belong to no stored thread, and saves them in the background."""
+    """Holds records that belong to no stored thread, and saves them in the background.
+
+    `what` names them in the log.
+    """
 
     def __init__(self, store: Store, background: Supervisor, what: str = "costs") -> None:
-        self._what = what
         self.dropped = 0
+        self._what = what
         self._store = store
         self._background = background
         self._unsent: list[LedgerRecord] = []
         self._saving = asyncio.Lock()
+        self._is_due = False
+        """Whether a save is yet to begin, which will take all that is appended until then."""
 
     @property
     def waiting(self) -> int:
         return len(self._unsent)
 
     def append(self, record: LedgerRecord) -> None:
-        """Takes a record. It is saved soon, and nobody waits for that."""
+        """Take a record. It is saved soon, and nobody waits for that."""
         if self.waiting < MAX_WAITING:
             self._unsent.append(record)
         else:
             self.dropped += 1
             log.warning("the store is too far behind, and loses a record of %s", self._what)
-            if self._saving.locked():
-                return
-        self._background.spawn(f"save {self._what}", self.save())
+        if not self._is_due:
+            self._is_due = True
+            self._background.spawn(f"save {self._what}", self.save())
 
     async def save(self) -> None:
-        """Saves all that was appended. If the store fails, it is kept for the next save."""
+        """Save all that was appended. If the store fails, it is kept for the next save."""
         async with self._saving:
+            self._is_due = False
             if records := self._unsent[:]:
                 try:
                     await self._store.write("", records)
