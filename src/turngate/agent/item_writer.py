@@ -48,8 +48,8 @@ class ItemWriter:
 
     def on_event(self, event: Event) -> None:
         match event:
-            case TextDelta(fragments, phase):
-                self._write(fragments, phase)
+            case TextDelta():
+                self._write(event.fragments, event.phase)
             case ReasoningDelta(fragments, kind, index) if not self._hides_reasoning:
                 self._open_reasoning().append(fragments, (kind, index))
             case SearchStarted():

@@ -135,13 +135,14 @@ class CallFilter:
         if self._is_shut:
             self.held += fragments
             return []
-        fragments = [*self.held, *fragments]
+        if self.held:
+            fragments = [*self.held, *fragments]
         text = "".join(fragments)
         cut = self._hold_from(text)
-        self._before = text[:cut][-1:] or self._before
         if not cut:
-            self.held = fragments
+            self.held = [*fragments]
             return []
+        self._before = text[cut - 1]
         self.held = [text[cut:]] if cut < len(text) else []
         return [text[:cut]] if self.held else fragments
 

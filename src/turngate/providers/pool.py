@@ -56,7 +56,7 @@ class Providers:
         """What an embedding program gives in place of a provider behind HTTP."""
         self._auths: dict[str | None, dict[str, ProviderAuth]] = {}
         """By user, so that what is learned from one's requests never bears on another's."""
-        self._http: Http | None = None
+        self.loaded_http: Http | None = None
         self._published_window: Callable[[str], int | None] = lambda _: None
         self._warming = asyncio.Lock()
         self._authorities: Authorities | None = None
@@ -72,8 +72,8 @@ class Providers:
 
     async def close(self) -> None:
         self._closed = True
-        if self._http:
-            await self._http.close()
+        if self.loaded_http:
+            await self.loaded_http.close()
 
     async def default_provider(self, config: "Config") -> str:
         """The configured provider, or else the configured model's, or else one with a key."""
@@ -267,8 +267,8 @@ class Providers:
 
         if self._closed:
             raise ProviderError("unreachable", "The server is shutting down.")
-        self._http = self._http or Http(self._environ, authorities)
-        return self._http
+        self.loaded_http = self.loaded_http or Http(self._environ, authorities)
+        return self.loaded_http
 
 
 def _forget_listings(auths: dict[str, ProviderAuth]) -> None:
@@ -286,11 +286,16 @@ class _Remote:
         self._id = provider_id
         self._auth = auth
 
-    async def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]:
-        http = await self._pool.http()
+    def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]:
+        """The answer's events. Only while the client loads do they pass a second generator."""
+        if not (http := self._pool.loaded_http):
+            return self._stream_once_loaded(request)
         from turngate.providers import remote
 
-        events = remote.stream(http, provider_id=self._id, auth=self._auth, request=request)
-        async with contextlib.aclosing(events):
+        return remote.stream(http, provider_id=self._id, auth=self._auth, request=request)
+
+    async def _stream_once_loaded(self, request: ModelRequest) -> AsyncGenerator[Event, None]:
+        await self._pool.http()
+        async with contextlib.aclosing(self.stream(request)) as events:
             async for event in events:
                 yield event

@@ -15,8 +15,11 @@ class ClippedText:
         self._tail_length = 0
 
     def add(self, text: str) -> None:
-        room = max(0, self._half - self.length)
         self.length += len(text)
+        if self.length <= self._half:
+            self._head.append(text)
+            return
+        room = max(0, self._half - self.length + len(text))
         if room:
             self._head.append(text[:room])
         if rest := text[room:]:
