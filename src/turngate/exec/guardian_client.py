@@ -54,16 +54,20 @@ class Guardian:
 
     async def send(self, descriptors: Sequence[int], errand: bytes) -> None:
         """Hand over the descriptors of an errand, which is one of the letters in guardian.py."""
-        if self._running and self._running[0].poll() is not None:
-            self._running[1].close()
-            self._running = None
-        self._running = self._running or self._start()
-        _, channel = self._running
+        channel = self.channel()
         while True:
             with contextlib.suppress(BlockingIOError):
                 socket.send_fds(channel, [errand], descriptors)
                 return
             await asyncio.sleep(0.005)  # hundreds of commands are ahead of this one
+
+    def channel(self) -> socket.socket:
+        """The line to the guardian, which is started now if it does not run."""
+        if self._running and self._running[0].poll() is not None:
+            self._running[1].close()
+            self._running = None
+        self._running = self._running or self._start()
+        return self._running[1]
 
     async def close(self) -> None:
         """End the guardian. Call it when every command has ended."""

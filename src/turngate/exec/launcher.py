@@ -190,6 +190,8 @@ class Launcher:
             return None
         trial = self._sandbox(ReadOnly(), [])
         try:
+            self._check_open()
+            self._guardian.channel()  # so that it starts up while the first layout is worked out
             async with asyncio.timeout(10):
                 process = await self._start(Command(["/bin/sh", "-c", ":"], "/", {}, sandbox=trial))
                 finished = await process.finish(1000)
