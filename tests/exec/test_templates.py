@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.support.processes import ended, read_until
+from tests.support.programs import require
 from turngate.exec.launcher import Command
 from turngate.protocol.policy import ReadOnly
 
@@ -132,6 +133,35 @@ async def test_what_lies_in_a_cache_is_carried_into_each_commands_own(launcher, 
     for _ in range(2):
         said = (await launcher.run(command, 20)).stdout
         assert said.split() == [b"seen", b"huggingface", b"link", b"new", b"work"]
+
+
+NEW_MOUNT = """
+import asyncio, os, subprocess, sys
+from pathlib import Path
+from turngate.exec.launcher import Command, Launcher
+from turngate.protocol.policy import ReadOnly
+from turngate.runtime import Supervisor
+async def main(cache):
+    launcher = Launcher(Supervisor(""), os.environ, [], [], state=Path.cwd())
+    script = f"cd {cache}; ls disk; touch new disk/new || echo read-only"
+    command = Command(["sh", "-c", script], "/", os.environ, launcher.sandbox(ReadOnly(), []))
+    print((await launcher.run(command, 20)).stdout.decode(), end="")
+    subprocess.run(f"mount -t tmpfs none {cache}/disk; touch {cache}/disk/mounted", shell=True)
+    print((await launcher.run(command, 20)).stdout.decode(), end="")
+    await launcher.close()
+asyncio.run(main(sys.argv[1]))
+"""
+
+
+def test_a_new_mount_is_shown_and_a_cache_that_cannot_be_overlaid_is_read_only(
+    environ, home, workspace
+):
+    require("bwrap")
+    cache = home.parent / ".cache/pip"
+    (cache / "disk").mkdir(parents=True)  # Linux makes no overlay above a mount of the host's
+    command = [require("unshare"), "-rm", sys.executable, "-c", NEW_MOUNT, cache]
+    said = subprocess.run(command, env=environ, capture_output=True, text=True, check=True).stdout
+    assert (said, os.listdir(cache)) == ("mounted\nread-only\n", ["disk"])
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["its process", "its next sandbox"])

@@ -2,7 +2,7 @@
 
 Bubblewrap makes the mounts once. No command runs among them, and none can write the folders that
 were made for them. One copy is always ready (sandbox_init.py). The template ends when the server
-hangs up, or when a copy finds that the mounts are out of date.
+hangs up, when the host mounts or unmounts anything, or when one of its own mounts has changed.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -77,19 +77,20 @@ class Template:
         except OSError as error:
             _refuse(self._requests, error)
             return
-        _, keepers = starter.receive(self._requests)
-        if keepers and self._is_current():
+        if keeper := self._next_keeper():
             os.write(tell, b".")
             self._requests.close()
-            init.run(_socket.socket(fileno=keepers[0]), self._users, self._may_make_users)
+            init.run(keeper, self._users, self._may_make_users)
 
-    def _is_current(self) -> bool:
-        """Whether the host has the same mounts, and each of ours the same source and place.
-
-        A mount is lifted when an editor saves the file that it covers.
-        """
-        has_new_mounts = _events({self._hosts_table: select.POLLPRI}, timeout=0)
-        return not has_new_mounts and _whole(self._table) == self._mounts
+    def _next_keeper(self) -> _socket.socket | None:
+        """Wait for a request. None if the server hangs up, or the mounts are out of date."""
+        awaited = {self._requests.fileno(): select.POLLIN, self._hosts_table: select.POLLPRI}
+        if self._hosts_table in _events(awaited):  # at once, or we might keep a disk in use
+            return None
+        _, keepers = starter.receive(self._requests)
+        # The table shows a source that has moved, and a mount that an editor's save has lifted.
+        is_current = keepers and _whole(self._table) == self._mounts
+        return _socket.socket(fileno=keepers[0]) if is_current else None
 
     def _build(self) -> tuple[_socket.socket, int]:
         """Give the pid of a shell among the mounts, with the line that keeps it there."""
@@ -133,18 +134,20 @@ class Template:
 
 def _refuse(requests: _socket.socket, error: OSError) -> None:
     """Tell the next keeper why it gets no sandbox."""
-    cause = error.strerror if error.errno == errno.ESTALE else str(error)
+    cause = error.strerror or ""
+    if error.errno and error.errno != errno.ESTALE:
+        cause = f"the sandbox could not be set up: {os.strerror(error.errno)}"
     for keeper in starter.receive(requests)[1]:
-        attempt(os.write, keeper, os.fsencode(cause or ""))
+        attempt(os.write, keeper, os.fsencode(cause))
         os.close(keeper)
 
 
-def _events(wanted: dict[int, int], timeout: int | None = None) -> list[int]:
-    """The descriptors that have the event which is wanted of each."""
+def _events(wanted: dict[int, int]) -> list[int]:
+    """Wait for the event that is wanted of any descriptor, and give those that have theirs."""
     poll = select.poll()
     for descriptor, event in wanted.items():
         poll.register(descriptor, event)
-    return [descriptor for descriptor, _ in poll.poll(timeout)]
+    return [descriptor for descriptor, _ in poll.poll()]
 
 
 def _whole(file: int) -> bytes:
