@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.processes import ended, read_until
 from tests.support.programs import require
+from turngate.exec.confine import may_make_user_namespaces
 from turngate.exec.launcher import Command
 from turngate.protocol.policy import ReadOnly
 
@@ -62,7 +63,8 @@ async def test_commands_share_a_template_but_no_namespace_and_nothing_that_they_
     (home.parent / ".cache/pip").mkdir(parents=True)
     used, _ = await template()
     folders = "/dev /dev/shm ~/.cache ~/.cache/pip ~/.npm ~ / /run"
-    names = "cd /proc/self/ns; readlink user mnt pid ipc net"
+    own = "user" if may_make_user_namespaces() else "uts"
+    names = f"cd /proc/self/ns; readlink {own} mnt pid ipc net"
     script = f"{names}; exec 3<>/dev/ptmx; for f in {folders}; do mkdir $f/left; done 2>&-"
     first = await launcher.start(shell(f"{script}; echo up; read _", sandbox=sandbox, stdin=True))
     theirs = (await read_until(first, b"up\n")).decode().split()

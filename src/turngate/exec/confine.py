@@ -28,6 +28,7 @@ _MS_NOEXEC = 8
 _MS_REMOUNT = 0x20
 _MS_BIND = 0x1000
 _MS_REC = 0x4000
+_MNT_DETACH = 2
 _FILE_SYSTEMS = {
     b"proc": (_MS_NOSUID | _MS_NODEV | _MS_NOEXEC | _MS_RDONLY, b""),
     b"devpts": (_MS_NOSUID | _MS_NOEXEC, b"newinstance,ptmxmode=0666,mode=620"),
@@ -56,7 +57,7 @@ THIS_THREAD = (0x20080522).to_bytes(4, sys.byteorder) + bytes(4)
 """The header of `capget` and `capset`: a version, and no process id."""
 _libc = ctypes.CDLL(None, use_errno=True)
 # Looked up here, or each forked child would do it anew.
-_NAMES = ("capget", "capset", "execvpe", "mount", "prctl", "setns", "syscall", "unshare")
+_NAMES = ("capget", "capset", "execvpe", "mount", "prctl", "setns", "syscall", "umount2", "unshare")
 _FUNCTIONS = {name: _libc[name] for name in _NAMES}
 
 
@@ -216,6 +217,10 @@ def mount_new(kind: bytes, path: bytes, options: bytes = b"") -> None:
     """Mount a new file system of one of the kinds in `_FILE_SYSTEMS`."""
     flags, usual = _FILE_SYSTEMS[kind]
     call("mount", kind, path, kind, flags, options or usual)
+
+
+def unmount(path: bytes) -> None:
+    call("umount2", path, _MNT_DETACH)
 
 
 def bind(source: bytes, path: bytes) -> None:

@@ -73,10 +73,9 @@ def _mount_anew(path: bytes, kind: bytes, kept: list[bytes]) -> None:
     """Mount a new file system, and carry over the mounts and links that were below the old one."""
     links = {each: os.readlink(each) for each in kept if os.path.islink(each)}
     old = {each: _open(each) for each in (path, *kept) if each not in links}
-    if kind != b"overlay":
-        confine.mount_new(kind, path)
-    elif not attempt(_overlay, path, old[path]):  # it takes Linux 5.11
-        confine.bind(old[path], path)
+    confine.mount_new(b"tmpfs" if kind == b"overlay" else kind, path)
+    if kind == b"overlay" and not attempt(_overlay, path, old[path]):
+        confine.unmount(path)  # so the folder stays read-only, as before Linux 5.11
         return
     for each in kept:
         os.makedirs(os.path.dirname(each), exist_ok=True)
@@ -89,8 +88,7 @@ def _mount_anew(path: bytes, kind: bytes, kept: list[bytes]) -> None:
 
 
 def _overlay(path: bytes, lower: bytes) -> None:
-    """Let a folder be written, into memory."""
-    confine.mount_new(b"tmpfs", path)
+    """Show the lower folder at a path. What is written goes to the tmpfs that is there now."""
     layers = _open(path)
     os.mkdir(layers + b"/upper", 0o755)
     os.mkdir(layers + b"/work", 0o755)
