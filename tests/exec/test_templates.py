@@ -127,14 +127,17 @@ async def test_what_lies_in_a_cache_is_carried_into_each_commands_own(launcher, 
     for name in ("huggingface/hub", "work", "elsewhere"):
         (cache / name).mkdir(parents=True)
     (cache / "huggingface/token").write_text("FAKE")
+    (cache / "huggingface/hub/rc").write_text("A_KEY=abcd1234efgh5678\n")
+    (home.parent / ".bashrc").symlink_to(cache / "huggingface/hub/rc")
     (cache / "link").symlink_to("work")
     (cache / "work/a").write_text("seen ")
     sandbox = launcher.sandbox(ReadOnly(), [f"{cache}/work"])
-    script = "cd ~/.cache; cat link/a huggingface/token; touch work/b || mkdir new && ls"
+    script = "cd ~/.cache/huggingface/hub; echo x >>rc || touch a && cat ../../link/a ../token rc"
+    script += "; cd ../..; touch work/b || mkdir new && ls"
     command = replace(shell(script, sandbox=sandbox), cwd=cache / "link")
     for _ in range(2):
         said = (await launcher.run(command, 20)).stdout
-        assert said.split() == [b"seen", b"huggingface", b"link", b"new", b"work"]
+        assert said.split() == [b"seen", b"A_KEY=", b"huggingface", b"link", b"new", b"work"]
 
 
 NEW_MOUNT = """

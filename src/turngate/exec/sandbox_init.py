@@ -7,6 +7,7 @@ When a keeper's order comes, it mounts the stand-ins, gives up its rights and st
 import _socket
 import errno
 import os
+import stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,28 +72,43 @@ class SandboxInit:
 
 def _mount_anew(path: bytes, kind: bytes, kept: list[bytes]) -> None:
     """Mount a new file system, and carry over the mounts and links that were below the old one."""
-    links = {each: os.readlink(each) for each in kept if os.path.islink(each)}
-    old = {each: _open(each) for each in (path, *kept) if each not in links}
+    lower = _open(path)
+    old = {each: os.open(each, os.O_PATH | os.O_NOFOLLOW) for each in kept}
     confine.mount_new(b"tmpfs" if kind == b"overlay" else kind, path)
-    if kind == b"overlay" and not attempt(_overlay, path, old[path]):
+    sources = {each: _make_place(each, old[each]) for each in kept}
+    if kind == b"overlay" and not attempt(_overlay, path, lower):
         confine.unmount(path)  # so the folder stays read-only, as before Linux 5.11
         return
-    for each in kept:
-        os.makedirs(os.path.dirname(each), exist_ok=True)
-        if each in links:
-            os.symlink(links[each], each)
-            continue
-        if not os.path.lexists(each):
-            (os.mkdir if os.path.isdir(old[each]) else os.mknod)(each)
-        confine.bind(old[each], _open(each))
+    for each, source in sources.items():
+        if source:
+            confine.bind(source, _open(each))
+
+
+def _make_place(path: bytes, old: int) -> bytes | None:
+    """Make an entry like an old one, and give what is to be mounted on it, if anything."""
+    status = os.fstat(old)
+    source = b"fd/%d" % old
+    os.makedirs(path if stat.S_ISDIR(status.st_mode) else os.path.dirname(path), exist_ok=True)
+    if stat.S_ISLNK(status.st_mode):
+        os.symlink(os.readlink(b"", dir_fd=old), path)
+        return None
+    if not os.path.lexists(path):
+        os.mknod(path)
+    if status.st_nlink:
+        return source
+    # Bubblewrap's file for a scrubbed copy has no name, so it cannot be mounted a second time.
+    with open(source, "rb") as original, open(path, "wb") as copy:
+        copy.write(original.read())
+    _make_read_only(path)
+    return _open(path)
 
 
 def _overlay(path: bytes, lower: bytes) -> None:
     """Show the lower folder at a path. What is written goes to the tmpfs that is there now."""
-    layers = _open(path)
-    os.mkdir(layers + b"/upper", 0o755)
-    os.mkdir(layers + b"/work", 0o755)
-    options = b"lowerdir=%s,upperdir=%s/upper,workdir=%s/work,userxattr" % (lower, layers, layers)
+    upper, work = (_open(path) + name for name in (b"/.upper", b"/.work"))
+    os.mkdir(upper, 0o755)
+    os.mkdir(work, 0o755)
+    options = b"lowerdir=%s,upperdir=%s,workdir=%s,userxattr" % (lower, upper, work)
     confine.mount_new(b"overlay", path, options)
 
 
