@@ -17,7 +17,7 @@ from turngate.providers.facts import ModelFacts
 from turngate.skills.skill_set import CATALOG_CHARACTERS, SkillSet
 from turngate.text import encodable, escape_markup
 from turngate.tools.context import StateNote, TurnContext
-from turngate.tools.host_rules import network_rules
+from turngate.tools.user_rules import network_rules
 from turngate.turns.approvals import may_ask
 from turngate.turns.errors import ToolError
 

@@ -1,20 +1,17 @@
 """Who has to agree before a command runs, something is typed into one, or a file is read."""
 
-import asyncio
 import shlex
 from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from turngate.config.saved_rules import allowing_command
 from turngate.exec.files import real_path
-from turngate.exec.git import Git
 from turngate.exec.late_secrets import late_secrets
-from turngate.protocol.errors import RpcError
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.policy import DangerFullAccess, ReadOnly, SandboxPolicy, WorkspaceWrite
-from turngate.protocol.questions import AmendingDecision, CommandApproval, Decision, RuleAmendment
-from turngate.protocol.wire import new_id, now_ms
+from turngate.protocol.questions import AmendingDecision, CommandApproval, RuleAmendment
+from turngate.protocol.wire import Json, new_id
 from turngate.text import encodable
 from turngate.threads.clipped import clip
 from turngate.tools import commands
@@ -22,6 +19,7 @@ from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
 from turngate.tools.hooked import require_approval
 from turngate.tools.terminals import Terminal
+from turngate.tools.user_rules import command_verdict, save_command_rule
 from turngate.turns.approvals import ApprovalSpec, Switch
 from turngate.turns.errors import ToolError
 
@@ -35,123 +33,134 @@ _IN_SANDBOX = (
 )
 
 
-async def authorize_command(
-    call: ActiveCall,
-    item: CommandExecution,
-    script: str,
-    *,
-    escalate: bool,
-    why: str,
-    prefix: list[str],
-) -> tuple[bool, bool]:
-    """Whether the command leaves the sandbox, and whether it needed approval. Raises if refused."""
+class CommandRequest(NamedTuple):
+    """A command that the model wants to run."""
+
+    item: CommandExecution
+    script: str
+    escalate: bool
+    """Whether the model asks to leave the turn's sandbox."""
+    why: str
+    prefix: list[str]
+    """The first words that the model suggests for a rule."""
+
+
+class Clearance(NamedTuple):
+    """How a command may run."""
+
+    is_unconfined: bool
+    needed_approval: bool
+
+
+async def authorize_command(call: ActiveCall, request: CommandRequest) -> Clearance:
+    """Get a command approved if it needs that. Raises `ToolError` if it is refused."""
     context = call.context
-    turn = context.turn
-    sandbox = context.sandbox
+    item = request.item
+    script = request.script
     decision, justification = await _ruling(context, script, item)
-    allowed = decision == "allow"
-    reasons = ["A rule asks for approval.", justification] if decision == "prompt" else []
-    key: Hashable = script, item.cwd, bool(sandbox), context.place.name
+    reasons = ["A rule asks for approval.", justification or ""] if decision == "prompt" else []
+    key: Hashable = script, item.cwd, bool(context.sandbox), context.place.name
     # Git obeys a repository's config, which may name programs, so it reads safely only at home.
-    at_home = item.cwd == turn.settings.cwd
-    needs_bubblewrap = sandbox and context.place.is_local and not escalate
+    at_home = item.cwd == context.turn.settings.cwd
+    needs_bubblewrap = context.sandbox and context.place.is_local and not request.escalate
     problem = await context.launcher.sandbox_problem() if needs_bubblewrap else None
-    unconfined = escalate or bool(problem)
-    if sandbox and escalate:
-        _check_may_leave(context, item, script, reason=why)
-        doubts, state = await context.filesystem.run(
-            _doubts, script, item.cwd, context, allowed=allowed
-        )
-        git = Git(context.launcher, context.environ)
-        staged = None
-        if sandbox.is_on_disk:
-            staged = await commands.hidden_file_staged(script, item.cwd, sandbox, git)
-        if staged:
-            doubts.append(f"It may put {encodable(staged)} into git, which would show its secrets.")
-        key = key, state, staged
-        if doubts or not allowed:
-            reasons += ["It would run outside the sandbox.", *doubts, why]
+    if request.escalate:
+        _check_may_leave(context, request, reason=request.why)
+        doubts, state = await _doubts_about_leaving(context, request, allowed=decision == "allow")
+        key = key, state
+        if doubts or decision != "allow":
+            reasons += ["It would run outside the sandbox.", *doubts, request.why]
     elif problem:
         reason = f"It would run with no sandbox: {problem}"
-        _check_may_leave(context, item, script, reason=reason)
+        _check_may_leave(context, request, reason=reason)
         key = key, "no sandbox"
         # No rule was written with that in mind. A thread that needs none wanted one only to plan.
-        if _has_sandbox(turn.settings.sandbox_policy) or not at_home:
+        if _has_sandbox(context.turn.settings.sandbox_policy) or not at_home:
             reasons.append(reason)
 
-    if not reasons and (allowed or not context.approvals.asks_inside_sandbox):
-        return unconfined, False
-    if not reasons and (sandbox or at_home) and commands.only_reads(script):
-        roots = turn.settings.workspace_roots
+    unasked = Clearance(is_unconfined=request.escalate or bool(problem), needed_approval=False)
+    if not reasons and (decision == "allow" or not context.approvals.asks_inside_sandbox):
+        return unasked
+    if not reasons and (context.sandbox or at_home) and commands.only_reads(script):
+        roots = context.turn.settings.workspace_roots
         if await context.filesystem.run(
             commands.reads_within, script, item.cwd, roots, context.environment
         ):
-            return unconfined, False
+            return unasked
         reasons.append(_READS_OUTSIDE)
 
-    amendment = None if decision or problem else await _rule_to_offer(context, script, prefix)
-    choices: list[Decision] = ["accept", "acceptForSession", "decline", "cancel"]
-    if amendment:
-        choices.insert(2, AmendingDecision(RuleAmendment(amendment)))
-    request = CommandApproval(
-        thread_id=turn.thread_id,
-        turn_id=turn.id,
-        item_id=item.id,
-        started_at_ms=now_ms(),
+    rule = None if decision or problem else await _rule_to_offer(context, request)
+    free_inside = decision != "prompt" and not context.approvals.asks_inside_sandbox
+    spec = ApprovalSpec(
+        request=_question(call, item, reasons, rule),
+        action=_action("unifiedExec", item.command, item.cwd),
+        switch="sandbox_approval" if unasked.is_unconfined else "rules",
+        keys=frozenset([key]),
+        item=item,
+        allow_prefix=partial(save_command_rule, context),
+        instead=_IN_SANDBOX if request.escalate and free_inside else None,
+        is_inside_sandbox=not unasked.is_unconfined and decision != "prompt",
+    )
+    await require_approval(call, spec)
+    return unasked._replace(needed_approval=True)
+
+
+def _question(
+    call: ActiveCall, item: CommandExecution, reasons: list[str], rule: list[str] | None
+) -> CommandApproval:
+    for_good = [AmendingDecision(RuleAmendment(rule))] if rule else []
+    return CommandApproval(
+        **call.approval_fields(),
         reason=" ".join(filter(None, reasons)) or None,
         command=item.command,
         cwd=item.cwd,
         command_actions=tuple(item.command_actions),
-        available_decisions=tuple(choices),
-        proposed_execpolicy_amendment=amendment,
+        available_decisions=("accept", "acceptForSession", *for_good, "decline", "cancel"),
+        proposed_execpolicy_amendment=rule,
     )
-    free_inside = escalate and decision != "prompt" and not context.approvals.asks_inside_sandbox
-    spec = ApprovalSpec(
-        request=request,
-        action={
-            "type": "command",
-            "source": "unifiedExec",
-            "command": item.command,
-            "cwd": item.cwd,
-        },
-        switch="sandbox_approval" if unconfined else "rules",
-        keys=frozenset([key]),
-        item=item,
-        allow_prefix=partial(_allow_from_now_on, context),
-        instead=_IN_SANDBOX if free_inside else None,
-        is_inside_sandbox=not unconfined and decision != "prompt",
-    )
-    await require_approval(call, spec)
-    return unconfined, True
 
 
-def _doubts(
-    script: str, cwd: str, context: TurnContext, *, allowed: bool
+def _action(source: str, command: str, cwd: str) -> Json:
+    """A command as the automatic reviewer is told of it."""
+    return {"type": "command", "source": source, "command": command, "cwd": cwd}
+
+
+async def _doubts_about_leaving(
+    context: TurnContext, request: CommandRequest, *, allowed: bool
 ) -> tuple[list[str], Hashable]:
     """What to tell the user before a command leaves the sandbox, and what their answer rests on."""
     sandbox = context.sandbox
-    assert sandbox
-    if not sandbox.is_on_disk:
+    if not (sandbox and sandbox.is_on_disk):
         return [], None
-    warning = commands.warning_about_git(script, sandbox, context.launcher)
-    doubt = commands.doubt_about_rule(script, cwd, sandbox) if allowed else None
-    doubts = [warning, doubt and f"A rule allows these words, but that is not enough. {doubt}"]
-    return [*filter(None, doubts)], (warning, commands.circumstances(script, cwd, sandbox))
+    script = request.script
+    cwd = request.item.cwd
+
+    def look() -> tuple[str | None, str | None, Hashable]:
+        warning = commands.warning_about_git(script, sandbox, context.launcher)
+        doubt = commands.doubt_about_rule(script, cwd, sandbox) if allowed else None
+        return warning, doubt, commands.circumstances(script, cwd, sandbox)
+
+    warning, doubt, circumstances = await context.filesystem.run(look)
+    staged = await commands.hidden_file_staged(script, cwd, sandbox, context.git)
+    doubts = [
+        warning,
+        doubt and f"A rule allows these words, but that is not enough. {doubt}",
+        staged and f"It may put {encodable(staged)} into git, which would show its secrets.",
+    ]
+    return [*filter(None, doubts)], (warning, circumstances, staged)
 
 
-def _check_may_leave(
-    context: TurnContext, item: CommandExecution, script: str, *, reason: str | None
-) -> None:
+def _check_may_leave(context: TurnContext, request: CommandRequest, *, reason: str) -> None:
     """Raise `ToolError` if no approval can let this command run with no sandbox."""
     if not context.config.requirements.allows_sandbox("danger-full-access"):
         refusal = "The administrator's requirements do not allow this."
     elif context.sandbox and context.sandbox.has_denials:
         refusal = "No command may leave the sandbox while the permission profile denies paths."
-    elif context.read_only and not commands.only_reads(script):
+    elif context.read_only and not commands.only_reads(request.script):
         refusal = "While you plan or review, only a plain read such as `cat` may leave the sandbox."
     else:
         return
-    item.status = "declined"
+    request.item.status = "declined"
     raise ToolError(f"{refusal} {reason}")
 
 
@@ -159,36 +168,19 @@ def _has_sandbox(policy: SandboxPolicy) -> bool:
     return isinstance(policy, ReadOnly | WorkspaceWrite)
 
 
-async def _rule_to_offer(context: TurnContext, script: str, prefix: list[str]) -> list[str] | None:
+async def _rule_to_offer(context: TurnContext, request: CommandRequest) -> list[str] | None:
     """The words for "do not ask again", from those commands of a script that no rule allows yet."""
-    parts = commands.parts_of(script)
+    parts = commands.parts_of(request.script)
     if len(parts) > 1:
         parts = [argv for argv in parts if (await _ruling(context, shlex.join(argv)))[0] != "allow"]
-    return commands.proposed_prefix(parts, prefix)
-
-
-async def _allow_from_now_on(context: TurnContext, prefix: list[str]) -> None:
-    try:
-        if keeper := context.config.rule_keeper:
-            await keeper.write([allowing_command(prefix)])
-        else:
-            await asyncio.to_thread(commands.add_allow_rule, context.home.root / "rules", prefix)
-    except (OSError, ValueError, RpcError, commands.RulesError) as error:
-        context.thread.warn(f"The command runs this once, but its rule was not saved: {error}")
+    return commands.proposed_prefix(parts, request.prefix)
 
 
 async def _ruling(
     context: TurnContext, script: str, item: CommandExecution | None = None
 ) -> tuple[str | None, str | None]:
     """The decision of the user's rules and its justification. Raises if they forbid it."""
-    try:
-        rules = await commands.load_all_rules(context.config, context.launcher)
-        verdict = await asyncio.to_thread(rules.judge, script) if rules.rules else None
-        if verdict and verdict.decision == "allow":  # which is never inherited
-            rules = await commands.load_own_rules(context.config, context.launcher)
-            verdict = await asyncio.to_thread(rules.judge, script)
-    except commands.RulesError as error:
-        raise ToolError(f"No command can run until the user mends this rule: {error}") from None
+    verdict = await command_verdict(context, script)
     if verdict and verdict.decision == "forbidden":
         if item:
             item.status = "declined"
@@ -199,7 +191,6 @@ async def _ruling(
 async def authorize_read(call: ActiveCall, path: Path) -> Path:
     """The real path of a file that the server is to read for the model. Raises if it may not."""
     context = call.context
-    turn = context.turn
 
     def look() -> tuple[Path, bool]:
         real = real_path(context.environment, path)
@@ -216,15 +207,12 @@ async def authorize_read(call: ActiveCall, path: Path) -> Path:
     if must_ask:
         command = shlex.join([call.name, encodable(real)])
         request = CommandApproval(
-            thread_id=turn.thread_id,
-            turn_id=turn.id,
-            item_id=call.id,
-            started_at_ms=now_ms(),
+            **call.approval_fields(),
             reason=_READS_OUTSIDE,
             command=command,
-            cwd=turn.settings.cwd,
+            cwd=context.turn.settings.cwd,
         )
-        action = {"type": "command", "source": "shell", "command": command, "cwd": request.cwd}
+        action = _action("shell", command, request.cwd)
         await require_approval(call, ApprovalSpec(request=request, action=action, switch="rules"))
     return real
 
@@ -257,10 +245,7 @@ async def authorize_stdin(call: ActiveCall, terminal: Terminal, chars: str) -> N
     approval_id = new_id()
     command = shlex.join(["write_stdin", "--session-id", str(terminal.id), chars])
     request = CommandApproval(
-        thread_id=context.thread.id,
-        turn_id=context.turn.id,
-        item_id=item.id,
-        started_at_ms=now_ms(),
+        **call.approval_fields(item.id),
         reason=reason,
         command=command,
         cwd=item.cwd,

@@ -1,19 +1,28 @@
 """One call of a tool: as our own tools see it, and as a host's tool does."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeVar
+from typing import Protocol, TypedDict, TypeVar
 
 import msgspec
 
 from turngate.principal import Principal
 from turngate.protocol.threads import MetadataValue, Waiting
-from turngate.protocol.wire import Json, ServerRequest
+from turngate.protocol.wire import Json, ServerRequest, now_ms
 from turngate.threads.progress import CallState
 from turngate.tools.context import TurnContext
 from turngate.turns.approvals import Reviewer
 from turngate.turns.questions import ask, begin
 
 T = TypeVar("T")
+
+
+class _ApprovalFields(TypedDict):
+    """What every request for an approval has."""
+
+    thread_id: str
+    turn_id: str
+    item_id: str
+    started_at_ms: int
 
 
 class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,6 +49,16 @@ class ActiveCall(msgspec.Struct, frozen=True, kw_only=True):
     def resumed_with(self) -> str | None:
         """What `begin` was given in an earlier process. None if the call has not begun."""
         return self.state.resume_with
+
+    def approval_fields(self, item_id: str | None = None) -> _ApprovalFields:
+        """The fields of a request that is made now about this call's item, or about another."""
+        turn = self.context.turn
+        return _ApprovalFields(
+            thread_id=turn.thread_id,
+            turn_id=turn.id,
+            item_id=item_id or self.id,
+            started_at_ms=now_ms(),
+        )
 
     async def begin(self, resume_with: str | None = None) -> None:
         """Put on disk that the call takes effect. Until then, a restart runs it from the start.

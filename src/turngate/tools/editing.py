@@ -11,7 +11,6 @@ from turngate.exec.layout import Layout
 from turngate.filesystem import in_pool
 from turngate.protocol.items import FileChange
 from turngate.protocol.questions import FileChangeApproval
-from turngate.protocol.wire import now_ms
 from turngate.runtime import exclusive
 from turngate.threads.open_item import OpenItem
 from turngate.tools.call import ActiveCall
@@ -106,7 +105,7 @@ async def carry_out(call: ActiveCall, plan: PatchPlan, outside: list[Path]) -> s
     shown = context.turn.start(FileChange(call.id, plan.changes))
     try:
         if outside or context.approvals.asks_inside_sandbox:
-            await require_approval(call, _approval_spec(context, shown.item, plan, outside=outside))
+            await require_approval(call, _approval_spec(call, shown.item, plan, outside=outside))
         await call.begin()
         await run_to_end(context.thread, "patch", _apply(context, plan, shown))
     finally:
@@ -153,18 +152,12 @@ def outside_sandbox(context: TurnContext, plan: PatchPlan, layout: Layout | None
 
 
 def _approval_spec(
-    context: TurnContext, item: FileChange, plan: PatchPlan, *, outside: list[Path]
+    call: ActiveCall, item: FileChange, plan: PatchPlan, *, outside: list[Path]
 ) -> ApprovalSpec:
-    turn = context.turn
+    cwd = call.context.turn.settings.cwd
     reason = f"The sandbox does not allow writing {outside[0]}." if outside else None
-    request = FileChangeApproval(
-        thread_id=turn.thread_id,
-        turn_id=turn.id,
-        item_id=item.id,
-        started_at_ms=now_ms(),
-        reason=reason,
-    )
-    action = {"type": "applyPatch", "cwd": turn.settings.cwd, "files": [*map(str, plan.edits)]}
+    request = FileChangeApproval(**call.approval_fields(), reason=reason)
+    action = {"type": "applyPatch", "cwd": cwd, "files": [*map(str, plan.edits)]}
     return ApprovalSpec(
         request=request,
         action=action,

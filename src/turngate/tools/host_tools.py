@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from turngate.protocol.errors import describe_failure
 from turngate.protocol.items import DynamicToolCall
 from turngate.protocol.questions import CommandApproval, TextContent
-from turngate.protocol.wire import Json, now_ms
+from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Text, text_of
 from turngate.providers.model import ToolSpec
 from turngate.secrets import redact, scrub, secrets_in
@@ -217,16 +217,12 @@ def _from_pydantic(value: object) -> object:
 
 def _approval_spec(call: ActiveCall) -> ApprovalSpec:
     """The call in the form of a command, which every client can show."""
-    turn = call.context.turn
     command = f"{call.name} {msgspec.json.encode(call.arguments).decode()}"
     request = CommandApproval(
-        thread_id=turn.thread_id,
-        turn_id=turn.id,
-        item_id=call.id,
-        started_at_ms=now_ms(),
+        **call.approval_fields(),
         reason="This tool needs approval.",
         command=command,
-        cwd=turn.settings.cwd,
+        cwd=call.context.turn.settings.cwd,
         available_decisions=("accept", "acceptForSession", "decline", "cancel"),
     )
     return ApprovalSpec(  # without the item, which has no status for a refusal but "failed"

@@ -20,7 +20,6 @@ from turngate.protocol.questions import (
     PermissionsApproval,
     PlainPath,
 )
-from turngate.protocol.wire import now_ms
 from turngate.text import encodable
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
@@ -126,16 +125,12 @@ def _check_path(rule: PathRule) -> None:
 
 async def _approval(call: ActiveCall, wanted: Grant, reason: str) -> PermissionsAnswer:
     """The answer to a request. A hook or the reviewer grants all of it, for this turn."""
-    turn = call.context.turn
     if wanted.rules and not call.context.place.is_local:
         reason = f"The container would get these paths of the server's disk. {reason}".strip()
     request = PermissionsApproval(
-        thread_id=turn.thread_id,
-        turn_id=turn.id,
-        item_id=call.id,
-        started_at_ms=now_ms(),
+        **call.approval_fields(),
         reason=reason or None,
-        cwd=turn.settings.cwd,
+        cwd=call.context.turn.settings.cwd,
         permissions=_on_wire(wanted),
     )
     answer = PermissionsAnswer(request.permissions)

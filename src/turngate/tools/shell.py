@@ -18,12 +18,13 @@ from turngate.protocol.turns import TerminalInteraction
 from turngate.protocol.wire import Json
 from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.open_item import OpenItem
-from turngate.tools import commands, networking
-from turngate.tools.authorize import authorize_command, authorize_stdin
+from turngate.tools import commands
+from turngate.tools.authorize import Clearance, CommandRequest, authorize_command, authorize_stdin
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext, check_in_place
 from turngate.tools.editing import edit
 from turngate.tools.hosts import HostAccess
+from turngate.tools.networking import CommandNetwork
 from turngate.tools.patch import patch_in_command
 from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal
 from turngate.tools.tool import about, tool
@@ -84,43 +85,18 @@ async def exec_command(
         source="unifiedExecStartup",
         process_id=str(terminal_id),
     )
+    escalate = bool(context.sandbox) and sandbox_permissions == "require_escalated"
+    request = CommandRequest(item, cmd, escalate=escalate, why=justification, prefix=[*prefix_rule])
     shown = context.turn.start(item)
-    access = HostAccess(call, item, cmd)
     try:
         if gone := await context.gone_folders():
             await context.filesystem.run(check_in_place, cwd, gone)
-        escalate = bool(context.sandbox) and sandbox_permissions == "require_escalated"
-        unconfined, asked = await authorize_command(
-            call, item, cmd, escalate=escalate, why=justification, prefix=[*prefix_rule]
-        )
-        context.terminals.make_room()
-        await call.begin()
-        sandbox = None if unconfined else context.sandbox
-        command = Command(
-            argv,
-            cwd,
-            _environment(context, sandboxed=bool(sandbox)),
-            sandbox=sandbox,
-            tty=_TERMINAL_SIZE if tty else None,
-            merge_stderr=True,
-            search="keep python" if unconfined else "as given",
-            warn=context.thread.warn,
-        )
-        process = await networking.start(command, access)
+        clearance = await authorize_command(call, request)
+        terminal = await _start(call, argv, shown, clearance, terminal_id=terminal_id, tty=tty)
     except (ToolError, OSError, SandboxUnavailableError) as error:
-        _show_refusal(shown, error)
+        item.aggregated_output = str(error)
+        shown.complete()
         raise ToolError(str(error)) from None
-    free_under = None if unconfined or asked else context.policy
-    terminal = Terminal(
-        terminal_id,
-        process,
-        shown,
-        hosts=access,
-        free_under=free_under,
-        path_rules=sandbox.rules if sandbox else (),
-        is_out_unasked=unconfined and not asked,
-    )
-    context.terminals.add(terminal)
     return await _report(context, terminal, yield_time_ms, max_output_tokens)
 
 
@@ -134,7 +110,7 @@ async def write_stdin(
     """Type into a command that is still running, and get its new output."""
     context = call.context
     terminal = context.terminals.get(session_id)
-    networking.take_over_host_questions(call)
+    CommandNetwork.hand_over_to(call)
     if not terminal.finished.is_set():
         if chars not in ("", _CTRL_C):
             await authorize_stdin(call, terminal, chars)
@@ -168,6 +144,45 @@ def _only_reads(arguments: Json) -> bool:
 
 EXEC_COMMAND = replace(tool(exec_command), only_reads=_only_reads)
 WRITE_STDIN = tool(write_stdin)
+
+
+async def _start(
+    call: ActiveCall,
+    argv: list[str],
+    shown: OpenItem[CommandExecution],
+    clearance: Clearance,
+    *,
+    terminal_id: int,
+    tty: bool,
+) -> Terminal:
+    """Start a command that is authorized, as one of the thread's terminals."""
+    context = call.context
+    item = shown.item
+    is_unconfined, needed_approval = clearance
+    context.terminals.make_room()
+    await call.begin()
+    sandbox = None if is_unconfined else context.sandbox
+    command = Command(
+        argv,
+        Path(item.cwd),
+        _environment(context, sandboxed=bool(sandbox)),
+        sandbox=sandbox,
+        tty=_TERMINAL_SIZE if tty else None,
+        merge_stderr=True,
+        search="keep python" if is_unconfined else "as given",
+        warn=context.thread.warn,
+    )
+    network = CommandNetwork(call, HostAccess(item, script=argv[-1]))
+    terminal = Terminal(
+        terminal_id,
+        await network.start(command),
+        shown,
+        hosts=network,
+        free_under=None if is_unconfined or needed_approval else context.policy,
+        path_rules=sandbox.rules if sandbox else (),
+        is_out_unasked=is_unconfined and not needed_approval,
+    )
+    return context.terminals.add(terminal)
 
 
 def _environment(context: TurnContext, sandboxed: bool) -> dict[str, str]:
@@ -212,8 +227,3 @@ async def _report(context: TurnContext, terminal: Terminal, wait_ms: float, toke
     return await context.filesystem.run(
         without_late_secrets, report, layout, context.sandbox, script
     )
-
-
-def _show_refusal(shown: OpenItem[CommandExecution], error: Exception) -> None:
-    shown.item.aggregated_output = str(error)
-    shown.complete()

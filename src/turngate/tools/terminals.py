@@ -68,6 +68,7 @@ class Terminal:
         self._started = time.monotonic()
 
     async def pump(self, thread: Thread) -> None:
+        """Pass its output on until it ends, and then complete its item."""
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         while chunk := await self.process.read():
             self._add(decode(chunk[1]))
@@ -136,9 +137,8 @@ class Terminals:
     def new_id(self, item_id: str = "") -> int:
         """A free id, which is the one that clients know if an earlier process showed the item."""
         carried = self._thread.carried_item(item_id)
-        known = (
-            int(msgspec.json.decode(carried.record.body).get("processId") or 0) if carried else 0
-        )
+        shown = msgspec.json.decode(carried.record.body) if carried else {}
+        known = int(shown.get("processId") or 0)
         if not known or known in self._terminals:
             return next(self._ids)
         self._ids = itertools.count(max(known + 1, next(self._ids)))
@@ -149,6 +149,7 @@ class Terminals:
         return not all(each.process.gone for each in self._terminals.values())
 
     def make_room(self) -> None:
+        """Forget the commands that have ended. Raises `ToolError` if too many are running."""
         ended = [each for each in self._terminals.values() if each.process.gone]
         if len(self._terminals) - len(ended) >= MAX_TERMINALS:
             raise ToolError(f"{MAX_TERMINALS} commands are still running. End some of them first.")
