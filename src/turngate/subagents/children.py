@@ -40,7 +40,7 @@ _NICKNAMES = (
 
 
 class Children:
-    """A parent's way to its sub-agents. It takes their queues, and never the parent's."""
+    """Acts on sub-agents for their parent. It takes their queues, and never the parent's."""
 
     def __init__(
         self,

@@ -57,7 +57,7 @@ class Runs:
             bounds["user", owner] = self._places_of_a_user
         shared = [self._places.setdefault(key, asyncio.Semaphore(n)) for key, n in bounds.items()]
         place = PlaceClaim(shared, lambda: turn.is_running)
-        ended = child.tasks.spawn("tell the parent", self._see_end(child, turn))
+        ended = child.tasks.spawn("tell the parent", self._tell_parent_of_end(child, turn))
         self._runs[child.id] = _Run(place, ended)
 
         async def work_in_a_place() -> None:
@@ -114,7 +114,7 @@ class Runs:
         finally:
             self._awaited -= Counter(ids)
 
-    async def _see_end(self, child: Thread, turn: ActiveTurn) -> None:
+    async def _tell_parent_of_end(self, child: Thread, turn: ActiveTurn) -> None:
         """Leave a note for a parent that is not waiting. The answer comes only as an output."""
         try:
             await turn.ended()

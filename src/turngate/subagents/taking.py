@@ -50,7 +50,7 @@ class _Versions(NamedTuple):
     parent: FileState | None
 
 
-class Taking:
+class WorktreeMerge:
     """One call of `take_changes`."""
 
     def __init__(self, call: ActiveCall, worktree: Worktree) -> None:
@@ -130,24 +130,26 @@ class Taking:
         return _Versions(read_state(self._folder.base / name), child, parent)
 
     async def _merged(self, versions: _Versions) -> FileState | None:
+        """The file that the parent is to have. Raises `_LeftOutError` for a conflict."""
         base, child, parent = versions
-        if _essence(parent) == _essence(child):
+        if _content(parent) == _content(child):
             return parent
-        if _essence(parent) == _essence(base) and not (base and child and parent):
-            return child and FileState(child.data, _plain(child))
+        if _content(parent) == _content(base) and not (base and child and parent):
+            return child and FileState(child.data, _safe_mode(child))
         if base and child and parent:
-            mode = parent.mode if child.mode == base.mode else _plain(child)
+            mode = parent.mode if child.mode == base.mode else _safe_mode(child)
             is_same_kind = base.is_link == child.is_link == parent.is_link
-            if _essence(parent) == _essence(base) or (is_same_kind and parent.data == base.data):
+            if _content(parent) == _content(base) or (is_same_kind and parent.data == base.data):
                 return FileState(child.data, mode)
             if is_same_kind and child.data in (base.data, parent.data):
                 return FileState(parent.data, mode)
-            data = await self._lines(parent, base, child) if all(map(_is_text, versions)) else None
+            is_text = all(map(_is_text, versions))
+            data = await self._merged_lines(parent, base, child) if is_text else None
             if data is not None:
                 return FileState(data, mode)
         raise _LeftOutError(await self._run(_conflict, versions))
 
-    async def _lines(self, *states: FileState) -> bytes | None:
+    async def _merged_lines(self, *states: FileState) -> bytes | None:
         """The two sides' lines merged, or None if their changes overlap."""
         # Git gets copies of what was read and judged, where no command can change them.
         copies = [self._folder.path / name for name in ("parents", "old", "childs")]
@@ -160,11 +162,12 @@ class Taking:
         return None if merged.exit_code or merged.truncated else merged.stdout
 
 
-def _essence(state: FileState | None) -> tuple[bytes, int] | None:
-    return (state.data, _plain(state)) if state else None
+def _content(state: FileState | None) -> tuple[bytes, int] | None:
+    """What two versions of a file must share to count as the same."""
+    return (state.data, _safe_mode(state)) if state else None
 
 
-def _plain(state: FileState) -> int:
+def _safe_mode(state: FileState) -> int:
     """A mode without the bits that give a program its owner's rights."""
     return (state.mode or 0) & ~(stat.S_ISUID | stat.S_ISGID | stat.S_ISVTX)
 

@@ -10,7 +10,7 @@ from turngate.protocol.items import AgentState, CollabAgentToolCall
 from turngate.subagents.children import MAX_OPEN, Children
 from turngate.subagents.runs import Runs, is_busy
 from turngate.subagents.shown import shown
-from turngate.subagents.taking import Taking
+from turngate.subagents.taking import WorktreeMerge
 from turngate.text import encodable, snake_case
 from turngate.threads.progress import FOR_SUBAGENTS
 from turngate.tools.call import ActiveCall
@@ -113,14 +113,13 @@ class AgentTools:
         child_id = await self._children.find(parent, target)
         if not (child_id and (worktree := await self._children.worktree_of(parent, child_id))):
             raise ToolError(f"You have no sub-agent `{target}` with a worktree.")
-        below = (
-            [each.id for each in child.tree()] if (child := parent.children.get(child_id)) else []
-        )
+        child = parent.children.get(child_id)
+        below = [each.id for each in child.tree()] if child else []
         states = await self._runs.states(parent, {child_id, *below}, chars=0)
         if any(map(is_busy, states.values())):
             raise ToolError("That sub-agent is still at work. Wait for it first.")
         try:
-            told = await Taking(call, worktree).run()
+            told = await WorktreeMerge(call, worktree).run()
         except OSError as error:
             raise ToolError(f"Its worktree cannot be read: {encodable(str(error))}") from None
         if child_id not in parent.children:  # nothing else would release its worktree

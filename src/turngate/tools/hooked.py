@@ -47,7 +47,7 @@ async def run_hooked(tool: Tool, call: ActiveCall) -> Result:
         return await tool.run(call, call.arguments)
     if hooks.stopped:
         raise ToolError("Not done: a hook has stopped the turn.")
-    if call.state.stage == "proposed":  # else they have had their say, in an earlier process
+    if call.state.stage == "proposed":  # else these hooks ran before a restart
         before = await _fire("PreToolUse", call)
         if before.objection:
             raise ToolError(f"A hook of the user's blocked this: {before.objection}")
@@ -110,6 +110,7 @@ async def _fire(event: str, call: ActiveCall, **fields: object) -> HookVerdict:
 
 
 def _whole(call: ActiveCall) -> _View:
+    """The whole call, in the form that a hook is given."""
     if call.built_in == "read_file":
         return _View(("Read", call.name), _with_file_path(call))
     if call.built_in in _FILE_EDITS:  # a guard that knows only patches must see these too
@@ -143,6 +144,7 @@ def _as_patch(call: ActiveCall) -> Json:
 
 
 def _updated(call: ActiveCall, given: Json) -> ActiveCall:
+    """The call with the `updatedInput` of a hook, which has the form that the hook was given."""
     if call.built_in in _FILE_EDITS:
         told = _whole(call).input
         if given.get("command", told["command"]) != told["command"]:
@@ -169,8 +171,8 @@ def _parts(call: ActiveCall) -> list[_View]:
     if call.name == "apply_patch":
         patch = str(arguments.get("input"))
     elif call.name == "exec_command" and (found := patch_in_command(str(arguments.get("cmd")))):
-        patch = found[0]
-        folder = Path(str(arguments.get("workdir") or ""), found[1] or "")
+        patch = found.text
+        folder = Path(str(arguments.get("workdir") or ""), found.folder)
     with contextlib.suppress(PatchError):  # the tool refuses it too
         sections = parse_patch(patch)
         for section in sections:

@@ -55,7 +55,7 @@ class HostTools:
             raise ValueError(f"a tool needs a name of its own, in ASCII; {name} is not one")
         hosted = _HostTool(function, approval=approval, read_only=read_only)
         spec = ToolSpec(name, description_of(function), hosted.parameters.schema)
-        self._tools[name] = Tool(spec, hosted.run, only_reads=lambda _: parallel)
+        self._tools[name] = Tool(spec, hosted.run, is_parallel=lambda _: parallel)
         if default:
             self._defaults.append(name)
 

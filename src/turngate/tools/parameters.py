@@ -18,6 +18,7 @@ import msgspec
 from turngate.protocol.wire import Json
 from turngate.providers.model import ToolSpec
 from turngate.providers.schemas import fitted, referred
+from turngate.tools.tool import default_of
 from turngate.turns.errors import ToolError
 
 _PYDANTICS_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
@@ -98,7 +99,7 @@ class _MsgspecParameter:
     """A parameter of any type that msgspec supports."""
 
     def __init__(self, declared: inspect.Parameter) -> None:
-        default = msgspec.NODEFAULT if declared.default is declared.empty else declared.default
+        default = default_of(declared)
         if isinstance(default, list | dict | set) and default:  # which msgspec takes only empty
             default = msgspec.field(default_factory=partial(copy.deepcopy, default))
         self._shape = msgspec.defstruct("_", [(declared.name, declared.annotation, default)])

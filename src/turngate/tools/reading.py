@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from turngate.exec.files import is_folder
 from turngate.protocol.changes import CommandAction, ListFilesAction, ReadAction
@@ -80,8 +79,8 @@ async def view_image(call: ActiveCall, path: str) -> list[Part]:
     return [Image(url)]
 
 
-READ_FILE = replace(tool(read_file), only_reads=lambda _: True)
-VIEW_IMAGE = replace(tool(view_image), only_reads=lambda _: True)
+READ_FILE = tool(read_file, parallel=True)
+VIEW_IMAGE = tool(view_image, parallel=True)
 
 
 def _read(call: ActiveCall, real: Path, *, name: str, wanted: range) -> str:

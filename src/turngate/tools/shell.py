@@ -25,7 +25,7 @@ from turngate.tools.context import TurnContext, check_in_place
 from turngate.tools.editing import edit
 from turngate.tools.hosts import HostAccess
 from turngate.tools.networking import CommandNetwork
-from turngate.tools.patch import patch_in_command
+from turngate.tools.patch import ScriptedPatch, patch_in_command
 from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal
 from turngate.tools.tool import about, tool
 from turngate.turns.errors import ToolError
@@ -65,7 +65,7 @@ async def exec_command(
     write_stdin."""
     context = call.context
     if patch := await _patch_in(cmd):
-        return await edit(call, patch[0], context.path(str(Path(workdir, patch[1] or ""))))
+        return await edit(call, patch.text, context.path(str(Path(workdir, patch.folder))))
     if len(cmd) > _LONGEST_COMMAND_CHARS:
         raise ToolError(
             f"The command has over {_LONGEST_COMMAND_CHARS} characters, which Linux cannot run."
@@ -130,19 +130,18 @@ async def write_stdin(
     return await _report(context, terminal, yield_time_ms, max_output_tokens)
 
 
-async def _patch_in(script: str) -> tuple[str, str | None] | None:
-    """The patch that a script sends, and its folder. A long script is read off the event loop."""
+async def _patch_in(script: str) -> ScriptedPatch | None:
+    """The patch that a script sends. A long script is read off the event loop."""
     if len(script) > _READ_AT_ONCE_CHARS:
         return await asyncio.to_thread(patch_in_command, script)
     return patch_in_command(script)
 
 
 def _only_reads(arguments: Json) -> bool:
-    script = str(arguments.get("cmd"))
-    return len(script) <= _LONGEST_COMMAND_CHARS and commands.only_reads(script)
+    return commands.only_reads(arguments["cmd"])
 
 
-EXEC_COMMAND = replace(tool(exec_command), only_reads=_only_reads)
+EXEC_COMMAND = replace(tool(exec_command), is_parallel=_only_reads)
 WRITE_STDIN = tool(write_stdin)
 
 

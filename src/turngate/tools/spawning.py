@@ -43,8 +43,7 @@ async def spawn_agent(
     return msgspec.json.encode(started).decode()
 
 
-# Spawns run side by side, so that they share their commits.
-_SPAWN_AGENT = replace(tool(spawn_agent), only_reads=lambda _: True)
+_SPAWN_AGENT = tool(spawn_agent, parallel=True)  # so that several spawns share their commits
 
 
 def spawning_tool(context: TurnContext) -> Tool:

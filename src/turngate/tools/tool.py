@@ -26,8 +26,8 @@ class Tool(msgspec.Struct, frozen=True):
 
     spec: ToolSpec
     run: Callable[[ActiveCall, Json], Awaitable[Result]]
-    only_reads: Callable[[Json], bool] = lambda _: False
-    """Whether a call with these arguments may run beside its neighbours that only read too."""
+    is_parallel: Callable[[Json], bool] = lambda _: False
+    """Whether a call with these arguments may run beside its neighbours that are parallel too."""
     standardize: Callable[[Json], Json] | None = None
     """Gives a built-in tool's arguments their standard names and shapes. Others have none."""
 
@@ -40,17 +40,10 @@ def about(description: str) -> msgspec.Meta:
     return msgspec.Meta(description=description)
 
 
-def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
+def tool(function: Callable[..., Awaitable[Result]], *, parallel: bool = False) -> Tool:
     """Make a tool of `async def name(call: ActiveCall, ...)`, whose docstring the model reads."""
     _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
-    fields: list[Any] = [
-        (
-            each.name,
-            each.annotation,
-            msgspec.NODEFAULT if each.default is each.empty else each.default,
-        )
-        for each in parameters
-    ]
+    fields: list[Any] = [(each.name, each.annotation, default_of(each)) for each in parameters]
     shape = msgspec.defstruct(function.__name__, fields, kw_only=True)
     standardize = partial(standard_arguments, cast(StructType, type_info(shape)))
 
@@ -60,7 +53,12 @@ def tool(function: Callable[..., Awaitable[Result]]) -> Tool:
 
     schema = _without_empties(msgspec.json.schema(shape))
     spec = ToolSpec(function.__name__, description_of(function), schema)
-    return Tool(spec, run, standardize=standardize)
+    return Tool(spec, run, is_parallel=lambda _: parallel, standardize=standardize)
+
+
+def default_of(parameter: inspect.Parameter) -> Any:
+    """A parameter's default, as the field of a struct takes it."""
+    return msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default
 
 
 def _without_empties(schema: Json) -> Json:

@@ -45,7 +45,7 @@ class ListChange(msgspec.Struct, omit_defaults=True):
     """One step in the making of the list."""
 
     first: list[ListedTool] | None = None
-    """The tools that it began with."""
+    """The tools that the list began with."""
     found: list[ListedTool] = []
     refused: list[str] = []
     """The names of tools that the provider takes only in their plainest form."""

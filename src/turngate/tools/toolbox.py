@@ -1,4 +1,4 @@
-"""Runs the calls of one model step in order, except that adjacent read-only calls run together."""
+"""Runs the calls of one model step in order, except that adjacent parallel calls run together."""
 
 import asyncio
 import itertools
@@ -53,8 +53,8 @@ class Toolbox:
         most = self._context.config.restrictions.output_chars(most=2 * MAX_REPORT_CHARS)
         share = self._offer.facts().share(_STEP_PERCENT / max(len(calls), 2), most=most)
         answer = partial(self._answer, output_chars=min(max(share, _FEWEST_CHARS), most))
-        for only_read, neighbours in itertools.groupby(due, lambda each: self._only_reads(each[0])):
-            while batch := list(itertools.islice(neighbours, _SIDE_BY_SIDE if only_read else 1)):
+        for parallel, neighbours in itertools.groupby(due, lambda each: self._is_parallel(each[0])):
+            while batch := list(itertools.islice(neighbours, _SIDE_BY_SIDE if parallel else 1)):
                 if not active.is_running:  # the answer to an approval was to cancel the turn
                     return
                 active.progress.running.update(state for _, state in batch)
@@ -63,10 +63,10 @@ class Toolbox:
                     _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                     await self._context.turn.save()
 
-    def _only_reads(self, call: history.ToolCall) -> bool:
+    def _is_parallel(self, call: history.ToolCall) -> bool:
         try:
             tool = self._tool(call)
-            return _is_short(call) and tool.only_reads(_arguments(tool, call))
+            return _is_short(call) and tool.is_parallel(_arguments(tool, call))
         except ToolError:
             return False
 

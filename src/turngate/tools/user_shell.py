@@ -71,18 +71,21 @@ async def run_user_command(
         shown.complete()
         return
     terminal = terminals.add(Terminal(terminals.new_id(), process, shown, free_under=None))
+    await _await_and_record(terminal, thread, params)
+
+
+async def _await_and_record(terminal: Terminal, thread: Thread, params: ShellCommandParams) -> None:
+    """Wait for the command's end or its time limit, and put its outcome in the model's history."""
+    limit_ms = _DEFAULT_MS if params.timeout_ms is None else params.timeout_ms
     try:
-        async with asyncio.timeout(
-            (_DEFAULT_MS if params.timeout_ms is None else params.timeout_ms) / 1000
-        ):
+        async with asyncio.timeout(limit_ms / 1000):
             await terminal.finished.wait()
     except TimeoutError:
-        shown.append(["\n[stopped at its time limit]\n"])
+        terminal.shown.append(["\n[stopped at its time limit]\n"])
     finally:
         if not terminal.finished.is_set():
             await terminal.stop()
-        report = (
-            f"I ran this command myself:\n{script}\n\n{await terminal.report(0, _REPORT_CHARS)}"
-        )
+        outcome = await terminal.report(0, _REPORT_CHARS)
+        report = f"I ran this command myself:\n{params.command}\n\n{outcome}"
         thread.history.add(Message("user", [Text(report)], topic="userShell"))
     await thread.save_if_possible()

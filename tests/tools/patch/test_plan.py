@@ -127,9 +127,9 @@ def test_a_denied_file_is_not_read_even_through_a_link(folder, body):
 @pytest.mark.parametrize(
     ("script", "found"),
     [
-        (f"apply_patch <<'EOF'\n{PATCH}\nEOF\n", (f"{PATCH}\n", None)),
+        (f"apply_patch <<'EOF'\n{PATCH}\nEOF\n", (f"{PATCH}\n", "")),
         (f"cd 'a b' && apply_patch << P\n{PATCH}\nP", (f"{PATCH}\n", "a b")),
-        ("apply_patch <<-EOF\n\tx\n\tEOF", ("x\n", None)),
+        ("apply_patch <<-EOF\n\tx\n\tEOF", ("x\n", "")),
         ("cd a && apply_patch 'x\ny'", ("x\ny", "a")),
         (f"apply_patch <<EOF\n{PATCH}\nEOF\nmake", None),
         (f"apply_patch <<EOF\n{PATCH}\nEOF\ncat <<EOF\nEOF", None),

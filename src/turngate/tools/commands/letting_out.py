@@ -27,7 +27,7 @@ def doubt_about_rule(script: str, cwd: str, sandbox: Sandbox) -> str | None:
     for argv in simple_commands(script) or []:
         if may_reach_secrets(argv):
             return f"Outside the sandbox, `{argv[0]}` reaches what is hidden."
-    folders = _way_up(cwd, sandbox)
+    folders = _folders_to_root(cwd, sandbox)
     if folders is None or any(os.path.lexists(f"{each}/.git") for each in folders[:-1]):
         return "Its folder is not in the workspace's own repository."
     return None
@@ -46,7 +46,7 @@ def warning_about_git(script: str, sandbox: Sandbox, launcher: Launcher) -> str 
 
 def circumstances(script: str, cwd: str, sandbox: Sandbox) -> Hashable:
     """A value that changes when the same script would do something else outside the sandbox."""
-    folders = _way_up(cwd, sandbox)
+    folders = _folders_to_root(cwd, sandbox)
     if folders is None:
         return object()  # anything may be planted there, so no approval lasts
     repositories = tuple(each for each in folders[:-1] if os.path.lexists(f"{each}/.git"))
@@ -65,7 +65,7 @@ def _secrets_named(script: str, cwd: str, sandbox: Sandbox) -> list[str]:
     return sorted(path for path in paths if path in holders or not secrecy.shows(path))
 
 
-def _way_up(cwd: str, sandbox: Sandbox) -> list[str] | None:
+def _folders_to_root(cwd: str, sandbox: Sandbox) -> list[str] | None:
     """The folders from `cwd` up to the workspace's root.
 
     None if `cwd` lies elsewhere, or if git could take one of them for a bare repository.

@@ -95,7 +95,7 @@ def add_allow_rule(folder: Path, prefix: Sequence[str]) -> None:
 
 
 def add_host_rule(folder: Path, host: str, protocol: str, decision: str) -> None:
-    """The same for a `network_rule`."""
+    """Append a `network_rule` to `default.rules` in this `rules` folder, unless it is there."""
     given = {"host": host, "protocol": protocol, "decision": decision}
     arguments = ", ".join(f"{name}={json.dumps(value)}" for name, value in given.items())
     _append(folder, f"network_rule({arguments})".encode())

@@ -14,6 +14,7 @@ from turngate.tools.patch.from_unified import in_patch_format
 from turngate.tools.patch.parse import (
     FileSection,
     Replacement,
+    ScriptedPatch,
     parse_patch,
     patch_in_command,
     replacement_in,
@@ -48,6 +49,7 @@ __all__ = [
     "PatchPlan",
     "PatchRecovery",
     "Replacement",
+    "ScriptedPatch",
     "TurnDiff",
     "apply_plan",
     "as_shown",

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import os
+import stat
 import string
 import zlib
 from collections.abc import Iterable
@@ -128,7 +129,9 @@ def _file_diff(name: str, before: FileState | None, after: FileState | None) -> 
 def _git_mode(entry: FileState | None) -> str | None:
     if entry is None:
         return None
-    return "120000" if entry.is_link else "100755" if (entry.mode or 0) & 0o100 else "100644"
+    if entry.is_link:
+        return "120000"
+    return "100755" if (entry.mode or 0) & stat.S_IXUSR else "100644"
 
 
 def _blob_id(entry: FileState | None) -> str:

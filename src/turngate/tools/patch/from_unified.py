@@ -48,14 +48,15 @@ def in_patch_format(text: str) -> str:
 
 def _files(lines: list[str]) -> list[_File]:
     files: list[_File] = []
-    left = [0, 0]  # the old and the new lines that the hunk's header has yet to see
+    old_left = 0  # how many more old and new lines the hunk's header has announced
+    new_left = 0
     numbered = enumerate(paced(lines))
     for at, line in numbered:
         in_hunk = bool(files and files[-1].lines)
         if line.startswith("diff "):
             name = _name(found[1]).removeprefix("b/") if (found := _GIT_NAME.match(line)) else ""
             files.append(_File(name, name))
-        elif _is_header(lines[at : at + 3]) and not (in_hunk and left == [1, 1]):
+        elif _is_header(lines[at : at + 3]) and not (in_hunk and old_left == new_left == 1):
             if in_hunk or not files:
                 files.append(_File())
             _take_names(files[-1], _name(line[4:]), _name(next(numbered)[1][4:]))
@@ -63,13 +64,11 @@ def _files(lines: list[str]) -> list[_File]:
             raise PatchError(f"A patch cannot do this: {line[:200]!r}. Use a command for it.")
         elif files and line.startswith("@@"):
             counts = _COUNTS.match(line)
-            left = [int(each or 1) for each in counts.groups()] if counts else [0, 0]
+            old_left, new_left = map(int, counts.groups(default="1")) if counts else (0, 0)
             files[-1].lines.append("@@" if "".join(line.split()) == "@@...@@" else line)
         elif in_hunk or (files and line.startswith(("+", "-"))):
-            left = [
-                left[0] - (line[:1] not in ("+", "\\")),
-                left[1] - (line[:1] not in ("-", "\\")),
-            ]
+            old_left -= not line.startswith(("+", "\\"))
+            new_left -= not line.startswith(("-", "\\"))
             files[-1].lines.append(line)
         elif files:
             _take_git_header(files[-1], line)

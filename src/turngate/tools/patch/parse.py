@@ -81,8 +81,15 @@ class _Part(NamedTuple):
     body: list[str]
 
 
-def patch_in_command(script: str) -> tuple[str, str | None] | None:
-    """The patch and the `cd` folder of a script that does nothing but call `apply_patch`."""
+class ScriptedPatch(NamedTuple):
+    """A patch that a script sends, and the folder that the script first goes to, if any."""
+
+    text: str
+    folder: str = ""
+
+
+def patch_in_command(script: str) -> ScriptedPatch | None:
+    """The patch of a script that does nothing but call `apply_patch`."""
     if "apply_patch" not in script and "applypatch" not in script:  # far quicker than reading it
         return None
     if heredoc := _heredoc(script.strip()):
@@ -94,9 +101,9 @@ def patch_in_command(script: str) -> tuple[str, str | None] | None:
         commands = simple_commands(script.strip(), joined_by=("&&",))
     match commands:
         case [["apply_patch" | "applypatch", patch]]:
-            return patch, None
+            return ScriptedPatch(patch)
         case [["cd", folder], ["apply_patch" | "applypatch", patch]] if not folder.startswith("-"):
-            return patch, folder
+            return ScriptedPatch(patch, folder)
     return None
 
 

@@ -125,12 +125,13 @@ def _changes(shown: str, old: str, new: str) -> Iterator[Placed]:
 
 
 def _signed(before: list[str], after: list[str]) -> list[str]:
+    """The lines of a hunk that makes `after` of `before`. Those alike at its edges are context."""
     tail = count_equal(reversed(before[1:]), reversed(after[1:]))
     removed = before[: len(before) - tail]
     added = after[: len(after) - tail]
     head = count_equal(removed[:-1], added[:-1])
-    parts = {"-": removed[head:], "+": added[head:], " ": before[len(removed) :]}
-    runs = [(" ", removed[:head]), *parts.items()]
+    below = before[len(removed) :]
+    runs = [(" ", removed[:head]), ("-", removed[head:]), ("+", added[head:]), (" ", below)]
     return [sign + line for sign, lines in runs for line in paced(lines)]
 
 
