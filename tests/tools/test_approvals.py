@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from turngate import ToolCall
 from turngate.agent.prompts import APPROVED_RETRY, JUDGE_APPROVED_RETRY
 from turngate.providers.history import text_of
 from turngate.testing import call, refuse, say
+from turngate.tools.commands import prefixes, reading, simple_commands, staging
 
 COMMAND, FILE = "item/commandExecution/requestApproval", "item/fileChange/requestApproval"
 APPROVE = "thread/approveGuardianDeniedAction"
@@ -346,3 +348,19 @@ async def test_the_model_hears_why_it_got_no_approval_and_what_it_can_do(
     [told] = model.requests[-1].outputs
     assert reason in told
     assert ("without sandbox_permissions" in told) == may_use_sandbox
+
+
+@pytest.mark.parametrize("arguments", [{}, ESCALATED])
+async def test_a_long_script_is_judged_off_the_event_loop(user, model, monkeypatch, arguments):
+    threads = []
+
+    def read(script):
+        threads.append(threading.current_thread())
+        return simple_commands(script)
+
+    for module in (prefixes, reading, staging):
+        monkeypatch.setattr(module, "simple_commands", read)
+    model.reply(call("exec_command", cmd=f"touch {'a' * 20_000}", **arguments))
+    await decide(user, await user.start_thread(approvalPolicy="untrusted"), COMMAND, "decline")
+    assert threads
+    assert threading.current_thread() not in threads

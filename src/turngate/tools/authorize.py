@@ -1,5 +1,6 @@
 """Who has to agree before a command runs, something is typed into one, or a file is read."""
 
+import asyncio
 import shlex
 from collections.abc import Hashable
 from functools import partial
@@ -65,14 +66,14 @@ async def authorize_command(call: ActiveCall, request: CommandRequest) -> Cleara
     needs_bubblewrap = context.sandbox and context.place.is_local and not request.escalate
     problem = await context.launcher.sandbox_problem() if needs_bubblewrap else None
     if request.escalate:
-        _check_may_leave(context, request, reason=request.why)
+        await _check_may_leave(context, request, reason=request.why)
         doubts, state = await _doubts_about_leaving(context, request, allowed=decision == "allow")
         key = key, state
         if doubts or decision != "allow":
             reasons += ["It would run outside the sandbox.", *doubts, request.why]
     elif problem:
         reason = f"It would run with no sandbox: {problem}"
-        _check_may_leave(context, request, reason=reason)
+        await _check_may_leave(context, request, reason=reason)
         key = key, "no sandbox"
         # No rule was written with that in mind. A thread that needs none wanted one only to plan.
         if _has_sandbox(context.turn.settings.sandbox_policy) or not at_home:
@@ -81,7 +82,7 @@ async def authorize_command(call: ActiveCall, request: CommandRequest) -> Cleara
     unasked = Clearance(is_unconfined=request.escalate or bool(problem), needed_approval=False)
     if not reasons and (decision == "allow" or not context.approvals.asks_inside_sandbox):
         return unasked
-    if not reasons and (context.sandbox or at_home) and commands.only_reads(script):
+    if not reasons and (context.sandbox or at_home) and await _only_reads(script):
         roots = context.turn.settings.workspace_roots
         if await context.filesystem.run(
             commands.reads_within, script, item.cwd, roots, context.environment
@@ -150,18 +151,22 @@ async def _doubts_about_leaving(
     return [*filter(None, doubts)], (warning, circumstances, staged)
 
 
-def _check_may_leave(context: TurnContext, request: CommandRequest, *, reason: str) -> None:
+async def _check_may_leave(context: TurnContext, request: CommandRequest, *, reason: str) -> None:
     """Raise `ToolError` if no approval can let this command run with no sandbox."""
     if not context.config.requirements.allows_sandbox("danger-full-access"):
         refusal = "The administrator's requirements do not allow this."
     elif context.sandbox and context.sandbox.has_denials:
         refusal = "No command may leave the sandbox while the permission profile denies paths."
-    elif context.read_only and not commands.only_reads(request.script):
+    elif context.read_only and not await _only_reads(request.script):
         refusal = "While you plan or review, only a plain read such as `cat` may leave the sandbox."
     else:
         return
     request.item.status = "declined"
     raise ToolError(f"{refusal} {reason}")
+
+
+async def _only_reads(script: str) -> bool:
+    return await asyncio.to_thread(commands.only_reads, script)  # the longest takes a second
 
 
 def _has_sandbox(policy: SandboxPolicy) -> bool:
@@ -170,7 +175,7 @@ def _has_sandbox(policy: SandboxPolicy) -> bool:
 
 async def _rule_to_offer(context: TurnContext, request: CommandRequest) -> list[str] | None:
     """The words for "do not ask again", from those commands of a script that no rule allows yet."""
-    parts = commands.parts_of(request.script)
+    parts = await asyncio.to_thread(commands.parts_of, request.script)
     if len(parts) > 1:
         parts = [argv for argv in parts if (await _ruling(context, shlex.join(argv)))[0] != "allow"]
     return commands.proposed_prefix(parts, request.prefix)

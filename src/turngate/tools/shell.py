@@ -1,8 +1,6 @@
 """`exec_command` and `write_stdin`: start a command, type into it, and report on it."""
 
 import asyncio
-import contextlib
-import re
 import shlex
 import time
 from pathlib import Path
@@ -26,7 +24,7 @@ from turngate.tools.editing import edit
 from turngate.tools.hosts import HostAccess
 from turngate.tools.networking import CommandNetwork
 from turngate.tools.patch import ScriptedPatch, patch_in_command
-from turngate.tools.terminals import MAX_REPORT_CHARS, Terminal
+from turngate.tools.terminals import CTRL_C, MAX_REPORT_CHARS, Terminal
 from turngate.tools.tool import about, tool
 from turngate.turns.errors import ToolError
 
@@ -37,9 +35,6 @@ _INSTANT_NS = 100_000_000
 """A command that is over this soon is spared a second search for secrets."""
 _LONGEST_WAIT_MS = 600_000
 _TERMINAL_SIZE = 40, 160
-_CTRL_C = "\x03"
-_LINE_END = re.compile(r"(?<!\\)[\r\n]|\x03")
-_LONGEST_LINE = 4096
 # A pager would wait for a key, and colours cost tokens.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "NO_COLOR": "1", "TERM": "dumb"}
 
@@ -112,7 +107,7 @@ async def write_stdin(
     terminal = context.terminals.get(session_id)
     CommandNetwork.hand_over_to(call)
     if not terminal.finished.is_set():
-        if chars not in ("", _CTRL_C):
+        if chars not in ("", CTRL_C):
             await authorize_stdin(call, terminal, chars)
         if chars:
             await call.begin()
@@ -124,7 +119,7 @@ async def write_stdin(
             stdin=chars,
         )
         context.thread.notify(typing)
-        await _type(terminal, chars)
+        await terminal.type(chars)
     if (longest := context.config.restrictions.background_terminal_max_timeout) is not None:
         yield_time_ms = min(yield_time_ms, longest)
     return await _report(context, terminal, yield_time_ms, max_output_tokens)
@@ -195,18 +190,6 @@ def _environment(context: TurnContext, sandboxed: bool) -> dict[str, str]:
     if context.read_only:
         env["GIT_OPTIONAL_LOCKS"] = "0"  # or `git status` would rewrite the index
     return env | _UNATTENDED
-
-
-async def _type(terminal: Terminal, chars: str) -> None:
-    terminal.typed = _LINE_END.split(terminal.typed + chars)[-1][-_LONGEST_LINE:]
-    try:
-        with contextlib.suppress(TimeoutError):  # it does not read; its output will show that
-            async with asyncio.timeout(10):
-                await terminal.process.write(chars.encode())
-    except BrokenPipeError:
-        if chars != _CTRL_C:
-            raise ToolError("That command takes no input. Start it again with tty=true.") from None
-        terminal.close()
 
 
 async def _report(context: TurnContext, terminal: Terminal, wait_ms: float, tokens: int) -> str:

@@ -25,6 +25,9 @@ MAX_TERMINALS = 64
 MAX_REPORT_CHARS = 200_000
 STILL_RUNNING = lazy_regex(r"Still running, with session ID (\d+)")
 """How the report on a command starts if it has not ended."""
+CTRL_C = "\x03"
+_LINE_END = lazy_regex(r"(?<!\\)[\r\n]|\x03")
+_LONGEST_LINE = 4096
 
 
 class HostNews(Protocol):
@@ -75,6 +78,19 @@ class Terminal:
             await thread.keep_pace()
         self._add(decode(b"", True))
         self._complete(await self.process.wait())
+
+    async def type(self, chars: str) -> None:
+        """Send it input. Ctrl-C ends a command that takes none."""
+        self.typed = _LINE_END.split(self.typed + chars)[-1][-_LONGEST_LINE:]
+        try:
+            with contextlib.suppress(TimeoutError):  # it does not read; its output will show that
+                async with asyncio.timeout(10):
+                    await self.process.write(chars.encode())
+        except BrokenPipeError:
+            if chars != CTRL_C:
+                problem = "That command takes no input. Start it again with tty=true."
+                raise ToolError(problem) from None
+            self.close()
 
     async def report(self, seconds: float, max_chars: int) -> str:
         """Wait this long for the end, anew after each question about a host. Tell what is new."""

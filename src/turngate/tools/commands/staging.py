@@ -1,5 +1,6 @@
 """Notices a git command that would take in a hidden file, which git then prints to any command."""
 
+import asyncio
 import os
 
 from turngate.exec.disk import is_within
@@ -14,11 +15,7 @@ _TAKES_IGNORED = lazy_regex(r"-\w*[fa]\w*|--f.*")
 
 async def hidden_file_staged(script: str, cwd: str, sandbox: Sandbox, git: Git) -> str | None:
     """A hidden or scrubbed file that this script of literal words may put into the repository."""
-    for words in simple_commands(script) or []:
-        if os.path.basename(words[0]) != "git" or {*words}.isdisjoint(
-            {*_TAKES_UNTRACKED, "commit"}
-        ):
-            continue
+    for words in await asyncio.to_thread(_staging_commands, script):
         paths = await git.filesystem.run(_at_risk, words, cwd, sandbox)
         options = ["--cached"]
         if not _TAKES_UNTRACKED.isdisjoint(words):
@@ -31,6 +28,11 @@ async def hidden_file_staged(script: str, cwd: str, sandbox: Sandbox, git: Git) 
             if listed != "":
                 return paths[0] if listed is None else listed.partition("\n")[0]
     return None
+
+
+def _staging_commands(script: str) -> list[list[str]]:
+    git = (words for words in simple_commands(script) or [] if os.path.basename(words[0]) == "git")
+    return [words for words in git if "commit" in words or _TAKES_UNTRACKED.intersection(words)]
 
 
 def _at_risk(words: list[str], cwd: str, sandbox: Sandbox) -> list[str]:
