@@ -1,12 +1,16 @@
 import json
 from decimal import Decimal
 from threading import current_thread, main_thread
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from turngate.costs import price_list
+from turngate.costs.budget import Spending
 from turngate.costs.monthly import MonthlyBudget
 from turngate.costs.prices import CostSettings, dollars, estimate, vendor_url
 from turngate.costs.pricing_api import parse_reply
@@ -115,3 +119,19 @@ async def test_a_users_budget_loads_the_list_off_the_loop_even_with_a_price_of_i
     budget = MonthlyBudget(None, None, record=None, save=None, deciding=None)
     await budget.expect(request(price=Price(Decimal(1), Decimal(1))), CostSettings())
     assert [each is main_thread() for each in threads] == [False]
+
+
+async def test_a_request_that_is_answered_while_the_ledger_is_read_counts_once():
+    paid = replace(request(), listed_usd="1")
+    seen, missed = replace(paid, number=1), replace(paid, number=2)
+
+    async def lines(_chosen, after, _limit):
+        if after:
+            return []
+        spending.charge(seen)
+        spending.charge(missed)
+        return [SimpleNamespace(request=each, settled_usd=None) for each in (paid, seen)]
+
+    spending = Spending("thread", SimpleNamespace(lines=lines), save=AsyncMock())
+    await spending.count(CostSettings())
+    assert spending.usd == 3

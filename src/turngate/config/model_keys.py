@@ -1,4 +1,4 @@
-"""Which provider a model's name was written for, and with it the settings that stand beside it."""
+"""Which provider a model's name, or a setting beside it such as the effort, was written for."""
 
 from turngate.config.layer import Layer, origin_of
 from turngate.config.providers import COMMAND_LINE

@@ -74,7 +74,7 @@ _PREFERENCES = [
     ),
     *patterns(READ_BY_CLIENTS),
 ]
-"""Open, and no secret where the admin sets them."""
+"""The keys that a user may set, and may also read where the admin sets them."""
 _OPEN = [
     *_PREFERENCES,
     *patterns("projects.*.trust_level hooks.state shell_environment_policy.set"),

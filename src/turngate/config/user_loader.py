@@ -22,7 +22,7 @@ _WITH_ADDRESSES = {"model_providers", "mcp_servers"}
 
 
 class UserConfigLoader(ConfigLoader):
-    """Has a cache of its own, and takes one of the server's reader threads at a time."""
+    """One user's loader. It has its own cache, and takes one of the server's readers at a time."""
 
     cached_configs = 16
 

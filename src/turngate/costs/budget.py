@@ -31,7 +31,7 @@ class Spending:
         self._ledger = ledger
         self._save = save
         self._uncounted: list[RequestRecord] | None = None
-        """None until a budget has had the ledger read."""
+        """None until a budget asks for the sum."""
         self._counting = asyncio.Lock()
 
     def charge(self, request: RequestRecord) -> None:
@@ -50,15 +50,23 @@ class Spending:
     async def _read_ledger(self, settings: CostSettings) -> None:
         # Summed apart, since the walk goes on in its thread if this turn is interrupted.
         earlier = Spending(self._root_id, self._ledger, self._save)
+        # A turn that began with no budget goes on meanwhile, and the walk may miss its requests.
+        meanwhile: list[RequestRecord] = []
+        self._uncounted = meanwhile
 
         def visit(line: LedgerLine, usd: Decimal | None) -> None:
-            earlier._add(line.request, usd)
+            key = line.request.turn_id, line.request.number
+            if not any(key == (each.turn_id, each.number) for each in meanwhile):
+                earlier._add(line.request, usd)
 
-        await self._save()
-        await walk(self._ledger, Selection(self._root_id), settings=settings, visit=visit)
+        try:
+            await self._save()
+            await walk(self._ledger, Selection(self._root_id), settings=settings, visit=visit)
+        except BaseException:
+            self._uncounted = None
+            raise
         self.usd = earlier.usd
         self.unknown = earlier.unknown
-        self._uncounted = []
 
     def _add(self, request: RequestRecord, usd: Decimal | None) -> None:
         if usd is not None:

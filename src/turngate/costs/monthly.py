@@ -116,7 +116,7 @@ class MonthlyBudget:
         return None if given is None else Decimal(str(given))
 
     def _cost(self, request: RequestRecord) -> int | None:
-        """In billionths of a dollar, if it can be told."""
+        """What a request cost in billionths of a dollar, or None if that cannot be told."""
         usd = estimate(request, self._settings)
         if usd is None:  # a provider may answer under another name than it was asked by
             usd = estimate(replace(request, model=self._model), self._settings)

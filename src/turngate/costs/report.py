@@ -35,7 +35,7 @@ class Tally:
         self.last: LedgerLine | None = None
 
     def add(self, line: LedgerLine, usd: Decimal | None) -> None:
-        """Counts a line. The lines of a turn must come one after the other."""
+        """Count a line. The lines of a turn must come one after the other."""
         request = line.request
         if not self.last or self.last.request.turn_id != request.turn_id:
             self.turns[line.status] += 1

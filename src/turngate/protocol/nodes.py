@@ -24,5 +24,6 @@ class FollowedTurn(Wire):
     after: int | None
     """Where in the log it joined, if that is known."""
     started: list[str]
+    """The ids of the items whose start it has had."""
     completed: list[str]
-    """With the one above: the ids in the item events that it has had."""
+    """The ids of the items whose end it has had."""
