@@ -1,6 +1,7 @@
 """Configuration as it is on disk now. Every load checks the files, off the loop."""
 
 import asyncio
+import contextlib
 import threading
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -110,15 +111,18 @@ class ConfigLoader:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _start(self, key: _Key, overrides: Mapping[str, Any]) -> _Load:
+        loop = asyncio.get_running_loop()
         load = _Load(self._readers.submit(self._load, key, overrides), asyncio.Event())
 
-        def end(ended: asyncio.Future[_Outcome]) -> None:
-            if not ended.cancelled():
-                ended.exception()  # those who wait read it from the job
+        def end() -> None:
             self._loads.pop(key, None)
             load.ended.set()
 
-        asyncio.wrap_future(load.job).add_done_callback(end)
+        def tell_the_loop(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # it has closed
+                loop.call_soon_threadsafe(end)
+
+        load.job.add_done_callback(tell_the_loop)
         return load
 
     def _stack(self) -> LayerStack:

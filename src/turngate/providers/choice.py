@@ -143,7 +143,8 @@ async def without_foreign_keys(providers: Providers, config: "Config") -> Json:
     owners = {
         key: owner
         for key in ("model", *model_keys.PROVIDERS_OWN_KEYS)
-        if (owner := model_keys.written_for(config, key))
+        if key in config.table
+        and (owner := model_keys.written_for(config, key))
         and not model_keys.is_from_flags(config, key)
     }
     default = await providers.default_provider(config) if owners else None
