@@ -158,7 +158,8 @@ class Services(ServersMachine):
             from turngate.auth.user_credentials import UserCredentials
 
             announce = partial(self._announce_account, user=user)
-            made = UserCredentials(self.credentials, self.values_of(user), announce)
+            values = self.values_of(user)
+            made = UserCredentials(self.home, self.credentials, values=values, announce=announce)
             self._user_credentials[user.name] = made
         return self._user_credentials[user.name]
 

@@ -65,7 +65,8 @@ async def test_only_a_provider_with_a_catalog_is_asked(rig):
     rig.catalog.start()
     await asyncio.sleep(600)
     assert (rig.starts, await rig.ids("onlineUnlessCached")) == ([0], [])
-    assert "has no list" in rig.catalog.worker.last_result
+    assert rig.catalog.worker.last_result.state == "off"
+    assert "has no list" in rig.catalog.worker.last_result.detail
 
 
 async def test_each_strategy_goes_online_only_when_it_should(rig):

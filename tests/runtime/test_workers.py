@@ -32,7 +32,7 @@ async def test_the_period_runs_from_the_end_of_the_work_even_a_failed_one(owner)
     worker = Periodic("job", work := Work(), 10, owner, first_delay=5)
     work.error = ValueError("no luck")
     await asyncio.sleep(25)
-    assert (work.starts, worker.last_result) == ([5, 18], "failed: no luck")
+    assert (work.starts, worker.last_result) == ([5, 18], ("failed", "no luck"))
     assert worker.next_run == pytest.approx(work.zero + 31)
 
 
@@ -77,7 +77,7 @@ async def test_a_failure_brings_the_mark_back_without_spinning(owner):
 
 async def test_a_cancelled_refresh_brings_the_mark_back(owner):
     refresher = Refresher("job", Work(), owner)
-    refresher.dirty = True
+    refresher.invalidate()
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(refresher.ensure(), 1)
     assert refresher.dirty
@@ -85,7 +85,7 @@ async def test_a_cancelled_refresh_brings_the_mark_back(owner):
 
 async def test_closing_waits_for_a_callers_refresh_and_allows_no_other(owner):
     refresher = Refresher("job", work := Work(), owner)
-    refresher.dirty = True
+    refresher.invalidate()
     caller = owner.spawn("caller", refresher.ensure())
     await asyncio.sleep(1)
     await refresher.close()

@@ -71,7 +71,7 @@ class Conversation:
 
     async def _begin(self, task: Entry, first: list[Input]) -> bool:
         """Get the history ready for the first request. False if hooks have blocked all input."""
-        self._hooks.stopped = False  # new input overrides a stop earlier in this turn
+        self._hooks.forget_stop()  # new input overrides a stop earlier in this turn
         is_new = self._turn.history[0] is task and not self._turn.is_continued
         await screen_leftovers(self._context, first)
         if not any(entry is task for entry in reversed(self._turn.history)):

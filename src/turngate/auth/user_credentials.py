@@ -7,6 +7,7 @@ import msgspec
 from turngate.auth.account import Account, NoCredentialError
 from turngate.auth.credentials import Credentials, Found
 from turngate.auth.files import StoredLogin, UnreadableLoginError, encoded_login
+from turngate.config.home import Home
 from turngate.config.user_values import UserValues
 from turngate.protocol.errors import RpcError
 
@@ -18,9 +19,14 @@ class UserCredentials(Credentials):
     """Keeps a login in the store, so that it holds on every node."""
 
     def __init__(
-        self, shared: Credentials, values: UserValues, announce: Callable[[Account | None], None]
+        self,
+        home: Home,
+        shared: Credentials,
+        *,
+        values: UserValues,
+        announce: Callable[[Account | None], None],
     ) -> None:
-        super().__init__(shared._home, {}, announce)
+        super().__init__(home, {}, announce)
         self._shared = shared
         self._values = values
 

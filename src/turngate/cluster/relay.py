@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Raw
 
 from turngate.cluster.connection import Dialer, NodeConnection
-from turngate.cluster.subscription import FOLLOWED, RelayedEvent, RemoteSubscription
+from turngate.cluster.relayed import RelayedEvent
+from turngate.cluster.subscription import FOLLOWED, RemoteSubscription
 from turngate.protocol.nodes import Moved
 from turngate.protocol.threads import ThreadArchived, ThreadClosed, ThreadDeleted, ThreadStatus
 from turngate.protocol.turns import ItemStarted, TurnStarted

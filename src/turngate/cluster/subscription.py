@@ -5,18 +5,15 @@ itself end those things that no owner will.
 """
 
 import msgspec
-from msgspec import Raw
 
 from turngate.cluster.connection import NodeConnection
-from turngate.protocol.deltas import Deltas, DeltaStream
-from turngate.protocol.encoding import encode
+from turngate.cluster.relayed import DELTAS, RelayedEvent, RelayedRequests, SeenItem, item_id_of
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.items import encoded_item
 from turngate.protocol.nodes import FollowedTurn
-from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.threads import RequestResolved
 from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted, TurnStarted
-from turngate.protocol.wire import Json, Wire, now_ms
+from turngate.protocol.wire import Json, now_ms
 from turngate.rpc.connection import Connection
 from turngate.rpc.envelope import Envelope
 from turngate.store.checkpoints import Checkpoints, StoredProgress
@@ -27,63 +24,16 @@ from turngate.threads.progress import ProgressState
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
 
-_TEXT_DELTAS = frozenset({"item/agentMessage/delta", "item/plan/delta"})
-_DELTAS = _TEXT_DELTAS | {
-    "item/commandExecution/outputDelta",
-    "item/reasoning/summaryTextDelta",
-    "item/reasoning/textDelta",
-}
 FOLLOWED = frozenset(
     kind.method
     for kind in (TurnStarted, TurnCompleted, ItemStarted, ItemCompleted, RequestResolved)
 )
 """The notifications that this node needs even if the client has opted out of them."""
-_BEHIND_BYTES = 1 << 16
 _LOST = (
     "The node that runs this thread is out of reach. If it is gone, this turn goes on at another"
     " node or ends as interrupted."
 )
 _GAP = "A turn began while this thread moved to another node: read the thread again to see it."
-
-
-class _Named(Wire):
-    """An item or a turn, of which only the id is read."""
-
-    id: str
-
-
-class RelayedEvent(Wire):
-    """The fields that this node reads in the params of any event from a thread's owner."""
-
-    thread_id: str | None = None
-    turn_id: str | None = None
-    item_id: str | None = None
-    delta: str = ""
-    item: Raw = Raw()
-    turn: _Named | None = None
-    request_id: int | None = None
-
-
-class _Item:
-    """An item that the client has seen start and not end, with its text so far."""
-
-    def __init__(self, turn_id: str, body: bytes) -> None:
-        self.turn_id = turn_id
-        self.body = body
-        self.text = bytearray()
-        self.streams: dict[bytes, DeltaStream] = {}
-        self.has_streamed = False
-        self.has_gap = False
-        """Whether the connection broke. The owner then repeats its text, which is held back."""
-
-    def as_cut_off(self) -> bytes:
-        """The body with which it ends if no owner ends it."""
-        text = {"text": self.text.decode()} if self.text else {}
-        body = encode(msgspec.json.decode(self.body) | text)
-        record = ItemRecord(
-            seq=0, id="", turn_id=self.turn_id, kind="", started_ms=0, completed_ms=None, body=body
-        )
-        return abandoned(record).body
 
 
 def _unbegun_calls(progress: StoredProgress | None) -> set[str]:
@@ -112,8 +62,8 @@ class RemoteSubscription:
         self._thread_id = thread_id
         self._store = store
         self._turn_id: str | None = None
-        self._items: dict[str, _Item] = {}
-        self._open_requests: dict[int, OpenRequest] = {}
+        self._items: dict[str, SeenItem] = {}
+        self._requests = RelayedRequests(connection, self._send_to_owner)
         self._after: int | None = None
         self._started: list[str] = []
         self._completed: list[str] = []
@@ -140,10 +90,11 @@ class RemoteSubscription:
     def see(self, message: Envelope, event: RelayedEvent) -> bool:
         """Note a message from the owner, and tell whether its frame should go on to the client."""
         method = message.method
-        if method in _DELTAS and (item := self._items.get(event.item_id or "")):
-            return not item.has_gap and self._see_delta(message, event.delta, item)
+        if method in DELTAS and (item := self._items.get(event.item_id or "")):
+            return item.see_delta(message, event.delta, self._connection.outbox)
         if isinstance(message.id, int):
-            return self._see_request(message.id, message)
+            self._requests.ask(message.id, message)
+            return False
         if method in (ItemStarted.method, ItemCompleted.method):
             return self._see_item(event, has_ended=method == ItemCompleted.method)
         if method == TurnStarted.method and event.turn:
@@ -154,9 +105,9 @@ class RemoteSubscription:
         elif method == TurnCompleted.method:
             self.active = False
             self._turn_id = None
-            self._drop_requests()
-        elif method == RequestResolved.method and event.request_id in self._open_requests:
-            self._open_requests.pop(event.request_id).answer.cancel()
+            self._requests.drop_all()
+        elif method == RequestResolved.method and event.request_id is not None:
+            self._requests.drop(event.request_id)
         return True
 
     def start_after(self, seq: int) -> None:
@@ -175,7 +126,7 @@ class RemoteSubscription:
         """Note the loss of the owner. The client is warned unless that has said goodbye."""
         self.node_connection = None
         for item in self._items.values():
-            item.has_gap = item.has_streamed
+            item.disconnect()
         if self._turn_id and not has_moved:
             self._connection.notify(WarningNotice(_LOST, self._thread_id))
 
@@ -187,7 +138,7 @@ class RemoteSubscription:
         self._after = thread.log.saved_seq
         if thread.log.is_sealed:
             self._turn_id = thread.latest_turn_id
-            self._items = {it.id: _Item(it.turn_id, it.body) for it in thread.items_left_open}
+            self._items = {it.id: SeenItem(it.turn_id, it.body) for it in thread.items_left_open}
             self.start_after(thread.log.saved_seq)
             with thread.log.tap() as unsaved:
                 shown = {it.id for it in unsaved if isinstance(it, ItemRecord)} - self._items.keys()
@@ -262,9 +213,8 @@ class RemoteSubscription:
                 self._completed.remove(item_id)
         if turn_id != self._turn_id or (same_owner and turn and not is_over):
             return
-        for request_id in self._open_requests:
+        for request_id in self._requests.drop_all():
             self._connection.notify(RequestResolved(self._thread_id, request_id))
-        self._drop_requests()
         self._has_moved |= not same_owner
         if turn_id and is_over:
             self._show_missed(stored)
@@ -305,17 +255,10 @@ class RemoteSubscription:
                         self._connection.notify(event)
 
     def close(self) -> None:
-        for open_request in self._open_requests.values():
-            if open_request.answer.done():  # a client may answer and leave in one breath
-                self._answer(open_request)
-        self._drop_requests()
-
-    def _drop_requests(self) -> None:
-        while self._open_requests:
-            self._open_requests.popitem()[1].answer.cancel()
+        self._requests.close()
 
     def _see_item(self, event: RelayedEvent, *, has_ended: bool) -> bool:
-        item_id = msgspec.json.decode(event.item, type=_Named).id
+        item_id = item_id_of(event)
         if has_ended:
             if not self._items.pop(item_id, None) and item_id in self._completed:
                 return False
@@ -324,38 +267,9 @@ class RemoteSubscription:
             return False
         else:
             self._started.append(item_id)
-            self._items[item_id] = _Item(event.turn_id or "", bytes(event.item))
+            self._items[item_id] = SeenItem(event.turn_id or "", bytes(event.item))
         return True
 
-    def _see_delta(self, message: Envelope, delta: str, item: _Item) -> bool:
-        item.has_streamed = True
-        if message.method in _TEXT_DELTAS:
-            item.text += delta.encode()
-        if self._connection.outbox.backlog < _BEHIND_BYTES:
-            return True
-        # As `Deltas` they merge while they wait, just as the owner does for a slow client.
-        fields = msgspec.json.decode(message.params)
-        del fields["delta"]
-        stream = DeltaStream(message.method or "", **fields)
-        stream = item.streams.setdefault(stream.prefix, stream)
-        self._connection.outbox.send_deltas(Deltas(stream, [delta]))
-        return False
-
-    def _see_request(self, request_id: int, message: Envelope) -> bool:
-        if (open_request := self._open_requests.get(request_id)) is None:
-            frame = encode({"id": request_id, "method": message.method, "params": message.params})
-            open_request = self._open_requests[request_id] = OpenRequest(request_id, frame)
-            open_request.answer.add_done_callback(lambda _: self._answer(open_request))
-        elif open_request.answer.done():  # the answer fell into a break
-            self._answer(open_request)
-            return False
-        elif message.method == "item/tool/call":  # a client that got it twice would run it twice
-            return False
-        self._connection.ask(open_request)
-        return False
-
-    def _answer(self, open_request: OpenRequest) -> None:
-        if self.node_connection and not open_request.answer.cancelled():
-            result = open_request.answer.result()
-            answer: Json = {"result": Raw(result)} if result else {"error": {}}
-            self.node_connection.send({"id": open_request.id, **answer})
+    def _send_to_owner(self, message: Json) -> None:
+        if self.node_connection:
+            self.node_connection.send(message)

@@ -51,7 +51,7 @@ class Settler:
         self._workers = workers
         self._background = background
         self._finder = Refresher("find the cost backend", self._look_for_backend, workers)
-        self._finder.dirty = True
+        self._finder.invalidate()
         self._prober: asyncio.Task[None] | None = None
         self._signed_in_anew = False
 
@@ -69,7 +69,8 @@ class Settler:
 
     async def current(self) -> PricingApi | None:
         """The backend by the configuration and the account as they are now. It sends nothing."""
-        self._finder.dirty |= self.backend is not None
+        if self.backend:
+            self._finder.invalidate()
         await self._finder.ensure()
         return self.backend
 

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.exec.detach import detached_hook
 from turngate.exec.environment import command_environment, user_shell
 from turngate.exec.launcher import Command, Launcher
-from turngate.hooks.discovery import ListedHook
+from turngate.hooks.discovery import ListedHook, discover
 from turngate.hooks.verdict import HookVerdict, failure, read_verdict
 from turngate.protocol.hooks import HookCompleted, HookOutputEntry, HookRun, HookStarted
 from turngate.protocol.wire import Json, new_id, now_ms
@@ -28,7 +29,6 @@ MAX_IN_BACKGROUND = 16
 class Hooks(msgspec.Struct, kw_only=True):
     """The hooks of one turn, or of a session's end, ready to be fired."""
 
-    listed: Sequence[ListedHook]
     thread: Thread
     turn_id: str | None
     settings: Settings
@@ -36,8 +36,27 @@ class Hooks(msgspec.Struct, kw_only=True):
     environ: Mapping[str, str]
     launcher: Launcher
     background: Supervisor
+    listed: Sequence[ListedHook] = ()
+    """Those that run, once `find` has found them."""
     stopped: bool = False
     """Whether a hook has asked to end the turn."""
+
+    async def find(self, home: Home) -> list[str]:
+        """Fill in the hooks that run, and return warnings about those that do not."""
+        disabled = self.settings.disabled_plugin_ids
+        found = await self.launcher.filesystem.run(discover, home, self.config, disabled)
+        self.listed = [each for each in found.hooks if each.runs]
+        errors = [f"{each.path}: {each.message}" for each in found.errors]
+        changed = [
+            f"The hook {listing.key} has changed. It does not run until you trust it again."
+            for _, listing, _ in found.hooks
+            if listing.enabled and listing.trust_status == "modified"
+        ]
+        return [*errors, *found.warnings, *changed]
+
+    def forget_stop(self) -> None:
+        """Let the turn go on although a hook has asked to end it."""
+        self.stopped = False
 
     def has(self, event: str) -> bool:
         return any(each.hook.event.name == event for each in self.listed)

@@ -9,7 +9,7 @@ from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.exec.launcher import Launcher
-from turngate.hooks.discovery import check_guards, discover, has_hooks
+from turngate.hooks.discovery import check_guards, has_hooks
 from turngate.hooks.notify import notify
 from turngate.hooks.runner import MAX_IN_BACKGROUND, Hooks
 from turngate.runtime import Supervisor
@@ -52,7 +52,6 @@ class HookSession:
     def for_turn(self, turn_id: str | None, settings: Settings, config: Config) -> Hooks:
         """Make a turn's `Hooks`, which stay empty until `load` fills them."""
         return Hooks(
-            listed=[],
             thread=self._thread,
             turn_id=turn_id,
             settings=settings,
@@ -67,7 +66,7 @@ class HookSession:
         if has_hooks(hooks.config):
             check_guards(hooks.config, hooks.settings.disabled_plugin_ids)
             self._has_hooks = True
-            problems = await self._find(hooks)
+            problems = await hooks.find(self._home)
             if problems and problems != self._warned_of:
                 self._thread.warn("\n".join(problems))
             self._warned_of = problems
@@ -102,25 +101,12 @@ class HookSession:
                 self._thread.tasks.spawn("SessionEnd hooks", self._end())
             self._thread.tasks.spawn("last hooks", _stop(self._background, _GRACE_SECONDS))
 
-    async def _find(self, hooks: Hooks) -> list[str]:
-        """Fill in the hooks that run, and return warnings about those that do not."""
-        disabled = hooks.settings.disabled_plugin_ids
-        found = await self._launcher.filesystem.run(discover, self._home, hooks.config, disabled)
-        hooks.listed = [each for each in found.hooks if each.runs]
-        errors = [f"{each.path}: {each.message}" for each in found.errors]
-        changed = [
-            f"The hook {listing.key} has changed. It does not run until you trust it again."
-            for _, listing, _ in found.hooks
-            if listing.enabled and listing.trust_status == "modified"
-        ]
-        return [*errors, *found.warnings, *changed]
-
     async def _end(self) -> None:
         settings = self._thread.settings
         with contextlib.suppress(ConfigError):  # then nothing is known to be trusted
             config = await self._loader.of(self._thread.user).load(settings.cwd, settings.config)
             hooks = self.for_turn(None, settings, config)
-            await self._find(hooks)
+            await hooks.find(self._home)
             await hooks.fire("SessionEnd", "other", reason="other")
 
 

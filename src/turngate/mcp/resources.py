@@ -1,13 +1,14 @@
 """Two tools of our own, with which the model gets at the servers' resources."""
 
 import contextlib
+from collections.abc import Mapping
 
 import msgspec
 
 from turngate.mcp.caller import McpCaller
-from turngate.mcp.definition import McpError
+from turngate.mcp.definition import McpDefinition, McpError, named
 from turngate.mcp.server import McpServer
-from turngate.protocol.mcp import ToolCallResult
+from turngate.protocol.mcp import McpToolCall, ToolCallResult
 from turngate.protocol.wire import Json
 from turngate.turns.errors import ToolError
 
@@ -19,27 +20,34 @@ PURPOSES = {
 }
 
 
-def described(name: str, servers: list[str]) -> Json:
-    """One of our two tools, in the form in which a server lists its own."""
-    fields: Json = {"server": {"type": "string", "enum": servers}}
-    fields |= {"uri": {"type": "string"}} if name == _READ else {}
-    return {
-        "name": name,
-        "description": PURPOSES[name],
-        "inputSchema": {"properties": fields, "required": list(fields)},
-        "annotations": {"readOnlyHint": True},
-    }
+class ResourceTool:
+    """One of our two tools, which works on the server that its arguments name."""
 
+    def __init__(self, name: str, servers: Mapping[str, McpDefinition]) -> None:
+        fields: Json = {"server": {"type": "string", "enum": list(servers)}}
+        fields |= {"uri": {"type": "string"}} if name == _READ else {}
+        self.described: Json = {
+            "name": name,
+            "description": PURPOSES[name],
+            "inputSchema": {"properties": fields, "required": list(fields)},
+            "annotations": {"readOnlyHint": True},
+        }
+        """In the form in which a server lists its own."""
+        self._servers = servers
 
-async def answer(
-    server: McpServer, name: str, arguments: Json, caller: McpCaller
-) -> ToolCallResult:
-    if name == _LIST:
-        return await _listing(server)
-    if not isinstance(uri := arguments.get("uri"), str):
-        raise ToolError("Invalid arguments: give the resource's `uri`.")
-    contents = await server.read_resource(uri, meta=None, caller=caller)
-    return ToolCallResult([_block(each) for each in contents])
+    def server_for(self, arguments: Json) -> McpDefinition:
+        return self._servers[named(self._servers, str(arguments.get("server")))]
+
+    async def described_now(self, server: McpServer) -> Json:
+        return self.described
+
+    async def send(self, server: McpServer, item: McpToolCall, caller: McpCaller) -> ToolCallResult:
+        if item.tool == _LIST:
+            return await _listing(server)
+        if not isinstance(uri := item.arguments.get("uri"), str):
+            raise ToolError("Invalid arguments: give the resource's `uri`.")
+        contents = await server.read_resource(uri, meta=None, caller=caller)
+        return ToolCallResult([_block(each) for each in contents])
 
 
 async def _listing(server: McpServer) -> ToolCallResult:

@@ -162,7 +162,7 @@ class ServerSet:
                         await connection.settled()
 
     def close(self) -> None:
-        self.refresher.closed = True
+        self.refresher.stop()
         while self._leases:
             self._leases.pop().reschedule(0)
         if self.owner:

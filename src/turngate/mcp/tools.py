@@ -2,20 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from turngate.config.mcp import McpToolConfig
-from turngate.mcp import resources
 from turngate.mcp.approval import approve, only_reads
 from turngate.mcp.caller import McpCaller
-from turngate.mcp.definition import McpDefinition, named
+from turngate.mcp.definition import McpDefinition
+from turngate.mcp.resources import PURPOSES, ResourceTool
 from turngate.mcp.results import for_history, for_model
 from turngate.mcp.secrets import credentials_of
 from turngate.mcp.server import McpServer
 from turngate.mcp.server_set import ServerSet
 from turngate.protocol.errors import RpcError
-from turngate.protocol.mcp import McpToolCall, ToolCallProgress, ToolFailure
+from turngate.protocol.mcp import McpToolCall, ToolCallProgress, ToolCallResult, ToolFailure
 from turngate.protocol.wire import Json
 from turngate.providers.history import Part, text_of
 from turngate.providers.model import ToolSpec
@@ -29,6 +29,26 @@ from turngate.turns.errors import ToolError
 
 _DESCRIPTION_CHARS = 8000
 _PROGRESS_CHARS = 1000
+
+
+class _ServerTool:
+    """A tool as a server has listed it."""
+
+    def __init__(self, definition: McpDefinition, described: Json) -> None:
+        self.described = described
+        self._definition = definition
+
+    def server_for(self, arguments: Json) -> McpDefinition:
+        return self._definition
+
+    async def described_now(self, server: McpServer) -> Json:
+        return await server.offered_tool(self.described["name"])
+
+    async def send(self, server: McpServer, item: McpToolCall, caller: McpCaller) -> ToolCallResult:
+        return await server.call_tool(item.tool, item.arguments, {"callId": item.id}, caller=caller)
+
+
+_Target = _ServerTool | ResourceTool
 
 
 class McpTools:
@@ -74,9 +94,8 @@ class McpTools:
             if not self._offers(definition, tool["name"]):
                 return None
             parallel = config.supports_parallel_tool_calls or only_reads(tool)
-            run = partial(_run, servers=self._servers, offered_by=definition, tool=tool)
             name = flat_name("mcp", definition.name, tool["name"])
-            return _tool(name, tool, run, parallel=parallel)
+            return _tool(name, _ServerTool(definition, tool), self._servers, parallel=parallel)
 
         tools = {name: tool for name in sorted(listed) if (tool := make(listed[name]))}
         return ToolGroup(
@@ -91,50 +110,31 @@ class McpTools:
         def make(name: str, among: list[McpServer]) -> Tool | None:
             definitions = (each.definition for each in among)
             choices = {each.name: each for each in definitions if self._offers(each, name)}
-            tool = resources.described(name, list(choices))
-            run = partial(_run_ours, servers=self._servers, choices=choices, tool=tool)
-            return _tool(name, tool, run, parallel=True) if choices else None
+            target = ResourceTool(name, choices)
+            return _tool(name, target, self._servers, parallel=True) if choices else None
 
         having = [
             each
             for each in servers
             if each.connection.session and "resources" in each.connection.session.capabilities
         ]
-        tools = {name: tool for name in resources.PURPOSES if (tool := make(name, having))}
+        tools = {name: tool for name in PURPOSES if (tool := make(name, having))}
         return ToolGroup("MCP resources", tools, stand_in=lambda absent: make(absent.key, servers))
 
 
-def _tool(
-    name: str, tool: Json, run: Callable[..., Awaitable[list[Part]]], *, parallel: bool
-) -> Tool:
+def _tool(name: str, target: _Target, servers: ServerSet, *, parallel: bool) -> Tool:
+    tool = target.described
     description = clip(tool.get("description") or tool.get("title", ""), _DESCRIPTION_CHARS)
     spec = ToolSpec(name, description, tool["inputSchema"])
-    return Tool(spec, run, lambda _: parallel)
-
-
-async def _run_ours(
-    call: ActiveCall,
-    arguments: Json,
-    *,
-    servers: ServerSet,
-    choices: dict[str, McpDefinition],
-    tool: Json,
-) -> list[Part]:
-    """Run one of our tools for resources, on the server that its arguments name."""
-    chosen = choices[named(choices, str(arguments.get("server")))]
-    return await _run(call, arguments, servers=servers, offered_by=chosen, tool=tool, ours=True)
+    return Tool(spec, partial(_run, servers=servers, target=target), lambda _: parallel)
 
 
 async def _run(
-    call: ActiveCall,
-    arguments: Json,
-    *,
-    servers: ServerSet,
-    offered_by: McpDefinition,
-    tool: Json,
-    ours: bool = False,
+    call: ActiveCall, arguments: Json, *, servers: ServerSet, target: _Target
 ) -> list[Part]:
     """Show a call as an item for as long as it runs, and complete the item however it ends."""
+    offered_by = target.server_for(arguments)
+    tool = target.described
     hint = tool.get("annotations", {}).get("readOnlyHint")
     item = McpToolCall(
         id=call.id,
@@ -146,7 +146,7 @@ async def _run(
     )
     shown = call.context.turn.start(item)
     try:
-        return await _call(servers, call, item, ours=tool if ours else None)
+        return await _call(servers, call, item, target=target)
     except (RpcError, ToolError) as error:
         item.error = None if item.result else ToolFailure(str(error))
         raise
@@ -157,9 +157,9 @@ async def _run(
 
 
 async def _call(
-    servers: ServerSet, call: ActiveCall, item: McpToolCall, *, ours: Json | None
+    servers: ServerSet, call: ActiveCall, item: McpToolCall, *, target: _Target
 ) -> list[Part]:
-    """Get a call approved and send it. `ours` describes the tool if the server does not."""
+    """Get a call approved and send it."""
     turn = call.context.turn
     thread = call.context.thread
 
@@ -169,17 +169,13 @@ async def _call(
             thread.notify(ToolCallProgress(thread.id, turn.id, item_id=item.id, message=shown))
 
     async with servers.using(item.server) as server:
-        tool = ours or await server.offered_tool(item.tool)
+        tool = await target.described_now(server)
         await approve(call, server.definition, tool=tool, item=item)
         await call.begin()
         started = time.monotonic()
         caller = McpCaller(thread, turn.id, progress)
         try:
-            if ours:
-                result = await resources.answer(server, item.tool, item.arguments, caller=caller)
-            else:
-                meta = {"callId": item.id}
-                result = await server.call_tool(item.tool, item.arguments, meta, caller=caller)
+            result = await target.send(server, item, caller)
         finally:
             item.duration_ms = round((time.monotonic() - started) * 1000)
     config = server.definition.config

@@ -21,7 +21,7 @@ from turngate.providers.listing import Listing
 from turngate.providers.model import HOST_ID, ProviderError
 from turngate.providers.pool import Providers
 from turngate.runtime import Supervisor
-from turngate.runtime.workers import Periodic
+from turngate.runtime.workers import Periodic, WorkResult
 from turngate.telemetry.telemetry import Telemetry
 
 if TYPE_CHECKING:
@@ -30,12 +30,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 Strategy = Literal["online", "onlineUnlessCached", "offline"]
+_UNFINISHED = WorkResult("ok", "unfinished")
 
 
 class _Fetch(NamedTuple):
     """A request for a provider's list that is under way, which later callers share."""
 
-    task: asyncio.Task[str]
+    task: asyncio.Task[WorkResult]
     auth: ProviderAuth
     started: float
 
@@ -82,7 +83,7 @@ class ModelCatalog:
         await self._update(provider_id, auth, strategy)
         return known.combine(auth.bundled, auth.listing.models if auth.listing else None)
 
-    async def _refresh(self) -> str:
+    async def _refresh(self) -> WorkResult:
         config = await self._config.load()
         provider_id = await self._providers.default_provider(config)
         auth = self._providers.auth(config, provider_id)
@@ -106,7 +107,7 @@ class ModelCatalog:
 
     async def _update(
         self, provider_id: str, auth: ProviderAuth, strategy: Strategy, *, waits: bool = True
-    ) -> str:
+    ) -> WorkResult:
         cached = None
         if not (auth.listing or auth.address_rules):
             with self._timed("codex.remote_models.load_cache.duration_ms"):
@@ -114,15 +115,15 @@ class ModelCatalog:
         try:
             identity = await auth.identity()
         except ProviderError as error:
-            return f"off: {error}"
+            return WorkResult("off", str(error))
         if auth.listing is None and cached and cached.identity == identity:
             auth.listing = cached
         listing = auth.listing
         if listing and listing.models is None and strategy == "online":
-            return f"off: {provider_id} has no list of models"
+            return WorkResult("off", f"{provider_id} has no list of models")
         fresh = listing and self._is_fresh(listing)
         if strategy == "offline" or (fresh and strategy != "online"):
-            return "cached"
+            return WorkResult("ok", "cached")
         now = asyncio.get_running_loop().time()
         key = name_of(auth.user), identity
         if (fetch := self._fetches.get(key)) is None or fetch.task.done():
@@ -131,12 +132,12 @@ class ModelCatalog:
             fetch = _Fetch(task, auth, now)
             self._fetches[key] = fetch
         if strategy != "online" and (not waits or time.monotonic() < auth.list_again_at):
-            return "unfinished"
+            return _UNFINISHED
         patience = None if strategy == "online" else fetch.started + self.wait_seconds - now
         done, _ = await asyncio.wait([fetch.task], timeout=patience)
-        return fetch.task.result() if done and not fetch.task.cancelled() else "unfinished"
+        return fetch.task.result() if done and not fetch.task.cancelled() else _UNFINISHED
 
-    async def _fetch(self, provider_id: str, auth: ProviderAuth) -> str:
+    async def _fetch(self, provider_id: str, auth: ProviderAuth) -> WorkResult:
         started = time.monotonic()
         try:
             with self._timed("codex.remote_models.fetch_update.duration_ms"):
@@ -147,16 +148,16 @@ class ModelCatalog:
             was_slow = time.monotonic() - started > self.wait_seconds
             if was_slow or error.kind not in ("unreachable", "overloaded"):
                 auth.list_again_at = time.monotonic() + self.refresh_seconds
-            return f"failed: {error}"
+            return WorkResult("failed", str(error))
         auth.list_again_at = 0
         if listing.models is None:
-            return f"off: {provider_id} has no list of models"
+            return WorkResult("off", f"{provider_id} has no list of models")
         try:
             if not auth.user:  # the files are the server's own
                 await asyncio.to_thread(self._write_cache, provider_id, listing)
         except OSError as error:
             log.warning("cannot cache the models of %s: %s", provider_id, error)
-        return f"{provider_id} lists {len(listing.models)}"
+        return WorkResult("ok", f"{provider_id} lists {len(listing.models)}")
 
     def _account_changed(self) -> None:
         for key, fetch in list(self._fetches.items()):

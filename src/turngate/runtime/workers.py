@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Literal, NamedTuple
 
 from turngate.runtime.supervisor import Supervisor
 
@@ -13,6 +14,13 @@ def is_own_cancellation(error: BaseException) -> bool:
     """Whether this task is being cancelled, and has not only awaited something that was."""
     task = asyncio.current_task()
     return not isinstance(error, Exception) and bool(task and task.cancelling())
+
+
+class WorkResult(NamedTuple):
+    """How a worker's run has ended. Work that returns anything else has gone well."""
+
+    state: Literal["ok", "off", "failed"]
+    detail: str
 
 
 class Periodic:
@@ -27,7 +35,7 @@ class Periodic:
         first_delay: float = 0,
     ) -> None:
         self.name = name
-        self.last_result: str | None = None
+        self.last_result: WorkResult | None = None
         """What the work last returned, or how it failed."""
         self.failure: type[BaseException] | None = None
         """The class of the last run's error. Unlike its text, that holds no secret."""
@@ -56,12 +64,15 @@ class Periodic:
             self._woken.clear()
             self.next_run = None
             try:
-                self.last_result = str(await self._work() or "ok")
+                result = await self._work()
+                if not isinstance(result, WorkResult):
+                    result = WorkResult("ok", str(result or "ok"))
+                self.last_result = result
                 self.failure = None
             except (Exception, asyncio.CancelledError) as error:
                 if is_own_cancellation(error):
                     raise
-                self.last_result = f"failed: {error}"
+                self.last_result = WorkResult("failed", str(error))
                 self.failure = type(error)
                 log.warning("%s failed: %s", self.name, error)
             delay = self._seconds() if callable(self._seconds) else self._seconds
@@ -90,6 +101,10 @@ class Refresher:
         """Whether a refresh is running now."""
         return self._lock.locked()
 
+    def invalidate(self) -> None:
+        """Mark dirty, and leave the refresh to the next `ensure`."""
+        self.dirty = True
+
     def mark(self) -> None:
         """Mark dirty and refresh in the background. Marks that come together coalesce."""
         self.dirty = True
@@ -111,9 +126,13 @@ class Refresher:
                 self.failure = None
                 self.version += 1
 
-    async def close(self) -> None:
-        """Cancel the background refresh, and wait for any other. None starts afterwards."""
+    def stop(self) -> None:
+        """Let no further refresh start."""
         self.closed = True
+
+    async def close(self) -> None:
+        """Stop, cancel the background refresh, and wait for any other."""
+        self.stop()
         if self._prewarmer:
             self._prewarmer.cancel()
             await asyncio.wait([self._prewarmer])

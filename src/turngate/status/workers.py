@@ -48,17 +48,15 @@ def _not_running(view: StatusView, name: str) -> Worker:
 
 
 def _periodic(view: StatusView, periodic: Periodic) -> Worker:
-    result = periodic.last_result or ""
+    state, detail = periodic.last_result or ("ok", "")
     worker = Worker(short(periodic.name), "working")
     if periodic.next_run is not None:
         worker.next_run_ms = ms(max(0, periodic.next_run - asyncio.get_running_loop().time()))
-        worker.state = "sleeping"
-        if result.startswith(("off:", "off ", "failed:")):
-            worker.state = "off" if result.startswith("off") else "failed"
-    if result.startswith("failed:"):
+        worker.state = "sleeping" if state == "ok" else state
+    if state == "failed":
         worker.detail = failure_of(periodic) or "the server's log has the message"
     else:
-        worker.detail = view.cleaned(result.removeprefix("off: ")) or None
+        worker.detail = view.cleaned(detail) or None
     return worker
 
 

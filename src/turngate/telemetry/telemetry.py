@@ -18,13 +18,13 @@ from turngate.config.errors import ConfigError
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.runtime import Refresher, Supervisor
+from turngate.telemetry.backlog import Backlog, Batch
 from turngate.telemetry.records import (
     Attributes,
     Gauges,
     LogEvent,
     Measure,
     Record,
-    Span,
     request_span,
 )
 from turngate.telemetry.settings import Otel, OtelSection
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from turngate.telemetry.exporters import Exporters
 
 log = logging.getLogger(__name__)
-WAITING_RECORDS = 8192
 
 
 class Telemetry:
@@ -60,7 +59,7 @@ class Telemetry:
         self.exporters: Exporters | None = None
         self.dropped = 0
         self.reloader = Refresher("telemetry reload", self._reload, tasks)
-        self.reloader.dirty = True
+        self.reloader.invalidate()
         self._tasks = tasks
         self._loader = loader
         self._credentials = credentials
@@ -72,23 +71,19 @@ class Telemetry:
         self._otel: Otel | None = None
         self._account: Account | None = None
         self._was_reloaded = False
+        """Whether anything has changed since the start, so that a swap is news."""
         self._must_rebuild = False
         """Whether the account has changed since the exporters were made, even if back again."""
         self._other_account = False
         """Whether the exporters are another account's, so that records must be dropped."""
-        self._waiting: list[Record] | None = [
-            Measure("sum", "codex.process.start", 1, attributes={})
-        ]
-        """The records that wait for a reload. None while they go straight to the exporters."""
-        self._claimed: list[Record] | None = None
-        """The waiting records whose account and settings a reload has read."""
+        self._backlog = Backlog(Measure("sum", "codex.process.start", 1, attributes={}))
         credentials.on_change.append(self._account_changed)
         timings.send_to(self._record_request)
 
     @property
     def on(self) -> bool:
         """Whether a record may go somewhere. Check it before working one out."""
-        return self._waiting is not None or self.exporters is not None
+        return self._backlog.is_holding or self.exporters is not None
 
     async def start(self) -> None:
         self.reloader.mark()
@@ -98,9 +93,10 @@ class Telemetry:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._flush()
-        self.reloader.closed = True
+        self.reloader.stop()
         self.exporters = None
-        self._set_waiting(None)
+        self._backlog.stop_holding()
+        self._follow_requests()
         await self._tasks.stop()
         if self.dropped:
             log.warning("%d telemetry records were not delivered", self.dropped)
@@ -109,9 +105,8 @@ class Telemetry:
         """Take up a change of `[otel]`, if there is one."""
         if not self.reloader.closed:
             self._was_reloaded = True
-            # Claimed records go by the settings from before this change, so later ones wait apart.
-            is_claimed = self._waiting is self._claimed
-            self._set_waiting([] if is_claimed or self._waiting is None else self._waiting)
+            self._backlog.hold()
+            self._follow_requests()
             self.reloader.mark()
 
     def tracing(self, config: Config) -> Otel | None:
@@ -138,11 +133,9 @@ class Telemetry:
         self.record(Measure("histogram", name, took, self._with_originator({})))
 
     def record(self, record: Record) -> None:
-        if self._waiting is None:
+        if not self._backlog.is_holding:
             self._deliver(record)
-        elif len(self._waiting) < WAITING_RECORDS:
-            self._waiting.append(record)
-        elif self.exporters:
+        elif not self._backlog.add(record) and self.exporters:
             self.dropped += 1
 
     def _with_originator(self, attributes: Attributes) -> Attributes:
@@ -160,19 +153,16 @@ class Telemetry:
     def _drop(self, records: int) -> None:
         self.dropped += records
 
-    def _set_waiting(self, waiting: list[Record] | None) -> None:
-        self._waiting = waiting
-        tracing = waiting is not None or (self.exporters and "traces" in self.exporters.channels)
-        self._timings.send_to(self._record_request if tracing else None)
+    def _follow_requests(self) -> None:
+        """Take the timings of requests only while their spans may go somewhere."""
+        has_traces = self.exporters and "traces" in self.exporters.channels
+        is_wanted = self._backlog.is_holding or has_traces
+        self._timings.send_to(self._record_request if is_wanted else None)
 
     def _account_changed(self) -> None:
-        # If no reload has claimed them, whose these are can no longer be read.
-        orphans = [] if self._waiting is self._claimed else self._waiting or []
-        self._waiting = [
-            each for each in orphans if isinstance(each, Span) and each.kind == "SERVER"
-        ]
+        orphans = self._backlog.disown()
         if self.exporters:
-            self.dropped += len(orphans) - len(self._waiting)
+            self.dropped += orphans
         self._must_rebuild = True
         self.reload()
 
@@ -181,29 +171,26 @@ class Telemetry:
             await self.reloader.ensure()
 
     async def _reload(self) -> None:
-        self._waiting = self._waiting or []
-        waiting = self._waiting
+        waiting = self._backlog.latest()
         try:
             account = await self._credentials.account()
             config = await self._loader.load()
-            if self.reloader.dirty or waiting is not self._waiting:
+            if self.reloader.dirty or not self._backlog.claim(waiting):
                 return  # the settings or the account changed meanwhile: go round again
-            self._claimed = waiting
             self._other_account = account != self._account
             await self._swap(config, account)
         except Exception:
-            self._other_account |= self._must_rebuild and waiting is not self._claimed
+            self._other_account |= self._must_rebuild and not self._backlog.has_claim
             self._release(waiting)
             raise
         self._release(waiting)
 
-    def _release(self, waiting: list[Record]) -> None:
-        if waiting is self._waiting or waiting is self._claimed:
-            for record in waiting:
-                self._deliver(record)
-        if waiting is self._waiting:
-            self._set_waiting([] if self.reloader.dirty else None)
-        self._claimed = None
+    def _release(self, waiting: Batch) -> None:
+        for record in self._backlog.release(waiting):
+            self._deliver(record)
+        if self.reloader.dirty:
+            self._backlog.hold()
+        self._follow_requests()
 
     async def _swap(self, config: Config, account: Account | None) -> None:
         otel = config.section(OtelSection).otel
@@ -236,7 +223,7 @@ class Telemetry:
         )
 
     async def _flush(self) -> None:
-        if self._claimed is not None:
+        if self._backlog.has_claim:
             await self._settle()
         await self.reloader.close()
         if self.exporters:

@@ -80,7 +80,7 @@ class McpSession:
                     self._tasks.spawn("changes", self._listen())
                 yield
             finally:
-                self._tool_list.closed = True
+                self._tool_list.stop()
                 self._tasks.cancel()
 
     async def until_lost(self) -> None:
