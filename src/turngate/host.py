@@ -73,6 +73,11 @@ class HostOptions:
         self.reads_resume_turns = True
         self.warns_of_config = False
 
+    def run_briefly(self) -> None:
+        """Make this the server of `exec` or `doctor`, which ends with its one job."""
+        self.starts_next_turns = False
+        self.warns_of_config = False
+
     @cached_property
     def tools(self) -> "HostTools":
         from turngate.tools.host_tools import HostTools

@@ -150,7 +150,7 @@ async def test_a_hook_answers_for_the_user(user, model, extra, home):
     hook = {"type": "command", "command": f"echo '{json.dumps({'hookSpecificOutput': decision})}'"}
     hooks = {"PermissionRequest": [{"matcher": "request_permissions", "hooks": [hook]}]}
     (home / "hooks.json").write_text(json.dumps({"hooks": hooks}))
-    user.app._services.home.trusts_every_hook = True
+    user.app._services.home.trust_every_hook()
     model.reply(asking(write=[str(extra)]), touch(extra / "a"))
     await user.turn(await user.start_thread(), "go")
     assert (extra / "a").exists()

@@ -75,6 +75,13 @@ def _user_limit(text: str) -> tuple[str, int]:
     return f"user_{name}", int(number)
 
 
+def prepare(arguments: argparse.Namespace) -> None:
+    if arguments.workspaces:
+        from turngate.exec.enclosure import gain_right_to_enter
+
+        gain_right_to_enter()
+
+
 async def run(arguments: argparse.Namespace) -> int:
     ws_auth.check(arguments)
     socket = socket_path(arguments.listen)

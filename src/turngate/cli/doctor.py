@@ -61,7 +61,7 @@ async def run(arguments: argparse.Namespace) -> int:
     logging.getLogger("turngate.mcp").setLevel(logging.ERROR)  # it would say each failure twice
     failed = False
     app = AppServer(config=overrides)
-    services_of(app).host.warns_of_config = False
+    services_of(app).host.run_briefly()
     async with app:
         async for subject, result in _checks(services_of(app), store_flag.checked(arguments.store)):
             failed |= result.level == "FAIL"

@@ -20,7 +20,7 @@ from turngate.config.resolved import Config
 from turngate.config.trust import trust_project
 from turngate.limits import Limits
 from turngate.protocol.errors import RpcError
-from turngate.protocol.wire import Json
+from turngate.protocol.wire import UUID, Json
 from turngate.providers import choice
 from turngate.runtime import Supervisor
 from turngate.server.app import AppServer, services_of
@@ -34,7 +34,6 @@ Printer = ExecEvents | ProtocolEvents | TurnPrinter
 _LIMITS = Limits(turn_grace_seconds=0)
 _LAST_WORDS_SECONDS = 2
 _STATUS = {"completed": 0, "failed": process.FAILED, "interrupted": process.INTERRUPTED}
-_THREAD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 async def run(arguments: argparse.Namespace) -> int:
@@ -42,9 +41,7 @@ async def run(arguments: argparse.Namespace) -> int:
     method, params = await asyncio.to_thread(exec_arguments.turn_request, arguments)
     logging.getLogger("turngate.threads.failures").setLevel(logging.ERROR)  # it prints those itself
     app = AppServer(config=overrides, limits=_LIMITS)
-    host = services_of(app).host
-    host.warns_of_config = False
-    host.starts_next_turns = False
+    services_of(app).host.run_briefly()
     async with app:
         config = await _prepare(services_of(app), arguments)
         setup = exec_arguments.thread_params(arguments, config.sandbox.default_profile())
@@ -70,8 +67,10 @@ async def _prepare(services: Services, arguments: argparse.Namespace) -> Config:
         with contextlib.suppress(ConfigError):  # a broken file is a reason to give this flag
             trusted = (await services.config.load()).trusted_projects
         services.home.ignore_user_config(trusted)
-    services.home.ignores_rules = arguments.ignore_rules
-    services.home.trusts_every_hook = arguments.dangerously_bypass_hook_trust
+    if arguments.ignore_rules:
+        services.home.ignore_rules()
+    if arguments.dangerously_bypass_hook_trust:
+        services.home.trust_every_hook()
     if key := os.environ.pop("CODEX_API_KEY", "").strip():
         await services.credentials.hold(key)
     config = await services.config.load(arguments.cd)
@@ -111,7 +110,7 @@ async def _stored_thread(client: Client, arguments: argparse.Namespace) -> str |
     wanted: str | None = arguments.thread
     if wanted is None and not arguments.last:
         return None
-    if wanted and _THREAD_ID.fullmatch(wanted):
+    if wanted and re.fullmatch(UUID, wanted):
         return wanted
     query = {
         "sortKey": "updated_at",

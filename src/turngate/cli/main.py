@@ -1,6 +1,7 @@
 """The entry point. A subcommand is a module with `add_arguments(parser)` and `run(arguments)`.
 
-One with `take_words` gets what its parser does not know, and what follows `--`.
+One with `take_words` gets what its parser does not know, and what follows `--`. One with
+`prepare` gets its arguments while the process still has a single thread.
 """
 
 import argparse
@@ -42,7 +43,7 @@ class _CommandParser(argparse.ArgumentParser):
         module = importlib.import_module(f"turngate.cli.{self.get_default('module')}")
         _add_config_option(self, "later_config")
         module.add_arguments(self)
-        self.set_defaults(run=module.run)
+        self.set_defaults(run=module.run, prepare=getattr(module, "prepare", None))
         if not hasattr(module, "take_words"):
             return super().parse_known_args(args, namespace)
         end = args.index("--") if "--" in args else len(args)
@@ -87,8 +88,6 @@ def main() -> NoReturn:
     arguments = parse(sys.argv[1:])
     from turngate.cli import process
 
-    if getattr(arguments, "workspaces", None):  # now, since the log has a thread
-        from turngate.exec.enclosure import gain_right_to_enter
-
-        gain_right_to_enter()
+    if arguments.prepare:
+        arguments.prepare(arguments)
     process.run(lambda: arguments.run(arguments))

@@ -52,9 +52,9 @@ class Home:
         self.workspaces: Path | None = None
         """The folder that holds one for each user. Only a team's server has it."""
         self.ignores_rules = False
-        """Whether only the administrator's rules for commands load. A flag of `exec` sets it."""
+        """Whether only the administrator's rules for commands load."""
         self.trusts_every_hook = False
-        """Whether hooks run that nobody has trusted. A flag of `exec` sets it."""
+        """Whether hooks run that nobody has trusted."""
         self.guarded_projects: Sequence[str] = ()
         """The projects that ignored files trust. Later runs load their `.codex`."""
 
@@ -77,6 +77,12 @@ class Home:
         self.guarded_projects = trusted_projects
         self.config = self.state / "no-config.toml"
         self.own_config = self.state / "no-turngate.toml"
+
+    def ignore_rules(self) -> None:
+        self.ignores_rules = True
+
+    def trust_every_hook(self) -> None:
+        self.trusts_every_hook = True
 
     def make_state(self) -> Path:
         self.state.mkdir(mode=0o700, parents=True, exist_ok=True)

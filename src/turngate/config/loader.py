@@ -14,6 +14,7 @@ from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.config.stack import LayerStack
+from turngate.filesystem import in_pool
 from turngate.principal import Principal
 from turngate.protocol.config import ConfigEdit, ConfigWriteResult
 from turngate.protocol.errors import invalid_params
@@ -104,7 +105,7 @@ class ConfigLoader:
                 expected_version=expected_version,
             )
 
-        return await asyncio.wrap_future(self._writer.submit(work))
+        return await in_pool(self._writer, work)
 
     def close(self) -> None:
         for pool in (self._readers, self._writer):

@@ -12,6 +12,7 @@ from turngate.config.saved_rules import SavedRules, SavedRulesSection
 from turngate.config.stack import LayerStack
 from turngate.config.user_layer import UserLayer
 from turngate.config.user_values import UserValues
+from turngate.filesystem import in_pool
 from turngate.network.proxy_client import HostRefusedError
 from turngate.network.rules import NetworkRules
 from turngate.principal import Principal
@@ -90,7 +91,7 @@ class UserConfigLoader(ConfigLoader):
         while True:  # until no other node has written meanwhile
             old = await self._values.get(_NAME)
             async with self._reading:
-                new, result = await asyncio.wrap_future(self._readers.submit(work, old))
+                new, result = await in_pool(self._readers, work, old)
             if await self._values.replace(_NAME, old, new):
                 return result
 

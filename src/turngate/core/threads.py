@@ -20,7 +20,7 @@ from turngate.protocol.open_request import RequestIds
 from turngate.protocol.settings import ThreadParams
 from turngate.protocol.threads import StatusChanged, ThreadClosed
 from turngate.protocol.turns import EndReason
-from turngate.protocol.wire import Notification
+from turngate.protocol.wire import UUID, Notification
 from turngate.runtime import Scheduler, Scope, Supervisor, exclusive
 from turngate.runtime.phase import ServerPhase
 from turngate.store.checkpoints import Checkpoints
@@ -53,7 +53,6 @@ if TYPE_CHECKING:
     from turngate.core.resources import ThreadResources
     from turngate.store.node import Node
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 NOT_STORED = "no rollout found for thread id"
 
 
@@ -67,7 +66,7 @@ def on_thread(params: ThreadParams) -> Scope:
 
 def not_found(thread_id: str, wording: str) -> RpcError:
     """The error for an unknown thread, in the wording that clients know for their method."""
-    if not _UUID.fullmatch(thread_id):
+    if not re.fullmatch(UUID, thread_id):
         return RpcError(f"invalid thread id: {thread_id}", "invalidThreadId")
     return RpcError(f"{wording} {thread_id}", "threadNotFound")
 

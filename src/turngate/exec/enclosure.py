@@ -5,7 +5,6 @@ enclosure for its root, and from then on the kernel resolves every path and link
 hold the namespace, so an idle user has no process.
 """
 
-import asyncio
 import contextlib
 import ctypes
 import errno
@@ -22,7 +21,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 from turngate.exec import confine
 from turngate.exec.enclosure_mounts import Contents, mount_options
-from turngate.filesystem import WHOLE_MACHINE, Filesystem, here
+from turngate.filesystem import WHOLE_MACHINE, Filesystem, here, in_pool
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -68,7 +67,7 @@ class Enclosure(Filesystem):
         self._pool = self.new_pool(_THREADS, "turngate-user")
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.wrap_future(self._pool.submit(work, *args, **kwargs))
+        return await in_pool(self._pool, work, *args, **kwargs)
 
     def new_pool(self, size: int, name: str) -> ThreadPoolExecutor:
         return _EnclosedPool(self, size, name)

@@ -15,6 +15,7 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from turngate.files.scoring import WORD_START, fold, score
+from turngate.filesystem import in_pool
 from turngate.protocol.file_search import FuzzyFileSearchResult
 
 MAX_PATHS = 500_000
@@ -74,9 +75,8 @@ class PathIndex:
 
     async def fill(self) -> None:
         """Walk the roots. A search meanwhile sees what has been found so far."""
-        loop = asyncio.get_running_loop()
         walk = _walk(self._roots)
-        while batch := await loop.run_in_executor(self._pool, list, itertools.islice(walk, _BATCH)):
+        while batch := await in_pool(self._pool, list, itertools.islice(walk, _BATCH)):
             for entry in batch:
                 if self.size == MAX_PATHS:
                     self.truncated = True
@@ -105,8 +105,7 @@ class PathIndex:
                 await asyncio.sleep(0)
                 slice_end = time.perf_counter() + _SLICE_SECONDS
         scored.sort(key=lambda each: (-each.points, len(each.path), each.path, each.root))
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._pool, _describe, scored[:MAX_RESULTS])
+        return await in_pool(self._pool, _describe, scored[:MAX_RESULTS])
 
     def _candidates(self, words: list[str]) -> Iterator[tuple[str, str] | None]:
         """The root and path of each entry that is worth scoring, and None wherever to pause."""

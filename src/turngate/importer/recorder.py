@@ -91,6 +91,7 @@ class _Awaited(msgspec.Struct):
 
     call: ChatCall
     seq: int
+    """Zero once another item has taken the place of this one."""
     item_id: str
 
 
@@ -127,6 +128,8 @@ class Recorder:
         self.shortened = False
         """Whether the model's history lost its start."""
         self.stray_results = 0
+        self.made_bytes = 0
+        """The size of all the bodies that it has made."""
         self._records: dict[tuple[type, int], HistoryRecord] = {}
 
     def take(self) -> list[HistoryRecord]:
@@ -150,33 +153,33 @@ class Recorder:
             state.turn = replace(state.turn, completed_ms=max(at, state.turn.completed_ms or at))
         match event:
             case Prompt(_, text):
-                self._show(items.UserMessage(new_id(), [items.TextInput(text)]), at)
-                self._remember(Message("user", [Text(text)]))
+                self.show(items.UserMessage(new_id(), [items.TextInput(text)]), at)
+                self.remember(Message("user", [Text(text)]))
             case Answer(_, text):
-                self._show(items.AgentMessage(new_id(), text), at)
-                self._remember(Message("assistant", [Text(text)]))
+                self.show(items.AgentMessage(new_id(), text), at)
+                self.remember(Message("assistant", [Text(text)]))
             case ChatCall():
-                self._call(event)
+                self.add_call(event)
             case ChatResult():
-                self._close(state.awaited.pop(event.id), event)
+                self.close_call(state.awaited.pop(event.id), event)
             case Summary(_, text):
-                self._keep(ContextRecord(self._show(items.ContextCompaction(new_id()), at), None))
+                self.keep(ContextRecord(self.show(items.ContextCompaction(new_id()), at), None))
                 state.start_context()
-                self._remember(Message("user", [Text(text)], topic="summary"))
+                self.remember(Message("user", [Text(text)], topic="summary"))
             case Rewind(_, prompts):
-                self._remember(Message("user", [Text(_REWOUND.format(prompts))]))
+                self.remember(Message("user", [Text(_REWOUND.format(prompts))]))
             case Interruption():
                 state.turn.status = "interrupted"
-        self._keep(state.turn)
+        self.keep(state.turn)
 
-    def _call(self, call: ChatCall) -> None:
+    def add_call(self, call: ChatCall) -> None:
         # Ids of our own, since a provider refuses one that comes twice.
         item_id = f"call_{new_id().replace('-', '')}"
         awaited = self.state.awaited
-        seq = self._show(self._call_item(item_id, call, output=NO_RESULT, failed=True), call.at_ms)
-        self._remember(ToolCall(item_id, call.name, call.arguments))
+        seq = self.show(self._call_item(item_id, call, output=NO_RESULT, failed=True), call.at_ms)
+        self.remember(ToolCall(item_id, call.name, call.arguments))
         if call.id is None:
-            self._remember(ToolOutput(item_id, [Text(NO_RESULT)]))
+            self.remember(ToolOutput(item_id, [Text(NO_RESULT)]))
             return
         while len(awaited) >= _AWAITED_CALLS or (
             sum(len(each.call.arguments) for each in awaited.values()) > _AWAITED_CHARS
@@ -184,7 +187,7 @@ class Recorder:
             del awaited[next(iter(awaited))]
         awaited[call.id] = _Awaited(call, seq, item_id)
 
-    def _close(
+    def close_call(
         self, awaited: _Awaited, result: ChatResult, parts: list[Part] | None = None
     ) -> None:
         assert self.state.turn
@@ -193,8 +196,10 @@ class Recorder:
         )
         started = awaited.call.at_ms
         ended = max(started, result.at_ms)
-        self._keep(item_record(awaited.seq, self.state.turn.id, item, started=started, ended=ended))
-        self._remember(ToolOutput(awaited.item_id, parts or [Text(result.text)], result.failed))
+        if awaited.seq:
+            turn_id = self.state.turn.id
+            self.keep(item_record(awaited.seq, turn_id, item, started=started, ended=ended))
+        self.remember(ToolOutput(awaited.item_id, parts or [Text(result.text)], result.failed))
 
     def _call_item(self, item_id: str, call: ChatCall, *, output: str, failed: bool) -> items.Item:
         status: items.Outcome = "failed" if failed else "completed"
@@ -220,27 +225,30 @@ class Recorder:
             status=status,
         )
 
-    def _show(self, item: items.Item, at: int) -> int:
+    def show(self, item: items.Item, at: int) -> int:
         """Record an item for clients, and return its number."""
         state = self.state
         seq = self._next_seq()
         assert state.turn
-        self._keep(item_record(seq, state.turn.id, item, started=at, ended=at))
+        self.keep(item_record(seq, state.turn.id, item, started=at, ended=at))
         if state.bytes_since_mark > CONTEXT_BYTES:
             if state.mark:  # an item's number is free among the context records
-                self._keep(ContextRecord(state.mark, None))
+                self.keep(ContextRecord(state.mark, None))
                 state.context_bytes = state.bytes_since_mark
                 self.shortened = True
             state.mark = seq
             state.bytes_since_mark = 0
         return seq
 
-    def _remember(self, entry: Entry) -> None:
+    def remember(self, entry: Entry) -> None:
         """Add an entry to the model's history."""
         body = encode(entry)
-        self._keep(ContextRecord(self._next_seq(), body))
+        self.keep(ContextRecord(self._next_seq(), body))
         self.state.context_bytes += len(body)
         self.state.bytes_since_mark += len(body)
 
-    def _keep(self, record: HistoryRecord) -> None:
+    def keep(self, record: HistoryRecord) -> None:
+        """Add a record for the next `take`, in place of one with its number."""
         self._records[type(record), record.seq] = record
+        if not isinstance(record, TurnRecord):
+            self.made_bytes += len(record.body or b"")

@@ -1,17 +1,16 @@
 """`fs/*`: a client's own access to files, outside any sandbox, but within a user's enclosure."""
 
-import asyncio
 import contextlib
 import errno
 import io
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import TypeVar
 
 from turngate.files import operations
 from turngate.files.operations import RefusedError
 from turngate.files.watcher import Watch
+from turngate.filesystem import in_pool
 from turngate.methods.request import Request
 from turngate.protocol import fs
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
@@ -37,10 +36,9 @@ def _reported() -> Iterator[None]:
 
 
 async def _run(request: Request, work: Callable[..., T], path: str, **options: object) -> T:
-    loop = asyncio.get_running_loop()
     pool = request.services.machine(request.user).file_pool
     with _reported():
-        return await loop.run_in_executor(pool, partial(work, _tidy(path), **options))
+        return await in_pool(pool, work, _tidy(path), **options)
 
 
 def _tidy(path: str) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from turngate.config.errors import ConfigError
 from turngate.config.settings import MEMORY_IMPORT
+from turngate.filesystem import in_pool
 from turngate.methods.request import Request
 from turngate.principal import Principal, name_of
 from turngate.protocol import imports as wire
@@ -32,7 +33,8 @@ async def detect(request: Request, params: wire.DetectParams) -> wire.DetectResu
     store = await _ready(request)
     from turngate.importer import detection
 
-    found = machine.file_pool.submit(
+    found = await in_pool(
+        machine.file_pool,
         detection.detect,
         machine.home,
         params,
@@ -40,7 +42,7 @@ async def detect(request: Request, params: wire.DetectParams) -> wire.DetectResu
         stamps=await store.stamps(),
         histories=await store.histories(),
     )
-    return wire.DetectResult(await asyncio.wrap_future(found))
+    return wire.DetectResult(found)
 
 
 @family.method("externalAgentConfig/import", access="users", scope=exclusive("config"))

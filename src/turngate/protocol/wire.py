@@ -49,6 +49,10 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+"""The pattern of an id, such as a thread's."""
+
+
 def new_id() -> str:
     """A UUIDv7, which the standard library offers only from Python 3.14. They sort by age."""
     ms, ns = divmod(time.time_ns(), 1_000_000)

@@ -4,7 +4,6 @@ Clients take a thread for unsaved unless it has a path, and the official UI also
 Neither its folder nor its name nor its content is a rollout's, so Codex takes none for its own.
 """
 
-import asyncio
 import contextlib
 import logging
 import os
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from turngate.filesystem import in_pool
 from turngate.store.records import ThreadRecord
 from turngate.store.store import Store
 
@@ -49,13 +49,13 @@ class Markers:
         paths = [self.path(record.id) for record in records if record.listed]
         if paths and self._wanted():
             try:
-                await asyncio.wrap_future(self._pool.submit(self._write_missing, paths))
+                await in_pool(self._pool, self._write_missing, paths)
             except OSError as error:  # the paths work all the same
                 log.info("a thread's marker was not written: %s", error)
 
     async def remove(self, thread_id: str) -> None:
         with contextlib.suppress(OSError):
-            await asyncio.wrap_future(self._pool.submit(os.unlink, self.path(thread_id)))
+            await in_pool(self._pool, os.unlink, self.path(thread_id))
 
     async def sweep(self, store: Store) -> None:
         """Once in a run, remove the markers of threads that were deleted without `remove`.
@@ -67,7 +67,7 @@ class Markers:
         self._is_swept = True
         with contextlib.suppress(OSError):
             # The folder is listed first, to miss no new thread.
-            marked = await asyncio.wrap_future(self._pool.submit(os.listdir, self._folder))
+            marked = await in_pool(self._pool, os.listdir, self._folder)
             for thread_id in set(marked).difference(await store.thread_ids()):
                 await self.remove(thread_id)
 

@@ -22,9 +22,9 @@ from typing import Any
 import msgspec
 
 from turngate.importer.transcript import MAX_LINE_BYTES
+from turngate.protocol.wire import UUID
 
 log = logging.getLogger(__name__)
-UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 NAME = re.compile(rf"rollout-[0-9T-]*?-({UUID})(?:_({UUID}))?\.jsonl(\.zst)?")
 
 

@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from turngate.importer.codex.files import NAME, UUID, RolloutFiles, RolloutLine, own_lines
+from turngate.importer.codex.files import NAME, RolloutFiles, RolloutLine, own_lines
 from turngate.importer.codex.shown import MALFORMED, item_of
 from turngate.importer.transcript import stamp_of
 from turngate.protocol.items import TextInput, UserMessage
 from turngate.protocol.policy import ReadOnly
 from turngate.protocol.threads import GitInfo
+from turngate.protocol.wire import UUID
 from turngate.store.records import ThreadRecord
 from turngate.store.rollouts import Rollout
 from turngate.threads.settings import Settings

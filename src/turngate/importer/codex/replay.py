@@ -29,16 +29,17 @@ _BATCH_BYTES = 1 << 20
 _REMEMBERED_CALLS = 1000
 
 
-class Replay(Recorder):
+class Replay:
     """Makes a thread's records out of the lines of a rollout, a batch at a time."""
 
     def __init__(self, cwd: str, next_seq: Callable[[], int]) -> None:
-        super().__init__(cwd, next_seq, State())
+        self.state = State()
+        self._recorder = Recorder(cwd, next_seq, self.state)
+        self._next_seq = next_seq
         self.settings: Json = {}
         """The settings of the latest turn."""
         self.usage = TokenUsage()
         self._changes: list[HistoryRecord | Erase] = []
-        self._batch_bytes = 0
         self._turn_seqs: list[int] = []
         self._calls: dict[str, tuple[int, str, int]] = {}
         """The number, turn and start of each call's item, which may end long after the call."""
@@ -51,14 +52,14 @@ class Replay(Recorder):
     def batch(self, lines: Iterator[RolloutLine]) -> list[HistoryRecord | Erase] | None:
         """What the next lines change, or None at the end. It blocks."""
         count = 0
-        self._batch_bytes = 0
-        while count < _BATCH_LINES and self._batch_bytes < _BATCH_BYTES:
+        full_at = self._recorder.made_bytes + _BATCH_BYTES
+        while count < _BATCH_LINES and self._recorder.made_bytes < full_at:
             if (line := next(lines, None)) is None:
                 break
             count += 1
             with contextlib.suppress(*MALFORMED):
                 self._read(line)
-        made = [*self._changes, *self.take()]
+        made = [*self._changes, *self._recorder.take()]
         self._changes = []
         return made if count else None
 
@@ -85,7 +86,7 @@ class Replay(Recorder):
                 self._end("interrupted", at, None)
             case "thread_rolled_back" if gone := self._turn_seqs[-event["num_turns"] or END :]:
                 del self._turn_seqs[-len(gone) :]
-                self._changes += [*self.take(), Erase(gone[0], END)]
+                self._changes += [*self._recorder.take(), Erase(gone[0], END)]
                 self.state.turn = None
                 self.state.mark = 0
                 self._announced = False
@@ -114,11 +115,12 @@ class Replay(Recorder):
             self._reviewing = False
         if call := self._calls.pop(call_id, None):  # Codex's item says more than the call does
             seq, its_turn_id, started = call
-            self._keep(item_record(seq, its_turn_id, item, started=started, ended=at))
+            self._recorder.keep(item_record(seq, its_turn_id, item, started=started, ended=at))
             if awaited := self.state.awaited.get(call_id):
                 awaited.seq = 0
         elif self.state.turn:
-            self._show(item, at)
+            self._prompt_seq = 0
+            self._recorder.show(item, at)
 
     def _begin(self, turn_id: object, status: TurnStatus, at: int) -> None:
         seq = self._prompt_seq or self._next_seq()
@@ -130,18 +132,20 @@ class Replay(Recorder):
         self._reviewing = False
         self._turn_seqs.append(seq)
         self.state.awaited.clear()
-        self._keep(self.state.turn)
+        self._recorder.keep(self.state.turn)
 
     def _end(self, status: TurnStatus, at: int, error: TurnError | None) -> None:
         if self.state.turn:
-            self._keep(replace(self.state.turn, status=status, completed_ms=at, error=error))
+            self._recorder.keep(
+                replace(self.state.turn, status=status, completed_ms=at, error=error)
+            )
         self._announced = False
         self._reviewing = False
 
     def _model_item(self, entry: Entry, at: int) -> None:
         self._prompt_seq = 0
         if isinstance(entry, ToolCall) and (turn := self.state.turn):
-            self._call(
+            self._recorder.add_call(
                 ChatCall(
                     at,
                     id=entry.call_id,
@@ -156,33 +160,24 @@ class Replay(Recorder):
         elif isinstance(entry, ToolOutput) and entry.call_id in self.state.awaited:
             text = text_of(entry.content)
             result = ChatResult(at, entry.call_id, text, failed=bool(_FAILED.search(text[:300])))
-            self._close(self.state.awaited.pop(entry.call_id), result, entry.content)
+            self._recorder.close_call(self.state.awaited.pop(entry.call_id), result, entry.content)
         else:
             if isinstance(entry, Message) and entry.role == "user" and not self._announced:
                 self._prompt_seq = self._next_seq()
             self._remember_said(entry)
-
-    def _show(self, item: items.Item, at: int) -> int:
-        self._prompt_seq = 0
-        return super()._show(item, at)
-
-    def _keep(self, record: HistoryRecord) -> None:
-        if record.seq:  # zero: the item of a call that has been replaced
-            self._batch_bytes += 0 if isinstance(record, TurnRecord) else len(record.body or b"")
-            super()._keep(record)
 
     def _remember_said(self, entry: Entry) -> None:
         is_context = isinstance(entry, Message) and (
             entry.role == "developer" or _CONTEXT.match(text_of(entry.content))
         )
         if not is_context:
-            self._remember(entry)
+            self._recorder.remember(entry)
 
     def _compacted(self, payload: Json) -> None:
         if not payload.get("message"):
             return  # only the vendor can read that summary, so the model keeps what it sums up
         summary = {"type": "message", "role": "user", "content": payload["message"]}
-        self._keep(ContextRecord(self._next_seq(), None))
+        self._recorder.keep(ContextRecord(self._next_seq(), None))
         self.state.start_context()
         for raw in payload.get("replacement_history") or [summary]:
             with contextlib.suppress(msgspec.ValidationError):
