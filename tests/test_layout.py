@@ -100,6 +100,17 @@ def test_each_assignment_has_a_line_of_its_own():
     assert [f"{path}:{node.lineno}" for path, node in nodes(ast.Assign) if is_packed(node)] == []
 
 
+def test_no_line_of_the_pages_is_longer_than_120_characters():
+    files = [path for kind in ("js", "css") for path in SOURCE.glob(f"status/page/**/*.{kind}")]
+    widths = {
+        path: max(map(len, path.read_text().splitlines()))
+        for path in files
+        if "vendor" not in path.parts
+    }
+    assert widths
+    assert [path.name for path, width in widths.items() if width > 120] == []
+
+
 async def test_what_a_host_can_reach_is_what_the_librarys_page_names(start_app, model):
     reached = []
 

@@ -6,6 +6,8 @@ const { details, div, h2, p, section, span, summary, table, tbody, td, th, thead
 /** `tone` is "good", "busy", "warn", "bad" or "plain". */
 export const badge = (tone, text) => span({ class: `badge ${tone}` }, text);
 
+export const banner = (id, tone, ...text) => p({ id, key: id, class: `banner ${tone}`, role: "alert" }, ...text);
+
 export const note = (...text) => p({ class: "note" }, ...text);
 
 export function card({ id, title, aside }, ...content) {

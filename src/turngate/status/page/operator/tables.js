@@ -26,7 +26,8 @@ export function workers(status) {
 }
 
 export function connections(status) {
-  const gate = (each) => (each.gate === "open" ? badge("good", "open") : badge("bad", each.connected ? "closed" : "left"));
+  const gate = (each) =>
+    each.gate === "open" ? badge("good", "open") : badge("bad", each.connected ? "closed" : "left");
   return card({ id: "connections", title: "Connections", aside: total(status, "connections") },
     !status.connections.length && p({ class: "soft" }, "No client is connected."),
     dataTable(byName(status.connections), (each) => each.name, {

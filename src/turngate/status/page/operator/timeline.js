@@ -13,7 +13,13 @@ const { button, div, h3, i, li, option, p, select, span, ul } = tags;
 const ROWS = 12;
 const LANES = 6;
 const SPANS = { "10 seconds": 10_000, "20 seconds": 20_000, "1 minute": 60_000, "5 minutes": 300_000 };
-const LEGEND = { waiting: "waiting", shared: "shared", exclusive: "exclusive", free: "holds no queue", failed: "failed" };
+const LEGEND = {
+  waiting: "waiting",
+  shared: "shared",
+  exclusive: "exclusive",
+  free: "holds no queue",
+  failed: "failed",
+};
 
 const view = { spanMs: 20_000, showsAllRows: false, unfolded: new Set(), width: 300, characterPx: 7, lanes: new Map() };
 

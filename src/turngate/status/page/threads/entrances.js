@@ -70,11 +70,16 @@ export function newThread() {
 /** Beside the list on a wide screen: the oldest questions of all threads. */
 export function inbox() {
   const { questions, threads, isRead } = overview;
-  if (!questions.length) return isRead && p({ class: "empty soft" }, "Nothing waits for you. Open a thread, or start one.");
+  if (!questions.length) {
+    return isRead && p({ class: "empty soft" }, "Nothing waits for you. Open a thread, or start one.");
+  }
   const source = ({ threadId, user }) =>
     threads.has(threadId) && a({ href: `#thread/${threadId}` }, user && `${user}: `, titleOf(threads.get(threadId)));
   return [
-    div({ class: "heading" }, h2(questions.length > MOST_CARDS ? `The oldest ${MOST_CARDS} of ${questions.length} questions` : "Waiting for you")),
+    div({ class: "heading" },
+      h2(questions.length > MOST_CARDS
+        ? `The oldest ${MOST_CARDS} of ${questions.length} questions`
+        : "Waiting for you")),
     div({ class: "scrolls" }, div({ class: "column" }, questions.slice(0, MOST_CARDS).map((each) =>
       div({ key: each.id, class: "stack asked" }, source(each), questionCard(each, each.threadId))))),
   ];

@@ -26,7 +26,10 @@ async function readCosts() {
   const firstMs = Math.min(costsAt, ...threads.map((each) => each.createdAt * 1000));
   const since = new Date(firstMs - DAY_MS).toISOString().slice(0, 10);
   const report = await call("turngate/cost/read", { groupBy: "thread", since }).catch(() => null);
-  costs = new Map(report && [...threads.map(({ id }) => [id, null]), ...report.groups.map(({ key, cost }) => [key, cost])]);
+  costs = new Map(report && [
+    ...threads.map(({ id }) => [id, null]),
+    ...report.groups.map(({ key, cost }) => [key, cost]),
+  ]);
 }
 
 async function readLastTurn({ id, updatedAt }) {
@@ -38,8 +41,11 @@ async function readLastTurn({ id, updatedAt }) {
 async function readLastTurns() {
   const mayHaveChanged = (turn) => turn === undefined || turn?.status === "inProgress";
   const due = [...overview.threads.values()]
-    .filter((each) => each.status.type !== "active" && mayHaveChanged(lastTurnOf(each)) && !questionsBelow(each.id).length);
-  for (let at = 0; at < due.length; at += AT_ONCE) await Promise.allSettled(due.slice(at, at + AT_ONCE).map(readLastTurn));
+    .filter((each) => each.status.type !== "active" && mayHaveChanged(lastTurnOf(each)))
+    .filter((each) => !questionsBelow(each.id).length);
+  for (let at = 0; at < due.length; at += AT_ONCE) {
+    await Promise.allSettled(due.slice(at, at + AT_ONCE).map(readLastTurn));
+  }
   for (const id of lastTurns.keys()) if (!overview.threads.has(id)) lastTurns.delete(id);
 }
 

@@ -155,7 +155,8 @@ onOpenThread("item/completed", ({ turnId, item }, transcript) => {
 onOpenThread("item/agentMessage/delta", (news, transcript) => transcript.append(news, "text"));
 onOpenThread("item/plan/delta", (news, transcript) => transcript.append(news, "text"));
 onOpenThread("item/commandExecution/outputDelta", (news, transcript) => transcript.append(news, "aggregatedOutput"));
-onOpenThread("item/reasoning/summaryTextDelta", (news, transcript) => transcript.append(news, "summary", news.summaryIndex));
+onOpenThread("item/reasoning/summaryTextDelta", (news, transcript) =>
+  transcript.append(news, "summary", news.summaryIndex));
 onOpenThread("item/reasoning/textDelta", (news, transcript) => transcript.append(news, "content", news.contentIndex));
 onOpenThread("turn/started", ({ turn }, transcript) => {
   transcript.putTurn(turn);
@@ -178,6 +179,7 @@ on("connected", () => {
 on("listed", () => {
   const record = open && overview.threads.get(open.id);
   if (!record || open.isFollowed) return;
-  const hasStoppedWaiting = open.transcript?.runningTurn && !overview.questions.some((each) => each.threadId === open.id);
+  const hasStoppedWaiting = open.transcript?.runningTurn
+    && !overview.questions.some((each) => each.threadId === open.id);
   if (isLoaded(record) || record.updatedAt !== open.readAt || hasStoppedWaiting) catchUp();
 });

@@ -18,7 +18,8 @@ export function userFields(questions, values) {
     return fieldset(
       legend(visible(question)),
       options?.map((each) =>
-        tick({ type: "radio", name: `q${at}`, checked: isPicked(each.label), onChange: pick(each.label) }, each.label, each.description)),
+        tick({ type: "radio", name: `q${at}`, checked: isPicked(each.label), onChange: pick(each.label) },
+          each.label, each.description)),
       (isOther || !options?.length) && field(options?.length ? "Or in your own words" : "Your answer",
         input({ type: "text", required: values[at] === undefined, ...bound(values, typed) })));
   });
@@ -43,10 +44,12 @@ export function elicitationFields({ properties = {}, required }, values) {
     const set = (read) => action(({ target }) => (values[at] = read(target)));
     values[at] ??= schema.default ?? { boolean: false, array: [] }[schema.type] ?? "";
     if (schema.type === "boolean") {
-      return tick({ type: "checkbox", checked: values[at], onChange: set((box) => box.checked) }, name, schema.description);
+      return tick({ type: "checkbox", checked: values[at], onChange: set((box) => box.checked) },
+        name, schema.description);
     }
     if (schema.type === "array") {
-      const toggle = (value) => set((box) => (box.checked ? [...values[at], value] : values[at].filter((each) => each !== value)));
+      const toggle = (value) =>
+        set((box) => (box.checked ? [...values[at], value] : values[at].filter((each) => each !== value)));
       return fieldset(legend(visible(name)), choicesOf(schema.items ?? {})?.map(([value, title]) =>
         tick({ type: "checkbox", checked: values[at].includes(value), onChange: toggle(value) }, title)));
     }

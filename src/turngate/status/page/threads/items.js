@@ -28,18 +28,22 @@ function unfold(entry, isUnfolded) {
 
 /** Its content is made only while it is open. */
 function folded(entry, heading, content) {
-  return details({ class: "step", open: !!entry.isUnfolded, onToggle: action(({ target }) => unfold(entry, target.open)) },
+  const onToggle = action(({ target }) => unfold(entry, target.open));
+  return details({ class: "step", open: !!entry.isUnfolded, onToggle },
     summary(heading), entry.isUnfolded && content());
 }
 
 function showAll(entry, what) {
   const onClick = action(() => unfold(entry, !entry.isUnfolded));
-  return button({ class: "link all", "aria-expanded": !!entry.isUnfolded, onClick }, entry.isUnfolded ? "Show less" : `Show ${what}`);
+  return button({ class: "link all", "aria-expanded": !!entry.isUnfolded, onClick },
+    entry.isUnfolded ? "Show less" : `Show ${what}`);
 }
 
 export function userMessage(content) {
   const part = (each) => (each.type === "text" ? each.text : `[${each.type}: ${each.name ?? each.path ?? "attached"}]`);
-  return div({ class: "bubble" }, span({ class: "unseen" }, "User: "), content.map((each) => p({ class: "as-typed" }, part(each))));
+  return div({ class: "bubble" },
+    span({ class: "unseen" }, "User: "),
+    content.map((each) => p({ class: "as-typed" }, part(each))));
 }
 
 function command(item, entry) {
@@ -58,7 +62,8 @@ function command(item, entry) {
 function patch(item, entry) {
   const isLong = item.changes.length > FILES || item.changes.some((each) => linesOf(each.diff).length > DIFF_LINES);
   const folder = `${open.record.cwd}/`;
-  const changes = item.changes.map((each) => (each.path.startsWith(folder) ? { ...each, path: each.path.slice(folder.length) } : each));
+  const changes = item.changes.map((each) =>
+    each.path.startsWith(folder) ? { ...each, path: each.path.slice(folder.length) } : each);
   const files = entry.isUnfolded
     ? changes.map((each) => fileChange(each))
     : changes.slice(0, FILES).map((each) => fileChange(each, DIFF_LINES));

@@ -3,7 +3,9 @@ import { action, tags } from "../dom.js";
 import { dollars } from "../format.js";
 import { badge, note } from "../widgets.js";
 import { costs, lastTurnOf } from "./extras.js";
-import { canShowMore, childrenOf, overview, questionsBelow, refresh, showMore, titleOf, worksBelow } from "./overview.js";
+import {
+  canShowMore, childrenOf, overview, questionsBelow, refresh, showMore, titleOf, worksBelow,
+} from "./overview.js";
 import { wish } from "./questions.js";
 import { lastPart } from "./text.js";
 
@@ -61,10 +63,14 @@ export function threadList() {
   });
   return nav({ id: "threads", "aria-label": "Threads" },
     div({ class: "tools" },
-      input({ type: "search", "aria-label": "Search threads", placeholder: "Search", value: overview.search, onInput: search }),
+      input({
+        type: "search", "aria-label": "Search threads", placeholder: "Search", value: overview.search, onInput: search,
+      }),
       a({ id: "new", class: "button primary", href: "#new" }, "New thread")),
     GROUPS.map((name) => groups[name] && section({ key: name }, h2(name), ul(groups[name].map(row)))),
     overview.isRead && !roots.length && note(overview.search ? "No thread matches." : "There are no threads yet."),
     overview.hasMoreQuestions && note("More questions wait. They appear as you answer these."),
-    canShowMore() ? button({ onClick: showMore }, "Show more") : overview.hasMore && note("Search to find older threads."));
+    canShowMore()
+      ? button({ onClick: showMore }, "Show more")
+      : overview.hasMore && note("Search to find older threads."));
 }

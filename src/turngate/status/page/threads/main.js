@@ -1,6 +1,7 @@
 // The threads page. The address's fragment says what is open: `#thread/ID`, `#new` or nothing.
 import { mount, redraw, tags } from "../dom.js";
-import { clock } from "../format.js";
+import { COMMON_LOOKS, freshnessBadge, freshnessBanner } from "../freshness.js";
+import { banner } from "../widgets.js";
 import { connect, connection, isLate } from "./connection.js";
 import { inbox, newThread, signIn } from "./entrances.js";
 import { open, openThread } from "./following.js";
@@ -8,35 +9,29 @@ import { threadList } from "./list.js";
 import { overview, settle } from "./overview.js";
 import { keepPlace, threadView } from "./thread.js";
 
-const { a, button, div, h1, header, main, p, span } = tags;
-const LOOKS = {
-  live: ["good", "Live"],
-  connecting: ["plain", "Connecting"],
-  late: ["warn", "Waiting", "The server is slow to answer."],
-  lost: ["bad", "Offline", "The server does not answer. Trying again."],
-};
+const { a, button, div, h1, header, main, span } = tags;
+const LOOKS = { ...COMMON_LOOKS, lost: ["bad", "Offline", "The server does not answer. Trying again."] };
 const TOO_LATE = "Your answer did not count: another client answered first, or the question was withdrawn.";
 let hasMoved = false;
-
-const banner = (id, tone, ...text) => p({ id, key: id, class: `banner ${tone}`, role: "alert" }, ...text);
 
 function page() {
   const state = isLate() ? "late" : connection.state;
   if (!LOOKS[state]) return [header(h1("turngate")), main(signIn())];
-  const [tone, word, advice] = LOOKS[state];
   const view = open ? threadView : location.hash === "#new" ? newThread : inbox;
   const waiting = overview.questions.length;
-  const since = connection.heardAt > 0 && ` What you see is from ${clock(connection.heardAt)}.`;
   return [
     header(
       h1("turngate"),
-      span({ role: "status" }, waiting > 0 && a({ id: "waiting", class: "badge warn", href: "#" }, `${waiting} waiting`)),
-      span({ id: "freshness", role: "status", class: `badge ${tone}` }, word),
+      span({ role: "status" },
+        waiting > 0 && a({ id: "waiting", class: "badge warn", href: "#" }, `${waiting} waiting`)),
+      freshnessBadge(LOOKS[state]),
       button({ id: "sign-out", class: "link", onClick: () => connect("signOut") }, "Sign out")),
-    advice ? banner("banner", tone, advice, since)
-      : overview.problem && banner("banner", "bad", `Threads and questions may be out of date. ${overview.problem}`),
+    freshnessBanner(LOOKS[state], connection.heardAt)
+      || (overview.problem && banner("banner", "bad", `Threads and questions may be out of date. ${overview.problem}`)),
     overview.wasTooLate && banner("too-late", "bad", TOO_LATE),
-    main({ id: "panes", class: `${view === inbox ? "at-list" : "at-main"} ${state}` }, threadList(), div({ id: "view" }, view())),
+    main({ id: "panes", class: `${view === inbox ? "at-list" : "at-main"} ${state}` },
+      threadList(),
+      div({ id: "view" }, view())),
   ];
 }
 

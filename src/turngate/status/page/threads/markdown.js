@@ -29,8 +29,10 @@ const DRAWINGS = {
   codespan: (token) => code(visible(token.text)),
   code: (token) => boxed(token.text),
   checkbox: (token) => (token.checked ? "☑ " : "☐ "),
-  list: (token) => (token.ordered ? ol : ul)({ start: token.start || null }, token.items.map((each) => li(inside(each)))),
-  link: (token) => (isWebAddress(token.href) ? link(token.href, inside(token)) : span({ title: token.href }, inside(token))),
+  list: (token) =>
+    (token.ordered ? ol : ul)({ start: token.start || null }, token.items.map((each) => li(inside(each)))),
+  link: (token) =>
+    isWebAddress(token.href) ? link(token.href, inside(token)) : span({ title: token.href }, inside(token)),
   image: (token) => (isWebAddress(token.href) ? link(token.href, `Image: ${token.text}`) : `Image: ${token.text}`),
   table: (token) => div({ class: "wide", tabIndex: 0 },
     table(thead(cells(token.header, th)), tbody(token.rows.map((row) => cells(row, td))))),

@@ -69,7 +69,8 @@ async function read() {
   const listed = new Set(threads.keys());
   if (openId) await addWithParents(threads, [openId]);
   Object.assign(overview, { threads, listed, isRead: true, hasMore: !!page.nextCursor });
-  children = Map.groupBy([...threads.values()].sort((one, other) => one.id.localeCompare(other.id)), (each) => each.parentThreadId);
+  const oldestFirst = [...threads.values()].sort((one, other) => one.id.localeCompare(other.id));
+  children = Map.groupBy(oldestFirst, (each) => each.parentThreadId);
   overview.hasMoreQuestions = !!waiting.nextCursor;
   setQuestions([...waiting.data, ...unstored.values()]);
   tell("listed");
@@ -78,7 +79,8 @@ async function read() {
 async function addWithParents(threads, ids) {
   const missing = [...new Set(ids)].filter((id) => !threads.has(id));
   for (let at = 0; at < missing.length; at += 100) {
-    const page = await call("thread/list", { ...EVERY_KIND, limit: 100, includedThreadIds: missing.slice(at, at + 100) });
+    const includedThreadIds = missing.slice(at, at + 100);
+    const page = await call("thread/list", { ...EVERY_KIND, limit: 100, includedThreadIds });
     for (const thread of page.data) threads.set(thread.id, thread);
   }
   const parents = ids.map((id) => threads.get(id)?.parentThreadId).filter(Boolean);
@@ -121,7 +123,9 @@ export async function answer(question, result) {
 export const forgetUnstored = () => unstored.clear();
 
 on("request", (params, requestId, method) => {
-  if (!params.turnId) unstored.set(requestId, { id: crypto.randomUUID(), requestId, threadId: params.threadId, method, params });
+  if (!params.turnId) {
+    unstored.set(requestId, { id: crypto.randomUUID(), requestId, threadId: params.threadId, method, params });
+  }
   refresh();
 });
 on("serverRequest/resolved", ({ requestId }) => {
@@ -129,7 +133,10 @@ on("serverRequest/resolved", ({ requestId }) => {
   refresh();
 });
 on("connected", forgetUnstored);
-for (const news of ["connected", "thread/status/changed", "thread/name/updated", "thread/archived", "thread/unarchived", "thread/deleted"]) {
+const CHANGES_TO_THE_LIST = [
+  "connected", "thread/status/changed", "thread/name/updated", "thread/archived", "thread/unarchived", "thread/deleted",
+];
+for (const news of CHANGES_TO_THE_LIST) {
   on(news, refresh);
 }
 setInterval(refresh, POLL_MS); // other nodes and unloaded threads send no news

@@ -83,7 +83,8 @@ function userInput({ params, values }) {
 function elicitation({ params, values }) {
   const { _meta: meta, requestedSchema: schema, url } = params;
   const isCall = meta?.codex_approval_kind === "mcp_tool_call";
-  const accept = (more) => () => ({ action: "accept", content: schema ? elicitedContent(schema, values) : null, ...more });
+  const accept = (more) => () =>
+    ({ action: "accept", content: schema ? elicitedContent(schema, values) : null, ...more });
   return {
     title: isCall ? "Run this tool?" : ["The MCP server ", exactName(params.serverName), " asks"],
     body: [
@@ -94,7 +95,9 @@ function elicitation({ params, values }) {
     ],
     choices: [
       { id: "accept", name: isCall ? "Approve" : url ? "Done" : "Send", result: accept() },
-      meta?.persist && { id: "acceptForSession", name: DECISIONS.acceptForSession, result: accept({ _meta: { persist: "session" } }) },
+      meta?.persist && {
+        id: "acceptForSession", name: DECISIONS.acceptForSession, result: accept({ _meta: { persist: "session" } }),
+      },
       DECLINE_ELICITATION,
     ].filter(Boolean),
   };
@@ -103,8 +106,13 @@ function elicitation({ params, values }) {
 function clientTool({ params }) {
   return {
     title: ["Waiting for a client to run its tool ", exactName(params.tool)],
-    body: [boxed(json(params.arguments)), p({ class: "soft" }, "The client that has this tool must resume the thread.")],
-    choices: [{ id: "decline", name: "Fail the call", result: () => ({ success: false, errorMessage: "The user declined." }) }],
+    body: [
+      boxed(json(params.arguments)),
+      p({ class: "soft" }, "The client that has this tool must resume the thread."),
+    ],
+    choices: [
+      { id: "decline", name: "Fail the call", result: () => ({ success: false, errorMessage: "The user declined." }) },
+    ],
   };
 }
 
@@ -126,7 +134,8 @@ function drawn(question) {
     return KINDS[question.method][1](question);
   } catch (error) {
     if (!question.params.requestedSchema) throw error;
-    return { title: "An MCP server's form cannot be shown", body: said(question.params.message), choices: [DECLINE_ELICITATION] };
+    const title = "An MCP server's form cannot be shown";
+    return { title, body: said(question.params.message), choices: [DECLINE_ELICITATION] };
   }
 }
 

@@ -22,7 +22,8 @@ export const exactName = (text) =>
 
 /** A command's script, apart from a system shell that runs it. In any doubt, all is the script. */
 export function splitCommand(command) {
-  const [, shell, quoted, bare] = command.match(/^((?:\/usr)?\/bin\/(?:ba|da|z)?sh -l?c) (?:'(.*)'|([\w@%+=:,./-]+))$/s) ?? [];
+  const [, shell, quoted, bare] =
+    command.match(/^((?:\/usr)?\/bin\/(?:ba|da|z)?sh -l?c) (?:'(.*)'|([\w@%+=:,./-]+))$/s) ?? [];
   const pieces = (quoted ?? bare)?.split(`'"'"'`);
   return pieces?.every((each) => !each.includes("'")) ? { shell, script: pieces.join("'") } : { script: command };
 }

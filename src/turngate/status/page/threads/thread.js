@@ -38,7 +38,9 @@ function ending(turn) {
 
 /** An item that waits for its approval shows only as that question, since it has not begun. */
 function items({ entries, turns, range: [start, end] }, questions) {
-  const held = questions.filter(({ params }) => !params.approvalId).map((each) => `${each.turnId} ${each.params.itemId}`);
+  const held = questions
+    .filter(({ params }) => !params.approvalId)
+    .map((each) => `${each.turnId} ${each.params.itemId}`);
   return entries.slice(start, end).flatMap((entry, at) => {
     const endsTurn = entries[start + at + 1]?.turnId !== entry.turnId;
     return [!held.includes(entry.key) && itemView(entry), endsTurn && ending(turns.get(entry.turnId))].filter(Boolean);
@@ -93,7 +95,8 @@ function composer(record) {
       textarea({ id: "message", rows: 1, "aria-label": "Message", placeholder, onKeyDown, ...bound(draft, "text") }),
       button({ id: "send", class: "primary", "aria-disabled": !isLive() }, "Send"),
       (isRunning || worksBelow(record))
-        && button({ id: "stop", type: "button", "aria-disabled": !isLive(), onClick: attempt(open.stopping, stop) }, "Stop")));
+        && button({ id: "stop", type: "button", "aria-disabled": !isLive(), onClick: attempt(open.stopping, stop) },
+          "Stop")));
 }
 
 function onScroll({ target }) {
@@ -135,7 +138,8 @@ function heading(record) {
     backLink(),
     div({ class: "grow" },
       h2({ id: "title", tabIndex: -1 }, record ? titleOf(record) : "Thread"),
-      record && facts(parent && a({ href: `#thread/${parent.id}` }, titleOf(parent)), record.turngateUser, costOf(record), record.model, record.cwd)),
+      record && facts(parent && a({ href: `#thread/${parent.id}` }, titleOf(parent)),
+        record.turngateUser, costOf(record), record.model, record.cwd)),
     record && stateOf(record));
 }
 
@@ -146,7 +150,10 @@ export function threadView() {
   if (!transcript) {
     // A thread that cannot be read may still ask something.
     lastScrollTop = 0;
-    return [heading(record), open.problem && div({ class: "column" }, problem(open.problem), questions.map((each) => questionCard(each, id)))];
+    return [
+      heading(record),
+      open.problem && div({ class: "column" }, problem(open.problem), questions.map((each) => questionCard(each, id))),
+    ];
   }
   const [start, end] = transcript.range;
   const hasLater = end < transcript.entries.length;
@@ -161,7 +168,9 @@ export function threadView() {
       div({ class: "column" },
         (start > 0 || transcript.itemsCursor) && pageButton("earlier", "Show earlier", showEarlier, "child"),
         div({ id: "items" }, items(transcript, questions)),
-        hasLater ? pageButton("later", "Show later", () => transcript.move(1), "last-child") : present(transcript, questions),
+        hasLater
+          ? pageButton("later", "Show later", () => transcript.move(1), "last-child")
+          : present(transcript, questions),
         problem(open.problem ?? open.paging.problem))),
     div({ class: "dock" },
       transcript.end !== null && button({ id: "newest", onClick: toEnd }, "↓ Newest"),
