@@ -9,7 +9,6 @@ import pytest
 from tests.hooks.hooking import group, prints, read_by_model, runs, trust, write_hooks
 from tests.plugins.markets import install, market
 from turngate.agent.conversation import MAX_CONTINUATIONS
-from turngate.hooks import session
 from turngate.testing import call, pause, refuse, say, usage
 
 FREE = {"sandbox": "danger-full-access"}
@@ -54,7 +53,7 @@ async def test_a_hook_runs_only_while_it_is_trusted_and_on(user, home, told):
 
 
 async def test_a_turn_without_hooks_does_not_look_for_them(user, monkeypatch):
-    monkeypatch.delattr(session, "discover")
+    monkeypatch.delattr("turngate.hooks.runner.discover")
     assert (await user.turn(await user.start_thread(), "hi"))["status"] == "completed"
 
 
