@@ -295,3 +295,15 @@ async def test_a_new_thread_names_the_instructions_that_are_there_now(user, work
     assert await sources() == await sources() == [str(doc)]
     doc.unlink()
     assert await sources() == []
+
+
+async def test_a_projects_threads_hold_their_instructions_once(user, workspace):
+    (workspace / "AGENTS.md").write_text("Be brief.")
+    held = []
+    for thread in (await user.start_thread(), await user.start_thread()):
+        await user.turn(thread, "hi")
+        history = user.app._services.threads.loaded[thread].history.entries
+        texts = (part.text for entry in history for part in entry.content)
+        held += [text for text in texts if "Be brief." in text]
+    first, second = held
+    assert first is second
