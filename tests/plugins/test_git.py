@@ -8,7 +8,8 @@ import pytest
 
 from tests.plugins.markets import commit, install, market, plugin_skills, skill, write
 from turngate.exec import git
-from turngate.methods.plugins import add_marketplace, install_plugin
+from turngate.importer.plan import Market
+from turngate.methods.plugins import install_imported
 from turngate.runtime import exclusive
 
 
@@ -98,8 +99,7 @@ async def test_other_parts_install_with_or_without_the_queue(client, tmp_path, h
     services, url = client.app._services, commit(market(tmp_path / "repo"))
 
     async def work():
-        await add_marketplace(services, url, holds_config=holds)
-        await install_plugin(services, "kit@shop", holds_config=holds)
+        await install_imported(services, None, "kit@shop", Market("shop", url))
 
     scope = exclusive("config" if holds else "other")
     await services.scheduler.run("test", scope, work, services.background)

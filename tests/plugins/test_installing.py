@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -47,7 +48,7 @@ async def test_a_plugin_is_added_listed_read_installed_and_removed(client, shop,
     assert (await plugin_skills(client), cached(home), shop.is_dir()) == ({}, [], True)
 
 
-async def test_the_configuration_follows_the_disk_and_the_switch(client, shop, home):
+async def test_the_configuration_follows_the_disk_and_the_switch(client, shop, home, monkeypatch):
     await install(client, shop)
     load, root = client.app._services.config.load, home / "plugins/cache/shop/kit"
     assert (await load()).plugins[0].mcp_servers == {}
@@ -59,6 +60,10 @@ async def test_the_configuration_follows_the_disk_and_the_switch(client, shop, h
         (root / version).mkdir()
     assert (await load()).plugins[0].root.name == "1.10.0"
     assert (await load(None, {'plugins."kit@shop".enabled': False})).plugins == []
+    monkeypatch.setattr(client.app._services.reconfigurer, "reload", reload := AsyncMock())
+    quoted = '"plugins"."kit@shop".enabled'
+    await client.call("config/value/write", keyPath=quoted, value=False, mergeStrategy="upsert")
+    reload.assert_awaited_once()
 
 
 async def test_a_new_version_replaces_the_old_and_a_failed_one_leaves_it(client, shop, home):

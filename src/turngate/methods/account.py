@@ -6,7 +6,7 @@ from functools import partial
 from turngate.auth import policy
 from turngate.auth.account import Account, NoCredentialError, account_updated
 from turngate.auth.chatgpt import ChatgptTokens
-from turngate.methods.request import Request
+from turngate.methods.request import Request, load_config
 from turngate.protocol import account as wire
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, invalid_params
 from turngate.protocol.open_request import OpenRequest
@@ -24,7 +24,7 @@ async def read_account(request: Request, params: Params) -> wire.GetAccountResul
     """The param `refreshToken` is ignored, since only clients renew tokens."""
     credentials = request.services.credentials_of(request.user)
     providers = request.services.providers
-    config = await request.services.config.of(request.user).load()
+    config = await load_config(request)
     if not providers.auth(config, await providers.default_provider(config)).uses_openai_key:
         return wire.GetAccountResult(None, requires_openai_auth=False)
     try:
@@ -75,7 +75,7 @@ async def log_out(request: Request, params: Params) -> None:
 
 async def _log_in(request: Request, params: wire.LoginParams) -> Account | None:
     credentials = request.services.credentials_of(request.user)
-    config = await request.services.config.of(request.user).load()
+    config = await load_config(request)
     if params.type == "apiKey":
         policy.check_method(config, "api")
         keep = credentials.store_key if policy.may_store_key(config) else credentials.hold

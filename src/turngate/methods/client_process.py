@@ -33,6 +33,7 @@ class Capture:
         self._escaped = bytearray()
 
     def admit(self, data: bytes) -> bytes:
+        """The part of the data that is within the cap."""
         if self._room is not None:
             self.cap_reached = len(data) > self._room
             data = data[: self._room]
@@ -44,7 +45,7 @@ class Capture:
         self._escaped += encode(self._decoder.decode(data, final))[1:-1]
 
     def text(self) -> str:
-        """Stands for what was kept, in a message that is about to be encoded."""
+        """What was kept, for a string field of a message. It is JSON already, and no real `str`."""
         self.keep(b"", final=True)
         return cast(str, msgspec.Raw(b'"%s"' % self._escaped))
 

@@ -5,11 +5,12 @@ import contextlib
 
 from msgspec.structs import replace
 
+from turngate.config.keys import split_key
 from turngate.config.model_keys import PROVIDERS_OWN_KEYS, owner_in_codex_file
 from turngate.config.requirements import PROFILES
 from turngate.config.settings import MEMORY_IMPORT
 from turngate.methods.paging import page_of
-from turngate.methods.request import Request
+from turngate.methods.request import Request, load_config, machine_of
 from turngate.protocol.config import (
     ConfigBatchWriteParams,
     ConfigEdit,
@@ -54,7 +55,7 @@ _SWITCHES = {
 
 @family.method("config/read", scope=shared("config"), access="users")
 async def read(request: Request, params: ConfigReadParams) -> ConfigReadResult:
-    config = await request.services.config.of(request.user).load(params.cwd)
+    config = await load_config(request, params.cwd)
     table = await without_foreign_keys(request.services.providers, config)
     if not (request.user or config.has_origins):
         await asyncio.to_thread(lambda: config.origins)  # a large file takes long
@@ -71,55 +72,48 @@ async def read(request: Request, params: ConfigReadParams) -> ConfigReadResult:
 
 @family.method("configRequirements/read", scope=shared("config"), access="users")
 async def read_requirements(request: Request, params: Params) -> ConfigRequirementsResult:
-    return ConfigRequirementsResult(
-        (await request.services.config.of(request.user).load()).requirements.describe()
-    )
+    config = await load_config(request)
+    return ConfigRequirementsResult(config.requirements.describe())
 
 
 @family.method("config/value/write", scope=exclusive("config"), access="users")
 async def write_value(request: Request, params: ConfigValueWriteParams) -> ConfigWriteResult:
     edit = ConfigEdit(params.key_path, params.value, params.merge_strategy)
-    return await _write(
-        request, edits=[edit], file_path=params.file_path, expected_version=params.expected_version
-    )
+    return await _write(request, [edit], params, reload=False)
 
 
 @family.method("config/batchWrite", scope=exclusive("config"), access="users")
 async def write_batch(request: Request, params: ConfigBatchWriteParams) -> ConfigWriteResult:
-    version = params.expected_version
-    reload = bool(params.reload_user_config)
-    return await _write(
-        request, params.edits, params.file_path, expected_version=version, reload=reload
-    )
+    return await _write(request, params.edits, params, reload=bool(params.reload_user_config))
 
 
 async def _write(
     request: Request,
     edits: list[ConfigEdit],
-    file_path: str | None,
-    expected_version: str | None,
-    reload: bool = False,
+    params: ConfigValueWriteParams | ConfigBatchWriteParams,
+    *,
+    reload: bool,
 ) -> ConfigWriteResult:
     edits = [await _with_provider(request, edit) for edit in edits]
-    file_path = file_path or await _file_for(request, edits)
-    result = await request.services.config.of(request.user).write(
-        edits, file_path, expected_version
-    )
+    file_path = params.file_path or await _file_for(request, edits)
+    loader = request.services.config.of(request.user)
+    result = await loader.write(edits, file_path, params.expected_version)
+    changed = {split_key(edit.key_path)[0] for edit in edits}
     if not request.user:
         request.services.telemetry.reload()
-    if any(edit.key_path.startswith("projects") for edit in edits):
-        await request.services.machine(request.user).launcher.follow_trust()
-    if reload or any(edit.key_path.startswith("plugins") for edit in edits):
+    if "projects" in changed:
+        await machine_of(request).launcher.follow_trust()
+    if reload or "plugins" in changed:
         await request.services.reconfigurer.reload(request.user)
     return result
 
 
 async def _file_for(request: Request, edits: list[ConfigEdit]) -> str | None:
-    """`turngate.toml` for an effort or a tier that in `config.toml` would be another provider's."""
+    """`turngate.toml`, if `config.toml` would give this effort or tier to another provider."""
     services = request.services
     if edits and all(edit.key_path in PROVIDERS_OWN_KEYS and edit.value for edit in edits):
         with contextlib.suppress(RpcError):  # the write may be what mends the configuration
-            config = await services.config.of(request.user).load()
+            config = await load_config(request)
             owner = owner_in_codex_file(config, edits[0].key_path)
             if owner and owner != await services.providers.default_provider(config):
                 return str(services.home.own_config)
@@ -130,7 +124,7 @@ async def _with_provider(request: Request, edit: ConfigEdit) -> ConfigEdit:
     """The edit, with its provider in the name if it sets a model that needs that."""
     if edit.key_path == "model" and isinstance(edit.value, str):
         with contextlib.suppress(RpcError):  # the write may be what mends the configuration
-            config = await request.services.config.of(request.user).load()
+            config = await load_config(request)
             name = await name_to_save(request.services.providers, config, edit.value)
             return replace(edit, value=name)
     return edit
@@ -140,7 +134,7 @@ async def _with_provider(request: Request, edit: ConfigEdit) -> ConfigEdit:
 async def list_profiles(
     request: Request, params: PermissionProfileListParams
 ) -> PermissionProfileListResult:
-    config = await request.services.config.of(request.user).load(params.cwd)
+    config = await load_config(request, params.cwd)
     ids, cursor = page_of(config.sandbox.profile_ids, str, params)
     descriptions = {name: _DESCRIPTIONS[mode] for name, mode in PROFILES.items()}
     descriptions |= {name: each.description or "" for name, each in config.profiles.tables.items()}
@@ -154,7 +148,7 @@ async def list_profiles(
 @family.method("experimentalFeature/list", scope=exclusive("config"), access="users")
 async def list_features(request: Request, params: PageParams) -> FeatureListResult:
     """List the feature switches, of which only those that change something here count."""
-    config = await request.services.config.of(request.user).load()
+    config = await load_config(request)
     imports_memory = config.settings.features.get(MEMORY_IMPORT) is True
     features = [Feature(MEMORY_IMPORT, "Import another agent's memory.", imports_memory)]
     for name, description in _SWITCHES.items():

@@ -3,7 +3,7 @@
 import asyncio
 
 from turngate.files.index import MAX_PATHS, PathIndex
-from turngate.methods.request import Request
+from turngate.methods.request import Request, machine_of
 from turngate.protocol import file_search as wire
 from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import WarningNotice
@@ -29,7 +29,7 @@ class _Search:
             message = f"a connection can run {MAX_SEARCHES} file searches; let one end first"
             raise RpcError(message, "tooManySearches")
         self._tasks = request.connection.tasks.child("file search")
-        self.index = PathIndex(roots, request.services.machine(request.user).file_pool)
+        self.index = PathIndex(roots, machine_of(request).file_pool)
         self.walk = self._tasks.spawn("walk", self._walk())
         resources.add(name, self)
 

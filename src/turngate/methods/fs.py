@@ -11,7 +11,7 @@ from turngate.files import operations
 from turngate.files.operations import RefusedError
 from turngate.files.watcher import Watch
 from turngate.filesystem import in_pool
-from turngate.methods.request import Request
+from turngate.methods.request import Request, machine_of
 from turngate.protocol import fs
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
 from turngate.rpc.registry import Registry
@@ -25,7 +25,7 @@ MAX_WATCHES = 256
 
 
 @contextlib.contextmanager
-def _reported() -> Iterator[None]:
+def _as_rpc_errors() -> Iterator[None]:
     try:
         yield
     except RefusedError as error:
@@ -36,8 +36,8 @@ def _reported() -> Iterator[None]:
 
 
 async def _run(request: Request, work: Callable[..., T], path: str, **options: object) -> T:
-    pool = request.services.machine(request.user).file_pool
-    with _reported():
+    pool = machine_of(request).file_pool
+    with _as_rpc_errors():
         return await in_pool(pool, work, _tidy(path), **options)
 
 
@@ -63,9 +63,8 @@ async def write_file(request: Request, params: fs.FsWriteFileParams) -> None:
 
 @family.method("fs/createDirectory", access="users")
 async def create_directory(request: Request, params: fs.FsCreateDirectoryParams) -> None:
-    await _run(
-        request, operations.create_directory, params.path, recursive=params.recursive is not False
-    )
+    recursive = params.recursive is not False
+    await _run(request, operations.create_directory, params.path, recursive=recursive)
 
 
 @family.method("fs/getMetadata", access="users")
@@ -112,8 +111,8 @@ async def watch(request: Request, params: fs.FsWatchParams) -> fs.FsWatchRespons
     def changed(paths: list[str]) -> None:
         connection.notify(fs.FsChanged(watch_id, [encodable(each) for each in paths]))
 
-    with _reported():
-        started = await request.services.machine(request.user).watcher.watch(path, changed)
+    with _as_rpc_errors():
+        started = await machine_of(request).watcher.watch(path, changed)
     # Counted only now, since the connection's other watches start at the same time.
     if connection.resources.count(Watch) >= MAX_WATCHES:
         started.close()

@@ -3,6 +3,7 @@
 from turngate.config.errors import ConfigError
 from turngate.hooks.discovery import FoundHooks, discover, has_hooks
 from turngate.methods.request import Request
+from turngate.principal import Principal
 from turngate.protocol.hooks import (
     HookErrorInfo,
     HooksListEntry,
@@ -11,30 +12,40 @@ from turngate.protocol.hooks import (
 )
 from turngate.rpc.registry import Registry
 from turngate.runtime import shared
+from turngate.services import Services
+from turngate.threads.settings import Settings
 
 family = Registry()
+_IGNORED = ": `hooks` has no"
+"""Marks the warning for a file whose hooks have no effect."""
 
 
 @family.method("hooks/list", access="owner", scope=shared("config"), needs_thread=True)
 async def list_hooks(request: Request, params: HooksListParams) -> HooksListResponse:
     services = request.services
+    thread = services.threads.get(params.thread_id) if params.thread_id else None
+    user = thread.user if thread else request.user
     entries = []
-    own = services.threads.get(params.thread_id).settings if params.thread_id else None
-    overrides, disabled = (own.config, own.disabled_plugin_ids) if own else ({}, [])
-    user = services.threads.get(params.thread_id).user if params.thread_id else request.user
-    machine = services.machine(user)
-    for cwd in params.cwds or [own.cwd if own else services.folder_of(user)]:
-        found = FoundHooks([], [], [])
-        try:
-            config = await services.config.of(user).load(services.folder_of(user, cwd), overrides)
-        except ConfigError as error:
-            found.errors.append(HookErrorInfo(error.place, error.problem))
-        else:
-            if has_hooks(config):
-                found = await machine.filesystem.run(discover, machine.home, config, disabled)
-            found.warnings.extend(
-                each.summary for each in config.warnings if ": `hooks` has no" in each.summary
-            )
+    for cwd in params.cwds or [thread.settings.cwd if thread else services.folder_of(user)]:
+        found = await _hooks_in(services, cwd, user, thread.settings if thread else None)
         hooks = [each.listing for each in found.hooks]
         entries.append(HooksListEntry(cwd, hooks, found.warnings, errors=found.errors))
     return HooksListResponse(entries)
+
+
+async def _hooks_in(
+    services: Services, cwd: str, user: Principal | None, settings: Settings | None
+) -> FoundHooks:
+    """A folder's hooks, under a thread's overrides if its settings are given."""
+    overrides = settings.config if settings else {}
+    try:
+        config = await services.config.of(user).load(services.folder_of(user, cwd), overrides)
+    except ConfigError as error:
+        return FoundHooks([], [], [HookErrorInfo(error.place, error.problem)])
+    found = FoundHooks([], [], [])
+    if has_hooks(config):
+        machine = services.machine(user)
+        disabled = settings.disabled_plugin_ids if settings else []
+        found = await machine.filesystem.run(discover, machine.home, config, disabled)
+    found.warnings.extend(each.summary for each in config.warnings if _IGNORED in each.summary)
+    return found

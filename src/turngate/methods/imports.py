@@ -9,17 +9,15 @@ from typing import TYPE_CHECKING
 from turngate.config.errors import ConfigError
 from turngate.config.settings import MEMORY_IMPORT
 from turngate.filesystem import in_pool
-from turngate.methods.request import Request
-from turngate.principal import Principal, name_of
+from turngate.methods.request import Request, load_config, machine_of
+from turngate.principal import name_of
 from turngate.protocol import imports as wire
 from turngate.protocol.errors import RpcError, shutting_down
 from turngate.protocol.wire import Params, new_id
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive, shared
-from turngate.services import Services
 
 if TYPE_CHECKING:
-    from turngate.importer.plan import Market
     from turngate.store.imports import Imports
 
 family = Registry()
@@ -29,8 +27,8 @@ family = Registry()
     "externalAgentConfig/detect", access="users", scope=exclusive("external-agent-detect")
 )
 async def detect(request: Request, params: wire.DetectParams) -> wire.DetectResult:
-    machine = request.services.machine(request.user)
-    store = await _ready(request)
+    machine = machine_of(request)
+    store = await _loaded_store(request)
     from turngate.importer import detection
 
     found = await in_pool(
@@ -48,14 +46,15 @@ async def detect(request: Request, params: wire.DetectParams) -> wire.DetectResu
 @family.method("externalAgentConfig/import", access="users", scope=exclusive("config"))
 async def start_import(request: Request, params: wire.ImportParams) -> wire.ImportResult:
     services = request.services
-    store = await _ready(request)
-    machine = services.machine(request.user)
-    import_id = new_id()
+    store = await _loaded_store(request)
+    machine = machine_of(request)
     from turngate.exec.git import Git
     from turngate.importer.run import Import, ImportServices
+    from turngate.methods.plugins import install_imported
 
     if not services.phase.ready:
         raise shutting_down()
+    import_id = new_id()
     kinds = {item.item_type for item in params.migration_items}
     if "MEMORY" in kinds and not await _wants_memory(request):
         message = f"importing memory is off; set features.{MEMORY_IMPORT} = true in config.toml"
@@ -73,7 +72,7 @@ async def start_import(request: Request, params: wire.ImportParams) -> wire.Impo
             store=store,
             telemetry=services.telemetry,
             git=Git(machine.launcher, machine.environ),
-            install=partial(_install, services, request.user),
+            install=partial(install_imported, services, request.user),
             reload_threads=partial(services.reconfigurer.reload, request.user),
             user=request.user,
         )
@@ -85,14 +84,15 @@ async def start_import(request: Request, params: wire.ImportParams) -> wire.Impo
 
 @family.method("externalAgentConfig/import/readHistories", access="users", scope=shared("config"))
 async def read_histories(request: Request, params: Params) -> wire.HistoriesResult:
-    return wire.HistoriesResult(await (await _ready(request)).histories())
+    store = await _loaded_store(request)
+    return wire.HistoriesResult(await store.histories())
 
 
 @family.method(
     "externalAgentConfig/import/recordHistory", access="users", scope=exclusive("config")
 )
 async def record_history(request: Request, params: wire.RecordHistoryParams) -> wire.ImportResult:
-    store = await _ready(request)
+    store = await _loaded_store(request)
     from turngate.importer.report import history_of
 
     history = history_of(new_id(), params.provider_id, params.item_type_results)
@@ -100,7 +100,7 @@ async def record_history(request: Request, params: wire.RecordHistoryParams) -> 
     return wire.ImportResult(history.import_id)
 
 
-async def _ready(request: Request) -> "Imports":
+async def _loaded_store(request: Request) -> "Imports":
     """The store of imports, once the importer, which is heavy, has been loaded off the loop."""
     for module in ("turngate.importer.run", "turngate.methods.plugins"):
         await asyncio.to_thread(importlib.import_module, module)
@@ -111,20 +111,6 @@ async def _ready(request: Request) -> "Imports":
 
 async def _wants_memory(request: Request) -> bool:
     with contextlib.suppress(ConfigError):  # the items that need the file will report it
-        config = await request.services.config.of(request.user).load()
+        config = await load_config(request)
         return config.settings.features.get(MEMORY_IMPORT) is True
     return False
-
-
-async def _install(
-    services: Services, user: Principal | None, plugin_id: str, market: "Market"
-) -> None:
-    from turngate.methods.plugins import add_marketplace, install_plugin
-
-    if user:  # it would be fetched as the server, for everyone
-        raise RpcError("plugins are not imported here; an admin installs them", "adminsOnly")
-    holds = not market.is_remote
-    if market.source:  # its manifest may give it another name
-        added = await add_marketplace(services, market.source, market.ref, holds_config=holds)
-        plugin_id = f"{plugin_id.partition('@')[0]}@{added.marketplace_name}"
-    await install_plugin(services, plugin_id, holds_config=holds)

@@ -9,10 +9,10 @@ from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import McpDefinition, definitions, named, wanted_by
 from turngate.mcp.inventory import inventory
 from turngate.mcp.server_set import ServerSet
-from turngate.methods.request import Request
+from turngate.methods.paging import page_of
+from turngate.methods.request import Request, load_config
 from turngate.principal import is_admin
 from turngate.protocol import mcp as wire
-from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.wire import Params
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
@@ -22,7 +22,7 @@ family = Registry()
 _REGISTRY = exclusive("mcp-registry")
 
 
-def on_thread_if_given(params: wire.ToolCallParams | wire.ResourceReadParams) -> Scope | None:
+def _on_thread_if_given(params: wire.ToolCallParams | wire.ResourceReadParams) -> Scope | None:
     return thread_scope(params.thread_id) if params.thread_id else None
 
 
@@ -36,21 +36,18 @@ async def reload(request: Request, params: Params) -> None:
 async def list_status(request: Request, params: wire.StatusListParams) -> wire.StatusPage:
     held, wanted = await _configured(request, params.thread_id)
     names = sorted(name for name in wanted if params.server_name in (None, name))
-    cursor = params.cursor or "0"
-    if not (cursor.isdecimal() and len(cursor) < 10 and int(cursor) <= len(names)):
-        raise invalid_cursor(cursor)
-    end = int(cursor) + (len(names) if params.limit is None else max(params.limit, 1))
-    page = names[int(cursor) : end]
+    page, cursor = page_of(names, str, params)
     full = params.detail != "toolsAndAuthOnly"
     request.detach()
     async with _servers(request.services, held, {name: wanted[name] for name in page}) as servers:
         data = await inventory(request.services.mcp, servers, page, full=full)
-    for status in () if held else data:
-        status.runtime_status = None
-    return wire.StatusPage(data, str(end) if end < len(names) else None)
+    if not held:  # they ran for this request alone
+        for status in data:
+            status.runtime_status = None
+    return wire.StatusPage(data, cursor)
 
 
-@family.method("mcpServer/tool/call", access="owner", scope=on_thread_if_given)
+@family.method("mcpServer/tool/call", access="owner", scope=_on_thread_if_given)
 async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolCallResult:
     thread = request.services.threads.get(params.thread_id)
     servers, wanted = await _configured(request, thread.id)
@@ -64,7 +61,7 @@ async def call_tool(request: Request, params: wire.ToolCallParams) -> wire.ToolC
         )
 
 
-@family.method("mcpServer/resource/read", access="owner", scope=on_thread_if_given)
+@family.method("mcpServer/resource/read", access="owner", scope=_on_thread_if_given)
 async def read_resource(request: Request, params: wire.ResourceReadParams) -> wire.ResourceContents:
     held, wanted = await _configured(request, params.thread_id)
     name = named(wanted, params.server)
@@ -92,7 +89,7 @@ async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStar
         config = await services.config.of(thread.user).load(settings.cwd, settings.config)
         wanted = wanted_by(config, settings)
     else:
-        config = await services.config.of(request.user).load()
+        config = await load_config(request)
         wanted = definitions(config, request.services.folder_of(request.user))
     definition = wanted[named(wanted, params.name)]
     completed = partial(services.hub.notify_local_clients, user=request.user)
@@ -104,8 +101,9 @@ async def login(request: Request, params: wire.McpLoginParams) -> wire.LoginStar
 async def _configured(
     request: Request, thread_id: str | None
 ) -> tuple[ServerSet | None, Mapping[str, McpDefinition]]:
+    """A thread's servers and their definitions, or else only those that the caller has set up."""
     if thread_id is None:
-        config = await request.services.config.of(request.user).load()
+        config = await load_config(request)
         return None, definitions(config, request.services.folder_of(request.user))
     held = request.services.threads.resources_of(thread_id).mcp_servers
     return held, held.wanted if held else {}

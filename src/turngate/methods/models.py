@@ -5,7 +5,7 @@ from collections import Counter
 
 from turngate.config.resolved import Config
 from turngate.methods.paging import page_of
-from turngate.methods.request import Request
+from turngate.methods.request import Request, load_config
 from turngate.protocol import models as wire
 from turngate.protocol.wire import Json, Params
 from turngate.providers import known
@@ -20,7 +20,7 @@ family = Registry()
 @family.method("model/list", access="users")
 async def list_models(request: Request, params: wire.ModelListParams) -> wire.ModelListResult:
     """List the default provider's models, and then each other's as `name@provider`."""
-    config = await request.services.config.of(request.user).load()
+    config = await load_config(request)
     ready = await request.services.providers.ready(config)
     provider_ids = ready
     if params.model_provider:
@@ -56,7 +56,7 @@ async def list_models(request: Request, params: wire.ModelListParams) -> wire.Mo
 
 @family.method("modelProvider/list", access="users")
 async def list_providers(request: Request, params: Params) -> wire.ProviderListResult:
-    config = await request.services.config.of(request.user).load()
+    config = await load_config(request)
     ready = await request.services.providers.ready(config)
     gateway: Json = {
         "type": "customGateway",

@@ -3,54 +3,51 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from turngate.hooks.discovery import plugin_origins
 from turngate.hooks.hook import Hook, read_hooks
-from turngate.methods.request import Request
+from turngate.methods.request import Request, load_config
 from turngate.plugins.installer import Installer
 from turngate.plugins.listing import describe, list_plugins
 from turngate.plugins.marketplace import Marketplace, origins
-from turngate.principal import is_admin
+from turngate.principal import Principal, is_admin
 from turngate.protocol import plugins as wire
 from turngate.protocol.errors import RpcError
 from turngate.rpc.registry import Registry
 from turngate.runtime import exclusive
 from turngate.services import Services
 
+if TYPE_CHECKING:
+    from turngate.importer.plan import Market
+
 family = Registry()
+_CONFIG = exclusive("config")
 
 
-async def add_marketplace(
-    services: Services, source: str, ref: str | None = None, *, holds_config: bool
-) -> wire.MarketplaceAddResponse:
-    """Add a marketplace from an absolute path, `owner/repo` or a git URL, or raise `RpcError`."""
-    return await _installer(services, holds_config).add(source, ref, ())
-
-
-async def install_plugin(services: Services, plugin_id: str, *, holds_config: bool) -> None:
-    """Install `name@marketplace` from a marketplace that has been added, or raise `RpcError`."""
-    installer = _installer(services, holds_config)
-    (name, _, marketplace) = plugin_id.partition("@")
+async def install_imported(
+    services: Services, user: Principal | None, plugin_id: str, market: "Market"
+) -> None:
+    """Install `name@marketplace` for an import, and add its marketplace first if it is new."""
+    if user:  # it would be fetched as the server, for everyone
+        raise RpcError("plugins are not imported here; an admin installs them", "adminsOnly")
+    installer = _installer(services)
+    name, _, marketplace = plugin_id.partition("@")
+    if market.source:  # its manifest may give it another name
+        marketplace = (await installer.add(market.source, market.ref, ())).marketplace_name
     await installer.install(await installer.marketplace(marketplace), name)
 
 
-def _installer(services: Services, holds_config: bool, request: Request | None = None) -> Installer:
-    def leave_queue() -> None:
-        nonlocal holds_config
-        if request and holds_config:
-            holds_config = False
-            request.detach()
-
+def _installer(services: Services, before_download: Callable[[], None] = lambda: None) -> Installer:
     async def commit(work: Callable[[], Awaitable[None]]) -> None:
         async def apply() -> None:
             await work()
             await services.reconfigurer.reload()
 
-        if holds_config:
+        if services.scheduler.is_held(_CONFIG):
             await apply()
-        else:
-            scope = exclusive("config")
-            await services.scheduler.run("change plugins", scope, apply, owner=services.background)
+        else:  # as a job of its own, which no disconnect cuts short
+            await services.scheduler.run("change plugins", _CONFIG, apply, services.background)
 
     return Installer(
         home=services.home,
@@ -58,25 +55,25 @@ def _installer(services: Services, holds_config: bool, request: Request | None =
         loader=services.config,
         launcher=services.launcher,
         commit=commit,
-        before_download=leave_queue,
+        before_download=before_download,
     )
 
 
-@family.method("marketplace/add", scope=exclusive("config"))
+@family.method("marketplace/add", scope=_CONFIG)
 async def add(request: Request, params: wire.MarketplaceAddParams) -> wire.MarketplaceAddResponse:
-    installer = _installer(request.services, holds_config=True, request=request)
+    installer = _installer(request.services, before_download=request.detach)
     return await installer.add(params.source, params.ref_name, params.sparse_paths or ())
 
 
-@family.method("marketplace/remove", scope=exclusive("config"))
+@family.method("marketplace/remove", scope=_CONFIG)
 async def remove(
     request: Request, params: wire.MarketplaceRemoveParams
 ) -> wire.MarketplaceRemoveResponse:
-    root = await _installer(request.services, holds_config=True).remove(params.marketplace_name)
+    root = await _installer(request.services).remove(params.marketplace_name)
     return wire.MarketplaceRemoveResponse(params.marketplace_name, str(root) if root else None)
 
 
-@family.method("marketplace/upgrade", scope=exclusive("config"))
+@family.method("marketplace/upgrade", scope=_CONFIG)
 async def upgrade(
     request: Request, params: wire.MarketplaceUpgradeParams
 ) -> wire.MarketplaceUpgradeResponse:
@@ -86,7 +83,7 @@ async def upgrade(
         if chosen not in names:
             raise RpcError(f"marketplace `{chosen}` was not added from git", "marketplaceNotFound")
         names = [chosen]
-    installer = _installer(request.services, holds_config=True, request=request)
+    installer = _installer(request.services, before_download=request.detach)
     response = wire.MarketplaceUpgradeResponse(names, [], [])
     for name in names:
         try:
@@ -97,23 +94,23 @@ async def upgrade(
     return response
 
 
-@family.method("plugin/install", scope=exclusive("config"))
+@family.method("plugin/install", scope=_CONFIG)
 async def install(request: Request, params: wire.PluginParams) -> wire.PluginInstallResponse:
-    installer = _installer(request.services, holds_config=True, request=request)
+    installer = _installer(request.services, before_download=request.detach)
     offer = await installer.install(await _marketplace(params), params.plugin_name)
     return wire.PluginInstallResponse(offer.policy.authentication)
 
 
-@family.method("plugin/uninstall", scope=exclusive("config"))
+@family.method("plugin/uninstall", scope=_CONFIG)
 async def uninstall(request: Request, params: wire.PluginUninstallParams) -> None:
-    await _installer(request.services, holds_config=True).uninstall(params.plugin_id)
+    await _installer(request.services).uninstall(params.plugin_id)
 
 
 @family.method("plugin/list", access="users")
 async def list_all(request: Request, params: wire.PluginListParams) -> wire.PluginListResponse:
     if "local" not in (params.marketplace_kinds or ["local"]):
         return wire.PluginListResponse([], [])
-    config = await request.services.config.of(request.user).load()
+    config = await load_config(request)
     cwds = (params.cwds or ()) if is_admin(request.user) else ()  # only an admin can install
     return await asyncio.to_thread(list_plugins, request.services.home, config, cwds)
 
@@ -132,7 +129,7 @@ async def list_installed(
 @family.method("plugin/read", access="users")
 async def read(request: Request, params: wire.PluginParams) -> wire.PluginReadResponse:
     services = request.services
-    config = await services.config.of(request.user).load()
+    config = await load_config(request)
     if not is_admin(request.user):
         listed = await asyncio.to_thread(list_plugins, services.home, config, ())
         if params.marketplace_path not in [each.path for each in listed.marketplaces]:
@@ -140,12 +137,11 @@ async def read(request: Request, params: wire.PluginParams) -> wire.PluginReadRe
     market = await _marketplace(params)
     offer = market.offer(params.plugin_name)
     summary, plugin = await asyncio.to_thread(describe, services.home, config, offer)
-    about = summary.interface.long_description
     detail = wire.PluginDetail(
         marketplace_name=market.name,
         marketplace_path=str(market.path),
         summary=summary,
-        description=about,
+        description=summary.interface.long_description,
     )
     if plugin:
         detail.skills = (await services.skills.of_plugin(plugin, config)).skills

@@ -1,21 +1,14 @@
 """`command/exec` runs under the sandbox policy, `process/spawn` on the host as it is."""
 
-import dataclasses
-
 from msgspec import UNSET
-from msgspec.structs import replace
 
-from turngate.config.commands import configured_commands
-from turngate.config.resolved import Config
-from turngate.exec.environment import command_environment, without_secrets
-from turngate.exec.launcher import Launcher
 from turngate.limits import MIB
 from turngate.methods.client_process import ClientProcess
-from turngate.methods.request import Request
+from turngate.methods.command_sandbox import confinement
+from turngate.methods.request import Request, load_config, machine_of
 from turngate.protocol import processes as wire
 from turngate.protocol.errors import RpcError, invalid_params
-from turngate.protocol.permissions import NamedProfile
-from turngate.protocol.policy import DangerFullAccess, SandboxPolicy
+from turngate.protocol.policy import DangerFullAccess
 from turngate.protocol.wire import new_id
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
@@ -61,7 +54,9 @@ async def execute(request: Request, params: wire.CommandExecParams) -> wire.Comm
     wanted = None if params.disable_output_cap else cap
     affordable = _affordable(process, wanted)
     try:
-        await _start_under_policy(request, process, params)
+        cwd = request.services.folder_of(request.user, params.cwd)
+        sandbox, environ = await confinement(request, params, cwd)
+        await process.start(machine_of(request).launcher, cwd, environ, sandbox=sandbox)
         request.detach()
         exit_code, stdout, stderr = await process.finish(
             None if params.disable_timeout else timeout,
@@ -99,15 +94,14 @@ async def resize(request: Request, params: wire.CommandExecResizeParams) -> None
 
 @family.method("process/spawn", access="users", scope=_by_handle, experimental=True)
 async def spawn(request: Request, params: wire.ProcessSpawnParams) -> None:
-    services = request.services
     connection = request.connection
     handle = params.process_handle
     if not handle:
         raise RpcError("processHandle must not be empty", "emptyProcessHandle")
-    machine = services.machine(request.user)
+    machine = machine_of(request)
     process = SpawnedProcess(connection, handle, params)
     try:
-        config = await services.config.of(request.user).load(params.cwd)
+        config = await load_config(request, params.cwd)
         config.checks.check_command(DangerFullAccess())
         secrets = config.secret_variables
         environ = {name: value for name, value in machine.environ.items() if name not in secrets}
@@ -149,67 +143,6 @@ def _check_combination(params: wire.CommandExecParams) -> None:
         raise invalid_params("command/exec cannot set both timeoutMs and disableTimeout")
     if params.disable_output_cap and params.output_bytes_cap is not None:
         raise invalid_params("command/exec cannot set both outputBytesCap and disableOutputCap")
-
-
-async def _start_under_policy(
-    request: Request, process: ExecProcess, params: wire.CommandExecParams
-) -> None:
-    services = request.services
-    machine = services.machine(request.user)
-    workspace = services.folder_of(request.user)
-    cwd = services.folder_of(request.user, params.cwd)
-    config = await services.config.of(request.user).load(cwd)
-    policy, profile = _permissions(params, config, cwd, workspace)
-    revealed = config.settings.sandbox_reveal
-    sandbox = machine.launcher.sandbox(
-        policy,
-        [workspace],
-        revealed=revealed,
-        trusted_projects=config.trusted_projects,
-        commands=configured_commands(config),
-    )
-    rules = config.settings.shell_environment_policy
-    environ = command_environment(machine.environ, rules, config.secret_variables)
-    if sandbox:
-        sandbox = sandbox.under(profile, *config.sandbox.required_rules)
-        environ = without_secrets(environ, config.secret_values(machine.environ), revealed)
-    if sandbox and sandbox.network and await _rules_limit_hosts(config, machine.launcher):
-        sandbox = dataclasses.replace(sandbox, network=False)  # it has no proxy to apply them
-    await process.start(machine.launcher, cwd, environ, sandbox=sandbox)
-
-
-async def _rules_limit_hosts(config: Config, launcher: Launcher) -> bool:
-    from turngate.tools import commands  # slow to load, and most commands have no network
-
-    try:
-        hosts = (await commands.load_all_rules(config, launcher)).hosts
-    except commands.RulesError as error:
-        raise RpcError(str(error), "invalidConfig") from None
-    return bool(hosts.denied or hosts.asked)
-
-
-def _permissions(
-    params: wire.CommandExecParams, config: Config, cwd: str, workspace: str
-) -> tuple[SandboxPolicy, NamedProfile | None]:
-    """A command's policy, and the profile whose rules hold. It raises if they are ruled out."""
-    chosen = params.permission_profile
-    if chosen is None and not params.sandbox_policy:
-        chosen = config.sandbox.default_profile()
-    if chosen is not None:
-        name: str | None = chosen
-        policy, profile = config.sandbox.profile(chosen, workspace, [workspace])
-    else:
-        name = config.sandbox.standing_profile()
-        policy = params.sandbox_policy or config.sandbox.policy()
-        whole = config.profiles.resolve(name, workspace, [workspace]) if name else None
-        profile = whole and whole.under(policy, [workspace])
-    has_domains = bool(profile and profile.has_domains)
-    config.checks.check_command(policy, chosen if profile else None, has_domains=has_domains)
-    if name and profile:  # what a thread in `cwd` would be denied
-        there = config.profiles.resolve(name, cwd, [cwd, str(config.project_root or cwd)])
-        denials = (rule for rule in there.rules if rule.access != "write" and rule.below)
-        profile = replace(profile, rules=tuple(dict.fromkeys([*profile.rules, *denials])))
-    return policy, profile
 
 
 def _affordable(process: ClientProcess, cap: int | None) -> int | None:

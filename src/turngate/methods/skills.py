@@ -2,7 +2,7 @@
 
 from turngate.config.errors import ConfigError
 from turngate.config.settings import SkillSwitch
-from turngate.methods.request import Request
+from turngate.methods.request import Request, load_config, machine_of
 from turngate.protocol import skills as wire
 from turngate.protocol.errors import invalid_params
 from turngate.rpc.registry import Registry
@@ -18,20 +18,18 @@ async def list_skills(request: Request, params: wire.SkillsListParams) -> wire.S
     for cwd in params.cwds or [request.services.folder_of(request.user)]:
         folder = request.services.folder_of(request.user, cwd)
         try:
-            config = await request.services.config.of(request.user).load(folder)
+            config = await load_config(request, folder)
         except ConfigError as error:
             entries.append(wire.SkillsListEntry(cwd, [], [wire.SkillErrorInfo(folder, str(error))]))
             continue
-        found = await request.services.machine(request.user).skills.load(
-            folder, config, params.force_reload
-        )
+        found = await machine_of(request).skills.load(folder, config, params.force_reload)
         entries.append(wire.SkillsListEntry(cwd, found.skills, found.errors))
     return wire.SkillsListResponse(entries)
 
 
 @family.method("skills/extraRoots/set", access="users", scope=exclusive("config"))
 async def set_extra_roots(request: Request, params: wire.SkillsExtraRootsSetParams) -> None:
-    request.services.machine(request.user).skills.set_extra_roots(params.extra_roots)
+    machine_of(request).skills.set_extra_roots(params.extra_roots)
 
 
 @family.method("skills/config/write", scope=exclusive("config"), access="users")
@@ -41,7 +39,7 @@ async def write_config(
     name = (params.name or "").strip() or None
     if bool(name) == bool(params.path):
         raise invalid_params("skills/config/write requires exactly one of path or name")
-    filesystem = request.services.machine(request.user).filesystem
+    filesystem = machine_of(request).filesystem
     path = params.path and await filesystem.run(listed_path, params.path)
     wanted = SkillSwitch(name, path, params.enabled)
     return wire.SkillsConfigWriteResponse(

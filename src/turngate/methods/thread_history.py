@@ -4,10 +4,10 @@ import re
 from typing import Literal
 
 from turngate.config.servers_folder import absolute
-from turngate.core.threads import thread_scope
+from turngate.core.threads import on_thread
 from turngate.methods.paging import sorted_page
-from turngate.methods.request import Request
-from turngate.principal import is_admin, reaches
+from turngate.methods.request import Request, machine_of
+from turngate.principal import Principal, is_admin, reaches
 from turngate.protocol import listing
 from turngate.protocol.errors import invalid_cursor, invalid_params
 from turngate.protocol.handshake import WarningNotice
@@ -31,7 +31,7 @@ _PARTIAL = (
 )
 
 
-@family.method("thread/read", access="owner", scope=lambda params: thread_scope(params.thread_id))
+@family.method("thread/read", access="owner", scope=on_thread)
 async def read(request: Request, params: listing.ThreadReadParams) -> listing.ThreadReadResult:
     threads = request.services.threads
     reader = await threads.reader(params.thread_id, history=bool(params.include_turns))
@@ -77,15 +77,9 @@ async def list_threads(
     if params.attached_to_thread_id or params.project_id or params.section_id:
         return listing.ThreadListResult([], {})  # no thread here has any of these
     threads = request.services.threads
-    query = _query(params, request.services.machine(request.user).home.start_folder)
-    user = request.user
-    names_threads = query.ids is not None or query.parent_id or query.ancestor_id
-    if is_admin(user) and (params.user or names_threads):
-        query.owner = params.user
-    elif user:
-        query.owner = user.name
-        query.with_unowned = user.admin
-    if is_admin(user) and request.services.has_codex_threads:
+    query = _query(params, machine_of(request).home.start_folder)
+    _limit_to_owner(query, request.user, params.user)
+    if is_admin(request.user) and request.services.has_codex_threads:
         await request.services.codex_threads.before_listing()
     found = await threads.store.threads(query)
     page = found[: query.limit - 1]
@@ -139,6 +133,16 @@ def _query(params: listing.ThreadListParams, start_folder: str | None) -> Thread
         parent_id=params.parent_thread_id,
         ancestor_id=params.ancestor_thread_id,
     )
+
+
+def _limit_to_owner(query: ThreadQuery, user: Principal | None, asked_for: str | None) -> None:
+    """Each lists their own threads. An admin gets others by naming those or their user."""
+    names_threads = query.ids is not None or query.parent_id or query.ancestor_id
+    if is_admin(user) and (asked_for or names_threads):
+        query.owner = asked_for
+    elif user:
+        query.owner = user.name
+        query.with_unowned = user.admin
 
 
 def _sources(params: listing.ThreadListParams) -> list[str]:

@@ -8,31 +8,28 @@ from msgspec.structs import replace
 from turngate.config.resolved import Config
 from turngate.config.servers_folder import absolute
 from turngate.core.threads import on_thread, thread_scope
+from turngate.methods.catching_up import subscribe_with_history, tell_goal
 from turngate.methods.request import Request
 from turngate.methods.thread_history import warn_if_partial
 from turngate.protocol import threads as wire
 from turngate.protocol.errors import RpcError, invalid_params
-from turngate.protocol.goals import GoalUpdated
 from turngate.protocol.handshake import WarningNotice
-from turngate.protocol.nodes import FollowedTurn
 from turngate.protocol.settings import ThreadParams
-from turngate.protocol.turns import TokenUsageUpdated, TurnView
-from turngate.protocol.wire import Json, Notification
-from turngate.rpc.connection import Connection
+from turngate.protocol.turns import TurnView
+from turngate.protocol.wire import Json
 from turngate.rpc.registry import Registry
 from turngate.runtime import Scope, exclusive
 from turngate.services import Services
 from turngate.threads.folders import gone_folders, gone_notice
 from turngate.threads.markers import marked_thread
-from turngate.threads.missed import missed_events
-from turngate.threads.reader import HistoryReader, end_cursor
+from turngate.threads.reader import end_cursor
 from turngate.threads.thread import Thread
-from turngate.threads.views import goal_view, thread_view
+from turngate.threads.views import thread_view
 
 family = Registry()
 
 
-def on_thread_or_path(params: wire.Reopening) -> Scope:
+def _on_thread_or_path(params: wire.Reopening) -> Scope:
     if marked := marked_thread(params.path):
         return thread_scope(marked)
     if params.path and not params.thread_id:
@@ -56,7 +53,7 @@ async def start(request: Request, params: wire.ThreadStartParams) -> wire.Opened
     return _opened(request, thread, docs, [])
 
 
-@family.method("thread/resume", access=_reopened, scope=on_thread_or_path)
+@family.method("thread/resume", access=_reopened, scope=_on_thread_or_path)
 async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.OpenedThread:
     services = request.services
     thread_id = await _thread_id(services, params)
@@ -72,26 +69,14 @@ async def resume(request: Request, params: wire.ThreadResumeParams) -> wire.Open
         thread, config, docs = await services.opener.resume(thread_id, params, originator=client)
         await _warn_if_gone(request, thread, config)
         reader = await services.threads.reader(thread.id)
-        page, turns, has_open_items = await _history_so_far(reader, thread, params)
-        if followed := params.turngate_followed:
-            missed = await missed_events(thread, followed, request.connection.limits.reply_bytes)
-            request.after_reply(partial(_send_missed, request.connection, followed, missed))
-
-        # Nothing waits from here to `_catch_up`, so the events go on where the snapshot ends.
-        for each in thread.tree():
-            is_new = request.connection not in each.subscribers
-            replay = is_new and not (has_open_items and each is thread)
-            if each is thread or each.turn or each.open_items:
-                request.after_reply(
-                    partial(_catch_up, request.connection, each, is_new=is_new, replay=replay)
-                )
-        thread.subscribe(request.connection)
+        # Nothing may wait from the end of this to the reply, or an event would come before it.
+        page, turns = await subscribe_with_history(request, reader, thread, params)
         _warn_of_hook_bypass(request, thread, params.config)
         warn_if_partial(request, reader)
         return replace(_opened(request, thread, docs, turns), initial_turns_page=page)
 
 
-@family.method("thread/fork", access=_reopened, scope=on_thread_or_path)
+@family.method("thread/fork", access=_reopened, scope=_on_thread_or_path)
 async def fork(request: Request, params: wire.ThreadForkParams) -> wire.OpenedThread:
     services = request.services
     thread, config, docs = await services.opener.fork(
@@ -159,15 +144,10 @@ def _warn_of_hook_bypass(request: Request, thread: Thread, overrides: Json | Non
 def _announce_start(request: Request, thread: Thread, config: Config) -> None:
     view = thread_view(thread.record, thread, request.services.threads.markers)
     thread.notify(wire.ThreadStarted(view))
-    _tell_goal(request.connection, thread)
+    tell_goal(request.connection, thread)
     request.connection.warn_of_config(config.unused_warnings)
     if config.trust_warnings:
         thread.warn("\n".join(config.trust_warnings))
-
-
-def _tell_goal(connection: Connection, thread: Thread) -> None:
-    if goal := thread.agenda.goal:
-        connection.notify(GoalUpdated(thread.id, None, goal_view(thread.id, goal)))
 
 
 def _opened(
@@ -192,46 +172,3 @@ def _opened(
         disabled_plugin_ids=settings.disabled_plugin_ids,
         instruction_sources=docs,
     )
-
-
-async def _history_so_far(
-    reader: HistoryReader, thread: Thread, params: wire.ThreadResumeParams
-) -> tuple[wire.TurnsPage | None, list[TurnView], bool]:
-    """The first page and the turns, as asked for, and whether either holds the open items."""
-    page = None
-    running = thread.turn
-    if asked := params.initial_turns_page:
-        reader.split_room()
-        page = await reader.turns(
-            None, asked.limit, order=asked.sort_direction, view=asked.items_view
-        )
-    if not params.exclude_turns:
-        return page, await reader.snapshot(), True
-    for index, turn in enumerate(page.data if page else ()):
-        if page and running and turn.id == running.id:
-            (page.data[index],) = await reader.snapshot(running.record.seq, turn.items_view)
-            return page, [], turn.items_view == "full"
-    return page, [], False
-
-
-def _send_missed(
-    connection: Connection, followed: dict[str, FollowedTurn], missed: dict[str, list[Notification]]
-) -> None:
-    for thread_id, events in reversed(missed.items()):  # a sub-agent ends ahead of its parent
-        connection.repeats.expect(thread_id, followed[thread_id])
-        for event in events:
-            connection.notify(event)
-
-
-def _catch_up(connection: Connection, thread: Thread, *, is_new: bool, replay: bool) -> None:
-    """Send a client that has resumed a thread what its reply could not hold."""
-    usage = thread.record.usage
-    if thread.latest_turn_id and usage.total.total_tokens:
-        connection.notify(TokenUsageUpdated(thread.id, thread.latest_turn_id, usage))
-    _tell_goal(connection, thread)
-    if replay:
-        for item in thread.open_items.values():
-            item.replay(connection)
-    for open_request, waiting in thread.open_requests.items():
-        if is_new or waiting:  # a client that got a tool call twice would run it twice
-            connection.ask(open_request)

@@ -6,7 +6,14 @@ from msgspec import Meta, field
 
 from turngate.protocol.items import Action
 from turngate.protocol.turns import TurnEvent
-from turngate.protocol.wire import Json, Notification, PageSize, Params, ServerRequest, Wire
+from turngate.protocol.wire import (
+    Json,
+    Notification,
+    PageParams,
+    Params,
+    ServerRequest,
+    Wire,
+)
 
 StartupState = Literal["starting", "ready", "failed", "cancelled"]
 ConnectionStatus = Literal[
@@ -19,12 +26,11 @@ class _LocalParams(Params, kw_only=True):
     environment_id: Literal["local"] | None = None
 
 
-class StatusListParams(_LocalParams):
+class StatusListParams(PageParams):
+    environment_id: Literal["local"] | None = None
     thread_id: str | None = None
     server_name: str | None = None
     detail: Literal["full", "toolsAndAuthOnly"] | None = None
-    cursor: str | None = None
-    limit: PageSize | None = None
 
 
 class ServerStatus(Wire):

@@ -108,10 +108,14 @@ class Scheduler:
         self.submit(job)
         return outcome
 
+    def is_held(self, scope: Scope) -> bool:
+        """Whether the current task holds this key, or works for a job that does."""
+        return _holder(scope.key, running_job.get(None)) is not None
+
     @contextlib.asynccontextmanager
     async def hold(self, name: str, scope: Scope, owner: Supervisor) -> AsyncIterator[None]:
         """Take a key for a block of the current task, unless that holds it already."""
-        if _holder(scope.key, running_job.get(None)):
+        if self.is_held(scope):
             yield
             return
         granted = asyncio.Event()
