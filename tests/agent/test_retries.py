@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from tests.providers.exchange import chunk, custom, serving, sse, streaming
 from turngate.agent import retries
 from turngate.agent.item_writer import ItemWriter
 from turngate.providers.model import TextDelta
@@ -93,6 +94,20 @@ async def test_a_retry_repeats_no_text(user, model, second, messages):
     assert len(user.items("reasoning")) == 1
     await user.turn(thread, "next")
     assert model.requests[-1].texts("assistant") == ["".join(second)]
+
+
+async def test_an_unreadable_event_is_retried_and_loses_no_word(start_app, connect):
+    words = [chunk(content=each) for each in ("Do ", "not ", "delete it.")]
+    bodies = [sse(words[0], '{"choices": [{"del', words[2], "[DONE]"), sse(*words, "[DONE]")]
+
+    async def answer(request):
+        return await streaming(bodies.pop(0) if request.method == "POST" else b"[]")(request)
+
+    async with serving(answer) as url:
+        user = await connect(await start_app(config=custom(url, "chat") | {"model": "any"}))
+        await user.turn(await user.start_thread(), "hi")
+    assert [each["text"] for each in user.items("agentMessage")] == ["Do not delete it."]
+    assert [each["willRetry"] for each in user.seen("error")] == [True]
 
 
 def test_repeating_a_long_message_costs_no_more_than_writing_it():

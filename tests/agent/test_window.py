@@ -123,9 +123,11 @@ async def test_an_answer_to_a_request_that_was_cut_in_silence_does_not_count(
     assert size(model.requests[-1]) < 4096
 
 
-async def test_a_prompt_that_is_cut_in_silence_fails_its_turn(start_agent, model):
+async def test_a_prompt_that_is_cut_in_silence_fails_its_turn(start_app, connect, model, environ):
+    """Also on a server that a variable has put in a vendor's place."""
     model.respond = lambda _: [say("What task?"), usage(input=32_768)]
-    user = await start_agent("chat")
+    environ |= {"XAI_BASE_URL": model.url.removesuffix("/v1"), "XAI_API_KEY": "key"}
+    user = await connect(await start_app(config={"model_provider": "xai", "model": "any"}))
     turn = await user.turn(await user.start_thread(), LINES * 20)
     assert turn["error"]["codexErrorInfo"] == "contextWindowExceeded"
     assert "larger window" in turn["error"]["message"]

@@ -1,15 +1,27 @@
 """Think tags, split characters and unreadable events."""
 
+import contextlib
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.providers.exchange import HERE, ask, chunk, entries, piece, read_chat, request, said, sse
+from tests.providers.exchange import (
+    HERE,
+    ask,
+    chunk,
+    entries,
+    failure,
+    piece,
+    read_chat,
+    request,
+    said,
+    sse,
+)
 from turngate.providers import anthropic_stream, chat_request, chat_stream, responses_stream
 from turngate.providers.history import Message, Reasoning, Text, ToolCall, ToolOutput, text_of
-from turngate.providers.model import TextDelta
+from turngate.providers.model import ProviderError, TextDelta
 from turngate.providers.think_tags import TAGS
 from turngate.testing import say
 
@@ -137,8 +149,8 @@ def delta(**fields):
 STOP = [{"type": "content_block_stop"}, {"type": "message_stop"}]
 
 
-@pytest.mark.parametrize("junk", ["null", "[1]", "ping", '{"type": 7, "choices": 7}', '{"ty'])
-async def test_junk_between_two_halves_of_a_character_spoils_nothing(hear, wire, junk):
+def around(wire, between):
+    """A stream with an event between the two halves of a character."""
     first, text, last = {
         "chat": ([], lambda text: chunk(content=text), ["[DONE]"]),
         "anthropic": ([start("text")], lambda text: delta(text=text), STOP),
@@ -148,23 +160,32 @@ async def test_junk_between_two_halves_of_a_character_spoils_nothing(hear, wire,
             [{"type": "response.completed"}],
         ),
     }[wire]
-    events = await hear(wire, sse(*first, text("a\ud83d"), junk, text("\ude00\ude00"), *last))
+    return sse(*first, text("a\ud83d"), *between(text), text("\ude00\ude00"), *last)
+
+
+async def test_junk_between_two_halves_of_a_character_spoils_nothing(hear, wire):
+    junk = ["null", "[1]", "ping", '{"type": 7, "choices": 7}']
+    events = await hear(wire, around(wire, lambda _: junk))
     assert (entries(events), events[-1].stop) == ([said("assistant", "a😀\ufffd")], "end")
 
 
+@pytest.mark.parametrize(
+    "spoiled", [lambda text: [json.dumps(text("not"))[:-3]], lambda text: [text(["not"])]]
+)
+async def test_an_event_whose_text_cannot_be_read_cuts_the_stream(hear, wire, spoiled):
+    assert (await hear(wire, around(wire, spoiled), failure)).kind == "streamCut"
+
+
 @pytest.mark.parametrize("wire", ["chat", "anthropic"])
-@pytest.mark.parametrize("kept", [0, 12, -3])
+@pytest.mark.parametrize("kept", [12, -3])
 async def test_a_call_that_lost_a_piece_is_never_made(hear, wire, kept):
     parts = ['{"cmd": "rm -r /tmp', "/build", '"}']
     if wire == "chat":
         sent = [piece("run", "", id="a"), *(piece(None, part) for part in parts), "[DONE]"]
     else:
         sent = [start("tool_use", name="run"), *(delta(partial_json=part) for part in parts), *STOP]
-    if kept:
-        sent[2] = json.dumps(sent[2])[:kept]
-    events = await hear(wire, sse(*sent[:2], "null", *sent[2:]))
-    made = [each.arguments for each in entries(events)]
-    assert (made, events[-1].stop) == (([], "badCall") if kept else (["".join(parts)], "end"))
+    sent[2] = json.dumps(sent[2])[:kept]
+    assert (await hear(wire, sse(*sent), failure)).kind == "streamCut"
 
 
 KEYS = st.sampled_from(
@@ -200,7 +221,8 @@ def test_no_event_breaks_a_reader(events):
     ):
         reader = kind("here", [])
         for event in events:
-            reader.feed(event)
+            with contextlib.suppress(ProviderError):
+                reader.feed(event)
         reader.take()
         reader.say("still here")
         assert streamed(reader.take()).endswith("still here")
@@ -214,6 +236,7 @@ def test_no_event_breaks_a_reader(events):
         (b'{"choices": [{"delta": {"content": "lo"}, "logprobs": -Infinity}]}', "Hello"),
         (b'{"choices": [null, {"delta": {"content": "l\to"}}]}', "Hell\to"),
         (b'{"choices": [{"delta": {"content": "lo\xff"}}]}', "Hello\ufffd"),
+        (chunk(content=0), "Hel0"),
     ],
 )
 def test_an_odd_member_costs_an_event_none_of_its_text(odd, text):
@@ -229,8 +252,8 @@ def test_an_odd_member_costs_an_event_none_of_its_text(odd, text):
     ],
 )
 def test_a_piece_of_a_call_is_never_guessed(odd):
-    events = read_chat(piece("read", '{"path": "'), odd, piece(None, '"}'), chunk("tool_calls"))
-    assert (entries(events), events[-1].stop) == ([], "badCall")
+    with pytest.raises(ProviderError, match="cannot be read"):
+        read_chat(piece("read", '{"path": "'), odd, piece(None, '"}'), chunk("tool_calls"))
 
 
 HELLO = {"type": "message", "content": [{"type": "output_text", "text": "Hello"}]}

@@ -35,8 +35,9 @@ def test_other_fields_among_an_events_data_are_passed_over():
     assert EventSplitter().feed(body) == [b" a\nb"]
 
 
-def test_the_limit_is_on_one_event_and_not_on_the_stream():
-    splitter = EventSplitter(limit=100)
+def test_the_limit_is_on_one_event_and_not_on_the_stream(monkeypatch):
+    monkeypatch.setattr("turngate.providers.sse.MAX_EVENT_BYTES", 100)
+    splitter = EventSplitter()
     assert len(splitter.feed(b"data: x\n\n" * 100)) == 100
     with pytest.raises(ProviderError, match="over 100"):
         splitter.feed(b"data: x\n" * 100)

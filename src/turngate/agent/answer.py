@@ -1,7 +1,6 @@
 """What one response of the model's comes to, once all that is certain has been repaired."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ from turngate.providers.history import (
     text_of,
 )
 from turngate.providers.model import Completed
-from turngate.providers.replay import parse_arguments
+from turngate.providers.replay import new_call_id, parse_arguments
 from turngate.threads.clipped import clip
 from turngate.turns.errors import TurnFailedError
 
@@ -176,7 +175,7 @@ def _mended(call: ToolCall, tools: CallableTools) -> ToolCall:
 
 def _as_call(written: WrittenCall) -> ToolCall:
     arguments = msgspec.json.encode(written.arguments).decode()
-    return ToolCall(f"call_{os.urandom(12).hex()}", written.name, arguments)
+    return ToolCall(new_call_id(), written.name, arguments)
 
 
 def _last_thought(entries: list[Entry]) -> str:

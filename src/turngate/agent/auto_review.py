@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import msgspec
 
 from turngate.agent import prompts
+from turngate.agent.loose_json import unfenced
 from turngate.agent.model import TurnModel
 from turngate.agent.state_notes import conversation, is_prompt
 from turngate.agent.transcript import transcript
@@ -55,11 +56,11 @@ async def judge(context: TurnContext, model: TurnModel, spec: ApprovalSpec) -> A
     story = transcript(_evidence(_with_true_speakers(context)), 2000, 40_000)
     if spec.is_approved_retry:
         story += f"\n{prompts.JUDGE_APPROVED_RETRY}"
+    case = f"{story}\nTo judge:\n{subject}"
     try:
         async with asyncio.timeout(REVIEW_SECONDS):
-            answer = await _ask(model, f"{story}\nTo judge:\n{subject}")
-        bare = answer.strip().removeprefix("```json").strip("`")
-        verdict = msgspec.json.decode(bare, type=_Verdict)
+            answer = await model.ask(prompts.APPROVAL_JUDGE, case, _SCHEMA)
+        verdict = msgspec.json.decode(unfenced(answer), type=_Verdict)
     except TimeoutError:
         return AutoReview("timedOut", f"The reviewer gave no verdict in {REVIEW_SECONDS} seconds.")
     except (ProviderError, msgspec.DecodeError) as error:
@@ -71,15 +72,6 @@ async def judge(context: TurnContext, model: TurnModel, spec: ApprovalSpec) -> A
         risk_level=verdict.risk_level,
         user_authorization=verdict.user_authorization,
     )
-
-
-async def _ask(model: TurnModel, case: str) -> str:
-    try:
-        return await model.ask(prompts.APPROVAL_JUDGE, case, _SCHEMA)
-    except ProviderError as error:
-        if error.kind != "badRequest":
-            raise
-    return await model.ask(prompts.APPROVAL_JUDGE, case)  # DeepSeek, for one, takes no schema
 
 
 def _with_true_speakers(context: TurnContext) -> list[Entry]:

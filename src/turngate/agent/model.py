@@ -91,7 +91,7 @@ class TurnModel:
         self._provider = providers.get(context.config, settings.model_provider)
         self._auth = providers.auth(context.config, settings.model_provider)
         """The provider's credentials, which also hold what its answers have shown of its models."""
-        self._provider_config = context.config.provider(settings.model_provider)
+        self._provider_config = self._auth.provider
         self._facts: ModelFacts | None = None
 
     async def learn(self) -> None:
@@ -194,7 +194,9 @@ class TurnModel:
                     self.correct_window(error.window)
                 if self._may_be_too_long(request, error, aside=aside):
                     error.kind = "contextOverflow"
-                await asyncio.sleep(announce_retry(self._context, error, attempt))
+                if (delay := announce_retry(self._context, error, attempt)) is None:
+                    raise
+                await asyncio.sleep(delay)
                 listener.reset_for_retry()
                 if may_be_billed:
                     await self._turn.before_request()

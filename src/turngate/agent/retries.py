@@ -35,14 +35,14 @@ def turn_failure(error: ProviderError) -> TurnFailedError:
     return TurnFailedError(str(error), info)
 
 
-def announce_retry(context: TurnContext, error: ProviderError, attempt: int) -> float:
-    """Announce a retry and give the seconds to wait, or raise the error if there is to be none."""
+def announce_retry(context: TurnContext, error: ProviderError, attempt: int) -> float | None:
+    """Announce a retry and give the seconds to wait, or None if there is to be no retry."""
     turn = context.turn
     limits = context.config.provider(turn.settings.model_provider)
     asked = error.retry_after or 0
     most = limits.stream_max_retries if error.kind == "streamCut" else limits.request_max_retries
     if error.kind not in _RETRIED or attempt > most or asked > LONGEST_RETRY_AFTER:
-        raise error
+        return None
     info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
     notice = TurnError(f"Reconnecting... {attempt}/{most}", info, str(error))
     context.thread.notify(TurnFailure(turn.thread_id, turn.id, notice, will_retry=True))

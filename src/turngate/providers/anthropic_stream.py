@@ -62,9 +62,10 @@ class AnthropicReader(reader.StreamReader):
         event = _decode(data)
         match event.type:
             case "content_block_delta" if delta := event.delta:
-                self.say(delta.text)
                 if delta.text:
-                    self._blocks[event.index][1].append(delta.text)
+                    self.say(delta.text)
+                    if event.index in self._blocks:  # a gateway may never open it
+                        self._blocks[event.index][1].append(delta.text)
                 elif delta.citation:
                     self.count_kept(len(data))
                     cited = self._blocks[event.index][0]
@@ -73,7 +74,8 @@ class AnthropicReader(reader.StreamReader):
                     self.think(delta.thinking, "summary")
                     piece = delta.signature or delta.partial_json
                     self.count_kept(len(piece))
-                    self._blocks[event.index][1].append(piece)
+                    if piece:
+                        self._blocks[event.index][1].append(piece)
             case "content_block_start" if block := event.content_block:
                 self.count_kept(len(data))
                 self._release_call()
@@ -111,12 +113,6 @@ class AnthropicReader(reader.StreamReader):
         if self._calls_owed:
             self.lose_call()
         self.complete()
-
-    def miss_event(self, *, of_a_call: bool) -> None:
-        if of_a_call:
-            self.lose_call()
-        blocks = self._blocks.items()
-        self._blocks = {index: each for index, each in blocks if each[0]["type"] != "tool_use"}
 
     def _finish_block(self, block: Json, pieces: list[str]) -> None:
         self._release_call()

@@ -93,7 +93,6 @@ class ChatReader(reader.StreamReader):
         self._echo = Echo()
         self._finish_reason: str | None = None
         self._thinking = False
-        self._missed_a_piece = False
         self._calls: list[_Call] = []
         self._slots: dict[int | None, _Call] = {}
         self._detail_text: list[str] = []
@@ -123,9 +122,6 @@ class ChatReader(reader.StreamReader):
                 raise failures.classify(choice.error)
             if choice.finish_reason:
                 self._read_finish(choice.finish_reason, choice.native_finish_reason or "")
-
-    def miss_event(self, *, of_a_call: bool) -> None:
-        self._missed_a_piece = self._missed_a_piece or of_a_call or bool(self._calls)
 
     def finish_tagged(self, thinking: str, opening: str | None) -> None:
         self.finish_reasoning(Echo(tag=opening), content=[thinking])
@@ -237,9 +233,7 @@ class ChatReader(reader.StreamReader):
         self._calls = [
             call for call in self._calls if call.name and (ended_well or _is_whole(call))
         ]
-        if self._missed_a_piece:
-            self._calls = []
-        if len(self._calls) < begun or self._missed_a_piece:
+        if len(self._calls) < begun:
             self.lose_call()
         ids = [self.unique_id(call.id) for call in self._calls]
         calls = dict(zip(ids, self._calls, strict=True))

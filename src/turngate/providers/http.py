@@ -120,16 +120,39 @@ class Http:
                     raise await _refusal(response, place)
             yield response
         except (ProviderError, aiohttp.ClientError, OSError, ValueError) as error:
-            failure = _as_failure(error, place, patience, answered=response is not None)
-            if isinstance(error, aiohttp.ClientConnectorCertificateError):
-                failure.args = (f"{failure}. {self._tls_advice}",)
-            if failure.status == 401:
+            if isinstance(error, ProviderError) and error.status == 401:
                 auth.forget_token()
             passwords = [url.password, urlsplit(proxy or "").password]
-            raise _without([*auth.secrets(token), *filter(None, passwords)], failure) from None
+            secrets = [*auth.secrets(token), *filter(None, passwords)]
+            failure = self._as_failure(error, place, patience, answered=response is not None)
+            error.__traceback__ = None  # with `failure`, a cycle that would hold the whole thread
+            raise _without(secrets, failure) from None
         finally:
             if response is not None and response not in self._lingering:
                 response.close()  # an unfinished body's connection closes, which stops the model
+
+    def _as_failure(
+        self, error: Exception, place: str, patience: float, *, answered: bool
+    ) -> ProviderError:
+        if isinstance(error, ProviderError):
+            return error
+        if isinstance(refusal := getattr(error, "os_error", error), AddressRefusedError):
+            return ProviderError("badRequest", f"Cannot use {place}: {refusal}")
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return ProviderError(
+                "badRequest", f"TLS with {place} failed: {error}. {self._tls_advice}"
+            )
+        if isinstance(error, aiohttp.ClientSSLError):
+            return ProviderError("badRequest", f"TLS with {place} failed: {error}")
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            return ProviderError("unreachable", f"Cannot reach {place}: {error}")
+        if isinstance(error, TimeoutError):
+            return ProviderError("streamCut", f"{place} sent nothing for {patience:g} s.")
+        if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError) and not answered:
+            return ProviderError(
+                "badRequest", f"Check the address, key and headers of {place}: {error}"
+            )
+        return ProviderError("streamCut", f"The connection to {place} broke: {error}")
 
     def linger(self, response: aiohttp.ClientResponse) -> None:
         """Give the end of a body time to arrive, so that its connection can be used again."""
@@ -194,24 +217,6 @@ async def _refusal(response: aiohttp.ClientResponse, place: str) -> ProviderErro
     if error.kind == "badRequest" and response.status in (404, 405):
         error.args = (f"{error} (at {place}; check the provider's base_url and wire_api)",)
     return error
-
-
-def _as_failure(error: Exception, place: str, patience: float, *, answered: bool) -> ProviderError:
-    if isinstance(error, ProviderError):
-        return error
-    if isinstance(refusal := getattr(error, "os_error", error), AddressRefusedError):
-        return ProviderError("badRequest", f"Cannot use {place}: {refusal}")
-    if isinstance(error, aiohttp.ClientSSLError):
-        return ProviderError("badRequest", f"TLS with {place} failed: {error}")
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        return ProviderError("unreachable", f"Cannot reach {place}: {error}")
-    if isinstance(error, TimeoutError):
-        return ProviderError("streamCut", f"{place} sent nothing for {patience:g} s.")
-    if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError) and not answered:
-        return ProviderError(
-            "badRequest", f"Check the address, key and headers of {place}: {error}"
-        )
-    return ProviderError("streamCut", f"The connection to {place} broke: {error}")
 
 
 def _without(secrets: list[str], error: ProviderError) -> ProviderError:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import deque
+from typing import Any
 
 import msgspec
 
@@ -16,6 +17,8 @@ _ESCAPES = lazy_regex(
     % (_HIGH, _LOW, _HIGH, _LOW, _HIGH, _LOW),
     re.IGNORECASE,
 )
+_TEXTS = ("content", "delta", "text")
+_HOLD_TEXT = (*_TEXTS, "choices", "content_block", "item", "output", "response")
 _LONGEST_BYTES = 1 << 20
 """A longer event is not parsed again, which would hold up the event loop."""
 
@@ -40,27 +43,31 @@ class SurrogatePairs:
         return found[0].replace(half, rb"\ufffd") if half else found[0]
 
 
-def is_of_a_call(data: bytes) -> bool:
-    """Whether an event may hold a piece of a tool call."""
-    return bool(_OF_A_CALL.search(data))
-
-
 def mended(data: bytes, error: Exception) -> bytes:
     """An event as strict JSON, without the member that a validation error names.
 
-    Raises if it cannot be mended. Nothing that a call may need is changed or dropped.
+    Raises if it cannot be mended. Nothing that the answer or a call may need is dropped.
     """
     if len(data) > _LONGEST_BYTES:
-        raise error
-    has_call = is_of_a_call(data)
+        raise ValueError("too long to mend")
+    has_call = bool(_OF_A_CALL.search(data))
     # Unlike msgspec, this takes NaN and raw control characters, which Python servers write.
     event = json.loads(data.decode(errors="strict" if has_call else "replace"), strict=False)
     if isinstance(error, msgspec.ValidationError):
         path = re.findall(r"\w+", str(error).partition(" - at `$")[2])
-        *outer, last = (int(step) if step.isdigit() else step for step in path)
-        holder = event
-        for step in outer:
-            holder = holder[step]
-        if holder.pop(last) and has_call:
-            raise error
+        _mend_member(event, path, has_call=has_call)
     return msgspec.json.encode(event)
+
+
+def _mend_member(event: Any, path: list[str], *, has_call: bool) -> None:
+    *outer, last = (int(step) if step.isdigit() else step for step in path)
+    holder = event
+    for step in outer:
+        holder = holder[step]
+    value = holder.pop(last)
+    name = next(step for step in reversed(path) if not step.isdigit())
+    is_number = isinstance(value, int | float)
+    if is_number and last in _TEXTS:  # a gateway has parsed a token such as `42` as JSON
+        holder[last] = json.dumps(value)
+    elif value and (has_call or (name in _HOLD_TEXT and not is_number)):
+        raise ValueError("the answer may need it")

@@ -1,13 +1,12 @@
 """What the three stream readers share: gathering fragments into deltas and whole entries."""
 
-import logging
-import os
+import contextlib
 from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
-from turngate.providers import mending, think_tags
+from turngate.providers import mending, replay, think_tags
 from turngate.providers.history import Entry, Message, Reasoning, SearchStep, Text, ToolCall
 from turngate.providers.model import (
     Completed,
@@ -19,7 +18,6 @@ from turngate.providers.model import (
     TextDelta,
 )
 
-log = logging.getLogger(__name__)
 MAX_RESPONSE_CHARS = 64 << 20
 _CHARS_A_FRAGMENT = 16
 """What it costs to keep a fragment, so that a stream of empty ones ends too."""
@@ -57,21 +55,25 @@ class StreamReader:
         self._pairs = mending.SurrogatePairs()
 
     def feed(self, data: bytes) -> None:
-        """Read one event's data. An unreadable event is skipped, with any call that it spoils."""
+        """Read one event's data. An unreadable one may hold part of the answer, so it is a cut."""
         try:
             try:
                 self.read(data)
             except (msgspec.DecodeError, UnicodeError):
-                self._read_mended(self._pairs.joined(data))
+                if b"{" in data:
+                    self._read_mended(self._pairs.joined(data))
+                else:  # a keep-alive, such as `ping`
+                    self.count_kept(len(data))
         except _UNREADABLE as error:
-            self.count_kept(len(data))
-            is_object = data.lstrip().startswith(b"{")  # else it held nothing of the answer
-            level = logging.WARNING if is_object else logging.INFO
-            log.log(level, "skipped an event of the model's stream: %s", type(error).__name__)
-            if mending.is_of_a_call(data):
-                self.miss_event(of_a_call=True)
-            elif is_object and not isinstance(error, msgspec.ValidationError):
-                self.miss_event(of_a_call=False)
+            problem = f"An event of the provider's stream cannot be read ({type(error).__name__})."
+            raise ProviderError("streamCut", problem) from None
+
+    def feed_end(self) -> None:
+        """Take note that the body has ended. Raises unless that completes the response."""
+        with contextlib.suppress(*_UNREADABLE):
+            self.read_end()
+        if not self.done:
+            raise ProviderError("streamCut", "The provider's stream ended before the response did.")
 
     def _read_mended(self, data: bytes) -> None:
         for _ in range(_MOST_MENDS):
@@ -85,11 +87,8 @@ class StreamReader:
     def read(self, data: bytes) -> None:
         raise NotImplementedError
 
-    def miss_event(self, *, of_a_call: bool) -> None:
-        """Give up the calls that an unreadable event may have held a piece of."""
-
     def read_end(self) -> None:
-        """Take note that the body has ended. Unless this completes the response, it was cut."""
+        """Complete the response, if all that it lacks is its last event."""
 
     def take(self) -> list[Event]:
         events = self.events
@@ -196,7 +195,7 @@ class StreamReader:
         if self._call_ids is None:
             self._call_ids = {each.call_id for each in self._history if type(each) is ToolCall}
         if not call_id or call_id in self._call_ids:
-            call_id = f"call_{os.urandom(12).hex()}"
+            call_id = replay.new_call_id()
         self._call_ids.add(call_id)
         return call_id
 

@@ -68,14 +68,16 @@ async def _open(
     send: Callable[[ProviderAuth], contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]],
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     """Send a request, and once more after a 401 if a new token can be had."""
-    async with contextlib.AsyncExitStack() as stack:
-        for_request = await auth.for_request()
-        try:
-            response = await stack.enter_async_context(send(for_request))
-        except ProviderError as error:
-            if error.status != 401 or not await for_request.renew():
-                raise
-            response = await stack.enter_async_context(send(await auth.for_request()))
+    for_request = await auth.for_request()
+    response = None
+    try:
+        async with send(for_request) as response:
+            yield response
+            return
+    except ProviderError as error:
+        if response is not None or error.status != 401 or not await for_request.renew():
+            raise
+    async with send(await auth.for_request()) as response:
         yield response
 
 
@@ -95,20 +97,19 @@ async def stream(
                 raise await _not_a_stream(response, patience)
             with contextlib.closing(TimedBody(response, patience)) as body:
                 while not reader.done:
-                    failure = _read(reader, splitter, await body.read_chunk())
+                    _read(reader, splitter, await body.read_chunk())
                     if reader.done:
                         http.linger(response)
                     for event in reader.take():
                         yield event
-                    if failure:
-                        raise failure
     except ProviderError as error:
-        if error.kind != "badCall":
-            raise
-        reader.stop("badCall", str(error))
-        reader.complete()
-        for event in reader.take():
+        if error.kind == "badCall":
+            reader.stop("badCall", str(error))
+            reader.complete()
+        for event in reader.take():  # those that came in one chunk with the failure
             yield event
+        if not reader.done:
+            raise
 
 
 @contextlib.asynccontextmanager
@@ -129,30 +130,31 @@ async def _send(
     if schema is not None and (was_refused or not wire.takes_schema(schema)):
         request = _with_schema_in_words(request)
     common = {"content-type": "application/json", "accept": "text/event-stream", **request.trace}
-    async with contextlib.AsyncExitStack() as stack:
-        while True:
-            to = Recipient(origin, place, refused)
-            body = wire.encode(request, to)
-            headers = common | wire.headers(request, to)
-            opening = http.open(auth, wire.path, headers=headers, body=body, patience=patience)
-            try:
-                response = await stack.enter_async_context(opening)
-                break
-            except ProviderError as error:
-                if request.output_schema is not None and refuses_output_schema(error):
-                    log.warning("%s refuses the output schema: %s", provider_id, error)
-                    request = _with_schema_in_words(request)
-                elif more := refused_fields(error, b"".join(body)) - refused:
-                    log.warning("%s refuses %s for %s", provider_id, sorted(more), request.model)
-                    refused |= more
-                else:
-                    raise
-        # Only now are they known to be the cause.
-        if refused:
-            auth.refused_fields[asked] = refused
-        if schema is not None and request.output_schema is None:
-            auth.refused_schemas[request.model] = schema
-        yield response
+    response = None
+    while response is None:
+        to = Recipient(origin, place, refused)
+        body = wire.encode(request, to)
+        headers = common | wire.headers(request, to)
+        opening = http.open(auth, wire.path, headers=headers, body=body, patience=patience)
+        try:
+            async with opening as response:
+                # Only now is what was left out known to be the cause.
+                if refused:
+                    auth.refused_fields[asked] = refused
+                if schema is not None and request.output_schema is None:
+                    auth.refused_schemas[request.model] = schema
+                yield response
+        except ProviderError as error:
+            if response is not None:
+                raise
+            if request.output_schema is not None and refuses_output_schema(error):
+                log.warning("%s refuses the output schema: %s", provider_id, error)
+                request = _with_schema_in_words(request)
+            elif more := refused_fields(error, b"".join(body)) - refused:
+                log.warning("%s refuses %s for %s", provider_id, sorted(more), request.model)
+                refused |= more
+            else:
+                raise
 
 
 def _with_schema_in_words(request: ModelRequest) -> ModelRequest:
@@ -163,20 +165,14 @@ def _with_schema_in_words(request: ModelRequest) -> ModelRequest:
     return msgspec.structs.replace(request, instructions=instructions, output_schema=None)
 
 
-def _read(reader: StreamReader, splitter: EventSplitter, chunk: bytes) -> ProviderError | None:
-    """Read one chunk. A failure is returned, so that the events before it can go out first."""
-    try:
-        for data in splitter.feed(chunk or b"\n\n"):
-            reader.feed(data)
-            if reader.done:
-                return None
-        if not chunk:
-            reader.read_end()
-    except ProviderError as failure:
-        return failure
-    if chunk or reader.done:
-        return None
-    return ProviderError("streamCut", "The provider's stream ended before the response did.")
+def _read(reader: StreamReader, splitter: EventSplitter, chunk: bytes) -> None:
+    """Read one chunk of the body, of which an empty one is the end."""
+    for data in splitter.feed(chunk or b"\n\n"):
+        reader.feed(data)
+        if reader.done:
+            return
+    if not chunk:
+        reader.feed_end()
 
 
 async def _not_a_stream(response: aiohttp.ClientResponse, patience: float) -> ProviderError:

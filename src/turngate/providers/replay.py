@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import re
 from collections.abc import Callable, Collection, Hashable, Sequence
 
@@ -150,6 +151,10 @@ def object_arguments(call: ToolCall) -> str:
 def tool_name(call: ToolCall) -> str:
     """A call's name as every API takes it back. A model can make up any name."""
     return re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "unnamed"
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(12).hex()}"
 
 
 def fitting_id(call_id: str, pattern: str) -> str:

@@ -15,8 +15,7 @@ _CR, _LF = b"\r\n"
 class EventSplitter:
     """Finds the events in a body, wherever its chunks end and whatever its line ends are."""
 
-    def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
-        self._limit = limit
+    def __init__(self) -> None:
         self._rest = bytearray(b"\n")
         """The unfinished event, after the line end that precedes it."""
         self._after_cr = False
@@ -48,8 +47,9 @@ class EventSplitter:
         if end >= 0:
             whole = bytes(rest[:end])
             del rest[: end + 1]
-        if len(rest) > self._limit:
-            raise ProviderError("badRequest", f"The provider sent an event over {self._limit} B.")
+        if len(rest) > MAX_EVENT_BYTES:
+            problem = f"The provider sent an event over {MAX_EVENT_BYTES} B."
+            raise ProviderError("badRequest", problem)
         return whole
 
 
