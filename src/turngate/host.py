@@ -78,6 +78,10 @@ class HostOptions:
         self.starts_next_turns = False
         self.warns_of_config = False
 
+    def run_for_team(self) -> None:
+        """Make this a team's server. Only another such may go on with its users' turns."""
+        self.program += " for a team"
+
     @cached_property
     def tools(self) -> "HostTools":
         from turngate.tools.host_tools import HostTools

@@ -1,4 +1,4 @@
-"""The server's bounds on size and time. docs/limits.md says what happens past each."""
+"""The server's bounds on size and time."""
 
 import msgspec
 

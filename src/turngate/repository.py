@@ -58,9 +58,8 @@ def is_tracked(checkout: Path, worktree: Path, file: Path, content: bytes) -> bo
         if os.path.realpath(_worktree_of(file_of_record.parent)) == str(worktree):
             with contextlib.suppress(OSError):  # git's lock file comes and goes
                 index = file_of_record.read_bytes()
-                entry = (
-                    known if index.startswith(b"DIRC\0\0\0\4") else b"%s.{2,4}%s\0" % (known, name)
-                )
+                is_format_4 = index.startswith(b"DIRC\0\0\0\4")
+                entry = known if is_format_4 else b"%s.{2,4}%s\0" % (known, name)
                 if re.search(entry, index, re.DOTALL):
                     return True
     return False

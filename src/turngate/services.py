@@ -1,7 +1,6 @@
 """The parts of one server. Each is imported and made on first use, to keep start-up short."""
 
-import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from turngate.rpc.dispatcher import Dispatcher, Greet, Refuse
 from turngate.rpc.envelope import Envelope
 from turngate.rpc.hub import Hub
 from turngate.rpc.registry import Registry
-from turngate.rpc.request import Request
+from turngate.rpc.request import Request, RequestWork
 from turngate.runtime import Scheduler
 from turngate.runtime.lazy import Lazy
 from turngate.runtime.phase import ServerPhase
@@ -410,7 +409,7 @@ class Services(ServersMachine):
             return None
         if not self.host.store:
             return self.home.state
-        return Path(expand_home(os.fspath(self.host.store), self.home.user)).absolute()
+        return Path(expand_home(self.host.store, self.home.user)).absolute()
 
     @Lazy
     def store(self) -> "Store":
@@ -535,9 +534,7 @@ class Services(ServersMachine):
         stored = recovery.stored_approvals() if recovery else 0
         return stored + sum(each.count("waitingOnApproval") for each in waits)
 
-    def _route(
-        self, request: Request[Any], message: Envelope
-    ) -> Callable[[], Awaitable[object]] | None:
+    def _route(self, request: Request[Any], message: Envelope) -> RequestWork | None:
         return partial(self.router.route, request, message) if self.router else None
 
     def _lease_lost(self, thread_id: str) -> None:

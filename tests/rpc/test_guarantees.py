@@ -87,7 +87,8 @@ async def test_draining_waits_for_what_runs_and_a_closed_gate_starts_nothing(sta
     late = one.request(f"test/{scope}", name="b", key="free")
     assert (await stage.finish(), drain.done()) == ("a", False)
     assert await stage.finish("a") == "a"
-    assert (await drain, (await running)["result"], late.done()) == (True, {}, False)
+    await drain
+    assert (one.connection.gate.running, (await running)["result"], late.done()) == (0, {}, False)
 
 
 async def test_a_queued_request_counts_in_the_gauge_and_not_in_the_gate(stage, one):

@@ -27,7 +27,7 @@ def raw(endpoint):
 async def test_readiness_follows_the_server_and_health_does_not(open_listener, url):
     endpoint = await open_listener(url)
     assert [await endpoint.status(path) for path in ("/readyz", "/healthz", "/")] == [200, 200, 400]
-    endpoint.app._services.phase.ready = False
+    endpoint.app._services.phase.enter(1)
     assert [await endpoint.status(path) for path in ("/readyz", "/healthz")] == [503, 200]
 
 

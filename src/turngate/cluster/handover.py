@@ -1,6 +1,5 @@
 """How a loaded thread leaves this node: its lease is lost, or the node is stopping."""
 
-import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 
@@ -8,7 +7,7 @@ from turngate.core.threads import Threads
 from turngate.store.node import Node
 from turngate.store.records import StoreError
 from turngate.threads.subscriber import Subscriber
-from turngate.threads.suspension import can_be_suspended, suspend_tree
+from turngate.threads.suspension import suspend_tree
 from turngate.threads.thread import Thread
 
 _LOST = "This node has lost its lease on the thread, and has stopped its turn and its commands."
@@ -24,7 +23,6 @@ class Handover:
         self._node = node
         self._threads = threads
         self._on_moved = on_moved
-        self._leaving: dict[Thread, asyncio.Task[None]] = {}
 
     def lose(self, thread_id: str) -> None:
         """Stop all that a thread runs, without waiting for its queue, since its lease is gone."""
@@ -35,28 +33,15 @@ class Handover:
                 thread.warn(_LOST)
                 thread.turn.interrupt("leaseLost")
             self._threads.resources[thread_id].close()
-            self._threads.in_queue("hand over", self._hand_over, thread)
+            self._threads.in_queue("hand over", self.hand_over, thread)
 
-    def hand_back_idle(self) -> bool:
-        """Try once to give up each thread that is idle or whose turn can go on elsewhere.
-
-        Tells whether some are still on their way.
-        """
-        for thread in self._threads.loaded.values():
-            can_leave = can_be_suspended(thread) or not (_is_at_work(thread) or thread.ephemeral)
-            if can_leave and not thread.parent and thread not in self._leaving:
-                self._leaving[thread] = self._threads.in_queue("hand over", self._hand_over, thread)
-        return not all(task.done() for task in self._leaving.values())
-
-    async def _hand_over(self, thread: Thread) -> None:
+    async def hand_over(self, thread: Thread) -> None:
+        """Unload a tree, with its root's queue held, and send its clients after it."""
         threads = self._threads
         if threads.loaded.get(thread.id) is not thread:
             return
         if thread.parent and thread.parent.log.lost:
             return  # it leaves with its parent
-        if _is_at_work(thread) and not (can_be_suspended(thread) or thread.log.lost):
-            self._leaving.pop(thread, None)  # it has moved on from its safe point
-            return
         suspend_tree(thread)
         await self._wind_down(thread)
         left = [each for each in thread.tree() if each.id not in self._node.held]
@@ -74,8 +59,3 @@ class Handover:
         with contextlib.suppress(StoreError):
             await thread.log.flush()
             await threads.store.release(thread.id)
-
-
-def _is_at_work(thread: Thread) -> bool:
-    """Whether a turn runs anywhere in the thread's tree, which stays on one node."""
-    return any(each.turn for each in thread.root.tree())

@@ -60,10 +60,11 @@ class Connection:
         role: Role,
         limits: Limits,
         backlogs: Backlogs,
-        has_room: Callable[[int], bool],
+        server_has_room: Callable[[int], bool],
         tasks: Supervisor,
         journal: Journal,
         on_request: Callable[["Connection", Envelope, int], None],
+        on_answer: Callable[[str, OpenRequest, bytes], None],
         on_close: Callable[["Connection"], None],
     ) -> None:
         self.id = connection_id
@@ -76,7 +77,6 @@ class Connection:
         self.share: Share[Connection] | None = None
         self.expel: Callable[[], None] = self.close
         """Drops a client whose user has lost their access. Its transport sets this."""
-        self.on_answer: Callable[[OpenRequest, bytes], None] | None = None
         self.limits = limits
         self.tasks = tasks
         self.closed = False
@@ -93,16 +93,16 @@ class Connection:
         self.pending_bytes = 0
         self.arriving_bytes = 0
         """How much it holds of a message that has yet to end."""
-        self.has_room = has_room
-        """Whether the server can hold this many more bytes of its clients' requests."""
         self.reserved_requests = 0
         """How many of the pending requests have a reserved place."""
+        self.repeats = Repeats()
+        self._server_has_room = server_has_room
         self._journal = journal
         self._on_request = on_request
+        self._on_answer = on_answer
         self._on_close = on_close
         self._warned_of: deque[str] = deque(maxlen=_REMEMBERED_WARNINGS)
         self._bulk = asyncio.Lock()
-        self.repeats = Repeats()
         self._open_requests: dict[RequestId, OpenRequest] = {}
 
     def receive(self, frame: bytes, *, is_checked: bool = False) -> None:
@@ -140,6 +140,16 @@ class Connection:
             self.label += f" ({self.user.name})"
         self.experimental_api = bool(capabilities.experimental_api)
         self.muted = capabilities.opt_out_notification_methods or frozenset()
+
+    def act_for(self, user: Principal, share: "Share[Connection]") -> None:
+        self.user = user
+        self.share = share
+        self.outbox.shared_backlog = share.backlog
+        share.connections.add(self)
+
+    def has_room(self, size: int) -> bool:
+        """Whether the server, and its user's share, can hold this many more bytes of requests."""
+        return (not self.share or self.share.has_room(size)) and self._server_has_room(size)
 
     @property
     def is_terminal_ui(self) -> bool:
@@ -217,8 +227,8 @@ class Connection:
                 unsubscribe()
 
     def _settle(self, request: OpenRequest, result: bytes) -> None:
-        if self.on_answer and self.role.is_local and not request.answer.done():
-            self.on_answer(request, result)
+        if self.user and self.role.is_local and not request.answer.done():
+            self._on_answer(self.user.name, request, result)
         request.settle(result)
 
 

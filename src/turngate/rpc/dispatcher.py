@@ -1,6 +1,6 @@
 """Takes each request from the read loop straight to its queue, so arrival order is queue order."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -18,9 +18,9 @@ from turngate.timing import TRACE_BYTES, Timing, Timings
 
 Greet = Callable[[Connection, InitializeParams], tuple[InitializeResult, Role]]
 """Gives the reply to `initialize` and the connection's role, or raises to refuse the client."""
-Refuse = Callable[[Any, Connection, Envelope], RpcError]
-"""Gives the error for a request that has no handler. Its first argument is the services."""
-Route = Callable[[Request[Any], Envelope], Callable[[], Awaitable[object]] | None]
+Refuse = Callable[[Connection, Envelope], RpcError]
+"""Gives the error for a request that has no handler."""
+Route = Callable[[Request[Any], Envelope], RequestWork | None]
 """Gives the work that answers a request in place of its handler, if there is any."""
 
 
@@ -111,7 +111,7 @@ class Dispatcher:
             raise RpcError("Not initialized", "notInitialized")
         method = self._registry.find(message.method or "")
         if method is None:
-            raise self._refuse(self._services, connection, message)
+            raise self._refuse(connection, message)
         if method.reserve:
             if connection.reserved_requests >= method.reserve.places:
                 raise overloaded(method.reserve.name)

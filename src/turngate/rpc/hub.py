@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from turngate.limits import Limits
@@ -43,7 +42,6 @@ class Hub:
         self.limits = limits
         self.phase = phase
         self.tasks = tasks
-        self.can_use_store = can_use_store
         self.backlogs = Backlogs(limits.total_backlog_bytes)
         self.connections: set[Connection] = set()
         self.draining: set[Connection] = set()
@@ -53,6 +51,7 @@ class Hub:
         self.observers: list[Hearer] = []
         """A host's functions that hear of all threads, though they are no clients."""
         self._shares: dict[str, Share[Connection]] = {}
+        self._can_use_store = can_use_store
         self._on_answer = on_answer
         self._journal = journal
         self._dispatch = dispatch
@@ -68,9 +67,7 @@ class Hub:
             raise overloaded("connections")
         if user and len(self.connections_of(user.name)) >= self.limits.user_connections:
             raise overloaded("userConnections")
-        connection = self._open(sink, transport, CLIENT)
-        if user:
-            self.assign(connection, user)
+        connection = self._open(sink, transport, CLIENT, user)
         self.connections.add(connection)
         return connection
 
@@ -80,9 +77,7 @@ class Hub:
         """Open a connection with a closed gate, in a place that is free when `connect` refuses."""
         if len(self.reserved) >= RESERVED_CONNECTIONS:
             raise overloaded("connections")
-        connection = self._open(sink, transport, role)
-        if user:
-            self.assign(connection, user)
+        connection = self._open(sink, transport, role, user)
         connection.gate.close()
         self.reserved.add(connection)
         return connection
@@ -91,13 +86,7 @@ class Hub:
         """Have a connection act for a user, within their share of the server."""
         from turngate.rpc.share import Share
 
-        share = self._shares.setdefault(user.name, Share(self.limits))
-        share.connections.add(connection)
-        connection.user = user
-        connection.share = share
-        connection.has_room = lambda size: share.has_room(size) and self._has_room(size)
-        connection.outbox.shared_backlog = share.backlog
-        connection.on_answer = partial(self._on_answer, user.name)
+        connection.act_for(user, self._shares.setdefault(user.name, Share(self.limits)))
 
     def connections_of(self, name: str) -> list[Connection]:
         return list(self._shares[name].connections) if name in self._shares else []
@@ -121,27 +110,31 @@ class Hub:
         """Why a load balancer should send no clients here, if it should not."""
         if not self.phase.ready:
             return "shutting down"
-        return None if await self.can_use_store() else "the store cannot be used"
+        return None if await self._can_use_store() else "the store cannot be used"
 
     def oldest_client_name(self) -> str | None:
         by_age = sorted(self.connections, key=lambda each: each.id)
         return next((each.client.name for each in by_age if each.client), None)
 
-    def _open(self, sink: Sink, transport: str, role: Role) -> Connection:
+    def _open(self, sink: Sink, transport: str, role: Role, user: Principal | None) -> Connection:
         connection_id = next(self._connection_ids)
-        return Connection(
+        connection = Connection(
             connection_id,
             sink,
             transport=transport,
             role=role,
             limits=self.limits,
             backlogs=self.backlogs,
-            has_room=self._has_room,
+            server_has_room=self._has_room,
             tasks=self.tasks.child(str(connection_id)),
             journal=self._journal,
             on_request=self._dispatch,
+            on_answer=self._on_answer,
             on_close=self._disconnected,
         )
+        if user:
+            self.assign(connection, user)
+        return connection
 
     def _has_room(self, size: int) -> bool:
         connections = itertools.chain(self.connections, self.draining, self.reserved)

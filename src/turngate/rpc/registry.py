@@ -18,6 +18,7 @@ ScopeRule = Scope | Callable[[Any], Scope | None] | None
 Access = Literal["admins", "users", "owner"] | Callable[[Any], Iterable[str | None]]
 """Who may call a method, besides the admins: nobody, any user, or the owner of the thread in its
 `threadId`. A function gives the ids of all threads in the params that the caller must own."""
+_NULL = msgspec.Raw(b"null")
 
 
 class Reserve(NamedTuple):
@@ -105,14 +106,11 @@ class Method:
 
     def is_queued_by_user(self, scope: Scope) -> bool:
         """Whether each user has a queue of their own for this scope. A thread has only one."""
-        is_threads = scope.key[:1] == ("thread",) and self.access != "users"
-        return not (self._shares_queue or is_threads)
+        is_threads_queue = scope.key[:1] == ("thread",) and self.access != "users"
+        return not (self._shares_queue or is_threads_queue)
 
     def scope_of(self, params: Params) -> Scope | None:
         return self.scope(params) if callable(self.scope) else self.scope
-
-
-_NULL = msgspec.Raw(b"null")
 
 
 def _needs_opt_in(what: str) -> RpcError:

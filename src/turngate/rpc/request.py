@@ -50,7 +50,7 @@ class Request(Generic[S]):
         self._after: tuple[Callable[[], object], ...] = ()
         self._answered = False
         self._job: Job | None = None
-        self._work: Callable[[], Awaitable[object]] | None = None
+        self._work: RequestWork | None = None
 
     @property
     def user(self) -> Principal | None:
@@ -88,9 +88,7 @@ class Request(Generic[S]):
         for action in self._after:
             action()
 
-    def submit(
-        self, work: Callable[[], Awaitable[object]] | None, reserve_tasks: Supervisor
-    ) -> None:
+    def submit(self, work: RequestWork | None, reserve_tasks: Supervisor) -> None:
         """Queue the handler, or `work` in its place. `reserve_tasks` own a reserved request."""
         connection = self.connection
         scope = self.method.scope_of(self.params)

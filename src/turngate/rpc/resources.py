@@ -36,11 +36,9 @@ class Resources:
     def count(self, kind: type[Resource]) -> int:
         return sum(held is kind for held, _ in self._held)
 
-    def release(self, kind: type[Resource], name: str) -> bool:
-        if (resource := self._held.pop((kind, name), None)) is None:
-            return False
-        resource.close()
-        return True
+    def release(self, kind: type[Resource], name: str) -> None:
+        if (resource := self._held.pop((kind, name), None)) is not None:
+            resource.close()
 
     def release_all(self) -> None:
         self.released = True

@@ -39,10 +39,9 @@ class Gate:
         if not self.running:
             self._drained.set()
 
-    async def drain(self, timeout: float | None = None) -> bool:
-        """Close the gate and wait for the running jobs. False if some outlast the timeout."""
+    async def drain(self, timeout: float | None = None) -> None:
+        """Close the gate and wait for the running jobs, until the timeout."""
         self.close()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._drained.wait()
-        return not self.running

@@ -10,13 +10,17 @@ class ServerPhase:
         self.stage = 0
         """The stage of the shutdown, or 0 before it."""
         self.since = 0.0
-        self.ready = True
-        """Whether new threads and turns may start. False from stage 1 on."""
-        self.accepting = True
-        """Whether new connections and jobs may start. False from stage 2 on."""
+
+    @property
+    def ready(self) -> bool:
+        """Whether new threads and turns may start."""
+        return self.stage < 1
+
+    @property
+    def accepting(self) -> bool:
+        """Whether new connections and jobs may start."""
+        return self.stage < 2
 
     def enter(self, stage: int) -> None:
         self.stage = stage
         self.since = time.monotonic()
-        self.ready = False
-        self.accepting = stage < 2

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -19,18 +20,18 @@ from turngate.protocol.errors import RpcError, shutting_down
 from turngate.rpc.connection import CLIENT, Role
 from turngate.rpc.registry import Access, Method, Registry, ScopeRule, params_type
 from turngate.rpc.request import Request
-from turngate.runtime import Periodic, Scope, exclusive
+from turngate.runtime import Periodic, Scope
 from turngate.server.call import Call
-from turngate.server.client import Client, RequestHandler
 from turngate.server.greeting import greet
 from turngate.server.lifecycle import Lifecycle
-from turngate.server.options import warn_of_unknown_settings
 from turngate.services import Services
 from turngate.transports.listener import STDIO
 from turngate.version import RELEASE
 
 if TYPE_CHECKING:
     from turngate.providers.model import Provider
+    from turngate.server.answering import RequestHandler
+    from turngate.server.client import Client
     from turngate.server.cron import Cron
     from turngate.server.observer import EventKind
     from turngate.tools.environments.environment import NewEnvironment
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from turngate.transports.tokens import Auth
     from turngate.turns.turn import Backend, RequestCheck
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Awaitable[object]])
 Check = TypeVar("Check", bound="RequestCheck")
@@ -67,6 +69,7 @@ class AppServer:
         workspaces: str | os.PathLike[str] | None = None,
     ) -> None:
         environ = os.environ if environ is None else environ
+        self._config = dict(config or {})
         host = HostOptions(
             backend=backend,
             provider=provider,
@@ -74,19 +77,19 @@ class AppServer:
             store=store,
             environ=environ,
             program=program,
-            resumes_turns=(config or {}).get("resume_turns") is True,
+            resumes_turns=self._config.get("resume_turns") is True,
         )
         if node_link and not host.database:
             raise ValueError('`node_link` needs store="postgresql://HOST/DATABASE"')
         self._services = Services(
             home=Home(home, environ),
             host=host,
-            overrides=host.overrides() | dict(config or {}),
+            overrides=host.overrides() | self._config,
             environ=host.database.without_password() if host.database else environ,
             private_paths=private_paths,
             limits=limits or Limits(),
             registry=Registry(FAMILIES),
-            refuse=refusal,
+            refuse=lambda connection, request: refusal(self._services, connection, request),
             greet=lambda connection, params: greet(self._lifecycle, connection, params),
         )
         if workspaces is not None:
@@ -94,7 +97,6 @@ class AppServer:
 
             gain_right_to_enter()
             self._services.home.workspaces = Path(workspaces).resolve()
-        self._config = dict(config or {})
         self._lifecycle = Lifecycle(self._services, node_link)
         self._cron_names: set[str] = set()
 
@@ -151,6 +153,7 @@ class AppServer:
     async def set_tools(self, thread_id: str, names: Collection[str] | None) -> None:
         """Choose the host's tools for a thread's next turns, for good. None: the default ones."""
         from turngate.core.editing import set_host_tools
+        from turngate.core.threads import thread_scope
 
         services = self._services
         services.host.tools.check(names or ())
@@ -158,7 +161,7 @@ class AppServer:
         change = partial(set_host_tools, services.threads, thread_id, chosen)
         try:
             await services.scheduler.run(
-                "set tools", exclusive("thread", thread_id), change, owner=services.background
+                "set tools", thread_scope(thread_id), change, owner=services.background
             )
         except RpcError as error:
             if not (services.router and error.reason == "threadHasWriter"):
@@ -247,7 +250,7 @@ class AppServer:
 
     async def __aenter__(self) -> Self:
         if self._config and self._services.host.warns_of_config:
-            warn_of_unknown_settings(self._config)
+            _warn_of_unknown_settings(self._config)
         await self._lifecycle.start()
         return self
 
@@ -282,9 +285,9 @@ class AppServer:
         self,
         name: str = "host",
         *,
-        on_request: RequestHandler | None = None,
+        on_request: "RequestHandler | None" = None,
         user: Principal | str | None = None,
-    ) -> contextlib.AbstractAsyncContextManager[Client]:
+    ) -> contextlib.AbstractAsyncContextManager["Client"]:
         """Open a client in this process. `on_request` answers approvals and other requests.
 
         With a `user`, it reaches only what they do. A name keeps the rights that are on record.
@@ -295,10 +298,12 @@ class AppServer:
     async def _connect(
         self,
         name: str,
-        on_request: RequestHandler | None,
+        on_request: "RequestHandler | None",
         role: Role,
         user: Principal | str | None = None,
-    ) -> AsyncIterator[Client]:
+    ) -> AsyncIterator["Client"]:
+        from turngate.server.client import Client
+
         if not self._lifecycle.has_started:
             raise RuntimeError("enter the server first: async with app, app.connect() as client")
         principal = None if user is None else await self._services.team.admit(user)
@@ -315,6 +320,14 @@ class AppServer:
         cron.start(
             services.store.database, workers=services.workers, background=services.background
         )
+
+
+def _warn_of_unknown_settings(config: Mapping[str, object]) -> None:
+    """Clients are told of these too, but a host may read none of that."""
+    from turngate.config.unused import unknown_keys
+
+    if unknown := unknown_keys(config):
+        log.warning("`config` has no setting %s", ", ".join(unknown))
 
 
 def _check_async(function: Callable[..., object], *, arguments: Collection[int]) -> None:

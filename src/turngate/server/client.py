@@ -6,7 +6,6 @@ import itertools
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
-    Awaitable,
     Callable,
     Iterable,
     Iterator,
@@ -23,7 +22,7 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
 from turngate.rpc.connection import Role
-from turngate.runtime.workers import is_own_cancellation
+from turngate.server.answering import DECLINE, Answerer, RequestHandler
 from turngate.server.listening import Events
 from turngate.server.options import ResumeOptions, RunOptions, ThreadOptions, TurnOptions, on_wire
 from turngate.services import Services
@@ -34,9 +33,6 @@ if TYPE_CHECKING:
     from turngate.server.run import RunCall, RunResult
 
 T = TypeVar("T")
-RequestHandler = Callable[[str, Json], Awaitable[object]]
-"""Gets the method and the params of a request from the server, and returns its result."""
-_DECLINE = {"decision": "decline", "unattended": True}
 
 
 class _Sink(NamedTuple):
@@ -63,13 +59,10 @@ class Client:
         self._connection = services.hub.connect(sink, user=user)
         self._connection.role = role
         self._connection.expel = self.close
-        self._on_request = on_request
+        self._answerer = Answerer(self._connection, on_request)
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._listeners: dict[str | None, set[Events]] = {}
-        self._handlers: dict[int, asyncio.Task[None]] = {}
-        self._unhandled: dict[str | None, set[int]] = {}
-        """What each thread's running turn has asked, if there is no `on_request` to answer."""
         self._runs: set[RunCall[Any]] = set()
 
     async def call(self, method: str, params: object = None) -> Any:
@@ -182,8 +175,8 @@ class Client:
             said = {"threadId": thread_id, "input": [{"type": "text", "text": text}]}
             turn_id = (await self.call("turn/start", said | params))["turn"]["id"]
             async for event in events:
-                if "id" in event and not self._on_request:
-                    self.answer(event["id"], _DECLINE)
+                if "id" in event and not self._answerer.handler:
+                    self.answer(event["id"], DECLINE)
                 yield event
                 if event["method"] == "turn/completed" and event["params"]["turn"]["id"] == turn_id:
                     return
@@ -201,7 +194,7 @@ class Client:
 
     def answer(self, request_id: int, result: object) -> None:
         """Answer a request of the server's that `listen` gave."""
-        self._connection.receive(encode({"id": request_id, "result": result}))
+        self._answerer.answer(request_id, result)
 
     @contextlib.contextmanager
     def listen(self, thread_id: str | None = None) -> Iterator[Events]:
@@ -233,6 +226,7 @@ class Client:
             run.news.set()
 
     async def _follow(self, thread_id: str) -> None:
+        """Resume a thread, unless this client hears its events already."""
         router = self._services.router
         is_relayed = router and thread_id in router.relayed_threads(self._connection)
         if not (thread_id in self._connection.subscriptions or is_relayed):
@@ -240,15 +234,7 @@ class Client:
 
     def _refusal(self, thread_id: str) -> Callable[[], None]:
         """A function that declines what a thread and its sub-agents have asked so far."""
-        askers = (each for each in self._unhandled if thread_id in self._and_above(each))
-        questions = [(asker, asked) for asker in askers for asked in self._unhandled[asker]]
-
-        def decline() -> None:
-            for asker, asked in questions:
-                self._unhandled.get(asker, set()).discard(asked)
-                self.answer(asked, _DECLINE)
-
-        return decline
+        return self._answerer.refusal(lambda asker: thread_id in self._lineage(asker))
 
     def _receive(self, frames: list[bytes]) -> None:
         for frame in frames:
@@ -258,7 +244,7 @@ class Client:
             elif (answered := self._pending.get(head.id or 0)) and not answered.done():
                 answered.set_result(msgspec.json.decode(frame))
 
-    def _and_above(self, thread_id: str | None) -> Iterator[str]:
+    def _lineage(self, thread_id: str | None) -> Iterator[str]:
         """A thread's id, and then those of the threads above it."""
         while thread_id:
             yield thread_id
@@ -275,7 +261,7 @@ class Client:
     def _heard(self, head: "_Head", frame: bytes) -> None:
         subject = head.params.thread_id
         is_question = head.id or head.params.request_id  # a sub-agent's may hold up its parent
-        concerned = {None, *(self._and_above(subject) if is_question else [subject])}
+        concerned = {None, *(self._lineage(subject) if is_question else [subject])}
         for thread_id in concerned:
             for events in self._listeners.get(thread_id, ()):
                 events.put(frame)
@@ -283,28 +269,12 @@ class Client:
             for run in self._runs:
                 if run.thread_id in concerned:
                     run.news.set()
-        if head.method == "serverRequest/resolved":
-            if moot := self._handlers.get(head.params.request_id or 0):
-                moot.cancel()
+        if head.id:
+            self._answerer.asked(head.id, subject, frame)
         elif head.method == "turn/completed":
-            self._unhandled.pop(head.params.thread_id, None)
-        elif head.id and not self._on_request:
-            self._unhandled.setdefault(head.params.thread_id, set()).add(head.id)
-        elif (asked := head.id) and self._on_request and asked not in self._handlers:
-            # A task each, so that one that waits for a person holds up nothing else.
-            handling = self._handle(self._on_request, msgspec.json.decode(frame))
-            task = self._handlers[asked] = self._connection.tasks.spawn("on_request", handling)
-            task.add_done_callback(lambda _: self._handlers.pop(asked))
-            self._connection.own(task)
-
-    async def _handle(self, on_request: RequestHandler, request: Json) -> None:
-        try:
-            self.answer(request["id"], await on_request(request["method"], request["params"]))
-        except BaseException as error:
-            # A cancelled task leaves the question to others. A cancelled dialog is a failure.
-            if not is_own_cancellation(error):
-                self.answer(request["id"], None)  # which approves nothing
-            raise
+            self._answerer.turn_ended(subject)
+        elif head.method == "serverRequest/resolved" and head.params.request_id:
+            self._answerer.resolved(head.params.request_id)
 
 
 async def let_runs_catch_up(clients: Iterable[Client]) -> None:

@@ -1,29 +1,20 @@
-"""A server's life: joining its nodes, listening, warming up and stopping."""
+"""A server's life: starting, listening and stopping."""
 
 import asyncio
-import importlib
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from turngate.host import NodeLink
-from turngate.server.client import Client, let_runs_catch_up
+from turngate.server import startup
 from turngate.server.shutdown import Shutdown
-from turngate.server.startup import join_nodes, start_team, start_workers
 from turngate.services import Services
 from turngate.transports.listen import listen
 from turngate.transports.listener import Listener, ListenError
 
 if TYPE_CHECKING:
+    from turngate.server.client import Client
     from turngate.transports.tokens import Auth
-
-_TURN_MODULES = (
-    "turngate.methods.threads",
-    "turngate.core.opening",
-    "turngate.core.resources",
-    "turngate.core.turns",
-)
-"""In the order that requests need them, since two threads that import at once slow each other."""
 
 
 class Lifecycle:
@@ -43,14 +34,9 @@ class Lifecycle:
     async def start(self) -> None:
         if not self.services.phase.ready:
             raise RuntimeError("a server runs once: make a new AppServer")
-        if not self.has_started:
+        if not self.has_started:  # a host may call `serve` inside `async with`
             try:
-                if self.services.home.workspaces:
-                    await self.services.machines.check()
-                if self.services.host.database:
-                    await join_nodes(self.services)
-                if self.services.home.workspaces:
-                    await start_team(self.services)
+                await startup.prepare(self.services)
                 if self._node_link:
                     await self._listen_for_nodes(self._node_link)
             except BaseException:
@@ -81,6 +67,7 @@ class Lifecycle:
         await self._stopping.wait()
 
     def stop(self, *, hand_over: bool) -> None:
+        """Ask `serve` to end. Asked again, the shutdown hurries."""
         if not hand_over:
             self._shutdown.stop_turns()
         if self._stopping.is_set():
@@ -88,6 +75,7 @@ class Lifecycle:
         self._stopping.set()
 
     async def end(self, *, hand_over: bool) -> None:
+        """Shut down, and then close the clients in this process."""
         if not hand_over:
             self._shutdown.stop_turns()
         self._stopping.set()
@@ -103,22 +91,8 @@ class Lifecycle:
 
     def warm_up(self) -> asyncio.Task[None]:
         """Load what turns need and start the workers, once."""
-
-        async def load() -> None:
-            for module in _TURN_MODULES:
-                await asyncio.to_thread(importlib.import_module, module)
-            self.services.background.spawn("start telemetry", self.services.telemetry.start())
-            self.services.background.spawn("undo patches", self.services.patch_recovery.at_start())
-
-        async def work() -> None:
-            # Shutdown waits for this part, so that even the shortest run exports its requests.
-            await asyncio.wait([self.services.background.spawn("load", load())])
-            self.services.workers.spawn("load the HTTP client", self.services.providers.warm())
-            start_workers(self.services)
-            if await self.services.resuming.is_on():
-                self.services.recovery.start()
-
-        self._warming = self._warming or self.services.workers.spawn("warm up", work())
+        if not self._warming:
+            self._warming = self.services.workers.spawn("warm up", startup.warm_up(self.services))
         return self._warming
 
     async def _listen(self, url: str, auth: "Auth | None", advertise: str | None) -> Listener:
@@ -148,7 +122,10 @@ class Lifecycle:
         self.warm_up()
 
     async def _let_runs_catch_up(self) -> None:
-        await let_runs_catch_up(self.clients)
+        if self.clients:
+            from turngate.server.client import let_runs_catch_up
+
+            await let_runs_catch_up(self.clients)
 
     async def _stop_with(self, listener: Listener) -> None:
         await listener.finished.wait()

@@ -1,7 +1,6 @@
 """The keyword arguments with which a host opens threads and starts turns."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from turngate.protocol.settings import CollaborationMode, ReasoningSummary
     from turngate.protocol.threads import MetadataValue
 
-log = logging.getLogger(__name__)
 _WITHOUT_EFFECT = {
     *("allowProviderModelFallback", "cyberAccessProgram", "daybreakEnabled"),
     *("daybreakProgramPropagationEnrolled", "experimentalRawEvents", "mockExperimentalField"),
@@ -114,16 +112,8 @@ def on_wire(options: Mapping[str, object], params: type[Params]) -> Json:
     return named
 
 
-def warn_of_unknown_settings(config: Mapping[str, object]) -> None:
-    """Log a server's own. Its clients are told too, but its host may read none of that."""
-    from turngate.config.unused import unknown_keys
-
-    if unknown := unknown_keys(config):
-        log.warning("`config` has no setting %s", ", ".join(unknown))
-
-
 def _refuse_dropped_keys(path: str, given: object, read: object) -> None:
-    """The server passes over keys that it does not know, since clients may be newer than it is."""
+    """Raise for a key that decoding has lost. The server itself passes over such a misspelling."""
     if isinstance(given, list) and isinstance(read, list):
         for each, each_read in zip(given, read, strict=True):
             _refuse_dropped_keys(path, each, each_read)

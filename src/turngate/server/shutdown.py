@@ -10,6 +10,7 @@ from turngate.services import Services
 from turngate.transports.listener import Listener
 
 if TYPE_CHECKING:
+    from turngate.server.leaving import LeavingThreads
     from turngate.threads.thread import Thread
 
 log = logging.getLogger(__name__)
@@ -34,10 +35,11 @@ class Shutdown:
         self._deadline = math.inf
         self._hurried = False
         self._hands_over = True
-        self._suspending: dict[Thread, asyncio.Task[None]] = {}
+        self._leaving: LeavingThreads | None = None
         self._wait: asyncio.Timeout | None = None
 
     def hurry(self) -> None:
+        """Skip the waits of stages 1 to 3."""
         self._hurried = True
         if self._wait and not self._wait.expired():
             self._wait.reschedule(0)
@@ -54,7 +56,7 @@ class Shutdown:
     async def run(
         self, listeners: Sequence[Listener], after_grace: Callable[[], Awaitable[None]]
     ) -> None:
-        """`after_grace` is the last chance to make calls."""
+        """Go through the stages, once. `after_grace` is the last chance to make calls."""
         if not self._phase.ready:
             return
         self._deadline = asyncio.get_running_loop().time() + self._limits.shutdown_seconds
@@ -71,31 +73,24 @@ class Shutdown:
         await self._flush(listeners)
 
     async def _let_turns_finish(self) -> None:
-        if threads := self._services.loaded_threads():
-            grace = self._limits.turn_grace_seconds
-            await self._patiently(grace, self._services.threads.turns_finished(self._hands_back))
-            if grace:
-                _report("turns did not finish", [thread.id for thread in threads if thread.turn])
-
-    def _hands_back(self) -> bool:
-        """Give up the threads that another server can take, and tell whether some are leaving."""
-        from turngate.threads.suspension import can_be_suspended, holds_up_a_call
+        if not (loaded := self._services.loaded_threads()):
+            return
+        from turngate.server.leaving import LeavingThreads  # not at start-up
 
         threads = self._services.threads
-        if not self._hands_over:
-            self.stop_turns()  # one may have started meanwhile
-        for thread in threads.loaded.values():
-            if thread.turn and not holds_up_a_call(thread):
-                thread.turn.progress.leave()
-        if router := self._services.router:
-            return router.handover.hand_back_idle()
-        self._suspending = {
-            each: task for each, task in self._suspending.items() if not task.done()
-        }
-        for thread in threads.loaded.values():
-            if can_be_suspended(thread) and thread not in self._suspending:
-                self._suspending[thread] = threads.in_queue("suspend", threads.suspend, thread)
-        return bool(self._suspending)
+        router = self._services.router
+        leaving = self._leaving = LeavingThreads(threads, router.handover if router else None)
+
+        def some_are_leaving() -> bool:
+            if not self._hands_over:
+                self.stop_turns()  # one may have started meanwhile
+            leaving.send_off()
+            return bool(leaving.under_way)
+
+        grace = self._limits.turn_grace_seconds
+        await self._patiently(grace, threads.turns_finished(some_are_leaving))
+        if grace:
+            _report("turns did not finish", [thread.id for thread in loaded if thread.turn])
 
     async def _drain_connections(self, seconds: float) -> None:
         self._phase.enter(2)
@@ -133,8 +128,8 @@ class Shutdown:
 
                 suspend_tree(thread)
             closing.spawn(thread.id, close(thread))
-        if self._suspending:  # the grace may have ended in the middle of one
-            closing.spawn("suspensions", asyncio.wait(self._suspending.values()))
+        if self._leaving and self._leaving.under_way:  # the grace may have ended too soon for them
+            closing.spawn("suspensions", asyncio.wait(self._leaving.under_way))
         if not self._hands_over and (recovery := Services.recovery.if_made(self._services)):
             closing.spawn("turns that were not recovered", recovery.stop_the_rest())
         seconds = self._left(self._limits.thread_close_seconds, _KEPT_FOR_FLUSHING)
@@ -169,6 +164,7 @@ class Shutdown:
             self._wait = None
 
     def _left(self, budget: float, kept: float) -> float:
+        """As much of a budget as leaves `kept` seconds before the deadline."""
         return max(0, min(budget, self._deadline - kept - asyncio.get_running_loop().time()))
 
 

@@ -1,1 +1,1 @@
-"""How clients reach the server: stdio, WebSocket and a unix socket, and who may connect."""
+"""How clients reach the server: stdio, WebSocket, a unix socket and ASGI, and who may connect."""

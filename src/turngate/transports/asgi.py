@@ -12,8 +12,8 @@ from turngate.principal import Principal
 from turngate.protocol.errors import RpcError
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
-from turngate.transports.frames import GOING_AWAY, POLICY_VIOLATION, TRY_AGAIN_LATER
-from turngate.transports.listener import ACCESS_ENDED, connect
+from turngate.transports.frames import ACCESS_ENDED, SHUTTING_DOWN, TOO_FAR_BEHIND, TRY_AGAIN_LATER
+from turngate.transports.listener import connect
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -124,7 +124,7 @@ class _Session:
 
     def __init__(self, hub: Hub, for_status: bool, user: Principal | None) -> None:
         self.connection = connect(hub, self, "in-process", for_status=for_status, user=user)
-        self.connection.expel = partial(self._end, POLICY_VIOLATION, ACCESS_ENDED)
+        self.connection.expel = partial(self._end, *ACCESS_ENDED)
         self._frames: deque[bytes] = deque()
         self._held = 0
         self._news = asyncio.Event()
@@ -139,11 +139,11 @@ class _Session:
 
     def overflowed(self) -> None:
         self._frames.clear()
-        self._end(TRY_AGAIN_LATER, "too far behind: reconnect and resume the thread")
+        self._end(*TOO_FAR_BEHIND)
 
     async def see_off(self) -> None:
         await self.connection.outbox.flushed()
-        self._end(GOING_AWAY, "the server is shutting down")
+        self._end(*SHUTTING_DOWN)
 
     async def read(self, receive: Receive) -> None:
         while (message := await receive())["type"] == "websocket.receive":

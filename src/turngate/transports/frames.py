@@ -14,10 +14,12 @@ BINARY = 2
 CLOSE = 8
 PING = 9
 PONG = 10
-GOING_AWAY = 1001
 PROTOCOL_ERROR = 1002
-POLICY_VIOLATION = 1008
 TRY_AGAIN_LATER = 1013
+# Why the server closes a connection, as a code and its words.
+SHUTTING_DOWN = 1001, "the server is shutting down"
+ACCESS_ENDED = 1008, "your access has changed: connect again, with a token that is valid now"
+TOO_FAR_BEHIND = TRY_AGAIN_LATER, "too far behind: reconnect and resume the thread"
 _FINAL = 0x80
 _MASKED = 0x80
 _SHORT = 125

@@ -12,7 +12,6 @@ from turngate.rpc.outbox import Sink
 
 STDIO = "stdio://"
 UNIX = "unix://"
-ACCESS_ENDED = "your access has changed: connect again, with a token that is valid now"
 _STATUS_ONLY = Role(lambda: RpcError(f"this connection serves only {STATUS}", "statusOnly"))
 
 
@@ -24,10 +23,11 @@ class Listener(Protocol):
     """A transport that is open for clients, as the server sees it."""
 
     url: str
-    """Where that is, with the real port or path."""
+    """Where it listens, with the real port or path."""
     finished: asyncio.Event
     """It is set once no client can send any more."""
     reconnects: bool
+    """Whether a client that has left can come back."""
 
     async def close(self, timeout: float) -> None:
         """Give clients this long to take what is left, then drop them."""

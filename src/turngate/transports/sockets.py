@@ -61,9 +61,7 @@ class SocketListener:
         self = cls(f"ws://{name}:{bound.getsockname()[1]}", hub, auth)
         if not auth:
             self._identify_peers(bound)
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: WebSocket(self), sock=bound, backlog=binding.BACKLOG
-        )
+        await self._accept_on(bound)
         return self
 
     @classmethod
@@ -71,9 +69,7 @@ class SocketListener:
         self = cls(f"unix://{path}", hub, auth)
         self._file = await asyncio.to_thread(binding.SocketFile, path)
         self._identify_peers(self._file.socket)
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: WebSocket(self), sock=self._file.socket, backlog=binding.BACKLOG
-        )
+        await self._accept_on(self._file.socket)
         return self
 
     async def admit(
@@ -132,6 +128,11 @@ class SocketListener:
             self._lookups.shutdown(wait=False, cancel_futures=True)
             self.finished.set()
 
+    async def _accept_on(self, bound: socket.socket) -> None:
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: WebSocket(self), sock=bound, backlog=binding.BACKLOG
+        )
+
     def _identify_peers(self, bound: socket.socket) -> None:
         peers = Peers()
         if peers.knowable(bound):
@@ -160,4 +161,4 @@ class SocketListener:
 async def _see_off(client: WebSocket) -> None:
     if client.connection:
         await client.connection.outbox.flushed()
-    client.say_goodbye(frames.GOING_AWAY, "the server is shutting down")
+    client.say_goodbye(*frames.SHUTTING_DOWN)

@@ -24,7 +24,7 @@ class Stdio:
         self.finished = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._connection = hub.connect(self, "stdio")
-        self._inbox = MessageBuffer(self._connection)
+        self._message = MessageBuffer(self._connection)
         self._unwritten = memoryview(b"")
         self._written = asyncio.Event()
         self._written.set()
@@ -65,14 +65,14 @@ class Stdio:
         except OSError:
             data = b""
         if not data:
-            self._inbox.finish(b"")
+            self._message.finish(b"")
             self._end()
             return
         *lines, rest = data.split(b"\n")
         for line in lines:
-            self._inbox.finish(line)
+            self._message.finish(line)
         if rest:
-            self._inbox.add(rest)
+            self._message.add(rest)
 
     def _send(self, data: bytes | memoryview) -> None:
         try:

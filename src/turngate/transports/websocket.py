@@ -13,7 +13,7 @@ from turngate.rpc.connection import Connection
 from turngate.rpc.hub import Hub
 from turngate.runtime import Supervisor
 from turngate.transports import frames
-from turngate.transports.listener import ACCESS_ENDED, connect
+from turngate.transports.listener import connect
 from turngate.transports.message_buffer import MessageBuffer
 from turngate.transports.upgrade import HEAD_BYTES, PlainReply, UpgradeRequest
 
@@ -121,15 +121,15 @@ class WebSocket(asyncio.BufferedProtocol):
 
     def overflowed(self) -> None:
         log.warning("dropped a client that stopped reading")
-        self.say_goodbye(frames.TRY_AGAIN_LATER, "too far behind: reconnect and resume the thread")
+        self.say_goodbye(*frames.TOO_FAR_BEHIND)
 
     def data(self, piece: bytes, last: bool) -> None:
         if self._share:
             self._share.count_message()
         if self.connection and last:
-            self._inbox.finish(piece)
+            self._message.finish(piece)
         elif self.connection:
-            self._inbox.add(piece)
+            self._message.add(piece)
 
     def control(self, opcode: int, payload: bytes) -> None:
         if self._share:
@@ -189,9 +189,9 @@ class WebSocket(asyncio.BufferedProtocol):
         self.connection = connect(
             self._listener.hub, self, "websocket", for_status=for_status, user=user
         )
-        self.connection.expel = partial(self.say_goodbye, frames.POLICY_VIOLATION, ACCESS_ENDED)
+        self.connection.expel = partial(self.say_goodbye, *frames.ACCESS_ENDED)
         self._share = self.connection.share
-        self._inbox = MessageBuffer(self.connection)
+        self._message = MessageBuffer(self.connection)
         self._reader = frames.FrameReader(self)
         self._head = b""
         self._abort_in(None)
@@ -230,7 +230,7 @@ class WebSocket(asyncio.BufferedProtocol):
         self._unsent = iter(())
         if connection := self.connection:
             self.connection = None
-            del self._inbox
+            del self._message
             connection.close()
             self._abort_in(GOODBYE_SECONDS)
 
