@@ -1,4 +1,4 @@
-"""The files as someone sees them: the server's own user here, a team's user in exec/enclosure.py.
+"""The files as someone sees them: the server's own user here, a team's user in exec/team/.
 
 All work on a path that a user can choose or write goes through their `Filesystem`.
 """

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turngate import RpcError
-from turngate.exec import globs
-from turngate.exec.path_rules import PathRules
+from turngate.exec.sandbox import globs
+from turngate.exec.sandbox.path_rules import PathRules
 
 MINE = """
 [permissions.mine]

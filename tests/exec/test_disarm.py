@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 
 from tests.support.processes import ended
 from tests.support.programs import require
-from turngate.exec import disarm, disk, sweeps, tree_index
-from turngate.exec.disarm_later import ReachNotes
-from turngate.exec.git_index import is_forged
-from turngate.exec.git_inert import inert_settings
+from turngate.exec import disk, tree_index
+from turngate.exec.repositories import disarm, sweeps
+from turngate.exec.repositories.disarm_later import ReachNotes
+from turngate.exec.repositories.git_index import is_forged
+from turngate.exec.repositories.git_inert import inert_settings
 
 COMMIT = "git -c user.name=a -c user.email=a@b commit -qm a"
 NESTED = f"git init -q n; cd n; echo 1 >a; git add a; {COMMIT}; echo 2 >a"

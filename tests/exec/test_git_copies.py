@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.programs import require
-from turngate.exec import git_copies
-from turngate.exec.git_objects import GitObject, ObjectStore
+from turngate.exec.hidden import git_copies
+from turngate.exec.hidden.git_objects import GitObject, ObjectStore
 
 FAKE = "hunter2hunter2"
 EVERYTHING = (

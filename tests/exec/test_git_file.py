@@ -3,7 +3,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.policy import Sandbox
 
 PIECES = [b"gitdir:", b" ", b"/", b"..", b".git", b"a", b"\0", b"\xff", b"\r\n", b"x" * 300]
 

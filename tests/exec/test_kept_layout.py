@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 
 from turngate.exec import disk, looks, tree_index, watched_files
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.protocol.permissions import PathRule
 
 STEPS = int(os.environ.get("TURNGATE_LAYOUT_STEPS", "25"))

@@ -12,11 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.programs import require
-from turngate.exec import git_settings, programs, tree_index
 from turngate.exec import launcher as launcher_module
-from turngate.exec.detach import detached_hook
+from turngate.exec import tree_index
 from turngate.exec.git import Git
-from turngate.exec.shell_files import uses
+from turngate.exec.outside import programs
+from turngate.exec.outside.detach import detached_hook
+from turngate.exec.read_only.shell_files import uses
+from turngate.exec.repositories import git_settings
 from turngate.protocol.policy import WorkspaceWrite
 
 GIT = "git -c user.name=a -c user.email=a@b -c protocol.file.allow=always"

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from tests.support.programs import TURNGATE, require
-from turngate.exec.diagnosis import sandbox_failure
+from turngate.exec.sandbox.diagnosis import sandbox_failure
 from turngate.testing import call
 
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from tests.support.processes import read_all, read_until
-from turngate.exec.confine import FIRST_WITH_SOCKETS, landlock_version
+from turngate.exec.guardian.confine import FIRST_WITH_SOCKETS, landlock_version
 from turngate.exec.launcher import Command
-from turngate.exec.unix_sockets import hosts_sockets
+from turngate.exec.sandbox.unix_sockets import hosts_sockets
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 
 

@@ -8,10 +8,11 @@ import pytest
 
 from tests.support.processes import read_all, read_until
 from tests.support.programs import require
-from turngate.exec import hiding, home_files, tree_index
+from turngate.exec import tree_index
 from turngate.exec.disk import read_resolved
 from turngate.exec.environment import without_secrets
-from turngate.exec.late_secrets import late_secrets
+from turngate.exec.hidden import hiding, home_files
+from turngate.exec.hidden.late_secrets import late_secrets
 from turngate.exec.launcher import Command
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite
 from turngate.secrets import looks_secret, scrub

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.processes import ended, read_until
 from tests.support.programs import require
-from turngate.exec.confine import may_make_user_namespaces
+from turngate.exec.guardian.confine import may_make_user_namespaces
 from turngate.exec.launcher import Command
 from turngate.protocol.policy import ReadOnly
 
@@ -232,7 +232,7 @@ async def test_a_script_with_no_first_line_is_the_shells(launcher, sandbox, work
 def test_a_note_that_another_server_removes_before_it_is_locked_is_written_anew(tmp_path):
     note = tmp_path / "note"
     script = (
-        "import fcntl, os, sys; import turngate.exec.guardian\n"
+        "import fcntl, os, sys; import turngate.exec.guardian.main\n"
         "from held_files import hold_lock\n"
         "lock = fcntl.flock\n"
         "def late(*arguments): os.unlink(sys.argv[1]); fcntl.flock = lock; lock(*arguments)\n"

@@ -13,7 +13,7 @@ import pytest
 from tests.support.programs import require
 from tests.support.servers import Server
 from turngate.exec.command import Command
-from turngate.exec.detach import detached_hook
+from turngate.exec.outside.detach import detached_hook
 from turngate.testing import call
 
 

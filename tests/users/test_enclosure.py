@@ -15,9 +15,10 @@ from tests.hooks.hooking import trust, write_hooks
 from tests.importer import other_agent
 from tests.importer.other_agent import put
 from tests.support import mcp_stub
-from turngate.exec import disk, enclosure_mounts
+from turngate.exec import disk
 from turngate.exec.files import FileStatus
-from turngate.exec.programs import Programs
+from turngate.exec.outside.programs import Programs
+from turngate.exec.team import enclosure_mounts
 from turngate.testing import call, say
 from turngate.transports.listener import ListenError
 

@@ -12,7 +12,7 @@ from turngate.config.home import Home
 from turngate.config.resolved import Config
 from turngate.exec.disk import Stamp, is_unchanged, stamp
 from turngate.exec.files import DISK, DiskFiles, Files, followed, real_path
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.filesystem import Filesystem
 from turngate.threads.settings import Settings
 from turngate.tools.environments.choice import Place

@@ -77,7 +77,7 @@ def _user_limit(text: str) -> tuple[str, int]:
 
 def prepare(arguments: argparse.Namespace) -> None:
     if arguments.workspaces:
-        from turngate.exec.enclosure import gain_right_to_enter
+        from turngate.exec.team.enclosure import gain_right_to_enter
 
         gain_right_to_enter()
 

@@ -13,7 +13,7 @@ from turngate.cli.process import UsageError
 from turngate.cli.text import explicit
 from turngate.config.home import Home
 from turngate.disk import replace_file
-from turngate.exec.programs import Programs
+from turngate.exec.outside.programs import Programs
 from turngate.protocol.joining import Welcome
 from turngate.text import encodable
 from turngate.transports.listener import UNIX

@@ -29,8 +29,8 @@ from turngate.containers.usage import UsageWatch
 from turngate.exec.command import Command, Launch
 from turngate.exec.disk import is_within
 from turngate.exec.launcher import Launcher, Process
-from turngate.exec.layout import Layout
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.layout import Layout
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.network.loopback import Loopback
 from turngate.runtime import Supervisor
 

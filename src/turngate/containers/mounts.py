@@ -12,10 +12,10 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from turngate.exec import unix_sockets
 from turngate.exec.disk import is_within, lineage, listing
-from turngate.exec.git_settings import git_folders
-from turngate.exec.layout import Layout
+from turngate.exec.repositories.git_settings import git_folders
+from turngate.exec.sandbox import unix_sockets
+from turngate.exec.sandbox.layout import Layout
 from turngate.repository import find_root
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from turngate.exec.disarm_later import ReachNote
-from turngate.exec.layout import Layout
-from turngate.exec.programs import Search
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.outside.programs import Search
+from turngate.exec.repositories.disarm_later import ReachNote
+from turngate.exec.sandbox.layout import Layout
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.network.loopback import Loopback
 
 

@@ -1,4 +1,4 @@
-"""The server's side of guardian.py: starts it on first need and hands it commands."""
+"""The server's side of the guardian: starts it on first need and hands it commands."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from turngate.exec.command import Bubblewrap, Command, Launch
 from turngate.exec.process import Process, Stream
 from turngate.network.loopback import Loopback
 
-_PROGRAM = str(Path(__file__).with_name("guardian.py"))
+_PROGRAM = str(Path(__file__).with_name("guardian") / "main.py")
 
 
 class Guardian:
@@ -53,7 +53,7 @@ class Guardian:
             await self.send(descriptors, b"t")
 
     async def send(self, descriptors: Sequence[int], errand: bytes) -> None:
-        """Hand over the descriptors of an errand, which is one of the letters in guardian.py."""
+        """Hand over the descriptors of an errand: a letter that guardian/main.py knows."""
         channel = self.channel()
         while True:
             with contextlib.suppress(BlockingIOError):

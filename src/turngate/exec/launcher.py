@@ -11,20 +11,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from turngate.exec.aftermath import Aftermath
-from turngate.exec.bubblewrap import network_holder, wrap
 from turngate.exec.command import Command, Launch
-from turngate.exec.diagnosis import sandbox_failure
 from turngate.exec.guardian_client import Guardian
+from turngate.exec.hidden.own_work import OwnWork
 from turngate.exec.kept_templates import KeptTemplates
-from turngate.exec.layout import Layout
 from turngate.exec.namespace import Namespace
-from turngate.exec.own_work import OwnWork
-from turngate.exec.planted_git import SHIMS, GitGuard, is_too_old, without_bare_repositories
+from turngate.exec.outside.planted_git import SHIMS, GitGuard, is_too_old, without_bare_repositories
+from turngate.exec.outside.programs import Programs
+from turngate.exec.outside.written_folders import WrittenFolders
 from turngate.exec.process import CommandResult, Process
-from turngate.exec.programs import Programs
-from turngate.exec.sandbox import Sandbox, SandboxUnavailableError
-from turngate.exec.written_folders import WrittenFolders
+from turngate.exec.repositories.aftermath import Aftermath
+from turngate.exec.sandbox.bubblewrap import network_holder, wrap
+from turngate.exec.sandbox.diagnosis import sandbox_failure
+from turngate.exec.sandbox.layout import Layout
+from turngate.exec.sandbox.policy import Sandbox, SandboxUnavailableError
 from turngate.filesystem import WHOLE_MACHINE
 from turngate.network.loopback import Loopback
 from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite

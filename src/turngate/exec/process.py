@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Literal, NamedTuple
 
-from turngate.exec.layout import Layout
+from turngate.exec.sandbox.layout import Layout
 
 Stream = Literal["stdout", "stderr"]
 

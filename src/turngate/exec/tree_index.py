@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from turngate.exec import looks
 from turngate.exec.disk import FolderEntries, Stamp, is_unchanged, is_unlistable, list_folder, stamp
-from turngate.exec.git_settings import is_git_folder
-from turngate.exec.key_files import is_unnamed_key, may_be_key, may_become_key
-from turngate.exec.local_settings import holds_login, may_be_settings
-from turngate.exec.stores import is_login_file
+from turngate.exec.hidden.key_files import is_unnamed_key, may_be_key, may_become_key
+from turngate.exec.hidden.local_settings import holds_login, may_be_settings
+from turngate.exec.hidden.stores import is_login_file
+from turngate.exec.repositories.git_settings import is_git_folder
 from turngate.exec.watched_files import WatchedFiles
 from turngate.filesystem import Filesystem, here
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import msgspec
 
-from turngate.exec.detach import detached_server
 from turngate.exec.launcher import Command
+from turngate.exec.outside.detach import detached_server
 from turngate.hooks.runner import Hooks
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.clipped import clip

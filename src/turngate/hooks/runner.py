@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from turngate.config.home import Home
 from turngate.config.resolved import Config
-from turngate.exec.detach import detached_hook
 from turngate.exec.environment import command_environment, user_shell
 from turngate.exec.launcher import Command, Launcher
+from turngate.exec.outside.detach import detached_hook
 from turngate.hooks.discovery import ListedHook, discover
 from turngate.hooks.verdict import HookVerdict, failure, read_verdict
 from turngate.protocol.hooks import HookCompleted, HookOutputEntry, HookRun, HookStarted

@@ -9,7 +9,7 @@ from typing import ClassVar, Self, cast
 import msgspec
 
 from turngate.exec.launcher import Command, Launcher, Process, SandboxUnavailableError
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError, invalid_params, overloaded
 from turngate.protocol.processes import OutputStream, StartParams, StdinParams, TerminalSize

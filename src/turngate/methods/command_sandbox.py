@@ -9,7 +9,7 @@ from turngate.config.commands import configured_commands
 from turngate.config.resolved import Config
 from turngate.exec.environment import command_environment, without_secrets
 from turngate.exec.launcher import Launcher
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.methods.request import Request, load_config, machine_of
 from turngate.protocol import processes as wire
 from turngate.protocol.errors import RpcError

@@ -15,7 +15,7 @@ from turngate.auth.credentials import Credentials
 from turngate.config.providers import AuthCommand, ProviderConfig
 from turngate.config.vendors import ANTHROPIC_TOKEN
 from turngate.exec.command import Command
-from turngate.exec.detach import detached
+from turngate.exec.outside.detach import detached
 from turngate.protocol.wire import Json
 from turngate.providers.facts import ModelFacts
 from turngate.providers.known import BUNDLED, KnownModel

@@ -93,7 +93,7 @@ class AppServer:
             greet=lambda connection, params: greet(self._lifecycle, connection, params),
         )
         if workspaces is not None:
-            from turngate.exec.enclosure import gain_right_to_enter
+            from turngate.exec.team.enclosure import gain_right_to_enter
 
             gain_right_to_enter()
             self._services.home.workspaces = Path(workspaces).resolve()

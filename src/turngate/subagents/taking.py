@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turngate.config.worktrees import WorktreeFolder
-from turngate.exec.layout import Layout
+from turngate.exec.sandbox.layout import Layout
 from turngate.protocol.policy import ReadOnly
 from turngate.subagents.worktree_files import read_state, record_taken
 from turngate.subagents.worktrees import find_changes, is_there

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from turngate.config.worktrees import WorktreeFolder
 from turngate.exec.git import Git
-from turngate.exec.git_settings import git_folders
-from turngate.exec.layout import Layout
+from turngate.exec.repositories.git_settings import git_folders
+from turngate.exec.sandbox.layout import Layout
 from turngate.protocol.errors import RpcError
 from turngate.repository import find_root, is_repository
 from turngate.runtime import exclusive

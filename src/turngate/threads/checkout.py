@@ -10,8 +10,8 @@ from pathlib import Path
 
 from turngate.exec.disk import read_settings
 from turngate.exec.git import Git
-from turngate.exec.git_settings import git_folders, origin_url
 from turngate.exec.launcher import Launcher
+from turngate.exec.repositories.git_settings import git_folders, origin_url
 from turngate.protocol.threads import GitInfo
 from turngate.regex import lazy_regex
 from turngate.repository import find_root

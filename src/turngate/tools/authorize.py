@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turngate.exec.files import real_path
-from turngate.exec.late_secrets import late_secrets
+from turngate.exec.hidden.late_secrets import late_secrets
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.policy import DangerFullAccess, ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.protocol.questions import AmendingDecision, CommandApproval, RuleAmendment

@@ -16,7 +16,7 @@ from turngate.config.resolved import Config
 from turngate.exec.files import real_path
 from turngate.exec.git import Git
 from turngate.exec.launcher import Launcher
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.filesystem import Filesystem
 from turngate.hooks.runner import Hooks
 from turngate.hooks.session import HookSession

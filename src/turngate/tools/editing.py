@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from turngate.exec.layout import Layout
+from turngate.exec.sandbox.layout import Layout
 from turngate.filesystem import in_pool
 from turngate.protocol.items import FileChange
 from turngate.protocol.questions import FileChangeApproval

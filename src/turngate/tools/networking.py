@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from turngate.exec.late_secrets import any_late_secret
+from turngate.exec.hidden.late_secrets import any_late_secret
 from turngate.exec.launcher import Command
-from turngate.exec.layout import Layout
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.layout import Layout
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.network.loopback import Loopback
 from turngate.network.proxy_client import Scheme
 from turngate.network.rules import Destination, NetworkRules

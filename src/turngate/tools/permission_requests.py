@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from turngate.exec.disk import is_within, lineage
-from turngate.exec.protected import TOOL_SETTINGS
+from turngate.exec.read_only.protected import TOOL_SETTINGS
 from turngate.exec.tree_index import PROTECTED_NAMES
 from turngate.protocol.permissions import SYSTEM_PATHS, PathAccess, PathRule
 from turngate.protocol.questions import (

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from msgspec.structs import replace
 
 from turngate.exec.environment import command_environment, without_secrets
-from turngate.exec.late_secrets import without_known_secrets, without_late_secrets
+from turngate.exec.hidden.late_secrets import without_known_secrets, without_late_secrets
 from turngate.exec.launcher import Command, SandboxUnavailableError
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.turns import TerminalInteraction

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import msgspec
 
-from turngate.exec.layout import Layout
+from turngate.exec.sandbox.layout import Layout
 from turngate.protocol.items import CommandExecution
 from turngate.protocol.listing import BackgroundTerminal
 from turngate.protocol.permissions import PathRule

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from turngate.config.home import Home
-from turngate.exec.enclosed_launcher import EnclosedLauncher
-from turngate.exec.enclosure import Enclosure
-from turngate.exec.enclosure_mounts import Contents
 from turngate.exec.launcher import Launcher
+from turngate.exec.team.enclosed_launcher import EnclosedLauncher
+from turngate.exec.team.enclosure import Enclosure
+from turngate.exec.team.enclosure_mounts import Contents
 from turngate.files.watcher import Watcher
 from turngate.limits import Limits
 from turngate.network.rules import NetworkRules

@@ -9,9 +9,9 @@ from pathlib import Path
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
-from turngate.exec.enclosure import Enclosure, may_enter
-from turngate.exec.enclosure_mounts import Contents
 from turngate.exec.launcher import Launcher
+from turngate.exec.team.enclosure import Enclosure, may_enter
+from turngate.exec.team.enclosure_mounts import Contents
 from turngate.limits import Limits
 from turngate.network.proxy_client import HostRefusedError
 from turngate.network.rules import NetworkRules

@@ -12,9 +12,9 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from turngate.config.settings import ShellEnvironmentPolicy
-from turngate.exec.detach import detached_server
 from turngate.exec.environment import command_environment
 from turngate.exec.launcher import Command, Launcher, Process
+from turngate.exec.outside.detach import detached_server
 from turngate.mcp.definition import McpDefinition
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
 from turngate.mcp.sdk.mending import mended_message

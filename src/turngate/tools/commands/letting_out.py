@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 
 from turngate.exec.disk import is_within, lineage
 from turngate.exec.launcher import Launcher
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.text import encodable
 from turngate.tools.commands.mentions import SHELLS, mentioned_commands
 from turngate.tools.commands.prefixes import INTERPRETER

@@ -5,7 +5,7 @@ import os
 
 from turngate.exec.disk import is_within
 from turngate.exec.git import Git
-from turngate.exec.sandbox import Sandbox
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.regex import lazy_regex
 from turngate.tools.commands.words import simple_commands
 

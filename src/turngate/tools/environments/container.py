@@ -14,8 +14,8 @@ from turngate.exec.command import Command
 from turngate.exec.disk import is_within
 from turngate.exec.files import FileKind
 from turngate.exec.launcher import Launcher
-from turngate.exec.layout import Layout, honest_roots
-from turngate.exec.path_rules import PathRules
+from turngate.exec.sandbox.layout import Layout, honest_roots
+from turngate.exec.sandbox.path_rules import PathRules
 from turngate.network.loopback import Loopback
 from turngate.protocol.permissions import SYSTEM_PATHS, PathRule
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite

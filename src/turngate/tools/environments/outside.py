@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from turngate.exec.command import Command
-from turngate.exec.enclosure import outside
 from turngate.exec.files import FileKind, FileStatus
+from turngate.exec.team.enclosure import outside
 from turngate.tools.environments.environment import Environment, RunningCommand
 from turngate.tools.patch import PatchPlan
 

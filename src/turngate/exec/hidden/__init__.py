@@ -1,0 +1,1 @@
+"""What a sandbox hides. `hiding` decides, from the credentials that the other files find."""

@@ -1,0 +1,1 @@
+"""What git obeys, and how the repositories that a command makes are disarmed (`aftermath`)."""

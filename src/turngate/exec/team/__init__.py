@@ -1,0 +1,1 @@
+"""A team's user's `enclosure`, and the launcher that starts their processes in it."""
