@@ -177,7 +177,7 @@ async def _all(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Json]:
     cursor = None
     for _ in range(_MAX_PAGES):
         page = await fetch(cursor=cursor)
-        entries += map(_plain, getattr(page, field))
+        entries += await asyncio.to_thread(list, map(_plain, getattr(page, field)))
         if len(entries) > _MAX_ENTRIES:
             break
         if not (cursor := page.next_cursor):
