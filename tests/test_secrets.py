@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turngate.secrets import looks_secret, redact, scrub, secrets_in, without_user
+from turngate.redaction import redact, secrets_in, without_user
+from turngate.secrets import looks_secret, scrub
 
 FAKE = "hunter2hunter2"
 SECRET_NAMES = """

@@ -1,16 +1,10 @@
-"""Says what looks like a secret, and takes secrets out of messages and files of settings."""
+"""Says what looks like a secret, and takes secrets out of files of settings."""
 
-import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from urllib.parse import quote, unquote
+from collections.abc import Iterator
 
 from turngate.regex import lazy_regex
-
-REDACTED = "[redacted]"
-_SHORTEST_SECRET = 8
-"""A shorter value would be found in ordinary words too."""
 
 RANDOM_PART = lazy_regex(r"(?<![^\W_])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d]{8}")
 """Eight or more letters and digits, mixed, as nearly every token has and hardly any word."""
@@ -23,8 +17,6 @@ _SECRET_NAME = lazy_regex(
     r"|_HEADERS$|KUBE_?CONFIG_?(?:DATA|B|CONTENT)|_(?:B64|BASE64)$|^_*(?:DIRENV|MISE)_DIFF$"
     r"|^(?:BW|OP)_SESSION|^BUNDLE_(?!BUILD__|GEM__|LOCAL__|MIRROR__)\w+__"
 )
-_SUSPECT_NAME = lazy_regex("KEY|TOKEN|PASS|AUTH(?!OR_)", re.IGNORECASE)
-"""Too wide to withhold a variable by, but a message loses little by one redaction more."""
 _HARMLESS_NAME = lazy_regex(
     r"MAX_?\w*TOKENS|(?:BIND|HOT|PUBLIC_?)KEY|^SIGNINGKEY$|^GIT_CONFIG_KEY_\d+$"
     r"|(?:ALLOW|EXPOSE)\w*_HEADERS$|_ALGORITHM$"
@@ -39,10 +31,7 @@ _HARMLESS_VALUE = lazy_regex(
     rf"|(?!{_REFERENCE_WITH_TEXT})\$[({{].*|\$[A-Z_]+|`.*"
 )
 
-_USER_IN_URL = lazy_regex(r"(?<=://)[^\s/]*@")
-_BEARER_TOKEN = lazy_regex(r"(?<=Bearer )[\w.~+/=-]{8,}")
-# These are compiled on first use: most runs scrub nothing, and it would cost each start 3 ms.
-_EVIDENT_SECRETS = [
+_EVIDENT_FORMS = [
     # A URL's password, or a user name so long that it must be a token.
     r"""(?<=://)(?:[^\s/:@"']*+:(?!\d+/|\$\{)(?:(?!://)[^\s"',])+|[\w.~%-]{20,}+)@""",
     # A web address has a token for its user more often than a name with digits in it.
@@ -80,7 +69,7 @@ _ORACLE_USER = (
     r"""["']?\w++/(?=[^\s/@]++@)"""
 )
 # Each way to name a setting, with the form of the value that follows it.
-_SETTINGS = [
+_SETTING_FORMS = [
     (
         r"""^[ \t#;\ufeff-]*+(?:export[ ]+|set(?:env)?[ ]+(?:-\w+[ ]+)*)?["']?"""
         r"""(?:[^\s=]{0,200}[.:])?(?P<name>[\w-]++)["']?"""
@@ -100,6 +89,9 @@ _SETTINGS = [
     (r"<(?P<name>[\w-]++)>", _XML_TEXT),
     (r'(?:key="|name="|<name>)(?P<name>[\w-]++)(?:"\s+value="|</name>\s*<value>)', _XML_TEXT),
 ]
+_EVIDENT_SECRETS = [lazy_regex(each, re.MULTILINE) for each in _EVIDENT_FORMS]
+_SETTINGS = [[lazy_regex(each, re.MULTILINE) for each in pair] for pair in _SETTING_FORMS]
+_ORACLE_LOGIN = lazy_regex(_ORACLE_USER)
 
 
 def is_secret_name(name: str) -> bool:
@@ -112,40 +104,7 @@ def looks_secret(name: str, value: str) -> bool:
     """Whether a variable looks like a secret, by its name or by what its value holds."""
     if is_secret_name(name) and not _HARMLESS_VALUE.fullmatch(value):
         return True
-    return scrub(value) != value or bool(_compiled(_ORACLE_USER).search(f"{name}={value}"))
-
-
-def secret_words(values: Iterable[str]) -> set[str]:
-    """The words of these values that are long enough to look for in a message."""
-    return {word for value in values for word in value.split() if len(word) >= _SHORTEST_SECRET}
-
-
-def secrets_in(variables: Mapping[str, str]) -> set[str]:
-    """What `redact` should look for, of the variables whose names hint at a secret."""
-    return secret_words(
-        value
-        for name, value in variables.items()
-        if is_secret_name(name) or _SUSPECT_NAME.search(name)
-    )
-
-
-def redact(text: str, secrets: Iterable[str]) -> str:
-    """Replace these secrets in a message, and any bearer token or URL's user."""
-    text = redact_only(text, secrets)
-    return _USER_IN_URL.sub(f"{REDACTED}@", _BEARER_TOKEN.sub(REDACTED, text))
-
-
-def redact_only(text: str, secrets: Iterable[str]) -> str:
-    """Replace these secrets in a text, URL-encoded or not, and nothing else."""
-    forms = {form for secret in secrets if secret for form in (secret, unquote(secret))}
-    for form in sorted(forms, key=len, reverse=True):
-        text = re.sub("".join(map(_plain_or_encoded, form)), REDACTED, text)
-    return text
-
-
-def without_user(url: str) -> str:
-    """The URL without its user name and password, either of which may be a token."""
-    return _USER_IN_URL.sub("", url)
+    return scrub(value) != value or bool(_ORACLE_LOGIN.search(f"{name}={value}"))
 
 
 def scrub(settings: str) -> str:
@@ -154,22 +113,15 @@ def scrub(settings: str) -> str:
     It knows the forms of INI, TOML, YAML, JSON, XML and shell files, and leaves them valid.
     """
     for pattern in _EVIDENT_SECRETS:
-        settings = _compiled(pattern).sub("", settings)
+        settings = pattern.sub("", settings)
     for name_pattern, value_pattern in _SETTINGS:
-        settings = "".join(
-            _without_values(settings, _compiled(name_pattern), _compiled(value_pattern))
-        )
+        settings = "".join(_without_values(settings, name_pattern, value_pattern))
     return settings
 
 
 def removed_words(text: str, shown: str) -> frozenset[str]:
     """The words that a text has lost, as by `scrub`."""
     return frozenset(Counter(_WORD.findall(text)) - Counter(_WORD.findall(shown)))
-
-
-@functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.MULTILINE)
 
 
 def _without_values(
@@ -188,10 +140,3 @@ def _without_values(
                 yield value[0][0] + value[0][-1]
             position = value.end()
     yield text[position:]
-
-
-def _plain_or_encoded(character: str) -> str:
-    if character.isascii() and character.isalnum():
-        return character
-    encoded = quote(character, safe="", errors="replace")
-    return f"(?:(?i:{re.escape(encoded)})|{re.escape(character)}{'|[+]' * (character == ' ')})"

@@ -20,7 +20,7 @@ from turngate.protocol.errors import RpcError
 from turngate.runtime import Supervisor
 from turngate.server.app import AppServer, services_of
 from turngate.server.client import Client
-from turngate.server.listening import Events
+from turngate.server.client_events import Events
 
 _Row = tuple[str, ...]
 _SOURCES = {"claude": "Claude Code", "cursor": "Cursor"}

@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from typing import Protocol
 
 from turngate.exec.disk import access
-from turngate.secrets import looks_secret, secret_words
+from turngate.redaction import secret_words
+from turngate.secrets import looks_secret
 
 _CORE = ("HOME", "LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER")
 _DEFAULT_EXCLUDES = ("*KEY*", "*SECRET*", "*TOKEN*")

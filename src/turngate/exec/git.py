@@ -5,8 +5,8 @@ from pathlib import Path
 
 from turngate.exec.launcher import Command, CommandResult, Launcher
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
+from turngate.redaction import redact
 from turngate.regex import lazy_regex
-from turngate.secrets import redact
 
 TIMEOUT_SECONDS = 120
 

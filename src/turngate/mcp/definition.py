@@ -11,7 +11,7 @@ from turngate.config.resolved import Config
 from turngate.network.rules import NetworkRules
 from turngate.principal import Principal, name_of
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
-from turngate.secrets import secrets_in
+from turngate.redaction import secrets_in
 from turngate.threads.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from turngate.limits import MIB
 from turngate.protocol.mcp import ToolResult
 from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Part, Text, text_of
-from turngate.secrets import redact_only
+from turngate.redaction import redact_only
 from turngate.text import CHARS_PER_TOKEN
 from turngate.threads.clipped import clip
 from turngate.threads.images import IMAGE_SIGNATURES

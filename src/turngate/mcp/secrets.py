@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 
 from turngate.config.mcp import McpEndpoint
+from turngate.redaction import secret_words, secrets_in
 from turngate.regex import lazy_regex
-from turngate.secrets import looks_secret, secret_words, secrets_in
+from turngate.secrets import looks_secret
 
 _ORDINARY = lazy_regex(r"(?:[A-Za-z_-]{1,15}|\d{1,15})\Z|[/~]")
 """A word such as `postgres`, a number or a path, which results hold for other reasons."""

@@ -19,7 +19,7 @@ from turngate.protocol.mcp import McpToolCall, ToolCallProgress, ToolCallResult,
 from turngate.protocol.wire import Json
 from turngate.providers.history import Part, text_of
 from turngate.providers.model import ToolSpec
-from turngate.secrets import redact_only
+from turngate.redaction import redact_only
 from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext

@@ -53,17 +53,19 @@ async def list_waiting(request: Request, params: PageParams) -> wire.ApprovalsPa
         limit=size + 1,
         max_bytes=room,
     )
-    mortal = [each.thread_id for each, outlives_server in found if not outlives_server]
-    gone = set(await services.threads.unclaimed(mortal))
+    transient = [each.thread_id for each, outlives_server in found if not outlives_server]
+    gone = set(await services.threads.unclaimed(transient))
     data = []
     for count, (question, _) in enumerate(found, 1):
         room -= len(question.params)
         if question.thread_id not in gone:
-            data.append(listed := await _listed(services.store, question))
+            listed = await _listed(services.store, question)
+            data.append(listed)
             if services.home.workspaces:
                 listed.user = await services.threads.owner_of(question.thread_id) or msgspec.UNSET
             room -= len(listed.changes or b"")
-        if room < 0 or count == size < len(found):
+        is_full = count == size and len(found) > size
+        if room < 0 or is_full:
             return wire.ApprovalsPage(data, question.id)
     return wire.ApprovalsPage(data, None)
 

@@ -14,10 +14,10 @@ from urllib.parse import unquote, urlsplit
 from aiohappyeyeballs import AddrInfoType, start_connection
 
 from turngate import certificates
+from turngate.http_proxy import proxy_for
 from turngate.network.proxy_client import HostRefusedError, unlisted
 from turngate.network.relay import Stream, streaming
 from turngate.network.rules import DEFAULT_PORTS, Destination, NetworkRules, address_of
-from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 30
 _NEXT_ADDRESS_SECONDS = 0.25

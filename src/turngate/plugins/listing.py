@@ -11,7 +11,7 @@ from turngate.config.resolved import Config
 from turngate.plugins.marketplace import Marketplace, Offer, marketplace_roots
 from turngate.protocol import plugins as wire
 from turngate.protocol.errors import RpcError
-from turngate.secrets import without_user
+from turngate.redaction import without_user
 
 
 def list_plugins(home: Home, config: Config, cwds: Iterable[str]) -> wire.PluginListResponse:

@@ -21,7 +21,7 @@ from turngate.providers.facts import ModelFacts
 from turngate.providers.known import BUNDLED, KnownModel
 from turngate.providers.listing import Listing, server_kind
 from turngate.providers.model import ProviderError
-from turngate.secrets import secret_words
+from turngate.redaction import secret_words
 from turngate.version import PROTOCOL_VERSION, RELEASE
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 
 from turngate.certificates import Authorities
+from turngate.http_proxy import proxy_for
 from turngate.network.rules import AddressRefusedError, NetworkRules
 from turngate.providers import failures
 from turngate.providers.auth import ProviderAuth
 from turngate.providers.model import ProviderError
-from turngate.runtime.proxy import proxy_for
-from turngate.secrets import redact
+from turngate.redaction import redact
 
 _CONNECT_SECONDS = 15
 _LINGER_SECONDS = 2

@@ -1,4 +1,4 @@
-"""Queues, gates and task ownership, on the standard library alone."""
+"""Queues, gates, task ownership and the heap, on the standard library alone."""
 
 from turngate.runtime.gate import Gate
 from turngate.runtime.job import Job, Scope, exclusive, shared

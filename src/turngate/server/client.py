@@ -23,7 +23,7 @@ from turngate.protocol.handshake import STATUS
 from turngate.protocol.wire import Json
 from turngate.rpc.connection import Role
 from turngate.server.answering import DECLINE, Answerer, RequestHandler
-from turngate.server.listening import Events
+from turngate.server.client_events import Events
 from turngate.server.options import ResumeOptions, RunOptions, ThreadOptions, TurnOptions, on_wire
 from turngate.services import Services
 

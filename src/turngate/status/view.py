@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
+from turngate.redaction import redact, secrets_in
 from turngate.runtime.lazy import Lazy
-from turngate.secrets import redact, secrets_in
 from turngate.services import Services
 from turngate.text import encodable
 

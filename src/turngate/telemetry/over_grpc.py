@@ -13,7 +13,7 @@ from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExport
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from turngate.certificates import load_authorities
-from turngate.runtime.proxy import proxy_for
+from turngate.http_proxy import proxy_for
 from turngate.telemetry import failures
 from turngate.telemetry.channel import REQUEST_SECONDS
 from turngate.telemetry.settings import Collector, Signal

@@ -19,7 +19,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from requests.adapters import HTTPAdapter
 
 from turngate.certificates import load_authorities
-from turngate.runtime.proxy import proxy_for
+from turngate.http_proxy import proxy_for
 from turngate.telemetry import failures
 from turngate.telemetry.channel import REQUEST_SECONDS
 from turngate.telemetry.settings import Collector, Signal

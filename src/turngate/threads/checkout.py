@@ -13,9 +13,9 @@ from turngate.exec.git import Git
 from turngate.exec.launcher import Launcher
 from turngate.exec.repositories.git_settings import git_folders, origin_url
 from turngate.protocol.threads import GitInfo
+from turngate.redaction import without_user
 from turngate.regex import lazy_regex
 from turngate.repository import find_root
-from turngate.secrets import without_user
 from turngate.text import encodable
 
 _SECONDS = 2

@@ -17,7 +17,8 @@ from turngate.protocol.questions import CommandApproval, TextContent
 from turngate.protocol.wire import Json
 from turngate.providers.history import Image, Text, text_of
 from turngate.providers.model import ToolSpec
-from turngate.secrets import redact, scrub, secrets_in
+from turngate.redaction import redact, secrets_in
+from turngate.secrets import scrub
 from turngate.threads.clipped import clip
 from turngate.tools.call import ActiveCall, Delegate, ToolCall
 from turngate.tools.context import Assignment, TurnContext

@@ -17,8 +17,8 @@ from turngate.protocol.encoding import encode
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.turns import ItemCompleted, ItemStarted
 from turngate.protocol.wire import Json, Params, Wire, new_id
+from turngate.redaction import redact
 from turngate.runtime import Periodic, Supervisor
-from turngate.secrets import redact
 from turngate.store import audit
 from turngate.store.records import AuditEntry
 from turngate.store.side_log import SideLog

@@ -29,9 +29,10 @@ from turngate.exec.hidden.stores import is_login_file, original_name
 from turngate.exec.looks import look
 from turngate.exec.repositories.git_settings import git_folders
 from turngate.exec.tree_index import DOWNLOADED
+from turngate.redaction import without_user
 from turngate.regex import lazy_regex
 from turngate.repository import blob_names
-from turngate.secrets import RANDOM_PART, removed_words, scrub, without_user
+from turngate.secrets import RANDOM_PART, removed_words, scrub
 
 MOST_COPIED_BYTES = 32 << 20
 """Each command gets its own copy of a pack that holds a secret. A larger one looks empty."""

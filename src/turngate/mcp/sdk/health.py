@@ -8,7 +8,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from turngate.limits import MIB
 from turngate.mcp.definition import LoginRequiredError, McpError, SessionExpiredError
-from turngate.secrets import redact
+from turngate.redaction import redact
 from turngate.threads.clipped import clip
 
 MAX_MESSAGE_BYTES = 16 * MIB

@@ -15,12 +15,12 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from turngate.certificates import load_authorities
 from turngate.config.home import Home
 from turngate.config.user_values import ValuesOf
+from turngate.http_proxy import proxy_for
 from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
 from turngate.mcp.sdk.mending import mended_message
 from turngate.mcp.sdk.screening import screened, screened_events
 from turngate.principal import Principal
-from turngate.runtime.proxy import proxy_for
 
 _CONNECT_SECONDS = 15
 _GOODBYE_SECONDS = 1
