@@ -19,7 +19,8 @@ from tests.agenda.support import (
 from turngate.core import next_turn, queue
 from turngate.protocol.items import TextInput
 from turngate.protocol.turns import TurnStartParams
-from turngate.store.records import Dequeue, StoreError
+from turngate.store.agendas import Dequeue
+from turngate.store.records import StoreError
 from turngate.testing import refuse, say
 from turngate.threads.images import image_url
 

@@ -11,7 +11,7 @@ from turngate.core.threads import Threads
 from turngate.protocol.errors import RpcError
 from turngate.protocol.goals import GoalCleared, GoalUpdated, SetGoalParams
 from turngate.store import agendas
-from turngate.store.records import Goal
+from turngate.store.agendas import Goal
 from turngate.threads.thread import Thread
 from turngate.threads.views import PREVIEW_CHARS, goal_view
 from turngate.turns.goal import changed, checked_objective, new_goal

@@ -19,7 +19,7 @@ from turngate.protocol.settings import SettingsChange
 from turngate.protocol.wire import new_id, now_ms
 from turngate.runtime import Supervisor
 from turngate.store import agendas
-from turngate.store.records import Goal, QueueEntry
+from turngate.store.agendas import Goal, QueueEntry
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.input import Input
 from turngate.threads.thread import Thread

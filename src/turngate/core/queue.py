@@ -14,7 +14,7 @@ from turngate.protocol.runs import QueuedTurn
 from turngate.protocol.turns import TurnStartParams
 from turngate.protocol.wire import new_id
 from turngate.store import agendas
-from turngate.store.records import Dequeue, QueueEntry, QueueOrder
+from turngate.store.agendas import Dequeue, QueueEntry, QueueOrder
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.agenda import RUN_PREFIX
 from turngate.threads.input import read_input

@@ -18,7 +18,8 @@ from turngate.protocol.wire import now_ms
 from turngate.runtime import Periodic, Supervisor
 from turngate.runtime.phase import ServerPhase
 from turngate.store import agendas
-from turngate.store.records import Question, StoreError
+from turngate.store.checkpoints import Question
+from turngate.store.records import StoreError
 from turngate.turns.cut_turn import CutTurn
 
 log = logging.getLogger(__name__)

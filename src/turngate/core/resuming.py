@@ -14,7 +14,7 @@ from turngate.protocol.settings import SettingsChange
 from turngate.protocol.turns import EndReason
 from turngate.protocol.wire import Json, now_ms
 from turngate.providers.pool import Providers
-from turngate.store.records import Checkpoint
+from turngate.store.checkpoints import Checkpoint
 from turngate.store.sealing import check_unsealed
 from turngate.threads.profile import Profile
 from turngate.threads.progress import Progress, Setup

@@ -12,7 +12,7 @@ from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError
 from turngate.protocol.runs import RunStartParams, RunState
 from turngate.store import agendas
-from turngate.store.records import QueueEntry
+from turngate.store.agendas import QueueEntry
 from turngate.threads.agenda import RUN_PREFIX
 from turngate.threads.views import turn_view
 

@@ -21,7 +21,8 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.runs import LimitedTurn
 from turngate.protocol.wire import Json, new_id, now_ms
 from turngate.providers.history import Message, Text
-from turngate.store.records import Dequeue, TurnRecord
+from turngate.store.agendas import Dequeue
+from turngate.store.records import TurnRecord
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.checkout import read_git_info
 from turngate.threads.input import Input, read_input

@@ -12,7 +12,7 @@ from turngate.protocol.mcp import Elicitation, ElicitationAnswer
 from turngate.protocol.wire import PageParams, Wire
 from turngate.rpc.registry import Registry
 from turngate.store import rows
-from turngate.store.records import Question
+from turngate.store.checkpoints import Question
 from turngate.store.store import Store
 from turngate.threads.reader import page_size
 

@@ -10,7 +10,7 @@ from turngate.protocol.errors import invalid_cursor
 from turngate.protocol.listing import ThreadPageParams
 from turngate.protocol.turns import TurnStartParams, TurnStartResult
 from turngate.rpc.registry import Registry
-from turngate.store.records import QueueEntry
+from turngate.store.agendas import QueueEntry
 from turngate.threads.reader import page_size
 from turngate.threads.views import turn_view
 

@@ -5,16 +5,66 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import astuple
 
-from turngate.store.records import (
-    AgendaChange,
-    AgendaRecord,
-    Dequeue,
-    Goal,
-    QueueEntry,
-    QueueOrder,
-)
+from turngate.protocol.goals import GoalStatus
 from turngate.store.sql import Sql, upsert
 
+
+class Goal(msgspec.Struct, frozen=True, kw_only=True):
+    """What a thread works towards over many turns, and what that has taken so far."""
+
+    objective: str
+    status: GoalStatus = "active"
+    reason: str | None = None
+    """Why the server has stopped it."""
+    token_budget: int | None = None
+    tokens_used: int = 0
+    used_ms: int = 0
+    idle_turns: int = 0
+    """How many of its turns in a row have ended without a tool call."""
+    last_turn_id: str | None = None
+    """The turn in which its budget ended. That turn may only give its answer."""
+    created_ms: int
+    updated_ms: int
+
+    @property
+    def remaining_tokens(self) -> int | None:
+        return None if self.token_budget is None else max(self.token_budget - self.tokens_used, 0)
+
+
+class AgendaRecord(msgspec.Struct, frozen=True):
+    """A thread's goal, and whether that and its queue go on."""
+
+    goal: Goal | None = None
+    paused: bool = False
+    """Whether the user has stopped a turn, so that no other starts by itself."""
+    server: str | None = None
+    """The kind of server that is to start the next turn. It is set only between two turns."""
+
+
+class QueueEntry(msgspec.Struct, frozen=True):
+    """A request for a turn. It has its `params` while it waits, and its `turn_id` afterwards."""
+
+    client_id: str
+    id: str
+    place: int
+    turn_id: str | None = None
+    params: bytes | None = None
+
+
+class QueueOrder(msgspec.Struct):
+    """A change that puts the waiting entries into this order."""
+
+    ids: list[str]
+
+
+class Dequeue(msgspec.Struct):
+    """A change that makes a waiting entry this turn, or without a turn deletes it."""
+
+    id: str
+    turn_id: str | None
+
+
+AgendaChange = AgendaRecord | QueueEntry | QueueOrder | Dequeue
 _PUT_AGENDA = upsert("agendas", "thread_id", AgendaRecord.__struct_fields__)
 _PUT_ENTRY = upsert("queue", "thread_id, client_id", QueueEntry.__struct_fields__[1:])
 _ENTRIES = f"SELECT {', '.join(QueueEntry.__struct_fields__)} FROM queue"

@@ -5,29 +5,87 @@ Only a thread's writer changes these, except that any server may give a question
 
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import astuple
 
 from turngate.protocol.turns import EndReason
 from turngate.protocol.wire import now_ms
-from turngate.store.records import (
-    Checkpoint,
-    CheckpointChange,
-    Closure,
-    Note,
-    Question,
-    Standing,
-    Withdrawal,
-)
 from turngate.store.sealing import seal, unseal
 from turngate.store.spawns import descendants_of
 from turngate.store.sql import Database, Sql, upsert
 
 TABLES = "checkpoints", "notes", "questions"
-_PUT_CHECKPOINT = upsert(
-    "checkpoints", "thread_id", [*Checkpoint.__struct_fields__, "fate", "waits", "state"]
-)
-_PUT_NOTE = upsert("notes", "thread_id, turn_id, name", ["body"])
-_QUESTION = "q.turn_id, q.id, q.thread_id, q.method, q.params, q.answer"
+
+
+class CheckpointChange(msgspec.Struct):
+    """A change to what an open turn keeps, so that it can go on in another process."""
+
+    turn_id: str
+
+    @property
+    def key(self) -> str:
+        """What a later change of the same kind must share with this one to replace it."""
+        return self.turn_id
+
+
+class Checkpoint(CheckpointChange):
+    """The part that never changes. A `Standing` follows it in the same commit."""
+
+    server: str
+    """The kind of server that runs the turn."""
+    settings: bytes
+    setup: bytes
+
+
+class Standing(CheckpointChange):
+    """How the turn stands now."""
+
+    fate: EndReason | None
+    """Why it ends if it is cut. None if it goes on."""
+    waits: bool
+    """Whether it has nothing to do until a question is answered."""
+    state: bytes
+    deadline_ms: int | None = None
+    """When it must be ended, even if it waits."""
+
+
+class Note(CheckpointChange):
+    """A value that some part of the server keeps for the turn."""
+
+    name: str
+    body: bytes
+
+    @property
+    def key(self) -> str:
+        return f"{self.turn_id} {self.name}"
+
+
+class Question(CheckpointChange):
+    """A request to the clients, until the turn has taken its answer."""
+
+    id: str
+    thread_id: str
+    method: str
+    params: bytes
+    answer: bytes | None = None
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+
+class Withdrawal(CheckpointChange):
+    """Removes a question."""
+
+    id: str
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+
+class Closure(CheckpointChange):
+    """Removes all that the turn has kept."""
 
 
 class StoredProgress(NamedTuple):
@@ -163,6 +221,11 @@ class Checkpoints:
         return await self._database.write(job)
 
 
+_PUT_CHECKPOINT = upsert(
+    "checkpoints", "thread_id", [*Checkpoint.__struct_fields__, "fate", "waits", "state"]
+)
+_PUT_NOTE = upsert("notes", "thread_id, turn_id, name", ["body"])
+_QUESTION = "q.turn_id, q.id, q.thread_id, q.method, q.params, q.answer"
 _SET_STANDING = """
     UPDATE checkpoints SET fate = ?3, waits = ?4, state = ?5, deadline_ms = ?6
     WHERE thread_id = ?1 AND turn_id = ?2"""

@@ -9,9 +9,10 @@ import msgspec
 
 from turngate.protocol.errors import RpcError
 from turngate.store import agendas, ledger, rows, users
+from turngate.store.agendas import AgendaChange
 from turngate.store.bodies import newest_batch
 from turngate.store.imports import PUT_SESSION
-from turngate.store.records import END, AgendaChange, Erase, ThreadRecord
+from turngate.store.records import END, Erase, ThreadRecord
 from turngate.store.rollouts import Rollouts
 from turngate.store.sql import Row, Sql, marks, upsert
 from turngate.store.store import Store

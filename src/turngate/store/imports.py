@@ -9,7 +9,8 @@ import msgspec
 
 from turngate.protocol.imports import History, ItemType
 from turngate.store import rows
-from turngate.store.records import Change, ThreadRecord
+from turngate.store.records import ThreadRecord
+from turngate.store.rows import Change
 from turngate.store.sql import Database, Row, Sql, upsert
 
 LISTED_HISTORIES = 200

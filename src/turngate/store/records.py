@@ -1,4 +1,4 @@
-"""What the store keeps.
+"""What the store keeps of threads, their history and their costs, and how it fails.
 
 A thread's turns, items and context share one sequence of numbers, so its history up to any turn
 is everything below one number. Writing a change twice is harmless.
@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from turngate.protocol.costs import CostStatus, UnsettledReason
 from turngate.protocol.errors import INTERNAL_ERROR, RpcError
-from turngate.protocol.goals import GoalStatus
 from turngate.protocol.threads import GitInfo, HistoryMode, Metadata, ReadState
 from turngate.protocol.turns import EndReason, TokenCounts, TokenUsage, TurnError, TurnStatus
 
@@ -215,139 +214,9 @@ class AuditEntry(msgspec.Struct, frozen=True):
     detail: bytes
 
 
-class Goal(msgspec.Struct, frozen=True, kw_only=True):
-    """What a thread works towards over many turns, and what that has taken so far."""
-
-    objective: str
-    status: GoalStatus = "active"
-    reason: str | None = None
-    """Why the server has stopped it."""
-    token_budget: int | None = None
-    tokens_used: int = 0
-    used_ms: int = 0
-    idle_turns: int = 0
-    """How many of its turns in a row have ended without a tool call."""
-    last_turn_id: str | None = None
-    """The turn in which its budget ended. That turn may only give its answer."""
-    created_ms: int
-    updated_ms: int
-
-    @property
-    def remaining_tokens(self) -> int | None:
-        return None if self.token_budget is None else max(self.token_budget - self.tokens_used, 0)
-
-
-class AgendaRecord(msgspec.Struct, frozen=True):
-    """A thread's goal, and whether that and its queue go on."""
-
-    goal: Goal | None = None
-    paused: bool = False
-    """Whether the user has stopped a turn, so that no other starts by itself."""
-    server: str | None = None
-    """The kind of server that is to start the next turn. It is set only between two turns."""
-
-
-class QueueEntry(msgspec.Struct, frozen=True):
-    """A request for a turn. It has its `params` while it waits, and its `turn_id` afterwards."""
-
-    client_id: str
-    id: str
-    place: int
-    turn_id: str | None = None
-    params: bytes | None = None
-
-
-class QueueOrder(msgspec.Struct):
-    """A change that puts the waiting entries into this order."""
-
-    ids: list[str]
-
-
-class Dequeue(msgspec.Struct):
-    """A change that makes a waiting entry this turn, or without a turn deletes it."""
-
-    id: str
-    turn_id: str | None
-
-
-class CheckpointChange(msgspec.Struct):
-    """A change to what an open turn keeps, so that it can go on in another process."""
-
-    turn_id: str
-
-    @property
-    def key(self) -> str:
-        """What a later change of the same kind must share with this one to replace it."""
-        return self.turn_id
-
-
-class Checkpoint(CheckpointChange):
-    """The part that never changes. A `Standing` follows it in the same commit."""
-
-    server: str
-    """The kind of server that runs the turn."""
-    settings: bytes
-    setup: bytes
-
-
-class Standing(CheckpointChange):
-    """How the turn stands now."""
-
-    fate: EndReason | None
-    """Why it ends if it is cut. None if it goes on."""
-    waits: bool
-    """Whether it has nothing to do until a question is answered."""
-    state: bytes
-    deadline_ms: int | None = None
-    """When it must be ended, even if it waits."""
-
-
-class Note(CheckpointChange):
-    """A value that some part of the server keeps for the turn."""
-
-    name: str
-    body: bytes
-
-    @property
-    def key(self) -> str:
-        return f"{self.turn_id} {self.name}"
-
-
-class Question(CheckpointChange):
-    """A request to the clients, until the turn has taken its answer."""
-
-    id: str
-    thread_id: str
-    method: str
-    params: bytes
-    answer: bytes | None = None
-
-    @property
-    def key(self) -> str:
-        return self.id
-
-
-class Withdrawal(CheckpointChange):
-    """Removes a question."""
-
-    id: str
-
-    @property
-    def key(self) -> str:
-        return self.id
-
-
-class Closure(CheckpointChange):
-    """Removes all that the turn has kept."""
-
-
 HistoryRecord = TurnRecord | ItemRecord | ContextRecord
 R = TypeVar("R", bound=HistoryRecord)
 LedgerRecord = RequestRecord | Settlement | Spawn | ThreadOwner | Charge | AuditEntry
-AgendaChange = AgendaRecord | QueueEntry | QueueOrder | Dequeue
-Change = (
-    ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord | AgendaChange | CheckpointChange
-)
 
 
 class ThreadQuery(msgspec.Struct, kw_only=True):

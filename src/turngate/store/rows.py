@@ -10,13 +10,13 @@ from msgspec.structs import asdict, astuple
 from turngate.protocol.threads import GitInfo, ReadState
 from turngate.protocol.turns import EndReason, TokenUsage, TurnError
 from turngate.store import agendas, checkpoints, ledger, metadata
+from turngate.store.agendas import AgendaChange
+from turngate.store.checkpoints import CheckpointChange
 from turngate.store.records import (
     END,
     LARGEST_BODY,
     AuditEntry,
-    Change,
     Charge,
-    CheckpointChange,
     ContextRecord,
     Erase,
     Field,
@@ -37,6 +37,9 @@ from turngate.store.sealing import seal, unseal
 from turngate.store.spawns import descendants_of
 from turngate.store.sql import Row, Sql, Values, upsert
 
+Change = (
+    ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord | AgendaChange | CheckpointChange
+)
 Body = TypeVar("Body", ItemRecord, ContextRecord)
 _ELSEWHERE = ("metadata", "owner", "spawn", "children")
 _THREAD_COLUMNS = tuple(name for name in ThreadRecord.__struct_fields__ if name not in _ELSEWHERE)

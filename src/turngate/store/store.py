@@ -12,7 +12,6 @@ from turngate.store import agendas, checkpoints, forks, imports, metadata, rows
 from turngate.store.bodies import Bodies
 from turngate.store.records import (
     END,
-    Change,
     ContextRecord,
     Erase,
     HistoryRecord,
@@ -22,6 +21,7 @@ from turngate.store.records import (
     ThreadRecord,
     TurnRecord,
 )
+from turngate.store.rows import Change
 from turngate.store.spawns import Spawns
 from turngate.store.sql import PAUSE_SECONDS, Database, Job, Sql
 

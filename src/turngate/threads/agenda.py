@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turngate.store import agendas
-from turngate.store.records import AgendaRecord, Goal
+from turngate.store.agendas import AgendaRecord, Goal
 from turngate.store.sql import Sql
 from turngate.threads.log import ThreadLog
 

@@ -3,18 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 
-from turngate.store.records import (
-    AgendaRecord,
-    Change,
-    CheckpointChange,
-    Closure,
-    Erase,
-    Field,
-    HistoryRecord,
-    LedgerRecord,
-    StoreError,
-    lease_lost,
-)
+from turngate.store.agendas import AgendaRecord
+from turngate.store.checkpoints import CheckpointChange, Closure
+from turngate.store.records import Erase, Field, HistoryRecord, LedgerRecord, StoreError, lease_lost
+from turngate.store.rows import Change
 from turngate.store.store import Store
 
 Pending = Field | HistoryRecord | Erase | LedgerRecord | AgendaRecord | CheckpointChange

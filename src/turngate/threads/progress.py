@@ -14,7 +14,7 @@ from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.threads import Waiting
 from turngate.protocol.turns import EndReason
 from turngate.protocol.wire import Json, new_id, now_ms
-from turngate.store.records import Checkpoint, CheckpointChange, Closure, Note, Standing
+from turngate.store.checkpoints import Checkpoint, CheckpointChange, Closure, Note, Standing
 from turngate.threads.log import ThreadLog
 
 T = TypeVar("T")

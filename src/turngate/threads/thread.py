@@ -22,7 +22,8 @@ from turngate.protocol.turns import EndReason, TokenCounts, TokenUsage, TokenUsa
 from turngate.protocol.wire import Notification
 from turngate.providers.history import Entry
 from turngate.runtime import Supervisor
-from turngate.store.records import Change, Field, ItemRecord, StoreError, ThreadRecord
+from turngate.store.records import Field, ItemRecord, StoreError, ThreadRecord
+from turngate.store.rows import Change
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.agenda import Agenda
 from turngate.threads.carried_item import CarriedItem

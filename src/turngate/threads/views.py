@@ -10,7 +10,8 @@ from turngate.protocol.goals import GoalView
 from turngate.protocol.items import encoded_item
 from turngate.protocol.turns import ItemsView, TurnView
 from turngate.protocol.wire import Json
-from turngate.store.records import SPAWNED, Goal, ItemRecord, ThreadRecord, TurnRecord
+from turngate.store.agendas import Goal
+from turngate.store.records import SPAWNED, ItemRecord, ThreadRecord, TurnRecord
 from turngate.threads.clipped import clip
 from turngate.threads.markers import Markers
 from turngate.threads.thread import Thread

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from turngate.protocol.goals import TokenBudget
-from turngate.store.records import Goal
+from turngate.store.agendas import Goal
 from turngate.threads.views import goal_view
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext

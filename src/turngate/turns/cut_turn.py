@@ -10,10 +10,9 @@ from turngate.protocol.turns import EndReason, TurnCompleted, TurnError
 from turngate.protocol.wire import now_ms
 from turngate.providers.history import Entry, Message, Text, ToolOutput
 from turngate.store import rows
-from turngate.store.checkpoints import Checkpoints, StoredProgress
+from turngate.store.checkpoints import Checkpoints, Closure, StoredProgress
 from turngate.store.records import (
     LARGEST_BODY,
-    Closure,
     ContextRecord,
     ItemRecord,
     RequestRecord,

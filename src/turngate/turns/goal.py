@@ -12,7 +12,8 @@ from turngate.protocol.items import FunctionCallOutput
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import new_id, now_ms
 from turngate.providers.history import Entry, Message, SearchStep, Text, ToolCall
-from turngate.store.records import Goal, TurnRecord
+from turngate.store.agendas import Goal
+from turngate.store.records import TurnRecord
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.input import Input
 from turngate.threads.thread import Thread

@@ -10,7 +10,8 @@ from turngate.protocol.threads import ReadState, ReadStateChanged, UnreadPositio
 from turngate.protocol.turns import TurnCompleted, TurnError, TurnFailure, TurnStarted
 from turngate.protocol.wire import Json, now_ms
 from turngate.providers.history import Message, Text, ToolOutput
-from turngate.store.records import Change, TurnRecord
+from turngate.store.records import TurnRecord
+from turngate.store.rows import Change
 from turngate.threads.active_turn import ActiveTurn, TurnState
 from turngate.threads.inbox import Inbox
 from turngate.threads.input import Input

@@ -14,8 +14,7 @@ from turngate.protocol.encoding import encode
 from turngate.protocol.open_request import OpenRequest
 from turngate.protocol.threads import Waiting
 from turngate.protocol.wire import ServerRequest, new_id
-from turngate.store.checkpoints import Checkpoints
-from turngate.store.records import Question, Withdrawal
+from turngate.store.checkpoints import Checkpoints, Question, Withdrawal
 from turngate.threads.progress import CallQuestion, CallState, Progress
 from turngate.threads.thread import Thread
 from turngate.turns.errors import ToolError
