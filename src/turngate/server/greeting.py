@@ -38,7 +38,7 @@ def greet(
         f" {system.machine}) {terminal} ({client.name}; {client.version}) turngate/{RELEASE}",
         codex_home=str(services.machine(connection.user).home.root),
         platform_family="unix",
-        platform_os="macos" if sys.platform == "darwin" else sys.platform,
+        platform_os=sys.platform,
     )
     return result, role
 

@@ -6,7 +6,6 @@ import ipaddress
 import os
 import socket
 import stat
-import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,7 +15,7 @@ from turngate.transports.listener import ListenError
 BACKLOG = 1024
 _LOCK_SECONDS = 2
 _IDLE_SECONDS = 60
-_LONGEST_PATH = 107 if sys.platform == "linux" else 103
+_LONGEST_PATH = 107
 
 
 def tcp_address(url: str) -> tuple[ipaddress.IPv4Address | ipaddress.IPv6Address, int]:
@@ -39,8 +38,7 @@ def bind_tcp(host: str, port: int) -> socket.socket:
     # Accepted sockets inherit these. Keep-alive finds a client whose machine has vanished.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     bound.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    if sys.platform == "linux":
-        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _IDLE_SECONDS)
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _IDLE_SECONDS)
     return bound
 
 

@@ -13,7 +13,6 @@ import re
 import select
 import socket
 import struct
-import sys
 from collections import deque
 from collections.abc import Iterator
 
@@ -43,8 +42,6 @@ class Peers:
 
     def knowable(self, listener: socket.socket) -> bool:
         """Whether this system can tell who connects to the listener."""
-        if sys.platform != "linux":
-            return listener.family == socket.AF_UNIX  # no sandbox there: the file's mode decides
         try:
             if os.readlink("/proc/self") != str(os.getpid()) or not _is_neighbour("self"):
                 return False
@@ -88,8 +85,6 @@ def is_our_user(accepted: socket.socket) -> bool:
 
 
 def _trusts_unix(accepted: socket.socket) -> bool:
-    if sys.platform != "linux":
-        return True
     credentials = accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     pid, user, _ = _CREDENTIALS.unpack(credentials)
     return user == os.geteuid() and _is_neighbour(str(pid)) and not _has_ended(accepted)
