@@ -301,8 +301,8 @@ class Services(ServersMachine):
             reconfigurer=self.reconfigurer,
             loader=self.config,
             providers=self.providers,
-            server=self.host.program,
-            go_on=lambda thread: self.turns.go_on(thread),
+            resuming=self.resuming,
+            go_on=lambda thread, admitted: self.turns.go_on(thread, admitted),
             wake=lambda thread: self.next_turn.wake(thread),
             before_loading=lambda owner: self.team.before_loading(owner),
         )
@@ -367,7 +367,7 @@ class Services(ServersMachine):
     def queue(self) -> "PromptQueue":
         from turngate.core.queue import PromptQueue
 
-        return PromptQueue(self.threads, self.next_turn)
+        return PromptQueue(self.threads, self.next_turn, self.opener)
 
     @Lazy
     def runs(self) -> "KeyedRuns":

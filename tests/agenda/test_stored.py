@@ -50,12 +50,12 @@ async def paused_thread(user, model):
     return thread
 
 
-async def assert_kept(user, thread):
+async def assert_kept(user, thread, *later):
     assert (await goal_of(user, thread))["objective"] == "a secret aim"
     await user.call("thread/resume", threadId=thread)
     await add(user, thread, "ran")
     assert await is_idle(user, thread)
-    assert await waiting(user, thread) == ["b\0", "a secret"]
+    assert await waiting(user, thread) == ["b\0", "a secret", *later]
 
 
 async def test_after_a_restart_a_resume_goes_on_with_the_queue_and_the_goal(start, model, store):
@@ -66,13 +66,14 @@ async def test_after_a_restart_a_resume_goes_on_with_the_queue_and_the_goal(star
     await held_turn(user, model, thread)
     await set_goal(user, thread, status="active")
     await add(user, thread, "a")
+    await add(user, thread, "b")
     await user.app.__aexit__()
 
     user = await start(store)
-    await add(user, thread, "b")
+    await add(user, paused, "c")
     assert await reason(user, "thread/queue/start", thread) == "threadNotFound"
     assert (await user.call("thread/loaded/list"))["data"] == []
-    await assert_kept(user, paused)
+    await assert_kept(user, paused, "c")
     for step in (say("A"), say("B"), call("update_goal", status="complete")):
         model.reply(step, usage(output=10))
     await user.call("thread/resume", threadId=thread)
@@ -80,6 +81,21 @@ async def test_after_a_restart_a_resume_goes_on_with_the_queue_and_the_goal(star
     assert (await prompts(user, thread))[:3] == ["first", "a", "b"]
     goal = await goal_of(user, thread)
     assert (goal["status"], goal["tokensUsed"], goal["tokenBudget"]) == ("complete", 30, 500)
+
+
+async def test_a_prompt_for_a_thread_that_is_not_loaded_runs(start, model, home):
+    user = await start()
+    thread = await user.start_thread()
+    await user.turn(thread, "first")
+    await user.app._services.threads.unload(user.app._services.threads.get(thread))
+    (home / "config.toml").write_text("broken [")
+    said = {"input": [{"type": "text", "text": "next"}], "clientUserMessageId": "next"}
+    assert await reason(user, "thread/queue/add", thread, **said) == "threadNotResumed"
+    assert await waiting(user, thread) == ["next"]
+    (home / "config.toml").unlink()
+    await user.call("thread/queue/add", threadId=thread, **said)
+    assert (await model.request(1)).texts("user")[-1] == "next"
+    assert await waiting(user, thread) == []
 
 
 async def test_a_recovery_keeps_them_and_a_deletion_erases_them(start, model, home):

@@ -10,7 +10,6 @@ from turngate.core.next_turn import NextTurn, check_goals_allowed
 from turngate.core.threads import Threads
 from turngate.protocol.errors import RpcError
 from turngate.protocol.goals import GoalCleared, GoalUpdated, SetGoalParams
-from turngate.store import agendas
 from turngate.store.agendas import Goal
 from turngate.threads.thread import Thread
 from turngate.threads.views import PREVIEW_CHARS, goal_view
@@ -28,9 +27,7 @@ class Goals:
     async def get(self, thread_id: str) -> Goal | None:
         """A thread's goal. It loads no thread."""
         reader = await self._threads.reader(thread_id, "thread not found:", history=False)
-        if reader.loaded:
-            return reader.loaded.agenda.goal
-        return (await reader.store.database.read(lambda db: agendas.agenda(db, thread_id))).goal
+        return await reader.goal()
 
     async def set(self, params: SetGoalParams) -> Goal:
         """Make a goal, or change the fields that are given."""

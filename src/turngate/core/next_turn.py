@@ -94,9 +94,7 @@ class NextTurn:
             if thread.ephemeral and not for_run:
                 problem = f"thread {thread.id} is ephemeral, so it has no goal and no queue"
                 raise RpcError(problem, "threadEphemeral")
-            if thread.record.archived:
-                problem = f"thread {thread.id} is archived; unarchive it first"
-                raise RpcError(problem, "threadArchived")
+            thread.check_not_archived()
             await self._resuming.is_on()  # read the setting now, since `expect` cannot wait
             await thread.running_turn()  # a Stop that came first pauses only what it found
             yield thread

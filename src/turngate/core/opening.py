@@ -11,6 +11,7 @@ from turngate.config.home import Home
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.core.reconfiguring import Reconfigurer
+from turngate.core.resuming import Admitted, Resuming
 from turngate.core.threads import NOT_STORED, Threads
 from turngate.principal import Principal, name_of
 from turngate.protocol import threads as wire
@@ -19,7 +20,6 @@ from turngate.protocol.handshake import TERMINAL_UI
 from turngate.protocol.settings import ThreadSetup
 from turngate.protocol.wire import new_id, now_ms
 from turngate.providers.pool import Providers
-from turngate.store import agendas
 from turngate.store.records import END, SeqRange, ThreadRecord
 from turngate.threads.reader import HistoryReader
 from turngate.threads.settings import Settings, decode_settings, resolve_settings
@@ -55,18 +55,17 @@ class ThreadOpener:
         reconfigurer: Reconfigurer,
         loader: ConfigLoader,
         providers: Providers,
-        server: str,
-        go_on: Callable[[Thread], Awaitable[None]],
+        resuming: Resuming,
+        go_on: Callable[[Thread, Admitted], Awaitable[None]],
         wake: Callable[[Thread], None],
         before_loading: Callable[[str], Awaitable[None]],
     ) -> None:
-        """`server` is the kind of this one.
+        """`go_on` gets the cut turn of each thread that is loaded, if that turn may go on.
 
-        `go_on` gets each stored thread that is loaded, to go on with its open turn.
         `wake` gets each resumed thread that may have a next turn to start. `before_loading` gets
         the owner of a thread that is to be loaded, if it has one, and may refuse.
         """
-        self._server = server
+        self._resuming = resuming
         self._wake = wake
         self._before_loading = before_loading
         self._go_on = go_on
@@ -111,36 +110,31 @@ class ThreadOpener:
         """
         threads = self._threads
         threads.check_open()
-        async with threads.queue_of(thread_id):
-            was_loaded = thread_id in threads.loaded
-            async with threads.writing(thread_id, history=True) as thread:
-                if thread.record.archived:
-                    problem = f"thread {thread.id} is archived; unarchive it first"
-                    raise RpcError(problem, "threadArchived")
-                if thread.waited_on not in (None, self._server):
-                    raise RpcError(_WAITS_ELSEWHERE.format(thread.id), "turnWaitsElsewhere")
-                if thread.record.owner and not was_loaded:
-                    await self._before_loading(thread.record.owner)
-                kept = thread.settings if was_loaded else _without_the_uis_tools(thread.settings)
-                settings, config = await self._resolve(kept, params, originator, user=thread.user)
-                if not thread.ephemeral:
-                    await threads.markers.write([thread.record])
-                if not was_loaded:
-                    threads.keep(thread).notify_all(wire.StatusChanged(thread.id, thread.status))
-            try:
+        async with threads.queue_of(thread_id), threads.writing(thread_id, history=True) as thread:
+            settings, config = await self._prepare_resume(thread, params, originator)
+            if thread_id in threads.loaded:
                 await self._reconfigurer.switch(thread, settings, config)
-                if not was_loaded:
-                    await self._go_on(thread)
-            except RpcError:
-                if not was_loaded:
-                    await threads.unload(thread)
-                raise
-            thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
-            if not was_loaded and thread.record.children:
-                await self._resume_children(thread)
+                thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
+            else:
+                await self._load(thread, settings, config, await self._resuming.admit(thread))
             if (thread.agenda.has_work and not for_child) or thread.agenda.record.server:
                 self._wake(thread)
         return await self._opened(thread, config)
+
+    async def recover(self, thread_id: str) -> None:
+        """Load a stored thread if its cut turn may go on here, or its next turn is due."""
+        threads = self._threads
+        async with self.parents_loaded(thread_id), threads.queue_of(thread_id):
+            if thread_id in threads.loaded:
+                return
+            threads.check_open()
+            async with threads.claimed(thread_id) as thread:
+                admitted = await self._resuming.admit(thread)
+                if admitted or thread.agenda.record.server:
+                    settings, config = await self._prepare_resume(thread, ThreadSetup(), None)
+                    await self._load(thread, settings, config, admitted)
+                    if thread.agenda.has_work or thread.agenda.record.server:
+                        self._wake(thread)
 
     @contextlib.asynccontextmanager
     async def parents_loaded(self, thread_id: str) -> AsyncIterator[None]:
@@ -196,6 +190,39 @@ class ThreadOpener:
         if not thread.ephemeral:
             await threads.markers.write([record])
         return opened
+
+    async def _prepare_resume(
+        self, thread: Thread, params: ThreadSetup, originator: str | None
+    ) -> tuple[Settings, Config]:
+        """Check that a thread may be resumed here, and work out what it is to run with."""
+        thread.check_not_archived()
+        if thread.waited_on not in (None, self._resuming.server):
+            raise RpcError(_WAITS_ELSEWHERE.format(thread.id), "turnWaitsElsewhere")
+        kept = thread.settings
+        if thread.id not in self._threads.loaded:
+            kept = _without_the_uis_tools(kept)
+            if thread.record.owner:
+                await self._before_loading(thread.record.owner)
+        resolved = await self._resolve(kept, params, originator, user=thread.user)
+        if not thread.ephemeral:
+            await self._threads.markers.write([thread.record])
+        return resolved
+
+    async def _load(
+        self, thread: Thread, settings: Settings, config: Config, admitted: Admitted | None
+    ) -> None:
+        """Keep a claimed thread, and have its cut turn go on with those of its sub-agents."""
+        thread.latest_turn_id = await thread.log.store.latest_turn_id(thread.id)
+        self._threads.keep(thread).notify_all(wire.StatusChanged(thread.id, thread.status))
+        try:
+            await self._reconfigurer.switch(thread, settings, config)
+            if admitted:
+                await self._go_on(thread, admitted)
+        except RpcError:
+            await self._threads.unload(thread)
+            raise
+        if thread.record.children:
+            await self._resume_children(thread)
 
     async def _resume_children(self, parent: Thread) -> None:
         """Load the sub-agents whose turns were cut, so that a tree goes on at one server."""
@@ -276,9 +303,8 @@ def _is_the_uis_cd(params: wire.ThreadForkParams, source: ThreadRecord, client: 
 
 async def _carry_goal(source: HistoryReader, fork: Thread) -> None:
     """Give a fork its source's goal, which goes on after the fork's first prompt."""
-    record = await source.store.database.read(lambda db: agendas.agenda(db, source.record.id))
-    if record.goal:
-        await fork.agenda.commit(goal=record.goal, paused=True)
+    if goal := await source.goal():
+        await fork.agenda.commit(goal=goal, paused=True)
 
 
 async def _end_of_fork(source: HistoryReader, params: wire.ThreadForkParams) -> int:

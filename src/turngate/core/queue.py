@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turngate.core.next_turn import NextTurn, params_of, waiting_entry
+from turngate.core.opening import ThreadOpener
 from turngate.core.threads import Threads
 from turngate.limits import MIB
 from turngate.protocol.encoding import encode
@@ -11,6 +12,7 @@ from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.items import UserInput
 from turngate.protocol.queue import QueueChanged
 from turngate.protocol.runs import QueuedTurn
+from turngate.protocol.settings import ThreadSetup
 from turngate.protocol.turns import TurnStartParams
 from turngate.protocol.wire import new_id
 from turngate.store import agendas
@@ -29,7 +31,8 @@ _PAGE_BYTES = 4 * MIB
 class PromptQueue:
     """Keeps whole requests for a turn, so an entry may have its own settings and output schema."""
 
-    def __init__(self, threads: Threads, next_turn: NextTurn) -> None:
+    def __init__(self, threads: Threads, next_turn: NextTurn, opener: ThreadOpener) -> None:
+        self._opener = opener
         self._threads = threads
         self._next_turn = next_turn
 
@@ -39,15 +42,13 @@ class PromptQueue:
         if len(client_id) > MAX_CLIENT_ID_CHARS:
             raise invalid_params(f"`clientUserMessageId` is over {MAX_CLIENT_ID_CHARS} characters")
         async with self._next_turn.changing(params.thread_id, for_run=bool(run_id)) as thread:
-            read = thread.log.store.database.read
-            if first := await read(lambda db: agendas.entry_of_client(db, thread.id, client_id)):
-                return first
-            if len(thread.agenda.waiting) >= MAX_ENTRIES:
-                raise RpcError(f"the queue is full: it takes {MAX_ENTRIES} entries", "queueFull")
-            place = await read(lambda db: agendas.next_place(db, thread.id))
-            entry = QueueEntry(client_id, run_id or new_id(), place)
-            queued = msgspec.json.decode(encode(params), type=QueuedTurn)
-            return await self._put(thread, entry, replace(queued, client_user_message_id=client_id))
+            entry = await thread.log.store.database.read(
+                lambda db: agendas.entry_of_client(db, thread.id, client_id)
+            )
+            entry = entry or await self._append(thread, params, client_id, run_id or new_id())
+        if not (entry.turn_id or thread.id in self._threads.loaded):
+            await self._load_to_run(thread)
+        return entry
 
     async def update(self, thread_id: str, entry_id: str, given: list[UserInput]) -> QueueEntry:
         async with self._next_turn.changing(thread_id) as thread:
@@ -90,6 +91,28 @@ class PromptQueue:
         return await store.database.read(
             lambda db: agendas.page(db, thread_id, start=start, limit=limit, max_bytes=_PAGE_BYTES)
         )
+
+    async def _append(
+        self, thread: Thread, params: TurnStartParams, client_id: str, entry_id: str
+    ) -> QueueEntry:
+        if len(thread.agenda.waiting) >= MAX_ENTRIES:
+            raise RpcError(f"the queue is full: it takes {MAX_ENTRIES} entries", "queueFull")
+        place = await thread.log.store.database.read(lambda db: agendas.next_place(db, thread.id))
+        queued = msgspec.json.decode(encode(params), type=QueuedTurn)
+        queued = replace(queued, client_user_message_id=client_id)
+        return await self._put(thread, QueueEntry(client_id, entry_id, place), queued)
+
+    async def _load_to_run(self, stored: Thread) -> None:
+        """Resume a thread for its queue, unless that is paused or a turn waits for an answer."""
+        # A sub-agent loads under its parent's queue, which must be taken before its own.
+        if not stored.agenda.next_entry_id or stored.waited_on or stored.record.spawn:
+            return
+        try:
+            opened = await self._opener.resume(stored.id, ThreadSetup())
+        except RpcError as error:
+            problem = f"the prompt is queued, and runs once the thread is resumed: {error.message}"
+            raise RpcError(problem, "threadNotResumed") from error
+        await opened.thread.save_if_possible()  # the note that its next turn is due
 
     async def _put(self, thread: Thread, entry: QueueEntry, params: QueuedTurn) -> QueueEntry:
         """Store an entry with these params and their images, unless a turn would refuse them."""

@@ -13,14 +13,12 @@ from turngate.core.opening import ThreadOpener
 from turngate.core.resuming import OLDEST_MS, Resuming
 from turngate.core.threads import Threads
 from turngate.protocol.errors import RpcError
-from turngate.protocol.settings import ThreadSetup
 from turngate.protocol.wire import now_ms
 from turngate.runtime import Periodic, Supervisor
 from turngate.runtime.phase import ServerPhase
 from turngate.store import agendas
 from turngate.store.checkpoints import Question
 from turngate.store.records import StoreError
-from turngate.turns.cut_turn import CutTurn
 
 log = logging.getLogger(__name__)
 
@@ -156,18 +154,8 @@ class TurnRecovery:
         return await self._threads.unclaimed([each for each in thread_ids if each not in busy])
 
     async def _recover(self, thread_id: str) -> None:
-        threads = self._threads
         try:
-            async with self._opener.parents_loaded(thread_id), threads.queue_of(thread_id):
-                if thread_id in threads.loaded:
-                    return
-                async with threads.claimed(thread_id) as thread:
-                    cut = await CutTurn.of(thread)
-                    if cut and not await self._resuming.admit(cut, thread.user):
-                        return
-                    if not (cut or thread.agenda.record.server):  # its turn had been stopped
-                        return
-                await self._opener.resume(thread_id, ThreadSetup())
+            await self._opener.recover(thread_id)
         except RpcError as error:
             if error.reason not in _WILL_PASS:
                 log.warning("thread %s cannot go on for now: %s", thread_id, error.message)

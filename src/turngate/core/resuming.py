@@ -1,6 +1,7 @@
 """Which turns go on after their server is gone, and on which servers."""
 
 import contextlib
+from typing import NamedTuple
 
 import msgspec
 
@@ -8,7 +9,6 @@ from turngate.config.errors import ConfigError
 from turngate.config.loader import ConfigLoader
 from turngate.config.resolved import Config
 from turngate.host import HostOptions
-from turngate.principal import Principal
 from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import SettingsChange
 from turngate.protocol.turns import EndReason
@@ -24,6 +24,14 @@ from turngate.turns.cut_turn import CutTurn
 
 OLDEST_MS = 3_600_000
 MOST_RECOVERIES = 3
+
+
+class Admitted(NamedTuple):
+    """A cut turn that may go on here, with the settings and the configuration for that."""
+
+    cut: CutTurn
+    settings: Settings
+    config: Config
 
 
 class Resuming:
@@ -73,19 +81,22 @@ class Resuming:
             on_rest=thread.note_activity,
         )
 
-    async def admit(self, cut: CutTurn, user: Principal | None) -> tuple[Settings, Config] | None:
-        """The settings and the configuration with which a turn goes on, or else end the turn.
+    async def admit(self, thread: Thread) -> Admitted | None:
+        """The cut turn of a claimed thread, if it may go on here. One that may not is ended.
 
         A configuration that does not load raises, and ends nothing.
         """
+        if not (cut := await CutTurn.of(thread)):
+            return None
         if objection := await self._objection(cut):
             await cut.end(*objection)
             return None
         try:
             check_unsealed(cut.settings.config)
             unchanged = SettingsChange(thread_id="")
-            loader = self._loader.of(user)
-            return await apply_overrides(cut.settings, unchanged, loader, self._providers)
+            loader = self._loader.of(thread.user)
+            resolved = await apply_overrides(cut.settings, unchanged, loader, self._providers)
+            return Admitted(cut, *resolved)
         except ConfigError:
             raise
         except RpcError as error:

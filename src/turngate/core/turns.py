@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from turngate.agent.prompts import APPROVED_RETRY
 from turngate.config.resolved import Config
 from turngate.core.reconfiguring import Reconfigurer
+from turngate.core.resuming import Admitted
 from turngate.core.stopping import stop_tree
 from turngate.core.threads import Threads
 from turngate.core.turn_runner import TurnParts, TurnRunner
@@ -31,7 +32,6 @@ from turngate.threads.rights import within_parents
 from turngate.threads.settings import Settings, apply_overrides
 from turngate.threads.thread import Thread
 from turngate.tools.user_shell import run_user_command
-from turngate.turns.cut_turn import CutTurn
 from turngate.turns.lifecycle import active_turn, record_start
 from turngate.turns.telemetry import TurnOrigin
 
@@ -135,12 +135,9 @@ class Turns:
         """
         await stop_tree(self._threads, thread_id, turn_id, sender)
 
-    async def go_on(self, thread: Thread) -> None:
-        """Go on with the open turn of a thread that has just been loaded, or else end that turn."""
-        cut = await CutTurn.of(thread)
-        if not (cut and (terms := await self._parts.resuming.admit(cut, thread.user))):
-            return
-        settings, config = terms
+    async def go_on(self, thread: Thread, admitted: Admitted) -> None:
+        """Go on with the cut turn of a thread that has just been loaded."""
+        cut, settings, config = admitted
         turn = await cut.revive(within_parents(thread, settings, config))
         runner = self._runner(thread, turn, TurnOrigin(cut.setup.client), config=config)
 

@@ -19,6 +19,8 @@ from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params
 from turngate.protocol.listing import ItemAnchor, ItemEntry, ItemsListParams, ItemsPage
 from turngate.protocol.threads import Direction, TurnsPage
 from turngate.protocol.turns import EndReason, ItemsView, TurnView
+from turngate.store import agendas
+from turngate.store.agendas import Goal
 from turngate.store.bodies import Bodies, BodySize, batches
 from turngate.store.records import (
     Erase,
@@ -187,6 +189,11 @@ class HistoryReader:
             return replace(active.record, status="inProgress")
         await self._catch_up()
         return (await self._turns(await self.turn_range(turn_id)))[0]
+
+    async def goal(self) -> Goal | None:
+        if self.loaded:
+            return self.loaded.agenda.goal
+        return (await self.store.database.read(lambda db: agendas.agenda(db, self._id))).goal
 
     async def turn_range(self, turn_id: str) -> SeqRange:
         if (span := await self.store.turn_range(self._id, turn_id)) is None:

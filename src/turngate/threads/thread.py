@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from turngate.filesystem import Filesystem
 from turngate.principal import Principal
 from turngate.protocol.encoding import encode
+from turngate.protocol.errors import RpcError
 from turngate.protocol.handshake import WarningNotice
 from turngate.protocol.open_request import OpenRequest, RequestIds
 from turngate.protocol.settings import SettingsUpdated
@@ -115,6 +116,10 @@ class Thread:
     def root(self) -> "Thread":
         """The topmost loaded thread of its tree."""
         return self.parent.root if self.parent else self
+
+    def check_not_archived(self) -> None:
+        if self.record.archived:
+            raise RpcError(f"thread {self.id} is archived; unarchive it first", "threadArchived")
 
     def tree(self) -> Iterator["Thread"]:
         """This thread and the loaded ones below it, each ahead of its children."""

@@ -124,6 +124,8 @@ class CutTurn:
         lost = [call for call in state.calls if call.stage == "begun" and not call.can_enter]
         outputs = [await self._unknown_outcome(call) for call in lost if call.confirms is None]
         last_message = await self._last_message()
+        # An answer may have come while the thread was loading.
+        stored = await Checkpoints(self._store.database).of(thread.id) or self._stored
 
         # Nothing waits from here to the commit, so that it saves all of this or none.
         self._settle_accounts()
@@ -145,7 +147,7 @@ class CutTurn:
         )
         turn.last_message = last_message
         turn.inbox.restore(inputs, is_first_shown=state.task is None)
-        ask_again(thread, progress, self._stored.questions)
+        ask_again(thread, progress, stored.questions)
         recoveries = state.recoveries + self.has_crashed
         progress.update(recoveries=recoveries, is_suspended=False, is_parked=False)
         await thread.log.commit()
