@@ -6,8 +6,7 @@ BIN := .venv/bin
 # In a terminal it opens the official UI. Elsewhere, or with LISTEN, it only serves.
 run: .venv/.installed
 	@if [ -t 0 ] && [ -t 1 ] && [ -z '$(LISTEN)' ]; then exec $(BIN)/turngate ui $(ARGS); fi; \
-	PATH="$$PATH:$$($(BIN)/python -c 'import codex_cli_bin as c; print(c.bundled_codex_path().parent)')" \
-		exec $(BIN)/turngate app-server --listen '$(or $(LISTEN),unix://)' $(ARGS)
+	exec $(BIN)/turngate app-server --listen '$(or $(LISTEN),unix://)' $(ARGS)
 
 # Many tests mostly wait, so it takes four workers to fill two cores.
 test: .venv/.installed

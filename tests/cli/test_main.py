@@ -6,6 +6,7 @@ import tomllib
 
 import pytest
 
+from tests.support.programs import CODEX
 from turngate.cli import app_server, settings
 from turngate.cli.main import parse
 from turngate.cli.process import UsageError
@@ -85,6 +86,19 @@ async def test_the_default_socket_is_ours_and_the_attach_line_names_it(start_ser
     assert await server.logged(f"codex --remote {server.url}\n")
     assert await server.stop() == 0
     assert not os.path.exists(server.url.removeprefix("unix://"))
+
+
+async def test_the_attach_line_names_the_bundled_ui_if_the_path_has_none(start_server, tmp_path):
+    server = await start_server("ws://127.0.0.1:0", env={"PATH": str(tmp_path)})
+    assert await server.logged(f"{CODEX} --remote {server.url}\n")
+
+
+async def test_a_file_that_takes_a_users_token_becomes_private(launch, tmp_path):
+    file = tmp_path / "ben.token"
+    with file.open("wb") as stdout:
+        file.chmod(0o644)
+        await (await launch("user", "add", "ben", stdout=stdout)).communicate()
+    assert (file.stat().st_mode & 0o777, len(file.read_text().split())) == (0o600, 1)
 
 
 async def test_nothing_heavy_loads_before_the_first_reply(launch):

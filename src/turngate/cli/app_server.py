@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from turngate.cli import console_flag, process, settings, store_flag, ws_auth
+from turngate.cli.bundled_ui import bundled_ui
 from turngate.limits import Limits
 from turngate.server.app import AppServer, services_of
 from turngate.transports.listen import socket_path
@@ -113,7 +114,8 @@ async def run(arguments: argparse.Namespace) -> int:
         if url != STDIO:
             log.setLevel(logging.INFO)
             token = " --remote-auth-token-env VARIABLE" if auth else ""
-            attach = shlex.join([shutil.which("codex") or "codex", "--remote", url]) + token
+            codex = shutil.which("codex") or bundled_ui() or "codex"
+            attach = shlex.join([codex, "--remote", url]) + token
             log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
 
     process.on_stop_signals(app.stop, on_sigterm=partial(app.stop, hand_over=True))

@@ -8,6 +8,7 @@ import sys
 from typing import NoReturn
 
 from turngate.cli import background, process, service, settings
+from turngate.cli.bundled_ui import bundled_ui
 from turngate.cli.joining import settings_digest
 from turngate.cli.process import UsageError
 from turngate.cli.text import explicit
@@ -113,13 +114,9 @@ def _sandbox_flag(home: Home, welcome: Welcome) -> str:
 
 def _find_ui() -> str:
     """The user's own `codex`, though never one in a project, or else that of `turngate[ui]`."""
-    if program := Programs(os.environ).find("codex"):
+    if program := Programs(os.environ).find("codex") or bundled_ui():
         return program
-    try:
-        from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
-    except ImportError:
-        raise UsageError(_NO_UI) from None
-    return str(bundled_codex_path())
+    raise UsageError(_NO_UI)
 
 
 class _Server:

@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import os
 import secrets
+import stat
 import sys
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
@@ -120,8 +122,16 @@ async def _change(services: Services, arguments: argparse.Namespace) -> None:
     if problem := await services.store.database.write(job):
         raise UsageError(problem)
     if token:
-        write_all(STDOUT, f"{token}\n")
-        print(f"That is {arguments.name}'s token. It cannot be shown again.", file=sys.stderr)
+        _print_token(arguments.name, token)
+
+
+def _print_token(name: str, token: str) -> None:
+    """Print a new token. If stdout is a file, first make that file private."""
+    if stat.S_ISREG(os.fstat(STDOUT).st_mode):
+        with contextlib.suppress(OSError):  # it may be another account's, as under sudo
+            os.fchmod(STDOUT, 0o600)
+    write_all(STDOUT, f"{token}\n")
+    print(f"That is {name}'s token. It cannot be shown again.", file=sys.stderr)
 
 
 def _problem(action: str, name: str, known: UserRecord | None) -> str | None:
