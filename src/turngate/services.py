@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from turngate.importer.codex.index import CodexThreads
     from turngate.mcp.logins import Logins
     from turngate.mcp.pool import McpPool
-    from turngate.providers.models import ModelCatalog
+    from turngate.providers.catalog import ModelCatalog
     from turngate.providers.pool import Providers
     from turngate.store.node import Node
     from turngate.store.store import Store
@@ -458,7 +458,7 @@ class Services(ServersMachine):
 
     @Lazy
     def models(self) -> "ModelCatalog":
-        from turngate.providers.models import ModelCatalog
+        from turngate.providers.catalog import ModelCatalog
 
         return ModelCatalog(
             self.home,

@@ -18,7 +18,7 @@ from turngate import Limits, RpcError, RunError, ToolCall, events
 from turngate.agent.schema_errors import errors_in
 from turngate.protocol.wire import now_ms
 from turngate.providers.model import Usage
-from turngate.providers.schemas import is_bounded
+from turngate.providers.output_schemas import is_bounded
 from turngate.server.app import services_of
 from turngate.server.output import OutputType
 from turngate.testing import call, pause, refuse, say, usage

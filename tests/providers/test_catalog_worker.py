@@ -8,11 +8,11 @@ import pytest
 
 from tests.providers.exchange import custom
 from turngate.config.stack import LayerStack
-from turngate.providers import remote
+from turngate.providers import list_request
+from turngate.providers.catalog import ModelCatalog
 from turngate.providers.known import KnownModel
 from turngate.providers.listing import Listing
 from turngate.providers.model import ProviderError
-from turngate.providers.models import ModelCatalog
 
 pytestmark = pytest.mark.looptime
 
@@ -24,7 +24,7 @@ async def rig(app, monkeypatch):
     config = LayerStack(app._services.home).resolve(None, custom("http://127.0.0.1:9"))
     rig = SimpleNamespace(starts=[], seconds=4, down=False, has_list=True, services=services)
 
-    async def list_models(http, auth, identity):
+    async def list_models(http, state, identity):
         rig.starts.append(round(loop.time()))
         await asyncio.sleep(rig.seconds)
         if rig.down:
@@ -38,7 +38,7 @@ async def rig(app, monkeypatch):
     async def at_once(work, *arguments):
         return work(*arguments)
 
-    monkeypatch.setattr(remote, "list_models", list_models)
+    monkeypatch.setattr(list_request, "list_models", list_models)
     monkeypatch.setattr(asyncio, "to_thread", at_once)  # a thread would let the clock run
     loader = SimpleNamespace(load=lambda: asyncio.sleep(0, config))
     parts = services.workers, loader, services.providers, services.credentials

@@ -82,7 +82,7 @@ async def test_a_smaller_window_is_obeyed_until_the_server_changes(serve, model)
     app = await serve(server, {"model": "any-name", "model_context_window": 6000})
     assert (await learnt(app)).window == 6000
     config = await app._services.config.load()
-    app._services.providers.auth(config, "custom").stated_windows["any-name"] = 5000
+    app._services.providers.state(config, "custom").stated_windows["any-name"] = 5000
     assert (await learnt(app)).window == 5000
     server.window = 16_384
     assert (await learnt(app)).window == 6000

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from tests.providers.exchange import custom, serving
-from turngate.providers.models import ModelCatalog
+from turngate.providers.catalog import ModelCatalog
 from turngate.testing import ScriptedModel
 
 CODEX_CONFIG = 'model = "gpt-5.5"\nmodel_reasoning_effort = "xhigh"\nreview_model = "gpt-6-luna"\n'

@@ -18,9 +18,10 @@ from turngate.agent.referee import Referee
 from turngate.agent.retries import turn_failure
 from turngate.agent.screening import screen_leftovers
 from turngate.agent.step import Stepper
+from turngate.agent.terms import Terms
+from turngate.providers.catalog import ModelCatalog
 from turngate.providers.history import Entry
 from turngate.providers.model import ProviderError
-from turngate.providers.models import ModelCatalog
 from turngate.providers.pool import Providers
 from turngate.skills.catalog import Skills
 from turngate.skills.skill_set import SkillSet
@@ -86,12 +87,14 @@ class Agent:
 
     async def _conversation(self) -> Conversation:
         skills = await self._prepare()
-        referee = Referee(self._context, model=self._model, view=self._view)
+        terms = Terms(self._context, model=self._model, view=self._view)
+        referee = Referee(self._context, model=self._model, view=self._view, terms=terms)
         stepper = Stepper(
             self._context,
             model=self._model,
             view=self._view,
             compactor=self._compactor,
+            terms=terms,
             referee=referee,
         )
         return Conversation(

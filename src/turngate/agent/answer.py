@@ -90,6 +90,11 @@ class ModelAnswer(msgspec.Struct):
         return [entry for entry in self.entries if isinstance(entry, ToolCall)]
 
     @property
+    def goes_on(self) -> bool:
+        """Whether another request must follow, so that this is not the model's last word."""
+        return bool(self.calls or self.stumble or self.is_paused)
+
+    @property
     def has_sound_call(self) -> bool:
         return any(parse_arguments(call.arguments) is not None for call in self.calls)
 

@@ -63,7 +63,7 @@ class Conversation:
         """Do what an earlier process has left of its last step. True if that was the final one."""
         state = self._context.active.progress.state
         if state.steps:
-            self._view.first_new = len(self._turn.history)
+            self._view.go_on_after_a_step()
         if any(call.stage != "ended" for call in state.calls):
             await self._view.offer.refresh()
             await self._toolbox.run(latest_calls(self._turn.history, [c.id for c in state.calls]))

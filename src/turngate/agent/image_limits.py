@@ -78,21 +78,21 @@ def without_web_images(history: Sequence[Entry], thread: Thread) -> Sequence[Ent
     """The history for a server that would fetch an image's address from inside the network."""
 
     def sent(part: Part) -> Part:
-        if isinstance(part, Text) or part.url.startswith("data:"):
+        if not _is_on_web(part):
             return part
         thread.warn_once("An image at a web address is not sent to the model. Attach the file.")
         return Text("[an image at a web address, left out]")
 
     return [
         replace(entry, content=list(map(sent, entry.content)))
-        if isinstance(entry, Message | ToolOutput) and _has_web_image(entry.content)
+        if isinstance(entry, Message | ToolOutput) and any(map(_is_on_web, entry.content))
         else entry
         for entry in history
     ]
 
 
-def _has_web_image(parts: Sequence[Part]) -> bool:
-    return any(isinstance(part, Image) and not part.url.startswith("data:") for part in parts)
+def _is_on_web(part: Part) -> bool:
+    return isinstance(part, Image) and not part.url.startswith("data:")
 
 
 def _sizes(entry: Entry) -> list[int]:
@@ -117,7 +117,7 @@ async def _scaled_entry(entry: Entry, limits: ImageLimits, thread: Thread) -> En
 
 async def _parts(part: Part, limits: ImageLimits, thread: Thread) -> list[Part]:
     """A part as it is sent. The model is told of a new size, since it may name places in pixels."""
-    if isinstance(part, Text) or not part.url.startswith("data:"):
+    if isinstance(part, Text) or _is_on_web(part):
         return [part]
     edge = limits.original_edge if part.detail == "original" else limits.edge
     image = await thread.images.scaled(

@@ -100,9 +100,8 @@ class ItemWriter:
 
         Not where clients need the last message to be the findings, or to fit a schema.
         """
-        goes_on = answer.calls or answer.stumble or answer.is_paused
         is_free = self._streams and self._turn.output_schema is None
-        if self._empty_ending and answer.text and is_free and not goes_on:
+        if self._empty_ending and answer.text and is_free and not answer.goes_on:
             self._turn.start(
                 items.AgentMessage(new_id(), phase=self._empty_ending.phase)
             ).complete()
@@ -113,7 +112,7 @@ class ItemWriter:
         if last and answer.shown is not None and not last.reword(answer.shown):
             last.close("commentary")
             self._go_on_with(StreamedMessage(self._turn, None)).write([answer.shown])
-        elif last and (answer.calls or answer.stumble or answer.is_paused):
+        elif last and answer.goes_on:
             last.close("commentary")
 
     def _write(self, fragments: list[str], phase: str | None) -> None:

@@ -21,6 +21,7 @@ from turngate.hooks.model_requests import watched
 from turngate.protocol.turns import TokenCounts
 from turngate.protocol.wire import Json, new_id
 from turngate.providers import failures
+from turngate.providers.catalog import ModelCatalog
 from turngate.providers.facts import SMALLEST_WINDOW, ModelFacts
 from turngate.providers.history import Entry, Message, Text, ToolCall, text_of
 from turngate.providers.model import (
@@ -32,7 +33,6 @@ from turngate.providers.model import (
     ProviderError,
     ToolSpec,
 )
-from turngate.providers.models import ModelCatalog
 from turngate.providers.pool import Providers
 from turngate.providers.recipient import WEB_SEARCH
 from turngate.providers.replay import by_model
@@ -85,13 +85,11 @@ class TurnModel:
         self._context = context
         self._turn = context.turn
         self._config = context.config
-        self._providers = providers
         self._catalog = catalog
         self._provider_id = settings.model_provider
         self._provider = providers.get(context.config, settings.model_provider)
-        self._auth = providers.auth(context.config, settings.model_provider)
-        """The provider's credentials, which also hold what its answers have shown of its models."""
-        self._provider_config = self._auth.provider
+        self._state = providers.state(context.config, settings.model_provider)
+        self._provider_config = self._state.auth.provider
         self._facts: ModelFacts | None = None
 
     async def learn(self) -> None:
@@ -102,9 +100,7 @@ class TurnModel:
     @property
     def facts(self) -> ModelFacts:
         """What is known of the model. More may be known at the next step."""
-        self._facts = self._facts or self._providers.facts(
-            self._config, self._provider_id, self.name, self._auth
-        )
+        self._facts = self._facts or self._state.facts(self._config, self._provider_id, self.name)
         return self._facts
 
     def forget_facts(self) -> None:
@@ -116,13 +112,13 @@ class TurnModel:
 
     def correct_window(self, tokens: int) -> None:
         """Note a window that the server has shown, for this turn and later ones."""
-        self._auth.stated_windows[self.name] = tokens
+        self._state.stated_windows[self.name] = tokens
         self.forget_facts()
 
     @property
     def largest_accepted(self) -> int:
         """The most input tokens that the server has counted for this model."""
-        return self._auth.largest_accepted.get(self.name, 0)
+        return self._state.largest_accepted.get(self.name, 0)
 
     @property
     def may_truncate(self) -> bool:
@@ -169,13 +165,7 @@ class TurnModel:
         self, request: ModelRequest, listener: StreamListener, *, aside: bool = False
     ) -> Completed:
         """Send a request until it is answered. `aside` says that it is no step of the turn."""
-        if self._provider_id != HOST_ID:  # whose limits only the host knows
-            limits = image_limits(self._provider_config.base_url, request.model)
-            history = await with_fitting_images(request.history, limits, self._context.thread)
-            request = replace(request, history=history)
-        if self._config.user and self._is_admins_server:
-            history = without_web_images(request.history, self._context.thread)
-            request = replace(request, history=history)
+        request = await self._with_sendable_images(request)
         await self._turn.before_request()
         facts = {"kind": "aside" if aside else "sampling", "request_id": new_id()}
         for attempt in itertools.count(1):
@@ -194,19 +184,30 @@ class TurnModel:
                     self.correct_window(error.window)
                 if self._may_be_too_long(request, error, aside=aside):
                     error.kind = "contextOverflow"
-                if (delay := announce_retry(self._context, error, attempt)) is None:
+                delay = announce_retry(self._context, self._provider_config, error, attempt)
+                if delay is None:
                     raise
                 await asyncio.sleep(delay)
                 listener.reset_for_retry()
                 if may_be_billed:
                     await self._turn.before_request()
-        refused = self._auth.refused_fields.get((self.name, request.effort), ())
+        refused = self._state.refused_fields.get((self.name, request.effort), ())
         if request.search and WEB_SEARCH in refused:
             self._context.thread.warn_once("Web search is off, since the provider refuses it.")
         if advance and completed.usage:
             advance.refund()
         self._count_tokens(request, completed, aside=aside)
         return completed
+
+    async def _with_sendable_images(self, request: ModelRequest) -> ModelRequest:
+        thread = self._context.thread
+        history = request.history
+        if self._provider_id != HOST_ID:  # whose limits only the host knows
+            limits = image_limits(self._provider_config.base_url, request.model)
+            history = await with_fitting_images(history, limits, thread)
+        if self._config.user and self._is_admins_server:
+            history = without_web_images(history, thread)
+        return replace(request, history=history)
 
     async def _charge_ahead(self, request: ModelRequest, *, aside: bool) -> Advance | None:
         if not self._turn.user:
@@ -223,7 +224,7 @@ class TurnModel:
             sent = min(self._estimated_tokens(request, aside=aside), used.input_tokens)
             completed.history_tokens = sent + used.output_tokens
         if completed.usage and not completed.history_tokens:
-            largest = self._auth.largest_accepted
+            largest = self._state.largest_accepted
             largest[self.name] = max(largest.get(self.name, 0), completed.usage.input_tokens)
         if completed.usage or completed.stop != "badCall":  # an error has no counts, like a cut
             self._turn.responded(

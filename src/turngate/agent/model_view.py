@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from turngate.agent import prompts
+from turngate.agent.answer import NOTE_TOPIC
 from turngate.agent.estimates import estimate_tokens
 from turngate.agent.model import TurnModel
 from turngate.agent.pairing import paired
@@ -15,7 +16,7 @@ from turngate.agent.state_notes import (
     is_prompt,
     is_state_note,
 )
-from turngate.providers.history import Entry
+from turngate.providers.history import Entry, Message, Text
 from turngate.providers.memo import HistoryMemo, SeamError
 from turngate.providers.model import ModelRequest
 from turngate.tools.context import TurnContext
@@ -71,10 +72,20 @@ class ModelView:
             self.task = first
             self.first_seen = self.first_new
 
+    def go_on_after_a_step(self) -> None:
+        """Note that an earlier process has had the history so far answered."""
+        self.first_new = len(self._turn.history)
+
     def tell_changes(self) -> None:
         """Append what has changed in the turn's state since the model was last told."""
         if not self._stands_apart:
             self._turn.remember(*changes(self._context.state, self._context.thread.history.notes))
+
+    def correct(self, words: str) -> None:
+        """Tell the model how to go on. It is appended, so the provider's cache holds."""
+        note = Message("user", [Text(words)], topic=NOTE_TOPIC)
+        self._turn.remember(note)
+        self.unanswered.append(note)
 
     def request(self, history: list[Entry]) -> ModelRequest:
         """The request for the thread's history, or for a variant of it."""

@@ -135,16 +135,13 @@ def read_docs(
         advice = "the model needs a larger context window for it"
     for path, real, is_link, files in found:
         try:
-            if is_link and path.parent != home.root and not place.admits_link(config, path, real):
+            in_project = path.parent != home.root
+            if is_link and in_project and not place.admits_link(config, path, real):
                 raise ValueError("it is a link that leads out of a project that is not trusted")
-            if (
-                is_link
-                and isinstance(files, DiskFiles)
-                and not (sandbox and sandbox.may_read(real))
-            ):
+            is_link_on_disk = is_link and isinstance(files, DiskFiles)
+            if is_link_on_disk and not (sandbox and sandbox.may_read(real)):
                 raise ValueError("it links to a file that is hidden from the model")
-            is_ruled = sandbox and sandbox.has_denials and path.parent != home.root
-            if sandbox and is_ruled and not sandbox.may_read(real):
+            if in_project and sandbox and sandbox.has_denials and not sandbox.may_read(real):
                 raise ValueError("the permission profile denies it")
             data = files.read(real, room + 1)
             if b"\0" in data:

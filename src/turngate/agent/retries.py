@@ -2,6 +2,7 @@
 
 import random
 
+from turngate.config.providers import ProviderConfig
 from turngate.protocol.turns import TurnError, TurnFailure
 from turngate.providers.model import FailureKind, ProviderError
 from turngate.tools.context import TurnContext
@@ -35,10 +36,11 @@ def turn_failure(error: ProviderError) -> TurnFailedError:
     return TurnFailedError(str(error), info)
 
 
-def announce_retry(context: TurnContext, error: ProviderError, attempt: int) -> float | None:
+def announce_retry(
+    context: TurnContext, limits: ProviderConfig, error: ProviderError, attempt: int
+) -> float | None:
     """Announce a retry and give the seconds to wait, or None if there is to be no retry."""
     turn = context.turn
-    limits = context.config.provider(turn.settings.model_provider)
     asked = error.retry_after or 0
     most = limits.stream_max_retries if error.kind == "streamCut" else limits.request_max_retries
     if error.kind not in _RETRIED or attempt > most or asked > LONGEST_RETRY_AFTER:

@@ -7,9 +7,11 @@ from turngate.agent.model import TurnModel
 from turngate.agent.model_view import ModelView
 from turngate.agent.referee import Referee
 from turngate.agent.refusals import Omission, omissions
+from turngate.agent.terms import Terms
 from turngate.agent.window_guard import WindowGuard
 from turngate.providers.model import ProviderError
 from turngate.tools.context import TurnContext
+from turngate.turns.errors import TurnFailedError
 
 
 class Stepper:
@@ -22,6 +24,7 @@ class Stepper:
         model: TurnModel,
         view: ModelView,
         compactor: Compactor,
+        terms: Terms,
         referee: Referee,
     ) -> None:
         self._context = context
@@ -29,6 +32,7 @@ class Stepper:
         self._model = model
         self._view = view
         self._compactor = compactor
+        self._terms = terms
         self._referee = referee
         self._guard = WindowGuard(context, model)
 
@@ -38,7 +42,7 @@ class Stepper:
             self._model.forget_facts()
         await self._view.offer.refresh()
         self._guard.check_model(needs_tools=self._view.offer.can_act)
-        await self._referee.before_step()
+        await self._begin_step()
         self._view.tell_changes()
         is_due = self._compactor.is_due()
         if not is_due:
@@ -49,6 +53,22 @@ class Stepper:
                     raise
         await self._compactor.compact("auto", overflowed=not is_due)
         return None if self._context.hooks.stopped else await self._until_accepted()
+
+    async def _begin_step(self) -> None:
+        """Count a step, and fail the turn if it cannot be taken."""
+        progress = self._context.active.progress
+        most = self._context.config.settings.max_turn_steps
+        steps = progress.state.steps
+        if steps >= most:
+            raise TurnFailedError(
+                f"The turn has made {most} requests to the model, which is all that max_turn_steps"
+                " allows. Send another message to go on."
+            )
+        if self._terms.schema and not steps:
+            await self._terms.schema.check_usable()
+        self._terms.update_state()
+        await progress.pause_if_leaving()
+        progress.update(steps=steps + 1, has_answer=False)
 
     async def _until_accepted(self) -> ModelAnswer | None:
         """Ask the model. A request that it refuses is sent again, but only with less in it."""
@@ -63,7 +83,10 @@ class Stepper:
                 if error.kind != "badRequest" or len(history) > length:  # it had begun to answer
                     raise
                 # Some providers take no tools beside a schema, and some no `tool_choice`.
-                if self._referee.leave_out_tools() or self._view.offer.simplify(error):
+                if self._terms.forbids_tools:
+                    self._terms.leave_out_tools()
+                    continue
+                if self._view.offer.simplify(error):
                     continue
                 remaining = remaining or omissions(history, self._view.first_new, error)
                 omission = next(remaining, None)
@@ -74,7 +97,7 @@ class Stepper:
         turn = self._turn
         thread = self._context.thread
         history = omission.apply(turn.history) if omission else turn.history
-        request = self._referee.on_terms(self._view.request(history))
+        request = self._terms.applied_to(self._view.request(history))
         self._guard.check_fits(request)
         writer = ItemWriter(turn, streams=not self._context.active.profile.reports_findings)
         completed = None

@@ -101,8 +101,8 @@ async def _provider(services: Services, config: Config) -> list[tuple[str, Check
     providers = services.providers
     try:
         choice = await choose(providers, config)
-        auth = providers.auth(config, choice.provider_id)
-        listing = await providers.fetch_listing(auth)
+        state = providers.state(config, choice.provider_id)
+        listing = await providers.fetch_listing(state)
     except RpcError as error:
         fix = "Check `model_provider`, its base_url and `model`."
         return [("provider", CheckResult("FAIL", error.message, fix))]
@@ -115,9 +115,9 @@ async def _provider(services: Services, config: Config) -> list[tuple[str, Check
     await providers.learn_window(config, choice.provider_id, choice.model)
     facts = providers.facts(config, choice.provider_id, choice.model)
     about_model = list(_model(config, choice, facts))
-    is_self_hosted = choice.model in auth.served
+    is_self_hosted = choice.model in state.served
     if is_self_hosted and facts.passes_tools:
-        refusal = await tools_refusal(await providers.http(), auth, choice.model)
+        refusal = await tools_refusal(await providers.http(), state.auth, choice.model)
         if refusal:
             text = f"its server refuses tools: {refusal}"
             about_model.append(CheckResult("FAIL", text, facts.tools_advice))

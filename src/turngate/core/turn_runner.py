@@ -20,7 +20,7 @@ from turngate.costs.meter import TurnMeter
 from turngate.host import HostOptions
 from turngate.principal import Principal
 from turngate.protocol.turns import ReviewTarget
-from turngate.providers.models import ModelCatalog
+from turngate.providers.catalog import ModelCatalog
 from turngate.providers.pool import Providers
 from turngate.runtime import Scheduler
 from turngate.telemetry.telemetry import Telemetry

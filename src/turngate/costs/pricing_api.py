@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 from decimal import Decimal, InvalidOperation
 from typing import Literal
 from urllib.parse import urlsplit
@@ -93,9 +92,8 @@ class PricingApi:
         """The fingerprint of OpenAI's signed-in account, or else empty."""
         self._providers = providers
         self._credentials = credentials
-        self._auth = copy.copy(providers.auth(config, provider_id))
         self._endpoint = _endpoint(config, self.provider, self.is_openai)
-        self._auth.provider = self._endpoint
+        self._auth = providers.auth(config, provider_id).with_provider(self._endpoint)
         url = urlsplit(self._endpoint.base_url)
         self.name = f"{provider_id} {url.netloc.rpartition('@')[2]}"
 

@@ -9,9 +9,9 @@ from turngate.methods.request import Request, load_config
 from turngate.protocol import models as wire
 from turngate.protocol.wire import Json, Params
 from turngate.providers import known
+from turngate.providers.catalog import Strategy
 from turngate.providers.choice import configured_model, unowned_model
 from turngate.providers.known import KnownModel
-from turngate.providers.models import Strategy
 from turngate.rpc.registry import Registry
 
 family = Registry()
@@ -83,7 +83,7 @@ def _with_chosen(
 
     `unlisted` is a configured name that goes to this provider because none lists it.
     """
-    bundled = request.services.providers.auth(config, provider_id).bundled
+    bundled = request.services.providers.state(config, provider_id).bundled
     chosen = configured_model(config, provider_id) or unlisted
     chosen = chosen or next((each.id for each in found if each.id == config.settings.model), None)
     chosen = chosen or next((each.id for each in (*bundled, *found) if not each.hidden), None)

@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from turngate.protocol.wire import Json
-from turngate.providers import anthropic_search, caching, replay, schemas
+from turngate.providers import anthropic_search, caching, output_schemas, replay
 from turngate.providers.history import Entry, Message, Part, Reasoning, Text, ToolCall, ToolOutput
 from turngate.providers.model import ModelRequest
 from turngate.providers.recipient import LONG_ANSWERS, WEB_SEARCH, Recipient
@@ -57,7 +57,7 @@ def encode(request: ModelRequest, to: Recipient) -> list[bytes]:
     if request.output_schema is not None:
         output["format"] = {
             "type": "json_schema",
-            "schema": schemas.unconstrained(request.output_schema),
+            "schema": output_schemas.unconstrained(request.output_schema),
         }
     max_tokens = 64_000 if _is_adaptive(request.model) else 32_000
     if LONG_ANSWERS in to.refused:

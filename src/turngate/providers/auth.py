@@ -1,10 +1,7 @@
 """Finds a provider's credential, and builds the headers that carry it."""
 
-import asyncio
 import copy
-import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlsplit
 
@@ -12,14 +9,8 @@ from msgspec.structs import replace
 
 from turngate.auth.account import NoCredentialError, fingerprint
 from turngate.auth.credentials import Credentials
-from turngate.config.providers import AuthCommand, ProviderConfig
+from turngate.config.providers import ProviderConfig
 from turngate.config.vendors import ANTHROPIC_TOKEN
-from turngate.exec.command import Command
-from turngate.exec.outside.detach import detached
-from turngate.protocol.wire import Json
-from turngate.providers.facts import ModelFacts
-from turngate.providers.known import BUNDLED, KnownModel
-from turngate.providers.listing import Listing, server_kind
 from turngate.providers.model import ProviderError
 from turngate.redaction import secret_words
 from turngate.version import PROTOCOL_VERSION, RELEASE
@@ -30,14 +21,9 @@ if TYPE_CHECKING:
     from turngate.network.rules import NetworkRules
     from turngate.principal import Principal
 
-_MAX_TOKEN_BYTES = 64 << 10
-
 
 class ProviderAuth:
-    """One provider's address and credential, and what has been learned of its models.
-
-    It cannot reach another provider's credential.
-    """
+    """One provider's address and credential. It cannot reach another provider's credential."""
 
     def __init__(
         self,
@@ -47,43 +33,23 @@ class ProviderAuth:
         environ: Mapping[str, str],
         *,
         chatgpt_url: str | None,
-        vendor_id: str | None,
         user: "Principal | None" = None,
         address_rules: "NetworkRules | None" = None,
     ) -> None:
         """`chatgpt_url` is where ChatGPT tokens may go. Without it, they are never sent."""
         self.provider = provider
         self.chatgpt_url = chatgpt_url
-        self.vendor_id = vendor_id
-        """The vendor whose models it serves, by its host or as a built-in provider."""
         self.user = user
         self.address_rules = address_rules
         """What its address must obey, if a team's user chose it. It then gets no shared key."""
-        self.listing: Listing | None = None
-        self.list_again_at = 0.0
-        """Until when nobody waits for its list, after a failure that is likely to last."""
-        self.served: dict[str, ModelFacts] = {}
-        """What a self-hosted server said of each model when it was last asked."""
-        self.stated_windows: dict[str, int] = {}
-        """The window of each model for which a refusal or a token count has shown one."""
-        self.refused_fields: dict[tuple[str, str | None], frozenset[str]] = {}
-        """The optional fields that the provider has refused, by model and effort."""
-        self.refused_schemas: dict[str, Json] = {}
-        """The last output schema that the provider has refused, by model."""
-        self.largest_accepted: dict[str, int] = {}
-        """The most input tokens that each model has taken in one request."""
         self._tokens: ChatgptTokens | None = None
         self._credentials = credentials
-        self._launcher = launcher
         self._environ = environ
-        self._minting = asyncio.Lock()
-        self._minted: list[tuple[str, float]] = []  # one at most; copies share the list
+        self._command = None
+        if provider.auth:
+            from turngate.providers.token_command import TokenCommand
 
-    @property
-    def bundled(self) -> tuple[KnownModel, ...]:
-        """Its vendor's main models, unless a variable has moved it to a self-hosted server."""
-        kind = server_kind(self.listing, None)
-        return () if kind and kind.is_certain else BUNDLED.get(self.vendor_id or "", ())
+            self._command = TokenCommand(provider.auth, launcher, environ)
 
     @property
     def uses_openai_key(self) -> bool:
@@ -96,8 +62,8 @@ class ProviderAuth:
     async def token(self) -> str | None:
         """The key to send, or None if none is needed. Only `for_request` finds a ChatGPT token."""
         provider = self.provider
-        if provider.auth:
-            return await self._command_token(provider.auth)
+        if self._command:
+            return await self._command.token()
         if self.uses_openai_key:
             try:
                 if self.address_rules:
@@ -114,7 +80,8 @@ class ProviderAuth:
         return None
 
     def forget_token(self) -> None:
-        self._minted.clear()
+        if self._command:
+            self._command.forget()
 
     async def for_request(self) -> "ProviderAuth":
         """A copy for one request, with a ChatGPT token and its address fixed in one step."""
@@ -161,9 +128,13 @@ class ProviderAuth:
         """A copy with nothing that could be a secret: no key, header, password or other query."""
         url = urlsplit(self.provider.base_url)
         place = url._replace(netloc=url.netloc.rpartition("@")[2], query="")
+        return self.with_provider(ProviderConfig(base_url=place.geturl(), query_params=query))
+
+    def with_provider(self, provider: ProviderConfig) -> "ProviderAuth":
+        """A copy with other settings. If they keep the auth command, it shares its token."""
         changed = copy.copy(self)
-        changed.provider = ProviderConfig(base_url=place.geturl(), query_params=query)
-        changed._minted = []
+        changed.provider = provider
+        changed._command = self._command if provider.auth else None
         return changed
 
     async def identity(self) -> str:
@@ -176,9 +147,7 @@ class ProviderAuth:
         return fingerprint(repr((self.provider, self._configured_headers(), who)))
 
     def _with(self, **settings: object) -> "ProviderAuth":
-        changed = copy.copy(self)
-        changed.provider = replace(self.provider, **settings)
-        return changed
+        return self.with_provider(replace(self.provider, **settings))
 
     def headers(self, token: str | None, own: dict[str, str]) -> dict[str, str]:
         headers = {"user-agent": f"turngate/{RELEASE}", **own}
@@ -209,34 +178,3 @@ class ProviderAuth:
             if value := self._environ.get(variable, "").strip():
                 headers[name.lower()] = value
         return headers
-
-    async def _command_token(self, auth: AuthCommand) -> str:
-        lifetime = auth.refresh_interval_ms / 1000 or float("inf")
-        async with self._minting:
-            if not self._minted or time.monotonic() - self._minted[0][1] >= lifetime:
-                self._minted[:] = [(await self._run(auth), time.monotonic())]
-            return self._minted[0][0]
-
-    async def _run(self, auth: AuthCommand) -> str:
-        # Not the server's own folder, where an untrusted project could shadow a script.
-        cwd = Path(self._environ.get("HOME") or "/", auth.cwd or "")
-        command = Command([auth.command, *auth.args], cwd, self._environ, search="installed")
-        if not auth.cwd:
-            command = detached(command)
-        try:
-            finished = await self._launcher.run(command, auth.timeout_ms / 1000, _MAX_TOKEN_BYTES)
-        except TimeoutError:
-            problem = f"took over {auth.timeout_ms} ms (auth.timeout_ms)"
-        except OSError as error:
-            problem = f"could not start: {error}"
-        else:
-            words = finished.stdout.decode("utf-8-sig", "replace").split()
-            if finished.exit_code:
-                problem = f"exited with {finished.exit_code}"
-            elif len(words) != 1 or len(finished.stdout) == _MAX_TOKEN_BYTES:
-                problem = "did not print one token"
-            else:
-                return words[0]
-        # Its output stays out of the message, since it can hold the token.
-        advice = "Run it by hand to see why."
-        raise ProviderError("unauthorized", f"The auth command {auth.command} {problem}. {advice}")

@@ -10,10 +10,10 @@ from turngate.config.providers import COMMAND_LINE
 from turngate.config.vendors import VENDORS, maker_of, vendor_at
 from turngate.protocol.errors import RpcError
 from turngate.protocol.wire import Json
-from turngate.providers.auth import ProviderAuth
 from turngate.providers.listing import Listing
 from turngate.providers.model import HOST_ID, ProviderError
 from turngate.providers.pool import Providers
+from turngate.providers.state import ProviderState
 from turngate.regex import lazy_regex
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ async def route(
     others = [] if pinned else [each for each in await providers.ready(config) if each != current]
     if not (is_foreign or others) or await _offers(providers, config, stay):
         return stay
-    listing = providers.auth(config, current).listing
+    listing = providers.state(config, current).listing
     if not is_foreign and not (listing and listing.models and not listing.takes_any_name):
         others = [each for each in others if each == default]  # for all we know, it serves the name
     offers = (_offers(providers, config, Choice(each, model)) for each in others)
@@ -169,29 +169,29 @@ async def name_to_save(providers: Providers, config: "Config", model: str) -> st
 
 async def _own_model(providers: Providers, config: "Config", provider_id: str) -> str:
     """The model of a provider for which none is chosen: `model` if it has that, or its default."""
-    auth = providers.auth(config, provider_id)
+    state = providers.state(config, provider_id)
     written = config.settings.model
     if written and (maker := maker_of(written)):
         # Whoever moves OpenAI to a gateway may name any maker's model, unless they then switch.
         is_moved = provider_id == "openai" and _is_gateway(providers, config, provider_id)
         is_default = provider_id == await providers.default_provider(config)
         has_switched = not (is_default and model_keys.model_outranks_provider(config))
-        if maker == auth.vendor_id or (is_moved and not has_switched):
+        if maker == state.vendor_id or (is_moved and not has_switched):
             return written
-    if vendor_at(auth.provider.base_url) and auth.bundled:
-        return auth.bundled[0].id
+    if vendor_at(state.auth.provider.base_url) and state.bundled:
+        return state.bundled[0].id
     cause = "it lists none"
-    if auth.bundled:
-        await _listing(providers, auth)  # a gateway or a self-hosted server stands in its place
+    if state.bundled:
+        await _listing(providers, state)  # a gateway or a self-hosted server stands in its place
     else:
         try:
             # A local server's list follows what is loaded, so the cached one is the last resort.
-            await providers.fetch_listing(auth)
+            await providers.fetch_listing(state)
         except ProviderError as error:
             cause = str(error)
-    if written and auth.listing and auth.listing.find(written):
+    if written and state.listing and state.listing.find(written):
         return written
-    for model in auth.bundled or (auth.listing and auth.listing.models) or ():
+    for model in state.bundled or (state.listing and state.listing.models) or ():
         if not model.hidden:
             return model.id
     raise RpcError(
@@ -203,23 +203,23 @@ async def _own_model(providers: Providers, config: "Config", provider_id: str) -
 
 async def _offers(providers: Providers, config: "Config", choice: Choice) -> bool:
     """Whether a model is a provider's own, by its name, the configuration or its list."""
-    auth = providers.auth(config, choice.provider_id)
-    bundled = (each.id for each in auth.bundled)
+    state = providers.state(config, choice.provider_id)
+    bundled = (each.id for each in state.bundled)
     configured = configured_model(config, choice.provider_id)
-    is_its_make = auth.vendor_id and maker_of(choice.model) == auth.vendor_id
+    is_its_make = state.vendor_id and maker_of(choice.model) == state.vendor_id
     if is_its_make or choice.model in (configured, *bundled):
         return True
-    listing = await _listing(providers, auth)
+    listing = await _listing(providers, state)
     return bool(listing and listing.find(choice.model))
 
 
-async def _listing(providers: Providers, auth: ProviderAuth) -> Listing | None:
+async def _listing(providers: Providers, state: ProviderState) -> Listing | None:
     """A provider's list, if it is known or can be had in a moment."""
-    if not auth.listing and time.monotonic() >= auth.list_again_at:
+    if not state.listing and time.monotonic() >= state.list_again_at:
         with contextlib.suppress(ProviderError, TimeoutError):
             async with asyncio.timeout(_LIST_SECONDS):
-                await providers.fetch_listing(auth)
-    return auth.listing
+                await providers.fetch_listing(state)
+    return state.listing
 
 
 def _owner_of_model(config: "Config") -> str | None:
@@ -236,7 +236,7 @@ def _is_gateway(providers: Providers, config: "Config", provider_id: str) -> boo
     """Whether a provider may serve any maker's models under their own names."""
     if provider_id == "openai":
         return not vendor_at(providers.auth(config, provider_id).provider.base_url)
-    return not providers.auth(config, provider_id).vendor_id
+    return not providers.state(config, provider_id).vendor_id
 
 
 def _is_hosted(config: "Config", provider_id: str) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -196,6 +196,25 @@ class TimedBody:
             self._timer = self._loop.call_later(self._patience - waited, self._check)
         else:
             self._content.set_exception(TimeoutError())
+
+
+@contextlib.asynccontextmanager
+async def open_authorized(
+    auth: ProviderAuth,
+    send: Callable[[ProviderAuth], contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]],
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    """Send a request, and once more after a 401 if a new token can be had."""
+    for_request = await auth.for_request()
+    response = None
+    try:
+        async with send(for_request) as response:
+            yield response
+            return
+    except ProviderError as error:
+        if response is not None or error.status != 401 or not await for_request.renew():
+            raise
+    async with send(await auth.for_request()) as response:
+        yield response
 
 
 async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:

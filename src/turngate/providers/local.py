@@ -18,6 +18,7 @@ from turngate.providers.facts import ModelFacts
 from turngate.providers.http import Http, read_up_to
 from turngate.providers.listing import ServerKind, field_at
 from turngate.providers.model import ProviderError
+from turngate.providers.state import ProviderState
 
 _ANSWER_SECONDS = 3
 _TOKEN_SECONDS = 10
@@ -59,16 +60,16 @@ class _Server:
 
 
 async def ask_server(
-    http: Http, auth: ProviderAuth, kind: ServerKind, model: str
+    http: Http, state: ProviderState, kind: ServerKind, model: str
 ) -> ModelFacts | None:
     """What the server says of a model, or None if it only looked like Ollama.
 
     It loads the model, as the turn's request would.
     """
-    server = _Server(http, auth, may_see_key=kind.is_certain)
+    server = _Server(http, state.auth, may_see_key=kind.is_certain)
     if not (kind.is_certain or field_at(await server.ask("/api/version"), str, "version")):
         return None
-    return await _ASK[kind.name](server, model, auth.served.get(model))
+    return await _ASK[kind.name](server, model, state.served.get(model))
 
 
 async def tools_refusal(http: Http, auth: ProviderAuth, model: str) -> str | None:

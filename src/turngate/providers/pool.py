@@ -8,8 +8,6 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from turngate.auth import policy
 from turngate.auth.credentials import Credentials
 from turngate.certificates import Authorities, load_authorities
@@ -20,9 +18,9 @@ from turngate.protocol.errors import RpcError
 from turngate.providers import known
 from turngate.providers.auth import ProviderAuth
 from turngate.providers.facts import ModelFacts
-from turngate.providers.known import KnownModel
 from turngate.providers.listing import Listing, server_kind
 from turngate.providers.model import HOST_ID, HOST_URL, Event, ModelRequest, Provider, ProviderError
+from turngate.providers.state import ProviderState
 from turngate.regex import lazy_regex
 
 if TYPE_CHECKING:
@@ -31,7 +29,7 @@ if TYPE_CHECKING:
     from turngate.providers.http import Http
 
 _CHATGPT_URL = "https://chatgpt.com/backend-api"
-_KEPT_AUTHS = 64
+_KEPT_STATES = 64
 _PUBLISHED = lazy_regex(
     r"gpt-|o\d|claude|gemini|grok|deepseek|kimi|moonshot|glm-|minimax|command-|muse-|[a-z]+[sx]tral"
 )
@@ -54,10 +52,9 @@ class Providers:
         self._environ = environ
         self._host_provider = host_provider
         """What an embedding program gives in place of a provider behind HTTP."""
-        self._auths: dict[str | None, dict[str, ProviderAuth]] = {}
+        self._states: dict[str | None, dict[str, ProviderState]] = {}
         """By user, so that what is learned from one's requests never bears on another's."""
         self.loaded_http: Http | None = None
-        self._published_window: Callable[[str], int | None] = lambda _: None
         self._warming = asyncio.Lock()
         self._authorities: Authorities | None = None
         self._closed = False
@@ -129,79 +126,44 @@ class Providers:
     def get(self, config: "Config", provider_id: str) -> Provider:
         if self._host_provider and provider_id == HOST_ID:
             return self._host_provider
-        return _Remote(self, provider_id, self.auth(config, provider_id))
+        return _Remote(self, provider_id, self.state(config, provider_id))
 
-    def facts(
-        self, config: "Config", provider_id: str, model: str, auth: ProviderAuth | None = None
-    ) -> ModelFacts:
-        """What is known of a model so far. `ModelCatalog.learn` finds out more.
-
-        A caller that holds the provider's `auth` spares the search for it.
-        """
-        facts, is_reported = self._unconfigured_facts(auth or self.auth(config, provider_id), model)
-        key = "model_context_window"
-        configured = config.settings.model_context_window
-        if not configured or not model_keys.applies(config, key, provider_id, model, unbound=True):
-            return facts
-        if is_reported and facts.window and facts.window <= configured:
-            return facts
-        return replace(facts, window=configured, window_advice=f"Raise or remove `{key}`.")
-
-    def _unconfigured_facts(self, auth: ProviderAuth, model: str) -> tuple[ModelFacts, bool]:
-        """The facts, and whether their window is the server's own figure rather than our guess."""
-        listed = KnownModel(model)
-        if listing := auth.listing:
-            only = listing.models[0] if listing.models and listing.takes_any_name else None
-            listed = only or listing.find(model) or listed
-        described = known.completed(listed)
-        served = auth.served.get(model)
-        # ChatGPT lists the window that Codex starts with, which a user may raise.
-        limit = (served and served.window) or (None if auth.chatgpt_url else listed.context_window)
-        reported = min(filter(None, (limit, auth.stated_windows.get(model))), default=None)
-        guessed = None  # a self-hosted server seldom runs a model with the window of its maker
-        if not served:
-            guessed = described.context_window or self._published_window(known.plain_name(model))
-        facts = replace(
-            served or ModelFacts(passes_tools=listed.takes_tools),
-            window=reported or guessed,
-            efforts=(served.efforts if served else ()) or described.efforts,
-            default_effort=described.default_effort,
-            max_tools=VENDORS[auth.vendor_id].max_tools if auth.vendor_id else None,
-        )
-        return facts, bool(reported)
+    def facts(self, config: "Config", provider_id: str, model: str) -> ModelFacts:
+        """What is known of a model so far. `ModelCatalog.learn` finds out more."""
+        return self.state(config, provider_id).facts(config, provider_id, model)
 
     async def learn_window(self, config: "Config", provider_id: str, model: str) -> None:
         """Ask a self-hosted server how it runs a model, or else look the model's window up."""
-        auth = self.auth(config, provider_id)
-        if kind := server_kind(auth.listing, auth.vendor_id):
+        state = self.state(config, provider_id)
+        if kind := server_kind(state.listing, state.vendor_id):
             http = await self.http()
             from turngate.providers.local import ask_server
 
-            if served := await ask_server(http, auth, kind, model):
-                if served != auth.served.get(model, served):  # restarted with other settings
-                    auth.stated_windows.pop(model, None)
-                auth.served[model] = served
+            if served := await ask_server(http, state, kind, model):
+                state.note_served(model, served)
                 return
-        auth.served.clear()
-        is_published = _PUBLISHED.match(known.plain_name(model))
-        if is_published and not self.facts(config, provider_id, model).window:
+        state.served.clear()
+        name = known.plain_name(model)
+        if _PUBLISHED.match(name) and not state.facts(config, provider_id, model).window:
             published = await asyncio.to_thread(
                 importlib.import_module, "turngate.providers.published"
             )
-            self._published_window = published.window_of
+            if window := published.window_of(name):
+                state.published_windows[model] = window
 
-    async def fetch_listing(self, auth: ProviderAuth) -> Listing:
-        """Ask the provider for its models, and keep them in `auth`."""
-        if auth.provider.base_url == HOST_URL:
-            return Listing(await auth.identity(), time.time(), None)
+    async def fetch_listing(self, state: ProviderState) -> Listing:
+        """Ask the provider for its models, and keep them in `state`."""
+        auth = state.auth
         identity = await auth.identity()
+        if auth.provider.base_url == HOST_URL:
+            return Listing(identity, time.time(), None)
         http = await self.http()
-        from turngate.providers import remote
+        from turngate.providers.list_request import list_models
 
-        listing = await remote.list_models(http, auth, identity)
+        listing = await list_models(http, state, identity)
         if await auth.identity() != identity:
             raise ProviderError("unauthorized", "The account changed meanwhile. Try again.")
-        auth.listing = listing
+        state.listing = listing
         return listing
 
     async def check_login(self, config: "Config", provider_id: str) -> None:
@@ -212,7 +174,10 @@ class Providers:
                 policy.check_method(config, "api")
 
     def auth(self, config: "Config", provider_id: str) -> ProviderAuth:
-        """A provider's `ProviderAuth`. Equal settings share one, with its token and its list."""
+        return self.state(config, provider_id).auth
+
+    def state(self, config: "Config", provider_id: str) -> ProviderState:
+        """What is kept of a provider. Equal settings share it, with its token and its list."""
         provider = config.provider(provider_id, self._environ)
         built_in = provider_id if model_keys.is_built_in(config, provider_id) else None
         vendor_id = vendor_at(provider.base_url) or built_in
@@ -225,21 +190,22 @@ class Providers:
         rules = config.address_rules if self._is_users_address(config, provider_id) else None
         backend = None if rules else backend
         key = repr((provider, backend, vendor_id, rules))
-        auths = self._auths_of(config.user)
-        auth = auths.pop(key, None) or ProviderAuth(
-            provider,
-            self._credentials_of(config.user),
-            self._launcher,
-            environ=self._environ,
-            chatgpt_url=backend,
-            vendor_id=vendor_id,
-            user=config.user,
-            address_rules=rules,
-        )
-        auths[key] = auth
-        if len(auths) > _KEPT_AUTHS:
-            del auths[next(iter(auths))]
-        return auth
+        states = self._states_of(config.user)
+        if not (state := states.pop(key, None)):
+            auth = ProviderAuth(
+                provider,
+                self._credentials_of(config.user),
+                self._launcher,
+                environ=self._environ,
+                chatgpt_url=backend,
+                user=config.user,
+                address_rules=rules,
+            )
+            state = ProviderState(auth, vendor_id)
+        states[key] = state
+        if len(states) > _KEPT_STATES:
+            del states[next(iter(states))]
+        return state
 
     def _is_users_address(self, config: "Config", provider_id: str) -> bool:
         """Whether a team's user, and not the admin, is why a provider's address would be used."""
@@ -253,13 +219,13 @@ class Providers:
         )
         return vendor.is_local and not is_offered
 
-    def _auths_of(self, user: Principal | None) -> dict[str, ProviderAuth]:
+    def _states_of(self, user: Principal | None) -> dict[str, ProviderState]:
         name = name_of(user)
-        if name not in self._auths:
-            self._auths[name] = {}
-            forget = partial(_forget_listings, self._auths[name])
+        if name not in self._states:
+            self._states[name] = {}
+            forget = partial(_forget_listings, self._states[name])
             self._credentials_of(user).on_change.append(forget)
-        return self._auths[name]
+        return self._states[name]
 
     async def http(self) -> "Http":
         authorities = await self.warm()
@@ -271,20 +237,20 @@ class Providers:
         return self.loaded_http
 
 
-def _forget_listings(auths: dict[str, ProviderAuth]) -> None:
-    for auth in auths.values():
-        if auth.uses_openai_key:
-            auth.listing = None
-            auth.list_again_at = 0
+def _forget_listings(states: dict[str, ProviderState]) -> None:
+    for state in states.values():
+        if state.auth.uses_openai_key:
+            state.listing = None
+            state.list_again_at = 0
 
 
 class _Remote:
     """A provider behind HTTP, which loads the HTTP client at its first request."""
 
-    def __init__(self, pool: Providers, provider_id: str, auth: ProviderAuth) -> None:
+    def __init__(self, pool: Providers, provider_id: str, state: ProviderState) -> None:
         self._pool = pool
         self._id = provider_id
-        self._auth = auth
+        self._state = state
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Event, None]:
         """The answer's events. Only while the client loads do they pass a second generator."""
@@ -292,7 +258,7 @@ class _Remote:
             return self._stream_once_loaded(request)
         from turngate.providers import remote
 
-        return remote.stream(http, provider_id=self._id, auth=self._auth, request=request)
+        return remote.stream(http, provider_id=self._id, state=self._state, request=request)
 
     async def _stream_once_loaded(self, request: ModelRequest) -> AsyncGenerator[Event, None]:
         await self._pool.http()

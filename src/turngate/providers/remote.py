@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from functools import cache, partial
 from typing import NamedTuple
@@ -13,9 +12,9 @@ import aiohttp
 import msgspec
 
 from turngate.protocol.wire import Json
-from turngate.providers import failures, known, listing
+from turngate.providers import failures
 from turngate.providers.auth import ProviderAuth
-from turngate.providers.http import Http, TimedBody, read_up_to
+from turngate.providers.http import Http, TimedBody, open_authorized, read_up_to
 from turngate.providers.model import Event, ModelRequest, ProviderError
 from turngate.providers.reader import StreamReader
 from turngate.providers.recipient import (
@@ -24,11 +23,9 @@ from turngate.providers.recipient import (
     refused_fields,
     refuses_output_schema,
 )
-from turngate.providers.schemas import is_bounded
 from turngate.providers.sse import EventSplitter
+from turngate.providers.state import ProviderState
 
-_LIST_SECONDS = 5
-_MAX_PAGES = 20
 _MAX_JSON_BYTES = 16 << 20
 log = logging.getLogger(__name__)
 
@@ -54,6 +51,7 @@ def _wire(api: str) -> _Wire:
     if api == "anthropic":
         from turngate.providers import anthropic_request as messages
         from turngate.providers.anthropic_stream import AnthropicReader
+        from turngate.providers.output_schemas import is_bounded
 
         return _Wire(messages.PATH, messages.headers, messages.encode, AnthropicReader, is_bounded)
     from turngate.providers import responses_request as responses
@@ -62,37 +60,18 @@ def _wire(api: str) -> _Wire:
     return _Wire(responses.PATH, responses.headers, responses.encode, ResponsesReader)
 
 
-@contextlib.asynccontextmanager
-async def _open(
-    auth: ProviderAuth,
-    send: Callable[[ProviderAuth], contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]],
-) -> AsyncIterator[aiohttp.ClientResponse]:
-    """Send a request, and once more after a 401 if a new token can be had."""
-    for_request = await auth.for_request()
-    response = None
-    try:
-        async with send(for_request) as response:
-            yield response
-            return
-    except ProviderError as error:
-        if response is not None or error.status != 401 or not await for_request.renew():
-            raise
-    async with send(await auth.for_request()) as response:
-        yield response
-
-
 async def stream(
-    http: Http, provider_id: str, auth: ProviderAuth, request: ModelRequest
+    http: Http, provider_id: str, state: ProviderState, request: ModelRequest
 ) -> AsyncGenerator[Event, None]:
-    provider = auth.provider
+    provider = state.auth.provider
     host = urlsplit(provider.base_url).netloc.rpartition("@")[2]
     origin = f"{provider_id} {provider.wire_api} {host} {request.model}"
     reader = _wire(provider.wire_api).reader(origin, request.history)
     splitter = EventSplitter()
     patience = provider.stream_idle_timeout_ms / 1000
-    send = partial(_send, http, request=request, provider_id=provider_id, origin=origin)
+    send = partial(_send, http, state, request=request, provider_id=provider_id, origin=origin)
     try:
-        async with _open(auth, send) as response:
+        async with open_authorized(state.auth, send) as response:
             if response.content_type in ("application/json", "text/html"):
                 raise await _not_a_stream(response, patience)
             with contextlib.closing(TimedBody(response, patience)) as body:
@@ -114,7 +93,13 @@ async def stream(
 
 @contextlib.asynccontextmanager
 async def _send(
-    http: Http, auth: ProviderAuth, *, request: ModelRequest, provider_id: str, origin: str
+    http: Http,
+    state: ProviderState,
+    auth: ProviderAuth,
+    *,
+    request: ModelRequest,
+    provider_id: str,
+    origin: str,
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     """Send a request, and again without each optional field or schema that is refused by name."""
     wire = _wire(auth.provider.wire_api)
@@ -122,11 +107,11 @@ async def _send(
     url = urlsplit(auth.provider.base_url)
     place = f"{provider_id} {url.hostname}{url.path.rstrip('/')}"
     asked = (request.model, request.effort)  # one effort may be refused, and another taken
-    refused = auth.refused_fields.get(asked, frozenset())
-    if auth.listing and any(each.owner == "llamacpp" for each in auth.listing.models or ()):
+    refused = state.refused_fields.get(asked, frozenset())
+    if state.listing and any(each.owner == "llamacpp" for each in state.listing.models or ()):
         refused |= {CUSTOM_TOOLS}  # it skips them with no error
     schema = request.output_schema
-    was_refused = auth.refused_schemas.get(request.model) == schema
+    was_refused = state.refused_schemas.get(request.model) == schema
     if schema is not None and (was_refused or not wire.takes_schema(schema)):
         request = _with_schema_in_words(request)
     common = {"content-type": "application/json", "accept": "text/event-stream", **request.trace}
@@ -140,9 +125,9 @@ async def _send(
             async with opening as response:
                 # Only now is what was left out known to be the cause.
                 if refused:
-                    auth.refused_fields[asked] = refused
+                    state.refused_fields[asked] = refused
                 if schema is not None and request.output_schema is None:
-                    auth.refused_schemas[request.model] = schema
+                    state.refused_schemas[request.model] = schema
                 yield response
         except ProviderError as error:
             if response is not None:
@@ -183,38 +168,3 @@ async def _not_a_stream(response: aiohttp.ClientResponse, patience: float) -> Pr
         return said
     advice = "The provider did not answer with a stream; check its base_url and wire_api."
     return ProviderError("badRequest", f"{advice} It said: {said}")
-
-
-async def list_models(http: Http, auth: ProviderAuth, identity: str) -> listing.Listing:
-    old = auth.listing if auth.listing and auth.listing.identity == identity else None
-    headers = {"if-none-match": old.etag} if old and old.etag else {}
-    query = {"limit": "1000"} if auth.provider.wire_api == "anthropic" else {}
-    models: list[known.KnownModel] = []
-
-    def send(to: ProviderAuth) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return http.open(
-            to.for_listing(query), "", headers=headers, body=None, patience=_LIST_SECONDS
-        )
-
-    for number in range(_MAX_PAGES):
-        try:
-            async with _open(auth, send) as response, asyncio.timeout(_LIST_SECONDS):
-                body = await read_up_to(response, _MAX_JSON_BYTES)
-        except ProviderError as error:
-            if old and error.status == 304:
-                return msgspec.structs.replace(old, fetched_at=time.time())
-            if not old and not number and error.status in (404, 405, 501):
-                return listing.Listing(identity, time.time(), None)
-            raise
-        page = await asyncio.to_thread(listing.parse, body)
-        models += page.models
-        if not page.continues_after:
-            etag = response.headers.get("etag", "")
-            # A page's tag says nothing of the other pages.
-            usable = etag if etag.isascii() and not number else ""
-            return listing.Listing(
-                identity=identity, fetched_at=time.time(), models=models, etag=usable or None
-            )
-        query["after_id"] = page.continues_after
-        headers = {}
-    raise ProviderError("badRequest", f"The list of models has over {_MAX_PAGES} pages.")

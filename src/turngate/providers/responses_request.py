@@ -41,36 +41,9 @@ def _turn_metadata(request: ModelRequest) -> str:
 
 
 def encode(request: ModelRequest, to: Recipient) -> list[bytes]:
-    reasoning = {}
-    text = dict[str, object]()
-    if request.effort:
-        reasoning["effort"] = request.effort
-    if request.summary not in (None, "none"):
-        reasoning["summary"] = str(request.summary)
-    if request.verbosity:
-        text["verbosity"] = request.verbosity
-    if (schema := request.output_schema) is not None:
-        text["format"] = {"type": "json_schema", "name": "output", "strict": True, "schema": schema}
     takes_custom = CUSTOM_TOOLS not in to.refused
     custom = {tool.name for tool in request.tools if tool.grammar and takes_custom}
-    tools = [_tool(tool, is_custom=tool.name in custom) for tool in request.tools]
-    if tools and request.search and WEB_SEARCH not in to.refused:
-        tools.append(_search_tool(request.search))
-    fields = {
-        "model": request.model,
-        "instructions": request.instructions or None,
-        "tools": tools or None,
-        "tool_choice": "none" if tools and request.tool_choice == "none" else None,
-        "parallel_tool_calls": True if tools else None,
-        "reasoning": reasoning or None,
-        "text": text or None,
-        "service_tier": request.service_tier,
-        "stream": True,
-        "store": False,
-        "include": ["reasoning.encrypted_content"],
-        "prompt_cache_key": request.cache_key or request.thread_id,
-        "client_metadata": {"turn_id": request.turn_id, _TURN_METADATA: _turn_metadata(request)},
-    }
+    fields = _fields(request, to, custom)
     runs = replay.runs_of(request.history, to.origin, request.memo)
     leading: list[bytes] = []
     marked: dict[int, int] = {}
@@ -100,6 +73,38 @@ def encode(request: ModelRequest, to: Recipient) -> list[bytes]:
     form = tuple(sorted(custom)), to.refused if left_out else None
     members = replay.encode_runs(runs, render, request.memo, form=form, marked=marked)
     return replay.encode_body(fields, "input", [*leading, *members], to)
+
+
+def _fields(request: ModelRequest, to: Recipient, custom: set[str]) -> Json:
+    """All of the body but its input."""
+    reasoning = {}
+    text: Json = {}
+    if request.effort:
+        reasoning["effort"] = request.effort
+    if request.summary not in (None, "none"):
+        reasoning["summary"] = str(request.summary)
+    if request.verbosity:
+        text["verbosity"] = request.verbosity
+    if (schema := request.output_schema) is not None:
+        text["format"] = {"type": "json_schema", "name": "output", "strict": True, "schema": schema}
+    tools = [_tool(tool, is_custom=tool.name in custom) for tool in request.tools]
+    if tools and request.search and WEB_SEARCH not in to.refused:
+        tools.append(_search_tool(request.search))
+    return {
+        "model": request.model,
+        "instructions": request.instructions or None,
+        "tools": tools or None,
+        "tool_choice": "none" if tools and request.tool_choice == "none" else None,
+        "parallel_tool_calls": True if tools else None,
+        "reasoning": reasoning or None,
+        "text": text or None,
+        "service_tier": request.service_tier,
+        "stream": True,
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+        "prompt_cache_key": request.cache_key or request.thread_id,
+        "client_metadata": {"turn_id": request.turn_id, _TURN_METADATA: _turn_metadata(request)},
+    }
 
 
 def _last_requests_end(runs: list[Run]) -> dict[int, int]:

@@ -3,7 +3,6 @@
 The form allows at least what the original does, and whoever runs the tool still checks each call.
 """
 
-import graphlib
 import re
 import sys
 from collections.abc import Callable
@@ -55,14 +54,6 @@ _DEEPEST = 32
 _PLAIN_DEPTH = 4
 _PLAIN_DESCRIPTION_CHARS = 1024
 _PLAIN_NAME = lazy_regex(r"[\w.-]{1,64}", re.ASCII)
-_STRUCTURE = {
-    *("type", "properties", "required", "items", "anyOf", "allOf", "$ref", *_DEFINITIONS),
-    *("enum", "const", "title", "description", "additionalProperties"),
-}
-_FORMATS = (
-    *("date-time", "time", "date", "duration", "email"),
-    *("hostname", "uri", "ipv4", "ipv6", "uuid"),
-)
 _INLINED_BYTES = 32 << 10
 """By how much a schema may grow. References to references can double it at every step."""
 
@@ -76,11 +67,11 @@ def fitted(tool: ToolSpec) -> ToolSpec:
 
     Other conditions at the top move into the description.
     """
-    schema = _inlined(tool.parameters)
+    schema = inlined(tool.parameters)
     description = tool.description
     if conditions := {key: schema[key] for key in _NOT_AT_THE_TOP if key in schema}:
         description += f"\nThe arguments must also fit: {encode(conditions).decode()}"
-    parameters = _valid(_as_one_object(schema), root=schema)
+    parameters = made_valid(_as_one_object(schema), root=schema)
     return ToolSpec(tool.name, description, parameters, tool.grammar)
 
 
@@ -94,8 +85,7 @@ def plainest(tool: ToolSpec) -> ToolSpec:
 
 
 def _plain(schema: Json, depth: int = 0) -> Json:
-    branches = [each for key in ("allOf", *_ALTERNATIVES) for each in _member(schema, key, list)]
-    forms = [(each, kind) for each in (schema, *branches) for kind in _types(each)]
+    forms = [(each, kind) for each in (schema, *branches_of(schema)) for kind in types_of(each)]
     untyped = (schema, "object" if "properties" in schema else "string")
     form, kind = next((each for each in forms if each[1] != "null"), untyped)
     plain: Json = {"type": kind}
@@ -116,78 +106,7 @@ def _plain(schema: Json, depth: int = 0) -> Json:
     return plain
 
 
-def unconstrained(schema: Json) -> Json:
-    """An output schema as Anthropic takes it: closed objects, and constraints only in words.
-
-    The agent still checks the answer against the original.
-    """
-    kept: Json = {}
-    rest: Json = {}
-    for key, value in schema.items():
-        takes = {"format": _FORMATS, "minItems": (0, 1)}.get(key, ())
-        if key == "oneOf" and "anyOf" not in schema:
-            kept["anyOf"] = value
-        else:
-            (kept if key in _STRUCTURE or value in takes else rest)[key] = value
-    if "properties" in kept or "object" in (kept.get("type"), *_member(kept, "type", list)):
-        kept = {"properties": {}} | kept | {"additionalProperties": False}
-    if rest:
-        said = _member(kept, "description", str)
-        kept["description"] = f"{said}\nIt must also fit: {encode(rest).decode()}".lstrip()
-    return _with_inner(kept, unconstrained)
-
-
-def whole_schema(schema: Json) -> Json:
-    """An output schema with an object at its top. Only a recursive one keeps its references."""
-    if _refers_to_itself(schema):
-        schema = _opened(schema)
-        return _valid(schema, root=schema)
-    return fitted(ToolSpec("", "", schema)).parameters
-
-
-def _refers_to_itself(root: Json) -> bool:
-    named = {f"#/$defs/{name}": each for name, each in _member(root, "$defs", dict).items()}
-    uses = {name: [ref for ref in named if encode(ref) in encode(named[name])] for name in named}
-    try:
-        graphlib.TopologicalSorter(uses).prepare()
-    except graphlib.CycleError:
-        return True
-    return False
-
-
-def is_bounded(schema: Json) -> bool:
-    """Whether an output schema names the type and the keys of each value, to its full depth.
-
-    Anthropic's API expresses no others. For free keys, it would let the model write only `{}`.
-    """
-    return _names_all(_inlined(schema))  # in which a type that holds itself ends without its keys
-
-
-def _names_all(schema: Json) -> bool:
-    branches = [each for key in ("allOf", *_ALTERNATIVES) for each in _member(schema, key, list)]
-    if not (branches or schema.keys() & {"type", "properties", "enum", "const", "$ref"}):
-        return False
-    fields = _member(schema, "properties", dict)
-    is_open = "object" in _types(schema) and schema.get("additionalProperties") is not False
-    if is_open and not (fields or branches):
-        return False
-    inner = [schema.get("items"), *fields.values(), *branches]
-    return all(_names_all(each) for each in inner if isinstance(each, dict))
-
-
-def closed(schema: Json) -> Json:
-    """An output schema for OpenAI's strict mode: each object has all its fields, and no others."""
-    kept = {key: value for key, value in schema.items() if key not in ("default", "discriminator")}
-    if "oneOf" in kept and "anyOf" not in kept:
-        kept["anyOf"] = kept.pop("oneOf")
-    if "$ref" in kept:  # it takes nothing beside a reference
-        kept = {"$ref": kept["$ref"]}
-    if "properties" in kept:
-        kept |= {"required": list(kept["properties"]), "additionalProperties": False}
-    return _with_inner(kept, closed)
-
-
-def _inlined(root: Json) -> Json:
+def inlined(root: Json) -> Json:
     """The schema without references, which several model servers do not follow, if it can be."""
     room = _INLINED_BYTES + len(encode(root))
 
@@ -196,7 +115,7 @@ def _inlined(root: Json) -> Json:
         target = referred(schema, root)
         if target is None:
             plain = {key: value for key, value in schema.items() if key not in _DEFINITIONS}
-            return _with_inner(plain, lambda inner: inline(inner, inside))
+            return with_inner(plain, lambda inner: inline(inner, inside))
         own = {key: value for key, value in schema.items() if key != "$ref"}
         if schema["$ref"] in inside:  # a type that holds itself ends here
             target = {"type": target["type"]} if "type" in target else {}
@@ -209,17 +128,17 @@ def _inlined(root: Json) -> Json:
     try:
         return inline(root)
     except (_TooLargeError, RecursionError):
-        return _opened(root)
+        return opened(root)
 
 
-def _opened(root: Json) -> Json:
+def opened(root: Json) -> Json:
     """The schema with what a reference at its very top points to in the place of that."""
     return (referred(root, root) or {}) | {k: v for k, v in root.items() if k != "$ref"}
 
 
 def referred(schema: object, root: Json) -> Json | None:
     """What a schema's `$ref` points to, if that is a schema inside the root."""
-    start, *steps = unquote(_member(schema, "$ref", str)).split("/")
+    start, *steps = unquote(member(schema, "$ref", str)).split("/")
     found: Any = root if start == "#" else None
     for step in steps:
         try:
@@ -234,14 +153,14 @@ def _as_one_object(schema: Json) -> Json:
     """An object with the properties of all branches. It requires what every branch does."""
 
     def branches(key: str) -> list[Any]:
-        found = (referred(each, schema) or each for each in _member(schema, key, list))
+        found = (referred(each, schema) or each for each in member(schema, key, list))
         return list({id(each): each for each in found}.values())  # many may refer to one
 
     always = [schema, *branches("allOf")]
     choices = [found for found in map(branches, _ALTERNATIVES) if found]
     forms: dict[str, dict[bytes, Any]] = {}
     for part in (*always, *(branch for choice in choices for branch in choice)):
-        for name, form in _member(part, "properties", dict).items():
+        for name, form in member(part, "properties", dict).items():
             forms.setdefault(name, {})[encode(form)] = form
     required = [name for part in always for name in _required(part)]
     for first, *others in choices:
@@ -256,7 +175,7 @@ def _as_one_object(schema: Json) -> Json:
     return flat
 
 
-def _valid(schema: Json, *, root: Json, depth: int = 0) -> Json:
+def made_valid(schema: Json, *, root: Json, depth: int = 0) -> Json:
     """The schema without what JSON Schema 2020-12 forbids, and with what some APIs demand.
 
     OpenAI wants `items` for each array, Gemini a type for each enum, and llama.cpp an object
@@ -272,7 +191,7 @@ def _valid(schema: Json, *, root: Json, depth: int = 0) -> Json:
     }
     if referred(kept, root) is None:
         kept.pop("$ref", None)
-    if types := _types(kept):
+    if types := types_of(kept):
         kept["type"] = types if isinstance(kept["type"], list) else types[0]
     else:
         kept.pop("type", None)
@@ -286,7 +205,7 @@ def _valid(schema: Json, *, root: Json, depth: int = 0) -> Json:
         kept.setdefault("type", "string")
     if "array" in types:
         kept.setdefault("items", {})
-    return _with_inner(kept, lambda inner: _valid(inner, root=root, depth=depth + 1))
+    return with_inner(kept, lambda inner: made_valid(inner, root=root, depth=depth + 1))
 
 
 def _as_schema(value: object) -> Json:
@@ -294,14 +213,18 @@ def _as_schema(value: object) -> Json:
     return value if isinstance(value, dict) else {"type": value}
 
 
-def _types(schema: Json) -> list[str]:
-    given = _member(schema, "type", list) or [schema.get("type")]
+def branches_of(schema: Json) -> list[Json]:
+    return [each for key in ("allOf", *_ALTERNATIVES) for each in member(schema, key, list)]
+
+
+def types_of(schema: Json) -> list[str]:
+    given = member(schema, "type", list) or [schema.get("type")]
     names = [each.lower() for each in given if isinstance(each, str)]
     found = (kind for name in names for kind, others in _TYPES.items() if name in (kind, *others))
     return list(dict.fromkeys(found))
 
 
-def _with_inner(schema: Json, change: Callable[[Json], Json]) -> Json:
+def with_inner(schema: Json, change: Callable[[Json], Json]) -> Json:
     """A copy of a schema in which each schema directly inside it is changed."""
 
     def changed(value: Any) -> Any:
@@ -323,10 +246,10 @@ def _any_of(forms: list[Any]) -> Any:
 
 
 def _required(schema: object) -> list[str]:
-    return [name for name in _member(schema, "required", list) if isinstance(name, str)]
+    return [name for name in member(schema, "required", list) if isinstance(name, str)]
 
 
-def _member(schema: object, key: str, kind: type) -> Any:
+def member(schema: object, key: str, kind: type) -> Any:
     """A schema's member if it is of this kind, and otherwise an empty one."""
     value = schema.get(key) if isinstance(schema, dict) else None
     return value if isinstance(value, kind) else kind()

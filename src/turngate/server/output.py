@@ -6,7 +6,7 @@ from typing import Generic, TypeVar, cast
 import msgspec
 
 from turngate.protocol.wire import Json
-from turngate.providers.schemas import closed, whole_schema
+from turngate.providers.output_schemas import closed, whole_schema
 from turngate.tools.parameters import parameter_for
 
 T = TypeVar("T")

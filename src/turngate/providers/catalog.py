@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import io
 import logging
 import time
 from pathlib import Path
@@ -14,12 +13,13 @@ from turngate.auth.account import fingerprint
 from turngate.auth.credentials import Credentials
 from turngate.config.home import Home
 from turngate.config.vendors import vendor_at
+from turngate.disk import replace_file
 from turngate.principal import name_of
 from turngate.providers import known
-from turngate.providers.auth import ProviderAuth
 from turngate.providers.listing import Listing
 from turngate.providers.model import HOST_ID, ProviderError
 from turngate.providers.pool import Providers
+from turngate.providers.state import ProviderState
 from turngate.runtime import Supervisor
 from turngate.runtime.workers import Periodic, WorkResult
 from turngate.telemetry.telemetry import Telemetry
@@ -37,7 +37,7 @@ class _Fetch(NamedTuple):
     """A request for a provider's list that is under way, which later callers share."""
 
     task: asyncio.Task[WorkResult]
-    auth: ProviderAuth
+    state: ProviderState
     started: float
 
 
@@ -79,26 +79,27 @@ class ModelCatalog:
         self, config: "Config", provider_id: str, strategy: Strategy
     ) -> list[known.KnownModel]:
         """The best list that is known. A provider's failure is logged, never raised."""
-        auth = self._providers.auth(config, provider_id)
-        await self._update(provider_id, auth, strategy)
-        return known.combine(auth.bundled, auth.listing.models if auth.listing else None)
+        state = self._providers.state(config, provider_id)
+        await self._update(provider_id, state, strategy)
+        return known.combine(state.bundled, state.listing.models if state.listing else None)
 
     async def _refresh(self) -> WorkResult:
         config = await self._config.load()
         provider_id = await self._providers.default_provider(config)
-        auth = self._providers.auth(config, provider_id)
-        return await self._update(provider_id, auth, "online")
+        state = self._providers.state(config, provider_id)
+        return await self._update(provider_id, state, "online")
 
     async def learn(self, config: "Config", provider_id: str, model: str) -> None:
         """Find out what `Providers.facts` tells a turn. A provider's failure is never raised."""
         if provider_id == HOST_ID:
             return
-        auth = self._providers.auth(config, provider_id)
-        is_due = auth.listing is None or (auth.listing.models and not self._is_fresh(auth.listing))
-        if is_due and time.monotonic() >= auth.list_again_at:
+        state = self._providers.state(config, provider_id)
+        listing = state.listing
+        is_due = listing is None or (listing.models and not self._is_fresh(listing))
+        if is_due and time.monotonic() >= state.list_again_at:
             # We know enough of the vendors' own models to start without their lists.
-            waits = auth.listing is None and not vendor_at(auth.provider.base_url)
-            await self._update(provider_id, auth, "onlineUnlessCached", waits=waits)
+            waits = listing is None and not vendor_at(state.auth.provider.base_url)
+            await self._update(provider_id, state, "onlineUnlessCached", waits=waits)
         with contextlib.suppress(ProviderError):
             await self._providers.learn_window(config, provider_id, model)
 
@@ -106,54 +107,54 @@ class ModelCatalog:
         return 0 <= time.time() - listing.fetched_at < self.fresh_seconds
 
     async def _update(
-        self, provider_id: str, auth: ProviderAuth, strategy: Strategy, *, waits: bool = True
+        self, provider_id: str, state: ProviderState, strategy: Strategy, *, waits: bool = True
     ) -> WorkResult:
         cached = None
-        if not (auth.listing or auth.address_rules):
+        if not (state.listing or state.auth.address_rules):
             with self._timed("codex.remote_models.load_cache.duration_ms"):
                 cached = await asyncio.to_thread(self._read_cache, provider_id)
         try:
-            identity = await auth.identity()
+            identity = await state.auth.identity()
         except ProviderError as error:
             return WorkResult("off", str(error))
-        if auth.listing is None and cached and cached.identity == identity:
-            auth.listing = cached
-        listing = auth.listing
+        if state.listing is None and cached and cached.identity == identity:
+            state.listing = cached
+        listing = state.listing
         if listing and listing.models is None and strategy == "online":
             return WorkResult("off", f"{provider_id} has no list of models")
         fresh = listing and self._is_fresh(listing)
         if strategy == "offline" or (fresh and strategy != "online"):
             return WorkResult("ok", "cached")
         now = asyncio.get_running_loop().time()
-        key = name_of(auth.user), identity
+        key = name_of(state.auth.user), identity
         if (fetch := self._fetches.get(key)) is None or fetch.task.done():
-            task = self._workers.spawn(f"models of {provider_id}", self._fetch(provider_id, auth))
+            task = self._workers.spawn(f"models of {provider_id}", self._fetch(provider_id, state))
             self._fetches = {k: each for k, each in self._fetches.items() if not each.task.done()}
-            fetch = _Fetch(task, auth, now)
+            fetch = _Fetch(task, state, now)
             self._fetches[key] = fetch
-        if strategy != "online" and (not waits or time.monotonic() < auth.list_again_at):
+        if strategy != "online" and (not waits or time.monotonic() < state.list_again_at):
             return _UNFINISHED
         patience = None if strategy == "online" else fetch.started + self.wait_seconds - now
         done, _ = await asyncio.wait([fetch.task], timeout=patience)
         return fetch.task.result() if done and not fetch.task.cancelled() else _UNFINISHED
 
-    async def _fetch(self, provider_id: str, auth: ProviderAuth) -> WorkResult:
+    async def _fetch(self, provider_id: str, state: ProviderState) -> WorkResult:
         started = time.monotonic()
         try:
             with self._timed("codex.remote_models.fetch_update.duration_ms"):
-                listing = await self._providers.fetch_listing(auth)
+                listing = await self._providers.fetch_listing(state)
         except ProviderError as error:
             log.warning("cannot list the models of %s: %s", provider_id, error)
             # A server that refuses at once, or is loading its model, may be up at the next try.
             was_slow = time.monotonic() - started > self.wait_seconds
             if was_slow or error.kind not in ("unreachable", "overloaded"):
-                auth.list_again_at = time.monotonic() + self.refresh_seconds
+                state.list_again_at = time.monotonic() + self.refresh_seconds
             return WorkResult("failed", str(error))
-        auth.list_again_at = 0
+        state.list_again_at = 0
         if listing.models is None:
             return WorkResult("off", f"{provider_id} has no list of models")
         try:
-            if not auth.user:  # the files are the server's own
+            if not state.auth.user:  # the files are the server's own
                 await asyncio.to_thread(self._write_cache, provider_id, listing)
         except OSError as error:
             log.warning("cannot cache the models of %s: %s", provider_id, error)
@@ -161,7 +162,7 @@ class ModelCatalog:
 
     def _account_changed(self) -> None:
         for key, fetch in list(self._fetches.items()):
-            if fetch.auth.uses_openai_key and not fetch.auth.user:
+            if fetch.state.auth.uses_openai_key and not fetch.state.auth.user:
                 self._fetches.pop(key).task.cancel()
         if self.worker:
             self.worker.wake()
@@ -176,7 +177,5 @@ class ModelCatalog:
             return None
 
     def _write_cache(self, provider_id: str, listing: Listing) -> None:
-        from turngate.files.operations import write_file
-
         self._home.make_state()
-        write_file(str(self._cache(provider_id)), io.BytesIO(msgspec.json.encode(listing)), 0o600)
+        replace_file(self._cache(provider_id), msgspec.json.encode(listing), 0o600)
