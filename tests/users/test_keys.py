@@ -238,3 +238,12 @@ async def test_a_users_layer_and_key_follow_them_to_another_node(
     stored = str(await database.fetch("SELECT * FROM user_values"))
     assert HERS not in stored
     assert "hers alone" not in stored
+
+
+async def test_a_server_in_a_vendors_place_is_sent_no_address_to_fetch(start_team, model, environ):
+    environ |= {"XAI_BASE_URL": model.url, "XAI_API_KEY": SHARED}
+    alice = (await start_team({"model_provider": "xai", "model": "any"})).alice
+    image = {"type": "image", "url": f"{model.url}/inside.png"}
+    started = await alice.call("turn/start", threadId=await alice.start_thread(), input=[image])
+    assert (await alice.turn_end(started["turn"]["id"]))["status"] == "completed"
+    assert "inside.png" not in json.dumps(model.requests[-1].body)
