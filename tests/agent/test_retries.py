@@ -8,7 +8,8 @@ import pytest
 from tests.providers.exchange import chunk, custom, serving, sse, streaming
 from turngate.agent import retries
 from turngate.agent.item_writer import ItemWriter
-from turngate.providers.model import TextDelta
+from turngate.config.providers import ProviderConfig
+from turngate.providers.model import ProviderError, TextDelta
 from turngate.testing import call, cut, fail, pause, refuse, say, think
 
 
@@ -50,12 +51,10 @@ async def test_retry_after_is_honoured_unless_it_is_too_long_to_wait(user, model
     assert "tomorrow" in (await user.turn(thread, "hi"))["error"]["message"]
 
 
-async def test_a_rate_limit_that_names_no_wait_gets_a_longer_one(user, model, monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_DELAY", 0.02)
-    thread, started = await user.start_thread(), time.monotonic()
-    model.reply(refuse(429, "slow down"))
-    await user.turn(thread, "hi")
-    assert time.monotonic() - started >= 0.02 * 16 * 0.75
+def test_a_rate_limit_that_names_no_wait_gets_a_longer_one():
+    limited = ProviderError("rateLimited", "slow down", 429)
+    seconds = retries.announce_retry(Mock(), ProviderConfig(), limited, attempt=1)
+    assert seconds >= retries.FIRST_DELAY * 16 * 0.75
 
 
 async def test_refused_connections_are_bounded(start_agent):
