@@ -58,3 +58,8 @@ async def test_a_socket_that_has_closed_is_freed(start_app):
         await freed
     finally:
         await listener.close(1)
+
+
+async def test_a_load_of_the_configuration_is_freed(start_app):
+    loader = services_of(await start_app()).config
+    await when_freed(loader._start((None, b"{}"), {}).ended)

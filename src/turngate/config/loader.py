@@ -113,11 +113,12 @@ class ConfigLoader:
 
     def _start(self, key: _Key, overrides: Mapping[str, Any]) -> _Load:
         loop = asyncio.get_running_loop()
-        load = _Load(self._readers.submit(self._load, key, overrides), asyncio.Event())
+        ended = asyncio.Event()
+        load = _Load(self._readers.submit(self._load, key, overrides), ended)
 
         def end() -> None:
             self._loads.pop(key, None)
-            load.ended.set()
+            ended.set()  # not through `load`: a cycle would keep it until a garbage collection
 
         def tell_the_loop(_: object) -> None:
             with contextlib.suppress(RuntimeError):  # it has closed
