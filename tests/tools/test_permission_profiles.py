@@ -10,7 +10,8 @@ from tests.support.programs import require
 from turngate.protocol.policy import DangerFullAccess, ReadOnly
 from turngate.protocol.settings import ThreadSetup
 from turngate.testing import call
-from turngate.threads.settings import decode_settings, resolve_settings
+from turngate.threads.overrides import resolve_settings
+from turngate.threads.settings import decode_settings
 from turngate.tools.commands import add_host_rule
 
 DAILY = 'default_permissions = "daily"\n[permissions.daily]\nextends = ":workspace"\n'

@@ -19,7 +19,8 @@ from turngate.rpc.envelope import Envelope
 from turngate.store.checkpoints import Checkpoints, StoredProgress
 from turngate.store.records import ItemRecord, SeqRange, TurnRecord, abandoned
 from turngate.store.store import Store
-from turngate.threads.missed import since_joining, start_and_end
+from turngate.threads.missed import since_joining
+from turngate.threads.open_item import start_and_end
 from turngate.threads.progress import ProgressState
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view

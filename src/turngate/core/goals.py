@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from turngate.config.loader import ConfigLoader
 from turngate.core.next_turn import NextTurn, check_goals_allowed
-from turngate.core.threads import Threads
+from turngate.core.threads import NOT_FOUND, Threads
 from turngate.protocol.errors import RpcError
 from turngate.protocol.goals import GoalCleared, GoalUpdated, SetGoalParams
 from turngate.store.agendas import Goal
@@ -26,7 +26,7 @@ class Goals:
 
     async def get(self, thread_id: str) -> Goal | None:
         """A thread's goal. It loads no thread."""
-        reader = await self._threads.reader(thread_id, "thread not found:", history=False)
+        reader = await self._threads.reader(thread_id, NOT_FOUND, history=False)
         return await reader.goal()
 
     async def set(self, params: SetGoalParams) -> Goal:

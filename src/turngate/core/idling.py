@@ -115,7 +115,7 @@ class IdleTimers:
         for each in tree:
             self._remember_session(each)
             if each.turn:
-                each.turn.progress.state.is_parked = True
+                each.turn.progress.update(is_parked=True)
         suspend_tree(thread)
         await self._threads.unload(thread)
         self._trim.mark()

@@ -21,8 +21,9 @@ from turngate.protocol.settings import ThreadSetup
 from turngate.protocol.wire import new_id, now_ms
 from turngate.providers.pool import Providers
 from turngate.store.records import END, SeqRange, ThreadRecord
+from turngate.threads.overrides import resolve_settings
 from turngate.threads.reader import HistoryReader
-from turngate.threads.settings import Settings, decode_settings, resolve_settings
+from turngate.threads.settings import Settings, decode_settings
 from turngate.threads.subscriber import Subscriber
 from turngate.threads.thread import Thread
 
@@ -263,12 +264,14 @@ class ThreadOpener:
         try:
             # MCP servers start as this block ends. A wait after it would let their news go first.
             async with self._reconfigurer.switching(thread, thread.settings, config):
-                return await self._opened(thread, config)
+                opened = await self._opened(thread, config)
         except RpcError:
             async with self._threads.queue_of(thread.id):
                 if thread.id in self._threads.loaded:  # else a client has deleted it meanwhile
                     await self._threads.unload(thread, delete=True)
             raise
+        self._threads.reset_idle_timer(thread)  # its configuration has the delay
+        return opened
 
 
 def new_record(settings: Settings, purpose: str | None, originator: str | None) -> ThreadRecord:

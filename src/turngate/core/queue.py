@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from turngate.core.next_turn import NextTurn, params_of, waiting_entry
 from turngate.core.opening import ThreadOpener
-from turngate.core.threads import Threads
+from turngate.core.threads import NOT_FOUND, Threads
 from turngate.limits import MIB
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError, invalid_params
@@ -87,7 +87,7 @@ class PromptQueue:
 
     async def page(self, thread_id: str, start: int, limit: int) -> tuple[list[QueueEntry], bool]:
         """Waiting entries from a position on, and whether more follow. It loads no thread."""
-        store = (await self._threads.reader(thread_id, "thread not found:", history=False)).store
+        store = (await self._threads.reader(thread_id, NOT_FOUND, history=False)).store
         return await store.database.read(
             lambda db: agendas.page(db, thread_id, start=start, limit=limit, max_bytes=_PAGE_BYTES)
         )

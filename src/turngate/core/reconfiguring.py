@@ -15,8 +15,9 @@ from turngate.protocol.errors import RpcError
 from turngate.protocol.settings import SettingsChange
 from turngate.providers.pool import Providers
 from turngate.runtime import Refresher, Supervisor
+from turngate.threads.overrides import apply_overrides
 from turngate.threads.rights import stop_wider_children
-from turngate.threads.settings import Settings, apply_overrides
+from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 
 log = logging.getLogger(__name__)
@@ -57,14 +58,13 @@ class Reconfigurer:
         moves = not resources.fit(settings)
         if moves and self._reloads:  # one may have run since `config` was read, without this thread
             async with self._reloading:
-                config = await self._loader.of(thread.user).load(settings.cwd, settings.config)
+                config = await self._config_for(thread, settings)
         reloads = self._reloads
         async with resources.prepare(settings, config) as commit:
             yield {} if settings == thread.settings else settings.columns()
             commit()
         thread.adopt(settings)
         stop_wider_children(thread)
-        self._threads.reset_idle_timer(thread)
         if moves and reloads != self._reloads:  # that one was for the old settings
             self.background_reload.mark()
 
@@ -72,6 +72,7 @@ class Reconfigurer:
         async with self.switching(thread, settings, config) as fields:
             if fields:
                 await thread.commit(**fields)
+        self._threads.reset_idle_timer(thread)
 
     async def update_settings(self, change: SettingsChange) -> None:
         async with self._threads.for_work(change.thread_id) as thread:
@@ -100,9 +101,7 @@ class Reconfigurer:
                 resources = self._threads.resources.get(thread.id)
                 if resources and (settings := resources.settings):
                     try:
-                        config = await self._loader.of(thread.user).load(
-                            settings.cwd, settings.config
-                        )
+                        config = await self._config_for(thread, settings)
                         loaded.append((thread, resources, settings, config))
                     except RpcError as error:
                         if strict and thread.record.owner == name_of(user):
@@ -114,3 +113,6 @@ class Reconfigurer:
                     if not strict:
                         resources.follow(settings, config)
                         self._threads.reset_idle_timer(thread)
+
+    async def _config_for(self, thread: Thread, settings: Settings) -> Config:
+        return await self._loader.of(thread.user).load(settings.cwd, settings.config)

@@ -98,7 +98,8 @@ class TurnRecovery:
     async def _look(self) -> None:
         loaded = self._threads.loaded
         server = await self.server()
-        if not (self._phase.ready and (server or any(t.open_requests for t in loaded.values()))):
+        is_needed = server or any(thread.open_requests for thread in loaded.values())
+        if not (is_needed and self._phase.ready):
             return
         answered = await self._checkpoints.answered(self._resuming.server)
         for question in answered:

@@ -16,9 +16,10 @@ from turngate.protocol.wire import Json, now_ms
 from turngate.providers.pool import Providers
 from turngate.store.checkpoints import Checkpoint
 from turngate.store.sealing import check_unsealed
+from turngate.threads.overrides import apply_overrides
 from turngate.threads.profile import Profile
 from turngate.threads.progress import Progress, Setup
-from turngate.threads.settings import Settings, apply_overrides
+from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 from turngate.turns.cut_turn import CutTurn
 

@@ -5,7 +5,7 @@ import hashlib
 from msgspec.structs import replace
 
 from turngate.core.queue import PromptQueue
-from turngate.core.threads import Threads
+from turngate.core.threads import NOT_FOUND, Threads
 from turngate.core.turns import Turns
 from turngate.costs.costs import Costs
 from turngate.protocol.encoding import encode
@@ -57,7 +57,7 @@ class KeyedRuns:
         return await self._state(thread_id, entry)
 
     async def _entry(self, thread_id: str, key: str) -> QueueEntry:
-        store = (await self._threads.reader(thread_id, "thread not found:")).store
+        store = (await self._threads.reader(thread_id, NOT_FOUND)).store
         entry = await store.database.read(lambda db: agendas.entry_of_client(db, thread_id, key))
         if entry is None:
             raise RpcError(f"no run has the key {key!r}; it may have been removed", "runNotFound")

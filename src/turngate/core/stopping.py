@@ -17,9 +17,9 @@ async def stop_tree(threads: Threads, thread_id: str, turn_id: str, sender: obje
     would_go_on = [each for each in thread.tree() if each.turn and each.turn.progress.goes_on]
     if turn := thread.turn:
         _check_expected(turn.id, turn_id)
-        if sender and turn.is_running:
-            turn.inbox.withdraw(sender)
         if turn.is_running:
+            if sender:
+                turn.inbox.withdraw(sender)
             thread.agenda.pause()  # now, so that it is on disk with the Stop
         turn.interrupt()
     for below in thread.tree():

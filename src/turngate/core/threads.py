@@ -6,7 +6,6 @@ Loading, changing or unloading a thread needs its queue to be held.
 import asyncio
 import contextlib
 import re
-import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -35,16 +34,12 @@ from turngate.store.records import (
 from turngate.store.sqlite import Sqlite
 from turngate.store.store import Store
 from turngate.threads.failures import FailedTurns
-from turngate.threads.forking import history_for_memory
-from turngate.threads.images import ImageBudget
+from turngate.threads.image_budget import ImageBudgets
 from turngate.threads.log import ThreadLog
 from turngate.threads.markers import Markers
 from turngate.threads.reader import HistoryReader, RoomForReply
 from turngate.threads.subscriber import Hearer
-from turngate.threads.suspension import (
-    can_be_suspended,
-    suspend_tree,
-)
+from turngate.threads.suspension import can_be_suspended, suspend_tree
 from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import NOT_LOADED
 from turngate.turns.cut_turn import CutTurn
@@ -53,6 +48,7 @@ if TYPE_CHECKING:
     from turngate.core.resources import ThreadResources
     from turngate.store.node import Node
 
+NOT_FOUND = "thread not found:"
 NOT_STORED = "no rollout found for thread id"
 
 
@@ -105,19 +101,23 @@ class Threads:
         self.node = node
         self.markers = markers
         self.failures = FailedTurns()
-        self._reply_bytes = limits.reply_bytes
-        self._room_for = room_for
-        self._images = ImageBudget(limits.image_bytes, self._image_bytes)
-        self._user_image_bytes = limits.user_image_bytes
-        self._users_images = weakref.WeakValueDictionary[str, ImageBudget]()
+        self.principal = principal
+        self._images = ImageBudgets(limits, self._image_bytes)
         self._tasks = tasks
         self._scheduler = scheduler
         self._phase = phase
-        self._request_ids = request_ids
         self._notify_all = notify_all
-        self.principal = principal
-        self._filesystem_of = filesystem_of
-        self._observers = observers
+        self._new_reader = partial(HistoryReader, max_bytes=limits.reply_bytes, room_for=room_for)
+        self._new_thread = partial(
+            Thread,
+            request_ids=request_ids,
+            notify_all=notify_all,
+            principal=principal,
+            filesystem_of=filesystem_of,
+            on_activity=self.reset_idle_timer,
+            observers=observers,
+            failures=self.failures,
+        )
         self._fetch = fetch
         self._new_resources = new_resources
         self._release_worktree = release_worktree
@@ -129,7 +129,7 @@ class Threads:
 
     def get(self, thread_id: str) -> Thread:
         if (thread := self.loaded.get(thread_id)) is None:
-            raise not_found(thread_id, "thread not found:")
+            raise not_found(thread_id, NOT_FOUND)
         return thread
 
     async def owner_of(self, thread_id: str) -> str | None:
@@ -195,10 +195,12 @@ class Threads:
 
     async def unclaimed(self, thread_ids: list[str]) -> list[str]:
         """Those of the threads that no server has."""
-        if self.node and thread_ids:
-            held = await self.node.busy(thread_ids)
-            return [each for each in thread_ids if each not in held]
-        return await self.store.unclaimed(thread_ids) if thread_ids else []
+        if not thread_ids:
+            return []
+        if not self.node:
+            return await self.store.unclaimed(thread_ids)
+        held = await self.node.busy(thread_ids)
+        return [each for each in thread_ids if each not in held]
 
     async def create(
         self, record: ThreadRecord, ephemeral: bool, history: Sequence[HistoryRecord] = ()
@@ -218,8 +220,10 @@ class Threads:
             last_seq = await store.fork(record, source.record, high)
             return self.keep(self._thread(record, store, last_seq))
         if ephemeral:
+            from turngate.threads.forking import history_for_memory
+
             history = await history_for_memory(
-                source.store, thread_id=source_id, high=high, images=self._images_of(record.owner)
+                source.store, thread_id=source_id, high=high, images=self._images.of(record.owner)
             )
         else:  # the source is in memory already
             history = [*map(forked, await source.store.history(source_id, SeqRange(0, high)))]
@@ -243,13 +247,12 @@ class Threads:
     ) -> HistoryReader:
         if thread_id not in self.loaded:
             await self._fetch(thread_id, history)
-        new_reader = partial(HistoryReader, max_bytes=self._reply_bytes, room_for=self._room_for)
         if thread := self.loaded.get(thread_id):
-            return new_reader(thread.record, thread.log.store, loaded=thread)
+            return self._new_reader(thread.record, thread.log.store, loaded=thread)
         if (record := await self.store.thread(thread_id)) is None:
             raise not_found(thread_id, wording)
         fate = await self.checkpoints.fate(thread_id)
-        return new_reader(record, self.store, loaded=None, fate=fate)
+        return self._new_reader(record, self.store, loaded=None, fate=fate)
 
     async def wind_down(self, thread: Thread, reason: EndReason = "stopped") -> bool:
         """End a thread's turn and close its resources. Returns False if work refused to stop."""
@@ -369,29 +372,16 @@ class Threads:
         self._memory_store = self._memory_store or Store(Sqlite(None))
         return self._memory_store
 
-    def _images_of(self, owner: str | None) -> ImageBudget:
-        if not owner:
-            return self._images
-        part = self._images.part(self._user_image_bytes, partial(self._image_bytes, owner))
-        return self._users_images.setdefault(owner, part)
-
-    def _image_bytes(self, owner: str | None = None) -> int:
+    def _image_bytes(self, owner: str | None) -> int:
         """What one user's threads hold, or else all."""
         threads = (each for each in self.loaded.values() if owner in (None, each.record.owner))
         return sum(each.history.image_bytes + each.waiting_image_bytes for each in threads)
 
     def _thread(self, record: ThreadRecord, store: Store, last_seq: int) -> Thread:
-        return Thread(
+        return self._new_thread(
             record,
             ThreadLog(store, record.id, last_seq),
             ephemeral=store is not self.store,
             tasks=self._tasks.child(record.id),
-            images=self._images_of(record.owner),
-            request_ids=self._request_ids,
-            notify_all=self._notify_all,
-            principal=self.principal,
-            filesystem_of=self._filesystem_of,
-            on_activity=self.reset_idle_timer,
-            observers=self._observers,
-            failures=self.failures,
+            images=self._images.of(record.owner),
         )

@@ -134,11 +134,12 @@ class TurnRunner:
         if not (self._turn.progress.is_continued or await inbox.has_input()):
             return
         context = await self._context()
-        backend = self._parts.host.backend or self._agent(context)
-        if self._parts.host.backend:  # our own agent may have had the thread before
+        hosts_backend = self._parts.host.backend
+        backend = hosts_backend or self._agent(context)
+        if hosts_backend:  # our own agent may have had the thread before
             keep_only(context, conversation(context.turn.history))
         while (context.turn.is_continued or await inbox.has_input()) and self._turn.is_running:
-            if self._parts.host.backend and self._meter:
+            if hosts_backend and self._meter:
                 await self._meter.check_budget(prices=False)  # it may never announce a request
             taken = inbox.taken
             await backend.run_turn(context.turn)

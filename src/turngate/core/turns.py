@@ -27,9 +27,10 @@ from turngate.store.records import TurnRecord
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.checkout import read_git_info
 from turngate.threads.input import Input, read_input
+from turngate.threads.overrides import apply_overrides
 from turngate.threads.profile import COMPACTION, PROMPT, REVIEW, SHELL, Profile
 from turngate.threads.rights import within_parents
-from turngate.threads.settings import Settings, apply_overrides
+from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 from turngate.tools.user_shell import run_user_command
 from turngate.turns.lifecycle import active_turn, record_start
@@ -79,14 +80,7 @@ class Turns:
                     if turn := await thread.running_turn():  # it may have ended meanwhile
                         await _steer(thread, turn, given, fields=fields)
                         return turn
-                    tier = params.service_tier_for_turn or settings.service_tier
-                    for_turn = replace(settings, service_tier=tier)
-                    turn = await self._new_turn(
-                        thread, PROMPT, for_turn, origin, params.output_schema
-                    )
-                    if isinstance(params, LimitedTurn):
-                        turn.progress.state.max_steps = params.max_steps
-                        turn.progress.state.deadline_ms = params.deadline_ms
+                    turn = await self._new_prompt_turn(thread, params, settings, origin)
                     self._note_checkout(thread, settings, config)
                     await record_start(thread, turn, given, *_dequeue(queued, turn), **fields)
             runner = self._runner(thread, turn, origin, config=config)
@@ -120,9 +114,8 @@ class Turns:
             if turn is None:
                 raise RpcError("no active turn to steer", "noActiveTurn")
             if turn.id != params.expected_turn_id:
-                problem = (
-                    f"expected active turn id `{params.expected_turn_id}` but found `{turn.id}`"
-                )
+                expected = params.expected_turn_id
+                problem = f"expected active turn id `{expected}` but found `{turn.id}`"
                 raise RpcError(problem, "wrongTurn", activeTurnId=turn.id)
             _check_steerable(turn)
             await _steer(thread, turn, given, fields={}, owner=owner)
@@ -187,13 +180,14 @@ class Turns:
     ) -> None:
         """Run a command of the user's beside the running turn, or else as a turn of its own."""
         async with self._threads.for_work(params.thread_id) as thread:
+            resources = self._threads.resources[thread.id]
             run = partial(
                 run_user_command,
                 params,
                 thread,
-                terminals=self._threads.resources[thread.id].terminals,
+                terminals=resources.terminals,
                 loader=self._parts.loader,
-                environments=self._threads.resources[thread.id].environments,
+                environments=resources.environments,
                 environ=self._parts.environ_for(thread),
             )
             if turn := await thread.running_turn():
@@ -223,6 +217,17 @@ class Turns:
             turn.progress.keep(_REVIEW, review)
         await record_start(thread, turn)
         return self._runner(thread, turn, origin, config=None)
+
+    async def _new_prompt_turn(
+        self, thread: Thread, params: wire.TurnStartParams, settings: Settings, origin: TurnOrigin
+    ) -> ActiveTurn:
+        if params.service_tier_for_turn:
+            settings = replace(settings, service_tier=params.service_tier_for_turn)
+        turn = await self._new_turn(thread, PROMPT, settings, origin, params.output_schema)
+        if isinstance(params, LimitedTurn):
+            turn.progress.state.max_steps = params.max_steps
+            turn.progress.state.deadline_ms = params.deadline_ms
+        return turn
 
     async def _new_turn(
         self,

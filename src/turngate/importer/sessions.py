@@ -24,7 +24,8 @@ from turngate.providers.pool import Providers
 from turngate.store.imports import ImportedSession, Imports
 from turngate.store.records import Field, ThreadRecord
 from turngate.text import CHARS_PER_TOKEN
-from turngate.threads.settings import Settings, configured
+from turngate.threads.overrides import configured
+from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 
 _STEP_SECONDS = 0.005

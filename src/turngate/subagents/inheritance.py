@@ -16,7 +16,8 @@ from turngate.protocol.wire import Json
 from turngate.providers.choice import Choice, choose, may_hand_over, route
 from turngate.providers.history import Entry, Message, ToolOutput
 from turngate.providers.pool import Providers
-from turngate.threads.settings import Origin, Settings, Worktree, with_profile
+from turngate.threads.overrides import with_profile
+from turngate.threads.settings import Origin, Settings, Worktree
 from turngate.tools.context import Assignment, TurnContext
 from turngate.turns.errors import ToolError
 

@@ -7,7 +7,7 @@ from turngate.store.records import ContextRecord, HistoryRecord, SeqRange, forke
 from turngate.store.store import Store
 from turngate.threads.fitting import MOST_ITEMS, newest_that_fit
 from turngate.threads.history import read_entries
-from turngate.threads.images import ImageBudget
+from turngate.threads.image_budget import ImageBudget
 
 _WHOLE_BYTES = 64 * MIB
 _ITEM_BYTES = 32 * MIB

@@ -13,7 +13,8 @@ from turngate.providers.memo import HistoryMemo
 from turngate.store.bodies import Bodies, batches
 from turngate.store.records import END, ContextRecord
 from turngate.threads.clipped_json import ClippedJson
-from turngate.threads.images import LEFT_OUT, ImageBudget, image_bytes, with_images_that_fit
+from turngate.threads.image_budget import ImageBudget
+from turngate.threads.images import LEFT_OUT, image_bytes, with_images_that_fit
 from turngate.threads.log import ThreadLog
 
 _PIECED_ENTRY_BYTES = 16 * MIB
@@ -37,8 +38,8 @@ class ModelHistory:
 
     async def load(self, without: Collection[int] = ()) -> None:
         """Read the entries if they are not in memory, except those with these numbers."""
-        bodies = Bodies(self._log.store.database, self._log.thread_id)
         while self.entries is None:
+            bodies = Bodies(self._log.store.database, self._log.thread_id)
             seq = self._log.last_seq
             await self._log.commit()
             entries = await read_entries(bodies, self._images)
@@ -59,7 +60,7 @@ class ModelHistory:
 
     def add_stored(self, entries: Sequence[Entry]) -> None:
         """Add entries whose `records` the caller has stored."""
-        if self.entries is None:
+        if self.entries is None or not entries:
             return
         self.entries += entries
         self.notes += filter(_has_topic, entries)

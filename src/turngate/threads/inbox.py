@@ -9,22 +9,21 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
 
+from turngate.limits import MIB
 from turngate.protocol.errors import overloaded
-from turngate.protocol.items import encoded_item
-from turngate.protocol.turns import ItemCompleted, ItemStarted
 from turngate.protocol.wire import now_ms
 from turngate.store.records import ContextRecord, Erase, ItemRecord
 from turngate.threads.history import ModelHistory
 from turngate.threads.images import image_bytes
 from turngate.threads.input import Input
 from turngate.threads.log import ThreadLog
-from turngate.threads.open_item import item_record
+from turngate.threads.open_item import item_record, start_and_end
 from turngate.threads.progress import Progress
 from turngate.threads.subscriber import Hearer, send
 
 MAX_WAITING = 256
 _REMEMBERED_TEXTS = 10
-_MAX_WAITING_BYTES = 64 << 20
+_MAX_WAITING_BYTES = 64 * MIB
 
 
 class _Placed:
@@ -76,9 +75,7 @@ class Inbox:
     @property
     def item_seqs(self) -> set[int]:
         """The sequence numbers of stored items that no client has been told of."""
-        return {
-            each.item.seq for each in (*self._waiting, self._arriving) if each and not each.is_shown
-        }
+        return {each.item.seq for each in self._all() if not each.is_shown}
 
     @property
     def image_bytes(self) -> int:
@@ -113,7 +110,9 @@ class Inbox:
 
     def take(self) -> list[Input]:
         """Show the waiting input, and add it to the history."""
-        if self._waiting and not self._ends_the_log():
+        if not self._waiting:
+            return []
+        if not self._ends_the_log():
             self._waiting = [self._move(each) for each in self._waiting]
             # This too, or a crash would find it ahead of input that came before it.
             self._arriving = self._arriving and self._move(self._arriving)
@@ -123,11 +122,11 @@ class Inbox:
         self.latest_texts += (each.input.text for each in taken)
         for each in taken:
             if not each.is_shown:
-                self._announce(each.item)
+                for event in start_and_end(self._log.thread_id, each.item):
+                    send(event, self._audience)
             self._history.add_stored(each.input.entries)
-        if taken:
-            self._progress.state.has_answer = False
-            self._note_places()
+        self._progress.state.has_answer = False
+        self._note_places()
         return [each.input for each in taken]
 
     def restore(
@@ -169,9 +168,11 @@ class Inbox:
         if self._waiting and self._until_steered and not self._until_steered.expired():
             self._until_steered.reschedule(0)
 
+    def _all(self) -> list[_Placed]:
+        return [*self._waiting, self._arriving] if self._arriving else self._waiting
+
     def _note_places(self) -> None:
-        placed = filter(None, (*self._waiting, self._arriving))
-        self._progress.update(inputs=[(each.item.seq, len(each.records)) for each in placed])
+        self._progress.update(inputs=[(each.item.seq, len(each.records)) for each in self._all()])
 
     def _place(self, given: Input, owner: object) -> _Placed:
         now = now_ms()
@@ -191,8 +192,3 @@ class Inbox:
         for record in moved.records:
             self._log.append(record)
         return moved
-
-    def _announce(self, item: ItemRecord) -> None:
-        body = encoded_item(item.body)
-        for event in (ItemStarted, ItemCompleted):
-            send(event(self._log.thread_id, item.turn_id, body, item.started_ms), self._audience)

@@ -21,7 +21,8 @@ from turngate.protocol.turns import (
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Image, Message, Part, Text, ToolCall, ToolOutput
 from turngate.text import escape_markup
-from turngate.threads.images import ImageBudget, expected_size, image_bytes, image_url
+from turngate.threads.image_budget import ImageBudget
+from turngate.threads.images import expected_size, image_bytes, image_url
 from turngate.threads.response_items import parts_of
 
 MAX_INPUT_CHARS = 1 << 20

@@ -32,6 +32,10 @@ class ThreadLog:
     def has_unsaved_costs(self) -> bool:
         return any(isinstance(change, LedgerRecord) for change in self._unsaved.values())
 
+    def seal(self) -> None:
+        """Take no more changes. Those that it has can still be flushed."""
+        self.is_sealed = True
+
     def next_seq(self) -> int:
         self.last_seq += 1
         return self.last_seq

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 
-from turngate.protocol.items import encoded_item
 from turngate.protocol.nodes import FollowedTurn
-from turngate.protocol.turns import ItemCompleted, ItemStarted, TurnCompleted
+from turngate.protocol.turns import TurnCompleted
 from turngate.protocol.wire import Notification
 from turngate.store.records import Erase, ItemRecord, TurnRecord
 from turngate.threads.log import Pending
+from turngate.threads.open_item import start_and_end
 from turngate.threads.thread import Thread
 from turngate.threads.views import turn_view
 
@@ -42,11 +42,6 @@ def since_joining(followed: FollowedTurn, items: Iterable[ItemRecord]) -> list[I
         for item in items
         if item.completed_ms and (item.id in started or (after is not None and item.seq > after))
     ]
-
-
-def start_and_end(thread_id: str, item: ItemRecord) -> tuple[ItemStarted, ItemCompleted]:
-    shown = thread_id, item.turn_id, encoded_item(item.body)
-    return ItemStarted(*shown, item.started_ms), ItemCompleted(*shown, item.completed_ms or 0)
 
 
 async def _stored(thread: Thread, turn_id: str, room: int) -> list[TurnRecord | ItemRecord]:

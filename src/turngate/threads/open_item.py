@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
+from msgspec.structs import replace
+
 from turngate.limits import MIB
 from turngate.protocol import items
 from turngate.protocol.deltas import Deltas, DeltaStream
@@ -19,7 +21,7 @@ from turngate.protocol.turns import (
     SummaryPartAdded,
 )
 from turngate.protocol.wire import now_ms
-from turngate.store.records import ItemRecord
+from turngate.store.records import ItemRecord, abandoned
 from turngate.threads.clipped import ClippedText
 from turngate.threads.log import ThreadLog
 from turngate.threads.shortened import shortened
@@ -64,6 +66,12 @@ def item_record(
         completed_ms=ended,
         body=shortened(encode(item), _LARGEST_ITEM_BYTES),
     )
+
+
+def start_and_end(thread_id: str, item: ItemRecord) -> tuple[ItemStarted, ItemCompleted]:
+    """The two events that show an item which is complete already."""
+    shown = thread_id, item.turn_id, items.encoded_item(item.body)
+    return ItemStarted(*shown, item.started_ms), ItemCompleted(*shown, item.completed_ms or 0)
 
 
 class OpenItem(Generic[ItemT]):
@@ -183,6 +191,13 @@ class OpenItem(Generic[ItemT]):
         limit = KEPT_OUTPUT_CHARS if isinstance(self.item, items.Action) else STREAMED_CHARS
         self._texts[section] = stream, ClippedText(limit)
         self._announce_section(section, self._audience)
+
+
+class CarriedItem(OpenItem[items.Item]):
+    """An item that an earlier process left open, until its call shows the same item again."""
+
+    def snapshot(self, ended: int | None = None) -> ItemRecord:
+        return replace(abandoned(self.record), completed_ms=ended) if ended else self.record
 
 
 def _set_text(item: items.Item, texts: dict[Section, str]) -> None:

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from turngate.config.resolved import Config
 from turngate.protocol.policy import ReadOnly, WorkspaceWrite
-from turngate.threads.settings import Settings, with_profile
+from turngate.threads.overrides import with_profile
+from turngate.threads.settings import Settings
 from turngate.threads.thread import Thread
 
 
@@ -38,7 +39,7 @@ def _narrower(parent: Settings, child: Settings) -> dict[str, Any]:
     names = []
     if not _has_sandbox_within(parent, child):
         names += ["sandbox_policy", "permissions", "denials_from"]
-    if parent.approval_policy == "untrusted" != child.approval_policy:
+    if parent.approval_policy == "untrusted" and child.approval_policy != "untrusted":
         names.append("approval_policy")
     is_asked = parent.approvals_reviewer == "user" and parent.approval_policy != "never"
     if is_asked and child.approvals_reviewer != "user":

@@ -44,7 +44,8 @@ class Audience:
 
     def dismiss(self) -> None:
         """Have nobody hear anything more."""
-        self._subscribers = self._observers = ()
+        self._subscribers = ()
+        self._observers = ()
 
 
 def send(notification: Notification, subscribers: Iterable[Hearer]) -> None:

@@ -49,7 +49,7 @@ def suspend_turn(thread: Thread) -> None:
     for item in thread.open_items.values():
         item.checkpoint()
     progress.update(is_suspended=True)
-    thread.log.is_sealed = True
+    thread.log.seal()
     for item in list(thread.open_items.values()):
         if item.item.id not in going_on:
             item.complete()

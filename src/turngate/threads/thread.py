@@ -27,12 +27,11 @@ from turngate.store.records import Field, ItemRecord, StoreError, ThreadRecord
 from turngate.store.rows import Change
 from turngate.threads.active_turn import ActiveTurn
 from turngate.threads.agenda import Agenda
-from turngate.threads.carried_item import CarriedItem
 from turngate.threads.failures import FailedTurns
 from turngate.threads.history import ModelHistory
-from turngate.threads.images import ImageBudget
+from turngate.threads.image_budget import ImageBudget
 from turngate.threads.log import ThreadLog
-from turngate.threads.open_item import ItemT, OpenItem
+from turngate.threads.open_item import CarriedItem, ItemT, OpenItem
 from turngate.threads.settings import Settings, decode_settings
 from turngate.threads.subscriber import Audience, Hearer, Subscriber, send
 
@@ -239,8 +238,10 @@ class Thread:
 
     def carried_item(self, item_id: str) -> CarriedItem | None:
         """The item with this id that an earlier process has left open, if no call has it yet."""
-        carried = (each for each in self.open_items.values() if isinstance(each, CarriedItem))
-        return next((each for each in carried if each.item.id == item_id), None)
+        for each in self.open_items.values():
+            if isinstance(each, CarriedItem) and each.item.id == item_id:
+                return each
+        return None
 
     def start_item(self, turn_id: str, item: ItemT) -> OpenItem[ItemT]:
         """Show an item, or take up the very same one from an earlier process."""
@@ -296,6 +297,7 @@ class Thread:
             self.notify(SettingsUpdated(self.id, settings.on_wire()))
 
     def note_activity(self) -> None:
+        """Have whoever waits for this thread to rest, or to be unused, look at it again."""
         self._on_activity(self)
 
     def refresh_status(self, *, failed: bool = False) -> None:
@@ -314,6 +316,8 @@ class Thread:
         return never_asks and waiting == "waitingOnUserInput"
 
     def _drop_unwatched_questions(self) -> None:
-        for open_request, waiting in () if self.subscribers else self.open_requests.items():
+        if self.subscribers:
+            return
+        for open_request, waiting in self.open_requests.items():
             if self.needs_watcher(waiting):
                 open_request.settle(b"")

@@ -23,6 +23,7 @@ from turngate.turns.questions import ask
 from turngate.turns.telemetry import TurnTelemetry
 
 T = TypeVar("T")
+_REVIEWS_EVERY_ACTION = "reviews every action"
 Switch = Literal["sandbox_approval", "rules", "mcp_elicitations", "request_permissions"]
 """The switch of a granular policy that allows asking about a kind of action."""
 
@@ -109,7 +110,7 @@ class Approvals:
         self._approved = approved
         self._denials = denials
         self._telemetry = telemetry
-        self._reviews_every_action = bool(turn.progress.kept("reviews every action", bool))
+        self._reviews_every_action = bool(turn.progress.kept(_REVIEWS_EVERY_ACTION, bool))
 
     @property
     def asks_inside_sandbox(self) -> bool:
@@ -119,7 +120,7 @@ class Approvals:
     def review_every_action(self) -> None:
         """Have the automatic reviewer judge what the sandbox allows, for the rest of the turn."""
         self._reviews_every_action = self._turn.settings.approval_policy != "untrusted"
-        self._turn.progress.keep("reviews every action", self._reviews_every_action)
+        self._turn.progress.keep(_REVIEWS_EVERY_ACTION, self._reviews_every_action)
 
     @property
     def never_asks(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from turngate.protocol.items import AgentMessage, FunctionCallOutput, UserMessage
+from turngate.protocol.items import AgentMessage, FunctionCallOutput, Item, UserMessage
 from turngate.protocol.turns import EndReason, TurnCompleted, TurnError
 from turngate.protocol.wire import now_ms
 from turngate.providers.history import Entry, Message, Text, ToolOutput
@@ -21,10 +21,9 @@ from turngate.store.records import (
     abandoned,
 )
 from turngate.threads.active_turn import ActiveTurn
-from turngate.threads.carried_item import CarriedItem
 from turngate.threads.clipped import clip
 from turngate.threads.input import Input
-from turngate.threads.open_item import OpenItem
+from turngate.threads.open_item import CarriedItem, OpenItem
 from turngate.threads.profile import PROFILES
 from turngate.threads.progress import FOR_SUBAGENTS, CallState, Progress, ProgressState, Setup
 from turngate.threads.settings import Settings, decode_settings
@@ -161,7 +160,9 @@ class CutTurn:
             call = calls.get(item.id) if item.seq > self.state.calls_seq else None
             if call and call.can_enter:
                 CarriedItem(
-                    item,
+                    Item(item.id),
+                    item.turn_id,
+                    stored=item,
                     log=thread.log,
                     audience=thread.audience,
                     open_items=thread.open_items,

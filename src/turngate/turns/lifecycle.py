@@ -18,9 +18,7 @@ from turngate.threads.input import Input
 from turngate.threads.profile import Profile
 from turngate.threads.progress import CallState, Progress
 from turngate.threads.settings import Settings
-from turngate.threads.suspension import (
-    suspend_turn,
-)
+from turngate.threads.suspension import suspend_turn
 from turngate.threads.thread import STOP_SECONDS, Thread
 from turngate.threads.views import PREVIEW_CHARS, turn_view
 from turngate.turns.errors import TurnFailedError

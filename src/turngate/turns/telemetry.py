@@ -71,9 +71,10 @@ class TurnTelemetry:
         self._measure("sum", "codex.conversation.turn.count", 1, status=record.status)
         self._measure("histogram", "codex.turn.e2e_duration_ms", took, status=record.status)
         self._measure("histogram", "codex.turn.tool.call", self._tool_calls)
-        for kind in _TOKEN_KINDS if self._used else ():
-            tokens = getattr(self._used, f"{kind}_tokens")
-            self._measure("histogram", "codex.turn.token_usage", tokens, token_type=kind)
+        if self._used:
+            for kind in _TOKEN_KINDS:
+                tokens = getattr(self._used, f"{kind}_tokens")
+                self._measure("histogram", "codex.turn.token_usage", tokens, token_type=kind)
         facts = {**self._common, "turn.kind": self._turn.profile.name, "turn.status": record.status}
         span = Span(
             name="turn",
@@ -125,7 +126,8 @@ class TurnTelemetry:
         facts: dict[str, str | int] = {"endpoint": path, "attempt": attempt, "duration_ms": took}
         if isinstance(outcome, ProviderError):
             failure = facts["error.type"] = outcome.kind
-            facts |= {"http.response.status_code": outcome.status} if outcome.status else {}
+            if outcome.status:
+                facts["http.response.status_code"] = outcome.status
         elif isinstance(outcome, BaseException):
             failure = facts["error.type"] = type(outcome).__name__
         else:

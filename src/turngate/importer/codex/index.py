@@ -28,7 +28,7 @@ from turngate.providers.pool import Providers
 from turngate.runtime import Refresher, Supervisor
 from turngate.store.records import END, Erase, ThreadRecord
 from turngate.store.rollouts import Rollout, Rollouts
-from turngate.threads.settings import resolve_settings
+from turngate.threads.overrides import resolve_settings
 from turngate.threads.thread import Thread
 
 log = logging.getLogger(__name__)
