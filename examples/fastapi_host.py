@@ -1,6 +1,8 @@
 """A support desk on FastAPI: an agent triages each message, and a person approves its refunds.
 
-    AGENT_TOKEN=... uvicorn fastapi_host:api --port 4500 --timeout-graceful-shutdown 5
+    pip install fastapi 'uvicorn[standard]'
+    AGENT_TOKEN=... uvicorn --app-dir examples \\
+        fastapi_host:api --port 4500 --timeout-graceful-shutdown 5
 
     POST /chats?customer=42       opens a chat
     POST /chats/CHAT/messages     the webhook: {"id": ..., "text": ...} gives a `Triage`

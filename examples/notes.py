@@ -1,4 +1,4 @@
-"""A server with a method and a tool of its own. `python notes.py` serves it on stdio."""
+"""A server with a method and a tool of its own. `python examples/notes.py` serves it on stdio."""
 
 import asyncio
 

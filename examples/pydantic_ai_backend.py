@@ -1,6 +1,7 @@
 """A pydantic-ai agent behind the official UI.
 
-    python pydantic_ai_backend.py openai:gpt-5.5 ws://127.0.0.1:4500
+    pip install 'pydantic-ai-slim[openai]'
+    python examples/pydantic_ai_backend.py openai:gpt-5.5 ws://127.0.0.1:4500
     codex --remote ws://127.0.0.1:4500
 
 With the model name `test` it needs no key.
