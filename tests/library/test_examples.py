@@ -191,3 +191,10 @@ async def test_the_fastapi_example_is_a_whole_product_on_two_nodes(start_example
     await asyncio.gather(third.exited(), fourth.stop())
     logs = "".join(node.log for node in (first, second, third, fourth))
     assert logs.count("refunded 5 euros to customer 42") == 1
+
+
+async def test_a_scripted_response_ends_with_the_list_that_other_clients_read(model):
+    body = {"model": "scripted-model", "input": [{"role": "user", "content": "hi"}], "stream": True}
+    async with aiohttp.request("POST", f"{model.url}/responses", json=body) as response:
+        last = json.loads((await response.text()).rpartition("data: ")[2])
+    assert (last["type"], last["response"]["output"]) == ("response.completed", [])

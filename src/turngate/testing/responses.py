@@ -156,7 +156,8 @@ class ResponsesApi(Api):
         status = "incomplete" if at_limit else "completed"
         details = {"reason": "max_output_tokens"} if at_limit else None
         response = {"id": self.id, "status": status, "usage": usage, "incomplete_details": details}
-        return last + event(f"response.{status}", response=response)
+        # The items were streamed already, but other clients need `output` to be a list.
+        return last + event(f"response.{status}", response={**response, "output": []})
 
     def _add(self, **item: object) -> bytes:
         self._item = item
