@@ -82,7 +82,8 @@ def _reasons():
             if isinstance(node, ast.ClassDef) and "RpcError" in map(ast.unparse, node.bases):
                 calls += _calls(node, "super().__init__")
         for call in calls:
-            match call.args:
+            named = (each.value for each in call.keywords if each.arg in ("reason", "code"))
+            match [*call.args, *named]:
                 case [_, ast.Constant(reason)]:
                     reasons[errors.INVALID_REQUEST].add(reason)
                 case [_, ast.Constant(reason), ast.Name(code)]:

@@ -62,7 +62,7 @@ UNSERVED = (
         "thread/increment_elicitation thread/decrement_elicitation",
     ),
     Unserved(
-        "turngate runs commands only on its own machine",
+        "turngate adds no environment at run time; choose one with the setting `environment`",
         "environment/add environment/status thread/environment/attach",
     ),
     Unserved(
