@@ -1,8 +1,11 @@
 """What both stores guarantee."""
 
 import asyncio
+import itertools
+import threading
 from decimal import Decimal
 
+import apsw
 import pytest
 from msgspec.structs import replace
 
@@ -27,6 +30,7 @@ from turngate.store.records import (
     ThreadQuery,
     TurnRecord,
 )
+from turngate.store.sqlite_file import SqliteConnection
 
 ODD = "a\0b\1\2\1\3 'é?1$1\\%_\U0001f600\0"
 
@@ -106,6 +110,36 @@ async def test_writes_land_in_order_even_if_their_callers_are_cancelled(store, r
     await asyncio.wait(writes)
     assert (await store.thread(thread.id)).name == "30"
     assert len(await store.history(thread.id, SeqRange())) == 30
+
+
+async def test_no_write_overtakes_one_that_another_server_holds_up(
+    open_store, tmp_path, record, monkeypatch
+):
+    store = await open_store(tmp_path)
+    await store.create(thread := record())
+    begin, tries, gathered = SqliteConnection.transaction, itertools.count(), threading.Event()
+
+    def transaction(db):  # the first try is all three together, and the second the first alone
+        if next(tries) == 1:
+            raise apsw.BusyError
+        return begin(db)
+
+    async def hold_the_thread(_):
+        loop.call_soon_threadsafe(held.set)
+        gathered.wait()
+
+    def write(*changes):
+        return store.database.write(lambda db: rows.apply(db, thread.id, changes))
+
+    loop, held = asyncio.get_running_loop(), asyncio.Event()
+    store.database.read(hold_the_thread)
+    await held.wait()
+    monkeypatch.setattr(SqliteConnection, "transaction", transaction)
+    writes = write(item(1, body=b"1")), write(item(1, body=b"2")), write(Field("cwd", None))
+    gathered.set()
+    *_, refusal = await asyncio.gather(*writes, return_exceptions=True)
+    assert isinstance(refusal, RpcError)
+    assert await store.history(thread.id, SeqRange()) == [item(1, body=b"2")]
 
 
 async def test_history_pages_by_number_and_by_size(store, record):

@@ -5,13 +5,17 @@ import subprocess
 import pytest
 
 from tests.codex_threads.conftest import write_rollout  # noqa: F401
+from tests.codex_threads.rollouts import rescan
 from tests.store.test_contract import settlement
 from tests.support.events import texts
 from tests.support.programs import TURNGATE
+from turngate.principal import Principal
 from turngate.protocol.imports import History, Success
-from turngate.store.copy import copy_ledgers
+from turngate.store import users
+from turngate.store.copy import copy_ledgers, copy_users
 from turngate.store.imports import HistoryPart, Imports
 from turngate.store.ledger import Ledger
+from turngate.store.user_values import StoredValues
 
 
 @pytest.fixture
@@ -101,6 +105,22 @@ async def test_a_second_copy_brings_the_end_of_a_cost_or_import_that_was_open(
     assert await Imports(target.database).histories() == [whole]
 
 
+async def test_a_users_own_values_come_along_once_and_open_on_another_node(
+    open_store, database, tmp_path
+):
+    source, target = await open_store(tmp_path / "store"), await open_store(database.url)
+    other = await open_store(database.url, home=tmp_path / "another node")
+    before, after = (StoredValues(each.database, "alice") for each in (source, other))
+    alice = users.UserRecord(Principal("alice"))
+    await source.database.write(lambda db: users.put(db, alice))
+    await before.put("key", "old")
+    await copy_users(source, target)
+    assert await after.get("key") == "old"
+    await after.put("key", "new")
+    await copy_users(source, target)
+    assert await after.get("key") == "new"
+
+
 async def test_a_thread_of_codex_that_was_only_listed_arrives_with_its_history(
     user,
     write_rollout,  # noqa: F811
@@ -111,6 +131,7 @@ async def test_a_thread_of_codex_that_was_only_listed_arrives_with_its_history(
     turngate,
 ):
     (kept, _), (gone, path) = write_rollout("kept"), write_rollout("gone")
+    await rescan(user)
     assert len((await user.call("thread/list"))["data"]) == 2
     await user.app.__aexit__()
     path.unlink()

@@ -16,13 +16,15 @@ from tests.store import released
 from tests.store.released import MIGRATIONS
 from tests.support.events import texts
 from tests.support.programs import TURNGATE
+from turngate.store.checkpoints import Checkpoint, Checkpoints
 from turngate.store.damage import find_damage
 from turngate.store.keys import KeyFolder
 from turngate.store.locks import Locks
-from turngate.store.pages import PAGE_BYTES
 from turngate.store.records import SeqRange, StoreError
 from turngate.store.recover import recover
-from turngate.store.sqlite_file import SqliteConnection
+from turngate.store.sqlite_file import PAGE_BYTES, SqliteConnection
+from turngate.threads.log import ThreadLog
+from turngate.threads.progress import Progress
 
 PAGE = 4096
 OWNERS = ["thread_owners", "thread_owners_by_name", "sqlite_autoindex_thread_owners_1"]
@@ -211,6 +213,19 @@ async def test_a_zeroed_end_of_an_item_is_an_error_and_not_a_broken_reply(open_s
     assert find_damage(folder) == "a row of `items` is garbled"
     with pytest.raises(StoreError, match="turngate store recover"):
         await (await open_store(folder)).history("t", SeqRange())
+
+
+async def test_what_an_open_turn_keeps_is_not_taken_for_damage(open_store, folder, record):
+    store = await open_store(folder)
+    await store.create(thread := record())
+    log = ThreadLog(store, thread.id, 0)
+    progress = Progress(Checkpoint("t", "s", b"{}", b"{}"), fate=None, log=log, on_rest=list)
+    progress.update()
+    progress.keep("ends in zeros", b"\xff\0\0")
+    await log.commit()
+    assert (await Checkpoints(store.database).of(thread.id)).notes.keys() == {"ends in zeros"}
+    await store.close()
+    assert find_damage(folder) is None
 
 
 @pytest.mark.parametrize(

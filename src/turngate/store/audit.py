@@ -13,7 +13,7 @@ async def prune(database: Database, before_us: int) -> None:
     """Delete the older entries, in writes that are too short to hold up a turn."""
     deleted = _BATCH
     while deleted == _BATCH:
-        deleted = len(await database.write(lambda db: db.fetch(_PRUNE, before_us)))
+        deleted = len(await database.execute(_PRUNE, before_us))
 
 
 async def entries(
@@ -34,4 +34,4 @@ async def entries(
         f"SELECT * FROM audit WHERE {' AND '.join(terms) or 'true'}"
         f" ORDER BY at_us DESC, id DESC LIMIT {values.bind(limit)}"
     )
-    return [AuditEntry(*row) for row in await database.read(lambda db: db.fetch(sql, *values))]
+    return [AuditEntry(*row) for row in await database.fetch(sql, *values)]

@@ -53,9 +53,7 @@ class Bodies:
 
     async def total_size(self, span: SeqRange) -> int:
         """How many bytes the items and the context in a span have."""
-        found = await self._database.read(
-            lambda db: db.fetch(_TOTAL_SIZE, self._id, span.low, span.high)
-        )
+        found = await self._database.fetch(_TOTAL_SIZE, self._id, span.low, span.high)
         return sum(int(size or 0) for size in found[0])
 
     async def context_sizes(self, high: int = END) -> list[BodySize]:
@@ -73,13 +71,12 @@ class Bodies:
         query = rows.within(
             ItemRecord, thread_id=self._id, span=batch, condition=_SUMMARY if summary else "true"
         )
-        return [ItemRecord(*row) for row in await self._database.read(lambda db: db.fetch(*query))]
+        return [ItemRecord(*row) for row in await self._database.fetch(*query)]
 
     async def context(self, batch: SeqRange) -> list[ContextRecord]:
         """The entries of a batch. A body past `LARGEST_BODY` is empty, like an item's."""
         query = rows.within(ContextRecord, self._id, batch)
-        found = await self._database.read(lambda db: db.fetch(*query))
-        return [ContextRecord(*row) for row in found]
+        return [ContextRecord(*row) for row in await self._database.fetch(*query)]
 
     async def pieces(self, table: Table, seq: int) -> AsyncIterator[bytes]:
         for start in itertools.count(0, _PIECE_BYTES):

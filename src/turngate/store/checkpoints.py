@@ -29,7 +29,7 @@ class CheckpointChange(msgspec.Struct):
 
 
 class Checkpoint(CheckpointChange):
-    """The part that never changes. A `Standing` follows it in the same commit."""
+    """The settings and the setup of an open turn. A `Standing` follows it in the same commit."""
 
     server: str
     """The kind of server that runs the turn."""
@@ -38,7 +38,7 @@ class Checkpoint(CheckpointChange):
 
 
 class Standing(CheckpointChange):
-    """How the turn stands now."""
+    """The part of a checkpoint that changes while its turn runs."""
 
     fate: EndReason | None
     """Why it ends if it is cut. None if it goes on."""
@@ -54,6 +54,7 @@ class Note(CheckpointChange):
 
     name: str
     body: bytes
+    """JSON, as all that the store keeps as bytes. Anything else is taken for damage."""
 
     @property
     def key(self) -> str:
@@ -145,12 +146,12 @@ class Checkpoints:
         async def job(db: Sql) -> StoredProgress | None:
             if not (found := await db.fetch(_CHECKPOINT, thread_id)):
                 return None
-            turn_id, server, settings, setup, fate, waits, state = found[0]
+            turn_id, server, settings, setup, fate, waits, state, deadline_ms = found[0]
             notes = await db.fetch(_NOTES, thread_id, turn_id)
             questions = [Question(*row) for row in await db.fetch(_ASKED, thread_id, turn_id)]
             return StoredProgress(
                 Checkpoint(turn_id, server, await unseal(settings, db.keys), setup),
-                Standing(turn_id, fate, bool(waits), state),
+                Standing(turn_id, fate, bool(waits), state, deadline_ms),
                 notes={row[0]: row[1] for row in notes},
                 questions={each.id: each for each in questions},
             )
@@ -162,12 +163,11 @@ class Checkpoints:
 
     async def running(self, server: str) -> list[str]:
         """The threads whose turn has work to do on this kind of server, which may be at it."""
-        return [row[0] for row in await self._database.read(lambda db: db.fetch(_RUNNING, server))]
+        return await self._database.column(_RUNNING, server)
 
     async def overdue(self, server: str) -> list[str]:
         """The threads whose turn waits for an answer, though its time is up."""
-        found = await self._database.read(lambda db: db.fetch(_OVERDUE, server, now_ms()))
-        return [row[0] for row in found]
+        return await self._database.column(_OVERDUE, server, now_ms())
 
     async def doom(self, thread_ids: list[str], fate: EndReason) -> None:
         """Keep the turns of these threads, which no server has, from going on."""
@@ -176,15 +176,15 @@ class Checkpoints:
 
     async def wake_tree(self, root_id: str) -> None:
         """Have the turns of a tree count as running again, but for those that ask a question."""
-        await self._database.write(lambda db: db.fetch(_WAKE_TREE, root_id))
+        await self._database.execute(_WAKE_TREE, root_id)
 
     async def is_tree_asking(self, root_id: str) -> bool:
         """Whether a turn of this tree has a question, or an answer that it has yet to take."""
-        return bool(await self._database.read(lambda db: db.fetch(_TREE_ASKS, root_id)))
+        return bool(await self._database.fetch(_TREE_ASKS, root_id))
 
     async def answered(self, server: str) -> list[Question]:
         """The questions whose answers their turns have yet to take. Their params are left out."""
-        found = await self._database.read(lambda db: db.fetch(_ANSWERED, server))
+        found = await self._database.fetch(_ANSWERED, server)
         return [Question(*row) for row in found]
 
     async def waiting(
@@ -198,15 +198,15 @@ class Checkpoints:
 
     async def approvals_by_thread(self, server: str) -> dict[str, int]:
         """How many approvals each turn that outlives its server waits for."""
-        found = await self._database.read(lambda db: db.fetch(_APPROVALS, server))
+        found = await self._database.fetch(_APPROVALS, server)
         return {row[0]: row[1] for row in found}
 
     async def asking(self, server: str) -> list[str]:
         """The threads whose turn outlives its server and has an open question, oldest first."""
-        return [row[0] for row in await self._database.read(lambda db: db.fetch(_ASKING, server))]
+        return await self._database.column(_ASKING, server)
 
     async def open_question(self, server: str, question_id: str) -> Question | None:
-        found = await self._database.read(lambda db: db.fetch(_OPEN, server, question_id))
+        found = await self._database.fetch(_OPEN, server, question_id)
         return Question(*found[0]) if found else None
 
     async def answer(self, question_id: str, result: bytes) -> tuple[bool, bytes | None]:
@@ -238,7 +238,7 @@ _OPEN_TURN = """
         ON t.thread_id = c.thread_id AND t.id = c.turn_id
     WHERE c.thread_id = ?1 AND t.status = 'inProgress'"""
 _CHECKPOINT = """
-    SELECT turn_id, server, settings, setup, fate, waits, state FROM checkpoints
+    SELECT turn_id, server, settings, setup, fate, waits, state, deadline_ms FROM checkpoints
     WHERE thread_id = ?1"""
 _NOTES = "SELECT name, body FROM notes WHERE thread_id = ?1 AND turn_id = ?2"
 _ASKED = f"SELECT {_QUESTION} FROM questions AS q WHERE thread_id = ?1 AND turn_id = ?2"

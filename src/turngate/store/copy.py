@@ -8,13 +8,13 @@ from typing import Literal
 import msgspec
 
 from turngate.protocol.errors import RpcError
-from turngate.store import agendas, ledger, rows, users
+from turngate.store import agendas, ledger, rows, user_values, users
 from turngate.store.agendas import AgendaChange
 from turngate.store.bodies import newest_batch
 from turngate.store.imports import PUT_SESSION
 from turngate.store.records import END, Erase, ThreadRecord
 from turngate.store.rollouts import Rollouts
-from turngate.store.sql import Row, Sql, marks, upsert
+from turngate.store.sql import Row, Sql, insert, marks, upsert
 from turngate.store.store import Store
 
 Outcome = Literal["copied", "unchanged"]
@@ -63,13 +63,12 @@ async def _copy_claimed(
 ) -> Outcome:
     thread_id = record.id
     sql = "SELECT state FROM copies WHERE thread_id = ?1"
-    found = await target.database.read(lambda db: db.fetch(sql, thread_id))
-    copied = found[0][0] if found else None
+    copied = await target.database.value(sql, thread_id)
     agenda = await source.database.read(lambda db: agendas.whole(db, thread_id))
     state = _state(record, last_seq, agenda)
     if copied == state:
         return "unchanged"
-    sessions = await source.database.read(lambda db: db.fetch(_SESSIONS, thread_id))
+    sessions = await source.database.fetch(_SESSIONS, thread_id)
 
     async def job(db: Sql) -> Outcome:  # on PostgreSQL, so it may wait for the source
         await db.claim(thread_id)
@@ -96,20 +95,24 @@ async def _copy_claimed(
 
 
 async def copy_users(source: Store, target: Store) -> None:
-    """Copies the users whom the target lacks, and the removal of any other."""
+    """Copies the users whom the target lacks, with their values, and the removal of others."""
     records = await source.database.read(lambda db: users.changed_since(db, 0))
 
-    async def job(db: Sql) -> None:
+    async def job(db: Sql) -> None:  # on PostgreSQL, so it may wait for the source
         for record in records:
-            there = await users.get(db, record.principal.name)
+            name = record.principal.name
+            there = await users.get(db, name)
             if not there or record.removed > there.removed:
                 await users.put(db, record)
+            if not there:
+                values = await source.database.read(partial(user_values.sealed_rows, owner=name))
+                await user_values.put_sealed_rows(db, values)
 
     await target.database.write(job)
 
 
 async def copy_ledgers(source: Store, target: Store) -> AsyncIterator[int]:
-    """Copies costs and the history of imports, and yields the size of each page that is done."""
+    """Copies costs, the audit trail and the history of imports. Yields the size of each page."""
     for table, key in _LEDGER_KEYS.items():
         after: Row = ()
         while page := await _copy_page(source, target, table=table, after=after):
@@ -121,11 +124,10 @@ async def _copy_page(source: Store, target: Store, *, table: str, after: Row) ->
     key = _LEDGER_KEYS[table]
     rest = f"({key}) > ({marks(len(after))})" if after else "true"
     select = f"SELECT * FROM {table} WHERE {rest} ORDER BY {key} LIMIT {_PAGE}"
-    page = await source.database.read(lambda db: db.fetch(select, *after))
+    page = await source.database.fetch(select, *after)
     if page:
-        if_known = _ENDINGS.get(table, "DO NOTHING")
-        insert = f"INSERT INTO {table} VALUES ({marks(len(page[0]))}) ON CONFLICT {if_known}"
-        await target.database.write(lambda db: db.run(insert, page))
+        sql = insert(table, len(page[0]), _ENDINGS.get(table))
+        await target.database.write(lambda db: db.run(sql, page))
     return page
 
 

@@ -109,7 +109,7 @@ class Imports:
 
     async def stamps(self) -> dict[str, str | None]:
         """The stamp of each session in the ledger, by its path."""
-        found = await self._database.read(lambda db: db.fetch(f"SELECT path, stamp {_LEDGER}"))
+        found = await self._database.fetch(f"SELECT path, stamp {_LEDGER}")
         own = (row for row in found if _prefix_of(row[0]) == self._prefix)
         return {key.removeprefix(self._prefix): stamp for key, stamp in own}
 

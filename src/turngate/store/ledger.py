@@ -25,7 +25,7 @@ from turngate.store.records import (
     ThreadOwner,
 )
 from turngate.store.spawns import descendants_of
-from turngate.store.sql import Database, Row, Sql, Values, marks
+from turngate.store.sql import Database, Row, Sql, Values, insert
 
 NANO = 10**9
 _TABLES = {
@@ -93,8 +93,7 @@ def insertion(record: LedgerRecord) -> tuple[str, Row]:
             used["searches"] = searches
         values[_USED] = msgspec.json.encode(used)
         values[_PRICE] = msgspec.json.encode(record.price)
-    if_known = UPDATES.get(table, "DO NOTHING")
-    return f"INSERT INTO {table} VALUES ({marks(len(values))}) ON CONFLICT {if_known}", values
+    return insert(table, len(values), UPDATES.get(table)), values
 
 
 def month_of(at_ms: int) -> str:
@@ -126,8 +125,7 @@ class Ledger:
     async def charged(self, owner: str, month: str) -> Decimal:
         """The dollars that count against a user's budget."""
         sql = "SELECT coalesce(sum(nano_usd), 0) FROM charges WHERE owner = ?1 AND month = ?2"
-        ((nano_usd,),) = await self._database.read(lambda db: db.fetch(sql, owner, month))
-        return Decimal(nano_usd) / NANO
+        return Decimal(await self._database.value(sql, owner, month)) / NANO
 
     async def keep_listed(self, requests: Sequence[RequestRecord]) -> None:
         sql = "UPDATE requests SET listed_usd = ?1 WHERE (turn_ms, turn_id, number) = (?2, ?3, ?4)"
@@ -138,9 +136,7 @@ class Ledger:
         self, backend: str, account: str, due_ms: int, next_ms: int, limit: int
     ) -> list[Settlement]:
         """Takes the oldest settlements that are due. Nobody else gets them before `next_ms`."""
-        rows = await self._database.write(
-            lambda db: db.fetch(_TAKE_DUE, backend, account, due_ms, next_ms, limit)
-        )
+        rows = await self._database.execute(_TAKE_DUE, backend, account, due_ms, next_ms, limit)
         return sorted(map(_settlement, rows), key=lambda each: each.ended_ms)
 
     async def conclude(self, outcomes: Sequence[Settlement]) -> dict[str, str | None]:
@@ -154,13 +150,13 @@ class Ledger:
 
     async def give_up(self, backend: str, account: str, reason: UnsettledReason) -> None:
         sql = f"{_GIVE_UP} AND account = ?3"
-        await self._database.write(lambda db: db.fetch(sql, reason, backend, account))
+        await self._database.execute(sql, reason, backend, account)
 
     async def give_up_others(self, backend: str, account: str, due_ms: int) -> None:
         """Gives up the settlements of other accounts that have been due since `due_ms`."""
         sql = f"{_GIVE_UP} AND account != ?3 AND due_ms <= ?4"
         reason = "accountChanged"
-        await self._database.write(lambda db: db.fetch(sql, reason, backend, account, due_ms))
+        await self._database.execute(sql, reason, backend, account, due_ms)
 
 
 async def _conditions(db: Sql, chosen: Selection, values: Values) -> str:

@@ -6,9 +6,9 @@ import msgspec
 
 from turngate.protocol.threads import MetadataValue
 from turngate.store.records import ThreadRecord
-from turngate.store.sql import Sql, Values
+from turngate.store.sql import Sql, Values, insert
 
-_PUT = "INSERT INTO metadata VALUES (?1, ?2) ON CONFLICT DO NOTHING"
+_PUT = insert("metadata", 2)
 
 
 def _entries(metadata: Mapping[str, MetadataValue]) -> list[bytes]:

@@ -10,8 +10,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-PAGE_BYTES = 1024
-"""The page size of a new store. A turn changes some forty pages, and each is written whole."""
+from turngate.store.sqlite_file import PAGE_BYTES
+
 _PAGE_SIZES = PAGE_BYTES, 4096
 """A store that an earlier release made has the second."""
 _MAGIC = b"SQLite format 3\0"

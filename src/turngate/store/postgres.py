@@ -15,7 +15,7 @@ from turngate.store.keys import KeyFolder
 from turngate.store.node import Node
 from turngate.store.pool import ALONE, MAINTENANCE_SECONDS, escape, translated
 from turngate.store.records import END, Erase, StoreError, lease_lost
-from turngate.store.sql import Job, Row
+from turngate.store.sql import Database, Job, Row
 from turngate.store.url import DatabaseUrl
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class _Sql:
         await thread_rows.apply(self, thread_id, [Erase(0, END)])
 
 
-class Postgres:
+class Postgres(Database):
     """A store that many nodes share. Nothing can be claimed before `node.join`."""
 
     def __init__(

@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from turngate.store.locks import Locks
 from turngate.store.pages import PageFile
 from turngate.store.records import StoreError, ThreadRecord
 from turngate.store.salvage import Losses, Salvage
-from turngate.store.sql import migrations
+from turngate.store.sql import insert, migrations
 from turngate.store.sqlite_file import FILE_NAME, SqliteConnection, opening, store_files
 
 SettingsMaker = Callable[[str, str, str], bytes]
@@ -81,6 +82,7 @@ def _fill(
     target: SqliteConnection, source: PageFile, make_settings: SettingsMaker
 ) -> tuple[dict[str, str], Losses]:
     db = target.raw
+    db.pragma("journal_mode", "delete")  # in the log, a write's time grows with its size squared
     with target.transaction():
         salvage = Salvage(source, db)
         losses = salvage.run()
@@ -90,14 +92,15 @@ def _fill(
         for thread_id in sorted({*with_history, *salvage.thread_remains}):
             if not db.execute("SELECT 1 FROM threads WHERE id = ?", (thread_id,)).get:
                 remains = salvage.thread_remains.get(thread_id, {})
-                _put(target, _stand_in(db, thread_id, remains=remains, make_settings=make_settings))
+                record = _stand_in(db, thread_id, remains=remains, make_settings=make_settings)
+                target.perform(partial(rows.apply, thread_id=thread_id, changes=[record]))
                 losses.named[thread_id]["threads"] = 1
         if "turns" in losses.unnamed or any(lost["turns"] for lost in losses.named.values()):
             db.execute(_STAND_IN_TURNS)
         _restore_owners(target, salvage, losses)
     target.seal()
     target.rewrite()
-    db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)  # closing would hide a failure of it
+    db.pragma("journal_mode", "wal")
     names = db.execute("SELECT id, coalesce(name, preview) FROM threads")
     return {str(thread_id): str(name) for thread_id, name in names}, losses
 
@@ -120,10 +123,6 @@ def _restore_owners(target: SqliteConnection, salvage: Salvage, losses: Losses) 
     for thread_id in orphans:
         db.execute(_PUT_OWNER, (thread_id, UNKNOWN_OWNER))
         losses.named[thread_id]["thread_owners"] = 1
-
-
-def _put(target: SqliteConnection, record: ThreadRecord) -> None:
-    target.perform(lambda db: rows.apply(db, record.id, [record]))
 
 
 def _stand_in(
@@ -168,7 +167,7 @@ _WITHOUT_A_THREAD = """
     SELECT thread_id FROM items UNION SELECT thread_id FROM context
     UNION SELECT thread_id FROM turns
     EXCEPT SELECT id FROM threads EXCEPT SELECT thread_id FROM deletions"""
-_PUT_OWNER = "INSERT INTO thread_owners VALUES (?, ?) ON CONFLICT DO NOTHING"
+_PUT_OWNER = insert("thread_owners", 2)
 _WITHOUT_AN_OWNER = "SELECT id FROM threads EXCEPT SELECT thread_id FROM thread_owners"
 _HAS_HAD_USERS = """
     SELECT 1 FROM users UNION ALL SELECT 1 FROM thread_owners UNION ALL SELECT 1 FROM charges

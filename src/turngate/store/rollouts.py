@@ -30,13 +30,13 @@ class Rollouts:
         self._database = database
 
     async def all(self) -> dict[str, Rollout]:
-        found = await self._database.read(lambda db: db.fetch(_ALL))
+        found = await self._database.fetch(_ALL)
         return {row[0]: Rollout(*row) for row in found}
 
     async def deleted(self) -> set[str]:
         """The threads that were deleted here. Only their ids and paths are kept."""
         sql = "SELECT thread_id FROM rollouts WHERE thread_id NOT IN (SELECT id FROM threads)"
-        return {row[0] for row in await self._database.read(lambda db: db.fetch(sql))}
+        return set(await self._database.column(sql))
 
     async def get(self, thread_id: str) -> Rollout | None:
         return await self._database.read(lambda db: _get(db, thread_id))
@@ -77,7 +77,7 @@ class Rollouts:
 
     async def copied(self, thread_id: str, stamp: str | None, state: str | None) -> None:
         sql = "UPDATE rollouts SET copied_stamp = ?1, copied_state = ?2 WHERE thread_id = ?3"
-        await self._database.write(lambda db: db.fetch(sql, stamp, state, thread_id))
+        await self._database.execute(sql, stamp, state, thread_id)
 
 
 async def _get(db: Sql, thread_id: str) -> Rollout | None:

@@ -64,9 +64,6 @@ COLUMNS = {
 }
 _PUT = {kind: upsert(table, "thread_id, seq", COLUMNS[kind][1:]) for kind, table in TABLES.items()}
 _PUT[TurnRecord] = upsert("turns", "thread_id, seq", COLUMNS[TurnRecord][1:], fixed="id")
-_SELECT = {
-    kind: f"SELECT {', '.join(COLUMNS[kind])} FROM {table}" for kind, table in TABLES.items()
-}
 _NO_BYTES = "CAST('' AS BLOB)"
 _LIST_THREADS = _SELECT_THREADS.replace("settings", _NO_BYTES).replace(_CHILDREN, "0")
 _encode = msgspec.json.encode
@@ -90,7 +87,8 @@ def _ending(error: TurnError | None, reason: EndReason | None) -> bytes | None:
 def _turn(row: Row) -> TurnRecord:
     record = TurnRecord(*row[:-1])
     if row[-1]:
-        *error, record.end_reason = astuple(ending := _decode_ending(row[-1]))
+        ending = _decode_ending(row[-1])
+        *error, record.end_reason = astuple(ending)
         record.error = TurnError(*error) if ending.message or not ending.end_reason else None
     return record
 
@@ -140,28 +138,38 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
                 batches[sql].append(values)
             case Erase():
                 await flush()
-                for table in TABLES.values():
-                    sql = f"DELETE FROM {table} WHERE thread_id = ?1 AND seq >= ?2 AND seq < ?3"
-                    await db.fetch(sql, thread_id, change.seq, change.end)
-                if change.end == END:
-                    await agendas.forget_erased_turns(db, thread_id)
+                await _erase(db, thread_id, change)
             case ThreadRecord():
-                columns = await _stored(db, columns_of(change))
-                await metadata.put(db, change)
-                batches[_PUT_THREAD].append(tuple(columns.values()))
-                beside: list[LedgerRecord] = [change.spawn] if change.spawn else []
-                beside += [ThreadOwner(change.id, change.owner)] if change.owner else []
-                for record in beside:
-                    sql, values = ledger.insertion(record)
-                    batches[sql].append(values)
+                await _put_thread(db, change)
             case _:
                 await agendas.apply(db, thread_id, change)
     await flush()
-    fields = await _stored(db, fields)
     if fields:
-        assignments = ", ".join(f"{name} = ?{number}" for number, name in enumerate(fields, 2))
-        sql = f"UPDATE threads SET {assignments} WHERE id = ?1"
-        await db.fetch(sql, thread_id, *fields.values())
+        await _update_thread(db, thread_id, fields)
+
+
+async def _erase(db: Sql, thread_id: str, change: Erase) -> None:
+    for table in TABLES.values():
+        sql = f"DELETE FROM {table} WHERE thread_id = ?1 AND seq >= ?2 AND seq < ?3"
+        await db.fetch(sql, thread_id, change.seq, change.end)
+    if change.end == END:
+        await agendas.forget_erased_turns(db, thread_id)
+
+
+async def _put_thread(db: Sql, record: ThreadRecord) -> None:
+    columns = await _stored(db, columns_of(record))
+    await db.fetch(_PUT_THREAD, *columns.values())
+    await metadata.put(db, record)
+    if record.spawn:
+        await apply(db, record.id, [record.spawn])
+    if record.owner:
+        await apply(db, record.id, [ThreadOwner(record.id, record.owner)])
+
+
+async def _update_thread(db: Sql, thread_id: str, fields: dict[str, Any]) -> None:
+    columns = await _stored(db, fields)
+    assignments = ", ".join(f"{name} = ?{number}" for number, name in enumerate(columns, 2))
+    await db.fetch(f"UPDATE threads SET {assignments} WHERE id = ?1", thread_id, *columns.values())
 
 
 def _thread(row: Row) -> ThreadRecord:
@@ -247,7 +255,7 @@ def within(
 
 async def whole(db: Sql, kind: type[Body], thread_id: str, span: SeqRange) -> list[Body]:
     """The items or the context in a span, whatever their size."""
-    sql = f"{_SELECT[kind]} {in_span(span)}"
+    sql = f"SELECT {', '.join(COLUMNS[kind])} FROM {TABLES[kind]} {in_span(span)}"
     return [kind(*row) for row in await db.fetch(sql, thread_id, span.low, span.high, span.limit)]
 
 
@@ -270,7 +278,7 @@ async def last_message(db: Sql, thread_id: str, turn: TurnRecord) -> ItemRecord 
 async def open_items(db: Sql, thread_id: str) -> list[ItemRecord]:
     """A thread's open items, but for any past `LARGEST_BODY`, which readers show as closed."""
     sql = (
-        f"{_SELECT[ItemRecord]} INDEXED BY open_items"
+        f"SELECT {', '.join(COLUMNS[ItemRecord])} FROM items INDEXED BY open_items"
         f" WHERE thread_id = ?1 AND completed_ms IS NULL AND length(body) <= {LARGEST_BODY}"
     )
     return [ItemRecord(*row) for row in await db.fetch(sql, thread_id)]

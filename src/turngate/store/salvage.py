@@ -13,7 +13,7 @@ import apsw
 from turngate.store import checkpoints
 from turngate.store.damage import is_sound
 from turngate.store.pages import PageFile, RawRecord
-from turngate.store.sql import marks, migrations
+from turngate.store.sql import insert, migrations
 
 _HISTORY = "turns", "items", "context"
 _OLDEST_FORMAT = 4
@@ -81,8 +81,8 @@ class Salvage:
             for name, wr in target.execute(sql)
             if name not in checkpoints.TABLES  # from an outdated one, a call could run twice
         ]
-        self._roots = self._find_roots()
-        if "threads" in self._roots and self._has_whole_list:  # an older format lacks some
+        self._roots, has_whole_list = self._find_roots()
+        if "threads" in self._roots and has_whole_list:  # an older format lacks some
             self._tables = [table for table in self._tables if table.name in self._roots]
         self._visited: set[int] = set()
         self._indexes: dict[str, _Index] = {}
@@ -128,11 +128,11 @@ class Salvage:
             return True
         return bool(self._target.execute(f"SELECT 1 FROM {table.name} LIMIT 1").get)
 
-    def _find_roots(self) -> dict[str, int]:
-        """The first page of each table and index."""
+    def _find_roots(self) -> tuple[dict[str, int], bool]:
+        """The first page of each table and index, and whether their list was whole."""
         pages = [page for _, page in self._source.walk(1)]
-        self._has_whole_list = all(page.is_whole for page in pages)
-        if not self._has_whole_list:
+        is_whole = all(page.is_whole for page in pages)
+        if not is_whole:
             pages += map(self._source.tree_page, range(2, _SCHEMA_PAGES))
         roots: dict[str, int] = {}
         for page in pages:
@@ -140,7 +140,7 @@ class Salvage:
                 match record.values:
                     case ["table" | "index", str(name), str(), int(root), _]:
                         roots.setdefault(name, root)
-        return roots
+        return roots, is_whole
 
     def _save_tree(self, table: _Table) -> None:
         root = self._roots.get(table.name, 0)
@@ -197,9 +197,8 @@ class Salvage:
         row = zip(table.columns, record.values, strict=True)
         sound = {column: value for column, value in row if is_sound(column, value)}
         if record.is_whole and len(sound) == len(record.values):
-            sql = f"INSERT INTO {table.name} VALUES ({marks(len(sound))}) ON CONFLICT DO NOTHING"
             try:
-                self._target.execute(sql, record.values)
+                self._target.execute(insert(table.name, len(sound)), record.values)
             except apsw.ConstraintError:
                 return False
             return bool(self._target.changes())

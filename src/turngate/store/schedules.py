@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from turngate.store.sql import Database, Sql
+from turngate.store.sql import Database, Sql, insert
 
-_ENTER = "INSERT INTO schedules VALUES (?1, ?2) ON CONFLICT DO NOTHING"
+_ENTER = insert("schedules", 2)
 _TAKE = "UPDATE schedules SET taken_ms = ?2 WHERE name = ?1 AND taken_ms < ?2 RETURNING 1"
 
 

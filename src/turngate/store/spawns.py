@@ -21,24 +21,22 @@ class Spawns:
     async def children(self, parent_id: str) -> list[str]:
         """The ids of a thread's children that have not been deleted."""
         sql = "SELECT id FROM spawns JOIN threads ON id = thread_id WHERE parent_id = ?1"
-        found = await self._database.read(lambda db: db.fetch(sql, parent_id))
-        return [thread_id for (thread_id,) in found]
+        return await self._database.column(sql, parent_id)
 
     async def unfinished(self, parent_id: str) -> list[str]:
         """The children that have a turn to go on with, or have one below them, oldest first."""
-        found = await self._database.read(lambda db: db.fetch(_UNFINISHED, parent_id))
-        return [thread_id for (thread_id,) in found]
+        return await self._database.column(_UNFINISHED, parent_id)
 
     async def parent(self, thread_id: str) -> str | None:
         sql = "SELECT parent_id FROM spawns WHERE thread_id = ?1"
-        found = await self._database.read(lambda db: db.fetch(sql, thread_id))
-        return found[0][0] if found else None
+        parent_id: str | None = await self._database.value(sql, thread_id)
+        return parent_id
 
     async def made_by(self, parent_id: str, turn_id: str, call_id: str) -> str | None:
         """The id of the child that a call has spawned, if it has."""
         sql = "SELECT thread_id FROM spawns WHERE (parent_id, turn_id, call_id) = (?1, ?2, ?3)"
-        found = await self._database.read(lambda db: db.fetch(sql, parent_id, turn_id, call_id))
-        return found[0][0] if found else None
+        child_id: str | None = await self._database.value(sql, parent_id, turn_id, call_id)
+        return child_id
 
 
 _UNFINISHED = """

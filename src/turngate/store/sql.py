@@ -3,6 +3,7 @@
 Parameters are numbered (`?1`), and a truth value is 0 or 1.
 """
 
+import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
@@ -70,6 +71,23 @@ class Database(Protocol):
         Those with no name run alone. `job` may run more than once.
         """
 
+    async def fetch(self, sql: str, *values: object) -> Sequence[Row]:
+        """Runs one query as a read."""
+        return await self.read(lambda db: db.fetch(sql, *values))
+
+    async def column(self, sql: str, *values: object) -> list[Any]:
+        """The values of a query with one column."""
+        return [value for (value,) in await self.fetch(sql, *values)]
+
+    async def value(self, sql: str, *values: object) -> Any:
+        """The first value that a query finds, or None."""
+        found = await self.fetch(sql, *values)
+        return found[0][0] if found else None
+
+    async def execute(self, sql: str, *values: object) -> Sequence[Row]:
+        """Runs one statement as a write with no name."""
+        return await self.write(lambda db: db.fetch(sql, *values))
+
     async def release(self, name: str) -> None: ...
 
     async def reclaim(self) -> None:
@@ -91,6 +109,12 @@ class Values(list[object]):
 
 def marks(count: int) -> str:
     return ", ".join(f"?{number}" for number in range(1, count + 1))
+
+
+@functools.cache
+def insert(table: str, count: int, if_known: str | None = None) -> str:
+    """A statement that adds a row of `count` values. Unless told how, it keeps an earlier one."""
+    return f"INSERT INTO {table} VALUES ({marks(count)}) ON CONFLICT {if_known or 'DO NOTHING'}"
 
 
 def upsert(table: str, key: str, columns: Iterable[str], fixed: str = "") -> str:

@@ -20,7 +20,7 @@ from turngate.store.cleanup import Cleanup
 from turngate.store.keys import KeyFolder
 from turngate.store.locks import Locks
 from turngate.store.records import StoreError
-from turngate.store.sql import Job
+from turngate.store.sql import Database, Job
 from turngate.store.sqlite_file import (
     BUSY_STEP_MS,
     DAMAGE,
@@ -43,7 +43,7 @@ class _Job(NamedTuple):
     deadline: float
 
 
-class Sqlite:
+class Sqlite(Database):
     """A store in a folder, opened by the first job. With no folder, it lives in memory."""
 
     def __init__(self, folder: Path | None, keys: KeyFolder | None = None) -> None:
@@ -83,7 +83,7 @@ class Sqlite:
 
     async def is_usable(self) -> bool:
         try:
-            await self.read(lambda db: db.fetch("SELECT 1 FROM threads LIMIT 1"))
+            await self.fetch("SELECT 1 FROM threads LIMIT 1")
         except StoreError:
             return False
         return True
@@ -109,9 +109,7 @@ class Sqlite:
             closing = None in arrived
             jobs = [*held_up, *filter(None, arrived)]
             held_up = self._run([job for job in jobs if job.writes], closing)
-            held_up += [
-                left for job in jobs if not job.writes for left in self._run([job], closing)
-            ]
+            held_up += self._run_apart([job for job in jobs if not job.writes], closing)
             del arrived, jobs  # or the wait for more would hold their rows and results
             if self._connection and not closing:
                 self._cleanup.step_if_due(self._connection)
@@ -149,10 +147,17 @@ class Sqlite:
             return jobs[len(late) :]
         except Exception as error:
             if len(jobs) > 1:
-                return [left for job in jobs for left in self._run([job], last_try)]
+                return self._run_apart(jobs, last_try)
             is_ours = isinstance(error, (apsw.Error, OSError, *DAMAGE))
             results = [self._explained(error) if is_ours else error]
         self._tell_loop(_deliver, jobs, results)
+        return []
+
+    def _run_apart(self, jobs: list[_Job], last_try: bool) -> list[_Job]:
+        """Runs jobs one by one. Behind one that is held up all wait, so that none overtakes it."""
+        for done, job in enumerate(jobs):
+            if self._run([job], last_try):
+                return jobs[done:]
         return []
 
     def _explained(self, error: Exception) -> StoreError:

@@ -14,13 +14,14 @@ import msgspec
 from turngate.store import privacy
 from turngate.store.keys import KeyFolder, SealingKey
 from turngate.store.locks import Locks
-from turngate.store.pages import PAGE_BYTES
 from turngate.store.records import StoreError, already_claimed
 from turngate.store.sealing import seal_stored
 from turngate.store.sql import Job, Row, migrations
 
 log = logging.getLogger(__name__)
 FILE_NAME = "store.sqlite"
+PAGE_BYTES = 1024
+"""The page size of a new store. A turn changes some 35 pages, and each is written whole."""
 BUSY_STEP_MS = 5
 _COPIED_BYTES = 1 << 20
 _LOG_BYTES = 4 << 20
@@ -198,20 +199,24 @@ class SqliteConnection:
                     self.raw.execute(step)
                     self.raw.pragma("user_version", number)
         if not self.raw.pragma("auto_vacuum"):  # as in format 4
-            try:
-                self.seal()
-                pages = self.raw.pragma("page_count") - self.raw.pragma("freelist_count")
-                self.check_room(pages * self.raw.pragma("page_size"))
-                self.rewrite()
-            except apsw.BusyError:
-                raise
-            except (apsw.Error, OSError, *DAMAGE) as error:
-                log.warning(
-                    "%s could not be rewritten, so it may hold deleted text and credentials until"
-                    " a later start succeeds; see `turngate doctor`: %s",
-                    self.raw.filename,
-                    error,
-                )
+            self._scrub()
+
+    def _scrub(self) -> None:
+        """Rids an old store of deleted text and of credentials in clear, or logs why it cannot."""
+        try:
+            self.seal()
+            pages = self.raw.pragma("page_count") - self.raw.pragma("freelist_count")
+            self.check_room(pages * self.raw.pragma("page_size"))
+            self.rewrite()
+        except apsw.BusyError:
+            raise
+        except (apsw.Error, OSError, *DAMAGE) as error:
+            log.warning(
+                "%s could not be rewritten, so it may hold deleted text and credentials until"
+                " a later start succeeds; see `turngate doctor`: %s",
+                self.raw.filename,
+                error,
+            )
 
 
 @contextlib.contextmanager

@@ -133,8 +133,7 @@ class Store:
         return await self.database.read(lambda db: rows.threads(db, query))
 
     async def thread_ids(self) -> list[str]:
-        found = await self.database.read(lambda db: db.fetch("SELECT id FROM threads ORDER BY id"))
-        return [thread_id for (thread_id,) in found]
+        return await self.database.column("SELECT id FROM threads ORDER BY id")
 
     async def turns(self, thread_id: str, span: SeqRange) -> list[TurnRecord]:
         return await self.database.read(lambda db: rows.turns(db, thread_id, span))
@@ -145,14 +144,13 @@ class Store:
 
     async def turn_range(self, thread_id: str, turn_id: str) -> SeqRange | None:
         """The sequence numbers of a turn and of all that is in it."""
-        found = await self.database.read(lambda db: db.fetch(_TURN_SPAN, thread_id, turn_id, END))
+        found = await self.database.fetch(_TURN_SPAN, thread_id, turn_id, END)
         return SeqRange(low=found[0][0], high=found[0][1]) if found else None
 
     async def item_seq(self, thread_id: str, span: SeqRange, item_id: str) -> int | None:
-        found = await self.database.read(
-            lambda db: db.fetch(_ITEM_SEQ, thread_id, span.low, span.high, item_id)
+        seq: int | None = await self.database.value(
+            _ITEM_SEQ, thread_id, span.low, span.high, item_id
         )
-        seq: int | None = found[0][0]
         return seq
 
     async def items(self, thread_id: str, span: SeqRange, max_bytes: int) -> list[ItemRecord]:

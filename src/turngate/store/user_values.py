@@ -1,9 +1,10 @@
 """One user's named values, each encrypted under a key that is not in the store."""
 
 import time
+from collections.abc import Sequence
 
 from turngate.protocol.errors import RpcError
-from turngate.store.sql import Database, Sql, upsert
+from turngate.store.sql import Database, Row, Sql, upsert
 
 MAX_VALUES = 500
 _GET = (
@@ -16,6 +17,17 @@ _PUT = upsert("user_values", "owner, name", ["key_id", "value", "expires_seconds
 
 async def forget_all(db: Sql, owner: str) -> None:
     await db.fetch("DELETE FROM user_values WHERE owner = ?1", owner)
+
+
+async def sealed_rows(db: Sql, owner: str) -> Sequence[Row]:
+    return await db.fetch("SELECT * FROM user_values WHERE owner = ?1", owner)
+
+
+async def put_sealed_rows(db: Sql, rows: Sequence[Row]) -> None:
+    """Takes over rows from another store of this home."""
+    if rows and db.keys:
+        await db.keys.for_sealing()  # which shares the home's key with other nodes
+    await db.run(_PUT, rows)
 
 
 class StoredValues:

@@ -43,8 +43,8 @@ async def put(db: Sql, record: UserRecord) -> None:
 
 async def owner_of(database: Database, thread_id: str) -> str | None:
     sql = "SELECT owner FROM thread_owners WHERE thread_id = ?1"
-    found = await database.read(lambda db: db.fetch(sql, thread_id))
-    return found[0][0] if found else None
+    owner: str | None = await database.value(sql, thread_id)
+    return owner
 
 
 def _budget(user: Principal) -> str | None:

@@ -182,11 +182,11 @@ class Progress:
     def keep(self, name: str, value: object) -> None:
         """Store a value that the turn needs if it goes on in another process."""
         if self.goes_on:
-            self.append(Note(self.turn_id, name, msgspec.msgpack.encode(value)))
+            self.append(Note(self.turn_id, name, msgspec.json.encode(value)))
 
     def kept(self, name: str, kind: type[T]) -> T | None:
         """What an earlier process has kept under this name."""
-        return msgspec.msgpack.decode(self._notes[name], type=kind) if name in self._notes else None
+        return msgspec.json.decode(self._notes[name], type=kind) if name in self._notes else None
 
     def kept_names(self, prefix: str) -> list[str]:
         return [name for name in self._notes if name.startswith(prefix)]
