@@ -1,6 +1,7 @@
 """What both stores guarantee."""
 
 import asyncio
+import contextlib
 import itertools
 import threading
 from decimal import Decimal
@@ -140,6 +141,19 @@ async def test_no_write_overtakes_one_that_another_server_holds_up(
     *_, refusal = await asyncio.gather(*writes, return_exceptions=True)
     assert isinstance(refusal, RpcError)
     assert await store.history(thread.id, SeqRange()) == [item(1, body=b"2")]
+
+
+async def test_a_thread_stays_claimed_while_a_write_to_it_is_held_up(open_store, tmp_path, record):
+    store = await open_store(tmp_path)
+    await store.create(thread := record())
+    with contextlib.closing(apsw.Connection(str(tmp_path / "store.sqlite"))) as other:
+        other.set_busy_timeout(5000)
+        other.execute("BEGIN IMMEDIATE")
+        both = asyncio.gather(store.write(thread.id, [item(1)]), store.release(thread.id))
+        await store.thread(thread.id)  # by its end, both are queued
+        meanwhile = await store.unclaimed([thread.id])
+    await both
+    assert (meanwhile, await store.unclaimed([thread.id])) == ([], [thread.id])
 
 
 async def test_history_pages_by_number_and_by_size(store, record):

@@ -146,7 +146,7 @@ async def test_a_wrong_command_line_is_explained_without_the_password(
     turngate, database, postgres, tmp_path
 ):
     node = "app-server", "--store", database.url
-    for arguments, advice in [
+    mistakes = [
         (("store", "copy", tmp_path, database.url), "there is no store.sqlite"),
         (("store", "copy", database.url, tmp_path), "copy takes the folder"),
         (("app-server", "--store", database.url.replace("@", "/@")), "percent-encode"),
@@ -154,8 +154,9 @@ async def test_a_wrong_command_line_is_explained_without_the_password(
         (("app-server", "--advertise", "ws://127.0.0.1:1"), "needs --store"),
         ((*node, "--listen", "ws://0.0.0.0:0"), "add --advertise"),
         ((*node, "--listen", "ws://127.0.0.1:0", "--advertise", "node:1"), "ws://HOST:PORT"),
-    ]:
-        done = await turngate(*arguments)
+    ]
+    runs = await asyncio.gather(*(turngate(*arguments) for arguments, _ in mistakes))
+    for done, (_, advice) in zip(runs, mistakes, strict=True):
         assert (done.returncode > 0, advice in done.stderr) == (True, True), done.stderr
         assert postgres.password not in done.stderr
     assert await database.fetch("SELECT * FROM nodes") == []

@@ -39,6 +39,8 @@ class _Job(NamedTuple):
 
     work: Job[Any]
     writes: bool
+    name: str
+    """The claim that it writes under or releases, if any."""
     outcome: asyncio.Future[Any]
     deadline: float
 
@@ -62,14 +64,13 @@ class Sqlite(Database):
         return self._submit(job, writes=False)
 
     def write(self, job: Job[T], name: str = "", *, claims: bool = False) -> asyncio.Future[T]:
-        """Queues a write. All run in order and no file lock can be lost, so `name` is unused."""
-        return self._submit(job, writes=True)
+        return self._submit(job, writes=True, name=name)
 
     async def release(self, name: str) -> None:
         async def job(_: object) -> None:
             self._locks.release(name)
 
-        await self.read(job)
+        await self._submit(job, writes=False, name=name)
 
     async def reclaim(self) -> None:
         ended = asyncio.Event()
@@ -93,12 +94,12 @@ class Sqlite(Database):
         self._jobs.put(None)
         await self._closed.wait()
 
-    def _submit(self, work: Job[T], writes: bool) -> asyncio.Future[T]:
+    def _submit(self, work: Job[T], *, writes: bool, name: str = "") -> asyncio.Future[T]:
         if self._closing:
             raise StoreError("it is closed")
         outcome = self._loop.create_future()
         deadline = time.monotonic() + BUSY_SECONDS
-        self._jobs.put(_Job(work, writes=writes, outcome=outcome, deadline=deadline))
+        self._jobs.put(_Job(work, writes=writes, name=name, outcome=outcome, deadline=deadline))
         return outcome
 
     def _serve(self) -> None:
@@ -107,10 +108,8 @@ class Sqlite(Database):
         while not closing:
             arrived = self._arrivals(wait=not held_up)
             closing = None in arrived
-            jobs = [*held_up, *filter(None, arrived)]
-            held_up = self._run([job for job in jobs if job.writes], closing)
-            held_up += self._run_apart([job for job in jobs if not job.writes], closing)
-            del arrived, jobs  # or the wait for more would hold their rows and results
+            held_up = self._run_round([*held_up, *filter(None, arrived)], closing)
+            del arrived  # or the wait for more would hold their rows and results
             if self._connection and not closing:
                 self._cleanup.step_if_due(self._connection)
         if self._connection:
@@ -129,6 +128,18 @@ class Sqlite(Database):
             return [self._jobs.get(timeout=None if seconds == math.inf else seconds)]
         except queue.Empty:
             return []
+
+    def _run_round(self, jobs: list[_Job], last_try: bool) -> list[_Job]:
+        """Runs the writes together and then the other jobs, and gives those that are held up."""
+        held_up = self._run([job for job in jobs if job.writes], last_try)
+        unwritten = {job.name for job in held_up if job.name}
+        for job in jobs:
+            if job.writes:
+                continue
+            # A release waits for its writes, which must not land after another server's claim.
+            if job.name in unwritten or self._run([job], last_try):
+                held_up.append(job)
+        return held_up
 
     def _run(self, jobs: list[_Job], last_try: bool) -> list[_Job]:
         """Runs jobs together, and gives those to try again because the database is locked."""
@@ -154,7 +165,7 @@ class Sqlite(Database):
         return []
 
     def _run_apart(self, jobs: list[_Job], last_try: bool) -> list[_Job]:
-        """Runs jobs one by one. Behind one that is held up all wait, so that none overtakes it."""
+        """Runs writes one by one. Those behind one that is held up wait, to keep their order."""
         for done, job in enumerate(jobs):
             if self._run([job], last_try):
                 return jobs[done:]
