@@ -15,13 +15,14 @@ from turngate.runtime import Supervisor
 from turngate.store import ledger
 from turngate.store.locks import Locks
 from turngate.store.records import Settlement
+from turngate.store.sql import Database
 from turngate.store.sqlite_file import SqliteConnection
 
 pytestmark = pytest.mark.looptime
 WAITING = "waiting for sign-in"
 
 
-class World:
+class World(Database):
     """Stands for the database's thread, which virtual time would not wait for, and telemetry."""
 
     def __init__(self):
