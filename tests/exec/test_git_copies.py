@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.programs import require
 from turngate.exec.hidden import git_copies
-from turngate.exec.hidden.git_objects import GitObject, ObjectStore
+from turngate.exec.hidden.git_objects import GitObject, ObjectStore, Pack
 
 FAKE = "hunter2hunter2"
 EVERYTHING = (
@@ -49,6 +49,8 @@ def seen_after(launcher, shell, sandbox, workspace):
         "git stash -uq; git stash pop -q; echo B=1 >>.env",
         "git add .env; git reset -q; rm .env",
         "git add .env; git reset -q; git gc -q --cruft",
+        "git add .env; git gc -q; git reset -q",
+        "mkdir b; mv .env b; git add b; git write-tree; git gc -q; git reset -q",
         "mv .env b; echo A_KEY= >.env; git add .env; git commit -qm b; mv b .env; git stash -q",
         f"echo 'password: {FAKE}' >>a.yml; git stash -q; git gc -q",
     ],
@@ -115,11 +117,36 @@ def test_all_of_a_stash_is_read_even_if_its_tree_holds_itself(tmp_path):
     assert git_copies._stashed(f"{tmp_path}/.git", stash) == [key]
 
 
-async def test_a_dropped_stash_is_found_behind_any_number_of_later_commits(seen_after, monkeypatch):
-    monkeypatch.setattr(git_copies, "_MOST_CLONED_COMMITS", 1)
-    later = "GIT_COMMITTER_DATE=2090-01-01T00:00:00 git commit -q --allow-empty -m $n"
-    history = f"git stash -uq; for n in 1 2 3; do {later}; done; git gc -q; git stash drop -q"
-    assert FAKE not in await seen_after(history, EVERYTHING)
+@pytest.mark.parametrize("steps", ["$commit; git gc -q", "git gc -q; $commit"])
+def test_a_packed_secret_that_a_commit_holds_is_history_and_is_sought_once(
+    tmp_path, steps, monkeypatch
+):
+    start = f"git init -q; mkdir b; echo A_KEY={FAKE} >b/c; git add b; commit='git commit -qm a'"
+    run_in(tmp_path, f"{start}; {steps}; cp b/c .env; git rm -qr b; $commit")
+    for _ in range(2):
+        assert not git_copies.git_covers(str(tmp_path), [f"{tmp_path}/.env"], is_worked_on=True)
+        monkeypatch.setattr(Pack, "likely_holders", None)
+
+
+def test_a_dropped_stash_is_found_wherever_it_lies_in_a_pack_and_in_a_local_clone(tmp_path):
+    start = "git init -q first; cd first; echo a >a; git add a; git commit -qm a"
+    stash = f"echo A_KEY={FAKE} >.env; git stash -uq"
+    # Git packs what is tagged before the older commits.
+    later = "GIT_COMMITTER_DATE=2090-01-01T00:00:00 git commit -q --allow-empty -m b"
+    tags = "git tag b; git tag file HEAD:a; git gc -q; git stash drop -q"
+    clone = "touch -d 2020-01-01 .git/objects/pack/*; git clone -q . ../second"
+    run_in(tmp_path, f"{start}; {stash}; {later}; {tags}; {clone}")
+    for name in ("first", "second"):
+        covers = git_copies.git_covers(f"{tmp_path}/{name}", [], is_worked_on=name == "second")
+        assert [path.rpartition(".")[2] for path in covers] == ["pack"]
+
+
+def test_a_large_stashed_key_is_blanked_to_its_end(tmp_path):
+    run_in(tmp_path, "git init -q; git commit -q --allow-empty -m a")
+    (tmp_path / "a.tfstate").write_bytes(bytes(1 << 21) + FAKE.encode())
+    run_in(tmp_path, "git stash -uq; git -c pack.compression=0 repack -adFq")
+    (content,) = git_copies.git_covers(str(tmp_path), [], is_worked_on=True).values()
+    assert (FAKE.encode() in content, b"a.tfstate" in content) == (False, True)
 
 
 async def test_stashed_work_and_staged_files_stay_readable(seen_after):

@@ -6,6 +6,7 @@ while its looks hold (see looks.py), so it asks here rather than `os.path`.
 
 import contextlib
 import errno
+import fnmatch
 import functools
 import os
 import stat
@@ -145,6 +146,11 @@ def list_folder(folder: str) -> FolderEntries:
 
 
 listing = until_changed(list_folder)
+
+
+def matching(folder: str, pattern: str) -> list[str]:
+    """The paths in a folder whose names fit a pattern."""
+    return [f"{folder}/{name}" for name in fnmatch.filter(listing(folder).names, pattern)]
 
 
 @until_changed

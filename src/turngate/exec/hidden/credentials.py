@@ -1,7 +1,6 @@
 """Finds the user's credentials and files of settings on the disk. It blocks."""
 
 import codecs
-import fnmatch
 import functools
 import os
 import re
@@ -14,6 +13,7 @@ from turngate.exec.disk import (
     Stamp,
     lineage,
     listing,
+    matching,
     read_resolved,
     read_settings,
     resolve,
@@ -72,11 +72,6 @@ def _places(variable: str, value: str, homes: tuple[str, str]) -> tuple[str, ...
     if variable in stores.DEFAULTS:
         found += [f"{home}/{stores.DEFAULTS[variable]}" for home in homes if home]
     return tuple(dict.fromkeys(os.path.normpath(path) for path in found if os.path.isabs(path)))
-
-
-def matching(folder: str, pattern: str) -> list[str]:
-    """The paths in a folder whose names fit a pattern."""
-    return [f"{folder}/{name}" for name in fnmatch.filter(listing(folder).names, pattern)]
 
 
 def existing(table: Iterable[str], environ: Mapping[str, str]) -> list[str]:

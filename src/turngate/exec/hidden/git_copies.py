@@ -5,6 +5,7 @@ in the log of a `git pull` from a URL with a password.
 """
 
 import functools
+import itertools
 import os
 import re
 import sys
@@ -17,12 +18,13 @@ from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
     Stamp,
     listing,
+    matching,
     read_resolved,
     read_settings,
     stamp,
     until_changed,
 )
-from turngate.exec.hidden.credentials import KEY_NAME, matching
+from turngate.exec.hidden.credentials import KEY_NAME
 from turngate.exec.hidden.git_objects import ObjectStore, Pack
 from turngate.exec.hidden.local_settings import has_login, may_be_settings
 from turngate.exec.hidden.stores import is_login_file, original_name
@@ -36,12 +38,12 @@ from turngate.secrets import RANDOM_PART, removed_words, scrub
 
 MOST_COPIED_BYTES = 32 << 20
 """Each command gets its own copy of a pack that holds a secret. A larger one looks empty."""
-_MOST_CLONED_COMMITS = 20_000
+_MOST_SEARCHES = 32
+_COPY_AGE_SECONDS = 2
 _EMPTY_BLOB = zlib.compress(b"blob 0\0")
 _STASH_MESSAGE = lazy_regex(
     rb"\n\n(?:WIP on|On|index on|untracked files on) (?:\S+|\(no branch\)):"
 )
-_COMMIT_TIME = lazy_regex(rb"\ncommitter [^\n]*> (\d{1,12}) ")
 _LOGIN_IN_URL = lazy_regex(r"https?://[^\s/]+@")
 
 
@@ -61,15 +63,19 @@ def git_covers(repository: str, covered: list[str], *, is_worked_on: bool) -> di
     # which is quicker to check than all those of the objects.
     watched = matching(store.folder, "*") if is_worked_on else checkouts
     names = {*_left_over(store, tuple(map(stamp, watched)))}
-    stashes += _dropped_since_packing(store, stamp(f"{folder}/logs/refs"))
+    stashes += _packed_stashes(store, stamp(f"{folder}/logs/refs"), is_worked_on)
     names.update(name for stash in stashes for name in _stashed(folder, stash))
+    of_files = {name for path in covered for name in _blob_names(path)}
+    # `git gc` packs what is staged too, and it stays there once it is unstaged.
+    packed = {name: pack for name in of_files - names for pack in store.packs if _span(pack, name)}
+    names.update(packed)
     for index in (f"{each}/index" for each in checkouts) if names else ():
         names -= _staged(index, frozenset(names), stamp(index))
+    names -= {name for name in names & packed.keys() if _is_committed(folder, name, packed[name])}
     for pack in store.packs if names else ():
-        if spans := tuple(filter(None, map(pack.span, sorted(names)))):
+        if spans := tuple(filter(None, (_span(pack, name) for name in sorted(names)))):
             found[pack.path] = _blanked(pack.path, spans, stamp(pack.path))
-    names.update(name for path in covered for name in _blob_names(path))
-    loose = filter(disk.isfile, map(store.loose_path, names))
+    loose = filter(disk.isfile, map(store.loose_path, names | of_files))
     return found | dict.fromkeys(map(disk.realpath, loose), _EMPTY_BLOB)
 
 
@@ -94,6 +100,30 @@ def _log_without_logins(path: str) -> bytes | None:
 def _blob_names(path: str) -> list[str]:
     content = os.fsencode(read_settings(path))
     return [name.hex() for name in blob_names(content)] if content else []
+
+
+_span = functools.lru_cache(4096)(Pack.span)
+
+
+@look
+@functools.lru_cache(1024)
+def _is_committed(folder: str, blob: str, _found_in: Pack) -> bool:
+    """Whether a commit is known to hold a blob. It climbs from the blob through the trees."""
+    store = _store(folder)
+    recent = {name: _summary(store, name) for name in _not_yet_history(store)}
+    pending = [blob]
+    for _ in range(_MOST_SEARCHES):
+        sought = pending.pop()
+        likely = (name for pack in store.packs for name in pack.likely_holders(sought))
+        summaries = ((name, _summary(store, name)) for name in likely)
+        for name, (kind, held) in itertools.chain(recent.items(), summaries):
+            if sought in held:
+                if kind == "commit":
+                    return True
+                pending.append(name)
+        if not pending:
+            break
+    return False
 
 
 @functools.lru_cache(4)
@@ -152,30 +182,29 @@ def _adds_a_secret(store: ObjectStore, path: str, name: str, old: str) -> bool:
 
 @look
 @functools.lru_cache(1024)
-def _dropped_since_packing(store: ObjectStore, logs: Stamp | None) -> list[str]:
-    """The stashes in those packs that are older than the last change to the list of stashes."""
-    began = birth_time(f"{store.git_folder}/logs/refs")
-    return [
-        name
-        for pack in store.packs
-        if logs and (made := stamp(pack.index)) and began * 1e9 <= made[1] <= logs[1]
-        for name in _stashes_in(pack, began)
-    ]
+def _packed_stashes(store: ObjectStore, logs: Stamp | None, in_copies: bool) -> list[str]:
+    """The stashes in the packs that may hold one which the list of stashes lacks.
+
+    Those are the packs made here before the list last changed and, if `in_copies`, copied ones.
+    """
+    began = birth_time(f"{store.git_folder}/logs/refs") * 1e9
+
+    def may_hold_one(pack: Pack) -> bool:
+        try:
+            index = os.stat(pack.index)
+        except OSError:
+            return False
+        # A download brings no stash. A local clone or a copy does, and keeps the older `mtime`.
+        is_copy = index.st_ctime > index.st_mtime + _COPY_AGE_SECONDS
+        return (in_copies and is_copy) or bool(logs and began <= index.st_ctime_ns <= logs[1])
+
+    return [name for pack in filter(may_hold_one, store.packs) for name in _stashes_in(pack)]
 
 
 @functools.lru_cache(1024)
-def _stashes_in(pack: Pack, began: float) -> list[str]:
-    """The stashes in a pack. No clone brings one, so the search ends well before `began`."""
-    found = []
-    cloned = 0
-    for name, content in pack.commits():
-        if content.count(b"\nparent ") > 1 and _STASH_MESSAGE.search(content):
-            found.append(name)
-        elif (time := _COMMIT_TIME.search(content)) and int(time[1]) < int(began):
-            cloned += 1
-        if cloned > _MOST_CLONED_COMMITS:
-            break
-    return found
+def _stashes_in(pack: Pack) -> list[str]:
+    merges = (commit for commit in pack.commits() if commit[1].count(b"\nparent ") > 1)
+    return [name for name, content in merges if _STASH_MESSAGE.search(content)]
 
 
 @look

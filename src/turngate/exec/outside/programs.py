@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from typing import Literal
 
 from turngate.exec import disk
-from turngate.exec.disk import is_within, lineage, listing, read_settings, until_changed
-from turngate.exec.hidden.credentials import matching, places
+from turngate.exec.disk import is_within, lineage, listing, matching, read_settings, until_changed
+from turngate.exec.hidden.credentials import places
 from turngate.exec.repositories.git_settings import has_repository
 from turngate.regex import lazy_regex
 from turngate.user_home import user_home

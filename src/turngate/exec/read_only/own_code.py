@@ -10,8 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from turngate.exec import disk
-from turngate.exec.disk import list_folder, read_settings, until_changed
-from turngate.exec.hidden.credentials import matching
+from turngate.exec.disk import list_folder, matching, read_settings, until_changed
 from turngate.exec.looks import look
 
 _PACKAGE = str(Path(__file__).absolute().parents[2])

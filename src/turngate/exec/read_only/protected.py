@@ -7,9 +7,16 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from turngate.exec import disk
-from turngate.exec.disk import FolderEntries, is_within, listing, outward_links, until_changed
+from turngate.exec.disk import (
+    FolderEntries,
+    is_within,
+    listing,
+    matching,
+    outward_links,
+    until_changed,
+)
 from turngate.exec.environment import user_shell
-from turngate.exec.hidden.credentials import matching, places
+from turngate.exec.hidden.credentials import places
 from turngate.exec.read_only.shell_files import expand, scripts_in, scripts_run, uses
 from turngate.exec.repositories import git_settings
 from turngate.exec.tree_index import Sifted, TreeIndex

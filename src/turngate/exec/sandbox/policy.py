@@ -8,8 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from turngate.exec import disk
-from turngate.exec.disk import is_within, lineage, steps
-from turngate.exec.hidden.credentials import matching
+from turngate.exec.disk import is_within, lineage, matching, steps
 from turngate.exec.hidden.hard_links import hard_links
 from turngate.exec.hidden.hiding import Grounds, Hiding
 from turngate.exec.hidden.own_work import OwnWork
