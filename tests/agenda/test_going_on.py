@@ -101,6 +101,7 @@ async def test_a_stop_of_a_turn_that_waits_in_the_store_pauses_the_queue(start, 
 
     user = await start()
     await add(user, thread, "next")
+    assert (await user.call("thread/loaded/list"))["data"] == []
     await user.call("turn/interrupt", threadId=thread, turnId=turn)
     await user.call("thread/resume", threadId=thread)
     assert await is_idle(user, thread)

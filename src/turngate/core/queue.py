@@ -103,9 +103,11 @@ class PromptQueue:
         return await self._put(thread, QueueEntry(client_id, entry_id, place), queued)
 
     async def _load_to_run(self, stored: Thread) -> None:
-        """Resume a thread for its queue, unless that is paused or a turn waits for an answer."""
+        """Resume a thread for its queue, unless that is paused or must wait for an open turn."""
         # A sub-agent loads under its parent's queue, which must be taken before its own.
-        if not stored.agenda.next_entry_id or stored.waited_on or stored.record.spawn:
+        if not stored.agenda.next_entry_id or stored.record.spawn:
+            return
+        if await self._threads.checkpoints.of(stored.id):  # loading could end another server's turn
             return
         try:
             opened = await self._opener.resume(stored.id, ThreadSetup())
