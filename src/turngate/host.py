@@ -57,7 +57,7 @@ class HostOptions:
         """Whether queues and goals go on here. Not in a server that ends with its one turn."""
         self.warns_of_config = True
         """Whether to log unknown keys of `config`. Some commands report those themselves."""
-        self.store = store and os.fspath(store)
+        self.store = os.fspath(store) if store else None
         self.database: DatabaseUrl | None = None
         if self.store and "://" in self.store:
             from turngate.store import url
