@@ -196,7 +196,8 @@ def _packed_stashes(store: ObjectStore, logs: Stamp | None, in_copies: bool) -> 
             return False
         # A download brings no stash. A local clone or a copy does, and keeps the older `mtime`.
         is_copy = index.st_ctime > index.st_mtime + _COPY_AGE_SECONDS
-        return (in_copies and is_copy) or bool(logs and began <= index.st_ctime_ns <= logs[1])
+        is_from_before = bool(logs and began <= index.st_ctime_ns and index.st_mtime_ns <= logs[1])
+        return is_from_before or (in_copies and is_copy)
 
     return [name for pack in filter(may_hold_one, store.packs) for name in _stashes_in(pack)]
 
