@@ -193,8 +193,11 @@ async def test_the_fastapi_example_is_a_whole_product_on_two_nodes(start_example
     assert logs.count("refunded 5 euros to customer 42") == 1
 
 
-async def test_a_scripted_response_ends_with_the_list_that_other_clients_read(model):
+async def test_a_scripted_response_ends_by_repeating_its_items_as_the_real_api_does(model):
+    model.reply(say("hello"), call("look", at="this"))
     body = {"model": "scripted-model", "input": [{"role": "user", "content": "hi"}], "stream": True}
     async with aiohttp.request("POST", f"{model.url}/responses", json=body) as response:
         last = json.loads((await response.text()).rpartition("data: ")[2])
-    assert (last["type"], last["response"]["output"]) == ("response.completed", [])
+    message, called = last["response"]["output"]
+    assert last["type"] == "response.completed"
+    assert (message["content"][0]["text"], called["name"]) == ("hello", "look")

@@ -37,6 +37,8 @@ class ResponsesApi(Api):
     )
     _index = -1
     _item: Json
+    _output: tuple[Json, ...] = ()
+    """The items that are done, which the last event repeats."""
 
     def decode(self, request: RecordedRequest) -> None:
         request.instructions = request.body.get("instructions", "")
@@ -156,8 +158,7 @@ class ResponsesApi(Api):
         status = "incomplete" if at_limit else "completed"
         details = {"reason": "max_output_tokens"} if at_limit else None
         response = {"id": self.id, "status": status, "usage": usage, "incomplete_details": details}
-        # The items were streamed already, but other clients need `output` to be a list.
-        return last + event(f"response.{status}", response={**response, "output": []})
+        return last + event(f"response.{status}", response={**response, "output": self._output})
 
     def _add(self, **item: object) -> bytes:
         self._item = item
@@ -170,6 +171,7 @@ class ResponsesApi(Api):
 
     def _done(self, **fields: object) -> bytes:
         item = self._item | {"status": "completed"} | fields
+        self._output += (item,)
         return event("response.output_item.done", output_index=self._index, item=item)
 
 
