@@ -88,6 +88,19 @@ async def test_the_default_socket_is_ours_and_the_attach_line_names_it(start_ser
     assert not os.path.exists(server.url.removeprefix("unix://"))
 
 
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("ws://127.0.0.1:4500", "ws://127.0.0.1:4500"),
+        ("ws://0.0.0.0:4500", "ws://127.0.0.1:4500"),
+        ("ws://[::]:4500", "ws://[::1]:4500"),
+        ("ws://192.0.2.1:4500", "wss://YOUR_TLS_PROXY"),
+    ],
+)
+def test_the_attach_line_has_an_address_that_the_ui_sends_a_token_to(url, address):
+    assert app_server.address_for_the_ui(url) == address
+
+
 async def test_the_attach_line_names_the_bundled_ui_if_the_path_has_none(start_server, tmp_path):
     server = await start_server("ws://127.0.0.1:0", env={"PATH": str(tmp_path)})
     assert await server.logged(f"{CODEX} --remote {server.url}\n")

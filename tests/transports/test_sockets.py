@@ -139,7 +139,7 @@ async def test_a_file_is_never_replaced_by_the_socket(open_listener, socket_fold
     ("url", "advice"),
     [
         ("ws://0.0.0.0:0", "--ws-auth"),
-        ("ws://[::]:0", "--ws-auth"),
+        ("ws://[::]:0", "--ws-auth.*in a Python program, mount app.asgi"),
         ("ws://localhost:0", "an IP address and a port"),
         ("ws://127.0.0.1", "an IP address and a port"),
         ("ws://127.0.0.1:99999", "an IP address and a port"),

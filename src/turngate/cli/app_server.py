@@ -115,7 +115,7 @@ async def run(arguments: argparse.Namespace) -> int:
             log.setLevel(logging.INFO)
             token = " --remote-auth-token-env VARIABLE" if auth else ""
             codex = shutil.which("codex") or bundled_ui() or "codex"
-            attach = shlex.join([codex, "--remote", url]) + token
+            attach = shlex.join([codex, "--remote", address_for_the_ui(url)]) + token
             log.info("listening on %s\nAttach the Codex terminal UI with:\n  %s", url, attach)
 
     process.on_stop_signals(app.stop, on_sigterm=partial(app.stop, hand_over=True))
@@ -127,6 +127,18 @@ async def run(arguments: argparse.Namespace) -> int:
             arguments.listen, auth=auth, advertise=arguments.advertise, on_ready=announce
         )
     return 0
+
+
+def address_for_the_ui(url: str) -> str:
+    """Where the terminal UI reaches a listener. It sends a token only to loopback, or over TLS."""
+    if url.startswith(UNIX):
+        return url
+    from turngate.transports.binding import tcp_address
+
+    host, port = tcp_address(url)
+    if host.is_unspecified:
+        return f"ws://[::1]:{port}" if host.version == 6 else f"ws://127.0.0.1:{port}"
+    return url if host.is_loopback else "wss://YOUR_TLS_PROXY"
 
 
 def _limits(grace: float | None, lease: float) -> Limits:

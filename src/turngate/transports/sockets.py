@@ -20,7 +20,10 @@ from turngate.transports.upgrade import PlainReply, UpgradeRequest
 from turngate.transports.websocket import WebSocket
 
 _READ_BYTES = 1 << 16
-_ADD_TOKEN = "add --ws-auth capability-token --ws-token-file PATH"
+_ADD_TOKEN = (
+    "add --ws-auth capability-token --ws-token-file PATH"
+    " (in a Python program, mount app.asgi(authenticate) instead)"
+)
 _STRANGER = (
     "only the server's own user may connect, and not from a sandbox, container or tunnel;"
     " for those, start the server with --ws-auth on a ws:// address"
