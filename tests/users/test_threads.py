@@ -164,6 +164,7 @@ async def test_the_owner_or_an_admin_answers_and_the_trail_tells_who_did_what(te
         trail, cursor = trail + page["data"], page["nextCursor"]
     approval = asked["method"]
     assert [(each["user"], each["action"], each["outcome"]) for each in reversed(trail)] == [
+        ("alice", "thread/start", "ok"),
         ("alice", "turn/start", "ok"),
         ("alice", "dynamicToolCall", "failed"),
         ("alice", approval, "ok"),

@@ -38,7 +38,7 @@ _TABLES = {
 }
 UPDATES = {
     "charges": "(owner, month, id) DO UPDATE SET nano_usd = excluded.nano_usd",
-    "audit": "(id) DO UPDATE SET outcome = excluded.outcome",
+    "audit": "(id) DO UPDATE SET outcome = excluded.outcome, thread_id = excluded.thread_id",
 }
 """How a record replaces an earlier one with its key, in the tables where it does."""
 _NAME_CHARS = 80

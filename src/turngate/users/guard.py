@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from turngate.core.threads import Threads
 from turngate.principal import Principal
 from turngate.protocol.errors import RpcError, overloaded
+from turngate.protocol.threads import OpenedThread
 from turngate.rpc.connection import Connection
 from turngate.rpc.request import Request, RequestWork
 from turngate.rpc.share import CHANGE_WEIGHT
@@ -70,11 +71,14 @@ class Guard:
             raise overloaded("userAuditBytes", "You have filled today's share of the audit trail.")
         await self._audit.save()  # or a crash could hide what it does
         try:
-            return await work()
+            result = await work()
         except Exception as error:
             reason = error.reason if isinstance(error, RpcError) else "internalError"
             self._audit.record(replace(entry, outcome=reason))
             raise
+        if isinstance(result, OpenedThread) and not entry.thread_id:  # it had no id until now
+            self._audit.record(replace(entry, thread_id=result.thread.id))
+        return result
 
     def _check(
         self, request: Request[Any], user: Principal, thread_id: str, owner: str | None
