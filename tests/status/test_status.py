@@ -31,6 +31,14 @@ async def test_it_answers_past_the_request_limit_and_a_closed_gate(start_app, co
     await running
 
 
+async def test_what_the_terminal_ui_always_asks_in_vain_is_no_finding(start_app, connect):
+    client = await connect(await start_app())
+    await client.error(method := "account/bedrock/checkGovCloudRequirements")
+    status = await client.call(STATUS)
+    assert fates(status, method) == [("refused", "methodNotFound")]
+    assert method not in said(status)
+
+
 async def test_its_own_requests_and_connections_are_bounded(serve):
     endpoint = await serve(limits=Limits(connections=1))
     await endpoint.connect()

@@ -18,6 +18,8 @@ _FATES = {
     "refused": "was refused",
     "failed": "failed",
 }
+_ROUTINE_REFUSAL = "account/bedrock/checkGovCloudRequirements"
+"""The terminal UI asks for this at each start, and needs no answer."""
 
 
 def findings(
@@ -137,6 +139,7 @@ def _fates(status: Status) -> Iterator[Finding]:
         (_who(each), each.state, each.reason)
         for each in reversed(status.recent)
         if each.state in _FATES
+        and each.name != _ROUTINE_REFUSAL
         and status.now_ms - (each.queued_at_ms + each.waited_ms + each.ran_ms) < _LATELY_MS
     )
     is_cut = status.recent_since_ms > max(status.started_ms, status.now_ms - _LATELY_MS)
