@@ -249,6 +249,13 @@ async def test_a_late_loud_or_broken_hook_does_not_fail_the_turn(user, model, ho
     assert 505_000 < len(read_by_model(model.requests[0])) < 515_000
 
 
+async def test_one_mebibyte_of_a_hooks_output_is_read(user, hooked):
+    hooks = [group(f"printf '{{%{size - 2}s}}' ''") for size in (1 << 20, (1 << 20) + 1)]
+    await user.turn(await hooked(UserPromptSubmit=hooks), "go")
+    assert sorted(status for _, status in runs(user)) == ["completed", "failed"]
+    assert "its output is too long" in str(user.messages)
+
+
 async def test_an_async_hook_holds_nothing_up_and_ends_with_its_thread(user, hooked):
     thread = await hooked(UserPromptSubmit=group("sleep 60", **{"async": True}))
     assert ((await user.turn(thread, "go"))["status"], runs(user)) == ("completed", [])
