@@ -514,12 +514,11 @@ class Services(ServersMachine):
             workers=self.workers,
         )
 
-    @property
-    def has_codex_threads(self) -> bool:
+    async def has_codex_threads(self) -> bool:
+        if Services.codex_threads.if_made(self):
+            return True
         folders = (self.home.root / name for name in ("sessions", "archived_sessions"))
-        return bool(Services.codex_threads.if_made(self)) or (
-            not self.host.store and any(map(Path.is_dir, folders))
-        )
+        return not self.host.store and await self.filesystem.run(any, map(Path.is_dir, folders))
 
     def loaded_threads(self) -> "list[Thread]":
         threads = Services.threads.if_made(self)
@@ -548,7 +547,7 @@ class Services(ServersMachine):
             self.hub.notify_local_clients(account_updated(account), user)
 
     async def _fetch_thread(self, thread_id: str, history: bool) -> None:
-        if self.has_codex_threads:
+        if await self.has_codex_threads():
             await self.codex_threads.fetch(thread_id, history)
 
     def _new_resources(self, thread: "Thread") -> "ThreadResources":

@@ -83,7 +83,8 @@ class Layer:
         self.held_back = False
         """Whether a part of it waits for the user's trust."""
         self.warnings: list[ConfigWarning] = []
-        self._warned_of: list[KeyPath] = []
+        self.key_warnings: dict[KeyPath, ConfigWarning] = {}
+        """Those of the warnings that say why a key has no effect."""
 
     def enable(self, folder: Path, user: Path) -> None:
         """Put the layer into effect. Relative paths start at `folder`, and `~` is `user`."""
@@ -131,9 +132,6 @@ class Layer:
         """The layer as `config/read` gives it."""
         return ConfigLayer(self.source, self.metadata.version, self.raw, self.disabled_reason)
 
-    def has_warned_of(self, key: KeyPath) -> bool:
-        return key in self._warned_of
-
     def _ignore_misplaced(self) -> None:
         if not isinstance(self.table.get("hooks", {}), dict):
             self.ignore(("hooks",), "it must be a table of events, as in [[hooks.Stop]]")
@@ -161,7 +159,7 @@ class Layer:
             warning.path = str(self.document.path)
             warning.range = TextRange(start, start)
         self.warnings.append(warning)
-        self._warned_of.append(key)
+        self.key_warnings[key] = warning
 
     def _anchor_paths(self, folder: Path, user: Path) -> None:
         def anchored(value: Any) -> Any:

@@ -13,6 +13,7 @@ from turngate.config.env_file import EnvFile
 from turngate.config.errors import ConfigError
 from turngate.config.home import Home
 from turngate.config.json_file import JsonFile
+from turngate.config.keys import KeyPath
 from turngate.config.layer import Layer, convert, merged_table, origin_of
 from turngate.config.permissions import Profiles
 from turngate.config.plugins import Plugin
@@ -190,6 +191,11 @@ class Config:
             return [self._home.system / "rules"], []
         inherited = _folders_of(each for each in self.layers if each.is_inherited)
         return [each / "rules" for each in self.folders], [each / "rules" for each in inherited]
+
+    def warnings_about(self, key: KeyPath) -> list[ConfigWarning]:
+        """Those of `warnings` that say why this key has no effect."""
+        found = (layer.key_warnings.get(key) for layer in self.layers)
+        return [warning for warning in found if warning and warning in self.warnings]
 
     @cached_property
     def trust_warnings(self) -> list[str]:

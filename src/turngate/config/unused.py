@@ -68,7 +68,7 @@ def unused_warnings(layers: Sequence[Layer], table: Json, quiet: list[str]) -> l
         # Other keys that only a client's overrides set are not the user's to mend.
         holders = (each for each in reversed(layers) if lookup(each.table, key) is not None)
         layer = next((each for each in holders if not each.is_clients), None)
-        if layer and not layer.has_warned_of(key):
+        if layer and key not in layer.key_warnings:
             path = encodable(layer.document.path) if layer.document else None
             names.setdefault(path, []).append(f"`{join_key(*key)}`")
         elif not layer and key[0] == "features" and lookup(table, key) is True:

@@ -16,8 +16,6 @@ from turngate.services import Services
 from turngate.threads.settings import Settings
 
 family = Registry()
-_IGNORED = ": `hooks` has no"
-"""Marks the warning for a file whose hooks have no effect."""
 
 
 @family.method("hooks/list", access="owner", scope=shared("config"), needs_thread=True)
@@ -47,5 +45,5 @@ async def _hooks_in(
         machine = services.machine(user)
         disabled = settings.disabled_plugin_ids if settings else []
         found = await machine.filesystem.run(discover, machine.home, config, disabled)
-    found.warnings.extend(each.summary for each in config.warnings if _IGNORED in each.summary)
+    found.warnings.extend(each.summary for each in config.warnings_about(("hooks",)))
     return found

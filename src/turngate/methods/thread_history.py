@@ -79,7 +79,7 @@ async def list_threads(
     threads = request.services.threads
     query = _query(params, machine_of(request).home.start_folder)
     _limit_to_owner(query, request.user, params.user)
-    if is_admin(request.user) and request.services.has_codex_threads:
+    if is_admin(request.user) and await request.services.has_codex_threads():
         await request.services.codex_threads.before_listing()
     found = await threads.store.threads(query)
     page = found[: query.limit - 1]
