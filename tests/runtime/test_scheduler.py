@@ -3,6 +3,7 @@ import contextvars
 import logging
 import random
 from dataclasses import dataclass, field
+from functools import partial
 
 import pytest
 
@@ -31,11 +32,17 @@ class Request:
     state: str = "waiting"
     """By the model: waiting, holding, detached, ended or dropped."""
     job: Job | None = None
+    fails: bool = False
     events: list[str] = field(default_factory=list)
 
     async def work(self):
         self.events.append("start")
         await self.outcome
+
+    def plain_work(self):
+        self.events.append("start")
+        if self.fails:
+            raise ValueError("failed")
 
 
 def advance_model(requests):
@@ -46,7 +53,7 @@ def advance_model(requests):
             each.state = "dropped"
         rivals = [scope for scope in ahead if each.scope and scope.key == each.scope.key]
         if each.state == "waiting" and all(scope.shared and each.scope.shared for scope in rivals):
-            each.state = "holding"
+            each.state = "holding" if each.job.waits else "ended"
         if each.scope and each.state in ("waiting", "holding"):
             ahead.append(each.scope)
 
@@ -61,7 +68,11 @@ class World:
         scopes = [None, exclusive("a"), shared("a"), shared("a"), exclusive("b"), shared("b")]
         scope, gate = self.random.choice(scopes), self.random.choice([None, *self.gates[-4:]])
         each = Request(scope, gate, asyncio.get_running_loop().create_future())
-        each.job = Job("job", scope, each.work, self.owner, gate, lambda: each.events.append("end"))
+        waits = self.random.random() < 0.7
+        each.fails = self.random.random() < 0.2
+        work = each.work if waits else each.plain_work
+        ended = partial(each.events.append, "end")
+        each.job = Job("job", scope, work, self.owner, gate, ended, waits=waits)
         self.requests.append(each)
         self.scheduler.submit(each.job)
 
@@ -94,7 +105,10 @@ class World:
 
     async def check(self):
         advance_model(self.requests)
-        await settle()
+        running = None
+        while running != self.scheduler.running:  # each plain job that ends may start another
+            running = dict(self.scheduler.running)
+            await settle()
         events = {"waiting": [], "dropped": ["end"], "ended": ["start", "end"]}
         for each in self.requests:
             assert each.events == events.get(each.state, ["start"])
@@ -106,7 +120,7 @@ class World:
 
 
 async def test_random_schedules_follow_the_model(caplog):
-    caplog.set_level(logging.CRITICAL, "turngate.runtime.supervisor")
+    caplog.set_level(logging.CRITICAL, "turngate.runtime")
     for seed in range(150):
         world = World(seed)
         for _ in range(50):
@@ -116,6 +130,44 @@ async def test_random_schedules_follow_the_model(caplog):
             world.act_on(running[0], "finish")
             await world.check()
         assert (world.scheduler.keys, world.owner.names()) == ([], []), seed
+
+
+async def test_a_plain_job_needs_no_task_and_has_a_context_of_its_own():
+    scheduler, owner, gate, seen = Scheduler(), Supervisor("test"), Gate(), []
+    trace = contextvars.ContextVar("trace")
+    trace.set("the submitter's")
+
+    def work():
+        seen.append((trace.get(None), gate.running, owner.names()))
+
+    scheduler.submit(Job("plain", exclusive("a"), work, owner, gate, lambda: None, waits=False))
+    assert (seen, gate.running, scheduler.keys) == ([(None, 1, [])], 0, [])
+    assert [entry.queue for entry in scheduler.journal.entries()] == ["a"]
+
+
+@pytest.mark.parametrize("by_each_other", [False, True])
+async def test_plain_jobs_neither_nest_nor_hold_up_the_loop(by_each_other):
+    scheduler, owner, order = Scheduler(), Supervisor("test"), []
+    scope = None if by_each_other else exclusive("a")
+
+    def submit(number):
+        def work():
+            if by_each_other and number < 1999:
+                submit(number + 1)
+            order.append(number)
+
+        scheduler.submit(Job("plain", scope, work, owner, None, lambda: None, waits=False))
+
+    if by_each_other:
+        submit(0)
+    else:
+        scheduler.queue("first", scope, partial(asyncio.sleep, 0), owner)
+        for number in range(2000):
+            submit(number)
+    await settle()
+    assert 0 < len(order) < 10
+    await owner.join()
+    assert (order, scheduler.keys) == (list(range(2000)), [])
 
 
 async def test_a_job_cancelled_before_its_first_step_frees_its_place():

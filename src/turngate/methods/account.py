@@ -57,7 +57,7 @@ async def start_login(request: Request, params: wire.LoginParams) -> wire.LoginR
 
 
 @family.method("account/login/cancel", scope=_SCOPE, access="users")
-async def cancel_login(request: Request, params: wire.CancelLoginParams) -> wire.CancelLoginResult:
+def cancel_login(request: Request, params: wire.CancelLoginParams) -> wire.CancelLoginResult:
     """Find nothing to cancel, since each login that we offer is over by its reply."""
     return wire.CancelLoginResult("notFound")
 

@@ -11,7 +11,7 @@ family = Registry()
 
 
 @family.method("server/diagnostics", experimental=True)
-async def diagnostics(request: Request, params: Params) -> Diagnostics:
+def diagnostics(request: Request, params: Params) -> Diagnostics:
     hub = request.services.hub
     threads = request.services.loaded_threads()
     pending = sum(connection.pending_requests for connection in hub.connections)

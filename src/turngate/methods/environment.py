@@ -12,7 +12,7 @@ family = Registry()
 
 
 @family.method("environment/info", access="users", experimental=True)
-async def info(request: Request, params: EnvironmentInfoParams) -> EnvironmentInfo:
+def info(request: Request, params: EnvironmentInfoParams) -> EnvironmentInfo:
     shell = Path(user_shell(machine_of(request).environ))
     try:
         cwd = Path(request.services.folder_of(request.user)).as_uri()

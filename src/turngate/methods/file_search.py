@@ -91,13 +91,13 @@ def _scope(params: wire.SearchSessionParams) -> Scope:
 
 
 @family.method("fuzzyFileSearch/sessionStart", access="users", scope=_scope, experimental=True)
-async def start_session(request: Request, params: wire.SearchSessionStartParams) -> None:
+def start_session(request: Request, params: wire.SearchSessionStartParams) -> None:
     session = _Session(request, params.session_id, params.roots)
     request.after_reply(lambda: session.ask(params.session_id, ""))
 
 
 @family.method("fuzzyFileSearch/sessionUpdate", access="users", scope=_scope, experimental=True)
-async def update_session(request: Request, params: wire.SearchSessionUpdateParams) -> None:
+def update_session(request: Request, params: wire.SearchSessionUpdateParams) -> None:
     if (session := request.connection.resources.get(_Session, params.session_id)) is None:
         message = f"fuzzy file search session not found: {params.session_id}"
         raise RpcError(message, "searchSessionNotFound")
@@ -105,5 +105,5 @@ async def update_session(request: Request, params: wire.SearchSessionUpdateParam
 
 
 @family.method("fuzzyFileSearch/sessionStop", access="users", scope=_scope, experimental=True)
-async def stop_session(request: Request, params: wire.SearchSessionParams) -> None:
+def stop_session(request: Request, params: wire.SearchSessionParams) -> None:
     request.connection.resources.release(_Session, params.session_id)

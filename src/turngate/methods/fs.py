@@ -123,5 +123,5 @@ async def watch(request: Request, params: fs.FsWatchParams) -> fs.FsWatchRespons
 
 
 @family.method("fs/unwatch", access="users", scope=_watch_scope)
-async def unwatch(request: Request, params: fs.FsUnwatchParams) -> None:
+def unwatch(request: Request, params: fs.FsUnwatchParams) -> None:
     request.connection.resources.release(Watch, params.watch_id)

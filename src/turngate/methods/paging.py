@@ -1,5 +1,6 @@
 """A page of a list that is in memory, and the cursor of the next, which is its first key."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -24,7 +25,9 @@ def sorted_page(
     things: Iterable[T], key: Callable[[T], str], params: PageParams
 ) -> tuple[list[T], str | None]:
     """A page in the order of the keys, for things that come and go between two pages."""
-    rest = sorted((thing for thing in things if key(thing) >= (params.cursor or "")), key=key)
+    rest = sorted(things, key=key)
+    if params.cursor:
+        del rest[: bisect_left(rest, params.cursor, key=key)]
     return _first_page(rest, key, params.limit)
 
 

@@ -83,12 +83,12 @@ async def write(request: Request, params: wire.CommandExecWriteParams) -> None:
 
 
 @family.method("command/exec/terminate", access="users", scope=_by_id)
-async def terminate(request: Request, params: wire.CommandExecTerminateParams) -> None:
+def terminate(request: Request, params: wire.CommandExecTerminateParams) -> None:
     ExecProcess.find(request.connection, params.process_id).close()
 
 
 @family.method("command/exec/resize", access="users", scope=_by_id)
-async def resize(request: Request, params: wire.CommandExecResizeParams) -> None:
+def resize(request: Request, params: wire.CommandExecResizeParams) -> None:
     ExecProcess.find(request.connection, params.process_id).resize(params.size)
 
 
@@ -121,12 +121,12 @@ async def write_stdin(request: Request, params: wire.ProcessWriteStdinParams) ->
 
 
 @family.method("process/kill", access="users", scope=_by_handle, experimental=True)
-async def kill(request: Request, params: wire.ProcessKillParams) -> None:
+def kill(request: Request, params: wire.ProcessKillParams) -> None:
     SpawnedProcess.find(request.connection, params.process_handle).close()
 
 
 @family.method("process/resizePty", access="users", scope=_by_handle, experimental=True)
-async def resize_pty(request: Request, params: wire.ProcessResizePtyParams) -> None:
+def resize_pty(request: Request, params: wire.ProcessResizePtyParams) -> None:
     SpawnedProcess.find(request.connection, params.process_handle).resize(params.size)
 
 

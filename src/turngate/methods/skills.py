@@ -28,7 +28,7 @@ async def list_skills(request: Request, params: wire.SkillsListParams) -> wire.S
 
 
 @family.method("skills/extraRoots/set", access="users", scope=exclusive("config"))
-async def set_extra_roots(request: Request, params: wire.SkillsExtraRootsSetParams) -> None:
+def set_extra_roots(request: Request, params: wire.SkillsExtraRootsSetParams) -> None:
     machine_of(request).skills.set_extra_roots(params.extra_roots)
 
 

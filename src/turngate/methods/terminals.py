@@ -19,9 +19,7 @@ def _running(request: Request, thread_id: str) -> list[Terminal]:
 @family.method(
     "thread/backgroundTerminals/list", access="owner", scope=on_thread, experimental=True
 )
-async def list_terminals(
-    request: Request, params: listing.ThreadPageParams
-) -> listing.TerminalsPage:
+def list_terminals(request: Request, params: listing.ThreadPageParams) -> listing.TerminalsPage:
     described = (terminal.describe() for terminal in _running(request, params.thread_id))
     page, cursor = sorted_page(described, lambda each: each.process_id, params)
     return listing.TerminalsPage(page, cursor)
@@ -30,7 +28,7 @@ async def list_terminals(
 @family.method(
     "thread/backgroundTerminals/terminate", access="owner", scope=on_thread, experimental=True
 )
-async def terminate(request: Request, params: listing.TerminateParams) -> listing.TerminateResult:
+def terminate(request: Request, params: listing.TerminateParams) -> listing.TerminateResult:
     for terminal in _running(request, params.thread_id):
         if str(terminal.id) == params.process_id:
             terminal.close()
@@ -41,7 +39,7 @@ async def terminate(request: Request, params: listing.TerminateParams) -> listin
 @family.method(
     "thread/backgroundTerminals/clean", access="owner", scope=on_thread, experimental=True
 )
-async def clean(request: Request, params: ThreadParams) -> None:
+def clean(request: Request, params: ThreadParams) -> None:
     with keeping_the_ui_open(request, params.thread_id):
         for terminal in _running(request, params.thread_id):
             terminal.close()

@@ -131,13 +131,11 @@ def _entries_of(items: list[object]) -> list[Entry]:
 
 
 @family.method("thread/prepareApprovedPlan", access="owner", scope=on_thread, experimental=True)
-async def prepare_plan(
-    request: Request, params: wire.ApprovedPlanParams
-) -> wire.ApprovedPlanResult:
+def prepare_plan(request: Request, params: wire.ApprovedPlanParams) -> wire.ApprovedPlanResult:
     request.services.threads.get(params.thread_id)
     return wire.ApprovedPlanResult(f"{APPROVED_PLAN}\n\n{params.markdown}")
 
 
 @family.method("collaborationMode/list", access="users", experimental=True)
-async def list_modes(request: Request, params: Params) -> ModeListResult:
+def list_modes(request: Request, params: Params) -> ModeListResult:
     return ModeListResult([ModePreset("Plan", "plan"), ModePreset("Default", "default")])

@@ -60,7 +60,7 @@ async def list_items(request: Request, params: listing.ItemsListParams) -> listi
 
 
 @family.method("thread/loaded/list", access="users")
-async def list_loaded(request: Request, params: PageParams) -> listing.LoadedListResult:
+def list_loaded(request: Request, params: PageParams) -> listing.LoadedListResult:
     router = request.services.router
     here = request.services.threads.loaded.values()
     loaded = {each.id for each in here if reaches(request.user, each.record.owner)}

@@ -99,7 +99,7 @@ async def fork(request: Request, params: wire.ThreadForkParams) -> wire.OpenedTh
 
 
 @family.method("thread/unsubscribe", access="owner", scope=on_thread)
-async def unsubscribe(request: Request, params: ThreadParams) -> wire.UnsubscribeResult:
+def unsubscribe(request: Request, params: ThreadParams) -> wire.UnsubscribeResult:
     thread = request.services.threads.loaded.get(params.thread_id)
     if not thread:
         return wire.UnsubscribeResult("notLoaded")

@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ from turngate.protocol.errors import RpcError, invalid_params
 from turngate.protocol.wire import Params
 from turngate.runtime import Scope
 
-Handler = Callable[[Any, Any], Awaitable[object]]
+Handler = Callable[[Any, Any], Any]
 H = TypeVar("H", bound=Handler)
 ScopeRule = Scope | Callable[[Any], Scope | None] | None
 Access = Literal["admins", "users", "owner"] | Callable[[Any], Iterable[str | None]]
@@ -32,7 +32,7 @@ class Reserve(NamedTuple):
     places: int
 
 
-def params_type(name: str, handler: Handler) -> type[Params]:
+def params_type(name: str, handler: Handler, *, may_be_plain: bool) -> type[Params]:
     """The type of a handler's params, from its annotation. Raises if it is not written as one."""
     try:
         signature = inspect.signature(handler, eval_str=True)
@@ -40,7 +40,7 @@ def params_type(name: str, handler: Handler) -> type[Params]:
         raise TypeError(f"{name}: {error}; define its types at the top of a module") from None
     annotations = [parameter.annotation for parameter in signature.parameters.values()]
     takes_params = len(annotations) == 2 and Params in getattr(annotations[1], "__mro__", ())
-    if not (takes_params and inspect.iscoroutinefunction(handler)):
+    if not (takes_params and (may_be_plain or inspect.iscoroutinefunction(handler))):
         raise TypeError(f"{name}: write it as async def handler(call, params: SomeParams)")
     found: type[Params] = annotations[1]
     return found
@@ -68,6 +68,7 @@ class Method:
         self.access = access
         self.name = name
         self.handler = handler
+        self.waits = inspect.iscoroutinefunction(handler)
         self.params = params
         self.scope = scope
         self.experimental = experimental
@@ -138,13 +139,16 @@ class Registry:
         reserve: Reserve | None = None,
         needs_thread: bool = False,
     ) -> Callable[[H], H]:
-        """Register `async def handler(request, params)`, which gives a result or None for `{}`."""
+        """Register `async def handler(request, params)`, which gives a result or None for `{}`.
+
+        Write one that never waits as a plain `def`, which spares its requests a task.
+        """
 
         def register(handler: H) -> H:
             method = Method(
                 name,
                 handler,
-                params_type(name, handler),
+                params_type(name, handler, may_be_plain=True),
                 access=access,
                 scope=scope,
                 experimental=experimental,

@@ -73,8 +73,9 @@ class Request(Generic[S]):
             if detached := self.connection.role.detached:
                 self.connection.notify(detached(self._id))
 
-    def perform(self) -> Awaitable[object]:
-        return self.method.handler(self, self.params)
+    async def perform(self) -> object:
+        result = self.method.handler(self, self.params)
+        return await result if self.method.waits else result
 
     def reply(self, result: object) -> None:
         frame = result_frame(self._id, result)
@@ -101,12 +102,33 @@ class Request(Generic[S]):
         gate = None if reserved else connection.gate
         origin = "" if reserved else connection.label
         self._work = work
+        waits = self.method.waits or work is not None
+        run = self._run if waits else self._run_plain
         # By position, like the request itself: keywords would cost each request a tenth more.
-        self._job = Job(self.method.name, scope, self._run, owner, gate, self._ended, origin)
-        self._scheduler.submit(self._job)
-        connection.reserved_requests += reserved
-        connection.pending_requests += 1
-        connection.pending_bytes += self._size
+        self._job = Job(self.method.name, scope, run, owner, gate, self._ended, origin, waits)
+        self._count_pending(1)
+        try:
+            self._scheduler.submit(self._job)
+        except DeadlockError:
+            self._count_pending(-1)
+            raise
+
+    def _count_pending(self, change: int) -> None:
+        connection = self.connection
+        connection.pending_requests += change
+        connection.pending_bytes += change * self._size
+        if self.method.reserve:
+            connection.reserved_requests += change
+
+    def _run_plain(self) -> None:
+        if self.timing:
+            self.timing.started_ns = time.time_ns()
+        try:
+            self.reply(self.method.handler(self, self.params))
+        except Exception as error:
+            self._fail(as_rpc_error(error, self.method.name))
+        else:
+            self.follow_up()
 
     async def _run(self) -> None:
         if self.timing:
@@ -146,9 +168,7 @@ class Request(Generic[S]):
         self._job = None
         self._work = None
         self._after = ()
-        connection.reserved_requests -= self.method.reserve is not None
-        connection.pending_requests -= 1
-        connection.pending_bytes -= self._size
+        self._count_pending(-1)
 
 
 def as_rpc_error(error: Exception, method: str) -> RpcError:

@@ -1,10 +1,10 @@
 """A piece of work for the scheduler, and the scope that says which queue it waits in."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from time import monotonic
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from turngate.runtime.gate import Gate
 from turngate.runtime.supervisor import Supervisor
@@ -39,11 +39,11 @@ class Job:
     """Work that waits for its turn in a scope's queue, and then for its gate to admit it.
 
     `owner` runs it as a task. `work` is a callable, since a coroutine would warn if it were
-    dropped.
+    dropped. If `waits` is False, it is a short plain function, and needs a task only if it queues.
     """
 
     __slots__ = (
-        *("gate", "holding", "name", "on_end", "owner", "scope", "task", "waiter", "work"),
+        *("gate", "holding", "name", "on_end", "owner", "scope", "task", "waiter", "waits", "work"),
         *("outcome", "origin", "queued_at", "reason", "released_at", "started_at"),
     )
 
@@ -51,15 +51,17 @@ class Job:
         self,
         name: str,
         scope: Scope | None,
-        work: Callable[[], Awaitable[object]],
+        work: Callable[[], Any],
         owner: Supervisor,
         gate: Gate | None,
         on_end: Callable[[], object],
         origin: str = "server",
+        waits: bool = True,
     ) -> None:
         self.name = name
         self.scope = scope
         self.work = work
+        self.waits = waits
         self.owner = owner
         self.gate = gate
         self.on_end = on_end

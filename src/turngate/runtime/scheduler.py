@@ -2,12 +2,15 @@
 
 Each key has a lane. Submitting, finishing and dropping a job all end in the same synchronous step.
 That step starts the lane's next job if nothing runs there, or if it and all that run are shared.
+A job that never waits, and finds its lane empty, is run to its end as it is submitted.
 """
 
 import asyncio
 import contextlib
+import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextvars import Context
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -16,6 +19,7 @@ from turngate.runtime.journal import Journal
 from turngate.runtime.supervisor import Supervisor
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 class DeadlockError(RuntimeError):
@@ -58,6 +62,10 @@ class Scheduler:
 
     def submit(self, job: Job) -> None:
         """Queue a job. A job that submits another is taken to wait for it, to detect deadlocks."""
+        # Only the first of a lane or of a chain, so that no step runs many, or one inside another.
+        if not (job.waits or job.waiter or (job.scope and job.scope.key in self._lanes)):
+            Context().run(self._run_at_once, job)
+            return
         if job.scope is None or (job.gate and job.gate.closed):
             self._start(job)
             return
@@ -171,6 +179,25 @@ class Scheduler:
         self.running[job.task] = job
         return True
 
+    def _run_at_once(self, job: Job) -> None:
+        """Run a plain job. It needs no lane, since nothing else can start before it ends."""
+        if job.gate and not job.gate.admit():
+            self._drop(job)
+            return
+        job.holding = True
+        running_job.set(job)
+        try:
+            job.work()
+        except Exception:
+            log.exception("%s: %s failed", job.owner.name, job.name)
+        finally:
+            job.holding = False
+            job.released_at = monotonic()
+            if job.gate:
+                job.gate.leave()
+            job.on_end()
+            self.journal.add(job)
+
     def _finished(self, task: asyncio.Task[Any]) -> None:
         job = self.running.pop(task)
         self.release(job)
@@ -205,6 +232,8 @@ def _holder(key: Key, job: Job | None) -> Job | None:
 async def _perform(job: Job) -> None:
     token = running_job.set(job)
     try:
-        await job.work()
+        result = job.work()
+        if job.waits:
+            await result
     finally:
         running_job.reset(token)

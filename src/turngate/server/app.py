@@ -115,10 +115,10 @@ class AppServer:
         """
 
         def register(handler: F) -> F:
-            def handle(request: Request[Services], params: object) -> Awaitable[object]:
-                return handler(Call(request), params)
+            async def handle(request: Request[Services], params: object) -> object:
+                return await handler(Call(request), params)
 
-            params = params_type(name, handler)
+            params = params_type(name, handler, may_be_plain=False)
             method = Method(
                 name, handle, params, access=access, scope=scope, shares_queue=not callable(scope)
             )
