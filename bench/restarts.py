@@ -27,7 +27,7 @@ ROWS = {
 
 
 async def waiting_approvals(lab: Lab) -> Figures:
-    """Memory is compared with that of a server on which the first few approvals wait."""
+    """Memory is compared with that of a server that has done the same while only a few waited."""
 
     async def start() -> Server:
         return await lab.start("ws", "-c", "thread_unload_delay_secs=0")
@@ -38,22 +38,39 @@ async def waiting_approvals(lab: Lab) -> Figures:
         await client.notified("item/commandExecution/requestApproval", threadId=thread)
         await client.call("thread/unsubscribe", threadId=thread)
 
+    async def restart_and_answer(server: Server) -> tuple[float, float]:
+        """The memory of a new server once it has taken one answer, and that turn's seconds."""
+        await server.stop(signal.SIGKILL)
+        server = await start()
+        client = server.client
+        (first,) = (await client.call("turngate/approval/list", limit=1))["data"]
+        accept = {"decision": "accept"}
+        with measure(server) as cost:
+            await client.call("turngate/approval/answer", id=first["id"], result=accept)
+            await client.notified("thread/status/changed", status={"type": "notLoaded"})
+        made = lab.root / "work" / "file"
+        require(made.exists(), "the approved command did not run")
+        made.unlink()
+        memory = await _memory_at_rest(server)
+        await server.stop(signal.SIGTERM)
+        return memory, cost.wall
+
     server = await start()
     await _repeat(server.client, leave_waiting, _AT_ONCE)
-    before = await _memory_at_rest(server)
-    await _repeat(server.client, leave_waiting, WAITING)
-    figures = {"waiting_mb": await _memory_at_rest(server) - before}
-    await server.stop(signal.SIGKILL)
-    require(_count(lab, "questions") == WAITING + _AT_ONCE, "approvals are missing")
+    restarted_with_few, _ = await restart_and_answer(server)
 
-    client = (server := await start()).client
-    (first,) = (await client.call("turngate/approval/list", limit=1))["data"]
-    with measure(server) as cost:
-        await client.call("turngate/approval/answer", id=first["id"], result={"decision": "accept"})
-        await client.notified("thread/status/changed", status={"type": "notLoaded"})
-    require((lab.root / "work" / "file").exists(), "the approved command did not run")
-    figures["restarted_mb"] = await _memory_at_rest(server) - before
-    return figures | {"answer_ms": cost.wall * 1e3}
+    server = await start()
+    await _repeat(server.client, leave_waiting, _AT_ONCE)
+    with_few = await _memory_at_rest(server)
+    await _repeat(server.client, leave_waiting, WAITING)
+    with_all = await _memory_at_rest(server)
+    require(_count(lab, "questions") == WAITING + 2 * _AT_ONCE - 1, "approvals are missing")
+    restarted_with_all, seconds = await restart_and_answer(server)
+    return {
+        "waiting_mb": with_all - with_few,
+        "restarted_mb": restarted_with_all - restarted_with_few,
+        "answer_ms": seconds * 1e3,
+    }
 
 
 async def cut_turns(lab: Lab) -> Figures:
