@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import mean, median
 
 import codex_cli_bin
+import uvloop
 
 from bench import bill, nodes, report, restarts, stalls, team
 from bench.growth import GROWTH, SIZES
@@ -151,7 +152,7 @@ def main() -> None:
     isolate()
     with mock_model() as url:
         for part in options.part or PARTS:
-            asyncio.run(PARTS[part](options, url))
+            uvloop.run(PARTS[part](options, url))
 
 
 main()

@@ -1,21 +1,33 @@
 """A minimal JSON-RPC client for the stdio and WebSocket transports."""
 
 import asyncio
-import contextlib
 import itertools
 import json
-import socket
+import struct
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import IO, Any
+from urllib.parse import urlsplit
 
-import aiohttp
+import msgspec
 
 Json = dict[str, Any]
 CHEAP = "thread/loaded/list"
 OVERLOADED = "-32001"
+_DELTA = b'"item/agentMessage/delta"'
+_UPGRADE = (
+    "GET / HTTP/1.1\r\nHost: {}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+    "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n{}\r\n"
+)
+_MASKED = 0x80
+# The first byte of a WebSocket frame.
+_LAST_FRAGMENT = 0x80
+_WHOLE_TEXT = 0x81
+_CLOSE = 0x88
+_PING = 0x89
+_PONG = 0x8A
 
 
 class RpcError(Exception):
@@ -44,10 +56,10 @@ class Client(ABC):
     async def close(self) -> None: ...
 
     def _receive(self, frame: bytes, now: float) -> None:
-        if b'"item/agentMessage/delta"' in frame:
+        if frame.find(_DELTA) >= 0:
             self.raw_deltas.append((now, frame))
             return
-        message = json.loads(frame)
+        message = msgspec.json.decode(frame)
         if "method" in message:
             self.notifications.append(message)
             for watcher, matches in self._watchers.items():
@@ -74,9 +86,8 @@ class Client(ABC):
             request_id = next(self._ids)
             self._pending[request_id] = future = loop.create_future()
             futures.append(future)
-            frames.append(
-                json.dumps({"id": request_id, "method": method, "params": params}).encode()
-            )
+            text = json.dumps(params) if params else "{}"
+            frames.append(f'{{"id":{request_id},"method":"{method}","params":{text}}}'.encode())
         await self.send(*frames)
         return futures
 
@@ -195,40 +206,91 @@ class StdioClient(Client, asyncio.Protocol):
         self._reader.close()
 
 
-class WsClient(Client):
-    def __init__(self, session: aiohttp.ClientSession, ws: aiohttp.ClientWebSocketResponse) -> None:
+class WsClient(Client, asyncio.Protocol):
+    """Reads frames itself: a library's client takes longer for a delta than a server does."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
         super().__init__()
-        self._session, self._ws = session, ws
-        self._task = asyncio.create_task(self._read())
+        self._opened = asyncio.Event()
+        self._head = b""
+        self._unread = bytearray()
+        self._fragments: list[bytes] = []
 
     @classmethod
     async def connect(cls, url: str, token: str | None = None) -> "WsClient":
-        headers = {"Authorization": f"Bearer {token}"} if token else None
-        session = aiohttp.ClientSession(headers=headers)
-        try:
-            return cls(session, await session.ws_connect(url, max_msg_size=0))
-        except BaseException:
-            await session.close()
-            raise
+        parts = urlsplit(url)
+        loop = asyncio.get_running_loop()
+        transport, self = await loop.create_connection(cls, parts.hostname or "", parts.port or 80)
+        self._transport = transport
+        authorization = f"Authorization: Bearer {token}\r\n" if token else ""
+        transport.write(_UPGRADE.format(parts.netloc, authorization).encode())
+        await self._opened.wait()
+        if not self._head.startswith(b"HTTP/1.1 101"):
+            transport.abort()
+            raise ConnectionError(f"the handshake was refused: {self._head!r}")
+        return self
 
-    async def _read(self) -> None:
-        try:
-            async for message in self._ws:
-                if message.type is aiohttp.WSMsgType.TEXT:
-                    self._receive(message.data.encode(), time.monotonic())
-        finally:
-            self._disconnected()
+    def data_received(self, data: bytes) -> None:
+        self._unread += data
+        if not self._opened.is_set():
+            head, complete, rest = self._unread.partition(b"\r\n\r\n")
+            if not complete:
+                return
+            self._head = bytes(head)
+            self._unread = rest
+            self._opened.set()
+        del self._unread[: self._read_frames(self._unread, time.monotonic())]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._opened.set()
+        self._disconnected()
 
     async def send(self, *frames: bytes) -> None:
-        for frame in frames:
-            await self._ws.send_frame(frame, aiohttp.WSMsgType.TEXT)
+        self._transport.write(b"".join([_framed(_WHOLE_TEXT, each) for each in frames]))
 
     async def close(self) -> None:
         """Drop the connection without a closing handshake."""
-        self._task.cancel()
-        if sock := self._ws.get_extra_info("socket"):
-            with contextlib.suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._ws.close(), 0.2)
-        await self._session.close()
+        self._transport.abort()
+
+    def _read_frames(self, data: bytearray, now: float) -> int:
+        """Take the whole frames, and say how many bytes they were."""
+        at = 0
+        length = len(data)
+        while at + 2 <= length:
+            start = at + 2
+            size = data[at + 1]
+            if size > 125:
+                start += 2 if size == 126 else 8
+                size = int.from_bytes(data[at + 2 : start])
+            if start + size > length:
+                break
+            kind = data[at]
+            at = start + size
+            if kind == _WHOLE_TEXT:
+                self._receive(bytes(data[start:at]), now)
+            else:
+                self._other_frame(kind, bytes(data[start:at]), now)
+        return at
+
+    def _other_frame(self, kind: int, payload: bytes, now: float) -> None:
+        if kind == _PING:
+            self._transport.write(_framed(_PONG, payload))
+        elif kind == _CLOSE:
+            self._transport.close()
+        else:
+            self._fragments.append(payload)
+            if kind == _LAST_FRAGMENT:
+                self._receive(b"".join(self._fragments), now)
+                self._fragments.clear()
+
+
+def _framed(kind: int, payload: bytes) -> bytes:
+    """A client's frame. Its mask is 0, which changes no byte."""
+    size = len(payload)
+    if size < 126:
+        return struct.pack("!BB4x", kind, _MASKED | size) + payload
+    if size < 1 << 16:
+        return struct.pack("!BBH4x", kind, _MASKED | 126, size) + payload
+    return struct.pack("!BBQ4x", kind, _MASKED | 127, size) + payload

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import aiohttp
 import psutil
 
 from bench.client import Client, StdioClient, WsClient
@@ -219,7 +218,7 @@ class Lab:
             await server.client.initialize(**self.capabilities)
             return server
         while popen.poll() is None:
-            with contextlib.suppress(aiohttp.ClientConnectorError):
+            with contextlib.suppress(ConnectionRefusedError):
                 server.client = await server.connect(token)
                 return server
             await asyncio.sleep(0.01)
