@@ -189,7 +189,7 @@ async def test_nothing_outlives_a_killed_server(
     (sleep,) = (each for each in family if each.cmdline() == ["sleep", "600"])
     for each in family if keepers_die else ():
         with contextlib.suppress(psutil.NoSuchProcess):
-            if any(word.endswith("guardian/main.py") for word in each.cmdline()):
+            if any("guardian.main" in word for word in each.cmdline()):
                 each.suspend()  # or the server would see them end, and clean up itself
     await server.stop(signal.SIGKILL)
     if keepers_die:

@@ -6,13 +6,16 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import psutil
 import pytest
 
 from tests.support.processes import ended, read_until
 from tests.support.programs import require
+from turngate.exec.guardian import held_files
 from turngate.exec.guardian.confine import may_make_user_namespaces
+from turngate.exec.guardian.template import BoundSources
 from turngate.exec.launcher import Command
 from turngate.protocol.policy import ReadOnly
 
@@ -81,6 +84,7 @@ async def test_a_command_gets_nothing_of_its_sandboxs_first_process(launcher, ru
     if os.geteuid() == 0:  # nobody else may look
         held = f"/proc/{running.pid}/fd"
         assert not any(os.path.isdir(f"{held}/{name}") for name in os.listdir(held))
+        assert os.readlink(f"{held}/0") == os.devnull
 
 
 async def test_stand_ins_are_there_only_while_a_command_runs(run, template, workspace):
@@ -197,21 +201,6 @@ async def test_an_unused_template_ends(launcher, run, template):
     await ended(used.pid, ready.pid)
 
 
-async def test_a_template_ends_with_its_loopback(launcher, shell, sandbox):
-    loopback = await launcher.new_loopback()
-
-    async def give():
-        return loopback
-
-    process = await launcher.start(
-        replace(shell("read _", sandbox=sandbox, stdin=True), loopback=give)
-    )
-    used = psutil.Process(process.pid).parent()
-    process.close()
-    loopback.close()
-    await ended(used.pid)
-
-
 async def test_a_start_that_is_cancelled_leaves_nothing(run, template, launcher, home, workspace):
     await template()
     starting = asyncio.create_task(run("sleep 20"))
@@ -229,14 +218,45 @@ async def test_a_script_with_no_first_line_is_the_shells(launcher, sandbox, work
     assert (await launcher.run(command, 20)).stdout == b"a $b\n"
 
 
-def test_a_note_that_another_server_removes_before_it_is_locked_is_written_anew(tmp_path):
+def test_a_note_that_another_server_removes_before_it_is_locked_is_written_anew(
+    tmp_path, monkeypatch
+):
     note = tmp_path / "note"
-    script = (
-        "import fcntl, os, sys; import turngate.exec.guardian.main\n"
-        "from held_files import hold_lock\n"
-        "lock = fcntl.flock\n"
-        "def late(*arguments): os.unlink(sys.argv[1]); fcntl.flock = lock; lock(*arguments)\n"
-        "fcntl.flock = late; hold_lock(os.fsencode(sys.argv[1]), b'reach')"
-    )
-    subprocess.run([sys.executable, "-c", script, note], check=True)
+    held = []
+
+    def remove_first(descriptor, _operation):
+        if not held:
+            note.unlink()
+        held.append(descriptor)
+
+    monkeypatch.setattr(held_files.fcntl, "flock", remove_first)
+    held_files.hold_lock(bytes(note), b"reach")
+    os.close(held[-1])
     assert note.read_text() == "reach"
+
+
+def test_a_source_that_is_made_anew_is_noticed_without_the_table_of_mounts(tmp_path):
+    for side in ("own", "host"):
+        (tmp_path / side / "covered").mkdir(parents=True)
+    (tmp_path / "host/bound").touch()
+    os.link(tmp_path / "host/bound", tmp_path / "own/bound")
+    roots = [os.open(tmp_path / side, os.O_PATH) for side in ("own", "host")]
+    sources = BoundSources([b"/bound", b"/covered"], *roots)
+    before = sources.hold()
+    (tmp_path / "host/bound").unlink()
+    (tmp_path / "host/bound").touch()
+    after = sources.hold()
+    for root in roots:
+        os.close(root)
+    assert (before, after) == (True, False)
+
+
+async def test_templates_stay_few_however_many_threads_run_commands(launcher, shell, sandbox):
+    launcher._templates._most = 2
+    with contextlib.ExitStack() as threads:
+        for _ in range(4):
+            loopback = threads.enter_context(contextlib.closing(await launcher.new_loopback()))
+            give = partial(asyncio.sleep, 0, loopback)
+            await launcher.run(shell(":", sandbox=sandbox, loopback=give), 20)
+        await until(lambda: [*map(len, templates().values())] == [1, 1])
+    await until(lambda: not templates())

@@ -9,14 +9,13 @@ import subprocess
 import sys
 import termios
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from turngate.exec.command import Bubblewrap, Command, Launch
 from turngate.exec.process import Process, Stream
 from turngate.network.loopback import Loopback
 
-_PROGRAM = str(Path(__file__).with_name("guardian") / "main.py")
+_PROGRAM = "import sys; sys.path.append(sys.argv[1]); from guardian.main import main; main()"
 
 
 class Guardian:
@@ -24,7 +23,7 @@ class Guardian:
 
     def __init__(self, environ: Mapping[str, str], notes: str, will: Sequence[str]) -> None:
         """If the server dies with a file in the folder `notes`, the guardian runs `will`."""
-        self._arguments = [notes, *will]
+        self._arguments = [os.path.dirname(__file__), notes, *will]
         self._env = {name: environ[name] for name in ("LD_LIBRARY_PATH",) if name in environ}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
@@ -90,7 +89,7 @@ class Guardian:
             on_failure.enter_context(ours).setblocking(False)
             # Popen uses vfork, where uvloop's own spawn would copy the server.
             process = subprocess.Popen(
-                [sys.executable, "-I", "-S", _PROGRAM, *self._arguments],
+                [sys.executable, "-ISc", _PROGRAM, *self._arguments],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

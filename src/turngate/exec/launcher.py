@@ -16,7 +16,12 @@ from turngate.exec.guardian_client import Guardian
 from turngate.exec.hidden.own_work import OwnWork
 from turngate.exec.kept_templates import KeptTemplates
 from turngate.exec.namespace import Namespace
-from turngate.exec.outside.planted_git import SHIMS, GitGuard, is_too_old, without_bare_repositories
+from turngate.exec.outside.planted_git import (
+    GitGuard,
+    is_too_old,
+    with_shims,
+    without_bare_repositories,
+)
 from turngate.exec.outside.programs import Programs
 from turngate.exec.outside.written_folders import WrittenFolders
 from turngate.exec.process import CommandResult, Process
@@ -260,19 +265,7 @@ class Launcher:
     def _prepare(self, command: Command, cwd: str) -> Launch:
         """Decide what the guardian is to start. It blocks."""
         if command.sandbox:
-            trusted = tuple({*command.sandbox.trusted_projects, *self._trusted})
-            sandbox = replace(command.sandbox, trusted_projects=trusted)
-            if command.wrap:
-                launch = command.wrap(sandbox, self._layouts)
-            else:
-                launch = wrap(command, sandbox, cwd, self._find_bwrap(), proc=self._proc_works)
-            assert launch.layout
-            roots = launch.layout.roots
-            self.written.add({root: launch.layout.is_open(f"{root}/.git") for root in roots})
-            if not roots:
-                return launch
-            note = self._aftermath.note(command, launch)
-            return launch._replace(locks=self.written.lock_files(roots), note=note)
+            return self._prepare_sandboxed(command, command.sandbox, cwd)
         if command.wrap:
             return command.wrap(None, self._layouts)
         if command.search == "as given":
@@ -280,9 +273,23 @@ class Launcher:
         env = self.programs.safe_environment(command.env, cwd, command.search)
         if command.search == "installed":
             env = self._git_guard.environment(env, cwd, self._trusted)
-            shims = [f"{SHIMS}/bin", *([f"{SHIMS}/no-git"] if self._git_is_too_old else [])]
-            env["PATH"] = os.pathsep.join([*shims, *os.get_exec_path(env)])
+            env = with_shims(env, refuses_git=bool(self._git_is_too_old))
         return Launch(command.argv, without_bare_repositories(env))
+
+    def _prepare_sandboxed(self, command: Command, sandbox: Sandbox, cwd: str) -> Launch:
+        trusted = tuple({*sandbox.trusted_projects, *self._trusted})
+        sandbox = replace(sandbox, trusted_projects=trusted)
+        if command.wrap:
+            launch = command.wrap(sandbox, self._layouts)
+        else:
+            launch = wrap(command, sandbox, cwd, self._find_bwrap(), proc=self._proc_works)
+        assert launch.layout
+        roots = launch.layout.roots
+        if not roots:
+            return launch
+        self.written.add({root: launch.layout.is_open(f"{root}/.git") for root in roots})
+        note = self._aftermath.note(command, launch)
+        return launch._replace(locks=self.written.lock_files(roots), note=note)
 
     def _check_open(self) -> None:
         if self._closed:

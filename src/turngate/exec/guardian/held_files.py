@@ -6,11 +6,7 @@ import os
 import stat
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from turngate.exec.guardian.starter import attempt, open_resolved
-else:
-    from starter import attempt, open_resolved
+from .starter import attempt, open_resolved
 
 
 def is_in_place(path: bytes, held: int) -> bool:

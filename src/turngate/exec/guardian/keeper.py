@@ -10,16 +10,9 @@ import os
 import select
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from turngate.exec.guardian import held_files, starter
-    from turngate.exec.guardian.process_tree import ProcessTree
-    from turngate.exec.guardian.starter import attempt
-else:
-    import held_files
-    import starter
-    from process_tree import ProcessTree
-    from starter import attempt
+from . import held_files, starter
+from .process_tree import ProcessTree
+from .starter import attempt
 
 CLEANUP_SECONDS = 20
 
@@ -74,16 +67,18 @@ def _run_in(sandbox: _socket.socket, line: int, order: int, stdio: list[int]) ->
     """Hand an order to a sandbox, and wait until that is empty. ESTALE if it is not to be had."""
     if line in select.select([sandbox.fileno(), line], [], [])[0]:
         raise OSError(errno.ECANCELED, "the server has hung up")
-    pid = sandbox.recv(1000)  # or else what has gone wrong
-    if not (pid.isdigit() and attempt(starter.send, sandbox, [line, order, *stdio])):
-        os.write(stdio[2], pid)
+    answer = sandbox.recv(1000)  # its pid, or else what has gone wrong
+    if not answer.isdigit():
+        os.write(stdio[2], answer)
         raise OSError(errno.ESTALE, "no sandbox")
+    if not attempt(starter.send, sandbox, [line, order, *stdio]):
+        raise OSError(errno.ESTALE, "the sandbox has ended")
     for descriptor in stdio:
         os.close(descriptor)
     try:
         failure = int(sandbox.recv(32))
     except (ConnectionError, ValueError):
-        _wait_until_gone(int(pid))
+        _wait_until_gone(int(answer))
     else:
         if failure:
             raise OSError(-failure, "cannot start it")

@@ -1,9 +1,8 @@
-"""A program of its own, which has a keeper (keeper.py) for each command that the server sends it.
+"""Has a keeper (keeper.py) see through each command that the server sends.
 
-A command ends when its line to the server closes, for whatever reason. To stay small, this program
-imports little, and of turngate only the files of this folder.
+A command ends when its line to the server closes, for whatever reason.
 
-It also makes and enters namespaces for the server, which cannot, since it has threads.
+The guardian also makes and enters namespaces for the server, which cannot, since it has threads.
 A message is one letter. In upper case, its last two descriptors are a user's limit and enclosure.
 """
 
@@ -13,19 +12,10 @@ import os
 import select
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from turngate.exec.guardian import confine, starter
-    from turngate.exec.guardian.keeper import keep
-    from turngate.exec.guardian.starter import attempt, reap_children
-    from turngate.exec.guardian.template import be_template
-else:
-    sys.path.append(os.path.dirname(__file__))
-    import confine
-    import starter
-    from keeper import keep
-    from starter import attempt, reap_children
-    from template import be_template
+from . import confine, starter
+from .keeper import keep
+from .starter import attempt, reap_children
+from .template import be_template
 
 _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
@@ -80,6 +70,7 @@ def obey(message: bytes, descriptors: list[int]) -> None:
     elif message == b"K":  # it cannot leave the enclosure, so it takes no other command
         keep(*descriptors)
     elif message.lower() == b"t":
+        os.dup2(1, 0)  # no process in a sandbox may hold the line on which keepers offer
         be_template(*descriptors)
     else:
         send_network(message.lower(), *descriptors)
@@ -127,12 +118,8 @@ def main() -> None:
     server = _socket.socket(fileno=0)
     serve(server)
     attempt(reap_children, 0)
-    notes, *will = sys.argv[1:]
+    _folder, notes, *will = sys.argv[1:]
     has_died = not attempt(server.send, b".")
     if has_died and os.path.isdir(notes) and os.listdir(notes):
         os.execv(will[0], will)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

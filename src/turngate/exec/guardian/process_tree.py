@@ -10,13 +10,8 @@ import os
 import select
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from turngate.exec.guardian import starter
-    from turngate.exec.guardian.starter import attempt
-else:
-    import starter
-    from starter import attempt
+from . import starter
+from .starter import attempt
 
 GRACE_SECONDS = 0.5
 

@@ -9,18 +9,13 @@ import errno
 import os
 import stat
 
+from . import confine, starter
+from .process_tree import ProcessTree
+from .starter import attempt
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from turngate.exec.guardian import confine, starter
-    from turngate.exec.guardian.process_tree import ProcessTree
-    from turngate.exec.guardian.starter import attempt
-else:
-    import confine
-    import starter
-    from process_tree import ProcessTree
-    from starter import attempt
 
 
 class SandboxInit:

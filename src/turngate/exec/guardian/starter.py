@@ -8,14 +8,12 @@ import fcntl
 import marshal
 import os
 
+from . import confine
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-    from turngate.exec.guardian import confine
-else:
-    import confine
 
 _ALL_SIGNALS = signal.valid_signals()
 

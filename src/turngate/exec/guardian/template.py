@@ -11,21 +11,15 @@ import errno
 import os
 import select
 
+from . import confine, held_files, starter
+from .process_tree import signal_descendants
+from .sandbox_init import SandboxInit
+from .starter import attempt
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
-
-    from turngate.exec.guardian import confine, held_files, starter
-    from turngate.exec.guardian.process_tree import signal_descendants
-    from turngate.exec.guardian.sandbox_init import SandboxInit
-    from turngate.exec.guardian.starter import attempt
-else:
-    import confine
-    import held_files
-    import starter
-    from process_tree import signal_descendants
-    from sandbox_init import SandboxInit
-    from starter import attempt
 
 
 def be_template(line: int, plan: int, network: int | None = None) -> None:
@@ -54,9 +48,13 @@ class Template:
         self._hosts_table = os.open("/proc/self/mountinfo", os.O_RDONLY)
         self._may_make_users = confine.may_make_user_namespaces()
         confine.rename_process(b"turngate-init")
+        hosts_root = os.open("/", os.O_PATH)
         gate, holder = self._build()
         self._users = confine.join(holder)
         gate.close()
+        # The table shows no difference when a source on NFS has been removed and made anew.
+        on_nfs = plan["mount_points"] if b" - nfs" in self._mounts else ()
+        self._sources = BoundSources(on_nfs, os.open("/", os.O_PATH), hosts_root)
         confine.filter_calls(plan["seccomp"])
 
     def serve_one(self) -> bool:
@@ -89,7 +87,7 @@ class Template:
             return None
         _, keepers = starter.receive(self._requests)
         # The table shows a source that has moved, and a mount that an editor's save has lifted.
-        is_current = keepers and _whole(self._table) == self._mounts
+        is_current = keepers and _whole(self._table) == self._mounts and self._sources.hold()
         return _socket.socket(fileno=keepers[0]) if is_current else None
 
     def _build(self) -> tuple[_socket.socket, int]:
@@ -130,6 +128,25 @@ class Template:
         if not said:
             raise OSError(errno.ESTALE, os.fsdecode(_whole(errors)))
         return gate, memoryview(sender[0][2]).cast("i")[0]
+
+
+class BoundSources:
+    """Those of some paths at which a template shows the host's own file or folder."""
+
+    def __init__(self, paths: "Iterable[bytes]", own_root: int, hosts_root: int) -> None:
+        self._roots = own_root, hosts_root
+        self._paths = [*filter(self._is_hosts, paths)]
+
+    def hold(self) -> bool:
+        """Whether each still shows what the host has there."""
+        return all(map(self._is_hosts, self._paths))
+
+    def _is_hosts(self, path: bytes) -> bool:
+        try:
+            ours, hosts = (os.lstat(b"." + path, dir_fd=root) for root in self._roots)
+        except OSError:
+            return False
+        return ours.st_nlink > 0 and os.path.samestat(ours, hosts)
 
 
 def _refuse(requests: _socket.socket, error: OSError) -> None:

@@ -53,18 +53,12 @@ def git_covers(repository: str, covered: list[str], *, is_worked_on: bool) -> di
     `covered` are its hidden and scrubbed files.
     """
     folder = disk.realpath(git_folders(f"{repository}/.git")[-1])
-    stashes = re.findall(r"(?m)^\w+ ([0-9a-f]{40,64}) ", read_settings(f"{folder}/logs/refs/stash"))
     checkouts = [folder, *matching(f"{folder}/worktrees", "*")]
     paths = [f"{each}/logs/HEAD" for each in checkouts]
     paths += _files_below(f"{folder}/logs/refs/heads")
     found = {disk.realpath(path): clean for path in paths if (clean := _log_without_logins(path))}
     store = _store(folder)
-    # A home has many repositories. Each `git add` and `git stash` changes a checkout's folder,
-    # which is quicker to check than all those of the objects.
-    watched = matching(store.folder, "*") if is_worked_on else checkouts
-    names = {*_left_over(store, tuple(map(stamp, watched)))}
-    stashes += _packed_stashes(store, stamp(f"{folder}/logs/refs"), is_worked_on)
-    names.update(name for stash in stashes for name in _stashed(folder, stash))
+    names = _stashed_or_left_over(store, checkouts, is_worked_on)
     of_files = {name for path in covered for name in _blob_names(path)}
     # `git gc` packs what is staged too, and it stays there once it is unstaged.
     packed = {name: pack for name in of_files - names for pack in store.packs if _span(pack, name)}
@@ -77,6 +71,18 @@ def git_covers(repository: str, covered: list[str], *, is_worked_on: bool) -> di
             found[pack.path] = _blanked(pack.path, spans, stamp(pack.path))
     loose = filter(disk.isfile, map(store.loose_path, names | of_files))
     return found | dict.fromkeys(map(disk.realpath, loose), _EMPTY_BLOB)
+
+
+def _stashed_or_left_over(store: ObjectStore, checkouts: list[str], is_worked_on: bool) -> set[str]:
+    """The objects with a secret that are in a stash, or that nothing refers to."""
+    folder = store.git_folder
+    stashes = re.findall(r"(?m)^\w+ ([0-9a-f]{40,64}) ", read_settings(f"{folder}/logs/refs/stash"))
+    stashes += _packed_stashes(store, stamp(f"{folder}/logs/refs"), is_worked_on)
+    # A home has many repositories. Each `git add` and `git stash` changes a checkout's folder,
+    # which is quicker to check than all those of the objects.
+    watched = matching(store.folder, "*") if is_worked_on else checkouts
+    left_over = _left_over(store, tuple(map(stamp, watched)))
+    return left_over.union(*(_stashed(folder, stash) for stash in stashes))
 
 
 def _files_below(top: str) -> Iterator[str]:

@@ -164,16 +164,8 @@ class Hiding:
         """
         secrecy = self._secrecy
         user_settings = credentials.user_settings(self._environ)
-        for file in user_settings:
-            for path in credentials.needed_by(file, self._environ):
-                if not self._is_exposed(self._real(file)):
-                    self.show(path)
-        for path in self._grounds.revealed:
-            if real := self._follow(path):
-                inside = {each for each in secrecy.hidden if is_within(each, [real])}
-                secrecy.hidden -= inside.difference(map(self._real, self._grounds.codex_homes))
-                secrecy.visible.add(real)
-                self._revealed.add(real)
+        self._show_what_is_named(user_settings)
+        self._reveal()
 
         used = uses(scripts, self._environ, user_home(self._environ))
         found, settings = credentials.find_credentials(
@@ -196,24 +188,50 @@ class Hiding:
         settings += filter(is_settings, self._in_skills)
         for path in {*user_settings, *settings, *project_settings}:
             self._scrub(path)
-        git_files = list(filter(_is_git_config, project_settings))
+        git_files = [*filter(_is_git_config, project_settings), *self._cover_in_homes()]
+        self._cover_in_trees(keys)
+        self._cover_copies(found, [file.removesuffix("/.git/config") for file in git_files])
+        secrecy.is_credential = self._is_credential
+        return secrecy
+
+    def _show_what_is_named(self, user_settings: list[str]) -> None:
+        """Show the certificates and caches that the user's files of settings name."""
+        for file in user_settings:
+            for path in credentials.needed_by(file, self._environ):
+                if not self._is_exposed(self._real(file)):
+                    self.show(path)
+
+    def _reveal(self) -> None:
+        """Show the paths of `sandbox_reveal`, but for turngate's own folders within them."""
+        secrecy = self._secrecy
+        for path in self._grounds.revealed:
+            if real := self._follow(path):
+                inside = {each for each in secrecy.hidden if is_within(each, [real])}
+                secrecy.hidden -= inside.difference(map(self._real, self._grounds.codex_homes))
+                secrecy.visible.add(real)
+                self._revealed.add(real)
+
+    def _cover_in_homes(self) -> list[str]:
+        """Cover the credentials in the ordinary folders. Gives each `.git/config` found there."""
+        git_files = []
+        spared = self._trees.union(self._searched, self._revealed)
         for each in self._home_files:
             candidates = [*each.index.look()]
             of_git = [*filter(_is_git_config, candidates)]
             git_files += of_git
             candidates += [file for config in of_git for file in kept_in(os.path.dirname(config))]
-            spared = self._trees.union(self._searched, self._revealed)
             unsearched = (path for path in each.index.unsearched() if not is_within(path, spared))
             self._cover(each.home, {*candidates}, unsearched)
+        return git_files
+
+    def _cover_in_trees(self, keys: list[str]) -> None:
+        """Cover the keys in the projects and skills."""
         keys = [path for path in {*keys, *self._in_skills} if not is_settings(path)]
         for tree in self._trees:
             own = (path for path in keys if is_within(path, [tree]))
             left_out = project_index(tree).unsearched()
             unsearched = (path for path in left_out if not is_within(path, self._revealed))
             self._cover(tree, own, unsearched)
-        self._cover_copies(found, [file.removesuffix("/.git/config") for file in git_files])
-        secrecy.is_credential = self._is_credential
-        return secrecy
 
     def _cover_copies(self, stores: list[str], repositories: list[str]) -> None:
         """Cover the hard links to credentials in the projects, and git's objects of them."""

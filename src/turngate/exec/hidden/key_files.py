@@ -4,11 +4,7 @@ import contextlib
 import os
 import re
 
-from turngate.exec.disk import (
-    MAX_SETTINGS_BYTES,
-    read_settings,
-    until_changed,
-)
+from turngate.exec.disk import MAX_SETTINGS_BYTES, read_settings, until_changed
 from turngate.exec.hidden.credentials import KEY_NAME, is_plain_file
 from turngate.exec.hidden.stores import is_template, original_name
 from turngate.exec.looks import look

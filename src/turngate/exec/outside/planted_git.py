@@ -82,6 +82,12 @@ def is_too_old(version: bytes) -> bool:
     return bool(found and (int(found[1]), int(found[2])) < (2, 30))
 
 
+def with_shims(env: Mapping[str, str], *, refuses_git: bool) -> dict[str, str]:
+    """The variables with an `env` that keeps the guards and, if told to, a `git` that refuses."""
+    shims = [f"{SHIMS}/bin", f"{SHIMS}/no-git"] if refuses_git else [f"{SHIMS}/bin"]
+    return {**env, "PATH": os.pathsep.join([*shims, *os.get_exec_path(env)])}
+
+
 def without_bare_repositories(env: Mapping[str, str]) -> dict[str, str]:
     """The variables with which git takes no folder for a repository by its `HEAD` alone."""
     given = env.get("GIT_CONFIG_COUNT", "").strip()

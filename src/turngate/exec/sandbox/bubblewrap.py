@@ -4,7 +4,6 @@ import contextlib
 import errno
 import functools
 import os
-import stat
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -134,10 +133,6 @@ def _bubblewrap(layout: Layout, choices: _Choices) -> Bubblewrap:
     )
 
 
-def _is_folder(path: str) -> bool:
-    return stat.S_ISDIR((disk.identity(path) or (0,))[0])
-
-
 def _listed_sockets(sandbox: Sandbox) -> list[str]:
     """The sockets that a profile opens, but none that a command could have redirected by a link."""
     if not (sandbox.network and (listed := sandbox.network_rules.unix_sockets)):
@@ -165,7 +160,7 @@ def _hide_hosts_sockets(sandbox: Sandbox, layout: Layout) -> bool:
 
 
 class _Passed(NamedTuple):
-    """Stands among the options for the descriptor of one of `Launch.files`."""
+    """Stands among the options for the descriptor of one of `Bubblewrap.files`."""
 
     file: bytes | str
 
@@ -233,7 +228,7 @@ class _Mounts:
         caches = [path for path in paths if secrecy.hides(path) and not disk.islink(path)]
         for path in secrecy.visible - but - {*self._layout.roots}:
             is_cached = is_within(path, caches) and secrecy.hides(os.path.dirname(path))
-            if is_cached and not secrecy.hides(path) and _is_folder(path):
+            if is_cached and not secrecy.hides(path) and disk.isdir(path):
                 self._mounts[path] = ["--ro-bind-fd", _Passed(path), path]
                 self._own[path] = "overlay"
         self._mounts |= {path: ["--tmpfs", path] for path in caches}
@@ -264,9 +259,9 @@ class _Mounts:
                 files.append(word.file)
             else:
                 options.append(word)
-        return options + [
-            word for path in sorted(self._sealed) for word in ("--remount-ro", path)
-        ], files
+        for path in sorted(self._sealed):
+            options += ["--remount-ro", path]
+        return options, files
 
     def take_stand_ins(self) -> tuple[str, ...]:
         """Leave out the mounts of placeholders, and return their paths."""

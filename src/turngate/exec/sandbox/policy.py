@@ -129,18 +129,12 @@ class Sandbox:
             return Layout(writable, {}, Secrecy())
         roots = honest_roots(writable, writable)
         projects = honest_roots({*self.workspace_roots, *self.writable_roots}, writable)
-        found = {path for root in projects for path in self._search(root)}
-        found.update(f"{above}/.git" for root in projects for above in lineage(root))
         trusted = self._trusted_folders() if roots else []
-        found.update(f"{project}/.codex" for project in trusted)  # a link in it may lead here
         in_reach = [
             each for each in trusted if any(is_within(step, roots) for step, _ in steps(each))
         ]
-        others = (*self.other_projects, *in_reach)
-        for project in (each for each in others if is_within(disk.realpath(each), roots)):
-            found.update(f"{project}/{name}" for name in PROTECTED_NAMES)
-            if project not in roots and not is_within(project, projects):  # as in /tmp
-                found.update(each for each in self._search(project) if each.endswith("/.git"))
+        found = self._search_all(projects, roots, (*self.other_projects, *in_reach))
+        found.update(f"{project}/.codex" for project in trusted)  # a link in it may lead here
         protected, settings, keys = self._sort_out(filter(disk.lexists, found))
         for root in projects:
             protected |= tool_settings(root)
@@ -182,6 +176,16 @@ class Sandbox:
                 way_up = takewhile(lambda each: each not in workspace, lineage(rule.path))
                 if any(each in guarded or each.startswith(dot_entry) for each in way_up):
                     yield rule.path
+
+    def _search_all(self, projects: list[str], roots: list[str], others: Iterable[str]) -> set[str]:
+        """What may need care in and above the projects, and in `others` that lie in a root."""
+        found = {path for root in projects for path in self._search(root)}
+        found.update(f"{above}/.git" for root in projects for above in lineage(root))
+        for project in (each for each in others if is_within(disk.realpath(each), roots)):
+            found.update(f"{project}/{name}" for name in PROTECTED_NAMES)
+            if project not in roots and not is_within(project, projects):  # as in /tmp
+                found.update(each for each in self._search(project) if each.endswith("/.git"))
+        return found
 
     def _search(self, project: str) -> list[str]:
         """What needs care in a project, but for the repositories that commands have made in it."""
