@@ -39,6 +39,10 @@ class Command:
     warn: Callable[[str], None] | None = None
     """Tells the user what was disarmed after it. Without it, the log does."""
 
+    @property
+    def absolute_cwd(self) -> str:
+        return str(Path(self.cwd).absolute())
+
     def check(self) -> None:
         """Raise OSError if it cannot be passed on. In bubblewrap's options, NUL starts another."""
         words = [*self.argv, os.fspath(self.cwd), *self.env, *self.env.values()]

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 from turngate.exec.command import Command, Launch
 from turngate.exec.guardian_client import Guardian
-from turngate.exec.hidden.own_work import OwnWork
 from turngate.exec.kept_templates import KeptTemplates
 from turngate.exec.namespace import Namespace
 from turngate.exec.outside.planted_git import (
@@ -30,11 +29,12 @@ from turngate.exec.sandbox.bubblewrap import network_holder, wrap
 from turngate.exec.sandbox.diagnosis import sandbox_failure
 from turngate.exec.sandbox.layout import Layout
 from turngate.exec.sandbox.policy import Sandbox, SandboxUnavailableError
+from turngate.exec.sandbox.sandboxes import Sandboxes
 from turngate.filesystem import WHOLE_MACHINE
 from turngate.network.loopback import Loopback
-from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
+from turngate.protocol.policy import ReadOnly
 from turngate.runtime import Supervisor
-from turngate.user_home import expand_home, user_home
+from turngate.user_home import user_home
 
 if TYPE_CHECKING:
     from turngate.network.user_network import UserNetwork
@@ -43,7 +43,6 @@ __all__ = ["Command", "CommandResult", "Launcher", "Process", "SandboxUnavailabl
 
 _CLOSE_SECONDS = 2
 _START_ATTEMPTS = 30
-_REMEMBERED_PROJECTS = 64
 # It matches from the start of bubblewrap's line, since a path in it may have any words.
 _NO_PROC = re.compile(r"^bwrap: Can't mount proc ", re.MULTILINE)
 
@@ -71,14 +70,12 @@ class Launcher:
         """The program that has last been found for a sandbox."""
         self._tasks = tasks
         self.environ = environ
-        self._hidden = _absolute(hidden)
-        self._read_only = _absolute(read_only)
         self.programs = Programs(environ)
-        self._skill_roots = skill_roots
-        """Gives the folders of skills that a client has added, which commands must read."""
-        self._projects: dict[str, None] = {}
-        """The latest workspaces, oldest first."""
-        self._own_work = OwnWork()
+        self._sandboxes = Sandboxes(environ, hidden, read_only, skill_roots)
+        self.sandbox = self._sandboxes.for_policy
+        self.note_projects = self._sandboxes.note_projects
+        self.may_read = self._sandboxes.may_read
+        self._own_work = self._sandboxes.own_work
         self._aftermath = Aftermath(tasks, f"{state}/sandbox/running", lambda: self._trusted)
         notes = self._aftermath.notes
         self._guardian = Guardian(environ, notes.folder, notes.command())
@@ -113,33 +110,6 @@ class Launcher:
                 self._tasks.spawn(f"stdin of {command.argv[0]}", process.feed(stdin))
             return await process.finish(max_bytes)
 
-    def sandbox(
-        self,
-        policy: SandboxPolicy,
-        workspace_roots: Sequence[str],
-        revealed: Iterable[str] = (),
-        trusted_projects: Iterable[str] = (),
-        commands: Iterable[str] = (),
-        environ: Mapping[str, str] | None = None,
-    ) -> Sandbox | None:
-        """The sandbox for a policy, or None if that has commands run as they are.
-
-        Of `revealed`, the entries of `sandbox_reveal`, only the paths count here. `environ` has a
-        terminal's variables, whose programs and credentials are guarded as the server's are.
-        """
-        if not isinstance(policy, ReadOnly | WorkspaceWrite):
-            return None
-        self.note_projects(workspace_roots)
-        paths = (expand_home(each, user_home(self.environ)) for each in revealed)
-        return replace(
-            self._sandbox(policy, workspace_roots),
-            revealed=tuple(os.path.normpath(path) for path in paths if path[0] == "/"),
-            other_projects=tuple(self._projects),
-            trusted_projects=tuple(trusted_projects),
-            commands=tuple(commands),
-            environ=_joined(self.environ, environ or self.environ),
-        )
-
     def child_tasks(self, name: str) -> Supervisor:
         """The owner for a dependant's tasks, for which `close` then waits too."""
         return self._tasks.child(name)
@@ -163,17 +133,6 @@ class Launcher:
         descriptor = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
         return Namespace(descriptor, self._guardian, self._templates.drop_within)
 
-    def note_projects(self, workspace_roots: Sequence[str]) -> None:
-        """Name folders that a thread works in, which other threads' sandboxes then protect."""
-        for root in _absolute(workspace_roots):
-            self._projects.pop(root, None)
-            self._projects[root] = None
-        self._projects = dict.fromkeys([*self._projects][-_REMEMBERED_PROJECTS:])
-
-    def may_read(self, real_path: Path) -> bool:
-        """Whether a file is one that no sandbox hides. It blocks."""
-        return self._sandbox(ReadOnly(), []).may_read(real_path)
-
     def repositories_with_programs(self, sandbox: Sandbox) -> list[str]:
         """The workspace's repositories that a command could have given programs. It blocks."""
         check = self._git_guard.with_programs
@@ -193,7 +152,7 @@ class Launcher:
         """What keeps bubblewrap from working, and what to do about it. Only success is cached."""
         if self._sandbox_works:
             return None
-        trial = self._sandbox(ReadOnly(), [])
+        trial = self._sandboxes.plain(ReadOnly(), [])
         try:
             self._check_open()
             self._guardian.channel()  # so that it starts up while the first layout is worked out
@@ -235,27 +194,6 @@ class Launcher:
             return (await self.run(Command(["git", "--version"], "/", env), 10)).stdout
         except OSError:
             return b""
-
-    def _sandbox(self, policy: ReadOnly | WorkspaceWrite, workspace: Sequence[str]) -> Sandbox:
-        writable: list[str] = []
-        scratch: list[str] = []
-        if isinstance(policy, WorkspaceWrite):
-            writable = [*workspace, *policy.writable_roots]
-            scratch = [] if policy.exclude_slash_tmp else ["/tmp"]
-            tmpdir = self.environ.get("TMPDIR", "")
-            if os.path.isabs(tmpdir) and not policy.exclude_tmpdir_env_var:
-                scratch.append(tmpdir)
-        return Sandbox(
-            network=policy.network_access,
-            workspace_roots=_absolute(workspace),
-            writable_roots=_absolute(writable),
-            scratch=_absolute(scratch),
-            read_only=self._read_only,
-            private=self._hidden,
-            skill_roots=tuple(self._skill_roots()),
-            environ=self.environ,
-            own_work=self._own_work,
-        )
 
     def _find_bwrap(self) -> str | None:
         found = self.programs.find("bwrap")
@@ -308,7 +246,7 @@ class Launcher:
         return await self._attempt(command)
 
     async def _attempt(self, command: Command) -> Process:
-        (cwd,) = _absolute([command.cwd])
+        cwd = command.absolute_cwd
         try:
             loopback = await command.loopback() if command.loopback else None
             if not loopback:
@@ -386,15 +324,3 @@ class Launcher:
         process.layout = layout
         self._processes.add(process)
         self._tasks.spawn(command.argv[0], follow()).add_done_callback(gone)
-
-
-def _absolute(paths: Sequence[str | Path]) -> tuple[str, ...]:
-    return tuple(str(Path(path).absolute()) for path in paths)
-
-
-def _joined(own: Mapping[str, str], other: Mapping[str, str]) -> Mapping[str, str]:
-    """Both sets of variables, with the folders of both on the PATH."""
-    if other is own:
-        return own
-    folders = dict.fromkeys([*os.get_exec_path(other), *os.get_exec_path(own)])
-    return {**own, **other, "PATH": os.pathsep.join(folders)}
