@@ -179,6 +179,15 @@ async def test_a_plain_turn_costs_two_commits_and_leaves_nothing_behind(boot):
     assert await host.services.threads.checkpoints.of(thread) is None
 
 
+async def test_a_command_costs_a_commit_before_it_and_one_after_it(boot, model):
+    host = await boot()
+    model.reply(call("exec_command", cmd="true"))
+    thread = await host.client.start_thread()
+    before = host.commits
+    await host.client.turn(thread, "go")
+    assert host.commits - before == 4
+
+
 async def test_a_stop_is_on_disk_before_its_reply(boot, model):
     host = await boot()
     model.reply(forever())

@@ -117,6 +117,4 @@ class Stepper:
             turn.remember(*writer.close(answer))
         self._context.active.progress.propose(call.call_id for call in answer.calls)
         self._view.answered()
-        if answer.calls:
-            await turn.save()
         return answer

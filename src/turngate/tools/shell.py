@@ -136,7 +136,7 @@ def _only_reads(arguments: Json) -> bool:
     return commands.only_reads(arguments["cmd"])
 
 
-EXEC_COMMAND = replace(tool(exec_command), is_parallel=_only_reads)
+EXEC_COMMAND = replace(tool(exec_command), is_parallel=_only_reads, begins_at_once=True)
 WRITE_STDIN = tool(write_stdin)
 
 

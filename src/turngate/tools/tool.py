@@ -30,6 +30,8 @@ class Tool(msgspec.Struct, frozen=True):
     """Whether a call with these arguments may run beside its neighbours that are parallel too."""
     standardize: Callable[[Json], Json] | None = None
     """Gives a built-in tool's arguments their standard names and shapes. Others have none."""
+    begins_at_once: bool = False
+    """Whether it soon calls `begin` or asks, with no effect before. That commit saves its call."""
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "spec", fitted(self.spec))  # for every kind of tool

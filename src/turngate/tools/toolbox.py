@@ -49,6 +49,8 @@ class Toolbox:
         active = self._context.active
         states = active.progress.state.calls if calls else []
         due = [each for each in zip(calls, states, strict=True) if each[1].stage != "ended"]
+        if not all(map(self._begins_at_once, calls)):
+            await self._context.turn.save()
         self._image_bytes = 0
         most = self._context.config.restrictions.output_chars(most=2 * MAX_REPORT_CHARS)
         share = self._offer.facts().share(_STEP_PERCENT / max(len(calls), 2), most=most)
@@ -62,6 +64,10 @@ class Toolbox:
                 while running:  # each end is saved as it comes, so a slow call puts none at risk
                     _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                     await self._context.turn.save()
+
+    def _begins_at_once(self, call: history.ToolCall) -> bool:
+        tool = self._offer.tools.get(call.name)
+        return bool(tool and tool.begins_at_once) and not self._context.hooks.listed
 
     def _is_parallel(self, call: history.ToolCall) -> bool:
         try:

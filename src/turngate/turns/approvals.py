@@ -219,6 +219,7 @@ class Approvals:
 
     async def _review(self, spec: ApprovalSpec, reviewer: Reviewer) -> None:
         thread = self._thread
+        await thread.log.commit()  # a review takes long, and a crash must not lose its call
         subject: Json = {
             "thread_id": thread.id,
             "turn_id": self._turn.id,
