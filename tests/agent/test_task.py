@@ -166,6 +166,9 @@ async def test_instructions_are_read_again_only_once_something_has_changed(
         async with asyncio.timeout(10):  # a stamp counts once the clock has moved on from it
             while await searches_of_a_turn():
                 pass
+    (workspace / ".agents").mkdir()  # as a sandbox's stand-in comes and goes
+    (workspace / ".agents").rmdir()
+    assert await searches_of_a_turn() == 0
 
 
 @pytest.mark.parametrize("kind", ["secret", "utf-16", "long"])

@@ -3,7 +3,9 @@
 All of it blocks, but for `doc_paths` and `Kept`.
 """
 
-from collections.abc import Hashable, Iterator
+import os
+from collections.abc import Collection, Hashable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
@@ -19,6 +21,7 @@ from turngate.tools.environments.choice import Place
 
 T = TypeVar("T")
 _NAMES = ("AGENTS.override.md", "AGENTS.md")
+_NAMES_ON_THE_LOOP = 200
 
 
 class FoundDoc(NamedTuple):
@@ -38,12 +41,36 @@ class ProjectDocs(NamedTuple):
     problems: list[str]
 
 
-class Stamps(dict[str, Stamp | None]):
+class Stamps:
     """The folders and files on disk that a search has looked at, as they were just before."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[str, Stamp | None] = {}
+        self._listings: dict[str, set[str]] = {}
 
     def note(self, path: Path, files: Files) -> None:
         if isinstance(files, DiskFiles):
-            self[str(path)] = stamp(str(path))
+            self._stamps[str(path)] = stamp(str(path))
+
+    def note_names(self, folder: Path, names: Collection[str]) -> None:
+        """Note what a folder held, since every sandboxed command gives it a new stamp."""
+        if len(names) <= _NAMES_ON_THE_LOOP:
+            self._listings[str(folder)] = set(names)
+
+    def are_current(self) -> bool:
+        return all(
+            is_unchanged(path, old) or self._has_same_names(path)
+            for path, old in self._stamps.items()
+        )
+
+    def _has_same_names(self, folder: str) -> bool:
+        if (known := self._listings.get(folder)) is None:
+            return False
+        try:
+            with os.scandir(folder) as entries:
+                return known == {each.name for each in islice(entries, len(known) + 1)}
+        except OSError:
+            return False
 
 
 class Kept(Generic[T]):
@@ -65,7 +92,7 @@ class Kept(Generic[T]):
             return None
         old_terms, stamps, result = self._last[config]
         with filesystem.entered():
-            is_current = all(is_unchanged(path, old) for path, old in stamps.items())
+            is_current = stamps.are_current()
         return result if is_current and terms == old_terms else None
 
 
@@ -167,6 +194,7 @@ def _first_doc(
         present = files.list_folder(real_path(files, folder))
     except OSError:
         return
+    stamps.note_names(folder, present)
     for name in names:
         spellings = [each for each in present if each.lower() == name.lower()]
         for path in (folder / each for each in sorted(spellings, key=name.__ne__)):
