@@ -58,6 +58,15 @@ here = _Whereabouts()
 """What the calling thread sees now."""
 
 
+def is_missing(path: str | Path) -> bool:
+    """Whether nothing has this name, not even a link. False if that cannot be told."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
 def path_of(descriptor: int) -> str:
     """The real path of an open file, as the calling thread would name it."""
     if here.descriptors is None:

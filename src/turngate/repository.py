@@ -9,6 +9,7 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 _LONGEST_PATH = 4096
@@ -16,7 +17,7 @@ _LONGEST_PATH = 4096
 
 def find_root(folder: Path, markers: Sequence[str] = (".git",)) -> Path:
     """The nearest folder at or above `folder` that holds a marker, or else `folder` itself."""
-    for each in (folder, *folder.parents):
+    for each in chain([folder], folder.parents):
         if _is_sticky(each):
             break  # a shared folder such as /tmp, where any command can leave a marker
         if any(_has_marker(each, name) for name in markers):

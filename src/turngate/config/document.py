@@ -10,6 +10,7 @@ from pathlib import Path
 from turngate.config.errors import ConfigError
 from turngate.config.keys import MAX_DEPTH, KeyPath
 from turngate.config.tables import leaves, lookup
+from turngate.filesystem import is_missing
 from turngate.protocol.wire import Json
 
 MAX_BYTES = 4 << 20
@@ -20,6 +21,8 @@ def read_file(path: Path) -> bytes | None:
 
     A file that cannot be read raises `ConfigError`, so that it is never taken for an empty one.
     """
+    if is_missing(path):  # as most are
+        return None
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not hang the open
         try:

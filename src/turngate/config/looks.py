@@ -38,8 +38,9 @@ class Looks:
         try:
             for filesystem, seen in self._seen.items():
                 with filesystem.entered():
-                    if any(probe(path) != result for probe, path, result in seen):
-                        return False
+                    for probe, path, result in seen:
+                        if probe(path) != result:
+                            return False
         except ConfigError:
             return False
         return True

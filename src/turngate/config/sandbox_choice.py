@@ -50,7 +50,7 @@ class SandboxChoice:
 
     def mode(self) -> SandboxMode:
         """The configured mode, within what the requirements allow."""
-        return self._mode_of(self._choice())
+        return self._mode_of(self._choice)
 
     def policy(self, mode: SandboxMode | None = None) -> SandboxPolicy:
         """The plain policy for a mode, or for the configured one."""
@@ -64,7 +64,7 @@ class SandboxChoice:
 
     def default_profile(self) -> str | None:
         """The named profile that is configured, or None if a plain mode is."""
-        choice = self._choice()
+        choice = self._choice
         return None if choice in PROFILES else choice
 
     def standing_profile(self) -> str | None:
@@ -106,6 +106,7 @@ class SandboxChoice:
         profile = self._profiles.resolve(name, "/", ())
         return NetworkRules(profile.allowed_hosts, profile.denied_hosts)
 
+    @cached_property
     def _choice(self) -> str:
         """The profile that the layers choose, or the administrator's if that one is ruled out."""
         required = self._requirements.rules.default_permissions

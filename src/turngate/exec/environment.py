@@ -14,6 +14,9 @@ from turngate.secrets import looks_secret
 _CORE = ("HOME", "LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER")
 _DEFAULT_EXCLUDES = ("*KEY*", "*SECRET*", "*TOKEN*")
 _POSIX_SHELLS = ("bash", "zsh", "sh", "dash", "ksh", "ash")
+_REMEMBERED_CHARS = 4096
+# Every command has much the same variables, and judging a usual set takes milliseconds.
+_remembered = functools.lru_cache(512)(looks_secret)
 
 
 class EnvironmentPolicy(Protocol):
@@ -39,16 +42,11 @@ def command_environment(
     excluded = [*(policy.exclude or ())]
     if not policy.ignore_default_excludes:
         excluded += _DEFAULT_EXCLUDES
-    chosen = {
-        name: value
-        for name, value in environ.items()
-        if _matches(name, inherited) and not _matches(name, excluded)
-    }
-    return {
-        name: value
-        for name, value in {**chosen, **(policy.set or {})}.items()
-        if name not in secret_variables and _matches(name, policy.include_only or ("*",))
-    }
+    names = _matching(environ, inherited) - _matching(environ, excluded)
+    chosen = {name: value for name, value in environ.items() if name in names}
+    chosen.update(policy.set or {})
+    names = _matching(chosen, policy.include_only or ("*",)).difference(secret_variables)
+    return {name: value for name, value in chosen.items() if name in names}
 
 
 def without_secrets(
@@ -61,7 +59,7 @@ def without_secrets(
         for name, value in env.items()
         if name in revealed
         or name in _CORE
-        or not (looks_secret(name, value) or any(word in value for word in words))
+        or not (_looks_secret(name, value) or any(word in value for word in words))
     }
     # Git stops if one half of a numbered setting is missing, so a harmless one takes its place.
     for name in env.keys() - kept.keys():
@@ -88,5 +86,12 @@ def _account_shell() -> str:
         return ""
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name.upper(), pattern.upper()) for pattern in patterns)
+def _matching(names: Collection[str], patterns: Sequence[str]) -> set[str]:
+    if "*" in patterns:
+        return set(names)
+    return {name for each in patterns for name in names if fnmatchcase(name.upper(), each.upper())}
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    is_short = len(name) + len(value) <= _REMEMBERED_CHARS
+    return (_remembered if is_short else looks_secret)(name, value)

@@ -164,8 +164,10 @@ def _missed(output: list[Json], streamed: list[Json]) -> list[Json]:
             or _texts(item.get("content") or item.get("summary"))
         )
 
+    if [item["type"] for item in output] in ([], [item["type"] for item in streamed]):
+        return []
     surplus = Counter(item["type"] for item in output) - Counter(item["type"] for item in streamed)
-    known = [identity(item) for item in streamed] if surplus else []
+    known = [identity(item) for item in streamed]
     missed = []
     for item in reversed(output):
         if surplus[item["type"]] and identity(item) not in known:

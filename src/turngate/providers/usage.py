@@ -35,9 +35,11 @@ _TICKS_A_DOLLAR = 10**10
 
 
 def count(usage: Json, *paths: str) -> int:
-    """The first token count that is given and not 0, of those at some dotted paths."""
+    """The first token count that is given and not 0, of those at paths of one or two keys."""
     for path in paths:
-        found = lookup(usage, tuple(path.split(".")))
+        group, _, name = path.rpartition(".")
+        table = usage.get(group) if group else usage
+        found = table.get(name) if isinstance(table, dict) else None
         if isinstance(found, int | float) and found > 0:
             return int(found)
     return 0
@@ -75,6 +77,8 @@ def reported_cost(usage: Json) -> Decimal | None:
 
 
 def _amount(given: object) -> Decimal | None:
+    if given is None:
+        return None
     with contextlib.suppress(InvalidOperation):
         if 0 <= (amount := Decimal(str(given))) < 10**18:
             return amount

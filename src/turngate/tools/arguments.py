@@ -5,6 +5,7 @@ place in it is refused, unless it is only a remark.
 """
 
 import contextlib
+import functools
 import os
 import shlex
 from collections.abc import Callable
@@ -111,8 +112,7 @@ def standard_arguments(shape: types.StructType, given: Json) -> Json:
 
 def _as_struct(shape: types.StructType, given: Json) -> Json:
     fields = {field.encode_name: field.type for field in shape.fields}
-    names = {_folded(other): name for name in fields for other in _other_names(name)}
-    names |= {_folded(name): name for name in fields}
+    names = _by_any_name(*fields)
     arguments: Json = {}
     # Models write null for what they mean to leave out.
     keys = [key for key, value in given.items() if value is not None]
@@ -130,6 +130,13 @@ def _as_struct(shape: types.StructType, given: Json) -> Json:
             raise ToolError(f"Nothing was done: cannot use `{key}`. Use only: {', '.join(fields)}")
         arguments = meant | arguments
     return arguments
+
+
+@functools.cache
+def _by_any_name(*fields: str) -> dict[str, str]:
+    """The fields of one of our shapes, by each folded name that they go by."""
+    others = {_folded(other): name for name in fields for other in _other_names(name)}
+    return others | {_folded(name): name for name in fields}
 
 
 def _converted(key: str, value: Any, known: Json) -> Json | None:

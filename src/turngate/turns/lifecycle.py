@@ -180,11 +180,12 @@ async def _save_until_decided(thread: Thread, turn: ActiveTurn) -> None:
 
 
 async def _stop_work(turn: ActiveTurn) -> None:
-    # A second cancel would cut its clean-up short.
-    if turn.state not in (TurnState.INTERRUPTED, TurnState.SUSPENDED):
-        turn.tasks.cancel()
-    if remaining := await turn.tasks.join(STOP_SECONDS):
-        log.warning("tasks ignore the end of their turn: %s", ", ".join(remaining))
+    if not all(task.done() for _, task in turn.tasks.walk()):
+        # A second cancel would cut its clean-up short.
+        if turn.state not in (TurnState.INTERRUPTED, TurnState.SUSPENDED):
+            turn.tasks.cancel()
+        if remaining := await turn.tasks.join(STOP_SECONDS):
+            log.warning("tasks ignore the end of their turn: %s", ", ".join(remaining))
     await turn.inbox.has_input()  # input that is being saved belongs to this turn
 
 
