@@ -24,6 +24,8 @@ def read_file(path: Path) -> bytes | None:
     if is_missing(path):  # as most are
         return None
     try:
+        if _is_missing(path):  # as most are, at every check of a cached configuration
+            return None
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not hang the open
         try:
             status = os.fstat(descriptor)
@@ -41,6 +43,15 @@ def read_file(path: Path) -> bytes | None:
         return None
     except OSError as error:
         raise ConfigError(path, error.strerror) from None
+
+
+def _is_missing(path: Path) -> bool:
+    """Like `not os.path.lexists(path)`, but it raises if a folder cannot be searched."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    return False
 
 
 class TomlDocument:
