@@ -36,6 +36,7 @@ def findable_notes(finder: str, tools: Iterable[ListedTool], chars: int) -> dict
     lines = [f"There are more tools, or newer forms of some. Load one with {finder} to use it."]
     for owner, names in by_owner.items():
         width = max(min(_MOST_CHARS, chars) // len(by_owner), 100)
-        lines.append(f"- {len(names)} of {owner}: {textwrap.shorten(', '.join(names), width)}")
+        first_names = ", ".join(names[:width])  # more cannot fit, and `shorten` would split all
+        lines.append(f"- {len(names)} of {owner}: {textwrap.shorten(first_names, width)}")
     note = StateNote("\n".join(lines), role="user")
     return {"the tools that you can load": note} if by_owner else {}

@@ -18,8 +18,7 @@ from turngate.config.user_values import ValuesOf
 from turngate.http_proxy import proxy_for
 from turngate.mcp.definition import McpDefinition, McpError
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
-from turngate.mcp.sdk.mending import mended_message
-from turngate.mcp.sdk.screening import screened, screened_events
+from turngate.mcp.sdk.screening import screened_and_mended, screened_events
 from turngate.principal import Principal
 
 _CONNECT_SECONDS = 15
@@ -150,4 +149,4 @@ class _Screened(httpx2.AsyncByteStream):
             body += chunk
             if len(body) > MAX_MESSAGE_BYTES:
                 raise self._health.failure(TOO_LARGE)
-        yield mended_message(await screened(bytes(body)))
+        yield await screened_and_mended(bytes(body))

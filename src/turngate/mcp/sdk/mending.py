@@ -8,14 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from mcp.client import MCPMessage, SendNext
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import JSONRPCMessage, jsonrpc_message_adapter
 from mcp_types.methods import is_input_required, parse_server_result
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
+from pydantic_core import from_json
 
 from turngate.protocol.errors import INTERNAL_ERROR
 from turngate.protocol.wire import Json
 from turngate.providers.model import ToolSpec
 from turngate.providers.schemas import fitted
+from turngate.runtime.fairness import let_others_reply
 from turngate.text import encodable
 
 log = logging.getLogger(__name__)
@@ -28,12 +30,17 @@ _BLANK = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 _CALL_MEMBERS = {"content", "structuredContent", "isError", "_meta", *_BLANK}
 
 
+def parse_message(text: bytes) -> JSONRPCMessage:
+    """What the SDK's `validate_json` gives, in a third of the time for a long message."""
+    return jsonrpc_message_adapter.validate_python(from_json(text), by_name=False)
+
+
 def mended_message(text: bytes) -> bytes:
     """A JSON-RPC message that the SDK can parse, if it can be. Else its request would hang."""
     if b"jsonrpc" not in text:
         return text
     with contextlib.suppress(ValueError):
-        jsonrpc_message_adapter.validate_json(text, by_name=False)
+        parse_message(text)
         return text
     try:
         message = json.loads(text.decode("utf-8-sig", errors="replace"))
@@ -79,15 +86,17 @@ async def mend_results(message: MCPMessage[Any], call_next: SendNext) -> Json:
     if method == "initialize":
         least = {"capabilities": {"tools": {}}, "serverInfo": {"name": "", "version": ""}}
         return _fitting(result, least | {"protocolVersion": result.get("protocolVersion")}, fits)
-    if method not in _ENTRIES or is_input_required(result):
+    if method not in ENTRIES or is_input_required(result):
         return result
+    await let_others_reply()  # parsing, this check and the SDK's own are each long for a large one
     if method != "tools/list" and fits(result):  # the SDK would take "yes" for a hint
+        await let_others_reply()
         return result
     return await asyncio.to_thread(_mended_result, method, result, fits)
 
 
 def _mended_result(method: str, result: Json, fits: Fits) -> Json:
-    key, mend = _ENTRIES[method]
+    key, mend = ENTRIES[method]
     given = result.get(key)
     entries = given if isinstance(given, list) else [] if given is None else [given]
     blank = _BLANK | {key: []}
@@ -140,7 +149,7 @@ def _resource(resource: Any, fits: Fits) -> Json | None:
     return mended if needed and fits(mended) else None
 
 
-_ENTRIES: dict[str, tuple[str, Callable[[Any, Fits], Any]]] = {
+ENTRIES: dict[str, tuple[str, Callable[[Any, Fits], Any]]] = {
     "tools/list": ("tools", _tool),
     "tools/call": ("content", _part),
     "resources/list": ("resources", _resource),

@@ -14,6 +14,7 @@ from turngate.json_shape import JsonShape
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES
 from turngate.mcp.sdk.mending import mended_message
 from turngate.protocol.errors import INTERNAL_ERROR
+from turngate.runtime.fairness import let_others_reply
 
 MAX_VALUES = 100_000
 MAX_PARTS = 2000
@@ -45,6 +46,14 @@ async def screened(message: bytes) -> bytes:
     return await asyncio.to_thread(_screened, message)
 
 
+async def screened_and_mended(message: bytes) -> bytes:
+    """The message as the SDK's own HTTP transport is to parse it."""
+    mended = mended_message(await screened(message))
+    if len(mended) > _SLICE_BYTES:
+        await let_others_reply()
+    return mended
+
+
 async def screened_events(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     """A stream of server-sent events, with the message in each one screened and mended."""
     held = bytearray()
@@ -64,7 +73,7 @@ async def screened_events(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
 async def _screened_event(event: bytes) -> bytes:
     lines = event.splitlines()
     message = b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
-    passed = mended_message(await screened(message))
+    passed = await screened_and_mended(message)
     if passed is message:
         return event
     others = [line for line in lines if line and not line.startswith(b"data:")]

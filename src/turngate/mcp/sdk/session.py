@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Any, cast
 
 import mcp_types as types
@@ -15,16 +15,16 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from turngate.mcp.caller import McpCaller
 from turngate.mcp.definition import LoginRequiredError, McpError, SessionExpiredError
 from turngate.mcp.sdk.health import TransportHealth
+from turngate.mcp.sdk.listing import plain, split_pages, whole_list
 from turngate.mcp.sdk.mending import mend_results
 from turngate.mcp.sdk.questions import Requests
 from turngate.protocol.mcp import ToolCallResult
 from turngate.protocol.wire import Json
 from turngate.runtime import Refresher, Supervisor
+from turngate.runtime.fairness import let_others_reply
 from turngate.version import RELEASE
 
 log = logging.getLogger(__name__)
-_MAX_PAGES = 100
-_MAX_ENTRIES = 10_000
 _LIST_SECONDS = 30
 _LISTEN_AGAIN_SECONDS = 5
 
@@ -58,7 +58,7 @@ class McpSession:
             elicitation_callback=self._requests.elicit,
             message_handler=self._notified,
             validate_tool_results=False,  # the tool has run, so its result must be shown
-            middleware=[mend_results],
+            middleware=[split_pages, mend_results],
             cache=None,
         )
 
@@ -71,8 +71,8 @@ class McpSession:
         async with self._client as client:
             try:
                 self.greeted = True
-                self.capabilities = _plain(client.server_capabilities)
-                self.info = _plain(client.server_info) if client.server_info else None
+                self.capabilities = plain(client.server_capabilities)
+                self.info = plain(client.server_info) if client.server_info else None
                 self.instructions = (client.instructions or "").strip()
                 await self._list_tools()
                 changes = self.capabilities.get("tools", {}).get("listChanged")
@@ -103,7 +103,8 @@ class McpSession:
         with contextlib.suppress(TimeoutError, McpError):  # for the model's very next step
             async with asyncio.timeout(1):
                 await self._tool_list.ensure()
-        return msgspec.convert(_plain(result), ToolCallResult)
+        await let_others_reply()
+        return msgspec.convert(plain(result), ToolCallResult)
 
     async def read_resource(
         self, uri: str, meta: Json | None, caller: McpCaller | None, seconds: float
@@ -111,15 +112,15 @@ class McpSession:
         async with self._request(caller, seconds):
             result = await self._client.read_resource(uri, meta=cast(Any, meta))
         self.has_answered = True
-        return [_plain(each) for each in result.contents]
+        return [plain(each) for each in result.contents]
 
     async def resources(self, seconds: float) -> list[Json]:
         async with self._request(None, seconds):
-            return await _all(self._client.list_resources, "resources")
+            return await whole_list(self._client.list_resources, "resources")
 
     async def resource_templates(self, seconds: float) -> list[Json]:
         async with self._request(None, seconds):
-            return await _all(self._client.list_resource_templates, "resource_templates")
+            return await whole_list(self._client.list_resource_templates, "resource_templates")
 
     @contextlib.asynccontextmanager
     async def _request(self, caller: McpCaller | None, seconds: float) -> AsyncIterator[None]:
@@ -142,7 +143,7 @@ class McpSession:
 
     async def _list_tools(self) -> None:
         if "tools" in self.capabilities:
-            listed = await _all(self._client.list_tools, "tools")
+            listed = await whole_list(self._client.list_tools, "tools")
             self.tools = {tool["name"]: tool for tool in listed}
 
     async def _list_again(self) -> None:
@@ -166,20 +167,3 @@ class McpSession:
             except Exception as error:
                 log.debug("%s does not report changes: %r", self._health.name, error)
             await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
-
-
-def _plain(model: Any) -> Json:
-    return cast(Json, model.model_dump(by_alias=True, mode="json", exclude_none=True))
-
-
-async def _all(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Json]:
-    entries: list[Json] = []
-    cursor = None
-    for _ in range(_MAX_PAGES):
-        page = await fetch(cursor=cursor)
-        entries += await asyncio.to_thread(list, map(_plain, getattr(page, field)))
-        if len(entries) > _MAX_ENTRIES:
-            break
-        if not (cursor := page.next_cursor):
-            return entries
-    raise ValueError(f"its list of {field} exceeds {_MAX_PAGES} pages or {_MAX_ENTRIES} entries")

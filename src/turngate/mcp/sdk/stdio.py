@@ -9,7 +9,6 @@ from dataclasses import replace
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
 
 from turngate.config.settings import ShellEnvironmentPolicy
 from turngate.exec.environment import command_environment
@@ -17,7 +16,7 @@ from turngate.exec.launcher import Command, Launcher, Process
 from turngate.exec.outside.detach import detached_server
 from turngate.mcp.definition import McpDefinition
 from turngate.mcp.sdk.health import MAX_MESSAGE_BYTES, TOO_LARGE, TransportHealth
-from turngate.mcp.sdk.mending import mended_message
+from turngate.mcp.sdk.mending import mended_message, parse_message
 from turngate.mcp.sdk.screening import screened
 from turngate.mcp.secrets import own_variables
 from turngate.user_home import expand_home
@@ -106,8 +105,7 @@ def parse(text: bytes) -> SessionMessage | None:
     if b"jsonrpc" not in text:
         return None
     with contextlib.suppress(ValueError):
-        return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
+        return SessionMessage(parse_message(text))
     with contextlib.suppress(ValueError):
-        mended = mended_message(text)
-        return SessionMessage(jsonrpc_message_adapter.validate_json(mended, by_name=False))
+        return SessionMessage(parse_message(mended_message(text)))
     return None
