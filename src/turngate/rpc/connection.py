@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _REMEMBERED_WARNINGS = 100
 log = logging.getLogger(__name__)
+_LONG_FRAME_BYTES = 256 << 10
 
 
 class Role(NamedTuple):
@@ -121,6 +122,17 @@ class Connection:
             self.refuse(frame, RpcError(problem, "invalidRequest"))
         elif message.id is not msgspec.UNSET:
             self._on_request(self, message, len(frame))
+
+    async def receive_whole(self, frame: bytes) -> None:
+        """Take a frame that did not come in pieces. A long one is checked off the event loop."""
+        is_long = _LONG_FRAME_BYTES < len(frame) <= self.limits.message_bytes
+        if is_long:
+            try:
+                await asyncio.to_thread(envelope.FrameCheck(self.limits).add, frame)
+            except RpcError as error:
+                self.refuse(frame, error)
+                return
+        self.receive(frame, is_checked=is_long)
 
     def refuse(self, frame: bytes, error: RpcError) -> None:
         """Answer a frame that cannot be taken. `frame` may be just its start and its end."""

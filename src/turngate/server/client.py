@@ -61,6 +61,7 @@ class Client:
         self._connection.expel = self.close
         self._answerer = Answerer(self._connection, on_request)
         self._ids = itertools.count(1)
+        self._in_order = asyncio.Lock()
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._listeners: dict[str | None, set[Events]] = {}
         self._runs: set[RunCall[Any]] = set()
@@ -73,7 +74,8 @@ class Client:
         frame = encode({"id": request_id, "method": method, "params": params})
         self._pending[request_id] = answered = asyncio.get_running_loop().create_future()
         try:
-            self._connection.receive(frame)
+            async with self._in_order:  # a short request must not overtake a long one
+                await self._connection.receive_whole(frame)
             reply = await answered
         finally:
             del self._pending[request_id]

@@ -147,7 +147,8 @@ class _Session:
 
     async def read(self, receive: Receive) -> None:
         while (message := await receive())["type"] == "websocket.receive":
-            self.connection.receive(message.get("bytes") or (message.get("text") or "").encode())
+            frame = message.get("bytes") or (message.get("text") or "").encode()
+            await self.connection.receive_whole(frame)
             if share := self.connection.share:
                 share.count_message()
                 if seconds := share.pause_seconds():
