@@ -1,6 +1,7 @@
 """Returns freed memory to the system. glibc keeps it, so a server would stay at its largest."""
 
 import asyncio
+from functools import cache
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -18,16 +19,19 @@ def keep_heaps_small() -> None:
 
     Each heap reserves 64 MiB. A block outside the heaps goes back to the system once it is freed.
     """
-    import ctypes
-
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    if mallopt := getattr(_libc(), "mallopt", None):
         mallopt(_M_ARENA_MAX, 2)
         mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
         mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)  # as glibc does when it adjusts the two itself
 
 
 def _trim() -> None:
+    if malloc_trim := getattr(_libc(), "malloc_trim", None):
+        malloc_trim(0)
+
+
+@cache  # each `CDLL` makes a class, which only a full collection frees
+def _libc() -> object:
     import ctypes
 
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        malloc_trim(0)
+    return ctypes.CDLL(None)
