@@ -194,9 +194,9 @@ async def injected_items(trial: Trial) -> None:
 
 @case
 async def long_thread(trial: Trial) -> None:
-    """Resuming, listing, forking and reverting 20,000 turns with 100,000 items"""
+    """Resuming, listing, forking and reverting 10,000 turns with 50,000 items"""
     async with seeding(trial.lab) as seed:
-        trial.thread = await seed(1, turns_of_items(turns=20_000, items_each=5))
+        trial.thread = await seed(1, turns_of_items(turns=10_000, items_each=5))
     turns = (await trial.call("thread/resume"))["thread"]["turns"]
     await trial.reopen()
     await trial.call("thread/revert", beforeTurnId=turns[1]["id"])
@@ -237,8 +237,8 @@ async def client_tools(trial: Trial) -> None:
 
 @case
 async def model_message(trial: Trial) -> None:
-    """A message of the model's of 16 Mi characters, in one event"""
-    words = 'é "a"\n' * (16 * MIB // 6)
+    """A message of the model's of 4 Mi characters, in one event"""
+    words = 'é "a"\n' * (4 * MIB // 6)
     await trial.model_sends(mock.delta(b"msg", words), said(words))
     await trial.reopen()
 
@@ -246,13 +246,13 @@ async def model_message(trial: Trial) -> None:
 @case
 async def model_streamed(trial: Trial) -> None:
     """The same length of plain text, streamed"""
-    await trial.turn("stream 16000 wide 1000")
+    await trial.turn("stream 4190 wide 1000")
 
 
 @case
 async def model_deltas(trial: Trial) -> None:
-    """A million deltas at once"""
-    await trial.turn("stream 1000000")
+    """600,000 deltas at once"""
+    await trial.turn("stream 600000")
 
 
 @case
@@ -270,31 +270,38 @@ async def model_plan(trial: Trial) -> None:
 
 @case
 async def model_values(trial: Trial) -> None:
-    """A call of 5 million values, which is refused"""
+    """A call of a million values, which is refused"""
     with contextlib.suppress(RpcError):
-        await trial.model_calls("update_plan", plan=[1.5] * 5_000_000)
+        await trial.model_calls("update_plan", plan=[1] * 1_000_000)
 
 
 @case
 async def model_loose_json(trial: Trial) -> None:
-    """A call with 8 MiB of arguments that are not quite JSON"""
-    arguments = "{'path': 'new.txt', 'content': '" + "a line\n" * MIB + "',}"
+    """A call with 4 Mi characters of arguments that are not quite JSON"""
+    arguments = "{'path': 'new.txt', 'content': '" + "a line\n" * 590_000 + "',}"
     item = {"type": "function_call", "call_id": "a", "name": "write_file", "arguments": arguments}
     await trial.model_sends(mock.event("response.output_item.done", output_index=0, item=item))
 
 
 @case
 async def model_file(trial: Trial) -> None:
-    """A call that writes a file of 48 Mi characters"""
-    await trial.model_calls(
-        "write_file", path="new.txt", content=("x" * 63 + "\n") * (3 * MIB // 4)
-    )
+    """A call that writes a file of 4 Mi characters"""
+    await trial.model_calls("write_file", path="new.txt", content='é "a"\n' * (4 * MIB // 15))
+
+
+@case
+async def model_response(trial: Trial) -> None:
+    """A response of 16 Mi characters, in two events of reasoning and a message"""
+    item = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "a\n" * 2 * MIB}]}
+    thought = mock.event("response.output_item.done", output_index=0, item=item)
+    await trial.model_sends(thought, thought, said("a line\n" * 500_000))
 
 
 @case
 async def patch_lines(trial: Trial) -> None:
-    """Patches that add, change and delete a file of 8 MiB and a million lines"""
-    await trial.patch("*** Add File: long.txt", *(f"+{each}" for each in range(1_000_000)))
+    """Patches that add 450,000 lines, and change and delete a file of a million"""
+    await trial.patch("*** Add File: new.txt", *(f"+{each}" for each in range(450_000)))
+    (trial.work / "long.txt").write_text("".join(f"{each}\n" for each in range(1_000_000)))
     hunks = (f"@@\n-{each}\n+changed" for each in range(0, 1_000_000, 100))
     await trial.patch("*** Update File: long.txt", *hunks)
     await trial.model_calls("read_file", path="long.txt", offset=900_000)

@@ -182,4 +182,4 @@ def test_deepseek_alone_gets_a_reasoning_field_on_a_step_without_reasoning():
 def test_a_response_without_end_fails_at_its_limit(monkeypatch, endless):
     monkeypatch.setattr("turngate.providers.reader.MAX_RESPONSE_CHARS", 1000)
     with pytest.raises(ProviderError, match="passed 1000 characters"):
-        read_chat(*[endless] * 100)
+        read_chat(*[endless] * 300)

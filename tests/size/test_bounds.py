@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,7 +13,7 @@ from turngate import Limits
 from turngate.limits import MIB
 from turngate.methods.client_process import Capture
 from turngate.protocol.encoding import encode
-from turngate.protocol.errors import describe_failure
+from turngate.protocol.errors import RpcError, describe_failure
 from turngate.providers.history import Image, ToolCall, ToolOutput, text_of
 from turngate.testing import call, pause, say
 from turngate.tools import arguments
@@ -104,8 +105,24 @@ async def test_input_that_would_hold_up_other_clients_is_refused_by_name(user, m
     assert "at most 20000" in error["message"]
     model.reply(call("update_plan", plan=[0] * 100_000))
     assert "100000 values" in (await user.turn(thread, "plan"))["error"]["message"]
+    model.reply(call("write_file", path="long", content="a" * 4 * MIB))
+    assert "4194304 characters" in (await user.turn(thread, "write"))["error"]["message"]
     await user.turn(thread, "go on")
     assert not any(isinstance(each, ToolCall) for each in model.requests[-1].history)
+
+
+async def test_a_long_request_in_process_lets_other_clients_pass_but_not_its_own(app):
+    answered = []
+
+    async def ask(name, client, padding=""):
+        await client.call("thread/loaded/list", {"padding": padding})
+        answered.append(name)
+
+    async with app.connect("one") as one, app.connect("other") as other:
+        await asyncio.gather(ask("long", one, "x" * MIB), ask("short", one), ask("other", other))
+        assert answered == ["other", "long", "short"]
+        with pytest.raises(RpcError, match="more than 500000 values"):
+            await ask("refused", one, [0] * 500_000)
 
 
 async def test_long_arguments_are_read_off_the_event_loop(user, model, monkeypatch):

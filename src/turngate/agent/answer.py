@@ -11,6 +11,7 @@ from turngate.agent.call_syntax import CallableTools, WrittenCall
 from turngate.agent.loose_json import as_object, unfenced
 from turngate.agent.written_calls import find_attempt, imitates_result
 from turngate.json_shape import JsonShape
+from turngate.limits import MODEL_TEXT_CHARS
 from turngate.providers.history import (
     Entry,
     Message,
@@ -169,6 +170,8 @@ def _stumble_of(answer: ModelAnswer, completed: Completed) -> Stumble | None:
 def _mended(call: ToolCall, tools: CallableTools) -> ToolCall:
     """A call as it will run, so that hooks, approvals and the history all see the same one."""
     arguments = call.arguments
+    if len(arguments) > MODEL_TEXT_CHARS:
+        raise TurnFailedError(f"A call of the model's passed {MODEL_TEXT_CHARS} characters.")
     if len(arguments) > _MOST_VALUES and JsonShape(arguments.encode()).values > _MOST_VALUES:
         raise TurnFailedError(f"A call of the model's has more than {_MOST_VALUES} values.")
     if parse_arguments(arguments) is None:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from turngate.agent.written_calls import CallFilter
+from turngate.limits import MODEL_TEXT_CHARS
 from turngate.protocol.items import AgentMessage, Plan
 from turngate.protocol.wire import new_id
-from turngate.threads.open_item import STREAMED_CHARS, OpenItem
+from turngate.threads.open_item import OpenItem
 from turngate.turns.errors import TurnFailedError
 from turngate.turns.turn import Turn
 
@@ -57,8 +58,8 @@ class StreamedMessage:
         text = "".join(fragments)
         self._written.append(text)
         self._length += len(text)
-        if self._length > STREAMED_CHARS:
-            raise TurnFailedError(f"The model's message passed {STREAMED_CHARS} characters.")
+        if self._length > MODEL_TEXT_CHARS:
+            raise TurnFailedError(f"The model's message passed {MODEL_TEXT_CHARS} characters.")
         self._show(self._filter.feed(fragments))
 
     def finish(self, phase: str | None) -> None:

@@ -1,5 +1,6 @@
 """What a user puts into a turn, and the items that a turn is made of."""
 
+from collections.abc import Callable
 from typing import Any, Literal, cast
 
 import msgspec
@@ -53,9 +54,8 @@ class Item(Wire):
     id: str
 
 
-def encoded_item(body: bytes) -> Item:
-    """Stands for an item that is JSON already, in a message that is about to be encoded."""
-    return cast(Item, msgspec.Raw(body))
+encoded_item = cast(Callable[[bytes], Item], msgspec.Raw)
+"""Stands for an item that is JSON already, in a message that is about to be encoded."""
 
 
 class UserMessage(Item, tag="userMessage"):

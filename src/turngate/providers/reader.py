@@ -18,8 +18,8 @@ from turngate.providers.model import (
     TextDelta,
 )
 
-MAX_RESPONSE_CHARS = 64 << 20
-_CHARS_A_FRAGMENT = 16
+MAX_RESPONSE_CHARS = 16 << 20
+_CHARS_A_FRAGMENT = 4
 """What it costs to keep a fragment, so that a stream of empty ones ends too."""
 _GRAVITY: tuple[Stop, ...] = ("end", "paused", "length", "cutCall", "badCall", "refused")
 _UNREADABLE = (

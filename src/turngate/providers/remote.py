@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from functools import cache, partial
 from typing import NamedTuple
@@ -25,8 +26,10 @@ from turngate.providers.recipient import (
 )
 from turngate.providers.sse import EventSplitter
 from turngate.providers.state import ProviderState
+from turngate.runtime.fairness import let_others_reply
 
 _MAX_JSON_BYTES = 16 << 20
+_LONG_READ_SECONDS = 0.005
 log = logging.getLogger(__name__)
 
 
@@ -76,9 +79,13 @@ async def stream(
                 raise await _not_a_stream(response, patience)
             with contextlib.closing(TimedBody(response, patience)) as body:
                 while not reader.done:
-                    _read(reader, splitter, await body.read_chunk())
+                    chunk = await body.read_chunk()
+                    began = time.monotonic()
+                    _read(reader, splitter, chunk)
                     if reader.done:
                         http.linger(response)
+                    if time.monotonic() - began > _LONG_READ_SECONDS:  # showing it takes as long
+                        await let_others_reply()
                     for event in reader.take():
                         yield event
     except ProviderError as error:

@@ -5,7 +5,7 @@ import codecs
 from turngate.providers.model import ProviderError
 from turngate.regex import lazy_regex
 
-MAX_EVENT_BYTES = 64 << 20
+MAX_EVENT_BYTES = 16 << 20
 _DATA = lazy_regex(rb"\ndata: ?(.*)")
 _FROM_DATA_ON = lazy_regex(rb"\ndata: ?(.*(?:\n.+)*+)")
 """An event from its first data to its end, which is nearly always on the same line."""
@@ -45,7 +45,7 @@ class EventSplitter:
         end = rest.rfind(b"\n\n", searched)
         whole = b""
         if end >= 0:
-            whole = bytes(rest[:end])
+            whole = bytes(memoryview(rest)[:end])
             del rest[: end + 1]
         if len(rest) > MAX_EVENT_BYTES:
             problem = f"The provider sent an event over {MAX_EVENT_BYTES} B."

@@ -66,7 +66,8 @@ class ThinkTags:
 
 def split_at_lone_closing(text: str) -> tuple[str, str]:
     """The thinking and the answer, where a chat template has written the opening tag itself."""
-    has_closing = any(tag in text for tag in TAGS.values())  # much quicker than the pattern
+    # Both are much quicker than the pattern, and the search for one character is quickest.
+    has_closing = any(tag[0] in text and tag in text for tag in TAGS.values())
     found = _ANY_TAG.search(text) if has_closing else None
     if not found or found[0] in TAGS:
         return "", text

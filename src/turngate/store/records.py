@@ -85,7 +85,7 @@ class Field(msgspec.Struct):
     value: Any
 
 
-class TurnRecord(msgspec.Struct):
+class TurnRecord(msgspec.Struct, gc=False):
     """A turn's outcome and times. Its items and context follow it in the sequence."""
 
     seq: int

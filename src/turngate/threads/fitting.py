@@ -14,7 +14,7 @@ from turngate.store.bodies import Bodies, BodySize, batches
 from turngate.store.records import ItemRecord, SeqRange, abandoned
 from turngate.threads.shortened import ShortenedItem, shortened
 
-MOST_ITEMS = 100_000
+MOST_ITEMS = 50_000
 """How many items one reply may hold. It is put together in one step of the event loop."""
 _SHORTEST_ITEM_BYTES = 4096
 """No item is shortened to less."""

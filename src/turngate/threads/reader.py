@@ -19,6 +19,7 @@ from turngate.protocol.errors import RpcError, invalid_cursor, invalid_params
 from turngate.protocol.listing import ItemAnchor, ItemEntry, ItemsListParams, ItemsPage
 from turngate.protocol.threads import Direction, TurnsPage
 from turngate.protocol.turns import EndReason, ItemsView, TurnView
+from turngate.runtime.fairness import let_others_reply
 from turngate.store import agendas
 from turngate.store.agendas import Goal
 from turngate.store.bodies import Bodies, BodySize, batches
@@ -41,7 +42,7 @@ RoomForReply = Callable[[int], AbstractAsyncContextManager[None]]
 
 DEFAULT_PAGE = 25
 LARGEST_PAGE = 1000
-_MOST_TURNS = 20_000
+_MOST_TURNS = 10_000
 _LEAST_AROUND_BYTES = 4096
 _CATCH_UP_SECONDS = 1
 
@@ -108,8 +109,9 @@ class HistoryReader:
                 since = newest[-1].seq
             sizes = await self._item_sizes(SeqRange(since), view)
             stored, cut = await self._items_that_fit(sizes, room, view)
-        turns = {turn.seq: turn for turn in newest}
-        items = {item.seq: item for item in stored}
+            turns = {turn.seq: turn for turn in newest}
+            items = {item.seq: item for item in stored}
+            await let_others_reply()  # from here to the reply is one step
         news: dict[int, ItemRecord] = {}
         for change in missed:
             if isinstance(change, TurnRecord):
@@ -128,7 +130,7 @@ class HistoryReader:
         # Half of what is kept free around the history may go to these.
         items |= {item.seq: item for item in fitted([*news.values()], room + self._room // 30)}
         wanted = (turns[seq] for seq in sorted(turns) if seq >= since)
-        return _assemble(wanted, (items[seq] for seq in sorted(items)), view=view, cut=cut)
+        return _assemble(wanted, map(items.__getitem__, sorted(items)), view=view, cut=cut)
 
     async def turns(
         self, cursor: str | None, limit: int | None, order: Direction | None, view: ItemsView | None
