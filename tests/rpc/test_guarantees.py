@@ -197,6 +197,24 @@ async def test_a_handler_that_waits_on_its_own_key_gets_an_error(stage, one):
     assert (await one.error("test/again"))["data"]["reason"] == "deadlock"
 
 
+async def test_a_handler_that_never_waits_needs_no_task_but_keeps_its_place(stage, one):
+    @stage.app._services.registry.method("test/plain", scope=SCOPES["thread"])
+    def plain(call: Request, params: Step):
+        stage.started.append(params.name)
+        call.after_reply(lambda: stage.started.append("."))
+        if params.name == "x":
+            raise RpcError("no", "refused")
+
+    replies = [one.request("test/plain", name=name) for name in "ax"]
+    assert (stage.started, one.connection.tasks.names()) == (["a", ".", "x"], [])
+    replies += [one.request("test/thread", name="b"), one.request("test/plain", name="c")]
+    assert await stage.finish() == "a.xb"
+    assert await stage.finish("b") == "a.xbc."
+    answered = ["result" in reply for reply in await asyncio.gather(*replies)]
+    assert answered == [True, False, True, True]
+    assert (one.connection.pending_requests, one.connection.pending_bytes) == (0, 0)
+
+
 async def test_a_reply_too_large_is_an_error_that_names_the_paging_methods(stage, one):
     stage.cues["a"].set_result({"text": "x" * 1000})
     error = await one.error("test/none", name="a")

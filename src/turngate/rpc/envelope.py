@@ -86,11 +86,11 @@ def too_large(limits: Limits) -> RpcError:
 
 def _is_plainly_fine(frame: bytes, limits: Limits) -> bool:
     """Whether a frame is too short, and has too few brackets, to fail a `FrameCheck`."""
-    return (
-        len(frame) < limits.message_values
-        and frame.isascii()
-        and frame.count(b"{") + frame.count(b"[") <= limits.message_depth
-    )
+    size = len(frame)
+    if size >= limits.message_values or not frame.isascii():
+        return False
+    deepest = limits.message_depth
+    return size <= deepest or frame.count(b"{") + frame.count(b"[") <= deepest
 
 
 def _parse_error(cause: Exception) -> RpcError:
