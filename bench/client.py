@@ -22,6 +22,9 @@ _UPGRADE = (
     "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n{}\r\n"
 )
 _MASKED = 0x80
+# Not 0, which turngate would remove more quickly than a real client's mask.
+_MASK = b"\xa5" * 4
+_MASKED_BYTES = bytes(byte ^ _MASK[0] for byte in range(256))
 # The first byte of a WebSocket frame.
 _LAST_FRAGMENT = 0x80
 _WHOLE_TEXT = 0x81
@@ -287,10 +290,12 @@ class WsClient(Client, asyncio.Protocol):
 
 
 def _framed(kind: int, payload: bytes) -> bytes:
-    """A client's frame. Its mask is 0, which changes no byte."""
+    """A client's frame."""
     size = len(payload)
     if size < 126:
-        return struct.pack("!BB4x", kind, _MASKED | size) + payload
-    if size < 1 << 16:
-        return struct.pack("!BBH4x", kind, _MASKED | 126, size) + payload
-    return struct.pack("!BBQ4x", kind, _MASKED | 127, size) + payload
+        header = struct.pack("!BB", kind, _MASKED | size)
+    elif size < 1 << 16:
+        header = struct.pack("!BBH", kind, _MASKED | 126, size)
+    else:
+        header = struct.pack("!BBQ", kind, _MASKED | 127, size)
+    return header + _MASK + payload.translate(_MASKED_BYTES)

@@ -9,7 +9,7 @@ from statistics import median
 
 from bench.launcher import Lab, Server
 from bench.report import number
-from bench.scenarios import Figures, require, sample
+from bench.scenarios import Figures, command_turn, require, sample
 from tests.support.postgres import Database
 
 WAYS = {"sqlite": "SQLite", "owner": "PostgreSQL", "relayed": "PostgreSQL, relayed"}
@@ -42,8 +42,8 @@ async def figures(lab: Lab, way: str, database: Database) -> Figures:
         await client.turn(opened, "hello")
         return opened
 
-    for name, prompt in (("plain", "hello"), ("shell", "run: echo hi")):
-        found |= await sample(name, entry, partial(client.turn, await thread(), prompt), 40)
+    found |= await sample("plain", entry, partial(client.turn, await thread(), "hello"), 40)
+    found |= await sample("shell", entry, partial(command_turn, client, await thread()), 40)
     streamed = await thread()
     nothing = partial(client.call, "turn/interrupt", threadId=streamed, turnId="")
     found |= await sample("hop", entry, nothing, 1000)

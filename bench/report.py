@@ -36,6 +36,8 @@ SHOWN = {
     "long_history.resume_ms": Row("Resuming 200 turns, ms", 10.2),
     "idle.one_turn_rss_mb": Row("Resident memory after a turn, MiB", 2.6),
     "idle.one_turn_anon_mb": Row("Anonymous memory after a turn, MiB", 0.53),
+    "idle.one_command_rss_mb": Row("Resident memory after a command, MiB"),
+    "idle.one_command_anon_mb": Row("Anonymous memory after a command, MiB"),
     "startup.used_home_ms": Row("Start-up, ms", 0.35),
     "first_turn.used_home_ms": Row("Start-up to the first answer, ms", 0.4),
 }
@@ -78,15 +80,15 @@ def growth(runs: Runs, sizes: dict[str, tuple[int, int]]) -> str:
 
 def chart(runs: Runs) -> str:
     """Bars on a log scale, to the right of the axis for a win and to its left for a loss."""
-    axis, decade, step = 400, 150, 24
+    axis, decade, step = 460, 150, 24
     height = step * len(SHOWN) + 50
-    parts = [f'<rect width="760" height="{height}" fill="white"/>']
+    parts = [f'<rect width="860" height="{height}" fill="white"/>']
     for index, (name, row) in enumerate(SHOWN.items()):
         ratio, y = advantage(name, runs), 12 + step * index
         end = axis + decade * math.log10(ratio)
         colour = "#2166ac" if ratio >= 1 else "#b2182b"
         parts += [
-            f'<text x="285" y="{y + 13}" text-anchor="end">{row.label}</text>',
+            f'<text x="345" y="{y + 13}" text-anchor="end">{row.label}</text>',
             f'<path d="M{axis} {y + 9}H{end:.0f}" stroke="{colour}" stroke-width="17"/>',
             f'<text x="{max(axis, end) + 5:.0f}" y="{y + 13}">{ratio:.2g}&#215;</text>',
         ]
@@ -95,7 +97,7 @@ def chart(runs: Runs) -> str:
         f'<text x="{axis - 8}" y="{height - 16}" text-anchor="end">the reference is better</text>',
         f'<text x="{axis + 8}" y="{height - 16}">turngate is better (log scale)</text>',
     ]
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {height}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 {height}"'
     return "\n".join([f'{head} font-family="sans-serif" font-size="13">', *parts, "</svg>\n"])
 
 

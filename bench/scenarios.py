@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import median
 
-from bench.client import CHEAP, OVERLOADED, RpcError
+from bench.client import CHEAP, OVERLOADED, Client, RpcError
 from bench.launcher import Lab, Server, Transport
 
 Figures = dict[str, float]
@@ -77,6 +77,12 @@ async def settled(lab: Lab, transport: Transport = "stdio") -> Server:
     return server
 
 
+async def command_turn(client: Client, thread: str) -> None:
+    """A turn with a short command. One that is refused would be quicker, so that is an error."""
+    said = await client.turn(thread, "run: echo hi")
+    require("hi" in said.split(), f"the command did not run: {said}")
+
+
 @scenario
 async def startup(lab: Lab) -> Figures:
     """Spawn to initialize response: on an empty home, then on a used one."""
@@ -116,17 +122,23 @@ async def first_turn(lab: Lab) -> Figures:
 
 @scenario
 async def idle(lab: Lab) -> Figures:
-    """Memory after initialize, and after one turn."""
+    """Memory after initialize, after a plain turn, and after a turn with a command."""
     server = await settled(lab)
-    figures: Figures = {}
-    for stage in ("initialized", "one_turn"):
-        if stage == "one_turn":
-            await server.client.turn(await server.client.start_thread(), "hello")
+
+    async def memory(stage: str) -> Figures:
         await asyncio.sleep(0.5)
-        figures[f"{stage}_rss_mb"] = server.memory("Rss")
-        figures[f"{stage}_pss_mb"] = server.memory("Pss")
-        figures[f"{stage}_anon_mb"] = server.memory("Anonymous")
-    return figures
+        return {
+            f"{stage}_rss_mb": server.memory("Rss"),
+            f"{stage}_pss_mb": server.memory("Pss"),
+            f"{stage}_anon_mb": server.memory("Anonymous"),
+        }
+
+    figures = await memory("initialized")
+    thread = await server.client.start_thread()
+    await server.client.turn(thread, "hello")
+    figures |= await memory("one_turn")
+    await command_turn(server.client, thread)
+    return figures | await memory("one_command")
 
 
 @on_both_transports
@@ -188,7 +200,7 @@ async def unsandboxed(lab: Lab) -> Figures:
     thread = await client.start_thread()
     said = await client.turn(thread, "run: touch .git/made && echo $((6*7))")
     require("42" in said.split(), f"the command did not run without a sandbox: {said}")
-    return await sample("shell", server, lambda: client.turn(thread, "run: echo hi"), 20)
+    return await sample("shell", server, lambda: command_turn(client, thread), 20)
 
 
 @scenario
@@ -199,7 +211,7 @@ async def sandboxed(lab: Lab) -> Figures:
     thread = await client.start_thread()
     said = await client.turn(thread, "run: touch made && ! touch .git/made && echo $((6*7))")
     require("42" in said.split(), f"the command did not run in a sandbox: {said}")
-    return await sample("shell", server, lambda: client.turn(thread, "run: echo hi"), 20)
+    return await sample("shell", server, lambda: command_turn(client, thread), 20)
 
 
 @on_both_transports

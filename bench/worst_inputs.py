@@ -271,22 +271,27 @@ async def model_plan(trial: Trial) -> None:
 @case
 async def model_values(trial: Trial) -> None:
     """A call of a million values, which is refused"""
-    with contextlib.suppress(RpcError):
-        await trial.model_calls("update_plan", plan=[1] * 1_000_000)
+    try:
+        outcome = await trial.model_calls("update_plan", plan=[1] * 1_000_000)
+    except RpcError as error:
+        outcome = str(error)
+    require("values" in outcome, f"it was not refused for its values: {outcome[:200]}")
 
 
 @case
 async def model_loose_json(trial: Trial) -> None:
-    """A call with 4 Mi characters of arguments that are not quite JSON"""
-    arguments = "{'path': 'new.txt', 'content': '" + "a line\n" * 590_000 + "',}"
+    """A call with 1 Mi characters of arguments that are not quite JSON, and are repaired"""
+    arguments = "{'path': 'new.txt', 'content': '" + "a\n" * (MIB // 2 - 100) + "',}"
     item = {"type": "function_call", "call_id": "a", "name": "write_file", "arguments": arguments}
     await trial.model_sends(mock.event("response.output_item.done", output_index=0, item=item))
+    require((trial.work / "new.txt").exists(), "the arguments were not repaired")
 
 
 @case
 async def model_file(trial: Trial) -> None:
-    """A call that writes a file of 4 Mi characters"""
+    """A call of 4 Mi characters that writes a file"""
     await trial.model_calls("write_file", path="new.txt", content='é "a"\n' * (4 * MIB // 15))
+    require((trial.work / "new.txt").exists(), "the file was not written")
 
 
 @case
@@ -339,7 +344,7 @@ async def mcp_results(trial: Trial) -> None:
     rows = [{"id": each} for each in range(45_000)]
     result = {"content": [text("a line\n" * 900)] * 2000, "structuredContent": {"rows": rows}}
     await trial.use_mcp([mcp_tool("look")], result)
-    await trial.model_calls("mcp__big__look")
+    require("a line" in await trial.model_calls("mcp__big__look"), "the model got no result")
     await trial.call("mcpServer/tool/call", server="big", tool="look")
 
 
@@ -347,7 +352,7 @@ async def mcp_results(trial: Trial) -> None:
 async def mcp_tools(trial: Trial) -> None:
     """An MCP server with 10,000 tools"""
     await trial.use_mcp([mcp_tool(f"look{each}") for each in range(10_000)], {"content": []})
-    await trial.model_calls("find_tools", query="look77")
+    require("look77" in await trial.model_calls("find_tools", query="look77"), "it was not found")
     await trial.call("mcpServerStatus/list")
 
 
