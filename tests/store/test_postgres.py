@@ -6,11 +6,17 @@ from hypothesis import strategies as st
 
 from turngate import AppServer, RpcError
 from turngate.store import rows
-from turngate.store.pool import escape, unescape
+from turngate.store.pool import ALONE, escape, unescape
 from turngate.store.records import Field, SeqRange, StoreError
 from turngate.store.url import DatabaseUrl
 
 EXPIRE = "UPDATE nodes SET expires = clock_timestamp() WHERE id = $1"
+
+
+@pytest.fixture
+def frequent_sweeps(monkeypatch):
+    """Nodes clear away leases soon, with no short lease that a busy machine would lose."""
+    monkeypatch.setattr("turngate.store.node._RENEW_EVERY", 0.01)
 
 
 @given(*[st.text("\0\1\2\3\4a")] * 2)
@@ -33,6 +39,15 @@ async def test_nodes_that_start_together_migrate_once(open_store, database):
     versions = [version for (version,) in await database.fetch("SELECT * FROM formats")]
     assert versions == list(range(1, len(versions) + 1))
     assert await database.fetch("SELECT count(*) FROM nodes") == [(6,)]
+
+
+async def test_the_wait_for_a_migration_is_not_taken_from_a_new_nodes_lease(open_store, database):
+    async with database.connection() as migrating, migrating.transaction():
+        await migrating.execute(ALONE)
+        opening = asyncio.create_task(open_store(database.url, lease=10))
+        await database.until("SELECT 1 FROM pg_locks WHERE NOT granted")
+        migrated_at = asyncio.get_running_loop().time()
+    assert (await opening).database.node._deadline.when() >= migrated_at + 7
 
 
 async def test_a_store_that_cannot_be_used_is_explained(open_store, postgres, database, environ):
@@ -81,8 +96,10 @@ async def test_a_renewal_writes_one_row_however_many_threads_are_held(open_store
     assert await database.fetch("SELECT expires FROM nodes") > before[1]
 
 
-async def test_a_commit_of_unknown_outcome_costs_the_thread_its_lease(open_store, database, record):
-    store, other = await open_store(database.url, lease=2), await open_store(database.url)
+async def test_a_commit_of_unknown_outcome_costs_the_thread_its_lease(
+    open_store, database, record, frequent_sweeps
+):
+    store, other = await open_store(database.url), await open_store(database.url)
     await store.create(thread := record())
     async with database.connection() as connection:
         await connection.execute("""
@@ -99,9 +116,9 @@ async def test_a_commit_of_unknown_outcome_costs_the_thread_its_lease(open_store
 
 
 async def test_a_node_that_stalls_in_a_transaction_does_not_block_the_takeover(
-    open_store, database, record
+    open_store, database, record, frequent_sweeps
 ):
-    old, new = await open_store(database.url, lease=3600), await open_store(database.url, lease=2)
+    old, new = await open_store(database.url, lease=3600), await open_store(database.url)
     await old.create(thread := record())
     inside, go = asyncio.Event(), asyncio.Event()
 

@@ -106,11 +106,11 @@ class Node:
 
     async def renew(self) -> None:
         async with self._renewing:
-            sent = self._loop.time()
             before = self._deadline
-            if sent < self._rejoin_at:
+            if self._loop.time() < self._rejoin_at:
                 return
             async with self.pool.connection(urgent=True) as connection:
+                sent = self._loop.time()  # not earlier: a migration may take longer than a lease
                 if before:
                     renewed = await connection.fetchval(
                         _RENEW, self.id, self.address, self.lease_seconds
