@@ -123,10 +123,13 @@ async def test_a_resumed_thread_has_this_runs_rights_and_settings(run, model, wo
     assert (sorted(os.listdir(workspace)), os.listdir(extra)) == (["added", "here"], ["added"])
 
 
-async def test_a_resume_leaves_the_queue_and_the_goal_waiting(run, model, start_app, connect):
+async def test_a_resume_leaves_the_queue_and_the_goal_waiting(run, home, start_app, connect):
     thread = thread_of(await run("--json", "hi"))
     client = await connect(await start_app())
-    await add(client, thread, "queued")
+    (home / "config.toml").write_text("broken [")  # or `add` would resume the thread and run it
+    with pytest.raises(RpcError, match="the prompt is queued"):
+        await add(client, thread, "queued")
+    (home / "config.toml").unlink()
     await set_goal(client, thread, objective="Finish")
     await run("resume", thread, "go")
     assert texts(await stored_turns(client, thread)) == [["hi", "ok"], ["go", "ok"]]

@@ -58,7 +58,7 @@ async def test_a_reload_reaches_a_thread_that_is_still_starting(user, configure,
         await user.call("config/mcpServer/reload")
         return await choose(*arguments)
 
-    monkeypatch.setattr("turngate.threads.settings.choose", reload_meanwhile)
+    monkeypatch.setattr("turngate.threads.overrides.choose", reload_meanwhile)
     assert list(await listed(user, threadId=await user.start_thread())) == ["stub"]
 
 
