@@ -1,5 +1,6 @@
 """A thread's memo spares each request the old history, and never changes what is sent."""
 
+import itertools
 import json
 import sys
 
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 
 from turngate.agent.estimates import estimate_history, estimate_tokens
 from turngate.agent.model_view import as_read
-from turngate.providers import anthropic_request, chat_request, responses_request
+from turngate.agent.pairing import paired
+from turngate.agent.state_notes import in_reading_order
+from turngate.providers import anthropic_request, chat_request, replay, responses_request
 from turngate.providers.history import Message, Reasoning, Text, ToolCall, ToolOutput
 from turngate.providers.memo import HistoryMemo
 from turngate.providers.model import ModelRequest, ToolSpec
@@ -65,6 +68,17 @@ def test_a_request_is_the_same_with_a_used_memo_as_with_a_new_one(api, steps):
         assert json.loads(used) == json.loads(new)
         request = request_of(api, history, memo)
         assert estimate_history(request) == estimate_tokens(request.history)
+
+
+@given(st.lists(st.lists(ENTRIES, max_size=8)))
+def test_a_history_comes_to_the_same_in_pieces_as_whole(steps):
+    memo, history = HistoryMemo(), []
+    for added in steps:
+        history += added
+        read = as_read(history, memo)
+        assert read == paired(in_reading_order(history))
+        runs = itertools.groupby(replay.sendable(read, "x"), replay.by_model)
+        assert replay.runs_of(read, "x", memo) == [list(run) for _, run in runs]
 
 
 @pytest.mark.parametrize("api", APIS)
