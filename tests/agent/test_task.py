@@ -1,6 +1,7 @@
 """The agent's work, on each wire API."""
 
 import asyncio
+import sys
 
 import pytest
 
@@ -8,8 +9,10 @@ from tests.support.programs import require
 from tests.support.repositories import make_repository
 from turngate.agent import preamble
 from turngate.agent.prompts import BASE
+from turngate.agent.state_notes import changes
 from turngate.providers.history import Image, Reasoning, ToolOutput, text_of
 from turngate.testing import ScriptedModel, call, pause, raw_call, refuse, say, think
+from turngate.tools.context import StateNote
 
 WIRES = ["responses", "chat", "anthropic"]
 FREE = {"sandbox": "danger-full-access"}
@@ -310,3 +313,28 @@ async def test_a_projects_threads_hold_their_instructions_once(user, workspace):
         held += [text for text in texts if "Be brief." in text]
     first, second = held
     assert first is second
+
+
+def test_long_instructions_are_not_held_beyond_their_thread():
+    text = "x" * 1_000_000
+    holders = sys.getrefcount(text)
+    changes({"the developer's instructions": StateNote(text)})
+    assert sys.getrefcount(text) == holders
+
+
+async def test_instructions_follow_a_folders_link_that_is_moved(
+    user, model, workspace, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("turngate.exec.disk._CLOCK_TICK_NS", 0)  # so that new stamps count
+    make_repository(workspace)
+    for name in ("old", "new"):
+        (workspace / name).mkdir()
+        (workspace / name / "AGENTS.md").write_text(f"The {name} rule.")
+    (link := tmp_path / "current").symlink_to(workspace / "old")
+    thread = await user.start_thread(cwd=str(link))
+    for _ in range(2):
+        await user.turn(thread, "hi")
+    link.unlink()
+    link.symlink_to(workspace / "new")
+    await user.turn(thread, "hi")
+    assert "The new rule." in "".join(model.requests[-1].texts("user"))

@@ -20,6 +20,8 @@ _REPLACES = "This replaces what you were told before about {}."
 _ENDED = "No longer in force: {}. Disregard what you were told about it."
 _shared = functools.lru_cache(32)(str)
 """Gives a recent text in place of an equal one, so that a project's threads hold it only once."""
+_LONGEST_SHARED_CHARS = 1 << 18
+"""A shared text outlives its threads, and a client's instructions can be as long as a message."""
 
 
 def is_state_note(entry: Entry) -> TypeGuard[Message]:
@@ -41,8 +43,8 @@ def changes(state: Mapping[str, StateNote], history: Iterable[Entry] = ()) -> li
     for topic, note in state.items():
         if topic not in told or not _is_current(told[topic], state):
             heading = [Text(_REPLACES.format(topic))] if topic in told else []
-            text = Text(_shared(note.text))
-            notes.append(Message(note.role, [*heading, text], topic=_STATE + topic))
+            text = _shared(note.text) if len(note.text) <= _LONGEST_SHARED_CHARS else note.text
+            notes.append(Message(note.role, [*heading, Text(text)], topic=_STATE + topic))
     # Only a developer's notes that precede all else can join an API's system prompt.
     notes.sort(key=lambda note: note.role != "developer")
     return [*notes]
