@@ -21,11 +21,9 @@ def read_file(path: Path) -> bytes | None:
 
     A file that cannot be read raises `ConfigError`, so that it is never taken for an empty one.
     """
-    if is_missing(path):  # as most are
+    if is_missing(path):  # as most are, at every check of a cached configuration
         return None
     try:
-        if _is_missing(path):  # as most are, at every check of a cached configuration
-            return None
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not hang the open
         try:
             status = os.fstat(descriptor)
@@ -43,15 +41,6 @@ def read_file(path: Path) -> bytes | None:
         return None
     except OSError as error:
         raise ConfigError(path, error.strerror) from None
-
-
-def _is_missing(path: Path) -> bool:
-    """Like `not os.path.lexists(path)`, but it raises if a folder cannot be searched."""
-    try:
-        os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return True
-    return False
 
 
 class TomlDocument:
