@@ -7,6 +7,7 @@ import weakref
 import aiohttp
 import pytest
 
+from turngate.files.operations import metadata
 from turngate.runtime import Scheduler, Supervisor, exclusive
 from turngate.server.app import services_of
 from turngate.store.sqlite import Sqlite
@@ -63,3 +64,10 @@ async def test_a_socket_that_has_closed_is_freed(start_app):
 async def test_a_load_of_the_configuration_is_freed(start_app):
     loader = services_of(await start_app()).config
     await when_freed(loader._start((None, b"{}"), {}).ended)
+
+
+def test_a_look_at_a_files_metadata_leaves_no_garbage():
+    metadata(__file__)
+    gc.collect()
+    metadata(__file__)
+    assert gc.collect() == 0
