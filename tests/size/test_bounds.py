@@ -2,16 +2,15 @@
 
 import asyncio
 import json
+import random
 import threading
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.size.test_in_flight import picture
 from turngate import Limits
 from turngate.limits import MIB
-from turngate.methods.client_process import Capture
+from turngate.methods import client_process
 from turngate.protocol.encoding import encode
 from turngate.protocol.errors import RpcError, describe_failure
 from turngate.providers.history import Image, ToolCall, ToolOutput, text_of
@@ -139,12 +138,18 @@ async def test_long_arguments_are_read_off_the_event_loop(user, model, monkeypat
     assert threading.main_thread() not in readers
 
 
-@given(st.lists(st.binary(max_size=4) | st.sampled_from([b"\xc3", b"\xa9", b'"\\'])))
-def test_output_that_is_encoded_as_it_comes_reads_as_the_whole_would(chunks):
-    capture = Capture(None)
-    for chunk in chunks:
-        capture.keep(chunk)
-    assert json.loads(encode(capture.text())) == b"".join(chunks).decode(errors="replace")
+async def test_output_waits_as_it_came_and_is_encoded_in_slices(monkeypatch):
+    chance = random.Random(0)
+    for size in range(200):
+        output = b"".join(chance.choices([b"\xc3", b"\xa9", b'"\\', b"\0", "😀".encode()], k=size))
+        monkeypatch.setattr(client_process, "_SLICE_BYTES", chance.randint(1, 9))
+        capture = client_process.Capture(None)
+        capture.kept += output
+        others_ran = asyncio.Event()
+        asyncio.get_running_loop().call_soon(others_ran.set)
+        await capture.finish()
+        assert json.loads(encode(capture.text)) == output.decode(errors="replace")
+        assert others_ran.is_set() == (len(output) > client_process._SLICE_BYTES)
 
 
 def test_no_failure_is_described_by_nothing():

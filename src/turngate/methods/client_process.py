@@ -19,6 +19,7 @@ from turngate.rpc.connection import Connection
 PROCESSES_PER_CONNECTION = 256
 TIMED_OUT = 124
 _LONGEST_TIMEOUT_MS = 10**12  # what an event loop's timers can hold
+_SLICE_BYTES = 256 << 10
 
 MakeDelta = Callable[[str, OutputStream, bytes, bool], Notification]
 
@@ -27,10 +28,11 @@ class Capture:
     """One output stream. What comes past the cap is read and dropped."""
 
     def __init__(self, cap: int | None) -> None:
+        self.kept = bytearray()
+        self.text = ""
+        """For a string field of a message. After `finish` it is JSON already, and no real `str`."""
         self.cap_reached = False
         self._room = cap
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._escaped = bytearray()
 
     def admit(self, data: bytes) -> bytes:
         """The part of the data that is within the cap."""
@@ -40,14 +42,20 @@ class Capture:
             self._room -= len(data)
         return data
 
-    def keep(self, data: bytes, *, final: bool = False) -> None:
-        """Encode output as it comes: all of it at once would hold up the event loop."""
-        self._escaped += encode(self._decoder.decode(data, final))[1:-1]
+    async def finish(self) -> None:
+        """Make `text` of what was kept, in slices, so that the event loop goes on meanwhile.
 
-    def text(self) -> str:
-        """What was kept, for a string field of a message. It is JSON already, and no real `str`."""
-        self.keep(b"", final=True)
-        return cast(str, msgspec.Raw(b'"%s"' % self._escaped))
+        Not as it comes: as JSON it can be six times as large, and a process may run for long.
+        """
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        pieces = []
+        while self.kept:
+            piece = self.kept[:_SLICE_BYTES]
+            del self.kept[:_SLICE_BYTES]
+            pieces.append(encode(decoder.decode(piece, final=not self.kept))[1:-1])
+            if self.kept:
+                await asyncio.sleep(0)
+        self.text = cast(str, msgspec.Raw(b"".join([b'"', *pieces, b'"'])))
 
 
 class ClientProcess:
@@ -128,12 +136,14 @@ class ClientProcess:
                     self._connection.notify(delta(self._name, stream, data, capture.cap_reached))
                     await self._connection.outbox.writable()
                 else:
-                    capture.keep(data)
+                    capture.kept += data
                 if capture.cap_reached and stop_at_cap:
                     self.close()
         finally:
             timer.cancel()
         exit_code = TIMED_OUT if self._timed_out else await self._process.wait()
+        for capture in captures.values():
+            await capture.finish()
         return exit_code, captures["stdout"], captures["stderr"]
 
     async def write(self, params: StdinParams) -> None:

@@ -72,7 +72,7 @@ async def execute(request: Request, params: wire.CommandExecParams) -> wire.Comm
             " use streamStdoutStderr, or a smaller outputBytesCap",
             "outputTooLarge",
         )
-    return wire.CommandExecResponse(exit_code, stdout.text(), stderr.text())
+    return wire.CommandExecResponse(exit_code, stdout.text, stderr.text)
 
 
 @family.method("command/exec/write", access="users", scope=_by_id)
@@ -167,9 +167,9 @@ async def _report(
         wire.ProcessExited(
             process_handle=params.process_handle,
             exit_code=exit_code,
-            stdout=stdout.text(),
+            stdout=stdout.text,
             stdout_cap_reached=stdout.cap_reached,
-            stderr=stderr.text(),
+            stderr=stderr.text,
             stderr_cap_reached=stderr.cap_reached,
         )
     )
