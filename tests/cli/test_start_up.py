@@ -18,7 +18,7 @@ _MOST_OWN_MODULES = 460
 """Each costs a start about 0.3 ms."""
 
 _FETCH = """
-import asyncio, ssl, sys
+import ssl, sys, uvloop
 from turngate.cli.late_certificates import put_off_certificates
 put_off_certificates()
 import aiohttp
@@ -31,7 +31,7 @@ async def main():
                 print((await session.get(url)).status)
             except aiohttp.ClientConnectorCertificateError:
                 print("refused")
-asyncio.run(main())
+uvloop.run(main())
 """
 
 
