@@ -284,9 +284,28 @@ async def test_the_start_up_files_of_fish_and_of_a_moved_zsh_are_followed(
     assert await writable("a.fish tools/ls zsh/.zshrc zsh/free") == ["zsh/free"]
 
 
+async def test_the_start_up_files_of_every_shell_are_followed_whichever_is_the_users(
+    writable, home, workspace
+):
+    kept = str(workspace).replace("-", r"\x2d")
+    scripts = {
+        ".config/fish/config.fish": f"source {workspace}/a; set -gx PATH $PATH {workspace}/b",
+        ".config/fish/fish_variables": rf"SETUVAR fish_user_paths:/opt\x1e{kept}/c\x2dc",
+        ".tcshrc": f"set path = ($path {workspace}/d)\nsetenv PATH {workspace}/e:$PATH",
+        ".zshrc": 'for file ("$HOME"/.custom/*.zsh(N)); do source "$file"; done',
+        ".custom/mine.zsh": f"source {workspace}/f",
+        ".zlogout": f". {workspace}/g",
+        ".xprofile": f". {workspace}/h",
+    }
+    for name, script in scripts.items():
+        (home.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (home.parent / name).write_text(script)
+    assert await writable("a b/ls c-c/ls d/ls e/ls f g h free") == ["free"]
+
+
 SHELL_PIECES = [*"\"'$(){},*~/;#\n \0", ". ", "a", "a=", "$a", "${a:-", "for a in "]
 SHELL_PIECES += ["`", "$(dirname ", "${a%/*}", "$0", "set a ", ": ${a:="]
-SHELL_PIECES += ["$(a)", "find ", "ls ", "| while read a"]
+SHELL_PIECES += ["$(a)", "find ", "ls ", "| while read a", "for a (", "set PATH "]
 
 
 @settings(max_examples=100)

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.processes import ended, read_until
 from tests.support.programs import require
-from turngate.exec.guardian import held_files
+from turngate.exec.guardian import held_files, seals
 from turngate.exec.guardian.confine import may_make_user_namespaces
 from turngate.exec.guardian.template import BoundSources
 from turngate.exec.launcher import Command
@@ -85,6 +85,46 @@ async def test_a_command_gets_nothing_of_its_sandboxs_first_process(launcher, ru
         held = f"/proc/{running.pid}/fd"
         assert not any(os.path.isdir(f"{held}/{name}") for name in os.listdir(held))
         assert os.readlink(f"{held}/0") == os.devnull
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [(".mcp.json", "sed -i s/a/b/ .mcp.json"), (".codex", "rmdir .codex")],
+)
+async def test_a_command_is_ended_when_the_user_lifts_the_mount_of_a_protected_path(
+    launcher, shell, sandbox, workspace, name, change
+):
+    (workspace / ".mcp.json").write_text("a")
+    script = "trap 'touch late' TERM; echo up; read _"
+    running = await launcher.start(shell(script, sandbox=sandbox, stdin=True))
+    await read_until(running, b"up\n")
+    await launcher.run(shell(change), 20)
+    async with asyncio.timeout(10):
+        result = await running.finish(1000)
+    assert result.exit_code == 137
+    assert f"ended, because {workspace}/{name} must" in result.stderr.decode()
+    assert not (workspace / "late").exists()
+
+
+def test_a_protected_path_that_is_renamed_is_noticed_with_no_event(monkeypatch, tmp_path):
+    monkeypatch.setattr(seals, "_CHECK_SECONDS", 0.01)
+    monkeypatch.chdir("/proc/self")
+    watched = seals.Seals([path := bytes(tmp_path / "renamed")], 2)
+    assert (watched.wait([]), watched.broken) == ([], path)
+    os.close(watched._table)
+    os.close(watched._output)
+
+
+async def test_a_command_goes_on_when_the_user_saves_a_secret_or_gits_settings(
+    launcher, shell, sandbox, workspace
+):
+    setup = "git init -q; git remote add o https://a:pass1234@x.test; echo TOKEN=abcd1234 > .env"
+    await launcher.run(shell(setup), 20)
+    running = await launcher.start(shell("echo up; read _", sandbox=sandbox, stdin=True))
+    await read_until(running, b"up\n")
+    await launcher.run(shell("sed -i s/a/b/ .env; git config user.name A"), 20)
+    await running.feed(b"\n")
+    assert await running.finish(1000) == (0, b"", b"", False)
 
 
 async def test_stand_ins_are_there_only_while_a_command_runs(run, template, workspace):

@@ -41,6 +41,7 @@ class Command:
 
     @property
     def absolute_cwd(self) -> str:
+        """Its folder as a full path, with any links left in."""
         return str(Path(self.cwd).absolute())
 
     def check(self) -> None:
@@ -78,6 +79,8 @@ class Bubblewrap(NamedTuple):
     """The host's paths that it mounts, each with whether it would create one that has vanished."""
     stand_ins: tuple[str, ...] = ()
     """The placeholders to make read-only. That waits for the order, before which none exists."""
+    sealed: tuple[str, ...] = ()
+    """The protected paths in writable folders. A command is ended if it could write one."""
 
 
 class Launch(NamedTuple):

@@ -168,6 +168,7 @@ def _plan(bubblewrap: Bubblewrap) -> dict[str, object]:
         ],
         "mount_points": {os.fsencode(path): is_open for path, is_open in bubblewrap.mount_points},
         "stand_ins": _encoded(bubblewrap.stand_ins),
+        "sealed": _encoded(bubblewrap.sealed),
     }
 
 

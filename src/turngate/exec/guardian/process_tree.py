@@ -11,6 +11,7 @@ import select
 import time
 
 from . import starter
+from .seals import Seals
 from .starter import attempt
 
 GRACE_SECONDS = 0.5
@@ -35,16 +36,25 @@ class ProcessTree:
             os.close(descriptor)
         return self._pid
 
-    def watch(self, *more_lines: int, follows_jobs: bool = True) -> None:
-        """Return when the tree is gone or a line hangs up, or else with the command if told to."""
+    def watch(
+        self, *more_lines: int, follows_jobs: bool = True, seals: Seals | None = None
+    ) -> None:
+        """Return when the tree is gone or a line hangs up, or else with the command if told to.
+
+        If one of the `seals` breaks, the tree is killed with no time to write.
+        """
         lines = {self._line, *more_lines}
+        awaited = [*lines, self._child_ended]
         while self.reap():
             if self._exit_code is not None and not self._has_reported_exit:
                 if not follows_jobs:
                     return
                 self.report(self._exit_code)
                 self._has_reported_exit = True
-            if lines.intersection(select.select([*lines, self._child_ended], [], [])[0]):
+            readable = seals.wait(awaited) if seals else select.select(awaited, [], [])[0]
+            if not readable:
+                signal_descendants(signal.SIGKILL)
+            if not readable or lines.intersection(readable):
                 return
 
     def end(self) -> None:

@@ -11,6 +11,7 @@ import stat
 
 from . import confine, starter
 from .process_tree import ProcessTree
+from .seals import Seals
 from .starter import attempt
 
 TYPE_CHECKING = False
@@ -32,6 +33,7 @@ class SandboxInit:
         for path, kind, kept in plan["own_mounts"]:
             _mount_anew(path, kind, kept)
         self._stand_ins = plan["stand_ins"]
+        self._sealed = plan["sealed"]
         self._landlock = confine.Landlock(plan["writable"])
 
     def run(self, keeper: _socket.socket, users: int | None, may_make_users: bool) -> None:
@@ -42,6 +44,7 @@ class SandboxInit:
             self._confine(stdio[2], users, may_make_users)
             # Or the command's folder could be a link to one of these, by way of /proc/self.
             starter.close_all_but(keeper.fileno(), line, order, *stdio, listed_in="fd")
+            seals = Seals(self._sealed, stdio[2])
             os.chdir("/")
             confine.forbid_inspection()
             tree = ProcessTree(line)
@@ -50,8 +53,9 @@ class SandboxInit:
             outcome = starter.failure(error)
         else:
             tree.report(int(self._hosts_pid))
-            tree.watch(keeper.fileno())
+            tree.watch(keeper.fileno(), seals=seals)
             tree.end()
+            seals.explain()
             tree.report_end()
             outcome = b"0"
         os.close(line)  # now, so that nobody waits while the namespaces are taken down

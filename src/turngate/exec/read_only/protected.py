@@ -25,6 +25,10 @@ from turngate.user_home import user_home
 _SHELL_FILES = (
     ".profile .bashrc .bash_profile .bash_login .bash_logout .zshenv .zprofile .zshrc .zlogin"
 ).split()
+_RARER_SHELL_FILES = """
+    .bash_completion .zlogout .kshrc .mkshrc .cshrc .tcshrc .login .logout
+    .xprofile .xinitrc .xsession .xsessionrc
+""".split()
 _HOME_FOLDERS = ".ssh .config .local bin node_modules".split()
 _PATH_VARIABLES = "GIT_EXEC_PATH GIT_SSH GIT_ASKPASS LD_LIBRARY_PATH LD_PRELOAD".split()
 _COMMAND_VARIABLES = """
@@ -66,10 +70,7 @@ def start_up_paths(environ: Mapping[str, str], projects: Sequence[str]) -> Prote
     named = (path for name in _PATH_VARIABLES for path in environ.get(name, "").split(":"))
     folders += [path for path in named if os.path.isabs(path) and disk.exists(path)]
     folders.append(user_shell(environ))
-    files = [f"{each}/{name}" for each in places("ZDOTDIR", environ) for name in _SHELL_FILES]
-    if environ.get("SHELL", "").endswith("/fish"):
-        for each in places("XDG_CONFIG_HOME", environ):
-            files += [f"{each}/fish/config.fish", *matching(f"{each}/fish/conf.d", "*.fish")]
+    files = _start_up_files(environ)
     scripts = (environ.get(name, "") for name in ("BASH_ENV", "ENV"))  # the shell expands these
     expanded = (path for each in scripts for path in expand(each, {"HOME": [home]}, environ))
     files += filter(os.path.isabs, expanded)
@@ -84,13 +85,25 @@ def start_up_paths(environ: Mapping[str, str], projects: Sequence[str]) -> Prote
     return dict.fromkeys([*folders, *run], False) | dict.fromkeys(files, True)
 
 
+def _start_up_files(environ: Mapping[str, str]) -> list[str]:
+    """The files that any shell starts with. A terminal may run another than `$SHELL`."""
+    files = []
+    for folder in places("ZDOTDIR", environ):
+        rarer = sorted(set(_RARER_SHELL_FILES).intersection(listing(folder).names))
+        files += [f"{folder}/{name}" for name in (*_SHELL_FILES, *rarer)]
+    for folder in places("XDG_CONFIG_HOME", environ):
+        if environ.get("SHELL", "").endswith("/fish") or "fish" in listing(folder).names:
+            files += [f"{folder}/fish/config.fish", f"{folder}/fish/fish_variables"]
+            files += matching(f"{folder}/fish/conf.d", "*.fish")
+    return files
+
+
 def dotfile_repositories(environ: Mapping[str, str]) -> list[str]:
     """The repositories into which the shell's start-up files are links.
 
     Such files reach the rest of their repository in more ways than can be read from them.
     """
-    files = (f"{each}/{name}" for each in places("ZDOTDIR", environ) for name in _SHELL_FILES)
-    links = (file for file in files if disk.islink(file) and disk.exists(file))
+    links = (file for file in _start_up_files(environ) if disk.islink(file) and disk.exists(file))
     kept = (os.path.dirname(disk.realpath(link)) for link in links)
     home = disk.realpath(user_home(environ))
     tops = filter(git_settings.has_repository, map(git_settings.repository_around, kept))

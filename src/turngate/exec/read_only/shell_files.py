@@ -43,13 +43,18 @@ _RESPELLINGS = {
     r"(?<=\$\{)(?:BASH_SOURCE(?:\[0\])?|\(%\):-%[Nx]|\$\{\(%\):-%[Nx]\})": "0",
     r"""(?<!\S):[ \t]++"?\$\{(\w++):?=((?:[^{}\n]|\{\w++\})*+)\}"?""": r"\1=\2",
     r"""\b(\w++)=("?)\$\{?\1\}?:(?![-=])""": r"\1=\2",  # a variable keeps all its values anyway
-    r"\bset(?: ++-[gxUap]++)*+ ++(\w++) ++": r"\1=",
+    r"\bset ++path *+= *+\(": "path=(",
+    r"\bset(?: ++-[\w-]++)*+ ++(?:PATH|fish_user_paths) ++([^;()\n]*+)": r"path=(\1)",
+    r"\bset(?:env)?(?: ++-[\w-]++)*+ ++(\w++) ++": r"\1=",
+    r"\bfor ++(\w++) ++\(((?:[^()\n]|\([^()\n]*+\))*+)\)": r"for \1 in \2;",
     r"\bfish_add_path(?: ++-[\w-]++)*+ ++(.*)": r"path=(\1)",
     rf"\b((?:find|ls) [^|;\n]{{1,400}}+)(?:\| *+sort[\w -]*+)?{_READ_EACH}": r"for \2 in $(\1);",
     rf"(?<= in )\$\(find(?: ++-[HLP])? ++({_WORD})[^()\n]*+\)": r"\1/*",
     r"(?<= in )\$\(ls(?: ++-\w++)*+ ++([^()|*\s]*+\*[^()|\s]*+)[^()\n]*+\)": r"\1",
 }
-"""Other ways, fish's too, to write a substitution, the script's path, an assignment or a loop."""
+"""Other ways, in any shell, to write a substitution, the script's path, an assignment or a loop."""
+_FISH_PATHS = lazy_regex(r"^SETUVAR (?:--\w++ )*+fish_user_paths:(.*)", re.MULTILINE)
+"""Where fish keeps the folders that were given to `fish_add_path` at its prompt."""
 _OWN_PATH = lazy_regex(r"\$0|\$\{0(?::?-[^{}]*+)?\}")
 _PATH_COMMAND = lazy_regex(
     r"\$\( *+(?:builtin |command )?(dirname|realpath|readlink|cd)(?: ++-[\w-]*+)*+ ++"
@@ -61,7 +66,7 @@ _UP = "/\0"
 _OUTPUT = "\1"
 """Stands for what a program prints."""
 _LAST_NAME = lazy_regex(f"/[^/\0{_OUTPUT}]++/*{_UP}")
-_ZSH_FILES = (".zprofile", ".zshrc", ".zlogin")
+_ZSH_FILES = (".zprofile", ".zshrc", ".zlogin", ".zlogout")
 _EXPANSION = lazy_regex(r"\$(?:(\w+)|\{(\w+)(?::?[-=]((?:[^{}]|\{\w+\})*))?\}|\([^()]*\))")
 _BRACES = lazy_regex(r"(?<!\$)\{([^{}]*,[^{}]*)\}")
 _PATH_START = r"(~|\$HOME|\$\{HOME\}|(?!/usr/|/etc/|/dev/))"
@@ -254,6 +259,9 @@ def _statements(real_path: str) -> list[tuple[str, str]]:
             found += [(name, each) for word in words for each in _alternatives(word)]
         if name == "ZDOTDIR":  # zsh goes on with the files there
             found += [(".", f"$ZDOTDIR/{file}") for file in _ZSH_FILES]
+    for escaped in _FISH_PATHS.findall(text):
+        folders = escaped.encode(errors="replace").decode("unicode_escape", "replace")
+        found += [(":", folder) for folder in folders.split("\x1e")]
     found += [("<", word) for word in _READ.findall(text)]
     commands = _RUN.findall(_NO_COMMAND.sub(" ", _NOT_RUN.sub("", text)))
     found += [("!", word) for word in dict.fromkeys(commands) if not _NO_PROGRAM.search(word)]

@@ -118,6 +118,7 @@ def _bubblewrap(layout: Layout, choices: _Choices) -> Bubblewrap:
     if not choices.proc:
         mounts.leave_out_processes()
     caches = mounts.add_caches(but=choices.given)
+    sealed = mounts.protected()
     stand_ins = mounts.take_stand_ins()
     mount_options, mounted_files = mounts.options()
     options = [*_APART, *mount_options, "--seccomp", "4"]
@@ -126,6 +127,7 @@ def _bubblewrap(layout: Layout, choices: _Choices) -> Bubblewrap:
         files=(os.fsencode("\0".join([*options, ""])), choices.seccomp, *mounted_files),
         mount_points=mounts.points(),
         stand_ins=stand_ins,
+        sealed=sealed,
         own_mounts=mounts.own(),
         has_own_network=choices.has_own_network,
         writable=tuple(sorted([*layout.roots, *caches])),
@@ -262,6 +264,11 @@ class _Mounts:
         for path in sorted(self._sealed):
             options += ["--remount-ro", path]
         return options, files
+
+    def protected(self) -> tuple[str, ...]:
+        """The protected paths that only their own mount keeps from being written."""
+        mounted = (path for path in sorted(self._layout.protected) if path in self._mounts)
+        return tuple(path for path in mounted if self._layout.is_open(os.path.dirname(path)))
 
     def take_stand_ins(self) -> tuple[str, ...]:
         """Leave out the mounts of placeholders, and return their paths."""

@@ -72,6 +72,8 @@ class Layout:
         """Protected paths that do not exist, and so need something to mount over."""
         if roots:
             self._protect_all(protected)
+        self.protected = [path for path, rule in self.rules.items() if rule == "read"]
+        """What is read-only because something obeys it, and not only because it is secret."""
         self.rules = {path: rule for path, rule in self.rules.items() if not secrecy.hides(path)}
         self.rules |= dict.fromkeys(secrecy.hidden, "read")
 
