@@ -35,7 +35,7 @@ class Process:
     def __init__(
         self, line: socket.socket, stdin: int | None, outputs: dict[int, Stream], tty: int | None
     ) -> None:
-        """Take over the descriptors. `line` leads to the command's keeper (see keeper.py)."""
+        """Take over the descriptors. `line` leads to the command's keeper (guardian/keeper.py)."""
         self.pid = 0
         self.exit_code: int | None = None
         self.layout: Layout | None = None
