@@ -6,6 +6,7 @@ departs from it, the cut message ends as commentary and a new one begins.
 """
 
 from collections import deque
+from collections.abc import Callable
 
 from turngate.agent.answer import ModelAnswer
 from turngate.agent.streamed_message import StreamedMessage
@@ -14,6 +15,7 @@ from turngate.protocol import items
 from turngate.protocol.wire import new_id
 from turngate.providers.history import Entry, Message, Reasoning, Text, ToolCall, text_of
 from turngate.providers.model import (
+    CallStarted,
     EmptyMessage,
     Event,
     Finished,
@@ -29,10 +31,14 @@ from turngate.turns.turn import Turn
 class ItemWriter:
     """Shows a model's stream as it comes, and collects the entries that it finishes."""
 
-    def __init__(self, turn: Turn, *, streams: bool = True) -> None:
+    def __init__(
+        self, turn: Turn, *, streams: bool = True, on_call: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """`on_call` gets a tool's name as soon as the stream has it, and maybe again."""
         self.entries: list[Entry] = []
         """What the current attempt has finished."""
         self._turn = turn
+        self._on_call = on_call
         self._streams = streams
         """False if each message waits for the end of the response."""
         self._message: StreamedMessage | None = None
@@ -52,6 +58,8 @@ class ItemWriter:
                 self._write(event.fragments, event.phase)
             case ReasoningDelta(fragments, kind, index) if not self._hides_reasoning:
                 self._open_reasoning().append(fragments, (kind, index))
+            case CallStarted(name):
+                self._on_call(name)
             case SearchStarted():
                 self._searches.start(event)
             case SearchEnded():
@@ -65,6 +73,8 @@ class ItemWriter:
                     self._finish_message(text_of(entry.content), entry.phase)
                 elif isinstance(entry, Reasoning):
                     self._finish_reasoning(entry)
+                elif isinstance(entry, ToolCall):
+                    self._on_call(entry.name)
 
     def reset_for_retry(self) -> None:
         self._end_reasoning()

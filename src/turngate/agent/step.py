@@ -93,13 +93,18 @@ class Stepper:
                 if not omission:
                     raise
 
+    def _expect_call(self, name: str) -> None:
+        if tool := self._view.offer.tools.get(name):
+            tool.expect_call(self._context)
+
     async def _ask(self, omission: Omission | None) -> ModelAnswer | None:
         turn = self._turn
         thread = self._context.thread
         history = omission.apply(turn.history) if omission else turn.history
         request = self._terms.applied_to(self._view.request(history))
         self._guard.check_fits(request)
-        writer = ItemWriter(turn, streams=not self._context.active.profile.reports_findings)
+        streams = not self._context.active.profile.reports_findings
+        writer = ItemWriter(turn, streams=streams, on_call=self._expect_call)
         completed = None
         answer = None
         try:

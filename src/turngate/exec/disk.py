@@ -157,9 +157,25 @@ def matching(folder: str, pattern: str) -> list[str]:
 def outward_links(folder: str) -> dict[str, str]:
     """The links of a folder that lead neither within it nor into the system, and where to."""
     links = (f"{folder}/{name}" for name in listing(folder).links)
-    targets = {link: os.path.realpath(link) for link in links}
+    real_folder = functools.cache(os.path.realpath)
+    targets = {link: _end_of(link, real_folder) for link in links}
     inward = (f"{folder}/", "/usr/", "/etc/", "/nix/")
     return {link: target for link, target in targets.items() if not target.startswith(inward)}
+
+
+def _end_of(link: str, real_folder: Callable[[str], str]) -> str:
+    """As `os.path.realpath`, for many links that lead through few folders, as in /usr/bin."""
+    path = link
+    for _ in range(_MOST_LINKS):
+        folder, _, name = path.rpartition("/")
+        folder = real_folder(folder or "/")
+        path = f"{folder.rstrip('/')}/{name}"
+        try:
+            target = os.readlink(path)
+        except OSError:
+            return os.path.normpath(path)
+        path = target if target[0] == "/" else f"{folder}/{target}"
+    return os.path.realpath(link)
 
 
 @look

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from turngate.exec.command import Command, Launch
+from turngate.exec.command import Bubblewrap, Command, Launch
 from turngate.exec.guardian_client import Guardian
 from turngate.exec.kept_templates import KeptTemplates
 from turngate.exec.namespace import Namespace
@@ -45,6 +45,10 @@ _CLOSE_SECONDS = 2
 _START_ATTEMPTS = 30
 # It matches from the start of bubblewrap's line, since a path in it may have any words.
 _NO_PROC = re.compile(r"^bwrap: Can't mount proc ", re.MULTILINE)
+
+
+async def _loopback_of(command: Command) -> Loopback | None:
+    return await command.loopback() if command.loopback else None
 
 
 class Launcher:
@@ -88,6 +92,7 @@ class Launcher:
         self._git_guard = GitGuard(self.written, environ, self._is_open)
         self._git_is_too_old: bool | None = None
         self._sandbox_works = False
+        self._trying_sandbox = asyncio.Lock()
         self._proc_works = True
         self._closed = False
 
@@ -99,6 +104,26 @@ class Launcher:
         if command.search == "installed" and self._git_is_too_old is None:
             self._git_is_too_old = is_too_old(await self._git_version())
         return await self._start(command)
+
+    async def prepare(self, command: Command) -> None:
+        """Have the network and the template made for commands like this, but run nothing.
+
+        It changes no file of the user's. A failure is left for such a command to report.
+        """
+        with contextlib.suppress(OSError):
+            self._check_open()
+            command = self._connected(command)
+            has_proc = self._proc_works
+            plan, loopback, problem = await asyncio.gather(
+                self._plan_template(command),
+                _loopback_of(command),
+                self.sandbox_problem(),
+                return_exceptions=True,  # so that none outlives this call
+            )
+            if isinstance(loopback, BaseException) or not isinstance(plan, Bubblewrap):
+                return
+            if not problem and has_proc == self._proc_works:
+                (await self._templates.line_to(plan, loopback)).close()
 
     async def run(
         self, command: Command, timeout: float, max_bytes: int = 1 << 20, stdin: bytes | None = None
@@ -150,12 +175,13 @@ class Launcher:
 
     async def sandbox_problem(self) -> str | None:
         """What keeps bubblewrap from working, and what to do about it. Only success is cached."""
-        if self._sandbox_works:
-            return None
-        trial = self._sandboxes.plain(ReadOnly(), [])
+        async with self._trying_sandbox:
+            return None if self._sandbox_works else await self._try_sandbox()
+
+    async def _try_sandbox(self) -> str | None:
+        # It runs nothing of the model's, so it can do without the search for what to hide.
+        trial = replace(self._sandboxes.plain(ReadOnly(), []), is_on_disk=False)
         try:
-            self._check_open()
-            self._guardian.channel()  # so that it starts up while the first layout is worked out
             async with asyncio.timeout(10):
                 process = await self._start(Command(["/bin/sh", "-c", ":"], "/", {}, sandbox=trial))
                 finished = await process.finish(1000)
@@ -214,13 +240,21 @@ class Launcher:
             env = with_shims(env, refuses_git=bool(self._git_is_too_old))
         return Launch(command.argv, without_bare_repositories(env))
 
-    def _prepare_sandboxed(self, command: Command, sandbox: Sandbox, cwd: str) -> Launch:
+    async def _plan_template(self, command: Command) -> Bubblewrap | None:
+        assert command.sandbox
+        await self.follow_trust()
+        cwd = command.absolute_cwd
+        return (await self.filesystem.run(self._wrapped, command, command.sandbox, cwd)).bubblewrap
+
+    def _wrapped(self, command: Command, sandbox: Sandbox, cwd: str) -> Launch:
         trusted = tuple({*sandbox.trusted_projects, *self._trusted})
         sandbox = replace(sandbox, trusted_projects=trusted)
         if command.wrap:
-            launch = command.wrap(sandbox, self._layouts)
-        else:
-            launch = wrap(command, sandbox, cwd, self._find_bwrap(), proc=self._proc_works)
+            return command.wrap(sandbox, self._layouts)
+        return wrap(command, sandbox, cwd, self._find_bwrap(), proc=self._proc_works)
+
+    def _prepare_sandboxed(self, command: Command, sandbox: Sandbox, cwd: str) -> Launch:
+        launch = self._wrapped(command, sandbox, cwd)
         assert launch.layout
         roots = launch.layout.roots
         if not roots:
@@ -233,8 +267,13 @@ class Launcher:
         if self._closed:
             raise OSError(errno.ESHUTDOWN, "the server is shutting down")
 
+    def _connected(self, command: Command) -> Command:
+        """The command with the network that this launcher has in place of the host's, if any."""
+        return command
+
     async def _start(self, command: Command) -> Process:
         """Start a command, with a new sandbox whenever paths change while one is built."""
+        command = self._connected(command)
         for _ in range(_START_ATTEMPTS - 1):
             try:
                 return await self._attempt(command)
@@ -248,7 +287,7 @@ class Launcher:
     async def _attempt(self, command: Command) -> Process:
         cwd = command.absolute_cwd
         try:
-            loopback = await command.loopback() if command.loopback else None
+            loopback = await _loopback_of(command)
             if not loopback:
                 command = replace(command, loopback=None)
             if command.sandbox or command.search == "installed" or self._sandboxed():

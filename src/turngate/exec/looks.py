@@ -68,9 +68,14 @@ class Remembered(Generic[T]):
 
     def __init__(self) -> None:
         self._last: tuple[T, _Answers] | None = None
+        self._lock = threading.Lock()
 
     def get(self, work: Callable[[], T]) -> T:
-        """What the work would give now. It blocks."""
+        """What the work would give now. It blocks, also while another thread does the same work."""
+        with self._lock:
+            return self._get(work)
+
+    def _get(self, work: Callable[[], T]) -> T:
         checked: _Answers | None = {}
         if (last := self._last) and (checked := _up_to_a_change(last[1])) is None:
             return last[0]

@@ -8,7 +8,7 @@ import asyncio
 import errno
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from turngate.exec.guardian_client import Guardian
 from turngate.network.loopback import Loopback, Sockets
@@ -18,9 +18,15 @@ class Namespace:
     """A network namespace, kept for as long as this is open."""
 
     def __init__(
-        self, descriptor: int, guardian: Guardian, on_close: Callable[[Loopback], None]
+        self,
+        descriptor: int,
+        guardian: Guardian,
+        on_close: Callable[[Loopback], None],
+        first_sockets: Sequence[int] = (),
     ) -> None:
         self._descriptor = descriptor
+        self._first_sockets = [*first_sockets]
+        """Those that were made with it, which spares the proxy an errand."""
         self._on_close = on_close
         self._guardian = guardian
         if os.path.samestat(os.fstat(descriptor), os.stat("/proc/self/ns/net")):
@@ -29,8 +35,8 @@ class Namespace:
 
     @classmethod
     async def make(cls, guardian: Guardian, on_close: Callable[[Loopback], None]) -> "Namespace":
-        (descriptor,) = await _fetch(guardian, b"n")
-        return cls(descriptor, guardian, on_close)
+        descriptor, *sockets = await _fetch(guardian, b"n")
+        return cls(descriptor, guardian, on_close, sockets)
 
     def duplicate(self) -> int:
         """A descriptor of the namespace, for the caller to close. OSError after `close`."""
@@ -38,14 +44,19 @@ class Namespace:
 
     async def sockets(self) -> Sockets:
         """New TCP sockets inside. The guardian makes them: a process with threads cannot enter."""
-        namespace = self.duplicate()
-        try:
-            descriptors = await _fetch(self._guardian, b"s", namespace)
-        finally:
-            os.close(namespace)
+        descriptors = self._first_sockets
+        self._first_sockets = []
+        if not descriptors:
+            namespace = self.duplicate()
+            try:
+                descriptors = await _fetch(self._guardian, b"s", namespace)
+            finally:
+                os.close(namespace)
         return [socket.socket(fileno=each) for each in descriptors]
 
     def close(self) -> None:
+        while self._first_sockets:
+            os.close(self._first_sockets.pop())
         if self._descriptor >= 0:
             os.close(self._descriptor)
             self._descriptor = -1
@@ -59,7 +70,7 @@ async def _fetch(guardian: Guardian, errand: bytes, *arguments: int) -> list[int
         with theirs:
             await guardian.send([theirs.fileno(), *arguments], errand)
         await _readable(ours)
-        said, descriptors, _, _ = socket.recv_fds(ours, 64, 2)
+        said, descriptors, _, _ = socket.recv_fds(ours, 64, 3)
     if not descriptors:
         code = -int(said) if said.startswith(b"-") else errno.EIO
         raise OSError(code, os.strerror(code))

@@ -84,7 +84,9 @@ class AnthropicReader(reader.StreamReader):
                 if block["type"] == "web_search_tool_result":
                     self._found_chars += len(data)
                 self._blocks[event.index] = (block, [])
-                self._calls_owed += block["type"] == "tool_use"
+                if block["type"] == "tool_use":
+                    self._calls_owed += 1
+                    self.start_call(block.get("name"))
                 self.say(block.get("text", ""))
                 self.think(block.get("thinking", ""), "summary")
             case "content_block_stop" if event.index in self._blocks:

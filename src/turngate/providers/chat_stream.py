@@ -220,7 +220,9 @@ class ChatReader(reader.StreamReader):
             self._slots[piece.index] = call
             self._calls.append(call)
         call.id = call.id or piece.id
-        call.name = call.name or function.name or ""
+        if function.name and not call.name:
+            call.name = function.name
+            self.start_call(call.name)
         call.extra = piece.extra_content or call.extra
         self.count_kept(len(fragment) + len(function.name or ""))
         if fragment:

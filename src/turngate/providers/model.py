@@ -86,6 +86,12 @@ class ReasoningDelta(msgspec.Struct):
     index: int = 0
 
 
+class CallStarted(msgspec.Struct):
+    """A hint that the model has begun to write a call of this tool, which it may not finish."""
+
+    name: str
+
+
 class SearchStarted(msgspec.Struct):
     """The provider begins a web search. `action` is in the Responses API's form, if it is known."""
 
@@ -165,7 +171,14 @@ class Completed(msgspec.Struct):
 
 
 Event = (
-    TextDelta | ReasoningDelta | SearchStarted | SearchEnded | EmptyMessage | Finished | Completed
+    TextDelta
+    | ReasoningDelta
+    | CallStarted
+    | SearchStarted
+    | SearchEnded
+    | EmptyMessage
+    | Finished
+    | Completed
 )
 FailureKind = Literal[
     "unreachable",

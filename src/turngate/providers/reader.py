@@ -9,6 +9,7 @@ import msgspec
 from turngate.providers import mending, replay, think_tags
 from turngate.providers.history import Entry, Message, Reasoning, SearchStep, Text, ToolCall
 from turngate.providers.model import (
+    CallStarted,
     Completed,
     Event,
     Finished,
@@ -198,6 +199,10 @@ class StreamReader:
             call_id = replay.new_call_id()
         self._call_ids.add(call_id)
         return call_id
+
+    def start_call(self, name: object) -> None:
+        if name and isinstance(name, str):
+            self.events.append(CallStarted(name))
 
     def finish_call(self, call_id: str, name: str, arguments: str) -> None:
         self.events.append(Finished(ToolCall(call_id, name, arguments or "{}")))

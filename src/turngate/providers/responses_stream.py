@@ -66,8 +66,10 @@ class ResponsesReader(reader.StreamReader):
             case "response.reasoning_text.delta" | "response.reasoning.delta":
                 self.think(event.delta, "content", event.content_index)
             case "response.output_item.added" if event.item:
-                self._calls_begun += event.item["type"] in _CALLS
-                if event.item["type"] == "message":
+                if event.item["type"] in _CALLS:
+                    self._calls_begun += 1
+                    self.start_call(event.item.get("name"))
+                elif event.item["type"] == "message":
                     self.phase = event.item.get("phase")
                 elif event.item["type"] == "web_search_call":
                     self.count_kept(len(data))

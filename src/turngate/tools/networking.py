@@ -1,5 +1,6 @@
 """Starts a command on its thread's network, or with as little of it as its turn may have."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from turngate.exec.sandbox.policy import Sandbox
 from turngate.network.loopback import Loopback
 from turngate.network.proxy_client import Scheme
 from turngate.network.rules import Destination, NetworkRules
+from turngate.protocol.errors import RpcError
 from turngate.text import encodable
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext
@@ -18,6 +20,7 @@ from turngate.tools.environments.environment import LocalEnvironment, RunningCom
 from turngate.tools.hosts import HostAccess
 from turngate.tools.sandbox_notes import likely_cause, note
 from turngate.tools.user_rules import network_rules
+from turngate.turns.errors import ToolError
 
 
 class CommandNetwork:
@@ -86,14 +89,11 @@ class CommandNetwork:
         context = self._call.context
         environment = context.environment
         sandbox = command.sandbox
-        if sandbox and sandbox.network:  # a rule may close it
-            sandbox = replace(sandbox, network_rules=await network_rules(context))
-            if not isinstance(environment, LocalEnvironment):  # a host's own has no proxy
-                sandbox = replace(sandbox, network=sandbox.has_hosts_network)
+        if sandbox and sandbox.network:
+            sandbox = await _under_network_rules(context, sandbox)
             command = replace(command, sandbox=sandbox)
         self._sandbox = sandbox
-        # A turn that must change nothing could do so through a host, or a command's server.
-        if not sandbox or sandbox.has_hosts_network or context.read_only:
+        if not (sandbox and _shares_loopback(context, sandbox)):
             return command
         if not isinstance(environment, LocalEnvironment):
             return command
@@ -121,6 +121,33 @@ class CommandNetwork:
         if layouts and (path := await context.filesystem.run(any_late_secret, layouts, sandbox)):
             return f"they started before {encodable(path)} was saved, which the sandbox must hide"
         return None
+
+
+async def prepare_sandbox(context: TurnContext) -> None:
+    """Have the loopback and the mounts made that a command of this turn would get here."""
+    with contextlib.suppress(RpcError, ToolError):  # the command reports it
+        if not (sandbox := context.sandbox):
+            return
+        if sandbox.network:
+            sandbox = await _under_network_rules(context, sandbox)
+        command = Command([], context.turn.settings.cwd, {}, sandbox)
+        if _shares_loopback(context, sandbox):
+            loopback = partial(context.network.open, context.launcher.new_loopback)
+            command = replace(command, loopback=loopback)
+        await context.launcher.prepare(command)
+
+
+async def _under_network_rules(context: TurnContext, sandbox: Sandbox) -> Sandbox:
+    """A sandbox that has the network, with the user's rules, which may close that."""
+    sandbox = replace(sandbox, network_rules=await network_rules(context))
+    if isinstance(context.environment, LocalEnvironment):
+        return sandbox
+    return replace(sandbox, network=sandbox.has_hosts_network)  # a host's own has no proxy
+
+
+def _shares_loopback(context: TurnContext, sandbox: Sandbox) -> bool:
+    # A turn that must change nothing could do so through a host, or a command's server.
+    return not (sandbox.has_hosts_network or context.read_only)
 
 
 def _running(context: TurnContext) -> list[CommandNetwork]:

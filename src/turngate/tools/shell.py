@@ -22,7 +22,7 @@ from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext, check_in_place
 from turngate.tools.editing import edit
 from turngate.tools.hosts import HostAccess
-from turngate.tools.networking import CommandNetwork
+from turngate.tools.networking import CommandNetwork, prepare_sandbox
 from turngate.tools.patch import ScriptedPatch, patch_in_command
 from turngate.tools.terminals import CTRL_C, MAX_REPORT_CHARS, Terminal
 from turngate.tools.tool import about, tool
@@ -136,7 +136,15 @@ def _only_reads(arguments: Json) -> bool:
     return commands.only_reads(arguments["cmd"])
 
 
-EXEC_COMMAND = replace(tool(exec_command), is_parallel=_only_reads, begins_at_once=True)
+def _expect_command(context: TurnContext) -> None:
+    """Have the thread's first sandbox built while its command is written. Later ones reuse it."""
+    if context.place.is_local and context.terminals.expect_first():
+        context.active.tasks.spawn("first sandbox", prepare_sandbox(context))
+
+
+EXEC_COMMAND = replace(
+    tool(exec_command), is_parallel=_only_reads, begins_at_once=True, expect_call=_expect_command
+)
 WRITE_STDIN = tool(write_stdin)
 
 

@@ -147,8 +147,15 @@ class Terminals:
     def __init__(self, thread: Thread) -> None:
         self._thread = thread
         self._terminals: dict[int, Terminal] = {}
+        self._has_expected = False
         # From the clock, so that an id from before a restart names nothing new.
         self._ids = itertools.count(int(time.time()) % 100_000 * 10)
+
+    def expect_first(self) -> bool:
+        """Note that a command is coming. True if it is the first since the thread was loaded."""
+        is_first = not self._has_expected
+        self._has_expected = True
+        return is_first
 
     def new_id(self, item_id: str = "") -> int:
         """A free id, which is the one that clients know if an earlier process showed the item."""

@@ -16,6 +16,7 @@ from turngate.providers.model import ToolSpec
 from turngate.providers.schemas import fitted
 from turngate.tools.arguments import standard_arguments
 from turngate.tools.call import ActiveCall
+from turngate.tools.context import TurnContext
 
 Result = str | list[Part]
 _LONGEST_NAME = 64
@@ -32,6 +33,8 @@ class Tool(msgspec.Struct, frozen=True):
     """Gives a built-in tool's arguments their standard names and shapes. Others have none."""
     begins_at_once: bool = False
     """Whether it soon calls `begin` or asks, with no effect before. That commit saves its call."""
+    expect_call: Callable[[TurnContext], None] = lambda _: None
+    """Gets ready for a call that the model is still writing, with no effect that anyone sees."""
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "spec", fitted(self.spec))  # for every kind of tool

@@ -20,19 +20,22 @@ from .template import be_template
 _STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
-def new_sockets(network: int) -> list[int]:
-    """Make TCP sockets that belong to a network: for IPv4, and for IPv6 if the system has it."""
-    confine.enter([network])
+def new_sockets() -> list[int]:
+    """Make TCP sockets in this process's network: for IPv4, and for IPv6 if the system has it."""
     made = [_socket.socket(_socket.AF_INET).detach()]
     attempt(lambda: made.append(_socket.socket(_socket.AF_INET6).detach()))
     return made
 
 
-def send_network(errand: bytes, line: int, *arguments: int) -> None:
-    """Send the server a new network or sockets within one, or else a negated errno."""
+def send_network(line: int, network: int | None = None) -> None:
+    """Send the server sockets within a network, or a new one with such, or else a negated errno."""
     server = _socket.socket(fileno=line)
     try:
-        made = new_sockets(*arguments) if errand == b"s" else [confine.new_network()]
+        if network is None:
+            made = [confine.new_network(), *new_sockets()]
+        else:
+            confine.enter([network])
+            made = new_sockets()
     except OSError as error:
         server.send(starter.failure(error))
     else:
@@ -73,7 +76,7 @@ def obey(message: bytes, descriptors: list[int]) -> None:
         os.dup2(1, 0)  # no process in a sandbox may hold the line on which keepers offer
         be_template(*descriptors)
     else:
-        send_network(message.lower(), *descriptors)
+        send_network(*descriptors)
 
 
 def serve(server: _socket.socket) -> None:

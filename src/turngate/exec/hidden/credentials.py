@@ -179,13 +179,18 @@ def find_credentials(
     return hidden, settings
 
 
-def links_inside(store: str, depth: int = _LINK_DEPTH) -> Iterator[str]:
+@look  # so that a new file in a store, such as a thread's lock, is no change
+def links_inside(store: str) -> list[str]:
     """The links in a store, which may lead to a key that is kept in a repository of dotfiles."""
+    return sorted(_links_below(store, _LINK_DEPTH))
+
+
+def _links_below(store: str, depth: int) -> Iterator[str]:
     found = listing(store)
     yield from (f"{store}/{name}" for name in found.links)
     if depth > 1 and len(found.folders) <= 16:
         for name in found.folders:
-            yield from links_inside(f"{store}/{name}", depth - 1)
+            yield from _links_below(f"{store}/{name}", depth - 1)
 
 
 @until_changed

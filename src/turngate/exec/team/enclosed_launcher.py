@@ -83,13 +83,13 @@ class EnclosedLauncher(Launcher):
     async def new_loopback(self) -> Namespace:
         return await Namespace.make(self._guardian, self._templates.drop_within)
 
-    async def _start(self, command: Command) -> Process:
+    def _connected(self, command: Command) -> Command:
         assert not command.wrap
         if not command.sandbox or command.sandbox.has_hosts_network:
             loopback = partial(self.network.open, self.new_loopback)
             env = {**command.env, **self.network.variables}
             command = replace(command, env=env, loopback=loopback)
-        return await super()._start(command)
+        return command
 
     def _find_bwrap(self) -> str:
         return self.filesystem.bwrap()
