@@ -28,15 +28,23 @@ class Guardian:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     async def start(
-        self, command: Command, launch: Launch, cwd: str, template: socket.socket | None
+        self,
+        command: Command,
+        launch: Launch,
+        cwd: str,
+        template: socket.socket | None,
+        loopback: Loopback | None,
     ) -> Process:
         """Give a keeper its order and a `template`, which this closes. The caller must `follow`."""
         with contextlib.ExitStack() as sent, contextlib.ExitStack() as on_failure:
-            templates = [sent.enter_context(template).fileno()] if template else []
+            sandbox = [sent.enter_context(template).fileno()] if template else []
+            if template and loopback and loopback.shares_templates:
+                sandbox.append(loopback.duplicate())
+                sent.callback(os.close, sandbox[-1])
             order = sent.enter_context(as_file(_order(launch, cwd, bool(command.tty))))
             process, line, stdio = _connect(command, sent)
             on_failure.callback(process.release)
-            await self.send([line, order, *stdio, *templates], b"k")
+            await self.send([line, order, *stdio, *sandbox], b"k")
             on_failure.pop_all()
         return process
 
@@ -44,8 +52,9 @@ class Guardian:
         self, line: socket.socket, bubblewrap: Bubblewrap, loopback: Loopback | None
     ) -> None:
         """Have a template built, which serves on this line until its other end is closed."""
+        plan = _plan(bubblewrap) | {"is_shared": bool(loopback and loopback.shares_templates)}
         with contextlib.ExitStack() as sent:
-            descriptors = [line.fileno(), sent.enter_context(as_file(_plan(bubblewrap)))]
+            descriptors = [line.fileno(), sent.enter_context(as_file(plan))]
             if loopback:
                 descriptors.append(loopback.duplicate())
                 sent.callback(os.close, descriptors[-1])

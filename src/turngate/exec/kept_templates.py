@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import socket
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal, NamedTuple
 
 from turngate.exec.command import Bubblewrap
 from turngate.exec.guardian_client import Guardian
@@ -11,18 +14,29 @@ from turngate.network.loopback import Loopback
 
 _MOST_COPIED_BYTES = 1 << 18
 
-_Key = tuple[Bubblewrap, Loopback | None]
+_Key = tuple[Bubblewrap, Loopback | Literal["any thread's"] | None]
 
 
-class _Entry(NamedTuple):
-    """The line that keeps a template, and the timer that closes it."""
+class Template(NamedTuple):
+    """A template as one command has it."""
 
     line: socket.socket
-    expiry: asyncio.TimerHandle
+    """For a keeper to ask on. Its user must close it."""
+    drop: Callable[[], None]
+    """Lets this template end, but not one that has taken its place."""
+
+
+@dataclass
+class _Entry:
+    """The line that keeps a template, the networks that have used it, and the timer of its end."""
+
+    line: socket.socket
+    networks: set[Loopback | None] = field(default_factory=set)
+    expiry: asyncio.TimerHandle | None = None
 
 
 class KeptTemplates:
-    """A template serves only commands that need the very same mounts, in the same network."""
+    """A template serves only commands that need the very same mounts, in a network that fits."""
 
     def __init__(self, guardian: Guardian, most: int = 8, seconds: float = 600) -> None:
         self._guardian = guardian
@@ -32,45 +46,53 @@ class KeptTemplates:
         """The least recently used comes first."""
         self._is_closed = False
 
-    async def line_to(self, bubblewrap: Bubblewrap, loopback: Loopback | None) -> socket.socket:
-        """A line for a keeper to ask on, which the caller must close."""
-        key = bubblewrap, loopback
+    async def use(self, bubblewrap: Bubblewrap, loopback: Loopback | None) -> Template:
+        """The template for a command, which is started now if there is none."""
+        is_shared = loopback and loopback.shares_templates
+        key: _Key = bubblewrap, "any thread's" if is_shared else loopback
         if entry := self._entries.pop(key, None):
-            entry.expiry.cancel()
-            return self._keep(key, entry.line)
+            return self._keep(key, entry, loopback)
         line, far_end = socket.socketpair()
         with far_end, contextlib.ExitStack() as on_failure:
-            copy = on_failure.enter_context(self._keep(key, line))
-            on_failure.callback(self.drop, *key)
+            template = self._keep(key, _Entry(line), loopback)
+            on_failure.enter_context(template.line)
+            on_failure.callback(template.drop)
             await self._guardian.start_template(far_end, bubblewrap, loopback)
             on_failure.pop_all()
-        return copy
+        return template
 
-    def drop(self, bubblewrap: Bubblewrap, loopback: Loopback | None) -> None:
-        """Let a template end. The commands that have asked it already are still served."""
-        if entry := self._entries.pop((bubblewrap, loopback), None):
-            entry.expiry.cancel()
-            entry.line.close()
-
-    def drop_within(self, loopback: Loopback | None) -> None:
-        """Drop the templates in a loopback, or those in none."""
-        for bubblewrap, within in [*self._entries]:
-            if within is loopback:
-                self.drop(bubblewrap, within)
+    def release(self, loopback: Loopback | None) -> None:
+        """Drop the templates that only this loopback has used, or those in none."""
+        for key, entry in [*self._entries.items()]:
+            entry.networks.discard(loopback)
+            if not entry.networks:
+                self._drop(key, entry)
 
     def close(self) -> None:
         """Drop every template, and keep none from now on."""
         self._is_closed = True
-        for key in [*self._entries]:
-            self.drop(*key)
+        for key, entry in [*self._entries.items()]:
+            self._drop(key, entry)
 
-    def _keep(self, key: _Key, line: socket.socket) -> socket.socket:
-        """Note a line as the latest, within the bounds. Gives a copy, which outlasts a `drop`."""
-        expiry = asyncio.get_running_loop().call_later(self._seconds, self.drop, *key)
-        self._entries[key] = _Entry(line, expiry)
-        copy = line.dup()
+    def _keep(self, key: _Key, entry: _Entry, loopback: Loopback | None) -> Template:
+        """Note an entry as the latest, within the bounds. The line that this gives outlasts it."""
+        drop = partial(self._drop, key, entry)
+        if entry.expiry:
+            entry.expiry.cancel()
+        entry.expiry = asyncio.get_running_loop().call_later(self._seconds, drop)
+        entry.networks.add(loopback)
+        self._entries[key] = entry
+        template = Template(entry.line.dup(), drop)
         if self._is_closed or sum(map(len, key[0].files)) > _MOST_COPIED_BYTES:
-            self.drop(*key)
+            drop()
         elif len(self._entries) > self._most:
-            self.drop(*next(iter(self._entries)))
-        return copy
+            self._drop(*next(iter(self._entries.items())))
+        return template
+
+    def _drop(self, key: _Key, entry: _Entry) -> None:
+        """Let a template end. The commands that have asked it already are still served."""
+        if self._entries.get(key) is entry:
+            del self._entries[key]
+            assert entry.expiry
+            entry.expiry.cancel()
+            entry.line.close()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from turngate.exec.command import Bubblewrap, Command, Launch
 from turngate.exec.guardian_client import Guardian
 from turngate.exec.kept_templates import KeptTemplates
-from turngate.exec.namespace import Namespace
+from turngate.exec.namespace import CommonOwner, Namespace
 from turngate.exec.outside.planted_git import (
     GitGuard,
     is_too_old,
@@ -85,6 +85,7 @@ class Launcher:
         self._guardian = Guardian(environ, notes.folder, notes.command())
         self._processes: set[Process] = set()
         self._templates = KeptTemplates(self._guardian)
+        self._networks_owner = CommonOwner(self._guardian)
         self._load_trusted = load_trusted
         self._trusted: Sequence[str] = ()
         """The folders that the user trusts by now, which a turn may not know of yet."""
@@ -123,7 +124,7 @@ class Launcher:
             if isinstance(loopback, BaseException) or not isinstance(plan, Bubblewrap):
                 return
             if not problem and has_proc == self._proc_works:
-                (await self._templates.line_to(plan, loopback)).close()
+                (await self._templates.use(plan, loopback)).line.close()
 
     async def run(
         self, command: Command, timeout: float, max_bytes: int = 1 << 20, stdin: bytes | None = None
@@ -142,7 +143,8 @@ class Launcher:
     async def new_loopback(self) -> Namespace:
         """A network for sandboxed commands to share, which the caller must `close`."""
         with contextlib.suppress(OSError):
-            return await Namespace.make(self._guardian, self._templates.drop_within)
+            owner = await self._networks_owner.descriptor()
+            return await Namespace.make(self._guardian, self._templates.release, owner)
         # Slower, but AppArmor may let no other program than bubblewrap make one.
         holder = await self._start(network_holder(await self.filesystem.run(self._find_bwrap)))
         try:
@@ -156,7 +158,7 @@ class Launcher:
     def loopback_of(self, pid: int) -> Namespace:
         """The private network of a running process, such as a container's."""
         descriptor = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
-        return Namespace(descriptor, self._guardian, self._templates.drop_within)
+        return Namespace(descriptor, self._guardian, self._templates.release)
 
     def repositories_with_programs(self, sandbox: Sandbox) -> list[str]:
         """The workspace's repositories that a command could have given programs. It blocks."""
@@ -192,7 +194,7 @@ class Launcher:
         else:
             if finished.exit_code == 0:
                 self._sandbox_works = True
-                self._templates.drop_within(None)  # the trial's, which no command will use
+                self._templates.release(None)  # the trial's, which no command will use
                 return None
             cause = finished.stderr.decode(errors="replace").strip()
         return await asyncio.to_thread(sandbox_failure, cause)
@@ -209,6 +211,7 @@ class Launcher:
             if await self._tasks.join(_CLOSE_SECONDS):  # stuck in the kernel, past any signal
                 await self._tasks.stop()
         finally:
+            self._networks_owner.close()
             await self._guardian.close()
 
     async def _git_version(self) -> bytes:
@@ -305,16 +308,17 @@ class Launcher:
         """Have a keeper start it. ESTALE, with the cause, if its template gives no sandbox."""
         self._check_open()
         bubblewrap = launch.bubblewrap
-        template = await self._templates.line_to(bubblewrap, loopback) if bubblewrap else None
-        process = await self._guardian.start(command, launch, cwd, template)
+        template = await self._templates.use(bubblewrap, loopback) if bubblewrap else None
+        line = template.line if template else None
+        process = await self._guardian.start(command, launch, cwd, line, loopback)
         self._follow(process, command, launch)
         try:
             self._check_open()
             await process.wait_started()
         except BaseException as error:
             process.close()
-            if bubblewrap:
-                self._templates.drop(bubblewrap, loopback)
+            if template:
+                template.drop()
             if isinstance(error, OSError) and error.errno == errno.ESTALE:
                 said = await process.finish(1000)
                 cause = (said.stderr or said.stdout).decode(errors="replace").strip()

@@ -5,6 +5,7 @@ so it is gone with its last command, however the server ends.
 """
 
 import asyncio
+import contextlib
 import errno
 import os
 import socket
@@ -23,7 +24,9 @@ class Namespace:
         guardian: Guardian,
         on_close: Callable[[Loopback], None],
         first_sockets: Sequence[int] = (),
+        shares_templates: bool = False,
     ) -> None:
+        self.shares_templates = shares_templates
         self._descriptor = descriptor
         self._first_sockets = [*first_sockets]
         """Those that were made with it, which spares the proxy an errand."""
@@ -34,9 +37,13 @@ class Namespace:
             raise OSError(errno.EINVAL, "the process has no network of its own")
 
     @classmethod
-    async def make(cls, guardian: Guardian, on_close: Callable[[Loopback], None]) -> "Namespace":
-        descriptor, *sockets = await _fetch(guardian, b"n")
-        return cls(descriptor, guardian, on_close, sockets)
+    async def make(
+        cls, guardian: Guardian, on_close: Callable[[Loopback], None], owner: int | None = None
+    ) -> "Namespace":
+        """Make one that belongs to a `CommonOwner`, or else to a user namespace of its own."""
+        owners = [] if owner is None else [owner]
+        descriptor, *sockets = await _fetch(guardian, b"n", *owners)
+        return cls(descriptor, guardian, on_close, sockets, shares_templates=bool(owners))
 
     def duplicate(self) -> int:
         """A descriptor of the namespace, for the caller to close. OSError after `close`."""
@@ -47,11 +54,7 @@ class Namespace:
         descriptors = self._first_sockets
         self._first_sockets = []
         if not descriptors:
-            namespace = self.duplicate()
-            try:
-                descriptors = await _fetch(self._guardian, b"s", namespace)
-            finally:
-                os.close(namespace)
+            descriptors = await _fetch(self._guardian, b"s", self._descriptor)
         return [socket.socket(fileno=each) for each in descriptors]
 
     def close(self) -> None:
@@ -63,12 +66,40 @@ class Namespace:
             self._on_close(self)
 
 
+class CommonOwner:
+    """The user namespace that owns all threads' networks, so that one template can serve them all.
+
+    No command runs in it. Each has a user namespace of its own below, and no right over this one.
+    """
+
+    def __init__(self, guardian: Guardian) -> None:
+        self._guardian = guardian
+        self._descriptor: int | None = None
+        self._making = asyncio.Lock()
+
+    async def descriptor(self) -> int | None:
+        """The namespace, which is made on first use. None where the system forbids that."""
+        async with self._making:
+            if self._descriptor is None:
+                with contextlib.suppress(OSError):
+                    (self._descriptor,) = await _fetch(self._guardian, b"u")
+            return self._descriptor
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
 async def _fetch(guardian: Guardian, errand: bytes, *arguments: int) -> list[int]:
     """The descriptors that the guardian makes on one of its errands."""
     ours, theirs = socket.socketpair()
     with ours:
-        with theirs:
-            await guardian.send([theirs.fileno(), *arguments], errand)
+        with theirs, contextlib.ExitStack() as sent:
+            copies = [*map(os.dup, arguments)]  # their owners may close while the guardian is busy
+            for each in copies:
+                sent.callback(os.close, each)
+            await guardian.send([theirs.fileno(), *copies], errand)
         await _readable(ours)
         said, descriptors, _, _ = socket.recv_fds(ours, 64, 3)
     if not descriptors:

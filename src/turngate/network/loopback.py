@@ -9,6 +9,10 @@ Sockets = list[socket.socket]
 class Loopback(Protocol):
     """A network namespace whose only interface is loopback."""
 
+    @property
+    def shares_templates(self) -> bool:
+        """Whether a sandbox can join it whose template was made for another such network."""
+
     def duplicate(self) -> int:
         """A descriptor of the namespace, for the caller to close."""
 

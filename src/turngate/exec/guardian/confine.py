@@ -111,9 +111,21 @@ def new_user_namespace(more_flags: int = 0, own_proc: str = "/proc/self") -> Non
             os.close(file)
 
 
-def new_network() -> int:
-    """Make a network namespace whose loopback is up, in a user namespace of its own."""
-    new_user_namespace(_CLONE_NEWNET)
+def new_common_owner() -> int:
+    """Make a user namespace for many networks, but only if each command can have one below it."""
+    if not may_make_user_namespaces():
+        raise OSError(errno.EPERM, "commands of different threads would share it")
+    new_user_namespace()
+    return os.open("/proc/self/ns/user", os.O_RDONLY)
+
+
+def new_network(owner: int | None) -> int:
+    """Make a network whose loopback is up, in this user namespace or else in one of its own."""
+    if owner is None:
+        new_user_namespace(_CLONE_NEWNET)
+    else:
+        call("setns", owner, _CLONE_NEWUSER)
+        call("unshare", _CLONE_NEWNET)
     start_loopback()
     return os.open("/proc/self/ns/net", os.O_RDONLY)
 
@@ -123,10 +135,19 @@ def start_loopback() -> None:
     fcntl.ioctl(_socket.socket(_socket.AF_INET).detach(), _SIOCSIFFLAGS, is_up)
 
 
+def join_network(network: int) -> None:
+    call("setns", network, _CLONE_NEWNET)
+
+
+def owner_of(namespace: int) -> int:
+    """The user namespace to which another namespace belongs."""
+    return fcntl.ioctl(namespace, _NS_GET_USERNS)
+
+
 def enter(namespaces: list[int]) -> None:
     """Enter namespaces by way of the user namespace that owns the first."""
     current = os.stat("/proc/self/ns/user")
-    owner = _owner(namespaces[0])
+    owner = owner_of(namespaces[0])
     way = namespaces if os.path.samestat(os.fstat(owner), current) else [owner, *namespaces]
     for namespace in way:
         call("setns", namespace, 0)
@@ -136,11 +157,11 @@ def enter(namespaces: list[int]) -> None:
 def join(member: int) -> int | None:
     """Enter the mounts of bubblewrap's process, with the right to change them.
 
-    Gives that process's user namespace if it is a further one, as it is for all but root.
+    Gives that process's user namespace if it is a further one, as bubblewrap may make.
     """
     mounts = os.open(f"/proc/{member}/ns/mnt", os.O_RDONLY)
     users = os.open(f"/proc/{member}/ns/user", os.O_RDONLY)
-    is_nested = not os.path.sameopenfile(users, _owner(mounts))
+    is_nested = not os.path.sameopenfile(users, owner_of(mounts))
     enter([mounts])
     return users if is_nested else None
 
@@ -240,10 +261,6 @@ def landlock_version() -> int:
         return call("syscall", _CREATE_RULESET, 0, 0, 1)
     except OSError:
         return 0
-
-
-def _owner(namespace: int) -> int:
-    return fcntl.ioctl(namespace, _NS_GET_USERNS)
 
 
 def _drop_capabilities() -> None:

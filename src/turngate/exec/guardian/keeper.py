@@ -18,9 +18,18 @@ CLEANUP_SECONDS = 20
 
 
 def keep(
-    line: int, order: int, stdin: int, stdout: int, stderr: int, template: int | None = None
+    line: int,
+    order: int,
+    stdin: int,
+    stdout: int,
+    stderr: int,
+    template: int | None = None,
+    *network: int,
 ) -> bool:
-    """Run an order, up to the last report. False if any of its processes could not be ended."""
+    """Run an order, up to the last report. False if any of its processes could not be ended.
+
+    It comes with its `network` if its template serves many.
+    """
     stdio = [stdin, stdout, stderr]
     (_, _, env, _), locks, placeholders, cleanup = starter.load(order)
     tree = ProcessTree(line)
@@ -33,7 +42,7 @@ def keep(
         for path, is_file in placeholders.items():
             held[path] = held_files.hold_placeholder(path, is_file)
         if sandbox:
-            _run_in(sandbox, line, order, stdio)
+            _run_in(sandbox, line, order, stdio, network)
         else:
             tree.report(tree.start(order, stdio))
             tree.watch(follows_jobs=not cleanup)  # what an engine leaves is its own
@@ -63,7 +72,9 @@ def _ask_for_sandbox(template: int) -> _socket.socket:
     return ours
 
 
-def _run_in(sandbox: _socket.socket, line: int, order: int, stdio: list[int]) -> None:
+def _run_in(
+    sandbox: _socket.socket, line: int, order: int, stdio: list[int], network: tuple[int, ...]
+) -> None:
     """Hand an order to a sandbox, and wait until that is empty. ESTALE if it is not to be had."""
     if line in select.select([sandbox.fileno(), line], [], [])[0]:
         raise OSError(errno.ECANCELED, "the server has hung up")
@@ -71,7 +82,7 @@ def _run_in(sandbox: _socket.socket, line: int, order: int, stdio: list[int]) ->
     if not answer.isdigit():
         os.write(stdio[2], answer)
         raise OSError(errno.ESTALE, "no sandbox")
-    if not attempt(starter.send, sandbox, [line, order, *stdio]):
+    if not attempt(starter.send, sandbox, [line, order, *stdio, *network]):
         raise OSError(errno.ESTALE, "the sandbox has ended")
     for descriptor in stdio:
         os.close(descriptor)

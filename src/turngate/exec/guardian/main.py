@@ -27,15 +27,22 @@ def new_sockets() -> list[int]:
     return made
 
 
-def send_network(line: int, network: int | None = None) -> None:
-    """Send the server sockets within a network, or a new one with such, or else a negated errno."""
+def make(errand: bytes, within: int | None = None) -> list[int]:
+    """Make an owner for networks (u), a network with its first sockets (n), or more sockets (s)."""
+    if errand == b"u":
+        return [confine.new_common_owner()]
+    if errand == b"n":
+        return [confine.new_network(within), *new_sockets()]
+    assert within is not None
+    confine.enter([within])
+    return new_sockets()
+
+
+def send_made(errand: bytes, line: int, *arguments: int) -> None:
+    """Send the server what an errand makes, or else a negated errno."""
     server = _socket.socket(fileno=line)
     try:
-        if network is None:
-            made = [confine.new_network(), *new_sockets()]
-        else:
-            confine.enter([network])
-            made = new_sockets()
+        made = make(errand, *arguments)
     except OSError as error:
         server.send(starter.failure(error))
     else:
@@ -76,7 +83,7 @@ def obey(message: bytes, descriptors: list[int]) -> None:
         os.dup2(1, 0)  # no process in a sandbox may hold the line on which keepers offer
         be_template(*descriptors)
     else:
-        send_network(*descriptors)
+        send_made(message.lower(), *descriptors)
 
 
 def serve(server: _socket.socket) -> None:

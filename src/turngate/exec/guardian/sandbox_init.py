@@ -1,7 +1,8 @@
 """The first process of one command's sandbox.
 
 It starts in a copy of its template's mounts, and mounts anew what no two commands may share.
-When a keeper's order comes, it mounts the stand-ins, gives up its rights and starts the command.
+When a keeper's order comes, it joins the thread's network, mounts the stand-ins, gives up its
+rights and starts the command.
 """
 
 import _socket
@@ -32,6 +33,7 @@ class SandboxInit:
             confine.start_loopback()
         for path, kind, kept in plan["own_mounts"]:
             _mount_anew(path, kind, kept)
+        self._needs_network = plan["is_shared"]
         self._stand_ins = plan["stand_ins"]
         self._sealed = plan["sealed"]
         self._landlock = confine.Landlock(plan["writable"])
@@ -41,6 +43,8 @@ class SandboxInit:
         keeper.send(self._hosts_pid)
         _, (line, order, *stdio) = starter.receive(keeper)
         try:
+            if self._needs_network:  # until now it is in the host's
+                confine.join_network(stdio.pop(3))
             self._confine(stdio[2], users, may_make_users)
             # Or the command's folder could be a link to one of these, by way of /proc/self.
             starter.close_all_but(keeper.fileno(), line, order, *stdio, listed_in="fd")

@@ -22,13 +22,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def be_template(line: int, plan: int, network: int | None = None) -> None:
+def be_template(line: int, plan_file: int, network: int | None = None) -> None:
     """Answer each keeper that asks on this line with a sandbox, or the first with what is wrong."""
     requests = _socket.socket(fileno=line)
     try:
-        if network is not None:
+        plan = starter.load(plan_file)
+        owner = None
+        if network is not None and plan["is_shared"]:
+            owner = confine.owner_of(network)
+            os.close(network)
+        elif network is not None:
             confine.enter([network])
-        template = Template(requests, starter.load(plan))
+        template = Template(requests, plan, owner)
         while template.serve_one():
             pass
     except OSError as error:
@@ -40,8 +45,12 @@ def be_template(line: int, plan: int, network: int | None = None) -> None:
 class Template:
     """This process, once it has had bubblewrap make the mounts, and has moved in among them."""
 
-    def __init__(self, requests: _socket.socket, plan: "dict[str, Any]") -> None:
-        """`plan` has the fields of a `Bubblewrap`. ESTALE if the mounts cannot be made."""
+    def __init__(self, requests: _socket.socket, plan: "dict[str, Any]", owner: int | None) -> None:
+        """`plan` has the fields of a `Bubblewrap`. ESTALE if the mounts cannot be made.
+
+        With an `owner`, they are made in that user namespace, whose networks a sandbox can join.
+        """
+        self._owner = owner
         self._requests = requests
         self._plan = plan
         self._proc = os.open("/proc", os.O_PATH)  # the sandbox's has no `self`
@@ -118,7 +127,13 @@ class Template:
         files = [
             held[each] if is_path else _memory_file(each) for each, is_path in self._plan["files"]
         ]
-        starter.spawn(self._plan["argv"], {}, [inside.fileno(), inside.fileno(), errors, *files])
+        given = [inside.fileno(), inside.fileno(), errors, *files]
+        program, *arguments = self._plan["argv"]
+        if self._owner is None:
+            starter.spawn([program, b"--unshare-user", *arguments], {}, given)
+        else:
+            users = b"--userns", b"%d" % len(given)
+            starter.spawn([program, *users, *arguments], {}, [*given, self._owner])
         for descriptor in {inside.detach(), *files}.difference(held.values()):
             os.close(descriptor)
         awaited = {gate.fileno(): select.POLLIN, self._requests.fileno(): select.POLLRDHUP}

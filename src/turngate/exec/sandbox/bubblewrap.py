@@ -23,7 +23,8 @@ _CACHES = (".cache", ".npm")
 _OWN = {"/dev/pts": "devpts", "/dev/shm": "tmpfs", "/proc": "proc"}
 """The file systems that each command gets anew, besides its caches."""
 _ABOUT_THE_MACHINE = ("cpuinfo", "loadavg", "meminfo", "stat", "uptime")
-_APART = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
+_APART = ("--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
+"""The template adds the option for the user namespace."""
 _HOLDER = ("/bin/sh", "-c", "echo; read _")
 """Stays among the mounts until the template's process has joined them (see template.py)."""
 

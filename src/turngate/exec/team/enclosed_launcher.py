@@ -81,7 +81,7 @@ class EnclosedLauncher(Launcher):
             self._starting -= 1
 
     async def new_loopback(self) -> Namespace:
-        return await Namespace.make(self._guardian, self._templates.drop_within)
+        return await Namespace.make(self._guardian, self._templates.release)
 
     def _connected(self, command: Command) -> Command:
         assert not command.wrap
