@@ -203,3 +203,26 @@ def test_a_hard_link_to_a_secret_is_covered_wherever_its_folder_goes(
     (tmp_path / "outside").rename(workspace / "a")
     covered = {f"{workspace}/{name}" for name in (".env", "a/notes.txt", "b/notes.txt")}
     assert sandbox.layout().secrecy.scrubbed.keys() == covered
+
+
+def test_a_new_file_deep_in_a_store_keeps_the_layout_and_a_new_link_does_not(sandbox, tmp_path):
+    locks = tmp_path / "me/.codex/turngate/locks"
+    locks.mkdir(parents=True)
+    (tmp_path / "key").touch()
+    time.sleep(disk._CLOCK_TICK_NS / 1e9)  # until then, no folder counts as settled
+    first = sandbox.layout()
+    (locks / "thread").touch()
+    assert sandbox.layout().original is first.original
+    (locks / "link").symlink_to(tmp_path / "key")
+    assert sandbox.layout().secrecy.hides(str(tmp_path / "key"))
+
+
+def test_links_are_followed_to_where_the_system_leads_them(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "far/away").mkdir(parents=True)
+    (tmp_path / "way").symlink_to("far/away")
+    targets = {"a": "../way/../x", "b": "a", "c": f"{tmp_path}/way/", "d": "..", "loop": "loop"}
+    for name, target in targets.items():
+        (tmp_path / "bin" / name).symlink_to(target)
+    links = [f"{tmp_path}/bin/{name}" for name in "abcd"]
+    assert disk.outward_links(f"{tmp_path}/bin") == {each: os.path.realpath(each) for each in links}

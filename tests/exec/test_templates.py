@@ -17,6 +17,7 @@ from turngate.exec.guardian import held_files, seals
 from turngate.exec.guardian.confine import may_make_user_namespaces
 from turngate.exec.guardian.template import BoundSources
 from turngate.exec.launcher import Command
+from turngate.exec.namespace import Namespace
 from turngate.protocol.policy import ReadOnly
 
 
@@ -291,11 +292,34 @@ def test_a_source_that_is_made_anew_is_noticed_without_the_table_of_mounts(tmp_p
     assert (before, after) == (True, False)
 
 
-async def test_templates_stay_few_however_many_threads_run_commands(launcher, shell, sandbox):
+async def test_threads_share_a_template_until_the_last_ends_but_not_their_networks(
+    launcher, shell, sandbox
+):
+    if not may_make_user_namespaces():
+        pytest.skip("AppArmor lets only bubblewrap make a user namespace")
+    first, second = await asyncio.gather(launcher.new_loopback(), launcher.new_loopback())
+
+    async def network_in(loopback):
+        give = partial(asyncio.sleep, 0, loopback)
+        command = shell("stat -Lc %i /proc/self/ns/net", sandbox=sandbox, loopback=give)
+        return int((await launcher.run(command, 20)).stdout)
+
+    with contextlib.closing(first), contextlib.closing(second):
+        expected = [os.fstat(each._descriptor).st_ino for each in (first, second)]
+        assert [await network_in(first), await network_in(second)] == expected
+        await until(lambda: len(templates()) == 1)
+        used = {*templates()}
+        first.close()
+        assert (await network_in(second), {*templates()}) == (expected[1], used)
+    await until(lambda: not templates())
+
+
+async def test_templates_stay_few_however_many_networks_need_their_own(launcher, shell, sandbox):
     launcher._templates._most = 2
     with contextlib.ExitStack() as threads:
-        for _ in range(4):
-            loopback = threads.enter_context(contextlib.closing(await launcher.new_loopback()))
+        for _ in range(3):
+            loopback = await Namespace.make(launcher._guardian, launcher._templates.release)
+            threads.enter_context(contextlib.closing(loopback))
             give = partial(asyncio.sleep, 0, loopback)
             await launcher.run(shell(":", sandbox=sandbox, loopback=give), 20)
         await until(lambda: [*map(len, templates().values())] == [1, 1])

@@ -14,6 +14,7 @@ import pytest
 from tests.support.programs import TURNGATE, require
 from tests.support.reference import flags
 from tests.support.servers import Server
+from turngate.exec.guardian_client import Guardian
 from turngate.exec.launcher import Launcher
 from turngate.exec.namespace import Namespace
 from turngate.providers.history import text_of
@@ -96,6 +97,29 @@ async def test_a_network_is_made_by_the_first_command_and_ends_with_its_thread(u
     assert namespaces_held() == []
     with pytest.raises(ConnectionRefusedError):
         await asyncio.open_connection("127.0.0.1", forwarded["hostPort"])
+
+
+async def test_the_first_sandbox_is_built_while_the_model_still_answers(
+    user, model, workspace, monkeypatch
+):
+    built = asyncio.Queue()
+    start_template = Guardian.start_template
+
+    async def noted(guardian, line, bubblewrap, loopback):
+        await start_template(guardian, line, bubblewrap, loopback)
+        if loopback:
+            built.put_nowait(bubblewrap)
+
+    monkeypatch.setattr(Guardian, "start_template", noted)
+    answer_ends = asyncio.Event()
+    model.reply(call("exec_command", cmd="touch made"), pause(answer_ends))
+    before = {*workspace.iterdir()}
+    turn = await user.start_turn(await user.start_thread(**SANDBOXED), "go")
+    await built.get()
+    assert {*workspace.iterdir()} == before
+    answer_ends.set()
+    await user.turn_end(turn)
+    assert ((workspace / "made").exists(), built.empty()) == (True, True)
 
 
 async def test_a_forwarded_port_serves_the_host_until_the_server_is_killed(start_server, model):

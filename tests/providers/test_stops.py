@@ -4,6 +4,7 @@ import pytest
 
 from tests.providers.exchange import ask, chunk, entries, piece, read_chat, said, sse
 from turngate.providers.history import ToolCall
+from turngate.providers.model import CallStarted
 from turngate.testing import call, cut_call, decline, missing_call, refuse, rejected_call, say
 
 
@@ -66,8 +67,8 @@ async def test_a_call_that_the_provider_rejects_is_no_failure(
 def test_each_vendors_finish_reason_is_understood(reason, native, stop):
     last = chunk(reason)
     last["choices"][0]["native_finish_reason"] = native
-    (completed,) = read_chat(piece("read", '{"pa', id="a"), last)
-    assert completed.stop == stop
+    started, completed = read_chat(piece("read", '{"pa', id="a"), last)
+    assert (started, completed.stop) == (CallStarted("read"), stop)
     assert stop == "cutCall" or (native or reason) in completed.reason
 
 

@@ -23,7 +23,8 @@ from tests.providers.exchange import (
 )
 from turngate.providers import anthropic_request, chat_request
 from turngate.providers.history import Reasoning, Text, ToolCall, ToolOutput
-from turngate.providers.model import ProviderError, Usage
+from turngate.providers.model import CallStarted, ProviderError, Usage
+from turngate.testing import call
 
 
 @given(st.lists(st.text(), min_size=1, max_size=4), st.integers(1, 9))
@@ -97,8 +98,15 @@ AT_THE_LIMIT = {
 
 
 async def test_a_call_that_the_token_limit_cut_is_not_made(hear, wire):
-    (completed,) = await hear(wire, AT_THE_LIMIT[wire])
+    *hints, completed = await hear(wire, AT_THE_LIMIT[wire])
     assert completed.stop == "cutCall"
+    assert all(isinstance(each, CallStarted) for each in hints)
+
+
+async def test_a_call_is_named_once_before_it_is_whole(provider, model):
+    model.reply(call("read", path="a"))
+    started, finished, _ = await ask(provider)
+    assert (started, finished.entry.name) == (CallStarted("read"), "read")
 
 
 @pytest.mark.parametrize(
