@@ -205,13 +205,18 @@ async def unsandboxed(lab: Lab) -> Figures:
 
 @scenario
 async def sandboxed(lab: Lab) -> Figures:
-    """A turn with a command under workspace-write."""
+    """A turn with a command under workspace-write: a server's first, a thread's, a later one."""
     server = await settled(lab)
     client = server.client
-    thread = await client.start_thread()
+    thread, *others = threads = [await client.start_thread() for _ in range(11)]
+    for each in threads:
+        await client.turn(each, "hello")
+    figures = await sample("servers_first", server, lambda: command_turn(client, thread), 1)
     said = await client.turn(thread, "run: touch made && ! touch .git/made && echo $((6*7))")
     require("42" in said.split(), f"the command did not run in a sandbox: {said}")
-    return await sample("shell", server, lambda: command_turn(client, thread), 20)
+    figures |= await sample("shell", server, lambda: command_turn(client, thread), 20)
+    firsts = await sample("threads_first", server, lambda: command_turn(client, others.pop()), 10)
+    return figures | firsts
 
 
 @on_both_transports
