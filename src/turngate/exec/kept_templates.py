@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from turngate.exec.command import Bubblewrap
 from turngate.exec.guardian_client import Guardian
+from turngate.exec.sandbox.policy import Sandbox
 from turngate.network.loopback import Loopback
 
 _MOST_COPIED_BYTES = 1 << 18
@@ -33,6 +34,8 @@ class _Entry:
     line: socket.socket
     networks: set[Loopback | None] = field(default_factory=set)
     expiry: asyncio.TimerHandle | None = None
+    sandbox: Sandbox | None = None
+    """The one for which its mounts were worked out."""
 
 
 class KeptTemplates:
@@ -46,7 +49,14 @@ class KeptTemplates:
         """The least recently used comes first."""
         self._is_closed = False
 
-    async def use(self, bubblewrap: Bubblewrap, loopback: Loopback | None) -> Template:
+    def may_fit(self, sandbox: Sandbox | None) -> bool:
+        """Whether a shared template was made for this sandbox, though the disk may have changed."""
+        shared = (entry for (_, within), entry in self._entries.items() if within == "any thread's")
+        return any(entry.sandbox == sandbox for entry in shared)
+
+    async def use(
+        self, bubblewrap: Bubblewrap, loopback: Loopback | None, sandbox: Sandbox | None
+    ) -> Template:
         """The template for a command, which is started now if there is none."""
         is_shared = loopback and loopback.shares_templates
         key: _Key = bubblewrap, "any thread's" if is_shared else loopback
@@ -54,7 +64,7 @@ class KeptTemplates:
             return self._keep(key, entry, loopback)
         line, far_end = socket.socketpair()
         with far_end, contextlib.ExitStack() as on_failure:
-            template = self._keep(key, _Entry(line), loopback)
+            template = self._keep(key, _Entry(line, sandbox=sandbox), loopback)
             on_failure.enter_context(template.line)
             on_failure.callback(template.drop)
             await self._guardian.start_template(far_end, bubblewrap, loopback)
