@@ -46,8 +46,10 @@ class Toolbox:
 
     async def run(self, calls: list[history.ToolCall]) -> None:
         """Run the calls that were last proposed, and add an output for each to the history."""
+        if not calls:
+            return
         active = self._context.active
-        states = active.progress.state.calls if calls else []
+        states = active.progress.state.calls
         due = [each for each in zip(calls, states, strict=True) if each[1].stage != "ended"]
         if not all(map(self._begins_at_once, calls)):
             await self._context.turn.save()
@@ -55,7 +57,8 @@ class Toolbox:
         most = self._context.config.restrictions.output_chars(most=2 * MAX_REPORT_CHARS)
         share = self._offer.facts().share(_STEP_PERCENT / max(len(calls), 2), most=most)
         answer = partial(self._answer, output_chars=min(max(share, _FEWEST_CHARS), most))
-        for parallel, neighbours in itertools.groupby(due, lambda each: self._is_parallel(each[0])):
+        groups = itertools.groupby(due, lambda each: len(due) > 1 and self._is_parallel(each[0]))
+        for parallel, neighbours in groups:
             while batch := list(itertools.islice(neighbours, _SIDE_BY_SIDE if parallel else 1)):
                 if not active.is_running:  # the answer to an approval was to cancel the turn
                     return
