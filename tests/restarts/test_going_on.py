@@ -188,6 +188,18 @@ async def test_a_command_costs_a_commit_before_it_and_one_after_it(boot, model):
     assert host.commits - before == 4
 
 
+async def test_a_command_is_on_disk_while_it_is_reviewed(boot, model):
+    host = await boot(approval_policy="untrusted", approvals_reviewer="auto_review")
+    model.reply(call("exec_command", cmd="touch made"))
+    model.reply(forever())
+    thread = await host.client.start_thread()
+    before = host.commits
+    await host.client.start_turn(thread, "go")
+    await model.request(1)
+    assert host.commits - before == 2
+    await host.kill()
+
+
 async def test_a_stop_is_on_disk_before_its_reply(boot, model):
     host = await boot()
     model.reply(forever())
