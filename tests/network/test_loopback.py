@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-from unittest.mock import Mock
 
 import aiohttp
 import psutil
@@ -15,11 +14,9 @@ import pytest
 from tests.support.programs import TURNGATE, require
 from tests.support.reference import flags
 from tests.support.servers import Server
-from turngate.exec.guardian.confine import may_make_user_namespaces
 from turngate.exec.guardian_client import Guardian
 from turngate.exec.launcher import Launcher
 from turngate.exec.namespace import Namespace
-from turngate.exec.sandbox.bubblewrap import wrap
 from turngate.providers.history import text_of
 from turngate.testing import call, pause, say
 
@@ -123,12 +120,6 @@ async def test_the_first_sandbox_is_built_while_the_model_still_answers(
     answer_ends.set()
     await user.turn_end(turn)
     assert ((workspace / "made").exists(), built.empty()) == (True, True)
-    if may_make_user_namespaces():
-        planned = Mock(wraps=wrap)
-        monkeypatch.setattr("turngate.exec.launcher.wrap", planned)
-        model.reply(call("exec_command", cmd=":"))
-        await user.turn(await user.start_thread(**SANDBOXED), "go")
-        assert (planned.call_count, built.empty()) == (1, True)  # the next thread's is there
 
 
 async def test_a_forwarded_port_serves_the_host_until_the_server_is_killed(start_server, model):

@@ -1,4 +1,4 @@
-"""The server's lines to the templates (template.py) that its commands have lately used."""
+"""The server's lines to the templates (guardian/template.py) that its commands have lately used."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 from turngate.exec.command import Bubblewrap
 from turngate.exec.guardian_client import Guardian
-from turngate.exec.sandbox.policy import Sandbox
 from turngate.network.loopback import Loopback
 
 _MOST_COPIED_BYTES = 1 << 18
@@ -34,8 +33,6 @@ class _Entry:
     line: socket.socket
     networks: set[Loopback | None] = field(default_factory=set)
     expiry: asyncio.TimerHandle | None = None
-    sandbox: Sandbox | None = None
-    """The one for which its mounts were worked out."""
 
 
 class KeptTemplates:
@@ -49,14 +46,7 @@ class KeptTemplates:
         """The least recently used comes first."""
         self._is_closed = False
 
-    def may_fit(self, sandbox: Sandbox | None) -> bool:
-        """Whether a shared template was made for this sandbox, though the disk may have changed."""
-        shared = (entry for (_, within), entry in self._entries.items() if within == "any thread's")
-        return any(entry.sandbox == sandbox for entry in shared)
-
-    async def use(
-        self, bubblewrap: Bubblewrap, loopback: Loopback | None, sandbox: Sandbox | None
-    ) -> Template:
+    async def use(self, bubblewrap: Bubblewrap, loopback: Loopback | None) -> Template:
         """The template for a command, which is started now if there is none."""
         is_shared = loopback and loopback.shares_templates
         key: _Key = bubblewrap, "any thread's" if is_shared else loopback
@@ -64,7 +54,7 @@ class KeptTemplates:
             return self._keep(key, entry, loopback)
         line, far_end = socket.socketpair()
         with far_end, contextlib.ExitStack() as on_failure:
-            template = self._keep(key, _Entry(line, sandbox=sandbox), loopback)
+            template = self._keep(key, _Entry(line), loopback)
             on_failure.enter_context(template.line)
             on_failure.callback(template.drop)
             await self._guardian.start_template(far_end, bubblewrap, loopback)

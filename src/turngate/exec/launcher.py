@@ -124,7 +124,7 @@ class Launcher:
             if isinstance(loopback, BaseException) or not isinstance(plan, Bubblewrap):
                 return
             if not problem and has_proc == self._proc_works:
-                (await self._templates.use(plan, loopback, command.sandbox)).line.close()
+                (await self._templates.use(plan, loopback)).line.close()
 
     async def run(
         self, command: Command, timeout: float, max_bytes: int = 1 << 20, stdin: bytes | None = None
@@ -245,8 +245,6 @@ class Launcher:
 
     async def _plan_template(self, command: Command) -> Bubblewrap | None:
         assert command.sandbox
-        if self._templates.may_fit(command.sandbox):
-            return None
         await self.follow_trust()
         cwd = command.absolute_cwd
         return (await self.filesystem.run(self._wrapped, command, command.sandbox, cwd)).bubblewrap
@@ -310,9 +308,7 @@ class Launcher:
         """Have a keeper start it. ESTALE, with the cause, if its template gives no sandbox."""
         self._check_open()
         bubblewrap = launch.bubblewrap
-        template = None
-        if bubblewrap:
-            template = await self._templates.use(bubblewrap, loopback, command.sandbox)
+        template = await self._templates.use(bubblewrap, loopback) if bubblewrap else None
         line = template.line if template else None
         process = await self._guardian.start(command, launch, cwd, line, loopback)
         self._follow(process, command, launch)
