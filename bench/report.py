@@ -30,6 +30,8 @@ SHOWN = {
     "turn.plain_p50_ms": Row("A plain turn, ms", 10),
     "unsandboxed.shell_p50_ms": Row("A turn with a command and no sandbox, ms", 5),
     "sandboxed.shell_p50_ms": Row("A turn with a command under workspace-write, ms", 7),
+    "sandboxed.threads_first_p50_ms": Row("The same, for a thread's first command, ms"),
+    "sandboxed.servers_first_p50_ms": Row("The same, for a server's first command, ms"),
     "subagents.six_p50_ms": Row("A turn with six sub-agents, ms", 8),
     "many_threads.list50_p50_ms": Row("thread/list of 50, ms", 19.5),
     "many_threads.anon_per_thread_mb": Row("Memory a loaded thread, MiB", 54),
