@@ -17,7 +17,7 @@ _MOST_COPIED_BYTES = 1 << 18
 _Key = tuple[Bubblewrap, Loopback | Literal["any thread's"] | None]
 
 
-class Template(NamedTuple):
+class TemplateHandle(NamedTuple):
     """A template as one command has it."""
 
     line: socket.socket
@@ -46,7 +46,7 @@ class KeptTemplates:
         """The least recently used comes first."""
         self._is_closed = False
 
-    async def use(self, bubblewrap: Bubblewrap, loopback: Loopback | None) -> Template:
+    async def use(self, bubblewrap: Bubblewrap, loopback: Loopback | None) -> TemplateHandle:
         """The template for a command, which is started now if there is none."""
         is_shared = loopback and loopback.shares_templates
         key: _Key = bubblewrap, "any thread's" if is_shared else loopback
@@ -74,7 +74,7 @@ class KeptTemplates:
         for key, entry in [*self._entries.items()]:
             self._drop(key, entry)
 
-    def _keep(self, key: _Key, entry: _Entry, loopback: Loopback | None) -> Template:
+    def _keep(self, key: _Key, entry: _Entry, loopback: Loopback | None) -> TemplateHandle:
         """Note an entry as the latest, within the bounds. The line that this gives outlasts it."""
         drop = partial(self._drop, key, entry)
         if entry.expiry:
@@ -82,7 +82,7 @@ class KeptTemplates:
         entry.expiry = asyncio.get_running_loop().call_later(self._seconds, drop)
         entry.networks.add(loopback)
         self._entries[key] = entry
-        template = Template(entry.line.dup(), drop)
+        template = TemplateHandle(entry.line.dup(), drop)
         if self._is_closed or sum(map(len, key[0].files)) > _MOST_COPIED_BYTES:
             drop()
         elif len(self._entries) > self._most:
