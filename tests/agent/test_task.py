@@ -1,7 +1,10 @@
 """The agent's work, on each wire API."""
 
 import asyncio
+import os
 import sys
+import traceback
+from threading import current_thread, main_thread
 
 import pytest
 
@@ -338,3 +341,27 @@ async def test_instructions_follow_a_folders_link_that_is_moved(
     link.symlink_to(workspace / "new")
     await user.turn(thread, "hi")
     assert "The new rule." in "".join(model.requests[-1].texts("user"))
+
+
+async def test_the_event_loop_never_looks_at_the_workspace(user, model, workspace, monkeypatch):
+    """A network mount that hangs would otherwise stall every other thread."""
+    looks = []
+
+    def watched(look):
+        def watching(path=".", *arguments, **options):
+            if current_thread() is main_thread() and str(path).startswith(str(workspace)):
+                looks.append([each.name for each in traceback.extract_stack(limit=7)])
+            return look(path, *arguments, **options)
+
+        return watching
+
+    monkeypatch.setattr("turngate.exec.disk._CLOCK_TICK_NS", 0)  # so that new stamps count
+    (workspace / "AGENTS.md").write_text("Be brief.")
+    with monkeypatch.context() as patch:
+        for name in ("stat", "lstat", "scandir", "listdir"):
+            patch.setattr(os, name, watched(getattr(os, name)))
+        for _ in range(2):
+            thread = await user.start_thread(sandbox="danger-full-access")
+            model.reply(call("exec_command", cmd="true"))
+            await user.turn(thread, "go")
+    assert looks == []

@@ -69,7 +69,7 @@ async def _docs(context: TurnContext, facts: ModelFacts) -> ProjectDocs:
     room = facts.share(_DOCS_PERCENT, most=config.settings.project_doc_max_bytes)
     terms = settings.cwd, settings.has_workspace, room
     has_stamps = isinstance(context.environment, DiskFiles) and not context.has_path_rules
-    if has_stamps and (kept := _kept_docs.get(config, terms, context.filesystem)):
+    if has_stamps and (kept := await _kept_docs.get(config, terms, context.filesystem)):
         return kept
 
     stamps = Stamps()

@@ -21,7 +21,7 @@ from turngate.tools.environments.choice import Place
 
 T = TypeVar("T")
 _NAMES = ("AGENTS.override.md", "AGENTS.md")
-_NAMES_ON_THE_LOOP = 200
+_MOST_KEPT_NAMES = 200
 
 
 class FoundDoc(NamedTuple):
@@ -54,7 +54,7 @@ class Stamps:
 
     def note_names(self, folder: Path, names: Collection[str]) -> None:
         """Note what a folder held, since every sandboxed command gives it a new stamp."""
-        if len(names) <= _NAMES_ON_THE_LOOP:
+        if len(names) <= _MOST_KEPT_NAMES:
             self._listings[str(folder)] = set(names)
 
     def are_current(self) -> bool:
@@ -76,7 +76,7 @@ class Stamps:
 class Kept(Generic[T]):
     """What the last search gave under each configuration, which is one user's in one folder.
 
-    A look at a few stamps costs far less than another search in a thread would.
+    A look at a few stamps costs far less than another search would.
     """
 
     def __init__(self) -> None:
@@ -86,14 +86,12 @@ class Kept(Generic[T]):
         """`terms` is whatever else has decided the result."""
         self._last[config] = terms, stamps, result
 
-    def get(self, config: Config, terms: Hashable, filesystem: Filesystem) -> T | None:
+    async def get(self, config: Config, terms: Hashable, filesystem: Filesystem) -> T | None:
         """The result, if a new search would give the same."""
         if config not in self._last:
             return None
         old_terms, stamps, result = self._last[config]
-        with filesystem.entered():
-            is_current = stamps.are_current()
-        return result if is_current and terms == old_terms else None
+        return result if terms == old_terms and await filesystem.run(stamps.are_current) else None
 
 
 _kept_paths = Kept[list[str]]()
@@ -104,7 +102,7 @@ async def doc_paths(home: Home, settings: Settings, config: Config, place: Place
     terms = settings.cwd, settings.has_workspace
     files = place.environment
     has_stamps = isinstance(files, DiskFiles)
-    if has_stamps and (kept := _kept_paths.get(config, terms, place.filesystem)) is not None:
+    if has_stamps and (kept := await _kept_paths.get(config, terms, place.filesystem)) is not None:
         return kept
     stamps = Stamps()
     found = await place.filesystem.run(_find_docs, home, settings, config, files, stamps)

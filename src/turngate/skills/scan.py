@@ -21,8 +21,6 @@ _NEVER_SKILLS = ("node_modules", "__pycache__")
 _CACHED_SCANS = 4096
 _CHANGED_AT = 1
 """Where a `Stamp` has the time of the last change."""
-_STAMPS_ON_THE_LOOP = 64
-"""Checking this many takes less time than handing the work to a thread."""
 
 
 class Scan:
@@ -166,11 +164,9 @@ class Scans:
 
     async def current(self, roots: Sequence[Root], force: bool = False) -> list[Scan]:
         known = [scan for root in roots if not force and (scan := self.latest.get(root))]
-        stamps = sum(len(scan.stamps) for scan in known)
-        if len(known) == len(roots) and stamps <= _STAMPS_ON_THE_LOOP:
-            with self._filesystem.entered():
-                if all(scan.is_current() for scan in known):
-                    return known
+        checks = (scan.is_current() for scan in known)  # they run in the thread, with no lock held
+        if len(known) == len(roots) and await self._filesystem.run(all, checks):
+            return known
         async with self._scanning:  # many threads that miss at once share one scan
             cached = [None if force else self.latest.get(root) for root in roots]
             scans = await self._filesystem.run(self._refreshed, roots, cached)

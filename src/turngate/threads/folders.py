@@ -1,24 +1,12 @@
 """Notices that a thread's folder has been renamed or removed, so that no tool makes it anew."""
 
-import os
 import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from turngate.exec.files import DiskFiles, Files, real_path
+from turngate.exec.files import Files, real_path
 from turngate.text import encodable
 from turngate.threads.settings import Settings
-
-
-def are_plainly_there(settings: Settings, files: Files) -> bool:
-    """Whether one look at each of the workspace's folders shows that none is gone."""
-    if not isinstance(files, DiskFiles):
-        return False
-    try:
-        modes = [os.stat(each).st_mode for each in {settings.cwd, *settings.workspace_roots}]
-    except (OSError, ValueError):
-        return False
-    return all(stat.S_ISDIR(mode) and not mode & stat.S_ISVTX for mode in modes)
 
 
 def gone_folders(settings: Settings, files: Files) -> list[Path]:

@@ -27,7 +27,7 @@ from turngate.protocol.policy import ReadOnly, SandboxPolicy, WorkspaceWrite
 from turngate.runtime import Scheduler
 from turngate.text import encodable
 from turngate.threads.active_turn import ActiveTurn
-from turngate.threads.folders import are_plainly_there, gone_folders, gone_notice
+from turngate.threads.folders import gone_folders, gone_notice
 from turngate.threads.thread import Thread
 from turngate.tools.diff_updates import DiffUpdates
 from turngate.tools.environments.choice import Place
@@ -226,9 +226,6 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
 
     async def gone_folders(self) -> list[Path]:
         """The workspace's folders that are missing now. The user is warned of them."""
-        with self.filesystem.entered():  # every command asks, and a thread would cost far more
-            if are_plainly_there(self.turn.settings, self.environment):
-                return []
         if gone := await self.filesystem.run(gone_folders, self.turn.settings, self.environment):
             self.thread.warn(gone_notice(gone))
         return gone

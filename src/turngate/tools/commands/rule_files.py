@@ -14,7 +14,7 @@ from turngate.config.resolved import Config
 from turngate.disk import locked
 from turngate.exec.isolated import isolated_command
 from turngate.exec.launcher import Launcher
-from turngate.filesystem import Filesystem, is_missing
+from turngate.filesystem import Filesystem
 from turngate.network.rules import parse_pattern
 from turngate.protocol.errors import RpcError
 from turngate.tools.commands import rule_program
@@ -123,9 +123,7 @@ async def _texts_for(
 ) -> list[tuple[Path, str]]:
     texts = []
     for holder, its_folders in groupby(folders, lambda each: filesystem.holding(each.parent)):
-        with holder.entered():  # every command asks, and a thread would cost far more
-            present = [each for each in its_folders if not is_missing(each)]
-        texts += await holder.run(_texts, present, keep) if present else []
+        texts += await holder.run(_texts, [*its_folders], keep)
     return texts
 
 
