@@ -9,7 +9,6 @@ from tests.hooks.hooking import read_by_model, trust, write_hooks
 from tests.store import released
 from tests.support.prefixes import assert_extends
 from tests.support.repositories import make_repository
-from turngate.exec.launcher import Launcher
 from turngate.providers.history import Message, text_of
 from turngate.testing import call, say, think
 
@@ -237,5 +236,5 @@ async def test_the_automatic_reviewer_reads_no_note_and_leaves_the_prefix(
 async def test_a_plain_turn_builds_no_sandbox(user, workspace, monkeypatch):
     (workspace / "AGENTS.md").write_text("the rule")
     thread = await user.start_thread()
-    monkeypatch.setattr(Launcher, "sandbox", None)
+    monkeypatch.setattr("turngate.exec.sandbox.sandboxes.Sandbox", None)
     assert (await user.turn(thread, "go"))["status"] == "completed"

@@ -123,6 +123,7 @@ def test_a_packed_secret_that_a_commit_holds_is_history_and_is_sought_once(
 ):
     start = f"git init -q; mkdir b; echo A_KEY={FAKE} >b/c; git add b; commit='git commit -qm a'"
     run_in(tmp_path, f"{start}; {steps}; cp b/c .env; git rm -qr b; $commit")
+    monkeypatch.setattr("turngate.exec.disk._CLOCK_TICK_NS", 0)  # so that new stamps count
     for _ in range(2):
         assert not git_copies.git_covers(str(tmp_path), [f"{tmp_path}/.env"], is_worked_on=True)
         monkeypatch.setattr(Pack, "likely_holders", None)
