@@ -114,28 +114,28 @@ async def items(lab: Lab, size: int) -> Figures:
 
 @grows_from(100, times=50)
 async def streams(lab: Lab, size: int) -> Figures:
-    """All turns stream at once, which the count of overlapping ones confirms."""
+    """The model holds each stream after its first delta, until all have begun."""
     lab.command = ["prlimit", "--nofile=1024:", *lab.command]  # as a login shell has it
     server = await settled(lab)
     client = server.client
     started = [await client.start_thread() for _ in range(size)]
     deltas = 100
+    script = f"stream {deltas} every 100ms among {size}"
 
     def ends() -> list[str]:
         told = (each for each in client.notifications if each["method"] == "turn/completed")
         return [each["params"]["turn"]["status"] for each in told]
 
     with measure(server) as cost:
-        await asyncio.gather(
-            *(client.start_turn(t, f"stream {deltas} every 100ms") for t in started)
-        )
-        while len(ended := ends()) < size:  # noqa: ASYNC110
+        await asyncio.gather(*(client.start_turn(thread, script) for thread in started))
+        while len(ended := ends()) < size and set(ended) <= {"completed"}:  # noqa: ASYNC110
             await asyncio.sleep(0.5)
     require(set(ended) == {"completed"}, "turns failed")
     arrivals = client.take_deltas()
     require(len(arrivals) == size * deltas, "deltas were lost")
     first_end = min({params["threadId"]: at for at, params in arrivals}.values())
     at_once = len({params["threadId"] for at, params in arrivals if at < first_end})
+    require(at_once == size, f"only {at_once} of {size} turns streamed at once")
     return {"cpu_per_delta_us": cost.cpu / len(arrivals) * 1e6, "at_once": at_once}
 
 
