@@ -7,6 +7,7 @@ import random
 import shutil
 import subprocess
 import time
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -215,6 +216,18 @@ def test_a_new_file_deep_in_a_store_keeps_the_layout_and_a_new_link_does_not(san
     assert sandbox.layout().original is first.original
     (locks / "link").symlink_to(tmp_path / "key")
     assert sandbox.layout().secrecy.hides(str(tmp_path / "key"))
+
+
+def test_only_the_latest_listing_of_a_folder_is_kept(tmp_path):
+    class Names(list):
+        """A list to which a weak reference can be made."""
+
+    listing = disk.until_changed(lambda folder: Names(os.listdir(folder)))
+    results = []
+    for number in range(10):
+        (tmp_path / str(number)).touch()
+        results.append(weakref.ref(listing(str(tmp_path))))
+    assert [len(each()) for each in results if each()] == [10]
 
 
 def test_links_are_followed_to_where_the_system_leads_them(tmp_path):

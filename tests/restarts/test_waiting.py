@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import subprocess
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,6 +14,7 @@ from tests.restarts.conftest import APPROVAL
 from tests.support.programs import TURNGATE
 from turngate.agent import agent
 from turngate.core.recovery import TurnRecovery
+from turngate.exec.launcher import Launcher
 from turngate.testing import call, say
 
 ANSWER = "turngate/approval/answer"
@@ -235,6 +238,34 @@ async def test_a_thread_that_only_waits_unloads_and_the_first_answer_wakes_it(
     await client.call("thread/delete", threadId=threads[3][0])
     assert [(await host.read(each))["endReason"] for each, _ in threads[1:3]] == ["stopped"] * 2
     assert ((workspace / "log").read_text(), await host.waiting()) == ("a\n", [])
+
+
+async def test_threads_that_wait_in_the_store_leave_nothing_of_their_first_sandbox(
+    boot, model, home, monkeypatch
+):
+    async def prepare_and_tell(launcher, command):
+        await prepare(launcher, command)
+        prepared.put_nowait(None)
+
+    def networks():
+        descriptors = (os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
+        return sum("/net:[" in each for each in descriptors)
+
+    prepare, prepared = Launcher.prepare, asyncio.Queue()
+    monkeypatch.setattr(Launcher, "prepare", prepare_and_tell)
+    monkeypatch.setattr(os, "scandir", scandir := Mock(wraps=os.scandir))
+    host = await boot(thread_unload_delay_secs=0, sandbox_mode="workspace-write")
+    before = networks()
+    for _ in range(3):
+        thread, _, _ = await asked(host, model)
+        await prepared.get()
+        assert networks() == before + 1
+        await host.client.call("thread/unsubscribe", threadId=thread)
+        await host.client.notified("thread/closed", threadId=thread)
+        assert networks() == before
+    listed = {str(each.args[0]) for each in scandir.call_args_list}
+    assert len(os.listdir(markers := home / "turngate" / "thread-markers")) == 3
+    assert (str(markers.parent) in listed, str(markers) in listed) == (True, False)
 
 
 async def test_an_approval_for_the_session_holds_after_a_wait_in_the_store(boot, model, workspace):

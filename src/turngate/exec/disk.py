@@ -12,12 +12,13 @@ import os
 import stat
 import time
 from collections.abc import Callable, Container, Iterator
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar, TypeVarTuple
 
 from turngate.exec.looks import look
 from turngate.filesystem import path_of
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 Stamp = tuple[int, ...]
 
 MAX_SETTINGS_BYTES = 256 << 10
@@ -123,9 +124,34 @@ def is_unlistable(folder: str) -> bool:
     return not os.access(folder, os.R_OK) and os.access(folder, os.X_OK)
 
 
+def keep_latest(most: int) -> Callable[[Callable[[*Arguments], T]], Callable[[*Arguments], T]]:
+    """As `lru_cache`, for a function whose last argument has the stamps of what it reads.
+
+    A result for new stamps takes the place of the one before, which nobody will ask for again.
+    """
+
+    def decorate(read: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+        @functools.lru_cache(most)
+        def latest(*_all_but_the_stamps: object) -> list[tuple[object, T]]:
+            return []
+
+        def cached(*arguments: *Arguments) -> T:
+            *subject, stamps = [*arguments]
+            kept = latest(*subject)
+            if kept and (last := kept[0])[0] == stamps:
+                return last[1]
+            result = read(*arguments)
+            kept[:] = [(stamps, result)]
+            return result
+
+        return cached
+
+    return decorate
+
+
 def until_changed(read: Callable[[str], T]) -> Callable[[str], T]:
     """Decorate a function of one path, so that it runs again only when that path has changed."""
-    cached = functools.lru_cache(4096)(lambda path, _stamp: read(path))
+    cached = keep_latest(4096)(lambda path, _stamp: read(path))
     return look(lambda path: cached(path, stamp(path)))
 
 

@@ -11,6 +11,7 @@ from turngate.exec import disk
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
     Stamp,
+    keep_latest,
     lineage,
     listing,
     matching,
@@ -49,6 +50,8 @@ _NEEDED_PATH = lazy_regex(
     re.IGNORECASE,
 )
 _LINK_DEPTH = 2
+_MARKERS = "/turngate/thread-markers"
+"""It holds no secret, but a file for each stored thread. Every new thread would list them all."""
 
 
 class CleanSettings(NamedTuple):
@@ -189,8 +192,9 @@ def _links_below(store: str, depth: int) -> Iterator[str]:
     found = listing(store)
     yield from (f"{store}/{name}" for name in found.links)
     if depth > 1 and len(found.folders) <= 16:
-        for name in found.folders:
-            yield from _links_below(f"{store}/{name}", depth - 1)
+        for folder in (f"{store}/{name}" for name in found.folders):
+            if not folder.endswith(_MARKERS):
+                yield from _links_below(folder, depth - 1)
 
 
 @until_changed
@@ -225,7 +229,7 @@ def is_in_git(real_path: str, shows: Callable[[str], bool], or_changed: bool = F
     return _is_in_index(real_path, index, tracked_as, (stamp(real_path), stamp(index)))
 
 
-@functools.lru_cache(1024)
+@keep_latest(1024)
 def _is_in_index(
     real_path: str, index: str, tracked_as: str, _stamps: tuple[Stamp | None, ...]
 ) -> bool:

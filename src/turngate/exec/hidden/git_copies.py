@@ -17,6 +17,7 @@ from turngate.exec import disk
 from turngate.exec.disk import (
     MAX_SETTINGS_BYTES,
     Stamp,
+    keep_latest,
     listing,
     matching,
     read_resolved,
@@ -77,11 +78,11 @@ def _stashed_or_left_over(store: ObjectStore, checkouts: list[str], is_worked_on
     """The objects with a secret that are in a stash, or that nothing refers to."""
     folder = store.git_folder
     stashes = re.findall(r"(?m)^\w+ ([0-9a-f]{40,64}) ", read_settings(f"{folder}/logs/refs/stash"))
-    stashes += _packed_stashes(store, stamp(f"{folder}/logs/refs"), is_worked_on)
+    stashes += _packed_stashes(store, is_worked_on, stamp(f"{folder}/logs/refs"))
     # A home has many repositories. Each `git add` and `git stash` changes a checkout's folder,
     # which is quicker to check than all those of the objects.
     watched = matching(store.folder, "*") if is_worked_on else checkouts
-    left_over = _left_over(store, tuple(map(stamp, watched)))
+    left_over = _left_over(store, is_worked_on, tuple(map(stamp, watched)))
     return left_over.union(*(_stashed(folder, stash) for stash in stashes))
 
 
@@ -132,7 +133,7 @@ def _is_committed(folder: str, blob: str, _found_in: Pack) -> bool:
     return False
 
 
-@functools.lru_cache(4)
+@keep_latest(4)
 def _blanked(pack: str, spans: tuple[range, ...], _stamp: Stamp | None) -> bytes:
     """A pack with zeros in these places. Git still reads its other objects."""
     if os.path.getsize(pack) > MOST_COPIED_BYTES:
@@ -187,8 +188,8 @@ def _adds_a_secret(store: ObjectStore, path: str, name: str, old: str) -> bool:
 
 
 @look
-@functools.lru_cache(1024)
-def _packed_stashes(store: ObjectStore, logs: Stamp | None, in_copies: bool) -> list[str]:
+@keep_latest(1024)
+def _packed_stashes(store: ObjectStore, in_copies: bool, logs: Stamp | None) -> list[str]:
     """The stashes in the packs that may hold one which the list of stashes lacks.
 
     Those are the packs made here before the list last changed and, if `in_copies`, copied ones.
@@ -215,8 +216,10 @@ def _stashes_in(pack: Pack) -> list[str]:
 
 
 @look
-@functools.lru_cache(1024)
-def _left_over(store: ObjectStore, _changes: tuple[Stamp | None, ...]) -> set[str]:
+@keep_latest(1024)
+def _left_over(
+    store: ObjectStore, _worked_on: bool, _changes: tuple[Stamp | None, ...]
+) -> set[str]:
     return _left_over_search(store.git_folder).run(store)
 
 
@@ -253,7 +256,7 @@ def _left_over_search(_folder: str) -> _LeftOverSearch:
     return _LeftOverSearch()
 
 
-@functools.lru_cache(256)
+@keep_latest(256)
 def _staged(index: str, names: frozenset[str], _stamp: Stamp | None) -> set[str]:
     """Those of these objects that an index holds, which the user has chosen to share."""
     try:
@@ -285,7 +288,7 @@ def _store(folder: str) -> ObjectStore:
 
 
 @look
-@functools.lru_cache(1024)
+@keep_latest(1024)
 def _with_packs(folder: str, _packs: Stamp | None) -> ObjectStore:
     return ObjectStore(folder)
 

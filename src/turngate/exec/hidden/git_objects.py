@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from turngate.exec.disk import Stamp, matching, open_resolved, stamp
+from turngate.exec.disk import Stamp, keep_latest, matching, open_resolved, stamp
 from turngate.exec.repositories.git_settings import hash_bytes
 
 _MOST_BYTES = 1 << 20
@@ -201,7 +201,7 @@ class Pack:
         return index.read(self._name_bytes)
 
 
-@functools.lru_cache(1024)
+@keep_latest(1024)
 def _pack(index: str, name_bytes: int, _stamp: Stamp | None) -> Pack:
     """The same object for as long as a pack is unchanged, so that no search of it is repeated."""
     return Pack(index, name_bytes)
