@@ -47,6 +47,7 @@ RESULTS = [
     (None, "The tool returned nothing."),
     ({"content": None, "isError": None}, "The tool returned nothing."),
     ({"structuredContent": {"n": 1}}, '{"n":1}'),
+    ({"structuredContent": {"json": None}}, '{"json":null}'),
     ({"content": [], "structuredContent": [1]}, "[1]"),
     ("bare", "bare"),
     ({"content": "plain"}, "plain"),

@@ -18,6 +18,7 @@ from turngate.mcp.sdk.health import TransportHealth
 from turngate.mcp.sdk.listing import plain, split_pages, whole_list
 from turngate.mcp.sdk.mending import mend_results
 from turngate.mcp.sdk.questions import Requests
+from turngate.mcp.sdk.structured import pack_structured, unpacked
 from turngate.protocol.mcp import ToolCallResult
 from turngate.protocol.wire import Json
 from turngate.runtime import Refresher, Supervisor
@@ -58,7 +59,7 @@ class McpSession:
             elicitation_callback=self._requests.elicit,
             message_handler=self._notified,
             validate_tool_results=False,  # the tool has run, so its result must be shown
-            middleware=[split_pages, mend_results],
+            middleware=[split_pages, mend_results, pack_structured],
             cache=None,
         )
 
@@ -103,8 +104,9 @@ class McpSession:
         with contextlib.suppress(TimeoutError, McpError):  # for the model's very next step
             async with asyncio.timeout(1):
                 await self._tool_list.ensure()
+        whole = msgspec.convert(unpacked(plain(result)), ToolCallResult)
         await let_others_reply()
-        return msgspec.convert(plain(result), ToolCallResult)
+        return whole
 
     async def read_resource(
         self, uri: str, meta: Json | None, caller: McpCaller | None, seconds: float
