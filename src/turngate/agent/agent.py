@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from turngate.agent.auto_review import judge
 from turngate.agent.compaction import Compactor
 from turngate.agent.conversation import Conversation
 from turngate.agent.cut_work import checksum, find_task
+from turngate.agent.guidance import load_guidance
 from turngate.agent.model import TurnModel
 from turngate.agent.model_view import ModelView
 from turngate.agent.named_skills import take_input
@@ -114,24 +114,9 @@ class Agent:
         await self._providers.check_login(context.config, settings.model_provider)
         await self._model.learn()
         await context.hook_session.load(context.hooks)
-        skills = await self._skills.load(
-            settings.cwd,
-            context.config,
-            disabled_plugin_ids=settings.disabled_plugin_ids,
-            files=context.environment,
-        )
-        if context.has_path_rules and skills.skills:
-            skills = await context.filesystem.run(_without_denied, skills, context)
-        await load_state(context, self._model.facts, skills)
-        return skills
-
-
-def _without_denied(skills: SkillSet, context: TurnContext) -> SkillSet:
-    """The skills that the path rules let the model read. It blocks."""
-    if not (context.sandbox and context.sandbox.has_denials):
-        return skills
-    may_read = context.sandbox.layout().may_read
-    return skills.without(each.path for each in skills.skills if not may_read(Path(each.path)))
+        guidance = await load_guidance(context, self._model.facts, self._skills)
+        await load_state(context, self._model.facts, guidance)
+        return guidance.skills
 
 
 @contextlib.contextmanager

@@ -8,29 +8,26 @@ from pathlib import Path
 
 from turngate.agent import prompts
 from turngate.agent.base_instructions import instructions_from_file
+from turngate.agent.guidance import Guidance
 from turngate.agent.permissions import permissions
-from turngate.agent.project_docs import Kept, ProjectDocs, Stamps, read_docs, resolve_docs
 from turngate.agent.state_notes import retract
-from turngate.exec.files import DiskFiles
 from turngate.providers.facts import ModelFacts
-from turngate.skills.skill_set import CATALOG_CHARACTERS, SkillSet
+from turngate.skills.skill_set import CATALOG_CHARACTERS
 from turngate.text import encodable, escape_markup
 from turngate.tools.context import StateNote, TurnContext
 
-_DOCS_PERCENT = 25
-"""The share of the window that AGENTS.md files may take together."""
 _SKILLS_PERCENT = 5
+"""The share of the window that the list of skills may take."""
 _DEVELOPER = "the developer's instructions"
-_kept_docs = Kept[ProjectDocs]()
 
 
-async def load_state(context: TurnContext, facts: ModelFacts, skills: SkillSet) -> None:
+async def load_state(context: TurnContext, facts: ModelFacts, guidance: Guidance) -> None:
     """Fill in `context.state`, and retract what a project may no longer tell the model."""
     settings = context.turn.settings
     config = context.config
     context.launcher.note_projects(settings.workspace_roots)
     context.base_instructions = settings.base_instructions or await instructions_from_file(context)
-    docs = await _docs(context, facts)
+    skills, docs = guidance
     if problems := [*config.trust_warnings, *docs.problems]:
         context.thread.warn("\n".join(problems))
 
@@ -60,32 +57,6 @@ async def load_state(context: TurnContext, facts: ModelFacts, skills: SkillSet) 
         barred.append(_DEVELOPER)
     if barred:
         retract(context, *barred)
-
-
-async def _docs(context: TurnContext, facts: ModelFacts) -> ProjectDocs:
-    """The documents as they are now."""
-    settings = context.turn.settings
-    config = context.config
-    room = facts.share(_DOCS_PERCENT, most=config.settings.project_doc_max_bytes)
-    terms = settings.cwd, settings.has_workspace, room
-    has_stamps = isinstance(context.environment, DiskFiles) and not context.has_path_rules
-    if has_stamps and (kept := await _kept_docs.get(config, terms, context.filesystem)):
-        return kept
-
-    stamps = Stamps()
-    docs = ProjectDocs({}, [], [])
-    found = await context.filesystem.run(
-        resolve_docs, context.home, settings, config, context.environment, stamps
-    )
-    may_be_hidden = context.has_path_rules or any(doc.is_link for doc in found)
-    if found:
-        sandbox = context.reading_sandbox if may_be_hidden else None
-        docs = await context.filesystem.run(
-            read_docs, found, context.home, config, place=context.place, room=room, sandbox=sandbox
-        )
-    if has_stamps and not (may_be_hidden or docs.left_out):
-        _kept_docs.keep(config, terms, stamps, docs)
-    return docs
 
 
 def _doc_topic(path: Path) -> str:

@@ -73,6 +73,14 @@ class Stamps:
             return False
 
 
+class Search(NamedTuple, Generic[T]):
+    """A search's result, and all that has decided it: the disk's `stamps`, and other `terms`."""
+
+    terms: Hashable
+    stamps: Stamps
+    result: T
+
+
 class Kept(Generic[T]):
     """What the last search gave under each configuration, which is one user's in one folder.
 
@@ -80,18 +88,15 @@ class Kept(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._last = WeakKeyDictionary[Config, tuple[Hashable, Stamps, T]]()
+        self._last = WeakKeyDictionary[Config, Search[T]]()
 
     def keep(self, config: Config, terms: Hashable, stamps: Stamps, result: T) -> None:
-        """`terms` is whatever else has decided the result."""
-        self._last[config] = terms, stamps, result
+        self._last[config] = Search(terms, stamps, result)
 
-    async def get(self, config: Config, terms: Hashable, filesystem: Filesystem) -> T | None:
-        """The result, if a new search would give the same."""
-        if config not in self._last:
-            return None
-        old_terms, stamps, result = self._last[config]
-        return result if terms == old_terms and await filesystem.run(stamps.are_current) else None
+    def last(self, config: Config, terms: Hashable) -> Search[T] | None:
+        """The last search on these terms. Its result holds if its stamps are current."""
+        last = self._last.get(config)
+        return last if last and last.terms == terms else None
 
 
 _kept_paths = Kept[list[str]]()
@@ -102,8 +107,9 @@ async def doc_paths(home: Home, settings: Settings, config: Config, place: Place
     terms = settings.cwd, settings.has_workspace
     files = place.environment
     has_stamps = isinstance(files, DiskFiles)
-    if has_stamps and (kept := await _kept_paths.get(config, terms, place.filesystem)) is not None:
-        return kept
+    last = _kept_paths.last(config, terms) if has_stamps else None
+    if last and await place.filesystem.run(last.stamps.are_current):
+        return last.result
     stamps = Stamps()
     found = await place.filesystem.run(_find_docs, home, settings, config, files, stamps)
     paths = [*map(str, found)]

@@ -51,6 +51,7 @@ class Config:
         requirements: Requirements,
         project: Project | None,
         *,
+        real_cwd: Path | None,
         env_file: EnvFile,
         home: Home,
         user: Principal | None = None,
@@ -65,6 +66,8 @@ class Config:
         """The layers, weakest first."""
         self.requirements = requirements
         self._project = project
+        self.real_cwd = real_cwd
+        """The folder that it was loaded for, with its links resolved."""
         self.project_root = project.working_root if project else None
         self.in_repository = bool(project and project.is_repository)
         self.trust = project.trust if project else None

@@ -100,6 +100,7 @@ class LayerStack:
             [*below, *above],
             requirements,
             project,
+            real_cwd=folder,
             env_file=self._look(partial(read_env_file, environ=home.environ), home.env_file),
             home=self._inside,
             user=self._user_layer.user if self._user_layer else None,

@@ -52,7 +52,7 @@ class Skills:
         self, cwd: str, config: Config, disabled_plugin_ids: Collection[str] = ()
     ) -> Registration:
         """Send `skills/changed` for this folder's roots until the registration is closed."""
-        return self.follower.register(self._roots(cwd, config, disabled_plugin_ids))
+        return self.follower.register(skill_roots(self._home, cwd, config, disabled_plugin_ids))
 
     async def load(
         self,
@@ -63,24 +63,30 @@ class Skills:
         files: Files = DISK,
     ) -> SkillSet:
         """The skills that apply in a folder, as they are now. The project's own are in `files`."""
-        roots = [*self._roots(cwd, config, disabled_plugin_ids), *self._extra.roots]
+        roots = self._roots(cwd, config, disabled_plugin_ids)
         switches = skill_switches(config)
         if not isinstance(files, DiskFiles):
             users = await self._scans.current([root for root in roots if root.scope != "repo"])
             own = (Scan(root, lambda _: True, files) for root in roots if root.scope == "repo")
-            return self._set_of([*users, *await asyncio.to_thread(list, own)], switches)
+            return await self._set_of([*users, *await asyncio.to_thread(list, own)], switches)
         scans = await self._scans.current(roots, force)
-        known = self._sets.get(cwd)
-        if not known or known.scans != scans or known.switches != switches:
-            known = self._set_of(scans, switches)
+        if not (known := self._known(cwd, scans, switches)):
+            known = await self._set_of(scans, switches)
             self._sets[cwd] = known
             if len(self._sets) > _CACHED_SETS:
                 del self._sets[next(iter(self._sets))]
         return known
 
+    def last(
+        self, cwd: str, config: Config, disabled_plugin_ids: Collection[str]
+    ) -> SkillSet | None:
+        """What `load` would give if the disk is unchanged, which the set's `is_current` tells."""
+        scans = [*map(self._scans.latest.get, self._roots(cwd, config, disabled_plugin_ids))]
+        return self._known(cwd, scans, skill_switches(config))
+
     async def of_plugin(self, plugin: Plugin, config: Config) -> SkillSet:
         scans = await self._scans.current(plugin_roots(plugin))
-        return self._set_of(scans, skill_switches(config))
+        return await self._set_of(scans, skill_switches(config))
 
     @property
     def extra_roots(self) -> list[str]:
@@ -97,12 +103,16 @@ class Skills:
         self.throttle.close()
 
     def _roots(self, cwd: str, config: Config, disabled_plugin_ids: Collection[str]) -> list[Root]:
-        with self._filesystem.entered():
-            return skill_roots(self._home, cwd, config, disabled_plugin_ids=disabled_plugin_ids)
+        return [*skill_roots(self._home, cwd, config, disabled_plugin_ids), *self._extra.roots]
 
-    def _set_of(self, scans: list[Scan], switches: list[SkillSwitch]) -> SkillSet:
-        with self._filesystem.entered():
-            return SkillSet(scans, switches)
+    def _known(
+        self, cwd: str, scans: Sequence[Scan | None], switches: list[SkillSwitch]
+    ) -> SkillSet | None:
+        known = self._sets.get(cwd)
+        return known if known and known.scans == scans and known.switches == switches else None
+
+    async def _set_of(self, scans: list[Scan], switches: list[SkillSwitch]) -> SkillSet:
+        return await self._filesystem.run(SkillSet, scans, switches)  # a switch's path is resolved
 
     def _changed(self, paths: set[str]) -> None:
         # Codex unpacks its bundled skills there at each start.

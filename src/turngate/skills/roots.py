@@ -32,7 +32,7 @@ def plugin_roots(plugin: Plugin) -> list[Root]:
 def skill_roots(
     home: Home, cwd: str, config: Config, disabled_plugin_ids: Collection[str] = ()
 ) -> list[Root]:
-    """The roots that apply in a folder. They need not exist."""
+    """The roots that apply in a folder. They need not exist, and the disk is not asked."""
     roots = [Root(f"{home.user}/.agents/skills", "user"), Root(f"{home.root}/skills", "user")]
     if lookup(config.table, ("skills", "bundled", "enabled")) is not False:
         roots.append(Root(f"{home.root}/skills/.system", "system"))
@@ -43,16 +43,16 @@ def skill_roots(
     boundary = None if config.trust == "trusted" else config.project_root or Path(cwd)
     return roots + [
         Root(path, "repo", boundary=boundary)
-        for folder in _project_folders(cwd, config.project_root)
+        for folder in _project_folders(cwd, config)
         for name in (".codex", ".agents")
         if (path := os.path.join(folder, name, "skills")) not in known
     ]
 
 
-def _project_folders(cwd: str, project_root: Path | None) -> list[str]:
+def _project_folders(cwd: str, config: Config) -> list[str]:
     """The folders from `cwd` up to the project's root, which has no link in its path."""
-    top = str(project_root or cwd)
-    folders = [top if cwd == top else os.path.realpath(cwd)]
+    top = str(config.project_root or cwd)
+    folders = [str(config.real_cwd or cwd)]
     while len(folders[-1]) > len(top):
         folders.append(os.path.dirname(folders[-1]))
     return folders

@@ -56,6 +56,10 @@ class SkillSet:
         self._offered = [each for each in self.skills if each.enabled and found[each.path].implicit]
         self._catalogs: dict[int, str] = {}
 
+    def is_current(self) -> bool:
+        """Whether new scans would find the same. It blocks."""
+        return all(scan.is_current() for scan in self.scans)
+
     def without(self, paths: Iterable[str]) -> "SkillSet":
         """The same set, with the skills in these files switched off."""
         off = (SkillSwitch(path=path, enabled=False) for path in paths)
