@@ -4,13 +4,14 @@ import asyncio
 import os
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from threading import current_thread, main_thread
 
 import pytest
 
 from tests.support.programs import require
 from tests.support.repositories import make_repository
-from turngate.agent import preamble
+from turngate.agent import guidance
 from turngate.agent.prompts import BASE
 from turngate.agent.state_notes import changes
 from turngate.providers.history import Image, Reasoning, ToolOutput, text_of
@@ -157,8 +158,8 @@ async def test_instructions_are_read_again_only_once_something_has_changed(
         return len(searches) - before
 
     searches = []
-    resolve = preamble.resolve_docs
-    monkeypatch.setattr(preamble, "resolve_docs", lambda *a: searches.append(a) or resolve(*a))
+    resolve = guidance.resolve_docs
+    monkeypatch.setattr(guidance, "resolve_docs", lambda *a: searches.append(a) or resolve(*a))
     thread = await user.start_thread()
     for name, text in [
         ("AGENTS.md", "rule 1"),
@@ -357,11 +358,47 @@ async def test_the_event_loop_never_looks_at_the_workspace(user, model, workspac
 
     monkeypatch.setattr("turngate.exec.disk._CLOCK_TICK_NS", 0)  # so that new stamps count
     (workspace / "AGENTS.md").write_text("Be brief.")
+    (workspace / ".git").mkdir()
+    (workspace / ".git" / "HEAD").write_text("ref: refs/heads/main")
+    (skill := workspace / ".agents" / "skills" / "tidy").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: tidy\ndescription: Tidies up.\n---\n")
+    switch = {"skills.config": [{"path": str(skill), "enabled": True}]}
+    (inner := workspace / "inner").mkdir()
     with monkeypatch.context() as patch:
         for name in ("stat", "lstat", "scandir", "listdir"):
             patch.setattr(os, name, watched(getattr(os, name)))
-        for _ in range(2):
-            thread = await user.start_thread(sandbox="danger-full-access")
+        for cwd in (workspace, inner, inner):
+            thread = await user.start_thread(cwd=str(cwd), config=switch, **FREE)
             model.reply(call("exec_command", cmd="true"))
             await user.turn(thread, "go")
     assert looks == []
+    assert "Tidies up." in "".join(model.requests[-1].texts("developer"))
+
+
+async def test_checks_of_an_unchanged_disk_share_trips_to_threads(
+    user, model, workspace, monkeypatch
+):
+    """Each trip costs two wake-ups, which is far more than the checks themselves."""
+    trips = []
+    submit = ThreadPoolExecutor.submit
+
+    def counting(pool, work, *arguments):
+        if asyncio.current_task().get_name() != "follow skills":  # it polls by the clock
+            trips.append(work)
+        return submit(pool, work, *arguments)
+
+    async def trips_of_a_turn(*replies):
+        for _ in range(2):  # the first one loads what the second finds unchanged
+            trips.clear()
+            model.reply(*replies)
+            await user.turn(thread, "go")
+        return trips
+
+    monkeypatch.setattr("turngate.exec.disk._CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", counting)
+    (workspace / "AGENTS.md").write_text("Be brief.")
+    thread = await user.start_thread(**FREE)
+    # The configuration, and then the skills with the instructions.
+    assert len(await trips_of_a_turn(say("Done."))) == 2
+    # Also the folders with the rules, and the command's launch.
+    assert len(await trips_of_a_turn(call("exec_command", cmd="true"))) == 4

@@ -29,7 +29,8 @@ async def load_guidance(context: TurnContext, facts: ModelFacts, catalog: Skills
     settings = context.turn.settings
     config = context.config
     room = facts.share(_DOCS_PERCENT, most=config.settings.project_doc_max_bytes)
-    skills = docs = None
+    skills: SkillSet | None = None
+    docs: ProjectDocs | None = None
     if isinstance(context.environment, DiskFiles):
         last_skills = catalog.last(settings.cwd, config, settings.disabled_plugin_ids)
         last_docs = _kept_docs.last(config, _terms(context, room))

@@ -15,7 +15,6 @@ from turngate.config.resolved import Config
 from turngate.exec.disk import Stamp, is_unchanged, stamp
 from turngate.exec.files import DISK, DiskFiles, Files, followed, real_path
 from turngate.exec.sandbox.policy import Sandbox
-from turngate.filesystem import Filesystem
 from turngate.threads.settings import Settings
 from turngate.tools.environments.choice import Place
 
@@ -107,9 +106,10 @@ async def doc_paths(home: Home, settings: Settings, config: Config, place: Place
     terms = settings.cwd, settings.has_workspace
     files = place.environment
     has_stamps = isinstance(files, DiskFiles)
-    last = _kept_paths.last(config, terms) if has_stamps else None
-    if last and await place.filesystem.run(last.stamps.are_current):
-        return last.result
+    if has_stamps and (last := _kept_paths.last(config, terms)):
+        is_current = await place.filesystem.run(last.stamps.are_current)
+        if is_current:
+            return last.result
     stamps = Stamps()
     found = await place.filesystem.run(_find_docs, home, settings, config, files, stamps)
     paths = [*map(str, found)]

@@ -15,9 +15,10 @@ from turngate.protocol.questions import AmendingDecision, CommandApproval, RuleA
 from turngate.protocol.wire import Json, new_id
 from turngate.text import encodable
 from turngate.threads.clipped import clip
+from turngate.threads.folders import gone_folders, gone_notice
 from turngate.tools import commands
 from turngate.tools.call import ActiveCall
-from turngate.tools.context import TurnContext
+from turngate.tools.context import TurnContext, check_in_place
 from turngate.tools.hooked import require_approval
 from turngate.tools.terminals import Terminal
 from turngate.tools.user_rules import command_verdict, save_command_rule
@@ -58,7 +59,7 @@ async def authorize_command(call: ActiveCall, request: CommandRequest) -> Cleara
     context = call.context
     item = request.item
     script = request.script
-    decision, justification = await _ruling(context, script, item)
+    decision, justification = await _check_folder_and_rules(context, request)
     reasons = ["A rule asks for approval.", justification or ""] if decision == "prompt" else []
     key: Hashable = script, item.cwd, bool(context.sandbox), context.place.name
     # Git obeys a repository's config, which may name programs, so it reads safely only at home.
@@ -104,6 +105,22 @@ async def authorize_command(call: ActiveCall, request: CommandRequest) -> Cleara
     )
     await require_approval(call, spec)
     return unasked._replace(needed_approval=True)
+
+
+async def _check_folder_and_rules(
+    context: TurnContext, request: CommandRequest
+) -> tuple[str | None, str | None]:
+    """The command's `_ruling`. Raises `ToolError` if its folder is gone."""
+
+    def look() -> tuple[list[Path], bool]:  # most commands need only this trip to a thread
+        gone = gone_folders(context.turn.settings, context.environment)
+        return gone, commands.may_have_rules(context.config)
+
+    gone, may_have_rules = await context.filesystem.run(look)
+    if gone:
+        context.thread.warn(gone_notice(gone))
+        await context.filesystem.run(check_in_place, Path(request.item.cwd), gone)
+    return await _ruling(context, request.script, request.item) if may_have_rules else (None, None)
 
 
 def _question(

@@ -19,7 +19,7 @@ from turngate.threads.open_item import OpenItem
 from turngate.tools import commands
 from turngate.tools.authorize import Clearance, CommandRequest, authorize_command, authorize_stdin
 from turngate.tools.call import ActiveCall
-from turngate.tools.context import TurnContext, check_in_place
+from turngate.tools.context import TurnContext
 from turngate.tools.editing import edit
 from turngate.tools.hosts import HostAccess
 from turngate.tools.networking import CommandNetwork, prepare_sandbox
@@ -84,8 +84,6 @@ async def exec_command(
     request = CommandRequest(item, cmd, escalate=escalate, why=justification, prefix=[*prefix_rule])
     shown = context.turn.start(item)
     try:
-        if gone := await context.gone_folders():
-            await context.filesystem.run(check_in_place, cwd, gone)
         clearance = await authorize_command(call, request)
         terminal = await _start(call, argv, shown, clearance, terminal_id=terminal_id, tty=tty)
     except (ToolError, OSError, SandboxUnavailableError) as error:

@@ -12,6 +12,7 @@ from turngate.tools.commands.rule_files import (
     load_all_rules,
     load_own_rules,
     load_rules,
+    may_have_rules,
 )
 from turngate.tools.commands.rules import CommandRules, RuleVerdict
 from turngate.tools.commands.staging import hidden_file_staged
@@ -30,6 +31,7 @@ __all__ = [
     "load_all_rules",
     "load_own_rules",
     "load_rules",
+    "may_have_rules",
     "only_reads",
     "parts_of",
     "proposed_prefix",

@@ -74,6 +74,16 @@ async def load_own_rules(config: Config, launcher: Launcher) -> CommandRules:
     return await _with_saved(config, rules)
 
 
+def may_have_rules(config: Config) -> bool:
+    """False if `load_all_rules` would find no rule and no fault. It blocks."""
+    folders, inherited = config.rule_folders
+    try:
+        # A team's user has saved rules too, and does not see the server's files.
+        return bool(config.user) or any(map(_files_in, [*folders, *inherited]))
+    except OSError:
+        return True
+
+
 async def _with_saved(config: Config, rules: CommandRules) -> CommandRules:
     if config.rule_keeper:
         try:
