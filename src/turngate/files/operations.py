@@ -107,14 +107,14 @@ def list_directory(path: str) -> list[os.DirEntry[str]]:
                 message = f"{path} has more than {MAX_DIRECTORY_ENTRIES} entries"
                 raise RefusedError(message, "directoryTooLarge")
             found.append(entry)
-    return sorted(found, key=lambda entry: entry.name)
+    return found
 
 
 def read_directory(path: str) -> list[FsReadDirectoryEntry]:
     # Not the entry's own methods: they raise on a symlink that loops.
     return [
         FsReadDirectoryEntry(encodable(entry.name), os.path.isdir(entry), os.path.isfile(entry))
-        for entry in list_directory(path)
+        for entry in sorted(list_directory(path), key=lambda entry: entry.name)
     ]
 
 

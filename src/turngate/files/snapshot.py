@@ -22,8 +22,10 @@ class Snapshot(NamedTuple):
     """The real directories in which the OS reports a change to these."""
 
     def differences(self, other: "Snapshot") -> list[str]:
-        paths = self.stamps.keys() | other.stamps.keys()
-        return sorted(path for path in paths if self.stamps.get(path) != other.stamps.get(path))
+        # A union of the keys is one long step, for which the loop would wait.
+        changed = [path for path, stamp in self.stamps.items() if other.stamps.get(path) != stamp]
+        added = [path for path in other.stamps if path not in self.stamps]
+        return sorted(changed + added)
 
 
 def take_snapshot(path: str) -> Snapshot:

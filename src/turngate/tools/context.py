@@ -1,5 +1,6 @@
 """What the agent and its tools work with during one turn."""
 
+import asyncio
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -178,11 +179,12 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         )
         return diff
 
-    def keep_diff(self, paths: Iterable[Path]) -> None:
+    async def keep_diff(self, paths: Iterable[Path]) -> None:
         """Store these files' part of the diff, for a process that goes on with the turn."""
         if self.active.progress.goes_on:
             for part in map(self.diff.part, paths):
                 self.active.progress.keep(f"diff {hashlib.sha256(part.path).hexdigest()}", part)
+                await asyncio.sleep(0)  # all parts together can hold 64 MiB
 
     @property
     def environment(self) -> Environment:

@@ -189,8 +189,8 @@ async def _apply(context: TurnContext, plan: PatchPlan, shown: OpenItem[FileChan
             diff = await _in_own_thread(context, work)
         except (PatchError, OSError) as error:
             raise ToolError(str(error)) from None
-    context.keep_diff(plan.edits)
     shown.item.status = "completed"
+    await context.keep_diff(plan.edits)
     shown.complete()
     context.diff_updates.patched(diff, sum(len(change.diff) for change in plan.changes))
 
