@@ -96,3 +96,12 @@ def test_a_late_request_makes_no_more_calls_than_an_early_one_and_copies_no_old_
     requests = [next_request() for _ in range(200)]
     assert min(calls for _, calls in requests[-5:]) <= requests[10][1]
     assert requests[-1][0][2] is requests[-2][0][2]
+
+
+def test_a_request_keeps_its_history_when_the_next_is_made_and_old_runs_are_not_copied():
+    memo = HistoryMemo()
+    history = [Message(role, [Text("x")]) for role in ("user", "assistant") * 4]
+    early = as_read(history[:5], memo)
+    runs = replay.runs_of(early, "x", memo)
+    assert replay.runs_of(as_read(history, memo), "x", memo) is runs
+    assert early == history[:5]

@@ -31,10 +31,11 @@ def estimate_head(request: ModelRequest) -> int:
 
 def estimate_history(request: ModelRequest) -> int:
     """An estimate of the tokens in a request's history, of which only the new end is read."""
-    pieces = request.memo.tokens.convert(
-        request.history, lambda piece, _: [estimate_tokens(piece)], is_seam=lambda *_: True
-    )
-    return sum(pieces)
+    return request.memo.tokens.convert(request.history, _running_total, lambda *_: True)[-1]
+
+
+def _running_total(piece: Iterable[Entry], totals: list[int]) -> list[int]:
+    return [(totals[-1] if totals else 0) + estimate_tokens(piece)]
 
 
 def estimate_request(request: ModelRequest) -> int:

@@ -28,7 +28,8 @@ _LARGE_HISTORY_TOKENS = 100_000
 
 def as_read(history: list[Entry], memo: HistoryMemo) -> list[Entry]:
     """The entries that a request holds, in its order."""
-    return memo.reading_order.convert(history, _piece_as_read, lambda _, after: is_prompt(after))
+    read = memo.reading_order.convert(history, _piece_as_read, lambda _, after: is_prompt(after))
+    return read.copy()  # a request may outlive the making of the next
 
 
 def _piece_as_read(piece: Sequence[Entry], before: list[Entry]) -> list[Entry]:

@@ -27,6 +27,8 @@ class SeamError(Exception):
 class Piecewise(Generic[T]):
     """Converts a growing history piece by piece, and keeps the result up to its last seam."""
 
+    _made_to_seam: int
+
     def __init__(self) -> None:
         self._reset(None)
 
@@ -37,7 +39,11 @@ class Piecewise(Generic[T]):
         is_seam: Callable[[Entry, Entry], bool],
         form: Hashable = None,
     ) -> list[T]:
-        """The whole history, converted. `convert` gets a piece, and what precedes its result."""
+        """The whole history, converted. `convert` gets a piece, and what precedes its result.
+
+        The next call changes the list that is returned, since a copy would touch every member.
+        """
+        del self._made[self._made_to_seam :]
         seams = (at for at in range(len(history) - 1, 0, -1) if is_seam(*history[at - 1 : at + 1]))
         seam = next(seams, 0)
         done = len(self._done)
@@ -52,15 +58,18 @@ class Piecewise(Generic[T]):
         try:
             self._made += convert(piece, self._made)
             self._done += piece
-            return self._made + convert(history[seam:], self._made)
+            self._made_to_seam = len(self._made)
+            self._made += convert(history[seam:], self._made)
         except SeamError:
             self._reset(form)
             return convert(history, [])
+        return self._made
 
     def _reset(self, form: Hashable) -> None:
         self._form = form
         self._done: list[Entry] = []
         self._made: list[T] = []
+        self._made_to_seam = 0
 
 
 class EncodedRuns:

@@ -85,6 +85,7 @@ def _is_sent(entry: Entry) -> bool:
 
 def alternate(runs: list[Run]) -> tuple[list[str], list[Run]]:
     """The leading developer notes, and the other runs with the user's first and last."""
+    runs = runs.copy()  # the list is the memo's
     leading = list(itertools.takewhile(_is_note, runs[0] if runs else ()))
     notes = [text_of(spoken(each)) for each in leading if isinstance(each, Message)]
     if leading:
