@@ -3,6 +3,7 @@
 While neither changes, one trip to a thread shows that what the last turn found still holds.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ async def load_guidance(context: TurnContext, facts: ModelFacts, catalog: Skills
         last_skills = catalog.last(settings.cwd, config, settings.disabled_plugin_ids)
         last_docs = _kept_docs.last(config, _terms(context, room))
         if last_skills or last_docs:
-            skills, docs = await context.filesystem.run(_unchanged, last_skills, last_docs)
+            skills, docs = await context.check_disk(partial(_unchanged, last_skills, last_docs))
 
     skills = skills or await catalog.load(
         settings.cwd,

@@ -116,7 +116,7 @@ async def _check_folder_and_rules(
         gone = gone_folders(context.turn.settings, context.environment)
         return gone, commands.may_have_rules(context.config)
 
-    gone, may_have_rules = await context.filesystem.run(look)
+    gone, may_have_rules = await context.check_disk(look)
     if gone:
         context.thread.warn(gone_notice(gone))
         await context.filesystem.run(check_in_place, Path(request.item.cwd), gone)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -41,6 +41,8 @@ from turngate.turns.errors import ToolError
 from turngate.turns.telemetry import TurnTelemetry
 from turngate.turns.turn import Turn
 from turngate.user_home import expand_home, user_home
+
+T = TypeVar("T")
 
 
 class StateNote(NamedTuple):
@@ -225,6 +227,14 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
             raise ToolError("A path cannot hold a NUL character.")
         given = expand_home(given, user_home(self.environ))
         return Path(os.path.abspath(os.path.join(self.turn.settings.cwd, given)))
+
+    async def check_disk(self, check: Callable[[], T]) -> T:
+        """Run a brief check of files in a thread, once the loop has written what clients are owed.
+
+        Side by side, the two would hand the interpreter's lock back and forth at each system call.
+        """
+        await asyncio.sleep(0)
+        return await self.filesystem.run(check)
 
     async def gone_folders(self) -> list[Path]:
         """The workspace's folders that are missing now. The user is warned of them."""
