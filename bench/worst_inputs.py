@@ -237,16 +237,16 @@ async def client_tools(trial: Trial) -> None:
 
 @case
 async def model_message(trial: Trial) -> None:
-    """A message of the model's of 4 Mi characters, in one event"""
-    words = 'é "a"\n' * (4 * MIB // 6)
+    """A message of the model's that fills a response, in one event"""
+    words = 'é "a"\n' * (16 * MIB // 21 - 100)
     await trial.model_sends(mock.delta(b"msg", words), said(words))
     await trial.reopen()
 
 
 @case
 async def model_streamed(trial: Trial) -> None:
-    """The same length of plain text, streamed"""
-    await trial.turn("stream 4190 wide 1000")
+    """A message of 8 Mi characters, streamed"""
+    await trial.turn("stream 8300 wide 1000")
 
 
 @case
@@ -289,8 +289,8 @@ async def model_loose_json(trial: Trial) -> None:
 
 @case
 async def model_file(trial: Trial) -> None:
-    """A call of 4 Mi characters that writes a file"""
-    await trial.model_calls("write_file", path="new.txt", content='é "a"\n' * (4 * MIB // 15))
+    """A call of 8 Mi characters that writes a file"""
+    await trial.model_calls("write_file", path="new.txt", content='é "a"\n' * (8 * MIB // 15))
     require((trial.work / "new.txt").exists(), "the file was not written")
 
 

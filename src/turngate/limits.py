@@ -5,8 +5,8 @@ import msgspec
 MIB = 1 << 20
 SMALL_MESSAGE_BYTES = 16 << 10
 """A request up to this size is never refused for the size of other clients' requests."""
-MODEL_TEXT_CHARS = 4 * MIB
-"""In a message or a call of the model's. It is about a million tokens, more than any can write."""
+MODEL_TEXT_CHARS = 8 * MIB
+"""In a message or a call of the model's. It is about two million tokens: none writes as much."""
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):

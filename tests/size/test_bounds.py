@@ -104,8 +104,8 @@ async def test_input_that_would_hold_up_other_clients_is_refused_by_name(user, m
     assert "at most 20000" in error["message"]
     model.reply(call("update_plan", plan=[0] * 100_000))
     assert "100000 values" in (await user.turn(thread, "plan"))["error"]["message"]
-    model.reply(call("write_file", path="long", content="a" * 4 * MIB))
-    assert "4194304 characters" in (await user.turn(thread, "write"))["error"]["message"]
+    model.reply(call("write_file", path="long", content="a" * 8 * MIB))
+    assert "8388608 characters" in (await user.turn(thread, "write"))["error"]["message"]
     await user.turn(thread, "go on")
     assert not any(isinstance(each, ToolCall) for each in model.requests[-1].history)
 
