@@ -46,7 +46,7 @@ def redact_only(text: str, secrets: Iterable[str]) -> str:
 
 def without_user(url: str) -> str:
     """The URL without its user name and password, either of which may be a token."""
-    return _USER_IN_URL.sub("", url)
+    return re.sub(r"(?<=://)[^/\n]*@", "", url)  # unlike in a message, a space does not end it
 
 
 def _plain_or_encoded(character: str) -> str:

@@ -150,10 +150,9 @@ def submodules(worktree: str) -> list[str]:
     return [path for path in map(os.path.normpath, paths) if path.startswith(f"{worktree}/")]
 
 
-def origin_url(git_folder: str) -> str | None:
-    """The address that a repository's own file of settings gives the remote `origin`."""
-    entries = _entries(f"{git_folder}/config")
-    return {name: value for key, value, name in entries if key == "remote.url"}.get("origin")
+def origin_url(file: str) -> str | None:
+    """The address that one file of settings gives the remote `origin`."""
+    return {name: value for key, value, name in _entries(file) if key == "remote.url"}.get("origin")
 
 
 def _settings(path: str) -> list[tuple[str, str]]:
