@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from threading import current_thread, main_thread
+from threading import Event, current_thread, main_thread
 
 import pytest
 
@@ -373,6 +373,39 @@ async def test_the_event_loop_never_looks_at_the_workspace(user, model, workspac
             await user.turn(thread, "go")
     assert looks == []
     assert "Tidies up." in "".join(model.requests[-1].texts("developer"))
+
+
+async def test_turns_that_begin_on_a_mount_that_hangs_hold_up_no_other_workspace(
+    user, tmp_path, monkeypatch
+):
+    def hanging(look):
+        def hang(path=".", *arguments, **options):
+            if str(path).startswith(str(mount)):
+                loop.call_soon_threadsafe(has_hung.set)
+                is_back.wait()
+            return look(path, *arguments, **options)
+
+        return hang
+
+    loop, has_hung, is_back = asyncio.get_running_loop(), asyncio.Event(), Event()
+    folders = [(mount := tmp_path / "mount") / name for name in "abc"]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    threads = [await user.start_thread(cwd=str(folder), **FREE) for folder in folders * 5]
+    for name in ("stat", "lstat", "scandir", "listdir", "open"):
+        monkeypatch.setattr(os, name, hanging(getattr(os, name)))
+    stuck = []
+    try:
+        async with asyncio.timeout(20):
+            for thread in threads:
+                stuck.append(asyncio.create_task(user.turn(thread, "wait")))
+                await has_hung.wait()
+                await user.call("config/read")  # so that no two turns begin at once
+            await user.turn(await user.start_thread(**FREE), "go")
+        assert not any(each.done() for each in stuck)
+    finally:
+        is_back.set()
+        await asyncio.gather(*stuck)
 
 
 async def test_checks_of_an_unchanged_disk_share_trips_to_threads(

@@ -47,7 +47,7 @@ class ConfigLoader:
         self._new_for_user = new_for_user
         self._of_users: dict[str, ConfigLoader] = {}
         self._environ = ChainMap({}, cast(dict[str, str], home.environ))
-        self._readers = ThreadPoolExecutor(2, "turngate-config")
+        self._readers = ThreadPoolExecutor(8, "turngate-config")
         self._writer = ThreadPoolExecutor(1, "turngate-config-write")
         self._loads: dict[_Key, _Load] = {}
         self._cache: dict[_Key, tuple[LayerStack, Config]] = {}
@@ -76,7 +76,10 @@ class ConfigLoader:
         key = (cwd, msgspec.json.encode(overrides or {}))
         load = self._loads.get(key)
         # A flood shares one job, but only until it starts: after that it could miss an edit.
-        if not load or load.job.running() or load.job.done():
+        if load and (load.job.running() or load.job.done()):
+            await load.ended.wait()  # so a folder on a mount that hangs holds only one reader
+            load = self._loads.get(key)
+        if not load:
             load = self._start(key, overrides or {})
             self._loads[key] = load
         await load.ended.wait()
