@@ -24,6 +24,9 @@ def snake_case(name: str) -> str:
 
 
 def escape_markup(text: str, *, quote: bool = True) -> str:
-    """`html.escape`, whose import would hold half a MiB of entities in every server."""
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return text.replace('"', "&quot;").replace("'", "&#x27;") if quote else text
+    """`html.escape`. Only text with markup loads that module, which holds half a MiB."""
+    if not any(sign in text for sign in "&<>\"'"):
+        return text
+    import html
+
+    return html.escape(text, quote)
