@@ -15,7 +15,6 @@ from turngate.protocol.questions import AmendingDecision, CommandApproval, RuleA
 from turngate.protocol.wire import Json, new_id
 from turngate.text import encodable
 from turngate.threads.clipped import clip
-from turngate.threads.folders import gone_folders, gone_notice
 from turngate.tools import commands
 from turngate.tools.call import ActiveCall
 from turngate.tools.context import TurnContext, check_in_place
@@ -112,14 +111,11 @@ async def _check_folder_and_rules(
 ) -> tuple[str | None, str | None]:
     """The command's `_ruling`. Raises `ToolError` if its folder is gone."""
 
-    def look() -> tuple[list[Path], bool]:  # most commands need only this trip to a thread
-        gone = gone_folders(context.turn.settings, context.environment)
-        return gone, commands.may_have_rules(context.config)
+    def look(gone: list[Path]) -> bool:  # most commands need only this trip to a thread
+        check_in_place(Path(request.item.cwd), gone)
+        return commands.may_have_rules(context.config)
 
-    gone, may_have_rules = await context.check_disk(look)
-    if gone:
-        context.thread.warn(gone_notice(gone))
-        await context.filesystem.run(check_in_place, Path(request.item.cwd), gone)
+    may_have_rules = await context.check_folders(look)
     return await _ruling(context, request.script, request.item) if may_have_rules else (None, None)
 
 

@@ -236,11 +236,22 @@ class TurnContext(msgspec.Struct, kw_only=True, dict=True):
         await asyncio.sleep(0)
         return await self.filesystem.run(check)
 
-    async def gone_folders(self) -> list[Path]:
-        """The workspace's folders that are missing now. The user is warned of them."""
-        if gone := await self.filesystem.run(gone_folders, self.turn.settings, self.environment):
-            self.thread.warn(gone_notice(gone))
-        return gone
+    async def check_folders(self, then: Callable[[list[Path]], T]) -> T:
+        """Find the workspace's missing folders, warn the user of them, and pass them to `then`.
+
+        That runs in the same trip to a thread, so it may block.
+        """
+        gone: list[Path] = []
+
+        def check() -> T:
+            gone.extend(gone_folders(self.turn.settings, self.environment))
+            return then(gone)
+
+        try:
+            return await self.check_disk(check)
+        finally:
+            if gone:
+                self.thread.warn(gone_notice(gone))
 
     def check_may_write(self, tool: str) -> None:
         """Raise `ToolError` if this turn must not call a tool that may change something."""

@@ -93,7 +93,7 @@ async def edit(call: ActiveCall, patch: _Patch, cwd: Path) -> str:
     if context.read_only:
         raise ToolError("Files cannot be changed while you plan or review.")
     await context.patch_recovery.before_work(context.thread.warn)
-    gone = await context.gone_folders()
+    gone = await context.check_folders(lambda gone: gone)
     planning = partial(_plan, context, patch, cwd, gone=gone, plan_patch=plan_patch)
     plan, outside = await _in_own_thread(context, planning)
     return await carry_out(call, plan, outside)
