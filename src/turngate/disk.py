@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import functools
 import io
 import os
 import shutil
@@ -11,12 +10,13 @@ import stat
 import struct
 import time
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
+
+from turngate.libc import AT_FDCWD, c_function
 
 FilePath = str | os.PathLike[str]
 _POLL_SECONDS = 0.002
 _KEPT_ATTRIBUTES = ("user.", "system.posix_acl_access")
-_AT_FDCWD = -100
 _STATX_BTIME = 0x800
 
 
@@ -117,17 +117,11 @@ def locked(
 
 def birth_time(path: str) -> float:
     """When a file or folder was made, which `os.stat` does not tell. 0 if that is not known."""
-    statx, new_status = _load_statx()
-    status = new_status()
-    if statx:
-        statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status)
-    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", status)
-    return float(seconds + nanoseconds / 1e9) if known & _STATX_BTIME else 0
-
-
-@functools.cache  # ctypes makes classes for both, which only a garbage collection frees
-def _load_statx() -> tuple[Any, Any]:
-    """The C library's function, if it has one, and the type of a `struct statx`."""
     import ctypes
 
-    return getattr(ctypes.CDLL(None), "statx", None), ctypes.c_char * 256
+    status = bytearray(256)  # a `struct statx`
+    if statx := c_function("statx"):
+        pointer = ctypes.byref(ctypes.c_char.from_buffer(status))
+        statx(AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, pointer)
+    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", status)
+    return float(seconds + nanoseconds / 1e9) if known & _STATX_BTIME else 0

@@ -1,7 +1,6 @@
 """Makes a folder aside and then swaps it in, so that nobody sees half of one. It blocks."""
 
 import contextlib
-import ctypes
 import os
 import shutil
 import stat
@@ -12,12 +11,12 @@ from pathlib import Path
 import msgspec
 
 from turngate.config.plugins import MANIFESTS, Plugin, inside
+from turngate.libc import AT_FDCWD, c_function
 from turngate.plugins.marketplace import Offer, checked_name
 
 MAX_FILES = 50_000
 MAX_BYTES = 1 << 30
 _ABANDONED_SECONDS = 24 * 3600
-_AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
 
@@ -47,8 +46,8 @@ def swap_in(new: Path, target: Path) -> None:
     if not os.path.lexists(target):
         new.rename(target)
         return
-    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-    if exchange and not exchange(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE):
+    exchange = c_function("renameat2")
+    if exchange and not exchange(AT_FDCWD, bytes(new), AT_FDCWD, bytes(target), _RENAME_EXCHANGE):
         return
     old = target.rename(target.with_name(f".old-{os.urandom(6).hex()}"))  # NFS cannot exchange
     try:

@@ -1,7 +1,8 @@
 """Returns freed memory to the system. glibc keeps it, so a server would stay at its largest."""
 
 import asyncio
-from functools import cache
+
+from turngate.libc import c_function
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -19,19 +20,12 @@ def keep_heaps_small() -> None:
 
     Each heap reserves 64 MiB. A block outside the heaps goes back to the system once it is freed.
     """
-    if mallopt := getattr(_libc(), "mallopt", None):
+    if mallopt := c_function("mallopt"):
         mallopt(_M_ARENA_MAX, 2)
         mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
         mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)  # as glibc does when it adjusts the two itself
 
 
 def _trim() -> None:
-    if malloc_trim := getattr(_libc(), "malloc_trim", None):
+    if malloc_trim := c_function("malloc_trim"):
         malloc_trim(0)
-
-
-@cache  # each `CDLL` makes a class, which only a full collection frees
-def _libc() -> object:
-    import ctypes
-
-    return ctypes.CDLL(None)

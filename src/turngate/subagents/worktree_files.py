@@ -4,7 +4,6 @@ Commands may be at work in the parent's files and in the child's, so no link the
 """
 
 import contextlib
-import ctypes
 import os
 import shutil
 import stat
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from turngate.config.worktrees import WorktreeFolder
 from turngate.disk import sync_folder
+from turngate.libc import c_function
 from turngate.tools.patch import Entries, FileState
 from turngate.turns.errors import ToolError
 
@@ -147,8 +147,10 @@ def _is_same(old: Path, new: Path) -> bool:
 
 def _sync_disk(folder: Path) -> None:
     """One call for the whole file system, since one for each file would take minutes."""
+    syncfs = c_function("syncfs")
+    assert syncfs  # every C library for Linux has it
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        ctypes.CDLL(None).syncfs(descriptor)
+        syncfs(descriptor)
     finally:
         os.close(descriptor)
