@@ -89,7 +89,7 @@ async def test_the_reference_takes_no_path_of_ours_for_a_rollout(
     async with stdio_server(TURNGATE, schema, env, model.config()) as ours:
         thread = (await ours.call("thread/start"))["thread"]
         await ours.turn(thread["id"], "hello")
-    (marker,) = Path(env["CODEX_HOME"]).glob("turngate/thread-markers/*")
+    (marker,) = Path(env["CODEX_HOME"]).glob("turngate/clients/thread-markers/*")
     written = marker.read_bytes()
     async with stdio_server(CODEX, schema, env, model.config()) as codex:
         assert (await codex.call("thread/list"))["data"] == []

@@ -264,7 +264,7 @@ async def test_threads_that_wait_in_the_store_leave_nothing_of_their_first_sandb
         await host.client.notified("thread/closed", threadId=thread)
         assert networks() == before
     listed = {str(each.args[0]) for each in scandir.call_args_list}
-    assert len(os.listdir(markers := home / "turngate" / "thread-markers")) == 3
+    assert len(os.listdir(markers := home / "turngate/clients/thread-markers")) == 3
     assert (str(markers.parent) in listed, str(markers) in listed) == (True, False)
 
 

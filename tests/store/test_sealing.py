@@ -88,7 +88,7 @@ async def test_it_works_after_a_restart_a_fork_and_a_copy_to_other_nodes(
     fork = (await user.call("thread/fork", threadId=thread))["thread"]["id"]
     assert [await token_sent(user, each, model) for each in (thread, fork)] == [TOKEN] * 2
     assert TOKEN.encode() not in released.bytes_in(folder)
-    assert {path.name for path in folder.glob("[!s]*")} == {"locks", "thread-markers"}
+    assert {path.name for path in folder.glob("[!s]*")} == {"locks", "clients"}
     await user.app.__aexit__()
 
     assert "2 copied" in (await turngate("store", "copy", folder, database.bare_url)).stdout

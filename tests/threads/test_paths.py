@@ -42,7 +42,7 @@ async def test_an_ephemeral_thread_has_no_path_and_no_file(user, home):
     for method, more in ("read", {}), ("resume", {}), ("fork", {"ephemeral": True}):
         views.append((await user.call(f"thread/{method}", threadId=thread["id"], **more))["thread"])
     assert [view["path"] for view in views] == [None] * 4
-    assert not (home / "turngate" / "thread-markers").exists()
+    assert not (home / "turngate" / "clients").exists()
 
 
 @pytest.mark.parametrize("given_id", ["", "ignored"])
@@ -70,7 +70,7 @@ async def test_a_thread_stored_without_its_file_gets_one_when_it_is_shown(start_
 
 async def test_a_file_that_cannot_be_written_stops_nothing(user, home):
     (home / "turngate").mkdir(exist_ok=True)
-    (home / "turngate" / "thread-markers").touch()
+    (home / "turngate" / "clients").touch()
     thread, path = await saved(user)
     resumed = (await user.call("thread/resume", threadId="", path=path))["thread"]
     assert [turn["status"] for turn in resumed["turns"]] == ["completed"]

@@ -33,7 +33,9 @@ class Markers:
     """
 
     def __init__(self, parent: Path, *, wanted: Callable[[], bool]) -> None:
-        self._folder = str(parent / _FOLDER)
+        # Two levels down, since a sandbox lists the first level of each hidden folder for links.
+        self._folders = (parent, parent / "clients", parent / "clients" / _FOLDER)
+        self._folder = str(self._folders[-1])
         self._wanted = wanted
         self._is_swept = False
         self._pool = ThreadPoolExecutor(1, "turngate-markers")  # a read waits for no other work
@@ -76,7 +78,7 @@ class Markers:
             with contextlib.suppress(FileNotFoundError):
                 if os.path.getsize(path):  # a crash or a full disk can leave one empty
                     continue
-            for folder in (os.path.dirname(self._folder), self._folder):
+            for folder in self._folders:
                 os.makedirs(folder, mode=0o700, exist_ok=True)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(_TEXT)

@@ -50,8 +50,6 @@ _NEEDED_PATH = lazy_regex(
     re.IGNORECASE,
 )
 _LINK_DEPTH = 2
-_MARKERS = "/turngate/thread-markers"
-"""It holds no secret, but a file for each stored thread. Every new thread would list them all."""
 
 
 class CleanSettings(NamedTuple):
@@ -192,9 +190,8 @@ def _links_below(store: str, depth: int) -> Iterator[str]:
     found = listing(store)
     yield from (f"{store}/{name}" for name in found.links)
     if depth > 1 and len(found.folders) <= 16:
-        for folder in (f"{store}/{name}" for name in found.folders):
-            if not folder.endswith(_MARKERS):
-                yield from _links_below(folder, depth - 1)
+        for name in found.folders:
+            yield from _links_below(f"{store}/{name}", depth - 1)
 
 
 @until_changed
