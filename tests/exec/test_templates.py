@@ -276,6 +276,22 @@ def test_a_note_that_another_server_removes_before_it_is_locked_is_written_anew(
     assert note.read_text() == "reach"
 
 
+@pytest.mark.parametrize("has_close_range", [True, False])
+def test_only_the_named_descriptors_stay_open_on_old_and_new_kernels(has_close_range):
+    program = f"""
+import os
+from turngate.exec.guardian import starter
+if not {has_close_range}:
+    starter._CLOSE_RANGE = -1
+for number in (3, 4, 5, 6, 7, 9, 900):
+    os.dup2(1, number)
+starter.close_all_but(7, 4, 5)
+print(*(number for number in range(1000) if starter.attempt(os.fstat, number)))
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], stdin=subprocess.DEVNULL)
+    assert said == b"0 1 2 4 5 7\n"
+
+
 def test_a_source_that_is_made_anew_is_noticed_without_the_table_of_mounts(tmp_path):
     for side in ("own", "host"):
         (tmp_path / side / "covered").mkdir(parents=True)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _ALL_SIGNALS = signal.valid_signals()
+_CLOSE_RANGE = 436
+_PAST_ALL_DESCRIPTORS = 1 << 31
 
 
 def start(order: int, stdio: list[int]) -> int:
@@ -94,8 +96,15 @@ def open_resolved(path: bytes, descriptors: bytes = b"/proc/self/fd") -> int:
 
 def close_all_but(*kept: int, listed_in: str = "/proc/self/fd") -> None:
     """Close every other descriptor of this process, besides the standard three."""
-    for descriptor in {*map(int, os.listdir(listed_in))} - {0, 1, 2, *kept}:
-        attempt(os.close, descriptor)
+    spared = sorted({0, 1, 2, *kept})
+    gaps = zip(spared, [*spared[1:], _PAST_ALL_DESCRIPTORS], strict=True)
+    try:
+        for below, above in gaps:
+            if above - below > 1:
+                confine.call("syscall", _CLOSE_RANGE, below + 1, above - 1, 0)
+    except OSError:  # before Linux 5.9. A listing is slow, as /proc makes an inode for each entry
+        for descriptor in {*map(int, os.listdir(listed_in))}.difference(spared):
+            attempt(os.close, descriptor)
 
 
 def reap_children(options: int) -> None:
