@@ -135,6 +135,21 @@ def test_a_layout_is_not_worked_out_again_for_an_ordinary_file(sandbox, workspac
     assert second.made_ns >= before
 
 
+def test_a_layout_is_not_worked_out_again_as_stand_ins_come_and_go(sandbox, workspace):
+    time.sleep(disk._CLOCK_TICK_NS / 1e9)  # until then, no folder counts as settled
+    stand_in = workspace / ".agents"
+    layouts = []
+    with contextlib.ExitStack() as held:
+        for _ in range(3):
+            layouts.append(sandbox.layout().original)
+            stand_in.mkdir(mode=0o1775)
+            held.callback(os.close, os.open(stand_in, os.O_PATH))  # the next gets another inode
+            layouts.append(sandbox.layout().original)
+            stand_in.rmdir()
+    assert layouts[0] is not layouts[1]
+    assert layouts == layouts[:2] * 3
+
+
 def test_another_commands_stand_in_is_not_taken_for_the_users_folder(sandbox, paths, workspace):
     (workspace / ".git/config").write_text("[core]\nhooksPath = tools/hooks\n")
     before = sandbox.layout().placeholders

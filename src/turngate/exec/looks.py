@@ -8,6 +8,7 @@ recorded, and taking each once more is an exact check, which costs far less than
 import functools
 import itertools
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
@@ -15,6 +16,8 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 _Answers = dict[tuple[Callable[..., Any], tuple[Any, ...]], Any]
 """What each function gave for each set of arguments, in the order of the calls."""
+_MOST_KEPT = 4
+"""The disk often returns to an earlier state, as when other commands' placeholders come and go."""
 
 
 class _Recording:
@@ -64,10 +67,11 @@ def look(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
 
 
 class Remembered(Generic[T]):
-    """The last result of one piece of work, with the looks that it took."""
+    """The last few results of one piece of work, each with the looks that it took."""
 
     def __init__(self) -> None:
-        self._last: tuple[T, _Answers] | None = None
+        self._kept: deque[tuple[T, _Answers]] = deque(maxlen=_MOST_KEPT)
+        """The one that was used last comes first."""
         self._lock = threading.Lock()
 
     def get(self, work: Callable[[], T]) -> T:
@@ -76,25 +80,34 @@ class Remembered(Generic[T]):
             return self._get(work)
 
     def _get(self, work: Callable[[], T]) -> T:
-        checked: _Answers | None = {}
-        if (last := self._last) and (checked := _up_to_a_change(last[1])) is None:
-            return last[0]
-        recording = _current.recording = _Recording(checked or {})
+        checked: _Answers = {}
+        for place, (result, answers) in enumerate(self._kept):
+            if (taken := _up_to_a_change(answers, checked)) is None:
+                del self._kept[place]
+                self._kept.appendleft((result, answers))
+                return result
+            checked |= taken
+        recording = _current.recording = _Recording(checked)
         try:
             result = work()
         finally:
             _current.recording = None
-        self._last = (result, recording.answers) if recording.is_complete else None
+        if recording.is_complete:
+            self._kept.appendleft((result, recording.answers))
         return result
 
 
-def _up_to_a_change(answers: _Answers) -> _Answers | None:
-    """Take the looks again, and give them up to the first with another answer. None if all hold."""
-    for count, ((function, arguments), old) in enumerate(answers.items()):
+def _up_to_a_change(answers: _Answers, checked: _Answers) -> _Answers | None:
+    """Take the looks again, and give them up to the first with another answer. None if all hold.
+
+    Those in `checked` were taken a moment ago, and are not taken again.
+    """
+    for count, (call, old) in enumerate(answers.items()):
+        function, arguments = call
         try:
-            new = function(*arguments)
+            new = checked[call] if checked and call in checked else function(*arguments)
         except OSError:
             return {}
         if new is not old and new != old:
-            return dict(itertools.islice(answers.items(), count)) | {(function, arguments): new}
+            return dict(itertools.islice(answers.items(), count)) | {call: new}
     return None

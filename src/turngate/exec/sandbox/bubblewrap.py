@@ -78,8 +78,8 @@ def wrap(command: Command, sandbox: Sandbox, cwd: str, bwrap: str | None, *, pro
         given=frozenset([*sandbox.workspace_roots, *sandbox.revealed]),
     )
     added = frozenset(layout.secrecy.hidden), frozenset(layout.secrecy.links)
-    last = _last_bubblewrap(layout.original, added, choices)
-    bubblewrap = last.get(lambda: _bubblewrap(layout, choices))
+    kept = _kept_plans(layout.original, added, choices)
+    bubblewrap = kept.get(lambda: _bubblewrap(layout, choices))
     env = {**command.env, "PWD": cwd}
     if not layout.is_open(os.path.realpath(env.get("TMPDIR") or "/tmp")):
         env["TMPDIR"] = "/dev/shm"  # the sandbox's own
@@ -110,7 +110,7 @@ def network_holder(bwrap: str | None) -> Command:
 
 
 @functools.lru_cache(16)
-def _last_bubblewrap(*_all_but_the_disk: object) -> Remembered[Bubblewrap]:
+def _kept_plans(*_all_but_the_disk: object) -> Remembered[Bubblewrap]:
     return Remembered()
 
 

@@ -104,8 +104,8 @@ class Sandbox:
 
     def layout(self) -> Layout:
         """The rules for the disk as it is now."""
-        last = _last_layout(self, tuple(self.environ.items()), self.own_work, here.filesystem)
-        layout = last.get(self.fresh_layout).renewed()
+        kept = _kept_layouts(self, tuple(self.environ.items()), self.own_work, here.filesystem)
+        layout = kept.get(self.fresh_layout).renewed()
         if self.is_on_disk and not here.filesystem.is_enclosed:  # where no import path is writable
             pin_imports(layout.roots)
         return layout
@@ -145,10 +145,7 @@ class Sandbox:
             outside |= {link: True for path in start_up for link in hard_links(path, root)}
         outside |= dict.fromkeys(links_in([*self.read_only, *protected]), False)
         # A root that something leads to is still what the user chose to have written.
-        root_ids = set(map(disk.identity, roots))
-        protected = {
-            path: kind for path, kind in outside.items() if disk.identity(path) not in root_ids
-        }
+        protected = {path: kind for path, kind in outside.items() if not _is_root(path, roots)}
         protected |= dict.fromkeys([*self.read_only, *dotfile_repositories(self.environ)], False)
         protected |= dict.fromkeys(Programs(self.environ).protected(roots), False)
         names = (*PROTECTED_NAMES, *settings_of_installed_tools(self.environ))
@@ -258,13 +255,23 @@ class Sandbox:
         return hiding.finish(settings, keys=keys, scripts=scripts, private=private)
 
 
+def _is_root(path: str, roots: list[str]) -> bool:
+    """Whether a path leads to one of the roots, by whatever name."""
+    return disk.exists(path) and _has_identity(path, frozenset(map(disk.identity, roots)))
+
+
+@look  # so that a placeholder that is made anew, with another inode, is no change
+def _has_identity(path: str, identities: frozenset[object]) -> bool:
+    return disk.identity(path) in identities
+
+
 def _matching(path: str) -> list[str]:
     folder, name = os.path.split(path)
     return matching(folder, name) if name.startswith("*") else [path]
 
 
 @functools.lru_cache(16)
-def _last_layout(*_all_but_the_disk: object) -> Remembered[Layout]:
+def _kept_layouts(*_all_but_the_disk: object) -> Remembered[Layout]:
     return Remembered()
 
 
