@@ -137,7 +137,9 @@ class SqliteConnection:
         )
         with (
             self._without_indexes_on_bodies(table),
-            self.raw.blob_open("main", table, "body", original, writeable=False) as reading,
+            # On this connection, each write would make the reader seek from the body's start.
+            contextlib.closing(apsw.Connection(self.raw.filename)) as reader,
+            reader.blob_open("main", table, "body", original, writeable=False) as reading,
             self.raw.blob_open("main", table, "body", copy, writeable=True) as writing,
         ):
             while piece := reading.read(_COPIED_BYTES):
