@@ -12,7 +12,7 @@ import pytest
 from tests.store.released import bytes_in
 from tests.store.test_contract import item
 from turngate.protocol.imports import History, Success
-from turngate.store import cleanup
+from turngate.store import cleanup, rows
 from turngate.store.imports import HistoryPart, ImportedSession, Imports
 from turngate.store.records import END, ContextRecord, Erase, Field, SeqRange
 
@@ -93,6 +93,26 @@ async def test_what_a_revert_drops_goes_too(open_store, record, folder):
     await store.create(thread := record(), [kept, dropped])
     await store.write(thread.id, [Erase(2, END)])
     assert (b"dropped" in bytes_in(folder), size_of(folder) < MEGABYTE) == (False, True)
+    assert await store.history(thread.id, SeqRange()) == [kept]
+
+
+async def test_a_large_revert_is_one_short_write_and_the_next_server_erases_the_rest(
+    open_store, record, folder, monkeypatch
+):
+    store = await open_store(folder)
+    body = b"dropped " * (MEGABYTE // 8)
+    kept = item(1, body=b"kept" * MEGABYTE)
+    await store.create(thread := record(), [kept, *(item(seq, body=body) for seq in range(2, 8))])
+    await store.write(thread.id, [ContextRecord(seq, body) for seq in range(8, 14)])
+    await store.database.reclaim()
+    with monkeypatch.context() as dying:
+        dying.setattr(cleanup, "_erase_slice", lambda _: False)
+        await store.database.write(lambda db: rows.apply(db, thread.id, [Erase(2, END)]))
+        assert (folder / "store.sqlite-wal").stat().st_size < MEGABYTE // 10
+        assert await store.history(thread.id, SeqRange()) == [kept]
+        await store.database.close()
+    await (store := await open_store(folder)).database.reclaim()
+    assert (b"dropped" in bytes_in(folder), size_of(folder) < 5 * MEGABYTE) == (False, True)
     assert await store.history(thread.id, SeqRange()) == [kept]
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, astuple
 
 from turngate.protocol.threads import GitInfo, ReadState
 from turngate.protocol.turns import EndReason, TokenUsage, TurnError
+from turngate.protocol.wire import new_id
 from turngate.store import agendas, checkpoints, ledger, metadata
 from turngate.store.agendas import AgendaChange
 from turngate.store.checkpoints import CheckpointChange
@@ -41,6 +42,7 @@ Change = (
     ThreadRecord | Field | HistoryRecord | Erase | LedgerRecord | AgendaChange | CheckpointChange
 )
 Body = TypeVar("Body", ItemRecord, ContextRecord)
+_LONG_BODY = 16 << 10
 _ELSEWHERE = ("metadata", "owner", "spawn", "children")
 _THREAD_COLUMNS = tuple(name for name in ThreadRecord.__struct_fields__ if name not in _ELSEWHERE)
 _JSON_COLUMNS: dict[str, msgspec.json.Decoder[Any]] = {
@@ -149,11 +151,29 @@ async def apply(db: Sql, thread_id: str, changes: Iterable[Change]) -> None:
 
 
 async def _erase(db: Sql, thread_id: str, change: Erase) -> None:
+    if change.end == END and db.has_one_writer:
+        await _discard_long_bodies(db, thread_id, change.seq)
     for table in TABLES.values():
         sql = f"DELETE FROM {table} WHERE thread_id = ?1 AND seq >= ?2 AND seq < ?3"
         await db.fetch(sql, thread_id, change.seq, change.end)
     if change.end == END:
         await agendas.forget_erased_turns(db, thread_id)
+
+
+async def _discard_long_bodies(db: Sql, thread_id: str, low: int) -> None:
+    """Moves the long rows from `low` on to a discarded history, which is erased in slices.
+
+    Its id is as long as a thread's, so SQLite rewrites only each row's first page.
+    """
+    discarded = new_id()
+    for table in ("items", "context"):
+        move = (
+            f"UPDATE {table} SET thread_id = ?3 WHERE thread_id = ?1 AND seq >= ?2"
+            f" AND length(body) BETWEEN {_LONG_BODY} AND {LARGEST_BODY}"
+        )
+        await db.fetch(move, thread_id, low, discarded)
+    if await last_seq(db, discarded):
+        await db.discard_history(discarded)
 
 
 async def _put_thread(db: Sql, record: ThreadRecord) -> None:
