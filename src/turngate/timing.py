@@ -41,17 +41,14 @@ class Timings:
 
     def __init__(self) -> None:
         self._early = deque[Timing](maxlen=_KEPT_EARLY)
-        self._listener: Callable[[Timing], None] | None = self._early.append
-
-    @property
-    def wanted(self) -> bool:
-        return self._listener is not None
+        self.listener: Callable[[Timing], None] | None = self._early.append
+        """None while nobody wants timings, and then none is taken."""
 
     def add(self, timing: Timing) -> None:
-        if self._listener:
-            self._listener(timing)
+        if self.listener:
+            self.listener(timing)
 
     def send_to(self, listener: Callable[[Timing], None] | None) -> None:
-        self._listener = listener
+        self.listener = listener
         while self._early:
             self.add(self._early.popleft())

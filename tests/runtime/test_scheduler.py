@@ -39,7 +39,7 @@ class Request:
         self.events.append("start")
         await self.outcome
 
-    def plain_work(self):
+    async def plain_work(self):
         self.events.append("start")
         if self.fails:
             raise ValueError("failed")
@@ -137,7 +137,7 @@ async def test_a_plain_job_needs_no_task_and_has_a_context_of_its_own():
     trace = contextvars.ContextVar("trace")
     trace.set("the submitter's")
 
-    def work():
+    async def work():
         seen.append((trace.get(None), gate.running, owner.names()))
 
     scheduler.submit(Job("plain", exclusive("a"), work, owner, gate, lambda: None, waits=False))
@@ -151,7 +151,7 @@ async def test_plain_jobs_neither_nest_nor_hold_up_the_loop(by_each_other):
     scope = None if by_each_other else exclusive("a")
 
     def submit(number):
-        def work():
+        async def work():
             if by_each_other and number < 1999:
                 submit(number + 1)
             order.append(number)

@@ -158,7 +158,7 @@ async def test_a_write_to_otel_takes_effect_with_its_reply(collector, user):
     await user.call("config/value/write", value={"trace_exporter": "none"}, **edit)
     await user.call("config/read")
     await user.app._services.telemetry.reloader.ensure()
-    assert not user.app._services.timings.wanted
+    assert not user.app._services.timings.listener
     await user.app.__aexit__()
     assert collector.named("traces", "config/read") == []
 

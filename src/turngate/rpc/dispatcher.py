@@ -68,7 +68,7 @@ class Dispatcher:
             else:
                 method = self._admitted(connection, message, size)
                 params = method.parse(message.params, connection.experimental_api)
-                timing = self._timing(connection, message) if self._timings.wanted else None
+                timing = self._timing(connection, message) if self._timings.listener else None
                 request = Request(
                     request_id,
                     method,

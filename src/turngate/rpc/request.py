@@ -92,7 +92,7 @@ class Request(Generic[S]):
     def submit(self, work: RequestWork | None, reserve_tasks: Supervisor) -> None:
         """Queue the handler, or `work` in its place. `reserve_tasks` own a reserved request."""
         connection = self.connection
-        scope = self.method.scope_of(self.params)
+        scope = self.method.scope_of(self.params) if self.method.scope else None
         if scope and scope.per_connection:
             scope = scope._replace(key=(*scope.key, connection.id))
         elif scope and connection.user and self.method.is_queued_by_user(scope):
@@ -103,9 +103,8 @@ class Request(Generic[S]):
         origin = "" if reserved else connection.label
         self._work = work
         waits = self.method.waits or work is not None
-        run = self._run if waits else self._run_plain
         # By position, like the request itself: keywords would cost each request a tenth more.
-        self._job = Job(self.method.name, scope, run, owner, gate, self._ended, origin, waits)
+        self._job = Job(self.method.name, scope, self._run, owner, gate, self._ended, origin, waits)
         self._count_pending(1)
         try:
             self._scheduler.submit(self._job)
@@ -120,27 +119,21 @@ class Request(Generic[S]):
         if self.method.reserve:
             connection.reserved_requests += change
 
-    def _run_plain(self) -> None:
-        if self.timing:
-            self.timing.started_ns = time.time_ns()
-        try:
-            self.reply(self.method.handler(self, self.params))
-        except Exception as error:
-            self._fail(as_rpc_error(error, self.method.name))
-        else:
-            self.follow_up()
-
     async def _run(self) -> None:
         if self.timing:
             self.timing.started_ns = time.time_ns()
         try:
-            result = await (self._work() if self._work else self.perform())
+            if self._work or self.method.waits:
+                result = await (self._work or self.perform)()
+            else:
+                result = self.method.handler(self, self.params)
             if not self._answered:
                 self.reply(result)
         except Exception as error:
             self._fail(as_rpc_error(error, self.method.name))
         else:
-            self.follow_up()
+            if self._after:
+                self.follow_up()
 
     def _reply(self, frame: bytes, outcome: Outcome = "answered") -> None:
         assert self._job

@@ -1,10 +1,10 @@
 """A piece of work for the scheduler, and the scope that says which queue it waits in."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from time import monotonic
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from turngate.runtime.gate import Gate
 from turngate.runtime.supervisor import Supervisor
@@ -39,7 +39,7 @@ class Job:
     """Work that waits for its turn in a scope's queue, and then for its gate to admit it.
 
     `owner` runs it as a task. `work` is a callable, since a coroutine would warn if it were
-    dropped. If `waits` is False, it is a short plain function, and needs a task only if it queues.
+    dropped. If `waits` is False, it is short and never suspends: it needs a task only to queue.
     """
 
     __slots__ = (
@@ -51,7 +51,7 @@ class Job:
         self,
         name: str,
         scope: Scope | None,
-        work: Callable[[], Any],
+        work: Callable[[], Awaitable[object]],
         owner: Supervisor,
         gate: Gate | None,
         on_end: Callable[[], object],

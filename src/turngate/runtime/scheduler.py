@@ -151,7 +151,7 @@ class Scheduler:
         job.released_at = monotonic()
         if job.gate:
             job.gate.leave()
-        if job.scope:
+        if job.scope and job.task:  # one that was run at once has no lane
             lane = self._lanes[job.scope.key]
             lane.running -= 1
             self._advance(job.scope.key, lane)
@@ -187,19 +187,17 @@ class Scheduler:
         job.holding = True
         running_job.set(job)
         try:
-            job.work()
+            for _ in job.work().__await__():
+                raise RuntimeError("a plain job must not wait")
         except Exception:
             log.exception("%s: %s failed", job.owner.name, job.name)
         finally:
-            job.holding = False
-            job.released_at = monotonic()
-            if job.gate:
-                job.gate.leave()
-            job.on_end()
-            self.journal.add(job)
+            self._end(job)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
-        job = self.running.pop(task)
+        self._end(self.running.pop(task))
+
+    def _end(self, job: Job) -> None:
         self.release(job)
         job.on_end()
         self.journal.add(job)
@@ -232,8 +230,6 @@ def _holder(key: Key, job: Job | None) -> Job | None:
 async def _perform(job: Job) -> None:
     token = running_job.set(job)
     try:
-        result = job.work()
-        if job.waits:
-            await result
+        await job.work()
     finally:
         running_job.reset(token)
