@@ -74,6 +74,9 @@ async def test_the_origin_is_the_one_that_git_names_wherever_it_is_set(
     linked = workspace.parent / "linked"
     assert await origin(own=with_token) == ORIGIN
     assert await origin(own=remote("old") + include) == ORIGIN
+    for length, expected in (5000, ORIGIN), (300_000, None):  # cut short, it would show the token
+        with_long_token = with_token.replace("a token", "t" * length)
+        assert await origin(own=include + with_long_token) == expected
     assert await origin(own=include + remote("new")) == "new"
     assert await origin(own=on_trunk) == ORIGIN
     assert await origin(linked, own=on_trunk) is None

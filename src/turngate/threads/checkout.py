@@ -13,6 +13,7 @@ from turngate.exec.disk import MAX_SETTINGS_BYTES, read_settings
 from turngate.exec.git import Git
 from turngate.exec.launcher import Launcher
 from turngate.exec.repositories import git_settings
+from turngate.protocol.errors import RpcError
 from turngate.protocol.threads import GitInfo
 from turngate.redaction import without_user
 from turngate.regex import lazy_regex
@@ -35,10 +36,17 @@ async def read_git_info(cwd: str, launcher: Launcher, environ: Mapping[str, str]
     git = Git(launcher, env, seconds=_SECONDS)
     sha = await git.ask(cwd, "rev-parse", "--verify", "HEAD")
     branch = await git.ask(cwd, "symbolic-ref", "--short", "HEAD")
-    if not (sha or branch):
+    return GitInfo(sha, branch, await _ask_origin(git, cwd)) if sha or branch else None
+
+
+async def _ask_origin(git: Git, cwd: str) -> str | None:
+    """The origin without its login. None if it is cut short, perhaps in the middle of that."""
+    words = "config", "--get", "remote.origin.url"
+    try:
+        said = await git.finish(cwd, *words, max_bytes=MAX_SETTINGS_BYTES)
+    except RpcError:
         return None
-    origin = await git.ask(cwd, "config", "--get", "remote.origin.url")
-    return GitInfo(sha, branch, origin and without_user(origin))
+    return None if said.truncated else without_user(said.stdout.decode(errors="replace").strip())
 
 
 def _read_files(cwd: str, env: Mapping[str, str]) -> GitInfo | None:
