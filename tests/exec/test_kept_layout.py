@@ -99,6 +99,23 @@ def test_a_kept_layout_equals_a_fresh_one_after_any_change(
     assert sum(a != b for a, b in itertools.pairwise(seen)) > STEPS / 20
 
 
+def test_an_earlier_layout_returns_only_if_all_is_as_it_was(sandbox, paths, tmp_path):
+    chance = random.Random(4)
+    aside = tmp_path / "aside"
+    for _ in range(STEPS):
+        change(chance, paths)
+    for _ in range(STEPS // 5):
+        path = chance.choice([*filter(os.path.lexists, paths)])
+        sandbox.layout()
+        path.rename(aside)
+        sandbox.layout()
+        if chance.random() < 0.5:
+            change(chance, [each for each in paths if each != path])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        aside.rename(path)
+        assert described(sandbox.layout()) == described(sandbox.fresh_layout())
+
+
 def test_a_layout_learns_of_the_disk_only_through_looks(sandbox, paths, workspace, monkeypatch):
     chance = random.Random(3)
     for _ in range(100):

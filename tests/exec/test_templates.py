@@ -149,6 +149,17 @@ async def test_a_secret_that_is_saved_over_a_templates_mount_stays_hidden(run, t
     assert await run("cat .env") == "A_KEY=\n"
 
 
+async def test_a_protected_folder_that_is_made_anew_stays_read_only(run, template, workspace):
+    (folder := workspace / ".codex").mkdir()
+    await template()
+    for old in ("first", "second"):
+        folder.rename(workspace / old)
+        if old == "second":  # so that the layout after it is an earlier one, and not the last
+            assert await run("touch .codex/a || echo kept") == "kept\n"
+        folder.mkdir()
+        assert await run("touch .codex/a || echo kept") == "kept\n"
+
+
 async def test_a_workspace_that_is_made_anew_is_the_one_that_is_used(run, template, workspace):
     subprocess.run(["git", "init", "-q", workspace], check=True)
     await template()
