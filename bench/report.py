@@ -92,7 +92,7 @@ def chart(runs: Runs) -> str:
         parts += [
             f'<text x="345" y="{y + 13}" text-anchor="end">{row.label}</text>',
             f'<path d="M{axis} {y + 9}H{end:.0f}" stroke="{colour}" stroke-width="17"/>',
-            f'<text x="{max(axis, end) + 5:.0f}" y="{y + 13}">{ratio:.2g}&#215;</text>',
+            f'<text x="{max(axis, end) + 5:.0f}" y="{y + 13}">{number(ratio)}&#215;</text>',
         ]
     parts += [
         f'<path d="M{axis} 6V{height - 36}" stroke="black"/>',
